@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/backend/communicator.h"
+#include "engine/backend/device.h"
+#include "engine/backend/drill.h"
+#include "engine/backend/logits.h"
+#include "engine/backend/recorder.h"
+#include "engine/backend/topology.h"
+
+namespace lockstep {
+
+/// The largest work that a rank will be given, from which a back end sizes its own buffers before the first step.
+struct WorkLimits {
+  DType type = DType::Float32;
+  int rows = 0;       ///< Tokens in a step; at least `sequences`.
+  int sequences = 0;  ///< Segments in a step.
+  int context = 0;
+  int query_heads = 0;  ///< This rank's.
+  int head_size = 0;
+  int vocabulary = 0;            ///< The whole vocabulary.
+  int64_t product_elements = 0;  ///< The most of rows × padded outputs in one project(), a gate's counted too.
+};
+
+struct BackendSetup {
+  Topology topology;
+  DeviceInfo device;
+  WorkLimits limits;
+  bool shares_device = false;         ///< Another rank of the job uses the same GPU.
+  int threads = 1;                    ///< For a CPU.
+  std::string address = "127.0.0.1";  ///< Where this rank listens for its peers.
+  std::optional<Drill> drill;         ///< Only ever this rank's.
+};
+
+/// One rank's device. Used from one thread, except where noted.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// Zeroed device memory, aligned to 256 bytes, that lives as long as the back end.
+  virtual void* allocate(int64_t bytes) = 0;
+
+  /// Copies from and to host memory, and waits. Several threads may upload at once.
+  virtual void upload(void* target, const void* source, int64_t bytes) = 0;
+  virtual void download(void* target, const void* source, int64_t bytes) = 0;
+
+  /// Fills `out` with random_weight() of `key`, as the part of a larger tensor that starts at `first_row`.
+  virtual void fill_random(MatrixView out, uint64_t key, int first_row, float centre, float spread) = 0;
+
+  /// Announces a layer before the first step, with the most rows that it will get, so that the back end can choose
+  /// and check its algorithms.
+  virtual void prepare(const Linear& linear, int max_rows) = 0;
+
+  /// Connects to the other ranks. All ranks call it, once, before the first step.
+  virtual void join(Rendezvous& rendezvous) = 0;
+
+  /// Runs one step and waits for its end. `forward` must make the same calls for every batch of one bucket, since a
+  /// back end may record them once and replay them. The step's collectives have been announced to the recorder.
+  /// Throws PeerLost if a connection breaks.
+  virtual void run(const Batch& batch, const std::function<void(Operations&, Communicator&)>& forward) = 0;
+
+  /// After a step that called Operations::summarize: a summary for each segment.
+  virtual std::vector<LogitSummary> logit_summaries() = 0;
+
+  /// Times a large copy within the device: bytes read plus bytes written, per second.
+  virtual double measure_copy_speed() = 0;
+};
+
+}  // namespace lockstep

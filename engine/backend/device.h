@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+enum class DeviceKind : uint8_t { Cpu, Cuda };
+
+struct DeviceInfo {
+  DeviceKind kind = DeviceKind::Cpu;
+  int index = 0;  ///< A GPU's number on its host, as nvidia-smi shows it.
+  std::string name;
+  std::string uuid;
+  int64_t total_bytes = 0;  ///< For a CPU, the host's RAM.
+  int64_t free_bytes = 0;
+};
+
+/// "GPU 0" or "CPU".
+inline std::string label(const DeviceInfo& device) {
+  return device.kind == DeviceKind::Cuda ? "GPU " + std::to_string(device.index) : "CPU";
+}
+
+struct DeviceUsage {
+  int64_t total_bytes = 0;
+  int64_t used_bytes = 0;                ///< By all processes.
+  std::optional<int64_t> process_bytes;  ///< By the rank; a container can hide it.
+};
+
+/// Watches one kind of device from outside the ranks.
+class DeviceMonitor {
+ public:
+  virtual ~DeviceMonitor() = default;
+
+  /// The devices that this host offers, in slot order.
+  virtual std::vector<DeviceInfo> devices() = 0;
+
+  /// Nothing if the device does not answer.
+  virtual std::optional<DeviceUsage> usage(const DeviceInfo& device, int process_id) = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/backend/batch.h"
+#include "engine/backend/matrix.h"
+
+namespace lockstep {
+
+enum class Activation : uint8_t { None, GeluTanh, Silu };
+
+/// This rank's output rows of a linear layer: activation(W x + b), or, with a gate, activation(G x + g) * (W x + b).
+struct Linear {
+  MatrixView weight;  ///< [outputs][inputs]
+  MatrixView bias;    ///< [1][outputs] float32, or none
+  MatrixView gate;    ///< Like `weight`, or none
+  MatrixView gate_bias;
+  Activation activation = Activation::None;
+};
+
+enum class NormKind : uint8_t {
+  Rms,    ///< x / sqrt(mean(x²) + epsilon) * weight
+  Layer,  ///< The same after subtracting the mean, plus the bias
+};
+
+struct Norm {
+  NormKind kind = NormKind::Rms;
+  float epsilon = 0;
+  MatrixView weight;  ///< [1][hidden] float32
+  MatrixView bias;    ///< Likewise, or none
+};
+
+/// This rank's heads of one layer's causal attention.
+struct Attention {
+  Range query_heads;  ///< Numbered in the whole model. Query head h reads KV head h / group_size.
+  Range kv_heads;
+  int group_size = 1;
+  int head_size = 0;  ///< Even, up to kMaxHeadSize.
+  float scale = 1;    ///< Multiplies the scores.
+
+  /// [position][head_size] float32: head_size / 2 cosines, then as many sines, which turn element i of queries and
+  /// keys with element i + head_size / 2. None if the model has no rotary positions.
+  MatrixView rotary;
+
+  /// This layer's pages, of page_bytes() each. The order within a page is the back end's own. A page keeps whatever
+  /// an earlier sequence left there, NaN included, and that must not reach a result.
+  void* cache = nullptr;
+};
+
+inline constexpr int kMaxHeadSize = 256;
+
+constexpr int64_t page_bytes(int kv_heads, int head_size, DType type) {
+  return int64_t{2} * kv_heads * kPageTokens * round_up(head_size, kTile) * size_of(type);
+}
+
+/// The arithmetic of a decoder, on the batch of the running step (Backend::run). Calls may return before the device
+/// has done them, and take effect in order. A matrix may have no columns, when a rank's slice is empty.
+///
+/// Each output element is computed in float32, in an order that depends on the model's sizes alone: never on the
+/// other rows, the slice, the thread count or the vector width. It is rounded once, when stored in `out`.
+/// docs/exactness.md lists the orders.
+class Operations {
+ public:
+  virtual ~Operations() = default;
+
+  /// Copies each row's token from `table`, which holds the `vocabulary` range. Other rows become zero.
+  virtual void embed(MatrixView out, MatrixView table, Range vocabulary) = 0;
+
+  /// Adds row `position` of `table` to each row of the float32 `hidden`.
+  virtual void add_positions(MatrixView hidden, MatrixView table) = 0;
+
+  /// `hidden` is float32.
+  virtual void normalize(MatrixView out, MatrixView hidden, const Norm& norm) = 0;
+
+  /// Copies the row of each segment's last token.
+  virtual void select_last_rows(MatrixView out, MatrixView in) = 0;
+
+  /// `in` has the weight's type. `out` has that type or float32.
+  virtual void project(MatrixView out, MatrixView in, const Linear& linear) = 0;
+
+  /// `qkv` is float32: the local query heads, then keys, then values. Turns queries and keys, rounds all three to the
+  /// type of `out`, stores keys and values in the cache, and attends to the cache.
+  virtual void attend(MatrixView out, MatrixView qkv, const Attention& attention) = 0;
+
+  /// Reduces each row of the float32 `logits` for Backend::logit_summaries().
+  virtual void summarize(MatrixView logits) = 0;
+};
+
+}  // namespace lockstep

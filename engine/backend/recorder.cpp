@@ -1,0 +1,162 @@
+#include "engine/backend/recorder.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+
+#include <sys/mman.h>
+
+#include "engine/base/error.h"
+
+namespace lockstep {
+namespace {
+
+template <typename T>
+T load(T& value) {
+  return std::atomic_ref(value).load(std::memory_order_acquire);
+}
+
+template <typename T>
+void store(T& target, T value) {
+  std::atomic_ref(target).store(value, std::memory_order_release);
+}
+
+// `left_ns` is read first, so that a copy never shows a collective as left but not entered.
+Record copy_of(Record& shared) {
+  Record record{shared.collective, shared.step, shared.bytes, shared.site, shared.kind};
+  record.left_ns = load(shared.left_ns);
+  record.entered_ns = load(shared.entered_ns);
+  record.check = load(shared.check);
+  record.digest = load(shared.digest);
+  return record;
+}
+
+uint64_t now_ns() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+
+// A record that outlasts its place in the ring. The writer fills the copy that readers are not pointed at.
+struct KeptRecord {
+  std::array<Record, 2> copies;
+  int64_t count;
+
+  void keep(const Record& record) {
+    copies[(count + 1) % 2] = record;
+    store(count, count + 1);
+  }
+  std::optional<Record> read() {
+    const int64_t seen = load(count);
+    return seen > 0 ? std::optional(copies[seen % 2]) : std::nullopt;
+  }
+};
+
+}  // namespace
+
+struct Recorder::Shared {
+  std::array<Record, kRecorderCapacity> ring;
+  int64_t step_begin;  // Both count all records ever announced.
+  int64_t step_end;
+  RankPhase phase;
+  std::array<int64_t, static_cast<size_t>(Gauge::Count)> gauges;
+  KeptRecord fault;
+  KeptRecord nonfinite;
+
+  Record& at(int64_t serial) { return ring[serial % kRecorderCapacity]; }
+  int64_t& gauge(Gauge which) { return gauges[static_cast<size_t>(which)]; }
+};
+
+std::string_view to_string(RankPhase phase) {
+  constexpr std::array kNames{"starting", "loading", "joining", "idle", "running", "halted"};
+  return kNames.at(static_cast<size_t>(phase));
+}
+
+Recorder::Recorder() : memory_(::memfd_create("lockstep-recorder", MFD_CLOEXEC)) {
+  if (!memory_ || ::ftruncate(memory_.get(), sizeof(Shared)) != 0)
+    throw system_error("Cannot create a flight recorder");
+  map();
+}
+
+Recorder::Recorder(UniqueFd inherited) : memory_(std::move(inherited)) { map(); }
+
+Recorder::~Recorder() { ::munmap(shared_, sizeof(Shared)); }
+
+void Recorder::map() {
+  void* address = ::mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED, memory_.get(), 0);
+  if (address == MAP_FAILED) throw system_error("Cannot map the flight recorder");
+  shared_ = static_cast<Shared*>(address);
+}
+
+RecorderSnapshot Recorder::snapshot(int max_records) const {
+  RecorderSnapshot seen{.phase = load(shared_->phase),
+                        .heartbeat = load(shared_->gauge(Gauge::Heartbeat)),
+                        .loaded_bytes = load(shared_->gauge(Gauge::LoadedBytes)),
+                        .kv_tokens_used = load(shared_->gauge(Gauge::KvTokensUsed)),
+                        .fault = shared_->fault.read(),
+                        .nonfinite = shared_->nonfinite.read()};
+  // The writer stays a whole step away from what is read here, unless it announces two more meanwhile.
+  int64_t end = 0;
+  do {
+    const int64_t begin = load(shared_->step_begin);
+    end = load(shared_->step_end);
+    int64_t current = begin;
+    while (current + 1 < end && load(shared_->at(current).left_ns) != 0) ++current;
+    seen.records.clear();
+    const int64_t oldest = std::max({int64_t{0}, current + 1 - max_records, end - kRecorderCapacity / 2});
+    for (int64_t serial = oldest; serial <= current && serial < end; ++serial) {
+      seen.records.push_back(copy_of(shared_->at(serial)));
+    }
+    // A step that hangs after a failed check is never concluded.
+    for (int64_t serial = begin; serial < end && !seen.fault; ++serial) {
+      Record& record = shared_->at(serial);
+      if (check_kind(load(record.check)) >= CheckKind::PeerFault) seen.fault = copy_of(record);
+    }
+  } while (load(shared_->step_end) != end);
+  return seen;
+}
+
+void Recorder::set_phase(RankPhase phase) { store(shared_->phase, phase); }
+
+void Recorder::set(Gauge gauge, int64_t value) { store(shared_->gauge(gauge), value); }
+
+void Recorder::add(Gauge gauge, int64_t amount) { std::atomic_ref(shared_->gauge(gauge)).fetch_add(amount); }
+
+void Recorder::announce(std::span<const Record> collectives) {
+  if (collectives.size() > kRecorderCapacity / 2) {
+    throw bad_input("A step of {} collectives is more than the recorder's {}. Use more stages.", collectives.size(),
+                    kRecorderCapacity / 2);
+  }
+  const int64_t begin = shared_->step_end;
+  int64_t end = begin;
+  for (const Record& record : collectives) shared_->at(end++) = record;
+  store(shared_->step_end, end);
+  store(shared_->step_begin, begin);
+}
+
+Record& Recorder::of_step(int index) const { return shared_->at(shared_->step_begin + index); }
+
+const Record& Recorder::announced(int index) const { return of_step(index); }
+
+void Recorder::mark_entered(int index) { store(of_step(index).entered_ns, now_ns()); }
+
+void Recorder::mark_left(int index) { store(of_step(index).left_ns, now_ns()); }
+
+void Recorder::mark_result(int index, uint64_t digest, uint32_t check) {
+  store(of_step(index).digest, digest);
+  store(of_step(index).check, check);
+}
+
+std::span<Record> Recorder::ring() { return shared_->ring; }
+
+int Recorder::first_of_step() const { return static_cast<int>(shared_->step_begin % kRecorderCapacity); }
+
+bool Recorder::conclude_step() {
+  bool finite = true;
+  for (int64_t serial = shared_->step_begin; serial < shared_->step_end; ++serial) {
+    const Record record = copy_of(shared_->at(serial));
+    const CheckKind kind = check_kind(record.check);
+    if (kind == CheckKind::NonFinite && std::exchange(finite, false)) shared_->nonfinite.keep(record);
+    if (kind >= CheckKind::PeerFault && shared_->fault.count == 0) shared_->fault.keep(record);
+  }
+  return shared_->fault.count == 0;
+}
+
+}  // namespace lockstep

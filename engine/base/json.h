@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include <nlohmann/json_fwd.hpp>
+
+namespace lockstep {
+
+using Json = nlohmann::json;
+
+/// Parses untrusted text. Malformed JSON, or nesting deeper than 64, is bad input that names `source`.
+Json parse_json(std::string_view text, std::string_view source);
+
+Json read_json_file(const std::filesystem::path& path);
+
+/// One line of JSON. Bytes that are not UTF-8 become U+FFFD.
+std::string dump_json(const Json& value);
+
+}  // namespace lockstep

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace lockstep {
+
+/// "512 B", "1.5 MiB", "14.0 GiB".
+std::string format_bytes(int64_t bytes);
+
+/// Reads "24GiB", "24 GB", "0.5g" (binary) or a plain number of bytes. Anything else is bad input.
+int64_t parse_bytes(std::string_view text);
+
+/// "1,842".
+std::string format_count(int64_t count);
+
+/// "0–1, 3" for the ascending numbers 0, 1, 3.
+std::string format_ranges(std::span<const int> numbers);
+
+}  // namespace lockstep

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep {
+
+struct Host {
+  std::string name;
+  std::optional<std::string> user;
+  std::optional<int> port;
+  std::optional<std::vector<int>> slots;  ///< Device numbers, ascending. Nothing means every GPU found there.
+  int line = 0;                           ///< Of the hostfile, from 1.
+};
+
+struct HostfileProblem {
+  int line = 0;         ///< From 1; 0 for the file as a whole.
+  std::string message;  ///< What is wrong and what to write instead, without the line number.
+};
+
+struct Hostfile {
+  std::vector<Host> hosts;  ///< From the lines that could be read.
+  std::vector<HostfileProblem> problems;
+};
+
+/// Never throws, so that an editor can show every problem while the user types.
+Hostfile parse_hostfile(std::string_view text);
+
+/// The file's text as UTF-8. A missing file is bad input.
+std::string read_hostfile_text(const std::filesystem::path& path);
+
+/// A missing file, or any problem, is bad input that names the file and the line.
+std::vector<Host> load_hostfile(const std::filesystem::path& path);
+
+/// The options of DeepSpeed's launcher, with their documented meaning.
+struct HostFilter {
+  std::string include;
+  std::string exclude;
+  std::optional<int> num_nodes;
+  std::optional<int> num_gpus;
+};
+
+std::vector<Host> apply_filter(std::vector<Host> hosts, const HostFilter& filter);
+
+}  // namespace lockstep

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+
+#include "engine/cluster/hostfile.h"
+
+namespace lockstep {
+
+/// The standard input and output of `lockstep-node relay` on one host. Its methods may be called from any thread.
+class NodeChannel {
+ public:
+  /// Ends the relay's input, which stops the job on that host, and waits a bounded time for the relay to end.
+  virtual ~NodeChannel() = default;
+
+  /// Queues bytes, and never waits.
+  virtual void write(std::string_view bytes) = 0;
+
+  /// The numeric address at which the host was reached, as the host itself sees it.
+  virtual std::string address() const = 0;
+};
+
+/// Called from the channel's own thread, and never after its destructor has returned.
+struct ChannelHandlers {
+  std::function<void(std::string_view bytes)> received;  ///< May start with a login shell's greeting.
+  std::function<void(std::string_view bytes)> logged;    ///< Standard error.
+  std::function<void(const std::string& reason)> closed;
+};
+
+struct UnknownHostKey {
+  std::string host;
+  std::string key_type;
+  std::string fingerprint;  ///< "SHA256:…"
+};
+
+struct SshSettings {
+  std::optional<std::filesystem::path> config_file;  ///< In place of ~/.ssh/config.
+
+  /// Asks the user, and may wait. True adds the key to the known hosts. Without it, an unknown key is refused.
+  std::function<bool(const UnknownHostKey&)> trust_key;
+
+  /// Reports the copying of the node bundle, which happens once for each build.
+  std::function<void(int64_t done_bytes, int64_t total_bytes)> copying;
+};
+
+/// Starts the relay on this computer, over pipes.
+std::unique_ptr<NodeChannel> open_local_channel(const std::filesystem::path& node_program, ChannelHandlers handlers);
+
+/// Logs in, copies the node bundle if the host lacks this build, and starts the relay. Waits for all that, or until
+/// `cancel`. A failure is an environment error that names the host, the cause and a remedy.
+std::unique_ptr<NodeChannel> open_ssh_channel(const Host& host, const std::filesystem::path& node_program,
+                                              const SshSettings& settings, ChannelHandlers handlers,
+                                              const std::stop_token& cancel);
+
+}  // namespace lockstep

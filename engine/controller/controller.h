@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <variant>
+
+#include "engine/controller/events.h"
+#include "engine/controller/job_options.h"
+
+namespace lockstep {
+
+/// Always answered, in the end, by a JobEnded. A controller runs one job at a time.
+struct LaunchJob {
+  JobOptions options;
+};
+
+struct AnswerHostKey {
+  std::string host;
+  bool trust = false;
+};
+
+/// Cancels a launch, or ends a job's processes, frozen ones too.
+struct StopJob {};
+
+/// A Request sent during the launch waits until the job is ready.
+using Command = std::variant<LaunchJob, AnswerHostKey, StopJob, Request, CancelRequest, MeasureDevice>;
+
+/// Runs jobs for the window and the terminal alike: commands in, events out, as plain values.
+class Controller {
+ public:
+  /// Stops the job, and waits for that.
+  virtual ~Controller() = default;
+
+  /// Never waits and never throws: failures come back as events.
+  virtual void send(Command command) = 0;
+};
+
+/// Called in order, from the controller's own thread. It must not wait.
+using EventSink = std::function<void(Event)>;
+
+/// A controller in this process. `node_program` is the `lockstep-node` to run here and to copy to hosts.
+std::unique_ptr<Controller> start_controller(std::filesystem::path node_program, EventSink sink);
+
+/// The `lockstep-node` beside the running program.
+std::filesystem::path default_node_program();
+
+}  // namespace lockstep

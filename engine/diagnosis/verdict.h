@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/backend/site.h"
+
+namespace lockstep {
+
+enum class VerdictKind : uint8_t { Stalled, Mismatch, Transport, Exited, Unreachable, Diverged, NonFinite };
+
+/// "stalled", "mismatch", "transport", "exited", "unreachable", "diverged" or "nonfinite".
+std::string_view to_string(VerdictKind kind);
+
+struct Verdict {
+  VerdictKind kind = VerdictKind::Stalled;
+  std::vector<int> ranks;    ///< At fault. Empty if no single rank is implicated.
+  std::vector<int> waiting;  ///< Held up by them.
+
+  /// Where it happened. Not set for a fault before the first step.
+  std::optional<int64_t> step;
+  std::optional<int64_t> collective;
+  std::optional<Site> site;
+
+  std::string message;                ///< One plain statement: rank, host, device, collective, who waits, how long.
+  std::vector<std::string> evidence;  ///< A line each.
+  std::string advice;                 ///< What to try.
+};
+
+}  // namespace lockstep

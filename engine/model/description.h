@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "engine/base/dtype.h"
+
+namespace lockstep {
+
+/// All that planning needs to know of a model. A host makes it, so the controller needs no copy of the model.
+struct ModelDescription {
+  std::string config_json;
+  std::optional<DType> stored_type;  ///< Of the weights, if they were looked at.
+};
+
+enum class WeightSource : uint8_t { Checkpoint, None };
+
+/// Reads a model folder's config and, for WeightSource::Checkpoint, checks that the weight files hold every tensor
+/// that the config calls for, in its shape. Whatever is wrong is bad input.
+ModelDescription describe_model(const std::filesystem::path& folder, WeightSource weights);
+
+}  // namespace lockstep

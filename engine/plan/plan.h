@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/backend/device.h"
+#include "engine/backend/topology.h"
+#include "engine/base/dtype.h"
+
+namespace lockstep {
+
+/// What one rank will take of its device.
+struct MemoryPlan {
+  int64_t weight_bytes = 0;
+  int64_t kv_bytes = 0;
+  int64_t workspace_bytes = 0;
+  int64_t overhead_bytes = 0;  ///< The process itself: driver context, libraries, communicator.
+  int64_t capacity_bytes = 0;  ///< What it may use.
+
+  int64_t total_bytes() const { return weight_bytes + kv_bytes + workspace_bytes + overhead_bytes; }
+};
+
+struct RankPlan {
+  int rank = 0;
+  std::string host;
+  DeviceInfo device;
+  int stage = 0;
+  MemoryPlan memory;
+  int64_t decode_bytes = 0;  ///< The weights that a decode step reads.
+};
+
+struct StagePlan {
+  Range ranks;
+  Range layers;
+};
+
+/// How a job is split and sized. It is fixed before any rank starts, and every rank gets the same one.
+struct JobPlan {
+  DType type = DType::Float32;
+  int vocabulary = 0;
+  int context = 0;
+  int kv_tokens = 0;
+  int max_sequences = 0;
+  int step_tokens = 0;  ///< The most tokens in one step; longer prompts are prefilled in chunks.
+  std::vector<StagePlan> stages;
+  std::vector<RankPlan> ranks;
+  std::vector<std::string> notes;     ///< Defaults that were lowered to fit, for the user.
+  std::optional<std::string> misfit;  ///< Why the job does not fit, and what would help.
+
+  int layers() const { return stages.back().layers.end; }
+  int leader() const { return stages.back().ranks.begin; }
+  Topology topology(int rank) const {
+    Topology result{rank, {}};
+    for (const StagePlan& stage : stages) result.stages.push_back(stage.ranks);
+    return result;
+  }
+};
+
+/// The user's choices. What is given is never changed.
+struct PlanOptions {
+  std::optional<DType> type;
+  std::optional<int> stages;
+  std::optional<int> context;
+  std::optional<int> kv_tokens;
+  std::optional<int> max_sequences;
+  std::optional<int> step_tokens;
+  std::optional<int64_t> gpu_memory_bytes;
+};
+
+}  // namespace lockstep

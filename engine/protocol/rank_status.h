@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/backend/device.h"
+#include "engine/backend/recorder.h"
+#include "engine/base/error.h"
+
+namespace lockstep {
+
+enum class ProcessState : uint8_t {
+  Alive,
+  Stopped,  ///< By a signal or a debugger.
+  Exited,
+};
+
+struct ProcessExit {
+  std::optional<int> code;
+  std::optional<int> signal;
+  std::optional<Failure> failure;     ///< What the rank said before it gave up, if it did.
+  std::vector<std::string> log_tail;  ///< Its last lines.
+};
+
+/// What an agent sees of one rank. Durations are by the agent's clock, since hosts' clocks differ.
+struct RankStatus {
+  int rank = 0;
+  int process_id = 0;
+  ProcessState process = ProcessState::Alive;
+  std::optional<ProcessExit> exit;
+  RecorderSnapshot recorder;
+  double heartbeat_age_seconds = 0;  ///< Since the heartbeat last rose.
+  double unmoved_seconds = 0;        ///< Since its phase, loaded bytes or marks last changed.
+  double unmoved_cpu_seconds = 0;    ///< The processor time that it has used in that while.
+  std::optional<DeviceUsage> memory;
+};
+
+}  // namespace lockstep

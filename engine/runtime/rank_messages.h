@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "engine/backend/drill.h"
+#include "engine/plan/plan.h"
+#include "engine/runtime/request.h"
+
+namespace lockstep {
+
+/// Everything that a rank is told when it starts.
+struct RankSpec {
+  int rank = 0;
+  JobPlan plan;
+  std::string model_folder;  ///< On the rank's host.
+  bool random_weights = false;
+  int threads = 1;                    ///< For a CPU rank.
+  std::string address = "127.0.0.1";  ///< Numeric; where it listens for its peers.
+  std::optional<Drill> drill;         ///< Ignored unless it names this rank.
+};
+
+struct CancelRequest {
+  RequestId request = 0;
+};
+
+/// Asks for a DeviceSpeed.
+struct MeasureDevice {};
+
+/// For the leader only.
+using LeaderCommand = std::variant<Request, CancelRequest, MeasureDevice>;
+
+/// From every rank, once it has loaded and joined. The fields are the leader's to fill.
+struct RankReady {
+  bool has_tokenizer = false;
+  bool has_chat_template = false;
+};
+
+struct DeviceSpeed {
+  double copy_bytes_per_second = 0;  ///< Read plus written, on the leader's device.
+};
+
+using RankReport =
+    std::variant<RankReady, PrefillProgress, TokenGenerated, SequenceFinished, RequestFailed, DeviceSpeed>;
+
+}  // namespace lockstep

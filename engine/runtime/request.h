@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "engine/backend/batch.h"
+#include "engine/base/error.h"
+#include "engine/text/chat_message.h"
+
+namespace lockstep {
+
+using RequestId = int64_t;
+
+/// As in transformers. What is not given comes from the model's generation_config.json, or else is off.
+struct GenerationOptions {
+  std::optional<int> max_new_tokens;  ///< Wins over max_length. With neither: 256, or what the context leaves.
+  std::optional<int> max_length;      ///< Counts the prompt.
+  std::optional<int> min_new_tokens;
+  std::optional<int> min_length;
+  std::optional<double> temperature;  ///< 0 is greedy.
+  std::optional<int> top_k;           ///< 0 is off.
+  std::optional<double> top_p;
+  std::optional<double> min_p;
+  std::optional<double> repetition_penalty;
+  std::optional<uint64_t> seed;  ///< Random if not given.
+  int sequences = 1;
+  std::vector<std::string> stop;
+  std::vector<TokenId> end_tokens;  ///< In place of the model's.
+  bool ignore_end_tokens = false;
+};
+
+/// Refuses values that no model could take, as bad input that names the option.
+void validate(const GenerationOptions& options);
+
+/// Plain text, token ids, or a conversation for the chat template.
+using Prompt = std::variant<std::string, std::vector<TokenId>, std::vector<ChatMessage>>;
+
+struct Request {
+  RequestId id = 0;  ///< Chosen by the sender; unique within the job.
+  Prompt prompt;
+  GenerationOptions options;
+};
+
+/// A chunk of the prompt has been read, and more are to come.
+struct PrefillProgress {
+  RequestId request = 0;
+  int sequence = 0;
+  int done_tokens = 0;
+  int total_tokens = 0;
+};
+
+/// A sequence has a new token. The pieces of text add up to SequenceFinished::text.
+struct TokenGenerated {
+  RequestId request = 0;
+  int sequence = 0;
+  std::string text;  ///< May be empty.
+};
+
+enum class FinishReason : uint8_t { Stop, Length, Cancelled };
+
+/// "stop", "length" or "cancelled".
+std::string_view to_string(FinishReason reason);
+
+/// A request ends with one of these for each of its sequences, or with a RequestFailed.
+struct SequenceFinished {
+  RequestId request = 0;
+  int sequence = 0;
+  std::string text;
+  std::vector<TokenId> prompt_tokens;
+  std::vector<TokenId> tokens;   ///< With the end token, which `text` lacks.
+  std::vector<double> logprobs;  ///< The model's own, before penalties and temperature.
+  uint64_t logits_digest = 0;    ///< Of every logit behind `tokens`.
+  FinishReason reason = FinishReason::Length;
+  uint64_t seed = 0;
+  double first_token_seconds = 0;  ///< From the request's arrival, by the leader's clock.
+  double decode_seconds = 0;       ///< From the first token to the last.
+};
+
+struct RequestFailed {
+  RequestId request = 0;
+  Failure failure;
+  std::optional<int64_t> nonfinite_step;  ///< Set if the cause is NaN or infinity in that step's logits.
+};
+
+}  // namespace lockstep

@@ -1,0 +1,19 @@
+# The distribution's libraries. packaging/setup.sh installs them on Debian and Ubuntu.
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(CURL REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_library(GLOO_LIBRARY gloo REQUIRED)
+pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy)
+pkg_check_modules(LibSsh REQUIRED IMPORTED_TARGET libssh)
+pkg_check_modules(Oniguruma REQUIRED IMPORTED_TARGET oniguruma)
+pkg_check_modules(Utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(XxHash REQUIRED IMPORTED_TARGET libxxhash)
+
+if(LOCKSTEP_CONSOLE)
+  find_package(Qt6 6.4 REQUIRED COMPONENTS Widgets Charts)
+endif()

@@ -1,0 +1,28 @@
+find_package(GTest REQUIRED)
+
+lockstep_library(test_support SOURCES support/files.cpp PUBLIC lockstep::base)
+target_compile_definitions(lockstep_test_support PRIVATE
+  LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}" LOCKSTEP_PROGRAM_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+
+# lockstep_test(NAME SOURCES files... [LIBRARIES libraries...] [PROGRAMS targets it runs...])
+# Declares the GoogleTest program test_NAME.
+function(lockstep_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;PROGRAMS")
+  add_executable(test_${name} ${arg_SOURCES})
+  target_link_libraries(test_${name} PRIVATE ${arg_LIBRARIES} lockstep::test_support GTest::gmock GTest::gtest_main)
+  # Tests are many and short, so compiling them dominates running them.
+  target_compile_options(test_${name} PRIVATE -O0)
+  set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+  if(arg_PROGRAMS)
+    add_dependencies(test_${name} ${arg_PROGRAMS})
+  endif()
+  add_test(NAME ${name} COMMAND test_${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1200)
+endfunction()
+
+foreach(folder base backend checkpoint text model plan runtime protocol agent diagnosis cluster controller cli)
+  add_subdirectory(${folder})
+endforeach()
+if(LOCKSTEP_CONSOLE)
+  add_subdirectory(ui)
+endif()

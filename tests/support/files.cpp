@@ -1,0 +1,39 @@
+#include "tests/support/files.h"
+
+#include <cstdlib>
+
+#include "engine/base/error.h"
+#include "engine/base/files.h"
+
+namespace lockstep::test {
+
+namespace fs = std::filesystem;
+
+fs::path fixture(std::string_view relative) { return fs::path(LOCKSTEP_SOURCE_DIR) / "tests/fixtures" / relative; }
+
+fs::path program(std::string_view name) { return fs::path(LOCKSTEP_PROGRAM_DIR) / name; }
+
+std::optional<fs::path> optional_material(std::string_view relative) {
+  fs::path path = fs::path(LOCKSTEP_SOURCE_DIR).parent_path() / "shared" / relative;
+  return fs::exists(path) ? std::optional(path) : std::nullopt;
+}
+
+TempFolder::TempFolder() {
+  std::string pattern = fs::temp_directory_path() / "lockstep-test-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) throw system_error("Cannot create {}", pattern);
+  path_ = pattern;
+}
+
+TempFolder::~TempFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+fs::path TempFolder::write(std::string_view relative, std::string_view content) const {
+  fs::path file = path_ / relative;
+  fs::create_directories(file.parent_path());
+  write_file_atomically(file, content);
+  return file;
+}
+
+}  // namespace lockstep::test
