@@ -18,6 +18,7 @@ foreach(library base backend checkpoint text model plan runtime protocol agent d
 endforeach()
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/cuda)
+add_subdirectory(app/options)
 add_subdirectory(app/node)
 add_subdirectory(app/cli)
 if(LOCKSTEP_CONSOLE)

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <variant>
+#include <vector>
 
 #include "engine/controller/events.h"
 #include "engine/controller/job_options.h"
@@ -13,6 +14,7 @@ namespace lockstep {
 /// Always answered, in the end, by a JobEnded. A controller runs one job at a time.
 struct LaunchJob {
   JobOptions options;
+  bool plan_only = false;  ///< Download no weights, and end after JobPlanned.
 };
 
 struct AnswerHostKey {
@@ -20,11 +22,17 @@ struct AnswerHostKey {
   bool trust = false;
 };
 
-/// Cancels a launch, or ends a job's processes, frozen ones too.
+/// Cancels a launch, or ends a job's processes, frozen ones too. The ranks of a healthy job get a moment to end by
+/// themselves; a second StopJob cuts that short.
 struct StopJob {};
 
+/// Requests that reach the leader between the same two steps.
+struct RequestGroup {
+  std::vector<Request> requests;
+};
+
 /// A Request sent during the launch waits until the job is ready.
-using Command = std::variant<LaunchJob, AnswerHostKey, StopJob, Request, CancelRequest, MeasureDevice>;
+using Command = std::variant<LaunchJob, AnswerHostKey, StopJob, Request, RequestGroup, CancelRequest, MeasureDevice>;
 
 /// Runs jobs for the window and the terminal alike: commands in, events out, as plain values.
 class Controller {

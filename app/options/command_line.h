@@ -1,0 +1,88 @@
+#pragma once
+
+#include <charconv>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include "engine/base/error.h"
+
+namespace CLI {  // NOLINT(readability-identifier-naming): CLI11's.
+class App;
+}
+
+namespace lockstep {
+
+/// Reads a decimal number of at least `least`. Anything else is bad input.
+template <typename Number>
+Number parse_number(std::string_view text, Number least = std::numeric_limits<Number>::lowest()) {
+  Number value{};
+  const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (status == std::errc::result_out_of_range) throw bad_input("{} is out of range.", text);
+  if (status != std::errc{} || end != text.data() + text.size() || !std::isfinite(value)) {
+    const char* bound = std::is_unsigned_v<Number> ? " from 0" : "";
+    throw bad_input("'{}' is not a {}number{}.", text, std::is_integral_v<Number> ? "whole " : "", bound);
+  }
+  if (value < least) throw bad_input("It must be at least {}, not {}.", least, value);
+  return value;
+}
+
+/// Declares the options of one program or command, under one heading of its help. Every name also works with
+/// underscores. Targets and handlers must outlive the parsing.
+class OptionGroup {
+ public:
+  /// Called for each use, in the order of the command line. It may throw an Error, which gains the option's name.
+  using Handler = std::function<void(const std::string&)>;
+
+  /// The same command, under another heading.
+  OptionGroup under(std::string heading) const { return {*app_, std::move(heading)}; }
+
+  /// A name without dashes declares a positional argument, which is required.
+  void value(const std::string& name, const std::string& placeholder, const std::string& help, Handler handler) const;
+  void flag(const std::string& name, const std::string& help, bool& target) const;
+
+  template <typename Target>
+  void text(const std::string& name, const std::string& placeholder, const std::string& help, Target& target) const {
+    value(name, placeholder, help, [&target](const std::string& given) { target = given; });
+  }
+
+  template <typename Number, typename Target>
+  void number(const std::string& name, const std::string& help, Target& target,
+              Number least = std::numeric_limits<Number>::lowest()) const {
+    value(name, std::is_integral_v<Number> ? "N" : "X", help,
+          [&target, least](const std::string& given) { target = parse_number(given, least); });
+  }
+
+ private:
+  friend class CommandLine;
+  OptionGroup(CLI::App& app, std::string heading) : app_(&app), heading_(std::move(heading)) {}
+
+  CLI::App* app_;
+  std::string heading_;
+};
+
+/// A program's command line. It keeps CLI11, which is slow to compile, inside one file.
+class CommandLine {
+ public:
+  CommandLine(const std::string& program, const std::string& description);
+  ~CommandLine();
+
+  OptionGroup options();
+
+  /// `chosen` is called during parse() if the user picks this command.
+  OptionGroup command(const std::string& name, const std::string& description, std::function<void()> chosen);
+
+  /// Returns an exit code if the program is to end here: 0 after printing its help or version, and 2 after printing
+  /// what is wrong.
+  std::optional<int> parse(int argc, const char* const* argv);
+
+ private:
+  std::unique_ptr<CLI::App> app_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,61 @@
+#include "app/options/job_arguments.h"
+
+#include "engine/base/units.h"
+
+namespace lockstep {
+namespace {
+
+std::optional<DeviceKind> read_device(const std::string& name) {
+  if (name == "auto") return std::nullopt;
+  if (name == "cpu") return DeviceKind::Cpu;
+  if (name == "cuda") return DeviceKind::Cuda;
+  throw bad_input("There is no device '{}'. Choose auto, cpu or cuda.", name);
+}
+
+std::optional<DType> read_type(const std::string& name) {
+  const std::optional<DType> type = parse_dtype(name);
+  if (type || name == "auto") return type;
+  throw bad_input("There is no number type '{}'. Choose auto, float32, bfloat16 or float16.", name);
+}
+
+void declare_plan_options(const OptionGroup& group, PlanOptions& plan) {
+  group.number("--stages", "Pipeline stages (default: the planner's choice)", plan.stages, 1);
+  group.number("--context", "The longest sequence (default: the model's, at most 8,192)", plan.context, 1);
+  group.number("--kv-tokens", "Tokens in the KV cache (default: four contexts)", plan.kv_tokens, 1);
+  group.number("--max-sequences", "The most sequences in a step (default: 64)", plan.max_sequences, 1);
+  group.number("--step-tokens", "The most tokens in a step; longer prompts are read in chunks", plan.step_tokens, 1);
+  group.value("--gpu-memory", "SIZE", "The most that a rank may use of its GPU, such as 24GiB (default: what is free)",
+              [&plan](const std::string& size) { plan.gpu_memory_bytes = parse_bytes(size); });
+}
+
+}  // namespace
+
+void declare_filter_options(const OptionGroup& command, HostFilter& filter) {
+  command.text("--include", "HOSTS", "Use only these hosts and slots, such as a@b:0,2", filter.include);
+  command.text("--exclude", "HOSTS", "Leave out these hosts and slots", filter.exclude);
+  command.number("--num-nodes", "Use the first N hosts", filter.num_nodes, 1);
+  command.number("--num-gpus", "Use the first N GPUs of each host", filter.num_gpus, 1);
+}
+
+void declare_job_options(const OptionGroup& command, JobOptions& job) {
+  const OptionGroup model = command.under("Model");
+  model.text("--model", "NAME_OR_FOLDER", "A hub name or a checkpoint folder", job.model);
+  model.value("--dtype", "TYPE", "auto (as stored), float32, bfloat16 or float16",
+              [&job](const std::string& name) { job.plan.type = read_type(name); });
+  model.flag("--random-weights", "Make up the weights; needs only config.json", job.random_weights);
+
+  const OptionGroup hosts = command.under("Hosts");
+  hosts.text("--hostfile", "FILE", "Run on these hosts (default: this computer)", job.hostfile);
+  declare_filter_options(hosts, job.filter);
+  hosts.number("--ranks", "Ranks on this computer, without a hostfile (default: one a GPU, or 1)", job.ranks, 1);
+  hosts.value("--device", "DEVICE", "auto (the GPUs, where a host has any), cpu or cuda",
+              [&job](const std::string& name) { job.device = read_device(name); });
+  hosts.text("--ssh-config", "FILE", "In place of ~/.ssh/config", job.ssh_config);
+
+  declare_plan_options(command.under("Split and memory"), job.plan);
+
+  command.under("Faults").value("--inject", "DRILL", "Cause a fault: rank=1,step=3,site=layer.1.mlp.output,fault=stall",
+                                [&job](const std::string& drill) { job.drill = parse_drill(drill); });
+}
+
+}  // namespace lockstep
