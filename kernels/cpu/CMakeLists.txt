@@ -1,0 +1,9 @@
+lockstep_library(cpu
+  SOURCES attention.cpp backend.cpp communicator.cpp kernels.cpp links.cpp monitor.cpp operations.cpp plan_channel.cpp
+          rows.cpp thread_pool.cpp
+  PUBLIC lockstep::backend
+  PRIVATE PkgConfig::Highway ${GLOO_LIBRARY})
+
+# Only instruction sets with fused multiply-add and a fixed width, and the fallback that Highway demands.
+target_compile_definitions(lockstep_cpu PRIVATE
+  "HWY_DISABLED_TARGETS=~(HWY_AVX2|HWY_AVX3|HWY_NEON|HWY_EMU128|HWY_SCALAR)")

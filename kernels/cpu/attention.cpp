@@ -1,0 +1,121 @@
+#include "kernels/cpu/attention.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "kernels/cpu/rows.h"
+
+namespace lockstep::cpu {
+namespace {
+
+CachedHead cached_head(const Attention& attention, const Segment& segment, int local_head, DType type) {
+  return {static_cast<std::byte*>(attention.cache) + page_bytes(local_head, attention.head_size, type),
+          page_bytes(attention.kv_heads.size(), attention.head_size, type), segment.pages.data(), type,
+          attention.head_size};
+}
+
+/// Room for a head in any type.
+using HeadBytes = std::array<std::byte, kMaxHeadSize * sizeof(float)>;
+
+void turn_and_round(const Kernels& kernels, const float* head, const Attention& attention, int position, DType type,
+                    HeadBytes& rounded) {
+  std::array<float, kMaxHeadSize> turned;
+  if (attention.rotary) {
+    const int half = attention.head_size / 2;
+    const float* cosines = floats(attention.rotary, position);
+    const float* sines = cosines + half;
+    for (int i = 0; i < half; ++i) {
+      turned[i] = head[i] * cosines[i] - head[i + half] * sines[i];
+      turned[i + half] = head[i + half] * cosines[i] + head[i] * sines[i];
+    }
+    head = turned.data();
+  }
+  kernels.narrow(head, rounded.data(), type, attention.head_size);
+}
+
+template <size_t ElementBytes>
+void store_key(const HeadBytes& key, const CachedHead& head, int position) {
+  std::byte* column = head.keys(position) + position % kPageTokens * ElementBytes;
+  for (int i = 0; i < head.size; ++i) {
+    std::memcpy(column + i * ElementBytes * kPageTokens, &key[i * ElementBytes], ElementBytes);
+  }
+}
+
+}  // namespace
+
+void PagedAttention::run(const Batch& batch, MatrixView out, MatrixView qkv, const Attention& attention) {
+  if (attention.query_heads.empty()) return;
+  const int rows = batch.live_rows();
+  const int width = attention.query_heads.size() * attention.head_size;
+  turned_.resize(std::max(turned_.size(), static_cast<size_t>(rows) * width));
+  const MatrixView turned{turned_.data(), DType::Float32, rows, width, width};
+
+  queries_.clear();
+  tasks_.clear();
+  Range own;
+  for (const Segment& segment : batch.segments) {
+    own = {own.end, own.end + static_cast<int>(segment.tokens.size())};
+    store_segment(segment, qkv.sub_rows(own), attention, turned.sub_rows(own), out.type);
+    list_tasks(segment, out.sub_rows(own), attention, turned.sub_rows(own));
+  }
+
+  int longest = 0;
+  int64_t elements = 0;
+  for (const Query& query : queries_) {
+    longest = std::max(longest, query.length);
+    elements += int64_t{2} * query.length * attention.head_size;
+  }
+  const size_t room = size_t{kQueriesAtOnce} * round_up(longest, kPageTokens);
+  for (std::vector<float>& scores : scores_) scores.resize(std::max(scores.size(), room));
+
+  pool_.for_each(static_cast<int>(tasks_.size()), elements, [&](int index, int thread) {
+    const Task& task = tasks_[index];
+    kernels_.attend(std::span(queries_).subspan(task.queries.begin, task.queries.size()), task.head, attention.scale,
+                    scores_[thread].data());
+  });
+}
+
+void PagedAttention::store_segment(const Segment& segment, MatrixView qkv, const Attention& attention,
+                                   MatrixView turned, DType type) {
+  const int size = attention.head_size;
+  const int kv_heads = attention.kv_heads.size();
+  pool_.for_each(qkv.rows, int64_t{qkv.rows} * qkv.columns, [&](int row, int /*thread*/) {
+    const int position = segment.first_position + row;
+    alignas(float) HeadBytes rounded;
+    for (int column = 0; column < turned.columns; column += size) {
+      turn_and_round(kernels_, floats(qkv, row) + column, attention, position, type, rounded);
+      kernels_.widen(rounded.data(), type, floats(turned, row) + column, size);
+    }
+    for (int local_head = 0; local_head < kv_heads; ++local_head) {
+      const CachedHead head = cached_head(attention, segment, local_head, type);
+      const float* key = floats(qkv, row) + turned.columns + local_head * size;
+      turn_and_round(kernels_, key, attention, position, type, rounded);
+      (type == DType::Float32 ? store_key<4> : store_key<2>)(rounded, head, position);
+      std::byte* value = head.values(position) + position % kPageTokens * head.padded_size() * size_of(type);
+      kernels_.narrow(key + kv_heads * size, value, type, size);
+    }
+  });
+}
+
+void PagedAttention::list_tasks(const Segment& segment, MatrixView out, const Attention& attention, MatrixView turned) {
+  for (int kv_head = attention.kv_heads.begin; kv_head < attention.kv_heads.end; ++kv_head) {
+    const Range group{std::max(kv_head * attention.group_size, attention.query_heads.begin),
+                      std::min((kv_head + 1) * attention.group_size, attention.query_heads.end)};
+    const auto first = static_cast<int>(queries_.size());
+    for (int row = 0; row < out.rows; ++row) {
+      for (int query_head = group.begin; query_head < group.end; ++query_head) {
+        const int column = (query_head - attention.query_heads.begin) * attention.head_size;
+        queries_.push_back({floats(turned, row) + column, segment.first_position + row + 1,
+                            out.row(row) + column * size_of(out.type)});
+      }
+    }
+    const auto end = static_cast<int>(queries_.size());
+    const CachedHead head = cached_head(attention, segment, kv_head - attention.kv_heads.begin, out.type);
+    for (int begin = first; begin < end; begin += kQueriesAtOnce) {
+      tasks_.push_back({{begin, std::min(begin + kQueriesAtOnce, end)}, head});
+    }
+  }
+}
+
+}  // namespace lockstep::cpu

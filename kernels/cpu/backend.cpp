@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+
+#include "engine/backend/random_weight.h"
+#include "engine/base/error.h"
+#include "engine/base/units.h"
+#include "kernels/cpu/communicator.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/operations.h"
+#include "kernels/cpu/rows.h"
+
+namespace lockstep::cpu {
+namespace {
+
+/// Zeroed and aligned. The system supplies the pages of a large block when they are first touched.
+class Block {
+ public:
+  explicit Block(int64_t bytes) : memory_(std::calloc(bytes + kAlignment, 1)) {
+    if (!memory_) throw environment_error("This host has no memory left for another {}.", format_bytes(bytes));
+  }
+
+  std::byte* data() const {
+    void* start = memory_.get();
+    size_t room = kAlignment;
+    return static_cast<std::byte*>(std::align(kAlignment, 0, start, room));
+  }
+
+ private:
+  static constexpr size_t kAlignment = 256;
+
+  struct Free {
+    void operator()(void* memory) const { std::free(memory); }
+  };
+  std::unique_ptr<void, Free> memory_;
+};
+
+void copy_bytes(void* target, const void* source, int64_t bytes) {
+  if (bytes > 0) std::memcpy(target, source, bytes);
+}
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(BackendSetup setup, Recorder& recorder)
+      : setup_(std::move(setup)),
+        kernels_(best_kernels()),
+        pool_(setup_.threads),
+        operations_(kernels_, pool_),
+        communicator_(setup_, recorder, kernels_, pool_, operations_) {}
+
+  void* allocate(int64_t bytes) override { return blocks_.emplace_back(bytes).data(); }
+  void upload(void* target, const void* source, int64_t bytes) override { copy_bytes(target, source, bytes); }
+  void download(void* target, const void* source, int64_t bytes) override { copy_bytes(target, source, bytes); }
+
+  void fill_random(MatrixView out, uint64_t key, int first_row, float centre, float spread) override {
+    pool_.for_each(out.rows, kInspectionCost * out.rows * out.columns, [&](int row, int /*thread*/) {
+      constexpr int kChunk = 256;
+      std::array<float, kChunk> values;
+      for (int first = 0; first < out.columns; first += kChunk) {
+        const int count = std::min(kChunk, out.columns - first);
+        for (int i = 0; i < count; ++i) values[i] = random_weight(key, first_row + row, first + i, centre, spread);
+        kernels_.narrow(values.data(), out.row(row) + int64_t{first} * size_of(out.type), out.type, count);
+      }
+    });
+  }
+
+  // There is one algorithm, and it reads weights as they lie.
+  void prepare(const Linear& /*linear*/, int /*max_rows*/) override {}
+
+  void join(Rendezvous& rendezvous) override { communicator_.join(rendezvous); }
+
+  void run(const Batch& batch, const std::function<void(Operations&, Communicator&)>& forward) override {
+    operations_.begin_step(batch);
+    communicator_.begin_step(batch);
+    forward(operations_, communicator_);
+  }
+
+  std::vector<LogitSummary> logit_summaries() override { return operations_.logit_summaries(); }
+
+  double measure_copy_speed() override {
+    constexpr int64_t kPieceBytes = int64_t{4} << 20;
+    constexpr int kPieces = 128;  // Beyond the largest caches.
+    constexpr int64_t kBytes = kPieces * kPieceBytes;
+    const Block source(kBytes);
+    const Block target(kBytes);
+    std::memset(source.data(), 1, kBytes);
+    std::chrono::duration<double> best = std::chrono::duration<double>::max();
+    for (int round = 0; round < 4; ++round) {
+      const auto start = std::chrono::steady_clock::now();
+      pool_.for_each(kPieces, kBytes, [&](int piece, int /*thread*/) {
+        copy_bytes(target.data() + piece * kPieceBytes, source.data() + piece * kPieceBytes, kPieceBytes);
+      });
+      best = std::min<std::chrono::duration<double>>(best, std::chrono::steady_clock::now() - start);
+    }
+    return 2.0 * kBytes / best.count();
+  }
+
+ private:
+  BackendSetup setup_;
+  const Kernels& kernels_;
+  std::vector<Block> blocks_;  // Outlives the communicator, which may have transfers under way.
+  ThreadPool pool_;
+  CpuOperations operations_;
+  CpuCommunicator communicator_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const BackendSetup& setup, Recorder& recorder) {
+  return std::make_unique<CpuBackend>(setup, recorder);
+}
+
+}  // namespace lockstep::cpu

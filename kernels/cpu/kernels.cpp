@@ -1,0 +1,60 @@
+// Highway compiles this file, and the -inl.h files with it, once for each instruction set.
+
+#include "kernels/cpu/kernels.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+
+#include "engine/base/error.h"
+#include "kernels/cpu/rows.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+// Highway insists on a fallback, which has no fused multiply-add and would give other bits.
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+
+namespace lockstep::cpu::HWY_NAMESPACE {
+const Kernels* table() { return nullptr; }
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+
+#else
+
+HWY_BEFORE_NAMESPACE();
+#include "kernels/cpu/vectors-inl.h"
+// The others build on it.
+#include "kernels/cpu/attention-inl.h"
+#include "kernels/cpu/product-inl.h"
+#include "kernels/cpu/rows-inl.h"
+HWY_AFTER_NAMESPACE();
+
+namespace lockstep::cpu::HWY_NAMESPACE {
+const Kernels* table() {
+  static constexpr Kernels kTable{widen, narrow, add, normalize, project, attend, reduce_logits};
+  return &kTable;
+}
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+
+#endif
+
+#if HWY_ONCE
+namespace lockstep::cpu {
+
+HWY_EXPORT(table);
+
+const Kernels& best_kernels() {
+  const Kernels* kernels = HWY_DYNAMIC_DISPATCH(table)();
+  if (kernels == nullptr) {
+    throw environment_error("This processor cannot run CPU ranks: they need AVX2 with fused multiply-add, or NEON.");
+  }
+  return *kernels;
+}
+
+}  // namespace lockstep::cpu
+#endif

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/backend/operations.h"
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/thread_pool.h"
+
+namespace lockstep::cpu {
+
+/// Cuts each operation into tasks for the vector routines. A call returns when its work is done.
+class CpuOperations final : public Operations {
+ public:
+  CpuOperations(const Kernels& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool), attention_(kernels, pool) {}
+
+  /// `batch` must outlive the step.
+  void begin_step(const Batch& batch) { batch_ = &batch; }
+
+  void embed(MatrixView out, MatrixView table, Range vocabulary) override;
+  void add_positions(MatrixView hidden, MatrixView table) override;
+  void normalize(MatrixView out, MatrixView hidden, const Norm& norm) override;
+  void select_last_rows(MatrixView out, MatrixView in) override;
+  void project(MatrixView out, MatrixView in, const Linear& linear) override;
+  void attend(MatrixView out, MatrixView qkv, const Attention& attention) override;
+  void summarize(MatrixView logits) override;
+
+  /// From the latest summarize().
+  const std::vector<LogitSummary>& logit_summaries() const { return summaries_; }
+
+ private:
+  MatrixView widened(MatrixView in);
+
+  const Kernels& kernels_;
+  ThreadPool& pool_;
+  PagedAttention attention_;
+  const Batch* batch_ = nullptr;
+  std::vector<float> widened_;
+  std::vector<LogitSummary> summaries_;
+};
+
+}  // namespace lockstep::cpu

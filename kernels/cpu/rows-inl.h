@@ -1,0 +1,65 @@
+// Part of kernels.cpp, included once for each instruction set: the routines that work on one row.
+
+namespace lockstep::cpu::HWY_NAMESPACE {
+
+void widen(const void* source, DType type, float* target, int count) {
+  with_element_type(type, [&]<typename Element>(Element*) HWY_ATTR {
+    const auto* elements = static_cast<const Element*>(source);
+    for (int i = 0; i < count; i += kPartials) Group::from(elements + i, count - i).to(target + i, count - i);
+  });
+}
+
+void narrow(const float* source, void* target, DType type, int count) {
+  with_element_type(type, [&]<typename Element>(Element*) HWY_ATTR {
+    auto* elements = static_cast<Element*>(target);
+    for (int i = 0; i < count; i += kPartials) Group::from(source + i, count - i).to(elements + i, count - i);
+  });
+}
+
+void add(const void* source, DType type, float* target, int count) {
+  with_element_type(type, [&]<typename Element>(Element*) HWY_ATTR {
+    const auto* elements = static_cast<const Element*>(source);
+    for (int i = 0; i < count; i += kPartials) {
+      (Group::from(target + i, count - i) + Group::from(elements + i, count - i)).to(target + i, count - i);
+    }
+  });
+}
+
+HWY_INLINE float mean_of(const float* row, int columns) {
+  Group sums = Group::all(0);
+  for (int i = 0; i < columns; i += kPartials) sums = sums + Group::from(row + i, columns - i);
+  return sums.sum() / static_cast<float>(columns);
+}
+
+void normalize(const float* row, int columns, const Norm& norm, void* out, DType type) {
+  const float mean = norm.kind == NormKind::Layer ? mean_of(row, columns) : 0;
+  const auto centred = [&](int i) HWY_ATTR { return Group::from(row + i, columns - i, mean) - Group::all(mean); };
+
+  Group squares = Group::all(0);
+  for (int i = 0; i < columns; i += kPartials) {
+    const Group values = centred(i);
+    squares.add_product(values, values);
+  }
+  const Group scale = Group::all(1 / std::sqrt(squares.sum() / static_cast<float>(columns) + norm.epsilon));
+
+  const auto* weight = static_cast<const float*>(norm.weight.data);
+  const auto* bias = static_cast<const float*>(norm.bias.data);
+  with_element_type(type, [&]<typename Element>(Element*) HWY_ATTR {
+    for (int i = 0; i < columns; i += kPartials) {
+      Group values = centred(i) * scale * Group::from(weight + i, columns - i);
+      if (bias != nullptr) values = values + Group::from(bias + i, columns - i);
+      values.to(static_cast<Element*>(out) + i, columns - i);
+    }
+  });
+}
+
+void reduce_logits(const float* logits, int count, LogitPart& part) {
+  part.maximum = maximum(logits, count);
+  Group sums = Group::all(0);
+  for (int i = 0; i < count; i += kPartials) {
+    sums = sums + exp(Group::from(logits + i, count - i, -kInfinity) - Group::all(part.maximum));
+  }
+  part.exp_sum = sums.sum();
+}
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
