@@ -1,0 +1,96 @@
+#!/usr/bin/env bash
+# Installs what is missing of the packages that Lockstep needs, on Debian or Ubuntu.
+# Usage: packaging/setup.sh [build] [test] [lint]     (build, if none is named)
+set -euo pipefail
+
+build_packages=(
+  build-essential ca-certificates cmake ninja-build pkgconf
+  libcli11-dev libcurl4-openssl-dev libfmt-dev libgloo-dev libhwy-dev libonig-dev libssh-dev libssl-dev
+  libutf8proc-dev libxxhash-dev nlohmann-json3-dev
+  qt6-base-dev qt6-charts-dev qt6-qpa-plugins libgl-dev fontconfig fonts-dejavu-core fonts-inter
+)
+test_packages=(ccache libgmock-dev libgtest-dev openssh-client openssh-server procps)
+lint_packages=(clang-format-19 clang-tidy-19 git python3 python3-venv shellcheck)
+python_tools=(mypy==2.5.0 ruff==0.17.8)
+
+fail() {
+  echo "setup: $*" >&2
+  exit 1
+}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+is_installed() {
+  [[ $(dpkg-query --show --showformat='${db:Status-Status} ' "$1" 2>/dev/null) =~ (^| )installed ]]
+}
+
+# The version that is installed or, failing that, the one that apt would install.
+version_of() {
+  if is_installed "$1"; then
+    dpkg-query --show --showformat='${Version}\n' "$1" | sed -n 1p
+  else
+    LC_ALL=C apt-cache policy "$1" | sed -n 's/^ *Candidate: \([0-9].*\)/\1/p'
+  fi
+}
+
+require_version() {
+  local name=$1 floor=$2 version=$3
+  if [[ -z $version ]] || dpkg --compare-versions "$version" lt "$floor"; then
+    fail "Lockstep needs $name $floor or later, and this distribution has ${version:-none}." \
+      "Build on Debian 12, Ubuntu 24.04 or later. Hosts that only run ranks may be older."
+  fi
+}
+
+require_versions() {
+  require_version CMake 3.25 "$(version_of cmake)"
+  require_version Qt 6.4 "$(version_of qt6-base-dev)"
+}
+
+install_packages() {
+  local package missing=()
+  for package in "$@"; do
+    is_installed "$package" || missing+=("$package")
+  done
+  if ((${#missing[@]} == 0)); then
+    require_versions
+    return
+  fi
+  if ((EUID != 0)) && ! command -v sudo >/dev/null; then
+    fail "Packages are missing, and there is no sudo. As root, run: apt-get install ${missing[*]}"
+  fi
+  echo "Installing ${missing[*]}" >&2
+  # One broken repository fails the update, and rarely holds what is needed here.
+  as_root apt-get -qq update >&2 || echo "setup: apt-get update failed; trying the package lists as they are." >&2
+  require_versions
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends \
+    "${missing[@]}" >&2 || fail "apt-get could not install: ${missing[*]}"
+}
+
+# .ci/lint.py looks for them here.
+install_python_tools() {
+  local venv=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep-dev/venv
+  [[ $(cat "$venv/installed" 2>/dev/null) == "${python_tools[*]}" ]] && "$venv/bin/mypy" --version &>/dev/null && return
+  echo "Installing ${python_tools[*]} in $venv" >&2
+  python3 -m venv --clear "$venv"
+  "$venv/bin/pip" install --quiet --disable-pip-version-check "${python_tools[@]}" >&2
+  echo "${python_tools[*]}" >"$venv/installed"
+}
+
+packages=()
+for group in "${@:-build}"; do
+  case $group in
+    build) packages+=("${build_packages[@]}") ;;
+    test) packages+=("${test_packages[@]}") ;;
+    lint) packages+=("${lint_packages[@]}") ;;
+    *) fail "There is no group '$group'. The groups are build, test and lint." ;;
+  esac
+done
+
+if command -v apt-get >/dev/null; then
+  install_packages "${packages[@]}"
+else
+  echo "setup: This is not Debian or Ubuntu, so no package is installed. Lockstep needs the likes of: ${packages[*]}" >&2
+fi
+if [[ " $* " == *" lint "* ]]; then install_python_tools; fi
