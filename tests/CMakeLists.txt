@@ -4,6 +4,8 @@ lockstep_library(test_support SOURCES support/files.cpp PUBLIC lockstep::base)
 target_compile_definitions(lockstep_test_support PRIVATE
   LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}" LOCKSTEP_PROGRAM_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 
+lockstep_library(test_sshd SOURCES support/sshd.cpp PUBLIC lockstep::test_support PRIVATE lockstep::cluster)
+
 # lockstep_test(NAME SOURCES files... [LIBRARIES libraries...] [PROGRAMS targets it runs...])
 # Declares the GoogleTest program test_NAME.
 function(lockstep_test name)

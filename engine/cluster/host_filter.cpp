@@ -1,0 +1,143 @@
+#include <algorithm>
+#include <set>
+
+#include "engine/base/error.h"
+#include "engine/base/units.h"
+#include "engine/cluster/host_names.h"
+#include "engine/cluster/hostfile.h"
+#include "engine/cluster/hostfile_line.h"
+#include "engine/cluster/words.h"
+
+namespace lockstep {
+namespace {
+
+// What a filter names of one host.
+struct Selection {
+  bool whole = false;
+  std::set<int> slots;
+};
+
+struct Term {
+  std::string_view name;
+  std::optional<std::string_view> slots;
+};
+
+// Reads "NAME[:SLOTS]". An IPv6 address needs brackets if slots follow.
+Term split_term(std::string_view text) {
+  Term term{text};
+  const size_t colon = text.rfind(':');
+  if (colon != std::string_view::npos && !is_ipv6_address(text) && !text.ends_with(']')) {
+    term = {trim_blanks(text.substr(0, colon)), text.substr(colon + 1)};
+  }
+  if (term.name.starts_with('[') && term.name.ends_with(']')) term.name = term.name.substr(1, term.name.size() - 2);
+  return term;
+}
+
+void select_slots(Selection& selection, std::string_view option, const Host& host, std::string_view list) {
+  for (const std::string_view text : split_at(list, ',')) {
+    const std::optional<int> slot = parse_digits(trim_blanks(text));
+    if (!slot || *slot >= kMaxSlots) {
+      throw bad_input("{}: '{}' is not a slot. List slots one by one, like {}:0,2.", option, text, host.name);
+    }
+    if (host.slots && !std::ranges::binary_search(*host.slots, *slot)) {
+      throw bad_input("{}: {} has no slot {}. It has {}.", option, host.name, *slot, format_ranges(*host.slots));
+    }
+    selection.slots.insert(*slot);
+  }
+}
+
+// One selection for each host.
+std::vector<Selection> parse_selections(const std::vector<Host>& hosts, std::string_view option,
+                                        std::string_view text) {
+  std::vector<Selection> selections(hosts.size());
+  for (const std::string_view part : split_at(text, '@')) {
+    const Term term = split_term(trim_blanks(part));
+    bool found = false;
+    for (size_t index = 0; index < hosts.size(); ++index) {
+      if (ascii_lowercase(hosts[index].name) != ascii_lowercase(term.name)) continue;
+      found = true;
+      if (term.slots) {
+        select_slots(selections[index], option, hosts[index], *term.slots);
+      } else {
+        selections[index].whole = true;
+      }
+    }
+    if (!found) {
+      throw bad_input("{}: the hostfile has no host '{}'. Join its names with '@', like node-a@node-b:0,2.", option,
+                      term.name);
+    }
+  }
+  return selections;
+}
+
+std::vector<Host> included(const std::vector<Host>& hosts, std::string_view text) {
+  const std::vector<Selection> selections = parse_selections(hosts, "--include", text);
+  std::vector<Host> kept;
+  for (size_t index = 0; index < hosts.size(); ++index) {
+    const auto& [whole, slots] = selections[index];
+    if (!whole && slots.empty()) continue;
+    kept.push_back(hosts[index]);
+    if (!whole) kept.back().slots.emplace(slots.begin(), slots.end());
+  }
+  return kept;
+}
+
+std::vector<Host> not_excluded(const std::vector<Host>& hosts, std::string_view text) {
+  const std::vector<Selection> selections = parse_selections(hosts, "--exclude", text);
+  std::vector<Host> kept;
+  for (size_t index = 0; index < hosts.size(); ++index) {
+    const Selection& selection = selections[index];
+    if (selection.whole) continue;
+    Host host = hosts[index];
+    if (host.slots) {
+      std::erase_if(*host.slots, [&](int slot) { return selection.slots.contains(slot); });
+      if (host.slots->empty()) continue;
+    } else if (!selection.slots.empty()) {
+      throw bad_input("--exclude: the hostfile does not say how many slots {} has. Add slots= on line {}.", host.name,
+                      host.line);
+    }
+    kept.push_back(std::move(host));
+  }
+  if (kept.empty()) throw bad_input("--exclude leaves no host.");
+  return kept;
+}
+
+void keep_first_hosts(std::vector<Host>& hosts, int count) {
+  if (count < 1 || count > std::ssize(hosts)) {
+    throw bad_input("--num-nodes must be from 1 to the hostfile's {}, not {}.", hosts.size(), count);
+  }
+  hosts.resize(count);
+}
+
+void keep_first_slots(std::vector<Host>& hosts, int count) {
+  if (count < 1 || count > kMaxSlots) throw bad_input("--num-gpus must be from 1 to {}, not {}.", kMaxSlots, count);
+  for (Host& host : hosts) {
+    if (host.slots && count > std::ssize(*host.slots)) {
+      throw bad_input("--num-gpus asks for {}, but {} has slots={}.", count, host.name, host.slots->size());
+    }
+    host.slots = first_slots(count);
+  }
+}
+
+// DeepSpeed's scripts pass -1 for "all".
+std::optional<int> limit_of(std::optional<int> option) { return option == -1 ? std::nullopt : option; }
+
+}  // namespace
+
+std::vector<Host> apply_filter(std::vector<Host> hosts, const HostFilter& filter) {
+  const std::string_view include = trim_blanks(filter.include);
+  const std::string_view exclude = trim_blanks(filter.exclude);
+  const std::optional<int> nodes = limit_of(filter.num_nodes);
+  const std::optional<int> gpus = limit_of(filter.num_gpus);
+  if (!include.empty() && !exclude.empty()) throw bad_input("Give --include or --exclude, not both.");
+  if ((!include.empty() || !exclude.empty()) && (nodes || gpus)) {
+    throw bad_input("--num-nodes and --num-gpus cannot be combined with --include or --exclude.");
+  }
+  if (!include.empty()) return included(hosts, include);
+  if (!exclude.empty()) return not_excluded(hosts, exclude);
+  if (nodes) keep_first_hosts(hosts, *nodes);
+  if (gpus) keep_first_slots(hosts, *gpus);
+  return hosts;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,193 @@
+#include "engine/cluster/hostfile_line.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "engine/base/error.h"
+#include "engine/cluster/host_names.h"
+#include "engine/cluster/words.h"
+
+namespace lockstep {
+namespace {
+
+enum class Setting : uint8_t { Slots, MaxSlots, Port, User };
+using Settings = std::map<Setting, std::string>;
+
+std::optional<Setting> find_setting(std::string_view key) {
+  constexpr std::array<std::pair<std::string_view, Setting>, 8> kKeys{{{"slots", Setting::Slots},
+                                                                       {"cpu", Setting::Slots},
+                                                                       {"count", Setting::Slots},
+                                                                       {"max_slots", Setting::MaxSlots},
+                                                                       {"max-slots", Setting::MaxSlots},
+                                                                       {"port", Setting::Port},
+                                                                       {"user", Setting::User},
+                                                                       {"username", Setting::User}}};
+  const std::string lower = ascii_lowercase(key);
+  for (const auto& [name, setting] : kKeys) {
+    if (name == lower) return setting;
+  }
+  return std::nullopt;
+}
+
+struct Word {
+  std::string text;
+  bool after_comma = false;
+};
+
+// Spaces and commas separate words, except inside brackets and around '='.
+std::vector<Word> split_words(std::string_view line) {
+  std::vector<Word> words;
+  bool separated = true;
+  bool comma = false;
+  bool bracketed = false;
+  for (const char c : line) {
+    if (!bracketed && (c == ' ' || c == ',')) {
+      separated = true;
+      comma = comma || c == ',';
+      continue;
+    }
+    const bool joined = !words.empty() && !comma && (c == '=' || words.back().text.ends_with('='));
+    if (separated && !joined) words.push_back({"", comma});
+    words.back().text += c;
+    separated = comma = false;
+    if (c == '[' || c == ']') bracketed = c == '[';
+  }
+  return words;
+}
+
+bool is_setting(const Word& word) { return word.text.find('=') != std::string::npos; }
+
+void add_setting(Settings& settings, std::string_view word) {
+  const size_t equals = word.find('=');
+  if (equals == std::string_view::npos) {
+    if (parse_digits(word)) throw bad_input("'{}' belongs to no setting. Give slots as one count, like slots=2.", word);
+    throw bad_input("'{}' follows the settings. Give each host its own line, and start a comment with #.", word);
+  }
+  const std::string_view key = word.substr(0, equals);
+  const std::optional<Setting> setting = find_setting(key);
+  if (!setting) {
+    const std::string lower = ascii_lowercase(key);
+    if (lower.starts_with("sl") || lower.find("gpu") != std::string::npos) {
+      throw bad_input("There is no setting '{}'. Write slots{}.", key, word.substr(equals));
+    }
+    throw bad_input("There is no setting '{}'. The settings are slots=, max_slots=, port= and user=.", key);
+  }
+  if (!settings.emplace(*setting, word.substr(equals + 1)).second) {
+    throw bad_input("'{}' repeats a setting of this line. Keep one.", word);
+  }
+}
+
+int parse_slots(std::string_view text) {
+  const std::optional<int> count = parse_digits(text);
+  if (count == 0) throw bad_input("A host needs at least one slot. To leave it out, start the line with #.");
+  if (!count || *count > kMaxSlots) {
+    throw bad_input("'{}' is not a number of slots. Write a whole number from 1 to {}, like slots=2.", text, kMaxSlots);
+  }
+  return *count;
+}
+
+// What the settings say of every host on the line.
+Host host_from(const Settings& settings) {
+  Host host;
+  if (settings.contains(Setting::Slots)) host.slots = first_slots(parse_slots(settings.at(Setting::Slots)));
+  if (settings.contains(Setting::MaxSlots)) {
+    const int most = parse_slots(settings.at(Setting::MaxSlots));
+    if (!host.slots) host.slots = first_slots(most);
+    if (std::ssize(*host.slots) > most) {
+      throw bad_input("slots={} is more than max_slots={}. Lower the one or remove the other.", host.slots->size(),
+                      most);
+    }
+  }
+  if (settings.contains(Setting::Port)) {
+    host.port = parse_digits(settings.at(Setting::Port));
+    if (!host.port || *host.port < 1 || *host.port > 65535) {
+      throw bad_input("'{}' is not a port. Write a number from 1 to 65535, like port=2222.",
+                      settings.at(Setting::Port));
+    }
+  }
+  if (settings.contains(Setting::User)) host.user = settings.at(Setting::User);
+  return host;
+}
+
+// Removes MPICH's ":N" from the end of a name, and sets that many slots.
+void take_slot_count(std::string_view& name, Host& host) {
+  const size_t colon = name.rfind(':');
+  if (colon == std::string_view::npos || is_ipv6_address(name) || name.ends_with(']')) return;
+  const std::string_view number = name.substr(colon + 1);
+  const std::optional<int> count = parse_digits(number);
+  if (!count) throw bad_input("'{}' is not a host. Write a line like 'node-a slots=2' or 'node-a:2'.", name);
+  name = name.substr(0, colon);
+  if (host.slots || *count == 22 || *count > kMaxSlots) {
+    throw bad_input("A number after ':' counts slots. For an SSH port, write '{} port={}'.", name, number);
+  }
+  host.slots = first_slots(parse_slots(number));
+}
+
+// Reads "[^][user@]pattern[:slots]".
+void add_entries(std::vector<HostEntry>& entries, std::string_view word, Host host) {
+  const bool excluded = word.starts_with('^');
+  if (excluded) word.remove_prefix(1);
+  if (const size_t at = word.rfind('@'); at != std::string_view::npos) {
+    if (host.user) throw bad_input("The user is given twice, before '@' and in user=. Keep one.");
+    host.user = word.substr(0, at);
+    word.remove_prefix(at + 1);
+  }
+  if (host.user) check_user_name(*host.user);
+  take_slot_count(word, host);
+  if (word.starts_with('[') && word.ends_with(']') && is_ipv6_address(word.substr(1, word.size() - 2))) {
+    word = word.substr(1, word.size() - 2);
+  }
+  for (std::string& name : expand_host_ranges(word)) {
+    check_host_name(name);
+    host.name = std::move(name);
+    entries.push_back({host, excluded});
+  }
+  if (entries.size() > kMaxHosts) throw bad_input("This line has more than {} hosts. Narrow its ranges.", kMaxHosts);
+}
+
+// Slurm separates names by spaces, so a slip in a setting must not pass for another host.
+void check_further_name(const Word& word, std::string_view first_name, bool line_has_settings) {
+  const std::string lower = ascii_lowercase(word.text);
+  if (parse_digits(lower)) {
+    throw bad_input("'{0}' is not a host. If it counts slots, write '{1} slots={0}'.", word.text, first_name);
+  }
+  if (lower.starts_with("slot") || (lower != "cpu" && find_setting(lower.substr(0, lower.find(':'))))) {
+    throw bad_input("'{}' lacks its '='. Write a line like '{} slots=2 port=22'.", word.text, first_name);
+  }
+  if (line_has_settings && !word.after_comma) {
+    throw bad_input("'{}' is a second name. Give each host its own line; a name has no spaces.", word.text);
+  }
+}
+
+}  // namespace
+
+std::vector<int> first_slots(int count) {
+  std::vector<int> slots(count);
+  std::iota(slots.begin(), slots.end(), 0);
+  return slots;
+}
+
+std::vector<HostEntry> parse_hostfile_line(std::string_view line) {
+  if (line.find("/*") != std::string_view::npos) throw bad_input("This comment never ends. Close it with */.");
+  const std::vector<Word> words = split_words(line);
+  if (words.empty()) return {};
+  const auto first_setting = std::ranges::find_if(words, is_setting);
+  if (first_setting == words.begin()) {
+    throw bad_input("'{}' has no host name before it. Write a line like 'node-a slots=2'.", words.front().text);
+  }
+  for (auto word = words.begin() + 1; word != first_setting; ++word) {
+    check_further_name(*word, words.front().text, first_setting != words.end());
+  }
+  Settings settings;
+  for (auto word = first_setting; word != words.end(); ++word) add_setting(settings, word->text);
+  const Host shared = host_from(settings);
+
+  std::vector<HostEntry> entries;
+  for (auto word = words.begin(); word != first_setting; ++word) add_entries(entries, word->text, shared);
+  return entries;
+}
+
+}  // namespace lockstep

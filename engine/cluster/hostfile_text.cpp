@@ -1,0 +1,108 @@
+#include "engine/cluster/hostfile_text.h"
+
+#include <algorithm>
+#include <array>
+
+#include <utf8proc.h>
+
+#include "engine/cluster/words.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int32_t kByteOrderMark = 0xFEFF;
+constexpr int32_t kReplacement = 0xFFFD;
+
+void append_utf8(std::string& text, int32_t code) {
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  const auto count = utf8proc_encode_char(utf8proc_codepoint_valid(code) ? code : kReplacement, bytes.data());
+  text.append(bytes.begin(), bytes.begin() + count);
+}
+
+// Removes the first character. A byte that starts no UTF-8 sequence counts as Latin-1.
+int32_t take_character(std::string_view& text) {
+  int32_t code = 0;
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  const auto count = utf8proc_iterate(bytes, std::ssize(text), &code);
+  text.remove_prefix(std::max<utf8proc_ssize_t>(count, 1));
+  return count > 0 ? code : bytes[0];
+}
+
+std::string from_utf16(std::string_view bytes, bool big_endian) {
+  const auto unit = [&](size_t at) {
+    return static_cast<uint8_t>(bytes[at + (big_endian ? 0 : 1)]) << 8 |
+           static_cast<uint8_t>(bytes[at + (big_endian ? 1 : 0)]);
+  };
+  std::string text;
+  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
+    int32_t code = unit(at);
+    if ((code & 0xFC00) == 0xD800 && at + 3 < bytes.size() && (unit(at + 2) & 0xFC00) == 0xDC00) {
+      at += 2;
+      code = 0x10000 + ((code & 0x3FF) << 10) + (unit(at) & 0x3FF);
+    }
+    append_utf8(text, code);
+  }
+  return text;
+}
+
+// Text pasted from a page or a chat brings no-break spaces and invisible marks.
+std::string with_plain_blanks(std::string_view text) {
+  std::string plain;
+  while (!text.empty()) {
+    const int32_t code = take_character(text);
+    const utf8proc_category_t category = utf8proc_category(code);
+    if (code == '\n' || code == '\r') {
+      if (code == '\r' && text.starts_with('\n')) text.remove_prefix(1);
+      plain += '\n';
+    } else if (category == UTF8PROC_CATEGORY_ZS || code == '\t' || code == '\f' || code == '\x1A') {
+      plain += ' ';
+    } else if (category != UTF8PROC_CATEGORY_CF) {
+      append_utf8(plain, category == UTF8PROC_CATEGORY_CC ? kReplacement : code);
+    }
+  }
+  return plain;
+}
+
+// A block comment leaves its line ends, so that line numbers hold. One that is never closed is left for the parser.
+std::string without_comments(std::string_view text) {
+  const size_t last_close = text.rfind("*/");
+  std::string kept;
+  for (size_t at = 0; at < text.size();) {
+    const std::string_view rest = text.substr(at);
+    const bool after_colon = at > 0 && text[at - 1] == ':';
+    if (rest.starts_with('#') || (rest.starts_with("//") && !after_colon)) {
+      at = text.find('\n', at);
+    } else if (rest.starts_with("/*") && last_close != std::string_view::npos && last_close >= at + 2) {
+      const std::string_view comment = rest.substr(0, rest.find("*/", 2) + 2);
+      kept.append(" ").append(std::ranges::count(comment, '\n'), '\n');
+      at += comment.size();
+    } else {
+      kept += text[at++];
+    }
+  }
+  return kept;
+}
+
+}  // namespace
+
+std::string decode_text(std::string_view bytes) {
+  std::string text;
+  if (bytes.starts_with("\xFE\xFF") || (bytes.size() > 1 && bytes[0] == '\0')) {
+    text = from_utf16(bytes, true);
+  } else if (bytes.starts_with("\xFF\xFE") || (bytes.size() > 1 && bytes[1] == '\0')) {
+    text = from_utf16(bytes, false);
+  } else {
+    while (!bytes.empty()) append_utf8(text, take_character(bytes));
+  }
+  std::string_view rest = text;
+  return !rest.empty() && take_character(rest) == kByteOrderMark ? std::string(rest) : text;
+}
+
+std::vector<std::string> significant_lines(std::string_view text) {
+  const std::string plain = without_comments(with_plain_blanks(decode_text(text)));
+  std::vector<std::string> lines;
+  for (const std::string_view line : split_at(plain, '\n')) lines.emplace_back(trim_blanks(line));
+  return lines;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <type_traits>
+
+#include <libssh/libssh.h>
+
+namespace lockstep {
+
+template <auto kFree>
+struct LibsshDeleter {
+  template <typename T>
+  void operator()(T* handle) const {
+    kFree(handle);
+  }
+};
+
+/// Owns one of libssh's objects.
+template <typename Pointer, auto kFree>
+using LibsshHandle = std::unique_ptr<std::remove_pointer_t<Pointer>, LibsshDeleter<kFree>>;
+
+using SessionHandle = LibsshHandle<ssh_session, ssh_free>;
+using KeyHandle = LibsshHandle<ssh_key, ssh_key_free>;
+
+/// Frees a string that libssh made, and returns a copy. Null gives an empty one.
+inline std::string adopt_string(char* text) {
+  const LibsshHandle<char*, ssh_string_free_char> owner(text);
+  return text != nullptr ? text : "";
+}
+
+/// Held while libssh parses a config or known hosts, for which it uses strtok().
+inline std::mutex& libssh_parser_mutex() {
+  static std::mutex mutex;
+  return mutex;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,117 @@
+#include "engine/cluster/ssh_connection.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "engine/base/error.h"
+#include "engine/cluster/tcp_connect.h"
+#include "engine/cluster/words.h"
+
+namespace lockstep {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kReplyPatience = 60s;
+
+// AES-GCM first: with AES instructions it keeps up with a fast link.
+constexpr const char* kCiphers =
+    "aes128-gcm@openssh.com,aes256-gcm@openssh.com,chacha20-poly1305@openssh.com,aes128-ctr,aes192-ctr,aes256-ctr";
+
+bool is_same_socket(int one, int other) {
+  struct stat first{};
+  struct stat second{};
+  return ::fstat(one, &first) == 0 && ::fstat(other, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
+void set_timeout(ssh_session session, std::chrono::seconds timeout) {
+  const auto seconds = timeout.count();
+  ssh_options_set(session, SSH_OPTIONS_TIMEOUT, &seconds);
+}
+
+}  // namespace
+
+SshConnection::SshConnection(const SshTarget& target, const std::string& host_key_algorithms,
+                             const Cancellation& cancel)
+    : session_(ssh_new()) {
+  open_socket(target, cancel);
+  lent_socket_ = ::fcntl(socket_.get(), F_DUPFD_CLOEXEC, 3);
+  if (!session_ || lent_socket_ < 0) throw system_error("Cannot start an SSH session");
+
+  // libssh gets no name and no files: the config is resolved, and the host key is checked, outside it.
+  const bool read_config = false;
+  ssh_options_set(session(), SSH_OPTIONS_PROCESS_CONFIG, &read_config);
+  ssh_options_set(session(), SSH_OPTIONS_HOST, "host.invalid");
+  ssh_options_set(session(), SSH_OPTIONS_KNOWNHOSTS, "/dev/null");
+  ssh_options_set(session(), SSH_OPTIONS_GLOBAL_KNOWNHOSTS, "/dev/null");
+  ssh_options_set(session(), SSH_OPTIONS_FD, &lent_socket_);
+  ssh_options_set(session(), SSH_OPTIONS_USER, target.user.c_str());
+  ssh_options_set(session(), SSH_OPTIONS_HOSTKEYS, host_key_algorithms.c_str());
+  ssh_options_set(session(), SSH_OPTIONS_CIPHERS_C_S, kCiphers);
+  ssh_options_set(session(), SSH_OPTIONS_CIPHERS_S_C, kCiphers);
+  set_timeout(session(), target.connect_timeout);
+  try {
+    const ShutDownOnCancel guard(socket(), cancel);
+    if (ssh_connect(session()) != SSH_OK) {
+      cancel.check();
+      throw Error(ErrorKind::Environment, explain_failed_handshake(target));
+    }
+  } catch (...) {
+    close();
+    throw;
+  }
+  set_timeout(session(), kReplyPatience);
+}
+
+SshConnection::~SshConnection() { close(); }
+
+void SshConnection::open_socket(const SshTarget& target, const Cancellation& cancel) {
+  if (target.proxy.empty()) {
+    socket_ = connect_tcp(target, cancel);
+    return;
+  }
+  auto [ours, its] = socket_pair();
+  proxy_ = std::make_unique<Subprocess>(target.proxy, SubprocessOptions{.socket = its.get()});
+  socket_ = std::move(ours);
+  ::fcntl(socket_.get(), F_SETFL, O_NONBLOCK);
+}
+
+std::string SshConnection::explain_failed_handshake(const SshTarget& target) {
+  if (!proxy_) {
+    return fmt::format("Cannot connect to {} (port {}): no SSH handshake ({}). Check that '{}' works.", target.alias,
+                       target.port, last_error(), target.ssh_command);
+  }
+  const std::string said = replace_all(trim_blanks(proxy_->finish(deadline_in(1s)).errors), "\r", "");
+  return fmt::format(
+      "Cannot connect to {} through its jump host or proxy ({}). Check that '{}' works without a prompt.", target.alias,
+      said.empty() ? last_error() : replace_all(said, "\n", "; "), target.ssh_command);
+}
+
+void SshConnection::close() {
+  ssh_set_blocking(session(), 0);
+  if (ssh_is_connected(session()) != 0) ssh_disconnect(session());
+  session_.reset();
+  // Whether libssh closes a socket that it was given depends on its version, and on how the session ended.
+  if (is_same_socket(lent_socket_, socket_.get())) ::close(lent_socket_);
+  socket_.reset();
+}
+
+KeyHandle SshConnection::host_key() const {
+  ssh_key key = nullptr;
+  if (ssh_get_server_publickey(session(), &key) != SSH_OK) {
+    throw environment_error("The host sent no key: {}.", last_error());
+  }
+  return KeyHandle(key);
+}
+
+std::string SshConnection::last_error() const {
+  const std::string message = replace_all(ssh_get_error(session()), " to host.invalid", "");
+  return message.empty() ? "no answer" : message;
+}
+
+ShutDownOnCancel::ShutDownOnCancel(int socket, const Cancellation& cancel)
+    : on_stop_(cancel.token(), [socket] { ::shutdown(socket, SHUT_RDWR); }) {}
+
+}  // namespace lockstep

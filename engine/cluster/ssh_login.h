@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/cluster/node_channel.h"
+#include "engine/cluster/ssh_connection.h"
+
+namespace lockstep {
+
+/// Connects, checks the host's key, and logs in with a key file or the agent.
+std::unique_ptr<SshConnection> log_in(const SshTarget& target, const SshSettings& settings, const Cancellation& cancel);
+
+}  // namespace lockstep

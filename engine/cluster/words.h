@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep {
+
+/// Without the spaces, tabs and line ends around it.
+std::string_view trim_blanks(std::string_view text);
+
+/// Every piece between separators, empty ones too. The pieces point into `text`.
+std::vector<std::string_view> split_at(std::string_view text, char separator);
+
+std::string ascii_lowercase(std::string_view text);
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
+/// Nothing unless `text` is digits alone, and fits.
+std::optional<int> parse_digits(std::string_view text);
+
+/// The last line that is not blank.
+std::string last_line(std::string_view text);
+
+}  // namespace lockstep

@@ -1,0 +1,184 @@
+#include "engine/cluster/hostfile.h"
+
+#include <random>
+
+#include "engine/base/units.h"
+#include "engine/cluster/host_names.h"
+#include "tests/support/errors.h"
+#include "tests/support/files.h"
+
+namespace lockstep::test {
+namespace {
+
+using namespace std::string_literals;
+using testing::HasSubstr;
+using Cases = std::vector<std::pair<std::string, std::string>>;
+
+// "ann@a/2201(0–1) b(all)"
+std::string summary(const std::vector<Host>& hosts) {
+  std::string text;
+  for (const Host& host : hosts) {
+    text +=
+        fmt::format("{}{}{}{}({})", text.empty() ? "" : " ", host.user ? *host.user + "@" : "", host.name,
+                    host.port ? fmt::format("/{}", *host.port) : "", host.slots ? format_ranges(*host.slots) : "all");
+  }
+  return text;
+}
+
+std::string read(std::string_view text) {
+  const Hostfile file = parse_hostfile(text);
+  return file.problems.empty() ? summary(file.hosts) : file.problems.front().message;
+}
+
+std::string utf16(std::u16string_view text, bool big_endian) {
+  std::string bytes;
+  for (const char16_t unit : text) {
+    bytes += static_cast<char>(big_endian ? unit >> 8 : unit);
+    bytes += static_cast<char>(big_endian ? unit : unit >> 8);
+  }
+  return bytes;
+}
+
+TEST(Hostfile, ReadsEveryLaunchersForm) {
+  const Cases cases{
+      {"worker-1 slots=4\nworker_2 slots=1", "worker-1(0–3) worker_2(0)"},
+      {"a\n10.0.0.5", "a(all) 10.0.0.5(all)"},
+      {"ann@a slots=2 port=2201\nb user=bo\nann@example.org@c", "ann@a/2201(0–1) bo@b(all) ann@example.org@c(all)"},
+      {"a port=2201 slots=1\na port=2202 slots=2", "a/2201(0) a/2202(0–1)"},
+      {"fd00::1 slots=1\nann@[fd00::2]:2\n[::1] port=22\nfe80::1%eth0",
+       "fd00::1(0) ann@fd00::2(0–1) ::1/22(all) fe80::1%eth0(all)"},
+      {"a cpu=2 max_slots=4\nb count=1\nc max-slots=3", "a(0–1) b(0) c(0–2)"},
+      {"a\nb\na\nA\nc\n^c", "a(0–2) b(all)"},
+      {"a // one\n/* b\nc */ d /* two */ slots=1", "a(all) d(0)"},
+      {"a:4\nb:1 # MPICH", "a(0–3) b(0)"},
+      {"gpu[08-10,12] slots=1", "gpu08(0) gpu09(0) gpu10(0) gpu12(0)"},
+      {"r[1-2]b[0-1],x y", "r1b0(all) r1b1(all) r2b0(all) r2b1(all) x(all) y(all)"},
+      {"a, b slots=2", "a(0–1) b(0–1)"},
+  };
+  for (const auto& [text, expected] : cases) EXPECT_EQ(read(text), expected) << text;
+}
+
+TEST(Hostfile, ReadsFilesAsPeopleSaveThem) {
+  const std::vector<std::string> texts{
+      "a slots=2\r\nb slots=1\r\n",
+      "a slots=2\rb slots=1",
+      "\uFEFFa slots=2\n\uFEFFb slots=1\n\x1A",
+      "\ta\tslots=2\t\n\n  \nb   slots=01",
+      "a SLOTS = 2\nb Slots= 1",
+      "a slots=2#fast\nb slots=1 # caf\xE9 /* not a block",
+      "a\u00A0slots=2\u200B\nb\u3000slots=1",
+      "a,slots=2,\nb, slots=1",
+      utf16(u"\uFEFFa slots=2 # \U0001F680\r\nb slots=1\r\n", false),
+      utf16(u"\uFEFFa slots=2\nb slots=1", true),
+      utf16(u"a slots=2\nb slots=1", false),
+  };
+  for (const std::string& text : texts) EXPECT_EQ(read(text), "a(0–1) b(0)") << text;
+}
+
+TEST(Hostfile, SuggestsWhatToWrite) {
+  const Cases cases{
+      {"a slot=2", "Write slots=2."},
+      {"a gpus=4", "Write slots=4."},
+      {"a 4", "write 'a slots=4'"},
+      {"a slots 4", "lacks its '='"},
+      {"a slots:4", "lacks its '='"},
+      {"a port 2201", "lacks its '='"},
+      {"a slots=2x", "'2x' is not a number of slots"},
+      {"a slots=-1", "from 1 to 256"},
+      {"a slots=99999999999", "from 1 to 256"},
+      {"a slots=", "is not a number of slots"},
+      {"a slots=0", "start the line with #"},
+      {"a slots=0,1", "one count"},
+      {"a slots=2 slots=3", "repeats a setting"},
+      {"a slots=4 max_slots=2", "more than max_slots=2"},
+      {"a slots=2 b slots=2", "its own line"},
+      {"my server slots=2", "a name has no spaces"},
+      {"slots=2", "no host name"},
+      {"a colour=red", "The settings are"},
+      {"a port=70000", "from 1 to 65535"},
+      {"a:2201", "write 'a port=2201'"},
+      {"a:22", "write 'a port=22'"},
+      {"a:2 slots=4", "write 'a port=2'"},
+      {"ssh://a", "is not a host"},
+      {"10.0.0.256", "not an IPv4 address"},
+      {"gpu[4-1]", "lowest number first"},
+      {"gpu[1-4", "lacks a ']'"},
+      {"gpu[0-2147483647]", "more than 4096 hosts"},
+      {"r[1-100]b[1-100]", "more than 4096 hosts"},
+      {"a slots=2\nA slots=2", "A is already on line 1"},
+      {"a /* open", "Close it with */"},
+      {"# nothing", "There are no hosts"},
+      {"", "There are no hosts"},
+  };
+  for (const auto& [text, advice] : cases) EXPECT_THAT(read(text), HasSubstr(advice)) << text;
+}
+
+TEST(Hostfile, RefusesNamesThatCouldActAsOptionsOrShellText) {
+  for (const std::string& name : {"-v"s, "a;b"s, "$(a)"s, "`a`"s, "a|b"s, "'a'"s, "a%h"s, "fe80::1%$a"s, "ab\0c"s}) {
+    EXPECT_THAT(parse_hostfile(name + " slots=1").hosts, testing::IsEmpty()) << name;
+    EXPECT_THAT(parse_hostfile(name + "@a").hosts, testing::IsEmpty()) << name;
+  }
+}
+
+TEST(Hostfile, KeepsTheGoodLinesAndNumbersEveryProblem) {
+  const Hostfile file = parse_hostfile("/* two\r\nlines */\r\na slots=x\r\nb\r\n\r\nc 2\r\n");
+  ASSERT_EQ(summary(file.hosts), "b(all)");
+  EXPECT_EQ(file.hosts[0].line, 4);
+  EXPECT_THAT(file.problems, testing::ElementsAre(testing::Field(&HostfileProblem::line, 3),
+                                                  testing::Field(&HostfileProblem::line, 6)));
+}
+
+TEST(Hostfile, RandomTextGivesSafeHostsOrProblems) {
+  const std::vector<std::string> pieces{"a", "1", "-", "[",  "]",  ",",  ":",   "::",   "@",     "=",   " ",
+                                        "^", "#", "%", "\n", "/*", "*/", "\0"s, "\xFF", "slots", "port"};
+  std::mt19937 random(testing::UnitTest::GetInstance()->random_seed());
+  for (int round = 0; round < 20'000; ++round) {
+    std::string text;
+    for (size_t length = random() % 12; length > 0; --length) text += pieces[random() % pieces.size()];
+    const Hostfile file = parse_hostfile(text);
+    ASSERT_FALSE(file.hosts.empty() && file.problems.empty()) << text;
+    for (const Host& host : file.hosts) ASSERT_NO_THROW(check_host_name(host.name)) << text;
+  }
+}
+
+TEST(Hostfile, LoadingNamesTheFileAndTheLine) {
+  const TempFolder folder;
+  const auto good = folder.write("good", utf16(u"\uFEFFa slots=2 # é\n", false));
+  EXPECT_EQ(read_hostfile_text(good), "a slots=2 # é\n");
+  EXPECT_EQ(summary(load_hostfile(good)), "a(0–1)");
+  const auto bad = folder.write("bad", "a\nb slots=two\n");
+  EXPECT_THAT([&] { load_hostfile(bad); }, FailsWith(ErrorKind::BadInput, bad.string() + ", line 2: 'two' is not"));
+  EXPECT_THAT([&] { load_hostfile(folder.path() / "gone"); }, FailsWith(ErrorKind::BadInput, folder.path() / "gone"));
+}
+
+std::string filtered(const HostFilter& filter) {
+  return summary(apply_filter(parse_hostfile("a slots=4\nb slots=2\nfd00::1").hosts, filter));
+}
+
+TEST(HostFilter, SelectsInHostfileOrder) {
+  EXPECT_EQ(filtered({}), "a(0–3) b(0–1) fd00::1(all)");
+  EXPECT_EQ(filtered({.include = "b@a:3,0@A:1, 0"}), "a(0–1, 3) b(0–1)");
+  EXPECT_EQ(filtered({.include = "[fd00::1]:5"}), "fd00::1(5)");
+  EXPECT_EQ(filtered({.exclude = "a:1@b:0,1@fd00::1"}), "a(0, 2–3)");
+  EXPECT_EQ(filtered({.num_nodes = 1, .num_gpus = 3}), "a(0–2)");
+  EXPECT_EQ(filtered({.num_nodes = -1, .num_gpus = 1}), "a(0) b(0) fd00::1(0)");
+}
+
+TEST(HostFilter, RefusesWhatCannotBeMeant) {
+  const std::vector<std::pair<HostFilter, std::string>> cases{
+      {{.include = "c"}, "has no host 'c'"},
+      {{.include = "a:7"}, "a has no slot 7. It has 0–3."},
+      {{.include = "a:0-2"}, "one by one"},
+      {{.exclude = "[fd00::1]:0"}, "Add slots= on line 3"},
+      {{.exclude = "a@b@fd00::1"}, "leaves no host"},
+      {{.include = "a", .exclude = "b"}, "not both"},
+      {{.include = "a", .num_gpus = 1}, "cannot be combined"},
+      {{.num_nodes = 4}, "the hostfile's 3, not 4"},
+      {{.num_gpus = 0}, "from 1"},
+      {{.num_gpus = 3}, "b has slots=2"},
+  };
+  for (const auto& bad : cases) EXPECT_THAT([&] { filtered(bad.first); }, FailsWith(ErrorKind::BadInput, bad.second));
+}
+
+}  // namespace
+}  // namespace lockstep::test

@@ -1,0 +1,156 @@
+#include "tests/support/sshd.h"
+
+#include <netinet/in.h>
+#include <sys/stat.h>
+
+#include "engine/base/error.h"
+#include "engine/base/files.h"
+#include "engine/cluster/subprocess.h"
+#include "engine/cluster/words.h"
+
+namespace lockstep::test {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+// The server ends when its input does, which happens even if the test is killed.
+constexpr const char* kSupervisor = R"sh(
+exec 3<&0
+"$0" -D -f "$1" -E "$2" >/dev/null &
+server=$!
+{ read -r _ <&3; kill $server; } >/dev/null 2>&1 &
+wait $server || kill $!
+)sh";
+
+fs::path find_sshd() {
+  if (const auto found = find_in_path("sshd")) return *found;
+  if (fs::exists("/usr/sbin/sshd")) return "/usr/sbin/sshd";
+  throw environment_error("These tests need sshd. Install the package openssh-server.");
+}
+
+int free_port() {
+  const UniqueFd socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof(address);
+  if (::bind(socket.get(), generic, size) != 0 || ::getsockname(socket.get(), generic, &size) != 0) {
+    throw system_error("Cannot find a free port");
+  }
+  return ntohs(address.sin_port);
+}
+
+std::string set_env_line(const SshHost& host, std::map<std::string, std::string> environment) {
+  environment.emplace("HOME", host.home);
+  environment.emplace("XDG_CACHE_HOME", host.home / ".cache");
+  for (const char* name : {"HF_ENDPOINT", "HF_HUB_OFFLINE", "SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE",
+                           "REQUESTS_CA_BUNDLE", "http_proxy", "https_proxy", "no_proxy", "HTTPS_PROXY", "NO_PROXY",
+                           "ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS", "LSAN_OPTIONS"}) {
+    if (const auto value = environment_variable(name)) environment.emplace(name, *value);
+  }
+  std::string line = "SetEnv";
+  for (const auto& [name, value] : environment) {
+    line += fmt::format(R"( "{}={}")", name, replace_all(replace_all(value, "\\", "\\\\"), "\"", "\\\""));
+  }
+  return line;
+}
+
+std::string server_config(const SshHost& host, const fs::path& folder, const SshClusterOptions& options) {
+  return fmt::format(R"(Port {}
+ListenAddress 127.0.0.1
+{}
+HostKey "{}"
+AuthorizedKeysFile "{}"
+{}
+PidFile none
+StrictModes no
+UsePAM no
+PasswordAuthentication no
+KbdInteractiveAuthentication no
+PermitRootLogin prohibit-password
+PermitUserRC no
+MaxStartups 100
+)",
+                     host.port, options.server_config, (folder / host.alias / "host_key").string(),
+                     (folder / "identity.pub").string(), set_env_line(host, options.environment));
+}
+
+// False if the server ended instead.
+bool await_listening(Subprocess& server, const fs::path& log) {
+  for (const Deadline deadline = deadline_in(120s); !server.output().ending && !has_passed(deadline);) {
+    if (read_file(log).find("Server listening on") != std::string::npos) return true;
+    server.wait(-1, deadline_in(10ms));
+  }
+  return false;
+}
+
+}  // namespace
+
+std::string generate_ssh_key(const fs::path& file, const std::string& type, const std::string& passphrase) {
+  const CommandOutput result = run_program({"ssh-keygen", "-q", "-t", type, "-N", passphrase, "-C", "", "-f", file});
+  if (!fs::exists(file)) throw environment_error("ssh-keygen failed: {}", result.errors);
+  return std::string(trim_blanks(read_file(file.string() + ".pub")));
+}
+
+SshCluster::SshCluster(const SshClusterOptions& options) {
+  // Run by root, sshd needs the empty folder that its service would have made.
+  if (::geteuid() == 0) ::mkdir("/run/sshd", 0755);
+  generate_ssh_key(identity_file());
+  std::string config;
+  std::string known_hosts;
+  for (int index = 0; index < options.hosts; ++index) {
+    const std::string alias = fmt::format("node-{:c}", 'a' + index);
+    fs::create_directory(folder_.path() / alias);
+    const std::string host_key = generate_ssh_key(folder_.path() / alias / "host_key");
+    start_host(alias, options);
+    config += fmt::format("Host {}\n  HostName 127.0.0.1\n  Port {}\n", alias, hosts_.back().port);
+    known_hosts += fmt::format("[127.0.0.1]:{} {}\n", hosts_.back().port, host_key);
+  }
+  config += fmt::format(R"(Host *
+  IdentityFile "{}"
+  IdentitiesOnly yes
+  IdentityAgent none
+  UserKnownHostsFile "{}"
+  GlobalKnownHostsFile /dev/null
+  ConnectTimeout 120
+)",
+                        identity_file().string(), known_hosts_file().string());
+  write_file_atomically(config_file(), config);
+  write_file_atomically(known_hosts_file(), known_hosts);
+}
+
+SshCluster::~SshCluster() {
+  for (const auto& server : servers_) server->end_input();
+  for (const auto& server : servers_) server->finish(deadline_in(10s));
+}
+
+void SshCluster::start_host(const std::string& alias, const SshClusterOptions& options) {
+  SshHost host{.alias = alias, .home = folder_.path() / (options.shared_home ? "" : alias) / "home"};
+  fs::create_directories(host.home);
+  // Another process may take the port before the server does.
+  for (int attempt = 0; attempt < 5; ++attempt) {
+    host.port = free_port();
+    host.log = folder_.write(alias + "/log", "");
+    const fs::path config = folder_.write(alias + "/sshd_config", server_config(host, folder_.path(), options));
+    auto server = std::make_unique<Subprocess>(
+        std::vector<std::string>{"/bin/sh", "-c", kSupervisor, find_sshd(), config, host.log});
+    if (await_listening(*server, host.log)) {
+      servers_.push_back(std::move(server));
+      hosts_.push_back(host);
+      return;
+    }
+  }
+  throw environment_error("sshd did not start: {}", read_file(host.log));
+}
+
+void SshCluster::prepend_config(const std::string& lines) const {
+  write_file_atomically(config_file(), lines + "\n" + read_file(config_file()));
+}
+
+fs::path SshCluster::write_hostfile(int slots) const {
+  std::string text;
+  for (const SshHost& host : hosts_) text += fmt::format("{} slots={}\n", host.alias, slots);
+  return folder_.write("hostfile", text);
+}
+
+}  // namespace lockstep::test
