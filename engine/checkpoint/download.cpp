@@ -1,0 +1,168 @@
+#include "engine/checkpoint/download.h"
+
+#include <chrono>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include <fcntl.h>
+#include <openssl/evp.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "engine/base/files.h"
+#include "engine/base/unique_fd.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr int kMaxFruitlessAttempts = 4;
+constexpr auto kFirstPause = 250ms;
+constexpr auto kLockPoll = 100ms;
+constexpr std::chrono::minutes kLockPatience = 15min;  // Without any progress by the holder.
+
+/// Waits for the file's lock, which ends with the descriptor. Returns none where the file system has no locks.
+UniqueFd take_lock(const HubCache& cache, const HubFile& file, const FileProgress& progress) {
+  const fs::path path = cache.lock(file);
+  fs::create_directories(path.parent_path());
+  int64_t seen_bytes = -1;
+  Clock::time_point last_change;
+  for (;; std::this_thread::sleep_for(kLockPoll)) {
+    UniqueFd lock(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+    if (!lock) throw system_error("Cannot write {}", path.string());
+    if (::flock(lock.get(), LOCK_EX | LOCK_NB) == 0) {
+      // huggingface_hub may delete a lock as it lets go, and a deleted one excludes nobody.
+      if (struct stat status{}; ::fstat(lock.get(), &status) != 0 || status.st_nlink > 0) return lock;
+    } else if (errno != EWOULDBLOCK && errno != EINTR) {
+      return {};
+    }
+
+    const int64_t bytes = cache.bytes_present(file);
+    if (std::exchange(seen_bytes, bytes) != bytes) last_change = Clock::now();
+    if (Clock::now() - last_change > kLockPatience) {
+      throw environment_error("Another process holds {} and has fetched nothing of {} for {} minutes.", path.string(),
+                              file.name, kLockPatience.count());
+    }
+    progress(bytes);
+  }
+}
+
+/// A download in progress, kept beside the blob that it will become.
+class PartialFile {
+ public:
+  PartialFile(fs::path path, const HubFile& file, const FileProgress& progress)
+      : path_(std::move(path)),
+        fd_(::open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666)),
+        size_bytes_(size_on_disk(path_)),
+        file_(file),
+        progress_(progress) {
+    if (!fd_) throw system_error("Cannot write {}", path_.string());
+    if (size_bytes_ > file_.size_bytes) shorten(0);
+  }
+
+  /// Fetches the rest. Returns false, and is empty again, if the whole does not have its hash.
+  bool complete(HubClient& hub) {
+    fetch_rest(hub);
+    if (has_right_hash()) return true;
+    shorten(0);
+    return false;
+  }
+
+  void move_to(const fs::path& blob) {
+    if (::fsync(fd_.get()) != 0) throw system_error("Cannot write {}", path_.string());
+    fs::rename(path_, blob);
+  }
+
+ private:
+  void shorten(int64_t size_bytes) {
+    if (::ftruncate(fd_.get(), size_bytes) != 0) throw system_error("Cannot write {}", path_.string());
+    size_bytes_ = size_bytes;
+  }
+
+  void write(int64_t offset, std::string_view bytes) {
+    if (offset > size_bytes_) throw environment_error("The hub skipped a part of {}.", file_.name);
+    if (offset < size_bytes_) shorten(offset);
+    if (!write_all(fd_.get(), bytes)) throw system_error("Cannot write {}", path_.string());
+    size_bytes_ += std::ssize(bytes);
+  }
+
+  /// Goes on after a broken connection for as long as attempts get further.
+  void fetch_rest(HubClient& hub) {
+    int64_t furthest = size_bytes_;
+    for (int fruitless = 0; size_bytes_ < file_.size_bytes;) {
+      try {
+        hub.download(
+            file_, size_bytes_, [this](int64_t offset, std::string_view bytes) { write(offset, bytes); },
+            [this] { progress_(size_bytes_); });
+      } catch (const NetworkError& error) {
+        fruitless = size_bytes_ > furthest ? 0 : fruitless + 1;
+        furthest = std::max(furthest, size_bytes_);
+        if (fruitless == kMaxFruitlessAttempts) {
+          throw environment_error("Cannot download {}. {} The next attempt resumes it.", file_.name, error.what());
+        }
+        std::this_thread::sleep_for(kFirstPause * fruitless);
+      }
+    }
+  }
+
+  bool has_right_hash() const {
+    const bool is_git_hash = file_.etag.size() == 40;
+    if (!is_git_hash && file_.etag.size() != 64) return true;  // A mirror's own tag, which says nothing of the bytes.
+
+    const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+    if (!hash || EVP_DigestInit(hash.get(), is_git_hash ? EVP_sha1() : EVP_sha256()) != 1) {
+      throw environment_error("Cannot check {}: OpenSSL refuses to hash it.", file_.name);
+    }
+    if (is_git_hash) {
+      const std::string header = fmt::format("blob {}", size_bytes_);
+      EVP_DigestUpdate(hash.get(), header.c_str(), header.size() + 1);
+    }
+    std::vector<unsigned char> buffer(size_t{1} << 20);
+    for (int64_t offset = 0; offset < size_bytes_; progress_(size_bytes_)) {
+      const ssize_t count = ::pread(fd_.get(), buffer.data(), buffer.size(), offset);
+      if (count < 0) throw system_error("Cannot read {}", path_.string());
+      if (count == 0) return false;
+      EVP_DigestUpdate(hash.get(), buffer.data(), count);
+      offset += count;
+    }
+
+    unsigned length = 0;
+    EVP_DigestFinal(hash.get(), buffer.data(), &length);
+    std::string digest;
+    for (unsigned i = 0; i < length; ++i) digest += fmt::format("{:02x}", buffer[i]);
+    return digest == file_.etag;
+  }
+
+  fs::path path_;
+  UniqueFd fd_;
+  int64_t size_bytes_;
+  const HubFile& file_;
+  const FileProgress& progress_;
+};
+
+}  // namespace
+
+void download_file(HubClient& hub, const HubCache& cache, const HubFile& file, const FileProgress& progress) {
+  const UniqueFd lock = take_lock(cache, file, progress);
+  if (cache.holds(file.commit, file.name)) return;
+
+  const fs::path blob = cache.blob(file);
+  if (!fs::exists(blob) || size_on_disk(blob) != file.size_bytes) {
+    fs::create_directories(blob.parent_path());
+    // Without a lock, processes cannot share an unfinished file.
+    const std::string owner = lock ? "" : fmt::format(".{:08x}", std::random_device()());
+    PartialFile partial(blob.string() + owner + ".incomplete", file, progress);
+    // What an earlier attempt left may be the damaged part, so a wrong hash gets one more try, from the start.
+    bool verified = partial.complete(hub);
+    if (!verified) verified = partial.complete(hub);
+    if (!verified) throw environment_error("{} arrived damaged twice: its hash is not {}.", file.name, file.etag);
+    partial.move_to(blob);
+  }
+  cache.publish(file);
+}
+
+}  // namespace lockstep

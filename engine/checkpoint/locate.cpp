@@ -1,0 +1,197 @@
+#include "engine/checkpoint/locate.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <chrono>
+#include <utility>
+#include <vector>
+
+#include "engine/base/error.h"
+#include "engine/base/units.h"
+#include "engine/checkpoint/download.h"
+#include "engine/checkpoint/weight_files.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
+
+constexpr const char* kConfigFile = "config.json";
+constexpr const char* kTokenizerFile = "tokenizer.json";
+
+/// The tokenizer comes last, so a snapshot that has it has the others too.
+constexpr std::array kTextFiles = {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
+                                   "chat_template.jinja", kTokenizerFile};
+
+constexpr std::chrono::milliseconds kReportInterval(50);
+
+bool is_hub_word(std::string_view word) {
+  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.'; };
+  return !word.empty() && word.size() <= 96 && std::ranges::all_of(word, allowed) && !word.starts_with('.') &&
+         word.find("--") == std::string_view::npos;
+}
+
+/// "name" or "owner/name".
+bool is_hub_name(std::string_view name) {
+  const size_t slash = name.find('/');
+  return is_hub_word(name.substr(0, slash)) && (slash == std::string_view::npos || is_hub_word(name.substr(slash + 1)));
+}
+
+bool has_weights(const HubCache& cache, const std::string& commit) {
+  if (cache.holds(commit, kWeightsFile)) return true;
+  if (!cache.holds(commit, kShardIndexFile)) return false;
+  return std::ranges::all_of(read_shard_index(cache.snapshot(commit) / kShardIndexFile),
+                             [&](const auto& shard) { return cache.holds(commit, shard.first); });
+}
+
+/// The snapshot to use without the hub, if it has the parts.
+std::optional<fs::path> cached_snapshot(const HubCache& cache, ModelParts parts) {
+  const auto commit = cache.main_commit();
+  if (!commit || !cache.holds(*commit, kConfigFile)) return std::nullopt;
+  const bool has_text = cache.holds(*commit, kTokenizerFile) || cache.rules_out(*commit, kTokenizerFile);
+  if (parts == ModelParts::Text && !has_text) return std::nullopt;
+  if (parts == ModelParts::Everything && !has_weights(cache, *commit)) return std::nullopt;
+  return cache.snapshot(*commit);
+}
+
+/// Brings the snapshot of one commit up to what was asked for. Files that it already has cost no request.
+class SnapshotUpdate {
+ public:
+  SnapshotUpdate(HubClient& hub, const HubCache& cache, const HubFile& config)
+      : hub_(hub), cache_(cache), commit_(config.commit) {
+    if (!cache_.holds(commit_, config.name)) missing_.push_back(config);
+  }
+
+  const std::string& commit() const { return commit_; }
+
+  void add_text() {
+    for (const char* file : kTextFiles) add(file);
+  }
+
+  void add_weights(const std::string& model) {
+    if (!cache_.holds(commit_, kShardIndexFile) && add(kWeightsFile)) return;
+    if (!add(kShardIndexFile)) {
+      throw no_weights(model, [&](const std::string& file) { return hub_.look_up(commit_, file).file.has_value(); });
+    }
+    // The index is needed at once, to learn the total.
+    if (!cache_.holds(commit_, kShardIndexFile)) download_file(hub_, cache_, missing_.back(), [](int64_t) {});
+    for (const auto& [shard, tensors] : read_shard_index(cache_.snapshot(commit_) / kShardIndexFile)) {
+      if (!add(shard)) throw bad_input("The model {} lacks {}, which its index names.", model, shard);
+    }
+  }
+
+  void download(const DownloadObserver& observer) {
+    DownloadProgress progress;
+    for (const HubFile& file : missing_) progress.total_bytes += file.size_bytes;
+    Clock::time_point next_report;
+    const auto report = [&] {
+      next_report = Clock::now() + kReportInterval;
+      if (observer && !observer(progress)) throw environment_error("The download of {} was cancelled.", progress.file);
+    };
+
+    for (const HubFile& file : missing_) {
+      const int64_t earlier_bytes = progress.done_bytes;
+      progress.file = file.name;
+      download_file(hub_, cache_, file, [&](int64_t done_bytes) {
+        progress.done_bytes = earlier_bytes + done_bytes;
+        if (Clock::now() >= next_report) report();
+      });
+      progress.done_bytes = earlier_bytes + file.size_bytes;
+      report();
+    }
+  }
+
+  /// Refuses before the first byte what would fail hours later.
+  void check_room(const fs::path& cache_root) const {
+    if (missing_.empty()) return;
+    fs::create_directories(cache_root);
+    std::error_code unknown;
+    const fs::space_info disk = fs::space(cache_root, unknown);
+    int64_t needed_bytes = 0;
+    for (const HubFile& file : missing_) needed_bytes += file.size_bytes - cache_.bytes_present(file);
+    if (!unknown && disk.capacity > 0 && std::cmp_greater(needed_bytes, disk.available)) {
+      throw environment_error("The download needs {}, and {} has {} free. Set HF_HOME to a folder on a larger disk.",
+                              format_bytes(needed_bytes), cache_root.string(),
+                              format_bytes(static_cast<int64_t>(disk.available)));
+    }
+  }
+
+ private:
+  /// Returns whether the model has the file.
+  bool add(const std::string& name) {
+    if (cache_.holds(commit_, name)) return true;
+    if (cache_.rules_out(commit_, name)) return false;
+    HubLookup found = hub_.look_up(commit_, name);
+    if (found.certainly_absent) cache_.rule_out(commit_, name);
+    if (!found.file) return false;
+    found.file->commit = commit_;
+    missing_.push_back(*found.file);
+    return true;
+  }
+
+  HubClient& hub_;
+  const HubCache& cache_;
+  std::string commit_;
+  std::vector<HubFile> missing_;
+};
+
+HubFile look_up_config(HubClient& hub, const std::string& model) {
+  const HubLookup found = hub.look_up("main", kConfigFile);
+  if (found.certainly_absent) throw bad_input("{} has no {}, so it is not a transformers model.", model, kConfigFile);
+  if (!found.file) throw hub.unknown_model();
+  return *found.file;
+}
+
+fs::path locate_on_hub(const std::string& model, ModelParts parts, const DownloadObserver& observer) {
+  const HubSettings settings = HubSettings::from_environment();
+  const HubCache cache(settings.cache, model);
+  if (settings.offline) {
+    if (auto snapshot = cached_snapshot(cache, parts)) return *snapshot;
+    throw environment_error(
+        "The model {} is not a folder here, is not complete in {}, and HF_HUB_OFFLINE forbids a download.", model,
+        settings.cache.string());
+  }
+
+  HubClient hub(settings, model);
+  std::optional<SnapshotUpdate> update;
+  try {
+    update.emplace(hub, cache, look_up_config(hub, model));
+    if (parts != ModelParts::Config) update->add_text();
+    if (parts == ModelParts::Everything) update->add_weights(model);
+  } catch (const Error& error) {
+    if (auto snapshot = cached_snapshot(cache, parts)) return *snapshot;
+    if (error.kind() == ErrorKind::BadInput) throw;
+    throw environment_error("The model {} is not a folder here, and cannot be downloaded. {}", model, error.what());
+  }
+  update->check_room(settings.cache);
+  update->download(observer);
+
+  // Offline use follows the branch, so it stays with the old weights until the new ones are here.
+  const std::string& commit = update->commit();
+  if (has_weights(cache, commit) || !cached_snapshot(cache, ModelParts::Everything)) cache.set_main_commit(commit);
+  return cache.snapshot(commit);
+}
+
+}  // namespace
+
+fs::path locate_model(const std::string& name, ModelParts parts, const DownloadObserver& observer) {
+  if (name.empty()) throw bad_input("No model is named. Give a folder, or a hub name such as openai-community/gpt2.");
+  fs::path folder = expand_home(name);
+  std::error_code failure;
+  const fs::file_status status = fs::status(folder, failure);
+  if (fs::is_directory(status)) return folder;
+  if (!is_hub_name(name) || (fs::exists(status) && folder.has_extension())) {
+    const std::string cause =
+        fs::exists(status) ? "it is a file; name the folder that holds config.json" : failure.message();
+    throw bad_input("Cannot open the model folder {}: {}.", fs::absolute(folder).lexically_normal().string(), cause);
+  }
+  try {
+    return locate_on_hub(name, parts, observer);
+  } catch (const fs::filesystem_error& error) {
+    throw environment_error("Cannot use {} in the model cache: {}.", error.path1().string(), error.code().message());
+  }
+}
+
+}  // namespace lockstep
