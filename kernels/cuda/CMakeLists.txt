@@ -1,0 +1,1 @@
+lockstep_library(cuda_loader SOURCES loader.cpp monitor.cpp PUBLIC lockstep::backend)

@@ -1,0 +1,70 @@
+#include "engine/model/config.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/base/error.h"
+#include "engine/model/families/families.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kMaxLayers = 1024;
+constexpr int kMaxHeads = 4096;
+
+struct Family {
+  std::string_view model_type;
+  ModelConfig (*read)(const ConfigReader&);
+};
+
+constexpr std::array kFamilies{Family{"gpt2", families::gpt2}, Family{"llama", families::llama}};
+
+const Family& find_family(const ConfigReader& json) {
+  const std::string model_type = json.text("model_type");
+  std::string known;
+  for (const Family& family : kFamilies) {
+    if (family.model_type == model_type) return family;
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
+  }
+  json.refuse("model_type", known);
+}
+
+// A classifier shares its family's model_type and most of its tensors, and would quietly write nonsense.
+void check_generates_text(const ConfigReader& json) {
+  const auto has_other_head = [](const std::string& name) {
+    return name.find("For") != std::string::npos && !name.ends_with("ForCausalLM");
+  };
+  if (std::ranges::any_of(json.texts("architectures"), has_other_head)) {
+    json.refuse("architectures", "causal language models");
+  }
+}
+
+void check_sizes(const ModelConfig& config) {
+  if (config.layers > kMaxLayers || config.query_heads > kMaxHeads) {
+    throw bad_input("config.json asks for {} layers of {} heads; the limits are {} and {}.", config.layers,
+                    config.query_heads, kMaxLayers, kMaxHeads);
+  }
+  if (config.query_heads % config.kv_heads != 0) {
+    throw bad_input("config.json has {} attention heads, which its {} key-value heads do not divide.",
+                    config.query_heads, config.kv_heads);
+  }
+  if (config.head_size < 2 || config.head_size > kMaxHeadSize || config.head_size % 2 != 0) {
+    throw bad_input("config.json gives a head size of {}. Lockstep supports even sizes up to {}.", config.head_size,
+                    kMaxHeadSize);
+  }
+}
+
+}  // namespace
+
+ModelConfig parse_model_config(std::string_view json) {
+  const ConfigReader reader(json, "config.json");
+  const Family& family = find_family(reader);
+  check_generates_text(reader);
+  if (reader.has("quantization_config")) reader.refuse("quantization_config", "checkpoints that are not quantised");
+  ModelConfig config = family.read(reader);
+  config.declared_type = parse_dtype(reader.text(reader.has("dtype") ? "dtype" : "torch_dtype", ""));
+  check_sizes(config);
+  return config;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "engine/backend/operations.h"
+
+namespace lockstep {
+
+/// The parameterised modules of a decoder.
+enum class Module : uint8_t {
+  TokenEmbedding,
+  PositionEmbedding,
+  AttentionNorm,
+  Query,
+  Key,
+  Value,
+  AttentionOutput,
+  MlpNorm,
+  Gate,
+  Up,
+  Down,
+  FinalNorm,
+  Head,
+};
+
+/// How a checkpoint stores a module.
+struct StoredModule {
+  std::string_view name;  ///< Without the base prefix and ".weight"; "{}" stands for the layer.
+  bool has_bias = false;
+  bool transposed = false;  ///< Stored as [inputs][outputs].
+  int fused_count = 1;      ///< The tensor holds this many modules of one size,
+  int fused_index = 0;      ///< of which this is the one at that place.
+};
+
+/// Llama 3 slows the low rotary frequencies by `factor`, and blends between two wavelengths.
+struct Llama3Scaling {
+  double factor = 1;
+  double low_frequency_factor = 1;
+  double high_frequency_factor = 4;
+  int original_positions = 0;
+};
+
+struct RotaryConfig {
+  double theta = 10000;
+  std::optional<Llama3Scaling> scaling;
+};
+
+/// A model in the decoder's terms. A family (families/) translates its config.json into this.
+struct ModelConfig {
+  int layers = 0;
+  int hidden_size = 0;
+  int query_heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+  int mlp_size = 0;
+  int vocabulary = 0;
+  int max_positions = 0;
+
+  NormKind norm = NormKind::Rms;
+  float norm_epsilon = 0;
+  Activation activation = Activation::None;
+  std::optional<RotaryConfig> rotary;
+  bool scale_scores = true;  ///< By 1 / sqrt(head_size).
+  bool scale_scores_by_layer = false;
+  bool tied_head = false;
+  std::optional<DType> declared_type;
+
+  std::string_view base_prefix;            ///< Tensor names may or may not start with it.
+  std::map<Module, StoredModule> modules;  ///< Those that the model has.
+
+  bool has(Module module) const { return modules.contains(module); }
+  int group_size() const { return query_heads / kv_heads; }
+};
+
+/// Reads the text of a config.json. A family or an option that changes the arithmetic and is not supported is refused
+/// by name, as bad input.
+ModelConfig parse_model_config(std::string_view json);
+
+}  // namespace lockstep

@@ -1,0 +1,110 @@
+#include "engine/model/config_reader.h"
+
+#include <nlohmann/json.hpp>
+
+#include "engine/base/error.h"
+
+namespace lockstep {
+namespace {
+
+// Far above any real model, and low enough for sums of a few sizes to stay within an int.
+constexpr int kMaxWholeNumber = 1 << 24;
+constexpr size_t kMaxQuoted = 120;
+
+}  // namespace
+
+ConfigReader::ConfigReader(std::string_view json, std::string file_name)
+    : object_(std::make_shared<Json>(parse_json(json, file_name))), file_name_(std::move(file_name)) {
+  if (!object_->is_object()) throw bad_input("{} must hold a JSON object.", file_name_);
+}
+
+ConfigReader::ConfigReader(std::shared_ptr<const Json> object, std::string file_name)
+    : object_(std::move(object)), file_name_(std::move(file_name)) {}
+
+const Json* ConfigReader::find(const char* key) const {
+  const auto entry = object_->find(key);
+  return entry == object_->end() || entry->is_null() ? nullptr : &*entry;
+}
+
+void ConfigReader::reject(const char* key, std::string_view expected) const {
+  const Json* value = find(key);
+  if (value == nullptr) throw bad_input("{} lacks \"{}\".", file_name_, key);
+  throw bad_input("In {}, \"{}\" must be {}, not {}.", file_name_, key, expected,
+                  dump_json(*value).substr(0, kMaxQuoted));
+}
+
+void ConfigReader::refuse(const char* key, std::string_view supported) const {
+  const Json* value = find(key);
+  throw bad_input("{} has \"{}\": {}, which Lockstep does not support. It supports {}.", file_name_, key,
+                  value != nullptr ? dump_json(*value).substr(0, kMaxQuoted) : "null", supported);
+}
+
+bool ConfigReader::has(const char* key) const { return find(key) != nullptr; }
+
+int ConfigReader::whole_number(const char* key, const Json& value, int minimum) const {
+  if (!value.is_number_integer() || value.get<int64_t>() < minimum || value.get<int64_t>() > kMaxWholeNumber) {
+    reject(key, fmt::format("a whole number from {} to {}", minimum, kMaxWholeNumber));
+  }
+  return value.get<int>();
+}
+
+int ConfigReader::size(const char* key, std::optional<int> fallback) const {
+  if (const Json* value = find(key)) return whole_number(key, *value, 1);
+  if (!fallback) reject(key, "given");
+  return *fallback;
+}
+
+std::optional<int> ConfigReader::count(const char* key) const {
+  const Json* value = find(key);
+  return value != nullptr ? std::optional(whole_number(key, *value, 0)) : std::nullopt;
+}
+
+std::vector<int> ConfigReader::counts(const char* key) const {
+  std::vector<int> numbers;
+  if (const Json* value = find(key)) {
+    // Iterating over a single value yields that value.
+    for (const Json& item : *value) numbers.push_back(whole_number(key, item, 0));
+  }
+  return numbers;
+}
+
+double ConfigReader::number(const char* key, std::optional<double> fallback) const {
+  const Json* value = find(key);
+  if (value == nullptr && fallback) return *fallback;
+  if (value == nullptr || !value->is_number() || value->get<double>() < 0) reject(key, "a number from 0");
+  return value->get<double>();
+}
+
+bool ConfigReader::flag(const char* key, bool fallback) const {
+  const Json* value = find(key);
+  if (value == nullptr) return fallback;
+  if (!value->is_boolean()) reject(key, "true or false");
+  return value->get<bool>();
+}
+
+std::string ConfigReader::text(const char* key, std::optional<std::string> fallback) const {
+  const Json* value = find(key);
+  if (value == nullptr && fallback) return *std::move(fallback);
+  if (value == nullptr || !value->is_string()) reject(key, "a string");
+  return value->get<std::string>();
+}
+
+std::vector<std::string> ConfigReader::texts(const char* key) const {
+  std::vector<std::string> strings;
+  if (const Json* value = find(key)) {
+    for (const Json& item : *value) {
+      if (!item.is_string()) reject(key, "a list of strings");
+      strings.push_back(item.get<std::string>());
+    }
+  }
+  return strings;
+}
+
+std::optional<ConfigReader> ConfigReader::section(const char* key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_object()) reject(key, "an object");
+  return ConfigReader(std::shared_ptr<const Json>(object_, value), fmt::format("{}'s \"{}\"", file_name_, key));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,24 @@
+#include "engine/model/description.h"
+
+#include "engine/base/files.h"
+#include "engine/checkpoint/checkpoint.h"
+#include "engine/model/tensor_table.h"
+
+namespace lockstep {
+
+ModelDescription describe_model(const std::filesystem::path& folder, WeightSource weights) {
+  constexpr size_t kMaxConfigBytes = size_t{4} << 20;
+  ModelDescription description{.config_json = read_file(folder / "config.json", kMaxConfigBytes)};
+  const ModelConfig config = parse_model_config(description.config_json);
+  if (weights == WeightSource::None) return description;
+
+  const Checkpoint checkpoint(folder);
+  const Share everything{.layers = {0, config.layers}, .members = split_evenly(config, 1)};
+  for (const LocalTensor& tensor : tensor_table(config, DType::Float32, everything)) {
+    for (const TensorPiece& piece : tensor.pieces) find_stored(checkpoint, config, piece);
+  }
+  description.stored_type = checkpoint.main_type();
+  return description;
+}
+
+}  // namespace lockstep

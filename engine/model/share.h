@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/model/config.h"
+
+namespace lockstep {
+
+/// The output rows that one rank computes. Any of them may be empty.
+struct Slices {
+  Range query_heads;
+  Range kv_heads;  ///< All that its query heads read, so neighbours may both hold one.
+  Range hidden;
+  Range mlp;
+  Range vocabulary;
+};
+
+/// One rank's part of a model: its stage's layers, and how the stage's ranks split each of them.
+struct Share {
+  Range layers;
+  int stage = 0;
+  int member = 0;  ///< The rank's place in its stage.
+  std::vector<Slices> members;
+
+  const Slices& own() const { return members[member]; }
+  bool starts_model() const { return layers.begin == 0; }
+  bool ends_model(const ModelConfig& config) const { return layers.end == config.layers; }
+};
+
+/// Splits every layer as evenly as whole heads and whole tiles allow.
+std::vector<Slices> split_evenly(const ModelConfig& config, int ranks);
+
+}  // namespace lockstep

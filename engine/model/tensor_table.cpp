@@ -1,0 +1,147 @@
+#include "engine/model/tensor_table.h"
+
+#include <initializer_list>
+
+#include <fmt/ranges.h>
+
+#include "engine/base/error.h"
+#include "engine/checkpoint/checkpoint.h"
+
+namespace lockstep {
+namespace {
+
+struct Geometry {
+  int outputs;
+  int inputs;  // 0 for a norm
+  Range slice;
+};
+
+Geometry geometry(Module module, const ModelConfig& config, const Slices& own) {
+  const int hidden = config.hidden_size;
+  const int head = config.head_size;
+  switch (module) {
+    case Module::TokenEmbedding:
+    case Module::Head:
+      return {config.vocabulary, hidden, own.vocabulary};
+    case Module::PositionEmbedding:
+      return {config.max_positions, hidden, {0, config.max_positions}};
+    case Module::Query:
+      return {config.query_heads * head, hidden, own.query_heads.scaled(head)};
+    case Module::Key:
+    case Module::Value:
+      return {config.kv_heads * head, hidden, own.kv_heads.scaled(head)};
+    case Module::AttentionOutput:
+      return {hidden, config.query_heads * head, own.hidden};
+    case Module::Gate:
+    case Module::Up:
+      return {config.mlp_size, hidden, own.mlp};
+    case Module::Down:
+      return {hidden, config.mlp_size, own.hidden};
+    case Module::AttentionNorm:
+    case Module::MlpNorm:
+    case Module::FinalNorm:
+      break;
+  }
+  return {hidden, 0, {0, hidden}};
+}
+
+class TableBuilder {
+ public:
+  TableBuilder(const ModelConfig& config, DType type, const Slices& own) : config_(config), type_(type), own_(own) {}
+
+  /// Adds the weight and the bias that stack these modules, if the model has them.
+  void add(std::initializer_list<Module> modules, int layer = 0) {
+    if (!config_.has(*modules.begin())) return;
+    table_.push_back(stack(modules, layer, false));
+    if (stored_as(*modules.begin()).has_bias) table_.push_back(stack(modules, layer, true));
+  }
+
+  std::vector<LocalTensor> take() { return std::move(table_); }
+
+ private:
+  const StoredModule& stored_as(Module module) const {
+    return config_.modules.at(module == Module::Head && config_.tied_head ? Module::TokenEmbedding : module);
+  }
+
+  LocalTensor stack(std::initializer_list<Module> modules, int layer, bool bias) const {
+    LocalTensor tensor{.key = {*modules.begin(), layer, bias}};
+    for (const Module module : modules) {
+      const StoredModule& stored = stored_as(module);
+      const Geometry whole = geometry(module, config_, own_);
+      tensor.inputs = bias ? 0 : whole.inputs;
+      TensorPiece piece{.name = fmt::format(fmt::runtime(stored.name), layer) + (bias ? ".bias" : ".weight"),
+                        .stored_shape = {int64_t{whole.outputs} * stored.fused_count},
+                        .transposed = stored.transposed && !tensor.is_vector(),
+                        .outputs = whole.slice.shifted(whole.outputs * stored.fused_index),
+                        .local_begin = tensor.outputs};
+      if (!tensor.is_vector()) {
+        piece.stored_shape.insert(piece.transposed ? piece.stored_shape.begin() : piece.stored_shape.end(),
+                                  whole.inputs);
+      }
+      tensor.outputs += whole.slice.size();
+      tensor.pieces.push_back(std::move(piece));
+    }
+    tensor.type = tensor.is_vector() ? DType::Float32 : type_;
+    return tensor;
+  }
+
+  const ModelConfig& config_;
+  DType type_;
+  const Slices& own_;
+  std::vector<LocalTensor> table_;
+};
+
+}  // namespace
+
+int64_t LocalTensor::bytes() const {
+  const int64_t elements = int64_t{round_up(outputs, kTile)} * (is_vector() ? 1 : round_up(inputs, kTile));
+  return round_up(elements * size_of(type), kBufferAlignment);
+}
+
+MatrixView LocalTensor::view(void* memory) const {
+  if (is_vector()) return {memory, type, 1, outputs, round_up(outputs, kTile)};
+  return {memory, type, outputs, inputs, round_up(inputs, kTile)};
+}
+
+Module head_module(const ModelConfig& config, const Share& share) {
+  return config.tied_head && share.starts_model() ? Module::TokenEmbedding : Module::Head;
+}
+
+std::vector<LocalTensor> tensor_table(const ModelConfig& config, DType type, const Share& share) {
+  TableBuilder table(config, type, share.own());
+  if (share.starts_model()) {
+    table.add({Module::TokenEmbedding});
+    table.add({Module::PositionEmbedding});
+  }
+  for (int layer = share.layers.begin; layer < share.layers.end; ++layer) {
+    table.add({Module::AttentionNorm}, layer);
+    table.add({Module::Query, Module::Key, Module::Value}, layer);
+    for (const Module module : {Module::AttentionOutput, Module::MlpNorm, Module::Gate, Module::Up, Module::Down}) {
+      table.add({module}, layer);
+    }
+  }
+  if (share.ends_model(config)) {
+    table.add({Module::FinalNorm});
+    if (head_module(config, share) == Module::Head) table.add({Module::Head});
+  }
+  return table.take();
+}
+
+const StoredTensor& find_stored(const Checkpoint& checkpoint, const ModelConfig& config, const TensorPiece& piece) {
+  const StoredTensor* stored = checkpoint.find(std::string(config.base_prefix) + piece.name);
+  if (stored == nullptr) stored = checkpoint.find(piece.name);
+  if (stored == nullptr) {
+    throw bad_input("The checkpoint lacks the tensor {}, which its config.json calls for.", piece.name);
+  }
+  if (stored->shape != piece.stored_shape) {
+    throw bad_input("In {}, the tensor {} has the shape [{}], but config.json calls for [{}].", stored->file.string(),
+                    stored->name, fmt::join(stored->shape, ", "), fmt::join(piece.stored_shape, ", "));
+  }
+  if (!stored->type) {
+    throw bad_input("In {}, the tensor {} is of type {}. Lockstep reads float32, bfloat16 and float16.",
+                    stored->file.string(), stored->name, stored->type_name);
+  }
+  return *stored;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,26 @@
+#include "engine/plan/rank_share.h"
+
+#include <algorithm>
+
+namespace lockstep {
+
+Share share_of(const ModelConfig& config, const JobPlan& plan, int rank) {
+  const int index = plan.ranks.at(rank).stage;
+  const StagePlan& stage = plan.stages.at(index);
+  return {stage.layers, index, rank - stage.ranks.begin, split_evenly(config, stage.ranks.size())};
+}
+
+Capacity capacity_of(const JobPlan& plan) {
+  return {plan.type, plan.context, plan.kv_tokens, plan.max_sequences, plan.step_tokens};
+}
+
+int ranks_on_device(const JobPlan& plan, int rank) {
+  const RankPlan& own = plan.ranks.at(rank);
+  return static_cast<int>(std::ranges::count_if(plan.ranks, [&](const RankPlan& other) {
+    // Two names in a hostfile may lead to one machine, which only a GPU's UUID reveals.
+    if (own.device.kind == DeviceKind::Cuda && !own.device.uuid.empty()) return other.device.uuid == own.device.uuid;
+    return other.host == own.host && other.device.index == own.device.index;
+  }));
+}
+
+}  // namespace lockstep

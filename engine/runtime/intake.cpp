@@ -1,0 +1,123 @@
+#include "engine/runtime/intake.h"
+
+#include <algorithm>
+#include <random>
+
+#include "engine/base/files.h"
+#include "engine/base/units.h"
+#include "engine/model/config_reader.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kDefaultNewTokens = 256;
+
+Sampling with_options(const Sampling& defaults, const GenerationOptions& options) {
+  return {options.temperature.value_or(defaults.temperature), options.top_k.value_or(defaults.top_k),
+          options.top_p.value_or(defaults.top_p), options.min_p.value_or(defaults.min_p),
+          options.repetition_penalty.value_or(defaults.repetition_penalty)};
+}
+
+Sampling read_sampling(const ConfigReader& json) {
+  const Sampling sampling{json.flag("do_sample", false) ? json.number("temperature", 1) : 0,
+                          json.count("top_k").value_or(0), json.number("top_p", 1), json.number("min_p", 0),
+                          json.number("repetition_penalty", 1)};
+  if (sampling.top_p > 1) json.refuse("top_p", "values up to 1");
+  if (sampling.min_p > 1) json.refuse("min_p", "values up to 1");
+  if (sampling.repetition_penalty == 0) json.refuse("repetition_penalty", "values above 0");
+  return sampling;
+}
+
+}  // namespace
+
+Intake::Intake(const std::filesystem::path& model_folder, const JobPlan& plan)
+    : vocabulary_(plan.vocabulary), context_(plan.context), kv_tokens_(plan.kv_tokens) {
+  read_defaults(model_folder);
+  if (!Tokenizer::exists_in(model_folder)) return;
+  tokenizer_.emplace(model_folder);
+  try {
+    if (ChatTemplate::exists_in(model_folder)) chat_template_.emplace(model_folder);
+  } catch (const Error& error) {
+    no_chat_reason_ = error.what();  // plain prompts do not need the template
+  }
+}
+
+void Intake::read_defaults(const std::filesystem::path& model_folder) {
+  default_end_tokens_ = ConfigReader(read_file(model_folder / "config.json"), "config.json").counts("eos_token_id");
+  const std::filesystem::path file = model_folder / "generation_config.json";
+  if (std::filesystem::exists(file)) {
+    const ConfigReader json(read_file(file), file.filename());
+    default_sampling_ = read_sampling(json);
+    for (const TokenId token : json.counts("eos_token_id")) default_end_tokens_.push_back(token);
+  }
+  std::erase_if(default_end_tokens_, [&](TokenId token) { return token >= vocabulary_; });
+}
+
+std::vector<TokenId> Intake::encode(const Prompt& prompt) const {
+  if (const auto* tokens = std::get_if<std::vector<TokenId>>(&prompt)) return *tokens;
+  if (!tokenizer_) throw bad_input("The model has no tokenizer.json, so it takes token ids only (--prompt-ids).");
+  if (const auto* text = std::get_if<std::string>(&prompt)) return tokenizer_->encode(*text, SpecialTokens::With);
+  if (!chat_template_) throw bad_input("{}", no_chat_reason_);
+  return tokenizer_->encode(chat_template_->render(std::get<std::vector<ChatMessage>>(prompt)), SpecialTokens::Without);
+}
+
+void Intake::check_vocabulary(const std::vector<TokenId>& tokens, std::string_view what) const {
+  for (const TokenId token : tokens) {
+    if (token < 0 || token >= vocabulary_) {
+      throw bad_input("{} {} is outside the model's vocabulary, which runs from 0 to {}.", what, token,
+                      vocabulary_ - 1);
+    }
+  }
+}
+
+int Intake::choose_max_length(const GenerationOptions& options, int prompt_tokens) const {
+  if (prompt_tokens >= context_) {
+    throw bad_input(
+        "The prompt is too long: it has {} tokens, and the context of {} must also hold the answer. Shorten it, or "
+        "raise --context if the model allows.",
+        format_count(prompt_tokens), format_count(context_));
+  }
+  // The last token is never fed back, so the cache holds one token fewer than the sequence.
+  int64_t length = std::clamp(kv_tokens_ + 1, prompt_tokens + 1, prompt_tokens + kDefaultNewTokens);
+  if (options.max_new_tokens) {
+    length = int64_t{prompt_tokens} + *options.max_new_tokens;
+  } else if (options.max_length) {
+    length = *options.max_length;
+  }
+  if (length <= prompt_tokens) {
+    throw bad_input("max-length {} leaves no room after the prompt's {} tokens.", length, format_count(prompt_tokens));
+  }
+  length = std::min<int64_t>(length, context_);
+  if (length - 1 > kv_tokens_) {
+    throw bad_input(
+        "The request needs a KV cache of {} tokens, and the job's holds {}. Shorten it, or raise --kv-tokens.",
+        format_count(length - 1), format_count(kv_tokens_));
+  }
+  return static_cast<int>(length);
+}
+
+Task Intake::accept(const Request& request) const {
+  const GenerationOptions& options = request.options;
+  validate(options);
+  if (!options.stop.empty() && !tokenizer_) throw bad_input("Stop strings need a tokenizer, and the model has none.");
+  check_vocabulary(options.end_tokens, "The end token");
+
+  Task task{.id = request.id,
+            .prompt = encode(request.prompt),
+            .is_chat = std::holds_alternative<std::vector<ChatMessage>>(request.prompt),
+            .sequences = options.sequences,
+            .sampling = with_options(default_sampling_, options),
+            .seed = options.seed ? *options.seed : std::random_device{}(),
+            .stop = options.stop};
+  if (task.prompt.empty()) throw bad_input("The prompt is empty.");
+  check_vocabulary(task.prompt, "The prompt's token");
+  const int prompt_tokens = static_cast<int>(task.prompt.size());
+  task.max_length = choose_max_length(options, prompt_tokens);
+  task.min_length = options.min_new_tokens ? prompt_tokens + std::min(*options.min_new_tokens, context_)
+                                           : options.min_length.value_or(0);
+  if (!options.ignore_end_tokens)
+    task.end_tokens = options.end_tokens.empty() ? default_end_tokens_ : options.end_tokens;
+  return task;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+
+#include "engine/runtime/generation.h"
+#include "engine/runtime/scheduler.h"
+#include "engine/runtime/worker.h"
+
+namespace lockstep {
+
+/// The one rank that decides: it takes requests, plans each step for all ranks, and samples.
+class Leader {
+ public:
+  Leader(const JobPlan& plan, const Intake& intake, Worker& worker, Recorder& recorder, RankLink& link);
+
+  /// Serves until the link closes. Returns false if it had to stop earlier, because a check failed.
+  [[nodiscard]] bool serve();
+
+ private:
+  void take_commands();
+  void start(const Request& request);
+  void cancel(RequestId request);
+  void fail(RequestFailed failure);
+  void finish(SequenceId id);
+  std::vector<SequenceId> sequences_of(RequestId request) const;
+  bool step();
+  void continue_sequence(const ScheduledStep& step, int segment, const LogitSummary& summary);
+
+  const Intake& intake_;
+  Worker& worker_;
+  Recorder& recorder_;
+  RankLink& link_;
+  Scheduler scheduler_;
+  std::map<SequenceId, Generation> generations_;
+  SequenceId next_id_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,63 @@
+#include "engine/runtime/rank.h"
+
+#include <cstdio>
+#include <thread>
+
+#include "engine/backend/peer_lost.h"
+#include "engine/runtime/leader.h"
+#include "engine/runtime/step_plan.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::chrono::milliseconds kHeartbeatPeriod{50};
+
+std::jthread start_heartbeat(Recorder& recorder) {
+  return std::jthread([&recorder](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      recorder.add(Gauge::Heartbeat, 1);
+      std::this_thread::sleep_for(kHeartbeatPeriod);
+    }
+  });
+}
+
+/// Returns false if it had to stop early, because a check failed.
+bool follow(Worker& worker, Recorder& recorder) {
+  while (true) {
+    recorder.set_phase(RankPhase::Idle);
+    const std::optional<Batch> batch = decode_step_plan(worker.plans()->receive_from_leader());
+    if (!batch) return true;
+    if (!worker.run(*batch)) return false;
+  }
+}
+
+void halt(Recorder& recorder, RankLink& link, std::string_view reason) {
+  if (link.closed()) return;
+  recorder.set_phase(RankPhase::Halted);
+  fmt::print(stderr, "Halted: {}\n", reason);
+  while (!link.closed()) std::this_thread::sleep_for(kHeartbeatPeriod);
+}
+
+}  // namespace
+
+void run_rank(const RankSpec& spec, const RankParts& parts, Recorder& recorder, RankLink& link) {
+  const std::jthread heartbeat = start_heartbeat(recorder);
+  // Read first, so that a bad tokenizer is refused before a long load.
+  std::optional<Intake> intake;
+  if (spec.rank == spec.plan.leader()) intake.emplace(spec.model_folder, spec.plan);
+
+  // It outlives a halt, so that peers see this rank as waiting and not as gone.
+  std::optional<Worker> worker;
+  try {
+    worker.emplace(spec, parts, recorder, link);
+    recorder.set_phase(RankPhase::Idle);
+    link.report(intake ? RankReady{intake->tokenizer() != nullptr, intake->has_chat_template()} : RankReady{});
+    const bool healthy =
+        intake ? Leader(spec.plan, *intake, *worker, recorder, link).serve() : follow(*worker, recorder);
+    if (!healthy) halt(recorder, link, "a check of gathered data failed.");
+  } catch (const PeerLost& lost) {
+    halt(recorder, link, lost.what());
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/model/decoder.h"
+#include "engine/runtime/rank.h"
+
+namespace lockstep {
+
+/// What every rank is, leader or not: a loaded part of the model, joined to its peers, that runs steps.
+class Worker {
+ public:
+  /// Opens the device, loads and joins, showing each phase in the recorder.
+  Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder, Rendezvous& rendezvous);
+
+  /// Returns false if a check has failed, here or on a peer. Nothing computed since may be used.
+  [[nodiscard]] bool run(const Batch& batch);
+
+  /// On the leader, after run(): the logits that follow a segment, valid until the next call.
+  std::span<const float> fetch_logits(const Batch& batch, int segment);
+
+  Backend& backend() { return *backend_; }
+
+  /// Null in a job of one rank.
+  PlanChannel* plans() { return plans_.get(); }
+
+ private:
+  Recorder& recorder_;
+  int stages_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Decoder> decoder_;
+  std::unique_ptr<PlanChannel> plans_;
+  std::vector<float> logits_;
+};
+
+}  // namespace lockstep
