@@ -24,14 +24,19 @@ template <int Rows, typename Element>
 void stream_rows(const MatrixView& in, int first_row, const WeightTile<Element>& weight, TileSums& sums) {
   constexpr int kOutputs = Rows == 1 || kVectors == 1 ? 4 : 2;
   const float* x = floats(in, first_row);
+  // Ask for later weights early. Long rows are streams of their own; short ones share pages, where the processor
+  // follows only the order of memory.
+  const bool long_rows = weight.inputs > 2048;
+  const int64_t ahead = (long_rows ? kOutputs : kTile) * weight.stride;
+  const int64_t per_output = long_rows ? weight.stride : kPartials;
+  const int per_input = long_rows ? 1 : kOutputs;
   for (int output = 0; output < kTile; output += kOutputs) {
     const Element* w = weight.data + output * weight.stride;
     Group chains[Rows][kOutputs];
     LOCKSTEP_UNROLL for (auto& row : chains) { LOCKSTEP_UNROLL for (Group& chain : row) chain = Group::all(0); }
     for (int k = 0; k < weight.inputs; k += kPartials) {
       LOCKSTEP_UNROLL for (int o = 0; o < kOutputs; ++o) {
-        // Rows are too short for the processor to notice them as streams, so ask for the next ones.
-        __builtin_prefetch(w + (o + kOutputs) * weight.stride + k);
+        __builtin_prefetch(w + ahead + k * per_input + o * per_output);
         const Group weights = Group::from(w + o * weight.stride + k);
         LOCKSTEP_UNROLL for (int r = 0; r < Rows; ++r) {
           chains[r][o].add_product(Group::from(x + r * in.stride + k), weights);
@@ -69,6 +74,7 @@ HWY_INLINE void fill_panel(const WeightTile<Element>& weight, int first, int ste
   for (int output = 0; output < kTile; ++output) {
     const Element* w = weight.data + output * weight.stride + first;
     for (int step = 0; step < steps; ++step) {
+      __builtin_prefetch(w + kTile * weight.stride + step * kPartials, 0, 2);  // The next tile's.
       panel[output / kBlockOutputs][step][output % kBlockOutputs] = load(w + step * kPartials);
     }
   }
