@@ -17,8 +17,13 @@ struct RankObservation {
 };
 
 struct DiagnosisLimits {
-  double stall_seconds = 2;
+  double stall_seconds = 2;  ///< For which no rank may move, before any is called stalled.
   double unreachable_seconds = 10;
+  double gpu_setup_seconds = 15;   ///< In a GPU's first steps, and at each step's start, where graphs are captured.
+  double computing_seconds = 600;  ///< For a CPU rank that is busy between two collectives.
+  double transport_seconds = 10;   ///< For a collective that all have entered, besides the time that its size needs.
+  double loading_seconds = 300;    ///< Without another byte loaded.
+  double joining_seconds = 120;
 };
 
 /// What is wrong with the job, if anything. A pure function. `ranks` has an entry for each rank of the plan, and

@@ -1,0 +1,110 @@
+// Ranks that are gone: ended, or on a host that no longer answers.
+
+#include <algorithm>
+#include <csignal>
+#include <map>
+
+#include "engine/diagnosis/findings.h"
+#include "engine/diagnosis/wording.h"
+
+namespace lockstep {
+namespace {
+
+bool has_exited(const RankView& rank) { return rank.status.process == ProcessState::Exited; }
+
+ProcessExit exit_of(const RankView& rank) { return rank.status.exit.value_or(ProcessExit{}); }
+
+std::string signal_name(int signal) {
+  const std::map<int, std::string> names{{SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},
+                                         {SIGHUP, "SIGHUP"},   {SIGILL, "SIGILL"},   {SIGINT, "SIGINT"},
+                                         {SIGKILL, "SIGKILL"}, {SIGSEGV, "SIGSEGV"}, {SIGTERM, "SIGTERM"}};
+  return names.contains(signal) ? names.at(signal) : fmt::format("signal {}", signal);
+}
+
+std::string describe_exit(const ProcessExit& exit) {
+  if (exit.failure) return "failed";
+  if (exit.signal) return "was killed by " + signal_name(*exit.signal);
+  return exit.code ? fmt::format("exited with code {}", *exit.code) : "exited";
+}
+
+std::string advise_on_exit(const ProcessExit& exit, const std::string& host) {
+  if (exit.failure) return "Mend what the rank reported, then launch again.";
+  if (exit.signal == SIGKILL) {
+    return fmt::format("If nobody killed it, {} may have run out of memory: see dmesg there. Then launch again.", host);
+  }
+  return "Read the rank's last log lines, then launch again.";
+}
+
+std::vector<int> all_but(const JobView& job, const std::vector<int>& ranks) {
+  return job.where([&](const RankView& rank) { return !std::ranges::binary_search(ranks, rank.rank()); });
+}
+
+std::string describe_dependants(const Verdict& verdict) {
+  if (verdict.waiting.empty()) return "";
+  return fmt::format(" {} cannot go on without {}.", name_ranks(verdict.waiting),
+                     verdict.ranks.size() == 1 ? "it" : "them");
+}
+
+}  // namespace
+
+std::optional<Verdict> find_exit(const JobView& job) {
+  const std::vector<int> exited = job.where(has_exited);
+  if (exited.empty()) return std::nullopt;
+
+  // A rank that gave up may have done so because another died. One that had lost a peer already did.
+  const auto innocence = [&](int rank) {
+    return std::pair(job[rank].phase() == RankPhase::Halted, exit_of(job[rank]).failure.has_value());
+  };
+  const auto least = innocence(std::ranges::min(exited, {}, innocence));
+  Verdict verdict{.kind = VerdictKind::Exited, .ranks = exited, .waiting = all_but(job, exited)};
+  std::erase_if(verdict.ranks, [&](int rank) { return innocence(rank) != least; });
+
+  const RankView& first = job.rearmost(verdict.ranks);
+  const ProcessExit exit = exit_of(first);
+  Place place = job.missed_at(first.rank());
+  if (place.stance == Stance::BeforeStep) place = first.place;  // There may never be another step.
+  locate(verdict, place);
+  verdict.message = fmt::format("{} {} {}{}", introduce(first), describe_exit(exit), describe(place, first.phase()),
+                                exit.failure ? ": " + exit.failure->message : "");
+  if (!verdict.message.ends_with('.')) verdict.message += '.';
+  std::vector<int> others = exited;
+  std::erase(others, first.rank());
+  if (!others.empty()) verdict.message += fmt::format(" {} ended too.", name_ranks(others, "has", "have"));
+  verdict.message += describe_dependants(verdict);
+  for (const std::string& line : exit.log_tail) {
+    verdict.evidence.push_back(fmt::format("Log of rank {}: {}", first.rank(), line));
+  }
+  verdict.advice = advise_on_exit(exit, first.plan.host);
+  return verdict;
+}
+
+std::optional<Verdict> find_unreachable(const JobView& job) {
+  const std::vector<int> lost = job.where([&](const RankView& rank) {
+    return rank.observation.link_closed || rank.observation.silence_seconds >= job.limits().unreachable_seconds;
+  });
+  if (lost.empty()) return std::nullopt;
+
+  std::vector<std::string> hosts;
+  std::string host_list;
+  for (const int rank : lost) {
+    if (!hosts.empty() && hosts.back() == job[rank].plan.host) continue;
+    host_list += (hosts.empty() ? "" : ", ") + job[rank].plan.host;
+    hosts.push_back(job[rank].plan.host);
+  }
+  const RankView& first = job.rearmost(lost);
+  const bool closed = first.observation.link_closed;
+  Verdict verdict{.kind = VerdictKind::Unreachable, .ranks = lost, .waiting = all_but(job, lost)};
+  locate(verdict, first.place);
+  verdict.message = closed ? fmt::format("The connection to {} has ended.", host_list)
+                           : fmt::format("There has been no word from {} for {}.", host_list,
+                                         describe_duration(first.observation.silence_seconds));
+  verdict.message +=
+      fmt::format(" {} last seen {}.", name_ranks(lost, "was", "were"), describe(first.place, first.phase()));
+  verdict.evidence.push_back(
+      fmt::format("What follows about {} is from the last report.", uncapitalised(name_ranks(lost))));
+  verdict.advice = fmt::format("Check that {} can be reached over SSH. {}", host_list,
+                               closed ? "Then launch again." : "The job goes on if the connection comes back in time.");
+  return verdict;
+}
+
+}  // namespace lockstep
