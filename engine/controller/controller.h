@@ -11,7 +11,7 @@
 
 namespace lockstep {
 
-/// Always answered, in the end, by a JobEnded. A controller runs one job at a time.
+/// Always answered, in the end, by a JobEnded. A controller runs one job at a time, and refuses a second.
 struct LaunchJob {
   JobOptions options;
   bool plan_only = false;  ///< Download no weights, and end after JobPlanned.

@@ -24,7 +24,7 @@ struct HostProgress {
   int64_t total_bytes = 0;
 };
 
-/// The launch waits for an AnswerHostKey.
+/// The launch waits for an AnswerHostKey. Questions come one at a time.
 struct HostKeyQuestion {
   UnknownHostKey key;
 };
@@ -51,11 +51,12 @@ struct LogLine {
 };
 
 /// The verdict is new, has a newer wording (waiting times grow), or has cleared. The job is kept as it is until
-/// StopJob, so that it can be inspected. Only Stalled, Transport and Unreachable can clear, and requests outlast those;
-/// a NonFinite verdict comes just before the RequestFailed that it explains, and the job carries on; the other kinds
-/// fail every open request.
+/// StopJob, so that it can be inspected. Only Stalled, Transport and Unreachable (while the channel is open) can clear,
+/// and requests outlast those; a NonFinite verdict comes just before the RequestFailed that it explains, and the job
+/// carries on; the other kinds fail every open request, and every later one.
 struct VerdictChanged {
   std::optional<Verdict> verdict;
+  bool permanent = false;  ///< The job cannot carry on.
 };
 
 /// The last event of a job. Every request has ended before it, and every process, except on the hosts named here.

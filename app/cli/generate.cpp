@@ -1,0 +1,91 @@
+#include "app/cli/answer_printer.h"
+#include "app/cli/generation_arguments.h"
+#include "app/cli/job_session.h"
+#include "app/cli/subcommand.h"
+#include "app/cli/terminal.h"
+#include "engine/base/overloaded.h"
+
+namespace lockstep::cli {
+namespace {
+
+class Generate final : public Subcommand {
+ public:
+  void declare(const OptionGroup& options) override {
+    options.value("--prompt", "TEXT", "A prompt; repeatable, and all run together",
+                  [this](const std::string& text) { prompts_.emplace_back(text); });
+    options.value("--prompt-ids", "IDS", "A prompt as token ids, such as 5,17,9; repeatable",
+                  [this](const std::string& ids) { prompts_.emplace_back(parse_token_ids(ids)); });
+    options.flag("--chat", "Each prompt is a user's message, for the model's chat template", chat_);
+    session_options_.declare(options);
+    declare_length_options(options, generation_);
+    declare_sampling_options(options, generation_);
+  }
+
+  void run() override {
+    RequestGroup group = requests();
+    JobSession session(session_options_);
+    session.send(std::move(group));
+    AnswerPrinter printer(prompts_.size(), generation_.sequences, session_options_.json);
+    try {
+      follow(session, printer);
+    } catch (...) {
+      printer.abandon_all();  // What has finished is not lost with the rest.
+      throw;
+    }
+  }
+
+ private:
+  RequestGroup requests() const {
+    if (prompts_.empty()) throw bad_input("No prompt is given. Add --prompt TEXT or --prompt-ids 5,17,9.");
+    validate(generation_);
+    RequestGroup group;
+    for (Prompt prompt : prompts_) {
+      if (chat_) {
+        const auto* text = std::get_if<std::string>(&prompt);
+        if (text == nullptr) throw bad_input("--chat needs text, so it cannot go with --prompt-ids.");
+        prompt = std::vector<ChatMessage>{{"user", *text}};
+      }
+      group.requests.push_back({std::ssize(group.requests), std::move(prompt), generation_});
+    }
+    return group;
+  }
+
+  /// NaN or infinity fails only its own request, so the others finish before that is raised.
+  void follow(JobSession& session, AnswerPrinter& printer) const {
+    bool ready = false;
+    std::optional<RequestFailed> nonfinite;
+    const auto fail = [&](RequestFailed failed) {
+      if (ready && prompts_.size() > 1)
+        failed.failure.message.insert(0, fmt::format("Prompt {}: ", failed.request + 1));
+      if (!failed.nonfinite_step) session.raise(failed);
+      printer.abandon(failed.request);
+      nonfinite = failed;
+    };
+    const auto begin = [&](const JobReady& job) {
+      ready = true;
+      if (!job.model.has_tokenizer) printer.print_ids();
+    };
+    const auto show_prefill = [](const PrefillProgress& prefill) {
+      terminal().show_progress("reading the prompt", prefill.done_tokens, prefill.total_tokens);
+    };
+    const Overloaded handle{begin,
+                            show_prefill,
+                            [&](const TokenGenerated& token) { printer.add(token); },
+                            [&](const SequenceFinished& result) { printer.add(result); },
+                            fail,
+                            [](const auto& /*others*/) {}};
+    while (!printer.done()) std::visit(handle, session.next());
+    if (nonfinite) session.raise(*nonfinite);
+  }
+
+  SessionOptions session_options_;
+  GenerationOptions generation_;
+  std::vector<Prompt> prompts_;
+  bool chat_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Subcommand> generate_command() { return std::make_unique<Generate>(); }
+
+}  // namespace lockstep::cli

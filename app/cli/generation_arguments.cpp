@@ -1,0 +1,53 @@
+#include "app/cli/generation_arguments.h"
+
+#include <algorithm>
+
+namespace lockstep::cli {
+namespace {
+
+std::string_view without(std::string_view text, std::string_view outer_characters) {
+  text.remove_prefix(std::min(text.find_first_not_of(outer_characters), text.size()));
+  return text.substr(0, text.find_last_not_of(outer_characters) + 1);
+}
+
+}  // namespace
+
+std::vector<TokenId> parse_token_ids(std::string_view text) {
+  text = without(text, "[] \n");
+  if (text.empty()) throw bad_input("There are no token ids. Write them like 5,17,9.");
+  std::vector<TokenId> ids;
+  for (size_t begin = 0; begin <= text.size();) {
+    const size_t end = std::min(text.find(',', begin), text.size());
+    ids.push_back(parse_number<TokenId>(without(text.substr(begin, end - begin), " \n"), 0));
+    begin = end + 1;
+  }
+  return ids;
+}
+
+void declare_sampling_options(const OptionGroup& command, GenerationOptions& options) {
+  const OptionGroup group = command.under("Sampling (default: the model's, or else greedy)");
+  group.number<double>("--temperature", "0 is greedy, and above 0 samples", options.temperature);
+  group.number<int>("--top-k", "Keep the N likeliest tokens; 0 is off", options.top_k);
+  group.number<double>("--top-p", "Keep the likeliest tokens that add up to this probability", options.top_p);
+  group.number<double>("--min-p", "Drop tokens below this share of the top probability", options.min_p);
+  group.number<double>("--repetition-penalty", "Above 1, discourages tokens already seen", options.repetition_penalty);
+  group.number<uint64_t>("--seed", "One seed gives one text, on any split", options.seed);
+}
+
+void declare_length_options(const OptionGroup& command, GenerationOptions& options) {
+  const OptionGroup group = command.under("Length");
+  group.number<int>("--max-new-tokens", "The most tokens to make (default: 256)", options.max_new_tokens);
+  group.number<int>("--max-length", "The same, counting the prompt", options.max_length);
+  group.number<int>("--min-new-tokens", "No end token before this many; a maximum wins", options.min_new_tokens);
+  group.number<int>("--min-length", "The same, counting the prompt", options.min_length);
+  group.number<int>("--num-return-sequences", "Answers to each prompt (default: 1)", options.sequences);
+  group.value("--stop", "TEXT", "End before this text; repeatable",
+              [&options](const std::string& text) { options.stop.push_back(text); });
+  group.value("--eos-token-id", "IDS", "End tokens, in place of the model's; repeatable",
+              [&options](const std::string& ids) {
+                std::ranges::copy(parse_token_ids(ids), std::back_inserter(options.end_tokens));
+              });
+  group.flag("--ignore-eos", "Carry on past end tokens", options.ignore_end_tokens);
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,42 @@
+#include "app/cli/json_format.h"
+#include "app/cli/subcommand.h"
+#include "app/cli/terminal.h"
+#include "app/options/job_arguments.h"
+#include "engine/base/units.h"
+
+namespace lockstep::cli {
+namespace {
+
+std::string hosts_table(const std::vector<Host>& hosts) {
+  std::vector<std::vector<std::string>> rows{{"Host", "User", "Port", "Slots"}};
+  for (const Host& host : hosts) {
+    rows.push_back({host.name, host.user.value_or("-"), host.port ? std::to_string(*host.port) : "-",
+                    host.slots ? format_ranges(*host.slots) : "all"});
+  }
+  return format_table(rows, rows.front().size());
+}
+
+class Hosts final : public Subcommand {
+ public:
+  void declare(const OptionGroup& options) override {
+    options.text("hostfile", "FILE", "The hostfile", file_);
+    options.flag("--json", "Print JSON", json_);
+    declare_filter_options(options, filter_);
+  }
+
+  void run() override {
+    const std::vector<Host> hosts = apply_filter(load_hostfile(file_), filter_);
+    terminal().print(json_ ? hosts_json(hosts) + "\n" : hosts_table(hosts));
+  }
+
+ private:
+  std::filesystem::path file_;
+  HostFilter filter_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Subcommand> hosts_command() { return std::make_unique<Hosts>(); }
+
+}  // namespace lockstep::cli

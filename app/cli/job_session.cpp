@@ -1,0 +1,204 @@
+#include "app/cli/job_session.h"
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+
+#include <unistd.h>
+
+#include "app/cli/terminal.h"
+#include "app/options/job_arguments.h"
+#include "engine/base/overloaded.h"
+#include "engine/base/units.h"
+
+namespace lockstep::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kSignalLatency = 50ms;
+
+std::atomic<int> last_signal = 0;
+std::atomic<int> signal_count = 0;
+
+// The first stops the job, the second hurries that, and the third leaves it to the closing channels.
+void on_signal(int number) {
+  last_signal = number;
+  if (++signal_count == 3) ::_exit(128 + number);
+}
+
+void catch_signals() {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction action{};
+    ::sigaction(number, nullptr, &action);
+    if (number == SIGHUP && action.sa_handler == SIG_IGN) continue;  // Under nohup.
+    action.sa_handler = on_signal;
+    action.sa_flags = 0;  // No SA_RESTART, so that a question at the terminal gives way.
+    ::sigaction(number, &action, nullptr);
+  }
+}
+
+void show_host(const HostProgress& progress) {
+  const auto show = [&](std::string_view activity, bool slow) {
+    terminal().show_progress(fmt::format("{}: {}", progress.host, activity), progress.done_bytes, progress.total_bytes,
+                             slow);
+  };
+  switch (progress.stage) {
+    case HostStage::Connecting:
+      return show("connecting", false);
+    case HostStage::Copying:
+      return show("copying Lockstep", true);
+    case HostStage::Inspecting:
+      return show("looking for devices and the model", false);
+    case HostStage::Downloading:
+      return show(fmt::format("downloading {} ({} in all)", progress.detail, format_bytes(progress.total_bytes)), true);
+    case HostStage::Prepared:
+      return show("prepared", false);
+  }
+}
+
+void show_log(const LogLine& line) {
+  terminal().note(line.rank ? fmt::format("[{} rank {}] {}", line.host, *line.rank, line.text)
+                            : fmt::format("[{}] {}", line.host, line.text));
+}
+
+void show_verdict(const Verdict& verdict) {
+  terminal().note(fmt::format("lockstep: {}: {}", to_string(verdict.kind), verdict.message));
+  for (const std::string& line : verdict.evidence) terminal().note("  " + line);
+  if (!verdict.advice.empty()) terminal().note(verdict.advice);
+}
+
+bool trusts(const UnknownHostKey& key) {
+  return terminal().confirm(fmt::format("{} is not a known host. Its {} key has the fingerprint\n  {}\nTrust it?",
+                                        key.host, key.key_type, key.fingerprint));
+}
+
+}  // namespace
+
+void SessionOptions::declare(const OptionGroup& options) {
+  options.flag("--json", "Print only JSON, one object a line", json);
+  options.flag("--verbose", "Show the logs of hosts and ranks", verbose);
+  declare_job_options(options, job);
+  options.under("Faults").number("--stall-grace", "Seconds to let a named stall last (default: 10)",
+                                 stall_grace_seconds, 0.0);
+}
+
+JobSession::JobSession(const SessionOptions& options, bool plan_only)
+    : options_(options), controller_(start_controller(default_node_program(), [this](Event event) {
+        if (is_wanted(event)) events_.push(std::move(event));
+      })) {
+  catch_signals();
+  send(LaunchJob{options.job, plan_only});
+}
+
+JobSession::~JobSession() {
+  try {
+    stop();
+  } catch (const std::exception& error) {
+    std::fputs(error.what(), stderr);  // The controller's destructor still stops the job.
+  }
+}
+
+// What would never be shown must not pile up while standard output is blocked, by a pager for instance.
+bool JobSession::is_wanted(const Event& event) {
+  ready_seen_ = ready_seen_ || std::holds_alternative<JobReady>(event);
+  if (std::holds_alternative<Telemetry>(event)) return !ready_seen_;
+  return options_.verbose || !std::holds_alternative<LogLine>(event);
+}
+
+Event JobSession::next() {
+  while (signal_count == 0) {
+    if (std::optional<Event> event = events_.pop(kSignalLatency)) {
+      show(*event);
+      return std::move(*event);
+    }
+    check_grace();
+  }
+  throw Interrupted(last_signal);
+}
+
+void JobSession::show(const Event& event) {
+  const auto planned = [&](const JobPlanned& job) {
+    for (const std::string& note : job.plan.notes) terminal().note(note);
+    for (const RankPlan& rank : job.plan.ranks) weight_bytes_ += rank.memory.weight_bytes;
+  };
+  const auto ended = [&](const JobEnded& end) {
+    ended_ = true;
+    const Failure failure = end.failure.value_or(Failure{.message = "The job ended early."});
+    throw Error(failure.kind, failure.message);
+  };
+  std::visit(
+      Overloaded{[](const HostProgress& progress) { show_host(progress); },
+                 [&](const HostKeyQuestion& question) { send(AnswerHostKey{question.key.host, trusts(question.key)}); },
+                 planned, [&](const Telemetry& telemetry) { show_loading(telemetry); },
+                 [](const JobReady& /*ready*/) { terminal().clear_progress(); },
+                 [](const LogLine& line) { show_log(line); }, [&](const VerdictChanged& change) { judge(change); },
+                 ended, [](const auto& /*for_the_command*/) {}},
+      event);
+  if (std::holds_alternative<VerdictChanged>(event)) check_grace();
+}
+
+void JobSession::show_loading(const Telemetry& telemetry) const {
+  int64_t loaded_bytes = 0;
+  RankPhase slowest = RankPhase::Joining;
+  for (const RankStatus& rank : telemetry.ranks) {
+    loaded_bytes += rank.recorder.loaded_bytes;
+    slowest = std::min(slowest, rank.recorder.phase);
+  }
+  terminal().show_progress(fmt::format("{}: {} of {} of weights", to_string(slowest), format_bytes(loaded_bytes),
+                                       format_bytes(weight_bytes_)),
+                           loaded_bytes, weight_bytes_);
+}
+
+void JobSession::judge(const VerdictChanged& change) {
+  if (!change.verdict) {
+    if (std::exchange(stall_, std::nullopt)) terminal().note("The job is moving again.");
+    return;
+  }
+  const Verdict& verdict = *change.verdict;
+  const bool reworded = stall_ && stall_->kind == verdict.kind && stall_->ranks == verdict.ranks;
+  if (change.permanent || !reworded) show_verdict(verdict);
+  if (change.permanent) throw JobFault(verdict, options_.json);
+  if (verdict.kind == VerdictKind::NonFinite) {
+    request_verdict_ = verdict;
+    return;
+  }
+  if (!stall_) {
+    stall_named_ = Clock::now();
+    terminal().note(
+        fmt::format("Stopping the job unless it moves within {:g} s (--stall-grace).", options_.stall_grace_seconds));
+  }
+  stall_ = verdict;
+}
+
+void JobSession::check_grace() const {
+  if (stall_ && std::chrono::duration<double>(Clock::now() - stall_named_).count() >= options_.stall_grace_seconds) {
+    throw JobFault(*stall_, options_.json);
+  }
+}
+
+void JobSession::raise(const RequestFailed& failed) const {
+  if (failed.nonfinite_step && request_verdict_) throw JobFault(*request_verdict_, options_.json);
+  throw Error(failed.failure.kind, failed.failure.message);
+}
+
+void JobSession::stop() {
+  for (int signals_heeded = -1; !ended_;) {
+    if (signals_heeded != signal_count) {
+      signals_heeded = signal_count;
+      send(StopJob{});
+    }
+    const std::optional<Event> event = events_.pop(kSignalLatency);
+    if (!event) continue;
+    if (const auto* line = std::get_if<LogLine>(&*event)) show_log(*line);
+    if (const auto* end = std::get_if<JobEnded>(&*event)) {
+      ended_ = true;
+      for (const std::string& host : end->unreachable_hosts) {
+        terminal().note(fmt::format("{} did not confirm that its ranks have ended. They stop by themselves.", host));
+      }
+    }
+  }
+  terminal().clear_progress();
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <chrono>
+#include <exception>
+#include <memory>
+#include <optional>
+
+#include "app/options/command_line.h"
+#include "engine/base/queue.h"
+#include "engine/controller/controller.h"
+
+namespace lockstep::cli {
+
+/// The options of every command that plans or starts a job.
+struct SessionOptions {
+  JobOptions job;
+  bool json = false;
+  bool verbose = false;
+  double stall_grace_seconds = 10;
+
+  void declare(const OptionGroup& options);
+};
+
+/// The job or a request failed. The verdict is on standard error already.
+struct JobFault : std::exception {
+  JobFault(Verdict cause, bool json) : verdict(std::move(cause)), wants_json(json) {}
+  Verdict verdict;
+  bool wants_json;
+};
+
+struct Interrupted : std::exception {
+  explicit Interrupted(int number) : signal(number) {}
+  int signal;
+};
+
+/// A job as the terminal runs it: shows its progress and logs, asks about host keys, reports verdicts, heeds Ctrl-C,
+/// and stops it at the end of the scope.
+class JobSession {
+ public:
+  explicit JobSession(const SessionOptions& options, bool plan_only = false);
+  ~JobSession();
+
+  void send(Command command) { controller_->send(std::move(command)); }
+
+  /// The next event. Throws an Error if the launch failed, a JobFault once a verdict is permanent or has outlasted its
+  /// grace, and Interrupted after a signal.
+  Event next();
+
+  /// Skips to the next event of one type. A failed request is thrown.
+  template <typename Wanted>
+  Wanted await() {
+    while (true) {
+      Event event = next();
+      if (auto* wanted = std::get_if<Wanted>(&event)) return std::move(*wanted);
+      if (const auto* failed = std::get_if<RequestFailed>(&event)) raise(*failed);
+    }
+  }
+
+  /// Throws a JobFault if a verdict explains the failure, and otherwise an Error.
+  [[noreturn]] void raise(const RequestFailed& failed) const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool is_wanted(const Event& event);
+  void show(const Event& event);
+  void show_loading(const Telemetry& telemetry) const;
+  void judge(const VerdictChanged& change);
+  void check_grace() const;
+  void stop();
+
+  SessionOptions options_;
+  Queue<Event> events_;
+  bool ready_seen_ = false;  ///< The controller's thread's.
+  bool ended_ = false;
+  int64_t weight_bytes_ = 0;
+  std::optional<Verdict> request_verdict_;
+  std::optional<Verdict> stall_;
+  Clock::time_point stall_named_;
+  std::unique_ptr<Controller> controller_;
+};
+
+}  // namespace lockstep::cli

@@ -1,0 +1,132 @@
+#include "app/cli/json_format.h"
+
+#include <nlohmann/json.hpp>
+
+#include "engine/base/json.h"
+
+namespace lockstep::cli {
+namespace {
+
+using Ordered = nlohmann::ordered_json;
+
+/// JSON escapes the controls below U+0020 only, and terminals also obey U+007F to U+009F.
+std::string line_of(const Ordered& json) {
+  std::string line;
+  for (const char byte : json.dump(-1, ' ', false, Ordered::error_handler_t::replace)) {
+    const auto code = static_cast<uint8_t>(byte);
+    const bool two_byte_control = line.ends_with('\xC2') && code <= 0x9F;
+    if (two_byte_control) line.pop_back();
+    if (two_byte_control || code == 0x7F) {
+      line += fmt::format("\\u{:04x}", code);
+    } else {
+      line += byte;
+    }
+  }
+  return line;
+}
+
+template <typename T>
+Ordered or_null(const std::optional<T>& value) {
+  return value ? Ordered(*value) : Ordered();
+}
+
+Ordered rank_json(const RankPlan& rank) {
+  return {{"rank", rank.rank},
+          {"host", rank.host},
+          {"device", label(rank.device)},
+          {"stage", rank.stage},
+          {"weight_bytes", rank.memory.weight_bytes},
+          {"kv_bytes", rank.memory.kv_bytes},
+          {"workspace_bytes", rank.memory.workspace_bytes},
+          {"overhead_bytes", rank.memory.overhead_bytes},
+          {"capacity_bytes", rank.memory.capacity_bytes}};
+}
+
+}  // namespace
+
+std::string sequence_json(const SequenceFinished& sequence) {
+  return line_of({{"text", sequence.text},
+                  {"prompt_tokens", sequence.prompt_tokens},
+                  {"tokens", sequence.tokens},
+                  {"logprobs", sequence.logprobs},
+                  {"logits_digest", fmt::format("{:016x}", sequence.logits_digest)},
+                  {"finish_reason", to_string(sequence.reason)},
+                  {"seed", sequence.seed}});
+}
+
+std::string verdict_json(const Verdict& verdict) {
+  const Ordered fields{
+      {"kind", to_string(verdict.kind)}, {"ranks", verdict.ranks},
+      {"step", or_null(verdict.step)},   {"site", verdict.site ? Ordered(to_string(*verdict.site)) : Ordered()},
+      {"message", verdict.message},      {"collective", or_null(verdict.collective)},
+      {"waiting", verdict.waiting},      {"evidence", verdict.evidence},
+      {"advice", verdict.advice}};
+  return line_of({{"verdict", fields}});
+}
+
+std::string hosts_json(std::span<const Host> hosts) {
+  Ordered list = Ordered::array();
+  for (const Host& host : hosts) {
+    list.push_back({{"name", host.name},
+                    {"user", or_null(host.user)},
+                    {"port", or_null(host.port)},
+                    {"slots", or_null(host.slots)}});
+  }
+  return line_of({{"hosts", list}});
+}
+
+std::string plan_json(const JobPlan& plan) {
+  Ordered ranks = Ordered::array();
+  for (const RankPlan& rank : plan.ranks) ranks.push_back(rank_json(rank));
+  Ordered stages = Ordered::array();
+  for (const StagePlan& stage : plan.stages) {
+    stages.push_back({{"first_layer", stage.layers.begin}, {"layers", stage.layers.size()}});
+  }
+  return line_of({{"fits", !plan.misfit},
+                  {"dtype", to_string(plan.type)},
+                  {"context", plan.context},
+                  {"kv_tokens", plan.kv_tokens},
+                  {"max_sequences", plan.max_sequences},
+                  {"step_tokens", plan.step_tokens},
+                  {"stages", stages},
+                  {"ranks", ranks},
+                  {"notes", plan.notes},
+                  {"misfit", or_null(plan.misfit)}});
+}
+
+std::string tokens_json(const std::vector<TokenId>& tokens, const std::string& text) {
+  return line_of({{"tokens", tokens}, {"text", text}});
+}
+
+std::string bench_json(const BenchFigures& figures) {
+  return line_of({{"device", figures.device},
+                  {"batch", figures.batch},
+                  {"prompt_tokens", figures.prompt_tokens},
+                  {"new_tokens", figures.new_tokens},
+                  {"ready_seconds", figures.ready_seconds},
+                  {"first_token_seconds", figures.first_token_seconds},
+                  {"decode_tokens_per_second", figures.decode_tokens_per_second},
+                  {"copy_bytes_per_second", figures.copy_bytes_per_second},
+                  {"floor_tokens_per_second", figures.floor_tokens_per_second()},
+                  {"floor_fraction", figures.floor_fraction()}});
+}
+
+std::vector<ChatMessage> read_messages(const std::filesystem::path& file) {
+  const Json document = read_json_file(file);
+  const Json& list = document.contains("messages") ? document["messages"] : document;
+  if (!list.is_array() || list.empty()) {
+    throw bad_input(R"({} must hold a list of messages, like [{{"role": "user", "content": "Hello"}}].)",
+                    file.string());
+  }
+  std::vector<ChatMessage> messages;
+  for (const Json& message : list) {
+    const auto text = [&](const char* key) {
+      if (message.contains(key) && message[key].is_string()) return message[key].get<std::string>();
+      throw bad_input(R"(Message {} of {} needs a "{}" that is a string.)", messages.size() + 1, file.string(), key);
+    };
+    messages.push_back({text("role"), text("content")});
+  }
+  return messages;
+}
+
+}  // namespace lockstep::cli

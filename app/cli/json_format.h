@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "app/cli/bench_figures.h"
+#include "engine/cluster/hostfile.h"
+#include "engine/diagnosis/verdict.h"
+#include "engine/plan/plan.h"
+#include "engine/runtime/request.h"
+
+/// All the JSON that `lockstep` prints and reads. Scripts rely on these keys: add, but never rename. Each result is one
+/// line without its newline, and holds no control character.
+namespace lockstep::cli {
+
+std::string sequence_json(const SequenceFinished& sequence);
+std::string verdict_json(const Verdict& verdict);
+std::string hosts_json(std::span<const Host> hosts);
+std::string plan_json(const JobPlan& plan);
+std::string tokens_json(const std::vector<TokenId>& tokens, const std::string& text);
+std::string bench_json(const BenchFigures& figures);
+
+/// Reads [{"role": …, "content": …}, …], alone or under "messages". Anything else is bad input.
+std::vector<ChatMessage> read_messages(const std::filesystem::path& file);
+
+}  // namespace lockstep::cli

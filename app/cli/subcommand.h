@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+
+#include "app/options/command_line.h"
+
+namespace lockstep::cli {
+
+/// One of `lockstep`'s commands.
+class Subcommand {
+ public:
+  virtual ~Subcommand() = default;
+
+  virtual void declare(const OptionGroup& options) = 0;
+
+  /// Runs after the options have been read. Any end but success is thrown: an Error, a JobFault or an Interrupted.
+  virtual void run() = 0;
+};
+
+std::unique_ptr<Subcommand> generate_command();
+std::unique_ptr<Subcommand> plan_command();
+std::unique_ptr<Subcommand> bench_command();
+std::unique_ptr<Subcommand> hosts_command();
+std::unique_ptr<Subcommand> tokenize_command();
+
+}  // namespace lockstep::cli

@@ -1,0 +1,63 @@
+#include <iostream>
+#include <iterator>
+
+#include <fmt/format.h>
+
+#include "app/cli/json_format.h"
+#include "app/cli/subcommand.h"
+#include "app/cli/terminal.h"
+#include "engine/checkpoint/locate.h"
+#include "engine/text/chat_template.h"
+#include "engine/text/tokenizer.h"
+
+namespace lockstep::cli {
+namespace {
+
+constexpr size_t kMaxInputBytes = size_t{256} << 20;
+
+std::string read_input() {
+  std::string text;
+  for (std::istreambuf_iterator<char> byte(std::cin), end; byte != end; ++byte) {
+    if (text.size() == kMaxInputBytes) throw bad_input("The input is longer than {} MiB.", kMaxInputBytes >> 20);
+    text += *byte;
+  }
+  return text;
+}
+
+bool show_download(const DownloadProgress& progress) {
+  terminal().show_progress("downloading " + progress.file, progress.done_bytes, progress.total_bytes, true);
+  return true;
+}
+
+class Tokenize final : public Subcommand {
+ public:
+  void declare(const OptionGroup& options) override {
+    options.text("--model", "NAME_OR_FOLDER", "A hub name or a checkpoint folder", model_);
+    options.text("--messages", "FILE",
+                 "A conversation in JSON, for the chat template (default: standard input as text)", messages_);
+    options.flag("--json", "Print JSON, with the tokens decoded again", json_);
+  }
+
+  void run() override {
+    if (model_.empty()) throw bad_input("No model is given. Name one with --model: a hub name or a folder.");
+    const std::filesystem::path folder = locate_model(model_, ModelParts::Text, show_download);
+    terminal().clear_progress();
+    const Tokenizer tokenizer(folder);
+    const std::vector<TokenId> tokens =
+        messages_ ? tokenizer.encode(ChatTemplate(folder).render(read_messages(*messages_)), SpecialTokens::Without)
+                  : tokenizer.encode(read_input(), SpecialTokens::With);
+    terminal().print_line(json_ ? tokens_json(tokens, tokenizer.decode(tokens, SpecialTokens::With))
+                                : fmt::to_string(fmt::join(tokens, ",")));
+  }
+
+ private:
+  std::string model_;
+  std::optional<std::filesystem::path> messages_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Subcommand> tokenize_command() { return std::make_unique<Tokenize>(); }
+
+}  // namespace lockstep::cli

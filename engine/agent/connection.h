@@ -1,0 +1,59 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <poll.h>
+
+#include "engine/base/unique_fd.h"
+#include "engine/protocol/framing.h"
+
+namespace lockstep {
+
+/// The two ends of a stream between this process and a child.
+struct StreamEnds {
+  UniqueFd near;
+  UniqueFd far;
+};
+
+StreamEnds make_socket_pair();
+
+/// The near end reads, and does not block.
+StreamEnds make_output_pipe();
+
+/// Takes what a non-blocking stream holds, up to a limit that keeps one peer from starving the others. Closes the
+/// stream at its end.
+std::string read_available(UniqueFd& stream);
+
+/// A framed stream over a socket, for an event loop: it never waits, whatever the peer does.
+class Connection {
+ public:
+  explicit Connection(UniqueFd socket);
+
+  bool open() const { return static_cast<bool>(socket_); }
+
+  /// What to wait for before calling exchange().
+  pollfd interest() const;
+
+  /// Queues a frame, and sends what it can. A peer that lets the queue outgrow its bound is hung up on.
+  void send(std::string_view frame);
+
+  /// The peer is behind, so whatever can be spared should not be sent.
+  bool congested() const;
+
+  /// Sends what it can, and returns the frames that have arrived. Throws if the stream is damaged.
+  std::vector<std::string> exchange();
+
+  /// Waits a bounded time for the queue to empty.
+  void drain();
+
+ private:
+  void flush();
+
+  UniqueFd socket_;
+  FrameReader reader_;
+  std::string unsent_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,30 @@
+#include "engine/agent/node_command.h"
+
+#include <iterator>
+#include <sstream>
+
+#include "engine/base/files.h"
+
+namespace lockstep {
+
+std::filesystem::path node_program() {
+  if (const auto program = environment_variable("LOCKSTEP_NODE_PROGRAM")) return *program;
+  return std::filesystem::read_symlink("/proc/self/exe");
+}
+
+std::vector<std::string> node_command(const std::vector<std::string>& arguments) {
+  std::vector<std::string> command;
+  if (const auto loader = environment_variable("LOCKSTEP_NODE_LOADER")) {
+    command = {*loader, "--library-path", environment_variable("LOCKSTEP_NODE_LIBRARY_PATH").value_or("")};
+  }
+  command.push_back(node_program());
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  return command;
+}
+
+std::vector<std::string> rank_wrapper() {
+  std::istringstream words(environment_variable("LOCKSTEP_RANK_WRAPPER").value_or(""));
+  return {std::istream_iterator<std::string>(words), std::istream_iterator<std::string>()};
+}
+
+}  // namespace lockstep

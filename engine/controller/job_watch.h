@@ -1,0 +1,59 @@
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "engine/controller/controller.h"
+#include "engine/controller/request_book.h"
+#include "engine/diagnosis/diagnose.h"
+
+namespace lockstep {
+
+/// Keeps what is known of a job's ranks, publishes it as telemetry and verdicts, and fails the requests that a
+/// verdict dooms.
+class JobWatch {
+ public:
+  JobWatch(JobPlan plan, RequestBook& requests, EventSink sink);
+
+  const JobPlan& plan() const { return plan_; }
+
+  /// The one that stands now.
+  const std::optional<Verdict>& verdict() const { return verdict_; }
+
+  /// A rank outside the plan is an environment error.
+  void observe(RankStatus status);
+  void observe_link(Range ranks, std::chrono::duration<double> silence, bool closed);
+
+  /// Holds back the failure of a request that met NaN or infinity, until reports can say where that arose.
+  void explain(RequestFailed failure);
+
+  /// Publishes what has changed since the last time.
+  void review();
+
+  /// Releases what explain() holds, for a job that is stopping.
+  void conclude() { release_nonfinite(Clock::time_point::max()); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  struct Unexplained {
+    RequestFailed failure;
+    Clock::time_point deadline;
+  };
+
+  void publish_telemetry();
+  void update_verdict(std::optional<Verdict> latest);
+  bool is_permanent(const Verdict& verdict) const;
+  void release_nonfinite(Clock::time_point now);
+
+  JobPlan plan_;
+  RequestBook& requests_;
+  EventSink sink_;
+  std::vector<RankObservation> ranks_;
+  bool fresh_ = false;
+  std::optional<Verdict> verdict_;
+  std::deque<Unexplained> unexplained_;
+};
+
+}  // namespace lockstep

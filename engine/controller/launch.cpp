@@ -1,0 +1,129 @@
+#include "engine/controller/launch.h"
+
+#include <algorithm>
+
+#include <nlohmann/json.hpp>
+#include <unistd.h>
+
+#include "engine/base/json.h"
+
+namespace lockstep {
+namespace {
+
+bool is_portable(std::string_view name) {
+  if (name.starts_with("NCCL_")) return name != "NCCL_HOSTID" && name != "NCCL_COMM_ID";
+  const bool names_a_path = name == "HF_HOME" || name.ends_with("_CACHE") || name.ends_with("_PATH");
+  return name.starts_with("HF_") && !names_a_path;
+}
+
+/// Line ends and the order of keys may differ between two copies of one model.
+bool same_model(const ModelDescription& one, const ModelDescription& other) {
+  return one.stored_type == other.stored_type &&
+         (one.config_json == other.config_json ||
+          parse_json(one.config_json, "config.json") == parse_json(other.config_json, "config.json"));
+}
+
+}  // namespace
+
+std::vector<Setting> portable_settings(const char* const* environment) {
+  std::vector<Setting> settings;
+  for (; *environment != nullptr; ++environment) {
+    const std::string_view entry = *environment;
+    const size_t equals = entry.find('=');
+    if (equals != std::string_view::npos && is_portable(entry.substr(0, equals))) {
+      settings.push_back({std::string(entry.substr(0, equals)), std::string(entry.substr(equals + 1))});
+    }
+  }
+  return settings;
+}
+
+Launch::Launch(LaunchJob order)
+    : order_(std::move(order)), hosts_(job_hosts(order_.options)), findings_(hosts_.size()) {
+  // An agent behind SSH starts in the home folder, not in this one.
+  std::string& model = order_.options.model;
+  std::error_code absent;
+  if (std::filesystem::is_directory(model, absent)) model = std::filesystem::absolute(model);
+}
+
+InspectHost Launch::connected(size_t host, std::string address) {
+  findings_[host].address = std::move(address);
+  return {order_.options.device, portable_settings(environ)};
+}
+
+FindModel Launch::inspected(size_t host, Inventory inventory) {
+  if (inventory.version != LOCKSTEP_VERSION) {
+    throw environment_error("{} runs Lockstep {}, and this is {}. Use the lockstep-node of this build.",
+                            hosts_[host].name, inventory.version, LOCKSTEP_VERSION);
+  }
+  findings_[host].placements = place_on_host(order_.options, hosts_[host], inventory.devices);
+  findings_[host].inventory = std::move(inventory);
+  if (order_.options.random_weights) return {order_.options.model, WeightNeed::None};
+  return {order_.options.model, order_.plan_only ? WeightNeed::IfPresent : WeightNeed::Required};
+}
+
+std::optional<JobPlan> Launch::found(size_t host, ModelFound model) {
+  findings_[host].model = std::move(model);
+  std::vector<const ModelFound*> copies;
+  std::vector<Placement> placements;
+  for (const Findings& findings : findings_) {
+    if (!findings.model) return std::nullopt;
+    copies.push_back(&*findings.model);
+    std::ranges::copy(findings.placements, std::back_inserter(placements));
+  }
+  ModelDescription description = copies.front()->description;
+  for (size_t other = 1; other < copies.size(); ++other) {
+    ModelDescription theirs = copies[other]->description;
+    // For a plan, only some hosts may have weights to look at.
+    if (!description.stored_type) description.stored_type = theirs.stored_type;
+    if (!theirs.stored_type) theirs.stored_type = description.stored_type;
+    if (!same_model(description, theirs)) {
+      throw bad_input("The model in {} on {} differs from the one in {} on {}, in config.json or in its number type.",
+                      copies[other]->folder, hosts_[other].name, copies.front()->folder, hosts_.front().name);
+    }
+  }
+  JobPlan plan = make_plan(description, placements, order_.options.plan);
+  if (order_.options.drill) check_drill(*order_.options.drill, plan);
+  return plan;
+}
+
+std::vector<StartRanks> Launch::assign_ranks(const JobPlan& plan) const {
+  std::vector<HostNetwork> networks(hosts_.size());
+  for (size_t host = 0; host < hosts_.size(); ++host) {
+    const Inventory& inventory = findings_[host].inventory;
+    networks[host] = {hosts_[host].name, inventory.network, findings_[host].address, inventory.addresses};
+  }
+  const std::vector<std::string> addresses = choose_addresses(networks);
+
+  std::vector<StartRanks> orders(hosts_.size());
+  RankSpec spec{.plan = plan, .random_weights = order_.options.random_weights, .drill = order_.options.drill};
+  for (size_t host = 0; host < hosts_.size(); ++host) {
+    const Findings& findings = findings_[host];
+    const int neighbours = ranks_on_machine(findings.inventory.machine);
+    orders[host].crowded = neighbours > findings.inventory.cores;
+    spec.threads = std::max(1, findings.inventory.cores / neighbours);
+    spec.model_folder = findings.model.value().folder;
+    spec.address = addresses[host];
+    for (size_t slot = 0; slot < findings.placements.size(); ++slot, ++spec.rank) orders[host].ranks.push_back(spec);
+  }
+  return orders;
+}
+
+int Launch::ranks_on_machine(const std::string& machine) const {
+  int ranks = 0;
+  for (const Findings& findings : findings_) {
+    if (findings.inventory.machine == machine) ranks += static_cast<int>(findings.placements.size());
+  }
+  return ranks;
+}
+
+std::optional<RankReady> Launch::ready(const JobPlan& plan, int rank, const RankReady& report) {
+  if (rank == plan.leader()) leader_report_ = report;
+  return ++ready_ranks_ == plan.ranks.size() ? std::optional(leader_report_) : std::nullopt;
+}
+
+Failure Launch::attribute(size_t host, Failure failure) const {
+  if (order_.options.hostfile) failure.message = fmt::format("On {}: {}", hosts_[host].name, failure.message);
+  return failure;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,129 @@
+#include "engine/controller/placement.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "engine/agent/host_survey.h"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* kThisComputer = "localhost";
+constexpr int kMaxLocalRanks = 1024;
+
+std::vector<DeviceInfo> gpus_in_slots(const Host& host, std::span<const DeviceInfo> gpus) {
+  if (!host.slots) return {gpus.begin(), gpus.end()};
+  std::vector<DeviceInfo> chosen;
+  for (const int slot : *host.slots) {
+    if (slot >= std::ssize(gpus)) {
+      throw bad_input("{} offers {} GPU{}, so it has no slot {}. Ask for fewer, or check CUDA_VISIBLE_DEVICES there.",
+                      host.name, gpus.size(), gpus.size() == 1 ? "" : "s", slot);
+    }
+    chosen.push_back(gpus[slot]);
+  }
+  return chosen;
+}
+
+bool is_loopback(std::string_view address) {
+  return address.empty() || address.starts_with("127.") || address.starts_with("::ffff:127.") || address == "::1";
+}
+
+bool is_ipv6(std::string_view address) { return address.find(':') != std::string_view::npos; }
+
+/// Higher for an address that is likelier to reach `other`, and negative for one that cannot.
+int64_t affinity(const std::string& address, const HostNetwork& other) {
+  // Container bridges have the same address on every host.
+  if (std::ranges::count(other.addresses, address) > 0) return -1;
+  const std::vector<std::string> peers =
+      is_loopback(other.reached_at) ? other.addresses : std::vector{other.reached_at};
+  int64_t best = -1;
+  for (const std::string& peer : peers) {
+    if (is_ipv6(peer) == is_ipv6(address))
+      best = std::max(best, std::ranges::mismatch(address, peer).in1 - address.begin());
+  }
+  return best;
+}
+
+std::string outward_address(const HostNetwork& host, const HostNetwork& other) {
+  if (!is_loopback(host.reached_at)) return host.reached_at;
+  const auto score = [&](const std::string& address) { return affinity(address, other); };
+  const auto best = std::ranges::max_element(host.addresses, {}, score);
+  if (best == host.addresses.end() || score(*best) < 0) {
+    throw environment_error("{} has no address that {} could reach. Name it in the hostfile by one that it can.",
+                            host.host, other.host);
+  }
+  return *best;
+}
+
+std::vector<DeviceInfo> assumed_devices(const JobOptions& options, const Host& host) {
+  // The planner lowers each rank's share to the given memory.
+  DeviceInfo device{.kind = options.device.value_or(DeviceKind::Cuda),
+                    .total_bytes = options.plan.gpu_memory_bytes.value_or(0),
+                    .free_bytes = std::numeric_limits<int64_t>::max()};
+  if (device.kind == DeviceKind::Cpu) return {device};
+  if (options.hostfile && !host.slots) {
+    throw bad_input("{} has no slots= in the hostfile, and with --gpu-memory no host is asked for its GPUs.",
+                    host.name);
+  }
+  std::vector<DeviceInfo> devices;
+  for (const int count = host.slots ? host.slots->back() + 1 : options.ranks.value_or(1); device.index < count;
+       ++device.index) {
+    device.uuid = fmt::format("{}:{}", host.name, device.index);
+    devices.push_back(device);
+  }
+  return devices;
+}
+
+}  // namespace
+
+std::vector<Host> job_hosts(const JobOptions& options) {
+  if (options.model.empty()) throw bad_input("No model is given. Name one with --model: a hub name or a folder.");
+  if (options.hostfile && options.ranks) {
+    throw bad_input(
+        "--ranks is for this computer, so it cannot go with --hostfile. Set slots= there, or use --num-gpus.");
+  }
+  if (options.ranks && (*options.ranks < 1 || *options.ranks > kMaxLocalRanks)) {
+    throw bad_input("--ranks must be from 1 to {}, not {}.", kMaxLocalRanks, *options.ranks);
+  }
+  return apply_filter(options.hostfile ? load_hostfile(*options.hostfile) : std::vector<Host>{{.name = kThisComputer}},
+                      options.filter);
+}
+
+bool is_this_computer(const Host& host) { return host.name == kThisComputer && !host.user && !host.port; }
+
+std::vector<Placement> place_on_host(const JobOptions& options, const Host& host, std::span<const DeviceInfo> devices) {
+  if (devices.empty()) throw environment_error("{} offers no device.", host.name);
+  std::vector<DeviceInfo> slots;
+  if (devices.front().kind == DeviceKind::Cuda) {
+    slots = gpus_in_slots(host, devices);
+  } else {
+    const size_t unstated = options.hostfile ? 1 : options.default_cpu_ranks;
+    slots.assign(host.slots ? host.slots->size() : unstated, devices.front());
+  }
+  std::vector<Placement> placements(options.ranks.value_or(slots.size()));
+  for (size_t rank = 0; rank < placements.size(); ++rank) placements[rank] = {host.name, slots[rank % slots.size()]};
+  return placements;
+}
+
+std::vector<std::string> choose_addresses(std::span<const HostNetwork> hosts) {
+  std::vector<std::string> addresses;
+  for (const HostNetwork& host : hosts) {
+    const auto other = std::ranges::find_if(hosts, [&](const auto& peer) { return peer.identity != host.identity; });
+    addresses.push_back(other == hosts.end() ? "127.0.0.1" : outward_address(host, *other));
+  }
+  return addresses;
+}
+
+JobPlan plan_offline(const JobOptions& options) {
+  std::vector<Placement> placements;
+  for (const Host& host : job_hosts(options)) {
+    std::ranges::move(place_on_host(options, host, assumed_devices(options, host)), std::back_inserter(placements));
+  }
+  const ModelFound model =
+      find_model({options.model, options.random_weights ? WeightNeed::None : WeightNeed::IfPresent});
+  JobPlan plan = make_plan(model.description, placements, options.plan);
+  if (options.drill) check_drill(*options.drill, plan);
+  return plan;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/controller/job_options.h"
+#include "engine/plan/planner.h"
+#include "engine/protocol/messages.h"
+
+/// Where a job's ranks go, and how they reach each other.
+namespace lockstep {
+
+/// The hostfile's hosts after the filters, or else this computer. Options that contradict each other are bad input.
+std::vector<Host> job_hosts(const JobOptions& options);
+
+/// A plain `localhost` is reached without SSH.
+bool is_this_computer(const Host& host);
+
+/// A placement for each rank of a host that offers `devices`. A slot beyond its GPUs is bad input.
+std::vector<Placement> place_on_host(const JobOptions& options, const Host& host, std::span<const DeviceInfo> devices);
+
+struct HostNetwork {
+  std::string host;
+  std::string identity;                ///< Inventory::network.
+  std::string reached_at;              ///< NodeChannel::address().
+  std::vector<std::string> addresses;  ///< Inventory::addresses.
+};
+
+/// The address at which each host's ranks listen: loopback if all hosts share one, and otherwise never. A host that
+/// was reached over loopback offers its address that is most like those of the others.
+std::vector<std::string> choose_addresses(std::span<const HostNetwork> hosts);
+
+/// Plans without connecting to any host, for devices that each offer PlanOptions::gpu_memory_bytes.
+JobPlan plan_offline(const JobOptions& options);
+
+}  // namespace lockstep

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/controller/host_link.h"
+#include "engine/controller/job_watch.h"
+#include "engine/controller/launch.h"
+#include "engine/controller/request_book.h"
+
+namespace lockstep {
+
+/// One job from its launch to its end. It routes between the hosts, the Launch, the RequestBook and the JobWatch, and
+/// stops the hosts. One thread calls it, and no call waits.
+class RunningJob {
+ public:
+  /// Called from the links' threads, with what the job's own thread must then pass to handle().
+  using NewsSink = std::function<void(size_t host, HostNews)>;
+
+  /// Starts connecting. Bad options or a bad hostfile are thrown.
+  RunningJob(LaunchJob order, const std::filesystem::path& node_program, EventSink sink, const NewsSink& news);
+
+  void handle(size_t host, const HostNews& news);
+  void answer(const AnswerHostKey& answer);
+  void stop();
+
+  /// Takes the user's commands for the leader. Call dispatch() afterwards.
+  RequestBook& requests() { return requests_; }
+  void dispatch();
+
+  /// Call it about ten times a second, with the time since the last call.
+  void tick(std::chrono::milliseconds elapsed);
+
+  /// Nothing until every link has ended.
+  std::optional<JobEnded> outcome() const;
+
+ private:
+  enum class Phase : uint8_t { Preparing, Starting, Ready, Stopping };
+  enum class LinkState : uint8_t { Connecting, Open, Ended };
+  struct Node {
+    std::unique_ptr<HostLink> link;
+    LinkState state = LinkState::Connecting;
+    std::chrono::milliseconds silence{};
+    Range ranks;
+    std::optional<int> ended_ranks;  ///< Its agent's word that they are all gone.
+  };
+
+  void ask(size_t host, const HostKeyQuestion& question);
+  void link_opened(size_t host, const LinkOpened& opened);
+  void link_ended(size_t host, const LinkEnded& ended);
+  void from_agent(size_t host, const FromAgent& message);
+  void from_agent_at_work(size_t host, const FromAgent& message);
+  void from_rank(const RankReported& reported);
+  void observe(const RankStatuses& statuses);
+  void model_found(size_t host, const ModelFound& model);
+  void start_ranks(JobPlan plan);
+  void check_silence(size_t host);
+  void review();
+  void fail(Failure failure);
+  void stop_hosts(bool patient);
+  void broadcast(const ToAgent& message);
+  JobWatch& watch();
+  const std::string& name_of(size_t host) const { return launch_.hosts()[host].name; }
+
+  EventSink sink_;
+  Launch launch_;
+  RequestBook requests_;
+  std::unique_ptr<JobWatch> watch_;  ///< From the moment that ranks start.
+  Phase phase_ = Phase::Preparing;
+  std::optional<Failure> failure_;
+  std::chrono::milliseconds since_heartbeat_{};
+  std::deque<std::pair<size_t, HostKeyQuestion>> questions_;  ///< By host. The first has been put to the user.
+  std::vector<Node> nodes_;
+};
+
+}  // namespace lockstep
