@@ -22,7 +22,7 @@ function(lockstep_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 1200)
 endfunction()
 
-foreach(folder base backend checkpoint text model plan runtime protocol agent diagnosis cluster controller cli)
+foreach(folder base backend checkpoint text model plan runtime protocol agent diagnosis cluster controller kernels cli)
   add_subdirectory(${folder})
 endforeach()
 if(LOCKSTEP_CONSOLE)

@@ -1,0 +1,153 @@
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "tests/kernels/attention_bench.h"
+
+// In every failure's message here, a row is a position, and a column is local head × head size + element.
+namespace lockstep::test {
+namespace {
+
+const std::vector<Heads> kHeads{
+    {.size = 16, .group = 1, .queries = {0, 3}, .rotary = false, .context = 1030},
+    {.size = 24, .group = 1, .queries = {1, 3}, .rotary = false, .context = 270},
+    {.size = 24, .group = 3, .queries = {2, 7}, .rotary = true, .context = 70},
+    {.size = 64, .group = 3, .queries = {0, 3}, .rotary = true, .context = 1030},
+    {.size = 64, .group = 20, .queries = {0, 20}, .rotary = true, .context = 70},
+    {.size = 16, .group = 20, .queries = {17, 40}, .rotary = false, .context = 270},
+    {.size = 80, .group = 1, .queries = {0, 2}, .rotary = true, .context = 270},
+    {.size = 128, .group = 4, .queries = {3, 9}, .rotary = true, .context = 290},
+    {.size = 128, .group = 4, .queries = {5, 6}, .rotary = false, .context = 530},
+    {.size = 256, .group = 4, .queries = {3, 5}, .rotary = true, .context = 270},
+};
+
+class Attend : public testing::TestWithParam<std::tuple<DType, Heads>> {
+ protected:
+  const DType type = std::get<0>(GetParam());
+  const Heads heads = std::get<1>(GetParam());
+  AttentionBench bench{type, heads};
+};
+
+TEST_P(Attend, MatchesTheReferenceWithTheSameBitsInAnyChunks) {
+  const Values qkv = random_qkv(heads, heads.context, 1);
+  const Reference expected = bench.reference(qkv);
+  const Values whole = bench.run_alone(qkv, {heads.context});
+  EXPECT_TRUE(Matches(whole, type, expected)) << "in one chunk";
+  EXPECT_TRUE(bench.free_pages_untouched());
+
+  const Values single = bench.run_alone(qkv, {1});
+  ASSERT_TRUE(Matches(single, type, expected)) << "token by token; odd positions ran in a bucket";
+  EXPECT_TRUE(SameBits(single, whole)) << "token by token; odd positions ran in a bucket";
+  EXPECT_TRUE(bench.free_pages_untouched());
+
+  EXPECT_TRUE(SameBits(bench.run_alone(qkv, {15, 1, 17, 2, 64, 3, 130, 31}), whole)) << "in uneven chunks";
+  EXPECT_TRUE(SameBits(bench.run_alone(qkv, {64}), whole)) << "in chunks of 64";
+}
+
+// Sequences come, pause and go. So buckets are replayed with other sequences, and with rows that have become spare.
+TEST_P(Attend, HasTheSameBitsInAnyBatch) {
+  std::vector<Values> inputs;
+  std::vector<Values> alone;
+  for (const int length : {heads.context, heads.context * 2 / 3, 66, 33, 17, 16, 1}) {
+    inputs.push_back(random_qkv(heads, length, inputs.size() + 1));
+    alone.push_back(bench.run_alone(inputs.back(), {length}));
+  }
+  bench.start(inputs);
+  std::mt19937 random(heads.size);
+  const auto unfinished = [&] {
+    std::vector<int> sequences;
+    for (int sequence = 0; sequence < AttentionBench::kSequences; ++sequence) {
+      if (bench.remaining(sequence) > 0) sequences.push_back(sequence);
+    }
+    std::ranges::shuffle(sequences, random);
+    return sequences;
+  };
+  for (int step = 0; !unfinished().empty() && !HasFatalFailure(); ++step) {
+    const bool decoding = step % 4 != 0;
+    std::vector<AttentionBench::Piece> pieces;
+    for (const int sequence : unfinished()) {
+      if (!pieces.empty() && random() % 4 == 0) continue;
+      const int chunk = decoding || random() % 2 == 0 ? 1 : 1 + static_cast<int>(random() % (sequence < 2 ? 120 : 6));
+      pieces.push_back({sequence, std::min(chunk, bench.remaining(sequence))});
+    }
+    bench.step(pieces, decoding ? bucket_for(static_cast<int>(pieces.size()), 8) : 0);
+  }
+  for (int sequence = 0; sequence < AttentionBench::kSequences; ++sequence) {
+    EXPECT_TRUE(SameBits(bench.result(sequence), alone[sequence])) << "sequence " << sequence;
+  }
+  EXPECT_TRUE(bench.free_pages_untouched());
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Attend, testing::Combine(kAllTypes, testing::ValuesIn(kHeads)), [](const auto& test) {
+  const Heads& heads = std::get<1>(test.param);
+  return fmt::format("{}_size{}_group{}_heads{}to{}_context{}{}", to_string(std::get<0>(test.param)), heads.size,
+                     heads.group, heads.queries.begin, heads.queries.end, heads.context, heads.rotary ? "_rotary" : "");
+});
+
+using Attending = testing::TestWithParam<DType>;
+
+// A long prefill, and then some decoding.
+Values prefill_and_decode(DType type, const Heads& heads, int threads = 2) {
+  AttentionBench bench(type, heads, threads);
+  return bench.run_alone(random_qkv(heads, heads.context, 1), {heads.context - 4, 1, 1, 1, 1});
+}
+
+TEST_P(Attending, HasTheSameBitsInAnyRangeOfHeads) {
+  Heads heads{.size = 64, .group = 4, .queries = {0, 12}, .rotary = true, .context = 270};
+  const Values all = prefill_and_decode(GetParam(), heads);
+  for (const Range range : {Range{0, 1}, Range{1, 6}, Range{6, 12}, Range{12, 12}}) {
+    heads.queries = range;
+    EXPECT_TRUE(SameBits(prefill_and_decode(GetParam(), heads), all.sub_columns(range.scaled(heads.size))))
+        << "heads " << range.begin << " to " << range.end;
+  }
+}
+
+TEST_P(Attending, HasTheSameBitsWithAnyThreadsAndInstructionSet) {
+  const Heads heads{.size = 80, .group = 3, .queries = {1, 9}, .rotary = true, .context = 300};
+  const Values expected = prefill_and_decode(GetParam(), heads);
+  for_each_variant(
+      [&](int threads) { EXPECT_TRUE(SameBits(prefill_and_decode(GetParam(), heads, threads), expected)); });
+}
+
+// Each score is 128 × 64², eight times the largest float16.
+TEST_P(Attending, SurvivesScoresBeyondFloat16) {
+  const Heads heads{.size = 128, .queries = {0, 1}, .context = 300};
+  AttentionBench bench(GetParam(), heads);
+  bench.set_scale(1);
+  const Values qkv(heads.context, 3 * heads.size, 64);
+  const Bounded mean{64, 64 * (2 * unit_roundoff(GetParam()) + 0x1p-18)};
+  const Reference expected{heads.size, std::vector(static_cast<size_t>(heads.context) * heads.size, mean)};
+  EXPECT_TRUE(Matches(bench.run_alone(qkv, {heads.context - 2, 1, 1}), GetParam(), expected));
+}
+
+// Without a scale, as in GPT-Neo, scores lie hundreds apart, and the weights of whole spans underflow.
+TEST_P(Attending, MatchesTheReferenceWithSteepScores) {
+  const Heads heads{.size = 64, .queries = {0, 1}, .context = 530};
+  AttentionBench bench(GetParam(), heads);
+  bench.set_scale(16);
+  const Values qkv = random_qkv(heads, heads.context, 1);
+  const Values whole = bench.run_alone(qkv, {heads.context});
+  EXPECT_TRUE(Matches(whole, GetParam(), bench.reference(qkv)));
+  EXPECT_TRUE(SameBits(bench.run_alone(qkv, {1}), whole));
+}
+
+TEST_P(Attending, KeepsNaNInItsOwnSequence) {
+  const Heads heads{.size = 24, .group = 3, .queries = {0, 3}, .rotary = true, .context = 40};
+  AttentionBench bench(GetParam(), heads);
+  const Values healthy = random_qkv(heads, 21, 1);
+  const Values expected = bench.run_alone(healthy, {21});
+  Values sick = healthy;
+  sick.at(3, 3 * heads.size) = NAN;  // In a key.
+  bench.start({sick, healthy, sick});
+  bench.step({{0, 20}, {1, 20}, {2, 20}});
+  bench.step({{0, 1}, {1, 1}, {2, 1}}, 4);
+  EXPECT_TRUE(SameBits(bench.result(1), expected));
+  EXPECT_TRUE(std::isnan(bench.result(0).at(19, 0))) << "Prefill hid a NaN.";
+  EXPECT_TRUE(std::isnan(bench.result(0).at(20, 0))) << "Decode hid a NaN.";
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Attending, kAllTypes, type_name);
+
+}  // namespace
+}  // namespace lockstep::test

@@ -1,0 +1,182 @@
+#include "tests/kernels/test_rank.h"
+
+#include <algorithm>
+#include <chrono>
+#include <filesystem>
+
+#include <hwy/targets.h>
+
+#include "engine/base/error.h"
+#include "engine/base/files.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/cuda/loader.h"
+
+namespace lockstep::test {
+namespace {
+
+constexpr std::byte kGuard{0x7B};  // A huge number in every type.
+
+std::unique_ptr<Backend> make_cuda_backend(BackendSetup& setup, Recorder& recorder) {
+  static const std::vector<DeviceInfo> kDevices = cuda::make_monitor()->devices();
+  if (kDevices.empty()) throw environment_error("LOCKSTEP_TEST_DEVICE is cuda, and this host has no GPU.");
+  setup.device = kDevices.front();
+  const std::filesystem::path build = std::filesystem::canonical("/proc/self/exe").parent_path().parent_path();
+  return cuda::make_backend(build / "lib", setup, recorder);
+}
+
+}  // namespace
+
+bool on_cpu() {
+  const std::string device = environment_variable("LOCKSTEP_TEST_DEVICE").value_or("cpu");
+  if (device != "cpu" && device != "cuda") throw bad_input("LOCKSTEP_TEST_DEVICE is cpu or cuda, not '{}'.", device);
+  return device == "cpu";
+}
+
+void for_each_variant(const std::function<void(int threads)>& check) {
+  if (!on_cpu()) return check(1);
+  const int64_t supported = hwy::SupportedTargets();
+  for (const int64_t target : {HWY_AVX2, HWY_AVX3, HWY_NEON}) {
+    if ((supported & target) == 0) continue;
+    hwy::SetSupportedTargetsForTest(target);
+    for (const int threads : {1, 5}) {
+      SCOPED_TRACE(fmt::format("{} with {} threads", hwy::TargetName(target), threads));
+      check(threads);
+    }
+    hwy::SetSupportedTargetsForTest(0);
+  }
+}
+
+Batch batch_of(const std::vector<int>& lengths, int bucket) {
+  Batch batch{.bucket = bucket};
+  int32_t next_page = 0;
+  for (const int length : lengths) {
+    Segment& segment = batch.segments.emplace_back(Segment{.tokens = std::vector<TokenId>(length)});
+    for (int position = 0; position < length; position += kPageTokens) segment.pages.push_back(next_page++);
+  }
+  return batch;
+}
+
+void MemoryRendezvous::publish(const std::string& key, const std::string& value) {
+  const std::scoped_lock lock(mutex_);
+  EXPECT_TRUE(values_.emplace(key, value).second) << key << " was published twice";
+  published_.notify_all();
+}
+
+std::string MemoryRendezvous::await(const std::string& key) {
+  std::unique_lock lock(mutex_);
+  if (!published_.wait_for(lock, std::chrono::minutes(2), [&] { return values_.contains(key); })) {
+    throw environment_error("Nobody published {}.", key);
+  }
+  return values_[key];
+}
+
+BackendSetup setup_for(DType type, int threads) {
+  return {.limits = {.type = type,
+                     .rows = 300,
+                     .sequences = 8,
+                     .context = 300,
+                     .query_heads = 1,
+                     .head_size = 16,
+                     .vocabulary = 1000,
+                     .product_elements = int64_t{300} * 1024},
+          .threads = threads};
+}
+
+TestRank::TestRank(BackendSetup setup)
+    : setup_(std::move(setup)),
+      backend_(on_cpu() ? cpu::make_backend(setup_, recorder) : make_cuda_backend(setup_, recorder)) {}
+
+MatrixView TestRank::input(const Values& values, DType type) {
+  if (values.rows == 0 && values.columns == 0) return {};
+  MatrixView view{nullptr, type, values.rows, values.columns, round_up(values.columns, kTile)};
+  view.data = backend_->allocate(round_up(values.rows, kTile) * view.stride_bytes());
+  write(view, values);
+  return view;
+}
+
+Linear TestRank::linear(const Layer& layer, Range outputs, DType type) {
+  const auto weight = [&](const Values& all) {
+    return all.rows > 0 ? input(all.sub_rows(outputs), type) : MatrixView{};
+  };
+  const auto bias = [&](const Values& all) {
+    return all.rows > 0 ? input(all.sub_columns(outputs), DType::Float32) : MatrixView{};
+  };
+  const Linear result{weight(layer.weight), bias(layer.bias), weight(layer.gate), bias(layer.gate_bias),
+                      layer.activation};
+  backend_->prepare(result, setup_.limits.rows);
+  return result;
+}
+
+MatrixView TestRank::output(int rows, int columns, DType type) {
+  MatrixView view{nullptr, type, rows, columns, round_up(columns, kTile) + int{sizeof(RowSeal)} / size_of(type)};
+  view.data = backend_->allocate((rows + 1) * view.stride_bytes());
+  return wiped(view, rows);
+}
+
+MatrixView TestRank::wiped(MatrixView view, int rows) {
+  const std::vector<std::byte> guards((rows + 1) * view.stride_bytes(), kGuard);
+  backend_->upload(view.data, guards.data(), std::ssize(guards));
+  return view.first_rows(rows);
+}
+
+Values TestRank::collect(MatrixView view) {
+  const std::vector<std::byte> bytes = download(view.first_rows(view.rows + 1));
+  for (int row = 0; row <= view.rows; ++row) {
+    const auto start = bytes.begin() + row * view.stride_bytes();
+    const auto end = start + view.stride_bytes();
+    const auto changed = std::find_if(start + (row < view.rows ? view.columns * size_of(view.type) : 0), end,
+                                      [](std::byte byte) { return byte != kGuard; });
+    if (changed != end) {
+      ADD_FAILURE() << fmt::format("[{}][{}] was written, outside a matrix of {} x {}", row,
+                                   (changed - start) / size_of(view.type), view.rows, view.columns);
+      break;
+    }
+  }
+  return read(view);
+}
+
+std::vector<std::byte> TestRank::download(MatrixView view) {
+  std::vector<std::byte> bytes(view.rows * view.stride_bytes());
+  if (!bytes.empty()) backend_->download(bytes.data(), view.data, std::ssize(bytes));
+  return bytes;
+}
+
+void TestRank::write(MatrixView view, const Values& values) {
+  if (values.elements.empty()) return;
+  std::vector<std::byte> bytes = download(view.first_rows(values.rows));
+  for (int row = 0; row < values.rows; ++row) {
+    convert(&values.at(row, 0), DType::Float32, &bytes[row * view.stride_bytes()], view.type, values.columns);
+  }
+  backend_->upload(view.data, bytes.data(), std::ssize(bytes));
+}
+
+Values TestRank::read(MatrixView view) {
+  const std::vector<std::byte> bytes = download(view);
+  Values values(view.rows, view.columns);
+  for (int row = 0; row < view.rows && view.columns > 0; ++row) {
+    convert(&bytes[row * view.stride_bytes()], view.type, &values.at(row, 0), DType::Float32, view.columns);
+  }
+  return values;
+}
+
+void TestRank::join(Rendezvous& rendezvous) {
+  backend_->join(rendezvous);
+  joined_ = true;
+}
+
+std::vector<Record> TestRank::run(const Batch& batch, const std::vector<Site>& sites, const Forward& forward) {
+  if (!joined_) join(alone_);
+  std::vector<Record> records;
+  records.reserve(sites.size());
+  for (const Site site : sites) records.push_back({.collective = next_collective++, .step = batch.step, .site = site});
+  recorder.announce(records);
+  backend_->run(batch, forward);
+  for (int index = 0; index < std::ssize(records); ++index) records[index] = recorder.announced(index);
+  return records;
+}
+
+void TestRank::run(const Batch& batch, const std::function<void(Operations&)>& forward) {
+  run(batch, {}, [&](Operations& operations, Communicator& /*communicator*/) { forward(operations); });
+}
+
+}  // namespace lockstep::test
