@@ -1,0 +1,8 @@
+lockstep_library(text
+  SOURCES chat_template.cpp stop_strings.cpp text_stream.cpp tokenizer.cpp utf8.cpp
+          jinja/evaluator.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/functions.cpp jinja/lexer.cpp
+          jinja/methods.cpp jinja/operators.cpp jinja/parser.cpp jinja/predicates.cpp jinja/print.cpp jinja/value.cpp
+          tokens/added_tokens.cpp tokens/bpe.cpp tokens/byte_spelling.cpp tokens/decoder.cpp tokens/normalizer.cpp
+          tokens/pattern.cpp tokens/pre_tokenizer.cpp tokens/tokenizer_file.cpp
+  PUBLIC lockstep::backend
+  PRIVATE PkgConfig::Oniguruma PkgConfig::Utf8proc)

@@ -11,6 +11,10 @@
 
 namespace lockstep {
 
+namespace tokens {
+struct Pipeline;
+}
+
 enum class SpecialTokens : uint8_t { Without, With };
 
 /// A model's tokenizer. It is immutable, so threads may share it.
@@ -30,8 +34,7 @@ class Tokenizer {
 
  private:
   friend class TextStream;
-  struct Pipeline;
-  std::unique_ptr<const Pipeline> pipeline_;
+  std::unique_ptr<const tokens::Pipeline> pipeline_;
 };
 
 }  // namespace lockstep

@@ -1,0 +1,116 @@
+#include "engine/text/chat_template.h"
+
+#include <optional>
+
+#include <nlohmann/json.hpp>
+
+#include "engine/base/files.h"
+#include "engine/base/json.h"
+#include "engine/text/jinja/builtins.h"
+#include "engine/text/jinja/evaluator.h"
+#include "engine/text/jinja/parser.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using jinja::Value;
+
+constexpr const char* kTemplateFile = "chat_template.jinja";
+constexpr const char* kSettingsFile = "tokenizer_config.json";
+
+struct Source {
+  fs::path file;
+  std::string text;
+};
+
+bool is_present(const fs::path& file) {
+  std::error_code absent;
+  return fs::exists(file, absent);
+}
+
+Json read_settings(const fs::path& file) {
+  if (!is_present(file)) return Json::object();
+  Json settings = read_json_file(file);
+  if (!settings.is_object()) throw bad_input("{} is damaged: it does not hold a JSON object.", file.string());
+  return settings;
+}
+
+std::optional<std::string> string_member(const Json& object, const char* key) {
+  const auto found = object.find(key);
+  return found != object.end() && found->is_string() ? std::optional(found->get<std::string>()) : std::nullopt;
+}
+
+std::optional<Source> find_source(const fs::path& folder) {
+  if (is_present(folder / kTemplateFile)) return Source{folder / kTemplateFile, read_file(folder / kTemplateFile)};
+  Json settings = read_settings(folder / kSettingsFile);
+  std::optional<std::string> text = string_member(settings, "chat_template");
+  for (const Json& named : settings["chat_template"]) {
+    if (string_member(named, "name") == "default") text = string_member(named, "template");
+  }
+  return text ? std::optional(Source{folder / kSettingsFile, *text}) : std::nullopt;
+}
+
+/// A token is given as its text, or as an object that holds it.
+jinja::Variables read_special_tokens(const fs::path& folder) {
+  Json settings = read_settings(folder / kSettingsFile);
+  // As in transformers, the older file wins unless the newer one lists the added tokens itself.
+  if (!settings.contains("added_tokens_decoder")) settings.update(read_settings(folder / "special_tokens_map.json"));
+  jinja::Variables variables;
+  for (const auto& [name, token] : settings.items()) {
+    const auto text = token.is_string() ? token.get<std::string>() : string_member(token, "content");
+    if (text && name.ends_with("_token")) variables.emplace(name, Value(*text));
+  }
+  return variables;
+}
+
+Value to_value(std::span<const ChatMessage> messages) {
+  jinja::List list;
+  for (const auto& [role, content] : messages) {
+    list.emplace_back(jinja::Dict{{Value("role"), Value(role)}, {Value("content"), Value(content)}});
+  }
+  return Value(std::move(list));
+}
+
+}  // namespace
+
+struct ChatTemplate::Program {
+  fs::path file;
+  jinja::Variables special_tokens;
+  jinja::Block statements;
+};
+
+bool ChatTemplate::exists_in(const fs::path& folder) { return find_source(folder).has_value(); }
+
+ChatTemplate::ChatTemplate(const fs::path& folder) {
+  const std::optional<Source> source = find_source(folder);
+  if (!source) {
+    throw bad_input("The model in {} has no chat template, so it can only continue a plain prompt.", folder.string());
+  }
+  Program program{source->file, read_special_tokens(folder)};
+  try {
+    program.statements = jinja::parse(source->text);
+  } catch (const Error& error) {
+    throw bad_input("Cannot read the chat template in {}: {}.", source->file.string(), error.what());
+  }
+  program_ = std::make_unique<Program>(std::move(program));
+}
+
+ChatTemplate::~ChatTemplate() = default;
+
+std::string ChatTemplate::render(std::span<const ChatMessage> messages) const {
+  if (messages.empty()) throw bad_input("A conversation needs at least one message.");
+  try {
+    jinja::Variables variables = program_->special_tokens;
+    variables["messages"] = to_value(messages);
+    variables["add_generation_prompt"] = Value(true);
+    variables["tools"] = variables["documents"] = Value();
+    return jinja::render(program_->statements, std::move(variables));
+  } catch (const jinja::Refusal& refusal) {
+    throw bad_input("The model's chat template refuses this conversation: {}", refusal.what());
+  } catch (const Error& error) {
+    throw bad_input("The chat template in {} fails on this conversation: {}.", program_->file.string(), error.what());
+  }
+}
+
+}  // namespace lockstep

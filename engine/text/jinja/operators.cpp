@@ -1,0 +1,153 @@
+#include "engine/text/jinja/operators.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "engine/base/error.h"
+#include "engine/text/jinja/print.h"
+#include "engine/text/utf8.h"
+
+namespace lockstep::jinja {
+namespace {
+
+Error mismatch(std::string_view name, const Value& left, const Value& right) {
+  return bad_input("'{}' does not apply to {} and {}", name, left.describe(), right.describe());
+}
+
+bool is_sequence(const Value& value) { return value.is(Kind::String) || value.is(Kind::List); }
+
+/// A sequence of the same kind as `model`.
+Value rebuild(const Value& model, List items) {
+  if (model.is(Kind::List)) return Value(std::move(items));
+  std::string text;
+  for (const Value& character : items) text += character.string();
+  return Value(std::move(text));
+}
+
+Value integer_arithmetic(std::string_view name, int64_t left, int64_t right) {
+  int64_t result = 0;
+  bool overflow = false;
+  if (name == "+") {
+    overflow = __builtin_add_overflow(left, right, &result);
+  } else if (name == "-") {
+    overflow = __builtin_sub_overflow(left, right, &result);
+  } else if (name == "*") {
+    overflow = __builtin_mul_overflow(left, right, &result);
+  } else if (left == std::numeric_limits<int64_t>::min()) {
+    overflow = true;
+  } else {
+    const bool rounds_up = left % right != 0 && (left < 0) != (right < 0);  // C++ truncates, and Python floors.
+    result = name == "//" ? left / right - int64_t{rounds_up} : left % right + (rounds_up ? right : 0);
+  }
+  if (overflow) throw bad_input("an integer grows beyond 64 bits");
+  return Value(result);
+}
+
+Value arithmetic(std::string_view name, const Value& left, const Value& right) {
+  const double a = left.number();
+  const double b = right.number();
+  if (b == 0 && (name.starts_with('/') || name == "%")) throw bad_input("a number is divided by zero");
+  if (name == "/") return Value(a / b);
+  if (left.is_integral() && right.is_integral()) return integer_arithmetic(name, left.integer(), right.integer());
+  if (name == "+") return Value(a + b);
+  if (name == "-") return Value(a - b);
+  if (name == "*") return Value(a * b);
+  return Value(name == "//" ? std::floor(a / b) : a - b * std::floor(a / b));
+}
+
+Value concatenate(const Value& left, const Value& right) {
+  if (left.is(Kind::String)) return Value(left.string() + right.string());
+  List items = left.list();
+  items.insert(items.end(), right.list().begin(), right.list().end());
+  return Value(std::move(items));
+}
+
+Value repeat(const Value& sequence, int64_t count) {
+  std::string text;
+  List items;
+  for (int64_t i = 0; i < count && sequence.truth(); ++i) {
+    if (sequence.is(Kind::String)) {
+      append(text, sequence.string());
+    } else {
+      for (const Value& item : sequence.list()) append(items, item);
+    }
+  }
+  return sequence.is(Kind::String) ? Value(std::move(text)) : Value(std::move(items));
+}
+
+bool contains(const Value& container, const Value& part) {
+  if (container.is(Kind::String)) return utf8::find(container.string(), part.string()) != std::string_view::npos;
+  if (container.is(Kind::Dict)) return container.find(part) != nullptr;
+  return !container.is(Kind::Undefined) && std::ranges::find(container.list(), part) != container.list().end();
+}
+
+Value item_at(const List& items, int64_t index) {
+  const int64_t position = index < 0 ? index + std::ssize(items) : index;
+  return position >= 0 && position < std::ssize(items) ? items[position] : Value::undefined(fmt::format("[{}]", index));
+}
+
+}  // namespace
+
+bool is_less(const Value& left, const Value& right) {
+  if (left.is_integral() && right.is_integral()) return left.integer() < right.integer();
+  if (left.is_number() && right.is_number()) return left.number() < right.number();
+  if (left.kind() != right.kind() || !is_sequence(left)) throw mismatch("<", left, right);
+  if (left.is(Kind::String)) return left.string() < right.string();
+  const auto [mine, theirs] = std::ranges::mismatch(left.list(), right.list());
+  return theirs != right.list().end() && (mine == left.list().end() || is_less(*mine, *theirs));
+}
+
+List sorted(List items) {
+  std::ranges::stable_sort(items, is_less);
+  return items;
+}
+
+Value apply_operator(std::string_view name, const Value& left, const Value& right) {
+  if (name == "==" || name == "!=") return Value((left == right) == (name == "=="));
+  if (name == "in" || name == "not in") return Value(contains(right, left) == (name == "in"));
+  if (name == "<" || name == "<=") return Value(is_less(left, right) || (name == "<=" && left == right));
+  if (name == ">" || name == ">=") return Value(is_less(right, left) || (name == ">=" && left == right));
+  if (name == "~") return Value(to_text(left) + to_text(right));
+  if (left.is_number() && right.is_number()) return arithmetic(name, left, right);
+  if (name == "+" && left.kind() == right.kind() && is_sequence(left)) return concatenate(left, right);
+  if (name == "*" && is_sequence(left) && right.is_integral()) return repeat(left, right.integer());
+  if (name == "*" && is_sequence(right) && left.is_integral()) return repeat(right, left.integer());
+  throw mismatch(name, left, right);
+}
+
+Value subscript(const Value& object, const Value& key) {
+  if (object.is(Kind::Undefined)) throw bad_input("{} has no parts", object.describe());
+  if (object.is(Kind::Dict)) {
+    if (const Value* entry = object.find(key)) return *entry;
+  } else if (object.is(Kind::Namespace) && key.is(Kind::String)) {
+    if (const auto member = object.members().find(key.string()); member != object.members().end())
+      return member->second;
+  } else if (object.is(Kind::List) && key.is_integral()) {
+    return item_at(object.list(), key.integer());
+  } else if (object.is(Kind::String) && key.is_integral()) {
+    return item_at(object.items(), key.integer());
+  }
+  return Value::undefined(key.is(Kind::String) ? key.string() : "item");
+}
+
+Value slice(const Value& object, const Value& start, const Value& stop, const Value& step) {
+  if (!is_sequence(object)) throw bad_input("{} cannot be sliced", object.describe());
+  const List items = object.items();
+  const int64_t size = std::ssize(items);
+  const int64_t stride = step.is(Kind::None) ? 1 : std::clamp(step.integer(), -size - 1, size + 1);
+  if (stride == 0) throw bad_input("a slice has a step of zero");
+
+  const int64_t lowest = stride > 0 ? 0 : -1;
+  const int64_t highest = lowest + size;
+  const auto bound = [&](const Value& given, bool is_upper) {
+    if (given.is(Kind::None)) return is_upper ? highest : lowest;
+    return std::clamp(given.integer() < 0 ? given.integer() + size : given.integer(), lowest, highest);
+  };
+  const int64_t end = bound(stop, stride > 0);
+  List chosen;
+  for (int64_t i = bound(start, stride < 0); stride > 0 ? i < end : i > end; i += stride) chosen.push_back(items[i]);
+  return rebuild(object, std::move(chosen));
+}
+
+}  // namespace lockstep::jinja

@@ -1,0 +1,163 @@
+#include "engine/text/jinja/parser.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/base/units.h"
+#include "engine/text/jinja/expression_parser.h"
+#include "engine/text/utf8.h"
+
+namespace lockstep::jinja {
+namespace {
+
+constexpr int64_t kMaxSourceBytes = int64_t{256} << 10;
+
+class Parser {
+ public:
+  explicit Parser(std::vector<Token> tokens) : in_(std::move(tokens)) {}
+
+  Block run() {
+    try {
+      return block({});
+    } catch (const Error& error) {
+      throw error_at(in_.peek().line, error.what());
+    }
+  }
+
+ private:
+  void end_tag() { in_.expect(TokenKind::TagEnd, "the end of the tag"); }
+
+  /// Reads up to the word of a tag that is one of `enders`. The last of them is the one that must come in the end.
+  Block block(const std::vector<std::string_view>& enders) {
+    const Nesting nesting(depth_);
+    Block statements;
+    while (in_.peek().kind != TokenKind::End) {
+      const Token& start = in_.take();
+      Statement statement{.line = start.line};
+      if (start.kind == TokenKind::Text) {
+        statement.value = literal(Value(start.text));
+      } else if (start.kind == TokenKind::OutputStart) {
+        statement.value = in_.expressions();
+        end_tag();
+      } else if (std::ranges::any_of(enders, [&](std::string_view word) { return in_.sees(word); })) {
+        return statements;
+      } else {
+        read_statement(statement);
+        end_tag();
+      }
+      statements.push_back(std::move(statement));
+    }
+    if (!enders.empty()) throw bad_input("the tag '{}' is missing", enders.back());
+    return statements;
+  }
+
+  /// Ends the open tag, and reads on through the word `ender`.
+  Block body(std::string_view ender) {
+    end_tag();
+    Block statements = block({ender});
+    in_.take();
+    return statements;
+  }
+
+  void read_statement(Statement& statement) {
+    const std::string word = in_.name();
+    if (word == "if") {
+      read_if(statement);
+    } else if (word == "for") {
+      read_for(statement);
+    } else if (word == "set") {
+      read_set(statement);
+    } else if (word == "macro") {
+      read_macro(statement);
+    } else if (word == "generation") {  // It marks the assistant's part for training.
+      statement.kind = StatementKind::Group;
+      statement.body = body("endgeneration");
+    } else if ((word == "break" || word == "continue") && in_loop_) {
+      statement.kind = word == "break" ? StatementKind::Break : StatementKind::Continue;
+    } else {
+      throw bad_input("the tag '{}' is out of place or not supported", word);
+    }
+  }
+
+  void read_if(Statement& statement) {
+    statement.kind = StatementKind::If;
+    do {
+      Statement branch{.kind = StatementKind::Group, .line = in_.peek().line, .value = in_.expressions()};
+      end_tag();
+      branch.body = block({"elif", "else", "endif"});
+      statement.body.push_back(std::move(branch));
+    } while (in_.accept("elif"));
+    if (in_.take().text == "else") statement.otherwise = body("endif");
+  }
+
+  std::vector<std::string> targets() {
+    const bool in_parentheses = in_.accept("(");
+    std::vector<std::string> names{in_.name()};
+    while (in_.accept(",")) names.push_back(in_.name());
+    if (in_parentheses) in_.expect(")");
+    return names;
+  }
+
+  void read_for(Statement& statement) {
+    statement.kind = StatementKind::For;
+    statement.names = targets();
+    in_.expect("in");
+    statement.value = in_.disjunction();
+    statement.filter = in_.accept("if") ? in_.conditional() : literal(Value(true));
+    end_tag();
+    const bool outer = std::exchange(in_loop_, true);
+    statement.body = block({"else", "endfor"});
+    in_loop_ = outer;
+    if (in_.take().text == "else") statement.otherwise = body("endfor");
+  }
+
+  /// A body whose output becomes a value, and which no `break` can leave.
+  Block captured_body(std::string_view ender) {
+    const bool outer = std::exchange(in_loop_, false);
+    Block statements = body(ender);
+    in_loop_ = outer;
+    return statements;
+  }
+
+  void read_set(Statement& statement) {
+    statement.kind = StatementKind::Set;
+    statement.names = targets();
+    if (statement.names.size() == 1 && in_.accept(".")) {
+      statement.kind = StatementKind::SetMember;
+      statement.names.push_back(in_.name());
+    } else if (!in_.sees("=")) {
+      statement.kind = StatementKind::Capture;
+      statement.body = captured_body("endset");
+      return;
+    }
+    in_.expect("=");
+    statement.value = in_.expressions();
+  }
+
+  void read_macro(Statement& statement) {
+    statement.kind = StatementKind::Macro;
+    statement.names = {in_.name()};
+    in_.expect("(");
+    while (!in_.accept(")")) {
+      statement.names.push_back(in_.name());
+      statement.value.operands.push_back(in_.accept("=") ? in_.conditional()
+                                                         : literal(Value::undefined(statement.names.back())));
+      if (!in_.sees(")")) in_.expect(",");
+    }
+    statement.body = captured_body("endmacro");
+  }
+
+  ExpressionParser in_;
+  int depth_ = 0;
+  bool in_loop_ = false;
+};
+
+}  // namespace
+
+Block parse(std::string_view source) {
+  if (std::ssize(source) > kMaxSourceBytes) throw bad_input("it is longer than {}", format_bytes(kMaxSourceBytes));
+  if (utf8::find_invalid(source)) throw bad_input("it is not UTF-8");
+  return Parser(tokenize(source)).run();
+}
+
+}  // namespace lockstep::jinja

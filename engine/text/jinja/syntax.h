@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "engine/text/jinja/value.h"
+
+namespace lockstep::jinja {
+
+/// The comments list each kind's operands.
+enum class ExpressionKind : uint8_t {
+  Literal,
+  Variable,
+  MakeList,     ///< The items.
+  MakeDict,     ///< Keys and values in turn.
+  Subscript,    ///< Object, key.
+  Slice,        ///< Object, start, stop, step.
+  Operator,     ///< Left, right.
+  Comparison,   ///< Two or more, as in `a < b <= c`.
+  And,          ///< Left, right.
+  Or,           ///< Left, right.
+  Not,          ///< The operand.
+  Conditional,  ///< Condition, value if true, value if false.
+  Call,         ///< The function, then the arguments.
+  Method,       ///< The subject, then the arguments.
+  Filter,       ///< The subject, then the arguments.
+  Test,         ///< The subject, then the arguments.
+};
+
+struct Expression {
+  ExpressionKind kind = ExpressionKind::Literal;
+  std::string name;  ///< Of the variable, operator, method, filter or test.
+  std::vector<Expression> operands;
+  Value literal;
+  std::string keyword;  ///< The name by which this is passed as an argument, or the comparison to its left.
+  int height = 1;
+};
+
+enum class StatementKind : uint8_t {
+  Output,     ///< Writes `value`.
+  Group,      ///< Runs `body`.
+  If,         ///< Runs the first statement of `body` whose `value` is true; if none is, `otherwise`.
+  For,        ///< Runs `body` with `names` set to each item of `value` that passes `filter`; if none does, `otherwise`.
+  Set,        ///< Sets `names` to `value`.
+  SetMember,  ///< Sets the member `names[1]` of the namespace `names[0]` to `value`.
+  Capture,    ///< Sets `names` to what `body` writes.
+  Macro,  ///< Defines `names[0]`, whose parameters are the other names and have the operands of `value` as defaults.
+  Break,
+  Continue,
+};
+
+struct Statement;
+using Block = std::vector<Statement>;
+
+struct Statement {
+  StatementKind kind = StatementKind::Output;
+  int line = 1;
+  std::vector<std::string> names;
+  Expression value;
+  Expression filter;
+  Block body;
+  Block otherwise;
+};
+
+}  // namespace lockstep::jinja

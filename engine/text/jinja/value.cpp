@@ -1,0 +1,180 @@
+#include "engine/text/jinja/value.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/base/error.h"
+#include "engine/base/units.h"
+#include "engine/text/utf8.h"
+
+namespace lockstep::jinja {
+namespace {
+
+constexpr int64_t kMaxWeight = int64_t{32} << 20;
+constexpr int kMaxDepth = 64;
+constexpr size_t kMaxEntries = 256;  // They are searched one by one.
+
+/// A namespace that held itself would never be freed.
+void refuse_namespace(const Value& part) {
+  if (part.is(Kind::Namespace)) throw bad_input("a namespace cannot be put into another value");
+}
+
+}  // namespace
+
+void check_weight(int64_t weight) {
+  if (weight > kMaxWeight) throw bad_input("a value grows beyond the limit of {}", format_bytes(kMaxWeight));
+}
+
+void append(std::string& text, std::string_view more) {
+  check_weight(std::ssize(text) + std::ssize(more));
+  text += more;
+}
+
+void append(List& items, Value item) {
+  check_weight(std::ssize(items) * kLeastWeight);
+  items.push_back(std::move(item));
+}
+
+Value::Value(std::string text) {
+  check_weight(std::ssize(text));
+  weight_ += static_cast<int32_t>(text.size());
+  content_ = std::make_shared<const std::string>(std::move(text));
+}
+
+Value::Value(List items) {
+  for (const Value& item : items) contain(item);
+  content_ = std::make_shared<const List>(std::move(items));
+}
+
+Value::Value(Dict entries) {
+  if (entries.size() > kMaxEntries) throw bad_input("a dictionary has more than {} entries", kMaxEntries);
+  Dict distinct;
+  for (auto& [key, value] : entries) {
+    contain(key);
+    contain(value);
+    const auto earlier = std::ranges::find(distinct, key, &Dict::value_type::first);
+    if (earlier != distinct.end()) {
+      earlier->second = std::move(value);
+    } else {
+      distinct.emplace_back(std::move(key), std::move(value));
+    }
+  }
+  content_ = std::make_shared<const Dict>(std::move(distinct));
+}
+
+void Value::contain(const Value& part) {
+  refuse_namespace(part);
+  if (part.depth_ >= kMaxDepth) throw bad_input("a value nests deeper than {} levels", kMaxDepth);
+  depth_ = std::max(depth_, part.depth_ + 1);
+  weight_ += part.weight_;
+  check_weight(weight_);
+}
+
+Value Value::undefined(std::string_view name) {
+  Value value;
+  value.content_ = std::make_shared<const Undefined>(Undefined{std::string(name.substr(0, kLeastWeight))});
+  return value;
+}
+
+Value Value::function(std::string_view name) {
+  Value value;
+  value.content_ = std::make_shared<const Function>(Function{std::string(name)});
+  return value;
+}
+
+Value Value::empty_namespace() {
+  Value value;
+  value.content_ = std::make_shared<Variables>();
+  return value;
+}
+
+template <typename T>
+const T& Value::expect(const char* wanted) const {
+  if (const T* content = std::get_if<T>(&content_)) return *content;
+  throw bad_input("{} is needed, not {}", wanted, describe());
+}
+
+int64_t Value::integer() const {
+  return is(Kind::Boolean) ? static_cast<int64_t>(std::get<bool>(content_)) : expect<int64_t>("an integer");
+}
+
+double Value::number() const { return is_integral() ? static_cast<double>(integer()) : expect<double>("a number"); }
+
+const std::string& Value::string() const { return *expect<std::shared_ptr<const std::string>>("a string"); }
+
+const List& Value::list() const { return *expect<std::shared_ptr<const List>>("a list"); }
+
+const Dict& Value::dict() const { return *expect<std::shared_ptr<const Dict>>("a dictionary"); }
+
+const Variables& Value::members() const { return *expect<std::shared_ptr<Variables>>("a namespace"); }
+
+const std::string& Value::function_name() const { return expect<std::shared_ptr<const Function>>("a function")->name; }
+
+void Value::set_member(const std::string& name, Value value) const {
+  refuse_namespace(value);
+  (*expect<std::shared_ptr<Variables>>("a namespace"))[name] = std::move(value);
+}
+
+bool Value::truth() const {
+  if (is_number()) return number() != 0;
+  if (is(Kind::String)) return !string().empty();
+  if (is(Kind::List)) return !list().empty();
+  if (is(Kind::Dict)) return !dict().empty();
+  return !is_absent();
+}
+
+List Value::items() const {
+  List items;
+  if (is(Kind::String)) {
+    utf8::for_each(string(), [&](char32_t, std::string_view character) { append(items, Value(character)); });
+  } else if (is(Kind::Dict)) {
+    for (const auto& entry : dict()) items.push_back(entry.first);
+  } else if (!is(Kind::Undefined)) {
+    items = list();
+  }
+  return items;
+}
+
+const Value* Value::find(const Value& key) const {
+  const auto entry = std::ranges::find(dict(), key, &Dict::value_type::first);
+  return entry != dict().end() ? &entry->second : nullptr;
+}
+
+std::string Value::describe() const {
+  if (is(Kind::Undefined)) return fmt::format("the undefined '{}'", std::get<0>(content_)->name);
+  constexpr std::array kNames = {"",         "none",   "a boolean",    "an integer",  "a float",
+                                 "a string", "a list", "a dictionary", "a namespace", "a function"};
+  return kNames.at(content_.index());
+}
+
+bool Value::operator==(const Value& other) const {
+  if (is_integral() && other.is_integral()) return integer() == other.integer();
+  if (is_number() && other.is_number()) return number() == other.number();
+  if (kind() != other.kind()) return false;
+  if (is_absent() || content_ == other.content_) return true;
+  if (is(Kind::String)) return string() == other.string();
+  if (is(Kind::List)) return list() == other.list();
+  return is(Kind::Dict) && dict().size() == other.dict().size() && std::ranges::all_of(dict(), [&](const auto& entry) {
+           const Value* counterpart = other.find(entry.first);
+           return counterpart != nullptr && *counterpart == entry.second;
+         });
+}
+
+Value Arguments::get(size_t position, std::string_view name) const {
+  return get(position, name, Value::undefined(name));
+}
+
+Value Arguments::get(size_t position, std::string_view name, const Value& fallback) const {
+  if (position < positional.size()) return positional[position];
+  const auto found = std::ranges::find_if(named, [&](const auto& argument) { return argument.first == name; });
+  return found != named.end() ? found->second : fallback;
+}
+
+int64_t Arguments::weight() const {
+  int64_t sum = 0;
+  for (const Value& argument : positional) sum += argument.weight();
+  for (const auto& argument : named) sum += argument.second.weight();
+  return sum;
+}
+
+}  // namespace lockstep::jinja

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/backend/batch.h"
+
+namespace lockstep::tokens {
+
+/// Byte-pair encoding: a vocabulary, and ranked merges of two neighbouring tokens into one.
+class Bpe {
+ public:
+  struct Options {
+    std::optional<TokenId> unknown;  ///< Without it, a character that has no token is dropped.
+    bool fuse_unknown = false;
+    bool byte_fallback = false;
+    bool ignore_merges = false;  ///< A word that the vocabulary holds is taken whole.
+  };
+
+  Options options;
+
+  void reserve(size_t pieces, size_t merges);
+  void add_piece(const std::string& piece, TokenId id);
+
+  /// Each merge ranks below those added before it. One whose parts or result have no token is bad input.
+  void add_merge(std::string_view left, std::string_view right);
+
+  std::optional<TokenId> find(std::string_view piece) const;
+
+  /// Appends the tokens of a word of valid UTF-8, in time n log n.
+  void encode(std::string_view word, std::vector<TokenId>& tokens) const;
+
+ private:
+  struct Merge {
+    int32_t rank;
+    TokenId result;
+  };
+
+  struct PieceHash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+
+  std::vector<TokenId> spell(std::string_view word) const;
+  bool spell_bytes(std::string_view character, std::vector<TokenId>& symbols) const;
+  const Merge* find_merge(TokenId left, TokenId right) const;
+
+  std::unordered_map<std::string, TokenId, PieceHash, std::equal_to<>> ids_;
+  std::unordered_map<uint64_t, Merge> merges_;  ///< By the two ids.
+  int32_t next_rank_ = 0;
+};
+
+}  // namespace lockstep::tokens

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/text/tokens/pattern.h"
+
+namespace lockstep::tokens {
+
+/// Rewrites valid UTF-8.
+using Rewrite = std::function<std::string(std::string_view)>;
+
+enum class UnicodeForm : uint8_t { Nfc, Nfd, Nfkc, Nfkd };
+
+Rewrite to_unicode_form(UnicodeForm form);
+
+/// Leaves an empty text empty.
+Rewrite prepend(std::string prefix);
+
+Rewrite replace(Pattern pattern, std::string replacement);
+
+/// Steps that each lengthen a text could fill the memory, so growing many times over is bad input.
+void check_growth(size_t original_bytes, size_t bytes);
+
+/// Applies the steps in order.
+std::string rewrite(std::string_view text, const std::vector<Rewrite>& steps);
+
+}  // namespace lockstep::tokens
