@@ -1,0 +1,74 @@
+#pragma once
+
+#include <limits>
+#include <random>
+#include <vector>
+
+#include "engine/diagnosis/diagnose.h"
+
+namespace lockstep::test {
+
+inline constexpr double kNever = std::numeric_limits<double>::infinity();
+
+enum class FaultKind : uint8_t {
+  None,
+  Stall,   ///< Before a collective, as the drill does.
+  Crash,   ///< Likewise.
+  Freeze,  ///< At any moment.
+  Kill,    ///< Likewise.
+};
+
+struct SimulatedFault {
+  FaultKind kind = FaultKind::None;
+  int rank = 0;
+  Record at;  ///< For a stall or a crash.
+  double time = kNever;
+};
+
+/// The whole history of a random job, in seconds: its shape, idle gaps, long prefills, a crowded machine, one fault.
+class SimulatedJob {
+ public:
+  SimulatedJob(uint32_t seed, FaultKind kind);
+
+  const JobPlan& plan() const { return plan_; }
+  const SimulatedFault& fault() const { return fault_; }
+
+  /// Every moment at which a rank moved, ascending.
+  std::vector<double> moments() const;
+
+  /// What the controller knows at `now`. Each host's report has an age of its own.
+  std::vector<RankObservation> observe(double now);
+
+ private:
+  struct Passage {
+    Record record;
+    double announced = kNever;
+    double entered = kNever;
+    double left = kNever;
+    double busy_seconds = 0;  // Before entering.
+  };
+  struct History {
+    std::vector<Passage> passages;
+    std::vector<std::pair<double, RankPhase>> phases{{0, RankPhase::Idle}};
+    double free = 0;  // When it is done with all of the above.
+  };
+
+  double uniform(double low, double high) { return std::uniform_real_distribution(low, high)(random_); }
+  int below(size_t count) { return static_cast<int>(random_() % count); }
+
+  void run();
+  void run_step(int64_t step, double start, bool then_idle);
+  void enter(int rank, const Record& record, bool heavy);
+  void leave(const std::vector<int>& members);
+  double unless_down(int rank, double time) const;
+  RankStatus status_at(int rank, double time) const;
+
+  std::mt19937 random_;
+  JobPlan plan_;
+  SimulatedFault fault_;
+  double processor_share_ = 1;
+  bool sends_are_buffered_ = false;
+  std::vector<History> ranks_;
+};
+
+}  // namespace lockstep::test

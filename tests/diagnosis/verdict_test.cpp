@@ -1,0 +1,287 @@
+#include <csignal>
+
+#include <gmock/gmock.h>
+
+#include "tests/diagnosis/jobs.h"
+
+namespace lockstep::test {
+namespace {
+
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+// A job of two layers a stage, posed by hand. All its ranks start out idle, and unmoved for 14 s.
+class Verdicts : public testing::Test {
+ protected:
+  void start(const std::vector<int>& stage_sizes, DeviceKind device = DeviceKind::Cpu) {
+    plan = plan_of(stage_sizes, device, 2);
+    ranks.clear();
+    for (const RankPlan& rank : plan.ranks) {
+      ranks.push_back({RankStatus{.rank = rank.rank,
+                                  .process_id = 500 + rank.rank,
+                                  .recorder = {.phase = RankPhase::Idle},
+                                  .unmoved_seconds = 14}});
+    }
+  }
+  RankStatus& status(int rank) { return ranks.at(rank).status.value(); }
+  Record& last(int rank) { return status(rank).recorder.records.back(); }
+
+  void before(int rank, int64_t step, std::string_view site) {
+    RecorderSnapshot& recorder = status(rank).recorder;
+    recorder.phase = RankPhase::Running;
+    recorder.records.clear();
+    for (Record record : collectives_of(plan, rank, step)) {
+      const bool reached = to_string(record.site) == site;
+      if (!reached) record.entered_ns = record.left_ns = 1;
+      recorder.records.push_back(record);
+      if (reached) break;
+    }
+  }
+  void inside(std::initializer_list<int> some, int64_t step, std::string_view site) {
+    for (const int rank : some) {
+      before(rank, step, site);
+      last(rank).entered_ns = 1;
+    }
+  }
+  void finished(std::initializer_list<int> some, int64_t step, RankPhase phase = RankPhase::Idle) {
+    for (const int rank : some) {
+      before(rank, step, "");
+      status(rank).recorder.phase = phase;
+    }
+  }
+  void checked(int rank, int64_t step, std::string_view site, CheckKind kind, int sender) {
+    inside({rank}, step, site);
+    Record record = last(rank);
+    record.check = check_word(kind, sender);
+    finished({rank}, step, kind == CheckKind::NonFinite ? RankPhase::Idle : RankPhase::Halted);
+    (kind == CheckKind::NonFinite ? status(rank).recorder.nonfinite : status(rank).recorder.fault) = record;
+  }
+  void freeze(int rank) {
+    status(rank).process = ProcessState::Stopped;
+    status(rank).heartbeat_age_seconds = 14;
+  }
+  void end(int rank, const ProcessExit& exit) {
+    status(rank).process = ProcessState::Exited;
+    status(rank).exit = exit;
+  }
+  void unmoved_for(double seconds) {
+    for (const RankPlan& rank : plan.ranks) status(rank.rank).unmoved_seconds = seconds;
+  }
+
+  Verdict verdict() const { return diagnose(plan, ranks, has_work).value_or(Verdict{.message = "none"}); }
+  std::string message() const { return verdict().message; }
+
+  JobPlan plan;
+  std::vector<RankObservation> ranks;
+  bool has_work = true;
+};
+
+TEST_F(Verdicts, NameTheRankThatHasNotEntered) {
+  start({4}, DeviceKind::Cuda);
+  inside({0, 1, 3}, 157, "layer.1.mlp.output");
+  before(2, 157, "layer.1.mlp.output");
+  status(2).unmoved_cpu_seconds = 14;
+  const Verdict found = verdict();
+  EXPECT_EQ(found.message,
+            "Rank 2 (node-b, GPU 0) has not entered all-gather 1,578 (step 157, layer 1, MLP output). "
+            "Ranks 0–1, 3 have waited 14 s.");
+  EXPECT_EQ(to_string(found.kind), "stalled");
+  EXPECT_THAT(found.ranks, ElementsAre(2));
+  EXPECT_THAT(found.waiting, ElementsAre(0, 1, 3));
+  EXPECT_EQ(found.collective, 1578);
+  EXPECT_THAT(found.evidence,
+              ElementsAre("The limit here is 2 s without progress.", HasSubstr("is process 502, alive"),
+                          "Rank 2: running, before all-gather 1,578 (step 157, layer 1, MLP output).",
+                          "Ranks 0–1, 3: running, inside all-gather 1,578 (step 157, layer 1, MLP output)."));
+  unmoved_for(1.9);
+  EXPECT_EQ(message(), "none");
+}
+
+TEST_F(Verdicts, NeedNoSecondRank) {
+  start({1});
+  before(0, 0, "embedding");
+  EXPECT_EQ(message(),
+            "Rank 0 (node-a, CPU) has not entered all-gather 0 (step 0, embedding). Nothing has moved for 14 s.");
+}
+
+TEST_F(Verdicts, TellAFrozenRankFromThoseInsideWithIt) {
+  start({2});
+  inside({0, 1}, 3, "logits");
+  freeze(1);
+  EXPECT_EQ(message(), "Rank 1 (node-a, CPU) is frozen inside all-gather 39 (step 3, logits). Rank 0 has waited 14 s.");
+  EXPECT_THAT(verdict().advice, HasSubstr("'kill -CONT 501' on node-a"));
+  status(1).process = ProcessState::Alive;
+  EXPECT_THAT(verdict().ranks, ElementsAre(1));
+  status(1).heartbeat_age_seconds = 3;
+  EXPECT_EQ(message(), "none");
+}
+
+TEST_F(Verdicts, TakeAFrozenFollowersCollectiveFromThoseWhoWait) {
+  start({1, 2});
+  inside({0}, 4, "stage.1.input");
+  inside({1}, 4, "stage.1.input");
+  finished({2}, 3);
+  freeze(2);
+  EXPECT_EQ(message(),
+            "Rank 2 (node-b, CPU) is frozen and has not entered receive 85 (step 4, input of stage 1). "
+            "Ranks 0–1 have waited 14 s.");
+}
+
+TEST_F(Verdicts, NameALeaderFrozenBetweenSteps) {
+  start({2});
+  finished({0}, 3, RankPhase::Running);
+  finished({1}, 3);
+  freeze(0);
+  EXPECT_EQ(message(),
+            "Rank 0 (node-a, CPU) is frozen between steps, before all-gather 40 (step 4, embedding). Rank 1 has waited "
+            "14 s.");
+  finished({0}, 3);
+  EXPECT_THAT(message(), testing::EndsWith("(step 4, embedding). Nothing has moved for 14 s."));
+  has_work = false;
+  EXPECT_EQ(message(), "none");
+}
+
+TEST_F(Verdicts, LetACpuComputeAndAGpuSetUp) {
+  start({1, 1});
+  before(0, 5, "layer.0.mlp.hidden");
+  inside({1}, 5, "stage.1.input");
+  status(0).unmoved_cpu_seconds = 1;
+  EXPECT_EQ(message(), "none");
+  status(0).unmoved_cpu_seconds = 100;
+  unmoved_for(600);
+  EXPECT_THAT(message(), testing::EndsWith("Rank 1 has waited 10 min."));
+
+  start({1}, DeviceKind::Cuda);
+  before(0, 0, "layer.0.mlp.hidden");
+  EXPECT_EQ(message(), "none");
+  unmoved_for(15);
+  EXPECT_THAT(verdict().ranks, ElementsAre(0));
+}
+
+TEST_F(Verdicts, NameAnExitAndSpareThoseItHalted) {
+  start({3});
+  inside({0, 2}, 3, "layer.1.mlp.output");
+  before(1, 3, "layer.1.mlp.output");
+  status(0).recorder.phase = RankPhase::Halted;
+  end(1, {.signal = SIGKILL, .log_tail = {"last words"}});
+  EXPECT_EQ(message(),
+            "Rank 1 (node-a, CPU) was killed by SIGKILL before all-gather 38 (step 3, layer 1, MLP output). "
+            "Ranks 0, 2 cannot go on without it.");
+  EXPECT_THAT(verdict().evidence, Contains("Log of rank 1: last words"));
+  end(2, {.code = 1, .failure = Failure{.message = "The peer went away."}});
+  EXPECT_THAT(verdict().ranks, ElementsAre(1));
+  EXPECT_THAT(message(), HasSubstr("Rank 2 has ended too."));
+}
+
+TEST_F(Verdicts, QuoteWhatAFailingRankSaid) {
+  start({1}, DeviceKind::Cuda);
+  status(0).recorder.phase = RankPhase::Loading;
+  end(0, {.code = 1, .failure = Failure{.message = "Out of GPU memory"}});
+  EXPECT_EQ(message(), "Rank 0 (node-a, GPU 0) failed while loading: Out of GPU memory.");
+  EXPECT_EQ(verdict().step, std::nullopt);
+}
+
+TEST_F(Verdicts, BlameNoRankForASilentHost) {
+  start({4});
+  inside({0, 1}, 3, "logits");
+  before(2, 3, "logits");
+  before(3, 3, "logits");
+  ranks[2].silence_seconds = ranks[3].silence_seconds = 5;
+  EXPECT_EQ(message(), "none");
+  ranks[2].silence_seconds = ranks[3].silence_seconds = 12;
+  EXPECT_EQ(
+      message(),
+      "There has been no word from node-b for 12 s. Ranks 2–3 were last seen before all-gather 39 (step 3, logits).");
+  EXPECT_EQ(verdict().kind, VerdictKind::Unreachable);
+  ranks[2] = ranks[3] = {.link_closed = true};
+  EXPECT_EQ(message(), "The connection to node-b has ended. Ranks 2–3 were last seen while starting.");
+}
+
+TEST_F(Verdicts, AdmitThatTheFaultLiesBetweenRanks) {
+  start({2});
+  inside({0, 1}, 3, "logits");
+  EXPECT_EQ(message(),
+            "All ranks of all-gather 39 (step 3, logits) entered it, and ranks 0–1 have not finished in 14 s. "
+            "No single rank is implicated.");
+  EXPECT_EQ(verdict().kind, VerdictKind::Transport);
+  EXPECT_THAT(verdict().ranks, IsEmpty());
+  last(0).bytes = last(1).bytes = 100'000'000;
+  EXPECT_EQ(message(), "none");
+
+  inside({0}, 4, "embedding");
+  finished({1}, 3);
+  EXPECT_EQ(message(), "The leader's plan for step 4 has not reached rank 1 in 14 s. No single rank is implicated.");
+  status(0).recorder.phase = RankPhase::Halted;
+  EXPECT_THAT(message(), HasSubstr("Rank 0 lost the connection to a peer inside all-gather 40"));
+  EXPECT_THAT(verdict().ranks, IsEmpty());
+}
+
+TEST_F(Verdicts, ArePatientWithALaunch) {
+  start({2});
+  status(0).recorder.phase = RankPhase::Joining;
+  status(1).recorder.phase = RankPhase::Loading;
+  unmoved_for(200);
+  EXPECT_EQ(message(), "none");
+  unmoved_for(300);
+  EXPECT_EQ(message(), "Rank 1 (node-a, CPU) has made no progress for 5 min while loading. Rank 0 waits.");
+  status(1).recorder.phase = RankPhase::Joining;
+  EXPECT_EQ(verdict().kind, VerdictKind::Transport);
+  unmoved_for(14);
+  freeze(1);
+  EXPECT_EQ(message(), "Rank 1 (node-a, CPU) has been frozen for 14 s while joining. Rank 0 waits.");
+}
+
+TEST_F(Verdicts, BlameTheReceiverUnlessSeveralFaultOneSender) {
+  start({3});
+  unmoved_for(0);
+  checked(1, 3, "layer.0.mlp.hidden", CheckKind::Diverged, 0);
+  checked(0, 3, "layer.0.mlp.output", CheckKind::PeerFault, 1);
+  inside({2}, 3, "layer.0.mlp.hidden");
+  EXPECT_EQ(message(), "none");
+  checked(2, 3, "layer.0.mlp.output", CheckKind::PeerFault, 1);
+  EXPECT_EQ(message(),
+            "Rank 1 (node-a, CPU) holds other bytes than rank 0 sent in all-gather 33 (step 3, layer 0, MLP hidden). "
+            "No token of that step was released.");
+  EXPECT_THAT(verdict().ranks, ElementsAre(1));
+  checked(2, 3, "layer.0.mlp.hidden", CheckKind::Diverged, 0);
+  EXPECT_THAT(message(), HasSubstr("Rank 0 (node-a, CPU) sent bytes that reached ranks 1–2 damaged"));
+  EXPECT_THAT(verdict().ranks, ElementsAre(0));
+  EXPECT_EQ(verdict().kind, VerdictKind::Diverged);
+}
+
+TEST_F(Verdicts, NameTheOddRankOfAMismatch) {
+  start({2});
+  checked(0, 3, "layer.0.mlp.output", CheckKind::Mismatch, 1);
+  checked(1, 3, "layer.0.mlp.hidden", CheckKind::Mismatch, 0);
+  EXPECT_EQ(message(),
+            "Rank 0 (node-a, CPU) was in another collective while rank 1 was in all-gather 33 (step 3, layer 0, MLP "
+            "hidden).");
+
+  start({3});
+  inside({0, 1, 2}, 3, "logits");
+  last(1).bytes = 64;
+  EXPECT_EQ(message(),
+            "Rank 1 (node-a, CPU) entered all-gather 39 (step 3, logits) with another size than ranks 0, 2.");
+  EXPECT_EQ(verdict().kind, VerdictKind::Mismatch);
+}
+
+TEST_F(Verdicts, TraceANanToItsFirstSiteOnceEarlierStagesHaveReported) {
+  start({2, 1});
+  checked(2, 3, "stage.1.input", CheckKind::NonFinite, 0);
+  inside({0, 1}, 3, "embedding");
+  EXPECT_FALSE(diagnose_nonfinite(plan, ranks, 3));
+  checked(0, 3, "layer.1.attention.heads", CheckKind::NonFinite, 1);
+  EXPECT_EQ(diagnose_nonfinite(plan, ranks, 3).value_or(Verdict{}).message,
+            "Rank 1 (node-a, CPU) had NaN or infinity in its part of all-gather 62 (step 3, layer 1, attention heads). "
+            "The request failed; the job goes on.");
+
+  finished({0, 1}, 4);
+  checked(2, 4, "logits", CheckKind::NonFinite, 2);
+  EXPECT_THAT(diagnose_nonfinite(plan, ranks, 4).value_or(Verdict{}).ranks, ElementsAre(2));
+  EXPECT_EQ(message(), "none");
+}
+
+}  // namespace
+}  // namespace lockstep::test
