@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from fixture_files import FIXTURES, write_json
 from huggingface_hub import hf_hub_download
 from texts import CORPUS, PROMPTS, STORY
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, LlamaConfig
 
-FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 NEW_TOKENS = 32
 HUB_MODELS = {"gpt2": "openai-community/gpt2", "smollm2-135m-instruct": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 
@@ -30,10 +30,6 @@ CHAT_TEMPLATE = """\
     {{- '<|assistant|>\\n' }}
 {%- endif %}
 """
-
-
-def write_json(path: Path, value: Any) -> None:
-    path.write_text(json.dumps(value, ensure_ascii=False, separators=(",", ":")) + "\n", encoding="utf-8")
 
 
 def byte_level_tokenizer() -> Tokenizer:

@@ -1,0 +1,323 @@
+#include "engine/checkpoint/locate.h"
+
+#include <algorithm>
+#include <future>
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include "engine/base/files.h"
+#include "engine/checkpoint/hub_settings.h"
+#include "tests/checkpoint/mock_hub.h"
+#include "tests/support/errors.h"
+#include "tests/support/files.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using test::FailsWith;
+using test::Reply;
+using test::Request;
+using testing::Each;
+using testing::ElementsAre;
+using testing::Field;
+using testing::IsEmpty;
+using testing::SizeIs;
+using enum ModelParts;
+
+/// Gives a test a cache of its own, and restores every variable that it sets.
+class OwnCache : public testing::Test {
+ protected:
+  OwnCache() {
+    set("HF_HOME", home.path());
+    for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN_PATH"}) set(name, "");
+  }
+
+  ~OwnCache() override {
+    for (const auto& [name, value] : saved_)
+      value ? ::setenv(name.c_str(), value->c_str(), 1) : ::unsetenv(name.c_str());
+  }
+
+  void set(const char* name, const std::string& value) {
+    saved_.try_emplace(name, environment_variable(name));
+    ::setenv(name, value.c_str(), 1);
+  }
+
+  test::TempFolder home;
+
+ private:
+  std::map<std::string, std::optional<std::string>> saved_;
+};
+
+class Locate : public OwnCache {
+ protected:
+  Locate() {
+    for (const char* name : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})
+      set(name, "");
+    set("HF_HUB_ETAG_TIMEOUT", "120");
+    set("no_proxy", "127.0.0.1");
+    set("HF_ENDPOINT", hub.front().address() + "/");
+    for (int i = 0; weights.size() < 100'000; ++i) weights += std::to_string(i);
+    hub.publish("c1",
+                {{"config.json", "{}"}, {"tokenizer.json", "[1]"}, {"model.safetensors", weights}, {"README.md", "x"}});
+  }
+
+  static fs::path locate(ModelParts parts = Everything, const DownloadObserver& observer = {}) {
+    return locate_model("owner/model", parts, observer);
+  }
+
+  static void expect_failure(ErrorKind kind, const std::string& message) {
+    EXPECT_THAT([] { locate(); }, FailsWith(kind, message));
+  }
+
+  void expect_right_weights() const { EXPECT_TRUE(read_file(locate() / "model.safetensors") == weights); }
+
+  void tamper_with_weights(const std::function<void(Reply&)>& change) {
+    hub.tamper([change](const Request& request, Reply& reply) {
+      if (request.path == "/content/model.safetensors") change(reply);
+    });
+  }
+
+  std::string weights_etag() const { return test::MockHub::etag("model.safetensors", weights); }
+
+  void leave_partial(const std::string& content) const {
+    home.write("hub/models--owner--model/blobs/" + weights_etag() + ".incomplete", content);
+  }
+
+  test::MockHub hub;
+  std::string weights;
+  fs::path cached = home.path() / "hub/models--owner--model";
+};
+
+TEST_F(Locate, TakesAFolderAsItIs) {
+  EXPECT_EQ(locate_model(test::fixture("gpt2"), Everything), test::fixture("gpt2"));
+  set("HOME", test::fixture(""));
+  EXPECT_TRUE(fs::equivalent(locate_model("~/llama", Everything), test::fixture("llama")));
+}
+
+TEST_F(Locate, NeverAsksTheHubAboutAPath) {
+  const auto expect_refusal = [](const std::string& name, const std::string& message) {
+    EXPECT_THAT([&] { locate_model(name, Config); }, FailsWith(ErrorKind::BadInput, message));
+  };
+  expect_refusal("./absent", (fs::current_path() / "absent").string() + ": No such file");
+  for (const char* name : {"/absent/model", "../absent", "~/absent", "a/b/c", "absent/", "a b"}) {
+    expect_refusal(name, "Cannot open the model folder /");
+  }
+  expect_refusal(test::fixture("gpt2/config.json"), "it is a file");
+  expect_refusal("", "No model is named");
+  EXPECT_THAT(hub.front().take_requests(), IsEmpty());
+}
+
+TEST_F(Locate, FillsTheStandardCacheWithThePartsAskedFor) {
+  const fs::path snapshot = locate(Config);
+  EXPECT_EQ(snapshot, cached / "snapshots/c1");
+  EXPECT_EQ(read_file(cached / "refs/main"), "c1");
+  // What `git hash-object` gives for "{}".
+  EXPECT_EQ(fs::read_symlink(snapshot / "config.json"), "../../blobs/9e26dfeeb6e641a33dae4961196235bdb965b21b");
+  EXPECT_FALSE(fs::exists(snapshot / "tokenizer.json"));
+
+  EXPECT_EQ(read_file(locate(Text) / "tokenizer.json"), "[1]");
+  EXPECT_TRUE(fs::exists(cached / ".no_exist/c1/chat_template.jinja"));
+  EXPECT_FALSE(fs::exists(snapshot / "model.safetensors"));
+
+  expect_right_weights();
+  EXPECT_FALSE(fs::exists(snapshot / "README.md"));
+}
+
+TEST_F(Locate, ReportsProgressOverAllFiles) {
+  std::vector<DownloadProgress> reports;
+  locate(Everything, [&](const DownloadProgress& progress) { return reports.emplace_back(progress).total_bytes > 0; });
+  ASSERT_FALSE(reports.empty());
+  EXPECT_THAT(reports, Each(Field(&DownloadProgress::total_bytes, weights.size() + 5)));
+  EXPECT_TRUE(std::ranges::is_sorted(reports, {}, &DownloadProgress::done_bytes));
+  EXPECT_EQ(reports.back().done_bytes, reports.back().total_bytes);
+  EXPECT_EQ(reports.back().file, "model.safetensors");
+}
+
+TEST_F(Locate, ACachedModelCostsOneLookUp) {
+  locate();
+  hub.front().take_requests();
+  locate(Everything, [](const DownloadProgress&) { return false; });
+  EXPECT_THAT(hub.front().take_requests(), ElementsAre(Field(&Request::path, "/owner/model/resolve/main/config.json"),
+                                                       Field(&Request::method, "HEAD")));
+}
+
+TEST_F(Locate, FetchesTheShardsThatTheIndexNames) {
+  const auto publish = [&](const char* commit, const std::string& second_shard) {
+    hub.publish(commit, {{"config.json", "{}"},
+                         {"model.safetensors.index.json",
+                          R"({"weight_map": {"a": "1.safetensors", "b": ")" + second_shard + "\"}}"},
+                         {"1.safetensors", "one"},
+                         {"2.safetensors", "two"}});
+  };
+  publish("c1", "../../escape");
+  expect_failure(ErrorKind::BadInput, "not a file name in its folder");
+  publish("c2", "3.safetensors");
+  expect_failure(ErrorKind::BadInput, "lacks 3.safetensors");
+  publish("c3", "2.safetensors");
+  EXPECT_EQ(read_file(locate() / "1.safetensors") + read_file(locate() / "2.safetensors"), "onetwo");
+
+  fs::remove(cached / "blobs" / test::MockHub::etag("2.safetensors", "two"));
+  set("HF_HUB_OFFLINE", "1");
+  expect_failure(ErrorKind::Environment, "is not complete");
+  set("HF_HUB_OFFLINE", "0");
+  EXPECT_EQ(read_file(locate() / "2.safetensors"), "two");
+}
+
+TEST_F(Locate, NamesWhyAModelCannotBeHad) {
+  EXPECT_THAT([] { locate_model("owner/typo", Config); }, FailsWith(ErrorKind::BadInput, "owner/typo was not found"));
+  hub.publish("c1", {{"config.json", "{}"}, {"pytorch_model.bin", "x"}});
+  expect_failure(ErrorKind::BadInput, "only as pytorch_model.bin");
+  hub.publish("c1", {});
+  expect_failure(ErrorKind::BadInput, "has no config.json");
+
+  const std::vector<std::tuple<Reply, ErrorKind, std::string>> cases = {
+      {{403}, ErrorKind::BadInput, "was not found"},
+      {{404}, ErrorKind::BadInput, "was not found"},
+      {{401, {{"X-Error-Code", "GatedRepo"}}}, ErrorKind::BadInput, "is gated"},
+      {{503}, ErrorKind::Environment, "HTTP 503"},
+      {{0}, ErrorKind::Environment, "cannot be downloaded"},
+      {{200}, ErrorKind::Environment, "does not answer as a model hub does"},
+      {{200, {{"X-Repo-Commit", "../.."}, {"ETag", "a"}}}, ErrorKind::Environment, "no valid commit"},
+      {{200, {{"X-Repo-Commit", "c1"}, {"ETag", "../a"}}}, ErrorKind::Environment, "no valid commit"},
+      {{302, {{"Location", "/again"}}}, ErrorKind::Environment, "more than 10 times"},
+      {{302, {{"Location", "file://" + test::fixture("gpt2/config.json").string()}}},
+       ErrorKind::Environment,
+       "not an http or https"},
+  };
+  for (const auto& [fixed, kind, message] : cases) {
+    hub.tamper([answer = fixed](const Request&, Reply& reply) { reply = answer; });
+    expect_failure(kind, message);
+  }
+}
+
+TEST_F(Locate, ShowsTheTokenToTheHubAlone) {
+  home.write("token", "from-file\n");
+  locate();
+  EXPECT_THAT(hub.front().take_requests(), Each(Field(&Request::authorization, "Bearer from-file")));
+  EXPECT_THAT(hub.store().take_requests(), ElementsAre(Field(&Request::authorization, "")));
+  set("HF_TOKEN", "from-variable");
+  locate();
+  EXPECT_THAT(hub.front().take_requests(), Each(Field(&Request::authorization, "Bearer from-variable")));
+}
+
+TEST_F(Locate, ResumesAfterBrokenConnections) {
+  leave_partial(weights.substr(0, 10));
+  tamper_with_weights([](Reply& reply) { reply.hang_up_after = 40'000; });
+  expect_right_weights();
+  EXPECT_THAT(hub.store().take_requests(),
+              ElementsAre(Field(&Request::range, "bytes=10-"), Field(&Request::range, "bytes=40010-"),
+                          Field(&Request::range, "bytes=80010-")));
+}
+
+TEST_F(Locate, StartsAgainWhenTheServerCannotResume) {
+  leave_partial(weights.substr(0, 10));
+  tamper_with_weights([this](Reply& reply) { reply = {.body = weights}; });
+  expect_right_weights();
+  EXPECT_THAT(hub.store().take_requests(), SizeIs(1));
+}
+
+TEST_F(Locate, DiscardsADamagedPartialFile) {
+  leave_partial("damaged");
+  expect_right_weights();
+}
+
+TEST_F(Locate, NeverKeepsWrongBytes) {
+  tamper_with_weights([](Reply& reply) { reply.body[500] ^= 1; });
+  expect_failure(ErrorKind::Environment, "model.safetensors arrived damaged");
+  tamper_with_weights([](Reply& reply) { reply.body += "more"; });
+  expect_failure(ErrorKind::Environment, "other bytes of model.safetensors");
+  tamper_with_weights([](Reply& reply) { reply = {500, {}, "An error page"}; });
+  expect_failure(ErrorKind::Environment, "HTTP 500");
+  EXPECT_FALSE(fs::exists(cached / "blobs" / weights_etag()));
+  hub.tamper({});
+  expect_right_weights();
+}
+
+TEST_F(Locate, RefusesWhatTheDiskCannotHold) {
+  hub.tamper([](const Request&, Reply& reply) {
+    if (reply.status == 302) reply.headers["X-Linked-Size"] = "1000000000000000";
+  });
+  expect_failure(ErrorKind::Environment, "Set HF_HOME to a folder on a larger disk");
+}
+
+TEST_F(Locate, UsesTheCacheWithoutTheHub) {
+  locate(Config);
+  set("HF_HUB_OFFLINE", "yes");
+  EXPECT_EQ(locate(Config), cached / "snapshots/c1");
+  EXPECT_THAT([] { locate(Text); }, FailsWith(ErrorKind::Environment, "HF_HUB_OFFLINE"));
+  set("HF_HUB_OFFLINE", "");
+  locate();
+
+  for (const int status : {0, 401, 503}) {
+    hub.tamper([status](const Request&, Reply& reply) { reply = {status}; });
+    expect_right_weights();
+  }
+  hub.front().take_requests();
+  set("HF_HUB_OFFLINE", "1");
+  expect_right_weights();
+  EXPECT_THAT(hub.front().take_requests(), IsEmpty());
+}
+
+TEST_F(Locate, KeepsTheOldCommitForOfflineUseUntilTheNewOneIsWhole) {
+  locate();
+  hub.store().take_requests();
+  hub.publish("c2", {{"config.json", "{ }"}, {"model.safetensors", weights}});
+  EXPECT_EQ(locate(Config), cached / "snapshots/c2");
+  EXPECT_EQ(read_file(cached / "refs/main"), "c1");
+  expect_right_weights();
+  EXPECT_EQ(read_file(cached / "refs/main"), "c2");
+  EXPECT_THAT(hub.store().take_requests(), IsEmpty());
+}
+
+// A lock belongs to its descriptor, so threads exclude each other just as processes do.
+TEST_F(Locate, ManyCallersShareOneDownload) {
+  std::vector<std::future<void>> callers(6);
+  for (auto& caller : callers) caller = std::async(std::launch::async, [this] { expect_right_weights(); });
+  for (auto& caller : callers) caller.get();
+  EXPECT_THAT(hub.store().take_requests(), SizeIs(1));
+}
+
+TEST_F(Locate, ShowsAnothersDownloadAndCanGiveUpWaiting) {
+  locate(Text);
+  leave_partial(weights.substr(0, 777));
+  UniqueFd lock(::open(home.write("hub/.locks/models--owner--model/" + weights_etag() + ".lock", "").c_str(),
+                       O_RDWR | O_CLOEXEC));
+  ASSERT_EQ(::flock(lock.get(), LOCK_EX), 0);
+  const auto until_seen = [](const DownloadProgress& progress) { return progress.done_bytes != 777; };
+  EXPECT_THAT([&] { locate(Everything, until_seen); }, FailsWith(ErrorKind::Environment, "cancelled"));
+  EXPECT_THAT(hub.store().take_requests(), IsEmpty());
+  lock.reset();
+  expect_right_weights();
+}
+
+TEST_F(OwnCache, FollowsTheVariablesInOrder) {
+  const auto cache_after = [&](const char* name, const char* value) {
+    set(name, value);
+    return HubSettings::from_environment().cache;
+  };
+  set("HF_HOME", "");
+  set("XDG_CACHE_HOME", "");
+  EXPECT_EQ(cache_after("HOME", "/h"), "/h/.cache/huggingface/hub");
+  EXPECT_EQ(cache_after("XDG_CACHE_HOME", "/x"), "/x/huggingface/hub");
+  EXPECT_EQ(cache_after("HF_HOME", "~/f"), "/h/f/hub");
+  EXPECT_EQ(cache_after("HUGGINGFACE_HUB_CACHE", "/old"), "/old");
+  EXPECT_EQ(cache_after("HF_HUB_CACHE", "/new"), "/new");
+}
+
+TEST_F(OwnCache, DownloadsAConfigFromTheRealHub) {
+  fs::path snapshot;
+  try {
+    snapshot = locate_model("openai-community/gpt2", Config);
+  } catch (const Error& error) {
+    const std::string_view cause = error.what();
+    const auto says = [&](const char* text) { return cause.find(text) != std::string_view::npos; };
+    if (says("The request to") || says("answered HTTP") || says("HF_HUB_OFFLINE")) GTEST_SKIP() << cause;
+    throw;
+  }
+  EXPECT_THAT(read_file(snapshot / "config.json"), testing::HasSubstr("\"n_embd\": 768"));
+}
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,217 @@
+#include "engine/text/tokenizer.h"
+
+#include <random>
+
+#include <nlohmann/json.hpp>
+
+#include "engine/base/files.h"
+#include "engine/base/json.h"
+#include "engine/text/stop_strings.h"
+#include "engine/text/text_stream.h"
+#include "engine/text/utf8.h"
+#include "tests/support/errors.h"
+#include "tests/support/files.h"
+
+namespace lockstep {
+namespace {
+
+using test::FailsWith;
+using testing::ElementsAre;
+using Tokens = std::vector<TokenId>;
+using enum SpecialTokens;
+
+constexpr TokenId kBos = 1;
+
+/// In the Llama fixture.
+TokenId byte_token(unsigned char byte) { return 3 + byte; }
+
+std::unique_ptr<Tokenizer> load(const Json& file) {
+  const test::TempFolder folder;
+  folder.write("tokenizer.json", file.dump());
+  return std::make_unique<Tokenizer>(folder.path());
+}
+
+Json variant_file(const Json& goldens, const Json& variant) {
+  Json file = goldens.at("bases").at(variant.at("base").get<std::string>());
+  for (const auto& [stage, change] : variant.at("changes").items()) {
+    if (stage == "model") {
+      file[stage].update(change);
+    } else {
+      file[stage] = change;
+    }
+  }
+  return file;
+}
+
+Json read_goldens() {
+  return read_json_file(
+      environment_variable("LOCKSTEP_TOKENIZER_GOLDENS").value_or(test::fixture("reference/tokenizers.json")));
+}
+
+TEST(TokenizerGoldens, EveryPipelineAgreesWithTheTokenizersLibrary) {
+  const Json goldens = read_goldens();
+  const std::vector<std::string> texts = goldens.at("texts");
+  ASSERT_GE(goldens.at("variants").size(), 13);
+  for (const Json& variant : goldens.at("variants")) {
+    const auto tokenizer = load(variant_file(goldens, variant));
+    std::vector<std::string> differing;
+    for (size_t i = 0; i < texts.size(); ++i) {
+      const Json& expected = variant.at("cases").at(i);
+      const Tokens tokens = expected.at(0);
+      const std::string decoded = expected.size() > 1 ? expected.at(1).get<std::string>() : texts[i];
+      if (tokenizer->encode(texts[i], With) != tokens) differing.push_back("encoding " + texts[i]);
+      if (tokenizer->decode(tokens, With) != decoded) differing.push_back("decoding " + texts[i]);
+    }
+    EXPECT_THAT(differing, testing::IsEmpty()) << differing.size() << " differ for " << variant.at("name");
+  }
+}
+
+// These would run for hours if any stage took quadratic time.
+TEST(Tokenizer, HandlesLongRunsWithoutABreak) {
+  const Json goldens = read_goldens();
+  for (const Json& variant : goldens.at("variants")) {
+    if (variant.at("name") != "qwen" && variant.at("name") != "llama2") continue;
+    const auto tokenizer = load(variant_file(goldens, variant));
+    for (const std::string_view unit : {"a", " ", "7", "<s", "\u0307\u0323"}) {
+      std::string text = "<";
+      while (text.size() < 400'000) text += unit;
+      EXPECT_EQ(tokenizer->decode(tokenizer->encode(text, Without), With).size(), text.size()) << unit;
+    }
+  }
+}
+
+TEST(Tokenizer, GivesTheFixturesPromptTokens) {
+  for (const char* model : {"gpt2", "llama"}) {
+    const Tokenizer tokenizer(test::fixture(model));
+    const Json reference = read_json_file(test::fixture(model) / "reference.json");
+    for (const Json& sample : reference.at("cases")) {
+      const std::string prompt = sample.at("prompt");
+      const Tokens tokens = sample.at("prompt_tokens");
+      EXPECT_EQ(tokenizer.encode(prompt, With), tokens);
+      EXPECT_EQ(tokenizer.decode(tokens, Without), prompt);
+    }
+  }
+}
+
+TEST(Tokenizer, AddsBosOnlyWhenAsked) {
+  const Tokenizer tokenizer(test::fixture("llama"));
+  EXPECT_THAT(tokenizer.encode("", With), ElementsAre(kBos));
+  EXPECT_THAT(tokenizer.encode("<s>", Without), ElementsAre(kBos));
+}
+
+TEST(Tokenizer, DecodesAnyIdsToValidText) {
+  const Tokenizer llama(test::fixture("llama"));
+  EXPECT_EQ(llama.decode(Tokens{-1, byte_token('A'), 100'000}, With), "A");
+  EXPECT_EQ(llama.decode(Tokens{byte_token(0xE6), byte_token(0x9D), byte_token('A')}, With), "\uFFFD\uFFFDA");
+
+  const Tokenizer gpt2(test::fixture("gpt2"));
+  Tokens cut_short = gpt2.encode("𝄞", Without);
+  cut_short.pop_back();
+  EXPECT_EQ(gpt2.decode(cut_short, With), "\uFFFD");
+}
+
+TEST(Tokenizer, RefusesTextThatIsNotUtf8) {
+  const Tokenizer tokenizer(test::fixture("gpt2"));
+  for (const char* text :
+       {"ab\xFF", "ab\xC3", "ab\xC0\x80", "ab\xE0\x80\x80", "ab\xED\xA0\x80", "ab\xF4\x90\x80\x80"}) {
+    EXPECT_THAT([&] { tokenizer.encode(text, With); }, FailsWith(ErrorKind::BadInput, "not UTF-8: byte 2"));
+  }
+}
+
+TEST(Tokenizer, NamesWhatItCannotUse) {
+  const std::vector<std::pair<const char*, const char*>> cases = {
+      {R"({"model": {"type": "Unigram"}})", "model Unigram is not supported"},
+      {R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix is not supported"},
+      {R"({"model": {"dropout": 0.1}})", "dropout is not supported"},
+      {R"({"normalizer": {"type": "Precompiled"}})", "normalizer Precompiled is not supported"},
+      {R"({"pre_tokenizer": {"type": "Whitespace"}})", "pre-tokenizer Whitespace is not supported"},
+      {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing is not supported"},
+      {R"({"decoder": {"type": "WordPiece"}})", "decoder WordPiece is not supported"},
+      {R"({"decoder": {"type": "Strip"}})", "decoder Strip"},
+      {R"({"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "("}}})", "( is malformed"},
+      {R"({"model": {"merges": ["a nowhere"]}})", "\"nowhere\", which is not in the vocabulary"},
+      {R"({"model": {"merges": ["alone"]}})", "does not have two parts"},
+      {R"({"model": {"vocab": {"a": 4000000000}}})", "4000000000 is not a token id"},
+      {R"({"model": {"vocab": []}})", "tokenizer.json is damaged"},
+      {R"({"model": null})", "tokenizer.json is damaged"},
+  };
+  for (const auto& [patch, message] : cases) {
+    Json file = read_json_file(test::fixture("gpt2/tokenizer.json"));
+    file.merge_patch(Json::parse(patch));
+    EXPECT_THAT([&] { load(file); }, FailsWith(ErrorKind::BadInput, message));
+  }
+  const test::TempFolder empty;
+  EXPECT_FALSE(Tokenizer::exists_in(empty.path()));
+  EXPECT_THAT([&] { Tokenizer{empty.path()}; }, FailsWith(ErrorKind::BadInput, "has no tokenizer.json"));
+}
+
+TEST(Tokenizer, RefusesStepsThatWouldFillTheMemory) {
+  Json file = read_json_file(test::fixture("gpt2/tokenizer.json"));
+  const Json doubling = {{"type", "Replace"}, {"pattern", {{"String", "a"}}}, {"content", "aa"}};
+  file["normalizer"] = {{"type", "Sequence"}, {"normalizers", std::vector(60, doubling)}};
+  EXPECT_THAT([&] { load(file)->encode("a", With); }, FailsWith(ErrorKind::BadInput, "times as long"));
+}
+
+TEST(TextStream, ShowsACharacterOnceItIsComplete) {
+  const Tokenizer tokenizer(test::fixture("llama"));
+  TextStream stream(tokenizer, {}, true);
+  EXPECT_EQ(stream.push(byte_token(0xC3)), "");
+  EXPECT_EQ(stream.push(byte_token(0xA9)), "é");
+  EXPECT_EQ(stream.push(kBos), "");
+  EXPECT_EQ(stream.push(byte_token(0xC3)), "");
+  EXPECT_EQ(stream.finish(), "\uFFFD");
+}
+
+TEST(TextStream, KeepsALeadingSpaceOnlyWhenItContinuesAText) {
+  const Tokenizer tokenizer(test::fixture("llama"));
+  const TokenId the = tokenizer.encode("the", Without).at(0);
+  EXPECT_EQ(TextStream(tokenizer, {}, true).push(the), " the");
+  EXPECT_EQ(TextStream(tokenizer, {}, false).push(the), "the");
+}
+
+TEST(TextStream, PiecesAddUpToTheDecodedTextBeforeAStop) {
+  for (const char* model : {"gpt2", "llama"}) {
+    const Tokenizer tokenizer(test::fixture(model));
+    for (unsigned seed = 0; seed < 200; ++seed) {
+      std::mt19937 random(seed);
+      TextStream stream(tokenizer, {"e t"}, false);
+      Tokens tokens;
+      std::string streamed;
+      while (tokens.size() < 60) {
+        tokens.push_back(static_cast<TokenId>(random() % 510));
+        const std::string piece = stream.push(tokens.back());
+        ASSERT_FALSE(utf8::find_invalid(piece)) << "seed " << seed;
+        streamed += piece;
+      }
+      const std::string whole = tokenizer.decode(tokens, Without);
+      EXPECT_EQ(streamed + stream.finish(), whole.substr(0, whole.find("e t"))) << "seed " << seed;
+      EXPECT_EQ(stream.stopped(), whole.find("e t") != std::string::npos) << "seed " << seed;
+    }
+  }
+}
+
+TEST(StopStrings, HoldsBackAStopStringThatSpansPieces) {
+  StopStrings stops({"END!"});
+  EXPECT_EQ(stops.push("ok E"), "ok ");
+  EXPECT_EQ(stops.push("ND"), "");
+  EXPECT_FALSE(stops.found());
+  EXPECT_EQ(stops.push("!x"), "");
+  EXPECT_TRUE(stops.found());
+  EXPECT_EQ(stops.push("more") + stops.take_held(), "");
+}
+
+TEST(StopStrings, ReleasesAFalseStart) {
+  StopStrings stops({"aab", ""});
+  EXPECT_EQ(stops.push("aaa"), "a");
+  EXPECT_EQ(stops.push("ca"), "aac");
+  EXPECT_EQ(stops.take_held(), "a");
+  EXPECT_FALSE(stops.found());
+}
+
+TEST(StopStrings, TheFirstToCompleteWinsAndThenTheLongest) {
+  EXPECT_EQ(StopStrings({"abcd", "bc"}).push("xabcd"), "xa");
+  EXPECT_EQ(StopStrings({"bc", "abc"}).push("xabcd"), "x");
+}
+
+}  // namespace
+}  // namespace lockstep
