@@ -225,7 +225,7 @@ class Evaluator {
     }
     // A string is taken apart into one value a character.
     const bool takes_apart = parts[0].is(Kind::String) || expression.kind == Form::Slice;
-    charge(shallow_weight(parts[0]) * (takes_apart ? kLeastWeight / 4 : 1) + parts[1].weight());
+    charge(shallow_weight(parts[0]) * (takes_apart ? kLeastWeight / 2 : 1) + parts[1].weight());
     return expression.kind == Form::Slice ? slice(parts[0], parts[1], parts[2], parts[3])
                                           : subscript(parts[0], parts[1]);
   }

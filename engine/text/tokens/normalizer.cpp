@@ -5,7 +5,6 @@
 
 #include <utf8proc.h>
 
-#include "engine/base/error.h"
 #include "engine/text/utf8.h"
 
 namespace lockstep::tokens {
@@ -57,13 +56,6 @@ Rewrite replace(Pattern pattern, std::string replacement) {
   return [pattern = std::move(pattern), replacement = std::move(replacement)](std::string_view text) {
     return pattern.replace(text, replacement);
   };
-}
-
-void check_growth(size_t original_bytes, size_t bytes) {
-  constexpr size_t kMaxGrowth = 16;
-  if (bytes > kMaxGrowth * (original_bytes + 16)) {
-    throw bad_input("The tokenizer makes a text more than {} times as long.", kMaxGrowth);
-  }
 }
 
 std::string rewrite(std::string_view text, const std::vector<Rewrite>& steps) {

@@ -22,9 +22,6 @@ Rewrite prepend(std::string prefix);
 
 Rewrite replace(Pattern pattern, std::string replacement);
 
-/// Steps that each lengthen a text could fill the memory, so growing many times over is bad input.
-void check_growth(size_t original_bytes, size_t bytes);
-
 /// Applies the steps in order.
 std::string rewrite(std::string_view text, const std::vector<Rewrite>& steps);
 

@@ -21,6 +21,13 @@ std::string describe(int code, OnigErrorInfo* where) {
 
 }  // namespace
 
+void check_growth(size_t original_bytes, size_t bytes) {
+  constexpr size_t kMaxGrowth = 16;
+  if (bytes > kMaxGrowth * (original_bytes + 16)) {
+    throw bad_input("The tokenizer makes a text more than {} times as long.", kMaxGrowth);
+  }
+}
+
 Pattern Pattern::literal(std::string text) {
   Pattern pattern;
   pattern.source_ = std::move(text);
@@ -85,7 +92,10 @@ std::vector<Stretch> Pattern::cut(std::string_view text) const {
 
 std::string Pattern::replace(std::string_view text, std::string_view replacement) const {
   std::string result;
-  for (const Stretch& stretch : cut(text)) result += stretch.matches ? replacement : stretch.text;
+  for (const Stretch& stretch : cut(text)) {
+    result += stretch.matches ? replacement : stretch.text;
+    check_growth(text.size(), result.size());
+  }
   return result;
 }
 

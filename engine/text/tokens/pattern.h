@@ -10,6 +10,9 @@ struct re_pattern_buffer;
 
 namespace lockstep::tokens {
 
+/// Steps that each lengthen a text could fill the memory, so growing many times over is bad input.
+void check_growth(size_t original_bytes, size_t bytes);
+
 /// A stretch of a text that does or does not match a pattern.
 struct Stretch {
   std::string_view text;

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "engine/text/tokens/byte_spelling.h"
-#include "engine/text/tokens/normalizer.h"
 
 namespace lockstep::tokens {
 namespace {

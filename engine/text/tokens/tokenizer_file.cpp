@@ -67,9 +67,7 @@ Pattern read_pattern(const Json& step) {
                                    : Pattern::literal(text_of(pattern.at("String")));
 }
 
-Rewrite read_replace(const Json& step) {
-  return replace(read_pattern(step), checked_piece(text_of(step.at("content"))));
-}
+Rewrite read_replace(const Json& step) { return replace(read_pattern(step), text_of(step.at("content"))); }
 
 PrependScheme read_prepend_scheme(const Json& step) {
   if (!member_or(step, "add_prefix_space", true)) return PrependScheme::Never;
@@ -80,7 +78,7 @@ PrependScheme read_prepend_scheme(const Json& step) {
 
 Rewrite read_normalizer(const Json& step) {
   const std::string& type = text_of(step.at("type"));
-  if (type == "Prepend") return prepend(text_of(step.at("prepend")));
+  if (type == "Prepend") return prepend(checked_piece(text_of(step.at("prepend"))));
   if (type == "Replace") return read_replace(step);
   using enum UnicodeForm;
   return to_unicode_form(
