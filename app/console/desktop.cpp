@@ -1,0 +1,48 @@
+#include "app/console/desktop.h"
+
+#include <QSocketNotifier>
+#include <csignal>
+
+#include <sys/eventfd.h>
+
+#include "engine/base/error.h"
+#include "engine/base/files.h"
+
+namespace lockstep {
+namespace {
+
+/// Open for the life of the process, since a signal may come at any time.
+int termination_event() {
+  static const int event = ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  return event;
+}
+
+void note_termination(int /*signal*/) {
+  const int interrupted_errno = errno;
+  ::eventfd_write(termination_event(), 1);
+  errno = interrupted_errno;
+}
+
+}  // namespace
+
+void require_display() {
+  for (const char* name : {"DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"}) {
+    if (environment_variable(name)) return;
+  }
+  throw environment_error("There is no display to open the window on. In a terminal, use `lockstep generate`.");
+}
+
+void on_termination(QObject& owner, std::function<void()> handler) {
+  if (termination_event() < 0) throw system_error("Cannot watch for signals");
+  const auto* notifier = new QSocketNotifier(termination_event(), QSocketNotifier::Read, &owner);
+  QObject::connect(notifier, &QSocketNotifier::activated, &owner, [handler = std::move(handler)] {
+    eventfd_t count = 0;
+    if (::eventfd_read(termination_event(), &count) == 0) handler();
+  });
+  struct sigaction action{};
+  action.sa_handler = note_termination;
+  action.sa_flags = SA_RESTART;
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) ::sigaction(signal, &action, nullptr);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,40 @@
+#include <QApplication>
+
+#include "app/console/desktop.h"
+#include "app/options/console_arguments.h"
+#include "ui/models/text.h"
+#include "ui/pages/main_window.h"
+#include "ui/widgets/theme.h"
+
+namespace lockstep {
+namespace {
+
+int run_console(char* program_name, const ConsoleArguments& arguments) {
+  require_display();
+  int qt_argument_count = 1;  // Every argument is ours, even a prompt that looks like one of Qt's options.
+  const QApplication application(qt_argument_count, &program_name);
+  ui::apply_theme(ui::chosen_theme());
+
+  ui::MainWindow window([](EventSink sink) { return start_controller(default_node_program(), std::move(sink)); },
+                        arguments.job);
+  on_termination(window, [&window] { window.shut_down(); });
+  window.show();
+  if (arguments.prompt) window.send_when_ready(ui::to_qt(*arguments.prompt));
+  if (arguments.launch) window.launch();
+  return QApplication::exec();
+}
+
+}  // namespace
+}  // namespace lockstep
+
+int main(int argc, char** argv) {
+  try {
+    lockstep::ConsoleArguments arguments;
+    arguments.job.default_cpu_ranks = 2;
+    if (const auto exit_code = lockstep::parse_console_arguments(argc, argv, arguments)) return *exit_code;
+    return lockstep::run_console(argv[0], arguments);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "lockstep-console: %s\n", error.what());
+    return static_cast<int>(lockstep::to_failure(error).kind);
+  }
+}

@@ -1,0 +1,202 @@
+#include "ui/models/wording.h"
+
+#include <algorithm>
+#include <set>
+
+#include "engine/base/units.h"
+#include "ui/models/text.h"
+
+namespace lockstep::ui {
+namespace {
+
+/// A healthy collective takes far less, so a rank that stays in one for longer is waiting for a peer.
+constexpr double kWaitingSeconds = 0.25;
+
+std::optional<double> fraction(int64_t done, int64_t total) {
+  if (total <= 0) return std::nullopt;
+  return std::clamp(static_cast<double>(done) / static_cast<double>(total), 0.0, 1.0);
+}
+
+Status busy(const char* word, const QString& detail = {}) { return {Icon::Busy, Tone::Accent, word, detail}; }
+
+Status transfer(const char* word, int64_t done, int64_t total, const std::string& what = {}) {
+  Status status = busy(word, to_qt(what));
+  status.progress = fraction(done, total);
+  if (status.progress) {
+    status.detail = phrase("{} of {}{}{}", format_bytes(done), format_bytes(total), what.empty() ? "" : " · ", what);
+  }
+  return status;
+}
+
+bool includes(const std::vector<int>& ranks, int rank) { return std::ranges::find(ranks, rank) != ranks.end(); }
+
+bool unreachable(const JobState& job, const std::string& host) {
+  return job.end && std::ranges::find(job.end->unreachable_hosts, host) != job.end->unreachable_hosts.end();
+}
+
+QString job_shape(const JobState& job) {
+  if (!job.plan) return to_qt(job.options.model);
+  std::set<std::string> hosts;
+  for (const RankState& rank : job.ranks) hosts.insert(rank.plan.host);
+  const std::string where = job.options.hostfile ? counted(hosts.size(), "host") : "this computer";
+  const size_t stages = job.plan->stages.size();
+  return phrase("{} · {} on {}{} · {}", job.options.model, counted(job.ranks.size(), "rank"), where,
+                stages > 1 ? " · " + counted(stages, "stage") : "", to_string(job.plan->type));
+}
+
+Status end_status(const JobEnded& end) {
+  QString detail = "No rank was running.";
+  if (end.ended_ranks > 0) detail = phrase("{} ended.", counted(end.ended_ranks, "rank"));
+  if (!end.unreachable_hosts.empty()) {
+    std::string hosts;
+    for (const std::string& host : end.unreachable_hosts) hosts += (hosts.empty() ? "" : ", ") + host;
+    return {
+        Icon::Alert, Tone::Warning, "Stopped in part",
+        phrase("{} ended. No answer from {}: processes may remain there.", counted(end.ended_ranks, "rank"), hosts)};
+  }
+  detail += " No process remains.";
+  if (end.failure) return {Icon::Cross, Tone::Bad, "Launch failed", detail};
+  return {Icon::Stop, Tone::Muted, "Stopped", detail};
+}
+
+Status waiting() { return {Icon::Clock, Tone::Warning, "Waiting"}; }
+
+Status running_status(const RankState& rank, double unmoved_seconds) {
+  const Record* record = position(rank);
+  if (record == nullptr || record->entered_ns == 0 || record->left_ns != 0) {
+    return {Icon::Compute, Tone::Good, "Computing"};
+  }
+  if (record->kind == CollectiveKind::Receive || unmoved_seconds > kWaitingSeconds) return waiting();
+  return {Icon::Exchange, Tone::Accent, "Communicating"};
+}
+
+Status live_status(const RankState& rank, const RankStatus& status, bool job_ready) {
+  if (status.process == ProcessState::Exited) return {Icon::Cross, Tone::Bad, "Exited"};
+  if (status.process == ProcessState::Stopped) return {Icon::Alert, Tone::Warning, "Frozen"};
+  switch (status.recorder.phase) {
+    case RankPhase::Starting:
+      return busy("Starting");
+    case RankPhase::Loading: {
+      const int64_t total = rank.plan.memory.weight_bytes;
+      return transfer("Loading", std::min(status.recorder.loaded_bytes, total), total);
+    }
+    case RankPhase::Joining:
+      return busy("Joining");
+    case RankPhase::Idle:
+      return {Icon::Check, job_ready ? Tone::Muted : Tone::Good, "Ready"};
+    case RankPhase::Running:
+      return running_status(rank, status.unmoved_seconds);
+    case RankPhase::Halted:
+      break;
+  }
+  return {Icon::Stop, Tone::Warning, "Halted"};
+}
+
+}  // namespace
+
+Status job_status(const JobState& job) {
+  if (job.end) return end_status(*job.end);
+  if (job.phase == JobPhase::None) return {Icon::Ring, Tone::Muted, "No job", "Pick a model and press Launch."};
+  if (job.phase == JobPhase::Stopping) return busy("Stopping", job_shape(job));
+  if (job.verdict) return {Icon::Alert, Tone::Bad, "Needs attention", job_shape(job)};
+  if (job.phase == JobPhase::Launching) return busy("Launching", job_shape(job));
+  return {Icon::Check, Tone::Good, "Running", job_shape(job)};
+}
+
+Status host_status(const JobState& job, const HostProgress& host) {
+  if (unreachable(job, host.host)) return {Icon::Alert, Tone::Warning, "Unreachable"};
+  Status status{Icon::Check, Tone::Good, "Ready"};
+  if (host.stage == HostStage::Connecting) status = busy("Connecting");
+  if (host.stage == HostStage::Copying) status = transfer("Copying", host.done_bytes, host.total_bytes, "node program");
+  if (host.stage == HostStage::Inspecting) status = busy("Inspecting", "Looking at devices and the model");
+  if (host.stage == HostStage::Downloading) {
+    status = transfer("Downloading", host.done_bytes, host.total_bytes, host.detail);
+  }
+  if (!job.end) return status;
+  return {Icon::Stop, Tone::Muted, "Ended", host.stage == HostStage::Prepared ? "" : "while " + status.word.toLower()};
+}
+
+Status rank_status(const JobState& job, const RankState& rank) {
+  const MemoryPlan& memory = rank.plan.memory;
+  if (job.plan && job.plan->misfit) {
+    if (memory.total_bytes() > memory.capacity_bytes) return {Icon::Cross, Tone::Bad, "Does not fit"};
+    return {Icon::Ring, Tone::Muted, "Not started"};
+  }
+  if (unreachable(job, rank.plan.host)) return {Icon::Alert, Tone::Warning, "Unreachable"};
+  if (job.end) return {Icon::Stop, Tone::Muted, "Ended"};
+  if (job.phase == JobPhase::Stopping) return busy("Stopping");
+  if (job.verdict && includes(job.verdict->ranks, rank.plan.rank)) return {Icon::Alert, Tone::Bad, "Suspect"};
+  if (!rank.status) return busy("Starting");
+  if (job.stale(rank)) {
+    return {Icon::Unknown, Tone::Muted, phrase("Silent for {:.0f} s", job.now_seconds - rank.heard_at_seconds)};
+  }
+  if (job.verdict && includes(job.verdict->waiting, rank.plan.rank)) return waiting();
+  return live_status(rank, *rank.status, job.phase == JobPhase::Ready);
+}
+
+const Record* position(const RankState& rank) {
+  if (!rank.status || rank.status->recorder.records.empty()) return nullptr;
+  return &rank.status->recorder.records.back();
+}
+
+QString position_text(const Record& record) {
+  return phrase("Step {} · {}", format_count(record.step), describe(record.site));
+}
+
+QString collective_text(const Record& record) {
+  const char* relation = record.left_ns != 0 ? "after" : "in";
+  if (record.entered_ns == 0) relation = "before";
+  return phrase("{} {} {}", relation, to_string(record.kind), format_count(record.collective));
+}
+
+double pass_position(const JobPlan& plan, Site site) {
+  if (site.kind == SiteKind::Embedding) return 1;
+  if (site.kind == SiteKind::Logits) return plan.layers() + 2;
+  if (site.kind == SiteKind::StageInput) return 1 + plan.stages.at(site.index).layers.begin;
+  const int quarters = static_cast<int>(site.kind) - static_cast<int>(SiteKind::AttentionHeads) + 1;
+  return 1 + site.index + (quarters / 4.0);
+}
+
+QString verdict_title(const Verdict& verdict) {
+  const bool many = verdict.ranks.size() > 1;
+  const std::string who =
+      verdict.ranks.empty() ? "The job" : fmt::format("Rank{} {}", many ? "s" : "", format_ranges(verdict.ranks));
+  const char* has = many ? "have" : "has";
+  switch (verdict.kind) {
+    case VerdictKind::Stalled:
+      return phrase("{} {} stalled", who, has);
+    case VerdictKind::Mismatch:
+      return phrase("{} {} mismatched a collective", who, has);
+    case VerdictKind::Transport:
+      return "A collective is not getting through";
+    case VerdictKind::Exited:
+      return phrase("{} {} exited", who, has);
+    case VerdictKind::Unreachable:
+      return phrase("{} cannot be reached", who);
+    case VerdictKind::Diverged:
+      return phrase("{} {} diverged", who, has);
+    case VerdictKind::NonFinite:
+      break;
+  }
+  return phrase("{} {} produced NaN or infinity", who, has);
+}
+
+QString verdict_details(const Verdict& verdict) {
+  std::string text = verdict.message;
+  if (!verdict.advice.empty()) text += "\n\nWhat to try:\n" + verdict.advice;
+  if (!verdict.evidence.empty()) text += "\n\nEvidence:";
+  for (const std::string& line : verdict.evidence) text += "\n• " + line;
+  return to_qt(text);
+}
+
+QString verdict_report(const JobState& job, const Verdict& verdict) {
+  QString report = phrase("Lockstep {} verdict: {}\n", LOCKSTEP_VERSION, to_string(verdict.kind));
+  report += verdict_details(verdict) + "\n\nJob: " + job_shape(job) + "\n";
+  for (const RankState& rank : job.ranks) {
+    report +=
+        phrase("Rank {}: {}, {}, stage {}\n", rank.plan.rank, rank.plan.host, label(rank.plan.device), rank.plan.stage);
+  }
+  return report;
+}
+
+}  // namespace lockstep::ui

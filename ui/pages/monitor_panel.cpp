@@ -1,0 +1,81 @@
+#include "ui/pages/monitor_panel.h"
+
+#include <QBoxLayout>
+#include <QTableView>
+#include <algorithm>
+
+#include "ui/models/job.h"
+#include "ui/models/rank_model.h"
+#include "ui/widgets/controls.h"
+#include "ui/widgets/memory_chart.h"
+#include "ui/widgets/rank_views.h"
+
+namespace lockstep::ui {
+namespace {
+
+QString memory_subtitle(const JobState& job) {
+  if (!job.active()) return "Until the job ended";
+  const auto on_gpu = [](const RankState& rank) { return rank.plan.device.kind == DeviceKind::Cuda; };
+  return std::ranges::any_of(job.ranks, on_gpu) ? "In use on each GPU, by all processes" : "RAM of each rank's process";
+}
+
+}  // namespace
+
+MonitorPanel::MonitorPanel(const Job& job, RankModel& ranks)
+    : job_(job),
+      ranks_(ranks),
+      chart_(new MemoryChart(history_)),
+      bars_(make_memory_bars(ranks)),
+      lanes_(make_rank_lanes(ranks)),
+      memory_card_(new Card("Memory")),
+      lanes_card_(new Card("Ranks")),
+      empty_card_(new Card({})) {
+  for (Card* card : {memory_card_, lanes_card_}) {
+    card->body()->setContentsMargins(8, 12, 8, 8);  // Table cells bring the rest of the padding.
+    card->body()->setSpacing(3);
+    card->header()->setContentsMargins(8, 0, 8, 0);
+  }
+  memory_card_->body()->addWidget(chart_, 1);
+  memory_card_->body()->addWidget(bars_);
+  memory_card_->body()->addWidget(make_memory_legend(true));
+  // The chart gives way to the lanes, down to its least height.
+  memory_card_->setMaximumHeight(fontMetrics().height() * 24);
+  lanes_->setSizeAdjustPolicy(QAbstractScrollArea::AdjustToContents);
+  lanes_card_->body()->addWidget(lanes_);
+  empty_card_->body()->addWidget(new Placeholder(Icon::Exchange, "No ranks yet",
+                                                 "Each rank's memory and its place in the forward pass appear here."),
+                                 1);
+
+  auto* layout = new QVBoxLayout(this);
+  layout->setContentsMargins({});
+  layout->setSpacing(kGap);
+  layout->addWidget(memory_card_, 1);
+  layout->addWidget(lanes_card_);
+  layout->addWidget(empty_card_, 1);
+  setMinimumWidth(fontMetrics().horizontalAdvance("Step 888 · layer 88, attention output before all-gather 88,888"));
+
+  connect(&job, &Job::launched, this, [this] { history_.clear(); });
+  connect(&job, &Job::changed, this, &MonitorPanel::refresh);
+  refresh();
+}
+
+void MonitorPanel::refresh() {
+  constexpr int kMostBarsInView = 6;
+  const JobState& job = job_.state();
+  if (job.active() && history_.sample(job.now_seconds, ranks_.rows())) chart_->refresh();
+  fit_to_rows(*bars_, kMostBarsInView);
+  memory_card_->set_subtitle(memory_subtitle(job));
+  lanes_card_->set_subtitle(job.active() ? "Position in the forward pass" : "Where they last stood");
+  memory_card_->setHidden(job.ranks.empty());
+  lanes_card_->setHidden(job.ranks.empty());
+  empty_card_->setHidden(!job.ranks.empty());
+
+  const int suspect = job.verdict && !job.verdict->ranks.empty() ? job.verdict->ranks.front() : -1;
+  if (std::exchange(suspect_, suspect) != suspect) {
+    // Queued, so that the verdict's banner has taken its room first.
+    QMetaObject::invokeMethod(
+        this, [this] { lanes_->scrollTo(ranks_.index(suspect_, RankModel::LaneColumn)); }, Qt::QueuedConnection);
+  }
+}
+
+}  // namespace lockstep::ui
