@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <utility>
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -76,18 +78,19 @@ void KnownHosts::read(const fs::path& file) {
 }
 
 std::string KnownHosts::algorithms() const {
-  std::array<std::string_view, 5> types{"ssh-ed25519", "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384",
-                                        "ecdsa-sha2-nistp521", "ssh-rsa"};
-  for (const bool other_port : {true, false}) {
-    std::ranges::stable_partition(types, [&](std::string_view type) {
-      return std::ranges::any_of(entries_, [&](const Entry& entry) {
-        return !entry.revoked && entry.other_port == other_port && type_of(entry.key.get()) == type;
-      });
-    });
+  constexpr std::array<std::string_view, 5> kTypes{"ssh-ed25519", "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384",
+                                                   "ecdsa-sha2-nistp521", "ssh-rsa"};
+  std::multimap<int, std::string_view> by_preference;
+  for (const std::string_view type : kTypes) {
+    int preference = 2;
+    for (const Entry& entry : entries_) {
+      if (!entry.revoked && type_of(entry.key.get()) == type)
+        preference = std::min(preference, entry.other_port ? 1 : 0);
+    }
+    by_preference.emplace(preference, type == "ssh-rsa" ? "rsa-sha2-512,rsa-sha2-256" : type);
   }
   std::string list;
-  for (const std::string_view type : types)
-    list.append(",").append(type == "ssh-rsa" ? "rsa-sha2-512,rsa-sha2-256" : type);
+  for (const auto& [preference, algorithm] : by_preference) list.append(",").append(algorithm);
   return list.substr(1);
 }
 

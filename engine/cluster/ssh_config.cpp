@@ -159,12 +159,12 @@ Host parse_jump_host(std::string_view text) {
 }
 
 // OpenSSH makes the jumps, so all that works for the user's own logins to a jump host, such as a shared connection
-// that passed a second factor, works here.
+// that passed a second factor, works here. It must not become such a connection itself, since it ends with ours.
 std::vector<std::string> jump_command(const std::string& hops, const SshTarget& target,
                                       const std::optional<fs::path>& config_file) {
   std::vector<std::string> arguments = ssh_with(config_file);
-  arguments.insert(arguments.end(),
-                   {"-o", "BatchMode=yes", "-W", fmt::format("[{}]:{}", target.host_name, target.port)});
+  arguments.insert(arguments.end(), {"-o", "BatchMode=yes", "-o", "ControlMaster=no", "-W",
+                                     fmt::format("[{}]:{}", target.host_name, target.port)});
   const size_t comma = hops.rfind(',');
   if (comma != std::string::npos) arguments.insert(arguments.end(), {"-J", hops.substr(0, comma)});
   add_destination(arguments, parse_jump_host(expand_tokens(split_at(hops, ',').back(), target)));

@@ -180,7 +180,7 @@ CommandOutput run_program(const std::vector<std::string>& arguments, const Cance
 std::optional<std::filesystem::path> find_in_path(std::string_view name) {
   const std::string folders = environment_variable("PATH").value_or("/usr/bin:/bin");
   for (const std::string_view folder : split_at(folders, ':')) {
-    const std::filesystem::path candidate = std::filesystem::path(folder) / name;
+    std::filesystem::path candidate = std::filesystem::path(folder) / name;
     if (candidate.is_absolute() && ::access(candidate.c_str(), X_OK) == 0) return candidate;
   }
   return std::nullopt;

@@ -51,7 +51,6 @@ Verdict diverged(const JobView& job, const RankView& first) {
         fmt::format("{} received damaged bytes from different senders in {}. No single rank is implicated.",
                     name_ranks(receivers), describe(record));
   }
-  verdict.message += " No token of that step was released.";
   for (const int rank : receivers) {
     verdict.evidence.push_back(
         fmt::format("Rank {}: the bytes from rank {} do not have the digest that came with them.", rank,

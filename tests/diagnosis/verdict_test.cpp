@@ -242,8 +242,7 @@ TEST_F(Verdicts, BlameTheReceiverUnlessSeveralFaultOneSender) {
   EXPECT_EQ(message(), "none");
   checked(2, 3, "layer.0.mlp.output", CheckKind::PeerFault, 1);
   EXPECT_EQ(message(),
-            "Rank 1 (node-a, CPU) holds other bytes than rank 0 sent in all-gather 33 (step 3, layer 0, MLP hidden). "
-            "No token of that step was released.");
+            "Rank 1 (node-a, CPU) holds other bytes than rank 0 sent in all-gather 33 (step 3, layer 0, MLP hidden).");
   EXPECT_THAT(verdict().ranks, ElementsAre(1));
   checked(2, 3, "layer.0.mlp.hidden", CheckKind::Diverged, 0);
   EXPECT_THAT(message(), HasSubstr("Rank 0 (node-a, CPU) sent bytes that reached ranks 1–2 damaged"));
