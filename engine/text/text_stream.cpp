@@ -11,8 +11,8 @@ struct TextStream::State {
 };
 
 TextStream::TextStream(const Tokenizer& tokenizer, std::vector<std::string> stop_strings, bool continues_text)
-    : state_(new State{{tokenizer.pipeline_->decoding, /*keeps_special=*/false, continues_text},
-                       StopStrings(std::move(stop_strings))}) {}
+    : state_(std::make_unique<State>(State{{tokenizer.pipeline_->decoding, /*keeps_special=*/false, continues_text},
+                                           StopStrings(std::move(stop_strings))})) {}
 
 TextStream::~TextStream() = default;
 

@@ -1,9 +1,6 @@
 """Records what the `tokenizers` library makes of generated strings, for every kind of pipeline that Lockstep reads.
 
-Without arguments it writes the small set in tests/fixtures. For a wider comparison:
-
-    python tests/reference/make_tokenizer_goldens.py --count 10000 --hub openai-community/gpt2 --output /tmp/wide.json
-    LOCKSTEP_TOKENIZER_GOLDENS=/tmp/wide.json build/test/tests/test_text --gtest_filter='TokenizerGoldens.*'
+Without arguments it writes the small set in tests/fixtures. docs/models.md shows a wider comparison.
 """
 
 import argparse

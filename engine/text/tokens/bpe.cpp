@@ -21,30 +21,23 @@ uint64_t pair_key(TokenId left, TokenId right) {
 
 }  // namespace
 
-void Bpe::reserve(size_t pieces, size_t merges) {
-  ids_.reserve(pieces);
-  merges_.reserve(merges);
-}
-
-void Bpe::add_piece(const std::string& piece, TokenId id) { ids_[piece] = id; }
+void Bpe::add_piece(const std::string& piece, TokenId id) { ids_.set(piece, id); }
 
 void Bpe::add_merge(std::string_view left, std::string_view right) {
   const auto id_of = [&](std::string_view piece) {
     if (const auto id = find(piece)) return *id;
     throw bad_input(R"(the merge of "{}" and "{}" needs "{}", which is not in the vocabulary)", left, right, piece);
   };
-  merges_[pair_key(id_of(left), id_of(right))] = {next_rank_++, id_of(std::string(left).append(right))};
+  const uint64_t pair = pair_key(id_of(left), id_of(right));
+  merges_.set(pair, {next_rank_++, id_of(std::string(left).append(right))});
 }
 
 std::optional<TokenId> Bpe::find(std::string_view piece) const {
-  const auto found = ids_.find(piece);
-  return found != ids_.end() ? std::optional(found->second) : std::nullopt;
+  const TokenId* id = ids_.find(piece);
+  return id != nullptr ? std::optional(*id) : std::nullopt;
 }
 
-const Bpe::Merge* Bpe::find_merge(TokenId left, TokenId right) const {
-  const auto found = merges_.find(pair_key(left, right));
-  return found != merges_.end() ? &found->second : nullptr;
-}
+const Bpe::Merge* Bpe::find_merge(TokenId left, TokenId right) const { return merges_.find(pair_key(left, right)); }
 
 bool Bpe::spell_bytes(std::string_view character, std::vector<TokenId>& symbols) const {
   const size_t before = symbols.size();

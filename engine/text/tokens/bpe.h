@@ -1,14 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "engine/backend/batch.h"
+#include "engine/text/tokens/flat_table.h"
 
 namespace lockstep::tokens {
 
@@ -24,7 +23,9 @@ class Bpe {
 
   Options options;
 
-  void reserve(size_t pieces, size_t merges);
+  /// No more than these may be added.
+  explicit Bpe(size_t pieces = 0, size_t merges = 0) : ids_(pieces), merges_(merges) {}
+
   void add_piece(const std::string& piece, TokenId id);
 
   /// Each merge ranks below those added before it. One whose parts or result have no token is bad input.
@@ -41,16 +42,12 @@ class Bpe {
     TokenId result;
   };
 
-  struct PieceHash : std::hash<std::string_view> {
-    using is_transparent = void;
-  };
-
   std::vector<TokenId> spell(std::string_view word) const;
   bool spell_bytes(std::string_view character, std::vector<TokenId>& symbols) const;
   const Merge* find_merge(TokenId left, TokenId right) const;
 
-  std::unordered_map<std::string, TokenId, PieceHash, std::equal_to<>> ids_;
-  std::unordered_map<uint64_t, Merge> merges_;  ///< By the two ids.
+  FlatTable<std::string, TokenId, std::string_view> ids_;
+  FlatTable<uint64_t, Merge> merges_;  ///< By the two ids.
   int32_t next_rank_ = 0;
 };
 

@@ -133,7 +133,7 @@ void read_model(const Json& model, Pipeline& pipeline) {
 
   Bpe& bpe = pipeline.model;
   const auto& vocabulary = model.at("vocab").get_ref<const Json::object_t&>();
-  bpe.reserve(vocabulary.size(), model.at("merges").size());
+  bpe = Bpe(vocabulary.size(), model.at("merges").size());
   for (const auto& [piece, id] : vocabulary) {
     bpe.add_piece(piece, read_id(id));
     set_piece(pipeline.decoding, read_id(id), piece, false);
