@@ -173,6 +173,7 @@ void JobSession::judge(const VerdictChanged& change) {
 
 void JobSession::check_grace() const {
   if (stall_ && std::chrono::duration<double>(Clock::now() - stall_named_).count() >= options_.stall_grace_seconds) {
+    terminal().note("It has not moved.");
     throw JobFault(*stall_, options_.json);
   }
 }

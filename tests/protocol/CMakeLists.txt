@@ -1,0 +1,1 @@
+lockstep_test(protocol SOURCES protocol_test.cpp LIBRARIES lockstep::protocol)

@@ -1,0 +1,225 @@
+#include <cstdlib>
+
+#include <fcntl.h>
+
+#include "app/cli/bench_figures.h"
+#include "app/cli/json_format.h"
+#include "app/cli/terminal.h"
+#include "app/options/console_arguments.h"
+#include "engine/agent/connection.h"
+#include "engine/base/files.h"
+#include "tests/cli/program.h"
+#include "tests/support/sshd.h"
+
+namespace lockstep::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+
+class BadInput : public CliTest {
+ protected:
+  static Arguments hello(const std::string& options) {
+    return on_fixture("generate", "llama", "--prompt Hello " + options);
+  }
+  static Arguments hello_to(const fs::path& model) { return hello("--ranks 2") + Arguments{"--model", model}; }
+};
+
+TEST_F(BadInput, Options) {
+  expect_refusal({}, 2, "generate");
+  expect_refusal({"generat"}, 2, "generat");
+  expect_refusal(words("generate --prompt Hello"), 2, "No model is given");
+  expect_refusal(on_fixture("generate", "llama"), 2, "No prompt is given");
+  for (const auto& [options, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"--no-such-option", "--no-such-option"},
+           {"--ranks", "--ranks"},
+           {"--ranks 0", "--ranks: It must be at least 1"},
+           {"--ranks 2x", "'2x' is not a whole number"},
+           {"--ranks 99999999999", "out of range"},
+           {"--ranks 2 --hostfile hosts", "cannot go with --hostfile"},
+           {"--ranks 2 --stages 3", "stages"},
+           {"--dtype int4", "no number type 'int4'"},
+           {"--device tpu", "no device 'tpu'"},
+           {"--gpu-memory lots", "not an amount of memory"},
+           {"--gpu-memory 1MiB", "too much"},
+           {"--context 513", "512 positions"},
+           {"--temperature nan", "'nan' is not a number"},
+           {"--top-p 1.5", "top-p must be from 0 to 1"},
+           {"--seed -1", "not a whole number from 0"},
+           {"--prompt-ids 1,,2", "not a whole number"},
+           {"--prompt-ids 499", "Prompt 2: The prompt's token 499 is outside"},
+           {"--prompt-ids 1 --chat", "--chat needs text"},
+           {"--inject rank=1", "The drill has no step"},
+           {"--inject rank=1,step=0,site=logits,fault=stall", "last rank is 0"}}) {
+    expect_refusal(hello(options), 2, cause);
+  }
+}
+
+TEST_F(BadInput, AMissingModel) {
+  expect_refusal(hello_to(folder().path() / "absent"), 2, folder().path() / "absent");
+  expect_refusal(hello_to(folder().path()), 2, "config.json");
+  folder().write("config.json", read_file(fixture("llama/config.json")));
+  expect_refusal(hello_to(folder().path()), 2, "safetensors");
+}
+
+TEST_F(BadInput, ARankThatCannotLoadFailsTheLaunchWithoutAVerdict) {
+  fs::copy(fixture("llama"), folder().path());
+  folder().write("tokenizer.json", "{");
+  expect_refusal(hello_to(folder().path()) + words("--json"), 2,
+                 "Rank 0 on localhost: " + (folder().path() / "tokenizer.json").string());
+}
+
+TEST_F(BadInput, AMissingHostfileOrABadLine) {
+  expect_refusal(hello("--hostfile no-such-hostfile"), 2, fs::absolute("no-such-hostfile"));
+  const fs::path hostfile = folder().write("hosts", "localhost slots=1\nlocalhost2 slots=two\n");
+  expect_refusal(hello("") + Arguments{"--hostfile", hostfile}, 2, "line 2");
+  expect_refusal({"hosts", hostfile, "--json"}, 2, "line 2");
+}
+
+TEST_F(BadInput, Prompts) {
+  expect_refusal(hello("--ranks 2 --json") + Arguments{"--prompt", std::string(5000, '7')}, 2,
+                 "The prompt is too long");
+  expect_refusal(hello("--json") + Arguments{"--prompt", "caf\xE9"}, 2, "UTF-8");
+  expect_refusal(on_fixture("generate", "gpt2") + Arguments{"--prompt", ""}, 2, "The prompt is empty");
+  expect_refusal(on_fixture("generate", "gpt2", "--chat --prompt Hello"), 2, "chat template");
+}
+
+TEST_F(BadInput, SshHosts) {
+  const SshCluster cluster({.environment = {{ProcessTag::kVariable, tag().value()}}});
+  const Arguments job =
+      hello("") + Arguments{"--hostfile", cluster.write_hostfile(), "--ssh-config", cluster.config_file()};
+  expect_refusal(job + Arguments{"--model", folder().path() / "absent"}, 2, "On node-");
+
+  cluster.prepend_config("Host node-b\n  User nobody-at-all\n");
+  expect_refusal(job, 1, "node-b refused");
+
+  write_file_atomically(cluster.known_hosts_file(), "");
+  expect_refusal(job, 1, "SHA256:");
+}
+
+using Commands = CliTest;
+
+TEST_F(Commands, HostsAppliesTheFilters) {
+  const fs::path file = folder().write("hosts", "a slots=2\nada@b slots=4 port=2201\nc\n");
+  EXPECT_EQ(run_json({"hosts", file, "--exclude", "b:1"}).at(0), Json::parse(R"({"hosts": [
+      {"name": "a", "user": null, "port": null, "slots": [0, 1]},
+      {"name": "b", "user": "ada", "port": 2201, "slots": [0, 2, 3]},
+      {"name": "c", "user": null, "port": null, "slots": null}]})"));
+  EXPECT_EQ(run({"hosts", file, "--num_nodes", "2", "--num_gpus=2"}).out,
+            "Host  User  Port  Slots\n"
+            "a     -     -     0–1\n"
+            "b     ada   2201  0–1\n");
+}
+
+TEST_F(Commands, TokenizeEncodesStandardInput) {
+  const Arguments tokenize{"tokenize", "--model", fixture("llama")};
+  EXPECT_EQ(run(tokenize, "The ferry l").out, "1,389,359,339,322,329,361\n");
+  EXPECT_THAT(run_json(tokenize, "naïve\n").at(0).at("text").get<std::string>(), testing::EndsWith("naïve\n"));
+  expect_refusal(tokenize + Arguments{"--messages", folder().write("chat", R"([{"role": "user"}])")}, 2, "\"content\"");
+}
+
+TEST_F(Commands, PlanWithGivenMemoryNeedsNoHostAndNoWeights) {
+  folder().write("config.json", read_file(fixture("llama/config.json")));
+  const Arguments plan{"plan", "--model", folder().path(), "--hostfile",
+                       folder().write("hosts", "a.invalid slots=2\nb.invalid slots=1\n")};
+  const Json fitting = run_json(plan + words("--gpu-memory 24GiB --kv-tokens 1024")).at(0);
+  EXPECT_EQ(fitting.at("fits"), true);
+  EXPECT_EQ(fitting.at("kv_tokens"), 1024);
+  const Json& last = fitting.at("ranks").at(2);
+  EXPECT_EQ(last.at("rank"), 2);
+  EXPECT_EQ(last.at("host"), "b.invalid");
+  EXPECT_EQ(last.at("stage"), 1);
+  EXPECT_EQ(last.at("capacity_bytes"), int64_t{24} << 30);
+  for (const char* key : {"weight_bytes", "kv_bytes", "workspace_bytes", "overhead_bytes"}) EXPECT_GT(last.at(key), 0);
+
+  const Outcome misfit = run(plan + words("--gpu-memory 1MiB --json"));
+  EXPECT_EQ(misfit.code, 2);
+  EXPECT_EQ(misfit.lines().at(0).at("fits"), false);
+  EXPECT_THAT(misfit.errors, HasSubstr("too much"));
+
+  folder().write("hosts", "a.invalid\n");
+  expect_refusal(plan + words("--gpu-memory 24GiB"), 2, "no slots=");
+}
+
+TEST_F(Commands, PlanAsksTheHosts) {
+  EXPECT_THAT(run(on_fixture("plan", "gpt2", "--ranks 2 --stages 2")).out,
+              testing::ContainsRegex("\n1 +localhost +CPU +1 .*The job fits"));
+}
+
+TEST_F(Commands, BenchReportsItsFiguresAndMakesRoomForTheBatch) {
+  const std::string work = "--batch 70 --prompt-tokens 30 --new-tokens 4 --repeats 2 --ranks 2 --temperature 1";
+  const Json figures = run_json(on_fixture("bench", "llama", work)).at(0);
+  EXPECT_EQ(figures.size(), 10);
+  EXPECT_NE(figures.at("device"), "");
+  EXPECT_EQ(figures.at("batch"), 70);
+  EXPECT_EQ(figures.at("prompt_tokens"), 30);
+  EXPECT_EQ(figures.at("new_tokens"), 4);
+  for (const char* key :
+       {"ready_seconds", "first_token_seconds", "decode_tokens_per_second", "copy_bytes_per_second"}) {
+    EXPECT_GT(figures.at(key), 0) << key;
+  }
+  EXPECT_DOUBLE_EQ(figures.at("floor_fraction").get<double>() * figures.at("floor_tokens_per_second").get<double>(),
+                   figures.at("decode_tokens_per_second").get<double>());
+  expect_refusal(on_fixture("bench", "llama", work + " --max-sequences 8"), 2, "--max-sequences to be at least 70");
+}
+
+TEST(BenchFigures, TheFloorAddsStagesAndRanksThatShareADevice) {
+  const auto rank = [](const char* uuid, int64_t bytes) {
+    return RankPlan{.device = {.uuid = uuid}, .decode_bytes = bytes};
+  };
+  const JobPlan plan{.stages = {{.ranks = {0, 3}}, {.ranks = {3, 5}}},
+                     .ranks = {rank("a", 30), rank("b", 50), rank("a", 40), rank("c", 10), rank("d", 30)}};
+  EXPECT_EQ(cli::decode_step_bytes(plan), 70 + 30);
+  EXPECT_EQ((cli::BenchFigures{.batch = 2, .copy_bytes_per_second = 1000, .step_bytes = 100}.floor_tokens_per_second()),
+            20);
+}
+
+TEST(BenchFigures, DecodeRunsFromTheFirstTokenToTheLast) {
+  const std::vector<SequenceFinished> batch{{.tokens = {1, 2, 3, 4}, .first_token_seconds = 1, .decode_seconds = 2},
+                                            {.tokens = {1, 2, 3, 4}, .first_token_seconds = 2, .decode_seconds = 2}};
+  EXPECT_THAT(cli::time_batch(batch), testing::FieldsAre(2, 2));
+  const std::vector<cli::BatchTiming> runs{{9, 1}, {1, 5}, {2, 4}};
+  EXPECT_THAT(cli::median(runs), testing::FieldsAre(2, 4));
+  EXPECT_THAT(cli::median(std::span(runs).first(2)), testing::FieldsAre(5, 3));
+}
+
+TEST(Terminal, ControlCharactersAreSpeltOut) {
+  EXPECT_EQ(cli::harmless("é\t\n\x1b[2J\r\a\x7f\xc2\x9b\x9b"), "é\t\n\\x1b[2J\\x0d\\x07\\x7f\\x9b\\x9b");
+  EXPECT_EQ(cli::tokens_json({}, "£\x1b\x7f\xc2\x9b"), R"({"tokens":[],"text":"£\u001b\u007f\u009b"})");
+}
+
+TEST_F(Commands, AModelsControlCharactersDoNotReachAScreen) {
+  const Arguments job = on_fixture("generate", "gpt2", "--prompt Hello --temperature 100 --seed 1 --ignore-eos");
+  const std::string exact = run(job).out;
+  ASSERT_NE(cli::harmless(exact), exact);
+
+  UniqueFd screen(::posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC));
+  ASSERT_EQ(::unlockpt(screen.get()), 0);
+  const UniqueFd device(::open(::ptsname(screen.get()), O_RDWR | O_NOCTTY | O_CLOEXEC));
+  EXPECT_EQ(Program(job, "", device.get()).wait().code, 0);
+  std::string shown;
+  eventually([&] {
+    shown += read_available(screen);
+    std::erase(shown, '\r');  // The terminal's driver adds these.
+    return shown.size() >= cli::harmless(exact).size();
+  });
+  EXPECT_EQ(shown, cli::harmless(exact));
+}
+
+TEST(ConsoleArguments, TakeTheJobOptions) {
+  const std::vector<const char*> line{"console",      "--model",  "m",       "--kv_tokens=064",
+                                      "--gpu-memory", "2GiB",     "--dtype", "auto",
+                                      "--launch",     "--prompt", "Hi"};
+  ConsoleArguments arguments;
+  EXPECT_EQ(parse_console_arguments(static_cast<int>(line.size()), line.data(), arguments), std::nullopt);
+  EXPECT_EQ(arguments.job.model, "m");
+  EXPECT_EQ(arguments.job.plan.kv_tokens, 64);
+  EXPECT_EQ(arguments.job.plan.gpu_memory_bytes, int64_t{2} << 30);
+  EXPECT_EQ(arguments.job.plan.type, std::nullopt);
+  EXPECT_TRUE(arguments.launch);
+  EXPECT_EQ(arguments.prompt, "Hi");
+  EXPECT_EQ(parse_console_arguments(2, line.data(), arguments), 2);
+}
+
+}  // namespace
+}  // namespace lockstep::test
