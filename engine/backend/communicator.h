@@ -13,7 +13,7 @@ namespace lockstep {
 /// Each call belongs to the next record that the step announced (Recorder::announce). In order, it acts on a drill,
 /// seals the rows that it sends, stamps `entered`, exchanges, stamps `left`, and checks the seals of the live rows. By
 /// the end of the step the record has its digest, and its check if one failed. A stage of one rank does the same,
-/// less the seals and the exchange.
+/// less the seals and the exchange; it may look at a slot as late as the next collective, so leave it unchanged.
 class Communicator {
  public:
   virtual ~Communicator() = default;

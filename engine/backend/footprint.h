@@ -18,8 +18,8 @@ constexpr int64_t product_scratch_bytes(const WorkLimits& limits) {
   return limits.type == DType::Float32 ? 0 : limits.product_elements * 4;
 }
 
-/// Floats in a span's result for one head: its sums, padded, then its maximum and its weight.
-LOCKSTEP_HOST_DEVICE constexpr int span_result_floats(int head_size) { return round_up(head_size, kTile) + 2; }
+/// Floats in a span's result for one head: its sums, then its maximum and its weight, each padded to 16 bytes.
+LOCKSTEP_HOST_DEVICE constexpr int span_result_floats(int head_size) { return round_up(head_size, kTile) + 4; }
 
 /// The results of every span of every decoding sequence.
 constexpr int64_t span_scratch_bytes(const WorkLimits& limits) {

@@ -2,4 +2,4 @@ lockstep_library(model
   SOURCES config.cpp config_reader.cpp decoder.cpp description.cpp rotary.cpp share.cpp tensor_table.cpp weights.cpp
           workspace.cpp families/gpt2.cpp families/llama.cpp families/shared_keys.cpp
   PUBLIC lockstep::backend
-  PRIVATE lockstep_checkpoint)
+  PRIVATE lockstep::checkpoint)

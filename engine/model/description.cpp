@@ -1,5 +1,6 @@
 #include "engine/model/description.h"
 
+#include "engine/base/error.h"
 #include "engine/base/files.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/model/tensor_table.h"
@@ -16,6 +17,12 @@ ModelDescription describe_model(const std::filesystem::path& folder, WeightSourc
   const Share everything{.layers = {0, config.layers}, .members = split_evenly(config, 1)};
   for (const LocalTensor& tensor : tensor_table(config, DType::Float32, everything)) {
     for (const TensorPiece& piece : tensor.pieces) find_stored(checkpoint, config, piece);
+  }
+  // Leaving out layers would give fluent nonsense, not an error.
+  const std::string surplus =
+      fmt::format(fmt::runtime(config.modules.at(Module::Down).name), config.layers) + ".weight";
+  if (checkpoint.find(surplus) != nullptr || checkpoint.find(std::string(config.base_prefix) + surplus) != nullptr) {
+    throw bad_input("The checkpoint holds {}, but its config.json has only {} layers.", surplus, config.layers);
   }
   description.stored_type = checkpoint.main_type();
   return description;

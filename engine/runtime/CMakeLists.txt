@@ -1,4 +1,4 @@
 lockstep_library(runtime
   SOURCES generation.cpp intake.cpp leader.cpp rank.cpp request.cpp sampler.cpp scheduler.cpp step_plan.cpp worker.cpp
-  PUBLIC lockstep::plan lockstep_text
-  PRIVATE lockstep_checkpoint)
+  PUBLIC lockstep::plan lockstep::text
+  PRIVATE lockstep::checkpoint)

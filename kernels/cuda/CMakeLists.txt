@@ -1,1 +1,38 @@
 lockstep_library(cuda_loader SOURCES loader.cpp monitor.cpp PUBLIC lockstep::backend)
+
+if(NOT LOCKSTEP_CUDA)
+  return()
+endif()
+
+find_package(CUDAToolkit 12.3 QUIET)
+if(CUDAToolkit_FOUND)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+if(NOT CUDAToolkit_FOUND OR NOT NCCL_INCLUDE_DIR)
+  message(STATUS "Building without the CUDA back end, which needs a CUDA toolkit from 12.3 on and NCCL's header")
+  return()
+endif()
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  # Code for 8.0 also runs on Ampere's and Ada's other chips. Cards after Hopper compile the PTX of 9.0.
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+endif()
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
+endif()
+enable_language(CUDA)
+# CMake 3.25 does not know that nvcc takes C++20.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA_STANDARD 20)
+
+add_library(lockstep-cuda MODULE
+  attention_decode.cu attention_float.cu attention_prefill.cu exchange.cu product_float.cu product_stream.cu rows.cu
+  backend.cpp communicator.cpp nccl_links.cpp operations.cpp product_library.cpp resources.cpp step_state.cpp stream.cpp)
+target_link_libraries(lockstep-cuda PRIVATE lockstep::backend CUDA::cudart_static)
+target_include_directories(lockstep-cuda SYSTEM PRIVATE "${NCCL_INCLUDE_DIR}")
+# Without contraction, results are rounded only where the source says.
+target_compile_options(lockstep-cuda PRIVATE
+  "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;$<$<BOOL:${LOCKSTEP_WERROR}>:--Werror=all-warnings>>")
+target_link_options(lockstep-cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
+set_target_properties(lockstep-cuda PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)

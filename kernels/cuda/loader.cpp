@@ -1,6 +1,10 @@
 #include "kernels/cuda/loader.h"
 
+#include <array>
 #include <cstdlib>
+
+#include <ifaddrs.h>
+#include <netdb.h>
 
 #include "engine/base/error.h"
 #include "engine/base/shared_library.h"
@@ -11,13 +15,31 @@ namespace {
 
 void set_default(const char* name, const std::string& value) { ::setenv(name, value.c_str(), 0); }
 
+std::optional<std::string> interface_with(const std::string& address) {
+  if (address.starts_with("127.")) return "lo";
+  ifaddrs* first = nullptr;
+  if (::getifaddrs(&first) != 0) return std::nullopt;
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, ::freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr) continue;
+    std::array<char, NI_MAXHOST> text{};
+    const socklen_t length = entry->ifa_addr->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+    if (::getnameinfo(entry->ifa_addr, length, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) == 0 &&
+        address == text.data()) {
+      return entry->ifa_name;
+    }
+  }
+  return std::nullopt;
+}
+
 void configure_libraries(const BackendSetup& setup) {
-  // Ranks of one host must see each other's GPUs for NCCL to copy between them, so the device is chosen by its UUID.
+  // Numbers in CUDA_VISIBLE_DEVICES must mean to CUDA what they meant to the monitor.
   set_default("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
   set_default("NCCL_DEBUG", "WARN");
   // NCCL's monitor listens on a fixed port, and does not see collectives inside graphs.
   set_default("NCCL_RAS_ENABLE", "0");
-  if (setup.address.starts_with("127.") || setup.address == "::1") set_default("NCCL_SOCKET_IFNAME", "lo");
+  // Left to itself, NCCL takes the first interface that it finds, whether or not the peers can reach it.
+  if (const auto name = interface_with(setup.address)) set_default("NCCL_SOCKET_IFNAME", "=" + *name);
   // NCCL refuses two ranks on one GPU unless they claim to be on different hosts.
   if (setup.shares_device) ::setenv("NCCL_HOSTID", fmt::format("lockstep-rank-{}", setup.topology.rank).c_str(), 1);
 }

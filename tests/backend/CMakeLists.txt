@@ -1,0 +1,1 @@
+lockstep_test(backend SOURCES backend_test.cpp LIBRARIES lockstep::backend)

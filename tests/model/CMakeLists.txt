@@ -1,0 +1,1 @@
+lockstep_test(model SOURCES model_test.cpp LIBRARIES lockstep::model lockstep::checkpoint lockstep::cpu)

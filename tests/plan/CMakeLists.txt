@@ -1,0 +1,1 @@
+lockstep_test(plan SOURCES planner_test.cpp LIBRARIES lockstep::plan)

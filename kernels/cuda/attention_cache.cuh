@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cmath>
+
+#include "kernels/cuda/attention.h"
+#include "kernels/cuda/device_math.cuh"
+
+/// The KV cache, and the softmax arithmetic that all attention kernels share.
+///
+/// A page is [KV head][keys, values][16 tokens × padded head size]. In float32 that block is row-major. In 16 bits it
+/// is cut into chunks of 16 dimensions, each stored as the lanes of a warp hold two B operands (tensor_core.cuh), so
+/// that one 16-byte load a lane takes a chunk from memory straight into a product.
+namespace lockstep::cuda {
+
+__device__ inline int padded_head(const Attention& layer) { return round_up(layer.head_size, kTile); }
+
+/// The keys of a local KV head in a page. Its values follow, after kPageTokens * padded_head() elements.
+template <typename Element>
+__device__ Element* keys_in_page(const Attention& layer, int page, int kv_head) {
+  return static_cast<Element*>(layer.cache) +
+         (int64_t{page} * layer.kv_heads.size() + kv_head) * 2 * kPageTokens * padded_head(layer);
+}
+
+/// The place in a chunk of the operands' element at `column` (of 16) and `depth`, the index that is summed over.
+__device__ inline int operand_index(int column, int depth) {
+  return (column % 8 * 4 + depth % 8 / 2) * 8 + column / 8 * 4 + depth / 8 * 2 + depth % 2;
+}
+
+/// One element of a query or key, turned to its position. `head` counts the heads in a row of `qkv`.
+__device__ inline float turned(const AttentionCall& call, int row, int position, int head, int dimension) {
+  const Attention& layer = call.layer;
+  if (dimension >= layer.head_size) return 0;
+  const float* x = row_of<float>(call.qkv, row) + head * layer.head_size;
+  if (layer.rotary.data == nullptr) return x[dimension];
+  const int half = layer.head_size / 2;
+  const bool low = dimension < half;
+  const float* angle = row_of<float>(layer.rotary, position) + (low ? dimension : dimension - half);
+  const float partner = x[low ? dimension + half : dimension - half];
+  return x[dimension] * angle[0] + (low ? -partner : partner) * angle[half];
+}
+
+/// The block's threads store one row's key and value for one local KV head.
+__device__ inline void store_key_and_value(const AttentionCall& call, int row, const RowInfo& info, int kv_head) {
+  const Attention& layer = call.layer;
+  const int page = call.step.pages[info.first_page + info.position / kPageTokens];
+  const int token = info.position % kPageTokens;
+  const int key_head = layer.query_heads.size() + kv_head;
+  const int padded = padded_head(layer);
+  const float* values = row_of<float>(call.qkv, row) + (key_head + layer.kv_heads.size()) * layer.head_size;
+  for (int dimension = threadIdx.x; dimension < padded; dimension += blockDim.x) {
+    const float key = turned(call, row, info.position, key_head, dimension);
+    const float value = dimension < layer.head_size ? values[dimension] : 0;
+    if (call.out.type == DType::Float32) {
+      float* place = keys_in_page<float>(layer, page, kv_head) + token * padded + dimension;
+      place[0] = key;
+      place[kPageTokens * padded] = value;
+    } else {
+      uint16_t* chunk = keys_in_page<uint16_t>(layer, page, kv_head) + dimension / kTile * kTile * kPageTokens;
+      chunk[operand_index(token, dimension % kTile)] = narrow(key, call.out.type);
+      chunk[kPageTokens * padded + operand_index(dimension % kTile, token)] = narrow(value, call.out.type);
+    }
+  }
+}
+
+/// Scores are kept in units of log2.
+__device__ inline float score_factor(const Attention& layer) { return layer.scale * 1.44269504089F; }
+
+__device__ inline float power_of_two(float exponent) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
+}
+
+/// How the weighted sums over two runs of keys become one.
+struct Blend {
+  float earlier;
+  float later;
+
+  __device__ float operator()(float earlier_sum, float later_sum) const {
+    return fmaf(later_sum, later, earlier_sum * earlier);
+  }
+};
+
+/// A query's softmax over a run of keys. Appending an empty run changes nothing, and neither does appending to one.
+struct Softmax {
+  float maximum = -INFINITY;
+  float weight = 0;  ///< The sum of 2^(score - maximum).
+
+  __device__ Blend append(const Softmax& later) {
+    const float joint = fmaxf(maximum, later.maximum);
+    const Blend blend{maximum == joint ? 1.0F : power_of_two(maximum - joint),
+                      later.maximum == joint ? 1.0F : power_of_two(later.maximum - joint)};
+    weight = blend(weight, later.weight);
+    maximum = joint;
+    return blend;
+  }
+
+  /// Adding zero hides the one trace that an empty run leaves: the sign of a zero.
+  __device__ float finish(float sum) const { return sum / weight + 0.0F; }
+};
+
+}  // namespace lockstep::cuda

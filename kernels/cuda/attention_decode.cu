@@ -1,0 +1,224 @@
+// Attention for a sequence's newest token. A thread block takes the query heads of one KV head through some spans of
+// keys, a warp for each block of keys. If there are several spans, the thread block that ends last appends them all.
+
+#include <algorithm>
+
+#include "kernels/cuda/attention_block.cuh"
+
+namespace lockstep::cuda {
+namespace {
+
+constexpr int kThreads = kSpanBlocks * kWarp;
+
+struct Arguments {
+  AttentionCall call;
+  SpanScratch scratch;
+  int tiles_per_kv_head;
+};
+
+/// What one thread block attends with.
+struct Work {
+  int row;
+  RowInfo info;
+  int kv_head;
+  Range heads;  // local; at most kQueries
+  int spans;
+  int result_floats;
+
+  __device__ int quads() const { return result_floats / 4 - 1; }
+};
+
+/// Four dimensions of one head, over a run of keys. In memory a run is its sums, then its Softmax.
+struct QuadRun {
+  Softmax softmax;
+  Quad sums{};
+
+  __device__ void append(const Softmax& later, const Quad& later_sums) {
+    const Blend blend = softmax.append(later);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums.at[i] = blend(sums.at[i], later_sums.at[i]);
+  }
+
+  __device__ void append(const float* result, const Work& work, int quad) {
+    const Quad* quads = reinterpret_cast<const Quad*>(result);
+    const Quad tail = quads[work.quads()];
+    append({tail.at[0], tail.at[1]}, quads[quad]);
+  }
+
+  __device__ void save(float* result, const Work& work, int quad) const {
+    Quad* quads = reinterpret_cast<Quad*>(result);
+    quads[quad] = sums;
+    if (quad == 0) quads[work.quads()] = {{softmax.maximum, softmax.weight}};
+  }
+
+  __device__ void finish(const AttentionCall& call, const Work& work, int head, int quad) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int dimension = 4 * quad + i;
+      if (dimension < call.layer.head_size) {
+        store(call.out, work.row, head * call.layer.head_size + dimension, softmax.finish(sums.at[i]));
+      }
+    }
+  }
+};
+
+__device__ Work find_work(const Arguments& args) {
+  const Attention& layer = args.call.layer;
+  Work work{.kv_head = static_cast<int>(blockIdx.y) / args.tiles_per_kv_head,
+            .result_floats = footprint::span_result_floats(layer.head_size)};
+  if (blockIdx.z >= args.call.step.header->decodes) return work;
+  work.row = args.call.step.decode_rows[blockIdx.z];
+  work.info = args.call.step.rows[work.row];
+  const int group = (layer.kv_heads.begin + work.kv_head) * layer.group_size - layer.query_heads.begin;
+  work.heads.begin = max(group, 0) + blockIdx.y % args.tiles_per_kv_head * kQueries;
+  work.heads.end = min(work.heads.begin + kQueries, min(group + layer.group_size, layer.query_heads.size()));
+  if (!work.heads.empty()) work.spans = work.info.position / kSpanTokens + 1;
+  return work;
+}
+
+/// Old keys and values do not depend on the kernel before this one, so they can be on their way while it ends.
+__device__ void prefetch_span(const AttentionCall& call, const Work& work, int span) {
+  const int key = span * kSpanTokens + threadIdx.x / kWarp * kBlockTokens;
+  if (key > work.info.position) return;
+  const BlockPages pages(call, work.info.first_page, work.kv_head, key, work.info.position);
+  const int lane = threadIdx.x % kWarp;
+#pragma unroll
+  for (int page = 0; page < kBlockPages; ++page) {
+    for (int unit = 4 * lane; unit < 2 * pages.chunks * kWarp; unit += 4 * kWarp) {
+      prefetch_to_l2(pages.keys[page] - lane + unit);
+    }
+  }
+  if (call.layer.rotary.data != nullptr && 8 * lane < call.layer.head_size) {
+    prefetch_to_l2(row_of<float>(call.layer.rotary, work.info.position) + 8 * lane);
+  }
+}
+
+/// Leaves the warp's block in `results`, which is [query][result_floats].
+template <DType kType, int kChunks>
+__device__ void attend_block(const AttentionCall& call, const Work& work, const QueryTile<kChunks>& queries, int key,
+                             float* results) {
+  const int lane = threadIdx.x % kWarp;
+  const int position = work.info.position;
+  const BlockPages pages(call, work.info.first_page, work.kv_head, key, position);
+  const BlockAttention<kType, kChunks> block(queries, pages, key, {position, position}, position,
+                                             score_factor(call.layer));
+  float sums[kChunks][2][4] = {};
+#pragma unroll
+  for (int chunk = 0; chunk < kChunks; ++chunk) block.weigh_values(pages, chunk, sums[chunk]);
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int query = lane / 4 + 8 * half;
+    if (query >= work.heads.size()) continue;
+    float* result = results + query * work.result_floats;
+#pragma unroll
+    for (int i = 0; i < 2 * kChunks; ++i) {
+      if (i / 2 >= pages.chunks) continue;
+      *reinterpret_cast<float2*>(result + 8 * i + lane % 4 * 2) = {sums[i / 2][i % 2][2 * half],
+                                                                   sums[i / 2][i % 2][2 * half + 1]};
+    }
+    if (lane % 4 == 0) {
+      reinterpret_cast<Quad*>(result)[work.quads()] = {{block.softmax[half].maximum, block.softmax[half].weight}};
+    }
+  }
+}
+
+__device__ float* span_result(const Arguments& args, const Work& work, int head, int span) {
+  const int64_t sequence_head = int64_t{blockIdx.z} * args.call.layer.query_heads.size() + head;
+  return args.scratch.results + (sequence_head * args.scratch.max_spans + span) * work.result_floats;
+}
+
+/// True in the last of the thread blocks that share these heads, which then sees all their results.
+__device__ bool arrives_last(const Arguments& args, const Work& work) {
+  __syncthreads();
+  bool last = false;
+  if (threadIdx.x == 0) {
+    int* arrivals = args.scratch.arrivals + blockIdx.z * args.call.layer.query_heads.size() + work.heads.begin;
+    __threadfence();
+    last = atomicAdd(arrivals, 1) + 1 == min(static_cast<int>(gridDim.x), work.spans);
+    if (last) *arrivals = 0;
+    __threadfence();
+  }
+  return __syncthreads_or(last) != 0;
+}
+
+template <DType kType, int kChunks>
+__global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant__ Arguments args) {
+  __shared__ QueryTile<kChunks> queries;
+  extern __shared__ __align__(16) float block_results[];  // [block][query][result_floats]
+  const AttentionCall& call = args.call;
+  let_next_kernel_start();
+  const Work work = find_work(args);
+  const bool idle = blockIdx.x >= work.spans;
+  if (!idle) prefetch_span(call, work, blockIdx.x);
+  for (int i = threadIdx.x; i < sizeof queries / sizeof(uint4); i += kThreads)
+    reinterpret_cast<uint4*>(&queries)[i] = {};
+  __syncthreads();
+  wait_for_earlier_kernels();
+  if (idle) return;
+
+  constexpr int kDimensions = kChunks * kTile;
+#pragma unroll 4
+  for (int i = threadIdx.x; i < work.heads.size() * kDimensions; i += kThreads) {
+    queries.at[i / kDimensions][i % kDimensions] =
+        narrow(turned(call, work.row, work.info.position, work.heads.begin + i / kDimensions, i % kDimensions), kType);
+  }
+  if ((work.spans - 1) % gridDim.x == blockIdx.x) store_key_and_value(call, work.row, work.info, work.kv_head);
+
+  const int warp = threadIdx.x / kWarp;
+  const int block_floats = work.heads.size() * work.result_floats;
+  const int quad_count = work.heads.size() * work.quads();
+  for (int span = blockIdx.x; span < work.spans; span += gridDim.x) {
+    __syncthreads();
+    const int blocks = min(kSpanBlocks, (work.info.position - span * kSpanTokens) / kBlockTokens + 1);
+    if (warp < blocks) {
+      attend_block<kType>(call, work, queries, span * kSpanTokens + warp * kBlockTokens,
+                          block_results + warp * block_floats);
+    }
+    __syncthreads();
+    for (int i = threadIdx.x; i < quad_count; i += kThreads) {
+      const int query = i / work.quads();
+      const int quad = i % work.quads();
+      QuadRun run;
+      for (int block = 0; block < blocks; ++block) {
+        run.append(block_results + block * block_floats + query * work.result_floats, work, quad);
+      }
+      if (work.spans == 1) {
+        run.finish(call, work, work.heads.begin + query, quad);
+      } else {
+        run.save(span_result(args, work, work.heads.begin + query, span), work, quad);
+      }
+    }
+  }
+
+  if (work.spans == 1 || !arrives_last(args, work)) return;
+  for (int i = threadIdx.x; i < quad_count; i += kThreads) {
+    const int head = work.heads.begin + i / work.quads();
+    const int quad = i % work.quads();
+    QuadRun total;
+#pragma unroll 8
+    for (int span = 0; span < work.spans; ++span) total.append(span_result(args, work, head, span), work, quad);
+    total.finish(call, work, head, quad);
+  }
+}
+
+}  // namespace
+
+void attend_decode(Stream& stream, const AttentionCall& call, int slots, const SpanScratch& scratch) {
+  if (slots == 0) return;
+  const Attention& layer = call.layer;
+  const int group = std::min(layer.group_size, layer.query_heads.size());
+  const int tiles_per_kv_head = ceil_div(group, kQueries);
+  const int tiles = layer.kv_heads.size() * tiles_per_kv_head;
+  // A recorded grid serves every length, so spans are shared among only as many thread blocks as fill the GPU.
+  const int sharers = std::min(scratch.max_spans, ceil_div(tune("T_ATT", 2) * stream.multiprocessors(), tiles * slots));
+  const LaunchShape shape{.grid = dim3(sharers, tiles, slots),
+                          .threads = kThreads,
+                          .shared_bytes = sizeof(float) * kSpanBlocks * std::min(group, kQueries) *
+                                          footprint::span_result_floats(layer.head_size)};
+  dispatch_attention(call, [&](auto type, auto chunks) {
+    stream.launch(decode_kernel<decltype(type)::value, decltype(chunks)::value>, shape,
+                  {call, scratch, tiles_per_kv_head});
+  });
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,99 @@
+// Attention without tensor cores: filling the cache, and all of it for float32 models.
+
+#include "kernels/cuda/attention_cache.cuh"
+
+namespace lockstep::cuda {
+namespace {
+
+constexpr int kStoreThreads = 64;
+constexpr int kWarps = 8;
+constexpr int kPerLane = kMaxHeadSize / kWarp;
+
+__global__ void __launch_bounds__(kStoreThreads) store_kernel(const __grid_constant__ AttentionCall call) {
+  wait_for_earlier_kernels();
+  if (blockIdx.x >= call.step.header->live_rows) return;
+  store_key_and_value(call, blockIdx.x, call.step.rows[blockIdx.x], blockIdx.y);
+}
+
+__device__ float dot(const float* query, const float* key, int length) {
+  Quad sums{};
+  for (int first = 0; first < length; first += 4) {
+    const Quad keys = load_quad(key, DType::Float32, first);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums.at[i] = fmaf(query[first + i], keys.at[i], sums.at[i]);
+  }
+  return (sums.at[0] + sums.at[1]) + (sums.at[2] + sums.at[3]);
+}
+
+/// A thread block for each token and head, in prefill and decode alike. Warp w takes every kWarps-th block of 32 keys
+/// from block w on, and the warps are appended in order.
+__global__ void __launch_bounds__(kWarps* kWarp) float_kernel(const __grid_constant__ AttentionCall call) {
+  __shared__ float query[kMaxHeadSize];
+  __shared__ float warp_sums[kWarps][kMaxHeadSize];
+  __shared__ float2 warp_softmax[kWarps];
+  wait_for_earlier_kernels();
+  const int row = blockIdx.x;
+  if (row >= call.step.header->live_rows) return;
+  const Attention& layer = call.layer;
+  const RowInfo info = call.step.rows[row];
+  const int head = blockIdx.y;
+  const int kv_head = (layer.query_heads.begin + head) / layer.group_size - layer.kv_heads.begin;
+  const int padded = padded_head(layer);
+  const int lane = threadIdx.x % kWarp;
+  const int warp = threadIdx.x / kWarp;
+  const auto key_at = [&](int position) {
+    return keys_in_page<float>(layer, call.step.pages[info.first_page + position / kPageTokens], kv_head) +
+           position % kPageTokens * padded;
+  };
+
+  static_assert(kWarps * kWarp == kMaxHeadSize);
+  query[threadIdx.x] = turned(call, row, info.position, head, threadIdx.x);
+  __syncthreads();
+
+  Softmax softmax;
+  float sums[kPerLane] = {};
+  for (int first = warp * kWarp; first <= info.position; first += kWarps * kWarp) {
+    const int count = min(kWarp, info.position + 1 - first);
+    const float score = lane < count ? dot(query, key_at(first + lane), padded) * score_factor(layer) : -INFINITY;
+    const float maximum = reduce_lanes(score, Maximum{});
+    const float weight = power_of_two(score - maximum);
+    const Blend blend = softmax.append({maximum, reduce_lanes(weight, Sum{})});
+    float block_sums[kPerLane] = {};
+#pragma unroll 4
+    for (int key = 0; key < count; ++key) {
+      const float key_weight = __shfl_sync(kAllLanes, weight, key);
+      const float* value = key_at(first + key) + kPageTokens * padded;
+#pragma unroll
+      for (int i = 0; i < kPerLane; ++i) {
+        if (i * kWarp + lane < padded) block_sums[i] = fmaf(key_weight, value[i * kWarp + lane], block_sums[i]);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) sums[i] = blend(sums[i], block_sums[i]);
+  }
+#pragma unroll
+  for (int i = 0; i < kPerLane; ++i) warp_sums[warp][i * kWarp + lane] = sums[i];
+  if (lane == 0) warp_softmax[warp] = {softmax.maximum, softmax.weight};
+  __syncthreads();
+
+  if (threadIdx.x >= layer.head_size) return;
+  Softmax total;
+  float sum = 0;
+  for (int i = 0; i < kWarps; ++i)
+    sum = total.append({warp_softmax[i].x, warp_softmax[i].y})(sum, warp_sums[i][threadIdx.x]);
+  row_of<float>(call.out, row)[head * layer.head_size + threadIdx.x] = total.finish(sum);
+}
+
+}  // namespace
+
+void store_in_cache(Stream& stream, const AttentionCall& call) {
+  stream.launch(store_kernel, {dim3(call.qkv.rows, call.layer.kv_heads.size()), kStoreThreads}, call);
+}
+
+void attend_float(Stream& stream, const AttentionCall& call) {
+  stream.launch(
+      float_kernel,
+      {.grid = dim3(call.qkv.rows, call.layer.query_heads.size()), .threads = kWarps * kWarp, .wants_l1 = true}, call);
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <optional>
+#include <thread>
+
+#include "engine/backend/backend.h"
+#include "kernels/cuda/exchange.h"
+#include "kernels/cuda/nccl_links.h"
+
+namespace lockstep::cuda {
+
+/// Queues each collective as a kernel that seals, an NCCL call, and a kernel that unpacks.
+class CudaCommunicator final : public Communicator {
+ public:
+  CudaCommunicator(const BackendSetup& setup, Recorder& recorder, Stream& stream, const StepView& step);
+
+  void join(Rendezvous& rendezvous);
+  void leave() { links_.reset(); }
+  void check_health() const;
+
+  /// Queues what a step does after its last collective.
+  void end_step();
+
+  const Books& books() const { return books_; }
+
+  MatrixView gather(const Gather& slices, Site site, MatrixView whole) override;
+  void gather_and_add(const Gather& update, Site site, MatrixView hidden, const Norm* norm, MatrixView normed) override;
+  void gather_and_select(const Gather& candidates, Site site, std::span<const Range> vocabularies,
+                         MatrixView hidden) override;
+  void send(MatrixView hidden, Site site, void* staging) override;
+  void receive(MatrixView hidden, Site site, void* staging) override;
+
+ private:
+  Slots slots_of(const Gather& gather, Site site, std::span<const Range> bounds);
+  Slots handover_slots(MatrixView hidden, void* staging, int sender);
+  void exchange(const Slots& slots, Site site);
+  void drill_before(Site site, std::byte* own_element, DType type);
+  void drill_after(Site site, std::byte* received_element, DType type);
+  void finish(Unpacking unpacking);
+
+  Topology topology_;
+  std::optional<Drill> drill_;
+  Stream& stream_;
+  Handle<Record*, cudaHostUnregister> ring_;
+  DeviceMemory<Tally> tallies_ = allocate_device<Tally>(kRecorderCapacity / 2);
+  DeviceMemory<uint32_t> faulted_ = allocate_device<uint32_t>(1);
+  HostMemory<int> drill_reached_ = allocate_host<int>(1);
+  Books books_{};
+  std::optional<NcclLinks> links_;
+  std::jthread crash_watch_;
+
+  int collectives_ = 0;  ///< So far in this step.
+  Slots passed_;
+};
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,74 @@
+#include "kernels/cuda/operations.h"
+
+#include "engine/backend/footprint.h"
+#include "kernels/cuda/attention.h"
+#include "kernels/cuda/product.h"
+#include "kernels/cuda/rows.h"
+
+namespace lockstep::cuda {
+
+CudaOperations::CudaOperations(const WorkLimits& limits, Stream& stream, const StepState& step, const Books& books)
+    : stream_(stream),
+      step_(step),
+      books_(books),
+      library_(limits, stream),
+      max_spans_(ceil_div(limits.context, footprint::kSpanTokens)),
+      span_results_(allocate_device_bytes(footprint::span_scratch_bytes(limits))),
+      span_arrivals_(allocate_device<int>(int64_t{limits.sequences} * limits.query_heads)),
+      parts_per_row_(ceil_div(limits.vocabulary, kLogitPartColumns)),
+      logit_parts_(allocate_host<LogitPart>(int64_t{limits.sequences} * parts_per_row_)) {}
+
+void CudaOperations::embed(MatrixView out, MatrixView table, Range vocabulary) {
+  cuda::embed(stream_, step_.view(), out, table, vocabulary);
+}
+
+void CudaOperations::add_positions(MatrixView hidden, MatrixView table) {
+  cuda::add_positions(stream_, step_.view(), hidden, table);
+}
+
+void CudaOperations::normalize(MatrixView out, MatrixView hidden, const Norm& norm) {
+  unpack(stream_, books_, {.combine = Combine::Keep, .target = hidden, .norm = norm, .normed = out});
+}
+
+void CudaOperations::select_last_rows(MatrixView out, MatrixView in) {
+  cuda::select_last_rows(stream_, step_.view(), out, in);
+}
+
+void CudaOperations::project(MatrixView out, MatrixView in, const Linear& linear) {
+  if (linear.weight.type == DType::Float32) {
+    float_product(stream_, out, in, linear);
+  } else if (!library_.project(out, in, linear)) {
+    stream_product(stream_, out, in, linear);
+  }
+}
+
+void CudaOperations::attend(MatrixView out, MatrixView qkv, const Attention& attention) {
+  if (attention.query_heads.empty()) return;
+  const AttentionCall call{step_.view(), out, qkv, attention};
+  if (out.type == DType::Float32) {
+    store_in_cache(stream_, call);
+    attend_float(stream_, call);
+    return;
+  }
+  if (step_.tiles() > 0) {
+    store_in_cache(stream_, call);
+    attend_prefill(stream_, call, step_.tiles());
+  }
+  attend_decode(stream_, call, step_.decode_slots(),
+                {static_cast<float*>(span_results_.get()), span_arrivals_.get(), max_spans_});
+}
+
+void CudaOperations::summarize(MatrixView logits) {
+  parts_per_row_ = ceil_div(logits.columns, kLogitPartColumns);
+  summarize_logits(stream_, step_.view(), logits, logit_parts_.get());
+}
+
+std::vector<LogitSummary> CudaOperations::logit_summaries() const {
+  std::vector<LogitSummary> summaries(step_.segments());
+  const size_t count = parts_per_row_;
+  for (size_t row = 0; row < summaries.size(); ++row)
+    summaries[row] = merge_parts({logit_parts_.get() + row * count, count});
+  return summaries;
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/backend/backend.h"
+#include "kernels/cuda/exchange.h"
+#include "kernels/cuda/product_library.h"
+
+namespace lockstep::cuda {
+
+/// Chooses the kernel for each operation. Whichever it chooses gives the same bits.
+class CudaOperations final : public Operations {
+ public:
+  CudaOperations(const WorkLimits& limits, Stream& stream, const StepState& step, const Books& books);
+
+  void prepare(const Linear& linear, int max_rows) { library_.prepare(linear.weight, max_rows); }
+  std::vector<LogitSummary> logit_summaries() const;
+
+  void embed(MatrixView out, MatrixView table, Range vocabulary) override;
+  void add_positions(MatrixView hidden, MatrixView table) override;
+  void normalize(MatrixView out, MatrixView hidden, const Norm& norm) override;
+  void select_last_rows(MatrixView out, MatrixView in) override;
+  void project(MatrixView out, MatrixView in, const Linear& linear) override;
+  void attend(MatrixView out, MatrixView qkv, const Attention& attention) override;
+  void summarize(MatrixView logits) override;
+
+ private:
+  Stream& stream_;
+  const StepState& step_;
+  Books books_;
+  LibraryProducts library_;
+  int max_spans_;
+  DeviceMemory<> span_results_;
+  DeviceMemory<int> span_arrivals_;
+  int parts_per_row_;
+  HostMemory<LogitPart> logit_parts_;
+};
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,173 @@
+#include <cmath>
+
+#include "engine/backend/random_weight.h"
+#include "kernels/cuda/device_math.cuh"
+#include "kernels/cuda/rows.h"
+
+namespace lockstep::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kColumnsPerBlock = 4 * kThreads;
+
+/// Sets every element of `out` to `value(row, column)`.
+template <typename Value>
+struct Fill {
+  MatrixView out;
+  Value value;
+};
+
+template <typename Value>
+__global__ void __launch_bounds__(kThreads) fill_kernel(const __grid_constant__ Fill<Value> args) {
+  take_turn();
+  const int row = blockIdx.x;
+#pragma unroll
+  for (int offset = 0; offset < kColumnsPerBlock; offset += kThreads) {
+    const int column = blockIdx.y * kColumnsPerBlock + offset + threadIdx.x;
+    if (column < args.out.columns) store(args.out, row, column, args.value(row, column));
+  }
+}
+
+template <typename Value>
+void fill(Stream& stream, MatrixView out, Value value) {
+  stream.launch(fill_kernel<Value>, {dim3(out.rows, ceil_div(out.columns, kColumnsPerBlock)), kThreads}, {out, value});
+}
+
+struct Embedded {
+  StepView step;
+  MatrixView table;
+  Range vocabulary;
+
+  __device__ float operator()(int row, int column) const {
+    if (row >= step.header->live_rows || !vocabulary.contains(step.rows[row].token)) return 0;
+    return load(table, step.rows[row].token - vocabulary.begin, column);
+  }
+};
+
+struct WithPosition {
+  StepView step;
+  MatrixView hidden;
+  MatrixView table;
+
+  __device__ float operator()(int row, int column) const {
+    if (row >= step.header->live_rows) return 0;
+    return load(hidden, row, column) + load(table, step.rows[row].position, column);
+  }
+};
+
+struct LastRow {
+  StepView step;
+  MatrixView in;
+
+  __device__ float operator()(int row, int column) const {
+    return row < step.header->segments ? load(in, step.last_rows[row], column) : 0;
+  }
+};
+
+struct Copied {
+  MatrixView in;
+
+  __device__ float operator()(int row, int column) const { return load(in, row, column); }
+};
+
+struct Random {
+  uint64_t key;
+  int first_row;
+  float centre;
+  float spread;
+
+  __device__ float operator()(int row, int column) const {
+    return random_weight(key, first_row + row, column, centre, spread);
+  }
+};
+
+struct SummaryArguments {
+  StepView step;
+  MatrixView logits;
+  LogitPart* parts;
+};
+
+__global__ void __launch_bounds__(kThreads) summary_kernel(const __grid_constant__ SummaryArguments args) {
+  constexpr int kPerThread = kLogitPartColumns / kThreads;
+  take_turn();
+  if (blockIdx.y >= args.step.header->segments) return;
+
+  const int first = blockIdx.x * kLogitPartColumns + threadIdx.x;
+  float values[kPerThread];
+  float maximum = -INFINITY;
+  uint64_t digest = 0;
+  bool finite = true;
+#pragma unroll
+  for (int i = 0; i < kPerThread; ++i) {
+    const int column = first + i * kThreads;
+    const bool inside = column < args.logits.columns;
+    values[i] = inside ? row_of<float>(args.logits, blockIdx.y)[column] : -INFINITY;
+    maximum = fmaxf(maximum, values[i]);
+    if (inside) digest += digest_term(column, __float_as_uint(values[i]));
+    finite = finite && (!inside || isfinite(values[i]));
+  }
+  maximum = reduce_block<kThreads>(maximum, Maximum{});
+
+  float exp_sum = 0;
+  int best = args.logits.columns;
+#pragma unroll
+  for (int i = 0; i < kPerThread; ++i) {
+    exp_sum += expf(values[i] - maximum);
+    if (values[i] == maximum) best = min(best, first + i * kThreads);
+  }
+  const LogitPart part{reduce_block<kThreads>(digest, Sum{}), maximum, reduce_block<kThreads>(exp_sum, Sum{}),
+                       -reduce_block<kThreads>(-best, Maximum{}), __syncthreads_and(finite) != 0 ? 1U : 0U};
+  if (threadIdx.x == 0) args.parts[blockIdx.y * gridDim.x + blockIdx.x] = part;
+}
+
+struct DigestArguments {
+  MatrixView matrix;
+  unsigned long long* total;
+};
+
+__global__ void __launch_bounds__(kThreads) digest_kernel(const __grid_constant__ DigestArguments args) {
+  wait_for_earlier_kernels();
+  uint64_t digest = 0;
+  for (int column = threadIdx.x; column < args.matrix.columns; column += kThreads) {
+    digest += digest_term(column, row_of<uint32_t>(args.matrix, blockIdx.x)[column]);
+  }
+  digest = reduce_block<kThreads>(digest, Sum{});
+  if (threadIdx.x == 0) atomicAdd(args.total, hash_combine(blockIdx.x, digest));
+}
+
+}  // namespace
+
+void embed(Stream& stream, const StepView& step, MatrixView out, MatrixView table, Range vocabulary) {
+  fill(stream, out, Embedded{step, table, vocabulary});
+}
+
+void add_positions(Stream& stream, const StepView& step, MatrixView hidden, MatrixView table) {
+  fill(stream, hidden, WithPosition{step, hidden, table});
+}
+
+void select_last_rows(Stream& stream, const StepView& step, MatrixView out, MatrixView in) {
+  fill(stream, out, LastRow{step, in});
+}
+
+void copy_rows(Stream& stream, MatrixView out, MatrixView in) { fill(stream, out, Copied{in}); }
+
+void fill_random(Stream& stream, MatrixView out, uint64_t key, int first_row, float centre, float spread) {
+  fill(stream, out, Random{key, first_row, centre, spread});
+  stream.synchronize();  // later kernels read weights without waiting
+}
+
+void summarize_logits(Stream& stream, const StepView& step, MatrixView logits, LogitPart* parts) {
+  stream.launch(summary_kernel, {dim3(ceil_div(logits.columns, kLogitPartColumns), logits.rows), kThreads},
+                {step, logits, parts});
+}
+
+uint64_t digest_of(Stream& stream, MatrixView matrix) {
+  const auto total = allocate_device<unsigned long long>(1);
+  stream.launch(digest_kernel, {dim3(matrix.rows), kThreads}, {matrix, total.get()});
+  stream.synchronize();
+  uint64_t digest = 0;
+  copy_and_wait(&digest, total.get(), sizeof digest);
+  return digest;
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "engine/backend/logits.h"
+#include "engine/backend/matrix.h"
+#include "kernels/cuda/step_state.h"
+
+/// Small kernels that work row by row. Operations and Backend say what they do.
+namespace lockstep::cuda {
+
+void embed(Stream& stream, const StepView& step, MatrixView out, MatrixView table, Range vocabulary);
+void add_positions(Stream& stream, const StepView& step, MatrixView hidden, MatrixView table);
+void select_last_rows(Stream& stream, const StepView& step, MatrixView out, MatrixView in);
+void copy_rows(Stream& stream, MatrixView out, MatrixView in);
+void fill_random(Stream& stream, MatrixView out, uint64_t key, int first_row, float centre, float spread);
+
+/// `parts` is [segment][part].
+void summarize_logits(Stream& stream, const StepView& step, MatrixView logits, LogitPart* parts);
+
+/// A digest of a float32 matrix that depends on each element's row and column. Waits for the stream.
+uint64_t digest_of(Stream& stream, MatrixView matrix);
+
+}  // namespace lockstep::cuda

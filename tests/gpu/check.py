@@ -1,0 +1,369 @@
+#!/usr/bin/env python3
+"""Checks and times the CUDA back end on this computer's GPU. It needs PyTorch and transformers, and no network."""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import checkpoints
+import peer
+import small_copy
+import torch
+from programs import Programs, as_prompts
+
+TYPES = ("float32", "bfloat16", "float16")
+SAMPLED = ("--temperature", 1, "--seed", 7, "--ignore-eos")
+
+
+def in_parallel(function, cases):
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(function, cases))
+
+
+def check_kernels(programs, _):
+    done = programs.run(
+        programs.build / "tests/test_kernels",
+        "--gtest_brief=1",
+        LOCKSTEP_TEST_DEVICE="cuda",
+    )
+    programs.expect(
+        done.returncode == 0,
+        f"kernels: {done.stdout[-3000:].strip()} {done.stderr[-600:]}",
+    )
+
+
+def check_reference(programs, _):
+    """In float32 the bound is absolute. A 16-bit type may be 1.5 times as far from float32 as it is in transformers."""
+    prompts = as_prompts(checkpoints.prompts([1, 7, 40, 300, 700]))
+
+    def generate(case):
+        return programs.lines(
+            "generate",
+            case[0],
+            "--dtype",
+            case[1],
+            "--max-new-tokens",
+            64,
+            *SAMPLED,
+            *prompts,
+        )
+
+    cases = [
+        (programs.scratch / family, dtype)
+        for family in checkpoints.CONFIGS
+        for dtype in TYPES
+    ]
+    for (model, dtype), sequences in zip(
+        cases, in_parallel(generate, cases), strict=True
+    ):
+        exact = checkpoints.logprobs(model, "float32", sequences)
+        error = (
+            torch.tensor(
+                [value for sequence in sequences for value in sequence["logprobs"]],
+                dtype=exact.dtype,
+            )
+            - exact
+        )
+        if dtype == "float32":
+            programs.expect(
+                error.abs().max() < 1e-3,
+                f"{model.name} float32: largest error {error.abs().max():.1e}",
+            )
+            continue
+        ours = error.square().mean().sqrt()
+        theirs = (
+            (checkpoints.logprobs(model, dtype, sequences) - exact)
+            .square()
+            .mean()
+            .sqrt()
+        )
+        programs.expect(
+            ours <= 1.5 * theirs,
+            f"{model.name} {dtype}: RMS error {ours:.1e}; transformers' {theirs:.1e}",
+        )
+
+
+def check_exactness(programs, _):
+    prompts = checkpoints.prompts([300, 1, 7, 250, *range(2, 19)])
+    splits = {
+        "alone": (prompts[:1], ()),
+        "in a batch of 21": (prompts, ()),
+        "one at a time, in chunks of 13": (
+            prompts[:4],
+            ("--max-sequences", 1, "--step-tokens", 13),
+        ),
+        "on 2 ranks": (prompts, ("--ranks", 2)),
+        "on 3 ranks": (prompts[:3], ("--ranks", 3)),
+        "on 3 ranks in 2 stages": (prompts[:4], ("--ranks", 3, "--stages", 2)),
+    }
+    for family, dtype in (
+        ("llama", "bfloat16"),
+        ("gpt2", "float16"),
+        ("llama", "float32"),
+    ):
+
+        def digests(split, family=family, dtype=dtype):
+            options = (
+                "--dtype",
+                dtype,
+                "--max-new-tokens",
+                10,
+                *SAMPLED,
+                *as_prompts(split[0]),
+                *split[1],
+            )
+            return [
+                line["logits_digest"]
+                for line in programs.lines(
+                    "generate", programs.scratch / family, *options
+                )
+            ]
+
+        results = dict(zip(splits, in_parallel(digests, splits.values()), strict=True))
+        longest = results["in a batch of 21"]
+        differing = [
+            name
+            for name, found in results.items()
+            if not found or found != longest[: len(found)]
+        ]
+        programs.expect(
+            not differing,
+            f"{family} {dtype}: {len(splits)} splits give {longest[0]} {differing or ''}",
+        )
+
+
+def check_trained(programs, options):
+    model = options.trained
+    if model.is_file():
+        model = programs.scratch / "trained"
+        small_copy.restore(options.trained, model)
+    prompt = (
+        "--prompt",
+        "The best way to learn a new language is",
+        "--max-new-tokens",
+        32,
+        "--repetition-penalty",
+        1.3,
+    )
+    for dtype in TYPES:
+        (sequence,) = programs.lines("generate", model, "--dtype", dtype, *prompt)
+        judged = checkpoints.logprobs(model, "float32", [sequence]).mean()
+        programs.expect(
+            judged > -3,
+            f"trained {dtype}: {sequence['text']!r}; mean log-probability {judged:.2f}",
+        )
+
+
+def check_drills(programs, _):
+    """Step 0 is a prefill, launched kernel by kernel. Later steps replay a graph."""
+    drills = [
+        ("stall", "stalled", 1, 3, "layer.1.mlp.output", ("--ranks", 2)),
+        ("stall", "stalled", 0, 4, "layer.2.mlp.hidden", ("--ranks", 1)),
+        (
+            "stall",
+            "stalled",
+            0,
+            2,
+            "layer.0.attention.heads",
+            ("--ranks", 3, "--stages", 2),
+        ),
+        ("crash", "exited", 1, 0, "layer.2.attention.output", ("--ranks", 2)),
+        ("corrupt", "diverged", 1, 2, "layer.1.mlp.hidden", ("--ranks", 2)),
+        ("nan", "nonfinite", 1, 2, "layer.1.attention.output", ("--ranks", 2)),
+    ]
+
+    def run(drill):
+        fault, _, rank, step, site, split = drill
+        inject = (
+            "--inject",
+            f"rank={rank},step={step},site={site},fault={fault}",
+            "--stall-grace",
+            0,
+        )
+        request = (
+            "--dtype",
+            "bfloat16",
+            "--prompt-ids",
+            "5,17,9",
+            "--ignore-eos",
+            "--max-new-tokens",
+            16,
+        )
+        return programs.lockstep(
+            "generate",
+            programs.scratch / "llama",
+            *request,
+            *inject,
+            *split,
+            timeout=60,
+        )
+
+    for (fault, kind, rank, step, site, _), done in zip(
+        drills, in_parallel(run, drills), strict=True
+    ):
+        verdict = (
+            json.loads(done.stdout.splitlines()[-1])["verdict"]
+            if done.returncode == 3
+            else {}
+        )
+        named = [verdict.get(key) for key in ("kind", "ranks", "step", "site")] == [
+            kind,
+            [rank],
+            step,
+            site,
+        ]
+        programs.expect(
+            named, f"{fault} drill: {verdict.get('message', done.stderr[-500:])}"
+        )
+
+
+def check_sanitizer(programs, _):
+    cases = [
+        ("memcheck", "llama", "bfloat16", 1),
+        ("memcheck", "gpt2", "float32", 1),
+        ("memcheck", "gpt2", "float16", 2),
+        ("racecheck", "llama", "bfloat16", 1),
+        ("racecheck", "gpt2", "float32", 1),
+        ("synccheck", "llama", "float16", 1),
+        ("initcheck", "llama", "bfloat16", 1),
+    ]
+
+    def run(case):
+        tool, family, dtype, ranks = case
+        # NCCL probes for features with calls that fail, and the other tools are too slow for cuBLASLt's kernels.
+        scope = (
+            "--report-api-errors no"
+            if ranks > 1
+            else ""
+            if tool == "memcheck"
+            else "--kernel-name kns=lockstep"
+        )
+        request = (
+            "--max-new-tokens",
+            3,
+            "--ignore-eos",
+            *as_prompts(checkpoints.prompts([5, 258, 1])),
+        )
+        job = (
+            "--dtype",
+            dtype,
+            "--ranks",
+            ranks,
+            "--step-tokens",
+            32,
+            "--stall-grace",
+            200,
+            "--verbose",
+        )
+        wrapper = f"compute-sanitizer --tool {tool} {scope}"
+        return programs.lockstep(
+            "generate",
+            programs.scratch / family,
+            *job,
+            *request,
+            LOCKSTEP_RANK_WRAPPER=wrapper,
+        )
+
+    for case, done in zip(cases, in_parallel(run, cases), strict=True):
+        counts = re.findall(r"SUMMARY: (\d+) ", done.stderr)
+        clean = done.returncode == 0 and counts == ["0"] * case[3]
+        programs.expect(
+            clean,
+            f"compute-sanitizer {case}: {counts} errors {'' if clean else done.stderr[-1500:]}",
+        )
+
+
+def check_speed(programs, _):
+    model = programs.scratch / "llama-8b"
+    checkpoints.LLAMA_8B.save_pretrained(model)
+    (result,) = programs.lines("bench", model, "--random-weights")
+    programs.expect(result["floor_fraction"] >= 0.6, f"decode at batch 1: {result}")
+    others = [
+        ("--batch", 8),
+        ("--batch", 64),
+        ("--prompt-tokens", 2048, "--new-tokens", 64),
+        ("--temperature", 1, "--top-p", 0.9, "--repetition-penalty", 1.1),
+    ]
+    for options in others:
+        (result,) = programs.lines(
+            "bench", model, "--random-weights", "--repeats", 1, *options
+        )
+        rate, first = result["decode_tokens_per_second"], result["first_token_seconds"]
+        print(
+            f"       {' '.join(map(str, options))}: {rate:.0f} tok/s, first token in {1000 * first:.1f} ms",
+            flush=True,
+        )
+
+
+def time_peer(*_):
+    print(
+        f"       compiled transformers: {peer.decode_tokens_per_second(checkpoints.LLAMA_8B):.1f} tok/s",
+        flush=True,
+    )
+
+
+PARTS = {
+    "kernels": check_kernels,
+    "reference": check_reference,
+    "exactness": check_exactness,
+    "trained": check_trained,
+    "drills": check_drills,
+    "sanitizer": check_sanitizer,
+    "speed": check_speed,
+    "peer": time_peer,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "parts", nargs="*", help=f"some of {', '.join(PARTS)} (default: all)"
+    )
+    parser.add_argument(
+        "--build",
+        type=Path,
+        default=Path("build/test"),
+        help="a build folder, or pack.sh's, unpacked",
+    )
+    parser.add_argument(
+        "--trained",
+        type=Path,
+        help="a trained model's folder, or a file from small_copy.py",
+    )
+    options = parser.parse_args()
+    parts = options.parts or [
+        name for name in PARTS if name != "trained" or options.trained
+    ]
+    if not set(parts) <= set(PARTS) or ("trained" in parts and not options.trained):
+        parser.error(
+            "name only known parts, and give --trained with the part of that name"
+        )
+
+    subprocess.run(
+        ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"],
+        check=True,
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        programs = Programs(options.build.resolve(), Path(scratch))
+        for family in checkpoints.CONFIGS:
+            checkpoints.write(family, programs.scratch / family)
+        for name in parts:
+            start = time.monotonic()
+            try:
+                PARTS[name](programs, options)
+            except RuntimeError as error:
+                programs.expect(False, f"{name}: {error}")
+            print(f"       ({name} took {time.monotonic() - start:.0f} s)", flush=True)
+    passed = sum(map(bool, programs.results))
+    print(f"{passed} passed, {len(programs.results) - passed} failed")
+    return passed != len(programs.results)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,85 @@
+"""Checkpoints that transformers writes for the GPU checks, and its own answers for them."""
+
+import random
+
+import torch
+import transformers
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+VOCABULARY = 5003
+
+# Sizes that no tile divides. Llama's MLP is long enough to be cut into two segments.
+CONFIGS = {
+    "gpt2": transformers.GPT2Config(
+        n_embd=320,
+        n_head=5,
+        n_layer=3,
+        n_inner=1000,
+        vocab_size=VOCABULARY,
+        bos_token_id=1,
+        eos_token_id=2,
+    ),
+    "llama": transformers.LlamaConfig(
+        hidden_size=520,
+        num_attention_heads=8,
+        num_key_value_heads=2,
+        head_dim=128,
+        num_hidden_layers=3,
+        intermediate_size=8200,
+        vocab_size=VOCABULARY,
+        max_position_embeddings=1024,
+        attention_bias=True,
+        mlp_bias=True,
+    ),
+}
+
+LLAMA_8B = transformers.LlamaConfig(
+    hidden_size=4096,
+    intermediate_size=14336,
+    num_hidden_layers=32,
+    num_attention_heads=32,
+    num_key_value_heads=8,
+    vocab_size=128256,
+    max_position_embeddings=8192,
+    dtype="bfloat16",
+)
+
+
+def prompts(lengths):
+    generator = random.Random(1)
+    return [
+        [generator.randrange(VOCABULARY) for _ in range(length)] for length in lengths
+    ]
+
+
+def write(family, folder):
+    """Every value is a bfloat16, so all types start from the same weights. No bias is 0 and no norm weight is 1."""
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(CONFIGS[family])
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if parameter.dim() == 1:
+                parameter.normal_(0 if name.endswith("bias") else 1, 0.1)
+            else:
+                parameter.normal_(0, parameter.shape[0 if ".c_" in name else 1] ** -0.5)
+            parameter.copy_(parameter.bfloat16())
+    model.save_pretrained(folder)
+
+
+def logprobs(folder, dtype, sequences):
+    """What transformers gives for the tokens of Lockstep's sequences."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=getattr(torch, dtype)
+    ).cuda()
+    values = []
+    with torch.inference_mode():
+        for sequence in sequences:
+            ids = torch.tensor(
+                [sequence["prompt_tokens"] + sequence["tokens"]], device="cuda"
+            )
+            count = len(sequence["tokens"])
+            rows = model(ids).logits[0, -count - 1 : -1].double().log_softmax(-1)
+            values.append(rows.gather(1, ids[0, -count:, None]).flatten())
+    return torch.cat(values).cpu()

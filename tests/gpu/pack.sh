@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Packs what check.py runs, for a GPU host that has no build tools: the programs, stripped, and their libraries.
+# The host's own C and C++ run-time libraries are used, so they must be no older than this computer's.
+set -euo pipefail
+
+if [ $# -ne 2 ]; then
+  echo "Usage: $0 BUILD_FOLDER ARCHIVE.tar.xz" >&2
+  exit 2
+fi
+build=$1
+folder=$(mktemp -d)
+trap 'rm -rf "$folder"' EXIT
+
+mkdir "$folder"/{bin,lib,tests}
+for file in bin/lockstep bin/lockstep-node lib/liblockstep-cuda.so tests/test_kernels; do
+  strip -o "$folder/$file" "$build/$file"
+  ldd "$build/$file"
+done | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+)\.so/ { print $3 }' | sort -u |
+  xargs cp --dereference --target-directory "$folder/lib"
+tar --directory "$folder" --create . | xz -3 >"$2"

@@ -1,0 +1,130 @@
+#include <random>
+
+#include <gtest/gtest.h>
+#include <nlohmann/json.hpp>
+
+#include "engine/base/json.h"
+#include "tests/runtime/thread_job.h"
+#include "tests/support/errors.h"
+#include "tests/support/files.h"
+
+namespace lockstep {
+namespace {
+
+using test::run_job;
+using testing::HasSubstr;
+using Tokens = std::vector<TokenId>;
+
+class EachFamily : public testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(Generation, EachFamily, testing::Values("gpt2", "llama"));
+
+TEST_P(EachFamily, MatchesTransformers) {
+  const Json cases = read_json_file(test::fixture(GetParam()) / "reference.json")["cases"];
+  std::vector<LeaderCommand> requests;
+  for (const Json& reference : cases) {
+    requests.emplace_back(Request{std::ssize(requests),
+                                  reference["prompt"].get<std::string>(),
+                                  {.max_new_tokens = 32, .temperature = 0, .ignore_end_tokens = true}});
+  }
+  const test::Outcome outcome = run_job({test::fixture(GetParam())}, requests);
+  ASSERT_EQ(outcome.sequences.size(), cases.size());
+  for (const SequenceFinished& sequence : outcome.sequences) {
+    const Json& reference = cases[sequence.request];
+    EXPECT_EQ(sequence.prompt_tokens, reference["prompt_tokens"].get<Tokens>());
+    EXPECT_EQ(sequence.tokens, reference["tokens"].get<Tokens>());
+    EXPECT_THAT(sequence.logprobs,
+                testing::Pointwise(testing::DoubleNear(1e-3), reference["logprobs"].get<std::vector<double>>()));
+  }
+}
+
+TEST_P(EachFamily, AnySplitAndCompanyGiveTheBitsOfOneRankAlone) {
+  for (unsigned seed = 0; seed < 12; ++seed) {
+    std::mt19937 random(seed);
+    const auto draw = [&](int low, int high) { return low + static_cast<int>(random() % (high - low + 1)); };
+    const auto draw_request = [&](RequestId id) {
+      Tokens prompt(std::array{1, 7, 40, 300}[draw(0, 3)]);
+      for (TokenId& token : prompt) token = draw(0, 480);
+      return Request{id, prompt, {.max_new_tokens = draw(2, 8), .temperature = draw(0, 1), .seed = random()}};
+    };
+    const test::ThreadJob alone{.model = test::fixture(GetParam()),
+                                .plan = {.type = static_cast<DType>(seed % 3)},
+                                .random_weights = seed % 4 == 3};
+    test::ThreadJob split = alone;
+    split.ranks = seed == 0 ? 10 : draw(1, 6);
+    split.threads = draw(1, 3);
+    split.plan.stages = seed == 0 ? 1 : draw(1, std::min(split.ranks, 3));
+    split.plan.step_tokens = draw(30, 120);
+    split.plan.max_sequences = draw(1, 4);
+    const Request request = draw_request(0);
+    SCOPED_TRACE(fmt::format("seed {}: {} ranks", seed, split.ranks));
+
+    const SequenceFinished expected = run_job(alone, {request}).sequences.at(0);
+    const SequenceFinished got = run_job(split, {draw_request(1), request, draw_request(2)}).sequences.at(0);
+    EXPECT_EQ(got.logits_digest, expected.logits_digest);
+    EXPECT_EQ(got.tokens, expected.tokens);
+    EXPECT_EQ(got.logprobs, expected.logprobs);
+  }
+}
+
+SequenceFinished generate(GenerationOptions options, const std::filesystem::path& model = test::fixture("gpt2")) {
+  const test::Outcome outcome = run_job({model}, {Request{0, Tokens{5, 17, 9}, std::move(options)}});
+  EXPECT_EQ(outcome.streamed_text, outcome.sequences.at(0).text);
+  return outcome.sequences.at(0);
+}
+
+TEST(Generation, AnEndTokenIsInTheTokensAndNotInTheText) {
+  const SequenceFinished free = generate({.max_new_tokens = 8});
+  EXPECT_EQ(free.reason, FinishReason::Length);
+  const SequenceFinished ended = generate({.max_new_tokens = 8, .end_tokens = {free.tokens[0]}});
+  EXPECT_EQ(ended.reason, FinishReason::Stop);
+  EXPECT_EQ(ended.tokens, Tokens{free.tokens[0]});
+  EXPECT_EQ(ended.text, "");
+  EXPECT_NE(ended.logits_digest, free.logits_digest);
+
+  const SequenceFinished held = generate({.max_new_tokens = 4, .min_length = 50, .end_tokens = {free.tokens[0]}});
+  EXPECT_EQ(held.tokens.size(), 4) << "the maximum wins";
+  EXPECT_THAT(held.tokens, testing::Not(testing::Contains(free.tokens[0])));
+}
+
+TEST(Generation, DefaultsComeFromTheGenerationConfig) {
+  const test::TempFolder model;
+  std::filesystem::copy(test::fixture("gpt2"), model.path());
+  const SequenceFinished sampled = generate({.max_new_tokens = 8, .temperature = 1.5, .top_k = 9, .seed = 7});
+  model.write("generation_config.json",
+              fmt::format(R"({{"do_sample": true, "temperature": 1.5, "top_k": 9, "eos_token_id": [502, {}]}})",
+                          sampled.tokens[2]));
+  const SequenceFinished by_default = generate({.max_new_tokens = 8, .seed = 7}, model.path());
+  EXPECT_EQ(by_default.tokens,
+            Tokens(sampled.tokens.begin(), std::ranges::find(sampled.tokens, sampled.tokens[2]) + 1));
+  EXPECT_NE(generate({.max_new_tokens = 8, .temperature = 1.5, .top_k = 9, .seed = 8}).tokens, sampled.tokens);
+}
+
+TEST(Generation, EndsAtTheContext) {
+  const Request request{0, Tokens(30, 1), {.max_new_tokens = 1000, .ignore_end_tokens = true}};
+  EXPECT_EQ(
+      run_job({.model = test::fixture("llama"), .plan = {.context = 40}}, {request}).sequences.at(0).tokens.size(), 10);
+}
+
+TEST(Generation, ASmallCacheQueuesAndBadRequestsFailAlone) {
+  const GenerationOptions options{.max_new_tokens = 10, .ignore_end_tokens = true};
+  const test::Outcome outcome = run_job(
+      {.model = test::fixture("gpt2"), .plan = {.context = 200, .kv_tokens = 64}},
+      {Request{0, Tokens(20, 1), options}, Request{1, Tokens(20, 1), options}, Request{2, Tokens(20, 1), options},
+       Request{3, Tokens(100, 1), options}, Request{4, Tokens(200, 1), options}, Request{5, Tokens{503}, options},
+       Request{6, std::string(), options}, Request{7, std::vector<ChatMessage>{{"user", "Hello"}}, options},
+       Request{8, Tokens{1}, {.top_p = 2}}, Request{9, Tokens{1}, options}, CancelRequest{9}});
+  ASSERT_EQ(outcome.sequences.size(), 4);
+  EXPECT_EQ(outcome.sequences[2].logits_digest, outcome.sequences[0].logits_digest);
+  EXPECT_EQ(outcome.sequences[3].reason, FinishReason::Cancelled);
+  std::vector<std::string> messages;
+  for (const RequestFailed& failed : outcome.failures) {
+    EXPECT_EQ(failed.failure.kind, ErrorKind::BadInput);
+    messages.push_back(failed.failure.message);
+  }
+  EXPECT_THAT(messages, testing::ElementsAre(HasSubstr("KV cache of 109 tokens"), HasSubstr("prompt is too long"),
+                                             HasSubstr("token 503 is outside"), HasSubstr("prompt is empty"),
+                                             HasSubstr("no chat template"), HasSubstr("top-p must be from 0 to 1")));
+}
+
+}  // namespace
+}  // namespace lockstep

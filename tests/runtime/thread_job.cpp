@@ -1,0 +1,97 @@
+#include "tests/runtime/thread_job.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <future>
+#include <map>
+
+#include "engine/base/overloaded.h"
+#include "engine/plan/planner.h"
+#include "engine/runtime/rank.h"
+#include "kernels/cpu/cpu.h"
+
+namespace lockstep::test {
+namespace {
+
+/// Shared by all ranks; only the leader takes commands and reports results.
+class SharedLink final : public RankLink {
+ public:
+  explicit SharedLink(const std::vector<LeaderCommand>& commands) : commands_(commands.begin(), commands.end()) {
+    for (const LeaderCommand& command : commands) {
+      if (const auto* request = std::get_if<Request>(&command)) open_[request->id] = request->options.sequences;
+    }
+  }
+
+  void publish(const std::string& key, const std::string& value) override {
+    const std::lock_guard lock(mutex_);
+    store_[key] = value;
+    published_.notify_all();
+  }
+
+  std::string await(const std::string& key) override {
+    std::unique_lock lock(mutex_);
+    published_.wait(lock, [&] { return store_.contains(key); });
+    return store_[key];
+  }
+
+  std::optional<LeaderCommand> next_command(std::chrono::milliseconds) override {
+    if (commands_.empty()) return std::nullopt;
+    std::optional<LeaderCommand> command = std::move(commands_.front());
+    commands_.pop_front();
+    return command;
+  }
+
+  void report(RankReport report) override {
+    const std::lock_guard lock(mutex_);
+    std::visit(Overloaded{[&](const TokenGenerated& token) { outcome.streamed_text += token.text; },
+                          [&](const SequenceFinished& sequence) {
+                            outcome.sequences.push_back(sequence);
+                            if (--open_[sequence.request] == 0) open_.erase(sequence.request);
+                          },
+                          [&](const RequestFailed& failure) {
+                            outcome.failures.push_back(failure);
+                            open_.erase(failure.request);
+                          },
+                          [](const auto&) {}},
+               std::as_const(report));
+  }
+
+  bool closed() override {
+    const std::lock_guard lock(mutex_);
+    return open_.empty();
+  }
+
+  Outcome outcome;
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable published_;
+  std::map<std::string, std::string> store_;
+  std::deque<LeaderCommand> commands_;
+  std::map<RequestId, int> open_;
+};
+
+}  // namespace
+
+Outcome run_job(const ThreadJob& job, const std::vector<LeaderCommand>& commands) {
+  const std::vector<Placement> placements(job.ranks, {"localhost", {.free_bytes = int64_t{1} << 40}});
+  const WeightSource source = job.random_weights ? WeightSource::None : WeightSource::Checkpoint;
+  const JobPlan plan = make_plan(describe_model(job.model, source), placements, job.plan);
+
+  SharedLink link(commands);
+  std::vector<std::future<void>> ranks;
+  ranks.reserve(job.ranks);
+  for (int rank = 0; rank < job.ranks; ++rank) {
+    ranks.push_back(std::async(std::launch::async, [&, rank] {
+      Recorder recorder;
+      run_rank({rank, plan, job.model, job.random_weights, job.threads}, {cpu::make_backend, cpu::connect_plan_channel},
+               recorder, link);
+    }));
+  }
+  for (std::future<void>& rank : ranks) rank.get();
+  std::ranges::sort(link.outcome.sequences, {}, [](const auto& s) { return std::pair(s.request, s.sequence); });
+  return std::move(link.outcome);
+}
+
+}  // namespace lockstep::test
