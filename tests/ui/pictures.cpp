@@ -1,0 +1,62 @@
+// Retakes the manual's pictures from a real job: four ranks of a real model on two SSH servers, one of them frozen.
+
+#include <QApplication>
+#include <csignal>
+
+#include "engine/base/files.h"
+#include "tests/ui/real_job.h"
+#include "ui/models/text.h"
+#include "ui/widgets/theme.h"
+
+namespace lockstep::test {
+namespace {
+
+void wait_for(const char* what, const std::function<bool()>& condition) {
+  constexpr int kPatienceSeconds = 900;  // The model may have to be downloaded.
+  if (!eventually(condition, kPatienceSeconds)) throw environment_error("Gave up waiting for {}.", what);
+}
+
+void save_picture(Driver& console, const std::filesystem::path& file) {
+  if (!console.window().grab().save(ui::to_qt(file.native())))
+    throw environment_error("Cannot write {}.", file.native());
+}
+
+void take_pictures(const std::filesystem::path& images) {
+  const TempFolder folder;
+  ClusterConsole console({{"HF_HOME", environment_variable("HF_HOME").value_or(cache_home() / "huggingface")}});
+  console.write_hostfile_in_window(folder.path() / "hosts");
+  console.press(QKeySequence("Ctrl+2"));
+  console.type("Model", "HuggingFaceTB/SmolLM2-135M-Instruct");
+  console.click("Launch");
+  wait_for("the launch", [&] { return console.job().phase != ui::JobPhase::Launching; });
+  if (!console.job().active()) throw environment_error("{}", console.text("launch failure").toStdString());
+
+  console.type("Seed", "7");
+  console.send_prompt("What is the capital of France?");
+  wait_for("the first answer", [&] { return console.button("Send") != nullptr; });
+  wait_for("the chart to fill", [&] { return console.job().now_seconds > 50; });
+  console.send_prompt("Suggest three things to do there on a rainy day.");
+  wait_for("the second answer", [&] { return console.text("Conversation").size() > 620; });
+  save_picture(console, images / "console.png");
+
+  console.signal_rank(2, SIGSTOP);
+  wait_for("the verdict", [&] { return !console.text("verdict").isEmpty(); });
+  ui::apply_theme(ui::Theme::Dark);
+  QTest::qWait(3000);
+  save_picture(console, images / "stall.png");
+}
+
+}  // namespace
+}  // namespace lockstep::test
+
+int main(int argc, char** argv) {
+  const QApplication application(argc, argv);
+  try {
+    if (argc != 2) throw lockstep::bad_input("Name the folder for the pictures.");
+    lockstep::test::take_pictures(argv[1]);
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}

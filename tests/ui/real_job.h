@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "tests/support/sshd.h"
+#include "tests/ui/driver.h"
+
+namespace lockstep::test {
+
+/// The processes, not counting zombies, with `text` in their arguments or environment.
+std::vector<int> processes_mentioning(const std::string& text);
+
+/// The real window over the real controller, with two SSH servers to launch on.
+class ClusterConsole : public SshCluster, public Driver {
+ public:
+  /// `environment` is that of every login.
+  explicit ClusterConsole(std::map<std::string, std::string> environment);
+
+  /// Types a hostfile that gives each server two slots, and saves it.
+  void write_hostfile_in_window(const std::filesystem::path& path) const;
+
+  /// Sends a signal to the rank's process.
+  void signal_rank(int rank, int signal);
+
+  const ui::JobState& job() { return window().findChild<ui::Job*>()->state(); }
+
+  /// Whatever runs from the servers' logins: relays, agents and ranks.
+  std::vector<int> remote_processes() const;
+};
+
+}  // namespace lockstep::test
