@@ -90,6 +90,10 @@ done
 
 if command -v apt-get >/dev/null; then
   install_packages "${packages[@]}"
+  # Qt Charts needs Qt OpenGL, which Debian 12 keeps apart and later releases have in qt6-base-dev.
+  if is_installed qt6-charts-dev && ! compgen -G '/usr/lib/*/libQt6OpenGL.so' >/dev/null; then
+    install_packages libqt6opengl6-dev
+  fi
 else
   echo "setup: This is not Debian or Ubuntu, so no package is installed. Lockstep needs the likes of: ${packages[*]}" >&2
 fi
