@@ -13,7 +13,7 @@ size_t wire_bytes(const LeaderCommand& command) {
   try {
     return encode<ToAgent>(LeaderCommands{{command}}).size();
   } catch (const Error& error) {
-    throw bad_input("The prompt is too long. {}", error.what());
+    throw bad_input("{}. {}", kPromptTooLong, error.what());
   }
 }
 

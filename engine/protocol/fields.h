@@ -28,7 +28,7 @@ LOCKSTEP_FIELDS(Range, begin, end);
 
 LOCKSTEP_FIELDS(Site, kind, index);
 LOCKSTEP_FIELDS(Drill, rank, step, site, fault);
-LOCKSTEP_FIELDS(DeviceInfo, kind, index, name, uuid, total_bytes, free_bytes);
+LOCKSTEP_FIELDS(DeviceInfo, kind, index, name, uuid, total_bytes, free_bytes, memory_bytes_per_second, peer_link);
 LOCKSTEP_FIELDS(DeviceUsage, total_bytes, used_bytes, process_bytes);
 LOCKSTEP_FIELDS(Record, collective, step, bytes, site, kind, check, entered_ns, left_ns, digest);
 LOCKSTEP_FIELDS(RecorderSnapshot, phase, heartbeat, loaded_bytes, kv_tokens_used, records, fault, nonfinite);
@@ -38,22 +38,26 @@ LOCKSTEP_FIELDS(ChatMessage, role, content);
 LOCKSTEP_FIELDS(ModelDescription, config_json, stored_type);
 
 LOCKSTEP_FIELDS(MemoryPlan, weight_bytes, kv_bytes, workspace_bytes, overhead_bytes, capacity_bytes);
-LOCKSTEP_FIELDS(RankPlan, rank, host, device, stage, memory, decode_bytes);
+LOCKSTEP_FIELDS(RankPlan, rank, host, device, stage, memory, decode_bytes, portion);
+LOCKSTEP_FIELDS(LinkPlan, ranks, is_handover, kind, transfers_per_token, bytes_per_token);
 LOCKSTEP_FIELDS(StagePlan, ranks, layers);
-LOCKSTEP_FIELDS(JobPlan, type, vocabulary, context, kv_tokens, max_sequences, step_tokens, stages, ranks, notes,
-                misfit);
+LOCKSTEP_FIELDS(JobPlan, type, vocabulary, context, kv_tokens, max_sequences, step_tokens, stages, ranks, notes, misfit, links, estimated_tokens_per_second);
 
 LOCKSTEP_FIELDS(RankSpec, rank, plan, model_folder, random_weights, threads, address, drill);
+LOCKSTEP_FIELDS(TokenBias, token, bias);
 LOCKSTEP_FIELDS(GenerationOptions, max_new_tokens, max_length, min_new_tokens, min_length, temperature, top_k, top_p,
-                min_p, repetition_penalty, seed, sequences, stop, end_tokens, ignore_end_tokens);
+                min_p, repetition_penalty, seed, sequences, stop, end_tokens, ignore_end_tokens, presence_penalty,
+                frequency_penalty, logit_bias, top_logprobs, dialect);
 LOCKSTEP_FIELDS(Request, id, prompt, options);
 LOCKSTEP_FIELDS(CancelRequest, request);
 LOCKSTEP_FIELDS(MeasureDevice);
-LOCKSTEP_FIELDS(RankReady, has_tokenizer, has_chat_template);
+LOCKSTEP_FIELDS(RankReady, has_tokenizer, has_chat_template, inexact);
 LOCKSTEP_FIELDS(PrefillProgress, request, sequence, done_tokens, total_tokens);
-LOCKSTEP_FIELDS(TokenGenerated, request, sequence, text);
+LOCKSTEP_FIELDS(ScoredToken, token, bytes, logprob);
+LOCKSTEP_FIELDS(TokenScores, chosen, likeliest);
+LOCKSTEP_FIELDS(TokenGenerated, request, sequence, text, scores);
 LOCKSTEP_FIELDS(SequenceFinished, request, sequence, text, prompt_tokens, tokens, logprobs, logits_digest, reason, seed,
-                first_token_seconds, decode_seconds);
+                sampled, first_token_seconds, decode_seconds, cached_tokens);
 LOCKSTEP_FIELDS(RequestFailed, request, failure, nonfinite_step);
 LOCKSTEP_FIELDS(DeviceSpeed, copy_bytes_per_second);
 

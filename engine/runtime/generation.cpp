@@ -9,8 +9,10 @@ namespace lockstep {
 Generation::Generation(std::shared_ptr<const Task> task, int sequence, const Tokenizer* tokenizer,
                        Clock::time_point arrival)
     : task_(std::move(task)),
+      tokenizer_(tokenizer),
       tokens_(task_->prompt),
-      result_{.request = task_->id, .sequence = sequence, .seed = task_->seed},
+      result_{
+          .request = task_->id, .sequence = sequence, .seed = task_->seed, .sampled = task_->sampling.temperature > 0},
       arrival_(arrival) {
   if (tokenizer != nullptr) text_.emplace(*tokenizer, task_->stop, !task_->is_chat);
 }
@@ -24,10 +26,12 @@ TokenGenerated Generation::advance(const LogitSummary& summary,
 
   TokenId token = summary.best_token;
   float logit = summary.best_logit;
-  if (!task.sampling.is_plain_greedy() || (!may_end && is_end(token))) {
-    const std::span<const float> logits = fetch_logits();
+  const bool must_choose = !task.sampling.is_plain_greedy() || (!may_end && is_end(token));
+  const std::span<const float> logits =
+      must_choose || task.top_logprobs > 0 ? fetch_logits() : std::span<const float>();
+  if (must_choose) {
     token = choose_token(logits, task.sampling, tokens_, may_end ? std::span<const TokenId>() : task.end_tokens,
-                         random_draw(task.seed, sequence(), position));
+                         random_draw(task.seed, sequence(), position), task.prompt.size());
     logit = logits[token];
   }
 
@@ -39,14 +43,31 @@ TokenGenerated Generation::advance(const LogitSummary& summary,
   result_.logits_digest = hash_combine(result_.logits_digest, summary.digest);
   tokens_.push_back(token);
 
-  if (is_end(token)) return emit(end(FinishReason::Stop));
+  TokenGenerated generated = emit(is_end(token) ? end(FinishReason::Stop) : continue_text(token));
+  if (task.top_logprobs) generated.scores = score(logits, summary.log_sum_exp);
+  return generated;
+}
+
+std::string Generation::continue_text(TokenId token) {
   std::string text = text_ ? text_->push(token) : std::string();
   if (text_ && text_->stopped()) {
     text += end(FinishReason::Stop);
-  } else if (position + 1 >= task.max_length) {
+  } else if (std::ssize(tokens_) >= task_->max_length) {
     text += end(FinishReason::Length);
   }
-  return emit(std::move(text));
+  return text;
+}
+
+TokenScores Generation::score(std::span<const float> logits, double log_sum_exp) const {
+  const auto scored = [&](TokenId token, double logprob) {
+    return ScoredToken{token, tokenizer_ != nullptr ? tokenizer_->bytes_of(token) : std::string(), logprob};
+  };
+  TokenScores scores{scored(last_token(), result_.logprobs.back())};
+  if (task_->top_logprobs == 0) return scores;
+  for (const TokenId token : likeliest_tokens(logits, task_->top_logprobs.value_or(0))) {
+    scores.likeliest.push_back(scored(token, logits[token] - log_sum_exp));
+  }
+  return scores;
 }
 
 TokenGenerated Generation::cancel() { return emit(end(FinishReason::Cancelled)); }

@@ -26,6 +26,8 @@ class Generation {
   /// Chooses the next token. `fetch_logits` copies the whole row, and is called only if the summary is not enough.
   TokenGenerated advance(const LogitSummary& summary, const std::function<std::span<const float>()>& fetch_logits);
 
+  void note_cached_tokens(int count) { result_.cached_tokens = count; }
+
   TokenId last_token() const { return tokens_.back(); }
   bool ended() const { return ended_; }
 
@@ -37,9 +39,12 @@ class Generation {
 
  private:
   std::string end(FinishReason reason);
+  std::string continue_text(TokenId token);
   TokenGenerated emit(std::string text);
+  TokenScores score(std::span<const float> logits, double log_sum_exp) const;
 
   std::shared_ptr<const Task> task_;
+  const Tokenizer* tokenizer_;
   std::vector<TokenId> tokens_;  ///< With the prompt.
   std::optional<TextStream> text_;
   SequenceFinished result_;

@@ -11,11 +11,20 @@ namespace lockstep {
 namespace {
 
 constexpr int kDefaultNewTokens = 256;
+constexpr double kMiiTopP = 0.9;
 
-Sampling with_options(const Sampling& defaults, const GenerationOptions& options) {
-  return {options.temperature.value_or(defaults.temperature), options.top_k.value_or(defaults.top_k),
-          options.top_p.value_or(defaults.top_p), options.min_p.value_or(defaults.min_p),
-          options.repetition_penalty.value_or(defaults.repetition_penalty)};
+Sampling with_options(Sampling defaults, const GenerationOptions& options) {
+  if (options.dialect == Dialect::Mii) defaults = {.temperature = 1, .top_p = kMiiTopP};
+  if (options.dialect == Dialect::OpenAi && defaults.temperature == 0) defaults.temperature = 1;
+  return {options.temperature.value_or(defaults.temperature),
+          options.top_k.value_or(defaults.top_k),
+          options.top_p.value_or(defaults.top_p),
+          options.min_p.value_or(defaults.min_p),
+          options.repetition_penalty.value_or(defaults.repetition_penalty),
+          options.presence_penalty,
+          options.frequency_penalty,
+          options.logit_bias,
+          options.dialect == Dialect::Mii};
 }
 
 Sampling read_sampling(const ConfigReader& json) {
@@ -73,14 +82,16 @@ void Intake::check_vocabulary(const std::vector<TokenId>& tokens, std::string_vi
 int Intake::choose_max_length(const GenerationOptions& options, int prompt_tokens) const {
   if (prompt_tokens >= context_) {
     throw bad_input(
-        "The prompt is too long: it has {} tokens, and the context of {} must also hold the answer. Shorten it, or "
+        "{}: it has {} tokens, and the context of {} must also hold the answer. Shorten it, or "
         "raise --context if the model allows.",
-        format_count(prompt_tokens), format_count(context_));
+        kPromptTooLong, format_count(prompt_tokens), format_count(context_));
   }
   // The last token is never fed back, so the cache holds one token fewer than the sequence.
-  int64_t length = std::clamp(kv_tokens_ + 1, prompt_tokens + 1, prompt_tokens + kDefaultNewTokens);
+  int64_t length = int64_t{std::max(kv_tokens_, prompt_tokens)} + 1;
+  if (options.dialect == Dialect::Transformers) length = std::min<int64_t>(length, prompt_tokens + kDefaultNewTokens);
   if (options.max_new_tokens) {
     length = int64_t{prompt_tokens} + *options.max_new_tokens;
+    if (options.dialect == Dialect::Mii && options.max_length) length = std::min<int64_t>(length, *options.max_length);
   } else if (options.max_length) {
     length = *options.max_length;
   }
@@ -89,9 +100,9 @@ int Intake::choose_max_length(const GenerationOptions& options, int prompt_token
   }
   length = std::min<int64_t>(length, context_);
   if (length - 1 > kv_tokens_) {
-    throw bad_input(
-        "The request needs a KV cache of {} tokens, and the job's holds {}. Shorten it, or raise --kv-tokens.",
-        format_count(length - 1), format_count(kv_tokens_));
+    throw bad_input("{}: it needs a KV cache of {} tokens, and the job's holds {}. Shorten it, or raise --kv-tokens.",
+                    prompt_tokens > kv_tokens_ ? kPromptTooLong : "The request is too long", format_count(length - 1),
+                    format_count(kv_tokens_));
   }
   return static_cast<int>(length);
 }
@@ -101,6 +112,7 @@ Task Intake::accept(const Request& request) const {
   validate(options);
   if (!options.stop.empty() && !tokenizer_) throw bad_input("Stop strings need a tokenizer, and the model has none.");
   check_vocabulary(options.end_tokens, "The end token");
+  for (const TokenBias& entry : options.logit_bias) check_vocabulary({entry.token}, "logit_bias: the token");
 
   Task task{.id = request.id,
             .prompt = encode(request.prompt),
@@ -108,7 +120,8 @@ Task Intake::accept(const Request& request) const {
             .sequences = options.sequences,
             .sampling = with_options(default_sampling_, options),
             .seed = options.seed ? *options.seed : std::random_device{}(),
-            .stop = options.stop};
+            .stop = options.stop,
+            .top_logprobs = options.top_logprobs};
   if (task.prompt.empty()) throw bad_input("The prompt is empty.");
   check_vocabulary(task.prompt, "The prompt's token");
   const int prompt_tokens = static_cast<int>(task.prompt.size());

@@ -23,6 +23,7 @@ struct Task {
   uint64_t seed = 0;
   std::vector<std::string> stop;
   std::vector<TokenId> end_tokens;
+  std::optional<int> top_logprobs;
 };
 
 /// The leader's front desk: the model's tokenizer, chat template and generation defaults.

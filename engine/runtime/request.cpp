@@ -1,6 +1,7 @@
 #include "engine/runtime/request.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 namespace lockstep {
@@ -30,6 +31,12 @@ void validate(const GenerationOptions& options) {
   check(options.top_p, "top-p", "from 0 to 1", probability);
   check(options.min_p, "min-p", "from 0 to 1", probability);
   check(options.repetition_penalty, "repetition-penalty", "above 0", positive);
+  const auto finite = [](double value) { return std::abs(value) <= kLargest; };
+  check<double>(options.presence_penalty, "The presence penalty", "finite", finite);
+  check<double>(options.frequency_penalty, "The frequency penalty", "finite", finite);
+  for (const TokenBias& entry : options.logit_bias) check<double>(entry.bias, "A logit's bias", "finite", finite);
+  check(options.top_logprobs, "The number of top log-probabilities", fmt::format("from 0 to {}", kMaxTopLogprobs),
+        [](int count) { return count >= 0 && count <= kMaxTopLogprobs; });
   if (options.sequences < 1 || options.sequences > kMaxSequences) {
     throw bad_input("num-return-sequences must be from 1 to {}, not {}.", kMaxSequences, options.sequences);
   }

@@ -8,11 +8,21 @@
 
 #include "engine/backend/batch.h"
 #include "engine/base/error.h"
+#include "engine/runtime/sampler.h"
 #include "engine/text/chat_message.h"
 
 namespace lockstep {
 
 using RequestId = int64_t;
+
+inline constexpr int kMaxTopLogprobs = 20;
+
+/// Whose habits a request follows, where they differ.
+enum class Dialect : uint8_t {
+  Transformers,
+  OpenAi,  ///< The default length is what the context leaves, and a model that gives no temperature samples at 1.
+  Mii,     ///< That length, or the first limit reached. Top-p, top-k, then temperature; no sampling from the model.
+};
 
 /// As in transformers. What is not given comes from the model's generation_config.json, or else is off.
 struct GenerationOptions {
@@ -30,6 +40,11 @@ struct GenerationOptions {
   std::vector<std::string> stop;
   std::vector<TokenId> end_tokens;  ///< In place of the model's.
   bool ignore_end_tokens = false;
+  double presence_penalty = 0;   ///< Taken off the logit of each token that the answer holds already.
+  double frequency_penalty = 0;  ///< The same, for each time that it does.
+  std::vector<TokenBias> logit_bias;
+  std::optional<int> top_logprobs;  ///< Asks for TokenGenerated::scores, with this many of the likeliest tokens.
+  Dialect dialect = Dialect::Transformers;
 };
 
 /// Refuses values that no model could take, as bad input that names the option.
@@ -52,11 +67,23 @@ struct PrefillProgress {
   int total_tokens = 0;
 };
 
+struct ScoredToken {
+  TokenId token = 0;
+  std::string bytes;   ///< What it spells, which may be part of a character.
+  double logprob = 0;  ///< The model's own.
+};
+
+struct TokenScores {
+  ScoredToken chosen;
+  std::vector<ScoredToken> likeliest;  ///< In falling order.
+};
+
 /// A sequence has a new token. The pieces of text add up to SequenceFinished::text.
 struct TokenGenerated {
   RequestId request = 0;
   int sequence = 0;
   std::string text;  ///< May be empty.
+  std::optional<TokenScores> scores;
 };
 
 enum class FinishReason : uint8_t { Stop, Length, Cancelled };
@@ -75,8 +102,10 @@ struct SequenceFinished {
   uint64_t logits_digest = 0;    ///< Of every logit behind `tokens`.
   FinishReason reason = FinishReason::Length;
   uint64_t seed = 0;
+  bool sampled = false;            ///< Otherwise the seed played no part.
   double first_token_seconds = 0;  ///< From the request's arrival, by the leader's clock.
   double decode_seconds = 0;       ///< From the first token to the last.
+  int cached_tokens = 0;  ///< Of the prompt, which the prefix cache already had.
 };
 
 struct RequestFailed {
@@ -84,5 +113,8 @@ struct RequestFailed {
   Failure failure;
   std::optional<int64_t> nonfinite_step;  ///< Set if the cause is NaN or infinity in that step's logits.
 };
+
+/// How every refusal begins that a shorter prompt would avoid.
+inline constexpr std::string_view kPromptTooLong = "The prompt is too long";
 
 }  // namespace lockstep

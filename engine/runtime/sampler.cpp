@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <functional>
 #include <limits>
+#include <map>
+#include <numeric>
 #include <vector>
 
 #include "engine/base/exact_math.h"
@@ -34,6 +36,29 @@ std::vector<float> penalized(std::span<const float> logits, float penalty, std::
   return scores;
 }
 
+void shift(std::vector<float>& scores, const Sampling& sampling, std::span<const TokenId> answer) {
+  const auto add = [&](TokenId token, double amount) {
+    scores[token] = static_cast<float>(std::clamp<double>(scores[token] + amount, -kLargest, kLargest));
+  };
+  if (sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
+    std::map<TokenId, int> counts;
+    for (const TokenId token : answer) ++counts[token];
+    for (const auto [token, count] : counts)
+      add(token, -sampling.presence_penalty - count * sampling.frequency_penalty);
+  }
+  for (const auto [token, bias] : sampling.logit_bias) add(token, bias);
+}
+
+/// The tokens that score `lowest` or more.
+std::vector<Candidate> weigh(const std::vector<float>& scores, float best, float lowest, double temperature) {
+  std::vector<Candidate> candidates;
+  for (TokenId token = 0; token < static_cast<TokenId>(scores.size()); ++token) {
+    if (scores[token] >= lowest)
+      candidates.push_back({token, exact::exp((double{scores[token]} - best) / temperature)});
+  }
+  return candidates;
+}
+
 // Ties with the k-th score survive.
 float lowest_of_top(const std::vector<float>& scores, int k) {
   if (k == 0 || k >= static_cast<int>(scores.size())) return -kLargest;
@@ -55,6 +80,20 @@ void keep_nucleus(std::vector<Candidate>& candidates, double top_p) {
   candidates.resize(kept);
 }
 
+std::vector<Candidate> filter(const std::vector<float>& scores, float best, const Sampling& sampling) {
+  const float lowest = lowest_of_top(scores, sampling.top_k);
+  if (sampling.top_p == 1 || !sampling.top_p_first) {
+    std::vector<Candidate> candidates = weigh(scores, best, lowest, sampling.temperature);
+    if (sampling.top_p < 1) keep_nucleus(candidates, sampling.top_p);
+    return candidates;
+  }
+  std::vector<Candidate> candidates = weigh(scores, best, -kLargest, 1);
+  keep_nucleus(candidates, sampling.top_p);
+  std::erase_if(candidates, [&](const Candidate& candidate) { return scores[candidate.token] < lowest; });
+  for (auto& [token, weight] : candidates) weight = exact::exp((double{scores[token]} - best) / sampling.temperature);
+  return candidates;
+}
+
 }  // namespace
 
 double random_draw(uint64_t seed, int sequence, int position) {
@@ -62,19 +101,14 @@ double random_draw(uint64_t seed, int sequence, int position) {
 }
 
 TokenId choose_token(std::span<const float> logits, const Sampling& sampling, std::span<const TokenId> seen,
-                     std::span<const TokenId> forbidden, double draw) {
+                     std::span<const TokenId> forbidden, double draw, size_t prompt_length) {
   std::vector<float> scores = penalized(logits, static_cast<float>(sampling.repetition_penalty), seen);
+  shift(scores, sampling, seen.subspan(prompt_length));
   for (const TokenId token : forbidden) scores[token] = -std::numeric_limits<float>::infinity();
   const auto best = static_cast<TokenId>(std::ranges::max_element(scores) - scores.begin());
   if (sampling.temperature == 0 || scores[best] < -kLargest) return best;
 
-  const float lowest = lowest_of_top(scores, sampling.top_k);
-  std::vector<Candidate> candidates;
-  for (TokenId token = 0; token < static_cast<TokenId>(scores.size()); ++token) {
-    if (scores[token] < lowest) continue;
-    candidates.push_back({token, exact::exp((double{scores[token]} - scores[best]) / sampling.temperature)});
-  }
-  if (sampling.top_p < 1) keep_nucleus(candidates, sampling.top_p);
+  std::vector<Candidate> candidates = filter(scores, scores[best], sampling);
   std::erase_if(candidates,
                 [&](const Candidate& candidate) { return candidate.weight < sampling.min_p || candidate.weight == 0; });
 
@@ -84,6 +118,15 @@ TokenId choose_token(std::span<const float> logits, const Sampling& sampling, st
     if (remaining < 0) return candidate.token;
   }
   return candidates.back().token;
+}
+
+std::vector<TokenId> likeliest_tokens(std::span<const float> logits, int count) {
+  std::vector<TokenId> tokens(logits.size());
+  std::iota(tokens.begin(), tokens.end(), 0);
+  const auto end = tokens.begin() + std::min<ptrdiff_t>(count, std::ssize(tokens));
+  std::partial_sort(tokens.begin(), end, tokens.end(),
+                    [&](TokenId a, TokenId b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; });
+  return {tokens.begin(), end};
 }
 
 }  // namespace lockstep

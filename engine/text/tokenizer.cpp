@@ -2,13 +2,12 @@
 
 #include "engine/base/error.h"
 #include "engine/base/units.h"
-#include "engine/text/tokens/pipeline.h"
+#include "engine/text/tokens/tokenizer_files.h"
 #include "engine/text/utf8.h"
 
 namespace lockstep {
 namespace {
 
-constexpr const char* kFileName = "tokenizer.json";
 constexpr int64_t kMaxTextBytes = int64_t{64} << 20;  // Far beyond any context, and offsets still fit 32 bits.
 
 void check_text(std::string_view text) {
@@ -35,18 +34,10 @@ void encode_around(const tokens::AddedTokens& added, std::string_view text, std:
 
 }  // namespace
 
-bool Tokenizer::exists_in(const std::filesystem::path& folder) {
-  std::error_code absent;
-  return std::filesystem::exists(folder / kFileName, absent);
-}
+bool Tokenizer::exists_in(const std::filesystem::path& folder) { return tokens::has_tokenizer_files(folder); }
 
-Tokenizer::Tokenizer(const std::filesystem::path& folder) {
-  if (!exists_in(folder)) {
-    throw bad_input("{} has no {}. To write one, load the tokenizer in transformers and call save_pretrained().",
-                    folder.string(), kFileName);
-  }
-  pipeline_ = std::make_unique<tokens::Pipeline>(tokens::read_tokenizer_file(folder / kFileName));
-}
+Tokenizer::Tokenizer(const std::filesystem::path& folder)
+    : pipeline_(std::make_unique<tokens::Pipeline>(tokens::read_tokenizer_files(folder))) {}
 
 Tokenizer::~Tokenizer() = default;
 
@@ -72,6 +63,13 @@ std::string Tokenizer::decode(std::span<const TokenId> tokens, SpecialTokens spe
   std::string text;
   for (const TokenId token : tokens) text += decoder.push(token);
   return text + decoder.finish();
+}
+
+std::string Tokenizer::bytes_of(TokenId token) const {
+  const tokens::Decoding& decoding = pipeline_->decoding;
+  if (token < 0 || token >= std::ssize(decoding.pieces)) return {};
+  return tokens::Decoder(decoding, /*keeps_special=*/true, /*continues_text=*/true)
+      .bytes_of(decoding.pieces[token].text);
 }
 
 }  // namespace lockstep

@@ -32,6 +32,9 @@ class Tokenizer {
   /// Always valid UTF-8. Ids that the tokenizer does not know give no text.
   std::string decode(std::span<const TokenId> tokens, SpecialTokens special) const;
 
+  /// What one token spells inside a text, special or not. It may be part of a character.
+  std::string bytes_of(TokenId token) const;
+
  private:
   friend class TextStream;
   std::unique_ptr<const tokens::Pipeline> pipeline_;

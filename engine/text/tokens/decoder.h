@@ -40,8 +40,9 @@ class Decoder {
   /// What stands for an unfinished last character.
   std::string finish();
 
- private:
   std::string bytes_of(std::string_view piece) const;
+
+ private:
   std::string take_characters(bool at_end);
 
   const Decoding& decoding_;
