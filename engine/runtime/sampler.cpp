@@ -43,10 +43,10 @@ void shift(std::vector<float>& scores, const Sampling& sampling, std::span<const
   if (sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
     std::map<TokenId, int> counts;
     for (const TokenId token : answer) ++counts[token];
-    for (const auto [token, count] : counts)
+    for (const auto& [token, count] : counts)
       add(token, -sampling.presence_penalty - count * sampling.frequency_penalty);
   }
-  for (const auto [token, bias] : sampling.logit_bias) add(token, bias);
+  for (const auto& [token, bias] : sampling.logit_bias) add(token, bias);
 }
 
 /// The tokens that score `lowest` or more.
