@@ -1,8 +1,9 @@
 lockstep_library(text
-  SOURCES chat_template.cpp stop_strings.cpp text_stream.cpp tokenizer.cpp utf8.cpp
+  SOURCES chat_template.cpp stop_strings.cpp text_stream.cpp tokenizer.cpp tokenizer_settings.cpp utf8.cpp
           jinja/evaluator.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/functions.cpp jinja/lexer.cpp
           jinja/methods.cpp jinja/operators.cpp jinja/parser.cpp jinja/predicates.cpp jinja/print.cpp jinja/value.cpp
           tokens/added_tokens.cpp tokens/bpe.cpp tokens/byte_spelling.cpp tokens/decoder.cpp tokens/normalizer.cpp
-          tokens/pattern.cpp tokens/pre_tokenizer.cpp tokens/tokenizer_file.cpp
+          tokens/older_files.cpp tokens/pattern.cpp tokens/pipeline.cpp tokens/pre_tokenizer.cpp
+          tokens/sentencepiece.cpp tokens/tokenizer_files.cpp
   PUBLIC lockstep::backend
   PRIVATE PkgConfig::Oniguruma PkgConfig::Utf8proc)

@@ -2,13 +2,11 @@
 
 #include <optional>
 
-#include <nlohmann/json.hpp>
-
 #include "engine/base/files.h"
-#include "engine/base/json.h"
 #include "engine/text/jinja/builtins.h"
 #include "engine/text/jinja/evaluator.h"
 #include "engine/text/jinja/parser.h"
+#include "engine/text/tokenizer_settings.h"
 
 namespace lockstep {
 namespace {
@@ -17,48 +15,27 @@ namespace fs = std::filesystem;
 using jinja::Value;
 
 constexpr const char* kTemplateFile = "chat_template.jinja";
-constexpr const char* kSettingsFile = "tokenizer_config.json";
 
 struct Source {
   fs::path file;
   std::string text;
 };
 
-bool is_present(const fs::path& file) {
-  std::error_code absent;
-  return fs::exists(file, absent);
-}
-
-Json read_settings(const fs::path& file) {
-  if (!is_present(file)) return Json::object();
-  Json settings = read_json_file(file);
-  if (!settings.is_object()) throw bad_input("{} is damaged: it does not hold a JSON object.", file.string());
-  return settings;
-}
-
-std::optional<std::string> string_member(const Json& object, const char* key) {
-  const auto found = object.find(key);
-  return found != object.end() && found->is_string() ? std::optional(found->get<std::string>()) : std::nullopt;
-}
-
 std::optional<Source> find_source(const fs::path& folder) {
   if (is_present(folder / kTemplateFile)) return Source{folder / kTemplateFile, read_file(folder / kTemplateFile)};
-  Json settings = read_settings(folder / kSettingsFile);
+  Json settings = read_optional_object(folder / kTokenizerSettingsFile);
   std::optional<std::string> text = string_member(settings, "chat_template");
   for (const Json& named : settings["chat_template"]) {
     if (string_member(named, "name") == "default") text = string_member(named, "template");
   }
-  return text ? std::optional(Source{folder / kSettingsFile, *text}) : std::nullopt;
+  return text ? std::optional(Source{folder / kTokenizerSettingsFile, *text}) : std::nullopt;
 }
 
-/// A token is given as its text, or as an object that holds it.
 jinja::Variables read_special_tokens(const fs::path& folder) {
-  Json settings = read_settings(folder / kSettingsFile);
-  // As in transformers, the older file wins unless the newer one lists the added tokens itself.
-  if (!settings.contains("added_tokens_decoder")) settings.update(read_settings(folder / "special_tokens_map.json"));
+  const TokenizerSettings settings(folder);
   jinja::Variables variables;
-  for (const auto& [name, token] : settings.items()) {
-    const auto text = token.is_string() ? token.get<std::string>() : string_member(token, "content");
+  for (const auto& [name, token] : settings.values.items()) {
+    const auto text = token_text(token);
     if (text && name.ends_with("_token")) variables.emplace(name, Value(*text));
   }
   return variables;

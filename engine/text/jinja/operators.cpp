@@ -98,11 +98,6 @@ bool is_less(const Value& left, const Value& right) {
   return theirs != right.list().end() && (mine == left.list().end() || is_less(*mine, *theirs));
 }
 
-List sorted(List items) {
-  std::ranges::stable_sort(items, is_less);
-  return items;
-}
-
 Value apply_operator(std::string_view name, const Value& left, const Value& right) {
   if (name == "==" || name == "!=") return Value((left == right) == (name == "=="));
   if (name == "in" || name == "not in") return Value(contains(right, left) == (name == "in"));

@@ -17,6 +17,4 @@ Value slice(const Value& object, const Value& start, const Value& stop, const Va
 
 bool is_less(const Value& left, const Value& right);
 
-List sorted(List items);
-
 }  // namespace lockstep::jinja

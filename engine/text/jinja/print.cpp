@@ -1,5 +1,7 @@
 #include "engine/text/jinja/print.h"
 
+#include <set>
+
 #include <utf8proc.h>
 
 #include "engine/base/error.h"
@@ -30,6 +32,12 @@ std::string json_escape(uint32_t code) {
   return fmt::format("\\u{:04x}\\u{:04x}", 0xD7C0 + (code >> 10), 0xDC00 + (code & 0x3FF));
 }
 
+List sorted_keys(const Value& dict) {
+  std::set<Value, decltype(&is_less)> keys(is_less);
+  for (const auto& entry : dict.dict()) keys.insert(entry.first);
+  return {keys.begin(), keys.end()};
+}
+
 /// Writes values in Python's notation or in JSON, which differ only in their scalars.
 class Printer {
  public:
@@ -47,7 +55,7 @@ class Printer {
     } else if (value.is(Kind::List)) {
       write_all(value.list(), "[]", depth, [&](const Value& item) { write(item, depth + 1); });
     } else if (value.is(Kind::Dict)) {
-      write_all(style_.sort_keys ? sorted(value.items()) : value.items(), "{}", depth, [&](const Value& key) {
+      write_all(style_.sort_keys ? sorted_keys(value) : value.items(), "{}", depth, [&](const Value& key) {
         write(json_ && !key.is(Kind::String) ? Value(scalar(key)) : key, depth + 1);
         append(out_, style_.key_separator);
         const Value* entry = value.find(key);  // A NaN key finds nothing.

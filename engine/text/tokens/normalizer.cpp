@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include <utf8proc.h>
 
@@ -26,8 +27,9 @@ Codes decompose(std::string_view text, utf8proc_option_t options) {
   for (auto marks = codes.begin(); marks != codes.end();) {
     marks = std::find_if(marks, codes.end(), combining_class);
     const auto end = std::find_if_not(marks, codes.end(), combining_class);
-    std::ranges::stable_sort(marks, end, {}, combining_class);
-    marks = end;
+    std::multimap<int, utf8proc_int32_t> by_class;  // Marks of one class keep their order.
+    for (auto mark = marks; mark != end; ++mark) by_class.emplace(combining_class(*mark), *mark);
+    for (const auto& entry : by_class) *marks++ = entry.second;
   }
   return codes;
 }

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <filesystem>
 #include <vector>
 
+#include "engine/base/json.h"
 #include "engine/text/tokens/added_tokens.h"
 #include "engine/text/tokens/bpe.h"
 #include "engine/text/tokens/decoder.h"
@@ -23,7 +23,8 @@ struct Pipeline {
   Decoding decoding;
 };
 
-/// Reads a tokenizer.json. A part that is damaged or not supported is bad input, by its name.
-Pipeline read_tokenizer_file(const std::filesystem::path& path);
+/// From the content of a tokenizer.json. A part that is not supported is bad input, by its name, and a malformed one
+/// throws a JSON exception.
+Pipeline build_pipeline(const Json& file);
 
 }  // namespace lockstep::tokens
