@@ -13,6 +13,10 @@ using Json = nlohmann::json;
 /// Parses untrusted text. Malformed JSON, or nesting deeper than 64, is bad input that names `source`.
 Json parse_json(std::string_view text, std::string_view source);
 
+/// The same for a model's settings, where Python also writes NaN and Infinity. Each becomes {"__float__": "NaN"} or
+/// the like, as transformers 5 spells it, so it does no harm in a key that nobody reads and is no number in any other.
+Json parse_settings_json(std::string_view text, std::string_view source);
+
 Json read_json_file(const std::filesystem::path& path);
 
 /// One line of JSON. Bytes that are not UTF-8 become U+FFFD.
