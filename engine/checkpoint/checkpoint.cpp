@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <functional>
 #include <map>
 #include <numeric>
 #include <stdexcept>
 
 #include "engine/base/error.h"
-#include "engine/checkpoint/safetensors.h"
+#include "engine/checkpoint/unsupported.h"
 #include "engine/checkpoint/weight_files.h"
 
 namespace lockstep {
@@ -32,26 +33,96 @@ bool is_listed(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, absent));
 }
 
+/// The distances in the file from one row to the next, and from one column to the next, in elements.
+struct Steps {
+  int64_t row = 0;
+  int64_t column = 1;
+};
+
+/// One of the two is 1.
+Steps steps_of(const StoredTensor& tensor) {
+  bool packed = true;
+  int64_t elements = 1;
+  for (size_t axis = tensor.strides.size(); axis-- > 0; elements *= tensor.shape[axis]) {
+    packed = packed && (tensor.shape[axis] == 1 || tensor.strides[axis] == elements);
+  }
+  if (packed) return {column_count(tensor), 1};
+  if (tensor.shape.size() == 1) return {1, tensor.strides[0]};
+  if (tensor.shape.size() == 2) {
+    const auto step = [&](size_t axis) { return tensor.shape[axis] == 1 ? 1 : tensor.strides[axis]; };
+    if (step(0) == 1 || step(1) == 1) return {step(0), step(1)};
+  }
+  throw bad_input("{} stores tensor {} with gaps in its rows and columns. Call contiguous() on it and save it again.",
+                  tensor.file.string(), tensor.name);
+}
+
+/// Runs of neighbouring elements in a file.
+struct Runs {
+  DType type;
+  int64_t offset;
+  int64_t count;
+  int64_t length;
+  int64_t step;  ///< From the start of one to the start of the next, in elements.
+};
+
+/// Each run becomes a row of `out`.
+void read_rows(const BinaryFile& file, const Runs& runs, DType type, char* out, int64_t out_stride) {
+  const int64_t run_bytes = runs.length * size_of(runs.type);
+  // Where the runs follow each other, one call reads many.
+  const int64_t per_read = runs.length == runs.step ? std::clamp<int64_t>(kBufferBytes / run_bytes, 1, runs.count) : 1;
+  const bool in_place = runs.type == type && (per_read == 1 || out_stride == runs.length);
+  std::vector<char> buffer(in_place ? 0 : per_read * run_bytes);
+  const auto target = [&](int64_t row) { return out + row * out_stride * size_of(type); };
+
+  for (int64_t first = 0; first < runs.count; first += per_read) {
+    const int64_t count = std::min(per_read, runs.count - first);
+    const int64_t offset = runs.offset + first * runs.step * size_of(runs.type);
+    file.read(offset, in_place ? target(first) : buffer.data(), count * run_bytes);
+    for (int64_t row = 0; row < count && !in_place; ++row) {
+      convert(&buffer[row * run_bytes], runs.type, target(first + row), type, runs.length);
+    }
+  }
+}
+
+/// Each run becomes a column of `out`, a band of columns at a time.
+void read_columns(const BinaryFile& file, const Runs& runs, DType type, char* out, int64_t out_stride) {
+  constexpr int64_t kBandColumns = 32;
+  const int64_t bytes = size_of(type);
+  std::vector<char> band(kBandColumns * runs.length * bytes);
+  for (int64_t first = 0; first < runs.count; first += kBandColumns) {
+    Runs part = runs;
+    part.offset += first * runs.step * size_of(runs.type);
+    part.count = std::min(kBandColumns, runs.count - first);
+    read_rows(file, part, type, band.data(), runs.length);
+    for (int64_t row = 0; row < runs.length; ++row) {
+      for (int64_t column = 0; column < part.count; ++column) {
+        std::memcpy(out + (row * out_stride + first + column) * bytes, &band[(column * runs.length + row) * bytes],
+                    bytes);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 struct Checkpoint::Files {
-  std::map<fs::path, SafetensorsFile> opened;
+  std::map<fs::path, BinaryFile> opened;
   std::vector<StoredTensor> tensors;  ///< By name.
   std::atomic<int64_t> bytes_read = 0;
 
-  std::vector<StoredTensor> open(const fs::path& path) {
-    return opened.try_emplace(path, path).first->second.list_tensors();
+  std::vector<StoredTensor> open(const fs::path& path, const WeightLayout& layout) {
+    return layout.list_tensors(opened.try_emplace(path, path).first->second);
   }
 
-  void open_shards(const fs::path& index) {
+  void open_shards(const fs::path& index, const WeightLayout& layout) {
     for (const auto& [file, names] : read_shard_index(index)) {
       const fs::path path = index.parent_path() / file;
-      std::vector<StoredTensor> held = open(path);
+      std::vector<StoredTensor> held = open(path, layout);
       std::ranges::sort(held, {}, &StoredTensor::name);
       for (const std::string& name : names) {
         const auto tensor = std::ranges::lower_bound(held, name, {}, &StoredTensor::name);
         if (tensor == held.end() || tensor->name != name) {
-          throw bad_input("{} lacks tensor {}, which {} puts there.", path.string(), name, kShardIndexFile);
+          throw bad_input("{} lacks tensor {}, which {} puts there.", path.string(), name, layout.file);
         }
         tensors.push_back(*tensor);
       }
@@ -60,15 +131,18 @@ struct Checkpoint::Files {
 };
 
 Checkpoint::Checkpoint(const fs::path& folder) : files_(std::make_unique<Files>()) {
-  if (is_listed(folder / kWeightsFile)) {
-    files_->tensors = files_->open(folder / kWeightsFile);
-  } else if (is_listed(folder / kShardIndexFile)) {
-    files_->open_shards(folder / kShardIndexFile);
+  refuse_unsupported_files(folder);
+  const auto* layout =
+      std::ranges::find_if(kWeightLayouts, [&](const WeightLayout& each) { return is_listed(folder / each.file); });
+  if (layout == kWeightLayouts.end()) throw no_weights(folder.string());
+  if (layout->is_index) {
+    files_->open_shards(folder / layout->file, *layout);
   } else {
-    throw no_weights(folder.string(), [&](const std::string& file) { return is_listed(folder / file); });
+    files_->tensors = files_->open(folder / layout->file, *layout);
   }
+  std::ranges::for_each(files_->tensors, refuse_quantised_tensor);
   if (std::ranges::none_of(files_->tensors, [](const StoredTensor& tensor) { return tensor.type.has_value(); })) {
-    throw bad_input("{} holds no float32, bfloat16 or float16 weights.", folder.string());
+    throw bad_input("{} holds no float32, bfloat16 or float16 weights.", (folder / layout->file).string());
   }
   std::ranges::sort(files_->tensors, {}, &StoredTensor::name);
 }
@@ -104,27 +178,17 @@ void Checkpoint::read(const StoredTensor& tensor, Range rows, Range columns, DTy
                                         columns.begin, columns.end, tensor.name));
   }
 
-  const SafetensorsFile& file = files_->opened.at(tensor.file);
+  const BinaryFile& file = files_->opened.at(tensor.file);
   const DType stored = *tensor.type;
-  const int64_t row_bytes = int64_t{columns.size()} * size_of(stored);
-  // Whole rows follow each other in the file, so one call reads many.
-  const int64_t rows_per_read =
-      columns.size() == width ? std::clamp<int64_t>(kBufferBytes / row_bytes, 1, rows.size()) : 1;
-  const bool in_place = stored == type && (rows_per_read == 1 || out_stride == width);
-  std::vector<char> buffer(in_place ? 0 : rows_per_read * row_bytes);
-  const auto target = [&](int64_t row) {
-    return static_cast<char*>(out) + (row - rows.begin) * out_stride * size_of(type);
-  };
-
-  for (int64_t first = rows.begin; first < rows.end; first += rows_per_read) {
-    const int64_t count = std::min(rows_per_read, rows.end - first);
-    const int64_t offset = tensor.offset + (first * width + columns.begin) * size_of(stored);
-    file.read(offset, in_place ? target(first) : buffer.data(), count * row_bytes);
-    files_->bytes_read += count * row_bytes;
-    for (int64_t row = 0; row < count && !in_place; ++row) {
-      convert(&buffer[row * row_bytes], stored, target(first + row), type, columns.size());
-    }
+  const Steps steps = steps_of(tensor);
+  const int64_t offset = tensor.offset + (rows.begin * steps.row + columns.begin * steps.column) * size_of(stored);
+  auto* const bytes = static_cast<char*>(out);
+  if (steps.column == 1) {
+    read_rows(file, {stored, offset, rows.size(), columns.size(), steps.row}, type, bytes, out_stride);
+  } else {
+    read_columns(file, {stored, offset, columns.size(), rows.size(), steps.column}, type, bytes, out_stride);
   }
+  files_->bytes_read += int64_t{rows.size()} * columns.size() * size_of(stored);
 }
 
 int64_t Checkpoint::bytes_read() const { return files_->bytes_read; }

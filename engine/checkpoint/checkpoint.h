@@ -18,13 +18,15 @@ struct StoredTensor {
   std::string type_name;      ///< As the file spells it.
   std::optional<DType> type;  ///< Nothing for integers, masks and other types that hold no weights.
   std::vector<int64_t> shape;
-  int64_t offset = 0;  ///< Of the first element in the file.
+  int64_t offset = 0;            ///< Of the first element in the file.
+  std::vector<int64_t> strides;  ///< In elements, for each dimension. Empty means row after row, without gaps.
 };
 
-/// The weight files of a model folder. Opening reads only their headers.
+/// The weight files of a model folder, as safetensors or in PyTorch's format. Opening reads only their headers.
 class Checkpoint {
  public:
-  /// Missing, damaged or partial files are bad input, with the file and the cause.
+  /// Missing, damaged or partial files are bad input, with the file and the cause. So are adapters and quantised
+  /// weights.
   explicit Checkpoint(const std::filesystem::path& folder);
   ~Checkpoint();
 

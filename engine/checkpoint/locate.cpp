@@ -10,6 +10,7 @@
 #include "engine/base/error.h"
 #include "engine/base/units.h"
 #include "engine/checkpoint/download.h"
+#include "engine/checkpoint/unsupported.h"
 #include "engine/checkpoint/weight_files.h"
 
 namespace lockstep {
@@ -19,11 +20,12 @@ namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
 constexpr const char* kConfigFile = "config.json";
-constexpr const char* kTokenizerFile = "tokenizer.json";
+constexpr std::array kSettingsFiles = {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
+                                       "added_tokens.json", "chat_template.jinja"};
 
-/// The tokenizer comes last, so a snapshot that has it has the others too.
-constexpr std::array kTextFiles = {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
-                                   "chat_template.jinja", kTokenizerFile};
+/// The first that a model has counts. It is fetched last, so a snapshot that has it has the other text files too.
+constexpr std::array kTokenizerFiles = {"tokenizer.json", "tokenizer.model", "vocab.json"};
+constexpr const char* kMergesFile = "merges.txt";  // Goes with vocab.json.
 
 constexpr std::chrono::milliseconds kReportInterval(50);
 
@@ -39,19 +41,30 @@ bool is_hub_name(std::string_view name) {
   return is_hub_word(name.substr(0, slash)) && (slash == std::string_view::npos || is_hub_word(name.substr(slash + 1)));
 }
 
+/// The layout that a Checkpoint would open in the snapshot, or null.
+const WeightLayout* cached_layout(const HubCache& cache, const std::string& commit) {
+  const auto* layout =
+      std::ranges::find_if(kWeightLayouts, [&](const WeightLayout& each) { return cache.holds(commit, each.file); });
+  return layout != kWeightLayouts.end() ? layout : nullptr;
+}
+
 bool has_weights(const HubCache& cache, const std::string& commit) {
-  if (cache.holds(commit, kWeightsFile)) return true;
-  if (!cache.holds(commit, kShardIndexFile)) return false;
-  return std::ranges::all_of(read_shard_index(cache.snapshot(commit) / kShardIndexFile),
+  const WeightLayout* layout = cached_layout(cache, commit);
+  if (layout == nullptr || !layout->is_index) return layout != nullptr;
+  return std::ranges::all_of(read_shard_index(cache.snapshot(commit) / layout->file),
                              [&](const auto& shard) { return cache.holds(commit, shard.first); });
+}
+
+bool has_text(const HubCache& cache, const std::string& commit) {
+  return std::ranges::any_of(kTokenizerFiles, [&](const char* file) { return cache.holds(commit, file); }) ||
+         std::ranges::all_of(kTokenizerFiles, [&](const char* file) { return cache.rules_out(commit, file); });
 }
 
 /// The snapshot to use without the hub, if it has the parts.
 std::optional<fs::path> cached_snapshot(const HubCache& cache, ModelParts parts) {
   const auto commit = cache.main_commit();
   if (!commit || !cache.holds(*commit, kConfigFile)) return std::nullopt;
-  const bool has_text = cache.holds(*commit, kTokenizerFile) || cache.rules_out(*commit, kTokenizerFile);
-  if (parts == ModelParts::Text && !has_text) return std::nullopt;
+  if (parts == ModelParts::Text && !has_text(cache, *commit)) return std::nullopt;
   if (parts == ModelParts::Everything && !has_weights(cache, *commit)) return std::nullopt;
   return cache.snapshot(*commit);
 }
@@ -67,17 +80,21 @@ class SnapshotUpdate {
   const std::string& commit() const { return commit_; }
 
   void add_text() {
-    for (const char* file : kTextFiles) add(file);
+    for (const char* file : kSettingsFiles) add(file);
+    if (add(kTokenizerFiles[0]) || add(kTokenizerFiles[1])) return;
+    add(kMergesFile);
+    add(kTokenizerFiles[2]);
   }
 
   void add_weights(const std::string& model) {
-    if (!cache_.holds(commit_, kShardIndexFile) && add(kWeightsFile)) return;
-    if (!add(kShardIndexFile)) {
-      throw no_weights(model, [&](const std::string& file) { return hub_.look_up(commit_, file).file.has_value(); });
-    }
+    if (has_weights(cache_, commit_)) return;
+    refuse_marked_model(model, [&](const std::string& file) { return hub_.look_up(commit_, file).file.has_value(); });
+    const auto* layout = std::ranges::find_if(kWeightLayouts, [&](const WeightLayout& each) { return add(each.file); });
+    if (layout == kWeightLayouts.end()) throw no_weights(model);
+    if (!layout->is_index) return;
     // The index is needed at once, to learn the total.
-    if (!cache_.holds(commit_, kShardIndexFile)) download_file(hub_, cache_, missing_.back(), [](int64_t) {});
-    for (const auto& [shard, tensors] : read_shard_index(cache_.snapshot(commit_) / kShardIndexFile)) {
+    if (!cache_.holds(commit_, layout->file)) download_file(hub_, cache_, missing_.back(), [](int64_t) {});
+    for (const auto& [shard, tensors] : read_shard_index(cache_.snapshot(commit_) / layout->file)) {
       if (!add(shard)) throw bad_input("The model {} lacks {}, which its index names.", model, shard);
     }
   }
@@ -139,7 +156,11 @@ class SnapshotUpdate {
 
 HubFile look_up_config(HubClient& hub, const std::string& model) {
   const HubLookup found = hub.look_up("main", kConfigFile);
-  if (found.certainly_absent) throw bad_input("{} has no {}, so it is not a transformers model.", model, kConfigFile);
+  if (found.certainly_absent) {
+    refuse_marked_model(model, [&](const std::string& file) { return hub.look_up("main", file).file.has_value(); });
+    throw bad_input("{} has no {}, so it is not a transformers model. If it holds GGUF files, use their original.",
+                    model, kConfigFile);
+  }
   if (!found.file) throw hub.unknown_model();
   return *found.file;
 }
@@ -181,6 +202,8 @@ fs::path locate_model(const std::string& name, ModelParts parts, const DownloadO
   fs::path folder = expand_home(name);
   std::error_code failure;
   const fs::file_status status = fs::status(folder, failure);
+  // With a config, planning and made-up weights work whatever else is there.
+  if (std::error_code absent; !fs::exists(folder / kConfigFile, absent)) refuse_unsupported_files(folder);
   if (fs::is_directory(status)) return folder;
   if (!is_hub_name(name) || (fs::exists(status) && folder.has_extension())) {
     const std::string cause =

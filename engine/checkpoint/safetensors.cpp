@@ -2,12 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cstring>
 
-#include <fcntl.h>
 #include <nlohmann/json.hpp>
-#include <sys/stat.h>
 
 #include "engine/base/error.h"
 #include "engine/base/json.h"
@@ -16,14 +12,8 @@
 namespace lockstep {
 namespace {
 
-namespace fs = std::filesystem;
-
-static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
-
 constexpr int64_t kLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;
-constexpr int64_t kMaxOffset = int64_t{1} << 56;  // Sums and element sizes cannot overflow below this.
-constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
 
 struct ElementType {
   std::string_view name;
@@ -53,21 +43,12 @@ struct Entry {
   int64_t end = 0;
 };
 
-Error damaged(const fs::path& file, std::string_view cause) {
-  return bad_input("{} is damaged: {}.", file.string(), cause);
-}
-
-Error cut_short(const fs::path& file, int64_t actual_bytes, int64_t needed_bytes) {
-  return bad_input("{} is incomplete: it has {} bytes and needs {}. Download or copy it again.", file.string(),
-                   format_count(actual_bytes), format_count(needed_bytes));
-}
-
 std::optional<std::vector<int64_t>> read_counts(const Json& entry, const char* key) {
   const auto list = entry.find(key);
   if (list == entry.end() || !list->is_array()) return std::nullopt;
   std::vector<int64_t> counts;
   for (const Json& count : *list) {
-    if (!count.is_number_unsigned() || count.get<uint64_t>() > kMaxOffset) return std::nullopt;
+    if (!count.is_number_unsigned() || count.get<uint64_t>() > kMaxFileOffset) return std::nullopt;
     counts.push_back(count.get<int64_t>());
   }
   return counts;
@@ -81,8 +62,8 @@ bool fills(const std::vector<int64_t>& shape, int element_bytes, int64_t stored_
   return bytes == stored_bytes;
 }
 
-Entry read_entry(const fs::path& file, const std::string& name, const Json& entry, int64_t data_start) {
-  const auto fault = [&](std::string_view what) { return damaged(file, fmt::format("tensor {} {}", name, what)); };
+Entry read_entry(const BinaryFile& file, const std::string& name, const Json& entry, int64_t data_start) {
+  const auto fault = [&](std::string_view what) { return file.damaged(fmt::format("tensor {} {}", name, what)); };
   const auto type_name = entry.find("dtype");
   if (type_name == entry.end() || !type_name->is_string()) throw fault("has no dtype");
   const auto shape = read_counts(entry, "shape");
@@ -90,7 +71,8 @@ Entry read_entry(const fs::path& file, const std::string& name, const Json& entr
   const auto offsets = read_counts(entry, "data_offsets");
   if (!offsets || offsets->size() != 2 || offsets->front() > offsets->back()) throw fault("has no valid data_offsets");
 
-  StoredTensor tensor{name, file, type_name->get<std::string>(), std::nullopt, *shape, data_start + offsets->front()};
+  StoredTensor tensor{name,         file.path(), type_name->get<std::string>(),
+                      std::nullopt, *shape,      data_start + offsets->front()};
   const int64_t stored_bytes = offsets->back() - offsets->front();
   if (const auto* type = std::ranges::find(kElementTypes, tensor.type_name, &ElementType::name);
       type != kElementTypes.end()) {
@@ -103,45 +85,23 @@ Entry read_entry(const fs::path& file, const std::string& name, const Json& entr
   return {std::move(tensor), data_start + offsets->back()};
 }
 
-}  // namespace
-
-SafetensorsFile::SafetensorsFile(fs::path path)
-    : path_(std::move(path)), file_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  struct stat status{};
-  if (!file_ || ::fstat(file_.get(), &status) != 0) {
-    throw bad_input("Cannot read {}: {}.", path_.string(), std::generic_category().message(errno));
-  }
-  if (!S_ISREG(status.st_mode)) throw bad_input("Cannot read {}: it is not a regular file.", path_.string());
-  size_bytes_ = status.st_size;
-}
-
-std::string SafetensorsFile::read_header() const {
-  if (size_bytes_ < kLengthBytes) throw cut_short(path_, size_bytes_, kLengthBytes);
-  std::string start(std::min<int64_t>(size_bytes_, std::ssize(kLfsPointerStart)), '\0');
-  read(0, start.data(), std::ssize(start));
-  if (start == kLfsPointerStart) {
-    throw bad_input("{} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder.", path_.string());
-  }
-
-  uint64_t length = 0;
-  std::memcpy(&length, start.data(), kLengthBytes);
-  if (length > kMaxHeaderBytes) throw bad_input("{} is not a safetensors file.", path_.string());
-  const int64_t end = kLengthBytes + static_cast<int64_t>(length);
-  if (end > size_bytes_) throw cut_short(path_, size_bytes_, end);
-  std::string header(length, '\0');
-  read(kLengthBytes, header.data(), std::ssize(header));
-  if (!header.starts_with('{')) throw bad_input("{} is not a safetensors file.", path_.string());
+std::string read_header(const BinaryFile& file) {
+  const auto length = file.read_number<uint64_t>(0);
+  std::string header = length <= kMaxHeaderBytes ? file.read({kLengthBytes, static_cast<int64_t>(length)}) : "";
+  if (!header.starts_with('{')) throw bad_input("{} is not a safetensors file.", file.path().string());
   return header;
 }
 
-std::vector<StoredTensor> SafetensorsFile::list_tensors() const {
-  const std::string text = read_header();
+}  // namespace
+
+std::vector<StoredTensor> list_safetensors(const BinaryFile& file) {
+  const std::string text = read_header(file);
   const int64_t data_start = kLengthBytes + std::ssize(text);
-  const Json header = parse_json(text, "The header of " + path_.string());
+  const Json header = parse_json(text, "The header of " + file.path().string());
 
   std::vector<Entry> entries;
   for (const auto& [name, entry] : header.items()) {
-    if (name != "__metadata__") entries.push_back(read_entry(path_, name, entry, data_start));
+    if (name != "__metadata__") entries.push_back(read_entry(file, name, entry, data_start));
   }
   std::ranges::sort(entries, {}, [](const Entry& entry) { return std::pair(entry.tensor.offset, entry.end); });
 
@@ -149,25 +109,16 @@ std::vector<StoredTensor> SafetensorsFile::list_tensors() const {
   int64_t covered = data_start;
   for (auto& [tensor, end] : entries) {
     if (tensor.offset < covered) {
-      throw damaged(path_, fmt::format("tensors {} and {} overlap", tensors.back().name, tensor.name));
+      throw file.damaged(fmt::format("tensors {} and {} overlap", tensors.back().name, tensor.name));
     }
-    if (tensor.offset > covered) throw damaged(path_, "there is a gap before tensor " + tensor.name);
+    if (tensor.offset > covered) throw file.damaged("there is a gap before tensor " + tensor.name);
     covered = end;
     tensors.push_back(std::move(tensor));
   }
-  if (covered > size_bytes_) throw cut_short(path_, size_bytes_, covered);
-  if (covered < size_bytes_) throw damaged(path_, format_bytes(size_bytes_ - covered) + " follow its last tensor");
+  file.require_size(covered);
+  if (covered < file.size_bytes())
+    throw file.damaged(format_bytes(file.size_bytes() - covered) + " follow its last tensor");
   return tensors;
-}
-
-void SafetensorsFile::read(int64_t offset, void* out, int64_t bytes) const {
-  for (int64_t done = 0; done < bytes;) {
-    const ssize_t count = ::pread(file_.get(), static_cast<char*>(out) + done, bytes - done, offset + done);
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) throw system_error("Cannot read {}", path_.string());
-    if (count == 0) throw damaged(path_, "it became shorter while it was being read");
-    done += count;
-  }
 }
 
 }  // namespace lockstep

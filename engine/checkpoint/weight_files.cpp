@@ -30,14 +30,9 @@ ShardIndex read_shard_index(const std::filesystem::path& path) {
   return shards;
 }
 
-Error no_weights(const std::string& model, const std::function<bool(const std::string& file)>& has_file) {
-  if (has_file("pytorch_model.bin") || has_file("pytorch_model.bin.index.json")) {
-    return bad_input(
-        "{} has its weights only as pytorch_model.bin, and Lockstep reads safetensors. To convert them, load the model "
-        "in transformers and call save_pretrained().",
-        model);
-  }
-  return bad_input("{} has no weights: there is neither {} nor {}.", model, kWeightsFile, kShardIndexFile);
+Error no_weights(const std::string& model) {
+  return bad_input("{} has no weights: there is no model.safetensors or pytorch_model.bin, and no index of shards.",
+                   model);
 }
 
 }  // namespace lockstep

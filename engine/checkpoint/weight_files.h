@@ -1,18 +1,29 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
-#include <functional>
 #include <map>
 #include <string>
 #include <vector>
 
-#include "engine/base/error.h"
+#include "engine/checkpoint/safetensors.h"
+#include "engine/checkpoint/torch_file.h"
 
 namespace lockstep {
 
 /// A model keeps its weights in one file, or else in the shards that an index names.
-constexpr const char* kWeightsFile = "model.safetensors";
-constexpr const char* kShardIndexFile = "model.safetensors.index.json";
+struct WeightLayout {
+  const char* file;
+  bool is_index;
+  std::vector<StoredTensor> (*list_tensors)(const BinaryFile&);
+};
+
+/// The first whose file is there counts, as in transformers.
+inline constexpr auto kWeightLayouts =
+    std::to_array<WeightLayout>({{"model.safetensors", false, list_safetensors},
+                                 {"model.safetensors.index.json", true, list_safetensors},
+                                 {"pytorch_model.bin", false, list_torch_tensors},
+                                 {"pytorch_model.bin.index.json", true, list_torch_tensors}});
 
 /// The names of the tensors in each shard.
 using ShardIndex = std::map<std::string, std::vector<std::string>>;
@@ -20,7 +31,7 @@ using ShardIndex = std::map<std::string, std::vector<std::string>>;
 /// A name that could lead out of the index's folder is bad input.
 ShardIndex read_shard_index(const std::filesystem::path& path);
 
-/// The refusal of a model, named by folder or hub name, that has neither of the two files.
-Error no_weights(const std::string& model, const std::function<bool(const std::string& file)>& has_file);
+/// The refusal of a model, named by folder or hub name, that has none of the layouts.
+Error no_weights(const std::string& model);
 
 }  // namespace lockstep

@@ -177,14 +177,28 @@ TEST_F(CheckpointTest, AnyChangedHeaderByteOpensOrIsBadInput) {
 
 TEST_F(CheckpointTest, NamesWhatIsThereInsteadOfWeights) {
   expect_refusal("has no weights");
-  folder.write("pytorch_model.bin", "");
-  expect_refusal("only as pytorch_model.bin");
   const fs::path weights = folder.path() / "model.safetensors";
   fs::create_symlink("deleted-blob", weights);
   expect_refusal("model.safetensors: No such file");
   fs::remove(weights);
   ASSERT_EQ(::mkfifo(weights.c_str(), 0600), 0);
   expect_refusal("not a regular file");
+}
+
+TEST_F(CheckpointTest, RefusesAdaptersAndQuantisedWeightsByName) {
+  folder.write("model-Q4_K_M.gguf", "GGUF");
+  expect_refusal("model-Q4_K_M.gguf is a GGUF file");
+  write_weights(counting_matrix("w", 1, 2));
+  EXPECT_NE(Checkpoint(folder.path()).find("w"), nullptr);
+
+  write_weights(counting_matrix("up_proj.qweight", 1, 2));
+  expect_refusal("is quantised (GPTQ or AWQ: it has tensor up_proj.qweight)");
+  write_weights(counting_matrix("up_proj.weight_scale", 1, 2));
+  expect_refusal("is quantised (FP8");
+  folder.write("quantize_config.json", "{}");
+  expect_refusal("is quantised (GPTQ: it has quantize_config.json)");
+  folder.write("adapter_config.json", "{}");
+  expect_refusal("holds a PEFT adapter");
 }
 
 TEST_F(CheckpointTest, NoticesAFileThatShrinksAfterOpening) {

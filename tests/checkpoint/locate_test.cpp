@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <set>
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -165,10 +166,49 @@ TEST_F(Locate, FetchesTheShardsThatTheIndexNames) {
   EXPECT_EQ(read_file(locate() / "2.safetensors"), "two");
 }
 
+TEST_F(Locate, FetchesOlderFilesOnlyWhereThereAreNoNewerOnes) {
+  std::map<std::string, std::string> files = {{"config.json", "{}"}, {"added_tokens.json", "{ }"}};
+  const auto fetched_with = [&](const char* commit, const std::map<std::string, std::string>& more) {
+    files.insert(more.begin(), more.end());
+    hub.publish(commit, files);
+    set("HF_HUB_OFFLINE", "0");
+    const fs::path snapshot = locate();
+    set("HF_HUB_OFFLINE", "1");
+    EXPECT_EQ(locate(Text), snapshot);
+    EXPECT_EQ(locate(Everything), snapshot);
+    std::set<std::string> names;
+    for (const auto& entry : fs::directory_iterator(snapshot)) names.insert(entry.path().filename());
+    EXPECT_EQ(names.erase("config.json") + names.erase("added_tokens.json"), 2);
+    return names;
+  };
+  EXPECT_THAT(fetched_with("c1", {{"pytorch_model.bin.index.json", R"({"weight_map": {"a": "1.bin"}})"},
+                                  {"1.bin", "1"},
+                                  {"vocab.json", "2"},
+                                  {"merges.txt", "3"}}),
+              ElementsAre("1.bin", "merges.txt", "pytorch_model.bin.index.json", "vocab.json"));
+  EXPECT_THAT(fetched_with("c2", {{"pytorch_model.bin", "4"}, {"tokenizer.model", "5"}}),
+              ElementsAre("pytorch_model.bin", "tokenizer.model"));
+  EXPECT_THAT(fetched_with("c3", {{"model.safetensors", "6"}, {"tokenizer.json", "7"}}),
+              ElementsAre("model.safetensors", "tokenizer.json"));
+}
+
+TEST_F(Locate, NamesAnAdapterOrGgufInPlaceOfAModel) {
+  const test::TempFolder folder;
+  for (const fs::path& name : {folder.write("model.gguf", "GGUF"), folder.path()}) {
+    EXPECT_THAT([&] { locate_model(name, Config); }, FailsWith(ErrorKind::BadInput, "model.gguf is a GGUF file"));
+  }
+  folder.write("adapter_config.json", "{}");
+  EXPECT_THAT([&] { locate_model(folder.path(), Config); }, FailsWith(ErrorKind::BadInput, "PEFT adapter"));
+}
+
 TEST_F(Locate, NamesWhyAModelCannotBeHad) {
   EXPECT_THAT([] { locate_model("owner/typo", Config); }, FailsWith(ErrorKind::BadInput, "owner/typo was not found"));
-  hub.publish("c1", {{"config.json", "{}"}, {"pytorch_model.bin", "x"}});
-  expect_failure(ErrorKind::BadInput, "only as pytorch_model.bin");
+  hub.publish("c1", {{"config.json", "{}"}, {"tf_model.h5", "x"}});
+  expect_failure(ErrorKind::BadInput, "has no weights");
+  hub.publish("c1", {{"config.json", "{}"}, {"quantize_config.json", "{}"}});
+  expect_failure(ErrorKind::BadInput, "is quantised (GPTQ");
+  hub.publish("c1", {{"adapter_config.json", "{}"}});
+  expect_failure(ErrorKind::BadInput, "holds a PEFT adapter");
   hub.publish("c1", {});
   expect_failure(ErrorKind::BadInput, "has no config.json");
 

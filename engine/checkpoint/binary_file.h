@@ -1,0 +1,58 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "engine/base/error.h"
+#include "engine/base/unique_fd.h"
+
+namespace lockstep {
+
+static_assert(std::endian::native == std::endian::little, "weight files are little-endian");
+
+/// Sums of a few offsets, and their products with an element's size, cannot overflow below this.
+constexpr int64_t kMaxFileOffset = int64_t{1} << 56;
+
+struct FileSpan {
+  int64_t offset = 0;
+  int64_t bytes = 0;
+
+  int64_t end() const { return offset + bytes; }
+};
+
+/// One open weight file. Whatever is wrong with it is bad input that names it. Several threads may read at once.
+class BinaryFile {
+ public:
+  explicit BinaryFile(std::filesystem::path path);
+
+  const std::filesystem::path& path() const { return path_; }
+  int64_t size_bytes() const { return size_bytes_; }
+
+  /// Refuses a file that is shorter as incomplete.
+  void require_size(int64_t bytes) const;
+
+  bool starts_with(std::string_view bytes) const;
+
+  void read(int64_t offset, void* out, int64_t bytes) const;
+  std::string read(FileSpan span) const;
+
+  template <typename Number>
+  Number read_number(int64_t offset) const {
+    require_size(offset + int64_t{sizeof(Number)});
+    Number number{};
+    read(offset, &number, sizeof number);
+    return number;
+  }
+
+  [[nodiscard]] Error damaged(std::string_view cause) const;
+
+ private:
+  std::filesystem::path path_;
+  UniqueFd file_;
+  int64_t size_bytes_ = 0;
+};
+
+}  // namespace lockstep
