@@ -1,4 +1,4 @@
-"""Records what the `tokenizers` library makes of generated strings, for every kind of pipeline that Lockstep reads.
+"""Records the tokens of generated strings: by `tokenizers` for each pipeline, and by transformers for each folder.
 
 Without arguments it writes the small set in tests/fixtures. docs/models.md shows a wider comparison.
 """
@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from fixture_files import FIXTURES, write_json
-from huggingface_hub import hf_hub_download
+from huggingface_hub import snapshot_download
 from texts import PROMPTS
+from tokenizer_folders import record_folders, write_vocabularies
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 Part = dict[str, Any]
@@ -23,6 +24,7 @@ ODDITIES = [
     *["e\u0301", "a\u0323\u0307", "o\u0307\u0323", "\u1112\u1161\u11ab", "한글", "\u212b", "ﬁ", "ｆｕｌｌ", "ſ", "İ"],
     *["👩\u200d🚀", "🇳🇿", "❤\ufe0f", "\ufffd", "\ufeff", "▁", "▁▁x", "Ġ", "<0x41>", "ไก่", "שָׁלוֹם", "नमस्ते"],
     *["<s>", "</s>", "<s", "<|endoftext|>", "<|im_start|>", "<left>", "<right>", "<right>>", "solo", "two words"],
+    *["<unk>", "<pad>", "[INST]", "[REF]", "<think>", "<tool>"],
 ]
 SCRIPTS = [(0x20, 0x7E), (0xA0, 0x24F), (0x300, 0x52F), (0x5D0, 0x6FF), (0x900, 0x97F), (0x2000, 0x206F)]
 SCRIPTS += [(0x3040, 0x30FF), (0x4E00, 0x9FA5), (0xAC00, 0xD7A3), (0x1F300, 0x1F64F)]
@@ -139,10 +141,12 @@ def character_variants(file: Part) -> dict[str, Part]:
     decoders = [replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}, strip]
     llama = surround(file, ["<s>", "A"]) | {"decoder": {"type": "Sequence", "decoders": decoders}}
     normalizer = {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"}, replace(" ", "▁")]}
+    old_metaspace = {"type": "Metaspace", "replacement": "▁", "str_rep": "▁", "add_prefix_space": True}
     always = metaspace("always", split=True)
     return {
         "llama2": llama | {"normalizer": normalizer, "pre_tokenizer": None},
         "mistral": llama | {"pre_tokenizer": metaspace("first", split=False)},
+        "old metaspace": llama | {"pre_tokenizer": old_metaspace},
         "fused unknowns": {"pre_tokenizer": always, "decoder": always, "model": {"byte_fallback": False}},
         "no decoder": {"model": {"byte_fallback": False, "fuse_unk": False}},
     }
@@ -163,6 +167,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--count", type=int, default=50, help="strings for each kind of tokenizer")
     parser.add_argument("--hub", action="append", default=[], help="also the tokenizer of this model")
+    parser.add_argument("--sentencepiece", action="append", default=[], type=Path, help="also this tokenizer.model")
     parser.add_argument("--output", type=Path, default=FIXTURES / "reference/tokenizers.json")
     options = parser.parse_args()
 
@@ -171,15 +176,19 @@ def main() -> None:
     texts += [generate_text(chance) for _ in range(options.count - len(texts))]
     bases = make_bases()
     variants = {"bytes": byte_level_variants(bases["bytes"]), "characters": character_variants(bases["characters"])}
-    for model in options.hub:
-        bases[model] = json.loads(Path(hf_hub_download(model, "tokenizer.json")).read_text(encoding="utf-8"))
+    snapshots = {name: Path(snapshot_download(name, allow_patterns=["*.json", "merges.txt"])) for name in options.hub}
+    for model, snapshot in snapshots.items():
+        bases[model] = json.loads((snapshot / "tokenizer.json").read_text(encoding="utf-8"))
         variants[model] = {model: {}}
     recorded = [
         {"name": name, "base": base, "changes": changes, "cases": record(bases[base], changes, texts)}
         for base, of_base in variants.items()
         for name, changes in of_base.items()
     ]
-    write_json(options.output, {"bases": bases, "texts": texts, "variants": recorded})
+    if options.output.is_relative_to(FIXTURES):
+        write_vocabularies(bases["bytes"]["model"], [generate_text(chance) for _ in range(1500)])
+    folders = record_folders(texts, snapshots, options.sentencepiece)
+    write_json(options.output, {"bases": bases, "texts": texts, "variants": recorded, "folders": folders})
 
 
 if __name__ == "__main__":

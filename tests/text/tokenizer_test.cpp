@@ -48,21 +48,39 @@ Json read_goldens() {
       environment_variable("LOCKSTEP_TOKENIZER_GOLDENS").value_or(test::fixture("reference/tokenizers.json")));
 }
 
+/// Each case holds the tokens of a text, and what they decode to if that is not the text.
+void expect_agreement(const Tokenizer& tokenizer, const Json& texts, const Json& recorded, SpecialTokens decoding) {
+  std::vector<std::string> differing;
+  for (size_t i = 0; i < texts.size(); ++i) {
+    const std::string text = texts[i];
+    const Json& expected = recorded.at("cases").at(i);
+    const Tokens tokens = expected.at(0);
+    const std::string decoded = expected.size() > 1 ? expected.at(1).get<std::string>() : text;
+    if (tokenizer.encode(text, With) != tokens) differing.push_back("encoding " + text);
+    if (tokenizer.decode(tokens, decoding) != decoded) differing.push_back("decoding " + text);
+  }
+  EXPECT_THAT(differing, testing::IsEmpty()) << differing.size() << " differ for " << recorded.at("name");
+}
+
 TEST(TokenizerGoldens, EveryPipelineAgreesWithTheTokenizersLibrary) {
   const Json goldens = read_goldens();
-  const std::vector<std::string> texts = goldens.at("texts");
-  ASSERT_GE(goldens.at("variants").size(), 13);
+  ASSERT_GE(goldens.at("variants").size(), 14);
   for (const Json& variant : goldens.at("variants")) {
-    const auto tokenizer = load(variant_file(goldens, variant));
-    std::vector<std::string> differing;
-    for (size_t i = 0; i < texts.size(); ++i) {
-      const Json& expected = variant.at("cases").at(i);
-      const Tokens tokens = expected.at(0);
-      const std::string decoded = expected.size() > 1 ? expected.at(1).get<std::string>() : texts[i];
-      if (tokenizer->encode(texts[i], With) != tokens) differing.push_back("encoding " + texts[i]);
-      if (tokenizer->decode(tokens, With) != decoded) differing.push_back("decoding " + texts[i]);
+    expect_agreement(*load(variant_file(goldens, variant)), goldens.at("texts"), variant, With);
+  }
+}
+
+TEST(TokenizerGoldens, EveryFolderAgreesWithTransformers) {
+  const Json goldens = read_goldens();
+  ASSERT_GE(goldens.at("folders").size(), 12);
+  for (const Json& recorded : goldens.at("folders")) {
+    SCOPED_TRACE(recorded.at("links").dump());
+    const test::TempFolder folder;
+    for (const auto& [file, content] : recorded.at("files").items()) folder.write(file, content.dump());
+    for (const auto& [file, target] : recorded.at("links").items()) {
+      std::filesystem::create_symlink(test::fixture(target.get<std::string>()), folder.path() / file);
     }
-    EXPECT_THAT(differing, testing::IsEmpty()) << differing.size() << " differ for " << variant.at("name");
+    expect_agreement(Tokenizer(folder.path()), goldens.at("texts"), recorded, Without);
   }
 }
 
@@ -91,6 +109,18 @@ TEST(Tokenizer, GivesTheFixturesPromptTokens) {
       EXPECT_EQ(tokenizer.decode(tokens, Without), prompt);
     }
   }
+}
+
+TEST(Tokenizer, ReadsMergesAsPairsOrAsStringsInAnOldStyleFile) {
+  Json file = read_json_file(test::fixture("gpt2/tokenizer.json"));
+  Json strings = Json::array({"#version: 0.2"});
+  for (const Json& pair : file["model"]["merges"]) {
+    strings.push_back(pair.at(0).get<std::string>() + " " + pair.at(1).get<std::string>());
+  }
+  file["model"] = {{"vocab", file["model"]["vocab"]}, {"merges", strings}, {"continuing_subword_prefix", ""}};
+  file["pre_tokenizer"].erase("use_regex");
+  const Json sample = read_json_file(test::fixture("gpt2/reference.json")).at("cases").back();
+  EXPECT_EQ(load(file)->encode(sample.at("prompt").get<std::string>(), With), sample.at("prompt_tokens").get<Tokens>());
 }
 
 TEST(Tokenizer, AddsBosOnlyWhenAsked) {

@@ -1,0 +1,86 @@
+#include "engine/text/tokenizer_settings.h"
+
+#include <charconv>
+
+#include "engine/base/error.h"
+#include "engine/base/files.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+Json read_listed_tokens(const Json& by_id, const fs::path& file) {
+  Json tokens = Json::array();
+  for (const auto& [key, token] : by_id.items()) {
+    uint64_t id = 0;
+    const auto [end, failure] = std::from_chars(key.data(), key.data() + key.size(), id);
+    if (failure != std::errc() || end != key.data() + key.size() || !string_member(token, "content")) {
+      throw bad_input(R"(In {}, "added_tokens_decoder" must map ids to objects with a "content", and "{}" does not.)",
+                      file.string(), key);
+    }
+    tokens.emplace_back(token)["id"] = id;
+  }
+  return tokens;
+}
+
+}  // namespace
+
+bool is_present(const fs::path& file) {
+  std::error_code absent;
+  return fs::exists(fs::symlink_status(file, absent));  // A broken link must not pass for a file left out.
+}
+
+Json read_optional_object(const fs::path& file) {
+  if (!is_present(file)) return Json::object();
+  Json object = parse_settings_json(read_file(file), file.string());
+  if (!object.is_object()) throw bad_input("{} is damaged: it does not hold a JSON object.", file.string());
+  return object;
+}
+
+const Json& optional_member(const Json& object, const char* key) {
+  static const Json kNull;
+  const auto found = object.find(key);
+  return found != object.end() ? *found : kNull;
+}
+
+std::optional<std::string> string_member(const Json& object, const char* key) {
+  const Json& member = optional_member(object, key);
+  return member.is_string() ? std::optional(member.get<std::string>()) : std::nullopt;
+}
+
+std::optional<std::string> token_text(const Json& token) {
+  return token.is_string() ? token.get<std::string>() : string_member(token, "content");
+}
+
+TokenizerSettings::TokenizerSettings(const fs::path& model_folder)
+    : folder(model_folder), values(read_optional_object(model_folder / kTokenizerSettingsFile)) {
+  // As in transformers, the older files count unless the newer one lists the added tokens itself.
+  if (values.contains("added_tokens_decoder")) {
+    added_tokens = read_listed_tokens(values.at("added_tokens_decoder"), folder / kTokenizerSettingsFile);
+    return;
+  }
+  values.update(read_optional_object(folder / "special_tokens_map.json"));
+  const fs::path file = folder / "added_tokens.json";
+  const Json ids = read_optional_object(file);
+  for (const auto& [text, id] : ids.items()) {
+    if (!id.is_number_unsigned()) throw bad_input(R"(In {}, "{}" must have a token id.)", file.string(), text);
+    added_tokens.push_back({{"content", text}, {"id", id}});
+  }
+}
+
+bool TokenizerSettings::flag(const char* key, bool fallback) const {
+  const Json& value = optional_member(values, key);
+  if (value.is_null()) return fallback;
+  if (!value.is_boolean()) {
+    throw bad_input(R"("{}" in {} must be true or false, not {})", key, kTokenizerSettingsFile, dump_json(value));
+  }
+  return value.get<bool>();
+}
+
+void TokenizerSettings::set_default_token(const char* key, const std::string& text) {
+  // Early conversions of Llama name each special token as "".
+  if (!values.contains(key) || token_text(values.at(key)) == "") values[key] = text;
+}
+
+}  // namespace lockstep
