@@ -11,6 +11,9 @@ namespace {
 
 constexpr int kRecordsInStatus = 32;
 
+/// A rank that has given up can still hang on its way out, in a driver's clean-up, and its reason would go untold.
+constexpr std::chrono::seconds kExitAfterFailure{5};
+
 /// Changes whenever the rank gets anywhere.
 auto position(const RecorderSnapshot& snapshot) {
   const Record last = snapshot.records.empty() ? Record{} : snapshot.records.back();
@@ -53,6 +56,7 @@ bool SupervisedRank::serve() {
   std::optional<ProcessExit> exit = exited() ? std::nullopt : process_->exit();
   read_link();
   forward_log(log_.read(read_available(output_)));
+  if (failure_ && Clock::now() > failure_time_ + kExitAfterFailure) kill();
   if (!exit) return false;
   forward_log(log_.finish());
   exit->failure = failure_;
@@ -64,12 +68,15 @@ bool SupervisedRank::serve() {
 
 void SupervisedRank::read_link() {
   const Overloaded handle{[&](const RankStarted& started) { status_.process_id = started.process_id; },
-                          [&](const Failure& failure) { failure_ = failure; },
+                          [&](const Failure& failure) {
+                            failure_ = failure;
+                            failure_time_ = Clock::now();
+                          },
                           [&](const auto& for_controller) { forward_(for_controller); }};
   try {
     for (const std::string& frame : link_->exchange()) std::visit(handle, decode<FromRank>(frame));
   } catch (const Error& damage) {
-    failure_ = to_failure(damage);
+    handle(to_failure(damage));
     kill();
   }
 }

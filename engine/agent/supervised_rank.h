@@ -53,6 +53,7 @@ class SupervisedRank {
 
   RankStatus status_;
   std::optional<Failure> failure_;
+  Clock::time_point failure_time_;
   Clock::time_point last_beat_ = Clock::now();
   Clock::time_point last_move_ = Clock::now();
   double cpu_seconds_ = 0;

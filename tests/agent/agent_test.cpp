@@ -123,6 +123,13 @@ TEST_F(AgentTest, ReportsAnExitWithTheLastLinesOfBothStreams) {
   EXPECT_THAT(exit.log_tail, ElementsAre("rank 0", "no newline"));
 }
 
+TEST_F(AgentTest, TellsTheFailureOfARankThatHangsOnItsWayOut) {
+  start();
+  const std::string last_words = stream_header() + encode<FromRank>(Failure{ErrorKind::BadInput, "why"});
+  start_rank("printf '" + last_words + "' >&3; exec sleep 1000");
+  EXPECT_EQ(await_exit().failure.value().message, "why");
+}
+
 TEST_F(AgentTest, GivesRanksTheControllersSettingsUnchanged) {
   const test::ScopedVariable restored("NCCL_EXAMPLE", "");
   start();

@@ -33,8 +33,8 @@ class ControllerTest : public testing::Test {
  protected:
   void send(Command command) { controller_->send(std::move(command)); }
 
-  void launch(JobOptions options) {
-    send(LaunchJob{std::move(options)});
+  void launch(const JobOptions& options) {
+    send(LaunchJob{options});
     await<JobReady>();
   }
 
@@ -104,8 +104,8 @@ TEST_F(ControllerTest, RefusesBadRequestsAndCarriesOn) {
   send(request(1));
   EXPECT_THAT(await<RequestFailed>().failure.message, HasSubstr("No job is running"));
   launch(llama(1));
-  const auto refusal = [&](Request bad) {
-    send(std::move(bad));
+  const auto refusal = [&](const Request& bad) {
+    send(bad);
     const Failure failure = await<RequestFailed>().failure;
     EXPECT_EQ(failure.kind, ErrorKind::BadInput);
     return failure.message;
