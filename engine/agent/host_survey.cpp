@@ -105,6 +105,9 @@ Inventory inspect_host(const DeviceMonitors& monitors, std::optional<DeviceKind>
 
 ModelFound find_model(const FindModel& wanted, const DownloadObserver& observer) {
   const bool required = wanted.weights == WeightNeed::Required;
+  // A config that cannot run, such as a quantised one, is refused before its weights are downloaded.
+  if (required)
+    describe_model(fs::absolute(locate_model(wanted.name, ModelParts::Config, observer)), WeightSource::None);
   const fs::path folder =
       fs::absolute(locate_model(wanted.name, required ? ModelParts::Everything : ModelParts::Config, observer));
   if (wanted.weights != WeightNeed::None) {

@@ -20,7 +20,7 @@ bool is_portable(std::string_view name) {
 bool same_model(const ModelDescription& one, const ModelDescription& other) {
   return one.stored_type == other.stored_type &&
          (one.config_json == other.config_json ||
-          parse_json(one.config_json, "config.json") == parse_json(other.config_json, "config.json"));
+          parse_settings_json(one.config_json, "config.json") == parse_settings_json(other.config_json, "config.json"));
 }
 
 }  // namespace

@@ -64,7 +64,7 @@ void Intake::read_defaults(const std::filesystem::path& model_folder) {
 
 std::vector<TokenId> Intake::encode(const Prompt& prompt) const {
   if (const auto* tokens = std::get_if<std::vector<TokenId>>(&prompt)) return *tokens;
-  if (!tokenizer_) throw bad_input("The model has no tokenizer.json, so it takes token ids only (--prompt-ids).");
+  if (!tokenizer_) throw bad_input("The model has no tokenizer files, so it takes token ids only (--prompt-ids).");
   if (const auto* text = std::get_if<std::string>(&prompt)) return tokenizer_->encode(*text, SpecialTokens::With);
   if (!chat_template_) throw bad_input("{}", no_chat_reason_);
   return tokenizer_->encode(chat_template_->render(std::get<std::vector<ChatMessage>>(prompt)), SpecialTokens::Without);
