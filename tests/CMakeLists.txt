@@ -4,6 +4,7 @@ lockstep_library(test_support SOURCES support/files.cpp PUBLIC lockstep::base)
 target_compile_definitions(lockstep_test_support PRIVATE
   LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}" LOCKSTEP_PROGRAM_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 
+lockstep_library(test_device SOURCES support/device.cpp PUBLIC lockstep::backend PRIVATE lockstep::cpu lockstep::cuda_loader)
 lockstep_library(test_sshd SOURCES support/sshd.cpp PUBLIC lockstep::test_support PRIVATE lockstep::cluster)
 
 # lockstep_test(NAME SOURCES files... [LIBRARIES libraries...] [PROGRAMS targets it runs...])
@@ -22,7 +23,8 @@ function(lockstep_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 1200)
 endfunction()
 
-foreach(folder base backend checkpoint text model plan runtime protocol agent diagnosis cluster controller kernels cli)
+foreach(folder base backend checkpoint text model plan runtime protocol agent diagnosis cluster controller kernels cli
+               serving)
   add_subdirectory(${folder})
 endforeach()
 if(LOCKSTEP_CONSOLE)

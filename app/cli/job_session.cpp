@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <thread>
 
 #include <unistd.h>
 
@@ -13,10 +14,6 @@
 
 namespace lockstep::cli {
 namespace {
-
-using namespace std::chrono_literals;
-
-constexpr auto kSignalLatency = 50ms;
 
 std::atomic<int> last_signal = 0;
 std::atomic<int> signal_count = 0;
@@ -55,6 +52,11 @@ void show_host(const HostProgress& progress) {
     case HostStage::Prepared:
       return show("prepared", false);
   }
+}
+
+void show_ready(const JobReady& ready) {
+  terminal().clear_progress();
+  if (ready.model.inexact) terminal().note(*ready.model.inexact);
 }
 
 void show_log(const LogLine& line) {
@@ -102,19 +104,35 @@ JobSession::~JobSession() {
 // What would never be shown must not pile up while standard output is blocked, by a pager for instance.
 bool JobSession::is_wanted(const Event& event) {
   ready_seen_ = ready_seen_ || std::holds_alternative<JobReady>(event);
-  if (std::holds_alternative<Telemetry>(event)) return !ready_seen_;
+  if (std::holds_alternative<Telemetry>(event)) return !ready_seen_ || options_.wants_telemetry;
   return options_.verbose || !std::holds_alternative<LogLine>(event);
 }
 
 Event JobSession::next() {
-  while (signal_count == 0) {
-    if (std::optional<Event> event = events_.pop(kSignalLatency)) {
-      show(*event);
-      return std::move(*event);
-    }
+  while (true) {
+    if (std::optional<Event> event = poll()) return std::move(*event);
+  }
+}
+
+std::optional<Event> JobSession::poll(std::chrono::milliseconds patience) {
+  if (signal_count > 0) throw Interrupted(last_signal);
+  std::optional<Event> event = events_.pop(patience);
+  if (event) {
+    loaded_ = loaded_ || std::holds_alternative<JobReady>(*event);
+    show(*event);
+  } else {
     check_grace();
   }
-  throw Interrupted(last_signal);
+  return event;
+}
+
+bool JobSession::dismiss_interrupt() {
+  int single = 1;
+  return last_signal == SIGINT && signal_count.compare_exchange_strong(single, 0);
+}
+
+void JobSession::await_signal() {
+  while (signal_count == 0) std::this_thread::sleep_for(kSignalLatency);
 }
 
 void JobSession::show(const Event& event) {
@@ -131,14 +149,14 @@ void JobSession::show(const Event& event) {
       Overloaded{[](const HostProgress& progress) { show_host(progress); },
                  [&](const HostKeyQuestion& question) { send(AnswerHostKey{question.key.host, trusts(question.key)}); },
                  planned, [&](const Telemetry& telemetry) { show_loading(telemetry); },
-                 [](const JobReady& /*ready*/) { terminal().clear_progress(); },
-                 [](const LogLine& line) { show_log(line); }, [&](const VerdictChanged& change) { judge(change); },
-                 ended, [](const auto& /*for_the_command*/) {}},
+                 [](const JobReady& ready) { show_ready(ready); }, [](const LogLine& line) { show_log(line); },
+                 [&](const VerdictChanged& change) { judge(change); }, ended, [](const auto& /*for_the_command*/) {}},
       event);
   if (std::holds_alternative<VerdictChanged>(event)) check_grace();
 }
 
 void JobSession::show_loading(const Telemetry& telemetry) const {
+  if (loaded_) return check_grace();  // Steady telemetry leaves no quiet moment for that.
   int64_t loaded_bytes = 0;
   RankPhase slowest = RankPhase::Joining;
   for (const RankStatus& rank : telemetry.ranks) {
@@ -200,6 +218,13 @@ void JobSession::stop() {
     }
   }
   terminal().clear_progress();
+}
+
+void require_text(const RankReady& model, bool chat) {
+  if (!model.has_tokenizer) throw bad_input("The model has no tokenizer, so it cannot take text.");
+  if (chat && !model.has_chat_template) {
+    throw bad_input("The model has no usable chat template. Choose a chat or instruct model, or send plain prompts.");
+  }
 }
 
 }  // namespace lockstep::cli

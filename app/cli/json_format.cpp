@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/json.h"
+#include "engine/serving/verdict_json.h"
 
 namespace lockstep::cli {
 namespace {
@@ -54,15 +55,7 @@ std::string sequence_json(const SequenceFinished& sequence) {
                   {"seed", sequence.seed}});
 }
 
-std::string verdict_json(const Verdict& verdict) {
-  const Ordered fields{
-      {"kind", to_string(verdict.kind)}, {"ranks", verdict.ranks},
-      {"step", or_null(verdict.step)},   {"site", verdict.site ? Ordered(to_string(*verdict.site)) : Ordered()},
-      {"message", verdict.message},      {"collective", or_null(verdict.collective)},
-      {"waiting", verdict.waiting},      {"evidence", verdict.evidence},
-      {"advice", verdict.advice}};
-  return line_of({{"verdict", fields}});
-}
+std::string verdict_json(const Verdict& verdict) { return line_of({{"verdict", verdict_fields(verdict)}}); }
 
 std::string hosts_json(std::span<const Host> hosts) {
   Ordered list = Ordered::array();
@@ -82,6 +75,14 @@ std::string plan_json(const JobPlan& plan) {
   for (const StagePlan& stage : plan.stages) {
     stages.push_back({{"first_layer", stage.layers.begin}, {"layers", stage.layers.size()}});
   }
+  Ordered links = Ordered::array();
+  for (const LinkPlan& link : plan.links) {
+    links.push_back({{"stage", plan.ranks[link.ranks.begin].stage},
+                     {"carries", link.is_handover ? "handover" : "gathers"},
+                     {"over", to_string(link.kind)},
+                     {"transfers_per_token", link.transfers_per_token},
+                     {"bytes_per_token", link.bytes_per_token}});
+  }
   return line_of({{"fits", !plan.misfit},
                   {"dtype", to_string(plan.type)},
                   {"context", plan.context},
@@ -90,6 +91,8 @@ std::string plan_json(const JobPlan& plan) {
                   {"step_tokens", plan.step_tokens},
                   {"stages", stages},
                   {"ranks", ranks},
+                  {"links", links},
+                  {"estimated_tokens_per_second", plan.estimated_tokens_per_second},
                   {"notes", plan.notes},
                   {"misfit", or_null(plan.misfit)}});
 }
@@ -109,6 +112,22 @@ std::string bench_json(const BenchFigures& figures) {
                   {"copy_bytes_per_second", figures.copy_bytes_per_second},
                   {"floor_tokens_per_second", figures.floor_tokens_per_second()},
                   {"floor_fraction", figures.floor_fraction()}});
+}
+
+std::string batch_json(const BatchProgress& progress) {
+  return line_of({{"total", progress.total()},
+                  {"answered", progress.answered},
+                  {"skipped", progress.skipped},
+                  {"failed", progress.failed},
+                  {"remaining", progress.open}});
+}
+
+std::string url_json(const std::string& url) { return line_of({{"url", url}}); }
+
+std::string messages_json(std::span<const ChatMessage> messages) {
+  Ordered list = Ordered::array();
+  for (const auto& [role, content] : messages) list.push_back({{"role", role}, {"content", content}});
+  return Ordered{{"format", 1}, {"messages", list}}.dump(2, ' ', false, Ordered::error_handler_t::replace) + "\n";
 }
 
 std::vector<ChatMessage> read_messages(const std::filesystem::path& file) {

@@ -10,6 +10,19 @@ namespace {
 
 constexpr size_t kTextColumns = 5;
 
+std::string link_table(const JobPlan& plan) {
+  if (plan.links.empty()) return "";
+  std::vector<std::vector<std::string>> rows{{"Link", "Over", "Transfers a token", "Bytes a token"}};
+  for (const LinkPlan& link : plan.links) {
+    const Range ranks = link.ranks;
+    rows.push_back({link.is_handover ? fmt::format("rank {} to {}", ranks.begin, ranks.end)
+                                     : fmt::format("among ranks {}–{}", ranks.begin, ranks.end - 1),
+                    std::string(to_string(link.kind)), std::to_string(link.transfers_per_token),
+                    format_bytes(link.bytes_per_token)});
+  }
+  return format_table(rows, 2) + "\n";
+}
+
 std::string plan_table(const JobPlan& plan) {
   std::vector<std::vector<std::string>> rows{{"Rank", "Host", "Device", "Stage", "Layers", "Weights", "KV cache",
                                               "Workspace", "Overhead", "Total", "Capacity"}};
@@ -25,10 +38,11 @@ std::string plan_table(const JobPlan& plan) {
     }
   }
   return fmt::format(
-      "{}\n{}; a context of {} tokens; a KV cache of {}; up to {} sequences and {} tokens in a step.\n{}\n",
-      format_table(rows, kTextColumns), to_string(plan.type), format_count(plan.context), format_count(plan.kv_tokens),
-      format_count(plan.max_sequences), format_count(plan.step_tokens),
-      plan.misfit ? "The job does not fit." : "The job fits.");
+      "{}\n{}{}; a context of {} tokens; a KV cache of {}; up to {} sequences and {} tokens in a step.\n"
+      "Estimate, not a measurement: about {:.0f} tokens a second for one sequence.\n{}\n",
+      format_table(rows, kTextColumns), link_table(plan), to_string(plan.type), format_count(plan.context),
+      format_count(plan.kv_tokens), format_count(plan.max_sequences), format_count(plan.step_tokens),
+      plan.estimated_tokens_per_second, plan.misfit ? "The job does not fit." : "The job fits.");
 }
 
 class Plan final : public Subcommand {

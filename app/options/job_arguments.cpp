@@ -1,5 +1,7 @@
 #include "app/options/job_arguments.h"
 
+#include <charconv>
+
 #include "engine/base/units.h"
 
 namespace lockstep {
@@ -18,8 +20,35 @@ std::optional<DType> read_type(const std::string& name) {
   throw bad_input("There is no number type '{}'. Choose auto, float32, bfloat16 or float16.", name);
 }
 
+/// Whole numbers, each followed by the next of `separators` in turn, or by the end after a whole round of them.
+std::vector<int> read_numbers(std::string text, std::string_view separators, std::string_view example) {
+  std::erase(text, ' ');
+  std::vector<int> numbers;
+  const char* const end = text.data() + text.size();
+  for (const char* next = text.data();;) {
+    const char separator = separators[numbers.size() % separators.size()];
+    const auto [rest, status] = std::from_chars(next, end, numbers.emplace_back());
+    if (status != std::errc{} || (rest == end ? separator != separators.back() : *rest != separator)) {
+      throw bad_input("'{}' is not a list like {}.", text, example);
+    }
+    if (rest == end) return numbers;
+    next = rest + 1;
+  }
+}
+
+std::vector<StageChoice> read_split(const std::string& text) {
+  const std::vector<int> numbers = read_numbers(text, ":,", "6:48,4:32 (ranks:layers for each stage)");
+  std::vector<StageChoice> split;
+  for (size_t i = 0; i < numbers.size(); i += 2) split.push_back({numbers[i], numbers[i + 1]});
+  return split;
+}
+
 void declare_plan_options(const OptionGroup& group, PlanOptions& plan) {
   group.number("--stages", "Pipeline stages (default: the planner's choice)", plan.stages, 1);
+  group.value("--split", "STAGES", "The ranks and layers of each stage, such as 6:48,4:32",
+              [&plan](const std::string& text) { plan.split = read_split(text); });
+  group.value("--shares", "NUMBERS", "Each rank's share of its stage, such as 2,1,1 (default: by free memory)",
+              [&plan](const std::string& text) { plan.portions = read_numbers(text, ",", "2,1,1"); });
   group.number("--context", "The longest sequence (default: the model's, at most 8,192)", plan.context, 1);
   group.number("--kv-tokens", "Tokens in the KV cache (default: four contexts)", plan.kv_tokens, 1);
   group.number("--max-sequences", "The most sequences in a step (default: 64)", plan.max_sequences, 1);

@@ -9,6 +9,15 @@ namespace lockstep {
 
 enum class DeviceKind : uint8_t { Cpu, Cuda };
 
+/// How ranks reach each other, fastest first.
+enum class LinkKind : uint8_t {
+  NvLink,
+  Pcie,        ///< GPUs copy to each other directly.
+  HostMemory,  ///< They cannot, as with most consumer cards.
+  Loopback,    ///< Sockets, between CPU ranks or ranks that share a GPU.
+  Network,
+};
+
 struct DeviceInfo {
   DeviceKind kind = DeviceKind::Cpu;
   int index = 0;  ///< A GPU's number on its host, as nvidia-smi shows it.
@@ -16,6 +25,8 @@ struct DeviceInfo {
   std::string uuid;
   int64_t total_bytes = 0;  ///< For a CPU, the host's RAM.
   int64_t free_bytes = 0;
+  double memory_bytes_per_second = 0;   ///< The rated peak; 0 if unknown.
+  LinkKind peer_link = LinkKind::Pcie;  ///< The slowest to another GPU of its host.
 };
 
 /// "GPU 0" or "CPU".

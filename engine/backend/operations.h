@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-enum class Activation : uint8_t { None, GeluTanh, Silu };
+enum class Activation : uint8_t { None, GeluTanh, Silu, Relu };
 
 /// This rank's output rows of a linear layer: activation(W x + b), or, with a gate, activation(G x + g) * (W x + b).
 struct Linear {
@@ -38,13 +38,24 @@ struct Attention {
   int head_size = 0;  ///< Even, up to kMaxHeadSize.
   float scale = 1;    ///< Multiplies the scores.
 
-  /// [position][head_size] float32: head_size / 2 cosines, then as many sines, which turn element i of queries and
-  /// keys with element i + head_size / 2. None if the model has no rotary positions.
+  /// [position][2n] float32: n cosines, then as many sines. They turn the first 2n elements of queries and keys,
+  /// element i with i + n. None if the model has no rotary positions.
   MatrixView rotary;
 
   /// This layer's pages, of page_bytes() each. The order within a page is the back end's own. A page keeps whatever
   /// an earlier sequence left there, NaN included, and that must not reach a result.
   void* cache = nullptr;
+
+  bool turns_neighbours = false;  ///< Rotary pairs are elements 2i and 2i + 1 instead.
+  int window = 0;                 ///< A query sees this many positions, its own included. 0 for all.
+
+  /// RMS norms over each head, before it is turned. Both or neither have a weight.
+  Norm query_norm;
+  Norm key_norm;
+
+  LOCKSTEP_HOST_DEVICE int first_visible(int position) const {
+    return window > 0 && position >= window ? position - window + 1 : 0;
+  }
 };
 
 inline constexpr int kMaxHeadSize = 256;
@@ -69,8 +80,11 @@ class Operations {
   /// Adds row `position` of `table` to each row of the float32 `hidden`.
   virtual void add_positions(MatrixView hidden, MatrixView table) = 0;
 
-  /// `hidden` is float32.
+  /// `hidden` is float32, and may be `out` itself.
   virtual void normalize(MatrixView out, MatrixView hidden, const Norm& norm) = 0;
+
+  /// Rounds the float32 `in` to the type of `out`.
+  virtual void copy(MatrixView out, MatrixView in) = 0;
 
   /// Copies the row of each segment's last token.
   virtual void select_last_rows(MatrixView out, MatrixView in) = 0;
@@ -78,8 +92,8 @@ class Operations {
   /// `in` has the weight's type. `out` has that type or float32.
   virtual void project(MatrixView out, MatrixView in, const Linear& linear) = 0;
 
-  /// `qkv` is float32: the local query heads, then keys, then values. Turns queries and keys, rounds all three to the
-  /// type of `out`, stores keys and values in the cache, and attends to the cache.
+  /// `qkv` is float32: the local query heads, then keys, then values. Normalises queries and keys in place, turns
+  /// them, rounds all three to the type of `out`, stores keys and values in the cache, and attends to the cache.
   virtual void attend(MatrixView out, MatrixView qkv, const Attention& attention) = 0;
 
   /// Reduces each row of the float32 `logits` for Backend::logit_summaries().

@@ -91,7 +91,8 @@ RecorderSnapshot Recorder::snapshot(int max_records) const {
                         .loaded_bytes = load(shared_->gauge(Gauge::LoadedBytes)),
                         .kv_tokens_used = load(shared_->gauge(Gauge::KvTokensUsed)),
                         .fault = shared_->fault.read(),
-                        .nonfinite = shared_->nonfinite.read()};
+                        .nonfinite = shared_->nonfinite.read(),
+                        .preemptions = load(shared_->gauge(Gauge::Preemptions))};
   // The writer stays a whole step away from what is read here, unless it announces two more meanwhile.
   int64_t end = 0;
   do {

@@ -26,7 +26,8 @@ std::string_view to_string(RankPhase phase);
 enum class Gauge : uint8_t {
   Heartbeat,  ///< Rises every 50 ms, from a thread of its own, while the process is scheduled at all.
   LoadedBytes,
-  KvTokensUsed,  ///< On the leader.
+  KvTokensUsed,  ///< On the leader: the room in pages that requests hold.
+  Preemptions,   ///< On the leader.
   Count,
 };
 
@@ -43,6 +44,8 @@ struct RecorderSnapshot {
 
   std::optional<Record> fault;      ///< The first whose check was PeerFault or worse.
   std::optional<Record> nonfinite;  ///< In the latest step that met NaN or infinity, the first that did.
+
+  int64_t preemptions = 0;
 };
 
 /// A rank's flight recorder: a ring in anonymous shared memory. The agent creates and reads it, and so it survives the

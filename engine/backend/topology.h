@@ -43,7 +43,9 @@ class Rendezvous {
 class PlanChannel {
  public:
   virtual ~PlanChannel() = default;
-  virtual void send_to_followers(const std::string& bytes) = 0;
+
+  /// To those among `ranks`. It may wait until each has taken the plan before this one.
+  virtual void send_to_followers(const std::string& bytes, Range ranks) = 0;
   virtual std::string receive_from_leader() = 0;
 };
 

@@ -1,5 +1,6 @@
 lockstep_library(model
   SOURCES config.cpp config_reader.cpp decoder.cpp description.cpp rotary.cpp share.cpp tensor_table.cpp weights.cpp
-          workspace.cpp families/gpt2.cpp families/llama.cpp families/shared_keys.cpp
+          workspace.cpp families/gpt2.cpp families/gpt_neo.cpp families/gptj.cpp families/llama.cpp families/mistral.cpp
+          families/opt.cpp families/qwen.cpp families/shared_keys.cpp
   PUBLIC lockstep::backend
   PRIVATE lockstep::checkpoint)

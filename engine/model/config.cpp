@@ -17,7 +17,11 @@ struct Family {
   ModelConfig (*read)(const ConfigReader&);
 };
 
-constexpr std::array kFamilies{Family{"gpt2", families::gpt2}, Family{"llama", families::llama}};
+constexpr std::array kFamilies{
+    Family{"gpt2", families::gpt2},   Family{"gpt_neo", families::gpt_neo}, Family{"gptj", families::gptj},
+    Family{"llama", families::llama}, Family{"mistral", families::mistral}, Family{"opt", families::opt},
+    Family{"qwen2", families::qwen2}, Family{"qwen3", families::qwen3},
+};
 
 const Family& find_family(const ConfigReader& json) {
   const std::string model_type = json.text("model_type");
@@ -47,6 +51,10 @@ void check_sizes(const ModelConfig& config) {
   if (config.query_heads % config.kv_heads != 0) {
     throw bad_input("config.json has {} attention heads, which its {} key-value heads do not divide.",
                     config.query_heads, config.kv_heads);
+  }
+  if (!config.windows.empty() && std::ssize(config.windows) != config.layers) {
+    throw bad_input("config.json gives the kind of attention for {} layers, and has {}.", config.windows.size(),
+                    config.layers);
   }
   if (config.head_size < 2 || config.head_size > kMaxHeadSize || config.head_size % 2 != 0) {
     throw bad_input("config.json gives a head size of {}. Lockstep supports even sizes up to {}.", config.head_size,

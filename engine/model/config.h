@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "engine/backend/operations.h"
 
@@ -14,16 +15,20 @@ namespace lockstep {
 enum class Module : uint8_t {
   TokenEmbedding,
   PositionEmbedding,
+  ProjectIn,  ///< From a narrower embedding to the hidden size.
   AttentionNorm,
   Query,
   Key,
   Value,
+  QueryNorm,
+  KeyNorm,
   AttentionOutput,
   MlpNorm,
   Gate,
   Up,
   Down,
   FinalNorm,
+  ProjectOut,
   Head,
 };
 
@@ -47,6 +52,15 @@ struct Llama3Scaling {
 struct RotaryConfig {
   double theta = 10000;
   std::optional<Llama3Scaling> scaling;
+  int size = 0;  ///< The elements of a head that are turned.
+  bool turns_neighbours = false;
+};
+
+/// Where a layer's norms stand.
+enum class Wiring : uint8_t {
+  NormBefore,  ///< Before attention, and before the MLP.
+  NormAfter,   ///< After each is added, on the residual stream itself.
+  Parallel,    ///< One norm feeds attention and the MLP, side by side.
 };
 
 /// A model in the decoder's terms. A family (families/) translates its config.json into this.
@@ -59,7 +73,11 @@ struct ModelConfig {
   int mlp_size = 0;
   int vocabulary = 0;
   int max_positions = 0;
+  int position_offset = 0;  ///< The row of position 0 in a learned table.
+  std::optional<int> narrow_embedding;
+  std::vector<int> windows;  ///< Attention::window for each layer, or none.
 
+  Wiring wiring = Wiring::NormBefore;
   NormKind norm = NormKind::Rms;
   float norm_epsilon = 0;
   Activation activation = Activation::None;
@@ -73,6 +91,7 @@ struct ModelConfig {
   std::map<Module, StoredModule> modules;  ///< Those that the model has.
 
   bool has(Module module) const { return modules.contains(module); }
+  int embedding_size() const { return narrow_embedding.value_or(hidden_size); }
   int group_size() const { return query_heads / kv_heads; }
 };
 

@@ -14,7 +14,7 @@ constexpr size_t kMaxQuoted = 120;
 }  // namespace
 
 ConfigReader::ConfigReader(std::string_view json, std::string file_name)
-    : object_(std::make_shared<Json>(parse_json(json, file_name))), file_name_(std::move(file_name)) {
+    : object_(std::make_shared<Json>(parse_settings_json(json, file_name))), file_name_(std::move(file_name)) {
   if (!object_->is_object()) throw bad_input("{} must hold a JSON object.", file_name_);
 }
 
@@ -40,6 +40,8 @@ void ConfigReader::refuse(const char* key, std::string_view supported) const {
 }
 
 bool ConfigReader::has(const char* key) const { return find(key) != nullptr; }
+
+bool ConfigReader::is_null(const char* key) const { return object_->contains(key) && !has(key); }
 
 int ConfigReader::whole_number(const char* key, const Json& value, int minimum) const {
   if (!value.is_number_integer() || value.get<int64_t>() < minimum || value.get<int64_t>() > kMaxWholeNumber) {
@@ -89,12 +91,31 @@ std::string ConfigReader::text(const char* key, std::optional<std::string> fallb
   return value->get<std::string>();
 }
 
-std::vector<std::string> ConfigReader::texts(const char* key) const {
+std::vector<std::string> ConfigReader::strings_in(const char* key, const Json& list) const {
   std::vector<std::string> strings;
-  if (const Json* value = find(key)) {
-    for (const Json& item : *value) {
-      if (!item.is_string()) reject(key, "a list of strings");
-      strings.push_back(item.get<std::string>());
+  for (const Json& item : list) {
+    if (!item.is_string()) reject(key, "a list of strings");
+    strings.push_back(item.get<std::string>());
+  }
+  return strings;
+}
+
+std::vector<std::string> ConfigReader::texts(const char* key) const {
+  const Json* value = find(key);
+  return value != nullptr ? strings_in(key, *value) : std::vector<std::string>();
+}
+
+std::vector<std::string> ConfigReader::repeated_texts(const char* key) const {
+  constexpr size_t kMaxStrings = 4096;
+  std::vector<std::string> strings;
+  const Json* value = find(key);
+  if (value == nullptr) return strings;
+  for (const Json& group : *value) {
+    if (!group.is_array() || group.size() != 2) reject(key, "a list of [[names], repeats]");
+    const std::vector<std::string> pattern = strings_in(key, group[0]);
+    for (int left = whole_number(key, group[1], 0); left > 0 && !pattern.empty(); --left) {
+      if (strings.size() > kMaxStrings) reject(key, "shorter");
+      strings.insert(strings.end(), pattern.begin(), pattern.end());
     }
   }
   return strings;

@@ -18,6 +18,9 @@ class ConfigReader {
 
   bool has(const char* key) const;
 
+  /// For the few keys where a null means something else than absence.
+  bool is_null(const char* key) const;
+
   /// A whole number from 1.
   int size(const char* key, std::optional<int> fallback = {}) const;
 
@@ -31,6 +34,10 @@ class ConfigReader {
   bool flag(const char* key, bool fallback) const;
   std::string text(const char* key, std::optional<std::string> fallback = {}) const;
   std::vector<std::string> texts(const char* key) const;
+
+  /// Expands a list of [[strings], repeats].
+  std::vector<std::string> repeated_texts(const char* key) const;
+
   std::optional<ConfigReader> section(const char* key) const;
 
   /// Throws, saying that the key's value is not supported.
@@ -40,6 +47,7 @@ class ConfigReader {
   ConfigReader(std::shared_ptr<const Json> object, std::string file_name);
 
   const Json* find(const char* key) const;
+  std::vector<std::string> strings_in(const char* key, const Json& list) const;
   int whole_number(const char* key, const Json& value, int minimum) const;
   [[noreturn]] void reject(const char* key, std::string_view expected) const;
 

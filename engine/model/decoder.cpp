@@ -13,8 +13,7 @@ Workspace allocate_workspace(const ModelConfig& config, const Share& share, cons
                              Backend& backend) {
   Workspace work(config, share, capacity, backend.allocate(Workspace(config, share, capacity, nullptr).bytes));
   if (config.rotary) {
-    const std::vector<float> table =
-        rotary_table(*config.rotary, config.head_size, work.rotary.rows, work.rotary.stride);
+    const std::vector<float> table = rotary_table(*config.rotary, work.rotary.rows, work.rotary.stride);
     backend.upload(work.rotary.data, table.data(), work.rotary.rows * work.rotary.stride_bytes());
   }
   return work;
@@ -41,6 +40,8 @@ Decoder::Decoder(ModelConfig config, Share share, const Capacity& capacity, cons
       token_embedding_(weights[{Module::TokenEmbedding}]),
       position_embedding_(weights[{Module::PositionEmbedding}]),
       final_norm_(make_norm(weights, Module::FinalNorm, 0)),
+      project_in_(make_linear(weights, Module::ProjectIn, 0)),
+      project_out_(make_linear(weights, Module::ProjectOut, 0)),
       head_(make_linear(weights, head_module(config_, share_), 0)) {
   for (const Slices& member : share_.members) vocabularies_.push_back(member.vocabulary);
 
@@ -52,6 +53,8 @@ Decoder::Decoder(ModelConfig config, Share share, const Capacity& capacity, cons
       backend.prepare(*linear, capacity.step_tokens);
     }
   }
+  if (project_in_.weight) backend.prepare(project_in_, capacity.step_tokens);
+  if (project_out_.weight) backend.prepare(project_out_, capacity.sequences);
   if (share_.ends_model(config_)) backend.prepare(head_, capacity.sequences);
 }
 
@@ -69,8 +72,17 @@ Decoder::Layer Decoder::make_layer(int index, const Weights& weights, void* cach
   return {.index = index,
           .attention_norm = make_norm(weights, Module::AttentionNorm, index),
           .qkv = make_linear(weights, Module::Query, index),
-          .attention = {share_.own().query_heads, share_.own().kv_heads, config_.group_size(), config_.head_size,
-                        static_cast<float>(scale), work_.rotary, cache},
+          .attention = {.query_heads = share_.own().query_heads,
+                        .kv_heads = share_.own().kv_heads,
+                        .group_size = config_.group_size(),
+                        .head_size = config_.head_size,
+                        .scale = static_cast<float>(scale),
+                        .rotary = work_.rotary,
+                        .cache = cache,
+                        .turns_neighbours = config_.rotary && config_.rotary->turns_neighbours,
+                        .window = config_.windows.empty() ? 0 : config_.windows[index],
+                        .query_norm = make_norm(weights, Module::QueryNorm, index),
+                        .key_norm = make_norm(weights, Module::KeyNorm, index)},
           .attention_output = make_linear(weights, Module::AttentionOutput, index),
           .mlp_norm = make_norm(weights, Module::MlpNorm, index),
           .up = up,
@@ -111,7 +123,7 @@ std::vector<Record> Decoder::collectives(const Batch& batch, int stages) const {
 void Decoder::forward(const Batch& batch, Operations& ops, Communicator& comm) const {
   const int rows = batch.rows();
   Step step{ops, comm, rows, work_.hidden.first_rows(rows), work_.normed.first_rows(rows)};
-  const Norm* last_norm = share_.ends_model(config_) ? &final_norm_ : nullptr;
+  const Norm* last_norm = final_norm_.weight ? &final_norm_ : nullptr;
 
   enter(step);
   for (size_t i = 0; i < layers_.size(); ++i) {
@@ -126,13 +138,27 @@ void Decoder::enter(Step& step) const {
   auto& [ops, comm, rows, hidden, normed] = step;
   if (share_.starts_model()) {
     const Gather candidates = work_.embedding.for_rows(rows);
-    ops.embed(candidates.own_slot(), token_embedding_, share_.own().vocabulary);
+    const MatrixView looked_up = project_in_.weight ? work_.narrow.first_rows(rows) : candidates.own_slot();
+    ops.embed(looked_up, token_embedding_, share_.own().vocabulary);
+    if (project_in_.weight) ops.project(candidates.own_slot(), looked_up, project_in_);
     comm.gather_and_select(candidates, {SiteKind::Embedding}, vocabularies_, hidden);
     if (position_embedding_) ops.add_positions(hidden, position_embedding_);
   } else {
     comm.receive(hidden, {SiteKind::StageInput, share_.stage}, work_.handover);
   }
-  ops.normalize(normed, hidden, layers_.front().attention_norm);
+  if (config_.wiring == Wiring::NormAfter) {
+    ops.copy(normed, hidden);
+  } else {
+    ops.normalize(normed, hidden, layers_.front().attention_norm);
+  }
+}
+
+// Adds the gathered update to the residual stream, and leaves in `normed` what the next operation reads.
+void Decoder::add_update(Step& step, Site site, const Norm& own_norm, const Norm* next_norm) const {
+  auto& [ops, comm, rows, hidden, normed] = step;
+  const bool norms_after = config_.wiring == Wiring::NormAfter;
+  comm.gather_and_add(work_.update.for_rows(rows), site, hidden, norms_after ? &own_norm : next_norm, normed);
+  if (norms_after) ops.normalize(hidden, hidden, own_norm);
 }
 
 // Each operation fills this rank's slot, and a gather completes the tensor on every rank.
@@ -148,7 +174,8 @@ void Decoder::attend(Step& step, const Layer& layer) const {
       comm.gather(heads, {SiteKind::AttentionHeads, layer.index}, work_.heads.whole.first_rows(rows));
 
   ops.project(update.own_slot(), all_heads, layer.attention_output);
-  comm.gather_and_add(update, {SiteKind::AttentionOutput, layer.index}, hidden, &layer.mlp_norm, normed);
+  add_update(step, {SiteKind::AttentionOutput, layer.index}, layer.attention_norm,
+             config_.wiring == Wiring::Parallel ? nullptr : &layer.mlp_norm);
 }
 
 void Decoder::feed_forward(Step& step, const Layer& layer, const Norm* next_norm) const {
@@ -160,15 +187,20 @@ void Decoder::feed_forward(Step& step, const Layer& layer, const Norm* next_norm
   const MatrixView all_wide = comm.gather(wide, {SiteKind::MlpHidden, layer.index}, work_.mlp.whole.first_rows(rows));
 
   ops.project(update.own_slot(), all_wide, layer.down);
-  comm.gather_and_add(update, {SiteKind::MlpOutput, layer.index}, hidden, next_norm, normed);
+  add_update(step, {SiteKind::MlpOutput, layer.index}, layer.mlp_norm, next_norm);
 }
 
 void Decoder::make_logits(Step& step, const Batch& batch) const {
   const int rows = batch.logit_rows();
+  if (!final_norm_.weight) step.ops.copy(step.normed, step.hidden);
   MatrixView last_rows = step.normed;
   if (rows < step.rows) {
     last_rows = work_.last_rows.first_rows(rows);
     step.ops.select_last_rows(last_rows, step.normed);
+  }
+  if (project_out_.weight) {
+    step.ops.project(work_.narrow.first_rows(rows), last_rows, project_out_);
+    last_rows = work_.narrow.first_rows(rows);
   }
   const Gather logits = work_.logits.for_rows(rows);
   step.ops.project(logits.own_slot(), last_rows, head_);

@@ -41,6 +41,7 @@ class Decoder {
   void enter(Step& step) const;
   void attend(Step& step, const Layer& layer) const;
   void feed_forward(Step& step, const Layer& layer, const Norm* next_norm) const;
+  void add_update(Step& step, Site site, const Norm& own_norm, const Norm* next_norm) const;
   void make_logits(Step& step, const Batch& batch) const;
 
   ModelConfig config_;
@@ -51,6 +52,8 @@ class Decoder {
   MatrixView position_embedding_;
   std::vector<Layer> layers_;
   Norm final_norm_;
+  Linear project_in_;
+  Linear project_out_;
   Linear head_;
 };
 

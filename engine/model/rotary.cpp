@@ -19,18 +19,18 @@ float scaled(float frequency, const Llama3Scaling& scaling) {
 }  // namespace
 
 // Frequencies and angles are rounded to float32 where transformers rounds them, since models were trained with that.
-std::vector<float> rotary_frequencies(const RotaryConfig& rotary, int head_size) {
+std::vector<float> rotary_frequencies(const RotaryConfig& rotary) {
   std::vector<float> frequencies;
-  for (int pair = 0; pair < head_size / 2; ++pair) {
-    const float exponent = static_cast<float>(2 * pair) / static_cast<float>(head_size);
+  for (int pair = 0; pair < rotary.size / 2; ++pair) {
+    const float exponent = static_cast<float>(2 * pair) / static_cast<float>(rotary.size);
     const float frequency = 1.0F / static_cast<float>(exact::exp(exponent * exact::log(rotary.theta)));
     frequencies.push_back(rotary.scaling ? scaled(frequency, *rotary.scaling) : frequency);
   }
   return frequencies;
 }
 
-std::vector<float> rotary_table(const RotaryConfig& rotary, int head_size, int positions, int64_t stride) {
-  const std::vector<float> frequencies = rotary_frequencies(rotary, head_size);
+std::vector<float> rotary_table(const RotaryConfig& rotary, int positions, int64_t stride) {
+  const std::vector<float> frequencies = rotary_frequencies(rotary);
   const size_t pairs = frequencies.size();
   std::vector<float> table(positions * stride);
   for (int position = 0; position < positions; ++position) {

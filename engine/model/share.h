@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "engine/model/config.h"
@@ -27,7 +28,9 @@ struct Share {
   bool ends_model(const ModelConfig& config) const { return layers.end == config.layers; }
 };
 
-/// Splits every layer as evenly as whole heads and whole tiles allow.
+/// Splits every layer in proportion to the ranks' `portions`, as nearly as whole heads and whole tiles allow.
+std::vector<Slices> split_by_portions(const ModelConfig& config, std::span<const int> portions);
+
 std::vector<Slices> split_evenly(const ModelConfig& config, int ranks);
 
 }  // namespace lockstep

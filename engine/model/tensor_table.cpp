@@ -22,9 +22,18 @@ Geometry geometry(Module module, const ModelConfig& config, const Slices& own) {
   switch (module) {
     case Module::TokenEmbedding:
     case Module::Head:
-      return {config.vocabulary, hidden, own.vocabulary};
+      return {config.vocabulary, config.embedding_size(), own.vocabulary};
+    // These two are small, and every rank computes them whole rather than pass another collective.
+    case Module::ProjectIn:
+      return {hidden, config.embedding_size(), {0, hidden}};
+    case Module::ProjectOut:
+      return {config.embedding_size(), hidden, {0, config.embedding_size()}};
+    case Module::QueryNorm:
+    case Module::KeyNorm:
+      return {head, 0, {0, head}};
     case Module::PositionEmbedding:
-      return {config.max_positions, hidden, {0, config.max_positions}};
+      return {config.position_offset + config.max_positions, hidden,
+              Range{0, config.max_positions}.shifted(config.position_offset)};
     case Module::Query:
       return {config.query_heads * head, hidden, own.query_heads.scaled(head)};
     case Module::Key:
@@ -112,16 +121,19 @@ std::vector<LocalTensor> tensor_table(const ModelConfig& config, DType type, con
   if (share.starts_model()) {
     table.add({Module::TokenEmbedding});
     table.add({Module::PositionEmbedding});
+    table.add({Module::ProjectIn});
   }
   for (int layer = share.layers.begin; layer < share.layers.end; ++layer) {
     table.add({Module::AttentionNorm}, layer);
     table.add({Module::Query, Module::Key, Module::Value}, layer);
-    for (const Module module : {Module::AttentionOutput, Module::MlpNorm, Module::Gate, Module::Up, Module::Down}) {
+    for (const Module module : {Module::QueryNorm, Module::KeyNorm, Module::AttentionOutput, Module::MlpNorm,
+                                Module::Gate, Module::Up, Module::Down}) {
       table.add({module}, layer);
     }
   }
   if (share.ends_model(config)) {
     table.add({Module::FinalNorm});
+    table.add({Module::ProjectOut});
     if (head_module(config, share) == Module::Head) table.add({Module::Head});
   }
   return table.take();

@@ -62,7 +62,8 @@ Workspace::Workspace(const ModelConfig& config, const Share& share, const Capaci
   heads = carver.slots_and_whole(type, rows, [&](const Slices& s) { return s.query_heads.scaled(config.head_size); });
   mlp = carver.slots_and_whole(type, rows, [](const Slices& s) { return s.mlp; });
   update = carver.slots(type, rows, [](const Slices& s) { return s.hidden; });
-  if (config.rotary) rotary = carver.matrix(DType::Float32, capacity.context, config.head_size);
+  if (config.rotary) rotary = carver.matrix(DType::Float32, capacity.context, config.rotary->size);
+  if (config.narrow_embedding) narrow = carver.matrix(type, rows, *config.narrow_embedding);
   if (share.starts_model()) {
     embedding = carver.slots(type, rows, [&](const Slices&) { return Range{0, config.hidden_size}; });
   }
@@ -81,8 +82,10 @@ int64_t layer_cache_bytes(const ModelConfig& config, const Share& share, const C
 WorkLimits work_limits(const ModelConfig& config, const Share& share, const Capacity& capacity) {
   const Slices& own = share.own();
   const auto padded = [](int outputs) { return int64_t{round_up(outputs, kTile)}; };
-  const int64_t widest = std::max({padded(qkv_columns(config, own)), padded(own.hidden.size()),
-                                   padded(own.mlp.size()) * (config.has(Module::Gate) ? 2 : 1)});
+  const int64_t widest =
+      std::max({padded(qkv_columns(config, own)), padded(own.hidden.size()),
+                config.narrow_embedding ? padded(std::max(config.hidden_size, *config.narrow_embedding)) : 0,
+                padded(own.mlp.size()) * (config.has(Module::Gate) ? 2 : 1)});
   const int64_t head = share.ends_model(config) ? capacity.sequences * padded(own.vocabulary.size()) : 0;
   return {.type = capacity.type,
           .rows = capacity.step_tokens,

@@ -36,6 +36,7 @@ struct Workspace {
   MatrixView hidden;     ///< The residual stream, float32.
   MatrixView normed;     ///< `hidden` after the norm of whatever comes next.
   MatrixView last_rows;  ///< Of `normed`, for the head.
+  MatrixView narrow;     ///< Of the embedding's width, where that is not the hidden size.
   MatrixView qkv;
   MatrixView rotary;
   SplitBuffer embedding;

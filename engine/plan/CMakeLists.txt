@@ -1,1 +1,2 @@
-lockstep_library(plan SOURCES drill_check.cpp planner.cpp rank_share.cpp stages.cpp PUBLIC lockstep::model)
+lockstep_library(plan SOURCES drill_check.cpp memory.cpp planner.cpp rank_share.cpp stages.cpp traffic.cpp
+  PUBLIC lockstep::model)

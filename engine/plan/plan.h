@@ -29,12 +29,25 @@ struct RankPlan {
   int stage = 0;
   MemoryPlan memory;
   int64_t decode_bytes = 0;  ///< The weights that a decode step reads.
+  int portion = 1;           ///< Of each layer of its stage, against the other ranks' portions.
 };
 
 struct StagePlan {
   Range ranks;
   Range layers;
 };
+
+/// The traffic of one token among the ranks of a stage, or from that stage to the next.
+struct LinkPlan {
+  Range ranks;
+  bool is_handover = false;
+  LinkKind kind = LinkKind::Network;
+  int transfers_per_token = 0;
+  int64_t bytes_per_token = 0;  ///< What one rank receives.
+};
+
+/// "NVLink", "PCIe", "host memory", "loopback" or "network".
+std::string_view to_string(LinkKind kind);
 
 /// How a job is split and sized. It is fixed before any rank starts, and every rank gets the same one.
 struct JobPlan {
@@ -47,7 +60,9 @@ struct JobPlan {
   std::vector<StagePlan> stages;
   std::vector<RankPlan> ranks;
   std::vector<std::string> notes;     ///< Defaults that were lowered to fit, for the user.
-  std::optional<std::string> misfit;  ///< Why the job does not fit, and what would help.
+  std::optional<std::string> misfit;  ///< Why the job does not fit, and what would.
+  std::vector<LinkPlan> links;
+  double estimated_tokens_per_second = 0;  ///< For one sequence, from a model and not from measurement.
 
   int layers() const { return stages.back().layers.end; }
   int leader() const { return stages.back().ranks.begin; }
@@ -56,6 +71,12 @@ struct JobPlan {
     for (const StagePlan& stage : stages) result.stages.push_back(stage.ranks);
     return result;
   }
+};
+
+/// A stage of a split that is set by hand.
+struct StageChoice {
+  int ranks = 0;
+  int layers = 0;
 };
 
 /// The user's choices. What is given is never changed.
@@ -67,6 +88,8 @@ struct PlanOptions {
   std::optional<int> max_sequences;
   std::optional<int> step_tokens;
   std::optional<int64_t> gpu_memory_bytes;
+  std::vector<StageChoice> split;  ///< Every stage, or none.
+  std::vector<int> portions;       ///< RankPlan::portion for every rank, or none.
 };
 
 }  // namespace lockstep

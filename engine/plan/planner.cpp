@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
-#include "engine/backend/footprint.h"
+#include <fmt/ranges.h>
+
 #include "engine/base/error.h"
 #include "engine/base/units.h"
-#include "engine/model/tensor_table.h"
+#include "engine/plan/memory.h"
 #include "engine/plan/rank_share.h"
 #include "engine/plan/stages.h"
+#include "engine/plan/traffic.h"
 
 namespace lockstep {
 namespace {
@@ -17,7 +19,6 @@ constexpr int kDefaultContextsCached = 4;
 constexpr int kDefaultSequences = 64;
 constexpr int kGpuStepTokens = 2048;
 constexpr int kCpuStepTokens = 256;
-constexpr int kShortestUsefulContext = 128;
 
 void check_range(std::optional<int> value, std::string_view option, int most) {
   if (value && (*value < 1 || *value > most)) {
@@ -25,7 +26,14 @@ void check_range(std::optional<int> value, std::string_view option, int most) {
   }
 }
 
-void check_options(const ModelConfig& config, const PlanOptions& options) {
+void check_options(const ModelConfig& config, const PlanOptions& options, size_t ranks) {
+  if (options.stages && !options.split.empty() && *options.stages != std::ssize(options.split)) {
+    throw bad_input("--stages {} contradicts --split, which has {}.", *options.stages, options.split.size());
+  }
+  if (!options.portions.empty() && options.portions.size() != ranks) {
+    throw bad_input("--shares needs a number for each of the {} ranks, and has {}.", ranks, options.portions.size());
+  }
+  for (const int portion : options.portions) check_range(portion, "Each of --shares", 1 << 20);
   if (options.context > config.max_positions) {
     throw bad_input("--context {} is more than the model's {} positions.", *options.context,
                     format_count(config.max_positions));
@@ -66,86 +74,75 @@ void place_ranks(JobPlan& plan, std::span<const Placement> placements, std::opti
   }
 }
 
-void count_weights(const ModelConfig& config, JobPlan& plan) {
-  for (RankPlan& rank : plan.ranks) {
-    const Share share = share_of(config, plan, rank.rank);
-    for (const LocalTensor& tensor : tensor_table(config, plan.type, share)) {
-      const Module module = tensor.key.module;
-      const bool makes_logits = share.ends_model(config) && module == head_module(config, share);
-      const bool only_looked_up = module == Module::TokenEmbedding || module == Module::PositionEmbedding;
-      rank.memory.weight_bytes += tensor.bytes();
-      if (makes_logits || !only_looked_up) rank.decode_bytes += tensor.bytes();
-    }
-  }
+/// The misfit, if any, says only what is lacking.
+JobPlan plan_with_stages(const ModelConfig& config, DType type, std::span<const Placement> placements,
+                         const PlanOptions& options, std::optional<int> stages) {
+  JobPlan plan = size_job(config, type, placements.front().device.kind, options);
+  place_ranks(plan, placements, options.gpu_memory_bytes);
+  const int one_a_host = std::min(static_cast<int>(ranks_by_host(plan.ranks).size()), config.layers);
+  plan_stages(config, options, stages.value_or(one_a_host), plan);
+  if (!fit_memory(config, options, plan)) plan.misfit = describe_shortfall(plan);
+  plan.links = plan_links(config, plan);
+  plan.estimated_tokens_per_second = estimate_tokens_per_second(plan);
+  return plan;
 }
 
-/// Counts what depends on context and cache, and says whether every rank fits.
-bool count_buffers(const ModelConfig& config, JobPlan& plan) {
-  const Capacity capacity = capacity_of(plan);
-  bool fits = true;
-  for (RankPlan& rank : plan.ranks) {
-    const Share share = share_of(config, plan, rank.rank);
-    MemoryPlan& memory = rank.memory;
-    memory.kv_bytes = share.layers.size() * layer_cache_bytes(config, share, capacity);
-    memory.workspace_bytes = Workspace(config, share, capacity, nullptr).bytes +
-                             footprint::scratch_bytes(rank.device.kind, work_limits(config, share, capacity));
-    memory.overhead_bytes = footprint::overhead_bytes(rank.device.kind, plan.ranks.size() > 1);
-    fits = fits && memory.total_bytes() <= memory.capacity_bytes;
-  }
-  return fits;
-}
-
-const RankPlan& tightest_rank(const JobPlan& plan) {
-  return *std::ranges::min_element(
-      plan.ranks, {}, [](const RankPlan& rank) { return rank.memory.capacity_bytes - rank.memory.total_bytes(); });
-}
-
-std::string name_of(const RankPlan& rank) {
-  return fmt::format("{} ({}, {})", rank.rank, rank.host, label(rank.device));
-}
-
-/// Lowers the cache and then the context, where they are defaults, to the most that fits. Changes nothing if nothing
-/// would fit.
-bool lower_defaults(const ModelConfig& config, const PlanOptions& options, JobPlan& plan) {
-  JobPlan trial = plan;
-  const auto fits_with = [&](int pages) {
-    trial.kv_tokens = options.kv_tokens.value_or(pages * kPageTokens);
-    trial.context = options.context.value_or(std::min(plan.context, pages * kPageTokens));
-    return count_buffers(config, trial);
+/// A stage for each host, unless its GPUs can only gather through host memory and narrower stages look faster.
+JobPlan choose_plan(const ModelConfig& config, DType type, std::span<const Placement> placements,
+                    const PlanOptions& options) {
+  JobPlan best = plan_with_stages(config, type, placements, options, options.stages);
+  const auto gathers_slowly = [](const LinkPlan& link) {
+    return !link.is_handover && link.kind == LinkKind::HostMemory;
   };
-  int fitting = ceil_div(options.context.value_or(std::min(plan.context, kShortestUsefulContext)), kPageTokens);
-  int too_many = ceil_div(std::max(plan.kv_tokens, plan.context), kPageTokens);
-  if (!fits_with(fitting)) return false;
-  while (too_many - fitting > 1) {
-    const int middle = (fitting + too_many) / 2;
-    (fits_with(middle) ? fitting : too_many) = middle;
-  }
-  fits_with(fitting);
-
-  const auto note = [&](std::string_view what, int wanted, int got) {
-    if (got == wanted) return;
-    trial.notes.push_back(fmt::format("The {} was lowered from {} to {} tokens to fit rank {}.", what,
-                                      format_count(wanted), format_count(got), name_of(tightest_rank(trial))));
+  if (options.stages || !options.split.empty() || std::ranges::none_of(best.links, gathers_slowly)) return best;
+  const auto merit = [](const JobPlan& plan) {
+    return std::tuple(!plan.misfit, plan.context, plan.estimated_tokens_per_second);
   };
-  note("KV cache", plan.kv_tokens, trial.kv_tokens);
-  note("context", plan.context, trial.context);
-  plan = std::move(trial);
-  return true;
+  const int most = std::min(static_cast<int>(placements.size()), config.layers);
+  for (int stages = static_cast<int>(best.stages.size()) + 1; stages <= most; ++stages) {
+    JobPlan other = plan_with_stages(config, type, placements, options, stages);
+    if (merit(other) > merit(best)) best = std::move(other);
+  }
+  return best;
 }
 
-std::string describe_misfit(const JobPlan& plan) {
-  const RankPlan& rank = tightest_rank(plan);
-  const MemoryPlan& memory = rank.memory;
-  const int64_t excess = memory.total_bytes() - memory.capacity_bytes;
-  std::string remedy = rank.device.kind == DeviceKind::Cuda ? "add GPUs" : "add hosts";
-  if (memory.kv_bytes > excess) remedy = "lower --context or --kv-tokens, or " + remedy;
-  if (plan.type == DType::Float32) remedy = "use a 16-bit type (--dtype bfloat16), or " + remedy;
-  return fmt::format(
-      "Rank {} needs {} and may use {}: {} too much. That is {} of weights, {} of KV cache, {} of workspace and {} of "
-      "overhead. To fit, {}.",
-      name_of(rank), format_bytes(memory.total_bytes()), format_bytes(memory.capacity_bytes), format_bytes(excess),
-      format_bytes(memory.weight_bytes), format_bytes(memory.kv_bytes), format_bytes(memory.workspace_bytes),
-      format_bytes(memory.overhead_bytes), remedy);
+/// The fewest GPUs like the job's smallest that would hold it, four to a host.
+std::optional<int> gpus_needed(const ModelConfig& config, const JobPlan& plan, const PlanOptions& options) {
+  constexpr int kMostGpus = 64;
+  constexpr int kGpusPerHost = 4;
+  if (plan.ranks.front().device.kind != DeviceKind::Cuda) return std::nullopt;
+  DeviceInfo gpu{.kind = DeviceKind::Cuda, .free_bytes = plan.ranks.front().memory.capacity_bytes};
+  for (const RankPlan& rank : plan.ranks) gpu.free_bytes = std::min(gpu.free_bytes, rank.memory.capacity_bytes);
+  std::vector<Placement> placements;
+  for (; gpu.index < kMostGpus; ++gpu.index) {
+    placements.push_back({std::to_string(gpu.index / kGpusPerHost), gpu});
+    if (placements.size() <= plan.ranks.size()) continue;
+    if (!plan_with_stages(config, plan.type, placements, options, std::nullopt).misfit) return gpu.index + 1;
+  }
+  return std::nullopt;
+}
+
+/// Every remedy has been planned, and fits.
+std::string suggest_remedies(const ModelConfig& config, const JobPlan& plan, std::span<const Placement> placements,
+                             PlanOptions options) {
+  std::vector<std::string> remedies;
+  if (plan.type == DType::Float32 && !choose_plan(config, DType::BFloat16, placements, options).misfit) {
+    remedies.emplace_back("a 16-bit type (--dtype bfloat16 or float16)");
+  }
+  PlanOptions smaller = options;
+  smaller.context = smaller.kv_tokens = smaller.max_sequences = smaller.step_tokens = std::nullopt;
+  if (const JobPlan other = choose_plan(config, plan.type, placements, smaller); !other.misfit) {
+    const bool steps_shrink = other.step_tokens < plan.step_tokens || other.max_sequences < plan.max_sequences;
+    remedies.push_back(fmt::format(
+        "--context {} --kv-tokens {}{}", other.context, other.kv_tokens,
+        steps_shrink && (options.step_tokens || options.max_sequences) ? " and the default size of a step" : ""));
+  }
+  options.split.clear();
+  options.portions.clear();
+  if (const std::optional<int> gpus = gpus_needed(config, plan, options))
+    remedies.push_back(fmt::format("{} such GPUs", *gpus));
+  if (remedies.empty()) return "It needs more hosts, or more free memory on them.";
+  return fmt::format("It would fit with {}.", fmt::join(remedies, ", or with "));
 }
 
 }  // namespace
@@ -153,16 +150,11 @@ std::string describe_misfit(const JobPlan& plan) {
 JobPlan make_plan(const ModelDescription& model, std::span<const Placement> placements, const PlanOptions& options) {
   if (placements.empty()) throw bad_input("A job needs at least one rank.");
   const ModelConfig config = parse_model_config(model.config_json);
-  check_options(config, options);
+  check_options(config, options, placements.size());
 
   const DType type = options.type.value_or(model.stored_type.value_or(config.declared_type.value_or(DType::Float32)));
-  JobPlan plan = size_job(config, type, placements.front().device.kind, options);
-  place_ranks(plan, placements, options.gpu_memory_bytes);
-  plan.stages = plan_stages(config, type, plan.ranks, options.stages);
-  for (RankPlan& rank : plan.ranks) rank.stage = plan.topology(rank.rank).stage();
-
-  count_weights(config, plan);
-  if (!count_buffers(config, plan) && !lower_defaults(config, options, plan)) plan.misfit = describe_misfit(plan);
+  JobPlan plan = choose_plan(config, type, placements, options);
+  if (plan.misfit) plan.misfit = *plan.misfit + " " + suggest_remedies(config, plan, placements, options);
   return plan;
 }
 

@@ -4,10 +4,17 @@
 
 namespace lockstep {
 
+std::vector<int> portions_of(const std::vector<RankPlan>& ranks, Range group) {
+  std::vector<int> portions;
+  for (int rank = group.begin; rank < group.end; ++rank) portions.push_back(ranks[rank].portion);
+  return portions;
+}
+
 Share share_of(const ModelConfig& config, const JobPlan& plan, int rank) {
   const int index = plan.ranks.at(rank).stage;
   const StagePlan& stage = plan.stages.at(index);
-  return {stage.layers, index, rank - stage.ranks.begin, split_evenly(config, stage.ranks.size())};
+  return {stage.layers, index, rank - stage.ranks.begin,
+          split_by_portions(config, portions_of(plan.ranks, stage.ranks))};
 }
 
 Capacity capacity_of(const JobPlan& plan) {

@@ -2,20 +2,13 @@
 
 #include <algorithm>
 
+#include "engine/backend/footprint.h"
 #include "engine/base/error.h"
 #include "engine/model/tensor_table.h"
+#include "engine/plan/rank_share.h"
 
 namespace lockstep {
 namespace {
-
-std::vector<Range> ranks_by_host(const std::vector<RankPlan>& ranks) {
-  std::vector<Range> hosts;
-  for (const RankPlan& rank : ranks) {
-    if (hosts.empty() || ranks[hosts.back().begin].host != rank.host) hosts.push_back({rank.rank, rank.rank});
-    ++hosts.back().end;
-  }
-  return hosts;
-}
 
 /// Gives each of `takers` one item, and each further item to the taker whose `load(taker, items)` is then lowest.
 template <typename Load>
@@ -56,7 +49,7 @@ struct StageLoad {
 };
 
 StageLoad stage_load(const ModelConfig& config, DType type, const std::vector<RankPlan>& ranks, Range group) {
-  Share share{.layers = {0, 1}, .members = split_evenly(config, group.size())};
+  Share share{.layers = {0, 1}, .members = split_by_portions(config, portions_of(ranks, group))};
   const int ends = (group.begin == 0 ? 1 : 0) + (group.end == static_cast<int>(ranks.size()) ? 1 : 0);
   StageLoad load;
   for (share.member = 0; share.member < group.size(); ++share.member) {
@@ -74,32 +67,83 @@ StageLoad stage_load(const ModelConfig& config, DType type, const std::vector<Ra
   return load;
 }
 
-}  // namespace
-
-std::vector<StagePlan> plan_stages(const ModelConfig& config, DType type, const std::vector<RankPlan>& ranks,
-                                   std::optional<int> count) {
-  const std::vector<Range> hosts = ranks_by_host(ranks);
-  const int stage_count = count.value_or(std::min(static_cast<int>(hosts.size()), config.layers));
-  if (stage_count > static_cast<int>(ranks.size())) {
-    throw bad_input("{} stages need as many ranks, and the job has {}.", stage_count, ranks.size());
-  }
-  if (stage_count > config.layers) {
-    throw bad_input("{} stages need as many layers, and the model has {}.", stage_count, config.layers);
-  }
-
-  const std::vector<Range> groups = group_ranks(hosts, stage_count);
-  std::vector<StageLoad> loads;
-  loads.reserve(groups.size());
-  for (const Range& group : groups) loads.push_back(stage_load(config, type, ranks, group));
-  const std::vector<int> layer_counts = deal(config.layers, stage_count, [&](int stage, int layers) {
-    return loads[stage].fixed + layers * loads[stage].per_layer;
-  });
-
+std::vector<StagePlan> stages_by_hand(const ModelConfig& config, const std::vector<StageChoice>& split, int ranks) {
   std::vector<StagePlan> stages;
-  for (int stage = 0, layer = 0; stage < stage_count; layer += layer_counts[stage++]) {
-    stages.push_back({groups[stage], {layer, layer + layer_counts[stage]}});
+  StagePlan last;
+  for (const StageChoice& choice : split) {
+    if (choice.ranks < 1 || choice.layers < 1 || choice.ranks > ranks || choice.layers > config.layers) {
+      throw bad_input("Each stage of --split needs 1 to {} ranks and 1 to {} layers.", ranks, config.layers);
+    }
+    last = stages.emplace_back(
+        StagePlan{Range{0, choice.ranks}.shifted(last.ranks.end), Range{0, choice.layers}.shifted(last.layers.end)});
+  }
+  if (last.ranks.end != ranks || last.layers.end != config.layers) {
+    throw bad_input("--split adds up to {} ranks and {} layers, but the job has {} ranks and the model {} layers.",
+                    last.ranks.end, last.layers.end, ranks, config.layers);
   }
   return stages;
+}
+
+// Slices are padded to the widest in a gather, so cards that are nearly alike are best split evenly.
+void portion_by_capacity(std::span<RankPlan> stage) {
+  constexpr double kNearlyAlike = 1.1;
+  constexpr int64_t kUnitBytes = 64 << 20;
+  const auto capacity = [](const RankPlan& rank) { return rank.memory.capacity_bytes; };
+  const auto least = static_cast<double>(capacity(*std::ranges::min_element(stage, {}, capacity)));
+  const auto most = static_cast<double>(capacity(*std::ranges::max_element(stage, {}, capacity)));
+  if (stage.front().device.kind == DeviceKind::Cpu || most <= kNearlyAlike * least) return;
+  for (RankPlan& rank : stage) {
+    const int64_t room = capacity(rank) - footprint::overhead_bytes(DeviceKind::Cuda, true);
+    rank.portion = static_cast<int>(std::clamp<int64_t>(room / kUnitBytes, 0, 1 << 20)) + 1;
+  }
+}
+
+void deal_layers(const ModelConfig& config, JobPlan& plan) {
+  std::vector<StageLoad> loads;
+  loads.reserve(plan.stages.size());
+  for (const StagePlan& stage : plan.stages) loads.push_back(stage_load(config, plan.type, plan.ranks, stage.ranks));
+  const std::vector<int> counts = deal(config.layers, static_cast<int>(loads.size()), [&](int stage, int layers) {
+    return loads[stage].fixed + layers * loads[stage].per_layer;
+  });
+  Range layers;
+  for (size_t stage = 0; stage < counts.size(); ++stage) {
+    layers = plan.stages[stage].layers = {layers.end, layers.end + counts[stage]};
+  }
+}
+
+}  // namespace
+
+std::vector<Range> ranks_by_host(const std::vector<RankPlan>& ranks) {
+  std::vector<Range> hosts;
+  for (const RankPlan& rank : ranks) {
+    if (hosts.empty() || ranks[hosts.back().begin].host != rank.host) hosts.push_back({rank.rank, rank.rank});
+    ++hosts.back().end;
+  }
+  return hosts;
+}
+
+void plan_stages(const ModelConfig& config, const PlanOptions& options, int count, JobPlan& plan) {
+  const int ranks = static_cast<int>(plan.ranks.size());
+  if (!options.split.empty()) {
+    plan.stages = stages_by_hand(config, options.split, ranks);
+  } else if (count > ranks) {
+    throw bad_input("{} stages need as many ranks, and the job has {}.", count, ranks);
+  } else if (count > config.layers) {
+    throw bad_input("{} stages need as many layers, and the model has {}.", count, config.layers);
+  } else {
+    for (const Range& group : group_ranks(ranks_by_host(plan.ranks), count)) plan.stages.push_back({group});
+  }
+
+  for (size_t index = 0; index < plan.stages.size(); ++index) {
+    const Range group = plan.stages[index].ranks;
+    const std::span stage = std::span(plan.ranks).subspan(group.begin, group.size());
+    portion_by_capacity(stage);
+    for (RankPlan& rank : stage) {
+      rank.stage = static_cast<int>(index);
+      if (!options.portions.empty()) rank.portion = options.portions[rank.rank];
+    }
+  }
+  if (options.split.empty()) deal_layers(config, plan);
 }
 
 }  // namespace lockstep

@@ -8,10 +8,12 @@
 
 namespace lockstep {
 
-/// Groups ranks into `count` stages, by default one for each host, and shares out the layers so that the fullest
-/// device is as empty as can be. Gathers stay inside a host wherever the count allows. Each rank needs its host,
-/// device and capacity.
-std::vector<StagePlan> plan_stages(const ModelConfig& config, DType type, const std::vector<RankPlan>& ranks,
-                                   std::optional<int> count);
+/// Ranks of each host, in order.
+std::vector<Range> ranks_by_host(const std::vector<RankPlan>& ranks);
+
+/// Groups ranks into `count` stages, with gathers inside a host wherever the count allows. It shares out the layers,
+/// and each stage's portions, so that the fullest device is as empty as can be. What `options` set by hand is kept.
+/// Each rank of the plan needs its host, device and capacity.
+void plan_stages(const ModelConfig& config, const PlanOptions& options, int count, JobPlan& plan);
 
 }  // namespace lockstep

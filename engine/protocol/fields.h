@@ -31,7 +31,8 @@ LOCKSTEP_FIELDS(Drill, rank, step, site, fault);
 LOCKSTEP_FIELDS(DeviceInfo, kind, index, name, uuid, total_bytes, free_bytes, memory_bytes_per_second, peer_link);
 LOCKSTEP_FIELDS(DeviceUsage, total_bytes, used_bytes, process_bytes);
 LOCKSTEP_FIELDS(Record, collective, step, bytes, site, kind, check, entered_ns, left_ns, digest);
-LOCKSTEP_FIELDS(RecorderSnapshot, phase, heartbeat, loaded_bytes, kv_tokens_used, records, fault, nonfinite);
+LOCKSTEP_FIELDS(RecorderSnapshot, phase, heartbeat, loaded_bytes, kv_tokens_used, records, fault, nonfinite,
+                preemptions);
 
 LOCKSTEP_FIELDS(DownloadProgress, file, done_bytes, total_bytes);
 LOCKSTEP_FIELDS(ChatMessage, role, content);
@@ -41,7 +42,8 @@ LOCKSTEP_FIELDS(MemoryPlan, weight_bytes, kv_bytes, workspace_bytes, overhead_by
 LOCKSTEP_FIELDS(RankPlan, rank, host, device, stage, memory, decode_bytes, portion);
 LOCKSTEP_FIELDS(LinkPlan, ranks, is_handover, kind, transfers_per_token, bytes_per_token);
 LOCKSTEP_FIELDS(StagePlan, ranks, layers);
-LOCKSTEP_FIELDS(JobPlan, type, vocabulary, context, kv_tokens, max_sequences, step_tokens, stages, ranks, notes, misfit, links, estimated_tokens_per_second);
+LOCKSTEP_FIELDS(JobPlan, type, vocabulary, context, kv_tokens, max_sequences, step_tokens, stages, ranks, notes, misfit,
+                links, estimated_tokens_per_second);
 
 LOCKSTEP_FIELDS(RankSpec, rank, plan, model_folder, random_weights, threads, address, drill);
 LOCKSTEP_FIELDS(TokenBias, token, bias);

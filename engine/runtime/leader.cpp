@@ -9,23 +9,28 @@ namespace lockstep {
 using namespace std::chrono_literals;
 
 Leader::Leader(const JobPlan& plan, const Intake& intake, Worker& worker, Recorder& recorder, RankLink& link)
-    : intake_(intake),
+    : plan_(plan),
+      intake_(intake),
       worker_(worker),
       recorder_(recorder),
       link_(link),
       scheduler_({.pages = capacity_of(plan).pages(),
                   .max_sequences = plan.max_sequences,
                   .step_tokens = plan.step_tokens,
+                  .steps_in_flight = static_cast<int>(plan.stages.size()),
                   .uses_buckets = plan.ranks[plan.leader()].device.kind == DeviceKind::Cuda}) {}
 
 bool Leader::serve() {
-  while (!link_.closed()) {
-    recorder_.set(Gauge::KvTokensUsed, scheduler_.cached_tokens());
-    if (!scheduler_.has_work()) recorder_.set_phase(RankPhase::Idle);
+  // Earlier stages cannot end while they hold a step for later ones.
+  while (!link_.closed() || !flights_.empty()) {
+    recorder_.set(Gauge::KvTokensUsed, scheduler_.held_tokens());
+    recorder_.set(Gauge::Preemptions, scheduler_.preemptions());
+    if (!has_work()) recorder_.set_phase(RankPhase::Idle);
     take_commands();
-    if (scheduler_.has_work() && !step()) return false;
+    if (has_work() && !advance_pipeline()) return false;
   }
-  if (PlanChannel* plans = worker_.plans()) plans->send_to_followers(encode_last_plan());
+  if (PlanChannel* plans = worker_.plans())
+    plans->send_to_followers(encode_last_plan(), {0, plan_.stages.back().ranks.end});
   return true;
 }
 
@@ -35,8 +40,7 @@ void Leader::take_commands() {
       [&](const CancelRequest& command) { cancel(command.request); },
       [&](const MeasureDevice&) { link_.report(DeviceSpeed{worker_.backend().measure_copy_speed()}); },
   };
-  for (auto command = link_.next_command(scheduler_.has_work() ? 0ms : 50ms); command;
-       command = link_.next_command(0ms)) {
+  for (auto command = link_.next_command(has_work() ? 0ms : 50ms); command; command = link_.next_command(0ms)) {
     std::visit(handle, *command);
   }
 }
@@ -47,7 +51,7 @@ void Leader::start(const Request& request) {
     const auto task = std::make_shared<const Task>(intake_.accept(request));
     for (int sequence = 0; sequence < task->sequences; ++sequence) {
       generations_.try_emplace(next_id_, task, sequence, intake_.tokenizer(), arrival);
-      scheduler_.add(next_id_++, task->prompt, task->max_length);
+      scheduler_.add(next_id_++, task->prompt);
     }
   } catch (const Error& error) {
     fail({request.id, to_failure(error)});
@@ -71,7 +75,7 @@ void Leader::cancel(RequestId request) {
 
 void Leader::fail(RequestFailed failure) {
   for (const SequenceId id : sequences_of(failure.request)) {
-    scheduler_.remove(id);
+    scheduler_.discard(id);
     generations_.erase(id);
   }
   link_.report(std::move(failure));
@@ -83,11 +87,34 @@ void Leader::finish(SequenceId id) {
   generations_.erase(id);
 }
 
-bool Leader::step() {
-  const ScheduledStep step = scheduler_.next_step();
+// Every step in flight moves on by one stage, a new one enters the first, and the leader works on the one that has
+// reached the last. A stage is told of a step only once the steps before it can leave, so sending cannot deadlock.
+bool Leader::advance_pipeline() {
   recorder_.set_phase(RankPhase::Running);
-  if (PlanChannel* plans = worker_.plans()) plans->send_to_followers(encode_step_plan(step.batch));
+  PlanChannel* plans = worker_.plans();
+  if (std::optional<ScheduledStep> step = link_.closed() ? std::nullopt : scheduler_.next_step(pacer_.tokens())) {
+    std::string plan = plans != nullptr ? encode_step_plan(step->batch) : std::string();
+    flights_.push_back({std::move(*step), std::move(plan)});
+  }
+  for (Flight& flight : flights_) {
+    const Range ranks = plan_.stages[flight.stages_told++].ranks;
+    if (plans != nullptr) plans->send_to_followers(flight.plan, ranks);
+  }
+  if (flights_.empty() || flights_.front().stages_told < plan_.stages.size()) return true;
+  const bool healthy = run(flights_.front().step);
+  flights_.pop_front();
+  return healthy;
+}
+
+bool Leader::run(const ScheduledStep& step) {
+  const auto start = std::chrono::steady_clock::now();
   if (!worker_.run(step.batch)) return false;
+  const Pacer::Seconds time = std::chrono::steady_clock::now() - start;
+  if (step.paced_tokens > 0) {
+    pacer_.observe_mixed_step(step.paced_tokens, time);
+  } else if (step.batch.live_rows() == std::ssize(step.entries)) {
+    pacer_.observe_decode_step(time);
+  }
 
   const std::vector<LogitSummary> summaries = worker_.backend().logit_summaries();
   for (int segment = 0; segment < std::ssize(step.entries); ++segment) {
@@ -101,10 +128,13 @@ void Leader::continue_sequence(const ScheduledStep& step, int segment, const Log
   const ScheduledStep::Entry& entry = step.entries[segment];
   Generation& generation = generations_.at(entry.sequence);
   const Task& task = generation.task();
+  generation.note_cached_tokens(entry.reused_tokens);
   if (!summary.finite) {
     const std::string message = fmt::format("The logits of step {} hold NaN or infinity.", step.batch.step);
     fail({task.id, {ErrorKind::Fault, message}, step.batch.step});
   } else if (!entry.needs_token) {
+    // After a pre-emption the answer so far is read again too, which is no news.
+    if (entry.cached_tokens >= std::ssize(task.prompt)) return;
     link_.report(
         PrefillProgress{task.id, generation.sequence(), entry.cached_tokens, static_cast<int>(task.prompt.size())});
   } else {

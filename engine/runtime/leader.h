@@ -1,8 +1,10 @@
 #pragma once
 
+#include <deque>
 #include <map>
 
 #include "engine/runtime/generation.h"
+#include "engine/runtime/pacer.h"
 #include "engine/runtime/scheduler.h"
 #include "engine/runtime/worker.h"
 
@@ -17,20 +19,32 @@ class Leader {
   [[nodiscard]] bool serve();
 
  private:
+  /// A step on its way through the pipeline.
+  struct Flight {
+    ScheduledStep step;
+    std::string plan;
+    size_t stages_told = 0;
+  };
+
+  bool has_work() const { return scheduler_.has_work() || !flights_.empty(); }
   void take_commands();
   void start(const Request& request);
   void cancel(RequestId request);
   void fail(RequestFailed failure);
   void finish(SequenceId id);
   std::vector<SequenceId> sequences_of(RequestId request) const;
-  bool step();
+  bool advance_pipeline();
+  bool run(const ScheduledStep& step);
   void continue_sequence(const ScheduledStep& step, int segment, const LogitSummary& summary);
 
+  const JobPlan& plan_;
   const Intake& intake_;
   Worker& worker_;
   Recorder& recorder_;
   RankLink& link_;
   Scheduler scheduler_;
+  Pacer pacer_;
+  std::deque<Flight> flights_;  ///< Oldest first, each at another stage.
   std::map<SequenceId, Generation> generations_;
   SequenceId next_id_ = 0;
 };

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "engine/backend/peer_lost.h"
+#include "engine/base/units.h"
 #include "engine/runtime/leader.h"
 #include "engine/runtime/step_plan.h"
 
@@ -31,6 +32,15 @@ bool follow(Worker& worker, Recorder& recorder) {
   }
 }
 
+std::optional<std::string> describe_unlike(const JobPlan& plan, const std::vector<int>& unlike) {
+  if (unlike.empty()) return std::nullopt;
+  return fmt::format(
+      "This job is not exact: {} {} ({}) {} differently from rank {} ({}). Its answers are sound, but another split "
+      "may give other bits.",
+      unlike.size() == 1 ? "rank" : "ranks", format_ranges(unlike), plan.ranks[unlike.front()].device.name,
+      unlike.size() == 1 ? "rounds" : "round", plan.leader(), plan.ranks[plan.leader()].device.name);
+}
+
 void halt(Recorder& recorder, RankLink& link, std::string_view reason) {
   if (link.closed()) return;
   recorder.set_phase(RankPhase::Halted);
@@ -51,7 +61,9 @@ void run_rank(const RankSpec& spec, const RankParts& parts, Recorder& recorder, 
   try {
     worker.emplace(spec, parts, recorder, link);
     recorder.set_phase(RankPhase::Idle);
-    link.report(intake ? RankReady{intake->tokenizer() != nullptr, intake->has_chat_template()} : RankReady{});
+    link.report(intake ? RankReady{intake->tokenizer() != nullptr, intake->has_chat_template(),
+                                   describe_unlike(spec.plan, worker->unlike_ranks())}
+                       : RankReady{});
     const bool healthy =
         intake ? Leader(spec.plan, *intake, *worker, recorder, link).serve() : follow(*worker, recorder);
     if (!healthy) halt(recorder, link, "a check of gathered data failed.");

@@ -35,6 +35,7 @@ using LeaderCommand = std::variant<Request, CancelRequest, MeasureDevice>;
 struct RankReady {
   bool has_tokenizer = false;
   bool has_chat_template = false;
+  std::optional<std::string> inexact;  ///< For the user: which ranks round differently from the leader.
 };
 
 struct DeviceSpeed {

@@ -1,6 +1,7 @@
 #include "engine/runtime/sampler.h"
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <limits>
 #include <map>
@@ -52,6 +53,7 @@ void shift(std::vector<float>& scores, const Sampling& sampling, std::span<const
 /// The tokens that score `lowest` or more.
 std::vector<Candidate> weigh(const std::vector<float>& scores, float best, float lowest, double temperature) {
   std::vector<Candidate> candidates;
+  candidates.reserve(scores.size());
   for (TokenId token = 0; token < static_cast<TokenId>(scores.size()); ++token) {
     if (scores[token] >= lowest)
       candidates.push_back({token, exact::exp((double{scores[token]} - best) / temperature)});
@@ -67,17 +69,33 @@ float lowest_of_top(const std::vector<float>& scores, int k) {
   return std::max(top.back(), -kLargest);
 }
 
+/// Sorting a whole vocabulary would take longer than a step. So the weights are added up in narrow bins, and only the
+/// bin in which the nucleus ends is sorted.
 void keep_nucleus(std::vector<Candidate>& candidates, double top_p) {
-  const double total = total_weight(candidates);
-  // Tokens this light cannot reach the nucleus even together, and dropping them first keeps the sort short.
-  const double negligible = std::min(1.0, (1 - top_p) * total / static_cast<double>(candidates.size()));
-  std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.weight < negligible; });
-  std::ranges::stable_sort(candidates, std::greater{}, &Candidate::weight);
-  size_t kept = 1;
-  for (double mass = candidates.front().weight; kept < candidates.size() && mass < top_p * total; ++kept) {
-    mass += candidates[kept].weight;
+  constexpr uint64_t kBins = 4096;  // 64 for each halving
+  const auto bin_of = [](const Candidate& candidate) {
+    return std::min(kBins - 1, (std::bit_cast<uint64_t>(1.0) - std::bit_cast<uint64_t>(candidate.weight)) >> 46);
+  };
+  const auto outranks = [](const Candidate& a, const Candidate& b) {
+    return a.weight != b.weight ? a.weight > b.weight : a.token < b.token;
+  };
+
+  std::vector<double> masses(kBins);
+  for (const Candidate& candidate : candidates) masses[bin_of(candidate)] += candidate.weight;
+  double missing = top_p * std::accumulate(masses.begin(), masses.end(), 0.0);
+  uint64_t last_bin = 0;
+  while (last_bin < kBins && masses[last_bin] < missing) missing -= masses[last_bin++];
+
+  std::vector<Candidate> edge;
+  std::ranges::copy_if(candidates, std::back_inserter(edge),
+                       [&](const Candidate& candidate) { return bin_of(candidate) == last_bin; });
+  std::ranges::sort(edge, outranks);
+  for (const Candidate& last : edge) {
+    missing -= last.weight;
+    if (missing > 0 && &last != &edge.back()) continue;
+    std::erase_if(candidates, [&](const Candidate& candidate) { return outranks(last, candidate); });
+    return;
   }
-  candidates.resize(kept);
 }
 
 std::vector<Candidate> filter(const std::vector<float>& scores, float best, const Sampling& sampling) {

@@ -2,9 +2,10 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <vector>
 
-#include "engine/backend/batch.h"
+#include "engine/runtime/page_pool.h"
 
 namespace lockstep {
 
@@ -12,8 +13,9 @@ using SequenceId = int64_t;
 
 struct SchedulerLimits {
   int pages = 0;
-  int max_sequences = 0;
+  int max_sequences = 0;      ///< In one step.
   int step_tokens = 0;        ///< At least max_sequences.
+  int steps_in_flight = 1;    ///< One for each pipeline stage.
   bool uses_buckets = false;  ///< The back end replays recorded decode steps.
 };
 
@@ -22,55 +24,78 @@ struct ScheduledStep {
   struct Entry {
     SequenceId sequence;
     int cached_tokens;  ///< After this step.
+    int reused_tokens;  ///< Of its prompt, found in the cache when it first started.
     bool needs_token;   ///< The segment ends with the sequence's last token, so its logits choose the next.
   };
 
   Batch batch;
   std::vector<Entry> entries;
+  int paced_tokens = 0;  ///< Of prompts, if they kept decoding sequences waiting.
 };
 
-/// Decides which tokens each step computes, and which pages of the KV cache they use. It knows nothing of models.
+/// Decides which tokens each step computes, and which pages of the KV cache they use. It knows nothing of models, and
+/// relies on their exactness: nothing that it decides changes an answer.
 ///
-/// Sequences start in order of arrival, each once there are pages for its greatest length, so a running sequence
-/// never waits for memory. A step takes a token of every decoding sequence, and fills up with chunks of prompts.
+/// Sequences start in order of arrival, from the longest prefix that the cache has. A step takes a token of each
+/// decoding sequence, and fills up with chunks of prompts. When pages run out the youngest sequence gives up its own,
+/// and is first in line to start again. The oldest never does, so there is always progress.
+///
+/// Steps must run in order on every stage, and then several may be under way at once.
 class Scheduler {
  public:
-  explicit Scheduler(const SchedulerLimits& limits);
+  explicit Scheduler(const SchedulerLimits& limits) : limits_(limits), pool_(limits.pages) {}
 
-  /// `max_length` counts the prompt, and its cache must fit the whole of `pages`.
-  void add(SequenceId id, std::vector<TokenId> prompt, int max_length);
+  /// All that it will ever cache must fit the whole of `pages`.
+  void add(SequenceId id, std::vector<TokenId> prompt);
 
   /// Continues a sequence whose entry had `needs_token`.
   void append(SequenceId id, TokenId token);
 
-  /// Frees its pages, whether it is waiting or running.
   void remove(SequenceId id);
 
-  bool has_work() const { return !running_.empty() || !waiting_.empty(); }
-  int64_t cached_tokens() const;
-  int free_pages() const { return static_cast<int>(free_pages_.size()); }
+  /// Removes a sequence whose keys and values are not to be trusted.
+  void discard(SequenceId id);
 
-  /// Needs has_work(), and an append() or remove() for each entry of the last step that needed a token.
-  ScheduledStep next_step();
+  bool has_work() const { return !running_.empty() || !waiting_.empty(); }
+
+  /// The room in pages that sequences hold.
+  int64_t held_tokens() const { return int64_t{limits_.pages - pool_.available()} * kPageTokens; }
+
+  int64_t preemptions() const { return preemptions_; }
+
+  /// While any sequence is decoding, the step takes at most `paced_tokens` of prompts. Nothing if all wait for steps
+  /// that are under way.
+  std::optional<ScheduledStep> next_step(int paced_tokens);
 
  private:
   struct Sequence {
     SequenceId id;
     std::vector<TokenId> tokens;
-    size_t pages_needed;
     std::vector<int32_t> pages;
     int cached = 0;
+    PagePool::Prefix prefix = PagePool::kEmptyPrefix;  ///< Of its full pages.
+    std::optional<int> reused;
+    bool generating = false;
+    bool awaits_token = false;
 
     int pending() const { return static_cast<int>(tokens.size()) - cached; }
+    bool decodes() const { return generating && pending() == 1; }
+    PagePool::Tokens tokens_of_page(size_t index) const;
   };
 
-  void admit();
+  Sequence* find(SequenceId id);
+  bool admit();
+  bool make_room(size_t index);
+  void release_pages(Sequence& sequence);
+  static void add_segment(ScheduledStep& step, Sequence& sequence, int count);
+  void describe_pages(const ScheduledStep& step);
 
   SchedulerLimits limits_;
-  std::vector<int32_t> free_pages_;
+  PagePool pool_;
+  std::vector<Sequence> running_;  ///< Oldest first, and all older than those that wait.
   std::deque<Sequence> waiting_;
-  std::vector<Sequence> running_;
   int64_t next_step_ = 0;
+  int64_t preemptions_ = 0;
 };
 
 }  // namespace lockstep

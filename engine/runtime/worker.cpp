@@ -3,8 +3,26 @@
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/model/description.h"
 #include "engine/plan/rank_share.h"
+#include "engine/runtime/fingerprint.h"
 
 namespace lockstep {
+namespace {
+
+std::vector<int> compare_fingerprints(const Topology& topology, uint64_t fingerprint, Rendezvous& rendezvous) {
+  const auto key = [](int rank) { return fmt::format("fingerprint/{}", rank); };
+  const std::string own = std::to_string(fingerprint);
+  std::vector<int> unlike;
+  if (topology.rank != topology.leader()) {
+    rendezvous.publish(key(topology.rank), own);
+    return unlike;
+  }
+  for (int rank = 0; rank < topology.ranks(); ++rank) {
+    if (rank != topology.rank && rendezvous.await(key(rank)) != own) unlike.push_back(rank);
+  }
+  return unlike;
+}
+
+}  // namespace
 
 Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder, Rendezvous& rendezvous)
     : recorder_(recorder), stages_(static_cast<int>(spec.plan.stages.size())) {
@@ -30,6 +48,8 @@ Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder,
   recorder.set_phase(RankPhase::Joining);
   if (plan.ranks.size() > 1) plans_ = parts.connect_plan_channel(setup, rendezvous);
   backend_->join(rendezvous);
+  if (plans_)
+    unlike_ranks_ = compare_fingerprints(setup.topology, numeric_fingerprint(*backend_, setup.limits), rendezvous);
 }
 
 bool Worker::run(const Batch& batch) {

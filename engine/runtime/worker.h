@@ -21,6 +21,9 @@ class Worker {
   /// On the leader, after run(): the logits that follow a segment, valid until the next call.
   std::span<const float> fetch_logits(const Batch& batch, int segment);
 
+  /// On the leader: the ranks whose numeric fingerprint differs from its own.
+  const std::vector<int>& unlike_ranks() const { return unlike_ranks_; }
+
   Backend& backend() { return *backend_; }
 
   /// Null in a job of one rank.
@@ -33,6 +36,7 @@ class Worker {
   std::unique_ptr<Decoder> decoder_;
   std::unique_ptr<PlanChannel> plans_;
   std::vector<float> logits_;
+  std::vector<int> unlike_ranks_;
 };
 
 }  // namespace lockstep

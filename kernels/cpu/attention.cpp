@@ -18,20 +18,21 @@ CachedHead cached_head(const Attention& attention, const Segment& segment, int l
 /// Room for a head in any type.
 using HeadBytes = std::array<std::byte, kMaxHeadSize * sizeof(float)>;
 
-void turn_and_round(const Kernels& kernels, const float* head, const Attention& attention, int position, DType type,
-                    HeadBytes& rounded) {
+void turn_and_round(const Kernels& kernels, float* head, const Norm& norm, const Attention& attention, int position,
+                    DType type, HeadBytes& rounded) {
+  if (norm.weight) kernels.normalize(head, attention.head_size, norm, head, DType::Float32);
   std::array<float, kMaxHeadSize> turned;
-  if (attention.rotary) {
-    const int half = attention.head_size / 2;
-    const float* cosines = floats(attention.rotary, position);
-    const float* sines = cosines + half;
-    for (int i = 0; i < half; ++i) {
-      turned[i] = head[i] * cosines[i] - head[i + half] * sines[i];
-      turned[i + half] = head[i + half] * cosines[i] + head[i] * sines[i];
-    }
-    head = turned.data();
+  std::copy_n(head, attention.head_size, turned.begin());
+  const int pairs = attention.rotary.columns / 2;
+  for (int pair = 0; pair < pairs; ++pair) {
+    const float cosine = floats(attention.rotary, position)[pair];
+    const float sine = floats(attention.rotary, position)[pairs + pair];
+    const int low = attention.turns_neighbours ? 2 * pair : pair;
+    const int high = low + (attention.turns_neighbours ? 1 : pairs);
+    turned[low] = head[low] * cosine - head[high] * sine;
+    turned[high] = head[high] * cosine + head[low] * sine;
   }
-  kernels.narrow(head, rounded.data(), type, attention.head_size);
+  kernels.narrow(turned.data(), rounded.data(), type, attention.head_size);
 }
 
 template <size_t ElementBytes>
@@ -63,8 +64,8 @@ void PagedAttention::run(const Batch& batch, MatrixView out, MatrixView qkv, con
   int longest = 0;
   int64_t elements = 0;
   for (const Query& query : queries_) {
-    longest = std::max(longest, query.length);
-    elements += int64_t{2} * query.length * attention.head_size;
+    longest = std::max(longest, query.visible.end);
+    elements += int64_t{2} * query.visible.size() * attention.head_size;
   }
   const size_t room = size_t{kQueriesAtOnce} * round_up(longest, kPageTokens);
   for (std::vector<float>& scores : scores_) scores.resize(std::max(scores.size(), room));
@@ -84,13 +85,13 @@ void PagedAttention::store_segment(const Segment& segment, MatrixView qkv, const
     const int position = segment.first_position + row;
     alignas(float) HeadBytes rounded;
     for (int column = 0; column < turned.columns; column += size) {
-      turn_and_round(kernels_, floats(qkv, row) + column, attention, position, type, rounded);
+      turn_and_round(kernels_, floats(qkv, row) + column, attention.query_norm, attention, position, type, rounded);
       kernels_.widen(rounded.data(), type, floats(turned, row) + column, size);
     }
     for (int local_head = 0; local_head < kv_heads; ++local_head) {
       const CachedHead head = cached_head(attention, segment, local_head, type);
-      const float* key = floats(qkv, row) + turned.columns + local_head * size;
-      turn_and_round(kernels_, key, attention, position, type, rounded);
+      float* key = floats(qkv, row) + turned.columns + local_head * size;
+      turn_and_round(kernels_, key, attention.key_norm, attention, position, type, rounded);
       (type == DType::Float32 ? store_key<4> : store_key<2>)(rounded, head, position);
       std::byte* value = head.values(position) + position % kPageTokens * head.padded_size() * size_of(type);
       kernels_.narrow(key + kv_heads * size, value, type, size);
@@ -104,9 +105,11 @@ void PagedAttention::list_tasks(const Segment& segment, MatrixView out, const At
                       std::min((kv_head + 1) * attention.group_size, attention.query_heads.end)};
     const auto first = static_cast<int>(queries_.size());
     for (int row = 0; row < out.rows; ++row) {
+      const int position = segment.first_position + row;
       for (int query_head = group.begin; query_head < group.end; ++query_head) {
         const int column = (query_head - attention.query_heads.begin) * attention.head_size;
-        queries_.push_back({floats(turned, row) + column, segment.first_position + row + 1,
+        queries_.push_back({floats(turned, row) + column,
+                            {attention.first_visible(position), position + 1},
                             out.row(row) + column * size_of(out.type)});
       }
     }

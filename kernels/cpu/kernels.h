@@ -33,7 +33,7 @@ struct CachedHead {
 
 struct Query {
   const float* elements = nullptr;  ///< Turned and rounded.
-  int length = 0;                   ///< It sees positions [0, length).
+  Range visible;                    ///< The positions that it sees.
   std::byte* out = nullptr;         ///< In the cache's type.
 };
 
@@ -50,7 +50,7 @@ struct Kernels {
   /// Computes the kTile columns of `out` from `first_output`. `in` is float32, and padded.
   void (*project)(MatrixView out, MatrixView in, const Linear& linear, int first_output);
 
-  /// `queries` rise in length. `scores` has room for the longest, rounded up to a page, for each of them.
+  /// `queries` rise in position. `scores` has room for all up to the last, rounded up to a page, for each of them.
   void (*attend)(std::span<const Query> queries, const CachedHead& head, float scale, float* scores);
 
   /// Sets `maximum` and `exp_sum`.

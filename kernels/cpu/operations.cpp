@@ -35,6 +35,11 @@ void CpuOperations::normalize(MatrixView out, MatrixView hidden, const Norm& nor
   });
 }
 
+void CpuOperations::copy(MatrixView out, MatrixView in) {
+  for (int row = 0; row < live_rows(*batch_, in.rows); ++row)
+    kernels_.narrow(floats(in, row), out.row(row), out.type, in.columns);
+}
+
 void CpuOperations::select_last_rows(MatrixView out, MatrixView in) {
   int row = 0;
   int end = 0;

@@ -27,11 +27,12 @@ class GlooPlanChannel final : public PlanChannel {
     if (setup.topology.rank != leader_) ask_for_head();
   }
 
-  void send_to_followers(const std::string& bytes) override {
+  void send_to_followers(const std::string& bytes, Range ranks) override {
     head_.length = bytes.size();
     const size_t in_head = bytes.copy(head_.start.data(), head_.start.size());
     rest_.assign(bytes, in_head);
     for (const int follower : partners_) {
+      if (!ranks.contains(follower)) continue;
       links_.send(follower, head_bytes().first(sizeof head_.length + in_head), kHeadTag);
       if (!rest_.empty()) links_.send(follower, std::as_bytes(std::span(rest_)), kRestTag);
     }

@@ -142,6 +142,10 @@ void multiply(const MatrixView& in, const MatrixView& weight, int first_output, 
 
 HWY_INLINE Group activate(const Group& x, Activation activation) {
   if (activation == Activation::None) return x;
+  if (activation == Activation::Relu) {
+    // Not a maximum, which would swallow NaN.
+    return Group::map([](Vector lanes) HWY_ATTR { return hn::IfThenZeroElse(hn::Lt(lanes, splat(0)), lanes); }, x);
+  }
   // Both are x / (1 + e^t). For GELU, (1 + tanh(u)) / 2 = 1 / (1 + e^-2u), where u = sqrt(2 / pi) (x + 0.044715 x³).
   const Group t = activation == Activation::Silu ? Group::all(0) - x
                                                  : Group::all(-1.5957691216F) * (x + Group::all(0.044715F) * x * x * x);

@@ -20,6 +20,9 @@ struct SpanScratch {
   int max_spans;
 };
 
+/// Applies the layer's norms to queries and keys, in place.
+void normalize_heads(Stream& stream, const AttentionCall& call);
+
 /// Turns every row's keys, and stores keys and values.
 void store_in_cache(Stream& stream, const AttentionCall& call);
 

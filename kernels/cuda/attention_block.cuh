@@ -54,7 +54,7 @@ struct BlockAttention {
 
   /// `positions` are those of the lane's two queries; `last_position` is the greatest in the warp.
   __device__ BlockAttention(const QueryTile<kChunks>& queries, const BlockPages& pages, int first_key,
-                            const int (&positions)[2], int last_position, float factor) {
+                            const int (&positions)[2], int last_position, const Attention& layer) {
     const int lane = threadIdx.x % kWarp;
     float scores[2 * kBlockPages][4] = {};
 #pragma unroll
@@ -69,8 +69,10 @@ struct BlockAttention {
     }
 
     const int own_key = first_key + lane % 4 * 2;
-    exponentiate<0>(scores, positions[0] - own_key, factor);
-    exponentiate<1>(scores, positions[1] - own_key, factor);
+    exponentiate<0>(scores, Range{layer.first_visible(positions[0]) - own_key, positions[0] + 1 - own_key},
+                    score_factor(layer));
+    exponentiate<1>(scores, Range{layer.first_visible(positions[1]) - own_key, positions[1] + 1 - own_key},
+                    score_factor(layer));
     const auto mask = [&](int key) { return key < last_position ? ~0U : key == last_position ? 0xFFFFU : 0U; };
 #pragma unroll
     for (int page = 0; page < kBlockPages; ++page) {
@@ -95,14 +97,14 @@ struct BlockAttention {
   }
 
  private:
-  /// `reach` is how far past the lane's first key the query may look.
+  /// `visible` counts from the lane's first key.
   template <int kHalf>
-  __device__ void exponentiate(float (&scores)[2 * kBlockPages][4], int reach, float factor) {
+  __device__ void exponentiate(float (&scores)[2 * kBlockPages][4], Range visible, float factor) {
     float maximum = -INFINITY;
 #pragma unroll
     for (int i = 0; i < 4 * kBlockPages; ++i) {
       float& score = scores[i / 2][2 * kHalf + i % 2];
-      score = i / 2 * 8 + i % 2 <= reach ? score * factor : -INFINITY;
+      score = visible.contains(i / 2 * 8 + i % 2) ? score * factor : -INFINITY;
       maximum = fmaxf(maximum, score);
     }
     maximum = reduce_lanes<4>(maximum, Maximum{});

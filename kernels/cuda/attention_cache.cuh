@@ -31,12 +31,14 @@ __device__ inline float turned(const AttentionCall& call, int row, int position,
   const Attention& layer = call.layer;
   if (dimension >= layer.head_size) return 0;
   const float* x = row_of<float>(call.qkv, row) + head * layer.head_size;
-  if (layer.rotary.data == nullptr) return x[dimension];
-  const int half = layer.head_size / 2;
-  const bool low = dimension < half;
-  const float* angle = row_of<float>(layer.rotary, position) + (low ? dimension : dimension - half);
-  const float partner = x[low ? dimension + half : dimension - half];
-  return x[dimension] * angle[0] + (low ? -partner : partner) * angle[half];
+  if (dimension >= layer.rotary.columns) return x[dimension];
+  const int pairs = layer.rotary.columns / 2;
+  const int distance = layer.turns_neighbours ? 1 : pairs;
+  const bool low = layer.turns_neighbours ? dimension % 2 == 0 : dimension < pairs;
+  const int pair = layer.turns_neighbours ? dimension / 2 : low ? dimension : dimension - pairs;
+  const float* angle = row_of<float>(layer.rotary, position) + pair;
+  const float partner = x[low ? dimension + distance : dimension - distance];
+  return x[dimension] * angle[0] + (low ? -partner : partner) * angle[pairs];
 }
 
 /// The block's threads store one row's key and value for one local KV head.

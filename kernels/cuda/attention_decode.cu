@@ -21,11 +21,13 @@ struct Work {
   int row;
   RowInfo info;
   int kv_head;
-  Range heads;  // local; at most kQueries
-  int spans;
+  Range heads;   // local; at most kQueries
+  Range blocks;  // those with a visible key
+  int spans;     // likewise, counted from the first of them
   int result_floats;
 
   __device__ int quads() const { return result_floats / 4 - 1; }
+  __device__ int first_block(int span) const { return (blocks.begin / kSpanBlocks + span) * kSpanBlocks; }
 };
 
 /// Four dimensions of one head, over a run of keys. In memory a run is its sums, then its Softmax.
@@ -72,15 +74,16 @@ __device__ Work find_work(const Arguments& args) {
   const int group = (layer.kv_heads.begin + work.kv_head) * layer.group_size - layer.query_heads.begin;
   work.heads.begin = max(group, 0) + blockIdx.y % args.tiles_per_kv_head * kQueries;
   work.heads.end = min(work.heads.begin + kQueries, min(group + layer.group_size, layer.query_heads.size()));
-  if (!work.heads.empty()) work.spans = work.info.position / kSpanTokens + 1;
+  work.blocks = {layer.first_visible(work.info.position) / kBlockTokens, work.info.position / kBlockTokens + 1};
+  if (!work.heads.empty()) work.spans = ceil_div(work.blocks.end, kSpanBlocks) - work.blocks.begin / kSpanBlocks;
   return work;
 }
 
 /// Old keys and values do not depend on the kernel before this one, so they can be on their way while it ends.
 __device__ void prefetch_span(const AttentionCall& call, const Work& work, int span) {
-  const int key = span * kSpanTokens + threadIdx.x / kWarp * kBlockTokens;
-  if (key > work.info.position) return;
-  const BlockPages pages(call, work.info.first_page, work.kv_head, key, work.info.position);
+  const int block = work.first_block(span) + threadIdx.x / kWarp;
+  if (!work.blocks.contains(block)) return;
+  const BlockPages pages(call, work.info.first_page, work.kv_head, block * kBlockTokens, work.info.position);
   const int lane = threadIdx.x % kWarp;
 #pragma unroll
   for (int page = 0; page < kBlockPages; ++page) {
@@ -88,7 +91,7 @@ __device__ void prefetch_span(const AttentionCall& call, const Work& work, int s
       prefetch_to_l2(pages.keys[page] - lane + unit);
     }
   }
-  if (call.layer.rotary.data != nullptr && 8 * lane < call.layer.head_size) {
+  if (8 * lane < call.layer.rotary.columns) {
     prefetch_to_l2(row_of<float>(call.layer.rotary, work.info.position) + 8 * lane);
   }
 }
@@ -100,8 +103,7 @@ __device__ void attend_block(const AttentionCall& call, const Work& work, const 
   const int lane = threadIdx.x % kWarp;
   const int position = work.info.position;
   const BlockPages pages(call, work.info.first_page, work.kv_head, key, position);
-  const BlockAttention<kType, kChunks> block(queries, pages, key, {position, position}, position,
-                                             score_factor(call.layer));
+  const BlockAttention<kType, kChunks> block(queries, pages, key, {position, position}, position, call.layer);
   float sums[kChunks][2][4] = {};
 #pragma unroll
   for (int chunk = 0; chunk < kChunks; ++chunk) block.weigh_values(pages, chunk, sums[chunk]);
@@ -169,17 +171,17 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant_
   const int quad_count = work.heads.size() * work.quads();
   for (int span = blockIdx.x; span < work.spans; span += gridDim.x) {
     __syncthreads();
-    const int blocks = min(kSpanBlocks, (work.info.position - span * kSpanTokens) / kBlockTokens + 1);
-    if (warp < blocks) {
-      attend_block<kType>(call, work, queries, span * kSpanTokens + warp * kBlockTokens,
-                          block_results + warp * block_floats);
+    const int first = work.first_block(span);
+    if (work.blocks.contains(first + warp)) {
+      attend_block<kType>(call, work, queries, (first + warp) * kBlockTokens, block_results + warp * block_floats);
     }
     __syncthreads();
     for (int i = threadIdx.x; i < quad_count; i += kThreads) {
       const int query = i / work.quads();
       const int quad = i % work.quads();
       QuadRun run;
-      for (int block = 0; block < blocks; ++block) {
+      for (int block = 0; block < kSpanBlocks; ++block) {
+        if (!work.blocks.contains(first + block)) continue;
         run.append(block_results + block * block_floats + query * work.result_floats, work, quad);
       }
       if (work.spans == 1) {

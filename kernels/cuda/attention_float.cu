@@ -1,4 +1,4 @@
-// Attention without tensor cores: filling the cache, and all of it for float32 models.
+// Attention without tensor cores: preparing heads, filling the cache, and all of it for float32 models.
 
 #include "kernels/cuda/attention_cache.cuh"
 
@@ -15,6 +15,21 @@ __global__ void __launch_bounds__(kStoreThreads) store_kernel(const __grid_const
   store_key_and_value(call, blockIdx.x, call.step.rows[blockIdx.x], blockIdx.y);
 }
 
+/// A warp for each query or key head. Lane l adds the squares of every 32nd element from l on.
+__global__ void __launch_bounds__(kWarps* kWarp) head_norm_kernel(const __grid_constant__ AttentionCall call) {
+  take_turn();
+  const Attention& layer = call.layer;
+  const int head = blockIdx.y * kWarps + threadIdx.x / kWarp;
+  if (head >= layer.query_heads.size() + layer.kv_heads.size()) return;
+  const Norm& norm = head < layer.query_heads.size() ? layer.query_norm : layer.key_norm;
+  float* x = row_of<float>(call.qkv, blockIdx.x) + head * layer.head_size;
+  float squares = 0;
+  for (int i = threadIdx.x % kWarp; i < layer.head_size; i += kWarp) squares = fmaf(x[i], x[i], squares);
+  const float scale = 1.0F / sqrtf(reduce_lanes(squares, Sum{}) / static_cast<float>(layer.head_size) + norm.epsilon);
+  for (int i = threadIdx.x % kWarp; i < layer.head_size; i += kWarp)
+    x[i] = x[i] * scale * row_of<float>(norm.weight, 0)[i];
+}
+
 __device__ float dot(const float* query, const float* key, int length) {
   Quad sums{};
   for (int first = 0; first < length; first += 4) {
@@ -27,7 +42,7 @@ __device__ float dot(const float* query, const float* key, int length) {
 
 /// A thread block for each token and head, in prefill and decode alike. Warp w takes every kWarps-th block of 32 keys
 /// from block w on, and the warps are appended in order.
-__global__ void __launch_bounds__(kWarps* kWarp) float_kernel(const __grid_constant__ AttentionCall call) {
+__global__ void __launch_bounds__(kWarps* kWarp, 3) float_kernel(const __grid_constant__ AttentionCall call) {
   __shared__ float query[kMaxHeadSize];
   __shared__ float warp_sums[kWarps][kMaxHeadSize];
   __shared__ float2 warp_softmax[kWarps];
@@ -53,14 +68,16 @@ __global__ void __launch_bounds__(kWarps* kWarp) float_kernel(const __grid_const
   Softmax softmax;
   float sums[kPerLane] = {};
   for (int first = warp * kWarp; first <= info.position; first += kWarps * kWarp) {
-    const int count = min(kWarp, info.position + 1 - first);
-    const float score = lane < count ? dot(query, key_at(first + lane), padded) * score_factor(layer) : -INFINITY;
+    const Range visible{max(0, layer.first_visible(info.position) - first), min(kWarp, info.position + 1 - first)};
+    if (visible.empty()) continue;
+    const float score =
+        visible.contains(lane) ? dot(query, key_at(first + lane), padded) * score_factor(layer) : -INFINITY;
     const float maximum = reduce_lanes(score, Maximum{});
     const float weight = power_of_two(score - maximum);
     const Blend blend = softmax.append({maximum, reduce_lanes(weight, Sum{})});
     float block_sums[kPerLane] = {};
 #pragma unroll 4
-    for (int key = 0; key < count; ++key) {
+    for (int key = visible.begin; key < visible.end; ++key) {
       const float key_weight = __shfl_sync(kAllLanes, weight, key);
       const float* value = key_at(first + key) + kPageTokens * padded;
 #pragma unroll
@@ -85,6 +102,11 @@ __global__ void __launch_bounds__(kWarps* kWarp) float_kernel(const __grid_const
 }
 
 }  // namespace
+
+void normalize_heads(Stream& stream, const AttentionCall& call) {
+  const int heads = call.layer.query_heads.size() + call.layer.kv_heads.size();
+  stream.launch(head_norm_kernel, {dim3(call.qkv.rows, ceil_div(heads, kWarps)), kWarps * kWarp}, call);
+}
 
 void store_in_cache(Stream& stream, const AttentionCall& call) {
   stream.launch(store_kernel, {dim3(call.qkv.rows, call.layer.kv_heads.size()), kStoreThreads}, call);

@@ -51,13 +51,15 @@ __global__ void __launch_bounds__(kWarps* kWarp) prefill_kernel(const __grid_con
 
   const int positions[2] = {min(first.position + lane / 4, last_position),
                             min(first.position + lane / 4 + 8, last_position)};
+  const int first_key = layer.first_visible(first.position) / kBlockTokens * kBlockTokens;
   Run<kChunks> total;
-  for (int span_key = 0; span_key <= last_position; span_key += kSpanTokens) {
+  for (int span_key = first_key / kSpanTokens * kSpanTokens; span_key <= last_position; span_key += kSpanTokens) {
     Run<kChunks> span;
 #pragma unroll 1
-    for (int key = span_key; key < span_key + kSpanTokens && key <= last_position; key += kBlockTokens) {
+    for (int key = max(span_key, first_key); key < span_key + kSpanTokens && key <= last_position;
+         key += kBlockTokens) {
       const BlockPages pages(call, first.first_page, kv_head, key, last_position);
-      const BlockAttention<kType, kChunks> block(queries, pages, key, positions, last_position, score_factor(layer));
+      const BlockAttention<kType, kChunks> block(queries, pages, key, positions, last_position, layer);
       const Blend blends[2] = {span.softmax[0].append(block.softmax[0]), span.softmax[1].append(block.softmax[1])};
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; ++chunk) {

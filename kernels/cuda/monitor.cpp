@@ -28,6 +28,9 @@ struct NvmlProcess {
 
 constexpr int kSuccess = 0;
 constexpr int kDriverNotLoaded = 9;
+constexpr int kMemoryClock = 2;
+constexpr int kPeerRead = 0;
+constexpr int kPeerNvLink = 2;
 constexpr unsigned long long kNotAvailable = ~0ULL;
 
 /// The devices that CUDA_VISIBLE_DEVICES names, by number or by the start of a UUID. As in CUDA, the list ends at its
@@ -53,15 +56,16 @@ class NvmlMonitor final : public DeviceMonitor {
     if (!start()) return {};
     unsigned count = 0;
     require(call("nvmlDeviceGetCount_v2", &count));
+    std::vector<NvmlDevice> handles(count);
+    for (unsigned index = 0; index < count; ++index)
+      require(call("nvmlDeviceGetHandleByIndex_v2", index, &handles[index]));
     std::vector<DeviceInfo> all;
-    for (unsigned index = 0; index < count; ++index) {
-      NvmlDevice handle = nullptr;
+    for (NvmlDevice handle : handles) {
       NvmlMemory memory{};
-      require(call("nvmlDeviceGetHandleByIndex_v2", index, &handle));
       require(call("nvmlDeviceGetMemoryInfo", handle, &memory));
-      all.push_back({DeviceKind::Cuda, static_cast<int>(index), text("nvmlDeviceGetName", handle),
+      all.push_back({DeviceKind::Cuda, static_cast<int>(all.size()), text("nvmlDeviceGetName", handle),
                      text("nvmlDeviceGetUUID", handle), static_cast<int64_t>(memory.total),
-                     static_cast<int64_t>(memory.free)});
+                     static_cast<int64_t>(memory.free), memory_speed(handle), slowest_link(handle, handles)});
     }
     return visible_of(all);
   }
@@ -108,6 +112,26 @@ class NvmlMonitor final : public DeviceMonitor {
     std::array<char, 96> buffer{};
     require(call(name, handle, buffer.data(), static_cast<unsigned>(buffer.size())));
     return buffer.data();
+  }
+
+  double memory_speed(NvmlDevice handle) const {
+    unsigned bus_bits = 0;
+    unsigned megahertz = 0;
+    call("nvmlDeviceGetMemoryBusWidth", handle, &bus_bits);
+    call("nvmlDeviceGetMaxClockInfo", handle, kMemoryClock, &megahertz);
+    return 2e6 * megahertz * bus_bits / 8;  // two transfers a cycle
+  }
+
+  LinkKind slowest_link(NvmlDevice handle, const std::vector<NvmlDevice>& all) const {
+    const auto reaches_all_by = [&](int capability) {
+      return std::ranges::all_of(all, [&](NvmlDevice other) {
+        int status = kSuccess;
+        return other == handle ||
+               (call("nvmlDeviceGetP2PStatus", handle, other, capability, &status) == kSuccess && status == kSuccess);
+      });
+    };
+    if (reaches_all_by(kPeerNvLink)) return LinkKind::NvLink;
+    return reaches_all_by(kPeerRead) ? LinkKind::Pcie : LinkKind::HostMemory;
   }
 
   std::optional<int64_t> process_bytes(NvmlDevice handle, int process_id) const {

@@ -30,6 +30,8 @@ void CudaOperations::normalize(MatrixView out, MatrixView hidden, const Norm& no
   unpack(stream_, books_, {.combine = Combine::Keep, .target = hidden, .norm = norm, .normed = out});
 }
 
+void CudaOperations::copy(MatrixView out, MatrixView in) { copy_rows(stream_, out, in); }
+
 void CudaOperations::select_last_rows(MatrixView out, MatrixView in) {
   cuda::select_last_rows(stream_, step_.view(), out, in);
 }
@@ -45,6 +47,7 @@ void CudaOperations::project(MatrixView out, MatrixView in, const Linear& linear
 void CudaOperations::attend(MatrixView out, MatrixView qkv, const Attention& attention) {
   if (attention.query_heads.empty()) return;
   const AttentionCall call{step_.view(), out, qkv, attention};
+  if (attention.query_norm.weight) normalize_heads(stream_, call);
   if (out.type == DType::Float32) {
     store_in_cache(stream_, call);
     attend_float(stream_, call);

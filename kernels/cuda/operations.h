@@ -19,6 +19,7 @@ class CudaOperations final : public Operations {
   void embed(MatrixView out, MatrixView table, Range vocabulary) override;
   void add_positions(MatrixView hidden, MatrixView table) override;
   void normalize(MatrixView out, MatrixView hidden, const Norm& norm) override;
+  void copy(MatrixView out, MatrixView in) override;
   void select_last_rows(MatrixView out, MatrixView in) override;
   void project(MatrixView out, MatrixView in, const Linear& linear) override;
   void attend(MatrixView out, MatrixView qkv, const Attention& attention) override;

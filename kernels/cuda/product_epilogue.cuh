@@ -7,6 +7,7 @@ namespace lockstep::cuda {
 
 __device__ inline float activate(float x, Activation activation) {
   if (activation == Activation::None) return x;
+  if (activation == Activation::Relu) return x < 0 ? 0 : x;  // keeps NaN
   // Both are x times a logistic function; GELU's tanh(u) is 2 logistic(2u) - 1.
   const float steepness = activation == Activation::Silu ? x : 1.5957691216F * (x + 0.044715F * x * x * x);
   return x / (1.0F + expf(-steepness));

@@ -3,6 +3,7 @@
 
 import argparse
 import json
+import random
 import re
 import subprocess
 import sys
@@ -12,11 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import checkpoints
+import loads
 import peer
 import small_copy
 import torch
 from programs import Programs, as_prompts
 
+SOURCE = Path(__file__).resolve().parents[2]
+FAMILIES = sorted(file.parent for file in SOURCE.glob("tests/fixtures/*/forced.json"))
 TYPES = ("float32", "bfloat16", "float16")
 SAMPLED = ("--temperature", 1, "--seed", 7, "--ignore-eos")
 
@@ -26,16 +30,28 @@ def in_parallel(function, cases):
         return list(pool.map(function, cases))
 
 
-def check_kernels(programs, _):
+def run_tests(programs, name, pattern):
+    program = programs.build / "tests" / name
     done = programs.run(
-        programs.build / "tests/test_kernels",
+        program,
         "--gtest_brief=1",
+        f"--gtest_filter={pattern}",
         LOCKSTEP_TEST_DEVICE="cuda",
+        LOCKSTEP_TEST_SOURCE=str(SOURCE),
     )
-    programs.expect(
-        done.returncode == 0,
-        f"kernels: {done.stdout[-3000:].strip()} {done.stderr[-600:]}",
-    )
+    programs.expect(done.returncode == 0, f"{name} {pattern}\n{done.stdout[-2500:].strip()} {done.stderr[-600:]}")
+
+
+def check_kernels(programs, _):
+    run_tests(programs, "test_kernels", "*")
+
+
+def check_families(programs, _):
+    run_tests(programs, "test_model", "Each/Family.*")
+
+
+def check_full_size(programs, _):
+    in_parallel(lambda shape: run_tests(programs, "test_model", f"Each/FullSize.*/{shape}"), range(8))
 
 
 def check_reference(programs, _):
@@ -43,50 +59,20 @@ def check_reference(programs, _):
     prompts = as_prompts(checkpoints.prompts([1, 7, 40, 300, 700]))
 
     def generate(case):
-        return programs.lines(
-            "generate",
-            case[0],
-            "--dtype",
-            case[1],
-            "--max-new-tokens",
-            64,
-            *SAMPLED,
-            *prompts,
-        )
+        return programs.lines("generate", case[0], "--dtype", case[1], "--max-new-tokens", 64, *SAMPLED, *prompts)
 
-    cases = [
-        (programs.scratch / family, dtype)
-        for family in checkpoints.CONFIGS
-        for dtype in TYPES
-    ]
-    for (model, dtype), sequences in zip(
-        cases, in_parallel(generate, cases), strict=True
-    ):
+    cases = [(programs.scratch / family, dtype) for family in checkpoints.CONFIGS for dtype in TYPES]
+    for (model, dtype), sequences in zip(cases, in_parallel(generate, cases), strict=True):
         exact = checkpoints.logprobs(model, "float32", sequences)
         error = (
-            torch.tensor(
-                [value for sequence in sequences for value in sequence["logprobs"]],
-                dtype=exact.dtype,
-            )
-            - exact
+            torch.tensor([value for sequence in sequences for value in sequence["logprobs"]], dtype=exact.dtype) - exact
         )
         if dtype == "float32":
-            programs.expect(
-                error.abs().max() < 1e-3,
-                f"{model.name} float32: largest error {error.abs().max():.1e}",
-            )
+            programs.expect(error.abs().max() < 1e-3, f"{model.name} float32: largest error {error.abs().max():.1e}")
             continue
         ours = error.square().mean().sqrt()
-        theirs = (
-            (checkpoints.logprobs(model, dtype, sequences) - exact)
-            .square()
-            .mean()
-            .sqrt()
-        )
-        programs.expect(
-            ours <= 1.5 * theirs,
-            f"{model.name} {dtype}: RMS error {ours:.1e}; transformers' {theirs:.1e}",
-        )
+        theirs = (checkpoints.logprobs(model, dtype, sequences) - exact).square().mean().sqrt()
+        programs.expect(ours <= 1.5 * theirs, f"{model.name} {dtype}: RMS error {ours:.1e}; transformers' {theirs:.1e}")
 
 
 def check_exactness(programs, _):
@@ -94,48 +80,36 @@ def check_exactness(programs, _):
     splits = {
         "alone": (prompts[:1], ()),
         "in a batch of 21": (prompts, ()),
-        "one at a time, in chunks of 13": (
-            prompts[:4],
-            ("--max-sequences", 1, "--step-tokens", 13),
-        ),
+        "one at a time, in chunks of 13": (prompts[:4], ("--max-sequences", 1, "--step-tokens", 13)),
         "on 2 ranks": (prompts, ("--ranks", 2)),
         "on 3 ranks": (prompts[:3], ("--ranks", 3)),
         "on 3 ranks in 2 stages": (prompts[:4], ("--ranks", 3, "--stages", 2)),
     }
-    for family, dtype in (
-        ("llama", "bfloat16"),
-        ("gpt2", "float16"),
-        ("llama", "float32"),
-    ):
+    for family, dtype in (("llama", "bfloat16"), ("gpt2", "float16"), ("llama", "float32")):
 
         def digests(split, family=family, dtype=dtype):
-            options = (
-                "--dtype",
-                dtype,
-                "--max-new-tokens",
-                10,
-                *SAMPLED,
-                *as_prompts(split[0]),
-                *split[1],
-            )
-            return [
-                line["logits_digest"]
-                for line in programs.lines(
-                    "generate", programs.scratch / family, *options
-                )
-            ]
+            options = ("--dtype", dtype, "--max-new-tokens", 10, *SAMPLED, *as_prompts(split[0]), *split[1])
+            return [line["logits_digest"] for line in programs.lines("generate", programs.scratch / family, *options)]
 
         results = dict(zip(splits, in_parallel(digests, splits.values()), strict=True))
         longest = results["in a batch of 21"]
-        differing = [
-            name
-            for name, found in results.items()
-            if not found or found != longest[: len(found)]
-        ]
-        programs.expect(
-            not differing,
-            f"{family} {dtype}: {len(splits)} splits give {longest[0]} {differing or ''}",
-        )
+        differing = [name for name, found in results.items() if not found or found != longest[: len(found)]]
+        programs.expect(not differing, f"{family} {dtype}: {len(splits)} splits give {longest[0]} {differing or ''}")
+
+
+def check_drawn_splits(programs, _):
+    def compare(seed):
+        draw = random.Random(seed)
+        model, dtype, ranks = (FAMILIES[seed], TYPES[(seed + 1) % 3], (2, 3, 4, 5, 2, 3, 10, 4, 6)[seed])
+        prompts = [draw.choices(range(200), k=length) for length in (draw.choice([40, 300]), 1, 7)]
+        split = ("--ranks", ranks, "--stages", draw.randint(1, min(ranks, 3)), "--step-tokens", draw.randint(100, 200))
+        shares = ("--shares", ",".join(str(draw.randint(1, 3)) for _ in range(ranks)))
+        options = ("--dtype", dtype, "--max-new-tokens", 4, *SAMPLED)
+        alone = programs.lines("generate", model, *options, *as_prompts(prompts[:1]))[0]
+        among = programs.lines("generate", model, *options, *as_prompts(prompts), *split, *shares)[0]
+        programs.expect(alone["logits_digest"] == among["logits_digest"], f"{model.name} {dtype} {split} {shares}")
+
+    in_parallel(compare, range(len(FAMILIES)))
 
 
 def check_trained(programs, options):
@@ -154,10 +128,7 @@ def check_trained(programs, options):
     for dtype in TYPES:
         (sequence,) = programs.lines("generate", model, "--dtype", dtype, *prompt)
         judged = checkpoints.logprobs(model, "float32", [sequence]).mean()
-        programs.expect(
-            judged > -3,
-            f"trained {dtype}: {sequence['text']!r}; mean log-probability {judged:.2f}",
-        )
+        programs.expect(judged > -3, f"trained {dtype}: {sequence['text']!r}; mean log-probability {judged:.2f}")
 
 
 def check_drills(programs, _):
@@ -165,14 +136,7 @@ def check_drills(programs, _):
     drills = [
         ("stall", "stalled", 1, 3, "layer.1.mlp.output", ("--ranks", 2)),
         ("stall", "stalled", 0, 4, "layer.2.mlp.hidden", ("--ranks", 1)),
-        (
-            "stall",
-            "stalled",
-            0,
-            2,
-            "layer.0.attention.heads",
-            ("--ranks", 3, "--stages", 2),
-        ),
+        ("stall", "stalled", 0, 2, "layer.0.attention.heads", ("--ranks", 3, "--stages", 2)),
         ("crash", "exited", 1, 0, "layer.2.attention.output", ("--ranks", 2)),
         ("corrupt", "diverged", 1, 2, "layer.1.mlp.hidden", ("--ranks", 2)),
         ("nan", "nonfinite", 1, 2, "layer.1.attention.output", ("--ranks", 2)),
@@ -180,47 +144,14 @@ def check_drills(programs, _):
 
     def run(drill):
         fault, _, rank, step, site, split = drill
-        inject = (
-            "--inject",
-            f"rank={rank},step={step},site={site},fault={fault}",
-            "--stall-grace",
-            0,
-        )
-        request = (
-            "--dtype",
-            "bfloat16",
-            "--prompt-ids",
-            "5,17,9",
-            "--ignore-eos",
-            "--max-new-tokens",
-            16,
-        )
-        return programs.lockstep(
-            "generate",
-            programs.scratch / "llama",
-            *request,
-            *inject,
-            *split,
-            timeout=60,
-        )
+        inject = ("--inject", f"rank={rank},step={step},site={site},fault={fault}", "--stall-grace", 0)
+        request = ("--dtype", "bfloat16", "--prompt-ids", "5,17,9", "--ignore-eos", "--max-new-tokens", 16)
+        return programs.lockstep("generate", programs.scratch / "llama", *request, *inject, *split, timeout=60)
 
-    for (fault, kind, rank, step, site, _), done in zip(
-        drills, in_parallel(run, drills), strict=True
-    ):
-        verdict = (
-            json.loads(done.stdout.splitlines()[-1])["verdict"]
-            if done.returncode == 3
-            else {}
-        )
-        named = [verdict.get(key) for key in ("kind", "ranks", "step", "site")] == [
-            kind,
-            [rank],
-            step,
-            site,
-        ]
-        programs.expect(
-            named, f"{fault} drill: {verdict.get('message', done.stderr[-500:])}"
-        )
+    for (fault, kind, rank, step, site, _), done in zip(drills, in_parallel(run, drills), strict=True):
+        verdict = json.loads(done.stdout.splitlines()[-1])["verdict"] if done.returncode == 3 else {}
+        named = [verdict.get(key) for key in ("kind", "ranks", "step", "site")] == [kind, [rank], step, site]
+        programs.expect(named, f"{fault} drill: {verdict.get('message', done.stderr[-500:])}")
 
 
 def check_sanitizer(programs, _):
@@ -232,127 +163,66 @@ def check_sanitizer(programs, _):
         ("racecheck", "gpt2", "float32", 1),
         ("synccheck", "llama", "float16", 1),
         ("initcheck", "llama", "bfloat16", 1),
+        *(("memcheck", SOURCE / "tests/fixtures" / name, "bfloat16", 1) for name in ("gpt-j", "gpt-neo", "qwen3")),
     ]
 
     def run(case):
         tool, family, dtype, ranks = case
         # NCCL probes for features with calls that fail, and the other tools are too slow for cuBLASLt's kernels.
-        scope = (
-            "--report-api-errors no"
-            if ranks > 1
-            else ""
-            if tool == "memcheck"
-            else "--kernel-name kns=lockstep"
-        )
-        request = (
-            "--max-new-tokens",
-            3,
-            "--ignore-eos",
-            *as_prompts(checkpoints.prompts([5, 258, 1])),
-        )
-        job = (
-            "--dtype",
-            dtype,
-            "--ranks",
-            ranks,
-            "--step-tokens",
-            32,
-            "--stall-grace",
-            200,
-            "--verbose",
-        )
+        scope = "--report-api-errors no" if ranks > 1 else "" if tool == "memcheck" else "--kernel-name kns=lockstep"
+        request = ("--max-new-tokens", 3, "--ignore-eos", *as_prompts([list(range(5)), [7, 8] * 129, [9]]))
+        job = ("--dtype", dtype, "--ranks", ranks, "--step-tokens", 32, "--stall-grace", 200, "--verbose")
         wrapper = f"compute-sanitizer --tool {tool} {scope}"
-        return programs.lockstep(
-            "generate",
-            programs.scratch / family,
-            *job,
-            *request,
-            LOCKSTEP_RANK_WRAPPER=wrapper,
-        )
+        return programs.lockstep("generate", programs.scratch / family, *job, *request, LOCKSTEP_RANK_WRAPPER=wrapper)
 
     for case, done in zip(cases, in_parallel(run, cases), strict=True):
         counts = re.findall(r"SUMMARY: (\d+) ", done.stderr)
         clean = done.returncode == 0 and counts == ["0"] * case[3]
         programs.expect(
             clean,
-            f"compute-sanitizer {case}: {counts} errors {'' if clean else done.stderr[-1500:]}",
-        )
-
-
-def check_speed(programs, _):
-    model = programs.scratch / "llama-8b"
-    checkpoints.LLAMA_8B.save_pretrained(model)
-    (result,) = programs.lines("bench", model, "--random-weights")
-    programs.expect(result["floor_fraction"] >= 0.6, f"decode at batch 1: {result}")
-    others = [
-        ("--batch", 8),
-        ("--batch", 64),
-        ("--prompt-tokens", 2048, "--new-tokens", 64),
-        ("--temperature", 1, "--top-p", 0.9, "--repetition-penalty", 1.1),
-    ]
-    for options in others:
-        (result,) = programs.lines(
-            "bench", model, "--random-weights", "--repeats", 1, *options
-        )
-        rate, first = result["decode_tokens_per_second"], result["first_token_seconds"]
-        print(
-            f"       {' '.join(map(str, options))}: {rate:.0f} tok/s, first token in {1000 * first:.1f} ms",
-            flush=True,
+            f"compute-sanitizer {case[0]}, {Path(case[1]).name} {case[2]} on {case[3]}: {counts} errors {'' if clean else done.stderr[-1500:]}",
         )
 
 
 def time_peer(*_):
-    print(
-        f"       compiled transformers: {peer.decode_tokens_per_second(checkpoints.LLAMA_8B):.1f} tok/s",
-        flush=True,
-    )
+    rate = peer.decode_tokens_per_second(checkpoints.FULL_SIZE["llama-8b"])
+    print(f"       compiled transformers: {rate:.1f} tok/s", flush=True)
 
 
 PARTS = {
     "kernels": check_kernels,
+    "families": check_families,
+    "full-size": check_full_size,
     "reference": check_reference,
     "exactness": check_exactness,
+    "splits": check_drawn_splits,
     "trained": check_trained,
     "drills": check_drills,
     "sanitizer": check_sanitizer,
-    "speed": check_speed,
+    "memory": loads.check_memory,
+    "serving": loads.check_serving,
+    "speed": loads.check_speed,
     "peer": time_peer,
 }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "parts", nargs="*", help=f"some of {', '.join(PARTS)} (default: all)"
-    )
-    parser.add_argument(
-        "--build",
-        type=Path,
-        default=Path("build/test"),
-        help="a build folder, or pack.sh's, unpacked",
-    )
-    parser.add_argument(
-        "--trained",
-        type=Path,
-        help="a trained model's folder, or a file from small_copy.py",
-    )
+    parser.add_argument("parts", nargs="*", help=f"some of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--build", type=Path, default=Path("build/test"), help="a build folder, or pack.sh's, unpacked")
+    parser.add_argument("--trained", type=Path, help="a trained model's folder, or a file from small_copy.py")
     options = parser.parse_args()
-    parts = options.parts or [
-        name for name in PARTS if name != "trained" or options.trained
-    ]
+    parts = options.parts or [name for name in PARTS if name != "trained" or options.trained]
     if not set(parts) <= set(PARTS) or ("trained" in parts and not options.trained):
-        parser.error(
-            "name only known parts, and give --trained with the part of that name"
-        )
+        parser.error("name only known parts, and give --trained with the part of that name")
 
-    subprocess.run(
-        ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"],
-        check=True,
-    )
+    subprocess.run(["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"], check=True)
     with tempfile.TemporaryDirectory() as scratch:
         programs = Programs(options.build.resolve(), Path(scratch))
         for family in checkpoints.CONFIGS:
             checkpoints.write(family, programs.scratch / family)
+        for name, config in checkpoints.FULL_SIZE.items():
+            config.save_pretrained(programs.scratch / name)
         for name in parts:
             start = time.monotonic()
             try:

@@ -13,13 +13,7 @@ VOCABULARY = 5003
 # Sizes that no tile divides. Llama's MLP is long enough to be cut into two segments.
 CONFIGS = {
     "gpt2": transformers.GPT2Config(
-        n_embd=320,
-        n_head=5,
-        n_layer=3,
-        n_inner=1000,
-        vocab_size=VOCABULARY,
-        bos_token_id=1,
-        eos_token_id=2,
+        n_embd=320, n_head=5, n_layer=3, n_inner=1000, vocab_size=VOCABULARY, bos_token_id=1, eos_token_id=2
     ),
     "llama": transformers.LlamaConfig(
         hidden_size=520,
@@ -35,23 +29,30 @@ CONFIGS = {
     ),
 }
 
-LLAMA_8B = transformers.LlamaConfig(
-    hidden_size=4096,
-    intermediate_size=14336,
-    num_hidden_layers=32,
-    num_attention_heads=32,
-    num_key_value_heads=8,
-    vocab_size=128256,
-    max_position_embeddings=8192,
-    dtype="bfloat16",
-)
+LLAMA_3 = {"num_key_value_heads": 8, "vocab_size": 128256, "max_position_embeddings": 131072, "dtype": "bfloat16"}
+
+# The sizes of public models, for runs with random weights.
+FULL_SIZE = {
+    "llama-8b": transformers.LlamaConfig(hidden_size=4096, intermediate_size=14336, num_hidden_layers=32, **LLAMA_3),
+    "llama-1b": transformers.LlamaConfig(
+        hidden_size=2048, intermediate_size=8192, num_hidden_layers=16, tie_word_embeddings=True, **LLAMA_3
+    ),
+    "gpt-j-6b": transformers.GPTJConfig(dtype="float16"),
+    "qwen-32b": transformers.Qwen2Config(
+        hidden_size=5120,
+        intermediate_size=27648,
+        num_hidden_layers=64,
+        num_attention_heads=40,
+        num_key_value_heads=8,
+        vocab_size=152064,
+        dtype="bfloat16",
+    ),
+}
 
 
 def prompts(lengths):
     generator = random.Random(1)
-    return [
-        [generator.randrange(VOCABULARY) for _ in range(length)] for length in lengths
-    ]
+    return [[generator.randrange(VOCABULARY) for _ in range(length)] for length in lengths]
 
 
 def write(family, folder):
@@ -70,15 +71,11 @@ def write(family, folder):
 
 def logprobs(folder, dtype, sequences):
     """What transformers gives for the tokens of Lockstep's sequences."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=getattr(torch, dtype)
-    ).cuda()
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=getattr(torch, dtype)).cuda()
     values = []
     with torch.inference_mode():
         for sequence in sequences:
-            ids = torch.tensor(
-                [sequence["prompt_tokens"] + sequence["tokens"]], device="cuda"
-            )
+            ids = torch.tensor([sequence["prompt_tokens"] + sequence["tokens"]], device="cuda")
             count = len(sequence["tokens"])
             rows = model(ids).logits[0, -count - 1 : -1].double().log_softmax(-1)
             values.append(rows.gather(1, ids[0, -count:, None]).flatten())

@@ -22,9 +22,7 @@ class Clock(transformers.generation.BaseStreamer):
 
 def decode_tokens_per_second(config, prompt_tokens=128, new_tokens=256):
     with torch.device("cuda"):
-        model = transformers.AutoModelForCausalLM.from_config(
-            config, dtype=torch.bfloat16
-        ).eval()
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
     ids = torch.randint(1000, 100000, (1, prompt_tokens), device="cuda")
 
     def once():

@@ -12,10 +12,7 @@ import torch
 
 def vendor_library_folders():
     """PyTorch's wheels carry NCCL and cuBLAS, which a bare GPU host may have nowhere else."""
-    return [
-        str(folder)
-        for folder in (Path(torch.__file__).parents[1] / "nvidia").glob("*/lib")
-    ]
+    return [str(folder) for folder in (Path(torch.__file__).parents[1] / "nvidia").glob("*/lib")]
 
 
 @dataclass
@@ -25,16 +22,8 @@ class Programs:
     results: list = field(default_factory=list)
 
     def environment(self, **extra):
-        folders = [
-            str(self.build / "lib"),
-            os.environ.get("LD_LIBRARY_PATH", ""),
-            *vendor_library_folders(),
-        ]
-        return {
-            **os.environ,
-            "LD_LIBRARY_PATH": ":".join(filter(None, folders)),
-            **extra,
-        }
+        folders = [str(self.build / "lib"), os.environ.get("LD_LIBRARY_PATH", ""), *vendor_library_folders()]
+        return {**os.environ, "LD_LIBRARY_PATH": ":".join(filter(None, folders)), **extra}
 
     def run(self, program, *arguments, timeout=240, **environment):
         command = [str(word) for word in (program, *arguments)]
@@ -49,43 +38,24 @@ class Programs:
             )
         except subprocess.TimeoutExpired as late:
             return subprocess.CompletedProcess(
-                command,
-                124,
-                (late.stdout or b"").decode(),
-                (late.stderr or b"").decode(),
+                command, 124, (late.stdout or b"").decode(), (late.stderr or b"").decode()
             )
 
     def lockstep(self, command, model, *arguments, **options):
         program = self.build / "bin/lockstep"
-        return self.run(
-            program,
-            command,
-            "--model",
-            model,
-            "--device",
-            "cuda",
-            "--json",
-            *arguments,
-            **options,
-        )
+        return self.run(program, command, "--model", model, "--device", "cuda", "--json", *arguments, **options)
 
     def lines(self, command, model, *arguments, **options):
         """The JSON lines of a command that must succeed."""
         done = self.lockstep(command, model, *arguments, **options)
         if done.returncode != 0:
-            raise RuntimeError(
-                f"lockstep {command} ended with {done.returncode}: {done.stderr[-1500:]}"
-            )
+            raise RuntimeError(f"lockstep {command} ended with {done.returncode}: {done.stderr[-1500:]}")
         return [json.loads(line) for line in done.stdout.splitlines()]
 
     def expect(self, passed, description):
         self.results.append(passed)
-        print(
-            "ok    " if passed else "FAILED", description, file=sys.stdout, flush=True
-        )
+        print("ok    " if passed else "FAILED", description, file=sys.stdout, flush=True)
 
 
 def as_prompts(prompts):
-    return [
-        word for ids in prompts for word in ("--prompt-ids", ",".join(map(str, ids)))
-    ]
+    return [word for ids in prompts for word in ("--prompt-ids", ",".join(map(str, ids)))]

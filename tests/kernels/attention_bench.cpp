@@ -20,8 +20,8 @@ int qkv_columns(const Heads& heads) { return (heads.queries.size() + 2 * kv_head
 
 Values rotary_table(const Heads& heads) {
   if (!heads.rotary) return {};
-  Values table(heads.context, heads.size);
-  const int half = heads.size / 2;
+  Values table(heads.context, heads.turned_neighbours > 0 ? heads.turned_neighbours : heads.size);
+  const int half = table.columns / 2;
   for (int position = 0; position < table.rows; ++position) {
     for (int i = 0; i < half; ++i) {
       const double angle = position * std::pow(100.0, -1.0 * i / half);
@@ -71,6 +71,8 @@ AttentionBench::AttentionBench(DType type, const Heads& heads, int threads)
       pages_(3 * ceil_div(heads.context, kPageTokens) + kSequences + 1) {
   const int rows = setup_for_attention(type, heads, threads).limits.rows;
   attention_.cache = rank_.backend().allocate(pages_ * page_bytes_);
+  attention_.turns_neighbours = heads.turned_neighbours > 0;
+  attention_.window = heads.window;
   qkv_ = rank_.input(Values(rows, qkv_columns(heads)), DType::Float32);
   out_ = rank_.output(rows, heads.queries.size() * heads.size, type);
 }

@@ -13,6 +13,8 @@ struct Heads {
   Range queries;
   bool rotary = false;
   int context = 0;
+  int window = 0;
+  int turned_neighbours = 0;  ///< If not 0, only so many elements are turned, each with its neighbour.
 };
 
 /// The same for every range of heads: a head's inputs depend on its number in the model. They lie on a grid on which

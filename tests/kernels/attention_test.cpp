@@ -20,6 +20,10 @@ const std::vector<Heads> kHeads{
     {.size = 128, .group = 4, .queries = {3, 9}, .rotary = true, .context = 290},
     {.size = 128, .group = 4, .queries = {5, 6}, .rotary = false, .context = 530},
     {.size = 256, .group = 4, .queries = {3, 5}, .rotary = true, .context = 270},
+    {.size = 16, .group = 1, .queries = {0, 2}, .rotary = false, .context = 290, .window = 4},
+    {.size = 32, .group = 1, .queries = {0, 1}, .rotary = false, .context = 70, .window = 1},
+    {.size = 32, .group = 2, .queries = {1, 3}, .rotary = true, .context = 700, .window = 300},
+    {.size = 40, .group = 1, .queries = {0, 2}, .rotary = true, .context = 70, .turned_neighbours = 12},
 };
 
 class Attend : public testing::TestWithParam<std::tuple<DType, Heads>> {

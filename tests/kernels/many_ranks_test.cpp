@@ -232,7 +232,7 @@ TEST_F(ManyRanks, JoinDespiteAStrayCaller) {
   for_each_setup({{0, 2}}, [&](const BackendSetup& setup) {
     const auto channel = cpu::connect_plan_channel(setup, stray);
     if (setup.topology.rank == 0) {
-      channel->send_to_followers("plan");
+      channel->send_to_followers("plan", {0, 2});
     } else {
       EXPECT_EQ(channel->receive_from_leader(), "plan");
     }
@@ -253,7 +253,7 @@ TEST_F(ManyRanks, GetPlansOfAnySizeInOrderUntilTheLeaderIsLost) {
     const bool leads = setup.topology.rank == 2;
     for (const std::string& plan : plans) {
       if (leads) {
-        channel->send_to_followers(plan);
+        channel->send_to_followers(plan, {0, 4});
       } else {
         EXPECT_TRUE(channel->receive_from_leader() == plan) << plan.size() << " bytes";
       }

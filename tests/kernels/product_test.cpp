@@ -26,6 +26,7 @@ const std::vector<Shape> kShapes{
     {.inputs = 576, .outputs = 520},
     {.inputs = 1040, .outputs = 144, .activation = Activation::GeluTanh, .gated = true},
     {.inputs = 48, .outputs = 20011, .rows = 33},
+    {.inputs = 136, .outputs = 40, .biased = true, .activation = Activation::Relu},
     {.inputs = 4096, .outputs = 80, .activation = Activation::Silu},
     {.inputs = 8192, .outputs = 33},
     {.inputs = 8200, .outputs = 40, .biased = true, .activation = Activation::GeluTanh},

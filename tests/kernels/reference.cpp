@@ -31,6 +31,7 @@ Bounded affine(const Values& in, int row, const Values& weight, const Values& bi
 
 Bounded activate(Bounded input, Activation activation) {
   if (activation == Activation::None) return input;
+  if (activation == Activation::Relu) return {std::max(input.value, 0.0), input.error};
   constexpr double kSteepestSlope = 1.13;
   const double x = input.value;
   const double share = activation == Activation::Silu
@@ -41,27 +42,29 @@ Bounded activate(Bounded input, Activation activation) {
 
 Values head_of(const Values& qkv, int index, int size) { return qkv.sub_columns(Range{index, index + 1}.scaled(size)); }
 
-Values turned(const Values& head, const Values& rotary) {
+Values turned(const Values& head, const Values& rotary, bool neighbours) {
   Values result = head;
-  const int half = head.columns / 2;
-  for (int position = 0; position < head.rows && rotary.rows > 0; ++position) {
-    for (int i = 0; i < half; ++i) {
+  const int pairs = rotary.columns / 2;
+  for (int position = 0; position < head.rows; ++position) {
+    for (int i = 0; i < pairs; ++i) {
+      const int low = neighbours ? 2 * i : i;
+      const int high = neighbours ? 2 * i + 1 : pairs + i;
       const double cosine = rotary.at(position, i);
-      const double sine = rotary.at(position, half + i);
-      result.at(position, i) = static_cast<float>(head.at(position, i) * cosine - head.at(position, half + i) * sine);
-      result.at(position, half + i) =
-          static_cast<float>(head.at(position, half + i) * cosine + head.at(position, i) * sine);
+      const double sine = rotary.at(position, pairs + i);
+      result.at(position, low) = static_cast<float>(head.at(position, low) * cosine - head.at(position, high) * sine);
+      result.at(position, high) = static_cast<float>(head.at(position, high) * cosine + head.at(position, low) * sine);
     }
   }
   return result;
 }
 
-void attend_one(const float* query, const Values& keys, const Values& values, int length, double scale, DType type,
+void attend_one(const float* query, const Values& keys, const Values& values, Range visible, double scale, DType type,
                 Bounded* out) {
+  const int length = visible.size();
   std::vector<double> weights(length);
   double score_error = 0;
   for (int position = 0; position < length; ++position) {
-    const Bounded score = dot(query, &keys.at(position, 0), keys.columns);
+    const Bounded score = dot(query, &keys.at(visible.begin + position, 0), keys.columns);
     weights[position] = score.value * scale;
     score_error = std::max(score_error, score.error * scale + 0x1p-21 * (1 + std::abs(weights[position])));
   }
@@ -75,7 +78,7 @@ void attend_one(const float* query, const Values& keys, const Values& values, in
   for (int position = 0; position < length; ++position) {
     const double weight = weights[position] / total;
     const double error = weight * relative_error + underflow;
-    const float* value = &values.at(position, 0);
+    const float* value = &values.at(visible.begin + position, 0);
     for (int i = 0; i < values.columns; ++i) {
       out[i].value += weight * value[i];
       out[i].error += error * std::abs(value[i]);
@@ -131,11 +134,12 @@ Reference attend_reference(const Values& qkv, const Attention& attention, const 
   Reference result{heads * size, std::vector<Bounded>(static_cast<size_t>(qkv.rows) * heads * size)};
   for (int head = 0; head < heads; ++head) {
     const int key_head = heads + (attention.query_heads.begin + head) / attention.group_size - attention.kv_heads.begin;
-    const Values queries = turned(head_of(qkv, head, size), rotary).rounded(type);
-    const Values keys = turned(head_of(qkv, key_head, size), rotary).rounded(type);
+    const Values queries = turned(head_of(qkv, head, size), rotary, attention.turns_neighbours).rounded(type);
+    const Values keys = turned(head_of(qkv, key_head, size), rotary, attention.turns_neighbours).rounded(type);
     const Values values = head_of(qkv, key_head + attention.kv_heads.size(), size).rounded(type);
     for (int row = 0; row < qkv.rows; ++row) {
-      attend_one(&queries.at(row, 0), keys, values, row + 1, attention.scale, type,
+      attend_one(&queries.at(row, 0), keys, values,
+                 {attention.window > 0 ? std::max(0, row + 1 - attention.window) : 0, row + 1}, attention.scale, type,
                  &result.elements[row * result.columns + head * size]);
     }
   }

@@ -2,35 +2,17 @@
 
 #include <algorithm>
 #include <chrono>
-#include <filesystem>
 
 #include <hwy/targets.h>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
-#include "kernels/cpu/cpu.h"
-#include "kernels/cuda/loader.h"
 
 namespace lockstep::test {
 namespace {
 
 constexpr std::byte kGuard{0x7B};  // A huge number in every type.
 
-std::unique_ptr<Backend> make_cuda_backend(BackendSetup& setup, Recorder& recorder) {
-  static const std::vector<DeviceInfo> kDevices = cuda::make_monitor()->devices();
-  if (kDevices.empty()) throw environment_error("LOCKSTEP_TEST_DEVICE is cuda, and this host has no GPU.");
-  setup.device = kDevices.front();
-  const std::filesystem::path build = std::filesystem::canonical("/proc/self/exe").parent_path().parent_path();
-  return cuda::make_backend(build / "lib", setup, recorder);
-}
-
 }  // namespace
-
-bool on_cpu() {
-  const std::string device = environment_variable("LOCKSTEP_TEST_DEVICE").value_or("cpu");
-  if (device != "cpu" && device != "cuda") throw bad_input("LOCKSTEP_TEST_DEVICE is cpu or cuda, not '{}'.", device);
-  return device == "cpu";
-}
 
 void for_each_variant(const std::function<void(int threads)>& check) {
   if (!on_cpu()) return check(1);
@@ -82,9 +64,7 @@ BackendSetup setup_for(DType type, int threads) {
           .threads = threads};
 }
 
-TestRank::TestRank(BackendSetup setup)
-    : setup_(std::move(setup)),
-      backend_(on_cpu() ? cpu::make_backend(setup_, recorder) : make_cuda_backend(setup_, recorder)) {}
+TestRank::TestRank(BackendSetup setup) : setup_(std::move(setup)), backend_(make_test_backend(setup_, recorder)) {}
 
 MatrixView TestRank::input(const Values& values, DType type) {
   if (values.rows == 0 && values.columns == 0) return {};

@@ -9,11 +9,9 @@
 
 #include "engine/backend/backend.h"
 #include "tests/kernels/reference.h"
+#include "tests/support/device.h"
 
 namespace lockstep::test {
-
-/// Whether LOCKSTEP_TEST_DEVICE leaves the tests on the CPU back end.
-bool on_cpu();
 
 /// On the CPU, calls `check` under each instruction set that this processor has, with several thread counts. On a GPU,
 /// calls it once.

@@ -10,7 +10,7 @@
 #include "kernels/cpu/cpu.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
-#include "tests/support/llama_shapes.h"
+#include "tests/support/model_shapes.h"
 
 namespace lockstep {
 namespace {
@@ -32,18 +32,34 @@ TEST(Config, WhatWouldChangeTheArithmeticIsRefusedByName) {
   expect_refused(R"("quantization_config": {"bits": 4})", "quantization_config");
   expect_refused(R"("architectures": ["LlamaForSequenceClassification"])", "SequenceClassification");
   expect_refused(R"("num_key_value_heads": 5)", "do not divide");
+  expect_refused(R"("model_type": "qwen2", "use_sliding_window": true, "layer_types": ["linear_attention"])", "linear");
+  expect_refused(R"("model_type": "gpt_neo", "attention_types": [[["global"], 3]])", "for 3 layers, and has 24");
+  expect_refused(R"("model_type": "gptj", "rotary_dim": 258)", "rotary_dim");
+  expect_refused(R"("model_type": "opt", "layer_norm_elementwise_affine": false)", "elementwise");
   expect_refused(R"("head_dim": 512)", "head size of 512");
   expect_refused(R"("hidden_size": "4096")", "\"hidden_size\" must be a whole number");
   expect_refused(R"("num_attention_heads": 0)", "\"num_attention_heads\" must be a whole number");
-  EXPECT_THAT([] { parse_model_config(R"({"model_type": "t5"})"); }, FailsWith(ErrorKind::BadInput, "gpt2, llama"));
+  EXPECT_THAT([] { parse_model_config(R"({"model_type": "t5"})"); },
+              FailsWith(ErrorKind::BadInput, "gpt2, gpt_neo, gptj, llama"));
   EXPECT_THAT([] { parse_model_config("{}"); }, FailsWith(ErrorKind::BadInput, "lacks \"model_type\""));
 }
 
 TEST(Config, ThetaIsReadFromEitherVersionOfTransformers) {
   for (const char* keys : {R"("rope_theta": 500000, "rope_scaling": null)",
                            R"("rope_parameters": {"rope_type": "default", "rope_theta": 500000.0})"}) {
-    EXPECT_NEAR(rotary_frequencies(llama_with(keys).rotary.value_or(RotaryConfig{}), 128)[1], 0.814617, 1e-6);
+    EXPECT_NEAR(rotary_frequencies(llama_with(keys).rotary.value_or(RotaryConfig{})).at(1), 0.814617, 1e-6);
   }
+}
+
+TEST(Config, AbsentKeysMeanWhatTheyMeanInTransformers) {
+  EXPECT_THAT(llama_with(R"("model_type": "mistral")").windows, testing::Each(4096));
+  EXPECT_THAT(llama_with(R"("model_type": "mistral", "sliding_window": null)").windows, testing::Each(0));
+  EXPECT_THAT(llama_with(R"("model_type": "qwen2", "sliding_window": 9)").windows, testing::IsEmpty());
+  EXPECT_THAT(llama_with(R"("model_type": "qwen2", "num_hidden_layers": 3, "use_sliding_window": true,
+      "sliding_window": 9, "max_window_layers": 2)")
+                  .windows,
+              testing::ElementsAre(0, 0, 9));
+  EXPECT_EQ(llama_with(R"("model_type": "qwen3", "hidden_size": 1024)").head_size, 128);
 }
 
 TEST(Split, CoversEverythingOnceInWholeTiles) {

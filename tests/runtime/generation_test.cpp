@@ -1,4 +1,4 @@
-#include <random>
+
 
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
@@ -15,10 +15,10 @@ using test::run_job;
 using testing::HasSubstr;
 using Tokens = std::vector<TokenId>;
 
-class EachFamily : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(Generation, EachFamily, testing::Values("gpt2", "llama"));
+class FromText : public testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(Generation, FromText, testing::Values("gpt2", "llama"));
 
-TEST_P(EachFamily, MatchesTransformers) {
+TEST_P(FromText, MatchesTransformers) {
   const Json cases = read_json_file(test::fixture(GetParam()) / "reference.json")["cases"];
   std::vector<LeaderCommand> requests;
   for (const Json& reference : cases) {
@@ -34,35 +34,6 @@ TEST_P(EachFamily, MatchesTransformers) {
     EXPECT_EQ(sequence.tokens, reference["tokens"].get<Tokens>());
     EXPECT_THAT(sequence.logprobs,
                 testing::Pointwise(testing::DoubleNear(1e-3), reference["logprobs"].get<std::vector<double>>()));
-  }
-}
-
-TEST_P(EachFamily, AnySplitAndCompanyGiveTheBitsOfOneRankAlone) {
-  for (unsigned seed = 0; seed < 12; ++seed) {
-    std::mt19937 random(seed);
-    const auto draw = [&](int low, int high) { return low + static_cast<int>(random() % (high - low + 1)); };
-    const auto draw_request = [&](RequestId id) {
-      Tokens prompt(std::array{1, 7, 40, 300}[draw(0, 3)]);
-      for (TokenId& token : prompt) token = draw(0, 480);
-      return Request{id, prompt, {.max_new_tokens = draw(2, 8), .temperature = draw(0, 1), .seed = random()}};
-    };
-    const test::ThreadJob alone{.model = test::fixture(GetParam()),
-                                .plan = {.type = static_cast<DType>(seed % 3)},
-                                .random_weights = seed % 4 == 3};
-    test::ThreadJob split = alone;
-    split.ranks = seed == 0 ? 10 : draw(1, 6);
-    split.threads = draw(1, 3);
-    split.plan.stages = seed == 0 ? 1 : draw(1, std::min(split.ranks, 3));
-    split.plan.step_tokens = draw(30, 120);
-    split.plan.max_sequences = draw(1, 4);
-    const Request request = draw_request(0);
-    SCOPED_TRACE(fmt::format("seed {}: {} ranks", seed, split.ranks));
-
-    const SequenceFinished expected = run_job(alone, {request}).sequences.at(0);
-    const SequenceFinished got = run_job(split, {draw_request(1), request, draw_request(2)}).sequences.at(0);
-    EXPECT_EQ(got.logits_digest, expected.logits_digest);
-    EXPECT_EQ(got.tokens, expected.tokens);
-    EXPECT_EQ(got.logprobs, expected.logprobs);
   }
 }
 

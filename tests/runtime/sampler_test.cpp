@@ -47,6 +47,22 @@ TEST(Sampler, ThePenaltyCountsOnceAndLowersEitherSign) {
   EXPECT_EQ(choose_token(std::vector{-1.0F, -1.9F}, sampling, seen, {}, 0), 1);
 }
 
+TEST(Sampler, InMiisOrderTopPSeesTheModelsOwnProbabilities) {
+  const std::vector<double> p{0.1, 0.4, 0.2, 0.3};
+  EXPECT_THAT(shares(p, {.temperature = 1, .top_k = 2, .top_p = 0.5, .top_p_first = true}),
+              Near({0, 4 / 7.0, 0, 3 / 7.0}));
+  EXPECT_THAT(shares(p, {.temperature = 0.5, .top_p = 0.5, .top_p_first = true}), Near({0, 16 / 25.0, 0, 9 / 25.0}));
+  EXPECT_THAT(shares(p, {.temperature = 1, .top_k = 1, .top_p = 0.8, .top_p_first = true}), Near({0, 1, 0, 0}));
+}
+
+TEST(Sampler, PresenceAndFrequencyCountOnlyTheAnswer) {
+  const std::vector logits{4.0F, 2.5F};
+  const std::vector<TokenId> seen{0, 0, 0};
+  EXPECT_EQ(choose_token(logits, {.presence_penalty = 1}, seen, {}, 0, 1), 0);
+  EXPECT_EQ(choose_token(logits, {.frequency_penalty = 1}, seen, {}, 0, 1), 1);
+  EXPECT_EQ(choose_token(logits, {.frequency_penalty = 1}, seen, {}, 0, 2), 0);
+}
+
 TEST(Sampler, DrawsAreUniformAndDependOnEachOfTheirKeys) {
   std::vector<int> bins(10);
   for (int position = 0; position < 10000; ++position) ++bins.at(static_cast<size_t>(10 * random_draw(7, 0, position)));

@@ -1,11 +1,13 @@
 #include "engine/runtime/scheduler.h"
 
 #include <map>
+#include <numeric>
 #include <random>
-#include <set>
 
 #include <gtest/gtest.h>
 
+#include "engine/base/hash.h"
+#include "engine/runtime/pacer.h"
 #include "engine/runtime/step_plan.h"
 #include "tests/support/errors.h"
 
@@ -14,57 +16,144 @@ namespace {
 
 using Tokens = std::vector<TokenId>;
 
-TEST(Scheduler, APromptIsPrefilledInChunksBesideRunningDecodes) {
+ScheduledStep next(Scheduler& scheduler, int paced_tokens = 1000) {
+  return scheduler.next_step(paced_tokens).value_or(ScheduledStep{});
+}
+
+TEST(Scheduler, APromptIsPrefilledInPacedChunksBesideRunningDecodes) {
   Scheduler scheduler({.pages = 100, .max_sequences = 4, .step_tokens = 10, .uses_buckets = true});
-  scheduler.add(1, {7, 8}, 50);
-  EXPECT_EQ(scheduler.next_step().batch.bucket, 0);
-  scheduler.add(2, Tokens(20, 3), 50);
-  for (const size_t chunk : {9, 9, 2}) {
+  scheduler.add(1, {7, 8, 9});
+  EXPECT_EQ(next(scheduler, 2).batch.rows(), 3) << "nobody is waiting, so there is no pacing";
+  scheduler.add(2, Tokens(20, 3));
+  for (const auto& [pace, chunk] : {std::pair(1000, 9), {5, 5}, {1000, 6}}) {
     scheduler.append(1, 4);
-    const ScheduledStep step = scheduler.next_step();
+    const ScheduledStep step = next(scheduler, pace);
     EXPECT_EQ(step.batch.segments.at(0).tokens, Tokens{4});
     EXPECT_EQ(step.batch.segments.at(1).tokens.size(), chunk);
-    EXPECT_EQ(step.entries.at(1).needs_token, chunk == 2);
+    EXPECT_EQ(step.entries.at(1).needs_token, chunk == 6);
   }
   scheduler.append(1, 4);
   scheduler.append(2, 4);
-  scheduler.add(3, {1}, 50);
-  const Batch batch = scheduler.next_step().batch;
+  scheduler.add(3, {1});
+  const Batch batch = next(scheduler).batch;
   EXPECT_EQ(batch.step, 4);
   EXPECT_EQ(batch.bucket, 4);
   EXPECT_EQ(batch.segments.at(1).first_position, 20);
 }
 
-TEST(Scheduler, EverySequenceEndsWithinTheLimitsAndNoPageIsShared) {
-  const SchedulerLimits limits{.pages = 12, .max_sequences = 5, .step_tokens = 24};
-  Scheduler scheduler(limits);
-  std::mt19937 random(1);
-  std::map<SequenceId, int> max_lengths;
-  for (SequenceId id = 0; id < 200; ++id) {
-    const Tokens prompt(1 + random() % 100, 1);
-    scheduler.add(id, prompt, max_lengths[id] = static_cast<int>(prompt.size() + 1 + random() % 90));
-  }
-  while (scheduler.has_work()) {
-    const ScheduledStep step = scheduler.next_step();
-    ASSERT_FALSE(step.entries.empty());
-    ASSERT_LE(step.entries.size(), limits.max_sequences);
-    ASSERT_LE(step.batch.live_rows(), limits.step_tokens);
-    std::set<int32_t> pages;
-    for (const Segment& segment : step.batch.segments) {
-      ASSERT_GE(segment.pages.size() * kPageTokens, segment.first_position + segment.tokens.size());
-      for (const int32_t page : segment.pages) ASSERT_TRUE(page < limits.pages && pages.insert(page).second);
+TEST(Scheduler, APrefixOutlivesItsSequenceUnlessThatWasDiscarded) {
+  Scheduler scheduler({.pages = 100, .max_sequences = 4, .step_tokens = 100});
+  const auto reused_by = [&](SequenceId id, const Tokens& prompt) {
+    scheduler.add(id, prompt);
+    return next(scheduler).batch.segments.at(0).first_position;
+  };
+  Tokens prompt(50, 3);
+  EXPECT_EQ(reused_by(1, prompt), 0);
+  scheduler.remove(1);
+  EXPECT_EQ(scheduler.held_tokens(), 0);
+  EXPECT_EQ(reused_by(2, prompt), 48);
+  EXPECT_EQ(reused_by(3, Tokens(48, 3)), 32) << "the last token is computed for its logits";
+  scheduler.discard(2);
+  EXPECT_EQ(reused_by(4, prompt), 0);
+  prompt[20] = 4;
+  EXPECT_EQ(reused_by(5, prompt), 16);
+}
+
+TEST(Scheduler, StagesGetDifferentSequencesAtOnce) {
+  Scheduler scheduler({.pages = 100, .max_sequences = 8, .step_tokens = 100, .steps_in_flight = 2});
+  for (SequenceId id = 0; id < 6; ++id) scheduler.add(id, {1, 2});
+  EXPECT_EQ(next(scheduler).entries.size(), 6);
+  for (SequenceId id = 0; id < 6; ++id) scheduler.append(id, 1);
+  EXPECT_EQ(next(scheduler).entries.size(), 3);
+  EXPECT_EQ(next(scheduler).entries.at(0).sequence, 3);
+  EXPECT_FALSE(scheduler.next_step(100));
+}
+
+/// Stands in for the ranks: a cache that notes which history each of its places holds.
+class SimulatedJob {
+ public:
+  SimulatedJob(const SchedulerLimits& limits, unsigned seed) : scheduler(limits), limits_(limits), random_(seed) {
+    for (SequenceId id = 0; id < 150; ++id) {
+      Tokens& tokens = sequences[id] = Tokens(random_() % 60, static_cast<TokenId>(random_() % 2));
+      tokens.resize(tokens.size() + 1 + random_() % 30, static_cast<TokenId>(random_() % 5));
+      max_lengths_[id] = tokens.size() + 1 + random_() % 100;
+      scheduler.add(id, tokens);
     }
-    for (const ScheduledStep::Entry& entry : step.entries) {
-      if (entry.cached_tokens + 1 == max_lengths.at(entry.sequence) || random() % 100 == 0) {
-        scheduler.remove(entry.sequence);
-        max_lengths.erase(entry.sequence);
-      } else if (entry.needs_token) {
-        scheduler.append(entry.sequence, 1);
+  }
+
+  void run(const ScheduledStep& step) {
+    ASSERT_LE(step.entries.size(), limits_.max_sequences);
+    ASSERT_LE(step.batch.live_rows(), limits_.step_tokens);
+    for (size_t i = 0; i < step.entries.size(); ++i) {
+      const uint64_t history = compute(step.batch.segments[i]);
+      const auto& [id, cached, reused, needs_token] = step.entries[i];
+      if (!sequences.contains(id)) continue;
+      Tokens& tokens = sequences[id];
+      ASSERT_EQ(history, std::accumulate(tokens.begin(), tokens.begin() + cached, uint64_t{0}, hash_combine));
+      ASSERT_TRUE(!needs_token || cached == std::ssize(tokens));
+      if (needs_token) scheduler.append(id, tokens.emplace_back(random_() % 2));
+      if (tokens.size() == max_lengths_[id] || random_() % 200 == 0) {
+        scheduler.remove(id);
+        sequences.erase(id);
       }
     }
   }
-  EXPECT_TRUE(max_lengths.empty());
-  EXPECT_EQ(scheduler.free_pages(), limits.pages);
+
+  Scheduler scheduler;
+  std::map<SequenceId, Tokens> sequences;
+
+ private:
+  /// Reads the whole context, as attention does, and writes the segment's own places.
+  uint64_t compute(const Segment& segment) {
+    uint64_t history = 0;
+    for (int position = 0; position < segment.first_position + std::ssize(segment.tokens); ++position) {
+      auto& [token, before] = cache_[segment.pages.at(position / kPageTokens) * kPageTokens + position % kPageTokens];
+      if (position >= segment.first_position) {
+        token = segment.tokens[position - segment.first_position];
+        before = history;
+      }
+      history = before == history ? hash_combine(history, token) : 0;
+    }
+    return history;
+  }
+
+  SchedulerLimits limits_;
+  std::mt19937 random_;
+  std::map<SequenceId, size_t> max_lengths_;
+  std::map<int, std::pair<TokenId, uint64_t>> cache_;
+};
+
+TEST(Scheduler, UnderPressureEverySequenceEndsAndReadsOnlyItsOwnHistory) {
+  for (int stages = 1; stages <= 3; ++stages) {
+    SimulatedJob job({.pages = 12, .max_sequences = 5, .step_tokens = 24, .steps_in_flight = stages}, stages);
+    std::deque<ScheduledStep> flights;
+    while (job.scheduler.has_work() && !HasFatalFailure()) {
+      std::optional<ScheduledStep> step = job.scheduler.next_step(16);
+      if (step) flights.push_back(*step);
+      if (step && std::ssize(flights) < stages) continue;
+      ASSERT_FALSE(flights.empty()) << "deadlock";
+      job.run(flights.front());
+      flights.pop_front();
+    }
+    EXPECT_TRUE(job.sequences.empty());
+    EXPECT_EQ(job.scheduler.held_tokens(), 0);
+    EXPECT_GT(job.scheduler.preemptions(), 10);
+  }
+}
+
+TEST(Pacer, SettlesOnTheChunkThatFillsTheBudget) {
+  Pacer pacer;
+  const auto settle = [&](double fixed, double per_token) {
+    pacer.observe_decode_step(Pacer::Seconds(fixed));
+    for (int i = 0; i < 30; ++i)
+      pacer.observe_mixed_step(pacer.tokens(), Pacer::Seconds(fixed + per_token * pacer.tokens()));
+    return pacer.tokens();
+  };
+  EXPECT_NEAR(settle(0.005, 30e-6), 1000, 10);
+  EXPECT_EQ(settle(0.005, 1), kPageTokens);
+  EXPECT_NEAR(settle(0.1, 2e-3), 100, 3) << "three decode steps, where one is over the budget";
+  pacer.observe_mixed_step(2, Pacer::Seconds(0.1));
+  EXPECT_NEAR(pacer.tokens(), 100, 3);
 }
 
 TEST(StepPlan, ArrivesWholeOrNotAtAll) {

@@ -6,6 +6,8 @@
 #include <future>
 #include <map>
 
+#include <sched.h>
+
 #include "engine/base/overloaded.h"
 #include "engine/plan/planner.h"
 #include "engine/runtime/rank.h"
@@ -53,6 +55,9 @@ class SharedLink final : public RankLink {
                             outcome.failures.push_back(failure);
                             open_.erase(failure.request);
                           },
+                          [&](const RankReady& ready) {
+                            if (ready.inexact) outcome.inexact = ready.inexact;
+                          },
                           [](const auto&) {}},
                std::as_const(report));
   }
@@ -84,9 +89,13 @@ Outcome run_job(const ThreadJob& job, const std::vector<LeaderCommand>& commands
   ranks.reserve(job.ranks);
   for (int rank = 0; rank < job.ranks; ++rank) {
     ranks.push_back(std::async(std::launch::async, [&, rank] {
+      // Gloo spins while it waits, which starves the other ranks where they outnumber the cores.
+      const sched_param priority{};
+      ::sched_setscheduler(0, SCHED_BATCH, &priority);
       Recorder recorder;
-      run_rank({rank, plan, job.model, job.random_weights, job.threads}, {cpu::make_backend, cpu::connect_plan_channel},
-               recorder, link);
+      run_rank({rank, plan, job.model, job.random_weights, job.threads},
+               {job.make_backend ? job.make_backend : cpu::make_backend, cpu::connect_plan_channel}, recorder, link);
+      if (rank == plan.leader()) link.outcome.preemptions = recorder.snapshot(0).preemptions;
     }));
   }
   for (std::future<void>& rank : ranks) rank.get();

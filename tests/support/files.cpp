@@ -9,7 +9,10 @@ namespace lockstep::test {
 
 namespace fs = std::filesystem;
 
-fs::path fixture(std::string_view relative) { return fs::path(LOCKSTEP_SOURCE_DIR) / "tests/fixtures" / relative; }
+fs::path fixture(std::string_view relative) {
+  return fs::path(environment_variable("LOCKSTEP_TEST_SOURCE").value_or(LOCKSTEP_SOURCE_DIR)) / "tests/fixtures" /
+         relative;
+}
 
 fs::path program(std::string_view name) { return fs::path(LOCKSTEP_PROGRAM_DIR) / name; }
 

@@ -6,7 +6,7 @@
 
 namespace lockstep::test {
 
-/// A file or folder under tests/fixtures.
+/// A file or folder under tests/fixtures. LOCKSTEP_TEST_SOURCE names the checkout, if it is not where it was built.
 std::filesystem::path fixture(std::string_view relative);
 
 /// One of the three programs of this build.

@@ -122,6 +122,7 @@ bool Job::apply(const Event& event) {
                  },
                  [&](const JobReady& ready) {
                    state_.model = ready.model;
+                   if (ready.model.inexact && state_.plan) state_.plan->notes.push_back(*ready.model.inexact);
                    if (state_.phase == JobPhase::Launching) state_.phase = JobPhase::Ready;
                  },
                  [&](const VerdictChanged& change) {

@@ -27,7 +27,10 @@ LogModel::LogModel(const Job& job) : TableModel({"Time", "Source", "Message"}) {
       [this](const JobPlanned& planned) {
         for (const std::string& text : planned.plan.notes) add(to_qt(text), Tone::Warning);
       },
-      [this, &job](const JobReady&) { add("Ready: " + job_status(job.state()).detail, Tone::Good); },
+      [this, &job](const JobReady& ready) {
+        add("Ready: " + job_status(job.state()).detail, Tone::Good);
+        if (ready.model.inexact) add(to_qt(*ready.model.inexact), Tone::Warning);
+      },
       [this, &job](const VerdictChanged&) { note_verdict(job); },
       [this](const RequestFailed& failed) { add(to_qt(failed.failure.message), Tone::Bad); },
       [this, &job](const JobEnded& end) {

@@ -7,10 +7,36 @@
 namespace lockstep::families {
 
 ModelConfig gpt2(const ConfigReader& json);
+ModelConfig gpt_neo(const ConfigReader& json);
+ModelConfig gptj(const ConfigReader& json);
 ModelConfig llama(const ConfigReader& json);
+ModelConfig mistral(const ConfigReader& json);
+ModelConfig opt(const ConfigReader& json);
+ModelConfig qwen2(const ConfigReader& json);
+ModelConfig qwen3(const ConfigReader& json);
+
+/// How a family that is built like Llama differs from it, mostly in what its config.json may leave out.
+struct LlamaVariant {
+  std::optional<int> kv_heads;   ///< By default one for each query head.
+  std::optional<int> head_size;  ///< By default the hidden size over the heads.
+  int mlp_size = 11008;
+  int vocabulary = 32000;
+  int max_positions = 2048;
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool mlp_bias = false;
+};
+
+ModelConfig like_llama(const ConfigReader& json, const LlamaVariant& variant);
 
 /// Keys that several families share.
 Activation read_activation(const ConfigReader& json, const char* key, const char* fallback);
-RotaryConfig read_rotary(const ConfigReader& json);
+RotaryConfig read_rotary(const ConfigReader& json, int head_size);
+
+/// For families whose heads make up the hidden size.
+int read_heads(const ConfigReader& json, const char* key, int fallback, int hidden_size);
+
+/// ModelConfig::windows from "layer_types" and "sliding_window". Without the former, layers slide from `first_sliding`.
+std::vector<int> read_windows(const ConfigReader& json, int layers, int first_sliding);
 
 }  // namespace lockstep::families

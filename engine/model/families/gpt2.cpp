@@ -5,8 +5,7 @@ namespace lockstep::families {
 ModelConfig gpt2(const ConfigReader& json) {
   if (json.flag("add_cross_attention", false)) json.refuse("add_cross_attention", "decoders without it");
   const int hidden = json.size("n_embd", 768);
-  const int heads = json.size("n_head", 12);
-  if (hidden % heads != 0) json.refuse("n_head", "numbers that divide n_embd");
+  const int heads = read_heads(json, "n_head", 12, hidden);
 
   const auto conv1d = [](std::string_view name, int fused_count = 1, int fused_index = 0) {
     return StoredModule{name, true, true, fused_count, fused_index};

@@ -6,14 +6,35 @@ Activation read_activation(const ConfigReader& json, const char* key, const char
   const std::string name = json.text(key, fallback);
   if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return Activation::GeluTanh;
   if (name == "silu" || name == "swish") return Activation::Silu;
-  json.refuse(key, "gelu_new and silu");
+  if (name == "relu") return Activation::Relu;
+  json.refuse(key, "gelu_new, relu and silu");
 }
 
-RotaryConfig read_rotary(const ConfigReader& json) {
+int read_heads(const ConfigReader& json, const char* key, int fallback, int hidden_size) {
+  const int heads = json.size(key, fallback);
+  if (hidden_size % heads != 0) json.refuse(key, "numbers that divide the hidden size");
+  return heads;
+}
+
+std::vector<int> read_windows(const ConfigReader& json, int layers, int first_sliding) {
+  const int window = json.is_null("sliding_window") ? 0 : json.size("sliding_window", 4096);
+  std::vector<int> windows;
+  for (const std::string& type : json.texts("layer_types")) {
+    if (type != "sliding_attention" && type != "full_attention") {
+      json.refuse("layer_types", "full_attention and sliding_attention");
+    }
+    windows.push_back(type == "sliding_attention" ? window : 0);
+  }
+  if (json.has("layer_types")) return windows;
+  for (int layer = 0; layer < layers; ++layer) windows.push_back(layer >= first_sliding ? window : 0);
+  return windows;
+}
+
+RotaryConfig read_rotary(const ConfigReader& json, int head_size) {
   // Version 5 of transformers moved rope_theta and rope_scaling into rope_parameters.
   const ConfigReader rope = json.section(json.has("rope_scaling") ? "rope_scaling" : "rope_parameters").value_or(json);
   const ConfigReader& theta_source = rope.has("rope_theta") ? rope : json;
-  RotaryConfig rotary{.theta = theta_source.number("rope_theta", 10000)};
+  RotaryConfig rotary{.theta = theta_source.number("rope_theta", 10000), .size = head_size};
   if (rotary.theta < 1) theta_source.refuse("rope_theta", "values from 1");
   for (const ConfigReader* source : {&json, &rope}) {
     if (source->number("partial_rotary_factor", 1) != 1) source->refuse("partial_rotary_factor", "1");

@@ -1,0 +1,44 @@
+#include "engine/model/families/families.h"
+
+namespace lockstep::families {
+
+ModelConfig gptj(const ConfigReader& json) {
+  const int hidden = json.size("n_embd", 4096);
+  const int heads = read_heads(json, "n_head", 16, hidden);
+  const int turned = json.size("rotary_dim", 64);
+  if (json.is_null("rotary_dim") || turned % 2 != 0 || turned > hidden / heads) {
+    json.refuse("rotary_dim", "even numbers up to the head size");
+  }
+  if (json.flag("tie_word_embeddings", false)) json.refuse("tie_word_embeddings", "GPT-J with a head of its own");
+  return {
+      .layers = json.size("n_layer", 28),
+      .hidden_size = hidden,
+      .query_heads = heads,
+      .kv_heads = heads,
+      .head_size = hidden / heads,
+      .mlp_size = json.size("n_inner", 4 * hidden),
+      .vocabulary = json.size("vocab_size", 50400),
+      .max_positions = json.size("n_positions", 2048),
+      .wiring = Wiring::Parallel,
+      .norm = NormKind::Layer,
+      .norm_epsilon = static_cast<float>(json.number("layer_norm_epsilon", 1e-5)),
+      .activation = read_activation(json, "activation_function", "gelu_new"),
+      .rotary = RotaryConfig{.size = turned, .turns_neighbours = true},
+      .base_prefix = "transformer.",
+      .modules =
+          {
+              {Module::TokenEmbedding, {"wte"}},
+              {Module::AttentionNorm, {"h.{}.ln_1", true}},
+              {Module::Query, {"h.{}.attn.q_proj"}},
+              {Module::Key, {"h.{}.attn.k_proj"}},
+              {Module::Value, {"h.{}.attn.v_proj"}},
+              {Module::AttentionOutput, {"h.{}.attn.out_proj"}},
+              {Module::Up, {"h.{}.mlp.fc_in", true}},
+              {Module::Down, {"h.{}.mlp.fc_out", true}},
+              {Module::FinalNorm, {"ln_f", true}},
+              {Module::Head, {"lm_head", true}},
+          },
+  };
+}
+
+}  // namespace lockstep::families

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "engine/model/config.h"
+#include "engine/plan/plan.h"
+
+/// What crosses each link for one token, and a model of how long that takes. docs/memory.md states the model.
+namespace lockstep {
+
+/// The gathers of each stage of several ranks, and each handover between stages.
+std::vector<LinkPlan> plan_links(const ModelConfig& config, const JobPlan& plan);
+
+/// For one sequence with a short context. Needs the plan's links and each rank's `decode_bytes`.
+double estimate_tokens_per_second(const JobPlan& plan);
+
+}  // namespace lockstep

@@ -1,0 +1,117 @@
+"""Full-size models with random weights: their memory, their speed, and how serving feels."""
+
+import itertools
+import json
+import random
+import subprocess
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import pynvml
+from programs import as_prompts
+
+
+def random_ids(count, seed):
+    return random.Random(seed).choices(range(1000, 50000), k=count)
+
+
+def peak_bytes(work):
+    """The most that NVML sees in use, beyond what was before, while `work` runs."""
+    pynvml.nvmlInit()
+    gpu = pynvml.nvmlDeviceGetHandleByIndex(0)
+    before = peak = pynvml.nvmlDeviceGetMemoryInfo(gpu).used
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(work)
+        while not running.done():
+            peak = max(peak, pynvml.nvmlDeviceGetMemoryInfo(gpu).used)
+            time.sleep(0.005)
+        running.result()
+    return peak - before
+
+
+def check_memory(programs, _):
+    """The prompts fill every step and the whole cache, and end at different times, so every bucket is recorded."""
+    jobs = [
+        ("llama-8b", (), 24),
+        ("gpt-j-6b", ("--gpu-memory", "24GB"), 64),
+        ("llama-1b", (), 24),
+        ("llama-1b", ("--ranks", 2), 4),
+    ]
+    for name, options, new_tokens in jobs:
+        job = (programs.scratch / name, "--random-weights", *options)
+        (plan,) = programs.lines("plan", *job)
+        planned = sum(
+            rank[f"{part}_bytes"] for rank in plan["ranks"] for part in ("weight", "kv", "workspace", "overhead")
+        )
+        prompts = [random_ids(1900 if seed >= 64 else 370, seed) for seed in range(68)]
+        load = (
+            "--max-new-tokens",
+            new_tokens,
+            "--repetition-penalty",
+            1.13,
+            "--eos-token-id",
+            198,
+            *as_prompts(prompts),
+        )
+        peak = peak_bytes(lambda job=job, load=load: programs.lines("generate", *job, *load))
+        figures = f"peak {peak / 2**20:.0f} MiB, plan {planned / 2**20:.0f} MiB ({peak / planned - 1:+.1%})"
+        programs.expect(abs(peak / planned - 1) <= 0.03 and peak < 24e9, f"memory of {name} {options}: {figures}")
+
+
+def token_times(url, prompt, new_tokens):
+    """When the request was sent, and when each of its tokens came."""
+    body = {"prompt": prompt, "max_tokens": new_tokens, "temperature": 0, "stream": True, "logprobs": 0}
+    request = urllib.request.Request(
+        f"{url}/v1/completions", json.dumps(body).encode(), {"Content-Type": "application/json"}
+    )
+    times = [time.perf_counter()]
+    with urllib.request.urlopen(request, timeout=60) as reply:
+        return times + [time.perf_counter() for line in reply if line.startswith(b"data: {")]
+
+
+def check_serving(programs, _):
+    job = ("--model", programs.scratch / "llama-8b", "--random-weights", "--device", "cuda")
+    command = [programs.build / "bin/lockstep", "serve", "--port", "0", "--json", *job]
+    with subprocess.Popen(command, env=programs.environment(), stdout=subprocess.PIPE) as server:
+        try:
+            url = json.loads(server.stdout.readline())["url"]
+            token_times(url, random_ids(3000, 0), 4)
+            cold, warm = (token_times(url, random_ids(4000, 1) + random_ids(20, seed), 1) for seed in (2, 3))
+            cold, warm = cold[1] - cold[0], warm[1] - warm[0]
+            programs.expect(
+                cold >= 5 * warm, f"first token: {cold * 1e3:.0f} ms, or {warm * 1e3:.0f} ms with 4,000 cached"
+            )
+
+            with ThreadPoolExecutor(4) as pool:
+                streams = [pool.submit(token_times, url, random_ids(50, 10 + i), 300) for i in range(4)]
+                time.sleep(0.5)
+                sent, answered, *_ = token_times(url, random_ids(8000, 4), 1)
+            gaps = [pair for stream in streams for pair in itertools.pairwise(stream.result()[1:])]
+            pause = max(end - start for start, end in gaps if end > sent and start < answered)
+            figures = f"{pause * 1e3:.0f} ms, while 8,000 tokens are read in {(answered - sent) * 1e3:.0f} ms"
+            programs.expect(pause <= 0.05, f"longest pause of 4 streams: {figures}")
+        finally:
+            server.terminate()
+
+
+def check_speed(programs, _):
+    (result,) = programs.lines("bench", programs.scratch / "llama-8b", "--random-weights")
+    programs.expect(result["floor_fraction"] >= 0.6, f"llama-8b: {result}")
+    others = [
+        ("llama-8b", "--temperature", 1, "--top-p", 0.9, "--repetition-penalty", 1.1),
+        ("llama-8b", "--batch", 8),
+        ("llama-8b", "--batch", 64),
+        ("llama-8b", "--prompt-tokens", 2048, "--new-tokens", 32),
+        ("llama-8b", "--prompt-tokens", 32768, "--new-tokens", 32, "--context", 33000, "--kv-tokens", 33000),
+        ("llama-1b",),
+        ("gpt-j-6b",),
+        ("qwen-32b", "--kv-tokens", 8192),
+    ]
+    for name, *options in others:
+        (result,) = programs.lines("bench", programs.scratch / name, "--random-weights", "--repeats", 1, *options)
+        print(
+            f"       {name} {' '.join(map(str, options))}: {result['decode_tokens_per_second']:.1f} tok/s,"
+            f" {result['floor_fraction']:.1%} of the floor; first token in {result['first_token_seconds'] * 1e3:.1f} ms",
+            flush=True,
+        )
