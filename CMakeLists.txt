@@ -13,7 +13,7 @@ include(Dependencies)
 include(Targets)
 
 # A library links only to those listed before it.
-foreach(library base backend checkpoint text model plan runtime protocol agent diagnosis cluster controller)
+foreach(library base backend checkpoint text model plan runtime protocol agent diagnosis cluster controller serving)
   add_subdirectory(engine/${library})
 endforeach()
 add_subdirectory(kernels/cpu)

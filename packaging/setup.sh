@@ -5,12 +5,13 @@ set -euo pipefail
 
 build_packages=(
   build-essential ca-certificates cmake ninja-build pkgconf
-  libcli11-dev libcurl4-openssl-dev libfmt-dev libgloo-dev libhwy-dev libonig-dev libssh-dev libssl-dev
-  libutf8proc-dev libxxhash-dev nlohmann-json3-dev
+  libcli11-dev libcpp-httplib-dev libcurl4-openssl-dev libfmt-dev libgloo-dev libhwy-dev libonig-dev
+  libssh-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
   qt6-base-dev qt6-charts-dev qt6-qpa-plugins libgl-dev fontconfig fonts-dejavu-core fonts-inter
 )
-test_packages=(ccache libgmock-dev libgtest-dev openssh-client openssh-server procps)
+test_packages=(ccache libgmock-dev libgtest-dev openssh-client openssh-server procps python3 python3-venv)
 lint_packages=(clang-format-19 clang-tidy-19 git python3 python3-venv shellcheck)
+python_clients=(openai==3.76.1 prometheus_client==0.27.0)
 python_tools=(mypy==2.5.0 ruff==0.17.8)
 
 fail() {
@@ -68,14 +69,15 @@ install_packages() {
     "${missing[@]}" >&2 || fail "apt-get could not install: ${missing[*]}"
 }
 
-# .ci/lint.py looks for them here.
-install_python_tools() {
-  local venv=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep-dev/venv
-  [[ $(cat "$venv/installed" 2>/dev/null) == "${python_tools[*]}" ]] && "$venv/bin/mypy" --version &>/dev/null && return
-  echo "Installing ${python_tools[*]} in $venv" >&2
+# install_venv NAME PACKAGE...     .ci/lint.py and tests/serving/run.sh look for theirs here.
+install_venv() {
+  local venv=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep-dev/$1
+  shift
+  [[ $(cat "$venv/installed" 2>/dev/null) == "$*" ]] && "$venv/bin/python" -c "import ${1%%=*}" &>/dev/null && return
+  echo "Installing $* in $venv" >&2
   python3 -m venv --clear "$venv"
-  "$venv/bin/pip" install --quiet --disable-pip-version-check "${python_tools[@]}" >&2
-  echo "${python_tools[*]}" >"$venv/installed"
+  "$venv/bin/pip" install --quiet --disable-pip-version-check "$@" >&2
+  echo "$*" >"$venv/installed"
 }
 
 packages=()
@@ -97,4 +99,5 @@ if command -v apt-get >/dev/null; then
 else
   echo "setup: This is not Debian or Ubuntu, so no package is installed. Lockstep needs the likes of: ${packages[*]}" >&2
 fi
-if [[ " $* " == *" lint "* ]]; then install_python_tools; fi
+if [[ " $* " == *" test "* ]]; then install_venv clients "${python_clients[@]}"; fi
+if [[ " $* " == *" lint "* ]]; then install_venv venv "${python_tools[@]}"; fi

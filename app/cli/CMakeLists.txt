@@ -1,7 +1,7 @@
 lockstep_library(cli
-  SOURCES answer_printer.cpp bench.cpp bench_figures.cpp generate.cpp generation_arguments.cpp hosts.cpp
-          job_session.cpp json_format.cpp plan.cpp terminal.cpp tokenize.cpp
-  PUBLIC lockstep::controller lockstep::options
+  SOURCES answer_printer.cpp batch.cpp bench.cpp bench_figures.cpp chat.cpp generate.cpp generation_arguments.cpp
+          hosts.cpp job_session.cpp json_format.cpp line_reader.cpp plan.cpp serve.cpp terminal.cpp tokenize.cpp
+  PUBLIC lockstep::controller lockstep::options lockstep::serving
   PRIVATE lockstep::checkpoint lockstep::text PkgConfig::Utf8proc)
 
 add_executable(lockstep main.cpp)

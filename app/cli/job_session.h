@@ -17,6 +17,7 @@ struct SessionOptions {
   bool json = false;
   bool verbose = false;
   double stall_grace_seconds = 10;
+  bool wants_telemetry = false;  ///< Also once the job is ready.
 
   void declare(const OptionGroup& options);
 };
@@ -41,10 +42,21 @@ class JobSession {
   ~JobSession();
 
   void send(Command command) { controller_->send(std::move(command)); }
+  Controller& controller() { return *controller_; }
 
   /// The next event. Throws an Error if the launch failed, a JobFault once a verdict is permanent or has outlasted its
   /// grace, and Interrupted after a signal.
   Event next();
+
+  /// The same, if one comes within `patience`.
+  std::optional<Event> poll(std::chrono::milliseconds patience = kSignalLatency);
+
+  /// Ends the job before the end of the scope.
+  void stop();
+
+  /// Forgets a single Ctrl-C, so that the session carries on. Returns false if that is not what has happened.
+  static bool dismiss_interrupt();
+  static void await_signal();
 
   /// Skips to the next event of one type. A failed request is thrown.
   template <typename Wanted>
@@ -61,23 +73,27 @@ class JobSession {
 
  private:
   using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kSignalLatency{50};
 
   bool is_wanted(const Event& event);
   void show(const Event& event);
   void show_loading(const Telemetry& telemetry) const;
   void judge(const VerdictChanged& change);
   void check_grace() const;
-  void stop();
 
   SessionOptions options_;
   Queue<Event> events_;
   bool ready_seen_ = false;  ///< The controller's thread's.
   bool ended_ = false;
+  bool loaded_ = false;
   int64_t weight_bytes_ = 0;
   std::optional<Verdict> request_verdict_;
   std::optional<Verdict> stall_;
   Clock::time_point stall_named_;
   std::unique_ptr<Controller> controller_;
 };
+
+/// Refuses a model that cannot take text or, for a `chat`, a conversation.
+void require_text(const RankReady& model, bool chat);
 
 }  // namespace lockstep::cli

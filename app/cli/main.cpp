@@ -31,8 +31,11 @@ int run(Subcommand& command) {
 }
 
 int run(int argc, const char* const* argv) {
-  const std::array<Entry, 5> entries{{
+  const std::array<Entry, 8> entries{{
       {"generate", "Answer prompts", generate_command()},
+      {"chat", "Hold a conversation", chat_command()},
+      {"batch", "Answer a folder of prompts", batch_command()},
+      {"serve", "Serve OpenAI's and MII's HTTP APIs", serve_command()},
       {"plan", "Show how a job would be split, and its memory", plan_command()},
       {"bench", "Measure a job's speed against its device's limit", bench_command()},
       {"hosts", "Read a hostfile and apply the filters, without connecting", hosts_command()},

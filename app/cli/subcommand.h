@@ -18,6 +18,9 @@ class Subcommand {
 };
 
 std::unique_ptr<Subcommand> generate_command();
+std::unique_ptr<Subcommand> chat_command();
+std::unique_ptr<Subcommand> batch_command();
+std::unique_ptr<Subcommand> serve_command();
 std::unique_ptr<Subcommand> plan_command();
 std::unique_ptr<Subcommand> bench_command();
 std::unique_ptr<Subcommand> hosts_command();

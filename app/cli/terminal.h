@@ -28,6 +28,7 @@ class Terminal {
   /// only if it is `noteworthy`.
   void show_progress(const std::string& label, int64_t done = 0, int64_t total = 0, bool noteworthy = false);
   void clear_progress();
+  bool shows_progress() const { return errors_on_screen_; }
 
   /// False also if nobody is there to ask.
   bool confirm(const std::string& question);

@@ -1,0 +1,106 @@
+#include "engine/serving/batch.h"
+
+#include "app/cli/generation_arguments.h"
+#include "app/cli/job_session.h"
+#include "app/cli/json_format.h"
+#include "app/cli/subcommand.h"
+#include "app/cli/terminal.h"
+#include "engine/base/units.h"
+
+namespace lockstep::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::string describe(const BatchProgress& progress) {
+  return fmt::format("{} answered, {} finished earlier, {} failed, {} to go", format_count(progress.answered),
+                     format_count(progress.skipped), format_count(progress.failed), format_count(progress.open));
+}
+
+/// A bar on a screen, and an occasional line in a log.
+class ProgressDisplay {
+ public:
+  void show(const BatchProgress& progress) {
+    const auto now = std::chrono::steady_clock::now();
+    if (now - drawn_ < 100ms) return;
+    drawn_ = now;
+    const std::string label = describe(progress);
+    const bool is_due = now - logged_ >= 10s && label != logged_label_;
+    if (is_due) std::tie(logged_, logged_label_) = std::pair(now, label);
+    if (terminal().shows_progress()) {
+      terminal().show_progress(label, progress.total() - progress.open, progress.total());
+    } else if (is_due) {
+      terminal().note(label);
+    }
+  }
+
+ private:
+  std::chrono::steady_clock::time_point drawn_;
+  std::chrono::steady_clock::time_point logged_;
+  std::string logged_label_;
+};
+
+class BatchCommand final : public Subcommand {
+ public:
+  void declare(const OptionGroup& options) override {
+    options.text("--input", "PATH", R"(A folder of {"id", "prompt"} files, or a JSON Lines file)", options_.input);
+    options.text("--output", "FOLDER", "Where each <id>.json goes; what is finished there is skipped", options_.output);
+    options.flag("--watch", "Keep answering new and changed files, until Ctrl-C", options_.watch);
+    options.flag("--chat", "Each prompt is a user's message, for the model's chat template", options_.chat);
+    options.text("--encoding", "NAME", "Of input that is not Unicode, such as GBK", options_.encoding);
+    session_options_.declare(options);
+    declare_length_options(options, options_.generation);
+    declare_sampling_options(options, options_.generation);
+  }
+
+  void run() override {
+    options_.job = session_options_.job;
+    BatchRun batch(options_, {[](const BatchRecord& record, const std::string& message) {
+                                terminal().note(fmt::format("{}: {}", record.origin(), message));
+                              },
+                              [](const std::string& text) { terminal().note(text); }});
+    try {
+      if (!batch.done()) answer(batch);
+    } catch (...) {
+      summarize(batch);
+      throw;
+    }
+    summarize(batch);
+    if (const int64_t failed = batch.progress().failed; failed > 0) {
+      throw environment_error("{} failed. The reasons are in {}.", format_count(failed),
+                              batch.failure_folder().string());
+    }
+  }
+
+ private:
+  void answer(BatchRun& batch) const {
+    JobSession session(session_options_);
+    const JobPlan plan = session.await<JobPlanned>().plan;
+    require_text(session.await<JobReady>().model, options_.chat);
+    ProgressDisplay display;
+    std::optional<RequestFailed> nonfinite;
+    for (batch.advance(session.controller(), plan); !batch.done(); batch.advance(session.controller(), plan)) {
+      display.show(batch.progress());
+      const std::optional<Event> event = session.poll();
+      if (!event) continue;
+      batch.handle(*event);
+      if (const auto* failed = std::get_if<RequestFailed>(&*event); failed != nullptr && failed->nonfinite_step) {
+        nonfinite = *failed;
+      }
+    }
+    if (nonfinite) session.raise(*nonfinite);
+  }
+
+  void summarize(const BatchRun& batch) const {
+    terminal().print_line(session_options_.json ? batch_json(batch.progress()) : describe(batch.progress()) + ".");
+  }
+
+  SessionOptions session_options_;
+  BatchOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Subcommand> batch_command() { return std::make_unique<BatchCommand>(); }
+
+}  // namespace lockstep::cli

@@ -1,0 +1,227 @@
+#include "engine/serving/chat.h"
+
+#include <unistd.h>
+
+#include "app/cli/generation_arguments.h"
+#include "app/cli/job_session.h"
+#include "app/cli/json_format.h"
+#include "app/cli/line_reader.h"
+#include "app/cli/subcommand.h"
+#include "app/cli/terminal.h"
+#include "engine/base/files.h"
+#include "engine/base/unique_fd.h"
+#include "engine/base/units.h"
+#include "engine/cluster/words.h"
+#include "engine/serving/request_ids.h"
+
+namespace lockstep::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::string_view kHelp =
+    "Ctrl-C stops a reply, and Ctrl-D ends. A line that ends in \\ goes on. /save FILE, /clear, /help.";
+
+/// The turns of one conversation with a ready job.
+class Dialogue {
+ public:
+  Dialogue(JobSession& session, Chat chat, GenerationOptions generation, const JobPlan& plan, bool json)
+      : session_(session),
+        chat_(std::move(chat)),
+        generation_(std::move(generation)),
+        longest_(std::min(plan.context, plan.kv_tokens + 1)),
+        json_(json) {
+    if (!generation_.max_new_tokens) generation_.max_length = longest_;
+  }
+
+  void run() {
+    if (interactive_) terminal().note(kHelp);
+    while (const std::optional<std::string> text = read_message()) {
+      try {
+        obey(*text);
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::BadInput) throw;
+        terminal().note(error.what());
+        ++refusals_;
+      }
+    }
+    if (refusals_ > 0 && !interactive_) throw bad_input("{} of the lines could not be dealt with.", refusals_);
+  }
+
+  /// Saves the answered turns where only this user can read them.
+  void rescue() {
+    if (!chat_.messages().empty() && chat_.messages().back().role == "user") chat_.withdraw();
+    if (chat_.messages().empty() || chat_.messages().back().role != "assistant") return;
+    std::string file = environment_variable("TMPDIR").value_or("/tmp") + "/lockstep-chat-XXXXXX";
+    try {
+      if (!UniqueFd(::mkstemp(file.data()))) throw system_error("Cannot save the conversation in {}", file);
+      save(file);
+    } catch (const Error& error) {
+      terminal().note(error.what());  // The verdict matters more.
+    }
+  }
+
+ private:
+  /// Nothing at the end of the input. A fault is still reported while nobody types.
+  std::optional<std::string> read_message() {
+    std::string message;
+    ask_for_line("> ");
+    while (!input_.ended()) {
+      const std::optional<std::string> line = input_.next(50ms);
+      if (!line) {
+        if (watch_job()) message.clear();
+        continue;
+      }
+      message += *line;
+      if (!line->ends_with('\\')) return message;
+      message.back() = '\n';
+      ask_for_line("… ");
+    }
+    ask_for_line("\n");
+    return message.empty() ? std::nullopt : std::optional(message);
+  }
+
+  /// Returns true if the user has pressed Ctrl-C, to take back what was typed.
+  bool watch_job() {
+    try {
+      while (session_.poll(0ms)) continue;
+      return false;
+    } catch (const Interrupted&) {
+      if (!interactive_ || !JobSession::dismiss_interrupt()) throw;
+      ask_for_line("\n(Ctrl-D ends.)\n> ");
+      return true;
+    }
+  }
+
+  void ask_for_line(std::string_view cue) const {
+    if (interactive_) write_all(STDERR_FILENO, cue);
+  }
+
+  void obey(const std::string& text) {
+    const std::string_view line = trim_blanks(text);
+    const std::string_view word = line.substr(0, line.find(' '));
+    if (word == "/save") {
+      save(trim_blanks(line.substr(word.size())));
+    } else if (line == "/clear") {
+      chat_.clear();
+      terminal().note("A new conversation begins.");
+    } else if (line == "/help") {
+      terminal().note(kHelp);
+    } else if (!line.empty()) {
+      take_turn(text);
+    }
+  }
+
+  void save(std::string_view file) const {
+    if (file.empty()) throw bad_input("Name a file: /save chat.json");
+    try {
+      write_file_atomically(file.starts_with("~/") ? home_folder() / file.substr(2) : std::filesystem::path(file),
+                            messages_json(chat_.messages()));
+    } catch (const Error& error) {
+      throw bad_input("{}.", error.what());  // A mistyped folder must not end the conversation.
+    }
+    terminal().note(fmt::format("The conversation is saved. To carry it on: lockstep chat --messages {}", file));
+  }
+
+  void take_turn(const std::string& text) {
+    const size_t hidden_before = chat_.hidden();
+    chat_.ask(text);
+    auto outcome = request_reply();
+    while (is_too_long(outcome) && chat_.shorten()) outcome = request_reply();
+    if (const auto* failed = std::get_if<RequestFailed>(&outcome)) {
+      chat_.withdraw();
+      session_.raise(*failed);
+    }
+    const SequenceFinished& reply = std::get<SequenceFinished>(outcome);
+    chat_.record_reply(reply.text);
+    terminal().print_line(json_ ? sequence_json(reply) : "");
+    if (reply.reason == FinishReason::Length) {
+      const bool is_full = std::ssize(reply.prompt_tokens) + std::ssize(reply.tokens) >= longest_;
+      terminal().note(is_full ? "[cut off: the context is full]" : "[cut off by --max-new-tokens]");
+    }
+    if (chat_.hidden() > hidden_before) {
+      terminal().note(
+          fmt::format("[The conversation has outgrown the context of {} tokens, so the model no longer sees "
+                      "its first {} messages. /save FILE keeps them all.]",
+                      format_count(longest_), chat_.hidden()));
+    }
+  }
+
+  using Outcome = std::variant<SequenceFinished, RequestFailed>;
+
+  static bool is_too_long(const Outcome& outcome) {
+    const auto* failed = std::get_if<RequestFailed>(&outcome);
+    return failed != nullptr && failed->failure.message.starts_with(kPromptTooLong);
+  }
+
+  Outcome request_reply() {
+    const RequestId request = fresh_request_id();
+    session_.send(Request{request, chat_.prompt(), generation_});
+    for (bool stopping = false;;) {
+      try {
+        const Event event = session_.next();
+        if (const auto* token = std::get_if<TokenGenerated>(&event); token != nullptr && !json_) {
+          terminal().print(token->text);
+        }
+        if (const auto* reply = std::get_if<SequenceFinished>(&event)) return *reply;
+        if (const auto* failed = std::get_if<RequestFailed>(&event)) return *failed;
+      } catch (const Interrupted&) {
+        if (std::exchange(stopping, true) || !JobSession::dismiss_interrupt()) throw;
+        session_.send(CancelRequest{request});
+        terminal().note("[stopping]");
+      }
+    }
+  }
+
+  JobSession& session_;
+  Chat chat_;
+  GenerationOptions generation_;
+  int longest_;
+  bool json_;
+  bool interactive_ = ::isatty(STDIN_FILENO) == 1;
+  LineReader input_;
+  int refusals_ = 0;
+};
+
+class ChatCommand final : public Subcommand {
+ public:
+  void declare(const OptionGroup& options) override {
+    options.text("--system", "TEXT", "The system prompt", system_);
+    options.text("--messages", "FILE", "A conversation to carry on, as /save writes it", messages_file_);
+    options.number<int>("--max-new-tokens", "The longest reply (default: what the context leaves)",
+                        generation_.max_new_tokens);
+    session_options_.declare(options);
+    declare_sampling_options(options, generation_);
+  }
+
+  void run() override {
+    validate(generation_);
+    std::vector<ChatMessage> messages = messages_file_ ? read_messages(*messages_file_) : std::vector<ChatMessage>();
+    if (system_) {
+      if (!messages.empty() && messages.front().role == "system") messages.erase(messages.begin());
+      messages.insert(messages.begin(), {"system", *system_});
+    }
+    JobSession session(session_options_);
+    const JobPlan plan = session.await<JobPlanned>().plan;
+    require_text(session.await<JobReady>().model, /*chat=*/true);
+    Dialogue dialogue(session, Chat(std::move(messages)), generation_, plan, session_options_.json);
+    try {
+      dialogue.run();
+    } catch (const JobFault&) {
+      dialogue.rescue();
+      throw;
+    }
+  }
+
+ private:
+  SessionOptions session_options_;
+  GenerationOptions generation_;
+  std::optional<std::string> system_;
+  std::optional<std::string> messages_file_;
+};
+
+}  // namespace
+
+std::unique_ptr<Subcommand> chat_command() { return std::make_unique<ChatCommand>(); }
+
+}  // namespace lockstep::cli

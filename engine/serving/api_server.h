@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "engine/serving/dispatcher.h"
+#include "engine/serving/http_server.h"
+#include "engine/serving/openai_call.h"
+
+namespace lockstep {
+
+struct ApiOptions {
+  std::string model;  ///< The name that clients see.
+  std::string host = "127.0.0.1";
+  int port = 8000;                 ///< 0 picks a free one.
+  std::optional<std::string> key;  ///< Needed for any address but loopback.
+  int max_queue = 512;             ///< Sequences of open calls, waiting or running.
+  int64_t max_body_bytes = int64_t{4} << 20;
+};
+
+/// Refuses options that are unsafe or out of range, as bad input.
+void validate(const ApiOptions& options);
+
+/// The HTTP API of one job: OpenAI's and MII's endpoints, /health and /metrics. It serves from threads of its own.
+class ApiServer {
+ public:
+  /// Listens at once, or throws. Calls get 503 until the job is ready. `controller` must outlive this.
+  ApiServer(Controller& controller, ApiOptions options);
+
+  /// Open calls get an error, and their requests are cancelled.
+  ~ApiServer() { dispatcher_.close(std::nullopt); }
+
+  /// Such as "http://127.0.0.1:8000".
+  std::string url() const;
+
+  /// Takes every event of the job, from any thread, and never waits. A server that starts after its job needs the
+  /// JobPlanned and the JobReady again.
+  void handle(const Event& event) { dispatcher_.handle(event); }
+
+  /// Gives up on a stalled job. A permanent verdict does the same by itself.
+  void fail(const Verdict& verdict) { dispatcher_.close(verdict); }
+
+ private:
+  HttpResponse respond(const HttpRequest& request);
+  HttpResponse route(const HttpRequest& request);
+  HttpResponse health(bool with_verdict) const;
+  HttpResponse models(std::optional<std::string_view> name) const;
+  HttpResponse complete(OpenAiCall order, const HttpRequest& request);
+  HttpResponse answer_mii(const HttpRequest& request);
+  void check_model(std::string_view name) const;
+
+  ApiOptions options_;
+  int64_t started_;
+  Dispatcher dispatcher_;
+  HttpServer http_;  ///< Last, since its threads use the rest.
+};
+
+}  // namespace lockstep

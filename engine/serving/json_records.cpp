@@ -1,0 +1,156 @@
+#include "engine/serving/json_records.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "engine/base/json.h"
+#include "engine/cluster/words.h"
+#include "engine/text/utf8.h"
+
+namespace lockstep {
+namespace {
+
+/// Builds the records of one value from the parser's events. A tree of values would round long numbers.
+class RecordBuilder final : public nlohmann::json_sax<Json> {
+ public:
+  std::vector<JsonRecord> records;
+  std::string error;
+
+  bool null() override { return write("null"); }
+  bool boolean(bool value) override { return write(value ? "true" : "false"); }
+  bool number_integer(number_integer_t value) override { return write(std::to_string(value)); }
+  bool number_unsigned(number_unsigned_t value) override { return write(std::to_string(value)); }
+  bool number_float(number_float_t /*value*/, const string_t& digits) override {
+    return write(replace_all(digits, ",", "."));  // The parser has put in the locale's decimal point.
+  }
+  bool string(string_t& value) override { return write(json_string(value)); }
+  bool binary(binary_t& /*value*/) override { return false; }
+  bool start_object(size_t /*size*/) override { return open("{"); }
+  bool end_object() override { return close('}'); }
+  bool end_array() override { return close(']'); }
+
+  bool start_array(size_t /*size*/) override {
+    if (depth_ > 0 || in_list_) return open("[");
+    in_list_ = true;
+    return true;
+  }
+
+  bool key(string_t& name) override {
+    if (depth_ > 1) return write(json_string(name) + ':');
+    records.back().fields.push_back({name});
+    return true;
+  }
+
+  bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& exception) override {
+    const std::string_view cause = exception.what();  // "[json.exception.…] what happened"
+    error = cause.substr(cause.find("] ") + 2, 300);
+    return false;
+  }
+
+ private:
+  bool write(const std::string& token) {
+    if (depth_ == 0) {
+      records.push_back({.place = in_list_ ? fmt::format("item {}", records.size() + 1) : ""});
+      if (token != "{") records.back().problem = R"(It is not an object like {"id": 1, "prompt": "…"}.)";
+    } else if (!records.back().fields.empty()) {
+      std::string& json = records.back().fields.back().json;
+      if (!json.empty() && !json.ends_with('[') && !json.ends_with('{') && !json.ends_with(':')) json += ',';
+      json += token;
+    }
+    return true;
+  }
+
+  bool open(const std::string& bracket) {
+    write(bracket);
+    ++depth_;
+    return true;
+  }
+
+  bool close(char bracket) {
+    if (depth_ > 0 && --depth_ > 0 && !records.back().fields.empty()) records.back().fields.back().json += bracket;
+    return true;
+  }
+
+  int depth_ = 0;  ///< Within the current record.
+  bool in_list_ = false;
+};
+
+JsonRecord broken(std::string_view text, std::string_view error) {
+  if (utf8::find_invalid(text))
+    return {.problem = "It is not UTF-8. Save it so, or name its encoding with --encoding."};
+  return {.problem = fmt::format("It is not valid JSON: {}", error)};
+}
+
+void append(std::vector<JsonRecord>& records, std::vector<JsonRecord> more, int64_t line) {
+  for (JsonRecord& record : more) {
+    record.place = fmt::format("line {}{}{}", line, record.place.empty() ? "" : ", ", record.place);
+    records.push_back(std::move(record));
+  }
+}
+
+/// Values one after another, however they are spread over lines. Returns the error, if there is one.
+std::optional<std::string> read_values(std::string_view text, std::vector<JsonRecord>& records) {
+  std::istringstream stream{std::string(text)};
+  int64_t line = 1;
+  for (size_t counted = 0; !(stream >> std::ws).eof();) {
+    const auto start = static_cast<size_t>(stream.tellg());
+    line += std::ranges::count(text.substr(counted, start - counted), '\n');
+    counted = start;
+    RecordBuilder builder;
+    if (!Json::sax_parse(stream, &builder, Json::input_format_t::json, /*strict=*/false)) return builder.error;
+    if (records.empty() && (stream >> std::ws).eof()) {
+      records = std::move(builder.records);
+    } else {
+      append(records, std::move(builder.records), line);
+    }
+  }
+  return std::nullopt;
+}
+
+/// Nothing unless some line is a whole object, and not an indented part of a larger one.
+std::vector<JsonRecord> read_lines(std::string_view text) {
+  std::vector<JsonRecord> records;
+  bool is_json_lines = false;
+  int64_t number = 0;
+  for (const std::string_view line : split_at(text, text.find('\n') == std::string_view::npos ? '\r' : '\n')) {
+    ++number;
+    if (trim_blanks(line).empty()) continue;
+    std::vector<JsonRecord> found;
+    const std::optional<std::string> error = read_values(line, found);
+    if (error) found = {broken(line, replace_all(*error, "line 1, ", ""))};
+    is_json_lines = is_json_lines || (!error && line.starts_with('{'));
+    append(records, std::move(found), number);
+  }
+  if (!is_json_lines) records.clear();
+  return records;
+}
+
+}  // namespace
+
+std::vector<JsonRecord> read_json_records(std::string_view text) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text = text.substr(0, text.find_last_not_of(" \t\r\n\x1A") + 1);  // The last is DOS's end of file.
+  if (text.empty()) return {{.problem = "It is empty."}};
+  std::vector<JsonRecord> records;
+  const std::optional<std::string> error = read_values(text, records);
+  if (!error) return records;
+  records = read_lines(text);
+  if (records.empty()) records.push_back(broken(text, *error));
+  return records;
+}
+
+std::string write_json_record(const std::vector<JsonField>& fields) {
+  std::string text = "{";
+  for (const auto& [name, json] : fields) {
+    text += fmt::format("{}\n  {}: {}", text.size() > 1 ? "," : "", json_string(name), json);
+  }
+  return text + "\n}\n";
+}
+
+std::string json_string(std::string_view text) { return dump_json(Json(text)); }
+
+}  // namespace lockstep

@@ -1,0 +1,126 @@
+#include "engine/serving/parameters.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <nlohmann/json.hpp>
+
+namespace lockstep {
+namespace {
+
+constexpr size_t kMaxQuotedBytes = 60;
+constexpr size_t kMaxPrompts = 2048;
+constexpr size_t kMaxStopBytes = 1024;
+constexpr double kMaxTemperature = 100;
+
+std::string quote(const Json& value) {
+  const std::string text = dump_json(value);
+  return text.size() > kMaxQuotedBytes ? text.substr(0, kMaxQuotedBytes) + "…" : text;
+}
+
+}  // namespace
+
+Parameters::Parameters(const Json& object, std::string path) : object_(object), path_(std::move(path)) {
+  if (object.is_object()) return;
+  throw ApiError(HttpStatus::BadRequest, "invalid_value",
+                 fmt::format("{} must be a JSON object, not {}.", path_.empty() ? "The body" : path_, quote(object)),
+                 path_);
+}
+
+const Json* Parameters::value(const std::string& name) {
+  known_.insert(name);
+  const auto found = object_.find(name);
+  return found == object_.end() || found->is_null() ? nullptr : &*found;
+}
+
+ApiError Parameters::invalid(const std::string& name, std::string_view expected) const {
+  const std::string found = object_.contains(name) ? "not " + quote(object_[name]) : "and is missing";
+  return {HttpStatus::BadRequest, "invalid_value", fmt::format("{} must be {}, {}.", path_of(name), expected, found),
+          path_of(name)};
+}
+
+std::optional<bool> Parameters::flag(const std::string& name) {
+  const Json* given = value(name);
+  if (given == nullptr) return std::nullopt;
+  if (!given->is_boolean()) throw invalid(name, "true or false");
+  return given->get<bool>();
+}
+
+std::optional<int> Parameters::count(const std::string& name, int least, int most) {
+  const Json* given = value(name);
+  if (given == nullptr) return std::nullopt;
+  const double number = given->is_number() ? given->get<double>() : std::nan("");
+  if (number >= least && number <= most && number == std::floor(number)) return static_cast<int>(number);
+  throw invalid(name, fmt::format("a whole number from {} to {}", least, most));
+}
+
+std::optional<double> Parameters::number(const std::string& name, double least, double most) {
+  const Json* given = value(name);
+  if (given == nullptr) return std::nullopt;
+  if (given->is_number() && given->get<double>() >= least && given->get<double>() <= most) return given->get<double>();
+  throw invalid(name, fmt::format("a number from {} to {}", least, most));
+}
+
+std::optional<std::string> Parameters::text(const std::string& name) {
+  const Json* given = value(name);
+  if (given == nullptr) return std::nullopt;
+  if (!given->is_string()) throw invalid(name, "a string");
+  return given->get<std::string>();
+}
+
+std::vector<std::string> Parameters::texts(const std::string& name) {
+  const Json* given = value(name);
+  if (given == nullptr) return {};
+  if (given->is_string()) return {given->get<std::string>()};
+  if (given->is_array() && std::ranges::all_of(*given, &Json::is_string)) return given->get<std::vector<std::string>>();
+  throw invalid(name, "a string or a list of strings");
+}
+
+std::optional<uint64_t> Parameters::seed(const std::string& name) {
+  const Json* given = value(name);
+  if (given == nullptr) return std::nullopt;
+  if (!given->is_number_integer()) throw invalid(name, "a whole number of at most 64 bits");
+  return given->get<uint64_t>();
+}
+
+void Parameters::unsupported(const std::string& name, std::initializer_list<const char*> neutral) {
+  const Json* given = value(name);
+  if (given == nullptr || given->empty()) return;
+  if (std::ranges::any_of(neutral, [&](const char* text) { return *given == parse_json(text, name); })) return;
+  throw ApiError(HttpStatus::BadRequest, "unsupported_parameter",
+                 fmt::format("{} is not supported with the value {}.", path_of(name), quote(*given)), path_of(name));
+}
+
+void Parameters::refuse_the_rest() const {
+  for (const auto& [name, given] : object_.items()) {
+    if (given.is_null() || known_.contains(name)) continue;
+    const std::string field = path_of(name.substr(0, kMaxQuotedBytes));
+    throw ApiError(HttpStatus::BadRequest, "unsupported_parameter", field + " is not a supported parameter.", field);
+  }
+}
+
+GenerationOptions read_common_options(Parameters& parameters, Dialect dialect) {
+  GenerationOptions options{.temperature = parameters.number("temperature", 0, kMaxTemperature),
+                            .top_k = parameters.count("top_k", -1),
+                            .top_p = parameters.number("top_p", 0, 1),
+                            .seed = parameters.seed("seed"),
+                            .stop = parameters.texts("stop"),
+                            .ignore_end_tokens = parameters.flag("ignore_eos").value_or(false),
+                            .dialect = dialect};
+  if (options.top_k == -1) options.top_k = 0;  // Some clients spell "off" so.
+  std::erase(options.stop, "");                // And some spell "none" so.
+  if (std::ranges::any_of(options.stop, [](const std::string& stop) { return stop.size() > kMaxStopBytes; })) {
+    throw parameters.invalid("stop", fmt::format("strings of at most {} bytes", kMaxStopBytes));
+  }
+  return options;
+}
+
+std::vector<Request> requests_for(std::vector<Prompt> prompts, const GenerationOptions& options) {
+  if (prompts.size() > kMaxPrompts) throw bad_input("A call may have {} prompts, not {}.", kMaxPrompts, prompts.size());
+  validate(options);
+  std::vector<Request> requests;
+  for (Prompt& prompt : prompts) requests.push_back({.prompt = std::move(prompt), .options = options});
+  return requests;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,12 @@
+lockstep_test(serving
+  SOURCES batch_recovery_test.cpp records_test.cpp ../cli/program.cpp
+  LIBRARIES lockstep::agent lockstep::serving lockstep::test_processes lockstep::test_sshd
+  PROGRAMS lockstep)
+
+foreach(suite api batch chat load server)
+  add_test(NAME serving_${suite} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run.sh" $<TARGET_FILE:lockstep> test_${suite})
+  set_tests_properties(serving_${suite} PROPERTIES TIMEOUT 1200)
+endforeach()
+if(LOCKSTEP_SANITIZERS)
+  set_tests_properties(serving_load PROPERTIES ENVIRONMENT LOCKSTEP_SANITIZED=1)
+endif()

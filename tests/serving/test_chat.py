@@ -1,0 +1,80 @@
+"""`lockstep chat`, on a pipe and in a terminal."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+from unittest import mock
+
+from programs import PATIENCE, family_of, generate, json_lines, run, started
+
+
+class Chat(unittest.TestCase):
+    def setUp(self):
+        self.file = Path(self.enterContext(tempfile.TemporaryDirectory())) / "my chat.json"
+
+    def chat(self, lines, *arguments):
+        return run("chat", "--max-new-tokens", 5, *arguments, stdin="\n".join(lines))
+
+    def saved(self):
+        return [(message["role"], message["content"]) for message in json.loads(self.file.read_text())["messages"]]
+
+    def test_a_pipe_gets_only_the_replies(self):
+        sampling = ["--temperature", 1, "--seed", 3]
+        (expected,) = generate("--chat", "--prompt", "one\ntwo", "--max-new-tokens", 5, *sampling)
+        outcome = self.chat(["one\\", "two\r", "", "/clear", "one\\", "two"], *sampling)
+        self.assertEqual((outcome.returncode, outcome.stdout), (0, (expected["text"] + "\n") * 2))
+
+    def test_a_saved_conversation_carries_on(self):
+        whole = json_lines(self.chat(["one", f"/save {self.file}", "two"], "--json", "--system", "Be brief."))
+        self.assertEqual(self.saved(), [("system", "Be brief."), ("user", "one"), ("assistant", whole[0]["text"])])
+        (resumed,) = json_lines(self.chat(["two"], "--json", "--messages", self.file))
+        self.assertEqual(resumed["logits_digest"], whole[1]["logits_digest"])
+
+    def test_outgrowing_the_context_is_told_and_loses_nothing(self):
+        questions = [f"question {number}" for number in range(8)]
+        lines = [*questions[:4], "too long " * 200, "/save /no/such/folder", *questions[4:], f"/save {self.file}"]
+        outcome = self.chat(lines, "--json", "--context", 128, "--system", "Hi")
+        for told in ("outgrown the context", "The prompt is too long", "Cannot write"):
+            self.assertIn(told, outcome.stderr)
+        self.assertEqual((outcome.returncode, len(json_lines(outcome))), (2, 8))
+        self.assertEqual([text for role, text in self.saved() if role != "assistant"], ["Hi", *questions])
+        self.assertEqual(len({tuple(reply["prompt_tokens"][:6]) for reply in json_lines(outcome)}), 1)
+
+    def test_a_fault_saves_the_answered_turns(self):
+        self.enterContext(mock.patch.dict(os.environ, TMPDIR=str(self.file.parent)))
+        outcome = self.chat(["one", "two"], "--inject", "rank=0,step=6,site=logits,fault=crash")
+        self.assertEqual(outcome.returncode, 3)
+        self.file = Path(outcome.stderr.rpartition("--messages ")[2].strip())
+        self.assertEqual([role for role, _ in self.saved()], ["user", "assistant"])
+
+    def test_ctrl_c_stops_a_reply_and_ctrl_d_ends(self):
+        keyboard, terminal = pty.openpty()
+        self.addCleanup(os.close, keyboard)
+        self.addCleanup(os.close, terminal)
+        with started("chat", "--json", "--stall-grace", PATIENCE, stdin=terminal, stderr=subprocess.PIPE) as process:
+
+            def await_notice(text):
+                seen = ""
+                while text not in seen:
+                    seen += process.stderr.read(1) or self.fail(seen)
+
+            await_notice("> ")
+            process.send_signal(signal.SIGINT)
+            await_notice("(Ctrl-D ends.)")
+            # The model is so small that only a frozen rank keeps a reply open for certain.
+            (rank,) = (own for own, line in family_of(process.pid).items() if " rank 0" in line)
+            os.kill(rank, signal.SIGSTOP)
+            os.write(keyboard, b"one\n")
+            await_notice("stalled")
+            process.send_signal(signal.SIGINT)
+            await_notice("stopping")
+            os.kill(rank, signal.SIGCONT)
+            await_notice("> ")
+            os.write(keyboard, b"two\n\x04")
+            replies = [json.loads(line)["finish_reason"] for line in process.stdout]
+            self.assertEqual((replies[0], len(replies), process.wait(PATIENCE)), ("cancelled", 2, 0))
