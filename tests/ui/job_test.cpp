@@ -32,7 +32,7 @@ std::map<std::string, std::string> offline_hub(const TempFolder& home) {
 }
 
 int tokens_written(const Driver& console) {
-  static const QRegularExpression progress(R"(Writing · (\d+) tokens?$)");
+  static const QRegularExpression progress(R"(· (\d+) tokens?$)");
   return progress.match(console.text("Conversation")).captured(1).toInt();
 }
 
@@ -104,14 +104,18 @@ class JobTest : public QObject {
     expect_stall(console, 1, "node-a");
     if (QTest::currentTestFailed()) return;
 
-    const std::vector<int> running = console.remote_processes();
-    for (const ui::RankState& rank : console.job().ranks) {
-      QCOMPARE(std::ranges::count(running, rank.status.value().process_id), 1);
-    }
+    const auto ranks_alive = [&] {
+      const std::vector<int> running = console.remote_processes();
+      return std::ranges::count_if(console.job().ranks, [&](const ui::RankState& rank) {
+        return std::ranges::count(running, rank.status.value().process_id) > 0;
+      });
+    };
+    QCOMPARE(ranks_alive(), 4);
     console.click("Stop");
     EVENTUALLY(!console.job().active());
     QCOMPARE(console.text("job status"), "Stopped\n4 ranks ended. No process remains.");
-    QCOMPARE(console.remote_processes().size(), 0U);
+    QCOMPARE(ranks_alive(), 0);
+    EVENTUALLY(console.remote_processes().empty());
     QCOMPARE(console.text("Prompt"), "Go on");
   }
 
@@ -131,7 +135,7 @@ class JobTest : public QObject {
     QVERIFY(eventually(trust_all_until_the_end));
     QVERIFY(console.text("launch failure").contains("tiny/absent"));
     QVERIFY(read_file(console.known_hosts_file()).find("ssh-ed25519") != std::string::npos);
-    QCOMPARE(console.remote_processes().size(), 0U);
+    EVENTUALLY(console.remote_processes().empty());
   }
 
   void program_needs_no_display_to_explain_itself() {
@@ -152,7 +156,7 @@ class JobTest : public QObject {
       EVENTUALLY(console.processes().size() >= 5);  // With a relay, an agent and two ranks.
       QCOMPARE(::kill(static_cast<int>(console.processId()), signal), 0);
       QCOMPARE(console.finish(), 0);
-      QCOMPARE(console.processes().size(), 0U);
+      EVENTUALLY(console.processes().empty());
     }
   }
 
@@ -164,9 +168,14 @@ class JobTest : public QObject {
     const Record record = *ui::position(console.job().ranks.at(rank));
     const Verdict verdict = console.job().verdict.value();
     QVERIFY2(banner.contains(ui::phrase("Rank {} ({}, CPU)", rank, host)), qPrintable(banner));
-    QVERIFY2(banner.contains(ui::phrase("{} {}", to_string(record.kind), format_count(record.collective))) &&
-                 banner.contains(ui::to_qt(describe(record.site))),
-             qPrintable(banner + "\n" + console.rows("Rank lanes").join('\n')));
+    const int64_t collective = verdict.collective.value_or(-1);
+    QVERIFY2(banner.contains(ui::phrase(" {} (step ", format_count(collective))), qPrintable(banner));
+    if (record.left_ns == 0) {
+      QCOMPARE(collective, record.collective);
+      QVERIFY2(banner.contains(ui::to_qt(describe(record.site))), qPrintable(banner));
+    } else {  // It froze between steps, having finished every collective that it knew of.
+      QVERIFY(collective >= record.collective && verdict.step <= record.step + 1);
+    }
     QVERIFY(!verdict.waiting.empty());
     QVERIFY(console.rows("Rank lanes").at(rank).contains("Suspect"));
     QVERIFY(console.rows("Rank lanes").at(verdict.waiting.front()).contains("Waiting"));

@@ -16,9 +16,8 @@ void wait_for(const char* what, const std::function<bool()>& condition) {
   if (!eventually(condition, kPatienceSeconds)) throw environment_error("Gave up waiting for {}.", what);
 }
 
-void save_picture(Driver& console, const std::filesystem::path& file) {
-  if (!console.window().grab().save(ui::to_qt(file.native())))
-    throw environment_error("Cannot write {}.", file.native());
+void save(const QPixmap& picture, const std::filesystem::path& file) {
+  if (!picture.save(ui::to_qt(file.native()))) throw environment_error("Cannot write {}.", file.native());
 }
 
 void take_pictures(const std::filesystem::path& images) {
@@ -27,6 +26,7 @@ void take_pictures(const std::filesystem::path& images) {
   console.write_hostfile_in_window(folder.path() / "hosts");
   console.press(QKeySequence("Ctrl+2"));
   console.type("Model", "HuggingFaceTB/SmolLM2-135M-Instruct");
+  console.type("Context", "2048");
   console.click("Launch");
   wait_for("the launch", [&] { return console.job().phase != ui::JobPhase::Launching; });
   if (!console.job().active()) throw environment_error("{}", console.text("launch failure").toStdString());
@@ -34,16 +34,23 @@ void take_pictures(const std::filesystem::path& images) {
   console.type("Seed", "7");
   console.send_prompt("What is the capital of France?");
   wait_for("the first answer", [&] { return console.button("Send") != nullptr; });
-  wait_for("the chart to fill", [&] { return console.job().now_seconds > 50; });
-  console.send_prompt("Suggest three things to do there on a rainy day.");
-  wait_for("the second answer", [&] { return console.text("Conversation").size() > 620; });
-  save_picture(console, images / "console.png");
-
+  wait_for("the chart to fill", [&] { return console.job().now_seconds > 20; });
+  console.send_prompt("Suggest ten things to do there on a rainy day.");
+  const auto during_the_answer = [&](const char* what, const std::function<bool()>& condition) {
+    wait_for(what, [&] { return condition() || console.button("Send") != nullptr; });
+    if (console.button("Send") != nullptr) throw environment_error("The answer ended before {}.", what);
+  };
+  during_the_answer("a busy moment", [&] {
+    const QString lane = console.rows("Rank lanes").at(2);
+    return console.text("Conversation").size() > 480 && lane.contains("Computing") && lane.contains("layer");
+  });
   console.signal_rank(2, SIGSTOP);
-  wait_for("the verdict", [&] { return !console.text("verdict").isEmpty(); });
+  save(console.window().grab(), images / "console.png");
+
+  during_the_answer("the verdict", [&] { return !console.text("verdict").isEmpty(); });
   ui::apply_theme(ui::Theme::Dark);
   QTest::qWait(3000);
-  save_picture(console, images / "stall.png");
+  save(console.window().grab(), images / "stall.png");
 }
 
 }  // namespace

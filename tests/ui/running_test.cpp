@@ -306,7 +306,7 @@ class RunningTest : public QObject {
         QVERIFY(contrast(ui::color(tone), ui::tint(tone)) >= 4.5);
       }
       QCOMPARE(console.window().size(), QSize(1280, 720));
-      QCOMPARE(console.text("Conversation"), "Hi\nReading the prompt");
+      QCOMPARE(console.text("Conversation"), "Hi\nHeld up");
     }
   }
 };

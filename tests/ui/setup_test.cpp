@@ -40,6 +40,21 @@ class SetupTest : public QObject {
     QVERIFY(job.device == DeviceKind::Cuda && job.plan.kv_tokens == 999 && job.ssh_config == "my-config" && job.drill);
   }
 
+  void model_folder_and_hostfile_can_be_browsed_for() {
+    const TempFolder folder;
+    const auto hostfile = folder.write("hosts", "node-a slots=2\n");
+    const auto model = folder.write("model/config.json", "{}").parent_path();
+    ScriptedConsole console;
+    console.click("Folder…");
+    console.pick_file(model);
+    console.press(QKeySequence::Open);
+    console.pick_file(hostfile);
+    QCOMPARE(console.text("Hostfile text"), "node-a slots=2\n");
+    console.click("Launch");
+    const JobOptions job = console.sent<LaunchJob>().at(0).options;
+    QVERIFY(job.model == model && job.hostfile == hostfile);
+  }
+
   void disabled_launch_says_why() {
     ScriptedConsole console;
     console.type("Model", "");
@@ -134,6 +149,7 @@ class SetupTest : public QObject {
     folder.write("hosts.unsaved", "earlier");
     console.press(QKeySequence("Ctrl+1"));
     console.type("Hostfile text", "node-b");
+    console.press(QKeySequence::Open);  // Not even an open question holds it up.
     console.window().shut_down();
     EVENTUALLY(!console.window().isVisible());
     QCOMPARE(read_file(folder.path() / "hosts"), "node-a\n");

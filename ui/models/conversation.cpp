@@ -111,6 +111,13 @@ void Conversation::apply(const Event& event) {
                  [&](const RequestFailed& failure) {
                    if (failure.request == request_) fail(to_qt(failure.failure.message));
                  },
+                 [&](const VerdictChanged& change) {
+                   if (turn.state != TurnState::Reading && turn.state != TurnState::Writing) return;
+                   Status status =
+                       change.verdict ? Status{Icon::Clock, Tone::Warning, "Held up"} : working("Carrying on");
+                   status.detail = turn.status.detail;
+                   advance(turn.state, std::move(status));
+                 },
                  [&](const JobEnded& end) { fail(end.failure ? to_qt(end.failure->message) : "The job has ended."); },
                  [](const auto&) {},
              },

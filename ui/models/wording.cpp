@@ -59,7 +59,10 @@ Status end_status(const JobEnded& end) {
   return {Icon::Stop, Tone::Muted, "Stopped", detail};
 }
 
-Status waiting() { return {Icon::Clock, Tone::Warning, "Waiting"}; }
+/// Ranks of a pipeline wait for their turn all the time, so only a verdict makes waiting a warning.
+Status waiting(Tone tone = Tone::Muted) { return {Icon::Clock, tone, "Waiting"}; }
+
+bool in_a_step(const RankState& rank) { return rank.status && rank.status->recorder.phase == RankPhase::Running; }
 
 Status running_status(const RankState& rank, double unmoved_seconds) {
   const Record* record = position(rank);
@@ -70,7 +73,7 @@ Status running_status(const RankState& rank, double unmoved_seconds) {
   return {Icon::Exchange, Tone::Accent, "Communicating"};
 }
 
-Status live_status(const RankState& rank, const RankStatus& status, bool job_ready) {
+Status live_status(const JobState& job, const RankState& rank, const RankStatus& status) {
   if (status.process == ProcessState::Exited) return {Icon::Cross, Tone::Bad, "Exited"};
   if (status.process == ProcessState::Stopped) return {Icon::Alert, Tone::Warning, "Frozen"};
   switch (status.recorder.phase) {
@@ -83,7 +86,8 @@ Status live_status(const RankState& rank, const RankStatus& status, bool job_rea
     case RankPhase::Joining:
       return busy("Joining");
     case RankPhase::Idle:
-      return {Icon::Check, job_ready ? Tone::Muted : Tone::Good, "Ready"};
+      if (std::ranges::any_of(job.ranks, in_a_step)) return waiting();
+      return {Icon::Check, job.phase == JobPhase::Ready ? Tone::Muted : Tone::Good, "Ready"};
     case RankPhase::Running:
       return running_status(rank, status.unmoved_seconds);
     case RankPhase::Halted:
@@ -130,8 +134,8 @@ Status rank_status(const JobState& job, const RankState& rank) {
   if (job.stale(rank)) {
     return {Icon::Unknown, Tone::Muted, phrase("Silent for {:.0f} s", job.now_seconds - rank.heard_at_seconds)};
   }
-  if (job.verdict && includes(job.verdict->waiting, rank.plan.rank)) return waiting();
-  return live_status(rank, *rank.status, job.phase == JobPhase::Ready);
+  if (job.verdict && includes(job.verdict->waiting, rank.plan.rank)) return waiting(Tone::Warning);
+  return live_status(job, rank, *rank.status);
 }
 
 const Record* position(const RankState& rank) {

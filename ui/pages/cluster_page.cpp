@@ -1,7 +1,8 @@
 #include "ui/pages/cluster_page.h"
 
 #include <QBoxLayout>
-#include <QFileDialog>
+#include <QDir>
+#include <QFileInfo>
 #include <QHeaderView>
 #include <QLabel>
 #include <QListWidget>
@@ -63,8 +64,11 @@ Card* ClusterPage::make_editor_card(QMenu& menu) {
     if (!label.isEmpty()) card->header()->addWidget(make_button(action));
   };
   add_command("&New hostfile", "New", QKeySequence::New, [this] { settle_changes([this] { adopt({}, {}); }); });
-  add_command("&Open hostfile…", "Open…", QKeySequence::Open,
-              [this] { settle_changes([this] { choose_file(false, [this](const QString& path) { open(path); }); }); });
+  add_command("&Open hostfile…", "Open…", QKeySequence::Open, [this] {
+    settle_changes([this] {
+      pick_path(this, "Open hostfile", PathKind::FileToOpen, path_, [this](const QString& path) { open(path); });
+    });
+  });
   add_command("&Save hostfile", "Save", QKeySequence::Save, [this] { save(); });
   add_command("Save hostfile &as…", {}, QKeySequence("Ctrl+Shift+S"), [this] { save_as({}); });
 
@@ -153,17 +157,8 @@ bool ClusterPage::changed_on_disk() const {
 }
 
 void ClusterPage::save_as(const Continuation& saved) {
-  choose_file(true, [this, saved](const QString& path) { write(path, saved); });
-}
-
-void ClusterPage::choose_file(bool for_saving, const std::function<void(const QString&)>& picked) {
-  auto* dialog = new QFileDialog(this, for_saving ? "Save hostfile" : "Open hostfile");
-  dialog->setAttribute(Qt::WA_DeleteOnClose);
-  dialog->setAcceptMode(for_saving ? QFileDialog::AcceptSave : QFileDialog::AcceptOpen);
-  dialog->setFileMode(for_saving ? QFileDialog::AnyFile : QFileDialog::ExistingFile);
-  if (for_saving || !path_.isEmpty()) dialog->selectFile(path_.isEmpty() ? "hostfile" : path_);
-  connect(dialog, &QFileDialog::fileSelected, this, picked, Qt::QueuedConnection);
-  dialog->open();
+  pick_path(this, "Save hostfile", PathKind::FileToSave, path_.isEmpty() ? "hostfile" : path_,
+            [this, saved](const QString& path) { write(path, saved); });
 }
 
 void ClusterPage::write(const QString& path, const Continuation& saved) {

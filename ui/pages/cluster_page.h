@@ -61,7 +61,6 @@ class ClusterPage : public QWidget {
   Card* make_editor_card(QMenu& menu);
   Card* make_hosts_card();
   void adopt(const QString& path, const std::string& text);
-  void choose_file(bool for_saving, const std::function<void(const QString&)>& picked);
   void save_as(const Continuation& saved);
   void write(const QString& path, const Continuation& saved);
   bool changed_on_disk() const;

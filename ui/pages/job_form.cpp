@@ -2,13 +2,13 @@
 
 #include <QBoxLayout>
 #include <QComboBox>
-#include <QFileDialog>
 #include <QGridLayout>
 #include <QLabel>
 #include <QLineEdit>
 #include <QPushButton>
 #include <QRadioButton>
 #include <QSpinBox>
+#include <QStyledItemDelegate>
 #include <limits>
 
 #include "ui/models/text.h"
@@ -32,10 +32,16 @@ QSpinBox* make_count(std::optional<int> value, const QString& tip, int step = 1)
 
 std::optional<int> count(const QSpinBox& box) { return box.value() > 0 ? std::optional(box.value()) : std::nullopt; }
 
+QComboBox* make_combo_box() {
+  auto* box = new QComboBox;
+  box->setItemDelegate(new QStyledItemDelegate(box));  // The default one ignores the style sheet.
+  return box;
+}
+
 /// `names` are in the order of the enumeration.
 template <typename Enum>
 QComboBox* make_choice(const QStringList& names, std::optional<Enum> value, const QString& tip) {
-  auto* box = new QComboBox;
+  auto* box = make_combo_box();
   box->addItem("Automatic");
   box->addItems(names);
   box->setCurrentIndex(value ? static_cast<int>(*value) + 1 : 0);
@@ -77,7 +83,7 @@ JobForm::JobForm(JobOptions given, const ClusterPage& cluster)
       given_(std::move(given)),
       cluster_(cluster),
       fields_(new QWidget),
-      model_(new QComboBox),
+      model_(make_combo_box()),
       on_this_computer_(new QRadioButton("This computer")),
       on_hosts_(new QRadioButton("The hosts of a hostfile")),
       ranks_(make_count(given_.ranks,
@@ -99,7 +105,6 @@ JobForm::JobForm(JobOptions given, const ClusterPage& cluster)
   }
   body()->addWidget(fields_);
   body()->addStretch();
-  setFocusProxy(model_);
 
   (given_.hostfile ? on_hosts_ : on_this_computer_)->setChecked(true);
   connect(model_, &QComboBox::editTextChanged, this, &JobForm::changed);
@@ -119,7 +124,10 @@ QLayout* JobForm::make_model_row() {
   if (!given_.model.empty()) model_->setEditText(to_qt(given_.model));
   QPushButton* folder = make_button("Folder…");
   folder->setAccessibleName("Choose a model folder");
-  connect(folder, &QPushButton::clicked, this, &JobForm::browse);
+  connect(folder, &QPushButton::clicked, this, [this] {
+    pick_path(this, "Choose a model folder", PathKind::Folder, {},
+              [this](const QString& path) { model_->setEditText(path); });
+  });
 
   auto* hint = new QHBoxLayout;
   hint->setSpacing(8);
@@ -188,14 +196,9 @@ QString JobForm::obstacle() const {
   return uses_hostfile() ? cluster_.obstacle() : QString();
 }
 
-void JobForm::set_locked(bool locked) { fields_->setDisabled(locked); }
-
-void JobForm::browse() {
-  auto* dialog = new QFileDialog(this, "Choose a model folder");
-  dialog->setAttribute(Qt::WA_DeleteOnClose);
-  dialog->setFileMode(QFileDialog::Directory);
-  connect(dialog, &QFileDialog::fileSelected, model_, &QComboBox::setEditText);
-  dialog->open();
+void JobForm::set_locked(bool locked) {
+  fields_->setDisabled(locked);
+  setFocusProxy(locked ? nullptr : model_);
 }
 
 void JobForm::refresh() {

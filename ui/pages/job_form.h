@@ -34,7 +34,6 @@ class JobForm : public Card {
   QLayout* make_model_row();
   QLayout* make_place_rows();
   QLayout* make_option_rows();
-  void browse();
   void refresh();
 
   JobOptions given_;

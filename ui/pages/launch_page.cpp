@@ -84,7 +84,7 @@ QLayout* LaunchPage::make_progress_column(RankModel& ranks) {
   hosts_card_->body()->addWidget(host_table_);
   hosts_card_->body()->addStretch();
   plan_card_->body()->addWidget(make_plan_table(ranks), 1);
-  plan_card_->body()->addWidget(make_memory_legend(false));
+  plan_card_->body()->addWidget(make_plan_legend(ranks));
 
   auto* column = new QVBoxLayout;
   column->setSpacing(kGap);

@@ -186,7 +186,7 @@ void MainWindow::shut_down() {
 
 void MainWindow::close_when_stopped() {
   closing_ = true;
-  centralWidget()->setEnabled(false);
+  setEnabled(false);
   job_.stop();
   refresh();
 }

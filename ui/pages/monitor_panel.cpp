@@ -16,7 +16,8 @@ namespace {
 QString memory_subtitle(const JobState& job) {
   if (!job.active()) return "Until the job ended";
   const auto on_gpu = [](const RankState& rank) { return rank.plan.device.kind == DeviceKind::Cuda; };
-  return std::ranges::any_of(job.ranks, on_gpu) ? "In use on each GPU, by all processes" : "RAM of each rank's process";
+  return std::ranges::any_of(job.ranks, on_gpu) ? "Each GPU's use over time, and each rank's plan"
+                                                : "Each rank's RAM over time, and its plan";
 }
 
 }  // namespace
@@ -37,7 +38,7 @@ MonitorPanel::MonitorPanel(const Job& job, RankModel& ranks)
   }
   memory_card_->body()->addWidget(chart_, 1);
   memory_card_->body()->addWidget(bars_);
-  memory_card_->body()->addWidget(make_memory_legend(true));
+  memory_card_->body()->addWidget(make_usage_legend());
   // The chart gives way to the lanes, down to its least height.
   memory_card_->setMaximumHeight(fontMetrics().height() * 24);
   lanes_->setSizeAdjustPolicy(QAbstractScrollArea::AdjustToContents);

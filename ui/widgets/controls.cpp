@@ -2,6 +2,7 @@
 
 #include <QAction>
 #include <QBoxLayout>
+#include <QFileDialog>
 #include <QHeaderView>
 #include <QLabel>
 #include <QMessageBox>
@@ -145,6 +146,21 @@ QWidget* ask(QWidget* parent, const QString& question, const QString& explanatio
   }
   box->open();
   return box;
+}
+
+void pick_path(QWidget* parent, const QString& title, PathKind kind, const QString& suggestion,
+               const std::function<void(const QString&)>& picked) {
+  auto* dialog = new QFileDialog(parent, title);
+  dialog->setAttribute(Qt::WA_DeleteOnClose);
+  dialog->resize(820, 480);
+  if (kind == PathKind::FileToSave) {
+    dialog->setAcceptMode(QFileDialog::AcceptSave);
+  } else {
+    dialog->setFileMode(kind == PathKind::Folder ? QFileDialog::Directory : QFileDialog::ExistingFile);
+  }
+  dialog->selectFile(suggestion);
+  QObject::connect(dialog, &QFileDialog::fileSelected, parent, picked, Qt::QueuedConnection);
+  dialog->open();
 }
 
 Card::Card(const QString& title)

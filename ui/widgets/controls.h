@@ -54,6 +54,12 @@ struct Choice {
 /// Asks without blocking. The last choice is the safe one: the default, and what closing the dialog means.
 QWidget* ask(QWidget* parent, const QString& question, const QString& explanation, const std::vector<Choice>& choices);
 
+enum class PathKind : uint8_t { FileToOpen, FileToSave, Folder };
+
+/// Opens a file dialog without blocking. `picked` is not called if the user backs out.
+void pick_path(QWidget* parent, const QString& title, PathKind kind, const QString& suggestion,
+               const std::function<void(const QString&)>& picked);
+
 /// A titled panel.
 class Card : public QFrame {
  public:

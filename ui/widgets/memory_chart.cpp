@@ -72,7 +72,8 @@ double MemoryChart::scale_to(double most_bytes) {
   const bool gibibytes = most_bytes > 0x1p30;
   const double unit = gibibytes ? 0x1p30 : 0x1p20;
   const double half = std::max(most_bytes / unit * 1.05 / 2, 1.0);
-  const double step = std::max(std::pow(10, std::floor(std::log10(half))) / 2, 1.0);
+  double step = std::pow(10, std::floor(std::log10(half)));
+  if (step >= 10 && half < 3 * step) step /= 2;
   memory_axis_->setRange(0, 2 * step * std::ceil(half / step));
   memory_axis_->setLabelFormat(gibibytes ? "%.0f GiB" : "%.0f MiB");
   memory_axis_->setLabelsVisible(most_bytes > 0);

@@ -6,9 +6,12 @@
 #include <QPainterPath>
 #include <QTableView>
 #include <algorithm>
+#include <functional>
 
+#include "engine/base/units.h"
 #include "ui/models/host_models.h"
 #include "ui/models/rank_model.h"
+#include "ui/models/text.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/painted_cell.h"
 #include "ui/widgets/painting.h"
@@ -16,6 +19,8 @@
 
 namespace lockstep::ui {
 namespace {
+
+constexpr QSizeF kSwatch(9, 9);
 
 QString cell_text(const QModelIndex& index, RankModel::Column column) {
   return index.siblingAtColumn(column).data().toString();
@@ -146,31 +151,27 @@ QTableView* make_single_column(RankModel& ranks, const QString& name, int column
   return table;
 }
 
-class MemoryLegend : public QWidget {
+class Legend : public QWidget {
  public:
-  explicit MemoryLegend(bool in_use) : in_use_(in_use) { setFixedHeight(fontMetrics().height() + 2); }
+  using Painter = std::function<void(QPainter&, QRectF line)>;
+
+  explicit Legend(Painter paint) : paint_(std::move(paint)) { setFixedHeight(fontMetrics().height() + 2); }
 
  protected:
   void paintEvent(QPaintEvent* /*event*/) override {
     QPainter painter(this);
-    QRectF rest = QRectF(rect()).adjusted(kCellPadding, 0, 0, 0);
-    const auto name = [&](const char* text) {
-      rest =
-          paint_text(painter, rest.adjusted(5, 0, 0, 0), text, small_font(), color(Tone::Muted)).adjusted(3, 0, 0, 0);
-    };
-    int index = 0;
-    for (const MemoryPart& part : kMemoryParts) {
-      paint_rounded(painter, band(take_left(rest, 9), 9), 2, memory_color(index++));
-      name(part.name);
-    }
-    if (!in_use_) return;
-    paint_rounded(painter, band(take_left(rest, 2), 12), 1, color(Tone::Text));
-    name("In use");
+    paint_(painter, QRectF(rect()).adjusted(kCellPadding, 0, 0, 0));
   }
 
  private:
-  bool in_use_;
+  Painter paint_;
 };
+
+/// Takes a swatch and its name off the left of `line`.
+void paint_key(QPainter& painter, QRectF& line, QSizeF swatch, const QColor& ink, const QString& name) {
+  paint_rounded(painter, band(take_left(line, swatch.width()), swatch.height()), 2, ink);
+  line = paint_text(painter, line.adjusted(5, 0, 0, 0), name, small_font(), color(Tone::Muted)).adjusted(3, 0, 0, 0);
+}
 
 }  // namespace
 
@@ -217,7 +218,29 @@ QTableView* make_memory_bars(RankModel& ranks) {
   return table;
 }
 
-QWidget* make_memory_legend(bool in_use) { return new MemoryLegend(in_use); }
+QWidget* make_plan_legend(const RankModel& ranks) {
+  auto* legend = new Legend([&ranks](QPainter& painter, QRectF line) {
+    if (ranks.rows().empty()) return;
+    line = paint_text(painter, line, "All ranks together:", small_font(), color(Tone::Muted));
+    int index = 0;
+    for (const MemoryPart& part : kMemoryParts) {
+      int64_t total_bytes = 0;
+      for (const RankRow& rank : ranks.rows()) total_bytes += rank.plan.memory.*part.bytes;
+      paint_key(painter, line, kSwatch, memory_color(index++), phrase("{} {}", part.name, format_bytes(total_bytes)));
+    }
+  });
+  QObject::connect(&ranks, &RankModel::rowsInserted, legend, qOverload<>(&QWidget::update));
+  QObject::connect(&ranks, &RankModel::rowsRemoved, legend, qOverload<>(&QWidget::update));
+  return legend;
+}
+
+QWidget* make_usage_legend() {
+  return new Legend([](QPainter& painter, QRectF line) {
+    int index = 0;
+    for (const MemoryPart& part : kMemoryParts) paint_key(painter, line, kSwatch, memory_color(index++), part.name);
+    paint_key(painter, line, {2, 12}, color(Tone::Text), "In use");
+  });
+}
 
 QTableView* make_rank_lanes(RankModel& ranks) {
   QTableView* table = make_single_column(ranks, "Rank lanes", RankModel::LaneColumn, lane_height());

@@ -18,8 +18,11 @@ QTableView* make_plan_table(RankModel& ranks);
 /// A bar for each rank of what was planned, with a mark and a figure for what is in use.
 QTableView* make_memory_bars(RankModel& ranks);
 
-/// Names the bars' colours, and with `in_use` their mark.
-QWidget* make_memory_legend(bool in_use);
+/// Names the colours of the plan's bars, each with its total over all ranks.
+QWidget* make_plan_legend(const RankModel& ranks);
+
+/// Names the colours and the mark of the memory bars.
+QWidget* make_usage_legend();
 
 /// A lane for each rank: what it does, and where in the forward pass.
 QTableView* make_rank_lanes(RankModel& ranks);

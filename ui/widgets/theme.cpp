@@ -9,7 +9,7 @@
 #include <utility>
 
 // Outside any namespace, as Qt requires. It keeps the resources when they are linked from a static library.
-static void load_resources() { Q_INIT_RESOURCE(console); }  // NOLINT(misc-use-anonymous-namespace)
+static void load_resources() { Q_INIT_RESOURCE(console); }
 
 namespace lockstep::ui {
 namespace {
