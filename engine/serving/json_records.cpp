@@ -1,6 +1,8 @@
 #include "engine/serving/json_records.h"
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 #include <sstream>
 
 #include <fmt/core.h>
@@ -13,6 +15,25 @@
 namespace lockstep {
 namespace {
 
+/// Python writes NaN and Infinity, which the parser refuses. It gets these numbers instead, which nobody writes.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 2> kStandIns{
+    {{"NaN", "0E1"}, {"Infinity", "0E000001"}}};
+
+std::string with_stand_ins(std::string_view original) {
+  std::string text(original);
+  bool in_string = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '"') in_string = !in_string;
+    if (text[at] == '\\') ++at;
+    if (in_string || at == 0 || at >= text.size() || std::isdigit(static_cast<unsigned char>(text[at - 1])) != 0)
+      continue;
+    for (const auto& [word, number] : kStandIns) {
+      if (original.substr(at).starts_with(word)) text.replace(at, word.size(), number);
+    }
+  }
+  return text;
+}
+
 /// Builds the records of one value from the parser's events. A tree of values would round long numbers.
 class RecordBuilder final : public nlohmann::json_sax<Json> {
  public:
@@ -24,6 +45,10 @@ class RecordBuilder final : public nlohmann::json_sax<Json> {
   bool number_integer(number_integer_t value) override { return write(std::to_string(value)); }
   bool number_unsigned(number_unsigned_t value) override { return write(std::to_string(value)); }
   bool number_float(number_float_t /*value*/, const string_t& digits) override {
+    const size_t sign = digits.starts_with('-') ? 1 : 0;
+    for (const auto& [word, number] : kStandIns) {
+      if (digits.substr(sign) == number) return write(digits.substr(0, sign).append(word));
+    }
     return write(replace_all(digits, ",", "."));  // The parser has put in the locale's decimal point.
   }
   bool string(string_t& value) override { return write(json_string(value)); }
@@ -93,7 +118,7 @@ void append(std::vector<JsonRecord>& records, std::vector<JsonRecord> more, int6
 
 /// Values one after another, however they are spread over lines. Returns the error, if there is one.
 std::optional<std::string> read_values(std::string_view text, std::vector<JsonRecord>& records) {
-  std::istringstream stream{std::string(text)};
+  std::istringstream stream(with_stand_ins(text));
   int64_t line = 1;
   for (size_t counted = 0; !(stream >> std::ws).eof();) {
     const auto start = static_cast<size_t>(stream.tellg());

@@ -28,6 +28,11 @@ TEST(JsonRecords, KeepEveryDigitAndUnescapeText) {
               ElementsAre(R"(: a=[[],{},{"b":[1,"[",null],"c":{"d:":true}},-1e5])"));
 }
 
+TEST(JsonRecords, KeepWhatPythonWritesForMissingNumbers) {
+  EXPECT_THAT(described(R"({"a": NaN, "b": [Infinity,-Infinity], "c": "\" NaN"})"),
+              ElementsAre(R"(: a=NaN b=[Infinity,-Infinity] c="\" NaN")"));
+}
+
 TEST(JsonRecords, ComeFromListsLinesAndObjectsInARow) {
   EXPECT_THAT(described(R"([{"a": 1}, [{"b": 2}], {"a": 3}])"),
               ElementsAre("item 1: a=1", StartsWith("item 2:It is not an object"), "item 3: a=3"));

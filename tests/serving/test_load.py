@@ -13,15 +13,16 @@ from programs import family_of, serving
 
 REQUESTS = 1000
 CLIENTS = 64
+WARM_UP = 200
 PATH = "/v1/completions"
-ALLOWED_GROWTH_KIB = 4096  # the allocator's slack
+ALLOWED_GROWTH_KIB = 2048  # the allocator's slack
 
 
 def draw_request(chance, beginnings):
     beginning = chance.choice(beginnings)[: chance.choice([0, 0, 20, 70])]
     return {
         "prompt": beginning + [chance.randrange(3, 499) for _ in range(chance.choice([1, 1, 7, 7, 30, 30, 150]))],
-        "max_tokens": chance.choice([1, 4, 4, 10, 10, 20, 70]),
+        "max_tokens": chance.choice([1, 2, 4, 4, 10, 10, 20, 130]),
         "temperature": chance.choice([0, 1]),
         "top_p": 0.9,
         "seed": chance.getrandbits(63),
@@ -81,8 +82,8 @@ class Load(unittest.TestCase):
         with serving() as server:
             expected = [answer(server, request) for request in requests]
 
-        with serving("--ranks", 2, "--kv-tokens", 768) as server:
-            self.crowd(server, requests, expected, chance)
+        with serving("--ranks", 2, "--kv-tokens", 480) as server:
+            self.crowd(server, requests[-WARM_UP:], expected[-WARM_UP:], chance)
             before = memory_kib(server)
             self.crowd(server, requests, expected, chance)
             after = memory_kib(server)
