@@ -1,7 +1,6 @@
 #include "engine/checkpoint/pickle.h"
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 
 namespace lockstep::pickle {
@@ -49,7 +48,7 @@ class Input {
   template <typename Number>
   Number number() {
     Number value{};
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 

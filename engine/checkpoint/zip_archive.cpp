@@ -1,7 +1,6 @@
 #include "engine/checkpoint/zip_archive.h"
 
 #include <algorithm>
-#include <cstring>
 
 namespace lockstep {
 namespace {
@@ -35,7 +34,7 @@ class Fields {
 
   int64_t number(int bytes) {
     uint64_t value = 0;
-    std::memcpy(&value, take(bytes).data(), bytes);
+    take(bytes).copy(reinterpret_cast<char*>(&value), bytes);
     if (value > kMaxFileOffset) throw file_.damaged("its ZIP directory holds an impossible size");
     return static_cast<int64_t>(value);
   }

@@ -5,10 +5,12 @@ import json
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import sentencepiece
 from fixture_files import FIXTURES, write_json
 from transformers import AutoTokenizer
+from transformers.tokenization_utils_base import generate_merges
 
 Part = dict[str, Any]
 
@@ -53,11 +55,12 @@ def style(model_type: str, settings: Part | None = None, **others: Part) -> Part
     return {f"{name}.json": content for name, content in files.items() if content is not None}
 
 
-def byte_level_styles(size: int) -> dict[str, Part]:
+def byte_level_styles(vocabulary: Part) -> dict[str, Part]:
+    size = len(vocabulary)
     end = token("</s>", normalized=True)
     opt = {"bos_token": end, "eos_token": end, "unk_token": end, "pad_token": token("<pad>", normalized=True)}
     typed = {name: each | {"__type": "AddedToken"} for name, each in opt.items()}
-    chat = [token(text, special=True) for text in ("<|endoftext|>", "<|im_start|>")]
+    chat = [token(text, special=True) for text in ("<|endoftext|>", "<|im_start|>") if text not in vocabulary]
     qwen = listed(size, [*chat, token("<think>", special=False), token("<tool>", special=False, rstrip=True)])
     qwen |= {"tokenizer_class": "Qwen2Tokenizer", "bos_token": None, "unk_token": None, "add_bos_token": False}
     return {
@@ -102,16 +105,23 @@ def record(name: str, links: dict[str, Path], files: Part, texts: list[str]) -> 
     return {"name": name, "links": {file: str(path) for file, path in links.items()}, "files": files, "cases": cases}
 
 
+def record_sentencepiece(model: Path, texts: list[str]) -> list[Part]:
+    """For Llama, transformers 5 ranks merges by id. It is made to rank them by score, as SentencePiece does."""
+    pieces = sentencepiece.SentencePieceProcessor(str(FIXTURES / model))
+    scores = {pieces.id_to_piece(index): pieces.get_score(index) for index in range(len(pieces))}
+    with mock.patch("transformers.convert_slow_tokenizer.generate_merges", lambda ids: generate_merges(ids, scores)):
+        styles = sentencepiece_styles(len(pieces))
+        return [record(name, {"tokenizer.model": model}, files, texts) for name, files in styles.items()]
+
+
 def record_folders(texts: list[str], snapshots: dict[str, Path], models: list[Path]) -> list[Part]:
     folders = []
     for source in [VOCABULARIES, *snapshots.values()]:
-        size = len(json.loads((FIXTURES / source / "vocab.json").read_text(encoding="utf-8")))
+        vocabulary = json.loads((FIXTURES / source / "vocab.json").read_text(encoding="utf-8"))
         links = {file: source / file for file in ("vocab.json", "merges.txt")}
-        folders += [record(name, links, files, texts) for name, files in byte_level_styles(size).items()]
+        folders += [record(name, links, files, texts) for name, files in byte_level_styles(vocabulary).items()]
     for model in [VOCABULARIES / "tokenizer.model", *(path.resolve() for path in models)]:
-        size = sentencepiece.SentencePieceProcessor(str(FIXTURES / model)).vocab_size()
-        links = {"tokenizer.model": model}
-        folders += [record(name, links, files, texts) for name, files in sentencepiece_styles(size).items()]
+        folders += record_sentencepiece(model, texts)
     # As in Qwen 3, the settings list tokens that tokenizer.json lacks.
     later = listed(503, [token("<think>", special=False), token("<tool>", special=True, lstrip=True)])
     later |= {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|im_start|>", "add_bos_token": True}

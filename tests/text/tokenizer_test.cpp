@@ -59,7 +59,7 @@ void expect_agreement(const Tokenizer& tokenizer, const Json& texts, const Json&
     if (tokenizer.encode(text, With) != tokens) differing.push_back("encoding " + text);
     if (tokenizer.decode(tokens, decoding) != decoded) differing.push_back("decoding " + text);
   }
-  EXPECT_THAT(differing, testing::IsEmpty()) << differing.size() << " differ for " << recorded.at("name");
+  EXPECT_EQ(differing.size(), 0) << recorded.at("name") << " differs, last in " << differing.back();
 }
 
 TEST(TokenizerGoldens, EveryPipelineAgreesWithTheTokenizersLibrary) {

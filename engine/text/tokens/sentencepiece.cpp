@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <optional>
 #include <unordered_set>
 
@@ -77,12 +76,18 @@ std::string text_of(const Field& field) {
   return std::string(field.bytes);
 }
 
+float float_of(const Field& field) {
+  float value = 0;
+  if (field.bytes.copy(reinterpret_cast<char*>(&value), sizeof value) != sizeof value) throw damaged();
+  return value;
+}
+
 Piece read_piece(std::string_view message) {
   Piece piece;
   while (!message.empty()) {
-    Field field = take_field(message);
+    const Field field = take_field(message);
     if (field.id == Text) piece.text = text_of(field);
-    if (field.id == Score) std::memcpy(&piece.score, take(field.bytes, sizeof(float)).data(), sizeof(float));
+    if (field.id == Score) piece.score = float_of(field);
     if (field.id == Type) piece.role = static_cast<Role>(field.number);
   }
   if (piece.text.empty() || std::isnan(piece.score)) throw damaged();
