@@ -6,6 +6,7 @@
 #include "engine/base/files.h"
 #include "engine/base/units.h"
 #include "engine/model/config_reader.h"
+#include "engine/text/utf8.h"
 
 namespace lockstep {
 namespace {
@@ -37,6 +38,22 @@ Sampling read_sampling(const ConfigReader& json) {
   return sampling;
 }
 
+/// Every running sequence waits while the leader encodes, so a huge text is refused on its beginning if that suffices.
+std::vector<TokenId> encode_text(const Tokenizer& tokenizer, std::string_view text, SpecialTokens special,
+                                 int context) {
+  const size_t sample_bytes = std::max(size_t{128} << 10, size_t{16} * context);
+  if (text.size() > 2 * sample_bytes) {
+    const std::string_view beginning =
+        utf8::trim_end(text.substr(0, sample_bytes), [](char32_t code) { return code == U'\uFFFD'; });
+    // Twice over, since the rest of the text may change how the end of its beginning is cut.
+    if (std::ssize(tokenizer.encode(beginning, special)) > int64_t{2} * context) {
+      throw bad_input("{}: its {} of text are far more than the context of {} tokens holds. Shorten it.",
+                      kPromptTooLong, format_bytes(std::ssize(text)), format_count(context));
+    }
+  }
+  return tokenizer.encode(text, special);
+}
+
 }  // namespace
 
 Intake::Intake(const std::filesystem::path& model_folder, const JobPlan& plan)
@@ -65,9 +82,11 @@ void Intake::read_defaults(const std::filesystem::path& model_folder) {
 std::vector<TokenId> Intake::encode(const Prompt& prompt) const {
   if (const auto* tokens = std::get_if<std::vector<TokenId>>(&prompt)) return *tokens;
   if (!tokenizer_) throw bad_input("The model has no tokenizer files, so it takes token ids only (--prompt-ids).");
-  if (const auto* text = std::get_if<std::string>(&prompt)) return tokenizer_->encode(*text, SpecialTokens::With);
+  if (const auto* text = std::get_if<std::string>(&prompt))
+    return encode_text(*tokenizer_, *text, SpecialTokens::With, context_);
   if (!chat_template_) throw bad_input("{}", no_chat_reason_);
-  return tokenizer_->encode(chat_template_->render(std::get<std::vector<ChatMessage>>(prompt)), SpecialTokens::Without);
+  return encode_text(*tokenizer_, chat_template_->render(std::get<std::vector<ChatMessage>>(prompt)),
+                     SpecialTokens::Without, context_);
 }
 
 void Intake::check_vocabulary(const std::vector<TokenId>& tokens, std::string_view what) const {

@@ -196,6 +196,9 @@ class Errors(unittest.TestCase):
             self.assertRaisesRegex(openai.BadRequestError, "vocabulary", chat, logit_bias={499: 1}, stream=stream)
         server.wait_until_idle()
 
+    def test_a_huge_prompt_is_refused_on_its_beginning(self):
+        self.assertRaisesRegex(openai.BadRequestError, "too long: its .* far more", complete, prompt="世界" * 200_000)
+
     def test_only_the_served_model_is_there(self):
         (model,) = server.client.models.list()
         self.assertEqual(model.id, str(FIXTURES / "llama"))
