@@ -65,7 +65,7 @@ void ScriptedConsole::play(Event event) {
 void ScriptedConsole::launch(RankReady model, JobPlan plan) {
   click("Launch");
   post(JobPlanned{std::move(plan)});
-  play(JobReady{model});
+  play(JobReady{std::move(model)});
 }
 
 }  // namespace lockstep::test
