@@ -162,7 +162,7 @@ void BatchRun::enrol_all(std::vector<BatchRecord> records) {
       record_failure(record, error.what());
     }
   }
-  std::ranges::stable_sort(order, {}, &std::pair<Standing, BatchRecord*>::first);
+  std::ranges::sort(order);  // The pointers keep the order of the files.
   for (const auto& [standing, record] : order) enrol(std::move(*record), standing);
 }
 

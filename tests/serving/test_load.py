@@ -8,6 +8,7 @@ import re
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 from programs import family_of, serving
 
@@ -76,6 +77,8 @@ class Load(unittest.TestCase):
         server.wait_until_idle()
 
     def test_a_crowd_changes_no_bit_and_leaves_nothing_behind(self):
+        # Otherwise the allocator's slack grows with the machine's cores.
+        self.enterContext(mock.patch.dict(os.environ, MALLOC_ARENA_MAX="2"))
         chance = random.Random(6)
         beginnings = [[chance.randrange(3, 499) for _ in range(70)] for _ in range(3)]
         requests = [draw_request(chance, beginnings) for _ in range(REQUESTS)]
