@@ -24,19 +24,24 @@ struct alignas(16) QueryTile {
   uint16_t at[kQueries][kChunks * kTile + 8];
 };
 
-/// A lane's addresses in the pages of a block.
+/// This lane's first unit in the page that holds `key`. Pages past `last_position` do not exist; the last one stands in
+/// for them, and is masked.
+__device__ inline const uint4* lane_in_page(const AttentionCall& call, int first_page, int kv_head, int key,
+                                            int last_position) {
+  const int page = call.step.pages[first_page + min(key, last_position) / kPageTokens];
+  return reinterpret_cast<const uint4*>(keys_in_page<uint16_t>(call.layer, page, kv_head)) + threadIdx.x % kWarp;
+}
+
+/// A block of keys and values, read straight from the cache.
 struct BlockPages {
   const uint4* keys[kBlockPages];
   int chunks;
 
-  /// Pages past `last_position` do not exist; the last one stands in for them, and is masked.
   __device__ BlockPages(const AttentionCall& call, int first_page, int kv_head, int first_key, int last_position)
       : chunks(padded_head(call.layer) / kTile) {
 #pragma unroll
-    for (int i = 0; i < kBlockPages; ++i) {
-      const int page = call.step.pages[first_page + min(first_key / kPageTokens + i, last_position / kPageTokens)];
-      keys[i] = reinterpret_cast<const uint4*>(keys_in_page<uint16_t>(call.layer, page, kv_head)) + threadIdx.x % kWarp;
-    }
+    for (int i = 0; i < kBlockPages; ++i)
+      keys[i] = lane_in_page(call, first_page, kv_head, first_key + i * kPageTokens, last_position);
   }
 
   __device__ uint4 key_chunk(int page, int chunk) const { return chunk < chunks ? keys[page][chunk * kWarp] : uint4{}; }
@@ -52,9 +57,10 @@ struct BlockAttention {
   uint4 weights[kBlockPages];
   uint2 value_masks[kBlockPages];
 
-  /// `positions` are those of the lane's two queries; `last_position` is the greatest in the warp.
-  __device__ BlockAttention(const QueryTile<kChunks>& queries, const BlockPages& pages, int first_key,
-                            const int (&positions)[2], int last_position, const Attention& layer) {
+  /// Comes first. `positions` are those of the lane's two queries; `last_position` is the greatest in the warp.
+  template <typename Pages>
+  __device__ void score(const QueryTile<kChunks>& queries, const Pages& pages, int first_key, const int (&positions)[2],
+                        int last_position, const Attention& layer) {
     const int lane = threadIdx.x % kWarp;
     float scores[2 * kBlockPages][4] = {};
 #pragma unroll
@@ -86,7 +92,8 @@ struct BlockAttention {
 
   /// The weighted values in 16 dimensions: sums[i][2 * half + j] is dimension 8i + 2 (lane % 4) + j of the chunk.
   /// Unwritten values are zeroed, since a weight of zero would not silence a NaN.
-  __device__ void weigh_values(const BlockPages& pages, int chunk, float (&sums)[2][4]) const {
+  template <typename Pages>
+  __device__ void weigh_values(const Pages& pages, int chunk, float (&sums)[2][4]) const {
 #pragma unroll
     for (int page = 0; page < kBlockPages; ++page) {
       const uint4 value = pages.value_chunk(page, chunk);

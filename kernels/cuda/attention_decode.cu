@@ -10,6 +10,8 @@ namespace {
 
 constexpr int kThreads = kSpanBlocks * kWarp;
 
+constexpr int kBlocksPerMultiprocessor = 2;
+
 struct Arguments {
   AttentionCall call;
   SpanScratch scratch;
@@ -96,6 +98,29 @@ __device__ void prefetch_span(const AttentionCall& call, const Work& work, int s
   }
 }
 
+/// Chunks in registers. Fetching them all before the first product pays the latency of memory once, not once a chunk.
+template <int kChunks>
+struct HeldChunks {
+  uint4 units[kBlockPages][kChunks];
+
+  __device__ void fetch(const BlockPages& pages, int first_chunk) {
+#pragma unroll
+    for (int i = 0; i < kBlockPages * kChunks; ++i) {
+      uint4& unit = units[i % kBlockPages][i / kBlockPages];
+      unit = {};
+      if (i / kBlockPages >= pages.chunks) continue;
+      asm volatile("ld.global.cg.v4.u32 {%0,%1,%2,%3}, [%4];"
+                   : "=r"(unit.x), "=r"(unit.y), "=r"(unit.z), "=r"(unit.w)
+                   : "l"(pages.keys[i % kBlockPages] + (first_chunk + i / kBlockPages) * kWarp)
+                   : "memory");
+    }
+    __syncwarp();
+  }
+
+  __device__ uint4 key_chunk(int page, int chunk) const { return units[page][chunk]; }
+  __device__ uint4 value_chunk(int page, int chunk) const { return units[page][chunk]; }
+};
+
 /// Leaves the warp's block in `results`, which is [query][result_floats].
 template <DType kType, int kChunks>
 __device__ void attend_block(const AttentionCall& call, const Work& work, const QueryTile<kChunks>& queries, int key,
@@ -103,10 +128,21 @@ __device__ void attend_block(const AttentionCall& call, const Work& work, const 
   const int lane = threadIdx.x % kWarp;
   const int position = work.info.position;
   const BlockPages pages(call, work.info.first_page, work.kv_head, key, position);
-  const BlockAttention<kType, kChunks> block(queries, pages, key, {position, position}, position, call.layer);
+  BlockAttention<kType, kChunks> block;
   float sums[kChunks][2][4] = {};
+  const auto attend = [&](const auto& source, const auto& between) {
+    block.score(queries, source, key, {position, position}, position, call.layer);
+    between();
 #pragma unroll
-  for (int chunk = 0; chunk < kChunks; ++chunk) block.weigh_values(pages, chunk, sums[chunk]);
+    for (int chunk = 0; chunk < kChunks; ++chunk) block.weigh_values(source, chunk, sums[chunk]);
+  };
+  if constexpr (kChunks <= 8) {
+    HeldChunks<kChunks> held;
+    held.fetch(pages, 0);
+    attend(held, [&] { held.fetch(pages, pages.chunks); });
+  } else {
+    attend(pages, [] {});  // too many for the registers
+  }
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int query = lane / 4 + 8 * half;
@@ -151,6 +187,8 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant_
   let_next_kernel_start();
   const Work work = find_work(args);
   const bool idle = blockIdx.x >= work.spans;
+  // One block that waits is enough to keep kernels in order. The others make room for the next kernel.
+  if (idle && blockIdx.x + blockIdx.y + blockIdx.z > 0) return;
   if (!idle) prefetch_span(call, work, blockIdx.x);
   for (int i = threadIdx.x; i < sizeof queries / sizeof(uint4); i += kThreads)
     reinterpret_cast<uint4*>(&queries)[i] = {};
@@ -212,7 +250,8 @@ void attend_decode(Stream& stream, const AttentionCall& call, int slots, const S
   const int tiles_per_kv_head = ceil_div(group, kQueries);
   const int tiles = layer.kv_heads.size() * tiles_per_kv_head;
   // A recorded grid serves every length, so spans are shared among only as many thread blocks as fill the GPU.
-  const int sharers = std::min(scratch.max_spans, ceil_div(tune("T_ATT", 2) * stream.multiprocessors(), tiles * slots));
+  const int sharers =
+      std::min(scratch.max_spans, ceil_div(kBlocksPerMultiprocessor * stream.multiprocessors(), tiles * slots));
   const LaunchShape shape{.grid = dim3(sharers, tiles, slots),
                           .threads = kThreads,
                           .shared_bytes = sizeof(float) * kSpanBlocks * std::min(group, kQueries) *

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <limits>
 #include <map>
 
 #include "kernels/cuda/communicator.h"
@@ -12,15 +11,6 @@ namespace {
 
 using Forward = std::function<void(Operations&, Communicator&)>;
 using Graph = Handle<cudaGraphExec_t, cudaGraphExecDestroy>;
-using Event = Handle<cudaEvent_t, cudaEventDestroy>;
-
-Event record_event(Stream& stream) {
-  cudaEvent_t handle = nullptr;
-  check(cudaEventCreate(&handle), "create an event");
-  Event event(handle);
-  check(cudaEventRecord(handle, stream.for_other_work()), "record an event");
-  return event;
-}
 
 class CudaBackend final : public Backend {
  public:
@@ -81,18 +71,11 @@ class CudaBackend final : public Backend {
     const DeviceMemory<> target = allocate_device_bytes(bytes);
     fill_random({source.get(), DType::Float32, rows, kRowWords, kRowWords}, 1, 0, 0, 1);
 
-    float best_ms = std::numeric_limits<float>::max();
-    for (int round = 0; round < kRounds; ++round) {
-      const Event start = record_event(stream_);
+    const double seconds = stream_.best_seconds(kRounds, [&] {
       check(cudaMemcpyAsync(target.get(), source.get(), bytes, cudaMemcpyDeviceToDevice, stream_.for_other_work()),
             "copy memory");
-      const Event end = record_event(stream_);
-      stream_.synchronize();
-      float ms = 0;
-      check(cudaEventElapsedTime(&ms, start.get(), end.get()), "time a copy");
-      best_ms = std::min(best_ms, ms);
-    }
-    return 2e3 * static_cast<double>(bytes) / best_ms;
+    });
+    return 2 * static_cast<double>(bytes) / seconds;
   }
 
  private:

@@ -13,6 +13,8 @@ namespace lockstep::cuda {
 namespace {
 
 constexpr int kCandidates = 8;
+constexpr int kManyRows = 128;
+constexpr int kTimedRounds = 3;
 
 void require(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) throw environment_error("cuBLASLt failed with status {}.", int{status});
@@ -158,15 +160,32 @@ std::optional<cublasLtMatmulAlgo_t> LibraryProducts::find_exact_algorithm(const 
   const MatrixView sums = sums_for(weight, in.rows, 0);
   stream_product(stream_, sums, in, {.weight = weight});
   const uint64_t expected = digest_of(stream_, sums);
-  for (const cublasLtMatmulHeuristicResult_t& candidate : library_->candidates(sums, in, weight)) {
+  const auto is_exact = [&](const cublasLtMatmulAlgo_t& algorithm) {
     check(cudaMemsetAsync(sums.data, 0xFF, sums.rows * sums.stride_bytes(), stream_.for_other_work()), "clear memory");
-    if (library_->multiply(candidate.algo, sums, in, weight, stream_) && digest_of(stream_, sums) == expected) {
-      return candidate.algo;
+    return library_->multiply(algorithm, sums, in, weight, stream_) && digest_of(stream_, sums) == expected;
+  };
+  if (in.rows >= kManyRows) {
+    for (const auto& candidate : library_->candidates(sums, in, weight)) {
+      if (is_exact(candidate.algo)) return candidate.algo;
+    }
+    return std::nullopt;
+  }
+
+  // For few rows the library counts on split-K, and what it offers without can be several times slower than need be.
+  // So its offers for more rows are tried as well, and all are timed.
+  std::optional<cublasLtMatmulAlgo_t> fastest;
+  double least_seconds =
+      stream_.best_seconds(kTimedRounds, [&] { stream_product(stream_, sums, in, {.weight = weight}); });
+  for (const int rows : {kManyRows, in.rows}) {
+    for (const auto& candidate : library_->candidates(sums.first_rows(rows), in.first_rows(rows), weight)) {
+      if (!is_exact(candidate.algo)) continue;
+      const double seconds =
+          stream_.best_seconds(kTimedRounds, [&] { library_->multiply(candidate.algo, sums, in, weight, stream_); });
+      if (seconds < least_seconds) fastest = candidate.algo;
+      least_seconds = std::min(least_seconds, seconds);
     }
   }
-  fmt::print(stderr, "cuBLASLt has no exact product of {} rows by {} x {}; using the streaming kernel.\n", in.rows,
-             weight.rows, weight.columns);
-  return std::nullopt;
+  return fastest;
 }
 
 bool LibraryProducts::project(MatrixView out, MatrixView in, const Linear& linear) {

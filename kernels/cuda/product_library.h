@@ -23,7 +23,7 @@ class LibraryProducts {
 
   void prepare(const MatrixView& weight, int max_rows);
 
-  /// Operations::project. Returns false, leaving `out` alone, if no algorithm has passed for this shape.
+  /// Operations::project. Returns false, leaving `out` alone, if stream_product has to do it, or is faster.
   bool project(MatrixView out, MatrixView in, const Linear& linear);
 
  private:

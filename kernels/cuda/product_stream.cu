@@ -14,7 +14,9 @@ namespace {
 
 constexpr int kCopiers = 4 * kWarp;
 constexpr int kMaxChains = 8;
+constexpr int kMinStages = 3;
 constexpr int kMaxStages = 12;
+constexpr int kLaunchLeadChunks = 2;
 constexpr int kUnitBytes = 16;
 constexpr int kUnitElements = 8;
 
@@ -26,8 +28,6 @@ struct Arguments {
   int chains;
   int stages;
   int stage_bytes;
-  int lead;      // TUNE
-  int prefetch;  // TUNE
 };
 
 /// Weights are read once, so they should not push activations and the KV cache out of L2.
@@ -37,25 +37,9 @@ __device__ uint64_t read_once_policy() {
   return policy;
 }
 
-__device__ void copy_unit(uint32_t target, const void* source) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source) : "memory");
-}
-
-__device__ void copy_unit(uint32_t target, const void* source, uint64_t policy) {
+__device__ void copy_unit_with(uint32_t target, const void* source, uint64_t policy) {
   asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "l"(policy)
                : "memory");
-}
-
-__device__ void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-/// The instruction takes only a constant.
-template <int kPending = kMaxStages - 2>
-__device__ void wait_for_copies(int pending) {
-  if (pending >= kPending) {
-    asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-  } else if constexpr (kPending > 0) {
-    wait_for_copies<kPending - 1>(pending);
-  }
 }
 
 /// A stage holds kChunk inputs of 16 weight rows for each chain, then of the block's input rows for each segment.
@@ -80,8 +64,7 @@ struct Copier {
   int unit;
   uint64_t policy;
 
-  template <typename Visit>
-  __device__ void for_each_weight_unit(int chunk, Visit visit) const {
+  __device__ void copy_weights(uint32_t stage, int chunk) const {
     const int offset = chunk * kChunk + unit * kUnitElements;
     for (int chain = 0; chain < args.chains; ++chain) {
       const bool is_gate = chain >= args.segments.count;
@@ -92,13 +75,10 @@ struct Copier {
           row_of<uint16_t>(matrix, blockIdx.x * kTile + first_row) + segment * args.segments.length + offset;
 #pragma unroll
       for (int row = 0; row < kTile; row += kRowStep) {
-        visit(Layout::offset(chain * kTile + first_row + row, unit), source + row * matrix.stride);
+        copy_unit_with(stage + Layout::offset(chain * kTile + first_row + row, unit), source + row * matrix.stride,
+                       policy);
       }
     }
-  }
-
-  __device__ void copy_weights(uint32_t stage, int chunk) const {
-    for_each_weight_unit(chunk, [&](uint32_t place, const void* source) { copy_unit(stage + place, source, policy); });
   }
 
   __device__ void copy_inputs(uint32_t stage, int chunk) const {
@@ -182,11 +162,6 @@ __global__ void __launch_bounds__(kCopiers + kMaxChains * kWarp, 2)
   Chain<kType, kChunk, kGroups> chain{};
   if (copies) {
     for (int chunk = 0; chunk < ahead; ++chunk) copier.copy_weights(stage_at(chunk), chunk);
-    if (blockIdx.x < (args.prefetch >> 8) && threadIdx.x % 2 == 0) {
-      for (int chunk = ahead; chunk < ahead + (args.prefetch & 255); ++chunk) {
-        copier.for_each_weight_unit(chunk, [](uint32_t, const void* source) { prefetch_to_l2(source); });
-      }
-    }
   } else {
     const int segment = chain_index % args.segments.count;
     chain.weight_row = chain_index * kTile + lane % kTile;
@@ -206,10 +181,10 @@ __global__ void __launch_bounds__(kCopiers + kMaxChains * kWarp, 2)
   }
 
   // The next kernel starts as this one's last copies do, so that its first copies keep memory busy in between.
-  const int handover = max(0, chunks - args.stages - args.lead);
+  const int handover = max(0, chunks - args.stages - kLaunchLeadChunks);
   for (int chunk = 0, slot = 0, free_slot = ahead; chunk < chunks; ++chunk) {
     if (chunk == handover) let_next_kernel_start();
-    if (copies) wait_for_copies(ahead - 1);
+    if (copies) wait_for_copies<kMaxStages - 2>(ahead - 1);
     __syncthreads();
     if (copies) {
       copier.copy_weights(stage_at(free_slot), chunk + ahead);
@@ -237,29 +212,29 @@ __global__ void __launch_bounds__(kCopiers + kMaxChains * kWarp, 2)
   write_outputs(args, ring, rows);
 }
 
+/// Blocks share a multiprocessor in the number that lets all tiles start at once, or else evens out their ends. A
+/// single chain needs little room, and leaves some for the next kernel.
+int choose_ring_bytes(const Stream& stream, int tiles, int chains) {
+  constexpr int kReservedBytes = 2048;  // for each block, by the driver
+  constexpr int kLeastUsefulBytes = 48 * 1024;
+  const int room = static_cast<int>(stream.shared_bytes_per_multiprocessor());
+  const int blocks = chains == 1 ? 3 : std::max(2, ceil_div(tiles, stream.multiprocessors()));
+  return room / std::min(blocks, room / kLeastUsefulBytes) - kReservedBytes;
+}
+
+/// Every stage costs a barrier, so chunks are as long as the ring allows.
 template <DType kType, int kChunk>
-void launch(Stream& stream, Arguments args) {
+void launch(Stream& stream, Arguments args, int ring_bytes) {
   const int rows = std::min(args.in.rows, kStreamedRows);
   args.stage_bytes = (args.chains * kTile + args.segments.count * rows) * StageLayout<kChunk>::kRowBytes;
-  const int tiles = ceil_div(args.out.columns, kTile);
-  const int kb = args.chains == 1 ? (tiles <= 264 ? tune("T_KB_O", 72) : tune("T_KB_Q", 72))
-                                  : (args.segments.count == 1 ? tune("T_KB_G", 72) : tune("T_KB_D", 72));
-  args.stages = std::clamp(kb * 1024 / args.stage_bytes, 2, kMaxStages);
-  args.lead = tune("T_LEAD", 0);
-  args.prefetch = tune("T_PF", 0) / args.chains | (tune("T_PFB", 396) << 8);
-  const LaunchShape shape{.grid = dim3(tiles, ceil_div(args.in.rows, kStreamedRows)),
+  args.stages = std::clamp(ring_bytes / args.stage_bytes, 2, kMaxStages);
+  if constexpr (kChunk > 64) {
+    if (ring_bytes < kMinStages * args.stage_bytes) return launch<kType, kChunk / 2>(stream, args, ring_bytes);
+  }
+  const LaunchShape shape{.grid = dim3(ceil_div(args.out.columns, kTile), ceil_div(args.in.rows, kStreamedRows)),
                           .threads = kCopiers + args.chains * kWarp,
                           .shared_bytes = static_cast<size_t>(args.stages) * args.stage_bytes};
   stream.launch(rows <= 8 ? product_kernel<kType, kChunk, 1> : product_kernel<kType, kChunk, 2>, shape, args);
-}
-
-template <DType kType>
-void launch_for_chains(Stream& stream, const Arguments& args) {
-  if (args.chains <= 2) {
-    launch<kType, 256>(stream, args);
-  } else {
-    launch<kType, 64>(stream, args);
-  }
 }
 
 }  // namespace
@@ -270,10 +245,11 @@ void stream_product(Stream& stream, MatrixView out, MatrixView in, const Linear&
   if (args.chains > kMaxChains) {
     throw std::runtime_error("The CUDA back end takes layers of up to 65,536 inputs, or 32,768 with a gate.");
   }
+  const int ring_bytes = choose_ring_bytes(stream, ceil_div(out.columns, kTile), args.chains);
   if (linear.weight.type == DType::BFloat16) {
-    launch_for_chains<DType::BFloat16>(stream, args);
+    launch<DType::BFloat16, 512>(stream, args, ring_bytes);
   } else {
-    launch_for_chains<DType::Float16>(stream, args);
+    launch<DType::Float16, 512>(stream, args, ring_bytes);
   }
 }
 

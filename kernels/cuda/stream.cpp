@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <limits>
 #include <thread>
 
 #include "engine/base/error.h"
@@ -61,6 +62,27 @@ void Stream::wait(const std::function<void()>& meanwhile) {
   check(status, "run a step");
 }
 
+double Stream::best_seconds(int rounds, const std::function<void()>& work) {
+  const auto record_event = [this] {
+    cudaEvent_t handle = nullptr;
+    check(cudaEventCreate(&handle), "create an event");
+    Handle<cudaEvent_t, cudaEventDestroy> event(handle);
+    check(cudaEventRecord(handle, for_other_work()), "record an event");
+    return event;
+  };
+  float best_ms = std::numeric_limits<float>::max();
+  for (int round = 0; round < rounds; ++round) {
+    const auto start = record_event();
+    work();
+    const auto end = record_event();
+    synchronize();
+    float ms = 0;
+    check(cudaEventElapsedTime(&ms, start.get(), end.get()), "read a timer");
+    best_ms = std::min(best_ms, ms);
+  }
+  return best_ms / 1e3;
+}
+
 void Stream::launch(const void* kernel, const LaunchShape& shape, void* arguments) {
   if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) return;
   if (configured_.insert(kernel).second) {
@@ -77,13 +99,12 @@ void Stream::launch(const void* kernel, const LaunchShape& shape, void* argument
   }
   cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{
-      .gridDim = shape.grid,
-      .blockDim = dim3(shape.threads),
-      .dynamicSmemBytes = shape.shared_bytes,
-      .stream = stream_.get(),
-      .attrs = &overlap,
-      .numAttrs = follows_own_kernel_ && properties_.major >= 9 && tune("T_PDL", 1) ? 1U : 0U};
+  const cudaLaunchConfig_t config{.gridDim = shape.grid,
+                                  .blockDim = dim3(shape.threads),
+                                  .dynamicSmemBytes = shape.shared_bytes,
+                                  .stream = stream_.get(),
+                                  .attrs = &overlap,
+                                  .numAttrs = follows_own_kernel_ && properties_.major >= 9 ? 1U : 0U};
   check(cudaLaunchKernelExC(&config, kernel, &arguments), "launch a kernel");
   follows_own_kernel_ = true;
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdlib>
 #include <functional>
 #include <unordered_set>
 
@@ -9,11 +8,6 @@
 #include "kernels/cuda/resources.h"
 
 namespace lockstep::cuda {
-
-inline int tune(const char* name, int fallback) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : fallback;
-}  // TUNE
 
 struct LaunchShape {
   dim3 grid;
@@ -52,6 +46,9 @@ class Stream {
 
   /// Like synchronize(), for work that depends on peers: calls `meanwhile` now and then, which may throw.
   void wait(const std::function<void()>& meanwhile);
+
+  /// Queues `work` so many times, and returns the shortest that the device took for it.
+  double best_seconds(int rounds, const std::function<void()>& work);
 
  private:
   void launch(const void* kernel, const LaunchShape& shape, void* arguments);

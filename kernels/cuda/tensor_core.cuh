@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cuda/async_copy.cuh"
 #include "kernels/cuda/device_math.cuh"
 
 /// The m16n8k16 product, and how its operands get into registers. With g = lane / 4 and q = lane % 4, a lane holds
@@ -19,10 +20,6 @@ __device__ void multiply_add(float (&sums)[4], const uint4& a, uint32_t b0, uint
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
   }
-}
-
-__device__ inline uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
 /// Each lane points at 8 elements: those of row lane % 16 that start at column 8 * (lane / 16).

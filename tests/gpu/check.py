@@ -39,7 +39,8 @@ def run_tests(programs, name, pattern):
         LOCKSTEP_TEST_DEVICE="cuda",
         LOCKSTEP_TEST_SOURCE=str(SOURCE),
     )
-    programs.expect(done.returncode == 0, f"{name} {pattern}\n{done.stdout[-2500:].strip()} {done.stderr[-600:]}")
+    summary = re.sub(r"(?m)^(Running main.*|.*: Skipped\n.*|\[====.*|)\n", "", done.stdout)
+    programs.expect(done.returncode == 0, f"{name} {pattern}\n{summary[-2500:]}{done.stderr[-600:]}")
 
 
 def check_kernels(programs, _):
@@ -168,8 +169,8 @@ def check_sanitizer(programs, _):
 
     def run(case):
         tool, family, dtype, ranks = case
-        # NCCL probes for features with calls that fail, and the other tools are too slow for cuBLASLt's kernels.
-        scope = "--report-api-errors no" if ranks > 1 else "" if tool == "memcheck" else "--kernel-name kns=lockstep"
+        # NCCL probes for features with calls that fail.
+        scope = "--report-api-errors no" if ranks > 1 else ""
         request = ("--max-new-tokens", 3, "--ignore-eos", *as_prompts([list(range(5)), [7, 8] * 129, [9]]))
         job = ("--dtype", dtype, "--ranks", ranks, "--step-tokens", 32, "--stall-grace", 200, "--verbose")
         wrapper = f"compute-sanitizer --tool {tool} {scope}"

@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import statistics
 import subprocess
 import time
 import urllib.request
@@ -70,6 +71,11 @@ def token_times(url, prompt, new_tokens):
         return times + [time.perf_counter() for line in reply if line.startswith(b"data: {")]
 
 
+def first_token_time(url, prompt):
+    sent, answered, *_ = token_times(url, prompt, 1)
+    return answered - sent
+
+
 def check_serving(programs, _):
     job = ("--model", programs.scratch / "llama-8b", "--random-weights", "--device", "cuda")
     command = [programs.build / "bin/lockstep", "serve", "--port", "0", "--json", *job]
@@ -77,8 +83,10 @@ def check_serving(programs, _):
         try:
             url = json.loads(server.stdout.readline())["url"]
             token_times(url, random_ids(3000, 0), 4)
-            cold, warm = (token_times(url, random_ids(4000, 1) + random_ids(20, seed), 1) for seed in (2, 3))
-            cold, warm = cold[1] - cold[0], warm[1] - warm[0]
+            cold, warm = (
+                statistics.median(first_token_time(url, random_ids(4000, n) + random_ids(20, tail)) for n in (1, 2, 3))
+                for tail in (5, 6)
+            )
             programs.expect(
                 cold >= 5 * warm, f"first token: {cold * 1e3:.0f} ms, or {warm * 1e3:.0f} ms with 4,000 cached"
             )
@@ -101,6 +109,7 @@ def check_speed(programs, _):
     others = [
         ("llama-8b", "--temperature", 1, "--top-p", 0.9, "--repetition-penalty", 1.1),
         ("llama-8b", "--batch", 8),
+        ("llama-8b", "--batch", 32),
         ("llama-8b", "--batch", 64),
         ("llama-8b", "--prompt-tokens", 2048, "--new-tokens", 32),
         ("llama-8b", "--prompt-tokens", 32768, "--new-tokens", 32, "--context", 33000, "--kv-tokens", 33000),

@@ -1,6 +1,8 @@
 #include "engine/runtime/sampler.h"
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include <gmock/gmock.h>
@@ -37,6 +39,24 @@ TEST(Sampler, FiltersMeanWhatTheyMeanInTransformers) {
   // Top-p sees what top-k left, renormalised: 4/7 already passes 0.5.
   EXPECT_THAT(shares(p, {.temperature = 1, .top_k = 2, .top_p = 0.5}), Near({0, 1, 0, 0}));
   EXPECT_THAT(shares({0.5, 0.2, 0.2, 0.1}, {.temperature = 1, .top_k = 2}), Near({5 / 9.0, 2 / 9.0, 2 / 9.0, 0}));
+}
+
+TEST(Sampler, TheNucleusOfALargeVocabularyIsThatOfASort) {
+  std::vector<double> p(3001);
+  for (size_t token = 0; token < p.size(); ++token)
+    p[token] = std::exp(-8 * random_draw(1, 0, static_cast<int>(token)));
+  std::vector<double> sorted = p;
+  std::ranges::sort(sorted, std::greater{});
+  const double total = std::accumulate(p.begin(), p.end(), 0.0);
+  double mass = 0;
+  size_t kept = 0;
+  while (mass < 0.4 * total) mass += sorted[kept++];
+
+  const std::vector<double> got = shares(p, {.temperature = 1, .top_p = 0.4});
+  for (size_t token = 0; token < p.size(); ++token) {
+    EXPECT_EQ(got[token] > 0, p[token] >= sorted[kept - 1]) << token;
+    EXPECT_NEAR(got[token], got[token] > 0 ? p[token] / mass : 0, 1e-3) << token;
+  }
 }
 
 TEST(Sampler, ThePenaltyCountsOnceAndLowersEitherSign) {

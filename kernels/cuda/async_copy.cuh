@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+/// Copies from global to shared memory that run beside the thread that asked for them.
+namespace lockstep::cuda {
+
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// 16 bytes.
+__device__ inline void copy_unit(uint32_t target, const void* source) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source) : "memory");
+}
+
+__device__ inline void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits until at most `pending` of this thread's groups are unfinished. The instruction takes only a constant.
+template <int kMostPending>
+__device__ void wait_for_copies(int pending = kMostPending) {
+  if (pending >= kMostPending) {
+    asm volatile("cp.async.wait_group %0;" ::"n"(kMostPending) : "memory");
+  } else if constexpr (kMostPending > 0) {
+    wait_for_copies<kMostPending - 1>(pending);
+  }
+}
+
+}  // namespace lockstep::cuda
