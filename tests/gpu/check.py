@@ -169,20 +169,20 @@ def check_sanitizer(programs, _):
 
     def run(case):
         tool, family, dtype, ranks = case
+        # Racecheck objects to cuBLASLt's own kernels, and faults if told to pass over them. Steps of 16 rows use none.
+        rows = 16 if tool == "racecheck" else 32
         # NCCL probes for features with calls that fail.
         scope = "--report-api-errors no" if ranks > 1 else ""
         request = ("--max-new-tokens", 3, "--ignore-eos", *as_prompts([list(range(5)), [7, 8] * 129, [9]]))
-        job = ("--dtype", dtype, "--ranks", ranks, "--step-tokens", 32, "--stall-grace", 200, "--verbose")
+        job = ("--dtype", dtype, "--ranks", ranks, "--step-tokens", rows, "--stall-grace", 200, "--verbose")
         wrapper = f"compute-sanitizer --tool {tool} {scope}"
         return programs.lockstep("generate", programs.scratch / family, *job, *request, LOCKSTEP_RANK_WRAPPER=wrapper)
 
     for case, done in zip(cases, in_parallel(run, cases), strict=True):
         counts = re.findall(r"SUMMARY: (\d+) ", done.stderr)
         clean = done.returncode == 0 and counts == ["0"] * case[3]
-        programs.expect(
-            clean,
-            f"compute-sanitizer {case[0]}, {Path(case[1]).name} {case[2]} on {case[3]}: {counts} errors {'' if clean else done.stderr[-1500:]}",
-        )
+        name = f"{case[0]}, {Path(case[1]).name} {case[2]} on {case[3]} ranks"
+        programs.expect(clean, f"compute-sanitizer {name}: {counts} errors {'' if clean else done.stderr[-1500:]}")
 
 
 def time_peer(*_):

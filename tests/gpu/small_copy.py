@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Shrinks a trained model to between 4 and 5 bits a weight, for a GPU host that cannot download one.
+"""Shrinks a trained model to about 4 bits a weight, for a GPU host that cannot download one.
 
 Usage: small_copy.py HUB_NAME FILE
 """
@@ -13,7 +13,7 @@ import numpy as np
 import torch
 import transformers
 
-STEP_IN_DEVIATIONS = 0.22
+STEP_IN_DEVIATIONS = 0.26
 
 
 def shrink(name, file):
