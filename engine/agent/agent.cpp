@@ -107,10 +107,12 @@ class Agent {
   void handle(const FindModel& request) {
     answer_later([this, request](ErrandThread::Line& line) {
       Clock::time_point next_progress;
-      return find_model(request, [&](const DownloadProgress& progress) {
+      ModelFound model = find_model(request, [&](const DownloadProgress& progress) {
         const bool news = due(next_progress, kStatusInterval) || progress.done_bytes == progress.total_bytes;
         return !news || line.post([this, progress] { send_if_room(progress); });
       });
+      if (request.hash_weights) model.weight_hashes = hash_weight_files(model.folder, [&] { return line.post([] {}); });
+      return model;
     });
   }
 

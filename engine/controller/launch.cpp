@@ -23,6 +23,22 @@ bool same_model(const ModelDescription& one, const ModelDescription& other) {
           parse_settings_json(one.config_json, "config.json") == parse_settings_json(other.config_json, "config.json"));
 }
 
+// Hosts with different bytes would each compute a sound slice of a model that nobody has.
+void check_same_weights(const std::vector<Host>& hosts, const std::vector<const ModelFound*>& copies) {
+  const auto support = [&](const ModelFound* copy) {
+    return std::ranges::count(copies, copy->weight_hashes, &ModelFound::weight_hashes);
+  };
+  const auto usual = std::ranges::max_element(copies, {}, support);
+  for (size_t host = 0; host < copies.size(); ++host) {
+    const std::vector<FileHash>& own = copies[host]->weight_hashes;
+    const auto [ours, theirs] = std::ranges::mismatch(own, (*usual)->weight_hashes);
+    if (ours == own.end() && theirs == (*usual)->weight_hashes.end()) continue;
+    throw bad_input("{} in {} on {} differs from the copy on {}. One is damaged, or of another model: copy it again.",
+                    ours != own.end() ? ours->name : theirs->name, copies[host]->folder, hosts[host].name,
+                    hosts[usual - copies.begin()].name);
+  }
+}
+
 }  // namespace
 
 std::vector<Setting> portable_settings(const char* const* environment) {
@@ -58,7 +74,8 @@ FindModel Launch::inspected(size_t host, Inventory inventory) {
   findings_[host].placements = place_on_host(order_.options, hosts_[host], inventory.devices);
   findings_[host].inventory = std::move(inventory);
   if (order_.options.random_weights) return {order_.options.model, WeightNeed::None};
-  return {order_.options.model, order_.plan_only ? WeightNeed::IfPresent : WeightNeed::Required};
+  if (order_.plan_only) return {order_.options.model, WeightNeed::IfPresent};
+  return {order_.options.model, WeightNeed::Required, hosts_.size() > 1};
 }
 
 std::optional<JobPlan> Launch::found(size_t host, ModelFound model) {
@@ -81,6 +98,7 @@ std::optional<JobPlan> Launch::found(size_t host, ModelFound model) {
                       copies[other]->folder, hosts_[other].name, copies.front()->folder, hosts_.front().name);
     }
   }
+  check_same_weights(hosts_, copies);
   JobPlan plan = make_plan(description, placements, order_.options.plan);
   if (order_.options.drill) check_drill(*order_.options.drill, plan);
   return plan;

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "engine/checkpoint/content_hashes.h"
 #include "engine/checkpoint/locate.h"
 #include "engine/model/description.h"
 #include "engine/protocol/rank_status.h"
@@ -52,6 +53,7 @@ enum class WeightNeed : uint8_t {
 struct FindModel {
   std::string name;
   WeightNeed weights = WeightNeed::Required;
+  bool hash_weights = false;
 };
 
 struct StartRanks {
@@ -80,6 +82,7 @@ struct Inventory {
 struct ModelFound {
   std::string folder;
   ModelDescription description;
+  std::vector<FileHash> weight_hashes;  ///< If they were asked for.
 };
 
 struct RankStatuses {

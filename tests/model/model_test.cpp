@@ -1,5 +1,6 @@
 #include <atomic>
 
+#include <fmt/ranges.h>
 #include <gtest/gtest.h>
 
 #include "engine/base/files.h"
@@ -106,6 +107,41 @@ TEST(Description, ACheckpointThatContradictsItsConfigIsRefused) {
               FailsWith(ErrorKind::BadInput, "lacks the tensor layers.4.input_layernorm.weight"));
   EXPECT_THAT([&] { describe_with(R"(, "num_hidden_layers": 3)"); }, FailsWith(ErrorKind::BadInput, "layers.3."));
   EXPECT_THAT([&] { describe_with(R"(, "vocab_size": 500)"); }, FailsWith(ErrorKind::BadInput, "calls for [500, 72]"));
+}
+
+TEST(Weights, EachOfFourRanksReadsAndHoldsAQuarterOf256MiB) {
+  const ModelConfig config = llama_with(R"("hidden_size": 1024, "intermediate_size": 2048, "vocab_size": 12288,
+      "num_attention_heads": 16, "num_hidden_layers": 4)");
+  Share share{.layers = {0, config.layers}, .members = split_evenly(config, 1)};
+  std::string header;
+  int64_t bytes = 0;
+  for (const LocalTensor& tensor : tensor_table(config, DType::Float32, share)) {
+    for (const TensorPiece& piece : tensor.pieces) {
+      const int64_t begin =
+          std::exchange(bytes, bytes + int64_t{4} * piece.outputs.size() * std::max(tensor.inputs, 1));
+      header += fmt::format(R"({}"{}": {{"dtype": "F32", "shape": [{}], "data_offsets": [{}, {}]}})",
+                            begin == 0 ? "{" : ",", piece.name, fmt::join(piece.stored_shape, ","), begin, bytes);
+    }
+  }
+  header += "}";
+  const uint64_t length = header.size();
+  const test::TempFolder folder;
+  const auto file =
+      folder.write("model.safetensors", std::string(reinterpret_cast<const char*>(&length), sizeof length) + header);
+  resize_file(file, file_size(file) + bytes);
+  ASSERT_EQ(bytes >> 20, 256);
+
+  share.members = split_evenly(config, 4);
+  for (; share.member < 4; ++share.member) {
+    Recorder recorder;
+    const auto backend = cpu::make_backend({}, recorder);
+    const Checkpoint checkpoint(folder.path());
+    std::atomic<int64_t> held_bytes = 0;
+    const Weights weights(config, DType::Float32, share, &checkpoint, *backend,
+                          [&](int64_t more) { held_bytes += more; });
+    EXPECT_EQ(checkpoint.bytes_read() >> 20, 64);
+    EXPECT_EQ(held_bytes >> 20, 64);
+  }
 }
 
 TEST(Weights, EachRankReadsOnlyItsSlice) {
