@@ -32,6 +32,8 @@ class Generate final : public Subcommand {
       printer.abandon_all();  // What has finished is not lost with the rest.
       throw;
     }
+    if (session_options_.job.drill)
+      terminal().note("The drill caused no fault. The answers may have ended before its step.");
   }
 
  private:

@@ -66,8 +66,18 @@ OptionGroup CommandLine::command(const std::string& name, const std::string& des
 }
 
 std::optional<int> CommandLine::parse(int argc, const char* const* argv) {
+  // CLI11 would take the word after "--option=" for its value.
+  std::vector<std::string> reversed;
+  for (int index = argc - 1; index > 0; --index) {
+    std::string word = argv[index];
+    if (word.starts_with("--") && word.find('=') == word.size() - 1) {
+      reversed.emplace_back();
+      word.pop_back();
+    }
+    reversed.push_back(std::move(word));
+  }
   try {
-    app_->parse(argc, argv);
+    app_->parse(reversed);
     const bool has_commands = !app_->get_subcommands({}).empty();
     if (!has_commands || !app_->get_subcommands().empty()) return std::nullopt;
     fmt::print(stderr, "{}", app_->help());

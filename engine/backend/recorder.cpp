@@ -59,6 +59,7 @@ struct Recorder::Shared {
   std::array<int64_t, static_cast<size_t>(Gauge::Count)> gauges;
   KeptRecord fault;
   KeptRecord nonfinite;
+  bool last_step_met_nonfinite;
 
   Record& at(int64_t serial) { return ring[serial % kRecorderCapacity]; }
   int64_t& gauge(Gauge which) { return gauges[static_cast<size_t>(which)]; }
@@ -154,9 +155,14 @@ bool Recorder::conclude_step() {
   for (int64_t serial = shared_->step_begin; serial < shared_->step_end; ++serial) {
     const Record record = copy_of(shared_->at(serial));
     const CheckKind kind = check_kind(record.check);
-    if (kind == CheckKind::NonFinite && std::exchange(finite, false)) shared_->nonfinite.keep(record);
+    if (kind == CheckKind::NonFinite && std::exchange(finite, false)) {
+      // Later chunks of a prompt may be in flight already. They inherit the NaN, and must not hide where it arose.
+      const bool may_inherit = record.site.kind == SiteKind::AttentionHeads || record.kind == CollectiveKind::Receive;
+      if (!may_inherit || !shared_->last_step_met_nonfinite) shared_->nonfinite.keep(record);
+    }
     if (kind >= CheckKind::PeerFault && shared_->fault.count == 0) shared_->fault.keep(record);
   }
+  shared_->last_step_met_nonfinite = !finite;
   return shared_->fault.count == 0;
 }
 

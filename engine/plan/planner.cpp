@@ -19,6 +19,8 @@ constexpr int kDefaultContextsCached = 4;
 constexpr int kDefaultSequences = 64;
 constexpr int kGpuStepTokens = 2048;
 constexpr int kCpuStepTokens = 256;
+constexpr int kShortStepTokens = 256;
+constexpr int kMostGpus = 64;  // in a stage
 
 void check_range(std::optional<int> value, std::string_view option, int most) {
   if (value && (*value < 1 || *value > most)) {
@@ -81,34 +83,40 @@ JobPlan plan_with_stages(const ModelConfig& config, DType type, std::span<const 
   place_ranks(plan, placements, options.gpu_memory_bytes);
   const int one_a_host = std::min(static_cast<int>(ranks_by_host(plan.ranks).size()), config.layers);
   plan_stages(config, options, stages.value_or(one_a_host), plan);
+  for (const StagePlan& stage : plan.stages) {
+    if (stage.ranks.size() > kMostGpus && placements.front().device.kind == DeviceKind::Cuda) {
+      throw bad_input("A stage may have {} GPUs, not {}. Use more stages.", kMostGpus, stage.ranks.size());
+    }
+  }
   if (!fit_memory(config, options, plan)) plan.misfit = describe_shortfall(plan);
   plan.links = plan_links(config, plan);
   plan.estimated_tokens_per_second = estimate_tokens_per_second(plan);
   return plan;
 }
 
-/// A stage for each host, unless its GPUs can only gather through host memory and narrower stages look faster.
+/// A stage for each host, unless that does not fit, or its GPUs can only gather through host memory and narrower
+/// stages look faster.
 JobPlan choose_plan(const ModelConfig& config, DType type, std::span<const Placement> placements,
                     const PlanOptions& options) {
   JobPlan best = plan_with_stages(config, type, placements, options, options.stages);
   const auto gathers_slowly = [](const LinkPlan& link) {
     return !link.is_handover && link.kind == LinkKind::HostMemory;
   };
-  if (options.stages || !options.split.empty() || std::ranges::none_of(best.links, gathers_slowly)) return best;
+  if (options.stages || !options.split.empty()) return best;
+  const bool is_slow = std::ranges::any_of(best.links, gathers_slowly);
   const auto merit = [](const JobPlan& plan) {
     return std::tuple(!plan.misfit, plan.context, plan.estimated_tokens_per_second);
   };
   const int most = std::min(static_cast<int>(placements.size()), config.layers);
-  for (int stages = static_cast<int>(best.stages.size()) + 1; stages <= most; ++stages) {
+  for (int stages = static_cast<int>(best.stages.size()) + 1; stages <= most && (is_slow || best.misfit); ++stages) {
     JobPlan other = plan_with_stages(config, type, placements, options, stages);
-    if (merit(other) > merit(best)) best = std::move(other);
+    if (!other.misfit && merit(other) > merit(best)) best = std::move(other);
   }
   return best;
 }
 
 /// The fewest GPUs like the job's smallest that would hold it, four to a host.
 std::optional<int> gpus_needed(const ModelConfig& config, const JobPlan& plan, const PlanOptions& options) {
-  constexpr int kMostGpus = 64;
   constexpr int kGpusPerHost = 4;
   if (plan.ranks.front().device.kind != DeviceKind::Cuda) return std::nullopt;
   DeviceInfo gpu{.kind = DeviceKind::Cuda, .free_bytes = plan.ranks.front().memory.capacity_bytes};
@@ -137,9 +145,19 @@ std::string suggest_remedies(const ModelConfig& config, const JobPlan& plan, std
         "--context {} --kv-tokens {}{}", other.context, other.kv_tokens,
         steps_shrink && (options.step_tokens || options.max_sequences) ? " and the default size of a step" : ""));
   }
+  if (remedies.empty()) {
+    smaller.step_tokens = kShortStepTokens;
+    if (const JobPlan other = choose_plan(config, plan.type, placements, smaller); !other.misfit) {
+      remedies.push_back(fmt::format("--step-tokens {} --context {} --kv-tokens {}", other.step_tokens, other.context,
+                                     other.kv_tokens));
+    }
+  }
+  options.stages.reset();
   options.split.clear();
   options.portions.clear();
-  if (const std::optional<int> gpus = gpus_needed(config, plan, options))
+  if (!choose_plan(config, plan.type, placements, options).misfit)
+    remedies.emplace_back("the planner's own split");
+  else if (const std::optional<int> gpus = gpus_needed(config, plan, options))
     remedies.push_back(fmt::format("{} such GPUs", *gpus));
   if (remedies.empty()) return "It needs more hosts, or more free memory on them.";
   return fmt::format("It would fit with {}.", fmt::join(remedies, ", or with "));

@@ -107,7 +107,7 @@ int Intake::choose_max_length(const GenerationOptions& options, int prompt_token
   }
   // The last token is never fed back, so the cache holds one token fewer than the sequence.
   int64_t length = int64_t{std::max(kv_tokens_, prompt_tokens)} + 1;
-  if (options.dialect == Dialect::Transformers) length = std::min<int64_t>(length, prompt_tokens + kDefaultNewTokens);
+  if (options.dialect == Dialect::Transformers) length = prompt_tokens + kDefaultNewTokens;
   if (options.max_new_tokens) {
     length = int64_t{prompt_tokens} + *options.max_new_tokens;
     if (options.dialect == Dialect::Mii && options.max_length) length = std::min<int64_t>(length, *options.max_length);

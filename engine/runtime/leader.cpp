@@ -75,7 +75,7 @@ void Leader::cancel(RequestId request) {
 
 void Leader::fail(RequestFailed failure) {
   for (const SequenceId id : sequences_of(failure.request)) {
-    scheduler_.discard(id);
+    scheduler_.remove(id);
     generations_.erase(id);
   }
   link_.report(std::move(failure));
@@ -132,7 +132,10 @@ void Leader::continue_sequence(const ScheduledStep& step, int segment, const Log
   if (!summary.finite) {
     const std::string message = fmt::format("The logits of step {} hold NaN or infinity.", step.batch.step);
     fail({task.id, {ErrorKind::Fault, message}, step.batch.step});
-  } else if (!entry.needs_token) {
+    return;
+  }
+  scheduler_.confirm(entry);
+  if (!entry.needs_token) {
     // After a pre-emption the answer so far is read again too, which is no news.
     if (entry.cached_tokens >= std::ssize(task.prompt)) return;
     link_.report(

@@ -18,7 +18,7 @@ int32_t PagePool::take() {
   if (blank_.empty()) {
     const int32_t oldest = idle_.front();
     hold(oldest);
-    forget(oldest);
+    if (const auto entry = std::exchange(pages_[oldest].entry, std::nullopt)) index_.erase(*entry);
     return oldest;
   }
   const int32_t page = blank_.back();
@@ -51,17 +51,6 @@ PagePool::Prefix PagePool::describe(int32_t page, Prefix before, Tokens tokens) 
   const auto [entry, is_new] = index_.try_emplace(key_of(before, tokens), Match{page, ++last_prefix_});
   if (is_new) pages_[page].entry = entry;
   return entry->second.prefix;
-}
-
-void PagePool::forget(int32_t page) {
-  if (const auto entry = std::exchange(pages_[page].entry, std::nullopt)) index_.erase(*entry);
-}
-
-void PagePool::forget_all() {
-  for (Page& page : pages_) page.entry.reset();
-  index_.clear();
-  blank_.insert(blank_.end(), idle_.begin(), idle_.end());
-  idle_.clear();
 }
 
 }  // namespace lockstep

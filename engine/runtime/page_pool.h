@@ -46,12 +46,6 @@ class PagePool {
   /// Says what a held page now stands for, and returns the prefix that it ends.
   Prefix describe(int32_t page, Prefix before, Tokens tokens);
 
-  /// Keeps a held page from being found again.
-  void forget(int32_t page);
-
-  /// Keeps every page from being found again.
-  void forget_all();
-
  private:
   using Key = std::pair<Prefix, std::array<TokenId, kPageTokens>>;
   using Index = std::map<Key, Match>;

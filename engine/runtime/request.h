@@ -105,7 +105,7 @@ struct SequenceFinished {
   bool sampled = false;            ///< Otherwise the seed played no part.
   double first_token_seconds = 0;  ///< From the request's arrival, by the leader's clock.
   double decode_seconds = 0;       ///< From the first token to the last.
-  int cached_tokens = 0;  ///< Of the prompt, which the prefix cache already had.
+  int cached_tokens = 0;           ///< Of the prompt, which the prefix cache already had.
 };
 
 struct RequestFailed {

@@ -38,20 +38,19 @@ void Scheduler::remove(SequenceId id) {
   }
 }
 
-void Scheduler::discard(SequenceId id) {
-  if (const auto running = std::ranges::find(running_, id, &Sequence::id); running != running_.end()) {
-    for (const int32_t page : running->pages) pool_.forget(page);
-  } else {
-    // It may have given up its pages while the step that spoilt them was under way.
-    pool_.forget_all();
+void Scheduler::confirm(const ScheduledStep::Entry& entry) {
+  Sequence& sequence = *find(entry.sequence);
+  // It may have been pre-empted since.
+  for (int& page = sequence.shared_pages; page < std::min(entry.cached_tokens, sequence.cached) / kPageTokens; ++page) {
+    sequence.prefix = pool_.describe(sequence.pages[page], sequence.prefix, sequence.tokens_of_page(page));
   }
-  remove(id);
 }
 
 // The last page first, so that the cache loses the ends of prefixes before their beginnings.
 void Scheduler::release_pages(Sequence& sequence) {
   for (; !sequence.pages.empty(); sequence.pages.pop_back()) pool_.release(sequence.pages.back());
   sequence.cached = 0;
+  sequence.shared_pages = 0;
   sequence.prefix = PagePool::kEmptyPrefix;
 }
 
@@ -76,7 +75,8 @@ bool Scheduler::admit() {
   for (const PagePool::Match& match : matches) pool_.hold(sequence.pages.emplace_back(match.page));
   while (sequence.pages.size() < pages_for(sequence.tokens.size())) sequence.pages.push_back(pool_.take());
   sequence.prefix = prefix;
-  sequence.cached = static_cast<int>(matches.size()) * kPageTokens;
+  sequence.shared_pages = static_cast<int>(matches.size());
+  sequence.cached = sequence.shared_pages * kPageTokens;
   sequence.reused = sequence.reused.value_or(sequence.cached);
   running_.push_back(std::move(sequence));
   waiting_.pop_front();
@@ -108,19 +108,6 @@ void Scheduler::add_segment(ScheduledStep& step, Sequence& sequence, int count) 
   step.entries.push_back({sequence.id, sequence.cached, sequence.reused.value_or(0), sequence.awaits_token});
 }
 
-// Only once the step is complete, so that no segment reads what another of the same step writes.
-void Scheduler::describe_pages(const ScheduledStep& step) {
-  for (size_t i = 0; i < step.entries.size(); ++i) {
-    const Range filled{step.batch.segments[i].first_position / kPageTokens,
-                       step.entries[i].cached_tokens / kPageTokens};
-    if (filled.empty()) continue;
-    Sequence& sequence = *find(step.entries[i].sequence);
-    for (int page = filled.begin; page < filled.end; ++page) {
-      sequence.prefix = pool_.describe(sequence.pages[page], sequence.prefix, sequence.tokens_of_page(page));
-    }
-  }
-}
-
 std::optional<ScheduledStep> Scheduler::next_step(int paced_tokens) {
   // Decoding sequences are shared evenly among the steps in flight, so that every stage has work.
   const auto generating = static_cast<int>(std::ranges::count_if(running_, &Sequence::generating));
@@ -147,7 +134,7 @@ std::optional<ScheduledStep> Scheduler::next_step(int paced_tokens) {
   if (step.entries.empty()) return std::nullopt;
 
   ++next_step_;
-  describe_pages(step);
+
   if (generating > 0) step.paced_tokens = prompt_tokens;
   const int segments = static_cast<int>(step.entries.size());
   if (limits_.uses_buckets && step.batch.live_rows() == segments) {

@@ -53,8 +53,8 @@ class Scheduler {
 
   void remove(SequenceId id);
 
-  /// Removes a sequence whose keys and values are not to be trusted.
-  void discard(SequenceId id);
+  /// The entry's step has run and given finite logits, so others may now share the pages that it filled.
+  void confirm(const ScheduledStep::Entry& entry);
 
   bool has_work() const { return !running_.empty() || !waiting_.empty(); }
 
@@ -73,7 +73,8 @@ class Scheduler {
     std::vector<TokenId> tokens;
     std::vector<int32_t> pages;
     int cached = 0;
-    PagePool::Prefix prefix = PagePool::kEmptyPrefix;  ///< Of its full pages.
+    int shared_pages = 0;                              ///< Its first pages, which others can find.
+    PagePool::Prefix prefix = PagePool::kEmptyPrefix;  ///< Of those.
     std::optional<int> reused;
     bool generating = false;
     bool awaits_token = false;
@@ -88,7 +89,6 @@ class Scheduler {
   bool make_room(size_t index);
   void release_pages(Sequence& sequence);
   static void add_segment(ScheduledStep& step, Sequence& sequence, int count);
-  void describe_pages(const ScheduledStep& step);
 
   SchedulerLimits limits_;
   PagePool pool_;

@@ -10,7 +10,8 @@ namespace {
 
 // 32-bit words in the host's order, since all ranks run one build: kind, then step, bucket and segments, then a
 // checksum. A list is its length and its items.
-enum PlanKind : int32_t { kLastPlan, kStepPlan };
+constexpr int32_t kLastPlan = 0;
+constexpr int32_t kStepPlan = 1;
 
 int32_t checksum(const std::vector<int32_t>& words) {
   uint64_t sum = 0;

@@ -76,7 +76,7 @@ void keep_nucleus(std::span<float> weights, double top_p) {
   for (float& weight : weights) {
     if (bin_of(weight) == last_bin) edge.push_back(&weight);
   }
-  std::ranges::stable_sort(edge, [](const float* a, const float* b) { return *a > *b; });
+  std::ranges::sort(edge, [](const float* a, const float* b) { return *a != *b ? *a > *b : a < b; });
   for (float* weight : edge) {
     if (missing <= 0 && weight != edge.front()) *weight = 0;
     missing -= *weight;

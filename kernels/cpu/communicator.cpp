@@ -14,9 +14,12 @@ namespace {
 
 std::byte* seal_of(const MatrixView& slot, int row) { return slot.row(row + 1) - sizeof(RowSeal); }
 
-void plant_nan(const MatrixView& slice) {
+// In every row of the first segment, since in a model's last layer only its last row still matters.
+void plant_nan(const MatrixView& slice, const Batch& batch, Site site) {
   const float nan = std::numeric_limits<float>::quiet_NaN();
-  if (slice.columns > 0) convert(&nan, DType::Float32, slice.data, slice.type, 1);
+  const auto rows = site.kind == SiteKind::Logits ? 1 : std::ssize(batch.segments.front().tokens);
+  for (int row = 0; row < rows && slice.columns > 0; ++row)
+    convert(&nan, DType::Float32, slice.row(row), slice.type, 1);
 }
 
 // All that arrives from an empty slice is its seal.
@@ -89,7 +92,7 @@ void CpuCommunicator::send(MatrixView hidden, Site site, void* staging) {
   const Slot slot = handover_slot(hidden, staging, setup_.topology.rank);
   for (int row = 0; row < slot.rows.rows; ++row)
     std::copy_n(floats(hidden, row), hidden.columns, floats(slot.rows, row));
-  if (drill == DrillFault::NaN) plant_nan(slot.rows);
+  if (drill == DrillFault::NaN) plant_nan(slot.rows, *batch_, site);
   seal(slot);
 
   recorder_.mark_entered(record_);
@@ -131,7 +134,7 @@ void CpuCommunicator::all_gather(const Gather& gather, Site site, const Unpack& 
                      setup_.topology.peers().begin + member});
   }
   const Slot& own = slots[gather.member];
-  if (drill == DrillFault::NaN) plant_nan(own.rows);
+  if (drill == DrillFault::NaN) plant_nan(own.rows, *batch_, site);
   if (slots.size() > 1) seal(own);
 
   recorder_.mark_entered(record_);

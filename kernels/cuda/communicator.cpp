@@ -80,25 +80,25 @@ Slots CudaCommunicator::handover_slots(MatrixView hidden, void* staging, int sen
           .bounds = {0, hidden.columns}};
 }
 
-void CudaCommunicator::drill_before(Site site, std::byte* own_element, DType type) {
+void CudaCommunicator::drill_before(Site site, const Slots& slots, std::byte* own_element) {
   if (!drill_ || drill_->site != site || drill_->fault == DrillFault::Corrupt) return;
   if (drill_->fault == DrillFault::NaN && own_element == nullptr) return;
   finish({});
-  run_drill(stream_, books_.step, *drill_, own_element, type, drill_reached_.get());
+  run_drill(stream_, books_.step, *drill_, slots, own_element, drill_reached_.get());
 }
 
-void CudaCommunicator::drill_after(Site site, std::byte* received_element, DType type) {
+void CudaCommunicator::drill_after(Site site, const Slots& slots, std::byte* received_element) {
   if (!drill_ || drill_->site != site || drill_->fault != DrillFault::Corrupt || received_element == nullptr) return;
-  run_drill(stream_, books_.step, *drill_, received_element, type, drill_reached_.get());
+  run_drill(stream_, books_.step, *drill_, slots, received_element, drill_reached_.get());
 }
 
 void CudaCommunicator::exchange(const Slots& slots, Site site) {
   const int member = topology_.member();
-  drill_before(site, first_element(slots, member, true), slots.type);
+  drill_before(site, slots, first_element(slots, member, true));
   if (!slots.sealed) return;
   seal(stream_, books_, slots, member);
   links_.value().all_gather(slots.data, slots.rows * slots.row_bytes);
-  drill_after(site, first_element(slots, member, false), slots.type);
+  drill_after(site, slots, first_element(slots, member, false));
 }
 
 void CudaCommunicator::finish(Unpacking unpacking) {
@@ -137,7 +137,7 @@ void CudaCommunicator::send(MatrixView hidden, Site site, void* staging) {
   const Slots slots = handover_slots(hidden, staging, topology_.rank);
   copy_rows(stream_, {staging, hidden.type, hidden.rows, hidden.columns, slots.row_bytes / size_of(hidden.type)},
             hidden);
-  drill_before(site, slots.data, slots.type);
+  drill_before(site, slots, slots.data);
   seal(stream_, books_, slots, 0);
   links_.value().send_to_next_stage(slots.data, slots.rows * slots.row_bytes);
   finish({slots});
@@ -145,10 +145,10 @@ void CudaCommunicator::send(MatrixView hidden, Site site, void* staging) {
 
 void CudaCommunicator::receive(MatrixView hidden, Site site, void* staging) {
   const Slots slots = handover_slots(hidden, staging, topology_.stages[topology_.stage() - 1].begin);
-  drill_before(site, nullptr, slots.type);
+  drill_before(site, slots, nullptr);
   mark_entered(stream_, books_, slots.record);
   links_.value().receive_from_previous_stage(slots.data, slots.rows * slots.row_bytes);
-  drill_after(site, slots.data, slots.type);
+  drill_after(site, slots, slots.data);
   finish({.slots = slots, .target = hidden});
 }
 

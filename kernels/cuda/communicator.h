@@ -34,8 +34,8 @@ class CudaCommunicator final : public Communicator {
   Slots slots_of(const Gather& gather, Site site, std::span<const Range> bounds);
   Slots handover_slots(MatrixView hidden, void* staging, int sender);
   void exchange(const Slots& slots, Site site);
-  void drill_before(Site site, std::byte* own_element, DType type);
-  void drill_after(Site site, std::byte* received_element, DType type);
+  void drill_before(Site site, const Slots& slots, std::byte* own_element);
+  void drill_after(Site site, const Slots& slots, std::byte* received_element);
   void finish(Unpacking unpacking);
 
   Topology topology_;

@@ -271,8 +271,8 @@ __global__ void __launch_bounds__(kThreads) publish_kernel(const __grid_constant
 struct DrillArguments {
   StepView step;
   Drill drill;
-  void* element;
-  DType type;
+  Slots slots;
+  std::byte* element;
   volatile int* reached;
 };
 
@@ -280,9 +280,10 @@ __global__ void drill_kernel(const __grid_constant__ DrillArguments args) {
   wait_for_earlier_kernels();
   if (args.step.header->step != args.drill.step) return;
   if (args.drill.fault == DrillFault::Corrupt) {
-    *static_cast<uint8_t*>(args.element) ^= 1;
+    *reinterpret_cast<uint8_t*>(args.element) ^= 1;
   } else if (args.drill.fault == DrillFault::NaN) {
-    store({args.element, args.type}, 0, 0, NAN);
+    const int rows = args.slots.of_logits ? 1 : args.step.last_rows[0] + 1;
+    for (int row = 0; row < rows; ++row) store({args.element + row * args.slots.row_bytes, args.slots.type}, 0, 0, NAN);
   } else {
     *args.reached = 1;
     __threadfence_system();
@@ -314,8 +315,9 @@ void publish_tallies(Stream& stream, const Books& books, int collectives) {
   if (collectives > 0) stream.launch(publish_kernel, {dim3(1), kThreads}, {books, collectives});
 }
 
-void run_drill(Stream& stream, const StepView& step, const Drill& drill, void* element, DType type, int* reached) {
-  stream.launch(drill_kernel, {dim3(1), 1}, {step, drill, element, type, reached});
+void run_drill(Stream& stream, const StepView& step, const Drill& drill, const Slots& slots, std::byte* element,
+               int* reached) {
+  stream.launch(drill_kernel, {dim3(1), 1}, {step, drill, slots, element, reached});
 }
 
 }  // namespace lockstep::cuda

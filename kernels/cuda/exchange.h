@@ -71,8 +71,9 @@ void unpack(Stream& stream, const Books& books, const Unpacking& unpacking);
 
 void publish_tallies(Stream& stream, const Books& books, int collectives);
 
-/// Causes the drill's fault if the step is the drill's. Corrupt and NaN change `element`. Stall and Crash never end,
-/// and first set `reached`, which is in host memory.
-void run_drill(Stream& stream, const StepView& step, const Drill& drill, void* element, DType type, int* reached);
+/// Causes the drill's fault if the step is the drill's. Corrupt changes `element`, and NaN its column in the first
+/// segment. Stall and Crash never end, and first set `reached`, which is in host memory.
+void run_drill(Stream& stream, const StepView& step, const Drill& drill, const Slots& slots, std::byte* element,
+               int* reached);
 
 }  // namespace lockstep::cuda

@@ -9,6 +9,7 @@ namespace lockstep::cuda {
 
 struct NcclLinks::Library {
   SharedLibrary library = load_vendor_library("libnccl.so.2", "NCCL, which a job of several GPU ranks needs");
+  // NOLINTBEGIN(readability-identifier-naming): the library's own names
   LOCKSTEP_IMPORT(ncclAllGather);
   LOCKSTEP_IMPORT(ncclBroadcast);
   LOCKSTEP_IMPORT(ncclCommAbort);
@@ -19,6 +20,7 @@ struct NcclLinks::Library {
   LOCKSTEP_IMPORT(ncclGetUniqueId);
   LOCKSTEP_IMPORT(ncclRecv);
   LOCKSTEP_IMPORT(ncclSend);
+  // NOLINTEND(readability-identifier-naming)
 
   void require(ncclResult_t status, std::string_view action) const {
     if (status == ncclSuccess || status == ncclInProgress) return;

@@ -101,6 +101,7 @@ class LibraryProducts::Library {
   }
 
   SharedLibrary library = load_vendor_library(fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR), "cuBLASLt");
+  // NOLINTBEGIN(readability-identifier-naming): the library's own names
   LOCKSTEP_IMPORT(cublasLtCreate);
   LOCKSTEP_IMPORT(cublasLtDestroy);
   LOCKSTEP_IMPORT(cublasLtMatmul);
@@ -113,6 +114,7 @@ class LibraryProducts::Library {
   LOCKSTEP_IMPORT(cublasLtMatmulPreferenceSetAttribute);
   LOCKSTEP_IMPORT(cublasLtMatrixLayoutCreate);
   LOCKSTEP_IMPORT(cublasLtMatrixLayoutDestroy);
+  // NOLINTEND(readability-identifier-naming)
 
   Owned<cublasLtHandle_t> handle_ = create(cublasLtCreate, cublasLtDestroy);
   Owned<cublasLtMatmulDesc_t> product_ =

@@ -1,4 +1,5 @@
 #include <cstdlib>
+#include <fstream>
 
 #include <fcntl.h>
 
@@ -30,6 +31,7 @@ TEST_F(BadInput, Options) {
   expect_refusal({"generat"}, 2, "generat");
   expect_refusal(words("generate --prompt Hello"), 2, "No model is given");
   expect_refusal(on_fixture("generate", "llama"), 2, "No prompt is given");
+  expect_refusal(on_fixture("generate", "gpt2", "--prompt= --max-new-tokens 2"), 2, "prompt is empty");
   for (const auto& [options, cause] : std::vector<std::pair<std::string, std::string>>{
            {"--no-such-option", "--no-such-option"},
            {"--ranks", "--ranks"},
@@ -95,6 +97,26 @@ TEST_F(BadInput, SshHosts) {
 
   write_file_atomically(cluster.known_hosts_file(), "");
   expect_refusal(job, 1, "SHA256:");
+}
+
+TEST_F(BadInput, WeightsThatDifferOnOneHost) {
+  const SshCluster cluster({.hosts = 3, .environment = {{ProcessTag::kVariable, tag().value()}}});
+  for (const auto& host : cluster.hosts()) fs::copy(fixture("llama"), host.home / "model");
+  const Arguments job =
+      hello("--max-new-tokens 1") +
+      Arguments{"--hostfile", cluster.write_hostfile(), "--ssh-config", cluster.config_file(), "--model", "~/model"};
+  // Only the hashes of files that have settled are kept, and a kept hash must not hide a later change.
+  const fs::path kept = cluster.hosts()[0].home / ".cache/lockstep-hashes";
+  ASSERT_TRUE(eventually([&] { return run(job).code == 0 && fs::exists(kept) && !fs::is_empty(kept); }));
+
+  const fs::path file = cluster.hosts()[0].home / "model/model.safetensors";
+  std::fstream(file, std::ios::in | std::ios::out | std::ios::binary).seekp(-2, std::ios::end).put('\x01');
+  expect_refusal(job, 2,
+                 "model.safetensors in " + file.parent_path().string() + " on node-a differs from the copy on node-b");
+  fs::resize_file(file, fs::file_size(file) - 1);
+  expect_refusal(job, 2, "On node-a: " + file.string());
+  fs::remove(file);
+  expect_refusal(job, 2, "On node-a: " + file.parent_path().string());
 }
 
 using Commands = CliTest;

@@ -42,6 +42,8 @@ std::vector<DrillCase> drill_cases() {
     if (fault != "corrupt") cases.push_back({fault, verdict, "--ranks 1", 0, 2, "layer.3.mlp.hidden"});
     cases.push_back({fault, verdict, "--ranks 2 --stages 2", fault == "nan" ? 0 : 1, 1, "stage.1.input"});
   }
+  cases.push_back({"nan", "nonfinite", "--ranks 2", 0, 0, "layer.3.mlp.output"});
+  cases.push_back({"nan", "nonfinite", "--ranks 4 --stages 2 --step-tokens 1", 0, 0, "layer.0.mlp.output"});
   return cases;
 }
 

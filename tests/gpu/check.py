@@ -141,6 +141,7 @@ def check_drills(programs, _):
         ("crash", "exited", 1, 0, "layer.2.attention.output", ("--ranks", 2)),
         ("corrupt", "diverged", 1, 2, "layer.1.mlp.hidden", ("--ranks", 2)),
         ("nan", "nonfinite", 1, 2, "layer.1.attention.output", ("--ranks", 2)),
+        ("nan", "nonfinite", 0, 0, "layer.2.mlp.output", ("--ranks", 2)),
     ]
 
     def run(drill):

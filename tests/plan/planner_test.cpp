@@ -79,6 +79,18 @@ TEST(Planner, AMisfitSaysByHowMuchAndOffersSixteenBitsFirst) {
                                                HasSubstr("or with 2 such GPUs"))));
 }
 
+TEST(Planner, RemediesFitWhenFollowedAndComeBeforeMoreHardware) {
+  const auto misfit = [](const char* config, int gpus, const PlanOptions& options) {
+    return plan_on(config, {gpus}, options).misfit.value_or("");
+  };
+  EXPECT_THAT(misfit(test::kLlama70B, 2, {}), HasSubstr("with 6 such GPUs"));
+  EXPECT_EQ(misfit(test::kLlama70B, 6, {}), "");
+  EXPECT_THAT(misfit(test::kLlama8B, 1, {.gpu_memory_bytes = 16 * kGiB}), HasSubstr("with --step-tokens 256"));
+  EXPECT_THAT(misfit(test::kLlama8B, 2, {.stages = 1, .gpu_memory_bytes = 12 * kGiB, .portions = {100, 1}}),
+              HasSubstr("with the planner's own split."));
+  EXPECT_THAT([&] { misfit(test::kLlama8B, 70, {.stages = 1}); }, FailsWith(ErrorKind::BadInput, "64 GPUs, not 70"));
+}
+
 TEST(Planner, StagesFollowHosts) {
   EXPECT_THAT(stage_widths(plan_on(test::kLlama8B, {2, 1}, {.stages = 1})), ElementsAre(3));
   EXPECT_THAT(stage_widths(plan_on(test::kLlama8B, {6, 2}, {.stages = 4})), ElementsAre(2, 2, 2, 2));

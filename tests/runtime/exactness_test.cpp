@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <random>
 
 #include <gmock/gmock.h>
@@ -56,6 +57,22 @@ TEST(Exactness, AnySplitAndCompanyGiveTheBitsOfOneRankAlone) {
     const test::Outcome outcome = run_job(split, {draw.request(1), request, draw.request(2)});
     expect_same(outcome.sequences.at(0), run_job(alone, {request}).sequences.at(0));
     EXPECT_EQ(outcome.inexact, std::nullopt);
+  }
+}
+
+// Mistral's fixture has 8 query heads and 2 KV heads, and Llama's has a bias on every projection.
+TEST(Exactness, PromptsAloneTogetherAndReversedAgreeOnOneToFourRanks) {
+  Draws draw(1);
+  std::vector<LeaderCommand> requests{draw.request(0, {}, 1), draw.request(1, {}, 7), draw.request(2, {}, 300)};
+  for (const char* family : {"mistral", "llama"}) {
+    std::vector<SequenceFinished> alone(requests.size());
+    for (const LeaderCommand& request : requests)
+      alone[std::get<Request>(request).id] = run_job({test::fixture(family)}, {request}).sequences.at(0);
+    for (int ranks = 1; ranks <= 4; ++ranks) {
+      const test::Outcome together = run_job({test::fixture(family), ranks}, requests);
+      for (size_t id = 0; id < alone.size(); ++id) expect_same(together.sequences.at(id), alone[id]);
+      std::ranges::reverse(requests);
+    }
   }
 }
 

@@ -83,7 +83,7 @@ TEST(Generation, ASmallCacheQueuesAndBadRequestsFailAlone) {
       {Request{0, Tokens(20, 1), options}, Request{1, Tokens(20, 1), options}, Request{2, Tokens(20, 1), options},
        Request{3, Tokens(100, 1), options}, Request{4, Tokens(200, 1), options}, Request{5, Tokens{503}, options},
        Request{6, std::string(), options}, Request{7, std::vector<ChatMessage>{{"user", "Hello"}}, options},
-       Request{8, Tokens{1}, {.top_p = 2}}, Request{9, Tokens{1}, options}, CancelRequest{9}});
+       Request{8, Tokens{1}, {.top_p = 2}}, Request{10, Tokens{1}}, Request{9, Tokens{1}, options}, CancelRequest{9}});
   ASSERT_EQ(outcome.sequences.size(), 4);
   EXPECT_EQ(outcome.sequences[2].logits_digest, outcome.sequences[0].logits_digest);
   EXPECT_EQ(outcome.sequences[3].reason, FinishReason::Cancelled);
@@ -94,7 +94,8 @@ TEST(Generation, ASmallCacheQueuesAndBadRequestsFailAlone) {
   }
   EXPECT_THAT(messages, testing::ElementsAre(HasSubstr("KV cache of 109 tokens"), HasSubstr("prompt is too long"),
                                              HasSubstr("token 503 is outside"), HasSubstr("prompt is empty"),
-                                             HasSubstr("no chat template"), HasSubstr("top-p must be from 0 to 1")));
+                                             HasSubstr("no chat template"), HasSubstr("top-p must be from 0 to 1"),
+                                             HasSubstr("KV cache of 199 tokens")));
 }
 
 }  // namespace

@@ -41,22 +41,25 @@ TEST(Scheduler, APromptIsPrefilledInPacedChunksBesideRunningDecodes) {
   EXPECT_EQ(batch.segments.at(1).first_position, 20);
 }
 
-TEST(Scheduler, APrefixOutlivesItsSequenceUnlessThatWasDiscarded) {
-  Scheduler scheduler({.pages = 100, .max_sequences = 4, .step_tokens = 100});
+TEST(Scheduler, APrefixIsSharedOnceConfirmedAndOutlivesItsSequence) {
+  Scheduler scheduler({.pages = 100, .max_sequences = 8, .step_tokens = 100});
+  ScheduledStep step;
   const auto reused_by = [&](SequenceId id, const Tokens& prompt) {
     scheduler.add(id, prompt);
-    return next(scheduler).batch.segments.at(0).first_position;
+    step = next(scheduler);
+    return step.batch.segments.at(0).first_position;
   };
   Tokens prompt(50, 3);
-  EXPECT_EQ(reused_by(1, prompt), 0);
+  EXPECT_EQ(reused_by(0, prompt), 0);
+  EXPECT_EQ(reused_by(1, prompt), 0) << "the first step could yet turn out to hold NaN";
+  scheduler.confirm(step.entries.at(0));
+  scheduler.remove(0);
   scheduler.remove(1);
   EXPECT_EQ(scheduler.held_tokens(), 0);
   EXPECT_EQ(reused_by(2, prompt), 48);
   EXPECT_EQ(reused_by(3, Tokens(48, 3)), 32) << "the last token is computed for its logits";
-  scheduler.discard(2);
-  EXPECT_EQ(reused_by(4, prompt), 0);
   prompt[20] = 4;
-  EXPECT_EQ(reused_by(5, prompt), 16);
+  EXPECT_EQ(reused_by(4, prompt), 16);
 }
 
 TEST(Scheduler, StagesGetDifferentSequencesAtOnce) {
@@ -91,6 +94,7 @@ class SimulatedJob {
       Tokens& tokens = sequences[id];
       ASSERT_EQ(history, std::accumulate(tokens.begin(), tokens.begin() + cached, uint64_t{0}, hash_combine));
       ASSERT_TRUE(!needs_token || cached == std::ssize(tokens));
+      scheduler.confirm(step.entries[i]);
       if (needs_token) scheduler.append(id, tokens.emplace_back(random_() % 2));
       if (tokens.size() == max_lengths_[id] || random_() % 200 == 0) {
         scheduler.remove(id);
