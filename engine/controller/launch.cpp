@@ -117,7 +117,8 @@ std::vector<StartRanks> Launch::assign_ranks(const JobPlan& plan) const {
   for (size_t host = 0; host < hosts_.size(); ++host) {
     const Findings& findings = findings_[host];
     const int neighbours = ranks_on_machine(findings.inventory.machine);
-    orders[host].crowded = neighbours > findings.inventory.cores;
+    // A rank with peers also has a thread for its links, which then competes for a core.
+    orders[host].crowded = plan.ranks.size() > 1 && 2 * neighbours > findings.inventory.cores;
     spec.threads = std::max(1, findings.inventory.cores / neighbours);
     spec.model_folder = findings.model.value().folder;
     spec.address = addresses[host];

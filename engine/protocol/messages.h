@@ -58,7 +58,7 @@ struct FindModel {
 
 struct StartRanks {
   std::vector<RankSpec> ranks;
-  bool crowded = false;  ///< The job has more ranks on this machine than it has cores.
+  bool crowded = false;  ///< The job's ranks on this machine have fewer than two cores each.
 };
 
 /// Answered by RanksEnded, after which the agent ends too. A second one can withdraw the patience of the first.

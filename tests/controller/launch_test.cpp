@@ -111,6 +111,7 @@ TEST(Launch, NumbersRanksInHostfileOrderAndSharesCores) {
   EXPECT_EQ(orders[1].ranks.at(0).threads, 6);
   EXPECT_EQ(orders[1].ranks.at(0).address, "192.0.2.2");
   EXPECT_FALSE(orders[0].crowded);
+  EXPECT_TRUE(assign(cpu_host("one", 2), cpu_host("two", 6))[0].crowded) << "two ranks on two cores";
 }
 
 TEST(Launch, CountsTwoHostsOnOneMachineTogether) {
