@@ -13,7 +13,8 @@ include(Dependencies)
 include(Targets)
 
 # A library links only to those listed before it.
-foreach(library base backend checkpoint text model plan runtime protocol agent diagnosis cluster controller serving)
+foreach(library base backend checkpoint text model plan runtime protocol agent diagnosis cluster controller
+                supervisor audit serving detached)
   add_subdirectory(engine/${library})
 endforeach()
 add_subdirectory(kernels/cpu)

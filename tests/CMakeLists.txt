@@ -6,6 +6,8 @@ target_compile_definitions(lockstep_test_support PRIVATE
 
 lockstep_library(test_device SOURCES support/device.cpp PUBLIC lockstep::backend PRIVATE lockstep::cpu lockstep::cuda_loader)
 lockstep_library(test_sshd SOURCES support/sshd.cpp PUBLIC lockstep::test_support PRIVATE lockstep::cluster)
+lockstep_library(test_program SOURCES support/program.cpp
+  PUBLIC lockstep::agent lockstep::test_processes lockstep::test_support GTest::gmock)
 
 # lockstep_test(NAME SOURCES files... [LIBRARIES libraries...] [PROGRAMS targets it runs...])
 # Declares the GoogleTest program test_NAME.
@@ -24,7 +26,7 @@ function(lockstep_test name)
 endfunction()
 
 foreach(folder base backend checkpoint text model plan runtime protocol agent diagnosis cluster controller kernels cli
-               serving)
+               supervisor audit serving detached)
   add_subdirectory(${folder})
 endforeach()
 if(LOCKSTEP_CONSOLE)

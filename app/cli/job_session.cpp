@@ -7,6 +7,7 @@
 
 #include <unistd.h>
 
+#include "app/cli/cluster/host_dialogue.h"
 #include "app/cli/terminal.h"
 #include "app/options/job_arguments.h"
 #include "engine/base/overloaded.h"
@@ -35,25 +36,6 @@ void catch_signals() {
   }
 }
 
-void show_host(const HostProgress& progress) {
-  const auto show = [&](std::string_view activity, bool slow) {
-    terminal().show_progress(fmt::format("{}: {}", progress.host, activity), progress.done_bytes, progress.total_bytes,
-                             slow);
-  };
-  switch (progress.stage) {
-    case HostStage::Connecting:
-      return show("connecting", false);
-    case HostStage::Copying:
-      return show("copying Lockstep", true);
-    case HostStage::Inspecting:
-      return show("looking for devices and the model", false);
-    case HostStage::Downloading:
-      return show(fmt::format("downloading {} ({} in all)", progress.detail, format_bytes(progress.total_bytes)), true);
-    case HostStage::Prepared:
-      return show("prepared", false);
-  }
-}
-
 void show_ready(const JobReady& ready) {
   terminal().clear_progress();
   if (ready.model.inexact) terminal().note(*ready.model.inexact);
@@ -70,27 +52,20 @@ void show_verdict(const Verdict& verdict) {
   if (!verdict.advice.empty()) terminal().note(verdict.advice);
 }
 
-bool trusts(const UnknownHostKey& key) {
-  return terminal().confirm(fmt::format("{} is not a known host. Its {} key has the fingerprint\n  {}\nTrust it?",
-                                        key.host, key.key_type, key.fingerprint));
-}
-
 }  // namespace
 
 void SessionOptions::declare(const OptionGroup& options) {
   options.flag("--json", "Print only JSON, one object a line", json);
   options.flag("--verbose", "Show the logs of hosts and ranks", verbose);
   declare_job_options(options, job);
-  options.under("Faults").number("--stall-grace", "Seconds to let a named stall last (default: 10)",
-                                 stall_grace_seconds, 0.0);
 }
 
-JobSession::JobSession(const SessionOptions& options, bool plan_only)
+JobSession::JobSession(const SessionOptions& options, LaunchGoal goal)
     : options_(options), controller_(start_controller(default_node_program(), [this](Event event) {
         if (is_wanted(event)) events_.push(std::move(event));
       })) {
   catch_signals();
-  send(LaunchJob{options.job, plan_only});
+  send(LaunchJob{options.job, goal});
 }
 
 JobSession::~JobSession() {
@@ -145,10 +120,9 @@ void JobSession::show(const Event& event) {
     const Failure failure = end.failure.value_or(Failure{.message = "The job ended early."});
     throw Error(failure.kind, failure.message);
   };
+  attend_to_hosts(event, *controller_);
   std::visit(
-      Overloaded{[](const HostProgress& progress) { show_host(progress); },
-                 [&](const HostKeyQuestion& question) { send(AnswerHostKey{question.key.host, trusts(question.key)}); },
-                 planned, [&](const Telemetry& telemetry) { show_loading(telemetry); },
+      Overloaded{planned, [&](const Telemetry& telemetry) { show_loading(telemetry); },
                  [](const JobReady& ready) { show_ready(ready); }, [](const LogLine& line) { show_log(line); },
                  [&](const VerdictChanged& change) { judge(change); }, ended, [](const auto& /*for_the_command*/) {}},
       event);
@@ -183,14 +157,15 @@ void JobSession::judge(const VerdictChanged& change) {
   }
   if (!stall_) {
     stall_named_ = Clock::now();
-    terminal().note(
-        fmt::format("Stopping the job unless it moves within {:g} s (--stall-grace).", options_.stall_grace_seconds));
+    terminal().note(fmt::format("Stopping the job unless it moves within {:g} s (--stall-grace).",
+                                options_.job.faults.stall_grace_seconds));
   }
   stall_ = verdict;
 }
 
 void JobSession::check_grace() const {
-  if (stall_ && std::chrono::duration<double>(Clock::now() - stall_named_).count() >= options_.stall_grace_seconds) {
+  if (stall_ &&
+      std::chrono::duration<double>(Clock::now() - stall_named_).count() >= options_.job.faults.stall_grace_seconds) {
     terminal().note("It has not moved.");
     throw JobFault(*stall_, options_.json);
   }

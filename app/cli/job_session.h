@@ -16,7 +16,6 @@ struct SessionOptions {
   JobOptions job;
   bool json = false;
   bool verbose = false;
-  double stall_grace_seconds = 10;
   bool wants_telemetry = false;  ///< Also once the job is ready.
 
   void declare(const OptionGroup& options);
@@ -38,7 +37,7 @@ struct Interrupted : std::exception {
 /// and stops it at the end of the scope.
 class JobSession {
  public:
-  explicit JobSession(const SessionOptions& options, bool plan_only = false);
+  explicit JobSession(const SessionOptions& options, LaunchGoal goal = LaunchGoal::Run);
   ~JobSession();
 
   void send(Command command) { controller_->send(std::move(command)); }

@@ -1,4 +1,3 @@
-#include <array>
 #include <csignal>
 
 #include "app/cli/job_session.h"
@@ -10,12 +9,6 @@ namespace lockstep::cli {
 namespace {
 
 constexpr int kSignalExitBase = 128;
-
-struct Entry {
-  const char* name;
-  const char* description;
-  std::unique_ptr<Subcommand> command;
-};
 
 int run(Subcommand& command) {
   try {
@@ -31,19 +24,21 @@ int run(Subcommand& command) {
 }
 
 int run(int argc, const char* const* argv) {
-  const std::array<Entry, 8> entries{{
+  std::vector<CommandEntry> entries{
       {"generate", "Answer prompts", generate_command()},
       {"chat", "Hold a conversation", chat_command()},
       {"batch", "Answer a folder of prompts", batch_command()},
       {"serve", "Serve OpenAI's and MII's HTTP APIs", serve_command()},
       {"plan", "Show how a job would be split, and its memory", plan_command()},
       {"bench", "Measure a job's speed against its device's limit", bench_command()},
-      {"hosts", "Read a hostfile and apply the filters, without connecting", hosts_command()},
       {"tokenize", "Turn standard input or a conversation into tokens", tokenize_command()},
-  }};
+  };
+  for (const auto& more : {cluster_commands(), detached_commands(), fault_commands(), check_commands()}) {
+    entries.insert(entries.end(), more.begin(), more.end());
+  }
   Subcommand* chosen = nullptr;
   CommandLine line("lockstep", "Run a language model across machines, with the same answer on any split.");
-  for (const Entry& entry : entries) {
+  for (const CommandEntry& entry : entries) {
     Subcommand* command = entry.command.get();
     command->declare(line.command(entry.name, entry.description, [&chosen, command] { chosen = command; }));
   }

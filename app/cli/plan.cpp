@@ -62,7 +62,7 @@ class Plan final : public Subcommand {
     return plan;
   }
 
-  JobPlan ask_hosts() const { return JobSession(options_, /*plan_only=*/true).await<JobPlanned>().plan; }
+  JobPlan ask_hosts() const { return JobSession(options_, LaunchGoal::Plan).await<JobPlanned>().plan; }
 
   SessionOptions options_;
 };

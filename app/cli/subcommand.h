@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "app/options/command_line.h"
 
@@ -17,13 +18,24 @@ class Subcommand {
   virtual void run() = 0;
 };
 
+struct CommandEntry {
+  const char* name;
+  const char* description;
+  std::shared_ptr<Subcommand> command;
+};
+
+/// The commands of each subfolder.
+std::vector<CommandEntry> cluster_commands();
+std::vector<CommandEntry> detached_commands();
+std::vector<CommandEntry> fault_commands();
+std::vector<CommandEntry> check_commands();
+
 std::unique_ptr<Subcommand> generate_command();
 std::unique_ptr<Subcommand> chat_command();
 std::unique_ptr<Subcommand> batch_command();
 std::unique_ptr<Subcommand> serve_command();
 std::unique_ptr<Subcommand> plan_command();
 std::unique_ptr<Subcommand> bench_command();
-std::unique_ptr<Subcommand> hosts_command();
 std::unique_ptr<Subcommand> tokenize_command();
 
 }  // namespace lockstep::cli

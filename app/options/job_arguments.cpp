@@ -20,6 +20,17 @@ std::optional<DType> read_type(const std::string& name) {
   throw bad_input("There is no number type '{}'. Choose auto, float32, bfloat16 or float16.", name);
 }
 
+bool read_weights(const std::string& name) {
+  if (name == "auto" || name == "int8") return name == "int8";
+  throw bad_input("Weights cannot be kept as '{}'. Choose auto or int8; --dtype sets the number type.", name);
+}
+
+DraftKind read_draft(const std::string& name) {
+  if (name == "none") return DraftKind::None;
+  if (name == "lookup") return DraftKind::Lookup;
+  throw bad_input("There is no kind of draft '{}'. Choose none or lookup.", name);
+}
+
 /// Whole numbers, each followed by the next of `separators` in turn, or by the end after a whole round of them.
 std::vector<int> read_numbers(std::string text, std::string_view separators, std::string_view example) {
   std::erase(text, ' ');
@@ -55,6 +66,21 @@ void declare_plan_options(const OptionGroup& group, PlanOptions& plan) {
   group.number("--step-tokens", "The most tokens in a step; longer prompts are read in chunks", plan.step_tokens, 1);
   group.value("--gpu-memory", "SIZE", "The most that a rank may use of its GPU, such as 24GiB (default: what is free)",
               [&plan](const std::string& size) { plan.gpu_memory_bytes = parse_bytes(size); });
+  group.flag("--offload", "Keep the layers that do not fit a GPU in host memory", plan.offload);
+}
+
+void declare_fault_options(const OptionGroup& group, JobOptions& job) {
+  FaultOptions& faults = job.faults;
+  group.value("--inject", "DRILL", "Cause a fault: rank=1,step=3,site=layer.1.mlp.output,fault=stall",
+              [&job](const std::string& drill) { job.drill = parse_drill(drill); });
+  group.number("--stall-limit", "Seconds without progress that make a stall (default: by the step's size)",
+               faults.stall_seconds, 0.1);
+  group.number("--stall-grace", "Seconds to let a named stall last (default: 10)", faults.stall_grace_seconds, 0.0);
+  group.flag("--recover", "After a fault, restart and carry on", faults.recover);
+  group.number("--restart-limit", "The most restarts in a row (default: 3)", faults.restart_limit, 1);
+  group.text("--incident-dir", "FOLDER", "Where incident files go (default: the user's state folder)",
+             faults.incident_folder);
+  group.flag("--incident-prompts", "Keep the open requests' prompts in incident files", faults.keeps_prompts);
 }
 
 }  // namespace
@@ -71,6 +97,10 @@ void declare_job_options(const OptionGroup& command, JobOptions& job) {
   model.text("--model", "NAME_OR_FOLDER", "A hub name or a checkpoint folder", job.model);
   model.value("--dtype", "TYPE", "auto (as stored), float32, bfloat16 or float16",
               [&job](const std::string& name) { job.plan.type = read_type(name); });
+  model.value("--weights", "TYPE", "auto (the number type), or int8 for half the memory",
+              [&job](const std::string& name) { job.plan.engine.int8_weights = read_weights(name); });
+  model.value("--draft", "KIND", "none, or lookup to guess ahead from the text so far; the answer stays the same",
+              [&job](const std::string& name) { job.plan.engine.draft = read_draft(name); });
   model.flag("--random-weights", "Make up the weights; needs only config.json", job.random_weights);
 
   const OptionGroup hosts = command.under("Hosts");
@@ -80,11 +110,13 @@ void declare_job_options(const OptionGroup& command, JobOptions& job) {
   hosts.value("--device", "DEVICE", "auto (the GPUs, where a host has any), cpu or cuda",
               [&job](const std::string& name) { job.device = read_device(name); });
   hosts.text("--ssh-config", "FILE", "In place of ~/.ssh/config", job.ssh_config);
+  hosts.flag("--copy-libraries", "Send this computer's NCCL and cuBLAS to hosts that need them", job.copy_libraries);
+  hosts.number("--reconnect-grace", "Seconds that a job outlasts a dropped network (default: 60)",
+               job.reconnect_seconds, 0.0);
 
   declare_plan_options(command.under("Split and memory"), job.plan);
 
-  command.under("Faults").value("--inject", "DRILL", "Cause a fault: rank=1,step=3,site=layer.1.mlp.output,fault=stall",
-                                [&job](const std::string& drill) { job.drill = parse_drill(drill); });
+  declare_fault_options(command.under("Faults"), job);
 }
 
 }  // namespace lockstep

@@ -1,1 +1,6 @@
-lockstep_library(backend SOURCES drill.cpp gather.cpp logits.cpp recorder.cpp site.cpp PUBLIC lockstep::base)
+lockstep_library(backend
+  SOURCES drill.cpp gather.cpp logits.cpp recorder.cpp sampler.cpp site.cpp token_weights.cpp
+  PUBLIC lockstep::base)
+
+# Its loops run over a whole vocabulary for each sampled token. Neither option changes a result.
+set_source_files_properties(token_weights.cpp PROPERTIES COMPILE_OPTIONS "-ftree-vectorize;-fno-trapping-math")

@@ -12,6 +12,7 @@
 #include "engine/backend/drill.h"
 #include "engine/backend/logits.h"
 #include "engine/backend/recorder.h"
+#include "engine/backend/sampler.h"
 #include "engine/backend/topology.h"
 
 namespace lockstep {
@@ -26,6 +27,7 @@ struct WorkLimits {
   int head_size = 0;
   int vocabulary = 0;            ///< The whole vocabulary.
   int64_t product_elements = 0;  ///< The most of rows × padded outputs in one project(), a gate's counted too.
+  bool int8_weights = false;
 };
 
 struct BackendSetup {
@@ -36,6 +38,10 @@ struct BackendSetup {
   int threads = 1;                    ///< For a CPU.
   std::string address = "127.0.0.1";  ///< Where this rank listens for its peers.
   std::optional<Drill> drill;         ///< Only ever this rank's.
+
+  /// For benchmarks alone, and heeded by GPUs alone: what a step costs without marks and digests, or without peers.
+  bool skips_recording = false;
+  bool skips_transfers = false;
 };
 
 /// One rank's device. Used from one thread, except where noted.
@@ -46,7 +52,11 @@ class Backend {
   /// Zeroed device memory, aligned to 256 bytes, that lives as long as the back end.
   virtual void* allocate(int64_t bytes) = 0;
 
-  /// Copies from and to host memory, and waits. Several threads may upload at once.
+  /// The same in pinned host memory, for Operations::fetch(). upload() and fill_random() can write it.
+  virtual void* allocate_host(int64_t bytes) = 0;
+
+  /// Copies from and to host memory, and waits. Several threads may upload at once. Within a step that has no bucket,
+  /// download() sees the results of the calls so far.
   virtual void upload(void* target, const void* source, int64_t bytes) = 0;
   virtual void download(void* target, const void* source, int64_t bytes) = 0;
 
@@ -68,8 +78,11 @@ class Backend {
   /// After a step that called Operations::summarize: a summary for each segment.
   virtual std::vector<LogitSummary> logit_summaries() = 0;
 
-  /// Times a large copy within the device: bytes read plus bytes written, per second.
-  virtual double measure_copy_speed() = 0;
+  /// After a step: makes each choice from its row of the float32 `logits`, as choose_token() describes. Back ends may
+  /// round probabilities differently, but a choice never depends on the others.
+  virtual std::vector<ChosenToken> choose_tokens(MatrixView logits, std::span<const TokenChoice> choices) = 0;
+
+  virtual DeviceSpeed measure_speed() = 0;
 };
 
 }  // namespace lockstep

@@ -29,6 +29,10 @@ struct Batch {
   /// no cache, digest or check. Otherwise 0.
   int bucket = 0;
 
+  /// Some one-token segment continues the segment before it: the same sequence and pages, at the next position. That
+  /// is how draft tokens are verified. It attends to what the others store in this very step.
+  bool chained = false;
+
   int live_rows() const {
     size_t count = 0;
     for (const Segment& segment : segments) count += segment.tokens.size();

@@ -27,6 +27,7 @@ struct DeviceInfo {
   int64_t free_bytes = 0;
   double memory_bytes_per_second = 0;   ///< The rated peak; 0 if unknown.
   LinkKind peer_link = LinkKind::Pcie;  ///< The slowest to another GPU of its host.
+  int64_t host_free_bytes = 0;          ///< For a GPU, the free RAM of its host; 0 if unknown.
 };
 
 /// "GPU 0" or "CPU".
@@ -34,10 +35,19 @@ inline std::string label(const DeviceInfo& device) {
   return device.kind == DeviceKind::Cuda ? "GPU " + std::to_string(device.index) : "CPU";
 }
 
+/// What a device can do at best, as measured now. 0 stands for a figure that does not apply.
+struct DeviceSpeed {
+  double copy_bytes_per_second = 0;  ///< Within the device, read plus written.
+  double host_bytes_per_second = 0;  ///< From pinned host memory to the device.
+  double products_seconds = 0;       ///< The vendor's library on the products of the rank's layers, in a full step.
+};
+
 struct DeviceUsage {
   int64_t total_bytes = 0;
   int64_t used_bytes = 0;                ///< By all processes.
   std::optional<int64_t> process_bytes;  ///< By the rank; a container can hide it.
+  std::optional<int> busy_percent;       ///< Of the last moment, by all processes.
+  std::string condition;                 ///< A GPU's temperature, clock, throttling and memory errors, in a line.
 };
 
 /// Watches one kind of device from outside the ranks.

@@ -32,7 +32,11 @@ DrillFault parse_fault(std::string_view name) {
   if (name == "crash") return DrillFault::Crash;
   if (name == "corrupt") return DrillFault::Corrupt;
   if (name == "nan") return DrillFault::NaN;
-  throw bad_input("There is no drill '{}'. The faults are stall, crash, corrupt and nan.", name);
+  if (name == "skip") return DrillFault::Skip;
+  if (name == "slow") return DrillFault::Slow;
+  if (name == "miscompute") return DrillFault::Miscompute;
+  throw bad_input("There is no drill '{}'. The faults are stall, crash, skip, corrupt, nan, slow and miscompute.",
+                  name);
 }
 
 }  // namespace

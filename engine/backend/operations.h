@@ -16,6 +16,11 @@ struct Linear {
   MatrixView gate;    ///< Like `weight`, or none
   MatrixView gate_bias;
   Activation activation = Activation::None;
+
+  /// With Int8 weights, [1][outputs] float32. The integers, which every type holds exactly, are multiplied and summed
+  /// as weights of the input's type would be. The sum is then multiplied by its scale and rounded, before the bias.
+  MatrixView scale;
+  MatrixView gate_scale;
 };
 
 enum class NormKind : uint8_t {
@@ -59,6 +64,7 @@ struct Attention {
 };
 
 inline constexpr int kMaxHeadSize = 256;
+inline constexpr int kFetchSlots = 2;
 
 constexpr int64_t page_bytes(int kv_heads, int head_size, DType type) {
   return int64_t{2} * kv_heads * kPageTokens * round_up(head_size, kTile) * size_of(type);
@@ -89,7 +95,7 @@ class Operations {
   /// Copies the row of each segment's last token.
   virtual void select_last_rows(MatrixView out, MatrixView in) = 0;
 
-  /// `in` has the weight's type. `out` has that type or float32.
+  /// `in` has the job's type, as has the weight unless it is Int8. `out` has that type or float32.
   virtual void project(MatrixView out, MatrixView in, const Linear& linear) = 0;
 
   /// `qkv` is float32: the local query heads, then keys, then values. Normalises queries and keys in place, turns
@@ -98,6 +104,13 @@ class Operations {
 
   /// Reduces each row of the float32 `logits` for Backend::logit_summaries().
   virtual void summarize(MatrixView logits) = 0;
+
+  /// Starts to copy from Backend::allocate_host() memory, once the operations so far have ended, and lets later ones
+  /// run meanwhile. `slot` is below kFetchSlots, and is free again after its await_fetch().
+  virtual void fetch(int slot, void* target, const void* source, int64_t bytes) = 0;
+
+  /// Later operations may read what was fetched. A step awaits every fetch that it starts.
+  virtual void await_fetch(int slot) = 0;
 };
 
 }  // namespace lockstep

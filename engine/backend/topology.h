@@ -7,6 +7,8 @@
 
 namespace lockstep {
 
+inline constexpr int kMaxStageGpus = 64;
+
 /// A rank's place in its job.
 struct Topology {
   int rank = 0;

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/base/setting.h"
+
 namespace lockstep {
 
 struct Host {
@@ -14,6 +16,9 @@ struct Host {
   std::optional<int> port;
   std::optional<std::vector<int>> slots;  ///< Device numbers, ascending. Nothing means every GPU found there.
   int line = 0;                           ///< Of the hostfile, from 1.
+  std::optional<std::string> model;       ///< Its own path to the job's model.
+  std::optional<std::string> interface;   ///< Where its ranks listen.
+  std::vector<Setting> environment;
 };
 
 struct HostfileProblem {

@@ -39,6 +39,14 @@ struct UnknownHostKey {
   std::string fingerprint;  ///< "SHA256:…"
 };
 
+/// A password, a key's passphrase, or a question of a keyboard-interactive login.
+struct SecretPrompt {
+  std::string host;
+  std::string text;    ///< Such as "Password for ada@node-a". It may come from the server: show it as plain text.
+  bool echo = false;   ///< What is typed may be shown.
+  bool retry = false;  ///< The answer before was refused.
+};
+
 struct SshSettings {
   std::optional<std::filesystem::path> config_file;  ///< In place of ~/.ssh/config.
 

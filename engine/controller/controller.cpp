@@ -87,6 +87,11 @@ class LocalController final : public Controller {
     if (job_) job_->answer(answer);
   }
 
+  // A RestartJob is for the supervisor, and nothing asks for the other two yet.
+  void handle(const RestartJob& /*unused*/) {}
+  void handle(const AnswerSecret& /*unused*/) {}
+  void handle(const ListFolder& /*unused*/) {}
+
   void handle(StopJob /*unused*/) {
     if (job_) job_->stop();
   }

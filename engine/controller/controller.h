@@ -11,15 +11,39 @@
 
 namespace lockstep {
 
+enum class LaunchGoal : uint8_t {
+  Run,
+  Plan,    ///< Download no weights, and end after JobPlanned.
+  Check,   ///< Report a HostCheck for every check of every host, whichever fail, and end. The model may be empty.
+  Survey,  ///< Report each host as HostSurveyed, or with a failed HostCheck, and answer ListFolder until StopJob.
+};
+
 /// Always answered, in the end, by a JobEnded. A controller runs one job at a time, and refuses a second.
 struct LaunchJob {
   JobOptions options;
-  bool plan_only = false;  ///< Download no weights, and end after JobPlanned.
+  LaunchGoal goal = LaunchGoal::Run;
 };
 
 struct AnswerHostKey {
   std::string host;
   bool trust = false;
+};
+
+struct AnswerSecret {
+  std::string host;
+  std::optional<std::string> secret;  ///< Nothing gives up. Never store or log it.
+};
+
+/// Answered by a FolderListed.
+struct ListFolder {
+  std::string host;
+  std::string path;  ///< Empty for the home folder.
+};
+
+/// Ends the job's processes and starts them again. Open requests carry on from their last token.
+struct RestartJob {
+  bool without_suspects = false;  ///< Leave out the GPUs or hosts that the verdict names, if the rest hold the model.
+  std::optional<Drill> drill;     ///< For the new ranks. A job's own drill is not repeated.
 };
 
 /// Cancels a launch, or ends a job's processes, frozen ones too. The ranks of a healthy job get a moment to end by
@@ -32,7 +56,8 @@ struct RequestGroup {
 };
 
 /// A Request sent during the launch waits until the job is ready.
-using Command = std::variant<LaunchJob, AnswerHostKey, StopJob, Request, RequestGroup, CancelRequest, MeasureDevice>;
+using Command = std::variant<LaunchJob, AnswerHostKey, AnswerSecret, ListFolder, RestartJob, StopJob, Request,
+                             RequestGroup, CancelRequest, MeasureDevice>;
 
 /// Runs jobs for the window and the terminal alike: commands in, events out, as plain values.
 class Controller {

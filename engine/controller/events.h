@@ -7,26 +7,37 @@
 #include <vector>
 
 #include "engine/cluster/node_channel.h"
-#include "engine/diagnosis/verdict.h"
-#include "engine/protocol/rank_status.h"
+#include "engine/controller/watch_events.h"
+#include "engine/protocol/host_reports.h"
 #include "engine/runtime/rank_messages.h"
 
 namespace lockstep {
 
-enum class HostStage : uint8_t { Connecting, Copying, Inspecting, Downloading, Prepared };
+enum class HostStage : uint8_t { Connecting, Copying, Inspecting, Downloading, Receiving, Hashing, Checking, Prepared };
 
 /// How far a host has come, before its ranks start.
 struct HostProgress {
   std::string host;
   HostStage stage = HostStage::Connecting;
-  std::string detail;      ///< The file being downloaded.
-  int64_t done_bytes = 0;  ///< While copying and downloading.
+  std::string detail;      ///< The file being downloaded, received or hashed, or the check being made.
+  int64_t done_bytes = 0;  ///< While bytes are moved or hashed.
   int64_t total_bytes = 0;
 };
 
 /// The launch waits for an AnswerHostKey. Questions come one at a time.
 struct HostKeyQuestion {
   UnknownHostKey key;
+};
+
+/// The launch waits for an AnswerSecret.
+struct SecretQuestion {
+  SecretPrompt prompt;
+};
+
+/// A host's agent has answered. It comes for every LaunchGoal.
+struct HostSurveyed {
+  std::string host;
+  Inventory inventory;
 };
 
 /// Ranks start now, unless the plan has a misfit.
@@ -39,24 +50,10 @@ struct JobReady {
   RankReady model;
 };
 
-/// The latest of each rank that has reported, about ten times a second. It supersedes the one before.
-struct Telemetry {
-  std::vector<RankStatus> ranks;
-};
-
 struct LogLine {
   std::string host;
   std::optional<int> rank;
   std::string text;
-};
-
-/// The verdict is new, has a newer wording (waiting times grow), or has cleared. The job is kept as it is until
-/// StopJob, so that it can be inspected. Only Stalled, Transport and Unreachable (while the channel is open) can clear,
-/// and requests outlast those; a NonFinite verdict comes just before the RequestFailed that it explains, and the job
-/// carries on; the other kinds fail every open request, and every later one.
-struct VerdictChanged {
-  std::optional<Verdict> verdict;
-  bool permanent = false;  ///< The job cannot carry on.
 };
 
 /// The last event of a job. Every request has ended before it, and every process, except on the hosts named here.
@@ -66,7 +63,8 @@ struct JobEnded {
   std::vector<std::string> unreachable_hosts;
 };
 
-using Event = std::variant<HostProgress, HostKeyQuestion, JobPlanned, JobReady, Telemetry, LogLine, VerdictChanged,
-                           PrefillProgress, TokenGenerated, SequenceFinished, RequestFailed, DeviceSpeed, JobEnded>;
+using Event = std::variant<HostProgress, HostKeyQuestion, SecretQuestion, HostSurveyed, HostCheck, FolderListed,
+                           JobPlanned, JobReady, Telemetry, LogLine, VerdictChanged, PrefillProgress, TokenGenerated,
+                           SequenceFinished, RequestFailed, DeviceSpeed, StepTraced, JobRestarting, JobEnded>;
 
 }  // namespace lockstep

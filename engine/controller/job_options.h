@@ -3,12 +3,29 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/backend/drill.h"
 #include "engine/cluster/hostfile.h"
 #include "engine/plan/plan.h"
 
 namespace lockstep {
+
+/// What to do about a fault.
+struct FaultOptions {
+  std::optional<std::filesystem::path> incident_folder;  ///< The default is in the user's state folder.
+  bool keeps_prompts = false;                            ///< In incident files.
+  bool recover = false;                                  ///< Restart without being told to.
+  int restart_limit = 3;
+  std::optional<double> stall_seconds;  ///< In place of the limit that follows from a step's size.
+  double stall_grace_seconds = 10;      ///< How long a named stall may last, before a restart or a command's end.
+};
+
+/// Something that a restart leaves out.
+struct AvoidedDevice {
+  std::string host;
+  std::optional<std::string> uuid;  ///< Of a GPU; empty for one of the host's CPU ranks. Nothing for the whole host.
+};
 
 /// What to run, and where.
 struct JobOptions {
@@ -22,6 +39,10 @@ struct JobOptions {
   std::optional<std::filesystem::path> ssh_config;
   bool random_weights = false;
   std::optional<Drill> drill;
+  FaultOptions faults;
+  double reconnect_seconds = 60;  ///< How long ranks outlast a silent controller, which tries as long to get back.
+  bool copy_libraries = false;    ///< Send NCCL and cuBLAS to hosts that lack them, or differ.
+  std::vector<AvoidedDevice> avoided;
 };
 
 }  // namespace lockstep

@@ -9,8 +9,12 @@ constexpr std::chrono::seconds kReportPatience{10};
 
 }  // namespace
 
-JobWatch::JobWatch(JobPlan plan, RequestBook& requests, EventSink sink)
-    : plan_(std::move(plan)), requests_(requests), sink_(std::move(sink)), ranks_(plan_.ranks.size()) {}
+JobWatch::JobWatch(JobPlan plan, FaultOptions options, RequestBook& requests, EventSink sink)
+    : plan_(std::move(plan)),
+      options_(std::move(options)),
+      requests_(requests),
+      sink_(std::move(sink)),
+      ranks_(plan_.ranks.size()) {}
 
 void JobWatch::observe(RankStatus status) {
   if (status.rank < 0 || status.rank >= std::ssize(ranks_)) {

@@ -15,7 +15,7 @@ namespace lockstep {
 /// verdict dooms.
 class JobWatch {
  public:
-  JobWatch(JobPlan plan, RequestBook& requests, EventSink sink);
+  JobWatch(JobPlan plan, FaultOptions options, RequestBook& requests, EventSink sink);
 
   const JobPlan& plan() const { return plan_; }
 
@@ -25,6 +25,9 @@ class JobWatch {
   /// A rank outside the plan is an environment error.
   void observe(RankStatus status);
   void observe_link(Range ranks, std::chrono::duration<double> silence, bool closed);
+
+  /// The result of probing the hosts' links while a Transport verdict stands: a sentence for each broken one.
+  void observe_probe(std::vector<std::string> broken_links) { broken_links_ = std::move(broken_links); }
 
   /// Holds back the failure of a request that met NaN or infinity, until reports can say where that arose.
   void explain(RequestFailed failure);
@@ -48,9 +51,11 @@ class JobWatch {
   void release_nonfinite(Clock::time_point now);
 
   JobPlan plan_;
+  FaultOptions options_;
   RequestBook& requests_;
   EventSink sink_;
   std::vector<RankObservation> ranks_;
+  std::vector<std::string> broken_links_;
   bool fresh_ = false;
   std::optional<Verdict> verdict_;
   std::deque<Unexplained> unexplained_;

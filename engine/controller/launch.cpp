@@ -74,7 +74,7 @@ FindModel Launch::inspected(size_t host, Inventory inventory) {
   findings_[host].placements = place_on_host(order_.options, hosts_[host], inventory.devices);
   findings_[host].inventory = std::move(inventory);
   if (order_.options.random_weights) return {order_.options.model, WeightNeed::None};
-  if (order_.plan_only) return {order_.options.model, WeightNeed::IfPresent};
+  if (order_.goal == LaunchGoal::Plan) return {order_.options.model, WeightNeed::IfPresent};
   return {order_.options.model, WeightNeed::Required, hosts_.size() > 1};
 }
 

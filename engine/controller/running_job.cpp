@@ -99,7 +99,7 @@ void RunningJob::model_found(size_t host, const ModelFound& model) {
   sink_(JobPlanned{*plan});
   if (plan->misfit) {
     fail({ErrorKind::BadInput, *plan->misfit});
-  } else if (launch_.order().plan_only) {
+  } else if (launch_.order().goal == LaunchGoal::Plan) {
     stop();
   } else {
     start_ranks(std::move(*plan));
@@ -108,7 +108,7 @@ void RunningJob::model_found(size_t host, const ModelFound& model) {
 
 void RunningJob::start_ranks(JobPlan plan) {
   const std::vector<StartRanks> orders = launch_.assign_ranks(plan);
-  watch_ = std::make_unique<JobWatch>(std::move(plan), requests_, sink_);
+  watch_ = std::make_unique<JobWatch>(std::move(plan), launch_.order().options.faults, requests_, sink_);
   phase_ = Phase::Starting;
   for (size_t host = 0; host < nodes_.size(); ++host) {
     nodes_[host].ranks = {orders[host].ranks.front().rank, orders[host].ranks.back().rank + 1};
@@ -128,6 +128,7 @@ void RunningJob::from_rank(const RankReported& reported) {
     failure.nonfinite_step ? watch().explain(failure) : requests_.accept(failure);
   };
   std::visit(Overloaded{ready, failed, [&](const DeviceSpeed& speed) { sink_(speed); },
+                        [&](const StepTraced& trace) { sink_(trace); },
                         [&](const auto& progress) { requests_.accept(progress); }},
              reported.report);
 }

@@ -10,9 +10,9 @@
 
 namespace lockstep {
 
-enum class VerdictKind : uint8_t { Stalled, Mismatch, Transport, Exited, Unreachable, Diverged, NonFinite };
+enum class VerdictKind : uint8_t { Stalled, Mismatch, Transport, Exited, Unreachable, Diverged, NonFinite, Slow };
 
-/// "stalled", "mismatch", "transport", "exited", "unreachable", "diverged" or "nonfinite".
+/// "stalled", "mismatch", "transport", "exited", "unreachable", "diverged", "nonfinite" or "slow".
 std::string_view to_string(VerdictKind kind);
 
 struct Verdict {

@@ -208,10 +208,10 @@ void Decoder::make_logits(Step& step, const Batch& batch) const {
   if (share_.member == 0) step.ops.summarize(all_logits);
 }
 
-MatrixView Decoder::logits_of(const Batch& batch, int segment) const {
+MatrixView Decoder::logits(const Batch& batch) const {
   const SplitBuffer& logits = work_.logits;
   const MatrixView all = logits.whole ? logits.whole : logits.for_rows(batch.logit_rows()).own_slot();
-  return all.sub_rows({segment, segment + 1});
+  return all.first_rows(static_cast<int>(batch.segments.size()));
 }
 
 }  // namespace lockstep

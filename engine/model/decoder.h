@@ -18,8 +18,8 @@ class Decoder {
 
   void forward(const Batch& batch, Operations& ops, Communicator& comm) const;
 
-  /// On the last stage, after a step: the logits that follow a segment, in the back end's memory.
-  MatrixView logits_of(const Batch& batch, int segment) const;
+  /// On the last stage, after a step: the logits that follow each segment, in the back end's memory.
+  MatrixView logits(const Batch& batch) const;
 
  private:
   struct Layer {

@@ -18,6 +18,7 @@ struct MemoryPlan {
   int64_t workspace_bytes = 0;
   int64_t overhead_bytes = 0;  ///< The process itself: driver context, libraries, communicator.
   int64_t capacity_bytes = 0;  ///< What it may use.
+  int64_t host_bytes = 0;      ///< Pinned memory of its host, for the weights of offloaded layers.
 
   int64_t total_bytes() const { return weight_bytes + kv_bytes + workspace_bytes + overhead_bytes; }
 };
@@ -30,6 +31,7 @@ struct RankPlan {
   MemoryPlan memory;
   int64_t decode_bytes = 0;  ///< The weights that a decode step reads.
   int portion = 1;           ///< Of each layer of its stage, against the other ranks' portions.
+  int offloaded_layers = 0;  ///< Their weights lie in host memory, and are streamed in at every step.
 };
 
 struct StagePlan {
@@ -49,6 +51,19 @@ struct LinkPlan {
 /// "NVLink", "PCIe", "host memory", "loopback" or "network".
 std::string_view to_string(LinkKind kind);
 
+/// Where the tokens come from that a step verifies ahead of time.
+enum class DraftKind : uint8_t {
+  None,
+  Lookup,  ///< From the prompt and the text so far.
+};
+
+/// Choices that need no planning to settle, and that reach the ranks as they were given.
+struct EngineOptions {
+  bool int8_weights = false;  ///< The layers' matrices, with a scale for each output.
+  DraftKind draft = DraftKind::None;
+  bool skips_recording = false;  ///< See BackendSetup.
+};
+
 /// How a job is split and sized. It is fixed before any rank starts, and every rank gets the same one.
 struct JobPlan {
   DType type = DType::Float32;
@@ -63,6 +78,7 @@ struct JobPlan {
   std::optional<std::string> misfit;  ///< Why the job does not fit, and what would.
   std::vector<LinkPlan> links;
   double estimated_tokens_per_second = 0;  ///< For one sequence, from a model and not from measurement.
+  EngineOptions engine;
 
   int layers() const { return stages.back().layers.end; }
   int leader() const { return stages.back().ranks.begin; }
@@ -90,6 +106,8 @@ struct PlanOptions {
   std::optional<int64_t> gpu_memory_bytes;
   std::vector<StageChoice> split;  ///< Every stage, or none.
   std::vector<int> portions;       ///< RankPlan::portion for every rank, or none.
+  bool offload = false;            ///< Layers that do not fit a GPU may lie in host memory.
+  EngineOptions engine;
 };
 
 }  // namespace lockstep

@@ -20,7 +20,6 @@ constexpr int kDefaultSequences = 64;
 constexpr int kGpuStepTokens = 2048;
 constexpr int kCpuStepTokens = 256;
 constexpr int kShortStepTokens = 256;
-constexpr int kMostGpus = 64;  // in a stage
 
 void check_range(std::optional<int> value, std::string_view option, int most) {
   if (value && (*value < 1 || *value > most)) {
@@ -52,7 +51,7 @@ void check_options(const ModelConfig& config, const PlanOptions& options, size_t
 }
 
 JobPlan size_job(const ModelConfig& config, DType type, DeviceKind device, const PlanOptions& options) {
-  JobPlan plan{.type = type, .vocabulary = config.vocabulary};
+  JobPlan plan{.type = type, .vocabulary = config.vocabulary, .engine = options.engine};
   plan.context = options.context.value_or(std::min(config.max_positions, kDefaultContext));
   plan.kv_tokens = options.kv_tokens.value_or(kDefaultContextsCached * plan.context);
   plan.max_sequences =
@@ -84,8 +83,8 @@ JobPlan plan_with_stages(const ModelConfig& config, DType type, std::span<const 
   const int one_a_host = std::min(static_cast<int>(ranks_by_host(plan.ranks).size()), config.layers);
   plan_stages(config, options, stages.value_or(one_a_host), plan);
   for (const StagePlan& stage : plan.stages) {
-    if (stage.ranks.size() > kMostGpus && placements.front().device.kind == DeviceKind::Cuda) {
-      throw bad_input("A stage may have {} GPUs, not {}. Use more stages.", kMostGpus, stage.ranks.size());
+    if (stage.ranks.size() > kMaxStageGpus && placements.front().device.kind == DeviceKind::Cuda) {
+      throw bad_input("A stage may have {} GPUs, not {}. Use more stages.", kMaxStageGpus, stage.ranks.size());
     }
   }
   if (!fit_memory(config, options, plan)) plan.misfit = describe_shortfall(plan);
@@ -122,7 +121,7 @@ std::optional<int> gpus_needed(const ModelConfig& config, const JobPlan& plan, c
   DeviceInfo gpu{.kind = DeviceKind::Cuda, .free_bytes = plan.ranks.front().memory.capacity_bytes};
   for (const RankPlan& rank : plan.ranks) gpu.free_bytes = std::min(gpu.free_bytes, rank.memory.capacity_bytes);
   std::vector<Placement> placements;
-  for (; gpu.index < kMostGpus; ++gpu.index) {
+  for (; gpu.index < kMaxStageGpus; ++gpu.index) {
     placements.push_back({std::to_string(gpu.index / kGpusPerHost), gpu});
     if (placements.size() <= plan.ranks.size()) continue;
     if (!plan_with_stages(config, plan.type, placements, options, std::nullopt).misfit) return gpu.index + 1;

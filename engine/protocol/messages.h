@@ -7,9 +7,11 @@
 #include <variant>
 #include <vector>
 
+#include "engine/base/setting.h"
 #include "engine/checkpoint/content_hashes.h"
 #include "engine/checkpoint/locate.h"
 #include "engine/model/description.h"
+#include "engine/protocol/host_reports.h"
 #include "engine/protocol/rank_status.h"
 #include "engine/runtime/rank_messages.h"
 
@@ -31,11 +33,6 @@ struct LeaderCommands {
 };
 
 // From the controller to an agent, in the order of a launch.
-
-struct Setting {
-  std::string name;
-  std::string value;  ///< May be a secret: never log it.
-};
 
 /// Answered by an Inventory or a Failure.
 struct InspectHost {
@@ -69,15 +66,6 @@ struct StopRanks {
 using ToAgent = std::variant<Heartbeat, InspectHost, FindModel, StartRanks, Published, LeaderCommands, StopRanks>;
 
 // From an agent to the controller.
-
-struct Inventory {
-  std::string version;  ///< Lockstep's.
-  std::string machine;  ///< The same for hosts that share a kernel, and so their cores.
-  std::string network;  ///< The same for hosts that share a loopback interface.
-  int cores = 1;
-  std::vector<std::string> addresses;  ///< Numeric; of the interfaces that are up, without loopback.
-  std::vector<DeviceInfo> devices;     ///< All of one kind, in slot order; never empty.
-};
 
 struct ModelFound {
   std::string folder;

@@ -17,34 +17,45 @@ Generation::Generation(std::shared_ptr<const Task> task, int sequence, const Tok
   if (tokenizer != nullptr) text_.emplace(*tokenizer, task_->stop, !task_->is_chat);
 }
 
-TokenGenerated Generation::advance(const LogitSummary& summary,
-                                   const std::function<std::span<const float>()>& fetch_logits) {
-  const Task& task = *task_;
-  const auto is_end = [&](TokenId token) { return std::ranges::count(task.end_tokens, token) > 0; };
-  const int position = static_cast<int>(tokens_.size());
-  const bool may_end = position >= task.min_length;
+bool Generation::is_end(TokenId token) const { return std::ranges::count(task_->end_tokens, token) > 0; }
 
-  TokenId token = summary.best_token;
-  float logit = summary.best_logit;
-  const bool must_choose = !task.sampling.is_plain_greedy() || (!may_end && is_end(token));
-  const std::span<const float> logits =
-      must_choose || task.top_logprobs > 0 ? fetch_logits() : std::span<const float>();
-  if (must_choose) {
-    token = choose_token(logits, task.sampling, tokens_, may_end ? std::span<const TokenId>() : task.end_tokens,
-                         random_draw(task.seed, sequence(), position), task.prompt.size());
-    logit = logits[token];
+void Generation::restore(std::span<const AnswerToken> answer) {
+  for (const AnswerToken& token : answer) {
+    if (!ended_) append(token);
   }
+}
 
+std::optional<TokenChoice> Generation::choice(const LogitSummary& summary, int row) const {
+  const int position = static_cast<int>(tokens_.size());
+  const bool may_end = position >= task_->min_length;
+  if (task_->sampling.is_plain_greedy() && (may_end || !is_end(summary.best_token))) return std::nullopt;
+  return TokenChoice{.row = row,
+                     .sampling = &task_->sampling,
+                     .seen = tokens_,
+                     .prompt_length = task_->prompt.size(),
+                     .forbidden = may_end ? std::span<const TokenId>() : task_->end_tokens,
+                     .draw = random_draw(task_->seed, sequence(), position)};
+}
+
+TokenGenerated Generation::advance(const LogitSummary& summary, ChosenToken chosen,
+                                   const std::function<std::span<const float>()>& fetch_logits) {
   const double seconds = std::chrono::duration<double>(Clock::now() - arrival_).count();
-  if (result_.tokens.empty()) result_.first_token_seconds = seconds;
+  if (result_.first_token_seconds == 0) result_.first_token_seconds = seconds;
   result_.decode_seconds = seconds - result_.first_token_seconds;
-  result_.tokens.push_back(token);
-  result_.logprobs.push_back(logit - summary.log_sum_exp);
-  result_.logits_digest = hash_combine(result_.logits_digest, summary.digest);
-  tokens_.push_back(token);
+  TokenGenerated generated = append({chosen.token, chosen.logit - summary.log_sum_exp, summary.digest});
+  if (task_->top_logprobs) {
+    generated.scores = score(task_->top_logprobs > 0 ? fetch_logits() : std::span<const float>(), summary.log_sum_exp);
+  }
+  return generated;
+}
 
-  TokenGenerated generated = emit(is_end(token) ? end(FinishReason::Stop) : continue_text(token));
-  if (task.top_logprobs) generated.scores = score(logits, summary.log_sum_exp);
+TokenGenerated Generation::append(const AnswerToken& token) {
+  result_.tokens.push_back(token.token);
+  result_.logprobs.push_back(token.logprob);
+  result_.logits_digest = hash_combine(result_.logits_digest, token.logits_digest);
+  tokens_.push_back(token.token);
+  TokenGenerated generated = emit(is_end(token.token) ? end(FinishReason::Stop) : continue_text(token.token));
+  generated.token = token;
   return generated;
 }
 

@@ -23,8 +23,19 @@ class Generation {
   const Task& task() const { return *task_; }
   int sequence() const { return result_.sequence; }
 
-  /// Chooses the next token. `fetch_logits` copies the whole row, and is called only if the summary is not enough.
-  TokenGenerated advance(const LogitSummary& summary, const std::function<std::span<const float>()>& fetch_logits);
+  /// Takes up an answer that an earlier job began, which may end it.
+  void restore(std::span<const AnswerToken> answer);
+
+  /// What the back end must work out for the next token; nothing if that is the summary's best. It is valid until
+  /// advance().
+  std::optional<TokenChoice> choice(const LogitSummary& summary, int row) const;
+
+  /// Appends the next token. `fetch_logits` copies the whole row, and is called only for the likeliest tokens.
+  TokenGenerated advance(const LogitSummary& summary, ChosenToken chosen,
+                         const std::function<std::span<const float>()>& fetch_logits);
+
+  /// With the prompt.
+  const std::vector<TokenId>& tokens() const { return tokens_; }
 
   void note_cached_tokens(int count) { result_.cached_tokens = count; }
 
@@ -38,6 +49,8 @@ class Generation {
   SequenceFinished take_result();
 
  private:
+  bool is_end(TokenId token) const;
+  TokenGenerated append(const AnswerToken& token);
   std::string end(FinishReason reason);
   std::string continue_text(TokenId token);
   TokenGenerated emit(std::string text);

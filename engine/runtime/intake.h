@@ -3,9 +3,9 @@
 #include <filesystem>
 #include <optional>
 
+#include "engine/backend/sampler.h"
 #include "engine/plan/plan.h"
 #include "engine/runtime/request.h"
-#include "engine/runtime/sampler.h"
 #include "engine/text/chat_template.h"
 #include "engine/text/tokenizer.h"
 

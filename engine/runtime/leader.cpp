@@ -38,7 +38,7 @@ void Leader::take_commands() {
   const Overloaded handle{
       [&](const Request& request) { start(request); },
       [&](const CancelRequest& command) { cancel(command.request); },
-      [&](const MeasureDevice&) { link_.report(DeviceSpeed{worker_.backend().measure_copy_speed()}); },
+      [&](const MeasureDevice&) { link_.report(worker_.backend().measure_speed()); },
   };
   for (auto command = link_.next_command(has_work() ? 0ms : 50ms); command; command = link_.next_command(0ms)) {
     std::visit(handle, *command);
@@ -49,9 +49,19 @@ void Leader::start(const Request& request) {
   const auto arrival = Generation::Clock::now();
   try {
     const auto task = std::make_shared<const Task>(intake_.accept(request));
-    for (int sequence = 0; sequence < task->sequences; ++sequence) {
-      generations_.try_emplace(next_id_, task, sequence, intake_.tokenizer(), arrival);
-      scheduler_.add(next_id_++, task->prompt);
+    std::vector<BegunSequence> sequences = request.begun;
+    for (int index = 0; request.begun.empty() && index < task->sequences; ++index) sequences.push_back({index});
+    for (const BegunSequence& begun : sequences) {
+      const SequenceId id = next_id_++;
+      Generation& generation =
+          generations_.try_emplace(id, task, begun.sequence, intake_.tokenizer(), arrival).first->second;
+      generation.restore(begun.answer);
+      if (generation.ended()) {
+        link_.report(generation.take_result());
+        generations_.erase(id);
+      } else {
+        scheduler_.add(id, generation.tokens());
+      }
     }
   } catch (const Error& error) {
     fail({request.id, to_failure(error)});
@@ -117,14 +127,34 @@ bool Leader::run(const ScheduledStep& step) {
   }
 
   const std::vector<LogitSummary> summaries = worker_.backend().logit_summaries();
+  const std::vector<ChosenToken> chosen = choose_tokens(step, summaries);
   for (int segment = 0; segment < std::ssize(step.entries); ++segment) {
     // A failure earlier in this loop takes the request's other sequences with it.
-    if (generations_.contains(step.entries[segment].sequence)) continue_sequence(step, segment, summaries[segment]);
+    if (generations_.contains(step.entries[segment].sequence)) {
+      continue_sequence(step, segment, summaries[segment], chosen[segment]);
+    }
   }
   return true;
 }
 
-void Leader::continue_sequence(const ScheduledStep& step, int segment, const LogitSummary& summary) {
+std::vector<ChosenToken> Leader::choose_tokens(const ScheduledStep& step, std::span<const LogitSummary> summaries) {
+  std::vector<ChosenToken> chosen;
+  std::vector<TokenChoice> choices;
+  for (int segment = 0; segment < std::ssize(step.entries); ++segment) {
+    const LogitSummary& summary = summaries[segment];
+    chosen.push_back({summary.best_token, summary.best_logit});
+    const auto found = generations_.find(step.entries[segment].sequence);
+    if (found == generations_.end() || !step.entries[segment].needs_token || !summary.finite) continue;
+    if (const auto choice = found->second.choice(summary, segment)) choices.push_back(*choice);
+  }
+  if (choices.empty()) return chosen;
+  const std::vector<ChosenToken> made = worker_.backend().choose_tokens(worker_.logits(step.batch), choices);
+  for (size_t index = 0; index < made.size(); ++index) chosen[choices[index].row] = made[index];
+  return chosen;
+}
+
+void Leader::continue_sequence(const ScheduledStep& step, int segment, const LogitSummary& summary,
+                               ChosenToken chosen) {
   const ScheduledStep::Entry& entry = step.entries[segment];
   Generation& generation = generations_.at(entry.sequence);
   const Task& task = generation.task();
@@ -141,7 +171,7 @@ void Leader::continue_sequence(const ScheduledStep& step, int segment, const Log
     link_.report(
         PrefillProgress{task.id, generation.sequence(), entry.cached_tokens, static_cast<int>(task.prompt.size())});
   } else {
-    link_.report(generation.advance(summary, [&] { return worker_.fetch_logits(step.batch, segment); }));
+    link_.report(generation.advance(summary, chosen, [&] { return worker_.fetch_logits(step.batch, segment); }));
     if (generation.ended()) {
       finish(entry.sequence);
     } else {

@@ -35,7 +35,8 @@ class Leader {
   std::vector<SequenceId> sequences_of(RequestId request) const;
   bool advance_pipeline();
   bool run(const ScheduledStep& step);
-  void continue_sequence(const ScheduledStep& step, int segment, const LogitSummary& summary);
+  std::vector<ChosenToken> choose_tokens(const ScheduledStep& step, std::span<const LogitSummary> summaries);
+  void continue_sequence(const ScheduledStep& step, int segment, const LogitSummary& summary, ChosenToken chosen);
 
   const JobPlan& plan_;
   const Intake& intake_;

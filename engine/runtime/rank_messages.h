@@ -25,11 +25,24 @@ struct CancelRequest {
   RequestId request = 0;
 };
 
-/// Asks for a DeviceSpeed.
+/// Asks for the DeviceSpeed of the leader's device.
 struct MeasureDevice {};
 
 /// For the leader only.
 using LeaderCommand = std::variant<Request, CancelRequest, MeasureDevice>;
+
+/// A rank's digests of its own slices in one step, for an audit.
+struct SliceDigests {
+  Site site;
+  int first_column = 0;
+  std::vector<uint64_t> digests;  ///< One for each kTile columns, over all live rows.
+};
+
+struct StepTraced {
+  int rank = 0;
+  int64_t step = 0;
+  std::vector<SliceDigests> slices;  ///< In the order of the forward pass.
+};
 
 /// From every rank, once it has loaded and joined. The fields are the leader's to fill.
 struct RankReady {
@@ -38,11 +51,7 @@ struct RankReady {
   std::optional<std::string> inexact;  ///< For the user: which ranks round differently from the leader.
 };
 
-struct DeviceSpeed {
-  double copy_bytes_per_second = 0;  ///< Read plus written, on the leader's device.
-};
-
 using RankReport =
-    std::variant<RankReady, PrefillProgress, TokenGenerated, SequenceFinished, RequestFailed, DeviceSpeed>;
+    std::variant<RankReady, PrefillProgress, TokenGenerated, SequenceFinished, RequestFailed, DeviceSpeed, StepTraced>;
 
 }  // namespace lockstep

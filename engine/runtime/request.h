@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "engine/backend/batch.h"
+#include "engine/backend/sampler.h"
 #include "engine/base/error.h"
-#include "engine/runtime/sampler.h"
 #include "engine/text/chat_message.h"
 
 namespace lockstep {
@@ -53,10 +53,29 @@ void validate(const GenerationOptions& options);
 /// Plain text, token ids, or a conversation for the chat template.
 using Prompt = std::variant<std::string, std::vector<TokenId>, std::vector<ChatMessage>>;
 
+/// A token of an answer, with all that the final result needs of it.
+struct AnswerToken {
+  TokenId token = 0;
+  double logprob = 0;
+  uint64_t logits_digest = 0;  ///< Of the row that it was chosen from.
+};
+
+/// A sequence that an earlier job began.
+struct BegunSequence {
+  int sequence = 0;
+  std::vector<AnswerToken> answer;  ///< These are not reported again, nor is their text.
+};
+
 struct Request {
   RequestId id = 0;  ///< Chosen by the sender; unique within the job.
   Prompt prompt;
   GenerationOptions options;
+
+  /// If there are any, only these sequences run, each from its last token. Give the earlier seed.
+  std::vector<BegunSequence> begun;
+
+  /// For an audit: every rank reports a StepTraced for the step of this number.
+  std::optional<int64_t> traced_step;
 };
 
 /// A chunk of the prompt has been read, and more are to come.
@@ -84,6 +103,7 @@ struct TokenGenerated {
   int sequence = 0;
   std::string text;  ///< May be empty.
   std::optional<TokenScores> scores;
+  std::optional<AnswerToken> token;  ///< Nothing for the held-back text of a cancelled sequence.
 };
 
 enum class FinishReason : uint8_t { Stop, Length, Cancelled };
@@ -106,6 +126,8 @@ struct SequenceFinished {
   double first_token_seconds = 0;  ///< From the request's arrival, by the leader's clock.
   double decode_seconds = 0;       ///< From the first token to the last.
   int cached_tokens = 0;           ///< Of the prompt, which the prefix cache already had.
+  int drafted_tokens = 0;          ///< Proposed by speculation.
+  int accepted_tokens = 0;         ///< Of those.
 };
 
 struct RequestFailed {

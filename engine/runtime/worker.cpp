@@ -36,7 +36,8 @@ Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder,
                            .shares_device = ranks_on_device(plan, spec.rank) > 1,
                            .threads = spec.threads,
                            .address = spec.address,
-                           .drill = spec.drill && spec.drill->rank == spec.rank ? spec.drill : std::nullopt};
+                           .drill = spec.drill && spec.drill->rank == spec.rank ? spec.drill : std::nullopt,
+                           .skips_recording = plan.engine.skips_recording};
   backend_ = parts.make_backend(setup, recorder);
 
   recorder.set_phase(RankPhase::Loading);
@@ -60,7 +61,7 @@ bool Worker::run(const Batch& batch) {
 }
 
 std::span<const float> Worker::fetch_logits(const Batch& batch, int segment) {
-  const MatrixView row = decoder_->logits_of(batch, segment);
+  const MatrixView row = logits(batch).sub_rows({segment, segment + 1});
   logits_.resize(row.columns);
   backend_->download(logits_.data(), row.data, int64_t{row.columns} * size_of(row.type));
   return logits_;

@@ -18,6 +18,9 @@ class Worker {
   /// Returns false if a check has failed, here or on a peer. Nothing computed since may be used.
   [[nodiscard]] bool run(const Batch& batch);
 
+  /// On the leader, after run(): a row for each segment, on the device.
+  MatrixView logits(const Batch& batch) const { return decoder_->logits(batch); }
+
   /// On the leader, after run(): the logits that follow a segment, valid until the next call.
   std::span<const float> fetch_logits(const Batch& batch, int segment);
 

@@ -51,6 +51,7 @@ class CpuBackend final : public Backend {
         communicator_(setup_, recorder, kernels_, pool_, operations_) {}
 
   void* allocate(int64_t bytes) override { return blocks_.emplace_back(bytes).data(); }
+  void* allocate_host(int64_t bytes) override { return allocate(bytes); }
   void upload(void* target, const void* source, int64_t bytes) override { copy_bytes(target, source, bytes); }
   void download(void* target, const void* source, int64_t bytes) override { copy_bytes(target, source, bytes); }
 
@@ -79,7 +80,20 @@ class CpuBackend final : public Backend {
 
   std::vector<LogitSummary> logit_summaries() override { return operations_.logit_summaries(); }
 
-  double measure_copy_speed() override {
+  std::vector<ChosenToken> choose_tokens(MatrixView logits, std::span<const TokenChoice> choices) override {
+    std::vector<ChosenToken> chosen(choices.size());
+    const int count = static_cast<int>(choices.size());
+    pool_.for_each(count, kInspectionCost * count * logits.columns, [&](int index, int /*thread*/) {
+      const TokenChoice& choice = choices[index];
+      const std::span<const float> row(floats(logits, choice.row), logits.columns);
+      const TokenId token =
+          choose_token(row, *choice.sampling, choice.seen, choice.forbidden, choice.draw, choice.prompt_length);
+      chosen[index] = {token, row[token]};
+    });
+    return chosen;
+  }
+
+  DeviceSpeed measure_speed() override {
     constexpr int64_t kPieceBytes = int64_t{4} << 20;
     constexpr int kPieces = 128;  // Beyond the largest caches.
     constexpr int64_t kBytes = kPieces * kPieceBytes;
@@ -94,7 +108,7 @@ class CpuBackend final : public Backend {
       });
       best = std::min<std::chrono::duration<double>>(best, std::chrono::steady_clock::now() - start);
     }
-    return 2.0 * kBytes / best.count();
+    return {.copy_bytes_per_second = 2.0 * kBytes / best.count()};
   }
 
  private:

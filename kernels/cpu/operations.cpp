@@ -81,6 +81,10 @@ void CpuOperations::attend(MatrixView out, MatrixView qkv, const Attention& atte
   attention_.run(*batch_, out, qkv, attention);
 }
 
+void CpuOperations::fetch(int /*slot*/, void* target, const void* source, int64_t bytes) {
+  std::copy_n(static_cast<const std::byte*>(source), bytes, static_cast<std::byte*>(target));
+}
+
 void CpuOperations::summarize(MatrixView logits) {
   const auto rows = static_cast<int>(batch_->segments.size());
   const int parts_per_row = ceil_div(logits.columns, kLogitPartColumns);

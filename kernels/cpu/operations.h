@@ -25,6 +25,8 @@ class CpuOperations final : public Operations {
   void project(MatrixView out, MatrixView in, const Linear& linear) override;
   void attend(MatrixView out, MatrixView qkv, const Attention& attention) override;
   void summarize(MatrixView logits) override;
+  void fetch(int slot, void* target, const void* source, int64_t bytes) override;
+  void await_fetch(int /*slot*/) override {}
 
   /// From the latest summarize().
   const std::vector<LogitSummary>& logit_summaries() const { return summaries_; }

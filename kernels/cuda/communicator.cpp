@@ -33,8 +33,8 @@ std::byte* first_element(const Slots& slots, int own_member, bool own) {
 
 CudaCommunicator::CudaCommunicator(const BackendSetup& setup, Recorder& recorder, Stream& stream, const StepView& step)
     : topology_(setup.topology), drill_(setup.drill), stream_(stream) {
-  if (topology_.peers().size() > kMaxStageRanks) {
-    throw bad_input("A stage may have {} GPUs, not {}. Use more stages.", kMaxStageRanks, topology_.peers().size());
+  if (topology_.peers().size() > kMaxStageGpus) {
+    throw bad_input("A stage may have {} GPUs, not {}. Use more stages.", kMaxStageGpus, topology_.peers().size());
   }
   const std::span<Record> ring = recorder.ring();
   check(cudaHostRegister(ring.data(), ring.size_bytes(), cudaHostRegisterMapped), "map the flight recorder");

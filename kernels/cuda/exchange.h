@@ -6,12 +6,11 @@
 #include "engine/backend/drill.h"
 #include "engine/backend/operations.h"
 #include "engine/backend/recorder_layout.h"
+#include "engine/backend/topology.h"
 #include "kernels/cuda/step_state.h"
 
 /// The kernels on either side of a collective. They are what writes the flight recorder on a GPU.
 namespace lockstep::cuda {
-
-inline constexpr int kMaxStageRanks = 64;
 
 /// What a step's collectives add up on the device, until publish_tallies() moves it to the recorder.
 struct Tally {
@@ -39,7 +38,7 @@ struct Slots {
   bool of_logits = false;  ///< There is a live row for each segment, not for each token.
   bool by_token = false;   ///< Every slot spans all columns, and `bounds` cut the vocabulary instead.
   int members = 1;
-  int bounds[kMaxStageRanks + 1] = {};  ///< Slot m holds columns bounds[m] to bounds[m + 1].
+  int bounds[kMaxStageGpus + 1] = {};  ///< Slot m holds columns bounds[m] to bounds[m + 1].
 };
 
 enum class Combine : uint8_t {

@@ -9,7 +9,7 @@
 #include "app/options/console_arguments.h"
 #include "engine/agent/connection.h"
 #include "engine/base/files.h"
-#include "tests/cli/program.h"
+#include "tests/support/program.h"
 #include "tests/support/sshd.h"
 
 namespace lockstep::test {

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "engine/base/files.h"
-#include "tests/cli/program.h"
+#include "tests/support/program.h"
 #include "tests/support/sshd.h"
 
 namespace lockstep::test {

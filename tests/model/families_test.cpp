@@ -38,8 +38,7 @@ std::vector<double> forced_logprobs(const std::filesystem::path& folder, DType t
     recorder.announce(decoder.collectives(batch, 1));
     backend->run(batch, [&](Operations& ops, Communicator& comm) { decoder.forward(batch, ops, comm); });
     float logit = 0;
-    backend->download(&logit, static_cast<float*>(decoder.logits_of(batch, 0).data) + tokens[position + 1],
-                      sizeof logit);
+    backend->download(&logit, static_cast<float*>(decoder.logits(batch).data) + tokens[position + 1], sizeof logit);
     logprobs.push_back(logit - backend->logit_summaries().at(0).log_sum_exp);
   }
   return logprobs;

@@ -1,3 +1,3 @@
 lockstep_test(runtime
-  SOURCES exactness_test.cpp generation_test.cpp sampler_test.cpp scheduler_test.cpp thread_job.cpp
+  SOURCES exactness_test.cpp generation_test.cpp scheduler_test.cpp thread_job.cpp
   LIBRARIES lockstep::runtime lockstep::cpu)

@@ -139,6 +139,7 @@ class UnlikeBackend final : public Backend {
     inner_->fill_random(out, key, first_row, centre, spread * 1.001F);
   }
   void* allocate(int64_t bytes) override { return inner_->allocate(bytes); }
+  void* allocate_host(int64_t bytes) override { return inner_->allocate_host(bytes); }
   void upload(void* target, const void* source, int64_t bytes) override { inner_->upload(target, source, bytes); }
   void download(void* target, const void* source, int64_t bytes) override { inner_->download(target, source, bytes); }
   void prepare(const Linear& linear, int max_rows) override { inner_->prepare(linear, max_rows); }
@@ -147,7 +148,10 @@ class UnlikeBackend final : public Backend {
     inner_->run(batch, forward);
   }
   std::vector<LogitSummary> logit_summaries() override { return inner_->logit_summaries(); }
-  double measure_copy_speed() override { return inner_->measure_copy_speed(); }
+  std::vector<ChosenToken> choose_tokens(MatrixView logits, std::span<const TokenChoice> choices) override {
+    return inner_->choose_tokens(logits, choices);
+  }
+  DeviceSpeed measure_speed() override { return inner_->measure_speed(); }
 
  private:
   std::unique_ptr<Backend> inner_;

@@ -1,6 +1,6 @@
 lockstep_test(serving
-  SOURCES batch_recovery_test.cpp records_test.cpp ../cli/program.cpp
-  LIBRARIES lockstep::agent lockstep::serving lockstep::test_processes lockstep::test_sshd
+  SOURCES batch_recovery_test.cpp records_test.cpp
+  LIBRARIES lockstep::test_program lockstep::agent lockstep::serving lockstep::test_processes lockstep::test_sshd
   PROGRAMS lockstep)
 
 foreach(suite api batch chat load server)

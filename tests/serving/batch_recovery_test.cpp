@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "engine/base/files.h"
-#include "tests/cli/program.h"
+#include "tests/support/program.h"
 #include "tests/support/sshd.h"
 
 namespace lockstep::test {

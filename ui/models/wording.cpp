@@ -179,6 +179,8 @@ QString verdict_title(const Verdict& verdict) {
       return phrase("{} cannot be reached", who);
     case VerdictKind::Diverged:
       return phrase("{} {} diverged", who, has);
+    case VerdictKind::Slow:
+      return phrase("{} {} been keeping the others waiting", who, has);
     case VerdictKind::NonFinite:
       break;
   }

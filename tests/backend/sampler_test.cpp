@@ -1,4 +1,4 @@
-#include "engine/runtime/sampler.h"
+#include "engine/backend/sampler.h"
 
 #include <algorithm>
 #include <cmath>

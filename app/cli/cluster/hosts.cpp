@@ -37,6 +37,8 @@ class Hosts final : public Subcommand {
 
 }  // namespace
 
-std::unique_ptr<Subcommand> hosts_command() { return std::make_unique<Hosts>(); }
+std::vector<CommandEntry> cluster_commands() {
+  return {{"hosts", "Read a hostfile and apply the filters, without connecting", std::make_unique<Hosts>()}};
+}
 
 }  // namespace lockstep::cli

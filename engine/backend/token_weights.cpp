@@ -1,4 +1,4 @@
-#include "engine/runtime/token_weights.h"
+#include "engine/backend/token_weights.h"
 
 #include <algorithm>
 #include <array>

@@ -2,7 +2,7 @@
 #include <csignal>
 
 #include "engine/agent/connection.h"
-#include "tests/cli/program.h"
+#include "tests/support/program.h"
 #include "tests/support/sshd.h"
 
 namespace lockstep::test {

@@ -1,4 +1,4 @@
-#include "engine/runtime/sampler.h"
+#include "engine/backend/sampler.h"
 
 #include <algorithm>
 #include <limits>
@@ -6,8 +6,8 @@
 #include <numeric>
 #include <vector>
 
+#include "engine/backend/token_weights.h"
 #include "engine/base/hash.h"
-#include "engine/runtime/token_weights.h"
 
 namespace lockstep {
 namespace {

@@ -31,6 +31,21 @@ struct Sampling {
   }
 };
 
+/// The arguments of choose_token(), for one row of a step's logits.
+struct TokenChoice {
+  int row = 0;
+  const Sampling* sampling = nullptr;
+  std::span<const TokenId> seen;
+  size_t prompt_length = 0;
+  std::span<const TokenId> forbidden;
+  double draw = 0;
+};
+
+struct ChosenToken {
+  TokenId token = 0;
+  float logit = 0;  ///< The model's own.
+};
+
 /// A number in [0, 1) that depends on nothing else, so a sequence's text does not depend on its company.
 double random_draw(uint64_t seed, int sequence, int position);
 

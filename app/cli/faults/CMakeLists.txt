@@ -1,0 +1,1 @@
+target_sources(lockstep_cli PRIVATE commands.cpp)

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "engine/controller/controller.h"
+#include "engine/controller/watch_fields.h"
+#include "engine/protocol/fields.h"
+
+/// Commands and events, for a controller that runs in another process.
+namespace lockstep {
+
+LOCKSTEP_FIELDS(HostFilter, include, exclude, num_nodes, num_gpus);
+LOCKSTEP_FIELDS(FaultOptions, incident_folder, keeps_prompts, recover, restart_limit, stall_seconds,
+                stall_grace_seconds);
+LOCKSTEP_FIELDS(JobOptions, model, hostfile, filter, ranks, default_cpu_ranks, device, plan, ssh_config, random_weights,
+                drill, faults, reconnect_seconds, copy_libraries, avoided);
+LOCKSTEP_FIELDS(AvoidedDevice, host, uuid);
+LOCKSTEP_FIELDS(LaunchJob, options, goal);
+LOCKSTEP_FIELDS(AnswerHostKey, host, trust);
+LOCKSTEP_FIELDS(AnswerSecret, host, secret);
+LOCKSTEP_FIELDS(ListFolder, host, path);
+LOCKSTEP_FIELDS(RestartJob, without_suspects, drill);
+LOCKSTEP_FIELDS(StopJob);
+LOCKSTEP_FIELDS(RequestGroup, requests);
+
+LOCKSTEP_FIELDS(UnknownHostKey, host, key_type, fingerprint);
+LOCKSTEP_FIELDS(SecretPrompt, host, text, echo, retry);
+LOCKSTEP_FIELDS(HostProgress, host, stage, detail, done_bytes, total_bytes);
+LOCKSTEP_FIELDS(HostKeyQuestion, key);
+LOCKSTEP_FIELDS(SecretQuestion, prompt);
+LOCKSTEP_FIELDS(HostSurveyed, host, inventory);
+LOCKSTEP_FIELDS(JobPlanned, plan);
+LOCKSTEP_FIELDS(JobReady, model);
+LOCKSTEP_FIELDS(LogLine, host, rank, text);
+LOCKSTEP_FIELDS(JobEnded, failure, ended_ranks, unreachable_hosts);
+
+}  // namespace lockstep

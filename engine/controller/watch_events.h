@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/diagnosis/verdict.h"
+#include "engine/protocol/rank_status.h"
+
+/// The events that tell how a running job fares.
+namespace lockstep {
+
+/// The latest of each rank that has reported, about ten times a second. It supersedes the one before.
+struct Telemetry {
+  std::vector<RankStatus> ranks;
+};
+
+/// The verdict is new, has a newer wording (waiting times grow), or has cleared. The job is kept as it is until
+/// StopJob, so that it can be inspected. Only Stalled, Transport and Unreachable (while the channel is open) can clear,
+/// and requests outlast those; a NonFinite verdict comes just before the RequestFailed that it explains, and the job
+/// carries on; the other kinds fail every open request, and every later one.
+struct VerdictChanged {
+  std::optional<Verdict> verdict;
+  bool permanent = false;               ///< The job cannot carry on.
+  std::optional<std::string> incident;  ///< The file that was written for it.
+};
+
+/// The job's processes are being replaced. HostProgress, JobPlanned and JobReady follow as in a launch.
+struct JobRestarting {
+  int attempt = 1;
+  std::string reason;  ///< For the user: why, and what is left out.
+};
+
+}  // namespace lockstep

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "engine/controller/watch_events.h"
+#include "engine/protocol/status_fields.h"
+
+namespace lockstep {
+
+LOCKSTEP_FIELDS(Verdict, kind, ranks, waiting, step, collective, site, message, evidence, advice);
+LOCKSTEP_FIELDS(Telemetry, ranks);
+LOCKSTEP_FIELDS(VerdictChanged, verdict, permanent, incident);
+LOCKSTEP_FIELDS(JobRestarting, attempt, reason);
+
+}  // namespace lockstep

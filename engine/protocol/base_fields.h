@@ -1,0 +1,22 @@
+#pragma once
+
+#include "engine/backend/device.h"
+#include "engine/backend/drill.h"
+#include "engine/base/error.h"
+#include "engine/base/range.h"
+#include "engine/base/setting.h"
+#include "engine/protocol/field_list.h"
+
+namespace lockstep {
+
+LOCKSTEP_FIELDS(Failure, kind, message);
+LOCKSTEP_FIELDS(Range, begin, end);
+LOCKSTEP_FIELDS(Setting, name, value);
+LOCKSTEP_FIELDS(Site, kind, index);
+LOCKSTEP_FIELDS(Drill, rank, step, site, fault);
+LOCKSTEP_FIELDS(DeviceInfo, kind, index, name, uuid, total_bytes, free_bytes, memory_bytes_per_second, peer_link,
+                host_free_bytes);
+LOCKSTEP_FIELDS(DeviceUsage, total_bytes, used_bytes, process_bytes, busy_percent, condition);
+LOCKSTEP_FIELDS(DeviceSpeed, copy_bytes_per_second, host_bytes_per_second, products_seconds);
+
+}  // namespace lockstep

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string_view>
+#include <tuple>
+
+/// Describes a struct that crosses a process boundary, field by field, for wire.h. A list that misses a field of its
+/// struct does not compile. A change here changes the wire format, and calls for a new kProtocolVersion.
+namespace lockstep {
+
+template <typename Struct>
+struct Fields;
+
+#define LOCKSTEP_FIELDS(Struct, ...)                              \
+  template <>                                                     \
+  struct Fields<Struct> {                                         \
+    static constexpr std::string_view kName = #Struct;            \
+    static constexpr std::string_view kFieldNames = #__VA_ARGS__; \
+    static auto of([[maybe_unused]] auto& self) {                 \
+      __VA_OPT__(auto& [__VA_ARGS__] = self;)                     \
+      return std::tie(__VA_ARGS__);                               \
+    }                                                             \
+  }
+
+}  // namespace lockstep

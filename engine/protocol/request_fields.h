@@ -1,0 +1,30 @@
+#pragma once
+
+#include "engine/protocol/plan_fields.h"
+#include "engine/runtime/rank_messages.h"
+
+namespace lockstep {
+
+LOCKSTEP_FIELDS(ChatMessage, role, content);
+LOCKSTEP_FIELDS(RankSpec, rank, plan, model_folder, random_weights, threads, address, drill);
+LOCKSTEP_FIELDS(TokenBias, token, bias);
+LOCKSTEP_FIELDS(GenerationOptions, max_new_tokens, max_length, min_new_tokens, min_length, temperature, top_k, top_p,
+                min_p, repetition_penalty, seed, sequences, stop, end_tokens, ignore_end_tokens, presence_penalty,
+                frequency_penalty, logit_bias, top_logprobs, dialect);
+LOCKSTEP_FIELDS(AnswerToken, token, logprob, logits_digest);
+LOCKSTEP_FIELDS(BegunSequence, sequence, answer);
+LOCKSTEP_FIELDS(Request, id, prompt, options, begun, traced_step);
+LOCKSTEP_FIELDS(CancelRequest, request);
+LOCKSTEP_FIELDS(MeasureDevice);
+LOCKSTEP_FIELDS(RankReady, has_tokenizer, has_chat_template, inexact);
+LOCKSTEP_FIELDS(PrefillProgress, request, sequence, done_tokens, total_tokens);
+LOCKSTEP_FIELDS(ScoredToken, token, bytes, logprob);
+LOCKSTEP_FIELDS(TokenScores, chosen, likeliest);
+LOCKSTEP_FIELDS(TokenGenerated, request, sequence, text, scores, token);
+LOCKSTEP_FIELDS(SequenceFinished, request, sequence, text, prompt_tokens, tokens, logprobs, logits_digest, reason, seed,
+                sampled, first_token_seconds, decode_seconds, cached_tokens, drafted_tokens, accepted_tokens);
+LOCKSTEP_FIELDS(RequestFailed, request, failure, nonfinite_step);
+LOCKSTEP_FIELDS(SliceDigests, site, first_column, digests);
+LOCKSTEP_FIELDS(StepTraced, rank, step, slices);
+
+}  // namespace lockstep
