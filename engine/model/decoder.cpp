@@ -19,10 +19,6 @@ Workspace allocate_workspace(const ModelConfig& config, const Share& share, cons
   return work;
 }
 
-Linear make_linear(const Weights& weights, Module module, int layer) {
-  return {.weight = weights[{module, layer}], .bias = weights[{module, layer, true}]};
-}
-
 }  // namespace
 
 struct Decoder::Step {
@@ -40,9 +36,10 @@ Decoder::Decoder(ModelConfig config, Share share, const Capacity& capacity, cons
       token_embedding_(weights[{Module::TokenEmbedding}]),
       position_embedding_(weights[{Module::PositionEmbedding}]),
       final_norm_(make_norm(weights, Module::FinalNorm, 0)),
-      project_in_(make_linear(weights, Module::ProjectIn, 0)),
-      project_out_(make_linear(weights, Module::ProjectOut, 0)),
-      head_(make_linear(weights, head_module(config_, share_), 0)) {
+      project_in_(weights.linear(Module::ProjectIn)),
+      project_out_(weights.linear(Module::ProjectOut)),
+      head_(weights.linear(head_module(config_, share_))),
+      stream_(weights.stream()) {
   for (const Slices& member : share_.members) vocabularies_.push_back(member.vocabulary);
 
   const int64_t cache_bytes = layer_cache_bytes(config_, share_, capacity);
@@ -65,13 +62,11 @@ Norm Decoder::make_norm(const Weights& weights, Module module, int layer) const 
 Decoder::Layer Decoder::make_layer(int index, const Weights& weights, void* cache) const {
   double scale = config_.scale_scores ? 1 / std::sqrt(static_cast<double>(config_.head_size)) : 1;
   if (config_.scale_scores_by_layer) scale /= index + 1;
-  Linear up = make_linear(weights, Module::Up, index);
-  up.gate = weights[{Module::Gate, index}];
-  up.gate_bias = weights[{Module::Gate, index, true}];
+  Linear up = weights.linear(Module::Up, index);
   up.activation = config_.activation;
   return {.index = index,
           .attention_norm = make_norm(weights, Module::AttentionNorm, index),
-          .qkv = make_linear(weights, Module::Query, index),
+          .qkv = weights.linear(Module::Query, index),
           .attention = {.query_heads = share_.own().query_heads,
                         .kv_heads = share_.own().kv_heads,
                         .group_size = config_.group_size(),
@@ -83,10 +78,10 @@ Decoder::Layer Decoder::make_layer(int index, const Weights& weights, void* cach
                         .window = config_.windows.empty() ? 0 : config_.windows[index],
                         .query_norm = make_norm(weights, Module::QueryNorm, index),
                         .key_norm = make_norm(weights, Module::KeyNorm, index)},
-          .attention_output = make_linear(weights, Module::AttentionOutput, index),
+          .attention_output = weights.linear(Module::AttentionOutput, index),
           .mlp_norm = make_norm(weights, Module::MlpNorm, index),
           .up = up,
-          .down = make_linear(weights, Module::Down, index)};
+          .down = weights.linear(Module::Down, index)};
 }
 
 std::vector<Record> Decoder::collectives(const Batch& batch, int stages) const {
@@ -125,10 +120,13 @@ void Decoder::forward(const Batch& batch, Operations& ops, Communicator& comm) c
   Step step{ops, comm, rows, work_.hidden.first_rows(rows), work_.normed.first_rows(rows)};
   const Norm* last_norm = final_norm_.weight ? &final_norm_ : nullptr;
 
+  stream_.begin_step(ops);
   enter(step);
   for (size_t i = 0; i < layers_.size(); ++i) {
+    stream_.before_layer(ops, layers_[i].index);
     attend(step, layers_[i]);
     feed_forward(step, layers_[i], i + 1 < layers_.size() ? &layers_[i + 1].attention_norm : last_norm);
+    stream_.after_layer(ops, layers_[i].index);
   }
   if (share_.ends_model(config_)) make_logits(step, batch);
   if (hands_over()) comm.send(step.hidden, {SiteKind::StageInput, share_.stage + 1}, work_.handover);

@@ -55,6 +55,7 @@ class Decoder {
   Linear project_in_;
   Linear project_out_;
   Linear head_;
+  LayerStream stream_;
 };
 
 }  // namespace lockstep

@@ -22,10 +22,18 @@ struct Share {
   int stage = 0;
   int member = 0;  ///< The rank's place in its stage.
   std::vector<Slices> members;
+  bool int8_weights = false;  ///< For the layers' matrices.
+  int offloaded_layers = 0;   ///< Their matrices lie in host memory.
 
   const Slices& own() const { return members[member]; }
   bool starts_model() const { return layers.begin == 0; }
   bool ends_model(const ModelConfig& config) const { return layers.end == config.layers; }
+
+  /// Offloaded layers are spread evenly, each after the resident ones whose work its copy overlaps.
+  bool offloads(int layer) const {
+    const auto among_first = [&](int count) { return int64_t{count} * offloaded_layers / layers.size(); };
+    return among_first(layer - layers.begin + 1) > among_first(layer - layers.begin);
+  }
 };
 
 /// Splits every layer in proportion to the ranks' `portions`, as nearly as whole heads and whole tiles allow.

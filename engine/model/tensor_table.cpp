@@ -1,5 +1,6 @@
 #include "engine/model/tensor_table.h"
 
+#include <algorithm>
 #include <initializer_list>
 
 #include <fmt/ranges.h>
@@ -54,9 +55,17 @@ Geometry geometry(Module module, const ModelConfig& config, const Slices& own) {
   return {hidden, 0, {0, hidden}};
 }
 
+bool is_layer_matrix(const LocalTensor& tensor) { return tensor.key.is_in_layer() && !tensor.is_vector(); }
+
+int64_t padded_bytes(DType type, int outputs, int inputs) {
+  const int64_t elements = int64_t{round_up(outputs, kTile)} * (inputs == 0 ? 1 : round_up(inputs, kTile));
+  return round_up(elements * size_of(type), kBufferAlignment);
+}
+
 class TableBuilder {
  public:
-  TableBuilder(const ModelConfig& config, DType type, const Slices& own) : config_(config), type_(type), own_(own) {}
+  TableBuilder(const ModelConfig& config, DType type, const Share& share)
+      : config_(config), type_(type), share_(share) {}
 
   /// Adds the weight and the bias that stack these modules, if the model has them.
   void add(std::initializer_list<Module> modules, int layer = 0) {
@@ -76,7 +85,7 @@ class TableBuilder {
     LocalTensor tensor{.key = {*modules.begin(), layer, bias}};
     for (const Module module : modules) {
       const StoredModule& stored = stored_as(module);
-      const Geometry whole = geometry(module, config_, own_);
+      const Geometry whole = geometry(module, config_, share_.own());
       tensor.inputs = bias ? 0 : whole.inputs;
       TensorPiece piece{.name = fmt::format(fmt::runtime(stored.name), layer) + (bias ? ".bias" : ".weight"),
                         .stored_shape = {int64_t{whole.outputs} * stored.fused_count},
@@ -91,20 +100,22 @@ class TableBuilder {
       tensor.pieces.push_back(std::move(piece));
     }
     tensor.type = tensor.is_vector() ? DType::Float32 : type_;
+    // A rank whose slice is empty has nothing to offload.
+    tensor.offloaded = is_layer_matrix(tensor) && tensor.outputs > 0 && share_.offloads(layer);
+    if (is_layer_matrix(tensor) && share_.int8_weights) tensor.type = DType::Int8;
     return tensor;
   }
 
   const ModelConfig& config_;
   DType type_;
-  const Slices& own_;
+  const Share& share_;
   std::vector<LocalTensor> table_;
 };
 
 }  // namespace
 
 int64_t LocalTensor::bytes() const {
-  const int64_t elements = int64_t{round_up(outputs, kTile)} * (is_vector() ? 1 : round_up(inputs, kTile));
-  return round_up(elements * size_of(type), kBufferAlignment);
+  return padded_bytes(type, outputs, inputs) + (type == DType::Int8 ? padded_bytes(DType::Float32, outputs, 0) : 0);
 }
 
 MatrixView LocalTensor::view(void* memory) const {
@@ -112,12 +123,28 @@ MatrixView LocalTensor::view(void* memory) const {
   return {memory, type, outputs, inputs, round_up(inputs, kTile)};
 }
 
+MatrixView LocalTensor::scales(void* memory) const {
+  if (type != DType::Int8) return {};
+  return LocalTensor{.outputs = outputs}.view(static_cast<std::byte*>(memory) + padded_bytes(type, outputs, inputs));
+}
+
+WeightBytes count_bytes(std::span<const LocalTensor> table) {
+  const auto first = std::ranges::find_if(table, is_layer_matrix);
+  WeightBytes bytes;
+  for (const LocalTensor& tensor : table) {
+    (tensor.offloaded ? bytes.host : bytes.resident) += tensor.bytes();
+    if (is_layer_matrix(tensor) && tensor.key.layer == first->key.layer) bytes.layer += tensor.bytes();
+  }
+  bytes.slots = std::min(bytes.host, kFetchSlots * bytes.layer);
+  return bytes;
+}
+
 Module head_module(const ModelConfig& config, const Share& share) {
   return config.tied_head && share.starts_model() ? Module::TokenEmbedding : Module::Head;
 }
 
 std::vector<LocalTensor> tensor_table(const ModelConfig& config, DType type, const Share& share) {
-  TableBuilder table(config, type, share.own());
+  TableBuilder table(config, type, share);
   if (share.starts_model()) {
     table.add({Module::TokenEmbedding});
     table.add({Module::PositionEmbedding});

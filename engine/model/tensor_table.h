@@ -2,6 +2,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,7 @@ struct TensorKey {
   int layer = 0;  ///< 0 outside the layers.
   bool bias = false;
 
+  bool is_in_layer() const { return module >= Module::AttentionNorm && module <= Module::Down; }
   auto operator<=>(const TensorKey&) const = default;
 };
 
@@ -30,20 +32,37 @@ struct TensorPiece {
   int local_begin = 0;  ///< Where they start in the local one.
 };
 
-/// A tensor in a rank's memory: a matrix [outputs][inputs] of the job's type, or a float32 vector [1][outputs].
+/// A tensor in a rank's memory: a matrix [outputs][inputs] of the job's type or Int8, or a float32 vector
+/// [1][outputs].
 struct LocalTensor {
   TensorKey key;
   DType type = DType::Float32;
   int outputs = 0;
   int inputs = 0;  ///< 0 for a vector.
   std::vector<TensorPiece> pieces;
+  bool offloaded = false;
 
   bool is_vector() const { return inputs == 0; }
 
-  /// With padding and alignment.
+  /// With padding, alignment and scales.
   int64_t bytes() const;
   MatrixView view(void* memory) const;
+
+  /// They follow an Int8 matrix. Other tensors have none.
+  MatrixView scales(void* memory) const;
 };
+
+/// Where the bytes of a rank's tensors lie.
+struct WeightBytes {
+  int64_t resident = 0;
+  int64_t slots = 0;  ///< On the device, for offloaded layers to pass through.
+  int64_t host = 0;
+  int64_t layer = 0;  ///< The matrices of any one layer, which is what offloading it moves.
+
+  int64_t on_device() const { return resident + slots; }
+};
+
+WeightBytes count_bytes(std::span<const LocalTensor> table);
 
 /// Every tensor of a rank. Loading, validation and the memory plan all read this one table.
 std::vector<LocalTensor> tensor_table(const ModelConfig& config, DType type, const Share& share);

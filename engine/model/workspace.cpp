@@ -94,7 +94,8 @@ WorkLimits work_limits(const ModelConfig& config, const Share& share, const Capa
           .query_heads = own.query_heads.size(),
           .head_size = config.head_size,
           .vocabulary = config.vocabulary,
-          .product_elements = std::max(capacity.step_tokens * widest, head)};
+          .product_elements = std::max(capacity.step_tokens * widest, head),
+          .int8_weights = share.int8_weights};
 }
 
 }  // namespace lockstep

@@ -76,6 +76,7 @@ class CpuBackend final : public Backend {
     operations_.begin_step(batch);
     communicator_.begin_step(batch);
     forward(operations_, communicator_);
+    operations_.end_step();
   }
 
   std::vector<LogitSummary> logit_summaries() override { return operations_.logit_summaries(); }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <memory>
+#include <stdexcept>
+#include <utility>
 
 #include "kernels/cpu/rows.h"
 
@@ -11,6 +13,17 @@ namespace {
 constexpr size_t kCacheLineBytes = 64;
 
 }  // namespace
+
+void CpuOperations::begin_step(const Batch& batch) {
+  batch_ = &batch;
+  fetches_ = {};
+}
+
+void CpuOperations::end_step() const {
+  for (const std::optional<Fetch>& fetch : fetches_) {
+    if (fetch) throw std::logic_error("A step ended without awaiting a fetch.");
+  }
+}
 
 void CpuOperations::embed(MatrixView out, MatrixView table, Range vocabulary) {
   for_each_token(*batch_, [&](int row, TokenId token, int /*position*/) {
@@ -81,8 +94,18 @@ void CpuOperations::attend(MatrixView out, MatrixView qkv, const Attention& atte
   attention_.run(*batch_, out, qkv, attention);
 }
 
-void CpuOperations::fetch(int /*slot*/, void* target, const void* source, int64_t bytes) {
-  std::copy_n(static_cast<const std::byte*>(source), bytes, static_cast<std::byte*>(target));
+// No CPU job needs to offload, so this is as unforgiving as the contract allows, for tests: a target holds NaN until
+// its fetch is awaited.
+void CpuOperations::fetch(int slot, void* target, const void* source, int64_t bytes) {
+  if (fetches_.at(slot)) throw std::logic_error("A fetch was started in a slot that is in use.");
+  fetches_[slot] = {target, source, bytes};
+  std::fill_n(static_cast<std::byte*>(target), bytes, std::byte{0xFF});
+}
+
+void CpuOperations::await_fetch(int slot) {
+  const std::optional<Fetch> fetch = std::exchange(fetches_.at(slot), std::nullopt);
+  if (!fetch) throw std::logic_error("A fetch was awaited that had not been started.");
+  std::copy_n(static_cast<const std::byte*>(fetch->source), fetch->bytes, static_cast<std::byte*>(fetch->target));
 }
 
 void CpuOperations::summarize(MatrixView logits) {

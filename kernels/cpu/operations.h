@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <optional>
 #include <vector>
 
 #include "engine/backend/operations.h"
@@ -15,7 +17,8 @@ class CpuOperations final : public Operations {
   CpuOperations(const Kernels& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool), attention_(kernels, pool) {}
 
   /// `batch` must outlive the step.
-  void begin_step(const Batch& batch) { batch_ = &batch; }
+  void begin_step(const Batch& batch);
+  void end_step() const;
 
   void embed(MatrixView out, MatrixView table, Range vocabulary) override;
   void add_positions(MatrixView hidden, MatrixView table) override;
@@ -26,12 +29,18 @@ class CpuOperations final : public Operations {
   void attend(MatrixView out, MatrixView qkv, const Attention& attention) override;
   void summarize(MatrixView logits) override;
   void fetch(int slot, void* target, const void* source, int64_t bytes) override;
-  void await_fetch(int /*slot*/) override {}
+  void await_fetch(int slot) override;
 
   /// From the latest summarize().
   const std::vector<LogitSummary>& logit_summaries() const { return summaries_; }
 
  private:
+  struct Fetch {
+    void* target;
+    const void* source;
+    int64_t bytes;
+  };
+
   MatrixView widened(MatrixView in);
 
   const Kernels& kernels_;
@@ -40,6 +49,7 @@ class CpuOperations final : public Operations {
   const Batch* batch_ = nullptr;
   std::vector<float> widened_;
   std::vector<LogitSummary> summaries_;
+  std::array<std::optional<Fetch>, kFetchSlots> fetches_;
 };
 
 }  // namespace lockstep::cpu

@@ -129,7 +129,7 @@ void multiply_blocked(const MatrixView& in, const WeightTile<Element>& weight, T
 // ---- The whole layer.
 
 void multiply(const MatrixView& in, const MatrixView& weight, int first_output, TileSums& sums) {
-  with_element_type(weight.type, [&]<typename Element>(Element*) HWY_ATTR {
+  with_weight_type(weight.type, [&]<typename Element>(Element*) HWY_ATTR {
     const WeightTile<Element> tile{reinterpret_cast<const Element*>(weight.row(first_output)), weight.stride,
                                    round_up(in.columns, kTile)};
     if (in.rows <= kStreamedRows) {
@@ -159,13 +159,16 @@ void project(MatrixView out, MatrixView in, const Linear& linear, int first_outp
   if (linear.gate) multiply(in, linear.gate, first_output, gates);
 
   const int count = std::min(kTile, out.columns - first_output);
-  const auto biased = [&](const std::array<float, kTile>& tile, const MatrixView& bias) HWY_ATTR {
-    const Group values = Group::from(tile.data());
-    return bias ? values + Group::from(floats(bias, 0) + first_output, count) : values;
-  };
+  const auto biased = [&](const std::array<float, kTile>& tile, const MatrixView& scale, const MatrixView& bias)
+                          HWY_ATTR {
+                            Group values = Group::from(tile.data());
+                            if (scale) values = values * Group::from(floats(scale, 0) + first_output, count);
+                            return bias ? values + Group::from(floats(bias, 0) + first_output, count) : values;
+                          };
   for (int row = 0; row < in.rows; ++row) {
-    const Group value = biased(sums[row], linear.bias);
-    const Group active = activate(linear.gate ? biased(gates[row], linear.gate_bias) : value, linear.activation);
+    const Group value = biased(sums[row], linear.scale, linear.bias);
+    const Group active =
+        activate(linear.gate ? biased(gates[row], linear.gate_scale, linear.gate_bias) : value, linear.activation);
     const Group result = linear.gate ? active * value : active;
     with_element_type(out.type, [&]<typename Element>(Element*) HWY_ATTR {
       result.to(reinterpret_cast<Element*>(out.row(row)) + first_output, count);

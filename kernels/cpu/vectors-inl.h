@@ -32,6 +32,11 @@ HWY_INLINE Vector load(const hwy::float16_t* source) {
   return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<hwy::float16_t, Floats>(), source));
 }
 
+HWY_INLINE Vector load(const int8_t* source) {
+  const auto bytes = hn::LoadU(hn::Rebind<int8_t, Floats>(), source);
+  return hn::ConvertTo(Floats(), hn::PromoteTo(hn::RebindToSigned<Floats>(), bytes));
+}
+
 HWY_INLINE void store(Vector value, float* target) { hn::StoreU(value, Floats(), target); }
 
 // Highway's own conversion truncates in some versions.
@@ -60,7 +65,16 @@ HWY_INLINE void with_element_type(DType type, const Function& function) {
       return function(static_cast<hwy::bfloat16_t*>(nullptr));
     case DType::Float16:
       return function(static_cast<hwy::float16_t*>(nullptr));
+    case DType::Int8:
+      break;
   }
+}
+
+/// The same for the one kind of matrix that may be Int8.
+template <typename Function>
+HWY_INLINE void with_weight_type(DType type, const Function& function) {
+  if (type == DType::Int8) return function(static_cast<int8_t*>(nullptr));
+  with_element_type(type, function);
 }
 
 /// Adds the upper half of the lanes to the lower until one is left.

@@ -1,3 +1,7 @@
+lockstep_library(test_whole_model SOURCES whole_model.cpp
+  PUBLIC lockstep::model lockstep::test_device
+  PRIVATE lockstep::checkpoint)
+
 lockstep_test(model
-  SOURCES families_test.cpp full_size_test.cpp model_test.cpp
-  LIBRARIES lockstep::model lockstep::checkpoint lockstep::cpu lockstep::test_device)
+  SOURCES families_test.cpp full_size_test.cpp int8_test.cpp model_test.cpp offload_test.cpp
+  LIBRARIES lockstep::checkpoint lockstep::cpu lockstep::test_whole_model)

@@ -1,7 +1,6 @@
 #include "tests/support/families.h"
 
 #include <cmath>
-#include <numeric>
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
@@ -9,40 +8,11 @@
 
 #include "engine/base/files.h"
 #include "engine/base/json.h"
-#include "engine/checkpoint/checkpoint.h"
-#include "engine/model/decoder.h"
-#include "tests/support/device.h"
+#include "tests/model/whole_model.h"
 #include "tests/support/files.h"
 
 namespace lockstep {
 namespace {
-
-/// The log-probability of each token after those before it, fed one at a time.
-std::vector<double> forced_logprobs(const std::filesystem::path& folder, DType type,
-                                    const std::vector<TokenId>& tokens) {
-  const ModelConfig config = parse_model_config(read_file(folder / "config.json"));
-  const Share share{.layers = {0, config.layers}, .members = split_evenly(config, 1)};
-  const int length = static_cast<int>(tokens.size());
-  const Capacity capacity{.type = type, .context = length, .kv_tokens = length, .sequences = 1, .step_tokens = 1};
-  Recorder recorder;
-  const auto backend = test::make_test_backend({.limits = work_limits(config, share, capacity)}, recorder);
-  const Checkpoint checkpoint(folder);
-  const Decoder decoder(config, share, capacity, Weights(config, type, share, &checkpoint, *backend, [](int64_t) {}),
-                        *backend);
-
-  std::vector<int32_t> pages(capacity.pages());
-  std::iota(pages.begin(), pages.end(), 0);
-  std::vector<double> logprobs;
-  for (int position = 0; position + 1 < length; ++position) {
-    const Batch batch{position, {{position, {tokens[position]}, pages}}, 1};
-    recorder.announce(decoder.collectives(batch, 1));
-    backend->run(batch, [&](Operations& ops, Communicator& comm) { decoder.forward(batch, ops, comm); });
-    float logit = 0;
-    backend->download(&logit, static_cast<float*>(decoder.logits(batch).data) + tokens[position + 1], sizeof logit);
-    logprobs.push_back(logit - backend->logit_summaries().at(0).log_sum_exp);
-  }
-  return logprobs;
-}
 
 class Family : public testing::TestWithParam<const char*> {};
 INSTANTIATE_TEST_SUITE_P(Each, Family, testing::ValuesIn(test::kFamilies));
@@ -52,7 +22,8 @@ TEST_P(Family, IsAsNearToFloat32TransformersAsItsTypeAllows) {
   const auto expected = reference["logprobs"].get<std::vector<double>>();
   std::string figures = GetParam();
   for (const DType type : {DType::Float32, DType::BFloat16, DType::Float16}) {
-    const std::vector<double> got = forced_logprobs(test::fixture(GetParam()), type, reference["tokens"]);
+    const std::vector<double> got =
+        test::WholeModel(test::fixture(GetParam()), {.type = type}).logprobs(reference["tokens"]);
     ASSERT_EQ(got.size(), expected.size());
     double squares = 0;
     double largest = 0;

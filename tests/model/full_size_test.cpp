@@ -26,9 +26,9 @@ struct Slice {
 /// One rank's part of a layer, whose every operation is fed the same made-up input on any split.
 class LayerPart {
  public:
-  LayerPart(const ModelConfig& config, DType type, int ranks, int member)
+  LayerPart(const ModelConfig& config, DType type, bool int8, int ranks, int member)
       : config_(config),
-        share_{.layers = {1, 2}, .member = member, .members = split_evenly(config, ranks)},
+        share_{.layers = {1, 2}, .member = member, .members = split_evenly(config, ranks), .int8_weights = int8},
         capacity_{type, kRows, kRows, 1, kRows},
         backend_(test::make_test_backend({.limits = work_limits(config, share_, capacity_)}, recorder_)),
         weights_(config, type, share_, nullptr, *backend_, [](int64_t) {}),
@@ -83,11 +83,8 @@ class LayerPart {
   }
 
   Linear linear(Module module) const {
-    Linear result{weights_[{module, 1}], weights_[{module, 1, true}]};
-    if (module == Module::Up) {
-      result.gate = weights_[{Module::Gate, 1}];
-      result.activation = config_.activation;
-    }
+    Linear result = weights_.linear(module, 1);
+    if (module == Module::Up) result.activation = config_.activation;
     return result;
   }
 
@@ -124,19 +121,28 @@ INSTANTIATE_TEST_SUITE_P(
                     std::pair(test::kMistral7B, DType::Float16), std::pair(test::kQwen32B, DType::BFloat16),
                     std::pair(test::kGptJ6B, DType::Float16), std::pair(test::kGptNeo3B, DType::Float16)));
 
-TEST_P(FullSize, ALayerHasTheSameBitsInAnyBatchAndSlice) {
-  if (test::on_cpu()) GTEST_SKIP() << "Needs LOCKSTEP_TEST_DEVICE=cuda.";
-  const ModelConfig config = parse_model_config(GetParam().first);
-  const std::array<Slice, 4> wholes = LayerPart(config, GetParam().second, 1, 0).run({});
-  for (int ranks = 1; ranks <= 10; ++ranks) {
+void expect_same_bits(const char* shape, DType type, bool int8, int most_ranks) {
+  const ModelConfig config = parse_model_config(shape);
+  const std::array<Slice, 4> wholes = LayerPart(config, type, int8, 1, 0).run({});
+  for (int ranks = 1; ranks <= most_ranks; ++ranks) {
     // The first slice is the widest, and the last is among the narrowest.
     for (int member = 0; member < ranks; member += std::max(1, ranks - 1)) {
       SCOPED_TRACE(fmt::format("rank {} of {}", member, ranks));
-      LayerPart part(config, GetParam().second, ranks, member);
+      LayerPart part(config, type, int8, ranks, member);
       expect_parts_of(wholes, part.run({}));
       expect_parts_of(wholes, part.run({1, 2, 8, 9, 16, 17, 32, 33, 64, 100, 129, 1, 300, 513, 1}));
     }
   }
+}
+
+TEST_P(FullSize, ALayerHasTheSameBitsInAnyBatchAndSlice) {
+  if (test::on_cpu()) GTEST_SKIP() << "Needs LOCKSTEP_TEST_DEVICE=cuda.";
+  expect_same_bits(GetParam().first, GetParam().second, false, 10);
+}
+
+TEST_P(FullSize, SoHasALayerOfInt8Weights) {
+  if (test::on_cpu()) GTEST_SKIP() << "Needs LOCKSTEP_TEST_DEVICE=cuda.";
+  expect_same_bits(GetParam().first, GetParam().second, true, 3);
 }
 
 }  // namespace
