@@ -4,6 +4,8 @@
 #include "app/cli/terminal.h"
 #include "engine/base/units.h"
 #include "engine/controller/placement.h"
+#include "engine/plan/memory.h"
+#include "engine/plan/traffic.h"
 
 namespace lockstep::cli {
 namespace {
@@ -26,6 +28,8 @@ std::string link_table(const JobPlan& plan) {
 std::string plan_table(const JobPlan& plan) {
   std::vector<std::vector<std::string>> rows{{"Rank", "Host", "Device", "Stage", "Layers", "Weights", "KV cache",
                                               "Workspace", "Overhead", "Total", "Capacity"}};
+  const bool offloads = offloaded_bytes(plan) > 0;
+  if (offloads) rows.back().insert(rows.back().end(), {"Offloaded", "Host memory"});
   for (const RankPlan& rank : plan.ranks) {
     const MemoryPlan& memory = rank.memory;
     const Range layers = plan.stages[rank.stage].layers;
@@ -36,13 +40,18 @@ std::string plan_table(const JobPlan& plan) {
                                 memory.total_bytes(), memory.capacity_bytes}) {
       rows.back().push_back(format_bytes(bytes));
     }
+    if (offloads) {
+      rows.back().push_back(fmt::format("{} layers", rank.offloaded_layers));
+      rows.back().push_back(format_bytes(memory.host_bytes));
+    }
   }
   return fmt::format(
-      "{}\n{}{}; a context of {} tokens; a KV cache of {}; up to {} sequences and {} tokens in a step.\n"
-      "Estimate, not a measurement: about {:.0f} tokens a second for one sequence.\n{}\n",
-      format_table(rows, kTextColumns), link_table(plan), to_string(plan.type), format_count(plan.context),
-      format_count(plan.kv_tokens), format_count(plan.max_sequences), format_count(plan.step_tokens),
-      plan.estimated_tokens_per_second, plan.misfit ? "The job does not fit." : "The job fits.");
+      "{}\n{}{}{}; a context of {} tokens; a KV cache of {}; up to {} sequences and {} tokens in a step.\n"
+      "Estimate, not a measurement: {} for one sequence.\n{}\n",
+      format_table(rows, kTextColumns), link_table(plan), to_string(plan.type),
+      plan.engine.int8_weights ? " with int8 weights" : "", format_count(plan.context), format_count(plan.kv_tokens),
+      format_count(plan.max_sequences), format_count(plan.step_tokens), describe_speed(plan),
+      fits(plan) ? "The job fits." : "The job does not fit.");
 }
 
 class Plan final : public Subcommand {

@@ -108,6 +108,7 @@ struct PlanOptions {
   std::vector<int> portions;       ///< RankPlan::portion for every rank, or none.
   bool offload = false;            ///< Layers that do not fit a GPU may lie in host memory.
   EngineOptions engine;
+  bool overcommit = false;  ///< A job that does not fit gets a note in place of its misfit, and so is launched.
 };
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #include "engine/plan/planner.h"
 
 #include <algorithm>
+#include <functional>
 
 #include <fmt/ranges.h>
 
@@ -21,9 +22,9 @@ constexpr int kGpuStepTokens = 2048;
 constexpr int kCpuStepTokens = 256;
 constexpr int kShortStepTokens = 256;
 
-void check_range(std::optional<int> value, std::string_view option, int most) {
+void check_range(std::optional<int> value, std::string_view option, int most, std::string_view why = "") {
   if (value && (*value < 1 || *value > most)) {
-    throw bad_input("{} must be from 1 to {}, not {}.", option, format_count(most), format_count(*value));
+    throw bad_input("{} must be from 1 to {}{}, not {}.", option, format_count(most), why, format_count(*value));
   }
 }
 
@@ -35,11 +36,7 @@ void check_options(const ModelConfig& config, const PlanOptions& options, size_t
     throw bad_input("--shares needs a number for each of the {} ranks, and has {}.", ranks, options.portions.size());
   }
   for (const int portion : options.portions) check_range(portion, "Each of --shares", 1 << 20);
-  if (options.context > config.max_positions) {
-    throw bad_input("--context {} is more than the model's {} positions.", *options.context,
-                    format_count(config.max_positions));
-  }
-  check_range(options.context, "--context", config.max_positions);
+  check_range(options.context, "--context", config.max_positions, ", the model's positions");
   check_range(options.stages, "--stages", 1024);
   check_range(options.kv_tokens, "--kv-tokens", 1 << 28);
   check_range(options.max_sequences, "--max-sequences", 4096);
@@ -93,7 +90,7 @@ JobPlan plan_with_stages(const ModelConfig& config, DType type, std::span<const 
   return plan;
 }
 
-/// A stage for each host, unless that does not fit, or its GPUs can only gather through host memory and narrower
+/// A stage for each host, unless that does not fit, or it offloads or can only gather through host memory and narrower
 /// stages look faster.
 JobPlan choose_plan(const ModelConfig& config, DType type, std::span<const Placement> placements,
                     const PlanOptions& options) {
@@ -102,7 +99,7 @@ JobPlan choose_plan(const ModelConfig& config, DType type, std::span<const Place
     return !link.is_handover && link.kind == LinkKind::HostMemory;
   };
   if (options.stages || !options.split.empty()) return best;
-  const bool is_slow = std::ranges::any_of(best.links, gathers_slowly);
+  const bool is_slow = offloaded_bytes(best) > 0 || std::ranges::any_of(best.links, gathers_slowly);
   const auto merit = [](const JobPlan& plan) {
     return std::tuple(!plan.misfit, plan.context, plan.estimated_tokens_per_second);
   };
@@ -118,7 +115,9 @@ JobPlan choose_plan(const ModelConfig& config, DType type, std::span<const Place
 std::optional<int> gpus_needed(const ModelConfig& config, const JobPlan& plan, const PlanOptions& options) {
   constexpr int kGpusPerHost = 4;
   if (plan.ranks.front().device.kind != DeviceKind::Cuda) return std::nullopt;
-  DeviceInfo gpu{.kind = DeviceKind::Cuda, .free_bytes = plan.ranks.front().memory.capacity_bytes};
+  DeviceInfo gpu{.kind = DeviceKind::Cuda,
+                 .free_bytes = plan.ranks.front().memory.capacity_bytes,
+                 .host_free_bytes = plan.ranks.front().device.host_free_bytes};
   for (const RankPlan& rank : plan.ranks) gpu.free_bytes = std::min(gpu.free_bytes, rank.memory.capacity_bytes);
   std::vector<Placement> placements;
   for (; gpu.index < kMaxStageGpus; ++gpu.index) {
@@ -133,31 +132,54 @@ std::optional<int> gpus_needed(const ModelConfig& config, const JobPlan& plan, c
 std::string suggest_remedies(const ModelConfig& config, const JobPlan& plan, std::span<const Placement> placements,
                              PlanOptions options) {
   std::vector<std::string> remedies;
-  if (plan.type == DType::Float32 && !choose_plan(config, DType::BFloat16, placements, options).misfit) {
-    remedies.emplace_back("a 16-bit type (--dtype bfloat16 or float16)");
+  const auto offer = [&](const PlanOptions& changed, const std::function<std::string(const JobPlan&)>& describe) {
+    const JobPlan other = choose_plan(config, changed.type.value_or(plan.type), placements, changed);
+    if (!other.misfit) remedies.push_back(describe(other));
+    return !other.misfit;
+  };
+
+  if (plan.type == DType::Float32) {
+    PlanOptions narrower = options;
+    narrower.type = DType::BFloat16;
+    offer(narrower, [](const JobPlan&) { return "a 16-bit type (--dtype bfloat16 or float16)"; });
   }
+
   PlanOptions smaller = options;
   smaller.context = smaller.kv_tokens = smaller.max_sequences = smaller.step_tokens = std::nullopt;
-  if (const JobPlan other = choose_plan(config, plan.type, placements, smaller); !other.misfit) {
+  const auto describe_sizes = [&](const JobPlan& other) {
+    const std::string sizes = fmt::format("--context {} --kv-tokens {}", other.context, other.kv_tokens);
+    if (smaller.step_tokens) return fmt::format("--step-tokens {} {}", other.step_tokens, sizes);
     const bool steps_shrink = other.step_tokens < plan.step_tokens || other.max_sequences < plan.max_sequences;
-    remedies.push_back(fmt::format(
-        "--context {} --kv-tokens {}{}", other.context, other.kv_tokens,
-        steps_shrink && (options.step_tokens || options.max_sequences) ? " and the default size of a step" : ""));
+    const bool steps_given = options.step_tokens || options.max_sequences;
+    return sizes + (steps_shrink && steps_given ? " and the default size of a step" : "");
+  };
+  offer(smaller, describe_sizes);
+  smaller.step_tokens = kShortStepTokens;
+  if (remedies.empty()) offer(smaller, describe_sizes);
+
+  const auto offer_weights = [&](bool int8, bool offload, std::string_view flags) {
+    if ((int8 && options.engine.int8_weights) || (offload && options.offload)) return false;
+    PlanOptions changed = options;
+    changed.engine.int8_weights |= int8;
+    changed.offload |= offload;
+    return offer(changed, [&](const JobPlan& other) {
+      if (offloaded_bytes(other) == 0) return std::string(flags);
+      return fmt::format("{} ({} of host memory, {})", flags, format_bytes(offloaded_bytes(other)),
+                         describe_speed(other));
+    });
+  };
+  const bool int8_fits = offer_weights(true, false, "--weights int8");
+  if (plan.ranks.front().device.kind == DeviceKind::Cuda && !offer_weights(false, true, "--offload") && !int8_fits) {
+    offer_weights(true, true, "--weights int8 --offload");
   }
-  if (remedies.empty()) {
-    smaller.step_tokens = kShortStepTokens;
-    if (const JobPlan other = choose_plan(config, plan.type, placements, smaller); !other.misfit) {
-      remedies.push_back(fmt::format("--step-tokens {} --context {} --kv-tokens {}", other.step_tokens, other.context,
-                                     other.kv_tokens));
-    }
-  }
+
   options.stages.reset();
   options.split.clear();
   options.portions.clear();
-  if (!choose_plan(config, plan.type, placements, options).misfit)
-    remedies.emplace_back("the planner's own split");
-  else if (const std::optional<int> gpus = gpus_needed(config, plan, options))
-    remedies.push_back(fmt::format("{} such GPUs", *gpus));
+  if (!offer(options, [](const JobPlan&) { return "the planner's own split"; })) {
+    if (const std::optional<int> gpus = gpus_needed(config, plan, options))
+      remedies.push_back(fmt::format("{} such GPUs", *gpus));
+  }
   if (remedies.empty()) return "It needs more hosts, or more free memory on them.";
   return fmt::format("It would fit with {}.", fmt::join(remedies, ", or with "));
 }
@@ -171,6 +193,10 @@ JobPlan make_plan(const ModelDescription& model, std::span<const Placement> plac
 
   const DType type = options.type.value_or(model.stored_type.value_or(config.declared_type.value_or(DType::Float32)));
   JobPlan plan = choose_plan(config, type, placements, options);
+  if (plan.misfit && options.overcommit) {
+    plan.notes.push_back(*plan.misfit + " --overcommit lets the job start, and it may run out of memory.");
+    plan.misfit.reset();
+  }
   if (plan.misfit) plan.misfit = *plan.misfit + " " + suggest_remedies(config, plan, placements, options);
   return plan;
 }

@@ -13,8 +13,12 @@ std::vector<int> portions_of(const std::vector<RankPlan>& ranks, Range group) {
 Share share_of(const ModelConfig& config, const JobPlan& plan, int rank) {
   const int index = plan.ranks.at(rank).stage;
   const StagePlan& stage = plan.stages.at(index);
-  return {stage.layers, index, rank - stage.ranks.begin,
-          split_by_portions(config, portions_of(plan.ranks, stage.ranks))};
+  return {stage.layers,
+          index,
+          rank - stage.ranks.begin,
+          split_by_portions(config, portions_of(plan.ranks, stage.ranks)),
+          plan.engine.int8_weights,
+          plan.ranks[rank].offloaded_layers};
 }
 
 Capacity capacity_of(const JobPlan& plan) {

@@ -48,8 +48,11 @@ struct StageLoad {
   double per_layer = 0;
 };
 
-StageLoad stage_load(const ModelConfig& config, DType type, const std::vector<RankPlan>& ranks, Range group) {
-  Share share{.layers = {0, 1}, .members = split_by_portions(config, portions_of(ranks, group))};
+StageLoad stage_load(const ModelConfig& config, const JobPlan& plan, Range group) {
+  const std::vector<RankPlan>& ranks = plan.ranks;
+  Share share{.layers = {0, 1},
+              .members = split_by_portions(config, portions_of(ranks, group)),
+              .int8_weights = plan.engine.int8_weights};
   const int ends = (group.begin == 0 ? 1 : 0) + (group.end == static_cast<int>(ranks.size()) ? 1 : 0);
   StageLoad load;
   for (share.member = 0; share.member < group.size(); ++share.member) {
@@ -57,10 +60,10 @@ StageLoad stage_load(const ModelConfig& config, DType type, const std::vector<Ra
     const RankPlan& rank = ranks[group.begin + share.member];
     const double room = rank.device.kind == DeviceKind::Cpu ? 1 : 1 + static_cast<double>(rank.memory.capacity_bytes);
     StageLoad own;
-    for (const LocalTensor& tensor : tensor_table(config, type, share)) {
+    for (const LocalTensor& tensor : tensor_table(config, plan.type, share)) {
       const double part = static_cast<double>(tensor.bytes()) / room;
       if (tensor.key.module == Module::TokenEmbedding) own.fixed = ends * part;  // the head is as large
-      if (tensor.key.module >= Module::AttentionNorm && tensor.key.module <= Module::Down) own.per_layer += part;
+      if (tensor.key.is_in_layer()) own.per_layer += part;
     }
     if (own.per_layer > load.per_layer) load = own;
   }
@@ -101,7 +104,7 @@ void portion_by_capacity(std::span<RankPlan> stage) {
 void deal_layers(const ModelConfig& config, JobPlan& plan) {
   std::vector<StageLoad> loads;
   loads.reserve(plan.stages.size());
-  for (const StagePlan& stage : plan.stages) loads.push_back(stage_load(config, plan.type, plan.ranks, stage.ranks));
+  for (const StagePlan& stage : plan.stages) loads.push_back(stage_load(config, plan, stage.ranks));
   const std::vector<int> counts = deal(config.layers, static_cast<int>(loads.size()), [&](int stage, int layers) {
     return loads[stage].fixed + layers * loads[stage].per_layer;
   });

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include <fmt/core.h>
+
 #include "engine/plan/rank_share.h"
 
 namespace lockstep {
@@ -25,6 +27,7 @@ constexpr std::array<LinkModel, 5> kLinks{{
 
 constexpr double kUsualGpuBytesPerSecond = 900e9;
 constexpr double kUsualCpuBytesPerSecond = 20e9;
+constexpr double kUsualFetchBytesPerSecond = 24e9;  // PCIe 4.0 × 16
 constexpr double kAchievedShare = 0.8;
 
 LinkKind slowest_link(const JobPlan& plan, std::span<const RankPlan> ranks) {
@@ -77,7 +80,8 @@ double estimate_tokens_per_second(const JobPlan& plan) {
       const double usual = rank.device.kind == DeviceKind::Cuda ? kUsualGpuBytesPerSecond : kUsualCpuBytesPerSecond;
       const double peak = rank.device.memory_bytes_per_second > 0 ? rank.device.memory_bytes_per_second : usual;
       const int sharers = std::min(ranks_on_device(plan, rank.rank), stage.ranks.size());
-      slowest = std::max(slowest, static_cast<double>(rank.decode_bytes * sharers) / (kAchievedShare * peak));
+      slowest = std::max({slowest, static_cast<double>(rank.decode_bytes * sharers) / (kAchievedShare * peak),
+                          static_cast<double>(rank.memory.host_bytes * sharers) / kUsualFetchBytesPerSecond});
     }
     seconds += slowest;
   }
@@ -88,6 +92,11 @@ double estimate_tokens_per_second(const JobPlan& plan) {
                static_cast<double>(link.bytes_per_token) / model.bytes_per_second;
   }
   return 1 / seconds;
+}
+
+std::string describe_speed(const JobPlan& plan) {
+  const double speed = plan.estimated_tokens_per_second;
+  return fmt::format("about {:.{}f} tokens a second", speed, speed < 1 ? 2 : speed < 10 ? 1 : 0);
 }
 
 }  // namespace lockstep

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "engine/model/config.h"
 #include "engine/plan/plan.h"
 
@@ -9,7 +12,10 @@ namespace lockstep {
 /// The gathers of each stage of several ranks, and each handover between stages.
 std::vector<LinkPlan> plan_links(const ModelConfig& config, const JobPlan& plan);
 
-/// For one sequence with a short context. Needs the plan's links and each rank's `decode_bytes`.
+/// For one sequence with a short context. Needs the plan's links and each rank's `decode_bytes` and memory.
 double estimate_tokens_per_second(const JobPlan& plan);
+
+/// "about 21 tokens a second", with decimals where it is slow.
+std::string describe_speed(const JobPlan& plan);
 
 }  // namespace lockstep

@@ -14,6 +14,6 @@ LOCKSTEP_FIELDS(JobPlan, type, vocabulary, context, kv_tokens, max_sequences, st
                 links, estimated_tokens_per_second, engine);
 LOCKSTEP_FIELDS(StageChoice, ranks, layers);
 LOCKSTEP_FIELDS(PlanOptions, type, stages, context, kv_tokens, max_sequences, step_tokens, gpu_memory_bytes, split,
-                portions, offload, engine);
+                portions, offload, engine, overcommit);
 
 }  // namespace lockstep

@@ -1,1 +1,1 @@
-lockstep_test(plan SOURCES planner_test.cpp LIBRARIES lockstep::plan)
+lockstep_test(plan SOURCES planner_test.cpp small_cards_test.cpp LIBRARIES lockstep::plan)

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "tests/plan/gpu_plans.h"
 #include "tests/support/errors.h"
 #include "tests/support/model_shapes.h"
 
@@ -9,20 +10,10 @@ namespace lockstep {
 namespace {
 
 using test::FailsWith;
+using test::kGiB;
+using test::plan_on;
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-constexpr int64_t kGiB = int64_t{1} << 30;
-
-JobPlan plan_on(const char* config, const std::vector<int>& gpus_of_hosts, const PlanOptions& options = {}) {
-  std::vector<Placement> placements;
-  for (size_t host = 0; host < gpus_of_hosts.size(); ++host) {
-    for (int gpu = 0; gpu < gpus_of_hosts[host]; ++gpu) {
-      placements.push_back({fmt::format("host-{}", host), {DeviceKind::Cuda, gpu, "", "", 24 * kGiB, 24 * kGiB}});
-    }
-  }
-  return make_plan({config}, placements, options);
-}
 
 std::vector<int> stage_widths(const JobPlan& plan) {
   std::vector<int> widths;
@@ -89,6 +80,14 @@ TEST(Planner, RemediesFitWhenFollowedAndComeBeforeMoreHardware) {
   EXPECT_THAT(misfit(test::kLlama8B, 2, {.stages = 1, .gpu_memory_bytes = 12 * kGiB, .portions = {100, 1}}),
               HasSubstr("with the planner's own split."));
   EXPECT_THAT([&] { misfit(test::kLlama8B, 70, {.stages = 1}); }, FailsWith(ErrorKind::BadInput, "64 GPUs, not 70"));
+}
+
+TEST(Planner, OvercommitTurnsAMisfitIntoANoteAndChangesNoPlanThatFits) {
+  const JobPlan plan = plan_on(test::kLlama70B, {2}, {.overcommit = true});
+  EXPECT_EQ(plan.misfit, std::nullopt);
+  EXPECT_THAT(plan.notes, ElementsAre(testing::AllOf(HasSubstr("too much"), HasSubstr("may run out of memory"))));
+  EXPECT_THAT(plan_on(test::kLlama8B, {1}, {.gpu_memory_bytes = 18 * kGiB, .overcommit = true}).notes,
+              ElementsAre(HasSubstr("KV cache was lowered")));
 }
 
 TEST(Planner, StagesFollowHosts) {
@@ -179,7 +178,7 @@ TEST(Planner, OptionsThatMakeNoSenseAreRefused) {
     EXPECT_THAT([&] { plan_on(test::kLlama8B, {2}, options); }, FailsWith(ErrorKind::BadInput, cause));
   };
   expect_refused({.stages = 3}, "3 stages need as many ranks");
-  expect_refused({.context = 200000}, "131,072 positions");
+  expect_refused({.context = 200000}, "from 1 to 131,072, the model's positions, not 200,000");
   expect_refused({.split = {{1, 16}, {1, 15}}}, "adds up to 2 ranks and 31 layers");
   expect_refused({.portions = {1}}, "each of the 2 ranks");
   expect_refused({.kv_tokens = 0}, "--kv-tokens must be from 1");
