@@ -13,7 +13,8 @@ LOCKSTEP_FIELDS(GenerationOptions, max_new_tokens, max_length, min_new_tokens, m
                 frequency_penalty, logit_bias, top_logprobs, dialect);
 LOCKSTEP_FIELDS(AnswerToken, token, logprob, logits_digest);
 LOCKSTEP_FIELDS(BegunSequence, sequence, answer);
-LOCKSTEP_FIELDS(Request, id, prompt, options, begun, traced_step);
+LOCKSTEP_FIELDS(Tracing, detailed_step);
+LOCKSTEP_FIELDS(Request, id, prompt, options, begun, tracing);
 LOCKSTEP_FIELDS(CancelRequest, request);
 LOCKSTEP_FIELDS(MeasureDevice);
 LOCKSTEP_FIELDS(RankReady, has_tokenizer, has_chat_template, inexact);
@@ -24,7 +25,7 @@ LOCKSTEP_FIELDS(TokenGenerated, request, sequence, text, scores, token);
 LOCKSTEP_FIELDS(SequenceFinished, request, sequence, text, prompt_tokens, tokens, logprobs, logits_digest, reason, seed,
                 sampled, first_token_seconds, decode_seconds, cached_tokens, drafted_tokens, accepted_tokens);
 LOCKSTEP_FIELDS(RequestFailed, request, failure, nonfinite_step);
-LOCKSTEP_FIELDS(SliceDigests, site, first_column, digests);
-LOCKSTEP_FIELDS(StepTraced, rank, step, slices);
+LOCKSTEP_FIELDS(PartDigest, site, part, columns, digest, impossible, tile_columns, tiles);
+LOCKSTEP_FIELDS(StepTraced, rank, step, parts);
 
 }  // namespace lockstep

@@ -11,6 +11,7 @@ Generation::Generation(std::shared_ptr<const Task> task, int sequence, const Tok
     : task_(std::move(task)),
       tokenizer_(tokenizer),
       tokens_(task_->prompt),
+      length_(static_cast<int>(tokens_.size())),
       result_{
           .request = task_->id, .sequence = sequence, .seed = task_->seed, .sampled = task_->sampling.temperature > 0},
       arrival_(arrival) {
@@ -21,17 +22,25 @@ bool Generation::is_end(TokenId token) const { return std::ranges::count(task_->
 
 void Generation::restore(std::span<const AnswerToken> answer) {
   for (const AnswerToken& token : answer) {
-    if (!ended_) append(token);
+    if (ended_) {
+      throw bad_input("Sequence {} cannot be taken up: it has {} tokens, and this request ends it after {}.",
+                      sequence(), answer.size(), result_.tokens.size());
+    }
+    append(token);
   }
 }
 
-std::optional<TokenChoice> Generation::choice(const LogitSummary& summary, int row) const {
-  const int position = static_cast<int>(tokens_.size());
+void Generation::assume(std::span<const TokenId> draft) {
+  tokens_.insert(tokens_.end(), draft.begin(), draft.end());
+  result_.drafted_tokens += static_cast<int>(draft.size());
+}
+
+std::optional<TokenChoice> Generation::choice(const LogitSummary& summary, int row, int position) const {
   const bool may_end = position >= task_->min_length;
   if (task_->sampling.is_plain_greedy() && (may_end || !is_end(summary.best_token))) return std::nullopt;
   return TokenChoice{.row = row,
                      .sampling = &task_->sampling,
-                     .seen = tokens_,
+                     .seen = std::span(tokens_).first(position),
                      .prompt_length = task_->prompt.size(),
                      .forbidden = may_end ? std::span<const TokenId>() : task_->end_tokens,
                      .draw = random_draw(task_->seed, sequence(), position)};
@@ -53,7 +62,13 @@ TokenGenerated Generation::append(const AnswerToken& token) {
   result_.tokens.push_back(token.token);
   result_.logprobs.push_back(token.logprob);
   result_.logits_digest = hash_combine(result_.logits_digest, token.logits_digest);
-  tokens_.push_back(token.token);
+  if (length_ < std::ssize(tokens_) && tokens_[length_] == token.token) {
+    ++result_.accepted_tokens;
+  } else {
+    tokens_.resize(length_);
+    tokens_.push_back(token.token);
+  }
+  ++length_;
   TokenGenerated generated = emit(is_end(token.token) ? end(FinishReason::Stop) : continue_text(token.token));
   generated.token = token;
   return generated;
@@ -63,7 +78,7 @@ std::string Generation::continue_text(TokenId token) {
   std::string text = text_ ? text_->push(token) : std::string();
   if (text_ && text_->stopped()) {
     text += end(FinishReason::Stop);
-  } else if (std::ssize(tokens_) >= task_->max_length) {
+  } else if (length_ >= task_->max_length) {
     text += end(FinishReason::Length);
   }
   return text;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <functional>
 #include <memory>
@@ -23,23 +24,32 @@ class Generation {
   const Task& task() const { return *task_; }
   int sequence() const { return result_.sequence; }
 
-  /// Takes up an answer that an earlier job began, which may end it.
+  /// Takes up an answer that an earlier job began, which may end it. One that goes on past its end is bad input.
   void restore(std::span<const AnswerToken> answer);
 
-  /// What the back end must work out for the next token; nothing if that is the summary's best. It is valid until
-  /// advance().
-  std::optional<TokenChoice> choice(const LogitSummary& summary, int row) const;
+  /// The longest draft that the length limit leaves room for.
+  int most_drafted() const { return task_->max_length - length_ - 1; }
+
+  /// Guesses at the next tokens. They stand until advance() gets another token than the next of them.
+  void assume(std::span<const TokenId> draft);
+
+  /// What the back end must work out for the token at `position`: the next, or one that follows a token of the draft.
+  /// Nothing if that is the summary's best. It is valid until advance().
+  std::optional<TokenChoice> choice(const LogitSummary& summary, int row, int position) const;
 
   /// Appends the next token. `fetch_logits` copies the whole row, and is called only for the likeliest tokens.
   TokenGenerated advance(const LogitSummary& summary, ChosenToken chosen,
                          const std::function<std::span<const float>()>& fetch_logits);
 
-  /// With the prompt.
-  const std::vector<TokenId>& tokens() const { return tokens_; }
+  /// With the prompt, and without the draft.
+  std::span<const TokenId> tokens() const { return std::span(tokens_).first(length_); }
 
-  void note_cached_tokens(int count) { result_.cached_tokens = count; }
+  /// The count may reach into a restored answer.
+  void note_cached_tokens(int count) {
+    result_.cached_tokens = std::min(count, static_cast<int>(task_->prompt.size()));
+  }
 
-  TokenId last_token() const { return tokens_.back(); }
+  TokenId last_token() const { return tokens().back(); }
   bool ended() const { return ended_; }
 
   /// Ends it early, and returns the text that was still held back.
@@ -58,7 +68,8 @@ class Generation {
 
   std::shared_ptr<const Task> task_;
   const Tokenizer* tokenizer_;
-  std::vector<TokenId> tokens_;  ///< With the prompt.
+  std::vector<TokenId> tokens_;  ///< The prompt, the answer and the draft.
+  int length_;                   ///< Of the first two.
   std::optional<TextStream> text_;
   SequenceFinished result_;
   Clock::time_point arrival_;

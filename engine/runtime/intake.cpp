@@ -1,7 +1,9 @@
 #include "engine/runtime/intake.h"
 
 #include <algorithm>
+#include <cmath>
 #include <random>
+#include <set>
 
 #include "engine/base/files.h"
 #include "engine/base/units.h"
@@ -126,6 +128,24 @@ int Intake::choose_max_length(const GenerationOptions& options, int prompt_token
   return static_cast<int>(length);
 }
 
+void Intake::check_begun(const Request& request, const Task& task) const {
+  std::set<int> numbers;
+  for (const auto& [sequence, answer] : request.begun) {
+    if (sequence < 0 || sequence >= task.sequences) {
+      throw bad_input("Sequence {} cannot be taken up: the request's last is {}.", sequence, task.sequences - 1);
+    }
+    if (!numbers.insert(sequence).second) throw bad_input("Sequence {} cannot be taken up twice.", sequence);
+    if (!answer.empty() && task.sampling.temperature > 0 && !request.options.seed) {
+      throw bad_input("Sequence {} cannot be taken up without the seed that it was sampled with.", sequence);
+    }
+    for (const AnswerToken& token : answer) {
+      check_vocabulary({token.token}, "The begun answer's token");
+      if (std::isfinite(token.logprob)) continue;
+      throw bad_input("Sequence {} cannot be taken up: it has the log-probability {}.", sequence, token.logprob);
+    }
+  }
+}
+
 Task Intake::accept(const Request& request) const {
   const GenerationOptions& options = request.options;
   validate(options);
@@ -149,6 +169,7 @@ Task Intake::accept(const Request& request) const {
                                            : options.min_length.value_or(0);
   if (!options.ignore_end_tokens)
     task.end_tokens = options.end_tokens.empty() ? default_end_tokens_ : options.end_tokens;
+  check_begun(request, task);
   return task;
 }
 

@@ -42,6 +42,7 @@ class Intake {
   void read_defaults(const std::filesystem::path& model_folder);
   std::vector<TokenId> encode(const Prompt& prompt) const;
   void check_vocabulary(const std::vector<TokenId>& tokens, std::string_view what) const;
+  void check_begun(const Request& request, const Task& task) const;
   int choose_max_length(const GenerationOptions& options, int prompt_tokens) const;
 
   int vocabulary_;

@@ -6,6 +6,7 @@
 #include "engine/runtime/generation.h"
 #include "engine/runtime/pacer.h"
 #include "engine/runtime/scheduler.h"
+#include "engine/runtime/speculator.h"
 #include "engine/runtime/worker.h"
 
 namespace lockstep {
@@ -13,7 +14,9 @@ namespace lockstep {
 /// The one rank that decides: it takes requests, plans each step for all ranks, and samples.
 class Leader {
  public:
-  Leader(const JobPlan& plan, const Intake& intake, Worker& worker, Recorder& recorder, RankLink& link);
+  /// `drafter` may be null.
+  Leader(const JobPlan& plan, const Intake& intake, Worker& worker, Recorder& recorder, RankLink& link,
+         std::unique_ptr<Drafter> drafter);
 
   /// Serves until the link closes. Returns false if it had to stop earlier, because a check failed.
   [[nodiscard]] bool serve();
@@ -22,6 +25,7 @@ class Leader {
   /// A step on its way through the pipeline.
   struct Flight {
     ScheduledStep step;
+    TraceLevel trace;
     std::string plan;
     size_t stages_told = 0;
   };
@@ -32,9 +36,12 @@ class Leader {
   void cancel(RequestId request);
   void fail(RequestFailed failure);
   void finish(SequenceId id);
+  void remove(SequenceId id);
   std::vector<SequenceId> sequences_of(RequestId request) const;
   bool advance_pipeline();
-  bool run(const ScheduledStep& step);
+  std::optional<Flight> plan_step();
+  void add_drafts(ScheduledStep& step);
+  bool run(const Flight& flight);
   std::vector<ChosenToken> choose_tokens(const ScheduledStep& step, std::span<const LogitSummary> summaries);
   void continue_sequence(const ScheduledStep& step, int segment, const LogitSummary& summary, ChosenToken chosen);
 
@@ -45,6 +52,8 @@ class Leader {
   RankLink& link_;
   Scheduler scheduler_;
   Pacer pacer_;
+  std::optional<Speculator> speculator_;
+  std::optional<Tracing> tracing_;
   std::deque<Flight> flights_;  ///< Oldest first, each at another stage.
   std::map<SequenceId, Generation> generations_;
   SequenceId next_id_ = 0;

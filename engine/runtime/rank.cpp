@@ -6,6 +6,7 @@
 #include "engine/backend/peer_lost.h"
 #include "engine/base/units.h"
 #include "engine/runtime/leader.h"
+#include "engine/runtime/lookup_drafter.h"
 #include "engine/runtime/step_plan.h"
 
 namespace lockstep {
@@ -23,13 +24,20 @@ std::jthread start_heartbeat(Recorder& recorder) {
 }
 
 /// Returns false if it had to stop early, because a check failed.
-bool follow(Worker& worker, Recorder& recorder) {
+bool follow(Worker& worker, Recorder& recorder, RankLink& link) {
   while (true) {
     recorder.set_phase(RankPhase::Idle);
-    const std::optional<Batch> batch = decode_step_plan(worker.plans()->receive_from_leader());
-    if (!batch) return true;
-    if (!worker.run(*batch)) return false;
+    const std::optional<StepPlan> plan = decode_step_plan(worker.plans()->receive_from_leader());
+    if (!plan) return true;
+    if (!worker.run(plan->batch, plan->trace)) return false;
+    if (plan->trace != TraceLevel::None) link.report(worker.take_trace());
   }
+}
+
+/// Null if the job does not speculate.
+std::unique_ptr<Drafter> make_drafter(const JobPlan& plan, const RankParts& parts) {
+  if (plan.engine.draft == DraftKind::None) return nullptr;
+  return parts.make_drafter ? parts.make_drafter() : std::make_unique<LookupDrafter>();
 }
 
 std::optional<std::string> describe_unlike(const JobPlan& plan, const std::vector<int>& unlike) {
@@ -65,7 +73,8 @@ void run_rank(const RankSpec& spec, const RankParts& parts, Recorder& recorder, 
                                    describe_unlike(spec.plan, worker->unlike_ranks())}
                        : RankReady{});
     const bool healthy =
-        intake ? Leader(spec.plan, *intake, *worker, recorder, link).serve() : follow(*worker, recorder);
+        intake ? Leader(spec.plan, *intake, *worker, recorder, link, make_drafter(spec.plan, parts)).serve()
+               : follow(*worker, recorder, link);
     if (!healthy) halt(recorder, link, "a check of gathered data failed.");
   } catch (const PeerLost& lost) {
     halt(recorder, link, lost.what());

@@ -9,6 +9,8 @@
 
 namespace lockstep {
 
+class Drafter;
+
 /// A rank's line to its agent. Called from the rank's main thread only.
 class RankLink : public Rendezvous {
  public:
@@ -27,6 +29,9 @@ class RankLink : public Rendezvous {
 struct RankParts {
   std::function<std::unique_ptr<Backend>(const BackendSetup&, Recorder&)> make_backend;
   std::function<std::unique_ptr<PlanChannel>(const BackendSetup&, Rendezvous&)> connect_plan_channel;
+
+  /// For a job that speculates, in place of the drafter that its plan names.
+  std::function<std::unique_ptr<Drafter>()> make_drafter = nullptr;
 };
 
 /// Loads, joins, and serves as leader or follower until the leader's link is closed. After a lost peer or a failed

@@ -31,17 +31,30 @@ struct MeasureDevice {};
 /// For the leader only.
 using LeaderCommand = std::variant<Request, CancelRequest, MeasureDevice>;
 
-/// A rank's digests of its own slices in one step, for an audit.
-struct SliceDigests {
-  Site site;
-  int first_column = 0;
-  std::vector<uint64_t> digests;  ///< One for each kTile columns, over all live rows.
+/// What a rank has worked out at a site, in the order in which it does so.
+enum class TracedPart : uint8_t {
+  Slice,   ///< Its own columns. The digests of all ranks' slices add up to the same on any split.
+  Hidden,  ///< The hidden state afterwards, which every rank of a stage holds whole.
+  Choice,  ///< On the leader, after the logits: their summaries, and the tokens chosen.
 };
 
+struct PartDigest {
+  Site site;
+  TracedPart part = TracedPart::Slice;
+  Range columns;            ///< At the embedding, those of the vocabulary.
+  uint64_t digest = 0;      ///< Over all live rows.
+  bool impossible = false;  ///< The rank's own data shows it to be wrong.
+
+  /// In a detailed step, the terms of a slice's digest: for each kTile columns, or for each attention head.
+  int tile_columns = 0;
+  std::vector<uint64_t> tiles;
+};
+
+/// A rank's digests of one step, for an audit. The leader's come before the step's tokens.
 struct StepTraced {
   int rank = 0;
   int64_t step = 0;
-  std::vector<SliceDigests> slices;  ///< In the order of the forward pass.
+  std::vector<PartDigest> parts;  ///< In the order of the forward pass.
 };
 
 /// From every rank, once it has loaded and joined. The fields are the leader's to fill.

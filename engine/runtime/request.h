@@ -66,6 +66,11 @@ struct BegunSequence {
   std::vector<AnswerToken> answer;  ///< These are not reported again, nor is their text.
 };
 
+/// For an audit: from now on every rank reports a StepTraced for each step, and no step's size depends on the clock.
+struct Tracing {
+  std::optional<int64_t> detailed_step;  ///< Its slices also get a digest for each tile.
+};
+
 struct Request {
   RequestId id = 0;  ///< Chosen by the sender; unique within the job.
   Prompt prompt;
@@ -74,8 +79,7 @@ struct Request {
   /// If there are any, only these sequences run, each from its last token. Give the earlier seed.
   std::vector<BegunSequence> begun;
 
-  /// For an audit: every rank reports a StepTraced for the step of this number.
-  std::optional<int64_t> traced_step;
+  std::optional<Tracing> tracing;
 };
 
 /// A chunk of the prompt has been read, and more are to come.

@@ -1,6 +1,7 @@
 #include "engine/runtime/scheduler.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/base/range.h"
 
@@ -18,8 +19,8 @@ PagePool::Tokens Scheduler::Sequence::tokens_of_page(size_t index) const {
 void Scheduler::add(SequenceId id, std::vector<TokenId> prompt) { waiting_.push_back({id, std::move(prompt)}); }
 
 Scheduler::Sequence* Scheduler::find(SequenceId id) {
-  if (const auto running = std::ranges::find(running_, id, &Sequence::id); running != running_.end()) return &*running;
-  return &*std::ranges::find(waiting_, id, &Sequence::id);
+  if (!running_.empty() && id <= running_.back().id) return &*std::ranges::lower_bound(running_, id, {}, &Sequence::id);
+  return &*std::ranges::lower_bound(waiting_, id, {}, &Sequence::id);
 }
 
 void Scheduler::append(SequenceId id, TokenId token) {
@@ -41,6 +42,7 @@ void Scheduler::remove(SequenceId id) {
 void Scheduler::confirm(const ScheduledStep::Entry& entry) {
   Sequence& sequence = *find(entry.sequence);
   // It may have been pre-empted since.
+  if (entry.is_draft && !sequence.pages.empty()) sequence.cached = entry.cached_tokens;
   for (int& page = sequence.shared_pages; page < std::min(entry.cached_tokens, sequence.cached) / kPageTokens; ++page) {
     sequence.prefix = pool_.describe(sequence.pages[page], sequence.prefix, sequence.tokens_of_page(page));
   }
@@ -86,7 +88,7 @@ bool Scheduler::admit() {
 /// Finds a page for a running sequence's newest token, at the cost of younger ones if need be.
 bool Scheduler::make_room(size_t index) {
   Sequence& sequence = running_[index];
-  if (sequence.pages.size() == pages_for(sequence.tokens.size())) return true;
+  if (sequence.pages.size() >= pages_for(sequence.tokens.size())) return true;
   while (pool_.available() == 0 && running_.size() > index + 1) {
     release_pages(running_.back());
     waiting_.push_front(std::move(running_.back()));
@@ -136,11 +138,39 @@ std::optional<ScheduledStep> Scheduler::next_step(int paced_tokens) {
   ++next_step_;
 
   if (generating > 0) step.paced_tokens = prompt_tokens;
-  const int segments = static_cast<int>(step.entries.size());
-  if (limits_.uses_buckets && step.batch.live_rows() == segments) {
-    step.batch.bucket = bucket_for(segments, limits_.max_sequences);
-  }
+  choose_bucket(step.batch);
   return step;
+}
+
+void Scheduler::choose_bucket(Batch& batch) const {
+  const int segments = static_cast<int>(batch.segments.size());
+  if (limits_.uses_buckets && batch.live_rows() == segments) batch.bucket = bucket_for(segments, limits_.max_sequences);
+}
+
+void Scheduler::add_drafts(ScheduledStep& step, std::span<std::vector<TokenId>> drafts) {
+  if (std::ranges::all_of(drafts, &std::vector<TokenId>::empty)) return;
+  std::vector<Segment> segments = std::exchange(step.batch.segments, {});
+  const std::vector<ScheduledStep::Entry> entries = std::exchange(step.entries, {});
+  for (size_t index = 0; index < entries.size(); ++index) {
+    step.batch.segments.push_back(std::move(segments[index]));
+    ScheduledStep::Entry entry = step.entries.emplace_back(entries[index]);
+    std::vector<TokenId>& draft = drafts[index];
+    std::vector<int32_t>& pages = find(entry.sequence)->pages;
+    // A spare page stays for each of the other running sequences.
+    while (pages.size() < pages_for(entry.cached_tokens + draft.size()) && pool_.available() >= std::ssize(running_)) {
+      pages.push_back(pool_.take());
+    }
+    draft.resize(std::min(draft.size(), pages.size() * kPageTokens - entry.cached_tokens));
+
+    entry.is_draft = true;
+    for (const TokenId token : draft) {
+      const int position = entry.cached_tokens++;
+      step.batch.segments.push_back({position, {token}, {pages.begin(), pages.begin() + position / kPageTokens + 1}});
+      step.entries.push_back(entry);
+      step.batch.chained = true;
+    }
+  }
+  choose_bucket(step.batch);
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "engine/runtime/page_pool.h"
@@ -23,9 +24,10 @@ struct SchedulerLimits {
 struct ScheduledStep {
   struct Entry {
     SequenceId sequence;
-    int cached_tokens;  ///< After this step.
-    int reused_tokens;  ///< Of its prompt, found in the cache when it first started.
-    bool needs_token;   ///< The segment ends with the sequence's last token, so its logits choose the next.
+    int cached_tokens;      ///< After this step.
+    int reused_tokens;      ///< Of its prompt, found in the cache when it first started.
+    bool needs_token;       ///< The segment ends with the sequence's last token, so its logits choose the next.
+    bool is_draft = false;  ///< Its token is a guess at what the entry before it will choose.
   };
 
   Batch batch;
@@ -45,7 +47,7 @@ class Scheduler {
  public:
   explicit Scheduler(const SchedulerLimits& limits) : limits_(limits), pool_(limits.pages) {}
 
-  /// All that it will ever cache must fit the whole of `pages`.
+  /// All that it will ever cache must fit the whole of `pages`. Ids must rise.
   void add(SequenceId id, std::vector<TokenId> prompt);
 
   /// Continues a sequence whose entry had `needs_token`.
@@ -53,7 +55,8 @@ class Scheduler {
 
   void remove(SequenceId id);
 
-  /// The entry's step has run and given finite logits, so others may now share the pages that it filled.
+  /// The entry's step has run and given finite logits, so others may now share the pages that it filled. A draft's
+  /// entry is confirmed only if its token was chosen, and after that has been appended.
   void confirm(const ScheduledStep::Entry& entry);
 
   bool has_work() const { return !running_.empty() || !waiting_.empty(); }
@@ -67,11 +70,15 @@ class Scheduler {
   /// that are under way.
   std::optional<ScheduledStep> next_step(int paced_tokens);
 
+  /// Adds a draft after each entry of the newest step, all of whose segments have one token. A draft never costs
+  /// another sequence its pages: it is cut short instead, in `drafts` too.
+  void add_drafts(ScheduledStep& step, std::span<std::vector<TokenId>> drafts);
+
  private:
   struct Sequence {
     SequenceId id;
     std::vector<TokenId> tokens;
-    std::vector<int32_t> pages;
+    std::vector<int32_t> pages;  ///< May reach past `tokens`, for a draft.
     int cached = 0;
     int shared_pages = 0;                              ///< Its first pages, which others can find.
     PagePool::Prefix prefix = PagePool::kEmptyPrefix;  ///< Of those.
@@ -89,6 +96,7 @@ class Scheduler {
   bool make_room(size_t index);
   void release_pages(Sequence& sequence);
   static void add_segment(ScheduledStep& step, Sequence& sequence, int count);
+  void choose_bucket(Batch& batch) const;
 
   SchedulerLimits limits_;
   PagePool pool_;

@@ -8,8 +8,8 @@
 namespace lockstep {
 namespace {
 
-// 32-bit words in the host's order, since all ranks run one build: kind, then step, bucket and segments, then a
-// checksum. A list is its length and its items.
+// 32-bit words in the host's order, since all ranks run one build: kind, then step, bucket, chaining,
+// trace level and segments, then a checksum. A list is its length and its items.
 constexpr int32_t kLastPlan = 0;
 constexpr int32_t kStepPlan = 1;
 
@@ -57,9 +57,14 @@ class WordReader {
 
 }  // namespace
 
-std::string encode_step_plan(const Batch& batch) {
-  std::vector<int32_t> words{kStepPlan, static_cast<int32_t>(batch.step >> 32), static_cast<int32_t>(batch.step),
-                             batch.bucket, static_cast<int32_t>(batch.segments.size())};
+std::string encode_step_plan(const Batch& batch, TraceLevel trace) {
+  std::vector<int32_t> words{kStepPlan,
+                             static_cast<int32_t>(batch.step >> 32),
+                             static_cast<int32_t>(batch.step),
+                             batch.bucket,
+                             batch.chained ? 1 : 0,
+                             static_cast<int32_t>(trace),
+                             static_cast<int32_t>(batch.segments.size())};
   for (const Segment& segment : batch.segments) {
     words.push_back(segment.first_position);
     for (const std::vector<int32_t>* list : {&segment.tokens, &segment.pages}) {
@@ -72,16 +77,18 @@ std::string encode_step_plan(const Batch& batch) {
 
 std::string encode_last_plan() { return sealed({kLastPlan}); }
 
-std::optional<Batch> decode_step_plan(std::string_view bytes) {
+std::optional<StepPlan> decode_step_plan(std::string_view bytes) {
   WordReader reader(bytes);
   if (reader.word() == kLastPlan) return std::nullopt;
   Batch batch{.step = int64_t{reader.word()} << 32};
   batch.step |= static_cast<uint32_t>(reader.word());
   batch.bucket = reader.word();
+  batch.chained = reader.word() != 0;
+  const auto trace = static_cast<TraceLevel>(reader.word());
   for (int32_t left = reader.word(); left > 0; --left) {
     batch.segments.push_back({reader.word(), reader.list(), reader.list()});
   }
-  return batch;
+  return StepPlan{std::move(batch), trace};
 }
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include "engine/model/description.h"
 #include "engine/plan/rank_share.h"
 #include "engine/runtime/fingerprint.h"
+#include "engine/runtime/tracer.h"
 
 namespace lockstep {
 namespace {
@@ -25,9 +26,10 @@ std::vector<int> compare_fingerprints(const Topology& topology, uint64_t fingerp
 }  // namespace
 
 Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder, Rendezvous& rendezvous)
-    : recorder_(recorder), stages_(static_cast<int>(spec.plan.stages.size())) {
+    : recorder_(recorder), rank_(spec.rank), stages_(static_cast<int>(spec.plan.stages.size())) {
   const JobPlan& plan = spec.plan;
   const ModelConfig config = parse_model_config(describe_model(spec.model_folder, WeightSource::None).config_json);
+  head_size_ = config.head_size;
   const Share share = share_of(config, plan, spec.rank);
   const Capacity capacity = capacity_of(plan);
   const BackendSetup setup{.topology = plan.topology(spec.rank),
@@ -53,10 +55,18 @@ Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder,
     unlike_ranks_ = compare_fingerprints(setup.topology, numeric_fingerprint(*backend_, setup.limits), rendezvous);
 }
 
-bool Worker::run(const Batch& batch) {
+bool Worker::run(const Batch& batch, TraceLevel trace) {
   recorder_.announce(decoder_->collectives(batch, stages_));
   recorder_.set_phase(RankPhase::Running);
-  backend_->run(batch, [&](Operations& ops, Communicator& comm) { decoder_->forward(batch, ops, comm); });
+  backend_->run(batch, [&](Operations& ops, Communicator& comm) {
+    if (trace == TraceLevel::None) {
+      decoder_->forward(batch, ops, comm);
+      return;
+    }
+    Tracer tracer(comm, *backend_, batch, trace, head_size_);
+    decoder_->forward(batch, ops, tracer);
+    trace_ = {rank_, batch.step, tracer.take_parts()};
+  });
   return recorder_.conclude_step();
 }
 

@@ -6,6 +6,7 @@
 
 #include "engine/model/decoder.h"
 #include "engine/runtime/rank.h"
+#include "engine/runtime/step_plan.h"
 
 namespace lockstep {
 
@@ -16,7 +17,10 @@ class Worker {
   Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder, Rendezvous& rendezvous);
 
   /// Returns false if a check has failed, here or on a peer. Nothing computed since may be used.
-  [[nodiscard]] bool run(const Batch& batch);
+  [[nodiscard]] bool run(const Batch& batch, TraceLevel trace);
+
+  /// After a run() that was traced.
+  StepTraced take_trace() { return std::move(trace_); }
 
   /// On the leader, after run(): a row for each segment, on the device.
   MatrixView logits(const Batch& batch) const { return decoder_->logits(batch); }
@@ -34,12 +38,15 @@ class Worker {
 
  private:
   Recorder& recorder_;
+  int rank_;
   int stages_;
+  int head_size_ = 0;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Decoder> decoder_;
   std::unique_ptr<PlanChannel> plans_;
   std::vector<float> logits_;
   std::vector<int> unlike_ranks_;
+  StepTraced trace_;
 };
 
 }  // namespace lockstep

@@ -5,12 +5,14 @@
 
 #include "kernels/cpu/cpu.h"
 #include "tests/runtime/thread_job.h"
+#include "tests/support/device.h"
 #include "tests/support/families.h"
 #include "tests/support/files.h"
 
 namespace lockstep {
 namespace {
 
+using test::expect_same;
 using test::run_job;
 using Tokens = std::vector<TokenId>;
 
@@ -30,12 +32,6 @@ class Draws {
  private:
   std::mt19937 random_;
 };
-
-void expect_same(const SequenceFinished& got, const SequenceFinished& expected) {
-  EXPECT_EQ(got.logits_digest, expected.logits_digest);
-  EXPECT_EQ(got.tokens, expected.tokens);
-  EXPECT_EQ(got.logprobs, expected.logprobs);
-}
 
 // Every family meets every type, and every count of ranks is met.
 TEST(Exactness, AnySplitAndCompanyGiveTheBitsOfOneRankAlone) {
@@ -158,6 +154,7 @@ class UnlikeBackend final : public Backend {
 };
 
 TEST(Exactness, AJobOnUnlikeDevicesRunsAndSaysThatItIsNotExact) {
+  if (!test::on_cpu()) GTEST_SKIP() << "It needs several ranks.";
   const auto make_backend = [](const BackendSetup& setup, Recorder& recorder) -> std::unique_ptr<Backend> {
     std::unique_ptr<Backend> backend = cpu::make_backend(setup, recorder);
     return setup.topology.rank == 2 ? std::make_unique<UnlikeBackend>(std::move(backend)) : std::move(backend);

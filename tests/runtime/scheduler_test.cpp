@@ -3,6 +3,7 @@
 #include <map>
 #include <numeric>
 #include <random>
+#include <utility>
 
 #include <gtest/gtest.h>
 
@@ -62,6 +63,51 @@ TEST(Scheduler, APrefixIsSharedOnceConfirmedAndOutlivesItsSequence) {
   EXPECT_EQ(reused_by(4, prompt), 16);
 }
 
+TEST(Scheduler, ADraftFollowsItsSequenceAndOnlyAcceptedTokensAreShared) {
+  Scheduler scheduler({.pages = 100, .max_sequences = 8, .step_tokens = 100, .uses_buckets = true});
+  Tokens text(13, 3);
+  scheduler.add(0, text);
+  scheduler.confirm(next(scheduler).entries.at(0));
+  scheduler.append(0, 3);
+  ScheduledStep step = next(scheduler);
+  std::vector<Tokens> drafts{{3, 3, 3, 3}};
+  scheduler.add_drafts(step, drafts);
+  EXPECT_TRUE(step.batch.chained);
+  EXPECT_EQ(step.batch.bucket, 8);
+  ASSERT_EQ(step.batch.segments.size(), 5);
+  EXPECT_EQ(step.batch.segments[2].pages.size(), 1);
+  EXPECT_EQ(step.batch.segments[3].first_position, 16);
+  EXPECT_EQ(step.batch.segments[3].pages.size(), 2);
+
+  scheduler.confirm(step.entries[0]);
+  scheduler.append(0, 3);
+  scheduler.confirm(step.entries[1]);
+  scheduler.append(0, 4);
+  text.resize(20, 3);
+  scheduler.add(1, text);
+  step = next(scheduler);
+  EXPECT_EQ(step.batch.segments.at(0).first_position, 15);
+  EXPECT_EQ(step.batch.segments.at(1).first_position, 0) << "the first page ends with a rejected token";
+
+  scheduler.confirm(step.entries[0]);
+  text[15] = 4;
+  scheduler.add(2, text);
+  EXPECT_EQ(next(scheduler).batch.segments.at(0).first_position, 16);
+}
+
+TEST(Scheduler, ADraftIsCutShortWherePagesAreScarce) {
+  Scheduler scheduler({.pages = 3, .max_sequences = 8, .step_tokens = 100});
+  for (const SequenceId id : {0, 1}) scheduler.add(id, Tokens(13, 1));
+  next(scheduler);
+  for (const SequenceId id : {0, 1}) scheduler.append(id, 1);
+  ScheduledStep step = next(scheduler);
+  std::vector<Tokens> drafts{{5, 6, 7, 8}, {}};
+  scheduler.add_drafts(step, drafts);
+  EXPECT_EQ(drafts[0], (Tokens{5, 6}));
+  EXPECT_EQ(step.entries.size(), 4);
+  EXPECT_EQ(scheduler.held_tokens(), 32);
+}
+
 TEST(Scheduler, StagesGetDifferentSequencesAtOnce) {
   Scheduler scheduler({.pages = 100, .max_sequences = 8, .step_tokens = 100, .steps_in_flight = 2});
   for (SequenceId id = 0; id < 6; ++id) scheduler.add(id, {1, 2});
@@ -89,9 +135,11 @@ class SimulatedJob {
     ASSERT_LE(step.batch.live_rows(), limits_.step_tokens);
     for (size_t i = 0; i < step.entries.size(); ++i) {
       const uint64_t history = compute(step.batch.segments[i]);
-      const auto& [id, cached, reused, needs_token] = step.entries[i];
+      const auto& [id, cached, reused, needs_token, is_draft] = step.entries[i];
       if (!sequences.contains(id)) continue;
       Tokens& tokens = sequences[id];
+      if (is_draft && (std::ssize(tokens) != cached || tokens.back() != step.batch.segments[i].tokens[0])) continue;
+      if (is_draft) ++accepted;
       ASSERT_EQ(history, std::accumulate(tokens.begin(), tokens.begin() + cached, uint64_t{0}, hash_combine));
       ASSERT_TRUE(!needs_token || cached == std::ssize(tokens));
       scheduler.confirm(step.entries[i]);
@@ -103,8 +151,22 @@ class SimulatedJob {
     }
   }
 
+  /// Fills a decode step with guesses, each of which is right half the time.
+  void draft(ScheduledStep& step) {
+    if (step.batch.live_rows() != std::ssize(step.entries)) return;
+    std::vector<Tokens> drafts(step.entries.size());
+    for (size_t row = drafts.size(); std::cmp_less(row, limits_.max_sequences); ++row) {
+      const size_t index = random_() % drafts.size();
+      const ScheduledStep::Entry& entry = step.entries[index];
+      const bool fits = entry.cached_tokens + drafts[index].size() + 1 < max_lengths_[entry.sequence];
+      if (entry.needs_token && fits) drafts[index].push_back(static_cast<TokenId>(random_() % 2));
+    }
+    scheduler.add_drafts(step, drafts);
+  }
+
   Scheduler scheduler;
   std::map<SequenceId, Tokens> sequences;
+  int accepted = 0;
 
  private:
   /// Reads the whole context, as attention does, and writes the segment's own places.
@@ -128,11 +190,14 @@ class SimulatedJob {
 };
 
 TEST(Scheduler, UnderPressureEverySequenceEndsAndReadsOnlyItsOwnHistory) {
-  for (int stages = 1; stages <= 3; ++stages) {
-    SimulatedJob job({.pages = 12, .max_sequences = 5, .step_tokens = 24, .steps_in_flight = stages}, stages);
+  for (unsigned seed = 0; seed < 6; ++seed) {
+    const int stages = 1 + static_cast<int>(seed % 3);
+    const bool drafts = seed >= 3;
+    SimulatedJob job({.pages = 12, .max_sequences = 5, .step_tokens = 24, .steps_in_flight = stages}, seed);
     std::deque<ScheduledStep> flights;
     while (job.scheduler.has_work() && !HasFatalFailure()) {
       std::optional<ScheduledStep> step = job.scheduler.next_step(16);
+      if (step && drafts) job.draft(*step);
       if (step) flights.push_back(*step);
       if (step && std::ssize(flights) < stages) continue;
       ASSERT_FALSE(flights.empty()) << "deadlock";
@@ -142,6 +207,7 @@ TEST(Scheduler, UnderPressureEverySequenceEndsAndReadsOnlyItsOwnHistory) {
     EXPECT_TRUE(job.sequences.empty());
     EXPECT_EQ(job.scheduler.held_tokens(), 0);
     EXPECT_GT(job.scheduler.preemptions(), 10);
+    EXPECT_EQ(job.accepted > 500, drafts);
   }
 }
 
@@ -161,11 +227,13 @@ TEST(Pacer, SettlesOnTheChunkThatFillsTheBudget) {
 }
 
 TEST(StepPlan, ArrivesWholeOrNotAtAll) {
-  const std::string bytes = encode_step_plan({0x1'8000'0001, {{17, {5}, {3, 0}}, {0, {1, 2}, {9}}}, 2});
-  const Batch batch = decode_step_plan(bytes).value_or(Batch{});
+  const std::string bytes =
+      encode_step_plan({0x1'8000'0001, {{17, {5}, {3, 0}}, {0, {1, 2}, {9}}}, 2, true}, TraceLevel::Tiles);
+  const auto [batch, trace] = decode_step_plan(bytes).value_or(StepPlan{});
+  EXPECT_TRUE(batch.chained);
   EXPECT_EQ(batch.step, 0x1'8000'0001);
   EXPECT_EQ(batch.segments.at(0).pages, (Tokens{3, 0}));
-  EXPECT_EQ(encode_step_plan(batch), bytes);
+  EXPECT_EQ(encode_step_plan(batch, trace), bytes);
   EXPECT_FALSE(decode_step_plan(encode_last_plan()));
   for (size_t i = 0; i < bytes.size(); ++i) {
     std::string damaged = bytes;

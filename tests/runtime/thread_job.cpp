@@ -6,12 +6,14 @@
 #include <future>
 #include <map>
 
+#include <gtest/gtest.h>
 #include <sched.h>
 
 #include "engine/base/overloaded.h"
 #include "engine/plan/planner.h"
 #include "engine/runtime/rank.h"
 #include "kernels/cpu/cpu.h"
+#include "tests/support/device.h"
 
 namespace lockstep::test {
 namespace {
@@ -21,7 +23,10 @@ class SharedLink final : public RankLink {
  public:
   explicit SharedLink(const std::vector<LeaderCommand>& commands) : commands_(commands.begin(), commands.end()) {
     for (const LeaderCommand& command : commands) {
-      if (const auto* request = std::get_if<Request>(&command)) open_[request->id] = request->options.sequences;
+      const auto* request = std::get_if<Request>(&command);
+      if (request == nullptr) continue;
+      open_[request->id] =
+          request->begun.empty() ? request->options.sequences : static_cast<int>(request->begun.size());
     }
   }
 
@@ -46,7 +51,9 @@ class SharedLink final : public RankLink {
 
   void report(RankReport report) override {
     const std::lock_guard lock(mutex_);
-    std::visit(Overloaded{[&](const TokenGenerated& token) { outcome.streamed_text += token.text; },
+    std::visit(Overloaded{[&](const TokenGenerated& token) {
+                            outcome.streamed_text += outcome.pieces.emplace_back(token).text;
+                          },
                           [&](const SequenceFinished& sequence) {
                             outcome.sequences.push_back(sequence);
                             if (--open_[sequence.request] == 0) open_.erase(sequence.request);
@@ -79,8 +86,16 @@ class SharedLink final : public RankLink {
 
 }  // namespace
 
-Outcome run_job(const ThreadJob& job, const std::vector<LeaderCommand>& commands) {
-  const std::vector<Placement> placements(job.ranks, {"localhost", {.free_bytes = int64_t{1} << 40}});
+Outcome run_job(ThreadJob job, const std::vector<LeaderCommand>& commands) {
+  if (!job.make_backend) job.make_backend = make_test_backend;
+  if (!on_cpu()) {
+    job.ranks = 1;
+    job.plan.stages = 1;
+    job.plan.portions.clear();
+    job.planned_device = DeviceKind::Cuda;
+  }
+  const std::vector<Placement> placements(job.ranks,
+                                          {"localhost", {.kind = job.planned_device, .free_bytes = int64_t{1} << 40}});
   const WeightSource source = job.random_weights ? WeightSource::None : WeightSource::Checkpoint;
   const JobPlan plan = make_plan(describe_model(job.model, source), placements, job.plan);
 
@@ -94,13 +109,21 @@ Outcome run_job(const ThreadJob& job, const std::vector<LeaderCommand>& commands
       ::sched_setscheduler(0, SCHED_BATCH, &priority);
       Recorder recorder;
       run_rank({rank, plan, job.model, job.random_weights, job.threads},
-               {job.make_backend ? job.make_backend : cpu::make_backend, cpu::connect_plan_channel}, recorder, link);
+               {job.make_backend, cpu::connect_plan_channel, job.make_drafter}, recorder, link);
       if (rank == plan.leader()) link.outcome.preemptions = recorder.snapshot(0).preemptions;
     }));
   }
   for (std::future<void>& rank : ranks) rank.get();
   std::ranges::sort(link.outcome.sequences, {}, [](const auto& s) { return std::pair(s.request, s.sequence); });
   return std::move(link.outcome);
+}
+
+void expect_same(const SequenceFinished& got, const SequenceFinished& expected) {
+  EXPECT_EQ(got.logits_digest, expected.logits_digest);
+  EXPECT_EQ(got.tokens, expected.tokens);
+  EXPECT_EQ(got.logprobs, expected.logprobs);
+  EXPECT_EQ(got.text, expected.text);
+  EXPECT_EQ(got.reason, expected.reason);
 }
 
 }  // namespace lockstep::test

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "engine/runtime/drafter.h"
 #include "engine/runtime/rank.h"
 
 namespace lockstep::test {
@@ -14,19 +15,28 @@ struct ThreadJob {
   PlanOptions plan;
   bool random_weights = false;
 
-  /// In place of the CPU back end.
+  /// What the planner and the leader take the devices for: with Cuda, decode steps come in buckets.
+  DeviceKind planned_device = DeviceKind::Cpu;
+
+  /// In place of the usual ones.
+  std::function<std::unique_ptr<Drafter>()> make_drafter;
   std::function<std::unique_ptr<Backend>(const BackendSetup&, Recorder&)> make_backend;
 };
 
 struct Outcome {
   std::vector<SequenceFinished> sequences;  ///< By request and sequence.
   std::vector<RequestFailed> failures;
+  std::vector<TokenGenerated> pieces;  ///< As they came.
   std::string streamed_text;
   std::optional<std::string> inexact;
   int64_t preemptions = 0;
 };
 
-/// Runs the real ranks on the CPU, each in a thread of this process, until all the requests have ended.
-Outcome run_job(const ThreadJob& job, const std::vector<LeaderCommand>& commands);
+/// Runs the real ranks, each in a thread of this process, until all the requests have ended. On a GPU
+/// (LOCKSTEP_TEST_DEVICE) a job has one rank, whatever it asks for, since ranks that share one need a process each.
+Outcome run_job(ThreadJob job, const std::vector<LeaderCommand>& commands);
+
+/// All that a user can see of an answer.
+void expect_same(const SequenceFinished& got, const SequenceFinished& expected);
 
 }  // namespace lockstep::test
