@@ -9,17 +9,24 @@ namespace lockstep {
 
 std::filesystem::path node_program() {
   if (const auto program = environment_variable("LOCKSTEP_NODE_PROGRAM")) return *program;
-  return std::filesystem::read_symlink("/proc/self/exe");
+  return std::filesystem::read_symlink("/proc/self/exe").replace_filename("lockstep-node");
+}
+
+std::vector<std::string> bundled_command(const std::string& program, const std::vector<std::string>& arguments) {
+  std::vector<std::string> command;
+  if (const auto loader = environment_variable("LOCKSTEP_NODE_LOADER")) {
+    // The option takes the place of LD_LIBRARY_PATH, which a job may have set since the bundle started.
+    std::string folders = environment_variable("LOCKSTEP_NODE_LIBRARY_PATH").value_or("");
+    if (const auto more = environment_variable("LD_LIBRARY_PATH")) folders += ":" + *more;
+    command = {*loader, "--library-path", folders};
+  }
+  command.push_back(node_program().replace_filename(program));
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  return command;
 }
 
 std::vector<std::string> node_command(const std::vector<std::string>& arguments) {
-  std::vector<std::string> command;
-  if (const auto loader = environment_variable("LOCKSTEP_NODE_LOADER")) {
-    command = {*loader, "--library-path", environment_variable("LOCKSTEP_NODE_LIBRARY_PATH").value_or("")};
-  }
-  command.push_back(node_program());
-  command.insert(command.end(), arguments.begin(), arguments.end());
-  return command;
+  return bundled_command(node_program().filename(), arguments);
 }
 
 std::vector<std::string> rank_wrapper() {

@@ -1,7 +1,7 @@
 lockstep_library(cluster
   SOURCES
-    bootstrap.cpp bundle.cpp host_filter.cpp host_names.cpp hostfile.cpp hostfile_line.cpp hostfile_text.cpp
-    known_hosts.cpp node_channel.cpp relay_channel.cpp ssh_command.cpp ssh_config.cpp ssh_connection.cpp ssh_login.cpp
-    subprocess.cpp tcp_connect.cpp waiting.cpp words.cpp
+    authentication.cpp bootstrap.cpp bundle.cpp forwarded_settings.cpp host_filter.cpp host_names.cpp hostfile.cpp
+    hostfile_line.cpp hostfile_text.cpp known_hosts.cpp login_memory.cpp node_channel.cpp relay_channel.cpp
+    ssh_command.cpp ssh_config.cpp ssh_connection.cpp ssh_login.cpp subprocess.cpp tcp_connect.cpp waiting.cpp words.cpp
   PUBLIC lockstep::base
-  PRIVATE PkgConfig::LibSsh PkgConfig::Utf8proc PkgConfig::XxHash)
+  PRIVATE lockstep::node_command PkgConfig::LibSsh PkgConfig::Utf8proc PkgConfig::XxHash)

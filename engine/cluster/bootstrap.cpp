@@ -1,6 +1,7 @@
 #include "engine/cluster/bootstrap.h"
 
-#include <gnu/libc-version.h>
+#include <algorithm>
+
 #include <sys/utsname.h>
 
 #include "engine/base/error.h"
@@ -14,15 +15,26 @@ constexpr size_t kMaxGreetingBytes = size_t{1} << 20;
 constexpr size_t kProgressBytes = size_t{1} << 20;
 constexpr std::string_view kMarker = "@lockstep-bootstrap ";
 
-// Follows the variables of script_for(). A shell may read ahead, so the whole script is one compound command, and
-// nothing is sent after it until it asks. It needs only coreutils: minimal hosts have no tar.
+// A shell may read ahead, so a whole script is one compound command, and nothing is sent after it until it asks.
+constexpr std::string_view kPrelude = R"sh(
+say() { printf '%s%s\n' "$marker" "$*"; }
+fail() { say "failed $*"; exit 1; }
+)sh";
+
+// Ends a script: adds the lines of encode_words() to "$@", and runs that.
+constexpr std::string_view kRunWords = R"sh(
+while IFS= read -r word || exit 1; [ -n "$word" ]; do
+  word=$(printf '%b' "$word")
+  set -- "$@" "${word%.}"
+done
+exec "$@"
+)sh";
+
+// Follows the variables of script_for(). It needs only coreutils: minimal hosts have no tar.
 //
 // A file gets its final name only when it is whole, and is never replaced. So hosts that share a home may copy at the
 // same time, a copy that is cut off leaves nothing, and a bundle that has lost files is mended.
 constexpr std::string_view kScript = R"sh(
-say() { printf '%s%s\n' "$marker" "$*"; }
-fail() { say "failed $*"; exit 1; }
-
 [ "$(uname -sm)" = "$system" ] || fail "it is $(uname -sm), and this build is for $system"
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep
 case $cache in /*) ;; *) cache=$PWD/$cache ;; esac
@@ -32,7 +44,8 @@ has_new_glibc() {
   set -- $(getconf GNU_LIBC_VERSION 2>/dev/null | tr . ' ')
   [ "$1" = glibc ] && [ $(($2 * 1000 + $3)) -ge "$glibc" ]
 }
-if has_new_glibc; then loader=; else files="$files $glibc_files" bytes=$all_bytes; fi
+if [ -z "$LOCKSTEP_OWN_LOADER" ] && has_new_glibc; then loader=; fi
+if [ -n "$loader" ] || [ "$program" != lockstep-node ]; then files="$files $other_files" bytes=$all_bytes; fi
 
 is_complete() {
   set -- $files
@@ -71,39 +84,49 @@ export LOCKSTEP_NODE_PROGRAM="$bundle/bin/lockstep-node"
 unset LOCKSTEP_NODE_LOADER LOCKSTEP_NODE_LIBRARY_PATH
 set -- $SSH_CONNECTION
 say "ready $3"
-[ -n "$loader" ] || exec "$LOCKSTEP_NODE_PROGRAM" relay
-export LOCKSTEP_NODE_LOADER="$bundle/$loader"
-export LOCKSTEP_NODE_LIBRARY_PATH="$bundle/glibc:$bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
-exec "$LOCKSTEP_NODE_LOADER" --library-path "$LOCKSTEP_NODE_LIBRARY_PATH" "$LOCKSTEP_NODE_PROGRAM" relay
+set -- "$bundle/bin/$program"
+if [ -n "$loader" ]; then
+  export LOCKSTEP_NODE_LOADER="$bundle/$loader" LOCKSTEP_NODE_LIBRARY_PATH="$bundle/glibc:$bundle/lib"
+  set -- "$LOCKSTEP_NODE_LOADER" --library-path "$LOCKSTEP_NODE_LIBRARY_PATH${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$@"
+fi
 )sh";
 
-// 2036 for glibc 2.36.
-int glibc_number() {
-  const std::vector<std::string_view> parts = split_at(::gnu_get_libc_version(), '.');
-  return parse_digits(parts.at(0)).value_or(0) * 1000 + parse_digits(parts.at(1)).value_or(0);
+// A line for each word, and then an empty one. The dot keeps empty words and final newlines.
+std::string encode_words(const std::vector<std::string>& words) {
+  std::string lines;
+  for (const std::string& word : words) {
+    lines += replace_all(replace_all(word, "\\", "\\\\"), "\n", "\\n") + ".\n";
+  }
+  return lines + "\n";
 }
 
-// Nothing in it comes from the user: only from this build.
-std::string script_for(const Bundle& bundle) {
+// Nothing in a script comes from the user: only from this build.
+std::string script_of(std::string_view body) {
+  return fmt::format("{{\nmarker='{}'{}{}{}}}\n", kMarker, kPrelude, body, kRunWords);
+}
+
+std::string script_for(const Bundle& bundle, const std::string& program) {
+  if (std::ranges::count(bundle.files, "bin/" + program, &BundleFile::path) == 0) {
+    throw environment_error("There is no program {} beside {}, so it cannot be copied to a host.", program, kNodeName);
+  }
   std::string files;
-  std::string glibc_files;
+  std::string other_files;
   for (const BundleFile& file : bundle.files) {
-    (file.offset < bundle.glibc_offset ? files : glibc_files) +=
+    (file.offset < bundle.core_bytes ? files : other_files) +=
         fmt::format("{} {} {} ", file.path, file.offset, file.size);
   }
   utsname system{};
   ::uname(&system);
-  return fmt::format(
-      "{{\nmarker='{}' system='{} {}' glibc={} name='{}' loader='{}' files='{}' glibc_files='{}' bytes={} "
-      "all_bytes={}{}}}\n",
-      kMarker, system.sysname, system.machine, glibc_number(), bundle.name, bundle.loader, files, glibc_files,
-      bundle.glibc_offset, bundle.content.size(), kScript);
+  return script_of(fmt::format(
+      "system='{} {}' glibc={} name='{}' program='{}' loader='{}' files='{}' other_files='{}' bytes={} all_bytes={}{}",
+      system.sysname, system.machine, bundle.glibc, bundle.name, program, bundle.loader, files, other_files,
+      bundle.core_bytes, bundle.content.size(), kScript));
 }
 
 // Our side of the script.
 class Conversation {
  public:
-  Conversation(RunningCommand& shell, const std::string& host, const Cancellation& cancel)
+  Conversation(RunningCommand& shell, const Host& host, const Cancellation& cancel)
       : shell_(shell), output_(shell.output()), host_(host), cancel_(cancel) {}
 
   // Gives up early if the shell has ended; next_message() then says why.
@@ -127,7 +150,10 @@ class Conversation {
       }
       if (output_.ending) {
         output_.errors += output_.out;
-        throw failure("the login shell " + output_.ending->description);
+        throw failure(host_.wrapper.empty()
+                          ? "the login shell " + output_.ending->description
+                          : fmt::format("the wrapper {} {}. It must pass its input on, as 'docker exec -i' does",
+                                        host_.wrapper.front(), output_.ending->description));
       }
       wait(deadline);
     }
@@ -135,7 +161,7 @@ class Conversation {
 
   Error failure(std::string_view cause) const {
     const std::string said = last_line(output_.errors);
-    return environment_error("Cannot start Lockstep on {}: {}.{}", host_, cause,
+    return environment_error("Cannot start Lockstep on {}: {}.{}", host_.name, cause,
                              said.empty() ? "" : " The host said: " + said);
   }
 
@@ -157,8 +183,8 @@ class Conversation {
       throw failure("the login shell does not stop printing");
     }
     if (has_passed(deadline)) {
-      throw failure(fmt::format("no answer for {} s. Check that the login shell starts without asking anything",
-                                kPatience.count()));
+      throw failure(fmt::format("no answer for {} s. Check that the {} starts without asking anything",
+                                kPatience.count(), host_.wrapper.empty() ? "login shell" : "wrapper"));
     }
     shell_.wait(cancel_.descriptor(), deadline);
     cancel_.check();
@@ -166,20 +192,20 @@ class Conversation {
 
   RunningCommand& shell_;
   CommandOutput& output_;
-  const std::string& host_;
+  const Host& host_;
   const Cancellation& cancel_;
 };
 
 }  // namespace
 
-std::string bootstrap_relay(RunningCommand& shell, const std::string& host, const Bundle& bundle,
-                            const decltype(SshSettings::copying)& copying, const Cancellation& cancel) {
+std::string bootstrap(RunningCommand& shell, const Host& host, const Bundle& bundle, const BundleCommand& command,
+                      const decltype(SshSettings::copying)& copying, const Cancellation& cancel) {
   Conversation conversation(shell, host, cancel);
-  conversation.send(script_for(bundle));
+  conversation.send(script_for(bundle, command.program));
   std::string message = conversation.next_message();
   if (message.starts_with("send ")) {
-    const bool with_glibc = message != fmt::format("send {}", bundle.glibc_offset);
-    const std::string_view content(bundle.content.data(), with_glibc ? bundle.content.size() : bundle.glibc_offset);
+    const bool core_only = message == fmt::format("send {}", bundle.core_bytes);
+    const std::string_view content(bundle.content.data(), core_only ? bundle.core_bytes : bundle.content.size());
     for (size_t done = 0; done < content.size(); done += kProgressBytes) {
       if (copying) copying(static_cast<int64_t>(done), std::ssize(content));
       conversation.send(content.substr(done, kProgressBytes));
@@ -188,7 +214,16 @@ std::string bootstrap_relay(RunningCommand& shell, const std::string& host, cons
     if (copying) copying(std::ssize(content), std::ssize(content));
   }
   if (!message.starts_with("ready ")) throw conversation.failure("its shell answered '" + message + "'");
+  conversation.send(encode_words(command.arguments));
   return message.substr(message.find(' ') + 1);
+}
+
+void replace_shell(RunningCommand& shell, const Host& host, const std::vector<std::string>& command,
+                   const Cancellation& cancel) {
+  Conversation conversation(shell, host, cancel);
+  conversation.send(script_of("say ready; set --"));
+  conversation.next_message();
+  conversation.send(encode_words(command));
 }
 
 }  // namespace lockstep

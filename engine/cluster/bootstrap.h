@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "engine/cluster/bundle.h"
 #include "engine/cluster/node_channel.h"
@@ -8,10 +9,14 @@
 
 namespace lockstep {
 
-/// Turns a POSIX shell on `host`, which is reading commands from its input, into `lockstep-node relay`. Copies the
+/// Turns a POSIX shell on `host`, which is reading commands from its input, into a program of the bundle. Copies the
 /// bundle through it first if the host lacks it. What the login printed is left with the shell's standard error.
 /// Returns the host's address as its sshd saw it.
-std::string bootstrap_relay(RunningCommand& shell, const std::string& host, const Bundle& bundle,
-                            const decltype(SshSettings::copying)& copying, const Cancellation& cancel);
+std::string bootstrap(RunningCommand& shell, const Host& host, const Bundle& bundle, const BundleCommand& command,
+                      const decltype(SshSettings::copying)& copying, const Cancellation& cancel);
+
+/// Turns such a shell into any command. It takes the words as data, and interprets none.
+void replace_shell(RunningCommand& shell, const Host& host, const std::vector<std::string>& command,
+                   const Cancellation& cancel);
 
 }  // namespace lockstep

@@ -4,7 +4,9 @@
 #include <array>
 #include <map>
 #include <mutex>
+#include <sstream>
 
+#include <gnu/libc-version.h>
 #include <xxhash.h>
 
 #include "engine/base/error.h"
@@ -19,6 +21,8 @@ namespace fs = std::filesystem;
 using Libraries = std::map<std::string, fs::path>;  // By the name under which they are loaded.
 
 constexpr size_t kMaxFileBytes = size_t{2} << 30;
+constexpr const char* kManifest = "manifest";
+constexpr const char* kManifestFormat = "lockstep-bundle-1";
 
 // These must match the loader. The driver and NCCL need some of them though the node does not.
 constexpr std::array<std::string_view, 9> kGlibc{"libc.so.6",    "libm.so.6",      "libmvec.so.1",
@@ -55,10 +59,34 @@ fs::path add_dependencies(Libraries& libraries, const fs::path& binary, const Ca
   return loader;
 }
 
-void add_file(Bundle& bundle, const std::string& path, const fs::path& source) {
-  const std::string content = read_file(source, kMaxFileBytes);
+void add_content(Bundle& bundle, const std::string& path, const std::string& content) {
   bundle.files.push_back({path, bundle.content.size(), content.size()});
   bundle.content += content;
+}
+
+void add_file(Bundle& bundle, const std::string& path, const fs::path& source) {
+  add_content(bundle, path, read_file(source, kMaxFileBytes));
+}
+
+// Those that it lacks, less glibc's.
+void add_libraries(Bundle& bundle, const Libraries& libraries) {
+  for (const auto& [name, source] : libraries) {
+    const std::string path = "lib/" + name;
+    if (std::ranges::count(kGlibc, name) == 0 && std::ranges::count(bundle.files, path, &BundleFile::path) == 0) {
+      add_file(bundle, path, source);
+    }
+  }
+}
+
+int glibc_number() {
+  const std::vector<std::string_view> parts = split_at(::gnu_get_libc_version(), '.');
+  return parse_digits(parts.at(0)).value_or(0) * 1000 + parse_digits(parts.at(1)).value_or(0);
+}
+
+std::string manifest_of(const Bundle& bundle) {
+  std::string text = fmt::format("{} {} {} {}\n", kManifestFormat, bundle.glibc, bundle.core_bytes, bundle.loader);
+  for (const BundleFile& file : bundle.files) text += file.path + "\n";
+  return text;
 }
 
 std::string name_of(const Bundle& bundle) {
@@ -81,18 +109,41 @@ Bundle gather(const fs::path& node_program, const Cancellation& cancel) {
     add_dependencies(libraries, cuda, cancel);
   }
 
-  Bundle bundle;
-  add_file(bundle, "bin/lockstep-node", node_program);
-  for (const auto& [name, path] : libraries) {
-    if (std::ranges::find(kGlibc, name) == kGlibc.end()) add_file(bundle, "lib/" + name, path);
+  Bundle bundle{.glibc = glibc_number()};
+  add_file(bundle, fmt::format("bin/{}", kNodeName), node_program);
+  add_libraries(bundle, libraries);
+  bundle.core_bytes = bundle.content.size();
+  if (const fs::path terminal = node_program.parent_path() / "lockstep"; fs::exists(terminal)) {
+    add_file(bundle, "bin/lockstep", terminal);
+    add_dependencies(libraries, terminal, cancel);
+    add_libraries(bundle, libraries);
   }
-  bundle.glibc_offset = bundle.content.size();
   bundle.loader = "glibc" / loader.filename();
   add_file(bundle, bundle.loader, loader);
   for (const std::string_view name : kGlibc) {
     const fs::path path = libraries.at("libc.so.6").parent_path() / name;
     if (fs::exists(path)) add_file(bundle, fmt::format("glibc/{}", name), path);
   }
+  return bundle;
+}
+
+// On a host, ldd would name that host's glibc, or fail.
+Bundle read_installed(const fs::path& folder) {
+  std::istringstream manifest(read_file(folder / kManifest));
+  Bundle bundle;
+  std::string format;
+  if (!(manifest >> format >> bundle.glibc >> bundle.core_bytes >> bundle.loader) || format != kManifestFormat) {
+    throw environment_error("The bundle in {} is damaged. Delete that folder, and launch again.", folder.string());
+  }
+  for (std::string path; manifest >> path;) add_file(bundle, path, folder / path);
+  return bundle;
+}
+
+Bundle make_bundle(const fs::path& node_program, const Cancellation& cancel) {
+  const fs::path folder = node_program.parent_path().parent_path();
+  const bool installed = folder.filename().native().starts_with("node-") && fs::exists(folder / kManifest);
+  Bundle bundle = installed ? read_installed(folder) : gather(node_program, cancel);
+  add_content(bundle, kManifest, manifest_of(bundle));
   bundle.name = name_of(bundle);
   return bundle;
 }
@@ -109,7 +160,7 @@ std::shared_ptr<const Bundle> load_bundle(const fs::path& node_program, const Ca
   static std::map<fs::path, std::weak_ptr<const Bundle>> in_use;
   const std::lock_guard lock(mutex);
   std::shared_ptr<const Bundle> bundle = in_use[program].lock();
-  if (!bundle) in_use[program] = bundle = std::make_shared<const Bundle>(gather(program, cancel));
+  if (!bundle) in_use[program] = bundle = std::make_shared<const Bundle>(make_bundle(program, cancel));
   return bundle;
 }
 

@@ -18,6 +18,10 @@ namespace {
 constexpr size_t kMaxFileBytes = size_t{4} << 20;
 constexpr size_t kMaxListedProblems = 10;
 
+bool has_own_settings(const Host& host) {
+  return host.model || host.interface || !host.environment.empty() || !host.wrapper.empty();
+}
+
 // Collects the entries of successive lines.
 class HostList {
  public:
@@ -52,7 +56,7 @@ class HostList {
   void repeat(const Seen& seen, const Host& again) {
     Host& first = hosts_[seen.index];
     const int slots = first.slots ? static_cast<int>(first.slots->size()) : 1;
-    if (!seen.bare || again.slots || again.user != first.user || slots == kMaxSlots) {
+    if (!seen.bare || again.slots || again.user != first.user || has_own_settings(again) || slots == kMaxSlots) {
       throw bad_input("{} is already on line {}. List each host once, with all its slots.", again.name, first.line);
     }
     first.slots = first_slots(slots + 1);

@@ -19,7 +19,12 @@ struct Host {
   std::optional<std::string> model;       ///< Its own path to the job's model.
   std::optional<std::string> interface;   ///< Where its ranks listen.
   std::vector<Setting> environment;
+  std::vector<std::string> wrapper;  ///< A command that runs the one after it there, with its input and output.
+  bool ssh = true;                   ///< Otherwise the wrapper starts on this computer.
 };
+
+/// False for `ssh=no`, and for a plain `localhost`.
+inline bool needs_ssh(const Host& host) { return host.ssh && (host.name != "localhost" || host.user || host.port); }
 
 struct HostfileProblem {
   int line = 0;         ///< From 1; 0 for the file as a whole.

@@ -7,24 +7,38 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/cluster/forwarded_settings.h"
 #include "engine/cluster/host_names.h"
+#include "engine/cluster/hostfile_text.h"
 #include "engine/cluster/words.h"
 
 namespace lockstep {
 namespace {
 
-enum class Setting : uint8_t { Slots, MaxSlots, Port, User };
-using Settings = std::map<Setting, std::string>;
+enum class Key : uint8_t { Slots, MaxSlots, Port, User, Model, Interface, Environment, Wrapper, Ssh };
+struct Settings {
+  std::map<Key, std::string> single;
+  std::vector<Setting> environment;
 
-std::optional<Setting> find_setting(std::string_view key) {
-  constexpr std::array<std::pair<std::string_view, Setting>, 8> kKeys{{{"slots", Setting::Slots},
-                                                                       {"cpu", Setting::Slots},
-                                                                       {"count", Setting::Slots},
-                                                                       {"max_slots", Setting::MaxSlots},
-                                                                       {"max-slots", Setting::MaxSlots},
-                                                                       {"port", Setting::Port},
-                                                                       {"user", Setting::User},
-                                                                       {"username", Setting::User}}};
+  std::optional<std::string> of(Key key) const {
+    return single.contains(key) ? std::optional(single.at(key)) : std::nullopt;
+  }
+};
+
+std::optional<Key> find_setting(std::string_view key) {
+  constexpr auto kKeys = std::to_array<std::pair<std::string_view, Key>>({{"slots", Key::Slots},
+                                                                          {"cpu", Key::Slots},
+                                                                          {"count", Key::Slots},
+                                                                          {"max_slots", Key::MaxSlots},
+                                                                          {"max-slots", Key::MaxSlots},
+                                                                          {"port", Key::Port},
+                                                                          {"user", Key::User},
+                                                                          {"username", Key::User},
+                                                                          {"model", Key::Model},
+                                                                          {"interface", Key::Interface},
+                                                                          {"env", Key::Environment},
+                                                                          {"wrapper", Key::Wrapper},
+                                                                          {"ssh", Key::Ssh}});
   const std::string lower = ascii_lowercase(key);
   for (const auto& [name, setting] : kKeys) {
     if (name == lower) return setting;
@@ -43,7 +57,14 @@ std::vector<Word> split_words(std::string_view line) {
   bool separated = true;
   bool comma = false;
   bool bracketed = false;
-  for (const char c : line) {
+  for (size_t at = 0; at < line.size(); ++at) {
+    const char c = line[at];
+    if (const size_t length = separated && !bracketed ? text_setting_length(line.substr(at)) : 0) {
+      words.push_back({std::string(line.substr(at, length)), std::exchange(comma, false)});
+      at += length - 1;
+      continue;
+    }
+    if (line.substr(at).starts_with("/*")) throw bad_input("This comment never ends. Close it with */.");
     if (!bracketed && (c == ' ' || c == ',')) {
       separated = true;
       comma = comma || c == ',';
@@ -64,18 +85,28 @@ void add_setting(Settings& settings, std::string_view word) {
   const size_t equals = word.find('=');
   if (equals == std::string_view::npos) {
     if (parse_digits(word)) throw bad_input("'{}' belongs to no setting. Give slots as one count, like slots=2.", word);
-    throw bad_input("'{}' follows the settings. Give each host its own line, and start a comment with #.", word);
+    throw bad_input(
+        "'{}' follows the settings. Give each host its own line, put a value with spaces in quotes, "
+        "and start a comment with #.",
+        word);
   }
-  const std::string_view key = word.substr(0, equals);
-  const std::optional<Setting> setting = find_setting(key);
+  const std::string_view key = trim_blanks(word.substr(0, equals));
+  const std::optional<Key> setting = find_setting(key);
   if (!setting) {
     const std::string lower = ascii_lowercase(key);
     if (lower.starts_with("sl") || lower.find("gpu") != std::string::npos) {
       throw bad_input("There is no setting '{}'. Write slots{}.", key, word.substr(equals));
     }
-    throw bad_input("There is no setting '{}'. The settings are slots=, max_slots=, port= and user=.", key);
+    throw bad_input(
+        "There is no setting '{}'. The settings are slots=, max_slots=, port=, user=, model=, interface=, "
+        "env=, wrapper= and ssh=.",
+        key);
   }
-  if (!settings.emplace(*setting, word.substr(equals + 1)).second) {
+  const std::vector<std::string> unquoted = split_quoted(word.substr(equals + 1));
+  const std::string value = unquoted.empty() ? "" : unquoted.front();
+  if (setting == Key::Environment) {
+    settings.environment.push_back(parse_setting(value));
+  } else if (!settings.single.emplace(*setting, value).second) {
     throw bad_input("'{}' repeats a setting of this line. Keep one.", word);
   }
 }
@@ -89,26 +120,43 @@ int parse_slots(std::string_view text) {
   return *count;
 }
 
+void take_wrapper(const Settings& settings, Host& host) {
+  if (const auto wrapper = settings.of(Key::Wrapper)) {
+    host.wrapper = split_quoted(*wrapper);
+    if (host.wrapper.empty()) throw bad_input(R"(The wrapper is empty. Write one like wrapper="docker exec -i box".)");
+  }
+  const std::string ssh = ascii_lowercase(settings.of(Key::Ssh).value_or("yes"));
+  host.ssh = ssh == "yes" || ssh == "true";
+  if (!host.ssh && ssh != "no" && ssh != "false") throw bad_input("'ssh={}' is neither ssh=yes nor ssh=no.", ssh);
+  if (!host.ssh && host.wrapper.empty()) {
+    throw bad_input(R"(ssh=no needs another way to the host. Add one like wrapper="kubectl exec -i %h --".)");
+  }
+}
+
 // What the settings say of every host on the line.
 Host host_from(const Settings& settings) {
-  Host host;
-  if (settings.contains(Setting::Slots)) host.slots = first_slots(parse_slots(settings.at(Setting::Slots)));
-  if (settings.contains(Setting::MaxSlots)) {
-    const int most = parse_slots(settings.at(Setting::MaxSlots));
+  Host host{.user = settings.of(Key::User),
+            .model = settings.of(Key::Model),
+            .interface = settings.of(Key::Interface),
+            .environment = settings.environment};
+  if (const auto slots = settings.of(Key::Slots)) host.slots = first_slots(parse_slots(*slots));
+  if (const auto max_slots = settings.of(Key::MaxSlots)) {
+    const int most = parse_slots(*max_slots);
     if (!host.slots) host.slots = first_slots(most);
     if (std::ssize(*host.slots) > most) {
       throw bad_input("slots={} is more than max_slots={}. Lower the one or remove the other.", host.slots->size(),
                       most);
     }
   }
-  if (settings.contains(Setting::Port)) {
-    host.port = parse_digits(settings.at(Setting::Port));
+  if (const auto port = settings.of(Key::Port)) {
+    host.port = parse_digits(*port);
     if (!host.port || *host.port < 1 || *host.port > 65535) {
-      throw bad_input("'{}' is not a port. Write a number from 1 to 65535, like port=2222.",
-                      settings.at(Setting::Port));
+      throw bad_input("'{}' is not a port. Write a number from 1 to 65535, like port=2222.", *port);
     }
   }
-  if (settings.contains(Setting::User)) host.user = settings.at(Setting::User);
+  if (host.model == "") throw bad_input("The model's path is empty. Write one like model=/data/llama.");
+  if (host.interface == "") throw bad_input("The interface's name is empty. Write one like interface=eth0.");
+  take_wrapper(settings, host);
   return host;
 }
 
@@ -144,6 +192,7 @@ void add_entries(std::vector<HostEntry>& entries, std::string_view word, Host ho
     check_host_name(name);
     host.name = std::move(name);
     entries.push_back({host, excluded});
+    for (std::string& part : entries.back().host.wrapper) part = replace_all(part, "%h", host.name);
   }
   if (entries.size() > kMaxHosts) throw bad_input("This line has more than {} hosts. Narrow its ranges.", kMaxHosts);
 }
@@ -171,7 +220,6 @@ std::vector<int> first_slots(int count) {
 }
 
 std::vector<HostEntry> parse_hostfile_line(std::string_view line) {
-  if (line.find("/*") != std::string_view::npos) throw bad_input("This comment never ends. Close it with */.");
   const std::vector<Word> words = split_words(line);
   if (words.empty()) return {};
   const auto first_setting = std::ranges::find_if(words, is_setting);

@@ -45,7 +45,7 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
   return text;
 }
 
-// Text pasted from a page or a chat brings no-break spaces and invisible marks.
+// Text pasted from a page or a chat brings no-break spaces, curly quotes and invisible marks.
 std::string with_plain_blanks(std::string_view text) {
   std::string plain;
   while (!text.empty()) {
@@ -56,6 +56,10 @@ std::string with_plain_blanks(std::string_view text) {
       plain += '\n';
     } else if (category == UTF8PROC_CATEGORY_ZS || code == '\t' || code == '\f' || code == '\x1A') {
       plain += ' ';
+    } else if (code == U'“' || code == U'”' || code == U'„') {
+      plain += '"';
+    } else if (code == U'‘' || code == U'’') {
+      plain += '\'';
     } else if (category != UTF8PROC_CATEGORY_CF) {
       append_utf8(plain, category == UTF8PROC_CATEGORY_CC ? kReplacement : code);
     }
@@ -70,7 +74,11 @@ std::string without_comments(std::string_view text) {
   for (size_t at = 0; at < text.size();) {
     const std::string_view rest = text.substr(at);
     const bool after_colon = at > 0 && text[at - 1] == ':';
-    if (rest.starts_with('#') || (rest.starts_with("//") && !after_colon)) {
+    const bool starts_word = at > 0 && (text[at - 1] == ' ' || text[at - 1] == ',');
+    if (const size_t length = starts_word ? text_setting_length(rest) : 0) {
+      kept += rest.substr(0, length);
+      at += length;
+    } else if (rest.starts_with('#') || (rest.starts_with("//") && !after_colon)) {
       at = text.find('\n', at);
     } else if (rest.starts_with("/*") && last_close != std::string_view::npos && last_close >= at + 2) {
       const std::string_view comment = rest.substr(0, rest.find("*/", 2) + 2);
@@ -96,6 +104,20 @@ std::string decode_text(std::string_view bytes) {
   }
   std::string_view rest = text;
   return !rest.empty() && take_character(rest) == kByteOrderMark ? std::string(rest) : text;
+}
+
+size_t text_setting_length(std::string_view text) {
+  const size_t key_end = text.find_first_of(" ,=\n");
+  const std::string key = ascii_lowercase(text.substr(0, key_end));
+  if (key != "model" && key != "env" && key != "wrapper") return 0;
+  const size_t equals = text.find_first_not_of(' ', key_end);
+  if (equals == std::string_view::npos || text[equals] != '=') return 0;
+  size_t end = std::min(text.find_first_not_of(' ', equals + 1), text.size());
+  if (end > equals + 1 && text.substr(end).starts_with('#')) return equals + 1;
+  for (char quote = 0; end < text.size() && text[end] != '\n' && (quote != 0 || text[end] != ' '); ++end) {
+    quote = quote_after(quote, text[end]);
+  }
+  return end;
 }
 
 std::vector<std::string> significant_lines(std::string_view text) {

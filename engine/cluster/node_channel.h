@@ -8,21 +8,30 @@
 #include <stop_token>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "engine/cluster/hostfile.h"
 
 namespace lockstep {
 
-/// The standard input and output of `lockstep-node relay` on one host. Its methods may be called from any thread.
+class LoginMemory;
+
+/// A program of the bundle, with its arguments. They reach it byte for byte: no shell interprets them.
+struct BundleCommand {
+  std::string program = "lockstep-node";  ///< Or "lockstep".
+  std::vector<std::string> arguments{"relay"};
+};
+
+/// The standard input and output of a BundleCommand on one host. Its methods may be called from any thread.
 class NodeChannel {
  public:
-  /// Ends the relay's input, which stops the job on that host, and waits a bounded time for the relay to end.
+  /// Ends the command's input, which makes a relay stop the job on that host, and waits a bounded time for its end.
   virtual ~NodeChannel() = default;
 
   /// Queues bytes, and never waits.
   virtual void write(std::string_view bytes) = 0;
 
-  /// The numeric address at which the host was reached, as the host itself sees it.
+  /// The numeric address at which the host was reached, as the host itself sees it. Empty if that is not known.
   virtual std::string address() const = 0;
 };
 
@@ -31,6 +40,9 @@ struct ChannelHandlers {
   std::function<void(std::string_view bytes)> received;  ///< May start with a login shell's greeting.
   std::function<void(std::string_view bytes)> logged;    ///< Standard error.
   std::function<void(const std::string& reason)> closed;
+
+  /// If given, it takes the place of `closed` when the connection broke, so that the command may still be running.
+  std::function<void(const std::string& reason)> lost;
 };
 
 struct UnknownHostKey {
@@ -55,15 +67,23 @@ struct SshSettings {
 
   /// Reports the copying of the node bundle, which happens once for each build.
   std::function<void(int64_t done_bytes, int64_t total_bytes)> copying;
+
+  /// Asks the user, and may wait. Nothing gives up. Without it, only keys that need no passphrase are tried.
+  std::function<std::optional<std::string>(const SecretPrompt&)> ask_secret;
+
+  /// Shared by logins that should not ask the same thing twice.
+  std::shared_ptr<LoginMemory> memory;
 };
 
-/// Starts the relay on this computer, over pipes.
-std::unique_ptr<NodeChannel> open_local_channel(const std::filesystem::path& node_program, ChannelHandlers handlers);
+/// Starts the command on this computer, over pipes.
+std::unique_ptr<NodeChannel> open_local_channel(const std::filesystem::path& node_program, ChannelHandlers handlers,
+                                                const BundleCommand& command = {});
 
-/// Logs in, copies the node bundle if the host lacks this build, and starts the relay. Waits for all that, or until
-/// `cancel`. A failure is an environment error that names the host, the cause and a remedy.
-std::unique_ptr<NodeChannel> open_ssh_channel(const Host& host, const std::filesystem::path& node_program,
-                                              const SshSettings& settings, ChannelHandlers handlers,
-                                              const std::stop_token& cancel);
+/// Starts the command on a host: on this computer, through SSH, through its wrapper, or through both. Copies the
+/// bundle of `node_program` if the host lacks this build. Waits for all that, or until `cancel`. A failure is an
+/// environment error that names the host, the cause and a remedy.
+std::unique_ptr<NodeChannel> open_channel(const Host& host, const std::filesystem::path& node_program,
+                                          const BundleCommand& command, const SshSettings& settings,
+                                          ChannelHandlers handlers, const std::stop_token& cancel);
 
 }  // namespace lockstep

@@ -13,8 +13,10 @@ constexpr std::chrono::seconds kClosingPatience{5};
 
 }  // namespace
 
-RelayChannel::RelayChannel(std::unique_ptr<RunningCommand> relay, std::string address, ChannelHandlers handlers)
-    : address_(std::move(address)),
+RelayChannel::RelayChannel(std::unique_ptr<RunningCommand> relay, std::string name, std::string address,
+                           ChannelHandlers handlers)
+    : name_(std::move(name)),
+      address_(std::move(address)),
       handlers_(std::move(handlers)),
       relay_(std::move(relay)),
       thread_([this] { run(); }) {}
@@ -48,11 +50,13 @@ void RelayChannel::run() {
   } catch (const std::exception& exception) {
     reason = exception.what();
   }
+  const std::optional<CommandEnding>& ending = relay_->output().ending;
+  const auto& tell = ending && ending->cut_off && handlers_.lost ? handlers_.lost : handlers_.closed;
   relay_.reset();
   std::unique_lock lock(mutex_);
   const bool asked_for = std::exchange(state_, State::Closed) == State::Closing;
   lock.unlock();
-  if (!asked_for && handlers_.closed) handlers_.closed(reason);
+  if (!asked_for && tell) tell(reason);
 }
 
 // Returns why it stopped.
@@ -66,7 +70,7 @@ std::string RelayChannel::carry_bytes() {
     if (drained) batch.clear();
     const State state = take_queued(batch);
     if (drained) unsent = batch;
-    if (state == State::Overflowed) return "lockstep-node has stopped reading its input";
+    if (state == State::Overflowed) return name_ + " has stopped reading its input";
     if (state == State::Closing && !closing_deadline) closing_deadline = deadline_in(kClosingPatience);
 
     if (!unsent.empty()) {
@@ -78,11 +82,11 @@ std::string RelayChannel::carry_bytes() {
     deliver_output();
     if (const std::optional<CommandEnding>& ending = relay_->output().ending) {
       const bool explain = !ending->succeeded && !last_logged_.empty();
-      return "lockstep-node " + ending->description + (explain ? " (last message: " + last_logged_ + ")" : "");
+      return name_ + " " + ending->description + (explain ? " (last message: " + last_logged_ + ")" : "");
     }
     relay_->wait(bell_.descriptor(), closing_deadline);
   }
-  return "lockstep-node did not end in time";
+  return name_ + " did not end in time";
 }
 
 // Takes nothing while `batch` is in use.

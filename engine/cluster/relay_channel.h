@@ -10,11 +10,11 @@
 
 namespace lockstep {
 
-/// A NodeChannel over a relay that has been started, wherever it runs. A thread of its own sleeps until either side
+/// A NodeChannel over a command that has been started, wherever it runs. A thread of its own sleeps until either side
 /// has bytes.
 class RelayChannel final : public NodeChannel {
  public:
-  RelayChannel(std::unique_ptr<RunningCommand> relay, std::string address, ChannelHandlers handlers);
+  RelayChannel(std::unique_ptr<RunningCommand> relay, std::string name, std::string address, ChannelHandlers handlers);
   ~RelayChannel() override;
   RelayChannel(const RelayChannel&) = delete;
   RelayChannel& operator=(const RelayChannel&) = delete;
@@ -30,6 +30,7 @@ class RelayChannel final : public NodeChannel {
   State take_queued(std::string& batch);
   void deliver_output();
 
+  const std::string name_;
   const std::string address_;
   const ChannelHandlers handlers_;
   std::unique_ptr<RunningCommand> relay_;  // The thread's alone, as is the next.

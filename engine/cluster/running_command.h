@@ -11,6 +11,7 @@ namespace lockstep {
 struct CommandEnding {
   bool succeeded = false;
   std::string description;  ///< Completes "The command …": "exited with code 1".
+  bool cut_off = false;     ///< It was the connection that ended.
 };
 
 /// What a command has produced. The reader removes what it has dealt with.

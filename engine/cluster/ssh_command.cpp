@@ -35,7 +35,7 @@ class SshCommand final : public RunningCommand {
       static_cast<SshCommand*>(self)->exit_ = {false, fmt::format("was ended by SIG{}", signal)};
     };
     callbacks_.channel_close_function = [](ssh_session, ssh_channel, void* self) {
-      static_cast<SshCommand*>(self)->end("closed its channel");
+      static_cast<SshCommand*>(self)->end({false, "closed its channel"});
     };
   }
 
@@ -93,10 +93,10 @@ class SshCommand final : public RunningCommand {
  private:
   ssh_session session() const { return connection_->session(); }
 
-  void end(const std::string& unless_it_exited) {
-    if (!output().ending) output().ending = exit_.value_or(CommandEnding{false, unless_it_exited});
+  void end(const CommandEnding& unless_it_exited) {
+    if (!output().ending) output().ending = exit_.value_or(unless_it_exited);
   }
-  void lose_connection() { end("was cut off: the SSH connection was lost"); }
+  void lose_connection() { end({false, "was cut off: the SSH connection was lost", true}); }
 
   std::unique_ptr<SshConnection> connection_;
   ssh_channel channel_;  // The session's.

@@ -200,6 +200,9 @@ SshTarget resolve_ssh_target(const Host& host, const std::optional<fs::path>& co
                    .port = parse_digits(config.first("port")).value_or(22),
                    .user = config.first("user"),
                    .identities_only = config.first("identitiesonly") == "yes",
+                   .may_prompt = config.first("batchmode") != "yes",
+                   .tries_password = config.first("passwordauthentication") != "no",
+                   .tries_keyboard = config.first("kbdinteractiveauthentication") != "no",
                    .new_keys = new_key_policy(config.first("stricthostkeychecking"))};
   if (const int seconds = parse_digits(config.first("connecttimeout")).value_or(0); seconds > 0) {
     target.connect_timeout = std::chrono::seconds(seconds);

@@ -27,6 +27,9 @@ struct SshTarget {
   std::vector<std::filesystem::path> identity_files;
   bool identities_only = false;
   std::optional<std::filesystem::path> agent_socket;
+  bool may_prompt = true;  ///< BatchMode is off.
+  bool tries_password = true;
+  bool tries_keyboard = true;
 
   std::optional<std::string> host_key_alias;
   std::vector<std::filesystem::path> user_known_hosts;  ///< New keys go into the first.

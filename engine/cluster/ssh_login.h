@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-/// Connects, checks the host's key, and logs in with a key file or the agent.
+/// Connects, checks the host's key, and logs in.
 std::unique_ptr<SshConnection> log_in(const SshTarget& target, const SshSettings& settings, const Cancellation& cancel);
 
 }  // namespace lockstep

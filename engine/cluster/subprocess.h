@@ -27,6 +27,8 @@ class Subprocess final : public RunningCommand {
   Subprocess(const Subprocess&) = delete;
   Subprocess& operator=(const Subprocess&) = delete;
 
+  pid_t id() const { return id_; }
+
   size_t write_some(std::string_view bytes) override;
   void end_input() override;
   bool wait(int interrupt, const Deadline& deadline) override;

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <charconv>
+#include <utility>
+
+#include "engine/base/error.h"
 
 namespace lockstep {
 
@@ -45,6 +48,29 @@ std::optional<int> parse_digits(std::string_view text) {
   const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (status != std::errc{} || end != text.data() + text.size() || text.starts_with('-')) return std::nullopt;
   return value;
+}
+
+char quote_after(char open, char c) {
+  if (open != 0) return c == open ? '\0' : open;
+  return c == '"' || c == '\'' ? c : '\0';
+}
+
+std::vector<std::string> split_quoted(std::string_view text) {
+  std::vector<std::string> words;
+  char quote = 0;
+  bool in_word = false;
+  for (const char c : text) {
+    const char before = std::exchange(quote, quote_after(quote, c));
+    if (c == ' ' && quote == 0) {
+      in_word = false;
+      continue;
+    }
+    if (!std::exchange(in_word, true)) words.emplace_back();
+    if (quote == before) words.back() += c;
+  }
+  if (quote != 0)
+    throw bad_input("A {0} is never closed. Close it, or put the value in the other kind of quotes.", quote);
+  return words;
 }
 
 std::string last_line(std::string_view text) {

@@ -20,6 +20,12 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
 /// Nothing unless `text` is digits alone, and fits.
 std::optional<int> parse_digits(std::string_view text);
 
+/// The quotation mark that is open after `c`, or 0. `open` is the one that was open before.
+char quote_after(char open, char c);
+
+/// Splits at spaces outside quotes, and removes the quotes. Nothing else is special. An open quote is bad input.
+std::vector<std::string> split_quoted(std::string_view text);
+
 /// The last line that is not blank.
 std::string last_line(std::string_view text);
 

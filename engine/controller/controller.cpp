@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "engine/agent/node_command.h"
 #include "engine/base/queue.h"
 #include "engine/controller/running_job.h"
 
@@ -131,8 +132,6 @@ std::unique_ptr<Controller> start_controller(std::filesystem::path node_program,
   return std::make_unique<LocalController>(std::move(node_program), std::move(sink));
 }
 
-std::filesystem::path default_node_program() {
-  return std::filesystem::read_symlink("/proc/self/exe").replace_filename("lockstep-node");
-}
+std::filesystem::path default_node_program() { return node_program(); }
 
 }  // namespace lockstep

@@ -53,14 +53,13 @@ std::unique_ptr<NodeChannel> HostLink::open_channel(const std::stop_token& stop)
   ChannelHandlers handlers{.received = [this](std::string_view bytes) { receive(bytes); },
                            .logged = [this](std::string_view bytes) { log(log_.read(bytes)); },
                            .closed = [this](const std::string& reason) { note_breakage(reason); }};
-  if (is_this_computer(host_)) return open_local_channel(node_program_, std::move(handlers));
   const SshSettings settings{.config_file = ssh_config_,
                              .trust_key = [this, stop](const UnknownHostKey& key) { return ask_about_key(key, stop); },
                              .copying =
                                  [this](int64_t done_bytes, int64_t total_bytes) {
                                    sink_(HostProgress{host_.name, HostStage::Copying, {}, done_bytes, total_bytes});
                                  }};
-  return open_ssh_channel(host_, node_program_, settings, std::move(handlers), stop);
+  return lockstep::open_channel(host_, node_program_, {}, settings, std::move(handlers), stop);
 }
 
 bool HostLink::ask_about_key(const UnknownHostKey& key, const std::stop_token& stop) {

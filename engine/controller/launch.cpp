@@ -10,12 +10,6 @@
 namespace lockstep {
 namespace {
 
-bool is_portable(std::string_view name) {
-  if (name.starts_with("NCCL_")) return name != "NCCL_HOSTID" && name != "NCCL_COMM_ID";
-  const bool names_a_path = name == "HF_HOME" || name.ends_with("_CACHE") || name.ends_with("_PATH");
-  return name.starts_with("HF_") && !names_a_path;
-}
-
 /// Line ends and the order of keys may differ between two copies of one model.
 bool same_model(const ModelDescription& one, const ModelDescription& other) {
   return one.stored_type == other.stored_type &&
@@ -40,18 +34,6 @@ void check_same_weights(const std::vector<Host>& hosts, const std::vector<const 
 }
 
 }  // namespace
-
-std::vector<Setting> portable_settings(const char* const* environment) {
-  std::vector<Setting> settings;
-  for (; *environment != nullptr; ++environment) {
-    const std::string_view entry = *environment;
-    const size_t equals = entry.find('=');
-    if (equals != std::string_view::npos && is_portable(entry.substr(0, equals))) {
-      settings.push_back({std::string(entry.substr(0, equals)), std::string(entry.substr(equals + 1))});
-    }
-  }
-  return settings;
-}
 
 Launch::Launch(LaunchJob order)
     : order_(std::move(order)), hosts_(job_hosts(order_.options)), findings_(hosts_.size()) {

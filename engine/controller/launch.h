@@ -4,14 +4,11 @@
 #include <string>
 #include <vector>
 
+#include "engine/cluster/forwarded_settings.h"
 #include "engine/controller/controller.h"
 #include "engine/controller/placement.h"
 
 namespace lockstep {
-
-/// The variables among `environment` ("NAME=value", up to a null) that mean the same on another host: NCCL's settings
-/// but not its identities, and the hub's token, address and switches but not its folders.
-std::vector<Setting> portable_settings(const char* const* environment);
 
 /// The way from options to ranks that are ready. It takes the hosts' answers and says what to ask next; it does no
 /// talking itself. Whatever ends a launch is thrown as an Error. Hosts go by their position in hosts().

@@ -143,10 +143,11 @@ TEST_F(AgentTest, PutsTheWrapperAndTheLoaderBeforeARank) {
   const test::ScopedVariable wrapper("LOCKSTEP_RANK_WRAPPER", "echo  --tool memcheck");
   const test::ScopedVariable loader("LOCKSTEP_NODE_LOADER", "ld.so");
   const test::ScopedVariable libraries("LOCKSTEP_NODE_LIBRARY_PATH", "libs");
+  const test::ScopedVariable more("LD_LIBRARY_PATH", "more");
   start();
   start_rank("");
-  EXPECT_THAT(await_exit().log_tail,
-              ElementsAre("--tool memcheck ld.so --library-path libs " + (folder() / "node").string() + " rank 0"));
+  EXPECT_THAT(await_exit().log_tail, ElementsAre("--tool memcheck ld.so --library-path libs:more " +
+                                                 (folder() / "node").string() + " rank 0"));
 }
 
 TEST_F(AgentTest, NamesAWrapperThatCannotStart) {

@@ -113,7 +113,7 @@ class Ssh : public testing::Test {
     return *cluster;
   }
   std::unique_ptr<NodeChannel> open(Listener& listener, const Host& host = {"node-a"}) {
-    return open_ssh_channel(host, node, settings, listener.handlers(), cancel.get_token());
+    return open_channel(host, node, command, settings, listener.handlers(), cancel.get_token());
   }
   std::map<std::string, std::string> visit(const Host& host = {"node-a"}) {
     Listener listener;
@@ -139,6 +139,7 @@ class Ssh : public testing::Test {
   TempFolder scratch;
   std::optional<SshCluster> cluster;
   fs::path node = kNode;
+  BundleCommand command;
   SshSettings settings;
   std::stop_source cancel;
 };
@@ -268,6 +269,57 @@ TEST_F(Ssh, AnOlderGlibcGetsOurLoader) {
   EXPECT_THAT(facts["LOCKSTEP_NODE_LOADER"], StartsWith(bundle + "/glibc/ld-"));
   EXPECT_EQ(facts["LOCKSTEP_NODE_LIBRARY_PATH"], bundle + "/glibc:" + bundle + "/lib");
   EXPECT_EQ(facts["LOCKSTEP_NODE_PROGRAM"], bundle + "/bin/lockstep-node");
+}
+
+TEST_F(Ssh, EitherProgramGetsItsArgumentsUntouchedAndTheBundleCanTravelOn) {
+  start({.hosts = 2});
+  node = scratch.write("build/bin/lockstep-node", read_file(kNode));
+  fs::copy_file(kNode, scratch.path() / "build/bin/lockstep");
+  fs::permissions(node, fs::perms::owner_all);
+  command = {"lockstep", {"", "a b", "it's $HOME `id` *", "two\nlines\n", R"(\n \c %s \)", "-n", "é."}};
+  std::string expected = "/bin/lockstep>";
+  for (const std::string& argument : command.arguments) expected += "<" + argument + ">";
+
+  std::vector<fs::path> bundles;
+  for (const SshHost& host : cluster->hosts()) {
+    Listener program;
+    const auto channel = open(program, {host.alias});
+    EXPECT_EQ(program.closed(), "lockstep exited with code 0");
+    EXPECT_THAT(program.received(1), EndsWith(expected));
+    bundles.push_back(contents_of(bundles_of(host)).at(0));
+    node = bundles.back() / "bin/lockstep-node";
+  }
+  EXPECT_EQ(bundles[0].filename(), bundles[1].filename());
+}
+
+TEST_F(Ssh, AWrapperCarriesTheBundleAloneOrAfterSsh) {
+  start();
+  for (const bool ssh : {true, false}) {
+    const fs::path cache = scratch.path() / (ssh ? "inner one" : "inner two");
+    auto facts = visit(
+        {.name = "node-a", .wrapper = {"env", "XDG_CACHE_HOME=" + cache.string(), "NOTE=$(id); it's *"}, .ssh = ssh});
+    EXPECT_THAT(facts["LOCKSTEP_NODE_PROGRAM"], StartsWith(cache));
+    EXPECT_EQ(facts["NOTE"], "$(id); it's *");
+    EXPECT_THAT(visiting({.name = "node-a", .wrapper = {"no-such-wrapper"}, .ssh = ssh}),
+                FailsWith(kEnvironment, "wrapper no-such-wrapper"));
+    EXPECT_THAT(visiting({.name = "node-a", .wrapper = {"sh", "-c", "echo No such container >&2"}, .ssh = ssh}),
+                FailsWith(kEnvironment, "The host said: No such container"));
+  }
+  EXPECT_FALSE(fs::exists(bundles_of(cluster->hosts()[0])));
+}
+
+TEST_F(Ssh, ReachesHostsInNamespaces) {
+  start({.hosts = 2, .namespaces = true});
+  Listener relay;
+  EXPECT_EQ(open(relay, {"node-b"})->address(), cluster->hosts()[1].address);
+  if (cluster->network() == nullptr) GTEST_SKIP() << "Cutting a link takes network namespaces.";
+  cluster->prepend_config("Host node-a\n ConnectTimeout 1");
+  cluster->network()->cut(NamespaceNetwork::kController, 0);
+  EXPECT_THAT(visiting(), FailsWith(kEnvironment, "no answer within 1 s"));
+  cluster->network()->mend();
+  cluster->prepend_config("Host node-a\n ConnectTimeout 120");
+  cluster->network()->block_new_connections(NamespaceNetwork::kController, 0);
+  expect_login();
 }
 
 TEST_F(Ssh, AnotherProcessorIsNamed) {

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "engine/base/units.h"
+#include "engine/cluster/forwarded_settings.h"
 #include "engine/cluster/host_names.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
@@ -75,6 +76,33 @@ TEST(Hostfile, ReadsFilesAsPeopleSaveThem) {
   for (const std::string& text : texts) EXPECT_EQ(read(text), "a(0–1) b(0)") << text;
 }
 
+TEST(Hostfile, ReadsTheSettingsOfOneHost) {
+  const Hostfile file = parse_hostfile(
+      "a slots=2 Model = \"/my models/#1//x\" interface=eth1 env=CUDA_VISIBLE_DEVICES=2,5 env=B=\"it's $HOME\" # note\n"
+      "pod[1-2] ssh=no wrapper=“kubectl exec -i '%h x' --” env='J={\"a\": 1}' model=/data/*/b#2\n");
+  ASSERT_EQ(summary(file.hosts), "a(0–1) pod1(all) pod2(all)");
+  EXPECT_EQ(file.hosts[0].model, "/my models/#1//x");
+  EXPECT_EQ(file.hosts[0].interface, "eth1");
+  EXPECT_THAT(file.hosts[0].environment, testing::ElementsAre(testing::FieldsAre("CUDA_VISIBLE_DEVICES", "2,5"),
+                                                              testing::FieldsAre("B", "it's $HOME")));
+  EXPECT_TRUE(needs_ssh(file.hosts[0]));
+  EXPECT_FALSE(needs_ssh(file.hosts[2]));
+  EXPECT_THAT(file.hosts[2].wrapper, testing::ElementsAre("kubectl", "exec", "-i", "pod2 x", "--"));
+  EXPECT_EQ(file.hosts[2].environment.at(0).value, R"({"a": 1})");
+  EXPECT_EQ(file.hosts[2].model, "/data/*/b#2");
+}
+
+TEST(DeepSpeedEnv, IsReadFromEachFolderInTurnAsPeopleWriteIt) {
+  const TempFolder folder;
+  folder.write("home/.deepspeed_env", "\uFEFFA=8(x3)\r\n\r\n# note\r\nexport B = {\"a\": \"b=c\"}\r\n");
+  folder.write("work/.deepspeed_env", "A=it's $HOME");
+  EXPECT_THAT(read_deepspeed_env({folder.path() / "home", folder.path() / "none", folder.path() / "work"}),
+              testing::ElementsAre(testing::FieldsAre("A", "8(x3)"), testing::FieldsAre("B", R"({"a": "b=c"})"),
+                                   testing::FieldsAre("A", "it's $HOME")));
+  const auto bad = folder.write(".deepspeed_env", "A=1\nB 2\n");
+  EXPECT_THAT([&] { read_deepspeed_env({folder.path()}); }, FailsWith(ErrorKind::BadInput, bad.string() + ", line 2"));
+}
+
 TEST(Hostfile, SuggestsWhatToWrite) {
   const Cases cases{
       {"a slot=2", "Write slots=2."},
@@ -95,6 +123,13 @@ TEST(Hostfile, SuggestsWhatToWrite) {
       {"my server slots=2", "a name has no spaces"},
       {"slots=2", "no host name"},
       {"a colour=red", "The settings are"},
+      {"a model=/my models", "in quotes"},
+      {"a model=\"/my models", "never closed"},
+      {"a model= # none", "path is empty"},
+      {"a env=DEBUG", "like NCCL_DEBUG=INFO"},
+      {"a ssh=no", "needs another way"},
+      {"a ssh=maybe", "neither ssh=yes nor ssh=no"},
+      {"a\na model=/m", "already on line 1"},
       {"a port=70000", "from 1 to 65535"},
       {"a:2201", "write 'a port=2201'"},
       {"a:22", "write 'a port=22'"},
@@ -129,8 +164,9 @@ TEST(Hostfile, KeepsTheGoodLinesAndNumbersEveryProblem) {
 }
 
 TEST(Hostfile, RandomTextGivesSafeHostsOrProblems) {
-  const std::vector<std::string> pieces{"a", "1", "-", "[",  "]",  ",",  ":",   "::",   "@",     "=",   " ",
-                                        "^", "#", "%", "\n", "/*", "*/", "\0"s, "\xFF", "slots", "port"};
+  const std::vector<std::string> pieces{
+      "a", "1", "-",  "[",  "]",  ",",   ":",    "::",    "@",    "=",   " ",        "^",
+      "#", "%", "\n", "/*", "*/", "\0"s, "\xFF", "slots", "port", "env", "wrapper=", "\""};
   std::mt19937 random(testing::UnitTest::GetInstance()->random_seed());
   for (int round = 0; round < 20'000; ++round) {
     std::string text;

@@ -1,4 +1,5 @@
-// Plays `lockstep-node relay` for the tests of the channels. It describes itself, then echoes its input.
+// Plays `lockstep-node relay` for the tests of the channels. It describes itself, then echoes its input. Given
+// other arguments, it prints them.
 
 #include <array>
 #include <exception>
@@ -29,7 +30,10 @@ std::string description() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 2 || std::string_view(argv[1]) != "relay") return 2;
+  if (argc != 2 || std::string_view(argv[1]) != "relay") {
+    for (int index = 0; index < argc; ++index) fmt::print("<{}>", argv[index]);
+    return 0;
+  }
   lockstep::write_all(STDOUT_FILENO, description());
   std::array<char, 65536> chunk{};
   for (ssize_t count = 0; (count = ::read(STDIN_FILENO, chunk.data(), chunk.size())) > 0;) {

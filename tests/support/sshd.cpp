@@ -14,6 +14,8 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
+constexpr int kSshPort = 22;  // Only in a namespace.
+
 // The server ends when its input does, which happens even if the test is killed.
 constexpr const char* kSupervisor = R"sh(
 exec 3<&0
@@ -57,7 +59,7 @@ std::string set_env_line(const SshHost& host, std::map<std::string, std::string>
 
 std::string server_config(const SshHost& host, const fs::path& folder, const SshClusterOptions& options) {
   return fmt::format(R"(Port {}
-ListenAddress 127.0.0.1
+ListenAddress {}
 {}
 HostKey "{}"
 AuthorizedKeysFile "{}"
@@ -71,8 +73,9 @@ PermitRootLogin prohibit-password
 PermitUserRC no
 MaxStartups 100
 )",
-                     host.port, options.server_config, (folder / host.alias / "host_key").string(),
-                     (folder / "identity.pub").string(), set_env_line(host, options.environment));
+                     host.port, host.port == kSshPort ? "0.0.0.0" : host.address, options.server_config,
+                     (folder / host.alias / "host_key").string(), (folder / "identity.pub").string(),
+                     set_env_line(host, options.environment));
 }
 
 // False if the server ended instead.
@@ -95,6 +98,11 @@ std::string generate_ssh_key(const fs::path& file, const std::string& type, cons
 SshCluster::SshCluster(const SshClusterOptions& options) {
   // Run by root, sshd needs the empty folder that its service would have made.
   if (::geteuid() == 0) ::mkdir("/run/sshd", 0755);
+  if (options.namespaces && NamespaceNetwork::allowed()) {
+    network_ = std::make_unique<NamespaceNetwork>();
+  } else if (options.namespaces) {
+    fmt::print("Network namespaces are not allowed here, so the hosts share loopback: no network is crossed.\n");
+  }
   generate_ssh_key(identity_file());
   std::string config;
   std::string known_hosts;
@@ -103,8 +111,10 @@ SshCluster::SshCluster(const SshClusterOptions& options) {
     fs::create_directory(folder_.path() / alias);
     const std::string host_key = generate_ssh_key(folder_.path() / alias / "host_key");
     start_host(alias, options);
-    config += fmt::format("Host {}\n  HostName 127.0.0.1\n  Port {}\n", alias, hosts_.back().port);
-    known_hosts += fmt::format("[127.0.0.1]:{} {}\n", hosts_.back().port, host_key);
+    const SshHost& host = hosts_.back();
+    config += fmt::format("Host {}\n  HostName {}\n  Port {}\n", alias, host.address, host.port);
+    known_hosts += network_ ? host.address : fmt::format("[{}]:{}", host.address, host.port);
+    known_hosts += fmt::format(" {}\n", host_key);
   }
   config += fmt::format(R"(Host *
   IdentityFile "{}"
@@ -127,14 +137,17 @@ SshCluster::~SshCluster() {
 void SshCluster::start_host(const std::string& alias, const SshClusterOptions& options) {
   SshHost host{.alias = alias, .home = folder_.path() / (options.shared_home ? "" : alias) / "home"};
   fs::create_directories(host.home);
+  if (network_) host.address = NamespaceNetwork::address(static_cast<int>(hosts_.size()));
   // Another process may take the port before the server does.
   for (int attempt = 0; attempt < 5; ++attempt) {
-    host.port = free_port();
+    host.port = network_ ? kSshPort : free_port();
     host.log = folder_.write(alias + "/log", "");
     const fs::path config = folder_.write(alias + "/sshd_config", server_config(host, folder_.path(), options));
-    auto server = std::make_unique<Subprocess>(
-        std::vector<std::string>{"/bin/sh", "-c", kSupervisor, find_sshd(), config, host.log});
+    std::vector<std::string> command = network_ ? NamespaceNetwork::isolation() : std::vector<std::string>{};
+    command.insert(command.end(), {"/bin/sh", "-c", kSupervisor, find_sshd(), config, host.log});
+    auto server = std::make_unique<Subprocess>(command);
     if (await_listening(*server, host.log)) {
+      if (network_) network_->attach(server->id());
       servers_.push_back(std::move(server));
       hosts_.push_back(host);
       return;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tests/support/files.h"
+#include "tests/support/namespaces.h"
 
 namespace lockstep {
 class Subprocess;
@@ -23,17 +24,21 @@ struct SshClusterOptions {
 
   bool shared_home = false;   ///< One home for all hosts, as on a network file system.
   std::string server_config;  ///< Lines for every sshd_config, which win over the defaults.
+
+  /// Hosts on a NamespaceNetwork. Where that is not allowed they are on loopback, and a notice says so.
+  bool namespaces = false;
 };
 
 struct SshHost {
   std::string alias;  ///< "node-a", "node-b", …
+  std::string address = "127.0.0.1";
   int port = 0;
   std::filesystem::path home;  ///< HOME of its logins. The node bundle goes under .cache/lockstep there.
   std::filesystem::path log;
 };
 
-/// Real OpenSSH servers on free ports of 127.0.0.1, with keys of their own, that let the current user in. Nothing of
-/// the user's ~/.ssh is read or written. The servers end with this object, or with the process.
+/// Real OpenSSH servers on free ports of 127.0.0.1 or in namespaces, with keys of their own, that let the current user
+/// in. Nothing of the user's ~/.ssh is read or written. The servers end with this object, or with the process.
 class SshCluster {
  public:
   explicit SshCluster(const SshClusterOptions& options = {});
@@ -42,6 +47,9 @@ class SshCluster {
   SshCluster& operator=(const SshCluster&) = delete;
 
   const std::vector<SshHost>& hosts() const { return hosts_; }
+
+  /// Null for hosts on loopback.
+  const NamespaceNetwork* network() const { return network_.get(); }
 
   /// For --ssh-config. It defines the aliases, and names the two files below.
   std::filesystem::path config_file() const { return folder_.path() / "ssh_config"; }
@@ -60,6 +68,7 @@ class SshCluster {
   void start_host(const std::string& alias, const SshClusterOptions& options);
 
   TempFolder folder_;
+  std::unique_ptr<NamespaceNetwork> network_;
   std::vector<SshHost> hosts_;
   std::vector<std::unique_ptr<Subprocess>> servers_;
 };

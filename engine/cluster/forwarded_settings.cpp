@@ -1,0 +1,80 @@
+#include "engine/cluster/forwarded_settings.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "engine/base/error.h"
+#include "engine/base/files.h"
+#include "engine/cluster/hostfile_text.h"
+#include "engine/cluster/words.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kMaxFileBytes = size_t{1} << 20;
+constexpr std::string_view kExport = "export ";
+
+bool is_portable(std::string_view name) {
+  if (name.starts_with("NCCL_")) return name != "NCCL_HOSTID" && name != "NCCL_COMM_ID";
+  const bool names_a_path = name == "HF_HOME" || name.ends_with("_CACHE") || name.ends_with("_PATH");
+  return name.starts_with("HF_") && !names_a_path;
+}
+
+bool is_variable_name(std::string_view name) {
+  return !name.empty() && std::isdigit(static_cast<unsigned char>(name.front())) == 0 &&
+         std::ranges::all_of(name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
+}
+
+void read_settings(const fs::path& file, std::vector<Setting>& settings) {
+  const std::string text = decode_text(read_file(file, kMaxFileBytes));
+  int number = 0;
+  for (std::string_view line : split_at(text, '\n')) {
+    ++number;
+    line = trim_blanks(line);
+    if (line.empty() || line.starts_with('#')) continue;
+    if (line.starts_with(kExport)) line.remove_prefix(kExport.size());
+    try {
+      Setting& setting = settings.emplace_back(parse_setting(line));
+      setting.value = std::string(trim_blanks(setting.value));
+    } catch (const Error& error) {
+      throw bad_input("{}, line {}: {}", fs::absolute(file).lexically_normal().string(), number, error.what());
+    }
+  }
+}
+
+}  // namespace
+
+Setting parse_setting(std::string_view text) {
+  const size_t equals = text.find('=');
+  const std::string_view name = trim_blanks(text.substr(0, equals));
+  if (equals == std::string_view::npos || !is_variable_name(name)) {
+    throw bad_input(
+        "A variable needs a name of letters, digits and '_', and then '='. Write one like NCCL_DEBUG=INFO.");
+  }
+  return {std::string(name), std::string(text.substr(equals + 1))};
+}
+
+std::vector<Setting> portable_settings(const char* const* environment) {
+  std::vector<Setting> settings;
+  for (; *environment != nullptr; ++environment) {
+    const std::string_view entry = *environment;
+    const size_t equals = entry.find('=');
+    if (equals != std::string_view::npos && is_portable(entry.substr(0, equals))) {
+      settings.push_back({std::string(entry.substr(0, equals)), std::string(entry.substr(equals + 1))});
+    }
+  }
+  return settings;
+}
+
+std::vector<Setting> read_deepspeed_env(const std::vector<fs::path>& folders) {
+  const std::string name = environment_variable("DS_ENV_FILE").value_or(".deepspeed_env");
+  std::vector<Setting> settings;
+  for (const fs::path& folder : folders) {
+    if (std::error_code absent; fs::is_regular_file(folder / name, absent)) read_settings(folder / name, settings);
+  }
+  return settings;
+}
+
+}  // namespace lockstep
