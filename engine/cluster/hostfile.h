@@ -20,7 +20,7 @@ struct Host {
   std::optional<std::string> interface;   ///< Where its ranks listen.
   std::vector<Setting> environment;
   std::vector<std::string> wrapper;  ///< A command that runs the one after it there, with its input and output.
-  bool ssh = true;                   ///< Otherwise the wrapper starts on this computer.
+  bool ssh = true;                   ///< Otherwise it is this computer, or the wrapper starts here.
 };
 
 /// False for `ssh=no`, and for a plain `localhost`.

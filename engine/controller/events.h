@@ -8,6 +8,7 @@
 
 #include "engine/cluster/node_channel.h"
 #include "engine/controller/watch_events.h"
+#include "engine/model/description.h"
 #include "engine/protocol/host_reports.h"
 #include "engine/runtime/rank_messages.h"
 
@@ -43,6 +44,7 @@ struct HostSurveyed {
 /// Ranks start now, unless the plan has a misfit.
 struct JobPlanned {
   JobPlan plan;
+  ModelDescription model;  ///< What the plan was made from.
 };
 
 /// Every rank has loaded and joined.

@@ -11,7 +11,9 @@ LOCKSTEP_FIELDS(HostFilter, include, exclude, num_nodes, num_gpus);
 LOCKSTEP_FIELDS(FaultOptions, incident_folder, keeps_prompts, recover, restart_limit, stall_seconds,
                 stall_grace_seconds);
 LOCKSTEP_FIELDS(JobOptions, model, hostfile, filter, ranks, default_cpu_ranks, device, plan, ssh_config, random_weights,
-                drill, faults, reconnect_seconds, copy_libraries, avoided);
+                drill, faults, reconnect_seconds, copy_libraries, avoided, rotation, hosts);
+LOCKSTEP_FIELDS(Rotation, hosts, slots);
+LOCKSTEP_FIELDS(Host, name, user, port, slots, line, model, interface, environment, wrapper, ssh);
 LOCKSTEP_FIELDS(AvoidedDevice, host, uuid);
 LOCKSTEP_FIELDS(LaunchJob, options, goal);
 LOCKSTEP_FIELDS(AnswerHostKey, host, trust);
@@ -27,7 +29,7 @@ LOCKSTEP_FIELDS(HostProgress, host, stage, detail, done_bytes, total_bytes);
 LOCKSTEP_FIELDS(HostKeyQuestion, key);
 LOCKSTEP_FIELDS(SecretQuestion, prompt);
 LOCKSTEP_FIELDS(HostSurveyed, host, inventory);
-LOCKSTEP_FIELDS(JobPlanned, plan);
+LOCKSTEP_FIELDS(JobPlanned, plan, model);
 LOCKSTEP_FIELDS(JobReady, model);
 LOCKSTEP_FIELDS(LogLine, host, rank, text);
 LOCKSTEP_FIELDS(JobEnded, failure, ended_ranks, unreachable_hosts);

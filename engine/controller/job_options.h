@@ -27,6 +27,12 @@ struct AvoidedDevice {
   std::optional<std::string> uuid;  ///< Of a GPU; empty for one of the host's CPU ranks. Nothing for the whole host.
 };
 
+/// For an audit: this many hosts, and this many slots of each host, move from the front to the back.
+struct Rotation {
+  int hosts = 0;
+  int slots = 0;
+};
+
 /// What to run, and where.
 struct JobOptions {
   std::string model;                              ///< A hub name, or a folder on the hosts.
@@ -43,6 +49,8 @@ struct JobOptions {
   double reconnect_seconds = 60;  ///< How long ranks outlast a silent controller, which tries as long to get back.
   bool copy_libraries = false;    ///< Send NCCL and cuBLAS to hosts that lack them, or differ.
   std::vector<AvoidedDevice> avoided;
+  Rotation rotation;
+  std::vector<Host> hosts;  ///< If any, they are what job_hosts() gave elsewhere, and `hostfile` is only a label.
 };
 
 }  // namespace lockstep

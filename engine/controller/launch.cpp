@@ -45,7 +45,7 @@ Launch::Launch(LaunchJob order)
 
 InspectHost Launch::connected(size_t host, std::string address) {
   findings_[host].address = std::move(address);
-  return {order_.options.device, portable_settings(environ)};
+  return {order_.options.device, hosts_[host].environment};
 }
 
 FindModel Launch::inspected(size_t host, Inventory inventory) {

@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "engine/cluster/forwarded_settings.h"
 #include "engine/controller/controller.h"
 #include "engine/controller/placement.h"
 

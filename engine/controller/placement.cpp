@@ -3,7 +3,11 @@
 #include <algorithm>
 #include <limits>
 
+#include <unistd.h>
+
 #include "engine/agent/host_survey.h"
+#include "engine/base/files.h"
+#include "engine/cluster/forwarded_settings.h"
 
 namespace lockstep {
 namespace {
@@ -74,6 +78,23 @@ std::vector<DeviceInfo> assumed_devices(const JobOptions& options, const Host& h
   return devices;
 }
 
+std::vector<Host> listed_hosts(const JobOptions& options) {
+  if (!options.hostfile) return apply_filter({{.name = kThisComputer}}, options.filter);
+  std::vector<Setting> forwarded = portable_settings(environ);
+  std::ranges::move(read_deepspeed_env({home_folder(), "."}), std::back_inserter(forwarded));
+  std::vector<Host> hosts = apply_filter(load_hostfile(*options.hostfile), options.filter);
+  for (Host& host : hosts) host.environment.insert(host.environment.begin(), forwarded.begin(), forwarded.end());
+  return hosts;
+}
+
+void leave_out(std::vector<Placement>& placements, const AvoidedDevice& avoided) {
+  if (avoided.uuid != "") {
+    std::erase_if(placements, [&](const Placement& placement) { return placement.device.uuid == avoided.uuid; });
+  } else if (!placements.empty()) {
+    placements.pop_back();
+  }
+}
+
 }  // namespace
 
 std::vector<Host> job_hosts(const JobOptions& options) {
@@ -85,11 +106,17 @@ std::vector<Host> job_hosts(const JobOptions& options) {
   if (options.ranks && (*options.ranks < 1 || *options.ranks > kMaxLocalRanks)) {
     throw bad_input("--ranks must be from 1 to {}, not {}.", kMaxLocalRanks, *options.ranks);
   }
-  return apply_filter(options.hostfile ? load_hostfile(*options.hostfile) : std::vector<Host>{{.name = kThisComputer}},
-                      options.filter);
+  std::vector<Host> hosts = options.hosts.empty() ? listed_hosts(options) : options.hosts;
+  std::erase_if(hosts, [&](const Host& host) {
+    return std::ranges::any_of(options.avoided,
+                               [&](const auto& avoided) { return avoided.host == host.name && !avoided.uuid; });
+  });
+  if (hosts.empty()) throw bad_input("No host is left without those that are left out.");
+  std::ranges::rotate(hosts, hosts.begin() + options.rotation.hosts % std::ssize(hosts));
+  return hosts;
 }
 
-bool is_this_computer(const Host& host) { return host.name == kThisComputer && !host.user && !host.port; }
+bool is_this_computer(const Host& host) { return !needs_ssh(host) && host.wrapper.empty(); }
 
 std::vector<Placement> place_on_host(const JobOptions& options, const Host& host, std::span<const DeviceInfo> devices) {
   if (devices.empty()) throw environment_error("{} offers no device.", host.name);
@@ -102,6 +129,12 @@ std::vector<Placement> place_on_host(const JobOptions& options, const Host& host
   }
   std::vector<Placement> placements(options.ranks.value_or(slots.size()));
   for (size_t rank = 0; rank < placements.size(); ++rank) placements[rank] = {host.name, slots[rank % slots.size()]};
+  for (const AvoidedDevice& avoided : options.avoided) {
+    if (avoided.host == host.name) leave_out(placements, avoided);
+  }
+  if (!placements.empty()) {
+    std::ranges::rotate(placements, placements.begin() + options.rotation.slots % std::ssize(placements));
+  }
   return placements;
 }
 

@@ -11,13 +11,15 @@
 /// Where a job's ranks go, and how they reach each other.
 namespace lockstep {
 
-/// The hostfile's hosts after the filters, or else this computer. Options that contradict each other are bad input.
+/// The hostfile's hosts after the filters, each with all the variables that are forwarded to it, or else this computer.
+/// Options that contradict each other are bad input.
 std::vector<Host> job_hosts(const JobOptions& options);
 
 /// A plain `localhost` is reached without SSH.
 bool is_this_computer(const Host& host);
 
-/// A placement for each rank of a host that offers `devices`. A slot beyond its GPUs is bad input.
+/// A placement for each rank of a host that offers `devices`. It has none if all are avoided. A slot beyond its GPUs
+/// is bad input.
 std::vector<Placement> place_on_host(const JobOptions& options, const Host& host, std::span<const DeviceInfo> devices);
 
 struct HostNetwork {

@@ -96,7 +96,7 @@ void RunningJob::model_found(size_t host, const ModelFound& model) {
   sink_(HostProgress{name_of(host), HostStage::Prepared});
   std::optional<JobPlan> plan = launch_.found(host, model);
   if (!plan) return;
-  sink_(JobPlanned{*plan});
+  sink_(JobPlanned{*plan, model.description});
   if (plan->misfit) {
     fail({ErrorKind::BadInput, *plan->misfit});
   } else if (launch_.order().goal == LaunchGoal::Plan) {

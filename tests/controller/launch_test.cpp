@@ -3,6 +3,7 @@
 #include <array>
 
 #include "engine/base/files.h"
+#include "engine/cluster/forwarded_settings.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 
