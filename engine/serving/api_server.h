@@ -33,6 +33,7 @@ class ApiServer {
 
   /// Such as "http://127.0.0.1:8000".
   std::string url() const;
+  int port() const { return http_.port(); }
 
   /// Takes every event of the job, from any thread, and never waits. A server that starts after its job needs the
   /// JobPlanned and the JobReady again.

@@ -1,0 +1,104 @@
+#include "engine/detached/carried_job.h"
+
+#include <algorithm>
+
+#include "engine/base/files.h"
+#include "engine/cluster/ssh_config.h"
+#include "engine/cluster/subprocess.h"
+#include "engine/cluster/words.h"
+#include "engine/controller/placement.h"
+#include "engine/serving/access.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// As an argument in an SSH config.
+std::string config_word(std::string_view text) {
+  return fmt::format(R"("{}")", replace_all(replace_all(text, "\\", "\\\\"), "\"", "\\\""));
+}
+
+/// The same, for a keyword that takes % tokens.
+std::string config_path(const fs::path& path) { return config_word(replace_all(path.native(), "%", "%%")); }
+
+/// Only the key's name goes along. It is of use where homes are shared, or laid out alike.
+fs::path name_on_host(const fs::path& key) {
+  const fs::path within_home = key.lexically_relative(home_folder());
+  return within_home.empty() || *within_home.begin() == ".." ? key : "~" / within_home;
+}
+
+/// A tunnel that starts on this computer.
+bool leads_through_loopback(const SshTarget& target) { return target.proxy.empty() && is_loopback(target.host_name); }
+
+std::string config_block(const SshTarget& target) {
+  std::string block = fmt::format("Host {}\n  HostName {}\n  Port {}\n  User {}\n", target.alias,
+                                  config_path(target.host_name), target.port, config_word(target.user));
+  if (target.host_key_alias) block += fmt::format("  HostKeyAlias {}\n", config_word(*target.host_key_alias));
+  if (target.new_keys != NewKeyPolicy::Ask) {
+    block +=
+        fmt::format("  StrictHostKeyChecking {}\n", target.new_keys == NewKeyPolicy::Accept ? "accept-new" : "yes");
+  }
+  for (const fs::path& key : target.identity_files) {
+    block += fmt::format("  IdentityFile {}\n", config_path(name_on_host(key)));
+  }
+  return block;
+}
+
+/// The lines of the known hosts that concern it. Without OpenSSH there are none, and the user is asked again.
+std::string known_keys(const SshTarget& target) {
+  if (!find_in_path("ssh-keygen")) return "";
+  const std::string name = target.host_key_alias.value_or(
+      target.port == 22 ? target.host_name : fmt::format("[{}]:{}", target.host_name, target.port));
+  std::string lines;
+  for (const auto& files : {target.user_known_hosts, target.global_known_hosts}) {
+    for (const fs::path& file : files) {
+      if (std::error_code absent; !fs::is_regular_file(file, absent)) continue;
+      lines += run_program({"ssh-keygen", "-q", "-F", name, "-f", file}).out;
+    }
+  }
+  return lines;
+}
+
+}  // namespace
+
+std::optional<CarriedSsh> carry_to_host(const Host& controller, JobOptions& options) {
+  if (std::error_code absent; fs::is_directory(options.model, absent)) options.model = fs::absolute(options.model);
+  std::vector<Host> hosts = job_hosts(options);
+  const std::optional<fs::path> config = std::exchange(options.ssh_config, std::nullopt);
+  const Cancellation never;
+  std::optional<CarriedSsh> carried;
+  for (Host& host : hosts) {
+    if (!options.hostfile) host.name = controller.name;
+    if (!options.hostfile || (host.name == controller.name && host.line == controller.line)) continue;
+    if (is_this_computer(host)) {
+      throw bad_input(
+          "Line {} of {} names localhost, which would be another machine for a controller on {}. Give it a name by "
+          "which {} can reach it, or leave it out with --exclude.",
+          host.line, options.hostfile->string(), controller.name, controller.name);
+    }
+    if (!carried) carried.emplace();
+    const SshTarget target = resolve_ssh_target(host, config, never);
+    if (leads_through_loopback(target) && !leads_through_loopback(resolve_ssh_target(controller, config, never))) {
+      continue;  // The host must know its own way there.
+    }
+    carried->config += config_block(target);
+    carried->known_hosts += known_keys(target);
+  }
+  return carried;
+}
+
+fs::path install_carried_ssh(const CarriedSsh& carried, const fs::path& folder) {
+  const fs::path own = home_folder() / ".ssh";
+  std::string config = fmt::format("Include {}\n{}Host *\n", config_word((own / "config").native()), carried.config);
+  for (const char* key : {"id_ed25519", "id_ecdsa", "id_rsa"}) {
+    config += fmt::format("  IdentityFile {}\n", config_path(own / key));
+  }
+  config += fmt::format("  UserKnownHostsFile {} {}\n  Include /etc/ssh/ssh_config\n", config_path(own / "known_hosts"),
+                        config_path(folder / "known_hosts"));
+  write_file_atomically(folder / "known_hosts", carried.known_hosts);
+  write_file_atomically(folder / "ssh_config", config);
+  return folder / "ssh_config";
+}
+
+}  // namespace lockstep
