@@ -36,10 +36,12 @@ void OptionGroup::value(const std::string& name, const std::string& placeholder,
     }
     return true;
   };
-  CLI::Option* option = app_->add_option(spellings(name), take, help)->type_name(placeholder)->group(heading_);
+  const bool is_optional = name.starts_with('[');
+  const std::string bare = is_optional ? name.substr(1, name.size() - 2) : name;
+  CLI::Option* option = app_->add_option(spellings(bare), take, help)->type_name(placeholder)->group(heading_);
   if (name.starts_with('-')) {
     option->trigger_on_parse();
-  } else {
+  } else if (!is_optional) {
     option->required();
   }
 }
@@ -62,7 +64,8 @@ OptionGroup CommandLine::options() { return {*app_, "Options"}; }
 
 OptionGroup CommandLine::command(const std::string& name, const std::string& description,
                                  std::function<void()> chosen) {
-  return {*app_->add_subcommand(name, description)->group("Commands")->callback(std::move(chosen)), "Options"};
+  const char* heading = description.empty() ? "" : "Commands";
+  return {*app_->add_subcommand(name, description)->group(heading)->callback(std::move(chosen)), "Options"};
 }
 
 std::optional<int> CommandLine::parse(int argc, const char* const* argv) {

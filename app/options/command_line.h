@@ -42,7 +42,7 @@ class OptionGroup {
   /// The same command, under another heading.
   OptionGroup under(std::string heading) const { return {*app_, std::move(heading)}; }
 
-  /// A name without dashes declares a positional argument, which is required.
+  /// A name without dashes declares a positional argument, which is required unless it is written "[name]".
   void value(const std::string& name, const std::string& placeholder, const std::string& help, Handler handler) const;
   void flag(const std::string& name, const std::string& help, bool& target) const;
 
@@ -74,7 +74,7 @@ class CommandLine {
 
   OptionGroup options();
 
-  /// `chosen` is called during parse() if the user picks this command.
+  /// `chosen` is called during parse() if the user picks this command. One without a description is not in the help.
   OptionGroup command(const std::string& name, const std::string& description, std::function<void()> chosen);
 
   /// Returns an exit code if the program is to end here: 0 after printing its help or version, and 2 after printing

@@ -1,8 +1,9 @@
 #include "engine/detached/carried_job.h"
 
-#include <algorithm>
+#include <unistd.h>
 
 #include "engine/base/files.h"
+#include "engine/cluster/forwarded_settings.h"
 #include "engine/cluster/ssh_config.h"
 #include "engine/cluster/subprocess.h"
 #include "engine/cluster/words.h"
@@ -28,6 +29,10 @@ fs::path name_on_host(const fs::path& key) {
   return within_home.empty() || *within_home.begin() == ".." ? key : "~" / within_home;
 }
 
+bool is_same_machine(const Host& one, const Host& other) {
+  return one.name == other.name && one.user == other.user && one.port == other.port && one.wrapper == other.wrapper;
+}
+
 /// A tunnel that starts on this computer.
 bool leads_through_loopback(const SshTarget& target) { return target.proxy.empty() && is_loopback(target.host_name); }
 
@@ -39,6 +44,7 @@ std::string config_block(const SshTarget& target) {
     block +=
         fmt::format("  StrictHostKeyChecking {}\n", target.new_keys == NewKeyPolicy::Accept ? "accept-new" : "yes");
   }
+  if (!target.may_prompt) block += "  BatchMode yes\n";
   for (const fs::path& key : target.identity_files) {
     block += fmt::format("  IdentityFile {}\n", config_path(name_on_host(key)));
   }
@@ -62,29 +68,33 @@ std::string known_keys(const SshTarget& target) {
 
 }  // namespace
 
-std::optional<CarriedSsh> carry_to_host(const Host& controller, JobOptions& options) {
+CarriedSsh carry_to_host(const Host& controller, JobOptions& options) {
   if (std::error_code absent; fs::is_directory(options.model, absent)) options.model = fs::absolute(options.model);
   std::vector<Host> hosts = job_hosts(options);
-  const std::optional<fs::path> config = std::exchange(options.ssh_config, std::nullopt);
+  const std::optional<fs::path>& config = options.ssh_config;
   const Cancellation never;
-  std::optional<CarriedSsh> carried;
+  const bool shares_loopback =
+      !needs_ssh(controller) || leads_through_loopback(resolve_ssh_target(controller, config, never));
+  CarriedSsh carried;
   for (Host& host : hosts) {
-    if (!options.hostfile) host.name = controller.name;
-    if (!options.hostfile || (host.name == controller.name && host.line == controller.line)) continue;
-    if (is_this_computer(host)) {
+    if (!options.hostfile) {
+      host = {.name = controller.name, .slots = host.slots, .environment = portable_settings(environ), .ssh = false};
+    } else if (is_same_machine(host, controller)) {
+      host.ssh = false;
+      host.wrapper.clear();
+    } else if (!needs_ssh(host) && (host.wrapper.empty() || host.name == "localhost")) {
       throw bad_input(
-          "Line {} of {} names localhost, which would be another machine for a controller on {}. Give it a name by "
-          "which {} can reach it, or leave it out with --exclude.",
-          host.line, options.hostfile->string(), controller.name, controller.name);
+          "{}, line {}: {} stands for this computer, and would be another machine for a controller on {}. Give it a "
+          "name by which {} can reach it, or leave it out with --exclude.",
+          options.hostfile->string(), host.line, host.name, controller.name, controller.name);
     }
-    if (!carried) carried.emplace();
+    if (!needs_ssh(host)) continue;
     const SshTarget target = resolve_ssh_target(host, config, never);
-    if (leads_through_loopback(target) && !leads_through_loopback(resolve_ssh_target(controller, config, never))) {
-      continue;  // The host must know its own way there.
-    }
-    carried->config += config_block(target);
-    carried->known_hosts += known_keys(target);
+    if (leads_through_loopback(target) && !shares_loopback) continue;  // The host must know its own way there.
+    carried.config += config_block(target);
+    carried.known_hosts += known_keys(target);
   }
+  options.hosts = std::move(hosts);
   return carried;
 }
 

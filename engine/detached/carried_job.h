@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 
 #include "engine/detached/messages.h"
 
@@ -9,9 +8,9 @@
 namespace lockstep {
 
 /// On the user's computer: puts the hosts themselves into `options`, with `controller` marked as needing no SSH.
-/// Returns how to reach the others, if there are any; no private key is part of that. A hostfile that names
+/// Returns how to reach the others; no private key is part of that. A hostfile that names
 /// `localhost`, which would be another machine there, is bad input.
-std::optional<CarriedSsh> carry_to_host(const Host& controller, JobOptions& options);
+CarriedSsh carry_to_host(const Host& controller, JobOptions& options);
 
 /// On the host: writes an SSH config into `folder`, in which the host's own config wins over what was carried.
 std::filesystem::path install_carried_ssh(const CarriedSsh& carried, const std::filesystem::path& folder);

@@ -113,6 +113,10 @@ class RemoteController final : public JobClient {
     }
     if (!owns_) end(std::nullopt);
     active_ = owns_ = true;
+    // Clients in other folders will see these.
+    for (auto* path : {&order.options.hostfile, &order.options.ssh_config}) {
+      if (*path && !(*path)->empty()) *path = std::filesystem::absolute(**path);
+    }
     std::optional<CarriedSsh> carried;
     if (own_place_.host) carried = carry_to_host(*own_place_.host, order.options);
     if (!link_) open(own_place_, kCreateAction, "");

@@ -27,16 +27,12 @@ constexpr int kOwnerDescriptor = 3;
 /// For the controller's last words, once the client has said its own.
 constexpr auto kClosingPatience = 3s;
 
-std::filesystem::path own_node_program() { return node_program().replace_filename("lockstep-node"); }
-
 void reply(const FromController& message) { write_all(STDOUT_FILENO, stream_header() + encode(message)); }
 
 /// The controller is a grandchild in a session of its own, and holds none of our streams. So no hang-up reaches it, and
 /// no login waits for it.
 UniqueFd start_server() {
-  std::vector<std::string> words = node_command({});
-  words.back() = terminal_program(words.back());
-  words.insert(words.end(), {kGatewayCommand, kServeAction});
+  std::vector<std::string> words = bundled_command("lockstep", {kGatewayCommand, kServeAction});
   std::vector<char*> arguments(words.size() + 1, nullptr);
   for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
 
@@ -60,7 +56,7 @@ UniqueFd start_server() {
 void serve() {
   ::fcntl(kOwnerDescriptor, F_SETFD, FD_CLOEXEC);
   run_job_server(UniqueFd(kOwnerDescriptor),
-                 [](EventSink sink) { return start_controller(own_node_program(), std::move(sink)); });
+                 [](EventSink sink) { return start_controller(node_program(), std::move(sink)); });
 }
 
 UniqueFd connect_to_job(const std::string& id) {

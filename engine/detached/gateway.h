@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -15,11 +14,6 @@ inline constexpr const char* kCreateAction = "create";  ///< Starts a controller
 inline constexpr const char* kAttachAction = "attach";  ///< Carries bytes to and from a job's controller.
 inline constexpr const char* kEndAction = "end";        ///< Ends that by signals, and writes an empty JobList.
 inline constexpr const char* kServeAction = "serve";    ///< Is the controller.
-
-/// The `lockstep` that goes with a `lockstep-node`.
-inline std::filesystem::path terminal_program(const std::filesystem::path& node_program) {
-  return node_program.parent_path() / "lockstep";
-}
 
 /// Call it before any thread is started. A failure is written to the client.
 void run_gateway(std::string_view action, const std::string& id);

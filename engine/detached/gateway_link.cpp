@@ -1,8 +1,6 @@
 #include "engine/detached/gateway_link.h"
 
 #include "engine/base/overloaded.h"
-#include "engine/cluster/relay_channel.h"
-#include "engine/cluster/subprocess.h"
 #include "engine/detached/gateway.h"
 
 namespace lockstep {
@@ -11,9 +9,9 @@ GatewayLink::GatewayLink(std::filesystem::path node_program, ControllerPlace pla
                          const std::string& id, std::function<void(GatewayNews)> sink)
     : node_program_(std::move(node_program)),
       place_(std::move(place)),
-      arguments_{kGatewayCommand, action},
+      command_{"lockstep", {kGatewayCommand, action}},
       sink_(std::move(sink)) {
-  if (!id.empty()) arguments_.insert(arguments_.end(), {"--job", id});
+  if (!id.empty()) command_.arguments.insert(command_.arguments.end(), {"--job", id});
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
 
@@ -45,7 +43,7 @@ void GatewayLink::post(const ToController& message) {
 
 void GatewayLink::run(const std::stop_token& stop) {
   try {
-    const std::unique_ptr<NodeChannel> channel = open_channel(stop);
+    const std::unique_ptr<NodeChannel> channel = connect(stop);
     sink_(GatewayOpened{});
     // Released before the channel is destroyed, which waits for handlers that may want it.
     std::unique_lock lock(mutex_);
@@ -59,16 +57,22 @@ void GatewayLink::run(const std::stop_token& stop) {
   if (!stop.stop_requested()) sink_(*closed_);
 }
 
-std::unique_ptr<NodeChannel> GatewayLink::open_channel(const std::stop_token& stop) {
+std::unique_ptr<NodeChannel> GatewayLink::connect(const std::stop_token& stop) {
   const auto closed = [this](const std::string& reason) {
     close({{ErrorKind::Environment, fmt::format("The connection to {} ended: {}.", place_.name(), reason)}, true});
   };
-  ChannelHandlers handlers{.received = [this](std::string_view bytes) { receive(bytes); }, .closed = closed};
-  (void)stop;
-  std::vector<std::string> words = arguments_;
-  words.insert(words.begin(), terminal_program(node_program_));
-  if (place_.host) throw environment_error("This build cannot run a controller on a host.");
-  return std::make_unique<RelayChannel>(std::make_unique<Subprocess>(words), "127.0.0.1", std::move(handlers));
+  const SshSettings settings{
+      .config_file = place_.ssh_config,
+      .trust_key = [&](const UnknownHostKey& key) { return ask<AnswerHostKey>(HostKeyQuestion{key}, stop).trust; },
+      .copying =
+          [this](int64_t done_bytes, int64_t total_bytes) {
+            sink_(Event(HostProgress{place_.name(), HostStage::Copying, {}, done_bytes, total_bytes}));
+          },
+      .ask_secret = [&](const SecretPrompt& prompt) { return ask<AnswerSecret>(SecretQuestion{prompt}, stop).secret; },
+      .memory = place_.logins};
+  if (place_.host) sink_(Event(HostProgress{place_.name(), HostStage::Connecting}));
+  return open_channel(place_.host.value_or(Host{.ssh = false}), node_program_, command_, settings,
+                      {.received = [this](std::string_view bytes) { receive(bytes); }, .closed = closed}, stop);
 }
 
 template <typename Answer>

@@ -8,7 +8,6 @@
 #include <string>
 #include <thread>
 #include <variant>
-#include <vector>
 
 #include "engine/cluster/node_channel.h"
 #include "engine/detached/messages.h"
@@ -43,7 +42,7 @@ class GatewayLink final : public Controller {
 
  private:
   void run(const std::stop_token& stop);
-  std::unique_ptr<NodeChannel> open_channel(const std::stop_token& stop);
+  std::unique_ptr<NodeChannel> connect(const std::stop_token& stop);
   template <typename Answer>
   Answer ask(Event question, const std::stop_token& stop);
   void receive(std::string_view bytes);
@@ -51,7 +50,7 @@ class GatewayLink final : public Controller {
 
   const std::filesystem::path node_program_;
   const ControllerPlace place_;
-  std::vector<std::string> arguments_;
+  BundleCommand command_;
   const std::function<void(GatewayNews)> sink_;
   FrameReader frames_;  ///< The channel's thread's, as is the next.
   bool damaged_ = false;

@@ -2,12 +2,13 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "engine/cluster/hostfile.h"
+#include "engine/cluster/node_channel.h"
 #include "engine/controller/job_options.h"
 #include "engine/diagnosis/verdict.h"
 #include "engine/serving/batch.h"
@@ -18,6 +19,7 @@ namespace lockstep {
 struct ControllerPlace {
   std::optional<Host> host;  ///< Nothing for this computer.
   std::optional<std::filesystem::path> ssh_config;
+  std::shared_ptr<LoginMemory> logins;  ///< Optional. With it, a second login asks for no secret again.
 
   /// The host's, or "this computer".
   std::string name() const { return host ? host->name : "this computer"; }
@@ -66,8 +68,8 @@ struct JobSummary {
   bool detached = false;
   JobStanding standing = JobStanding::Launching;
   std::string detail;  ///< For the user: why it stands so, if that needs saying.
-  JobOptions options;
-  int ranks = 0;  ///< Once it is planned.
+  JobOptions options;  ///< Its hostfile and SSH config lie on the computer from which it was launched.
+  int ranks = 0;       ///< Once it is planned.
   std::optional<Verdict> verdict;
   std::optional<std::string> api_url;  ///< As seen from the controller's machine.
   std::optional<Failure> api_failure;  ///< Why the API that was asked for is not served.

@@ -15,6 +15,7 @@ ServedJob::ServedJob(const std::string& id, LaunchJob order, const std::optional
                 .process_id = ::getpid(),
                 .started = std::time(nullptr),
                 .options = order.options} {
+  identity_.options.hosts.clear();  // They hold only here, and their variables may be secret.
   if (order.goal == LaunchGoal::Run || carried) entry_.emplace(identity_);
   if (carried) order.options.ssh_config = install_carried_ssh(*carried, entry_->folder());
   controller_.send(std::move(order));
