@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <bitset>
 #include <random>
+#include <set>
 
 #include <gmock/gmock.h>
 
@@ -8,6 +10,7 @@
 #include "tests/support/device.h"
 #include "tests/support/families.h"
 #include "tests/support/files.h"
+#include "tests/support/wrapped_backend.h"
 
 namespace lockstep {
 namespace {
@@ -33,12 +36,24 @@ class Draws {
   std::mt19937 random_;
 };
 
-// Every family meets every type, and every count of ranks is met.
+/// Makes the answer long, and of so few tokens that lookup finds drafts, of which some miss.
+void make_repetitive(Request& request) {
+  request.options.max_new_tokens = 24;
+  request.options.ignore_end_tokens = true;
+  request.options.logit_bias = {{7, 100}, {8, 98}, {9, 98}};
+  request.options.frequency_penalty = 0.25;
+}
+
+// Every family meets every type, and every count of ranks is met. So is every mix of int8, offload and drafts.
 TEST(Exactness, AnySplitAndCompanyGiveTheBitsOfOneRankAlone) {
+  std::set<std::tuple<bool, bool, bool>> mixes;
+  std::set<std::optional<double>> temperatures_drafted_at;
+  int rejected_tokens = 0;
   for (unsigned seed = 0; seed < 3 * test::kFamilies.size(); ++seed) {
     Draws draw(seed);
+    const std::bitset<3> mix(seed + seed / 8);
     const test::ThreadJob alone{.model = test::fixture(test::kFamilies[seed / 3]),
-                                .plan = {.type = static_cast<DType>(seed % 3)},
+                                .plan = {.type = static_cast<DType>(seed % 3), .engine = {.int8_weights = mix[0]}},
                                 .random_weights = seed % 4 == 3};
     test::ThreadJob split = alone;
     split.ranks = 1 + static_cast<int>(seed % 10);
@@ -47,13 +62,27 @@ TEST(Exactness, AnySplitAndCompanyGiveTheBitsOfOneRankAlone) {
     split.plan.step_tokens = draw.number(30, 120);
     split.plan.max_sequences = draw.number(1, 4);
     for (int rank = 0; rank < split.ranks && seed % 2 == 1; ++rank) split.plan.portions.push_back(draw.number(1, 4));
-    const Request request = draw.request(0);
+    split.offloaded_layers = mix[1] ? draw.number(1, 4) : 0;
+    Request request = draw.request(0);
+    if (mix[2]) {
+      split.plan.engine.draft = DraftKind::Lookup;
+      split.plan.max_sequences = draw.number(4, 16);
+      make_repetitive(request);
+    }
     SCOPED_TRACE(fmt::format("seed {}: {} on {} ranks", seed, test::kFamilies[seed / 3], split.ranks));
 
     const test::Outcome outcome = run_job(split, {draw.request(1), request, draw.request(2)});
     expect_same(outcome.sequences.at(0), run_job(alone, {request}).sequences.at(0));
     EXPECT_EQ(outcome.inexact, std::nullopt);
+
+    const SequenceFinished& answer = outcome.sequences.at(0);
+    mixes.emplace(split.plan.engine.int8_weights, split.offloaded_layers > 0, answer.accepted_tokens > 0);
+    if (answer.accepted_tokens > 0) temperatures_drafted_at.insert(request.options.temperature);
+    rejected_tokens += answer.drafted_tokens - answer.accepted_tokens;
   }
+  EXPECT_EQ(mixes.size(), 8);
+  EXPECT_THAT(temperatures_drafted_at, testing::ElementsAre(0, 1));
+  EXPECT_GT(rejected_tokens, 0);
 }
 
 // Mistral's fixture has 8 query heads and 2 KV heads, and Llama's has a bias on every projection.
@@ -127,30 +156,13 @@ TEST(Exactness, ASamplingSweepOverTwoRanksEndsAtEveryLength) {
 }
 
 /// A device that rounds in its own way: made-up numbers come out one part in a thousand larger.
-class UnlikeBackend final : public Backend {
+class UnlikeBackend final : public test::WrappedBackend {
  public:
-  explicit UnlikeBackend(std::unique_ptr<Backend> inner) : inner_(std::move(inner)) {}
+  using WrappedBackend::WrappedBackend;
 
   void fill_random(MatrixView out, uint64_t key, int first_row, float centre, float spread) override {
-    inner_->fill_random(out, key, first_row, centre, spread * 1.001F);
+    WrappedBackend::fill_random(out, key, first_row, centre, spread * 1.001F);
   }
-  void* allocate(int64_t bytes) override { return inner_->allocate(bytes); }
-  void* allocate_host(int64_t bytes) override { return inner_->allocate_host(bytes); }
-  void upload(void* target, const void* source, int64_t bytes) override { inner_->upload(target, source, bytes); }
-  void download(void* target, const void* source, int64_t bytes) override { inner_->download(target, source, bytes); }
-  void prepare(const Linear& linear, int max_rows) override { inner_->prepare(linear, max_rows); }
-  void join(Rendezvous& rendezvous) override { inner_->join(rendezvous); }
-  void run(const Batch& batch, const std::function<void(Operations&, Communicator&)>& forward) override {
-    inner_->run(batch, forward);
-  }
-  std::vector<LogitSummary> logit_summaries() override { return inner_->logit_summaries(); }
-  std::vector<ChosenToken> choose_tokens(MatrixView logits, std::span<const TokenChoice> choices) override {
-    return inner_->choose_tokens(logits, choices);
-  }
-  DeviceSpeed measure_speed() override { return inner_->measure_speed(); }
-
- private:
-  std::unique_ptr<Backend> inner_;
 };
 
 TEST(Exactness, AJobOnUnlikeDevicesRunsAndSaysThatItIsNotExact) {

@@ -97,7 +97,9 @@ Outcome run_job(ThreadJob job, const std::vector<LeaderCommand>& commands) {
   const std::vector<Placement> placements(job.ranks,
                                           {"localhost", {.kind = job.planned_device, .free_bytes = int64_t{1} << 40}});
   const WeightSource source = job.random_weights ? WeightSource::None : WeightSource::Checkpoint;
-  const JobPlan plan = make_plan(describe_model(job.model, source), placements, job.plan);
+  JobPlan plan = make_plan(describe_model(job.model, source), placements, job.plan);
+  for (RankPlan& rank : plan.ranks)
+    rank.offloaded_layers = std::min(job.offloaded_layers, plan.stages[rank.stage].layers.size());
 
   SharedLink link(commands);
   std::vector<std::future<void>> ranks;

@@ -14,6 +14,7 @@ struct ThreadJob {
   int threads = 1;
   PlanOptions plan;
   bool random_weights = false;
+  int offloaded_layers = 0;  ///< On each rank, if it has so many.
 
   /// What the planner and the leader take the devices for: with Cuda, decode steps come in buckets.
   DeviceKind planned_device = DeviceKind::Cpu;
