@@ -1,6 +1,6 @@
 lockstep_library(cpu
-  SOURCES attention.cpp backend.cpp communicator.cpp kernels.cpp links.cpp monitor.cpp operations.cpp plan_channel.cpp
-          rows.cpp thread_pool.cpp
+  SOURCES attention.cpp backend.cpp block.cpp communicator.cpp kernels.cpp links.cpp monitor.cpp operations.cpp plan_channel.cpp
+          products.cpp rows.cpp thread_pool.cpp
   PUBLIC lockstep::backend
   PRIVATE PkgConfig::Highway ${GLOO_LIBRARY})
 

@@ -92,8 +92,9 @@ void attend_together(const Query* queries, const CachedHead& head, float scale, 
 
 void attend(std::span<const Query> queries, const CachedHead& head, float scale, float* scores) {
   with_element_type(head.type, [&]<typename Element>(Element*) HWY_ATTR {
-    constexpr std::array kByCount{attend_together<1, Element>, attend_together<2, Element>, attend_together<3, Element>,
-                                  attend_together<4, Element>};
+    constexpr std::array kByCount{attend_together<1, Element>, attend_together<2, Element>,
+                                  attend_together<3, Element>, attend_together<4, Element>,
+                                  attend_together<5, Element>, attend_together<6, Element>};
     static_assert(kByCount.size() == kQueriesAtOnce);
     kByCount[queries.size() - 1](queries.data(), head, scale, scores);
   });

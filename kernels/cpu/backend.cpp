@@ -1,12 +1,10 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <cstdlib>
 #include <cstring>
 
 #include "engine/backend/random_weight.h"
-#include "engine/base/error.h"
-#include "engine/base/units.h"
+#include "kernels/cpu/block.h"
 #include "kernels/cpu/communicator.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/operations.h"
@@ -14,28 +12,6 @@
 
 namespace lockstep::cpu {
 namespace {
-
-/// Zeroed and aligned. The system supplies the pages of a large block when they are first touched.
-class Block {
- public:
-  explicit Block(int64_t bytes) : memory_(std::calloc(bytes + kAlignment, 1)) {
-    if (!memory_) throw environment_error("This host has no memory left for another {}.", format_bytes(bytes));
-  }
-
-  std::byte* data() const {
-    void* start = memory_.get();
-    size_t room = kAlignment;
-    return static_cast<std::byte*>(std::align(kAlignment, 0, start, room));
-  }
-
- private:
-  static constexpr size_t kAlignment = 256;
-
-  struct Free {
-    void operator()(void* memory) const { std::free(memory); }
-  };
-  std::unique_ptr<void, Free> memory_;
-};
 
 void copy_bytes(void* target, const void* source, int64_t bytes) {
   if (bytes > 0) std::memcpy(target, source, bytes);

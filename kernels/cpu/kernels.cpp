@@ -4,12 +4,15 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/hash.h"
 #include "kernels/cpu/rows.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -32,11 +35,14 @@ HWY_BEFORE_NAMESPACE();
 #include "kernels/cpu/attention-inl.h"
 #include "kernels/cpu/product-inl.h"
 #include "kernels/cpu/rows-inl.h"
+// It builds on the products.
+#include "kernels/cpu/panels-inl.h"
 HWY_AFTER_NAMESPACE();
 
 namespace lockstep::cpu::HWY_NAMESPACE {
 const Kernels* table() {
-  static constexpr Kernels kTable{widen, narrow, add, normalize, project, attend, reduce_logits};
+  static constexpr Kernels kTable{widen,    narrow,        add,    normalize, project_tile,
+                                  deal_row, project_panel, attend, inspect,   reduce_logits};
   return &kTable;
 }
 }  // namespace lockstep::cpu::HWY_NAMESPACE

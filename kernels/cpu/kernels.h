@@ -6,14 +6,46 @@
 
 #include "engine/backend/logits.h"
 #include "engine/backend/operations.h"
+#include "kernels/cpu/rows.h"
 
 namespace lockstep::cpu {
 
-/// The most rows in one call of Kernels::project.
-inline constexpr int kProductRows = 96;
+/// Every sum has this many partial sums: term i goes to partial sum i % kPartials.
+inline constexpr int kPartials = 16;
+
+/// The most rows in one call of Kernels::project_tile.
+inline constexpr int kStreamedRows = 36;
+
+/// The outputs in one call of Kernels::project_panel, and the rows that it computes together.
+inline constexpr int kPanelOutputs = 4 * kTile;
+inline constexpr int kBlockRows = 6;
 
 /// The most queries in one call of Kernels::attend.
-inline constexpr int kQueriesAtOnce = 4;
+inline constexpr int kQueriesAtOnce = 6;
+
+/// The rows of a product's input as float32, dealt to the partial sums: [partial sum][row][term].
+struct DealtRows {
+  float* data = nullptr;
+  int64_t partial_stride = 0;
+  int terms = 0;  ///< In each partial sum.
+
+  int row_stride() const { return round_up(terms, kTile); }
+  float* at(int partial, int row) const { return data + partial * partial_stride + int64_t{row} * row_stride(); }
+  DealtRows from_row(int row) const { return {at(0, row), partial_stride, terms}; }
+};
+
+/// One thread's room for Kernels::project_panel.
+struct PanelScratch {
+  /// The levels of the reduction tree, and one for a weight's sums to wait for the gate's.
+  static constexpr int kSumLevels = 5;
+
+  float* weights = nullptr;  ///< kPartials times partial_floats().
+  float* sums = nullptr;     ///< kSumLevels times level_floats().
+
+  /// A spare cache line keeps the partial sums' weights out of one another's cache sets.
+  static int64_t partial_floats(int terms) { return int64_t{terms} * kPanelOutputs + kTile; }
+  static int64_t level_floats(int rows) { return int64_t{round_up(rows, kBlockRows)} * kPanelOutputs; }
+};
 
 /// One KV head of one sequence. Within a page, a head has its keys as [padded size][token], so that a vector spans
 /// tokens, and then its values as [token][padded size].
@@ -48,10 +80,19 @@ struct Kernels {
   void (*normalize)(const float* row, int columns, const Norm& norm, void* out, DType type);
 
   /// Computes the kTile columns of `out` from `first_output`. `in` is float32, and padded.
-  void (*project)(MatrixView out, MatrixView in, const Linear& linear, int first_output);
+  void (*project_tile)(MatrixView out, MatrixView in, const Linear& linear, int first_output);
+
+  /// Writes the first row of `target`.
+  void (*deal_row)(const void* source, DType type, int count, const DealtRows& target);
+
+  /// Computes the kPanelOutputs columns of `out` from `first_output`. `in` has room for whole blocks of rows.
+  void (*project_panel)(MatrixView out, const DealtRows& in, const Linear& linear, int first_output,
+                        const PanelScratch& scratch);
 
   /// `queries` rise in position. `scores` has room for all up to the last, rounded up to a page, for each of them.
   void (*attend)(std::span<const Query> queries, const CachedHead& head, float scale, float* scores);
+
+  Inspection (*inspect)(const void* elements, DType type, Range columns);
 
   /// Sets `maximum` and `exp_sum`.
   void (*reduce_logits)(const float* logits, int count, LogitPart& part);

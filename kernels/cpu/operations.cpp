@@ -1,18 +1,12 @@
 #include "kernels/cpu/operations.h"
 
 #include <algorithm>
-#include <memory>
 #include <stdexcept>
 #include <utility>
 
 #include "kernels/cpu/rows.h"
 
 namespace lockstep::cpu {
-namespace {
-
-constexpr size_t kCacheLineBytes = 64;
-
-}  // namespace
 
 void CpuOperations::begin_step(const Batch& batch) {
   batch_ = &batch;
@@ -62,32 +56,9 @@ void CpuOperations::select_last_rows(MatrixView out, MatrixView in) {
   }
 }
 
-// A float32 copy whose rows start on cache lines. The spare line in each keeps rows out of one another's cache sets.
-MatrixView CpuOperations::widened(MatrixView in) {
-  const int padded = round_up(in.columns, kTile);
-  const int stride = padded + kTile;
-  widened_.resize(std::max(widened_.size(), (static_cast<size_t>(in.rows) * stride) + kCacheLineBytes / sizeof(float)));
-  void* start = widened_.data();
-  size_t room = widened_.size() * sizeof(float);
-  const MatrixView wide{std::align(kCacheLineBytes, 1, start, room), DType::Float32, in.rows, in.columns, stride};
-  pool_.for_each(in.rows, int64_t{in.rows} * padded, [&](int row, int /*thread*/) {
-    kernels_.widen(in.row(row), in.type, floats(wide, row), in.columns);
-    std::fill(floats(wide, row) + in.columns, floats(wide, row) + padded, 0.0F);
-  });
-  return wide;
-}
-
 void CpuOperations::project(MatrixView out, MatrixView in, const Linear& linear) {
-  if (out.columns == 0) return;
-  const MatrixView wide = widened(in.first_rows(live_rows(*batch_, in.rows)));
-  const int tiles = ceil_div(out.columns, kTile);
-  const int blocks = ceil_div(wide.rows, kProductRows);
-  const int64_t elements = int64_t{wide.rows} * out.columns * in.columns * (linear.gate ? 2 : 1);
-  pool_.for_each(blocks * tiles, elements, [&](int task, int /*thread*/) {
-    const int first_row = task / tiles * kProductRows;
-    const Range rows{first_row, std::min(first_row + kProductRows, wide.rows)};
-    kernels_.project(out.sub_rows(rows), wide.sub_rows(rows), linear, task % tiles * kTile);
-  });
+  const int rows = live_rows(*batch_, in.rows);
+  products_.run(out.first_rows(rows), in.first_rows(rows), linear);
 }
 
 void CpuOperations::attend(MatrixView out, MatrixView qkv, const Attention& attention) {

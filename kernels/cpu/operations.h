@@ -7,6 +7,7 @@
 #include "engine/backend/operations.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/products.h"
 #include "kernels/cpu/thread_pool.h"
 
 namespace lockstep::cpu {
@@ -14,7 +15,8 @@ namespace lockstep::cpu {
 /// Cuts each operation into tasks for the vector routines. A call returns when its work is done.
 class CpuOperations final : public Operations {
  public:
-  CpuOperations(const Kernels& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool), attention_(kernels, pool) {}
+  CpuOperations(const Kernels& kernels, ThreadPool& pool)
+      : kernels_(kernels), pool_(pool), products_(kernels, pool), attention_(kernels, pool) {}
 
   /// `batch` must outlive the step.
   void begin_step(const Batch& batch);
@@ -41,13 +43,11 @@ class CpuOperations final : public Operations {
     int64_t bytes;
   };
 
-  MatrixView widened(MatrixView in);
-
   const Kernels& kernels_;
   ThreadPool& pool_;
+  Products products_;
   PagedAttention attention_;
   const Batch* batch_ = nullptr;
-  std::vector<float> widened_;
   std::vector<LogitSummary> summaries_;
   std::array<std::optional<Fetch>, kFetchSlots> fetches_;
 };

@@ -53,6 +53,32 @@ void normalize(const float* row, int columns, const Norm& norm, void* out, DType
   });
 }
 
+// Plain loops of a fixed length, which compilers vectorise where the instruction set multiplies 64 bits.
+template <typename Bits>
+Inspection inspect_bits(const void* elements, Range columns, Bits infinity) {
+  constexpr Bits kMagnitude = std::numeric_limits<Bits>::max() / 2;
+  constexpr int kRun = 64;
+  uint64_t digest = 0;
+  Bits largest = 0;
+  const auto take = [&](int64_t index) HWY_ATTR {
+    Bits bits = 0;
+    std::memcpy(&bits, static_cast<const std::byte*>(elements) + index * sizeof bits, sizeof bits);
+    digest += digest_term(static_cast<uint32_t>(columns.begin + index), bits);
+    largest = std::max<Bits>(largest, bits & kMagnitude);
+  };
+  int64_t done = 0;
+  for (; done + kRun <= columns.size(); done += kRun) {
+    for (int i = 0; i < kRun; ++i) take(done + i);
+  }
+  for (; done < columns.size(); ++done) take(done);
+  return {digest, largest < infinity};
+}
+
+Inspection inspect(const void* elements, DType type, Range columns) {
+  if (type == DType::Float32) return inspect_bits<uint32_t>(elements, columns, 0x7F800000);
+  return inspect_bits<uint16_t>(elements, columns, type == DType::BFloat16 ? 0x7F80 : 0x7C00);
+}
+
 void reduce_logits(const float* logits, int count, LogitPart& part) {
   part.maximum = maximum(logits, count);
   Group sums = Group::all(0);

@@ -8,8 +8,6 @@ namespace lockstep::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// Every sum has this many partial sums: term i goes to partial sum i % kPartials.
-inline constexpr int kPartials = 16;
 static_assert(kPartials == kTile && kPartials == kPageTokens);
 
 using Floats = hn::CappedTag<float, kPartials>;
