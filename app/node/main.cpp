@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "engine/agent/agent.h"
+#include "engine/agent/inspection/inspection.h"
 #include "engine/agent/node_command.h"
 #include "engine/agent/private_socket.h"
 #include "engine/agent/rank_process.h"
@@ -39,6 +40,7 @@ int run(const std::vector<std::string_view>& arguments) {
   const std::string_view role = arguments.empty() ? "" : arguments.front();
   if (role == "relay") run_and_exit(run_relay);
   if (role == "agent") run_and_exit(serve_as_agent);
+  if (role == "inspect") return run_inspection(arguments);
   // The number after it is there for ps.
   if (role == "rank") return run_rank_process({make_backend, cpu::connect_plan_channel});
   if (role != "--version") throw bad_input("Usage: lockstep-node relay | agent | rank N\nLockstep starts it for you.");

@@ -5,3 +5,4 @@ lockstep_library(agent
           relay.cpp supervised_rank.cpp
   PUBLIC lockstep::node_command lockstep::protocol
   PRIVATE lockstep::checkpoint lockstep::model lockstep::runtime)
+add_subdirectory(inspection)

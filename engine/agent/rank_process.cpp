@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include "engine/agent/inspection/inspection.h"
 #include "engine/agent/node_command.h"
 #include "engine/agent/process.h"
 #include "engine/base/files.h"
@@ -129,6 +130,7 @@ class AgentLink : public RankLink {
 
 int run_rank_process(const RankParts& parts) {
   die_with_parent();
+  allow_inspection();
   UniqueFd socket = inherit(kRankLinkDescriptor);
   Recorder recorder(inherit(kRankRecorderDescriptor));
   AgentLink link(std::move(socket));

@@ -11,13 +11,17 @@ namespace {
 
 constexpr int kRecordsInStatus = 32;
 
+/// The log's tail is sent only for a rank that may soon be named, since it would swell every report.
+constexpr double kStillSeconds = 0.3;
+
 /// A rank that has given up can still hang on its way out, in a driver's clean-up, and its reason would go untold.
 constexpr std::chrono::seconds kExitAfterFailure{5};
 
 /// Changes whenever the rank gets anywhere.
 auto position(const RecorderSnapshot& snapshot) {
   const Record last = snapshot.records.empty() ? Record{} : snapshot.records.back();
-  return std::tuple(snapshot.phase, snapshot.loaded_bytes, last.collective, last.entered_ns, last.left_ns);
+  return std::tuple(snapshot.phase, snapshot.loaded_bytes, snapshot.setting_up, last.collective, last.entered_ns,
+                    last.left_ns);
 }
 
 std::vector<std::string> rank_command(int rank) {
@@ -31,7 +35,8 @@ std::vector<std::string> rank_command(int rank) {
 SupervisedRank::SupervisedRank(const RankSpec& spec, bool batch_scheduling, Forward forward)
     : forward_(std::move(forward)),
       device_(spec.plan.ranks.at(spec.rank).device),
-      leads_(spec.rank == spec.plan.leader()) {
+      leads_(spec.rank == spec.plan.leader()),
+      stillness_(spec.model_folder, device_.kind == DeviceKind::Cuda) {
   StreamEnds link = make_socket_pair();
   StreamEnds output = make_output_pipe();
   process_ = std::make_unique<ChildProcess>(ChildProcess::Setup{
@@ -63,6 +68,7 @@ bool SupervisedRank::serve() {
   exit->log_tail = log_.tail();
   status_.exit = std::move(exit);
   status_.process = ProcessState::Exited;
+  last_move_ = Clock::now();
   return true;
 }
 
@@ -82,12 +88,16 @@ void SupervisedRank::read_link() {
 }
 
 void SupervisedRank::forward_log(const std::vector<std::string>& lines) {
-  for (const std::string& line : lines) forward_(RankLogged{status_.rank, line});
+  for (const std::string& line : lines) {
+    if (const size_t warning = line.find("NCCL WARN "); warning != std::string::npos)
+      status_.nccl_error = line.substr(warning);
+    forward_(RankLogged{status_.rank, line});
+  }
 }
 
 const RankStatus& SupervisedRank::observe() {
   if (const auto activity = exited() ? std::nullopt : read_activity(status_.process_id)) {
-    status_.process = activity->stopped ? ProcessState::Stopped : ProcessState::Alive;
+    if (!stillness_.inspects()) status_.process = activity->stopped ? ProcessState::Stopped : ProcessState::Alive;
     cpu_seconds_ = activity->cpu_seconds;
   }
   // The time is taken first: a delay to this process must not count against the rank.
@@ -102,6 +112,11 @@ const RankStatus& SupervisedRank::observe() {
   status_.heartbeat_age_seconds = std::chrono::duration<double>(now - last_beat_).count();
   status_.unmoved_seconds = std::chrono::duration<double>(now - last_move_).count();
   status_.unmoved_cpu_seconds = cpu_seconds_ - cpu_seconds_at_move_;
+  stillness_.update(status_);
+  const RankPhase phase = status_.recorder.phase;
+  const bool suspect = phase == RankPhase::Halted || status_.heartbeat_age_seconds > kStillSeconds ||
+                       (phase != RankPhase::Idle && status_.unmoved_seconds > kStillSeconds);
+  status_.log_tail = suspect && !exited() ? log_.tail() : std::vector<std::string>();
   return status_;
 }
 

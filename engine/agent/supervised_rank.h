@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "engine/agent/connection.h"
+#include "engine/agent/inspection/stillness.h"
 #include "engine/agent/process.h"
 #include "engine/protocol/messages.h"
 
@@ -50,6 +51,7 @@ class SupervisedRank {
   UniqueFd output_;
   LogReader log_;
   std::unique_ptr<ChildProcess> process_;
+  Stillness stillness_;
 
   RankStatus status_;
   std::optional<Failure> failure_;

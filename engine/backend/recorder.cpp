@@ -7,6 +7,7 @@
 
 #include <sys/mman.h>
 
+#include "engine/backend/recorder_pace.h"
 #include "engine/base/error.h"
 
 namespace lockstep {
@@ -34,18 +35,22 @@ Record copy_of(Record& shared) {
 
 uint64_t now_ns() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
-// A record that outlasts its place in the ring. The writer fills the copy that readers are not pointed at.
-struct KeptRecord {
-  std::array<Record, 2> copies;
+// A value too large for one store. The writer fills the copy that readers are not pointed at.
+template <typename T>
+struct Kept {
+  std::array<T, 2> copies;
   int64_t count;
 
-  void keep(const Record& record) {
-    copies[(count + 1) % 2] = record;
+  void keep(const T& value) {
+    copies[(count + 1) % 2] = value;
     store(count, count + 1);
   }
-  std::optional<Record> read() {
-    const int64_t seen = load(count);
-    return seen > 0 ? std::optional(copies[seen % 2]) : std::nullopt;
+  std::optional<T> read() {
+    for (int64_t seen = load(count); seen > 0; seen = load(count)) {
+      const T value = copies[seen % 2];
+      if (load(count) == seen) return value;
+    }
+    return std::nullopt;
   }
 };
 
@@ -57,12 +62,30 @@ struct Recorder::Shared {
   int64_t step_end;
   RankPhase phase;
   std::array<int64_t, static_cast<size_t>(Gauge::Count)> gauges;
-  KeptRecord fault;
-  KeptRecord nonfinite;
+  Kept<Record> fault;
+  Kept<Record> nonfinite;
+  Kept<Record> skipped;
+  Kept<Pace> pace;
   bool last_step_met_nonfinite;
 
   Record& at(int64_t serial) { return ring[serial % kRecorderCapacity]; }
   int64_t& gauge(Gauge which) { return gauges[static_cast<size_t>(which)]; }
+
+  /// Where a rank stands in a step: inside the last collective that it has entered, or else before the next.
+  int64_t position(int64_t begin, int64_t end) {
+    for (int64_t serial = end - 1; serial >= begin; --serial) {
+      if (load(at(serial).entered_ns) == 0) continue;
+      return load(at(serial).left_ns) != 0 && serial + 1 < end ? serial + 1 : serial;
+    }
+    return begin;
+  }
+
+  std::optional<Record> first_unmarked(int64_t begin, int64_t end) {
+    for (int64_t serial = begin; serial < end; ++serial) {
+      if (load(at(serial).entered_ns) == 0) return copy_of(at(serial));
+    }
+    return std::nullopt;
+  }
 };
 
 std::string_view to_string(RankPhase phase) {
@@ -84,6 +107,7 @@ void Recorder::map() {
   void* address = ::mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED, memory_.get(), 0);
   if (address == MAP_FAILED) throw system_error("Cannot map the flight recorder");
   shared_ = static_cast<Shared*>(address);
+  pace_ = std::make_unique<PaceKeeper>();
 }
 
 RecorderSnapshot Recorder::snapshot(int max_records) const {
@@ -93,14 +117,20 @@ RecorderSnapshot Recorder::snapshot(int max_records) const {
                         .kv_tokens_used = load(shared_->gauge(Gauge::KvTokensUsed)),
                         .fault = shared_->fault.read(),
                         .nonfinite = shared_->nonfinite.read(),
-                        .preemptions = load(shared_->gauge(Gauge::Preemptions))};
+                        .preemptions = load(shared_->gauge(Gauge::Preemptions)),
+                        .setting_up = load(shared_->gauge(Gauge::SettingUp)) != 0,
+                        .sending_plan = load(shared_->gauge(Gauge::SendingPlan)) != 0,
+                        .step_tokens = load(shared_->gauge(Gauge::StepTokens)),
+                        .step_pairs = load(shared_->gauge(Gauge::StepPairs)),
+                        .pace = shared_->pace.read().value_or(Pace{})};
   // The writer stays a whole step away from what is read here, unless it announces two more meanwhile.
   int64_t end = 0;
   do {
-    const int64_t begin = load(shared_->step_begin);
     end = load(shared_->step_end);
-    int64_t current = begin;
-    while (current + 1 < end && load(shared_->at(current).left_ns) != 0) ++current;
+    const int64_t begin = load(shared_->step_begin);
+    const int64_t current = shared_->position(begin, end);
+    seen.skipped = shared_->skipped.read();
+    if (!seen.skipped) seen.skipped = shared_->first_unmarked(begin, current);
     seen.records.clear();
     const int64_t oldest = std::max({int64_t{0}, current + 1 - max_records, end - kRecorderCapacity / 2});
     for (int64_t serial = oldest; serial <= current && serial < end; ++serial) {
@@ -117,7 +147,10 @@ RecorderSnapshot Recorder::snapshot(int max_records) const {
 
 void Recorder::set_phase(RankPhase phase) { store(shared_->phase, phase); }
 
-void Recorder::set(Gauge gauge, int64_t value) { store(shared_->gauge(gauge), value); }
+void Recorder::set(Gauge gauge, int64_t value) {
+  if (gauge == Gauge::SettingUp) pace_->excuse_step();
+  store(shared_->gauge(gauge), value);
+}
 
 void Recorder::add(Gauge gauge, int64_t amount) { std::atomic_ref(shared_->gauge(gauge)).fetch_add(amount); }
 
@@ -131,13 +164,26 @@ void Recorder::announce(std::span<const Record> collectives) {
   for (const Record& record : collectives) shared_->at(end++) = record;
   store(shared_->step_end, end);
   store(shared_->step_begin, begin);
+  pace_->begin_step(now_ns());
+}
+
+void Recorder::note_size(const Batch& batch) {
+  int64_t pairs = 0;
+  for (const Segment& segment : batch.segments) {
+    pairs += std::ssize(segment.tokens) * (segment.first_position + std::ssize(segment.tokens));
+  }
+  set(Gauge::StepTokens, batch.rows());
+  set(Gauge::StepPairs, pairs);
 }
 
 Record& Recorder::of_step(int index) const { return shared_->at(shared_->step_begin + index); }
 
 const Record& Recorder::announced(int index) const { return of_step(index); }
 
-void Recorder::mark_entered(int index) { store(of_step(index).entered_ns, now_ns()); }
+void Recorder::mark_entered(int index) {
+  pace_->note_host_marks();
+  store(of_step(index).entered_ns, now_ns());
+}
 
 void Recorder::mark_left(int index) { store(of_step(index).left_ns, now_ns()); }
 
@@ -151,9 +197,11 @@ std::span<Record> Recorder::ring() { return shared_->ring; }
 int Recorder::first_of_step() const { return static_cast<int>(shared_->step_begin % kRecorderCapacity); }
 
 bool Recorder::conclude_step() {
+  std::vector<Record> records;
+  records.reserve(shared_->step_end - shared_->step_begin);
   bool finite = true;
   for (int64_t serial = shared_->step_begin; serial < shared_->step_end; ++serial) {
-    const Record record = copy_of(shared_->at(serial));
+    const Record& record = records.emplace_back(copy_of(shared_->at(serial)));
     const CheckKind kind = check_kind(record.check);
     if (kind == CheckKind::NonFinite && std::exchange(finite, false)) {
       // Later chunks of a prompt may be in flight already. They inherit the NaN, and must not hide where it arose.
@@ -163,7 +211,14 @@ bool Recorder::conclude_step() {
     if (kind >= CheckKind::PeerFault && shared_->fault.count == 0) shared_->fault.keep(record);
   }
   shared_->last_step_met_nonfinite = !finite;
-  return shared_->fault.count == 0;
+
+  // A step without any mark was not recorded.
+  const auto unmarked = std::ranges::count(records, uint64_t{0}, &Record::entered_ns);
+  if (unmarked == 0 && !records.empty()) shared_->pace.keep(pace_->end_step(records, now_ns()));
+  if (unmarked > 0 && unmarked < std::ssize(records) && shared_->skipped.count == 0) {
+    shared_->skipped.keep(*std::ranges::find(records, uint64_t{0}, &Record::entered_ns));
+  }
+  return shared_->fault.count == 0 && shared_->skipped.count == 0;
 }
 
 }  // namespace lockstep

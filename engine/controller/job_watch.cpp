@@ -7,28 +7,30 @@ namespace {
 
 constexpr std::chrono::seconds kReportPatience{10};
 
+/// So that a rank near the limit does not make its warning flicker.
+constexpr std::chrono::seconds kWarningLinger{5};
+
 }  // namespace
 
-JobWatch::JobWatch(JobPlan plan, FaultOptions options, RequestBook& requests, EventSink sink)
+JobWatch::JobWatch(JobPlan plan, const FaultOptions& options, RequestBook& requests, EventSink sink)
     : plan_(std::move(plan)),
-      options_(std::move(options)),
       requests_(requests),
       sink_(std::move(sink)),
-      ranks_(plan_.ranks.size()) {}
+      seen_{.ranks = std::vector<RankObservation>(plan_.ranks.size()), .stall_seconds = options.stall_seconds} {}
 
 void JobWatch::observe(RankStatus status) {
-  if (status.rank < 0 || status.rank >= std::ssize(ranks_)) {
-    throw environment_error("An agent reports on rank {}, and the job has {}.", status.rank, ranks_.size());
+  if (status.rank < 0 || status.rank >= std::ssize(seen_.ranks)) {
+    throw environment_error("An agent reports on rank {}, and the job has {}.", status.rank, seen_.ranks.size());
   }
-  RankObservation& rank = ranks_[status.rank];
+  RankObservation& rank = seen_.ranks[status.rank];
   rank.status = std::move(status);
   fresh_ = true;
 }
 
 void JobWatch::observe_link(Range ranks, std::chrono::duration<double> silence, bool closed) {
   for (int rank = ranks.begin; rank < ranks.end; ++rank) {
-    ranks_[rank].silence_seconds = silence.count();
-    ranks_[rank].link_closed = closed;
+    seen_.ranks[rank].silence_seconds = silence.count();
+    seen_.ranks[rank].link_closed = closed;
   }
 }
 
@@ -39,12 +41,17 @@ void JobWatch::explain(RequestFailed failure) {
 void JobWatch::review() {
   if (std::exchange(fresh_, false)) publish_telemetry();
   release_nonfinite(Clock::now());
-  update_verdict(diagnose(plan_, ranks_, !requests_.empty() && unexplained_.empty()));
+  seen_.has_work = !requests_.empty() && unexplained_.empty();
+  std::optional<Verdict> latest = diagnose(plan_, seen_);
+  std::optional<Verdict> warning;
+  if (latest && latest->kind == VerdictKind::Slow) warning.swap(latest);
+  update_verdict(std::move(latest));
+  if (!verdict_) update_warning(std::move(warning));
 }
 
 void JobWatch::publish_telemetry() {
   Telemetry telemetry;
-  for (const RankObservation& rank : ranks_) {
+  for (const RankObservation& rank : seen_.ranks) {
     if (rank.status) telemetry.ranks.push_back(*rank.status);
   }
   sink_(std::move(telemetry));
@@ -55,25 +62,40 @@ void JobWatch::update_verdict(std::optional<Verdict> latest) {
   const bool would_recant = verdict_ && is_permanent(*verdict_) && !(latest && is_permanent(*latest));
   if (!unchanged && !would_recant) {
     verdict_ = std::move(latest);
-    sink_(VerdictChanged{verdict_, verdict_ && is_permanent(*verdict_)});
+    warning_.reset();
+    if (!verdict_) seen_.broken_links.clear();
+    sink_(verdict_ ? VerdictChanged{.verdict = verdict_, .permanent = is_permanent(*verdict_), .basis = seen_}
+                   : VerdictChanged{});
   }
   if (verdict_ && is_permanent(*verdict_)) requests_.close(Failure{ErrorKind::Fault, verdict_->message});
 }
 
+void JobWatch::update_warning(std::optional<Verdict> latest) {
+  if (latest) {
+    warning_seen_ = Clock::now();
+    if (warning_ && warning_->ranks == latest->ranks) return;
+    warning_ = std::move(latest);
+    sink_(VerdictChanged{.verdict = warning_, .basis = seen_});
+  } else if (warning_ && Clock::now() - warning_seen_ > kWarningLinger) {
+    warning_.reset();
+    sink_(VerdictChanged{});
+  }
+}
+
 bool JobWatch::is_permanent(const Verdict& verdict) const {
-  if (verdict.kind == VerdictKind::Unreachable) return std::ranges::any_of(ranks_, &RankObservation::link_closed);
-  return verdict.kind != VerdictKind::Stalled && verdict.kind != VerdictKind::Transport;
+  if (verdict.kind == VerdictKind::Unreachable) return std::ranges::any_of(seen_.ranks, &RankObservation::link_closed);
+  return !may_clear(verdict.kind);
 }
 
 void JobWatch::release_nonfinite(Clock::time_point now) {
   for (; !unexplained_.empty(); unexplained_.pop_front()) {
     auto& [failed, deadline] = unexplained_.front();
-    const std::optional<Verdict> origin = diagnose_nonfinite(plan_, ranks_, failed.nonfinite_step.value_or(0));
+    const std::optional<Verdict> origin = diagnose_nonfinite(plan_, seen_, failed.nonfinite_step.value_or(0));
     if (!origin && now < deadline) return;
     const Verdict verdict = origin.value_or(
         Verdict{.kind = VerdictKind::NonFinite, .step = failed.nonfinite_step, .message = failed.failure.message});
     failed.failure.message = verdict.message;
-    sink_(VerdictChanged{verdict});
+    sink_(VerdictChanged{.verdict = verdict, .basis = seen_});
     requests_.accept(failed);
   }
 }

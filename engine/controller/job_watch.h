@@ -15,11 +15,11 @@ namespace lockstep {
 /// verdict dooms.
 class JobWatch {
  public:
-  JobWatch(JobPlan plan, FaultOptions options, RequestBook& requests, EventSink sink);
+  JobWatch(JobPlan plan, const FaultOptions& options, RequestBook& requests, EventSink sink);
 
   const JobPlan& plan() const { return plan_; }
 
-  /// The one that stands now.
+  /// The one that stands now, unless it is only a warning.
   const std::optional<Verdict>& verdict() const { return verdict_; }
 
   /// A rank outside the plan is an environment error.
@@ -27,7 +27,7 @@ class JobWatch {
   void observe_link(Range ranks, std::chrono::duration<double> silence, bool closed);
 
   /// The result of probing the hosts' links while a Transport verdict stands: a sentence for each broken one.
-  void observe_probe(std::vector<std::string> broken_links) { broken_links_ = std::move(broken_links); }
+  void observe_probe(std::vector<std::string> broken_links) { seen_.broken_links = std::move(broken_links); }
 
   /// Holds back the failure of a request that met NaN or infinity, until reports can say where that arose.
   void explain(RequestFailed failure);
@@ -47,17 +47,18 @@ class JobWatch {
 
   void publish_telemetry();
   void update_verdict(std::optional<Verdict> latest);
+  void update_warning(std::optional<Verdict> latest);
   bool is_permanent(const Verdict& verdict) const;
   void release_nonfinite(Clock::time_point now);
 
   JobPlan plan_;
-  FaultOptions options_;
   RequestBook& requests_;
   EventSink sink_;
-  std::vector<RankObservation> ranks_;
-  std::vector<std::string> broken_links_;
+  JobObservation seen_;
   bool fresh_ = false;
   std::optional<Verdict> verdict_;
+  std::optional<Verdict> warning_;  ///< It stands only while no verdict does.
+  Clock::time_point warning_seen_;
   std::deque<Unexplained> unexplained_;
 };
 

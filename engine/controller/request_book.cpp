@@ -19,18 +19,28 @@ size_t wire_bytes(const LeaderCommand& command) {
 
 }  // namespace
 
+void check_admission(const Request& request, size_t open, bool id_is_taken) {
+  if (id_is_taken) throw bad_input("Request {} is open already.", request.id);
+  if (open >= kMaxOpenRequests) throw bad_input("A job takes at most {} requests at once.", kMaxOpenRequests);
+  validate(request.options);
+}
+
+std::vector<BegunSequence> sequences_of(const Request& request) {
+  std::vector<BegunSequence> sequences = request.begun;
+  for (int index = 0; request.begun.empty() && index < request.options.sequences; ++index) sequences.push_back({index});
+  return sequences;
+}
+
 void RequestBook::submit(Request request) {
   try {
     if (refusal_) throw Error(refusal_->kind, refusal_->message);
-    if (open_.contains(request.id)) throw bad_input("Request {} is open already.", request.id);
-    if (open_.size() == kMaxOpenRequests) throw bad_input("A job takes at most {} requests at once.", kMaxOpenRequests);
-    validate(request.options);
+    check_admission(request, open_.size(), open_.contains(request.id));
     wire_bytes(request);
   } catch (const Error& error) {
     sink_(RequestFailed{request.id, to_failure(error)});
     return;
   }
-  for (int sequence = 0; sequence < request.options.sequences; ++sequence) open_[request.id][sequence] = "";
+  for (const BegunSequence& begun : sequences_of(request)) open_[request.id][begun.sequence] = "";
   unsent_.emplace_back(std::move(request));
 }
 

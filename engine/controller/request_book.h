@@ -10,6 +10,12 @@
 
 namespace lockstep {
 
+/// Throws bad input for a request that a job with `open` others must not take.
+void check_admission(const Request& request, size_t open, bool id_is_taken);
+
+/// The sequences that a request runs, each with its answer so far.
+std::vector<BegunSequence> sequences_of(const Request& request);
+
 /// A job's open requests. It sees to it that each ends exactly once, whatever becomes of the leader.
 class RequestBook {
  public:

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/diagnosis/verdict.h"
+#include "engine/diagnosis/diagnose.h"
 #include "engine/protocol/rank_status.h"
 
 /// The events that tell how a running job fares.
@@ -17,15 +17,18 @@ struct Telemetry {
 
 /// The verdict is new, has a newer wording (waiting times grow), or has cleared. The job is kept as it is until
 /// StopJob, so that it can be inspected. Only Stalled, Transport and Unreachable (while the channel is open) can clear,
-/// and requests outlast those; a NonFinite verdict comes just before the RequestFailed that it explains, and the job
-/// carries on; the other kinds fail every open request, and every later one.
+/// and requests outlast those. Slow is a warning, which clears too. A NonFinite verdict comes just before the
+/// RequestFailed that it explains, and the job carries on. The other kinds fail every open request and every later one,
+/// unless a supervisor keeps them for a restart.
 struct VerdictChanged {
   std::optional<Verdict> verdict;
-  bool permanent = false;               ///< The job cannot carry on.
+  bool permanent = false;               ///< The job cannot carry on, and will not restart by itself.
   std::optional<std::string> incident;  ///< The file that was written for it.
+  std::optional<JobObservation> basis;  ///< What it was found from. A supervisor takes this out.
 };
 
-/// The job's processes are being replaced. HostProgress, JobPlanned and JobReady follow as in a launch.
+/// The job's processes are being replaced, and its verdict is void. HostProgress, JobPlanned and JobReady follow as in
+/// a launch, or else a permanent verdict.
 struct JobRestarting {
   int attempt = 1;
   std::string reason;  ///< For the user: why, and what is left out.

@@ -6,8 +6,10 @@
 namespace lockstep {
 
 LOCKSTEP_FIELDS(Verdict, kind, ranks, waiting, step, collective, site, message, evidence, advice);
+LOCKSTEP_FIELDS(RankObservation, status, silence_seconds, link_closed);
+LOCKSTEP_FIELDS(JobObservation, ranks, has_work, stall_seconds, broken_links);
 LOCKSTEP_FIELDS(Telemetry, ranks);
-LOCKSTEP_FIELDS(VerdictChanged, verdict, permanent, incident);
+LOCKSTEP_FIELDS(VerdictChanged, verdict, permanent, incident, basis);
 LOCKSTEP_FIELDS(JobRestarting, attempt, reason);
 
 }  // namespace lockstep

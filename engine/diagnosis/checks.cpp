@@ -105,6 +105,29 @@ Verdict nonfinite(const JobView& job, const RankView& witness, const Record& rec
 
 }  // namespace
 
+std::optional<Verdict> find_skip(const JobView& job) {
+  const auto skipped = [&](int rank) { return job[rank].status.recorder.skipped.value_or(Record{}); };
+  const RankView& skipper =
+      job[std::ranges::min(job.where(&RankView::has_skipped), {}, [&](int rank) { return skipped(rank).collective; })];
+  // A device's marks may come into view out of order, so the gap must be seen twice. The rank soon halts or hangs.
+  if (skipper.status.unmoved_seconds == 0 && skipper.phase() != RankPhase::Halted) return std::nullopt;
+
+  const Record record = skipped(skipper.rank());
+  Verdict verdict{.kind = VerdictKind::Mismatch, .ranks = {skipper.rank()}, .advice = std::string(kMismatchAdvice)};
+  verdict.waiting = job.where([&](const RankView& rank) { return rank.rank() != skipper.rank(); });
+  locate(verdict, {Stance::Before, record});
+  verdict.message = fmt::format("{} left out {} and went on. No token computed after that has been released.",
+                                introduce(skipper), describe(record));
+  verdict.evidence.push_back(fmt::format("Rank {} has no marks for that collective, and is now {}.", skipper.rank(),
+                                         describe(skipper.place, skipper.phase())));
+  const std::vector<int> misled = job.where(
+      [&](const RankView& rank) { return rank.rank() != skipper.rank() && failed_as(rank, CheckKind::Mismatch); });
+  if (!misled.empty()) {
+    verdict.evidence.push_back(fmt::format("{} received the seal of another collective.", name_ranks(misled)));
+  }
+  return verdict;
+}
+
 std::optional<Verdict> find_failed_check(const JobView& job) {
   const std::vector<int> failed = job.where([](const RankView& rank) {
     return failed_as(rank, CheckKind::Diverged) || failed_as(rank, CheckKind::Mismatch);

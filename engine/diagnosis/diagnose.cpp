@@ -1,24 +1,34 @@
 #include "engine/diagnosis/diagnose.h"
 
+#include "engine/diagnosis/evidence.h"
 #include "engine/diagnosis/findings.h"
-#include "engine/diagnosis/wording.h"
 
 namespace lockstep {
+namespace {
 
-std::optional<Verdict> diagnose(const JobPlan& plan, std::span<const RankObservation> ranks, bool has_work,
-                                const DiagnosisLimits& limits) {
-  const JobView job(plan, ranks, limits);
-  std::optional<Verdict> verdict = find_exit(job);
-  if (!verdict) verdict = find_failed_check(job);
+std::optional<Verdict> find_fault(const JobView& job) {
+  // What follows from a skipped collective says nothing about the ranks that it strikes.
+  if (job.any(&RankView::has_skipped) || job.any(&RankView::exited)) {
+    std::optional<Verdict> end = job.any(&RankView::has_skipped) ? find_skip(job) : find_exit(job);
+    return end ? end : find_unreachable(job);
+  }
+  std::optional<Verdict> verdict = find_failed_check(job);
   if (!verdict) verdict = find_unreachable(job);
-  if (!verdict) verdict = job.any(&RankView::launching) ? find_launch_hang(job) : find_hang(job, has_work);
-  if (verdict) add_rank_evidence(*verdict, job);
+  if (!verdict) verdict = job.any(&RankView::launching) ? find_launch_hang(job) : find_hang(job);
+  return verdict ? verdict : find_slow_rank(job);
+}
+
+}  // namespace
+
+std::optional<Verdict> diagnose(const JobPlan& plan, const JobObservation& seen) {
+  const JobView job(plan, seen);
+  std::optional<Verdict> verdict = find_fault(job);
+  if (verdict) add_evidence(*verdict, job);
   return verdict;
 }
 
-std::optional<Verdict> diagnose_nonfinite(const JobPlan& plan, std::span<const RankObservation> ranks, int64_t step) {
-  const DiagnosisLimits limits;
-  return find_nonfinite(JobView(plan, ranks, limits), step);
+std::optional<Verdict> diagnose_nonfinite(const JobPlan& plan, const JobObservation& seen, int64_t step) {
+  return find_nonfinite(JobView(plan, seen), step);
 }
 
 }  // namespace lockstep

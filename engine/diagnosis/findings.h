@@ -9,6 +9,10 @@ namespace lockstep {
 // Each gives a verdict of its kind if the evidence is conclusive, with only the evidence that is special to it.
 // Each assumes that those above it found nothing.
 
+/// Mismatch, in a job where some rank has skipped a collective.
+std::optional<Verdict> find_skip(const JobView& job);
+
+/// In a job where some rank has ended.
 std::optional<Verdict> find_exit(const JobView& job);
 
 /// Diverged or Mismatch, from the checks of what was received.
@@ -20,7 +24,9 @@ std::optional<Verdict> find_unreachable(const JobView& job);
 std::optional<Verdict> find_launch_hang(const JobView& job);
 
 /// Stalled, Mismatch or Transport, once every rank has joined.
-std::optional<Verdict> find_hang(const JobView& job, bool has_work);
+std::optional<Verdict> find_hang(const JobView& job);
+
+std::optional<Verdict> find_slow_rank(const JobView& job);
 
 std::optional<Verdict> find_nonfinite(const JobView& job, int64_t step);
 

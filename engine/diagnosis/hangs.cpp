@@ -12,8 +12,8 @@
 namespace lockstep {
 namespace {
 
-// Of one processor. A rank that only waits uses less; one that computes gets more, even on a crowded machine.
-constexpr double kComputingShare = 0.03;
+constexpr double kLeastProcessorSeconds = 10;
+constexpr double kComputingShare = 0.03;  // Of one processor. A rank that only waits uses less.
 constexpr int64_t kGpuSetupSteps = 2;
 constexpr double kSlowestLinkBytesPerSecond = 5e6;
 
@@ -22,26 +22,47 @@ bool is_running(const RankView& rank) { return rank.phase() == RankPhase::Runnin
 bool is_stopped(const RankView& rank) { return rank.status.process == ProcessState::Stopped; }
 bool is_inside(const RankView& rank) { return rank.place.stance == Stance::Inside; }
 
-// A late heartbeat alone may be a crowded machine, so it has to be later.
+// It fell asleep a little after its last move, and was seen asleep a little later still.
+bool is_asleep(const RankView& rank, const DiagnosisLimits& limits) {
+  return rank.status.asleep_seconds >= limits.stall * 2 / 3;
+}
+
+// A process that is waiting for a processor has no heartbeat either.
 bool is_frozen(const RankView& rank, const DiagnosisLimits& limits) {
-  return rank.status.heartbeat_age_seconds >= limits.stall_seconds * (is_stopped(rank) ? 0.5 : 2);
+  const double age = rank.status.heartbeat_age_seconds;
+  if (is_stopped(rank)) return age >= limits.stall / 2;
+  return age >= (is_asleep(rank, limits) ? limits.heartbeat : limits.busy);
 }
 
 bool may_be_freezing(const RankView& rank, const DiagnosisLimits& limits) {
-  return is_stopped(rank) || rank.status.heartbeat_age_seconds >= limits.stall_seconds / 2;
+  return is_stopped(rank) || rank.status.heartbeat_age_seconds >= limits.stall * 2 / 3;
 }
 
-// How long a live rank may stay outside all collectives. A GPU rank's host thread polls, so its processor time says
-// nothing.
-double allowance_seconds(const RankView& rank, const DiagnosisLimits& limits) {
-  if (!rank.on_gpu()) {
-    const bool computing = rank.status.unmoved_cpu_seconds >= kComputingShare * rank.status.unmoved_seconds;
-    return std::max(limits.stall_seconds, computing ? limits.computing_seconds : 0);
+bool is_setting_up(const RankView& rank) {
+  return rank.on_gpu() && (rank.status.recorder.setting_up || rank.place.record.step < kGpuSetupSteps);
+}
+
+// A GPU rank's host thread polls, so only the clock tells. A CPU rank is judged by what its threads do, which a crowded
+// machine cannot falsify. Returns the limit that a rank outside all collectives has passed, if it has.
+std::optional<std::string> passed_limit(const JobView& job, const RankView& rank) {
+  const DiagnosisLimits& limits = job.limits();
+  const auto after = [&](double seconds) -> std::optional<std::string> {
+    if (job.quiet_seconds() < seconds) return std::nullopt;
+    return fmt::format("{:.1f} s without progress", seconds);
+  };
+  const bool in_step = rank.place.stance == Stance::Before;
+  const double work =
+      limits.adapts ? work_seconds(job.plan(), rank.plan, rank.status.recorder, rank.place.record.site) : 0;
+  if (rank.on_gpu()) {
+    const bool host_works = is_setting_up(rank) || (!in_step && rank.rank() == job.plan().leader());
+    return after((host_works ? limits.setup : limits.stall) + (in_step ? work : 0));
   }
-  const Record& next = rank.place.record;
-  const bool opens_step = next.site.kind == SiteKind::Embedding || next.kind == CollectiveKind::Receive;
-  const bool host_may_work = rank.place.stance != Stance::Before || opens_step || next.step < kGpuSetupSteps;
-  return std::max(limits.stall_seconds, host_may_work ? limits.gpu_setup_seconds : 0);
+  if (is_asleep(rank, limits) || (in_step && !limits.adapts)) return after(limits.stall);
+  const double used = rank.status.unmoved_cpu_seconds;
+  if (in_step && used >= kLeastProcessorSeconds + work) {
+    return fmt::format("{:.0f} s of processor time, for a step of this size", kLeastProcessorSeconds + work);
+  }
+  return in_step && used >= kComputingShare * rank.status.unmoved_seconds ? std::nullopt : after(limits.busy);
 }
 
 // The ranks on whose own work the job depends now.
@@ -57,7 +78,9 @@ std::vector<int> find_workers(const JobView& job) {
   const int leader = job.plan().leader();
   workers = job.where(
       [&](const RankView& rank) { return is_running(rank) && !rank.place.pending() && rank.rank() != leader; });
-  if (workers.empty() && is_running(job[leader]) && !job.any(is_inside)) return {leader};
+  const bool leader_works =
+      is_running(job[leader]) && !job[leader].place.pending() && !job[leader].status.recorder.sending_plan;
+  if (workers.empty() && leader_works && !job.any(is_inside)) return {leader};
   return workers;
 }
 
@@ -74,11 +97,11 @@ std::string advise_on_stall(const RankView& rank, bool frozen) {
   if (frozen)
     return fmt::format("The process gets no processor time. Check whether {} is swapping or paused.", rank.plan.host);
   if (rank.on_gpu()) {
-    return fmt::format(
-        "Look at {} with nvidia-smi on {}, and for Xid errors in dmesg. Then stop the job and launch again.",
-        label(rank.plan.device), rank.plan.host);
+    return fmt::format("Look at {} with nvidia-smi on {}, and for Xid errors in dmesg. Then restart the job.",
+                       label(rank.plan.device), rank.plan.host);
   }
-  return fmt::format("'gdb -p {}' on {} shows where it is. Then stop the job and launch again.", rank.status.process_id,
+  if (!rank.status.stack.empty()) return "Its stack shows where it is stuck. Restart the job.";
+  return fmt::format("'gdb -p {}' on {} shows where it is. Then restart the job.", rank.status.process_id,
                      rank.plan.host);
 }
 
@@ -103,8 +126,8 @@ Verdict stalled(const JobView& job, const std::vector<int>& suspects) {
   verdict.message += verdict.waiting.empty()
                          ? fmt::format(" Nothing has moved for {}.", time)
                          : fmt::format(" {} waited {}.", name_ranks(verdict.waiting, "has", "have"), time);
-  const double limit = frozen ? job.limits().stall_seconds : allowance_seconds(first, job.limits());
-  verdict.evidence.push_back(fmt::format("The limit here is {:g} s without progress.", limit));
+  const std::optional<std::string> limit = frozen ? std::nullopt : passed_limit(job, first);
+  if (limit) verdict.evidence.push_back(fmt::format("The limit here is {}.", *limit));
   return verdict;
 }
 
@@ -138,6 +161,7 @@ Verdict transport(const JobView& job, const Place& place, const std::string& sta
                   .advice =
                       "Every process is alive, so look at the links between them: cables, firewalls, and for GPUs "
                       "a launch with NCCL_DEBUG=INFO."};
+  name_broken_links(verdict, job);
   locate(verdict, place);
   return verdict;
 }
@@ -151,9 +175,17 @@ std::optional<Verdict> find_broken_connection(const JobView& job) {
                                describe(first.place, first.phase())));
 }
 
+std::optional<Verdict> find_stuck_plan(const JobView& job) {
+  const int leader = job.plan().leader();
+  if (!job[leader].status.recorder.sending_plan || job.quiet_seconds() < job.limits().transport) return std::nullopt;
+  return transport(job, job.missed_at(leader),
+                   fmt::format("The leader's next plan has not reached its followers in {}.",
+                               describe_duration(job.quiet_seconds())));
+}
+
 std::optional<Verdict> find_stuck_collective(const JobView& job) {
   const std::vector<int> inside = job.where(is_inside);
-  if (inside.empty()) return std::nullopt;
+  if (inside.empty()) return find_stuck_plan(job);
   const RankView& first = job.rearmost(inside);
   const Record& record = first.place.record;
   const std::vector<int> entered = job.where(
@@ -161,8 +193,8 @@ std::optional<Verdict> find_stuck_collective(const JobView& job) {
   if (std::optional<Verdict> mismatch = find_size_mismatch(job, record, entered)) return mismatch;
 
   const auto bytes = static_cast<double>(record.bytes * std::ssize(entered));
-  const double setup = first.on_gpu() && record.step < kGpuSetupSteps ? job.limits().gpu_setup_seconds : 0;
-  const double limit = job.limits().transport_seconds + setup + bytes / kSlowestLinkBytesPerSecond;
+  const double setup = job.any(is_setting_up) ? job.limits().setup : 0;
+  const double limit = job.limits().transport + setup + bytes / kSlowestLinkBytesPerSecond;
   if (job.quiet_seconds() < limit) return std::nullopt;
 
   const int64_t step =
@@ -183,14 +215,14 @@ std::optional<Verdict> find_stuck_collective(const JobView& job) {
 
 }  // namespace
 
-std::optional<Verdict> find_hang(const JobView& job, bool has_work) {
+std::optional<Verdict> find_hang(const JobView& job) {
   if (!job.quiet()) return std::nullopt;
   const DiagnosisLimits& limits = job.limits();
 
   // While all are idle, an open request depends on the leader alone.
   const bool under_way = job.any(is_running);
   const std::vector<int> frozen = job.where([&](const RankView& rank) {
-    return is_frozen(rank, limits) && (under_way || (has_work && rank.rank() == job.plan().leader()));
+    return is_frozen(rank, limits) && (under_way || (job.seen().has_work && rank.rank() == job.plan().leader()));
   });
   if (!frozen.empty()) return stalled(job, frozen);
   if (std::optional<Verdict> broken = find_broken_connection(job)) return broken;
@@ -198,7 +230,7 @@ std::optional<Verdict> find_hang(const JobView& job, bool has_work) {
 
   std::vector<int> workers = find_workers(job);
   if (workers.empty()) return find_stuck_collective(job);
-  std::erase_if(workers, [&](int rank) { return job.quiet_seconds() < allowance_seconds(job[rank], limits); });
+  std::erase_if(workers, [&](int rank) { return !passed_limit(job, job[rank]); });
   return workers.empty() ? std::nullopt : std::optional(stalled(job, workers));
 }
 

@@ -20,13 +20,13 @@ Place place_of(const RecorderSnapshot& recorder) {
 
 }  // namespace
 
-JobView::JobView(const JobPlan& plan, std::span<const RankObservation> observations, const DiagnosisLimits& limits)
-    : plan_(plan), limits_(limits), quiet_seconds_(std::numeric_limits<double>::infinity()) {
-  ranks_.reserve(observations.size());
-  for (const RankObservation& observation : observations) {
+JobView::JobView(const JobPlan& plan, const JobObservation& seen)
+    : plan_(plan), seen_(seen), limits_(seen.stall_seconds), quiet_seconds_(std::numeric_limits<double>::infinity()) {
+  ranks_.reserve(seen.ranks.size());
+  for (const RankObservation& observation : seen.ranks) {
     const RankStatus& status = status_of(observation);
     ranks_.push_back({plan.ranks.at(ranks_.size()), observation, status, place_of(status.recorder)});
-    const bool overdue = observation.silence_seconds > limits.stall_seconds / 2;
+    const bool overdue = observation.silence_seconds > limits_.fresh();
     quiet_seconds_ = std::min(quiet_seconds_, overdue ? 0 : status.unmoved_seconds);
   }
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/diagnosis/diagnose.h"
+#include "engine/diagnosis/limits.h"
 
 namespace lockstep {
 
@@ -35,14 +36,17 @@ struct RankView {
   RankPhase phase() const { return status.recorder.phase; }
   bool on_gpu() const { return plan.device.kind == DeviceKind::Cuda; }
   bool launching() const { return phase() < RankPhase::Idle; }
+  bool exited() const { return status.process == ProcessState::Exited; }
+  bool has_skipped() const { return status.recorder.skipped.has_value(); }
 };
 
 /// The inputs of a diagnosis, which must outlive it, and the questions that several findings ask of them.
 class JobView {
  public:
-  JobView(const JobPlan& plan, std::span<const RankObservation> observations, const DiagnosisLimits& limits);
+  JobView(const JobPlan& plan, const JobObservation& seen);
 
   const JobPlan& plan() const { return plan_; }
+  const JobObservation& seen() const { return seen_; }
   const DiagnosisLimits& limits() const { return limits_; }
   const std::vector<RankView>& ranks() const { return ranks_; }
   const RankView& operator[](int rank) const { return ranks_.at(rank); }
@@ -55,7 +59,7 @@ class JobView {
   /// For how long no rank has moved; 0 while a report is overdue. Reports come from different moments, but once this
   /// exceeds their skew they all describe the same one.
   double quiet_seconds() const { return quiet_seconds_; }
-  bool quiet() const { return quiet_seconds_ >= limits_.stall_seconds; }
+  bool quiet() const { return quiet_seconds_ >= limits_.stall; }
 
   /// Where the rank is missed. One that is between steps has not announced the next, so others' records tell.
   Place missed_at(int rank) const;
@@ -65,7 +69,8 @@ class JobView {
 
  private:
   const JobPlan& plan_;
-  const DiagnosisLimits& limits_;
+  const JobObservation& seen_;
+  DiagnosisLimits limits_;
   std::vector<RankView> ranks_;
   double quiet_seconds_ = 0;
 };

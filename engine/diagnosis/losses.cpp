@@ -10,8 +10,6 @@
 namespace lockstep {
 namespace {
 
-bool has_exited(const RankView& rank) { return rank.status.process == ProcessState::Exited; }
-
 ProcessExit exit_of(const RankView& rank) { return rank.status.exit.value_or(ProcessExit{}); }
 
 std::string signal_name(int signal) {
@@ -45,11 +43,24 @@ std::string describe_dependants(const Verdict& verdict) {
                      verdict.ranks.size() == 1 ? "it" : "them");
 }
 
+// A transfer can fail because a peer has skipped it, and that peer's report may be the older one.
+bool may_be_misled(const JobView& job, const RankView& failed) {
+  if (!exit_of(failed).failure) return false;
+  const std::optional<Record>& fault = failed.status.recorder.fault;
+  if (!fault && failed.place.stance != Stance::Inside) return false;
+  const int64_t collective = fault.value_or(failed.place.record).collective;
+  return std::ranges::any_of(job.stage_of(failed.rank()), [&](const RankView& peer) {
+    const bool entered = peer.place.stance != Stance::Nowhere && peer.place.stance != Stance::Before;
+    const bool may_be_older =
+        failed.status.unmoved_seconds < job.limits().stall || peer.observation.silence_seconds > job.limits().fresh();
+    return may_be_older && !peer.exited() && peer.place.record.collective + (entered ? 1 : 0) <= collective;
+  });
+}
+
 }  // namespace
 
 std::optional<Verdict> find_exit(const JobView& job) {
-  const std::vector<int> exited = job.where(has_exited);
-  if (exited.empty()) return std::nullopt;
+  const std::vector<int> exited = job.where(&RankView::exited);
 
   // A rank that gave up may have done so because another died. One that had lost a peer already did.
   const auto innocence = [&](int rank) {
@@ -61,6 +72,7 @@ std::optional<Verdict> find_exit(const JobView& job) {
 
   const RankView& first = job.rearmost(verdict.ranks);
   const ProcessExit exit = exit_of(first);
+  if (may_be_misled(job, first)) return std::nullopt;
   Place place = job.missed_at(first.rank());
   if (place.stance == Stance::BeforeStep) place = first.place;  // There may never be another step.
   locate(verdict, place);
@@ -71,16 +83,13 @@ std::optional<Verdict> find_exit(const JobView& job) {
   std::erase(others, first.rank());
   if (!others.empty()) verdict.message += fmt::format(" {} ended too.", name_ranks(others, "has", "have"));
   verdict.message += describe_dependants(verdict);
-  for (const std::string& line : exit.log_tail) {
-    verdict.evidence.push_back(fmt::format("Log of rank {}: {}", first.rank(), line));
-  }
   verdict.advice = advise_on_exit(exit, first.plan.host);
   return verdict;
 }
 
 std::optional<Verdict> find_unreachable(const JobView& job) {
   const std::vector<int> lost = job.where([&](const RankView& rank) {
-    return rank.observation.link_closed || rank.observation.silence_seconds >= job.limits().unreachable_seconds;
+    return rank.observation.link_closed || rank.observation.silence_seconds >= job.limits().unreachable;
   });
   if (lost.empty()) return std::nullopt;
 

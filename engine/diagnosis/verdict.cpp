@@ -10,4 +10,8 @@ std::string_view to_string(VerdictKind kind) {
   return kNames.at(static_cast<size_t>(kind));
 }
 
+bool may_clear(VerdictKind kind) {
+  return kind != VerdictKind::Mismatch && kind != VerdictKind::Exited && kind != VerdictKind::Diverged;
+}
+
 }  // namespace lockstep

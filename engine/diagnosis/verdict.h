@@ -15,6 +15,9 @@ enum class VerdictKind : uint8_t { Stalled, Mismatch, Transport, Exited, Unreach
 /// "stalled", "mismatch", "transport", "exited", "unreachable", "diverged", "nonfinite" or "slow".
 std::string_view to_string(VerdictKind kind);
 
+/// Whether a job may get over a verdict of this kind by itself.
+bool may_clear(VerdictKind kind);
+
 struct Verdict {
   VerdictKind kind = VerdictKind::Stalled;
   std::vector<int> ranks;    ///< At fault. Empty if no single rank is implicated.

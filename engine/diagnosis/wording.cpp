@@ -1,28 +1,10 @@
 #include "engine/diagnosis/wording.h"
 
-#include <algorithm>
 #include <cctype>
-#include <map>
-#include <tuple>
 
 #include "engine/base/units.h"
 
 namespace lockstep {
-namespace {
-
-constexpr size_t kMaxDetailedRanks = 8;
-
-std::string describe_process(const RankView& rank) {
-  const RankStatus& status = rank.status;
-  const std::string process = fmt::format("{} is process {}", introduce(rank), status.process_id);
-  if (status.process == ProcessState::Exited) return process + ", which has ended.";
-  return fmt::format("{}, {}. Last heartbeat {:.1f} s ago; {:.1f} s of processor time in the {:.1f} s since it moved.",
-                     process, status.process == ProcessState::Stopped ? "stopped by a signal or a debugger" : "alive",
-                     status.heartbeat_age_seconds, status.unmoved_cpu_seconds, status.unmoved_seconds);
-}
-
-}  // namespace
-
 std::string introduce(const RankView& rank) {
   return fmt::format("Rank {} ({}, {})", rank.rank(), rank.plan.host, label(rank.plan.device));
 }
@@ -72,19 +54,15 @@ void locate(Verdict& verdict, const Place& place) {
   verdict.site = place.record.site;
 }
 
-void add_rank_evidence(Verdict& verdict, const JobView& job) {
-  for (const int rank : std::span(verdict.ranks).first(std::min(verdict.ranks.size(), kMaxDetailedRanks))) {
-    if (job[rank].observation.status) verdict.evidence.push_back(describe_process(job[rank]));
-  }
-  std::map<std::tuple<int64_t, Stance, CollectiveKind, RankPhase>, std::vector<int>> groups;
-  for (const RankView& rank : job.ranks()) {
-    groups[{rank.place.record.collective, rank.place.stance, rank.place.record.kind, rank.phase()}].push_back(
-        rank.rank());
-  }
-  for (const auto& [position, ranks] : groups) {
-    const RankView& first = job[ranks.front()];
-    const std::string where = first.launching() ? "" : ", " + describe(first.place, first.phase());
-    verdict.evidence.push_back(fmt::format("{}: {}{}.", name_ranks(ranks), to_string(first.phase()), where));
+void name_broken_links(Verdict& verdict, const JobView& job) {
+  constexpr size_t kLinksInMessage = 2;
+  const std::vector<std::string>& links = job.seen().broken_links;
+  for (size_t index = 0; index < links.size(); ++index) {
+    if (index < kLinksInMessage) {
+      verdict.message += " " + links[index];
+    } else {
+      verdict.evidence.push_back(links[index]);
+    }
   }
 }
 

@@ -38,7 +38,7 @@ std::string advise_to_resume(const RankView& rank);
 /// Sets the verdict's step, collective and site, if the place has them.
 void locate(Verdict& verdict, const Place& place);
 
-/// Adds the state of each rank at fault, and then where all ranks stand, least advanced first.
-void add_rank_evidence(Verdict& verdict, const JobView& job);
+/// Adds to a Transport verdict what a probe of the links has found.
+void name_broken_links(Verdict& verdict, const JobView& job);
 
 }  // namespace lockstep

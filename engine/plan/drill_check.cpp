@@ -34,7 +34,8 @@ void check_drill(const Drill& drill, const JobPlan& plan) {
   if (drill.fault == DrillFault::Corrupt && !receives) {
     throw bad_input("The drill can never happen: rank {} receives nothing at {}.", drill.rank, site);
   }
-  if (drill.fault == DrillFault::NaN && handover && receives) {
+  const bool alters_slice = drill.fault == DrillFault::NaN || drill.fault == DrillFault::Miscompute;
+  if (alters_slice && handover && receives) {
     throw bad_input("The drill can never happen: rank {} computes nothing at {}.", drill.rank, site);
   }
 }

@@ -35,6 +35,13 @@ struct RankStatus {
   double unmoved_seconds = 0;        ///< Since its phase, loaded bytes or marks last changed.
   double unmoved_cpu_seconds = 0;    ///< The processor time that it has used in that while.
   std::optional<DeviceUsage> memory;
+  double asleep_seconds = 0;  ///< The last part of that while, in which it neither worked nor waited for a processor.
+  std::string nccl_error;     ///< The last in its log.
+
+  /// These are there only while it stands still.
+  std::vector<std::string> log_tail;
+  std::vector<std::string> stack;  ///< Of its main thread, innermost first.
+  std::string awaited_file;        ///< That one of its threads is opening or reading.
 };
 
 }  // namespace lockstep

@@ -6,10 +6,12 @@
 namespace lockstep {
 
 LOCKSTEP_FIELDS(Record, collective, step, bytes, site, kind, check, entered_ns, left_ns, digest);
+LOCKSTEP_FIELDS(Lingering, first, steps, seconds);
+LOCKSTEP_FIELDS(Pace, lingering, waiting_seconds, window_end, working_seconds);
 LOCKSTEP_FIELDS(RecorderSnapshot, phase, heartbeat, loaded_bytes, kv_tokens_used, records, fault, nonfinite,
-                preemptions);
+                preemptions, skipped, setting_up, sending_plan, step_tokens, step_pairs, pace);
 LOCKSTEP_FIELDS(ProcessExit, code, signal, failure, log_tail);
 LOCKSTEP_FIELDS(RankStatus, rank, process_id, process, exit, recorder, heartbeat_age_seconds, unmoved_seconds,
-                unmoved_cpu_seconds, memory);
+                unmoved_cpu_seconds, memory, asleep_seconds, nccl_error, log_tail, stack, awaited_file);
 
 }  // namespace lockstep

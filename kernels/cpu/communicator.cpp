@@ -1,9 +1,11 @@
 #include "kernels/cpu/communicator.h"
 
 #include <algorithm>
+#include <chrono>
 #include <csignal>
 #include <cstring>
 #include <limits>
+#include <thread>
 
 #include <unistd.h>
 
@@ -20,6 +22,15 @@ void plant_nan(const MatrixView& slice, const Batch& batch, Site site) {
   const auto rows = site.kind == SiteKind::Logits ? 1 : std::ssize(batch.segments.front().tokens);
   for (int row = 0; row < rows && slice.columns > 0; ++row)
     convert(&nan, DType::Float32, slice.row(row), slice.type, 1);
+}
+
+void miscompute(const MatrixView& slice) {
+  for (int row = 0; row < slice.rows && slice.columns > 0; ++row) {
+    float value = 0;
+    convert(slice.row(row), slice.type, &value, DType::Float32, 1);
+    value = miscomputed(value);
+    convert(&value, DType::Float32, slice.row(row), slice.type, 1);
+  }
 }
 
 // All that arrives from an empty slice is its seal.
@@ -53,6 +64,7 @@ void CpuCommunicator::join(Rendezvous& rendezvous) {
 void CpuCommunicator::begin_step(const Batch& batch) {
   batch_ = &batch;
   record_ = -1;
+  recorder_.note_size(batch);
 }
 
 MatrixView CpuCommunicator::gather(const Gather& slices, Site site, MatrixView whole) {
@@ -89,10 +101,12 @@ void CpuCommunicator::gather_and_select(const Gather& candidates, Site site, std
 
 void CpuCommunicator::send(MatrixView hidden, Site site, void* staging) {
   const std::optional<DrillFault> drill = begin_collective(site);
+  if (drill == DrillFault::Skip) return;
   const Slot slot = handover_slot(hidden, staging, setup_.topology.rank);
   for (int row = 0; row < slot.rows.rows; ++row)
     std::copy_n(floats(hidden, row), hidden.columns, floats(slot.rows, row));
   if (drill == DrillFault::NaN) plant_nan(slot.rows, *batch_, site);
+  if (drill == DrillFault::Miscompute) miscompute(slot.rows);
   seal(slot);
 
   recorder_.mark_entered(record_);
@@ -104,6 +118,7 @@ void CpuCommunicator::send(MatrixView hidden, Site site, void* staging) {
 
 void CpuCommunicator::receive(MatrixView hidden, Site site, void* staging) {
   const std::optional<DrillFault> drill = begin_collective(site);
+  if (drill == DrillFault::Skip) return;
   const Topology& topology = setup_.topology;
   const Range stage = topology.peers();
   const Slot slot = handover_slot(hidden, staging, topology.stages[topology.stage() - 1].begin);
@@ -127,6 +142,7 @@ void CpuCommunicator::receive(MatrixView hidden, Site site, void* staging) {
 
 void CpuCommunicator::all_gather(const Gather& gather, Site site, const Unpack& unpack) {
   const std::optional<DrillFault> drill = begin_collective(site);
+  if (drill == DrillFault::Skip) return;
   std::vector<Slot> slots;
   slots.reserve(gather.layout->ranks());
   for (int member = 0; member < gather.layout->ranks(); ++member) {
@@ -135,6 +151,7 @@ void CpuCommunicator::all_gather(const Gather& gather, Site site, const Unpack& 
   }
   const Slot& own = slots[gather.member];
   if (drill == DrillFault::NaN) plant_nan(own.rows, *batch_, site);
+  if (drill == DrillFault::Miscompute) miscompute(own.rows);
   if (slots.size() > 1) seal(own);
 
   recorder_.mark_entered(record_);
@@ -160,10 +177,12 @@ CpuCommunicator::Slot CpuCommunicator::handover_slot(MatrixView hidden, void* st
 
 // Moves to the next record. Returns the drill that is due there, if the rank survives it.
 std::optional<DrillFault> CpuCommunicator::begin_collective(Site site) {
+  // What follows a skipped collective is garbage, and later stages must be told.
+  if (record_ >= 0 && recorder_.announced(record_).entered_ns == 0) faulted_ = true;
   ++record_;
   const std::optional<Drill>& drill = setup_.drill;
-  if (!drill || drilled_ || drill->step != batch_->step || drill->site != site) return std::nullopt;
-  drilled_ = true;
+  if (!drill || !drill->acts_in(batch_->step) || drill->site != site) return std::nullopt;
+  if (drill->fault == DrillFault::Slow) std::this_thread::sleep_for(std::chrono::milliseconds(kDrillDelayMs));
   if (drill->fault == DrillFault::Crash) std::raise(SIGKILL);
   if (drill->fault == DrillFault::Stall) {
     for (;;) ::pause();

@@ -60,7 +60,6 @@ class CpuCommunicator final : public Communicator {
   const Batch* batch_ = nullptr;
   int record_ = 0;  ///< The step's collective in progress.
   bool faulted_ = false;
-  bool drilled_ = false;
 };
 
 }  // namespace lockstep::cpu

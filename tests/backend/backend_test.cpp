@@ -2,6 +2,7 @@
 
 #include "engine/backend/drill.h"
 #include "engine/backend/recorder.h"
+#include "engine/backend/recorder_pace.h"
 #include "tests/support/errors.h"
 
 namespace lockstep {
@@ -93,6 +94,76 @@ TEST(Recorder, NaNFailsNoJobButAFailedCheckSticks) {
   announce_step(recorder, 2);
   EXPECT_FALSE(recorder.conclude_step());
   EXPECT_EQ(check_sender(recorder.snapshot(1).fault.value_or(Record{}).check), 5);
+}
+
+TEST(Recorder, ShowsASkippedCollectiveAndFailsItsStep) {
+  for (const int skipped : {0, 3, kSites - 1}) {
+    Recorder recorder;
+    announce_step(recorder, 0);
+    pass(recorder, skipped);
+    EXPECT_FALSE(recorder.snapshot(1).skipped);
+    if (skipped + 1 < kSites) {
+      recorder.mark_entered(skipped + 1);
+      const RecorderSnapshot hanging = recorder.snapshot(1);
+      EXPECT_EQ(hanging.skipped.value_or(Record{-1}).collective, skipped);
+      EXPECT_EQ(hanging.records.back().collective, skipped + 1);
+    }
+    EXPECT_FALSE(recorder.conclude_step());
+    announce_step(recorder, 1);
+    pass(recorder, kSites);
+    EXPECT_FALSE(recorder.conclude_step());
+    EXPECT_EQ(recorder.snapshot(1).skipped.value_or(Record{-1}).collective, skipped);
+  }
+}
+
+// Steps of four layers on a device with a clock of its own. Collectives take 1 ms.
+class Pacing : public testing::Test {
+ protected:
+  Pace run(double usual_gap, int late_index = -1, bool sets_up = false) {
+    constexpr uint64_t kDeviceAhead = 1'000'000'000'000;
+    keeper_.begin_step(now_ns_);
+    if (sets_up) keeper_.excuse_step();
+    std::vector<Record> records(18);
+    for (int index = 0; index < std::ssize(records); ++index) {
+      Site site{index == 0 ? SiteKind::Embedding : SiteKind::Logits};
+      if (index > 0 && index < 17) site = {static_cast<SiteKind>(2 + (index - 1) % 4), (index - 1) / 4};
+      now_ns_ += static_cast<uint64_t>((usual_gap + (index == late_index ? 0.25 : 0)) * 1e9);
+      records[index] = {.step = step_, .site = site, .entered_ns = kDeviceAhead + now_ns_};
+      records[index].left_ns = kDeviceAhead + (now_ns_ += 1'000'000);
+    }
+    ++step_;
+    return keeper_.end_step(records, now_ns_);
+  }
+
+ private:
+  PaceKeeper keeper_;
+  uint64_t now_ns_ = 0;
+  int64_t step_ = 0;
+};
+
+TEST_F(Pacing, NoticesOneSiteThatIsLateStepAfterStep) {
+  int64_t first = 0;
+  for (const auto& [index, site] : {std::pair(0, "embedding"), {8, "layer.1.mlp.output"}, {17, "logits"}}) {
+    EXPECT_FALSE(run(0.001, index).lingering);
+    EXPECT_FALSE(run(0.001, index).lingering);
+    const Lingering late = run(0.001, index).lingering.value_or(Lingering{});
+    EXPECT_EQ(to_string(late.first.site), site);
+    EXPECT_EQ(late.first.step, first);
+    EXPECT_NEAR(late.seconds, 0.251, 1e-6);
+    EXPECT_FALSE(run(0.001).lingering);
+    first += 4;
+  }
+}
+
+TEST_F(Pacing, PassesOverHeavyStepsStrayDelaysAndSetUp) {
+  for (int step = 0; step < 5; ++step) EXPECT_FALSE(run(2).lingering);
+  for (int step = 0; step < 5; ++step) EXPECT_FALSE(run(0.001, step).lingering);
+  for (int step = 0; step < 5; ++step) EXPECT_FALSE(run(0.001, 0, true).lingering);
+  for (int step = 16; step < Pace::kWindowSteps; ++step) EXPECT_EQ(run(0.002).window_end, 0);
+  const Pace pace = run(0.002);
+  EXPECT_EQ(pace.window_end, Pace::kWindowSteps);
+  EXPECT_NEAR(pace.working_seconds, 0.036, 1e-6);
+  EXPECT_NEAR(pace.waiting_seconds, 0.018, 1e-6);
 }
 
 }  // namespace

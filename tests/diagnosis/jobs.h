@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include <fmt/core.h>
+
 #include "engine/diagnosis/diagnose.h"
 
 namespace lockstep::test {
@@ -14,8 +16,10 @@ inline JobPlan plan_of(const std::vector<int>& stage_sizes, DeviceKind device, i
     const int first = static_cast<int>(plan.ranks.size());
     plan.stages.push_back({{first, first + size}, Range{stage, stage + 1}.scaled(layers_per_stage)});
     for (int rank = first; rank < first + size; ++rank) {
-      plan.ranks.push_back(
-          {rank, fmt::format("node-{:c}", 'a' + rank / 2), {.kind = device, .index = rank % 2}, stage});
+      plan.ranks.push_back({rank,
+                            rank < 52 ? fmt::format("node-{:c}", 'a' + rank / 2) : fmt::format("node-{}", rank / 2),
+                            {.kind = device, .index = rank % 2},
+                            stage});
     }
   }
   return plan;

@@ -22,7 +22,8 @@ class Verdicts : public testing::Test {
       ranks.push_back({RankStatus{.rank = rank.rank,
                                   .process_id = 500 + rank.rank,
                                   .recorder = {.phase = RankPhase::Idle},
-                                  .unmoved_seconds = 14}});
+                                  .unmoved_seconds = 14,
+                                  .asleep_seconds = 14}});
     }
   }
   RankStatus& status(int rank) { return ranks.at(rank).status.value(); }
@@ -70,12 +71,12 @@ class Verdicts : public testing::Test {
     for (const RankPlan& rank : plan.ranks) status(rank.rank).unmoved_seconds = seconds;
   }
 
-  Verdict verdict() const { return diagnose(plan, ranks, has_work).value_or(Verdict{.message = "none"}); }
+  Verdict verdict() const { return diagnose(plan, seen).value_or(Verdict{.message = "none"}); }
   std::string message() const { return verdict().message; }
 
   JobPlan plan;
-  std::vector<RankObservation> ranks;
-  bool has_work = true;
+  JobObservation seen{.has_work = true};
+  std::vector<RankObservation>& ranks = seen.ranks;
 };
 
 TEST_F(Verdicts, NameTheRankThatHasNotEntered) {
@@ -83,6 +84,12 @@ TEST_F(Verdicts, NameTheRankThatHasNotEntered) {
   inside({0, 1, 3}, 157, "layer.1.mlp.output");
   before(2, 157, "layer.1.mlp.output");
   status(2).unmoved_cpu_seconds = 14;
+  status(2).asleep_seconds = 0;
+  status(2).memory = {
+      .total_bytes = int64_t{24} << 30, .used_bytes = int64_t{6} << 30, .busy_percent = 100, .condition = "91 °C"};
+  status(2).stack = {"poll (libc.so.6)"};
+  status(2).log_tail = {"last words"};
+  status(1).nccl_error = "NCCL WARN No route to host";
   const Verdict found = verdict();
   EXPECT_EQ(found.message,
             "Rank 2 (node-b, GPU 0) has not entered all-gather 1,578 (step 157, layer 1, MLP output). "
@@ -91,11 +98,16 @@ TEST_F(Verdicts, NameTheRankThatHasNotEntered) {
   EXPECT_THAT(found.ranks, ElementsAre(2));
   EXPECT_THAT(found.waiting, ElementsAre(0, 1, 3));
   EXPECT_EQ(found.collective, 1578);
-  EXPECT_THAT(found.evidence,
-              ElementsAre("The limit here is 2 s without progress.", HasSubstr("is process 502, alive"),
-                          "Rank 2: running, before all-gather 1,578 (step 157, layer 1, MLP output).",
-                          "Ranks 0–1, 3: running, inside all-gather 1,578 (step 157, layer 1, MLP output)."));
-  unmoved_for(1.9);
+  EXPECT_THAT(
+      found.evidence,
+      ElementsAre("The limit here is 1.5 s without progress.", HasSubstr("is process 502, alive"),
+                  "Last collectives of rank 2: 1,576 layer.1.attention.output (0.00 ms); 1,577 layer.1.mlp.hidden "
+                  "(0.00 ms); 1,578 layer.1.mlp.output (not entered).",
+                  "GPU 0 of node-b: 6.0 GiB of 24.0 GiB used, 100% busy; 91 °C", "Stack of rank 2: #0 poll (libc.so.6)",
+                  "Log of rank 2: last words", "NCCL's last error on rank 1: NCCL WARN No route to host",
+                  "Rank 2: running, before all-gather 1,578 (step 157, layer 1, MLP output).",
+                  "Ranks 0–1, 3: running, inside all-gather 1,578 (step 157, layer 1, MLP output)."));
+  unmoved_for(1.4);
   EXPECT_EQ(message(), "none");
 }
 
@@ -116,6 +128,9 @@ TEST_F(Verdicts, TellAFrozenRankFromThoseInsideWithIt) {
   EXPECT_THAT(verdict().ranks, ElementsAre(1));
   status(1).heartbeat_age_seconds = 3;
   EXPECT_EQ(message(), "none");
+  status(1).heartbeat_age_seconds = 14;
+  status(1).asleep_seconds = 0;
+  EXPECT_EQ(message(), "none") << "It waits for a processor.";
 }
 
 TEST_F(Verdicts, TakeAFrozenFollowersCollectiveFromThoseWhoWait) {
@@ -139,25 +154,109 @@ TEST_F(Verdicts, NameALeaderFrozenBetweenSteps) {
             "14 s.");
   finished({0}, 3);
   EXPECT_THAT(message(), testing::EndsWith("(step 4, embedding). Nothing has moved for 14 s."));
-  has_work = false;
+  seen.has_work = false;
   EXPECT_EQ(message(), "none");
 }
 
-TEST_F(Verdicts, LetACpuComputeAndAGpuSetUp) {
+TEST_F(Verdicts, JudgeACpuByItsThreadsAndTheSizeOfItsStep) {
   start({1, 1});
+  plan.ranks[0].decode_bytes = 800'000'000;
   before(0, 5, "layer.0.mlp.hidden");
   inside({1}, 5, "stage.1.input");
-  status(0).unmoved_cpu_seconds = 1;
-  EXPECT_EQ(message(), "none");
+  status(0).recorder.step_tokens = 500;
+  status(0).asleep_seconds = 0;
+  status(0).unmoved_cpu_seconds = 0.01;
+  EXPECT_EQ(message(), "none") << "It is starved.";
   status(0).unmoved_cpu_seconds = 100;
+  EXPECT_EQ(message(), "none") << "It computes.";
+  status(0).asleep_seconds = 1;
+  EXPECT_THAT(verdict().ranks, ElementsAre(0)) << "It has blocked after heavy work.";
+  status(0).asleep_seconds = 0;
+  status(0).recorder.step_tokens = 1;
+  EXPECT_THAT(verdict().evidence, Contains("The limit here is 13 s of processor time, for a step of this size."));
+  status(0).unmoved_cpu_seconds = 1;
   unmoved_for(600);
   EXPECT_THAT(message(), testing::EndsWith("Rank 1 has waited 10 min."));
+}
 
+TEST_F(Verdicts, GiveAGpuTimeToSetUpAndForALargeStep) {
   start({1}, DeviceKind::Cuda);
+  plan.ranks[0].decode_bytes = 4'000'000'000;
   before(0, 0, "layer.0.mlp.hidden");
   EXPECT_EQ(message(), "none");
-  unmoved_for(15);
+  unmoved_for(16);
   EXPECT_THAT(verdict().ranks, ElementsAre(0));
+
+  before(0, 7, "embedding");
+  unmoved_for(1.6);
+  status(0).recorder.step_tokens = 1;
+  EXPECT_THAT(verdict().ranks, ElementsAre(0));
+  status(0).recorder.setting_up = true;
+  EXPECT_EQ(message(), "none");
+  status(0).recorder.setting_up = false;
+  status(0).recorder.step_tokens = 2048;
+  unmoved_for(3.5);
+  EXPECT_EQ(message(), "none");
+  unmoved_for(3.7);
+  EXPECT_THAT(verdict().evidence, Contains("The limit here is 3.6 s without progress."));
+}
+
+TEST_F(Verdicts, KeepToTheUsersLimit) {
+  for (const DeviceKind device : {DeviceKind::Cpu, DeviceKind::Cuda}) {
+    start({1}, device);
+    plan.ranks[0].decode_bytes = 4'000'000'000;
+    before(0, 7, "layer.0.mlp.hidden");
+    status(0).recorder.step_tokens = 1 << 20;
+    seen.stall_seconds = 15;
+    EXPECT_EQ(message(), "none");
+    status(0).asleep_seconds = 0;
+    seen.stall_seconds = 13;
+    EXPECT_THAT(verdict().ranks, ElementsAre(0));
+  }
+}
+
+TEST_F(Verdicts, NameTheSkipperAndNotThoseItMisled) {
+  start({3}, DeviceKind::Cuda);
+  unmoved_for(0);
+  inside({0, 2}, 3, "layer.0.mlp.hidden");
+  before(1, 3, "layer.0.mlp.hidden");
+  end(0, {.code = 1, .failure = Failure{.message = "The message was truncated."}});
+  checked(2, 3, "layer.0.mlp.hidden", CheckKind::Mismatch, 1);
+  EXPECT_EQ(message(), "none");
+  const Record skipped = last(1);
+  inside({1}, 3, "layer.0.mlp.output");
+  status(1).recorder.skipped = skipped;
+  EXPECT_EQ(message(), "none");
+  unmoved_for(0.1);
+  EXPECT_EQ(message(),
+            "Rank 1 (node-a, GPU 1) left out all-gather 33 (step 3, layer 0, MLP hidden) and went on. No token "
+            "computed after that has been released.");
+  EXPECT_EQ(verdict().kind, VerdictKind::Mismatch);
+  EXPECT_THAT(verdict().evidence, Contains("Rank 2 received the seal of another collective."));
+}
+
+TEST_F(Verdicts, WarnOfARankThatKeepsOthersWaiting) {
+  start({2});
+  unmoved_for(0);
+  inside({0, 1}, 3, "logits");
+  const Lingering late{last(1), 4, 0.25};
+  status(0).recorder.pace.lingering = status(1).recorder.pace.lingering = late;
+  EXPECT_EQ(message(), "none") << "Both have that much work.";
+  status(0).recorder.pace = {.waiting_seconds = 0.25};
+  EXPECT_EQ(message(),
+            "Rank 1 (node-a, CPU) is slow: it came 0.25 s late to all-gather 39 (step 3, logits), and to that site in "
+            "every step since. Rank 0 waits for it. The job goes on.");
+  EXPECT_EQ(verdict().kind, VerdictKind::Slow);
+
+  status(0).recorder.pace = {.window_end = 256, .working_seconds = 0.07};
+  status(1).recorder.pace = {.window_end = 256, .working_seconds = 0.02};
+  EXPECT_THAT(
+      message(),
+      HasSubstr(
+          "Rank 0 (node-a, CPU) is slow: it works 70 ms in a step, where the others of its stage would need 20 ms."));
+  plan.ranks[0].decode_bytes = 200;
+  plan.ranks[1].decode_bytes = 100;
+  EXPECT_EQ(message(), "none") << "It has twice the share.";
 }
 
 TEST_F(Verdicts, NameAnExitAndSpareThoseItHalted) {
@@ -213,6 +312,12 @@ TEST_F(Verdicts, AdmitThatTheFaultLiesBetweenRanks) {
   inside({0}, 4, "embedding");
   finished({1}, 3);
   EXPECT_EQ(message(), "The leader's plan for step 4 has not reached rank 1 in 14 s. No single rank is implicated.");
+  seen.broken_links = {"node-a cannot reach node-b."};
+  EXPECT_THAT(message(), testing::EndsWith("is implicated. node-a cannot reach node-b."));
+  finished({0}, 3, RankPhase::Running);
+  status(0).recorder.sending_plan = true;
+  EXPECT_THAT(message(), HasSubstr("The leader's next plan has not reached its followers in 14 s."));
+  inside({0}, 4, "embedding");
   status(0).recorder.phase = RankPhase::Halted;
   EXPECT_THAT(message(), HasSubstr("Rank 0 lost the connection to a peer inside all-gather 40"));
   EXPECT_THAT(verdict().ranks, IsEmpty());
@@ -224,6 +329,11 @@ TEST_F(Verdicts, ArePatientWithALaunch) {
   status(1).recorder.phase = RankPhase::Loading;
   unmoved_for(200);
   EXPECT_EQ(message(), "none");
+  status(1).awaited_file = "/models/model-2.safetensors";
+  EXPECT_EQ(message(), "none");
+  status(1).asleep_seconds = 30;
+  EXPECT_THAT(message(), HasSubstr("3 min while loading, and waits for /models/model-2.safetensors. Rank 0 waits."));
+  status(1).awaited_file.clear();
   unmoved_for(300);
   EXPECT_EQ(message(), "Rank 1 (node-a, CPU) has made no progress for 5 min while loading. Rank 0 waits.");
   status(1).recorder.phase = RankPhase::Joining;
@@ -270,15 +380,15 @@ TEST_F(Verdicts, TraceANanToItsFirstSiteOnceEarlierStagesHaveReported) {
   start({2, 1});
   checked(2, 3, "stage.1.input", CheckKind::NonFinite, 0);
   inside({0, 1}, 3, "embedding");
-  EXPECT_FALSE(diagnose_nonfinite(plan, ranks, 3));
+  EXPECT_FALSE(diagnose_nonfinite(plan, seen, 3));
   checked(0, 3, "layer.1.attention.heads", CheckKind::NonFinite, 1);
-  EXPECT_EQ(diagnose_nonfinite(plan, ranks, 3).value_or(Verdict{}).message,
+  EXPECT_EQ(diagnose_nonfinite(plan, seen, 3).value_or(Verdict{}).message,
             "Rank 1 (node-a, CPU) had NaN or infinity in its part of all-gather 62 (step 3, layer 1, attention heads). "
             "The request failed; the job goes on.");
 
   finished({0, 1}, 4);
   checked(2, 4, "logits", CheckKind::NonFinite, 2);
-  EXPECT_THAT(diagnose_nonfinite(plan, ranks, 4).value_or(Verdict{}).ranks, ElementsAre(2));
+  EXPECT_THAT(diagnose_nonfinite(plan, seen, 4).value_or(Verdict{}).ranks, ElementsAre(2));
   EXPECT_EQ(message(), "none");
 }
 
