@@ -32,8 +32,11 @@ class Generate final : public Subcommand {
       printer.abandon_all();  // What has finished is not lost with the rest.
       throw;
     }
-    if (session_options_.job.drill)
-      terminal().note("The drill caused no fault. The answers may have ended before its step.");
+    const std::optional<Drill>& drill = session_options_.job.drill;
+    if (!drill || session.saw_verdict()) return;
+    terminal().note(drill->fault == DrillFault::Miscompute
+                        ? "No check within a job can see this drill. 'lockstep audit' with the same options finds it."
+                        : "The drill caused no fault. The answers may have ended too early for it.");
   }
 
  private:

@@ -41,18 +41,19 @@ void show_ready(const JobReady& ready) {
   if (ready.model.inexact) terminal().note(*ready.model.inexact);
 }
 
+}  // namespace
+
 void show_log(const LogLine& line) {
   terminal().note(line.rank ? fmt::format("[{} rank {}] {}", line.host, *line.rank, line.text)
                             : fmt::format("[{}] {}", line.host, line.text));
 }
 
-void show_verdict(const Verdict& verdict) {
+void show_verdict(const Verdict& verdict, const std::optional<std::string>& incident) {
   terminal().note(fmt::format("lockstep: {}: {}", to_string(verdict.kind), verdict.message));
   for (const std::string& line : verdict.evidence) terminal().note("  " + line);
   if (!verdict.advice.empty()) terminal().note(verdict.advice);
+  if (incident) terminal().note(fmt::format("The incident is kept. To read it again: lockstep explain {}", *incident));
 }
-
-}  // namespace
 
 void SessionOptions::declare(const OptionGroup& options) {
   options.flag("--json", "Print only JSON, one object a line", json);
@@ -61,16 +62,22 @@ void SessionOptions::declare(const OptionGroup& options) {
 }
 
 JobSession::JobSession(const SessionOptions& options, LaunchGoal goal)
-    : options_(options), controller_(start_controller(default_node_program(), [this](Event event) {
+    : JobSession(options,
+                 [](EventSink sink) { return start_supervised_controller(default_node_program(), std::move(sink)); }) {
+  owns_job_ = true;
+  send(LaunchJob{options.job, goal});
+}
+
+JobSession::JobSession(const SessionOptions& options, const ControllerFactory& make_controller)
+    : options_(options), controller_(make_controller([this](Event event) {
         if (is_wanted(event)) events_.push(std::move(event));
       })) {
   catch_signals();
-  send(LaunchJob{options.job, goal});
 }
 
 JobSession::~JobSession() {
   try {
-    stop();
+    owns_job_ ? stop() : terminal().clear_progress();
   } catch (const std::exception& error) {
     std::fputs(error.what(), stderr);  // The controller's destructor still stops the job.
   }
@@ -78,7 +85,8 @@ JobSession::~JobSession() {
 
 // What would never be shown must not pile up while standard output is blocked, by a pager for instance.
 bool JobSession::is_wanted(const Event& event) {
-  ready_seen_ = ready_seen_ || std::holds_alternative<JobReady>(event);
+  if (std::holds_alternative<JobReady>(event)) ready_seen_ = true;
+  if (std::holds_alternative<JobRestarting>(event)) ready_seen_ = false;
   if (std::holds_alternative<Telemetry>(event)) return !ready_seen_ || options_.wants_telemetry;
   return options_.verbose || !std::holds_alternative<LogLine>(event);
 }
@@ -113,7 +121,8 @@ void JobSession::await_signal() {
 void JobSession::show(const Event& event) {
   const auto planned = [&](const JobPlanned& job) {
     for (const std::string& note : job.plan.notes) terminal().note(note);
-    for (const RankPlan& rank : job.plan.ranks) weight_bytes_ += rank.memory.weight_bytes;
+    weight_bytes_ = 0;
+    for (const RankPlan& rank : job.plan.ranks) weight_bytes_ += rank.memory.weight_bytes + rank.memory.host_bytes;
   };
   const auto ended = [&](const JobEnded& end) {
     ended_ = true;
@@ -121,16 +130,18 @@ void JobSession::show(const Event& event) {
     throw Error(failure.kind, failure.message);
   };
   attend_to_hosts(event, *controller_);
-  std::visit(
-      Overloaded{planned, [&](const Telemetry& telemetry) { show_loading(telemetry); },
-                 [](const JobReady& ready) { show_ready(ready); }, [](const LogLine& line) { show_log(line); },
-                 [&](const VerdictChanged& change) { judge(change); }, ended, [](const auto& /*for_the_command*/) {}},
-      event);
+  std::visit(Overloaded{planned, [&](const Telemetry& telemetry) { show_loading(telemetry); },
+                        [](const JobReady& ready) { show_ready(ready); }, [](const LogLine& line) { show_log(line); },
+                        [&](const VerdictChanged& change) { judge(change); },
+                        [&](const JobRestarting& restart) { show_restart(restart); }, ended,
+                        [](const auto& /*for_the_command*/) {}},
+             event);
   if (std::holds_alternative<VerdictChanged>(event)) check_grace();
 }
 
 void JobSession::show_loading(const Telemetry& telemetry) const {
-  if (loaded_) return check_grace();  // Steady telemetry leaves no quiet moment for that.
+  check_grace();  // Steady telemetry leaves no quiet moment for that.
+  if (loaded_) return;
   int64_t loaded_bytes = 0;
   RankPhase slowest = RankPhase::Joining;
   for (const RankStatus& rank : telemetry.ranks) {
@@ -148,31 +159,51 @@ void JobSession::judge(const VerdictChanged& change) {
     return;
   }
   const Verdict& verdict = *change.verdict;
-  const bool reworded = stall_ && stall_->kind == verdict.kind && stall_->ranks == verdict.ranks;
-  if (change.permanent || !reworded) show_verdict(verdict);
-  if (change.permanent) throw JobFault(verdict, options_.json);
-  if (verdict.kind == VerdictKind::NonFinite) {
-    request_verdict_ = verdict;
+  saw_verdict_ = true;
+  if (verdict.kind == VerdictKind::Slow) {
+    if (slow_ranks_.insert(verdict.ranks).second) show_verdict(verdict, change.incident);
     return;
   }
-  if (!stall_) {
-    stall_named_ = Clock::now();
-    terminal().note(fmt::format("Stopping the job unless it moves within {:g} s (--stall-grace).",
-                                options_.job.faults.stall_grace_seconds));
+  const bool reworded = stall_ && stall_->verdict->kind == verdict.kind && stall_->verdict->ranks == verdict.ranks;
+  if (change.permanent || !reworded) show_verdict(verdict, change.incident);
+  if (change.permanent) throw fault_of(change);
+  if (verdict.kind == VerdictKind::NonFinite) {
+    request_verdict_ = change;
+    return;
   }
-  stall_ = verdict;
+  if (!stall_) stall_named_ = Clock::now();
+  if (may_clear(verdict.kind) && (!stall_ || stall_->verdict->kind != verdict.kind)) {
+    terminal().note(fmt::format("{} the job unless it moves within {:g} s ({}).",
+                                options_.job.faults.recover ? "Restarting" : "Stopping",
+                                grace_seconds(options_.job, verdict.kind),
+                                verdict.kind == VerdictKind::Unreachable ? "--reconnect-grace" : "--stall-grace"));
+  }
+  stall_ = change;
 }
 
+void JobSession::show_restart(const JobRestarting& restart) {
+  stall_.reset();
+  slow_ranks_.clear();
+  loaded_ = false;
+  terminal().note(
+      fmt::format("{} (attempt {} of {})", restart.reason, restart.attempt, options_.job.faults.restart_limit));
+}
+
+// With --recover, the supervisor keeps the time.
 void JobSession::check_grace() const {
-  if (stall_ &&
-      std::chrono::duration<double>(Clock::now() - stall_named_).count() >= options_.job.faults.stall_grace_seconds) {
-    terminal().note("It has not moved.");
-    throw JobFault(*stall_, options_.json);
-  }
+  if (!stall_ || options_.job.faults.recover) return;
+  const std::chrono::duration<double> lasted = Clock::now() - stall_named_;
+  if (lasted.count() < grace_seconds(options_.job, stall_->verdict->kind)) return;
+  terminal().note("It has not moved.");
+  throw fault_of(*stall_);
+}
+
+JobFault JobSession::fault_of(const VerdictChanged& change) const {
+  return {change.verdict.value(), options_.json, change.incident};
 }
 
 void JobSession::raise(const RequestFailed& failed) const {
-  if (failed.nonfinite_step && request_verdict_) throw JobFault(*request_verdict_, options_.json);
+  if (failed.nonfinite_step && request_verdict_) throw fault_of(*request_verdict_);
   throw Error(failed.failure.kind, failed.failure.message);
 }
 

@@ -4,10 +4,12 @@
 #include <exception>
 #include <memory>
 #include <optional>
+#include <set>
+#include <string>
 
 #include "app/options/command_line.h"
 #include "engine/base/queue.h"
-#include "engine/controller/controller.h"
+#include "engine/supervisor/supervisor.h"
 
 namespace lockstep::cli {
 
@@ -23,9 +25,11 @@ struct SessionOptions {
 
 /// The job or a request failed. The verdict is on standard error already.
 struct JobFault : std::exception {
-  JobFault(Verdict cause, bool json) : verdict(std::move(cause)), wants_json(json) {}
+  JobFault(Verdict cause, bool json, std::optional<std::string> file = std::nullopt)
+      : verdict(std::move(cause)), wants_json(json), incident(std::move(file)) {}
   Verdict verdict;
   bool wants_json;
+  std::optional<std::string> incident;
 };
 
 struct Interrupted : std::exception {
@@ -38,6 +42,9 @@ struct Interrupted : std::exception {
 class JobSession {
  public:
   explicit JobSession(const SessionOptions& options, LaunchGoal goal = LaunchGoal::Run);
+
+  /// Follows a job that is not its own: it neither launches it nor stops it at the end of the scope.
+  JobSession(const SessionOptions& options, const ControllerFactory& make_controller);
   ~JobSession();
 
   void send(Command command) { controller_->send(std::move(command)); }
@@ -52,6 +59,9 @@ class JobSession {
 
   /// Ends the job before the end of the scope.
   void stop();
+
+  /// Whether any verdict has been shown, a warning too.
+  bool saw_verdict() const { return saw_verdict_; }
 
   /// Forgets a single Ctrl-C, so that the session carries on. Returns false if that is not what has happened.
   static bool dismiss_interrupt();
@@ -78,7 +88,9 @@ class JobSession {
   void show(const Event& event);
   void show_loading(const Telemetry& telemetry) const;
   void judge(const VerdictChanged& change);
+  void show_restart(const JobRestarting& restart);
   void check_grace() const;
+  JobFault fault_of(const VerdictChanged& change) const;
 
   SessionOptions options_;
   Queue<Event> events_;
@@ -86,11 +98,18 @@ class JobSession {
   bool ended_ = false;
   bool loaded_ = false;
   int64_t weight_bytes_ = 0;
-  std::optional<Verdict> request_verdict_;
-  std::optional<Verdict> stall_;
+  bool owns_job_ = false;
+  bool saw_verdict_ = false;
+  std::set<std::vector<int>> slow_ranks_;  ///< That the user has been warned of.
+  std::optional<VerdictChanged> request_verdict_;
+  std::optional<VerdictChanged> stall_;
   Clock::time_point stall_named_;
   std::unique_ptr<Controller> controller_;
 };
+
+/// These write to standard error.
+void show_verdict(const Verdict& verdict, const std::optional<std::string>& incident = std::nullopt);
+void show_log(const LogLine& line);
 
 /// Refuses a model that cannot take text or, for a `chat`, a conversation.
 void require_text(const RankReady& model, bool chat);

@@ -10,7 +10,28 @@ namespace {
 
 using Ordered = nlohmann::ordered_json;
 
-/// JSON escapes the controls below U+0020 only, and terminals also obey U+007F to U+009F.
+template <typename T>
+Ordered or_null(const std::optional<T>& value) {
+  return value ? Ordered(*value) : Ordered();
+}
+
+Ordered rank_json(const RankPlan& rank) {
+  return {{"rank", rank.rank},
+          {"host", rank.host},
+          {"device", label(rank.device)},
+          {"stage", rank.stage},
+          {"weight_bytes", rank.memory.weight_bytes},
+          {"kv_bytes", rank.memory.kv_bytes},
+          {"workspace_bytes", rank.memory.workspace_bytes},
+          {"overhead_bytes", rank.memory.overhead_bytes},
+          {"capacity_bytes", rank.memory.capacity_bytes},
+          {"host_bytes", rank.memory.host_bytes},
+          {"offloaded_layers", rank.offloaded_layers}};
+}
+
+}  // namespace
+
+// JSON escapes the controls below U+0020 only, and terminals also obey U+007F to U+009F.
 std::string line_of(const Ordered& json) {
   std::string line;
   for (const char byte : json.dump(-1, ' ', false, Ordered::error_handler_t::replace)) {
@@ -26,25 +47,6 @@ std::string line_of(const Ordered& json) {
   return line;
 }
 
-template <typename T>
-Ordered or_null(const std::optional<T>& value) {
-  return value ? Ordered(*value) : Ordered();
-}
-
-Ordered rank_json(const RankPlan& rank) {
-  return {{"rank", rank.rank},
-          {"host", rank.host},
-          {"device", label(rank.device)},
-          {"stage", rank.stage},
-          {"weight_bytes", rank.memory.weight_bytes},
-          {"kv_bytes", rank.memory.kv_bytes},
-          {"workspace_bytes", rank.memory.workspace_bytes},
-          {"overhead_bytes", rank.memory.overhead_bytes},
-          {"capacity_bytes", rank.memory.capacity_bytes}};
-}
-
-}  // namespace
-
 std::string sequence_json(const SequenceFinished& sequence) {
   return line_of({{"text", sequence.text},
                   {"prompt_tokens", sequence.prompt_tokens},
@@ -52,10 +54,14 @@ std::string sequence_json(const SequenceFinished& sequence) {
                   {"logprobs", sequence.logprobs},
                   {"logits_digest", fmt::format("{:016x}", sequence.logits_digest)},
                   {"finish_reason", to_string(sequence.reason)},
-                  {"seed", sequence.seed}});
+                  {"seed", sequence.seed},
+                  {"drafted_tokens", sequence.drafted_tokens},
+                  {"accepted_tokens", sequence.accepted_tokens}});
 }
 
-std::string verdict_json(const Verdict& verdict) { return line_of({{"verdict", verdict_fields(verdict)}}); }
+std::string verdict_json(const Verdict& verdict, const std::optional<std::string>& incident) {
+  return line_of({{"verdict", verdict_fields(verdict)}, {"incident", or_null(incident)}});
+}
 
 std::string hosts_json(std::span<const Host> hosts) {
   Ordered list = Ordered::array();
@@ -85,6 +91,7 @@ std::string plan_json(const JobPlan& plan) {
   }
   return line_of({{"fits", !plan.misfit},
                   {"dtype", to_string(plan.type)},
+                  {"weights", to_string(plan.engine.int8_weights ? DType::Int8 : plan.type)},
                   {"context", plan.context},
                   {"kv_tokens", plan.kv_tokens},
                   {"max_sequences", plan.max_sequences},

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "app/cli/bench_figures.h"
+#include "engine/base/json.h"
 #include "engine/cluster/hostfile.h"
 #include "engine/diagnosis/verdict.h"
 #include "engine/plan/plan.h"
@@ -16,8 +18,10 @@
 /// line without its newline, and holds no control character.
 namespace lockstep::cli {
 
+std::string line_of(const nlohmann::ordered_json& json);
+
 std::string sequence_json(const SequenceFinished& sequence);
-std::string verdict_json(const Verdict& verdict);
+std::string verdict_json(const Verdict& verdict, const std::optional<std::string>& incident = std::nullopt);
 std::string hosts_json(std::span<const Host> hosts);
 std::string plan_json(const JobPlan& plan);
 std::string tokens_json(const std::vector<TokenId>& tokens, const std::string& text);

@@ -15,7 +15,7 @@ int run(Subcommand& command) {
     command.run();
     return 0;
   } catch (const JobFault& fault) {
-    if (fault.wants_json) terminal().print_line(verdict_json(fault.verdict));
+    if (fault.wants_json) terminal().print_line(verdict_json(fault.verdict, fault.incident));
     return static_cast<int>(ErrorKind::Fault);
   } catch (const Interrupted& interruption) {
     terminal().note("Interrupted.");

@@ -4,5 +4,5 @@ lockstep_library(serving
     openai_reply.cpp parameters.cpp verdict_json.cpp
     batch.cpp batch_input.cpp batch_options.cpp batch_output.cpp input_text.cpp json_records.cpp
     chat.cpp
-  PUBLIC lockstep::controller
+  PUBLIC lockstep::supervisor
   PRIVATE lockstep::cluster lockstep::text OpenSSL::Crypto PkgConfig::HttpLib PkgConfig::XxHash)

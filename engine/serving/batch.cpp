@@ -47,6 +47,11 @@ BatchRun::BatchRun(BatchOptions options, BatchObserver observer)
 }
 
 void BatchRun::advance(Controller& controller, const JobPlan& plan) {
+  for (const TokenId token : options_.generation.end_tokens) {
+    if (token < plan.vocabulary) continue;
+    throw bad_input("The end token {} is outside the model's vocabulary, which runs from 0 to {}.", token,
+                    plan.vocabulary - 1);
+  }
   if (Clock::now() >= next_scan_ || done()) rescan();
   for (const RequestId request : std::exchange(obsolete_, {})) controller.send(CancelRequest{request});
   const int64_t window = int64_t{kStepsAhead} * plan.max_sequences / options_.generation.sequences + 1;

@@ -29,7 +29,7 @@ struct BatchObserver {
 };
 
 /// Answers a folder of prompts with a job that its owner runs. For one thread. What is wrong with a single prompt is
-/// recorded; an Error means that the input or the output folder cannot be used.
+/// recorded; an Error means that the options, the input or the output folder cannot be used.
 class BatchRun {
  public:
   /// Reads the input and sees what is finished, which needs no job.

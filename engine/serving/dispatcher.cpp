@@ -39,6 +39,7 @@ void Dispatcher::handle(const Event& event) {
                         [&](const SequenceFinished& sequence) { deliver(sequence); },
                         [&](const RequestFailed& failed) { deliver(failed); },
                         [&](const VerdictChanged& change) { judge(change); },
+                        [&](const JobRestarting& /*restart*/) { reopen(); },
                         [&](const JobEnded& /*end*/) { shut(health_.verdict); }, [](const auto& /*others*/) {}},
              event);
 }
@@ -64,7 +65,12 @@ void Dispatcher::judge(const VerdictChanged& change) {
   if (change.permanent) return shut(change.verdict);
   const bool is_live = health_.state == Health::State::Ready || health_.state == Health::State::Stalled;
   if (!is_live || (change.verdict && change.verdict->kind == VerdictKind::NonFinite)) return;
-  health_ = {change.verdict ? Health::State::Stalled : Health::State::Ready, change.verdict};
+  const bool moves = !change.verdict || change.verdict->kind == VerdictKind::Slow;
+  health_ = moves ? Health{Health::State::Ready} : Health{Health::State::Stalled, change.verdict};
+}
+
+void Dispatcher::reopen() {
+  if (health_.state != Health::State::Stopped) health_ = {Health::State::Loading};
 }
 
 void Dispatcher::close(const std::optional<Verdict>& verdict) {

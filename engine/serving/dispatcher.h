@@ -60,6 +60,7 @@ class Dispatcher {
   void deliver(const SequenceFinished& sequence);
   void deliver(const RequestFailed& failed);
   void judge(const VerdictChanged& change);
+  void reopen();
   void shut(const std::optional<Verdict>& verdict);
   bool is_shut() const { return health_.state == Health::State::Failed || health_.state == Health::State::Stopped; }
 

@@ -1,11 +1,13 @@
 """Runs `lockstep` on the test model, as a user would."""
 
+import atexit
 import contextlib
 import http.client
 import json
 import os
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -19,6 +21,11 @@ END_TOKEN = 2
 # The clients must reach the test's own server directly, and no key of the user's must reach that.
 os.environ["no_proxy"] = "*"
 os.environ.pop("LOCKSTEP_API_KEY", None)
+
+# Incident files stay out of the user's state folder.
+STATE = tempfile.TemporaryDirectory()
+os.environ["XDG_STATE_HOME"] = STATE.name
+atexit.register(STATE.cleanup)
 
 
 def command_line(command, *arguments, model=FIXTURES / "llama"):

@@ -165,6 +165,7 @@ class Batch(unittest.TestCase):
             (["--input", self.input, "--output", self.input / "a.json"], "Cannot make the folder"),
             (["--input", self.input, "--output", self.output, "--encoding", "runes"], "not known"),
             (["--input", self.input, "--output", self.output, "--chat"], "chat template"),
+            (["--input", self.input, "--output", self.output, "--eos-token-id", 99999], "outside the model's"),
         ]
         for arguments, cause in cases:
             outcome = run("batch", *arguments, model=FIXTURES / "gpt2")

@@ -157,6 +157,19 @@ class Endings(unittest.TestCase):
                 self.assertEqual(json.load(connection.getresponse())["choices"], expected)
             wait_until(lambda: server.fetch("GET", "/health")[0] == 200)
 
+    def test_with_recover_a_crash_loses_no_reply(self):
+        with serving("--ranks", 2, "--recover", "--inject", "rank=1,step=1,site=logits,fault=crash") as server:
+            call = SHORT | {"seed": 1, "max_tokens": 6, "ignore_eos": True}
+            status, disturbed = server.fetch("POST", PATH, call)
+            self.assertEqual(status, 200)
+            self.assertEqual(server.fetch("GET", "/health")[0], 200)
+            self.assertEqual(server.fetch("POST", PATH, call)[1]["choices"], disturbed["choices"])
+
+    def test_a_slow_rank_leaves_the_server_healthy(self):
+        with serving("--ranks", 2, "--inject", "rank=1,step=0,site=logits,fault=slow") as server:
+            self.assertEqual(server.fetch("POST", PATH, SHORT | {"max_tokens": 7, "ignore_eos": True})[0], 200)
+            self.assertEqual(server.fetch("GET", "/health")[0], 200)
+
     def test_nan_fails_only_its_own_call(self):
         with serving("--inject", "rank=0,step=0,site=layer.1.mlp.output,fault=nan") as server:
             self.assertRaisesRegex(openai.InternalServerError, "Rank 0 .* had NaN", short_call, server)

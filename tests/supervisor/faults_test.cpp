@@ -1,70 +1,16 @@
-#include <array>
+#include <chrono>
 #include <csignal>
+#include <random>
+#include <thread>
 
 #include "engine/agent/connection.h"
-#include "tests/support/program.h"
+#include "tests/supervisor/verdicts.h"
 #include "tests/support/sshd.h"
 
 namespace lockstep::test {
 namespace {
 
 using testing::HasSubstr;
-
-// A loaded machine can hold a healthy rank up for a moment, so a stall must last a little to count.
-constexpr const char* kShortGrace = " --stall-grace 2 ";
-
-Json verdict_of(const Outcome& outcome) {
-  EXPECT_EQ(outcome.code, 3) << outcome.errors;
-  const std::vector<Json> lines = outcome.lines();
-  return lines.at(lines.size() - 1).at("verdict");
-}
-
-struct DrillCase {
-  std::string fault;
-  std::string verdict;
-  std::string split;
-  int rank;
-  int step;
-  std::string site;
-
-  friend std::ostream& operator<<(std::ostream& out, const DrillCase& drill) {
-    return out << drill.fault << " of rank " << drill.rank << " at " << drill.site << " with " << drill.split;
-  }
-};
-
-std::vector<DrillCase> drill_cases() {
-  std::vector<DrillCase> cases;
-  for (const auto& [fault, verdict] : std::array<std::pair<std::string, std::string>, 4>{
-           {{"stall", "stalled"}, {"crash", "exited"}, {"corrupt", "diverged"}, {"nan", "nonfinite"}}}) {
-    cases.push_back({fault, verdict, "--ranks 2", 0, 0, "layer.0.attention.heads"});
-    cases.push_back({fault, verdict, "--ranks 3", 1, 3, "layer.1.mlp.output"});
-    cases.push_back({fault, verdict, "--ranks 4 --stages 2", 3, 5, "logits"});
-    if (fault != "corrupt") cases.push_back({fault, verdict, "--ranks 1", 0, 2, "layer.3.mlp.hidden"});
-    cases.push_back({fault, verdict, "--ranks 2 --stages 2", fault == "nan" ? 0 : 1, 1, "stage.1.input"});
-  }
-  cases.push_back({"nan", "nonfinite", "--ranks 2", 0, 0, "layer.3.mlp.output"});
-  cases.push_back({"nan", "nonfinite", "--ranks 4 --stages 2 --step-tokens 1", 0, 0, "layer.0.mlp.output"});
-  return cases;
-}
-
-class Drills : public CliTest, public testing::WithParamInterface<DrillCase> {};
-
-INSTANTIATE_TEST_SUITE_P(All, Drills, testing::ValuesIn(drill_cases()));
-
-TEST_P(Drills, AreNamedWithTheirRankStepAndSite) {
-  const DrillCase& drill = GetParam();
-  const Outcome outcome = run(on_fixture(
-      "generate", "llama",
-      fmt::format("{} {} --prompt-ids 1,5,9 --ignore-eos --json --inject rank={},step={},site={},fault={}", drill.split,
-                  drill.fault == "stall" ? kShortGrace : "", drill.rank, drill.step, drill.site, drill.fault)));
-  const Json verdict = verdict_of(outcome);
-  EXPECT_EQ(outcome.lines().size(), 1);
-  EXPECT_EQ(verdict.at("kind"), drill.verdict);
-  EXPECT_EQ(verdict.at("ranks"), Json::array({drill.rank}));
-  EXPECT_EQ(verdict.at("step"), drill.step);
-  EXPECT_EQ(verdict.at("site"), drill.site);
-  EXPECT_THAT(outcome.errors, HasSubstr(fmt::format("lockstep: {}: ", drill.verdict)));
-}
 
 class Faults : public CliTest {
  protected:
@@ -78,10 +24,13 @@ class Faults : public CliTest {
     return job;
   }
 
-  Arguments ssh_hosts() {
-    cluster_ = std::make_unique<SshCluster>(SshClusterOptions{.environment = {{ProcessTag::kVariable, tag().value()}}});
+  Arguments ssh_hosts(bool namespaces = false) {
+    cluster_ = std::make_unique<SshCluster>(
+        SshClusterOptions{.environment = {{ProcessTag::kVariable, tag().value()}}, .namespaces = namespaces});
     return {"--hostfile", cluster_->write_hostfile(), "--ssh-config", cluster_->config_file(), "--stages", "1"};
   }
+
+  const NamespaceNetwork* network() const { return cluster_->network(); }
 
   void TearDown() override { EXPECT_TRUE(tag().all_end()); }
 
@@ -100,7 +49,7 @@ TEST_F(Faults, PromptsRunTogetherFromStepZeroAndFinishedOnesAreKept) {
 }
 
 TEST_F(Faults, ARankFrozenOnAnSshHostIsNamedAndStopped) {
-  const auto job = start_long_job(ssh_hosts() + words(kShortGrace));
+  const auto job = start_long_job(ssh_hosts() + words("--stall-grace 0"));
   ::kill(tag().node("rank 1"), SIGSTOP);
   const Outcome outcome = job->wait();
   EXPECT_EQ(outcome.code, 3);
@@ -111,19 +60,47 @@ TEST_F(Faults, AStallThatClearsWithinItsGraceDoesNotEndTheJob) {
   const auto job = start_long_job(words("--ranks 2 --stall-grace 1000"));
   const int leader = tag().node("rank 0");
   ::kill(leader, SIGSTOP);
-  EXPECT_TRUE(eventually([&] { return job->errors().find("stalled: Rank 0") != std::string::npos; }));
+  EXPECT_TRUE(eventually_says(*job, "stalled: Rank 0"));
   ::kill(leader, SIGCONT);
-  EXPECT_TRUE(eventually([&] { return job->errors().find("moving again") != std::string::npos; }));
+  EXPECT_TRUE(eventually_says(*job, "moving again"));
   ::kill(job->id(), SIGTERM);
   EXPECT_EQ(job->wait().code, 128 + SIGTERM);
 }
 
-TEST_F(Faults, AKilledRankIsNamed) {
-  const auto job = start_long_job(words("--ranks 3"));
-  ::kill(tag().node("rank 2"), SIGKILL);
-  const Outcome outcome = job->wait();
-  EXPECT_EQ(outcome.code, 3);
-  EXPECT_THAT(outcome.errors, HasSubstr("exited: Rank 2 (localhost, CPU) was killed by SIGKILL"));
+TEST_F(Faults, ARankStoppedOrKilledAtARandomMomentIsNamed) {
+  const unsigned seed = std::random_device{}();
+  SCOPED_TRACE(fmt::format("seed {}", seed));
+  std::mt19937 random(seed);
+  for (int rank = 0; rank < 4; ++rank) {
+    for (const int blow : {SIGSTOP, SIGKILL}) {
+      const auto job = start_long_job(words("--ranks 4 --stages 2 --stall-grace 0"));
+      const int process = tag().node(fmt::format("rank {}", rank));
+      std::this_thread::sleep_for(std::chrono::microseconds(random() % 200'000));
+      ::kill(process, blow);
+      const Outcome outcome = job->wait();
+      EXPECT_EQ(outcome.code, 3);
+      EXPECT_THAT(
+          outcome.errors,
+          HasSubstr(blow == SIGSTOP ? fmt::format("stalled: Rank {} (localhost, CPU) is frozen", rank)
+                                    : fmt::format("exited: Rank {} (localhost, CPU) was killed by SIGKILL", rank)));
+      EXPECT_THAT(outcome.errors, testing::ContainsRegex("[(]step [0-9]+, "));
+      ASSERT_TRUE(tag().all_end());
+    }
+  }
+}
+
+TEST_F(Faults, ACutLinkIsBlamedOnNoRankAndClearsWhenMended) {
+  const Arguments hosts = ssh_hosts(true);
+  if (network() == nullptr) GTEST_SKIP() << "Network namespaces are not allowed here.";
+  const auto job = start_long_job(hosts + words("--stall-limit 4 --stall-grace 1000"));
+  network()->cut(0, 1);
+  EXPECT_TRUE(eventually_says(*job, "lockstep: transport: ")) << job->errors();
+  EXPECT_THAT(job->errors(), HasSubstr("No single rank is implicated."));
+  EXPECT_THAT(job->errors(), testing::Not(HasSubstr("lockstep: stalled")));
+  network()->mend();
+  EXPECT_TRUE(eventually_says(*job, "moving again")) << job->errors();
+  ::kill(job->id(), SIGTERM);
+  EXPECT_EQ(job->wait().code, 128 + SIGTERM);
 }
 
 TEST_F(Faults, CtrlCStopsEverythingBeforeItReturns) {

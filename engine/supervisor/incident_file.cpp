@@ -1,0 +1,126 @@
+// An incident as a JSON file. Fields that a file lacks keep their defaults, and unknown ones are passed over, so the
+// version changes only when a field changes its meaning.
+
+#include <algorithm>
+
+#include <fcntl.h>
+
+#include "engine/base/files.h"
+#include "engine/base/unique_fd.h"
+#include "engine/controller/fields.h"
+#include "engine/protocol/wire.h"
+#include "engine/supervisor/incident.h"
+
+namespace lockstep {
+
+LOCKSTEP_FIELDS(PastVerdict, time, kind, message, outcome);
+LOCKSTEP_FIELDS(Incident, program, time, model, plan, verdict, observation, hosts, environment, logs, history,
+                open_requests, prompts);
+
+namespace {
+
+constexpr const char* kFormat = "lockstep-incident";
+constexpr int kVersion = 1;
+
+// The last value of each enumeration that indexes a table of names.
+constexpr VerdictKind last_of(VerdictKind /*type*/) { return VerdictKind::Slow; }
+constexpr RankPhase last_of(RankPhase /*type*/) { return RankPhase::Halted; }
+constexpr SiteKind last_of(SiteKind /*type*/) { return SiteKind::Logits; }
+constexpr CollectiveKind last_of(CollectiveKind /*type*/) { return CollectiveKind::Receive; }
+
+template <typename T>
+void read_into(std::optional<T>& target, const Json& json);
+template <typename T>
+void read_into(std::vector<T>& target, const Json& json);
+
+template <typename T>
+void read_into(T& target, const Json& json) {
+  if constexpr (Described<T>) {
+    if (!json.is_object()) throw unexpected(json, "an object");
+    std::string_view names = Fields<T>::kFieldNames;
+    const auto read_field = [&](auto& field) {
+      if (const auto found = json.find(take_name(names)); found != json.end()) read_into(field, *found);
+    };
+    std::apply([&](auto&... field) { (read_field(field), ...); }, Fields<T>::of(target));
+  } else {
+    target = from_wire<T>(json);
+    if constexpr (requires { last_of(target); }) {
+      if (target > last_of(target)) throw bad_input("{} is no known kind", dump_json(json));
+    }
+  }
+}
+
+template <typename T>
+void read_into(std::optional<T>& target, const Json& json) {
+  if (!json.is_null()) read_into(target.emplace(), json);
+}
+
+template <typename T>
+void read_into(std::vector<T>& target, const Json& json) {
+  if (!json.is_array()) throw unexpected(json, "an array");
+  for (const Json& element : json) read_into(target.emplace_back(), element);
+}
+
+void check_ranks(const Incident& incident) {
+  const JobPlan& plan = incident.plan;
+  const auto count = static_cast<int>(plan.ranks.size());
+  int next = 0;
+  for (int stage = 0; stage < std::ssize(plan.stages); ++stage) {
+    const Range ranks = plan.stages[stage].ranks;
+    if (ranks.begin != next || ranks.end <= next || ranks.end > count)
+      throw bad_input("its stages do not fit its ranks");
+    for (; next < ranks.end; ++next) {
+      if (plan.ranks[next].rank != next || plan.ranks[next].stage != stage) throw bad_input("rank {} is amiss", next);
+    }
+  }
+  if (count == 0 || next != count) throw bad_input("its plan is incomplete");
+  if (std::ssize(incident.observation.ranks) != count) throw bad_input("it lacks an observation for each rank");
+  for (int rank = 0; rank < count; ++rank) {
+    const std::optional<RankStatus>& status = incident.observation.ranks[rank].status;
+    if (status && status->rank != rank) throw bad_input("the report of rank {} is amiss", rank);
+  }
+  const auto is_outside = [&](int rank) { return rank < 0 || rank >= count; };
+  if (std::ranges::any_of(incident.verdict.ranks, is_outside) ||
+      std::ranges::any_of(incident.verdict.waiting, is_outside)) {
+    throw bad_input("its verdict names a rank outside the job");
+  }
+}
+
+}  // namespace
+
+Incident load_incident(const std::filesystem::path& file) {
+  const Json json = read_json_file(file);
+  if (!json.contains("format") || json["format"] != kFormat) {
+    throw bad_input("{} is not an incident file of Lockstep.", file.string());
+  }
+  if (const Json version = json.value("version", Json()); version != kVersion) {
+    throw bad_input(
+        "{} is an incident file of version {}, and this Lockstep reads version {}. Use the one that wrote it.",
+        file.string(), dump_json(version), kVersion);
+  }
+  try {
+    Incident incident;
+    read_into(incident, json);
+    if (!json.contains("verdict")) throw bad_input("it has no verdict");
+    check_ranks(incident);
+    return incident;
+  } catch (const std::exception& error) {
+    throw bad_input("The incident file {} is damaged: {}.", file.string(), error.what());
+  }
+}
+
+void save_incident(const Incident& incident, const std::filesystem::path& file) {
+  Json json = to_wire(incident);
+  json["format"] = kFormat;
+  json["version"] = kVersion;
+  // The replacement takes over these permissions.
+  const UniqueFd reserved(::open(file.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  try {
+    write_file_atomically(file, dump_json(json) + "\n");
+  } catch (const Error&) {
+    if (reserved) ::unlink(file.c_str());
+    throw;
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,201 @@
+#include "engine/supervisor/incident_keeper.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <ctime>
+
+#include <unistd.h>
+
+#include "engine/base/error.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kLogLines = 500;
+constexpr size_t kPastVerdicts = 100;
+constexpr int kPassingFiles = 50;  // For a job that outlives its faults, and could go on having them.
+constexpr size_t kFilesInDefaultFolder = 200;
+constexpr size_t kShortestSecret = 8;
+constexpr std::string_view kSuffix = ".incident.json";
+
+std::string utc_now() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", ::gmtime_r(&now, &parts))};
+}
+
+std::vector<Setting> own_environment() {
+  std::vector<Setting> settings;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    const size_t equals = text.find('=');
+    if (equals != std::string::npos) settings.push_back({text.substr(0, equals), text.substr(equals + 1)});
+  }
+  return settings;
+}
+
+bool is_secret(const std::string& name) {
+  return std::ranges::any_of(std::array{"TOKEN", "KEY", "SECRET", "PASS", "CREDENTIAL"},
+                             [&](const char* word) { return name.find(word) != std::string::npos; });
+}
+
+void redact(std::string& text, const std::vector<std::string>& secrets) {
+  constexpr std::string_view kMark = "[secret]";
+  for (const std::string& secret : secrets) {
+    for (size_t at = text.find(secret); at != std::string::npos; at = text.find(secret, at + kMark.size())) {
+      text.replace(at, secret.size(), kMark);
+    }
+  }
+}
+
+/// Wherever a rank's own words may have got to.
+void redact(Incident& incident, const std::vector<std::string>& secrets) {
+  const auto clean = [&](std::string& text) { redact(text, secrets); };
+  clean(incident.verdict.message);
+  std::ranges::for_each(incident.verdict.evidence, clean);
+  std::ranges::for_each(incident.logs, clean, &LogLine::text);
+  std::ranges::for_each(incident.history, clean, &PastVerdict::message);
+  std::ranges::for_each(incident.history, clean, &PastVerdict::outcome);
+  for (RankObservation& rank : incident.observation.ranks) {
+    if (!rank.status) continue;
+    clean(rank.status->nccl_error);
+    std::ranges::for_each(rank.status->log_tail, clean);
+    if (!rank.status->exit) continue;
+    std::ranges::for_each(rank.status->exit->log_tail, clean);
+    if (rank.status->exit->failure) clean(rank.status->exit->failure->message);
+  }
+}
+
+void make_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (!error && ::access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
+  if (error) throw bad_input("Cannot write incident files to {}: {}.", folder.string(), error.message());
+}
+
+// Names begin with the time.
+void remove_oldest(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    if (entry.path().string().ends_with(kSuffix)) files.push_back(entry.path());
+  }
+  std::ranges::sort(files, std::greater());
+  for (size_t index = kFilesInDefaultFolder - 1; index < files.size(); ++index) fs::remove(files[index], ignored);
+}
+
+}  // namespace
+
+IncidentKeeper::IncidentKeeper(const JobOptions& options)
+    : options_(options.faults), job_{.program = "Lockstep " LOCKSTEP_VERSION, .model = options.model} {
+  if (options_.incident_folder) {
+    if (options_.incident_folder->empty()) throw bad_input("The folder for incident files has no name.");
+    options_.incident_folder = fs::absolute(*options_.incident_folder);
+    make_folder(*options_.incident_folder);
+  }
+  for (Setting& setting : own_environment()) {
+    if (is_secret(setting.name)) {
+      if (setting.value.size() >= kShortestSecret) secrets_.push_back(std::move(setting.value));
+    } else if (setting.name.starts_with("NCCL_") || setting.name.starts_with("CUDA_")) {
+      job_.environment.push_back(std::move(setting));
+    }
+  }
+}
+
+void IncidentKeeper::note(const Event& event) {
+  if (const auto* planned = std::get_if<JobPlanned>(&event)) job_.plan = planned->plan;
+  if (const auto* surveyed = std::get_if<HostSurveyed>(&event)) {
+    std::erase_if(job_.hosts, [&](const HostSurveyed& known) { return known.host == surveyed->host; });
+    job_.hosts.push_back(*surveyed);
+  }
+  if (const auto* line = std::get_if<LogLine>(&event)) {
+    if (logs_.size() == kLogLines) logs_.pop_front();
+    logs_.push_back(*line);
+  }
+}
+
+void IncidentKeeper::record(VerdictChanged& change, const OpenRequests& requests) {
+  if (!change.verdict) {
+    const std::chrono::duration<double> lasted = Clock::now() - (standing_ ? standing_->opened : Clock::now());
+    return close(fmt::format("It cleared {:.1f} s after it was named.", lasted.count()));
+  }
+  const Verdict& verdict = *change.verdict;
+  std::optional<Case> passing;
+  if (verdict.kind == VerdictKind::NonFinite) {
+    passing = open_case(change, requests);
+  } else if (standing_ &&
+             (standing_->permanent || (standing_->incident.verdict.kind == verdict.kind &&
+                                       standing_->incident.verdict.ranks == verdict.ranks && !change.permanent))) {
+    describe(*standing_, change);
+  } else {
+    close("Another verdict took its place.");
+    standing_ = open_case(change, requests);
+  }
+  const Case& current = passing ? *passing : *standing_;
+  if (current.file) change.incident = current.file->string();
+  if (!current.failure.empty()) change.verdict->evidence.push_back("There is no incident file. " + current.failure);
+  change.basis.reset();
+}
+
+IncidentKeeper::Case IncidentKeeper::open_case(VerdictChanged& change, const OpenRequests& requests) {
+  job_.time = utc_now();
+  Case opened{.incident = job_, .permanent = change.permanent};
+  opened.incident.history.push_back({.time = job_.time});
+  opened.incident.open_requests = requests.size();
+  if (options_.keeps_prompts) opened.incident.prompts = requests.prompts();
+  describe(opened, change);
+  if (opened.incident.verdict.kind == VerdictKind::NonFinite) job_.history = opened.incident.history;
+  if (job_.history.size() >= kPastVerdicts) job_.history.erase(job_.history.begin());
+  try {
+    if (!change.permanent && ++passing_files_ > kPassingFiles) {
+      throw environment_error("The job has written {} for faults that it outlived.", kPassingFiles);
+    }
+    const fs::path file = choose_file(opened.incident);
+    save_incident(opened.incident, file);
+    opened.file = file;
+  } catch (const std::exception& error) {
+    opened.failure = error.what();
+  }
+  return opened;
+}
+
+void IncidentKeeper::describe(Case& target, VerdictChanged& change) const {
+  Incident& incident = target.incident;
+  incident.verdict = change.verdict.value();
+  if (change.basis) incident.observation = std::move(*change.basis);
+  incident.observation.ranks.resize(incident.plan.ranks.size());
+  incident.logs.assign(logs_.begin(), logs_.end());
+  incident.history.back().kind = incident.verdict.kind;
+  incident.history.back().message = incident.verdict.message;
+  redact(incident, secrets_);
+}
+
+void IncidentKeeper::close(const std::string& outcome) {
+  if (!standing_) return;
+  Case closed = *std::exchange(standing_, std::nullopt);
+  closed.incident.history.back().outcome = outcome;
+  redact(closed.incident.history.back().outcome, secrets_);
+  job_.history.push_back(closed.incident.history.back());
+  try {
+    if (std::error_code absent; closed.file && fs::exists(*closed.file, absent))
+      save_incident(closed.incident, *closed.file);
+  } catch (const std::exception&) {
+    return;  // The file stays as it was first written.
+  }
+}
+
+fs::path IncidentKeeper::choose_file(const Incident& incident) const {
+  static std::atomic<int> serial = 0;
+  const fs::path folder = options_.incident_folder ? *options_.incident_folder : default_incident_folder();
+  make_folder(folder);
+  if (!options_.incident_folder) remove_oldest(folder);
+  std::string time = incident.time;
+  std::erase(time, ':');
+  return folder / fmt::format("{}-{}-{}-{}{}", time, ::getpid(), ++serial, to_string(incident.verdict.kind), kSuffix);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/controller/job_options.h"
+#include "engine/supervisor/incident.h"
+#include "engine/supervisor/open_requests.h"
+
+namespace lockstep {
+
+/// Collects what an incident file needs from one job's events, through its restarts, and writes a file for each fault.
+class IncidentKeeper {
+ public:
+  /// A folder of the user's choice that cannot be written is bad input.
+  explicit IncidentKeeper(const JobOptions& options);
+
+  void note(const Event& event);
+
+  /// Takes the basis out of a verdict, and puts its file in. A file that cannot be written is told in the evidence.
+  void record(VerdictChanged& change, const OpenRequests& requests);
+
+  /// Brings the file of the standing verdict up to date, with what became of it.
+  void close(const std::string& outcome);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Case {
+    Incident incident;
+    std::optional<std::filesystem::path> file;
+    std::string failure;  ///< Why there is no file.
+    bool permanent = false;
+    Clock::time_point opened = Clock::now();
+  };
+
+  Case open_case(VerdictChanged& change, const OpenRequests& requests);
+  void describe(Case& target, VerdictChanged& change) const;
+  std::filesystem::path choose_file(const Incident& incident) const;
+
+  FaultOptions options_;
+  std::vector<std::string> secrets_;
+  Incident job_;  ///< What all its incidents share.
+  std::deque<LogLine> logs_;
+  std::optional<Case> standing_;
+  int passing_files_ = 0;
+};
+
+}  // namespace lockstep

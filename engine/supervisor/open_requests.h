@@ -1,0 +1,64 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/controller/controller.h"
+
+namespace lockstep {
+
+/// A job's open requests with their answers so far: all that other ranks need to carry them on.
+class OpenRequests {
+ public:
+  explicit OpenRequests(EventSink sink) : sink_(std::move(sink)) {}
+
+  int64_t size() const { return std::ssize(open_); }
+  std::vector<Prompt> prompts() const;
+
+  /// Gives the request a seed if it has none. One that cannot be kept is answered as failed, and false is returned.
+  bool add(Request& request);
+
+  /// Passes the job's report on, unless its request has ended.
+  void accept(const TokenGenerated& token);
+  void accept(SequenceFinished result);
+  void accept(const RequestFailed& failed);
+
+  /// Remembers that the job has been told to cancel it.
+  void note_cancel(RequestId request);
+
+  /// These end requests that no job has.
+  void cancel(RequestId request);
+  void end_all(const std::optional<Failure>& failure);
+
+  /// The job has lost them all. Those that it was to cancel end now.
+  void orphan();
+
+  /// In the order of their arrival, each from its last token.
+  RequestGroup resumed() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Sequence {
+    std::vector<AnswerToken> answer;
+    std::string text;
+    std::optional<Clock::time_point> first_token;
+  };
+  struct Entry {
+    Request request;
+    int64_t serial = 0;
+    std::map<int, Sequence> unfinished;
+    Clock::time_point arrival = Clock::now();
+    bool cancelled = false;
+    bool orphaned = false;
+  };
+
+  EventSink sink_;
+  std::map<RequestId, Entry> open_;
+  int64_t next_serial_ = 0;
+};
+
+}  // namespace lockstep

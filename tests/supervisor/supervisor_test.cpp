@@ -1,0 +1,216 @@
+// The supervisor over a controller that the test plays by hand.
+
+#include "engine/supervisor/supervisor.h"
+
+#include <filesystem>
+
+#include <gmock/gmock.h>
+
+#include "engine/base/files.h"
+#include "engine/supervisor/incident.h"
+#include "engine/supervisor/restart_choice.h"
+#include "tests/agent/processes.h"
+#include "tests/diagnosis/jobs.h"
+#include "tests/supervisor/event_log.h"
+#include "tests/support/files.h"
+
+namespace lockstep::test {
+namespace {
+
+using testing::Contains;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+/// Ends its job when told to, and leaves all else to the test.
+class Puppet final : public Controller {
+ public:
+  Puppet(Queue<Command>& commands, EventSink sink) : commands_(commands), sink_(std::move(sink)) {}
+
+  void send(Command command) override {
+    if (std::holds_alternative<StopJob>(command)) sink_(JobEnded{});
+    commands_.push(std::move(command));
+  }
+
+ private:
+  Queue<Command>& commands_;
+  EventSink sink_;
+};
+
+class Supervision : public testing::Test {
+ protected:
+  void launch(FaultOptions faults = {}) {
+    faults.incident_folder = folder.path();
+    plan.context = 77;
+    supervisor->send(LaunchJob{{.model = "some/model", .drill = Drill{}, .faults = faults}});
+    become_ready();
+    supervisor->send(Request{7, "a private prompt", {.sequences = 2}});
+    seed = sent<RequestGroup>([](const auto& group) { return !group.requests.empty(); }).requests.at(0).options.seed;
+    play(TokenGenerated{.request = 7, .sequence = 1, .text = "so far", .token = AnswerToken{42, -1, 9}});
+    play(SequenceFinished{.request = 7, .sequence = 0});
+  }
+
+  JobOptions become_ready() {
+    JobOptions options = sent<LaunchJob>().options;
+    play(JobPlanned{plan});
+    play(JobReady{});
+    events.await<JobReady>();
+    return options;
+  }
+
+  /// As the controller tells it.
+  void lose_rank(int rank) {
+    play(VerdictChanged{Verdict{.kind = VerdictKind::Exited, .ranks = {rank}, .message = "It is gone."}, true});
+    play(RequestFailed{7, {ErrorKind::Fault, "It is gone."}});
+  }
+
+  void stall(const std::string& message) { play(VerdictChanged{Verdict{.ranks = {1}, .message = message}}); }
+
+  template <typename Wanted>
+  Wanted sent(const std::function<bool(const Wanted&)>& test = {}) {
+    while (const std::optional<Command> command = commands.pop(std::chrono::minutes(2))) {
+      const auto* wanted = std::get_if<Wanted>(&*command);
+      if (wanted != nullptr && (!test || test(*wanted))) return *wanted;
+    }
+    throw environment_error("The awaited command has not come.");
+  }
+
+  ScopedVariable token{"HF_TOKEN", "hf_not_for_files"};
+  ScopedVariable setting{"NCCL_SOCKET_IFNAME", "eth7"};
+  TempFolder folder;
+  JobPlan plan = plan_of({4}, DeviceKind::Cpu, 2);
+  std::optional<uint64_t> seed;
+  EventLog events;
+  Queue<Command> commands;
+  EventSink play;
+  std::unique_ptr<Controller> supervisor = supervise(
+      [this](EventSink sink) { return std::make_unique<Puppet>(commands, play = std::move(sink)); }, events.sink());
+};
+
+TEST_F(Supervision, KeepsRequestsThroughACrashForARestartByHand) {
+  launch();
+  lose_rank(3);
+  EXPECT_TRUE(events.await<VerdictChanged>().permanent);
+  supervisor->send(Request{3, "a later one"});
+  supervisor->send(RestartJob{});
+  const JobOptions options = become_ready();
+  EXPECT_FALSE(options.drill);
+  EXPECT_THAT(options.avoided, IsEmpty());
+  EXPECT_EQ(options.plan.context, 77);
+
+  const std::vector<Request> resent = sent<RequestGroup>().requests;
+  ASSERT_EQ(resent.size(), 2);
+  EXPECT_TRUE(seed);
+  EXPECT_EQ(resent[0].options.seed, seed);
+  ASSERT_EQ(resent[0].begun.size(), 1);
+  EXPECT_EQ(resent[0].begun[0].sequence, 1);
+  EXPECT_EQ(resent[0].begun[0].answer.at(0).token, 42);
+  EXPECT_EQ(resent[1].id, 3);
+  EXPECT_EQ(events.seen<JobRestarting>().size(), 1);
+  EXPECT_THAT(events.seen<RequestFailed>(), IsEmpty());
+  EXPECT_THAT(events.seen<JobEnded>(), IsEmpty());
+}
+
+TEST_F(Supervision, FailsThemWithTheVerdictIfTheJobIsStoppedInstead) {
+  launch();
+  lose_rank(3);
+  events.await<VerdictChanged>();
+  supervisor->send(StopJob{});
+  events.await<JobEnded>();
+  ASSERT_EQ(events.seen<RequestFailed>().size(), 1);
+  EXPECT_EQ(events.seen<RequestFailed>()[0].failure.message, "It is gone.");
+  EXPECT_EQ(events.seen<RequestFailed>()[0].failure.kind, ErrorKind::Fault);
+}
+
+TEST_F(Supervision, ARequestCancelledOnAStalledJobIsNotCarriedOn) {
+  launch();
+  stall("It stands.");
+  events.await<VerdictChanged>();
+  supervisor->send(CancelRequest{7});
+  supervisor->send(RestartJob{});
+  const auto end = events.await<SequenceFinished>();
+  EXPECT_EQ(end.reason, FinishReason::Cancelled);
+  EXPECT_EQ(end.text, "so far");
+  become_ready();
+  EXPECT_THAT(sent<RequestGroup>().requests, IsEmpty());
+}
+
+TEST_F(Supervision, RecoversWithoutTheSuspectUntilTheAttemptsAreUsedUp) {
+  launch({.recover = true, .restart_limit = 2, .stall_grace_seconds = 0});
+  lose_rank(3);
+  EXPECT_FALSE(events.await<VerdictChanged>().permanent);
+  EXPECT_EQ(become_ready().avoided.at(0).host, "node-b");
+  stall("It stands.");
+  EXPECT_EQ(events.await<JobRestarting>().attempt, 2);
+  EXPECT_EQ(become_ready().avoided.size(), 2);
+  stall("It stands again.");
+  const auto last = events.await<VerdictChanged>([](const auto& change) { return change.permanent; });
+  EXPECT_THAT(last.verdict.value().evidence, Contains(HasSubstr("restarted 2 times")));
+  EXPECT_EQ(load_incident(last.incident.value()).history.size(), 3);
+}
+
+TEST_F(Supervision, AFailedRestartTriesAllDevicesAndThenLosesNothing) {
+  launch();
+  lose_rank(3);
+  events.await<VerdictChanged>();
+  supervisor->send(RestartJob{.without_suspects = true});
+  EXPECT_EQ(sent<LaunchJob>().options.avoided.size(), 1);
+  play(JobEnded{.failure = Failure{ErrorKind::BadInput, "It does not fit."}});
+  EXPECT_THAT(sent<LaunchJob>().options.avoided, IsEmpty());
+  play(JobEnded{.failure = Failure{ErrorKind::Environment, "No route."}});
+  const auto again = events.await<VerdictChanged>();
+  EXPECT_TRUE(again.permanent);
+  EXPECT_THAT(again.verdict.value().evidence, Contains("The restart failed: No route."));
+  supervisor->send(RestartJob{});
+  become_ready();
+  EXPECT_EQ(sent<RequestGroup>().requests.size(), 1);
+}
+
+TEST_F(Supervision, AStallThatClearsKeepsItsOneFileWithoutSecretsOrPrompts) {
+  launch();
+  play(LogLine{"node-a", 1, "token hf_not_for_files refused"});
+  stall("For 2 s.");
+  const std::string file = events.await<VerdictChanged>().incident.value();
+  EXPECT_EQ(load_incident(file).verdict.message, "For 2 s.");
+  stall("For 3 s.");
+  EXPECT_EQ(events.await<VerdictChanged>().incident, file);
+  play(VerdictChanged{});
+  events.await<VerdictChanged>();
+  const std::string report = report_text(load_incident(file));
+  for (const char* part : {"For 3 s. It cleared", "token [secret] refused", "NCCL_SOCKET_IFNAME=eth7", "some/model"}) {
+    EXPECT_THAT(report, HasSubstr(part));
+  }
+  for (const char* part : {"hf_not", "private", "so far"}) EXPECT_THAT(read_file(file), testing::Not(HasSubstr(part)));
+  EXPECT_EQ(std::filesystem::status(file).permissions(), std::filesystem::perms(0600));
+}
+
+TEST_F(Supervision, KeepsPromptsWhenAsked) {
+  launch({.keeps_prompts = true});
+  lose_rank(0);
+  EXPECT_THAT(read_file(events.await<VerdictChanged>().incident.value()), HasSubstr("a private prompt"));
+}
+
+TEST_F(Supervision, AVerdictArrivesEvenIfItsFileCannotBeWritten) {
+  launch();
+  std::filesystem::remove(folder.path());
+  write_file_atomically(folder.path(), "no folder");
+  lose_rank(0);
+  const auto change = events.await<VerdictChanged>();
+  EXPECT_FALSE(change.incident);
+  EXPECT_THAT(change.verdict.value().evidence, Contains(HasSubstr("There is no incident file")));
+}
+
+TEST(Suspects, AreGpusOrWholeHostsAndNeverEverything) {
+  JobPlan plan = plan_of({4}, DeviceKind::Cuda, 1);
+  for (RankPlan& rank : plan.ranks) rank.device.uuid = fmt::format("GPU-{}", rank.rank);
+  EXPECT_EQ(find_suspects(plan, {.ranks = {3}}).description, "GPU 1 of node-b");
+  EXPECT_EQ(find_suspects(plan, {.ranks = {3}}).devices.at(0).uuid, "GPU-3");
+  const Suspects host = find_suspects(plan, {.kind = VerdictKind::Unreachable, .ranks = {2, 3}});
+  ASSERT_EQ(host.devices.size(), 1);
+  EXPECT_FALSE(host.devices[0].uuid);
+
+  JobPlan shared = plan_of({2}, DeviceKind::Cuda, 1);
+  EXPECT_THAT(find_suspects(shared, {.ranks = {1}}).devices, IsEmpty());
+}
+
+}  // namespace
+}  // namespace lockstep::test
