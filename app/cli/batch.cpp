@@ -1,5 +1,7 @@
 #include "engine/serving/batch.h"
 
+#include "app/cli/detached/job_report.h"
+#include "app/cli/detached/service_arguments.h"
 #include "app/cli/generation_arguments.h"
 #include "app/cli/job_session.h"
 #include "app/cli/json_format.h"
@@ -11,11 +13,6 @@ namespace lockstep::cli {
 namespace {
 
 using namespace std::chrono_literals;
-
-std::string describe(const BatchProgress& progress) {
-  return fmt::format("{} answered, {} finished earlier, {} failed, {} to go", format_count(progress.answered),
-                     format_count(progress.skipped), format_count(progress.failed), format_count(progress.open));
-}
 
 /// A bar on a screen, and an occasional line in a log.
 class ProgressDisplay {
@@ -43,11 +40,7 @@ class ProgressDisplay {
 class BatchCommand final : public Subcommand {
  public:
   void declare(const OptionGroup& options) override {
-    options.text("--input", "PATH", R"(A folder of {"id", "prompt"} files, or a JSON Lines file)", options_.input);
-    options.text("--output", "FOLDER", "Where each <id>.json goes; what is finished there is skipped", options_.output);
-    options.flag("--watch", "Keep answering new and changed files, until Ctrl-C", options_.watch);
-    options.flag("--chat", "Each prompt is a user's message, for the model's chat template", options_.chat);
-    options.text("--encoding", "NAME", "Of input that is not Unicode, such as GBK", options_.encoding);
+    declare_batch_options(options, options_);
     session_options_.declare(options);
     declare_length_options(options, options_.generation);
     declare_sampling_options(options, options_.generation);

@@ -66,31 +66,25 @@ BatchObserver BatchService::observer() {
 }
 
 void BatchService::answer(const std::stop_token& stop) {
-  std::optional<BatchRun> batch(std::in_place, options_, observer());
+  BatchRun batch(options_, observer());
   std::optional<JobPlan> plan;
   bool ready = false;
   bool job_ended = false;
-  bool lost_requests = false;
   while (true) {
-    if (ready && !stop.stop_requested()) batch->advance(requests_, *plan);
+    if (ready && !stop.stop_requested()) batch.advance(requests_, *plan);
     {
       const std::lock_guard lock(mutex_);
-      summary_.progress = batch->progress();
+      summary_.progress = batch.progress();
     }
-    if (batch->done() || job_ended) return;
+    if (batch.done() || job_ended) return;
     // Answers that have arrived are written even if the job is being stopped.
     const std::optional<Event> event = events_.pop(kLatency);
     if (!event && stop.stop_requested()) return;
     if (!event) continue;
-    batch->handle(*event);
+    batch.handle(*event);
     if (const auto* planned = std::get_if<JobPlanned>(&*event)) plan = planned->plan;
-    if (const auto* failed = std::get_if<RequestFailed>(&*event)) {
-      lost_requests = lost_requests || (failed->failure.kind != ErrorKind::BadInput && !failed->nonfinite_step);
-    }
     if (is_one_of<JobReady, JobRestarting, JobEnded>(*event)) ready = is_one_of<JobReady>(*event);
     job_ended = is_one_of<JobEnded>(*event);
-    // Prompts that lost their job wait for the next run, which a restart begins.
-    if (is_one_of<JobReady>(*event) && std::exchange(lost_requests, false)) batch.emplace(options_, observer());
   }
 }
 

@@ -84,6 +84,11 @@ class RemoteController final : public JobClient {
       handlers_.event(RequestFailed{open.given, failure.value_or(Failure{.message = "The job has been stopped."})});
     }
     if (std::exchange(active_, false)) handlers_.event(JobEnded{.failure = std::move(failure)});
+    finish_attaching(false);
+  }
+
+  void finish_attaching(bool succeeded) {
+    if (std::exchange(attaching_, false) && handlers_.attached) handlers_.attached(succeeded);
   }
 
   void handle(Quit /*unused*/) {
@@ -92,7 +97,7 @@ class RemoteController final : public JobClient {
   }
 
   void handle(const Attach& order) {
-    active_ = true;
+    active_ = attaching_ = true;
     check_job_id(order.id);
     open(order.place, kAttachAction, order.id);
     link_->post(FollowJob{});
@@ -174,6 +179,7 @@ class RemoteController final : public JobClient {
       if (handlers_.summary) handlers_.summary(summary);
     };
     std::visit(Overloaded{described, [&](Event event) { deliver(std::move(event)); },
+                          [&](CaughtUp /*unused*/) { finish_attaching(true); },
                           [&](GatewayOpened /*unused*/) { opened_ = true; },
                           [&](const GatewayClosed& closed) { end(explain(closed)); }, [](const JobList& /*unused*/) {}},
                std::move(input.news));
@@ -211,6 +217,7 @@ class RemoteController final : public JobClient {
 
   bool active_ = false;  ///< A JobEnded is still to come. There is a link for as long.
   bool owns_ = false;
+  bool attaching_ = false;
   bool quitting_ = false;
   RequestRouter requests_;
   std::thread thread_{[this] { run(); }};

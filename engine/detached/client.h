@@ -12,11 +12,20 @@
 
 namespace lockstep {
 
-/// Both are called in order, from the client's own thread, and must not wait.
+/// They are called in order, from the client's own thread, and must not wait.
 struct JobHandlers {
   EventSink event;
   std::function<void(const JobSummary&)> summary;  ///< Optional. At every change, and once a second.
+
+  /// Optional. Once after attach_to_job(): when the present state has been given, or after the JobEnded of a failure.
+  std::function<void(bool succeeded)> attached;
 };
+
+/// Whoever is behind may skip such an event, and loses at most a log line.
+inline bool can_be_spared(const Event& event) {
+  return std::holds_alternative<Telemetry>(event) || std::holds_alternative<LogLine>(event) ||
+         std::holds_alternative<HostProgress>(event) || std::holds_alternative<PrefillProgress>(event);
+}
 
 /// A supervised controller that runs in a process of its own, here or on a host.
 ///

@@ -17,6 +17,7 @@ LOCKSTEP_FIELDS(ServeApi, options);
 LOCKSTEP_FIELDS(RunBatch, options);
 LOCKSTEP_FIELDS(StopBatch);
 LOCKSTEP_FIELDS(CarriedSsh, config, known_hosts);
+LOCKSTEP_FIELDS(CaughtUp);
 LOCKSTEP_FIELDS(JobList, jobs);
 
 template std::string encode(const ToController&);

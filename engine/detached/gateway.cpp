@@ -1,6 +1,7 @@
 #include "engine/detached/gateway.h"
 
 #include <array>
+#include <atomic>
 #include <csignal>
 #include <thread>
 
@@ -16,6 +17,7 @@
 #include "engine/detached/local_jobs.h"
 #include "engine/detached/messages.h"
 #include "engine/detached/server.h"
+#include "engine/supervisor/supervisor.h"
 
 namespace lockstep {
 namespace {
@@ -53,10 +55,14 @@ UniqueFd start_server() {
   return std::move(ends.near);
 }
 
+std::atomic<bool> terminated = false;
+
 void serve() {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, [](int /*number*/) { terminated = true; });
   ::fcntl(kOwnerDescriptor, F_SETFD, FD_CLOEXEC);
-  run_job_server(UniqueFd(kOwnerDescriptor),
-                 [](EventSink sink) { return start_controller(node_program(), std::move(sink)); });
+  run_job_server(
+      UniqueFd(kOwnerDescriptor),
+      [](EventSink sink) { return start_supervised_controller(node_program(), std::move(sink)); }, terminated);
 }
 
 UniqueFd connect_to_job(const std::string& id) {

@@ -25,7 +25,7 @@ struct GatewayClosed {
 };
 
 /// The login's progress and questions come as events.
-using GatewayNews = std::variant<Event, JobSummary, JobList, GatewayOpened, GatewayClosed>;
+using GatewayNews = std::variant<Event, JobSummary, CaughtUp, JobList, GatewayOpened, GatewayClosed>;
 
 /// A channel to `lockstep controller ACTION` at some place, opened and held by a thread of its own.
 class GatewayLink final : public Controller {

@@ -13,6 +13,7 @@
 #include "engine/base/files.h"
 #include "engine/base/json.h"
 #include "engine/cluster/words.h"
+#include "engine/supervisor/incident.h"
 
 namespace lockstep {
 namespace {
@@ -24,10 +25,7 @@ constexpr const char* kEntryFile = "entry.json";
 constexpr size_t kIdLength = 8;
 constexpr size_t kMaxEntryBytes = size_t{1} << 20;
 
-fs::path jobs_folder() {
-  const fs::path state = environment_variable("XDG_STATE_HOME").value_or(home_folder() / ".local/state");
-  return fs::absolute(state / "lockstep/jobs");
-}
+fs::path jobs_folder() { return fs::absolute(state_home() / "lockstep/jobs"); }
 
 std::string folder_name(std::string_view id) { return fmt::format("{}@{}", id, replace_all(machine_name(), "/", "_")); }
 

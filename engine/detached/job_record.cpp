@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/base/overloaded.h"
+#include "engine/detached/stall_clock.h"
 
 namespace lockstep {
 namespace {
@@ -21,11 +22,6 @@ void keep_latest(std::vector<Item>& items, const Item& item, Key key) {
 }
 
 }  // namespace
-
-bool is_stall(const VerdictChanged& change) {
-  return change.verdict && !change.permanent && change.verdict->kind != VerdictKind::NonFinite &&
-         change.verdict->kind != VerdictKind::Slow;
-}
 
 void JobRecord::note(const Event& event) {
   const auto by_host = [](const auto& item) { return item.host; };

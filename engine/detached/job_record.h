@@ -47,7 +47,4 @@ class JobRecord {
   bool stopping_ = false;
 };
 
-/// The job makes no progress, but may yet.
-bool is_stall(const VerdictChanged& change);
-
 }  // namespace lockstep

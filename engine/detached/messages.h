@@ -40,11 +40,14 @@ struct CarriedSsh {
 
 using ToController = std::variant<Command, FollowJob, DetachJob, ServeApi, RunBatch, StopBatch, CarriedSsh>;
 
+/// Ends the present state that a FollowJob asks for.
+struct CaughtUp {};
+
 struct JobList {
   std::vector<JobSummary> jobs;
 };
 
 /// The last two come from the gateway itself, and end the stream.
-using FromController = std::variant<Event, JobSummary, JobList, Failure>;
+using FromController = std::variant<Event, JobSummary, CaughtUp, JobList, Failure>;
 
 }  // namespace lockstep

@@ -1,7 +1,9 @@
 #include "engine/detached/served_job.h"
 
 #include <ctime>
+#include <filesystem>
 
+#include "engine/base/files.h"
 #include "engine/detached/carried_job.h"
 
 namespace lockstep {
@@ -17,7 +19,12 @@ ServedJob::ServedJob(const std::string& id, LaunchJob order, const std::optional
                 .options = order.options} {
   identity_.options.hosts.clear();  // They hold only here, and their variables may be secret.
   if (order.goal == LaunchGoal::Run || carried) entry_.emplace(identity_);
-  if (carried) order.options.ssh_config = install_carried_ssh(*carried, entry_->folder());
+  if (carried) {
+    order.options.ssh_config = install_carried_ssh(*carried, entry_->folder());
+    // Relative paths start there, wherever the login or a wrapper began.
+    std::error_code homeless;
+    std::filesystem::current_path(home_folder(), homeless);
+  }
   controller_.send(std::move(order));
 }
 
@@ -40,10 +47,7 @@ void ServedJob::send(Command command) {
 
 void ServedJob::serve(const ServeApi& order) {
   api_.reset();
-  if (!order.options) return;
-  ApiOptions options = *order.options;
-  if (options.model.empty()) options.model = identity_.options.model;
-  api_.emplace(controller_, std::move(options), identity_.options.faults, replay());
+  if (order.options) api_.emplace(controller_, *order.options, identity_.options, replay());
 }
 
 void ServedJob::run_batch(RunBatch order) {

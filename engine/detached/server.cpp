@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <csignal>
 #include <map>
 
 #include "engine/agent/connection.h"
 #include "engine/base/overloaded.h"
 #include "engine/base/queue.h"
 #include "engine/cluster/waiting.h"
+#include "engine/detached/client.h"
 #include "engine/detached/job_socket.h"
 #include "engine/detached/request_router.h"
 #include "engine/detached/served_job.h"
@@ -23,14 +23,6 @@ constexpr auto kTickInterval = 200ms;
 constexpr ClientId kOwner = 0;
 constexpr size_t kMaxClients = 64;  // Later ones wait in the system's backlog.
 constexpr int kEventsPerRound = 1024;
-
-std::atomic<bool> terminated = false;
-
-/// A client that is behind loses nothing by missing it, or only log lines.
-bool can_be_spared(const Event& event) {
-  return std::holds_alternative<Telemetry>(event) || std::holds_alternative<LogLine>(event) ||
-         std::holds_alternative<HostProgress>(event) || std::holds_alternative<PrefillProgress>(event);
-}
 
 bool is_idle(const RankStatus& rank) {
   return rank.process == ProcessState::Alive && rank.recorder.phase == RankPhase::Idle;
@@ -49,12 +41,11 @@ struct Client {
 /// One thread serves all clients and never waits for any. The controller has its own, and never waits for this one.
 class JobServer {
  public:
-  JobServer(UniqueFd owner, const std::function<std::unique_ptr<Controller>(EventSink)>& make_controller)
-      : controller_(make_controller(sink())) {
+  JobServer(UniqueFd owner, const ControllerFactory& make_controller) : controller_(make_controller(sink())) {
     clients_.emplace(kOwner, Client{Connection(std::move(owner)), true});
   }
 
-  void run() {
+  void run(const std::atomic<bool>& terminated) {
     while (!dismissed_ || is_active()) {
       wait();
       if (terminated) dismiss();
@@ -122,6 +113,7 @@ class JobServer {
     if (!job_) return;
     if (std::holds_alternative<FollowJob>(message) && !std::exchange(client.follows, true)) {
       for (Event& event : job_->replay()) client.send(std::move(event));
+      client.send(CaughtUp{});
     }
     if (std::holds_alternative<DetachJob>(message) && id == kOwner) job_->detach();
     if (const auto* order = std::get_if<ServeApi>(&message)) job_->serve(*order);
@@ -267,9 +259,8 @@ class JobServer {
 
 }  // namespace
 
-void run_job_server(UniqueFd owner, const std::function<std::unique_ptr<Controller>(EventSink)>& make_controller) {
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, [](int /*number*/) { terminated = true; });
-  JobServer(std::move(owner), make_controller).run();
+void run_job_server(UniqueFd owner, const ControllerFactory& make_controller, const std::atomic<bool>& terminated) {
+  JobServer(std::move(owner), make_controller).run(terminated);
 }
 
 }  // namespace lockstep

@@ -33,7 +33,6 @@ class ApiServer {
 
   /// Such as "http://127.0.0.1:8000".
   std::string url() const;
-  int port() const { return http_.port(); }
 
   /// Takes every event of the job, from any thread, and never waits. A server that starts after its job needs the
   /// JobPlanned and the JobReady again.
@@ -41,6 +40,9 @@ class ApiServer {
 
   /// Gives up on a stalled job. A permanent verdict does the same by itself.
   void fail(const Verdict& verdict) { dispatcher_.close(verdict); }
+
+  /// Takes that back, as a restart does. Calls get 503 until the next JobReady.
+  void reopen() { dispatcher_.handle(JobRestarting{}); }
 
  private:
   HttpResponse respond(const HttpRequest& request);

@@ -101,9 +101,9 @@ std::vector<JobSummary> JobsTest::local_jobs() {
 
 JobSummary JobsTest::start_detached(const JobOptions& options) {
   Follower owner;
-  JobSummary job = owner.launch(options);
+  owner.launch(options);
   owner->detach();
-  return job;
+  return owner.await_summary([](const JobSummary& job) { return job.detached; });
 }
 
 std::optional<JobEnded> JobsTest::stop(const JobSummary& job) { return stop_job(program("lockstep-node"), {}, job); }
@@ -120,6 +120,12 @@ std::vector<int> JobsTest::controllers(const std::string& role) const {
     }
   }
   return ids;
+}
+
+std::vector<Json> run_json(const Arguments& arguments) {
+  const Outcome outcome = Program(arguments + Arguments{"--json"}).wait();
+  EXPECT_EQ(outcome.code, 0) << testing::PrintToString(arguments) << "\n" << outcome.errors;
+  return outcome.lines();
 }
 
 std::vector<std::string> names_in(const fs::path& folder) {

@@ -13,6 +13,7 @@
 #include "engine/detached/finder.h"
 #include "tests/agent/processes.h"
 #include "tests/support/files.h"
+#include "tests/support/program.h"
 
 namespace lockstep::test {
 
@@ -80,6 +81,9 @@ class JobsTest : public testing::Test {
   TempFolder folder_;
   ScopedVariable state_{"XDG_STATE_HOME", folder_.path() / "state"};
 };
+
+/// Runs `lockstep` with --json, and expects success. It may leave a job behind.
+std::vector<Json> run_json(const Arguments& arguments);
 
 /// The names in a folder, which need not exist.
 std::vector<std::string> names_in(const std::filesystem::path& folder);

@@ -1,4 +1,5 @@
-#include "app/cli/subcommand.h"
+#include "app/cli/detached/commands.h"
+
 #include "engine/detached/gateway.h"
 
 namespace lockstep::cli {
@@ -20,6 +21,12 @@ class Gateway final : public Subcommand {
 
 }  // namespace
 
-std::vector<CommandEntry> detached_commands() { return {{kGatewayCommand, "", std::make_shared<Gateway>()}}; }
+std::vector<CommandEntry> detached_commands() {
+  return {{"start", "Start a job that outlives the terminal, here or on a host", start_command()},
+          {"jobs", "List such jobs", jobs_command()},
+          {"attach", "Show a job's state, follow it, or send it prompts", attach_command()},
+          {"stop", "Stop a job", stop_command()},
+          {kGatewayCommand, "", std::make_shared<Gateway>()}};
+}
 
 }  // namespace lockstep::cli

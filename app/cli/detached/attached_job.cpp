@@ -1,0 +1,82 @@
+#include "app/cli/detached/attached_job.h"
+
+#include "app/cli/cluster/host_dialogue.h"
+#include "app/cli/job_session.h"
+#include "app/cli/terminal.h"
+#include "engine/base/overloaded.h"
+
+namespace lockstep::cli {
+namespace {
+
+/// While standard output is blocked, by a pager for instance.
+constexpr int kMaxBacklog = 2000;
+
+}  // namespace
+
+AttachedJob::AttachedJob(PlacedJob placed, bool json) : placed_(std::move(placed)), json_(json) {
+  const JobSummary& job = placed_.job;
+  if (job.standing >= JobStanding::Silent) {
+    throw environment_error("Cannot attach to job {} on {}. {}{}", job.id, placed_.place.name(), job.detail,
+                            job.standing == JobStanding::Lost ? "" : " `lockstep stop` can still end it.");
+  }
+  const auto take = [this](Event event) {
+    const bool is_spare = can_be_spared(event);
+    push(std::move(event), is_spare);
+  };
+  client_ = attach_to_job(default_node_program(),
+                          {take, [this](const JobSummary& now) { push(now, true); },
+                           [this](bool succeeded) { push(Attached{succeeded}, false); }},
+                          placed_.place, job.id);
+  while (!attached_) {
+    std::optional<Event> event = next();
+    if (auto* line = event ? std::get_if<LogLine>(&*event) : nullptr) recent_logs_.push_back(std::move(*line));
+  }
+  terminal().clear_progress();
+}
+
+void AttachedJob::push(News news, bool is_spare) {
+  if (is_spare && backlog_ >= kMaxBacklog) return;
+  ++backlog_;
+  news_.push(std::move(news));
+}
+
+void AttachedJob::restart() {
+  if (ended()) throw bad_input("Job {} has ended, so it cannot be restarted. Start it again.", placed_.job.id);
+  verdict_ = {};
+  send(RestartJob{});
+}
+
+std::optional<Event> AttachedJob::next() {
+  std::optional<News> news;
+  while (!news) news = news_.pop(std::chrono::hours(1));
+  --backlog_;
+  if (auto* summary = std::get_if<JobSummary>(&*news)) placed_.job = std::move(*summary);
+  if (const auto* attached = std::get_if<Attached>(&*news)) {
+    if (!attached->succeeded) check();
+    attached_ = true;
+  }
+  auto* event = std::get_if<Event>(&*news);
+  if (event == nullptr) return std::nullopt;
+  attend_to_hosts(*event, *client_);
+  apply(*event);
+  return std::move(*event);
+}
+
+void AttachedJob::apply(const Event& event) {
+  std::visit(Overloaded{[&](const JobPlanned& planned) { plan_ = planned.plan; },
+                        [&](const JobReady& ready) { model_ = ready.model; },
+                        [&](const Telemetry& telemetry) { telemetry_ = telemetry; },
+                        [&](const VerdictChanged& change) { verdict_ = change; },
+                        [&](const JobRestarting& /*restart*/) { verdict_ = {}; },
+                        [&](const JobEnded& end) { end_ = end; }, [](const auto& /*others*/) {}},
+             event);
+}
+
+void AttachedJob::check() const {
+  if (verdict_.permanent) raise_verdict();
+  if (end_ && end_->failure) throw Error(end_->failure->kind, end_->failure->message);
+}
+
+void AttachedJob::raise_verdict() const { throw JobFault(verdict_.verdict.value(), json_, verdict_.incident); }
+
+}  // namespace lockstep::cli

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <variant>
+
+#include "app/cli/detached/job_search.h"
+#include "engine/base/queue.h"
+#include "engine/detached/client.h"
+
+namespace lockstep::cli {
+
+/// A job as a terminal follows it. However this process ends, the job carries on.
+class AttachedJob {
+ public:
+  /// Returns once the present state is known. Questions are put to the user, now and later.
+  AttachedJob(PlacedJob placed, bool json);
+
+  const PlacedJob& placed() const { return placed_; }
+  const std::optional<JobPlan>& plan() const { return plan_; }
+  const std::optional<RankReady>& model() const { return model_; }
+  const Telemetry& telemetry() const { return telemetry_; }
+  const std::vector<LogLine>& recent_logs() const { return recent_logs_; }
+  const VerdictChanged& verdict() const { return verdict_; }
+  bool ended() const { return end_.has_value(); }
+
+  void send(Command command) { client_->send(std::move(command)); }
+  void restart();
+
+  /// Waits for an event. Returns nothing for a new summary, which comes at least once a second.
+  std::optional<Event> next();
+
+  /// Throws if the job cannot carry on: a JobFault for a permanent verdict, or the Error with which it ended.
+  void check() const;
+
+  /// Throws a JobFault with the present verdict.
+  [[noreturn]] void raise_verdict() const;
+
+ private:
+  struct Attached {
+    bool succeeded;
+  };
+  using News = std::variant<Event, JobSummary, Attached>;
+
+  void push(News news, bool is_spare);
+  void apply(const Event& event);
+
+  PlacedJob placed_;
+  bool json_;
+  std::optional<JobPlan> plan_;
+  std::optional<RankReady> model_;
+  Telemetry telemetry_;
+  std::vector<LogLine> recent_logs_;
+  VerdictChanged verdict_;
+  std::optional<JobEnded> end_;
+  bool attached_ = false;
+
+  Queue<News> news_;
+  std::atomic<int> backlog_ = 0;
+  std::unique_ptr<JobClient> client_;
+};
+
+}  // namespace lockstep::cli

@@ -1,0 +1,44 @@
+#include "app/cli/detached/service_arguments.h"
+
+#include "engine/base/files.h"
+#include "engine/base/units.h"
+
+namespace lockstep::cli {
+
+void declare_api_options(const OptionGroup& command, std::optional<ApiOptions>& api) {
+  const auto declare = [&](const char* name, const char* placeholder, const char* help, auto member, auto read) {
+    command.value(name, placeholder, help, [&api, member, read](const std::string& text) {
+      if (!api) api.emplace();
+      (*api).*member = read(text);
+    });
+  };
+  const auto text = [](const std::string& given) { return given; };
+  const auto number = [](const std::string& given) { return parse_number<int>(given); };
+  declare("--host", "ADDRESS", "Where to listen (default: 127.0.0.1); any but loopback needs a key", &ApiOptions::host,
+          text);
+  declare("--port", "N", "0 picks a free one (default: 8000)", &ApiOptions::port, number);
+  declare("--api-key", "KEY", "What clients must present; LOCKSTEP_API_KEY keeps it out of ps", &ApiOptions::key, text);
+  declare("--served-model-name", "NAME", "The model's name for clients (default: as in --model)", &ApiOptions::model,
+          text);
+  declare("--max-queue", "N", "Open sequences, beyond which calls get 429 (default: 512)", &ApiOptions::max_queue,
+          number);
+  declare("--max-body", "SIZE", "A request's body, beyond which it gets 413 (default: 4MiB)",
+          &ApiOptions::max_body_bytes, parse_bytes);
+}
+
+ApiOptions completed(ApiOptions api, const JobOptions& job) {
+  if (api.model.empty()) api.model = job.model;
+  if (!api.key) api.key = environment_variable("LOCKSTEP_API_KEY");
+  validate(api);
+  return api;
+}
+
+void declare_batch_options(const OptionGroup& command, BatchOptions& batch) {
+  command.text("--input", "PATH", R"(A folder of {"id", "prompt"} files, or a JSON Lines file)", batch.input);
+  command.text("--output", "FOLDER", "Where each <id>.json goes; what is finished there is skipped", batch.output);
+  command.flag("--watch", "Keep answering new and changed files, until stopped", batch.watch);
+  command.flag("--chat", "Each prompt is a user's message, for the model's chat template", batch.chat);
+  command.text("--encoding", "NAME", "Of input that is not Unicode, such as GBK", batch.encoding);
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,113 @@
+#include "engine/base/files.h"
+#include "tests/detached/jobs_fixture.h"
+#include "tests/support/program.h"
+#include "tests/support/sshd.h"
+
+namespace lockstep::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::SizeIs;
+using testing::StartsWith;
+
+class OnHost : public JobsTest {
+ protected:
+  SshCluster make_cluster(bool namespaces = false) const {
+    return SshCluster({.environment = {{ProcessTag::kVariable, tag().value()}}, .namespaces = namespaces});
+  }
+
+  static Arguments through(const SshCluster& cluster) {
+    return {"--hostfile", cluster.write_hostfile(), "--ssh-config", cluster.config_file()};
+  }
+
+  static std::vector<std::string> entries_on(const SshHost& host) {
+    return names_in(host.home / ".local/state/lockstep/jobs");
+  }
+};
+
+const Arguments kRequest = words("--prompt-ids 5,17,9 --max-new-tokens 6 --temperature 0 --ignore-eos --seed 1");
+
+TEST_F(OnHost, AJobOutlivesItsTerminalAndAnotherAttaches) {
+  const SshCluster cluster = make_cluster(true);
+  const SshHost& first = cluster.hosts()[0];
+  fs::create_directory(first.home / "in");
+  const Json job =
+      run_json(on_fixture("start", "llama", "--on node-a --watch --input in --output out --max-new-tokens 4") +
+               through(cluster))
+          .at(0)["job"];
+  EXPECT_EQ(job["host"], "node-a");
+  EXPECT_EQ(job["batch"]["output"], (first.home / "out").string());
+  EXPECT_THAT(entries_on(first), SizeIs(1));
+  EXPECT_THAT(local_jobs(), IsEmpty());
+  ASSERT_TRUE(eventually([&] { return controllers() == std::vector<int>{job["process_id"]}; }));
+
+  // The computer that started it is gone.
+  if (cluster.network() != nullptr) {
+    for (const int host : {0, 1}) cluster.network()->cut(NamespaceNetwork::kController, host);
+  }
+  write_file_atomically(first.home / "in/a.json", R"({"id": "a", "prompt": "Hello"})");
+  ASSERT_TRUE(eventually([&] { return fs::exists(first.home / "out/a.json"); }));
+  if (cluster.network() != nullptr) cluster.network()->mend();
+
+  const ScopedVariable another_computer("XDG_STATE_HOME", folder().path() / "other");
+  EXPECT_EQ(run_json(Arguments{"jobs"} + through(cluster)).at(0)["jobs"].at(0)["id"], job["id"]);
+  const Json state = run_json({"attach", "--once", "--on", "node-a", "--ssh-config", cluster.config_file()}).at(0);
+  EXPECT_EQ(state["job"]["state"], "ready");
+  EXPECT_EQ(state["job"]["batch"]["answered"], 1);
+  EXPECT_EQ(state["ranks"][0]["host"], "node-a");
+  EXPECT_EQ(state["ranks"][1]["host"], "node-b");
+  EXPECT_EQ(run_json(Arguments{"attach"} + through(cluster) + kRequest),
+            run_json(on_fixture("generate", "llama") + kRequest));
+
+  EXPECT_EQ(run_json(Arguments{"stop"} + through(cluster)).at(0)["ended_ranks"], 2);
+  EXPECT_THAT(entries_on(first), IsEmpty());
+}
+
+TEST_F(OnHost, QuestionsOfBothLoginsReachTheClient) {
+  const SshCluster cluster = make_cluster();
+  write_file_atomically(cluster.known_hosts_file(), "");
+  JobOptions options = small_job();
+  options.ranks.reset();
+  options.hostfile = cluster.write_hostfile();
+  options.ssh_config = cluster.config_file();
+  Follower owner(ControllerPlace{load_hostfile(*options.hostfile).at(0), cluster.config_file()});
+  owner->send(LaunchJob{options});
+  for (const char* host : {"node-a", "node-b"}) {
+    EXPECT_EQ(owner.await<HostKeyQuestion>().key.host, host);
+    owner->send(AnswerHostKey{host, true});
+  }
+  owner.await<JobReady>();
+  EXPECT_TRUE(fs::exists(cluster.hosts()[0].home / ".ssh/known_hosts"));
+  EXPECT_THAT(owner.await_summary([](const JobSummary& /*any*/) { return true; }).options.hosts, IsEmpty());
+}
+
+TEST_F(OnHost, ServesThereWithoutAHostfileAndNamesWhatIsAmiss) {
+  const SshCluster cluster = make_cluster();
+  const Arguments there{"--on", "node-a", "--ssh-config", cluster.config_file()};
+  const auto refusal = [&](const Arguments& options) {
+    const Outcome outcome = Program(on_fixture("start", "llama") + there + options).wait();
+    EXPECT_EQ(outcome.code, 2);
+    return outcome.errors;
+  };
+  EXPECT_THAT(refusal({"--hostfile", folder().write("hostfile", "node-a\nlocalhost\n")}),
+              HasSubstr("line 2: localhost stands for this computer"));
+  EXPECT_THAT(refusal(words("--input absent --output out")), HasSubstr("On node-a: "));
+
+  const Json job = run_json(on_fixture("start", "llama", "--ranks 2 --port 0") + there).at(0)["job"];
+  EXPECT_THAT(call_api(job["url"], "/health"), StartsWith("HTTP/1.1 200"));
+
+  // A host that cannot be asked hides no other's job, and makes "the only job" uncertain.
+  cluster.prepend_config("Host node-b\n  ProxyCommand false\n");
+  const Outcome listed = Program(Arguments{"jobs", "--json"} + through(cluster)).wait();
+  EXPECT_EQ(listed.code, 1);
+  EXPECT_EQ(listed.lines().at(0)["jobs"].at(0)["ranks"], 2);
+  EXPECT_EQ(listed.lines().at(0)["unreachable"].at(0)["host"], "node-b");
+  EXPECT_EQ(Program(Arguments{"stop"} + through(cluster)).wait().code, 1);
+  EXPECT_EQ(run_json(Arguments{"stop", job["id"]} + through(cluster)).at(0)["ended_ranks"], 2);
+  EXPECT_THAT(entries_on(cluster.hosts()[0]), IsEmpty());
+}
+
+}  // namespace
+}  // namespace lockstep::test
