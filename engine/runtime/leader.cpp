@@ -117,7 +117,9 @@ bool Leader::advance_pipeline() {
     flights_.push_back(std::move(*flight));
   for (Flight& flight : flights_) {
     const Range ranks = plan_.stages[flight.stages_told++].ranks;
-    if (plans != nullptr) plans->send_to_followers(flight.plan, ranks);
+    if (plans == nullptr) continue;
+    const RaisedGauge sending(recorder_, Gauge::SendingPlan);
+    plans->send_to_followers(flight.plan, ranks);
   }
   if (flights_.empty() || flights_.front().stages_told < plan_.stages.size()) return true;
   const bool healthy = run(flights_.front());
