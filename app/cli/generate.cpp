@@ -1,6 +1,7 @@
 #include "app/cli/answer_printer.h"
 #include "app/cli/generation_arguments.h"
 #include "app/cli/job_session.h"
+#include "app/cli/prompt_arguments.h"
 #include "app/cli/subcommand.h"
 #include "app/cli/terminal.h"
 #include "engine/base/overloaded.h"
@@ -11,18 +12,14 @@ namespace {
 class Generate final : public Subcommand {
  public:
   void declare(const OptionGroup& options) override {
-    options.value("--prompt", "TEXT", "A prompt; repeatable, and all run together",
-                  [this](const std::string& text) { prompts_.emplace_back(text); });
-    options.value("--prompt-ids", "IDS", "A prompt as token ids, such as 5,17,9; repeatable",
-                  [this](const std::string& ids) { prompts_.emplace_back(parse_token_ids(ids)); });
-    options.flag("--chat", "Each prompt is a user's message, for the model's chat template", chat_);
+    prompts_.declare(options);
     session_options_.declare(options);
     declare_length_options(options, generation_);
     declare_sampling_options(options, generation_);
   }
 
   void run() override {
-    RequestGroup group = requests();
+    RequestGroup group{prompts_.requests(generation_)};
     JobSession session(session_options_);
     session.send(std::move(group));
     AnswerPrinter printer(prompts_.size(), generation_.sequences, session_options_.json);
@@ -40,21 +37,6 @@ class Generate final : public Subcommand {
   }
 
  private:
-  RequestGroup requests() const {
-    if (prompts_.empty()) throw bad_input("No prompt is given. Add --prompt TEXT or --prompt-ids 5,17,9.");
-    validate(generation_);
-    RequestGroup group;
-    for (Prompt prompt : prompts_) {
-      if (chat_) {
-        const auto* text = std::get_if<std::string>(&prompt);
-        if (text == nullptr) throw bad_input("--chat needs text, so it cannot go with --prompt-ids.");
-        prompt = std::vector<ChatMessage>{{"user", *text}};
-      }
-      group.requests.push_back({std::ssize(group.requests), std::move(prompt), generation_});
-    }
-    return group;
-  }
-
   /// NaN or infinity fails only its own request, so the others finish before that is raised.
   void follow(JobSession& session, AnswerPrinter& printer) const {
     bool ready = false;
@@ -85,8 +67,7 @@ class Generate final : public Subcommand {
 
   SessionOptions session_options_;
   GenerationOptions generation_;
-  std::vector<Prompt> prompts_;
-  bool chat_ = false;
+  PromptArguments prompts_;
 };
 
 }  // namespace

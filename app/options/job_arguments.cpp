@@ -7,19 +7,6 @@
 namespace lockstep {
 namespace {
 
-std::optional<DeviceKind> read_device(const std::string& name) {
-  if (name == "auto") return std::nullopt;
-  if (name == "cpu") return DeviceKind::Cpu;
-  if (name == "cuda") return DeviceKind::Cuda;
-  throw bad_input("There is no device '{}'. Choose auto, cpu or cuda.", name);
-}
-
-std::optional<DType> read_type(const std::string& name) {
-  const std::optional<DType> type = parse_dtype(name);
-  if (type || name == "auto") return type;
-  throw bad_input("There is no number type '{}'. Choose auto, float32, bfloat16 or float16.", name);
-}
-
 bool read_weights(const std::string& name) {
   if (name == "auto" || name == "int8") return name == "int8";
   throw bad_input("Weights cannot be kept as '{}'. Choose auto or int8; --dtype sets the number type.", name);
@@ -84,6 +71,19 @@ void declare_fault_options(const OptionGroup& group, JobOptions& job) {
 }
 
 }  // namespace
+
+std::optional<DeviceKind> read_device(const std::string& name) {
+  if (name == "auto") return std::nullopt;
+  if (name == "cpu") return DeviceKind::Cpu;
+  if (name == "cuda") return DeviceKind::Cuda;
+  throw bad_input("There is no device '{}'. Choose auto, cpu or cuda.", name);
+}
+
+std::optional<DType> read_type(const std::string& name) {
+  const std::optional<DType> type = parse_dtype(name);
+  if (type || name == "auto") return type;
+  throw bad_input("There is no number type '{}'. Choose auto, float32, bfloat16 or float16.", name);
+}
 
 void declare_filter_options(const OptionGroup& command, HostFilter& filter) {
   command.text("--include", "HOSTS", "Use only these hosts and slots, such as a@b:0,2", filter.include);

@@ -5,6 +5,10 @@
 
 namespace lockstep {
 
+/// The values of --device and --dtype. Nothing for "auto".
+std::optional<DeviceKind> read_device(const std::string& name);
+std::optional<DType> read_type(const std::string& name);
+
 /// --include, --exclude, --num-nodes and --num-gpus.
 void declare_filter_options(const OptionGroup& command, HostFilter& filter);
 

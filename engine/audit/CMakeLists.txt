@@ -1,0 +1,5 @@
+lockstep_library(audit
+  SOURCES audit.cpp comparison.cpp findings.cpp replay.cpp splits.cpp
+  PUBLIC lockstep::controller
+  PRIVATE lockstep::supervisor)
+add_subdirectory(selftest)
