@@ -11,3 +11,6 @@ endforeach()
 add_executable(lockstep main.cpp)
 target_link_libraries(lockstep PRIVATE lockstep::cli)
 add_dependencies(lockstep lockstep-node)
+# It travels in the bundle too.
+target_link_options(lockstep PRIVATE LINKER:--disable-new-dtags)
+set_target_properties(lockstep PROPERTIES BUILD_RPATH "$ORIGIN/../lib" INSTALL_RPATH "$ORIGIN/../lib")

@@ -2,12 +2,17 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
+#include <cstring>
 
+#include <fcntl.h>
+#include <termios.h>
 #include <unistd.h>
 #include <utf8proc.h>
 
 #include "engine/base/error.h"
 #include "engine/base/files.h"
+#include "engine/base/unique_fd.h"
 
 namespace lockstep::cli {
 namespace {
@@ -104,13 +109,35 @@ void Terminal::clear_progress() {
 }
 
 bool Terminal::confirm(const std::string& question) {
-  if (::isatty(STDIN_FILENO) != 1 || ::isatty(STDERR_FILENO) != 1) return false;
+  const std::string answer = ask(question + " [y/N]", true).value_or("");
+  return answer == "y" || answer == "Y" || answer == "yes";
+}
+
+std::optional<std::string> Terminal::ask(const std::string& question, bool echo) {
+  // Standard input may be taken up by a prompt from a pipe.
+  const UniqueFd keyboard(::isatty(STDIN_FILENO) == 1 ? ::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                                      : ::open("/dev/tty", O_RDONLY | O_CLOEXEC));
+  termios usual{};
+  if (::isatty(STDERR_FILENO) != 1 || ::tcgetattr(keyboard.get(), &usual) != 0) return std::nullopt;
+
+  // Ctrl-C only ends the line here, and is raised once the terminal echoes again.
+  termios quiet = usual;
+  quiet.c_lflag &= ~(ECHO | ISIG);
+  quiet.c_cc[VEOL] = usual.c_cc[VINTR];
+  if (!echo) ::tcsetattr(keyboard.get(), TCSAFLUSH, &quiet);
   start_fresh_line();
-  write_all(STDERR_FILENO, harmless(question) + " [y/N] ");
-  std::array<char, 256> typed{};
-  const ssize_t length = ::read(STDIN_FILENO, typed.data(), typed.size());
-  const std::string_view answer(typed.data(), std::max<ssize_t>(length, 0));
-  return answer == "y\n" || answer == "Y\n" || answer == "yes\n";
+  write_all(STDERR_FILENO, harmless(question) + " ");
+  std::array<char, 4096> typed{};
+  const ssize_t length = ::read(keyboard.get(), typed.data(), typed.size());
+  if (!echo) ::tcsetattr(keyboard.get(), TCSANOW, &usual);
+
+  const char last = length > 0 ? typed[length - 1] : '\0';
+  std::optional<std::string> answer;
+  if (last == '\n') answer.emplace(typed.data(), length - 1);
+  ::explicit_bzero(typed.data(), typed.size());
+  if (!echo || !answer) write_all(STDERR_FILENO, "\n");
+  if (length > 0 && last == static_cast<char>(usual.c_cc[VINTR])) std::raise(SIGINT);
+  return answer;
 }
 
 void Terminal::start_fresh_line() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,6 +33,9 @@ class Terminal {
 
   /// False also if nobody is there to ask.
   bool confirm(const std::string& question);
+
+  /// A line from the keyboard, which is shown only with `echo`. Nothing after Ctrl-D, or if nobody is there to ask.
+  std::optional<std::string> ask(const std::string& question, bool echo);
 
  private:
   friend Terminal& terminal();

@@ -1,8 +1,11 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <functional>
 
 #include "engine/agent/agent.h"
+#include "engine/agent/gpu_libraries.h"
 #include "engine/agent/inspection/inspection.h"
 #include "engine/agent/node_command.h"
 #include "engine/agent/private_socket.h"
@@ -15,13 +18,15 @@
 namespace lockstep {
 namespace {
 
+std::filesystem::path library_folder() { return node_program().parent_path().parent_path() / "lib"; }
+
 std::unique_ptr<Backend> make_backend(const BackendSetup& setup, Recorder& recorder) {
   if (setup.device.kind == DeviceKind::Cpu) return cpu::make_backend(setup, recorder);
-  return cuda::make_backend(node_program().parent_path().parent_path() / "lib", setup, recorder);
+  return cuda::make_backend(library_folder(), setup, recorder);
 }
 
-/// For the relay and the agent, which may leave a thread waiting on a stream or a driver.
-[[noreturn]] void run_and_exit(void (*role)()) {
+/// For the roles that may leave a thread waiting on a stream or a driver.
+[[noreturn]] void run_and_exit(const std::function<void()>& role) {
   try {
     role();
   } catch (const std::exception& error) {
@@ -32,12 +37,20 @@ std::unique_ptr<Backend> make_backend(const BackendSetup& setup, Recorder& recor
 }
 
 void serve_as_agent() {
-  UniqueFd relay = accept_own_user(UniqueFd(kAgentListenerDescriptor));
-  run_agent(std::move(relay), {.cpu = cpu::make_monitor(), .cuda = cuda::make_monitor()});
+  UniqueFd listener = adopt_listener(kAgentListenerDescriptor);
+  UniqueFd relay = accept_own_user(listener);
+  if (!relay) throw environment_error("The agent has no relay to serve.");
+  const bool has_backend = std::filesystem::exists(library_folder() / cuda::kBackendLibrary);
+  run_agent(
+      std::move(relay), std::move(listener),
+      {cpu::make_monitor(), cuda::make_monitor(), cuda::describe_driver, has_backend ? LOCKSTEP_CUDA_VERSION : 0});
 }
 
 int run(const std::vector<std::string_view>& arguments) {
   const std::string_view role = arguments.empty() ? "" : arguments.front();
+  const std::string subject(arguments.size() > 1 ? arguments[1] : "");
+  if (role == "library") run_and_exit([&] { print_library(subject); });
+  if (role == "relay" && !subject.empty()) run_and_exit([&] { resume_relay(subject); });
   if (role == "relay") run_and_exit(run_relay);
   if (role == "agent") run_and_exit(serve_as_agent);
   if (role == "inspect") return run_inspection(arguments);

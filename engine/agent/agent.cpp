@@ -4,12 +4,19 @@
 #include <csignal>
 #include <cstdlib>
 #include <list>
+#include <memory>
 
 #include <sys/signalfd.h>
 
+#include "engine/agent/controller_line.h"
 #include "engine/agent/errand_thread.h"
+#include "engine/agent/file_receiver.h"
+#include "engine/agent/link_probe.h"
+#include "engine/agent/model_survey.h"
 #include "engine/agent/node_command.h"
 #include "engine/agent/supervised_rank.h"
+#include "engine/base/files.h"
+#include "engine/base/queue.h"
 #include "engine/protocol/codec.h"
 
 namespace lockstep {
@@ -20,6 +27,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto kStatusInterval = 100ms;
 constexpr auto kMemoryInterval = 250ms;
+constexpr double kLongestGraceSeconds = 1e9;  // What a clock can still count.
 
 UniqueFd take_signals() {
   sigset_t taken;
@@ -38,11 +46,18 @@ bool due(Clock::time_point& next, Clock::duration interval) {
   return true;
 }
 
+/// Its standard error may lead to a channel that is gone.
+void log(const std::string& line) { write_all(STDERR_FILENO, line + "\n"); }
+
+void apply(const std::vector<Setting>& environment) {
+  for (const Setting& setting : environment) ::setenv(setting.name.c_str(), setting.value.c_str(), 1);
+}
+
 /// One thread and one poll(). Whatever can be slow is an errand for another, so that reports never pause.
 class Agent {
  public:
-  Agent(UniqueFd controller, DeviceMonitors monitors, const AgentLimits& limits)
-      : controller_(std::move(controller)), monitors_(std::move(monitors)), limits_(limits) {}
+  Agent(UniqueFd controller, UniqueFd listener, DeviceMonitors monitors, const AgentLimits& limits)
+      : controller_(std::move(controller), std::move(listener)), monitors_(std::move(monitors)), limits_(limits) {}
 
   void run() {
     while (!finished()) {
@@ -50,11 +65,13 @@ class Agent {
       read_signals();
       read_controller();
       errands_.run_posted();
+      side_errands_.run_posted();
       bool some_exited = false;
       for (SupervisedRank& rank : ranks_) some_exited |= rank.serve();
       if (some_exited || due(next_status_, kStatusInterval)) report_ranks();
+      if (dismissing_) dismiss_ranks();
       if (due(next_memory_, kMemoryInterval)) sample_memory();
-      if (due(next_heartbeat_, kHeartbeatInterval)) send(Heartbeat{});
+      if (due(next_heartbeat_, kHeartbeatInterval)) controller_.send_heartbeat();
       if (kill_time_ && Clock::now() >= *kill_time_) std::ranges::for_each(ranks_, &SupervisedRank::kill);
     }
     const bool all_ended = std::ranges::all_of(ranks_, &SupervisedRank::exited);
@@ -70,7 +87,8 @@ class Agent {
   }
 
   void wait() {
-    std::vector<pollfd> interests{controller_.interest(), errands_.interest(), {signals_.get(), POLLIN, 0}};
+    std::vector<pollfd> interests{errands_.interest(), side_errands_.interest(), {signals_.get(), POLLIN, 0}};
+    controller_.add_interests(interests);
     for (const SupervisedRank& rank : ranks_) rank.add_interests(interests);
     const auto patience = std::chrono::ceil<std::chrono::milliseconds>(next_status_ - Clock::now());
     ::poll(interests.data(), interests.size(), static_cast<int>(std::max(patience, 0ms).count()));
@@ -80,43 +98,84 @@ class Agent {
     signalfd_siginfo signal{};
     while (::read(signals_.get(), &signal, sizeof signal) > 0) {
       if (signal.ssi_signo == SIGCHLD) continue;
-      fmt::print(stderr, "The agent got signal {}, and stops the job.\n", signal.ssi_signo);
+      log(fmt::format("The agent got signal {}, and stops the job.", signal.ssi_signo));
       stop_within(0ms);
     }
   }
 
   void read_controller() {
-    for (const std::string& frame : controller_.exchange()) {
-      last_heard_ = Clock::now();
-      std::visit([this](const auto& message) { handle(message); }, decode<ToAgent>(frame));
+    for (ControllerLine::Arrival& arrival : controller_.exchange()) {
+      if (auto* block = std::get_if<std::string>(&arrival)) {
+        blocks_->push(std::move(*block));
+      } else {
+        std::visit([this](const auto& message) { handle(message); }, std::get<ToAgent>(arrival));
+      }
     }
-    const bool silent = Clock::now() - last_heard_ > limits_.silence;
-    if (silent && !kill_time_) fmt::print(stderr, "The controller has gone silent, so the agent stops the job.\n");
+    const bool silent = controller_.silence() > limits_.silence;
+    if (silent && !kill_time_) log("The controller has gone silent, so the agent stops the job.");
     if (silent || !controller_.open()) stop_within(0ms);
   }
 
+  // The line has dealt with these.
   void handle(const Heartbeat& /*unused*/) {}
+  void handle(const Resume& /*unused*/) {}
 
   void handle(const InspectHost& request) {
-    // There has been no errand yet, so nothing is reading the environment.
-    for (const Setting& setting : request.environment) ::setenv(setting.name.c_str(), setting.value.c_str(), 1);
-    answer_later(
-        [monitors = monitors_, kind = request.device](ErrandThread::Line&) { return inspect_host(monitors, kind); });
+    apply(request.environment);  // There has been no errand yet, so nothing is reading it.
+    if (request.reconnect_seconds) {
+      const std::chrono::duration<double> grace(std::min(*request.reconnect_seconds, kLongestGraceSeconds));
+      limits_.silence = kSuspectSilence + std::chrono::ceil<std::chrono::milliseconds>(grace);
+    }
+    answer_later(errands_, [monitors = monitors_, request](auto& /*line*/) { return inspect_host(monitors, request); });
+  }
+
+  void handle(const BrowseFolder& request) {
+    answer_later(side_errands_, [request](auto& /*line*/) { return list_folder(request.path); });
   }
 
   void handle(const FindModel& request) {
-    answer_later([this, request](ErrandThread::Line& line) {
-      Clock::time_point next_progress;
-      ModelFound model = find_model(request, [&](const DownloadProgress& progress) {
-        const bool news = due(next_progress, kStatusInterval) || progress.done_bytes == progress.total_bytes;
-        return !news || line.post([this, progress] { send_if_room(progress); });
-      });
-      if (request.hash_weights) model.weight_hashes = hash_weight_files(model.folder, [&] { return line.post([] {}); });
-      return model;
+    answer_later(errands_, [this, request](ErrandThread::Line& line) -> FromAgent {
+      try {
+        return find_model(request, reporter<DownloadProgress>(line), reporter<HashProgress>(line));
+      } catch (const ModelAbsent& error) {
+        return ModelFailed{to_failure(error), true};
+      } catch (const std::exception& error) {
+        return ModelFailed{to_failure(error)};
+      }
     });
   }
 
+  void handle(const OfferFiles& offer) {
+    answer_later(errands_, [this, offer, blocks = blocks_](ErrandThread::Line& line) {
+      const auto ask = [&](const WantBytes& want) { line.post([this, want] { send(want); }); };
+      const auto next_block = [&] {
+        do {
+          if (std::optional<std::string> block = blocks->pop(kStatusInterval)) return std::move(*block);
+        } while (line.post([] {}));
+        throw environment_error("The copy was cancelled.");
+      };
+      return receive_files(offer, {ask, next_block, reporter<ReceiveProgress>(line)});
+    });
+  }
+
+  void handle(const ListenForProbes& request) {
+    try {
+      send(ProbeListening{probe_listener_.emplace(request).port()});
+    } catch (const Error& error) {
+      send(ProbeListening{.failure = error.what()});
+    }
+  }
+
+  void handle(const ProbePeers& request) {
+    answer_later(side_errands_, [request](auto& /*line*/) { return probe_peers(request); });
+  }
+
+  void handle(const EndProbes& /*unused*/) { probe_listener_.reset(); }
+
+  void handle(const DismissRanks& /*unused*/) { dismissing_ = true; }
+
   void handle(const StartRanks& request) {
+    apply(request.environment);  // The errands that read it are over.
     const auto forward = [this](const FromAgent& message) {
       std::holds_alternative<RankLogged>(message) ? send_if_room(message) : send(message);
     };
@@ -146,9 +205,25 @@ class Agent {
     kill_time_ = std::min(kill_time_.value_or(Clock::time_point::max()), Clock::now() + patience);
   }
 
+  void dismiss_ranks() {
+    std::ranges::for_each(ranks_, &SupervisedRank::kill);
+    if (!std::ranges::all_of(ranks_, &SupervisedRank::exited)) return;
+    dismissed_.splice(dismissed_.end(), ranks_);
+    dismissing_ = false;
+    send(RanksDismissed{});
+  }
+
+  /// For an errand: passes its progress on as a `Message`, a few times a second.
+  template <typename Message>
+  DownloadObserver reporter(ErrandThread::Line& line) {
+    return [this, &line, next = Clock::time_point()](const DownloadProgress& progress) mutable {
+      return !due(next, kStatusInterval) || line.post([this, progress] { send_if_room(Message{progress}); });
+    };
+  }
+
   /// Sends the result of a slow question, or its failure.
-  void answer_later(std::function<FromAgent(ErrandThread::Line&)> question) {
-    errands_.run([this, question = std::move(question)](ErrandThread::Line& line) {
+  void answer_later(ErrandThread& thread, std::function<FromAgent(ErrandThread::Line&)> question) {
+    thread.run([this, question = std::move(question)](ErrandThread::Line& line) {
       FromAgent answer;
       try {
         answer = question(line);
@@ -183,21 +258,21 @@ class Agent {
     for (SupervisedRank& rank : ranks_) rank.send(frame);
   }
 
-  void send(const FromAgent& message) { controller_.send(encode(message)); }
-
-  /// For what a later message supersedes, and for logs, whose tail a rank's exit carries anyway.
-  void send_if_room(const FromAgent& message) {
-    if (!controller_.congested()) send(message);
-  }
+  void send(const FromAgent& message) { controller_.send(message); }
+  void send_if_room(const FromAgent& message) { controller_.send_if_room(message); }
 
   UniqueFd signals_ = take_signals();  // Before the errands' thread, which inherits the mask.
-  Connection controller_;
+  ControllerLine controller_;
   DeviceMonitors monitors_;
   AgentLimits limits_;
   ErrandThread errands_;
+  ErrandThread side_errands_;  ///< For what must not wait behind a download or a sick driver.
+  std::shared_ptr<Queue<std::string>> blocks_ = std::make_shared<Queue<std::string>>();
+  std::optional<ProbeListener> probe_listener_;
   std::list<SupervisedRank> ranks_;
+  std::list<SupervisedRank> dismissed_;  ///< Kept, since an errand may still refer to them.
+  bool dismissing_ = false;
 
-  Clock::time_point last_heard_ = Clock::now();
   Clock::time_point next_status_;
   Clock::time_point next_memory_;
   Clock::time_point next_heartbeat_;
@@ -207,8 +282,8 @@ class Agent {
 
 }  // namespace
 
-void run_agent(UniqueFd controller, DeviceMonitors monitors, const AgentLimits& limits) {
-  Agent(std::move(controller), std::move(monitors), limits).run();
+void run_agent(UniqueFd controller, UniqueFd listener, DeviceMonitors monitors, const AgentLimits& limits) {
+  Agent(std::move(controller), std::move(listener), std::move(monitors), limits).run();
 }
 
 }  // namespace lockstep

@@ -4,13 +4,22 @@
 #include <array>
 #include <cmath>
 #include <fstream>
+#include <future>
 #include <thread>
 
+#include <gnu/libc-version.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sched.h>
+#include <sys/utsname.h>
+
+#include "engine/agent/gpu_libraries.h"
+#include "engine/agent/node_command.h"
+#include "engine/base/files.h"
+#include "engine/checkpoint/hub_settings.h"
+#include "engine/checkpoint/shared_disk.h"
 
 namespace lockstep {
 namespace {
@@ -52,11 +61,10 @@ int usable_cores() {
   return std::max(cores, 1);
 }
 
-std::vector<std::string> interface_addresses() {
+void add_interfaces(HostInspected& host) {
   ifaddrs* first = nullptr;
-  if (::getifaddrs(&first) != 0) return {};
+  if (::getifaddrs(&first) != 0) return;
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, ::freeifaddrs);
-  std::vector<std::string> addresses;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     if (entry->ifa_addr == nullptr || (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) continue;
     const int family = entry->ifa_addr->sa_family;
@@ -64,10 +72,36 @@ std::vector<std::string> interface_addresses() {
     const socklen_t length = family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
     std::array<char, NI_MAXHOST> text{};
     if (::getnameinfo(entry->ifa_addr, length, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) != 0) continue;
-    const bool link_local = std::string_view(text.data()).starts_with("fe80:");
-    if (!link_local) addresses.emplace_back(text.data());
+    if (std::string_view(text.data()).starts_with("fe80:")) continue;
+    host.inventory.addresses.emplace_back(text.data());
+    host.facts.interfaces.emplace_back(entry->ifa_name);
   }
-  return addresses;
+}
+
+std::string describe_system() {
+  constexpr std::string_view kKey = "PRETTY_NAME=";
+  std::string name = "Linux";
+  std::ifstream release("/etc/os-release");
+  for (std::string line; std::getline(release, line);) {
+    if (line.starts_with(kKey)) name = line.substr(kKey.size());
+  }
+  std::erase(name, '"');
+  utsname system{};
+  ::uname(&system);
+  return fmt::format("{}, kernel {}, {}", name, system.release, system.machine);
+}
+
+void add_gpu_software(HostInspected& host, const DeviceMonitors& monitors, bool every_nccl) {
+  const GpuDriver& driver = host.facts.driver.emplace(monitors.driver());
+  host.inventory.software.push_back(
+      fmt::format("NVIDIA driver {}, for CUDA {}", driver.version, format_cuda_version(driver.cuda_version)));
+  const int cuda_version = monitors.backend_cuda_version;
+  if (cuda_version == 0) return;
+  auto cublas =
+      std::async(std::launch::async, find_gpu_libraries, GpuLibraryKind::Cublas, cuda_version, false, node_command({}));
+  host.facts.libraries = find_gpu_libraries(GpuLibraryKind::Nccl, cuda_version, every_nccl, node_command({}));
+  std::ranges::copy(cublas.get(), std::back_inserter(host.facts.libraries));
+  for (const GpuLibrary& library : host.facts.libraries) host.inventory.software.push_back(describe(library));
 }
 
 std::string machine_identity() {
@@ -83,6 +117,7 @@ std::vector<DeviceInfo> choose_devices(const DeviceMonitors& monitors, std::opti
                                        const fs::path& pci_folder) {
   if (wanted == DeviceKind::Cpu) return monitors.cpu->devices();
   std::vector<DeviceInfo> gpus = monitors.cuda->devices();
+  for (DeviceInfo& gpu : gpus) gpu.host_free_bytes = monitors.cpu->devices().at(0).free_bytes;
   if (!gpus.empty()) return gpus;
   if (has_gpu_without_driver(pci_folder)) {
     throw environment_error("There is an NVIDIA GPU, but NVIDIA's driver is missing. Install it, or use --device cpu.");
@@ -93,31 +128,30 @@ std::vector<DeviceInfo> choose_devices(const DeviceMonitors& monitors, std::opti
   return monitors.cpu->devices();
 }
 
-Inventory inspect_host(const DeviceMonitors& monitors, std::optional<DeviceKind> wanted) {
+HostInspected inspect_host(const DeviceMonitors& monitors, const InspectHost& request) {
   const std::string machine = machine_identity();
-  return {.version = LOCKSTEP_VERSION,
-          .machine = machine,
-          .network = machine + link_name("/proc/self/ns/net"),
-          .cores = usable_cores(),
-          .addresses = interface_addresses(),
-          .devices = choose_devices(monitors, wanted)};
-}
-
-ModelFound find_model(const FindModel& wanted, const DownloadObserver& observer) {
-  const bool required = wanted.weights == WeightNeed::Required;
-  // A config that cannot run, such as a quantised one, is refused before its weights are downloaded.
-  if (required)
-    describe_model(fs::absolute(locate_model(wanted.name, ModelParts::Config, observer)), WeightSource::None);
-  const fs::path folder =
-      fs::absolute(locate_model(wanted.name, required ? ModelParts::Everything : ModelParts::Config, observer));
-  if (wanted.weights != WeightNeed::None) {
-    try {
-      return {folder, describe_model(folder, WeightSource::Checkpoint)};
-    } catch (const Error&) {
-      if (required) throw;
-    }
+  const bool own_loader = environment_variable("LOCKSTEP_NODE_LOADER").has_value();
+  const fs::path model_cache = HubSettings::from_environment().cache;
+  HostInspected host{.inventory = {.version = LOCKSTEP_VERSION,
+                                   .machine = machine,
+                                   .network = machine + link_name("/proc/self/ns/net"),
+                                   .cores = usable_cores(),
+                                   .software = {describe_system(), fmt::format("glibc {}{}", ::gnu_get_libc_version(),
+                                                                               own_loader ? ", from the bundle" : "")}},
+                     .facts = {.program = node_program(),
+                               .shared_memory_bytes = free_disk_bytes("/dev/shm"),
+                               .model_cache = model_cache,
+                               .model_cache_free_bytes = free_disk_bytes(model_cache),
+                               .backend_cuda_version = monitors.backend_cuda_version}};
+  add_interfaces(host);
+  try {
+    host.inventory.devices = choose_devices(monitors, request.device);
+    if (host.inventory.devices.front().kind == DeviceKind::Cuda) add_gpu_software(host, monitors, request.every_nccl);
+  } catch (const Error& error) {
+    host.facts.device_failure = to_failure(error);
+    host.inventory.devices = monitors.cpu->devices();
   }
-  return {folder, describe_model(folder, WeightSource::None)};
+  return host;
 }
 
 }  // namespace lockstep

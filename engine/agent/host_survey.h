@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 
 #include "engine/protocol/messages.h"
@@ -11,6 +12,8 @@ namespace lockstep {
 struct DeviceMonitors {
   std::shared_ptr<DeviceMonitor> cpu;
   std::shared_ptr<DeviceMonitor> cuda;
+  std::function<GpuDriver()> driver;  ///< Asked only where there are GPUs.
+  int backend_cuda_version = 0;
 
   DeviceMonitor& of(DeviceKind kind) const { return kind == DeviceKind::Cuda ? *cuda : *cpu; }
 };
@@ -20,9 +23,6 @@ struct DeviceMonitors {
 std::vector<DeviceInfo> choose_devices(const DeviceMonitors& monitors, std::optional<DeviceKind> wanted,
                                        const std::filesystem::path& pci_folder = "/sys/bus/pci/devices");
 
-Inventory inspect_host(const DeviceMonitors& monitors, std::optional<DeviceKind> wanted);
-
-/// Finds or downloads a model, and checks it.
-ModelFound find_model(const FindModel& wanted, const DownloadObserver& observer = {});
+HostInspected inspect_host(const DeviceMonitors& monitors, const InspectHost& request);
 
 }  // namespace lockstep

@@ -1,30 +1,70 @@
 #include "engine/agent/private_socket.h"
 
+#include <cstddef>
+#include <optional>
+#include <random>
+
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include "engine/base/error.h"
 
 namespace lockstep {
+namespace {
+
+constexpr size_t kNameOffset = offsetof(sockaddr_un, sun_path) + 1;  // After the null that makes a name abstract.
+
+/// Calls bind() or connect().
+bool with_name(int (*call)(int, const sockaddr*, socklen_t), const UniqueFd& socket, const std::string& name) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  return call(socket.get(), reinterpret_cast<sockaddr*>(&address), kNameOffset + length) == 0;
+}
+
+std::optional<ucred> own_users_peer(const UniqueFd& socket) {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  const bool known = ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0;
+  return known && peer.uid == ::geteuid() ? std::optional(peer) : std::nullopt;
+}
+
+}  // namespace
+
+std::string random_token() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+}
 
 UniqueFd listen_privately() {
   UniqueFd listener(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  const sockaddr unnamed{.sa_family = AF_UNIX};
-  if (!listener || ::bind(listener.get(), &unnamed, sizeof unnamed.sa_family) != 0 ||
-      ::listen(listener.get(), SOMAXCONN) != 0) {
+  if (!with_name(::bind, listener, "lockstep-agent-" + random_token()) || ::listen(listener.get(), SOMAXCONN) != 0) {
     throw system_error("Cannot create the agent's socket");
   }
   return listener;
 }
 
-UniqueFd connect_to(const UniqueFd& listener) {
+// A caller sees the process that last called listen() as its peer.
+UniqueFd adopt_listener(int descriptor) {
+  if (::fcntl(descriptor, F_SETFD, FD_CLOEXEC) != 0 || ::listen(descriptor, SOMAXCONN) != 0) {
+    throw bad_input("Only a relay can start an agent.");
+  }
+  return UniqueFd(descriptor);
+}
+
+std::string name_of(const UniqueFd& listener) {
+  sockaddr_un address{};
+  socklen_t length = sizeof address;
+  if (::getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &length) != 0 || length < kNameOffset) {
+    throw system_error("The agent's socket has no name");
+  }
+  return {address.sun_path + 1, length - kNameOffset};
+}
+
+UniqueFd connect_privately(const std::string& name) {
   UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_un name{};
-  socklen_t length = sizeof name;
-  auto* address = reinterpret_cast<sockaddr*>(&name);
-  if (!socket || ::getsockname(listener.get(), address, &length) != 0 ||
-      ::connect(socket.get(), address, length) != 0) {
-    throw system_error("Cannot connect to the agent's socket");
+  if (!with_name(::connect, socket, name) || !own_users_peer(socket)) {
+    throw environment_error("The job's agent is no longer running.");
   }
   return socket;
 }
@@ -32,13 +72,10 @@ UniqueFd connect_to(const UniqueFd& listener) {
 UniqueFd accept_own_user(const UniqueFd& listener) {
   while (true) {
     UniqueFd socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (!socket) throw system_error("The agent has no relay to serve");
-    ucred peer{};
-    socklen_t length = sizeof peer;
-    if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 && peer.uid == ::geteuid()) {
-      return socket;
-    }
+    if (!socket || own_users_peer(socket)) return socket;
   }
 }
+
+int peer_process(const UniqueFd& socket) { return own_users_peer(socket).value_or(ucred{}).pid; }
 
 }  // namespace lockstep

@@ -1,17 +1,31 @@
 #pragma once
 
+#include <string>
+
 #include "engine/base/unique_fd.h"
 
 /// The agent's Unix socket. Its name is abstract, so no way of ending leaves a file behind, and it admits only
 /// processes of its own user.
 namespace lockstep {
 
-/// Listens under a name that the kernel picks.
+/// 32 hexadecimal digits that nobody can guess.
+std::string random_token();
+
+/// Listens under a new name.
 UniqueFd listen_privately();
 
-UniqueFd connect_to(const UniqueFd& listener);
+/// Makes this process the owner of a listener that it has inherited.
+UniqueFd adopt_listener(int descriptor);
 
-/// The first waiting connection of this user. Throws if there is none.
+std::string name_of(const UniqueFd& listener);
+
+/// Throws unless a process of this user listens under that name.
+UniqueFd connect_privately(const std::string& name);
+
+/// The first waiting connection of this user, if there is one.
 UniqueFd accept_own_user(const UniqueFd& listener);
+
+/// The process at the other end, or the listener's owner. 0 if it cannot be seen from here.
+int peer_process(const UniqueFd& socket);
 
 }  // namespace lockstep

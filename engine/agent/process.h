@@ -35,6 +35,9 @@ class ChildProcess {
   /// SIGKILL to its process group, which also ends stopped processes. Does not wait.
   void kill() const;
 
+  /// Lets it outlive this object.
+  void release() { exit_.emplace(); }
+
  private:
   int id_ = 0;
   std::optional<ProcessExit> exit_;

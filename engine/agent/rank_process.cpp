@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include "engine/agent/gather_rank.h"
 #include "engine/agent/inspection/inspection.h"
 #include "engine/agent/node_command.h"
 #include "engine/agent/process.h"
@@ -135,7 +136,8 @@ int run_rank_process(const RankParts& parts) {
   Recorder recorder(inherit(kRankRecorderDescriptor));
   AgentLink link(std::move(socket));
   try {
-    run_rank(link.await_spec(), parts, recorder, link);
+    const RankSpec spec = link.await_spec();
+    (is_trial(spec) ? run_gather_rank : run_rank)(spec, parts, recorder, link);
     return 0;
   } catch (const std::exception& error) {
     const Failure failure = to_failure(error);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <thread>
 
+#include <poll.h>
 #include <sys/socket.h>
 
 #include "engine/agent/node_command.h"
@@ -36,17 +37,16 @@ struct Line {
   Queue<Direction> ended;
 };
 
-}  // namespace
+bool hangs_up(const UniqueFd& socket, std::chrono::milliseconds patience) {
+  pollfd watched{socket.get(), POLLRDHUP, 0};
+  return TEMP_FAILURE_RETRY(::poll(&watched, 1, static_cast<int>(patience.count()))) > 0;
+}
 
-void run_relay() {
+/// Copies until either side ends. Returns false if the agent then does not hang up.
+bool carry(UniqueFd socket) {
   std::signal(SIGINT, SIG_IGN);  // Ctrl-C is for the controller, which then stops the job in good order.
-  std::signal(SIGCHLD, SIG_DFL);
-  UniqueFd listener = listen_privately();
   const auto line = std::make_shared<Line>();
-  line->socket = connect_to(listener);
-  ChildProcess agent({.command = node_command({"agent"}), .descriptors = {-1, -1, STDERR_FILENO, listener.get()}});
-  listener.reset();
-
+  line->socket = std::move(socket);
   std::thread([line] {
     copy_bytes(STDIN_FILENO, line->socket.get());
     line->ended.push(Direction::ToAgent);
@@ -56,16 +56,40 @@ void run_relay() {
     line->ended.push(Direction::FromAgent);
   }).detach();
 
+  // Behind a network that is down, both threads may wait for ever.
   std::optional<Direction> first;
-  while (!first) first = line->ended.pop(1h);
+  while (!first && !hangs_up(line->socket, 0ms)) first = line->ended.pop(1s);
   ::shutdown(line->socket.get(), SHUT_WR);
-  const std::optional<ProcessExit> exit = agent.exit(kAgentPatience);
-  if (!exit) {
+  if (!hangs_up(line->socket, kAgentPatience)) return false;
+  if (first != Direction::FromAgent) line->ended.pop(kAgentPatience);  // Its last words are still on their way.
+  return true;
+}
+
+Error killed_agent() { return environment_error("The agent did not end, and was killed."); }
+
+}  // namespace
+
+void resume_relay(const std::string& socket) {
+  UniqueFd connection = connect_privately(socket);
+  const int agent = peer_process(connection);
+  if (carry(std::move(connection))) return;
+  if (agent > 0) ::kill(agent, SIGKILL);
+  throw killed_agent();
+}
+
+void run_relay() {
+  std::signal(SIGCHLD, SIG_DFL);
+  UniqueFd listener = listen_privately();
+  UniqueFd connection = connect_privately(name_of(listener));
+  ChildProcess agent({.command = node_command({"agent"}), .descriptors = {-1, -1, STDERR_FILENO, listener.get()}});
+  listener.reset();
+  if (!carry(std::move(connection))) {
     agent.kill();
     agent.exit(kAgentPatience);
-    throw environment_error("The agent did not end, and was killed.");
+    throw killed_agent();
   }
-  if (first == Direction::ToAgent) line->ended.pop(kAgentPatience);  // Its last words are still on their way.
+  const std::optional<ProcessExit> exit = agent.exit(kAgentPatience);
+  if (!exit) return agent.release();  // Another relay has taken over.
   if (exit->signal) throw environment_error("The agent was ended by signal {}.", *exit->signal);
   if (exit->code != 0) throw environment_error("The agent ended with code {}.", exit->code.value_or(0));
 }

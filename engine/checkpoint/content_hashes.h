@@ -2,21 +2,25 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <string>
 #include <vector>
+
+#include "engine/checkpoint/locate.h"
 
 namespace lockstep {
 
 struct FileHash {
-  std::string name;  ///< Within the model's folder.
+  std::string name;  ///< Without its folder.
   uint64_t hash = 0;
 
   bool operator==(const FileHash&) const = default;
 };
 
-/// Hashes each weight file of a model, in order of name, so that hosts can compare their copies. Hashes are kept in
-/// the user's cache until a file changes. `proceed` is asked between blocks; if it returns false, this throws.
-std::vector<FileHash> hash_weight_files(const std::filesystem::path& folder, const std::function<bool()>& proceed);
+/// Hashes files, so that hosts can compare their copies. Hashes are kept in the user's cache until a file changes.
+/// `observer` hears only of files that have to be read; if it returns false, this throws.
+std::vector<FileHash> hash_files(const std::vector<std::filesystem::path>& files, const DownloadObserver& observer);
+
+/// The files that hold a model's tensors, in order of name.
+std::vector<std::filesystem::path> list_weight_files(const std::filesystem::path& folder);
 
 }  // namespace lockstep

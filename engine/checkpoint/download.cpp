@@ -7,49 +7,19 @@
 
 #include <fcntl.h>
 #include <openssl/evp.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 
 #include "engine/base/files.h"
 #include "engine/base/unique_fd.h"
+#include "engine/checkpoint/shared_disk.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
 constexpr int kMaxFruitlessAttempts = 4;
 constexpr auto kFirstPause = 250ms;
-constexpr auto kLockPoll = 100ms;
-constexpr std::chrono::minutes kLockPatience = 15min;  // Without any progress by the holder.
-
-/// Waits for the file's lock, which ends with the descriptor. Returns none where the file system has no locks.
-UniqueFd take_lock(const HubCache& cache, const HubFile& file, const FileProgress& progress) {
-  const fs::path path = cache.lock(file);
-  fs::create_directories(path.parent_path());
-  int64_t seen_bytes = -1;
-  Clock::time_point last_change;
-  for (;; std::this_thread::sleep_for(kLockPoll)) {
-    UniqueFd lock(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-    if (!lock) throw system_error("Cannot write {}", path.string());
-    if (::flock(lock.get(), LOCK_EX | LOCK_NB) == 0) {
-      // huggingface_hub may delete a lock as it lets go, and a deleted one excludes nobody.
-      if (struct stat status{}; ::fstat(lock.get(), &status) != 0 || status.st_nlink > 0) return lock;
-    } else if (errno != EWOULDBLOCK && errno != EINTR) {
-      return {};
-    }
-
-    const int64_t bytes = cache.bytes_present(file);
-    if (std::exchange(seen_bytes, bytes) != bytes) last_change = Clock::now();
-    if (Clock::now() - last_change > kLockPatience) {
-      throw environment_error("Another process holds {} and has fetched nothing of {} for {} minutes.", path.string(),
-                              file.name, kLockPatience.count());
-    }
-    progress(bytes);
-  }
-}
 
 /// A download in progress, kept beside the blob that it will become.
 class PartialFile {
@@ -147,7 +117,11 @@ class PartialFile {
 }  // namespace
 
 void download_file(HubClient& hub, const HubCache& cache, const HubFile& file, const FileProgress& progress) {
-  const UniqueFd lock = take_lock(cache, file, progress);
+  const UniqueFd lock = take_lock(cache.lock(file), file.name, [&] {
+    const int64_t bytes = cache.bytes_present(file);
+    progress(bytes);
+    return bytes;
+  });
   if (cache.holds(file.commit, file.name)) return;
 
   const fs::path blob = cache.blob(file);

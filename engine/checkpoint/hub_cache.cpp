@@ -12,9 +12,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kFolderPrefix = "models--";
+
 std::string folder_name(std::string model) {
   if (const size_t slash = model.find('/'); slash != std::string::npos) model.replace(slash, 1, "--");
-  return "models--" + model;
+  return std::string(kFolderPrefix) + model;
 }
 
 bool is_file(const fs::path& path) {
@@ -74,6 +76,20 @@ void HubCache::publish(const HubFile& file) const {
   fs::create_symlink(fs::path("../../blobs") / file.etag, link, failure);
   // Where the file system has no links, the snapshot holds the file itself.
   if (failure && failure != std::errc::file_exists) fs::rename(blob(file), link);
+}
+
+std::vector<std::string> cached_model_names(const fs::path& root) {
+  std::vector<std::string> names;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(root, absent)) {
+    std::string name = entry.path().filename();
+    if (!name.starts_with(kFolderPrefix) || !is_file(entry.path() / "refs/main")) continue;
+    name.erase(0, kFolderPrefix.size());
+    if (const size_t dashes = name.find("--"); dashes != std::string::npos) name.replace(dashes, 2, "/");
+    names.push_back(std::move(name));
+  }
+  std::ranges::sort(names);
+  return names;
 }
 
 int64_t size_on_disk(const fs::path& path) {

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/checkpoint/hub_client.h"
 
@@ -37,6 +38,9 @@ class HubCache {
   std::filesystem::path folder_;
   std::filesystem::path locks_;
 };
+
+/// The names of the models of which the cache has a main branch, in order.
+std::vector<std::string> cached_model_names(const std::filesystem::path& root);
 
 /// Zero if there is no such file.
 int64_t size_on_disk(const std::filesystem::path& path);

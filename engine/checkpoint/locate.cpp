@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "engine/base/error.h"
-#include "engine/base/units.h"
 #include "engine/checkpoint/download.h"
+#include "engine/checkpoint/shared_disk.h"
 #include "engine/checkpoint/unsupported.h"
 #include "engine/checkpoint/weight_files.h"
 
@@ -33,12 +33,6 @@ bool is_hub_word(std::string_view word) {
   const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.'; };
   return !word.empty() && word.size() <= 96 && std::ranges::all_of(word, allowed) && !word.starts_with('.') &&
          word.find("--") == std::string_view::npos;
-}
-
-/// "name" or "owner/name".
-bool is_hub_name(std::string_view name) {
-  const size_t slash = name.find('/');
-  return is_hub_word(name.substr(0, slash)) && (slash == std::string_view::npos || is_hub_word(name.substr(slash + 1)));
 }
 
 /// The layout that a Checkpoint would open in the snapshot, or null.
@@ -124,15 +118,9 @@ class SnapshotUpdate {
   void check_room(const fs::path& cache_root) const {
     if (missing_.empty()) return;
     fs::create_directories(cache_root);
-    std::error_code unknown;
-    const fs::space_info disk = fs::space(cache_root, unknown);
     int64_t needed_bytes = 0;
     for (const HubFile& file : missing_) needed_bytes += file.size_bytes - cache_.bytes_present(file);
-    if (!unknown && disk.capacity > 0 && std::cmp_greater(needed_bytes, disk.available)) {
-      throw environment_error("The download needs {}, and {} has {} free. Set HF_HOME to a folder on a larger disk.",
-                              format_bytes(needed_bytes), cache_root.string(),
-                              format_bytes(static_cast<int64_t>(disk.available)));
-    }
+    require_room(cache_root, needed_bytes, "The download", "HF_HOME");
   }
 
  private:
@@ -170,9 +158,9 @@ fs::path locate_on_hub(const std::string& model, ModelParts parts, const Downloa
   const HubCache cache(settings.cache, model);
   if (settings.offline) {
     if (auto snapshot = cached_snapshot(cache, parts)) return *snapshot;
-    throw environment_error(
+    throw ModelAbsent(environment_error(
         "The model {} is not a folder here, is not complete in {}, and HF_HUB_OFFLINE forbids a download.", model,
-        settings.cache.string());
+        settings.cache.string()));
   }
 
   HubClient hub(settings, model);
@@ -184,7 +172,8 @@ fs::path locate_on_hub(const std::string& model, ModelParts parts, const Downloa
   } catch (const Error& error) {
     if (auto snapshot = cached_snapshot(cache, parts)) return *snapshot;
     if (error.kind() == ErrorKind::BadInput) throw;
-    throw environment_error("The model {} is not a folder here, and cannot be downloaded. {}", model, error.what());
+    throw ModelAbsent(
+        environment_error("The model {} is not a folder here, and cannot be downloaded. {}", model, error.what()));
   }
   update->check_room(settings.cache);
   update->download(observer);
@@ -197,6 +186,11 @@ fs::path locate_on_hub(const std::string& model, ModelParts parts, const Downloa
 
 }  // namespace
 
+bool is_hub_name(std::string_view name) {
+  const size_t slash = name.find('/');
+  return is_hub_word(name.substr(0, slash)) && (slash == std::string_view::npos || is_hub_word(name.substr(slash + 1)));
+}
+
 fs::path locate_model(const std::string& name, ModelParts parts, const DownloadObserver& observer) {
   if (name.empty()) throw bad_input("No model is named. Give a folder, or a hub name such as openai-community/gpt2.");
   fs::path folder = expand_home(name);
@@ -208,7 +202,10 @@ fs::path locate_model(const std::string& name, ModelParts parts, const DownloadO
   if (!is_hub_name(name) || (fs::exists(status) && folder.has_extension())) {
     const std::string cause =
         fs::exists(status) ? "it is a file; name the folder that holds config.json" : failure.message();
-    throw bad_input("Cannot open the model folder {}: {}.", fs::absolute(folder).lexically_normal().string(), cause);
+    const std::string path = fs::absolute(folder).lexically_normal();
+    const Error error = bad_input("Cannot open the model folder {}: {}.", path, cause);
+    if (status.type() == fs::file_type::not_found) throw ModelAbsent(error);
+    throw Error(error);
   }
   try {
     return locate_on_hub(name, parts, observer);

@@ -4,6 +4,9 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <string_view>
+
+#include "engine/base/error.h"
 
 namespace lockstep {
 
@@ -21,6 +24,15 @@ struct DownloadProgress {
 
 /// Returns false to give up, which makes locate_model throw.
 using DownloadObserver = std::function<bool(const DownloadProgress&)>;
+
+/// The model is not here and cannot be fetched from here, so another computer might supply it.
+class ModelAbsent : public Error {
+ public:
+  explicit ModelAbsent(const Error& cause) : Error(cause) {}
+};
+
+/// "name" or "owner/name".
+bool is_hub_name(std::string_view name);
 
 /// The folder of a model: `name` itself if it is a folder, or else its snapshot in the Hugging Face cache, after
 /// downloading what is missing. A model that does not exist is bad input; a failed download is an environment error.

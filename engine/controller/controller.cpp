@@ -5,6 +5,7 @@
 
 #include "engine/agent/node_command.h"
 #include "engine/base/queue.h"
+#include "engine/cluster/login_memory.h"
 #include "engine/controller/running_job.h"
 
 namespace lockstep {
@@ -76,9 +77,9 @@ class LocalController final : public Controller {
   void handle(LaunchJob order) {
     try {
       if (job_) throw bad_input("A job is running already. Stop it first.");
-      job_ = std::make_unique<RunningJob>(std::move(order), node_program_, sink_, [this](size_t host, HostNews news) {
-        inbox_.push(FromHost{host, std::move(news)});
-      });
+      job_ = std::make_unique<RunningJob>(
+          std::move(order), node_program_, memory_, sink_,
+          [this](size_t host, HostNews news) { inbox_.push(FromHost{host, std::move(news)}); });
     } catch (const std::exception& error) {
       sink_(JobEnded{.failure = to_failure(error)});
     }
@@ -88,10 +89,21 @@ class LocalController final : public Controller {
     if (job_) job_->answer(answer);
   }
 
-  // A RestartJob is for the supervisor, and nothing asks for the other two yet.
+  void handle(const AnswerSecret& answer) {
+    if (job_) job_->answer(answer);
+  }
+
+  void handle(const ListFolder& request) {
+    if (job_) {
+      job_->list_folder(request);
+    } else {
+      sink_(FolderListed{
+          .host = request.host, .path = request.path, .failure = Failure{.message = "No job is running."}});
+    }
+  }
+
+  // That is for the supervisor.
   void handle(const RestartJob& /*unused*/) {}
-  void handle(const AnswerSecret& /*unused*/) {}
-  void handle(const ListFolder& /*unused*/) {}
 
   void handle(StopJob /*unused*/) {
     if (job_) job_->stop();
@@ -119,6 +131,7 @@ class LocalController final : public Controller {
 
   std::filesystem::path node_program_;
   EventSink sink_;
+  std::shared_ptr<LoginMemory> memory_ = std::make_shared<LoginMemory>();
   Queue<std::variant<Command, FromHost, Quit>> inbox_;
   std::unique_ptr<RunningJob> job_;
   Clock::time_point last_tick_ = Clock::now();

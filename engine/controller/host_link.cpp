@@ -1,27 +1,58 @@
 #include "engine/controller/host_link.h"
 
+#include <utility>
+
 #include "engine/controller/placement.h"
 #include "engine/protocol/codec.h"
 
 namespace lockstep {
+namespace {
 
-HostLink::HostLink(Host host, std::filesystem::path node_program, std::optional<std::filesystem::path> ssh_config,
-                   NewsSink sink)
+constexpr std::chrono::seconds kPauseBetweenAttempts{1};
+
+}  // namespace
+
+HostLink::HostLink(Host host, LinkSettings settings, NewsSink sink)
     : host_(std::move(host)),
-      node_program_(std::move(node_program)),
-      ssh_config_(std::move(ssh_config)),
+      settings_(std::move(settings)),
       sink_(std::move(sink)),
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
-void HostLink::send(const ToAgent& message) {
-  const std::string frame = encode(message);
-  const std::lock_guard lock(mutex_);
-  if (channel_ != nullptr) channel_->write(frame);
+void HostLink::send(const ToAgent& message) { send_numbered(encode(message)); }
+
+void HostLink::send_block(std::string_view bytes) { send_numbered(encode_block(bytes)); }
+
+void HostLink::send_numbered(std::string frame) {
+  const Lock lock(mutex_);
+  if (current_ == nullptr) return;
+  if (!resuming_) current_->channel->write(frame);
+  replay_.keep(std::move(frame));
 }
 
-void HostLink::answer_host_key(bool trust) {
-  const std::lock_guard lock(mutex_);
-  key_trusted_ = trust;
+void HostLink::send_heartbeat() {
+  const Lock lock(mutex_);
+  if (current_ != nullptr) current_->channel->write(encode<ToAgent>(Heartbeat{received_}));
+}
+
+void HostLink::answer(std::optional<std::string> answer) {
+  const Lock lock(mutex_);
+  answered_ = true;
+  refused_ = refused_ || !answer;
+  answer_ = std::move(answer);
+  changed_.notify_all();
+}
+
+void HostLink::doubt() {
+  const Lock lock(mutex_);
+  if (agent_socket_.empty() || is_this_computer(host_) || Clock::now() < next_doubt_) return;
+  doubted_ = true;
+  changed_.notify_all();
+}
+
+void HostLink::give_up(const std::string& reason) {
+  const Lock lock(mutex_);
+  if (!breakage_) breakage_ = reason;
+  attempt_.request_stop();
   changed_.notify_all();
 }
 
@@ -29,8 +60,13 @@ void HostLink::run(const std::stop_token& stop) {
   Failure cause;
   try {
     sink_(HostProgress{host_.name, HostStage::Connecting});
-    hold_channel(stop);
-    log(log_.finish());
+    std::list<Line> lines;
+    hold(lines, stop);
+    for (Line& line : lines) {
+      line.channel.reset();
+      log(line.log.finish());
+    }
+    const Lock lock(mutex_);
     cause.message = fmt::format("The connection to {} ended: {}", host_.name, breakage_.value_or(""));
   } catch (const std::exception& error) {
     cause = to_failure(error);
@@ -38,58 +74,121 @@ void HostLink::run(const std::stop_token& stop) {
   sink_(LinkEnded{cause});
 }
 
-void HostLink::hold_channel(const std::stop_token& stop) {
-  const std::unique_ptr<NodeChannel> channel = open_channel(stop);
-  channel->write(stream_header());
-  // Released before the channel is destroyed, which waits for handlers that may want it.
-  std::unique_lock lock(mutex_);
-  channel_ = channel.get();
-  sink_(LinkOpened{channel->address()});
-  changed_.wait(lock, stop, [this] { return breakage_.has_value(); });
-  channel_ = nullptr;
-}
+// Closing the line that the agent listens to would stop the job, so former lines stay until a new one is answered.
+void HostLink::hold(std::list<Line>& lines, const std::stop_token& stop) {
+  open(lines.emplace_back(), {}, stop);
+  Lock lock(mutex_);
+  current_ = &lines.back();
+  current_->channel->write(stream_header());
+  sink_(LinkOpened{current_->channel->address()});
 
-std::unique_ptr<NodeChannel> HostLink::open_channel(const std::stop_token& stop) {
-  ChannelHandlers handlers{.received = [this](std::string_view bytes) { receive(bytes); },
-                           .logged = [this](std::string_view bytes) { log(log_.read(bytes)); },
-                           .closed = [this](const std::string& reason) { note_breakage(reason); }};
-  const SshSettings settings{.config_file = ssh_config_,
-                             .trust_key = [this, stop](const UnknownHostKey& key) { return ask_about_key(key, stop); },
-                             .copying =
-                                 [this](int64_t done_bytes, int64_t total_bytes) {
-                                   sink_(HostProgress{host_.name, HostStage::Copying, {}, done_bytes, total_bytes});
-                                 }};
-  return lockstep::open_channel(host_, node_program_, {}, settings, std::move(handlers), stop);
-}
-
-bool HostLink::ask_about_key(const UnknownHostKey& key, const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  key_trusted_.reset();
-  sink_(HostKeyQuestion{key});
-  changed_.wait(lock, stop, [this] { return key_trusted_.has_value(); });
-  return key_trusted_.value_or(false);
-}
-
-void HostLink::receive(std::string_view bytes) {
-  if (damaged_) return;
-  try {
-    const std::vector<std::string> frames = frames_.read(bytes);
-    log(frames_.take_greeting());
-    for (const std::string& frame : frames) sink_(decode<FromAgent>(frame));
-  } catch (const Error& error) {
-    damaged_ = true;
-    note_breakage(error.what());
+  const auto has_spare_lines = [&] { return lines.size() > 1 && !resuming_; };
+  while (changed_.wait(lock, stop, [&] { return breakage_ || current_->ending || doubted_ || has_spare_lines(); })) {
+    if (!breakage_ && current_->ending && (!current_->lost || agent_socket_.empty())) breakage_ = current_->ending;
+    if (breakage_ || stop.stop_requested()) break;
+    if (has_spare_lines()) {
+      lock.unlock();
+      lines.pop_front();
+      lock.lock();
+    } else {
+      reconnect(lines, lock, stop);
+    }
   }
+  current_ = nullptr;
+}
+
+void HostLink::reconnect(std::list<Line>& lines, Lock& lock, const std::stop_token& stop) {
+  std::stop_source attempt = attempt_ = {};
+  const BundleCommand command{.arguments = {"relay", agent_socket_}};
+  Line& line = lines.emplace_back();
+  line.generation = generation_ + 1;
+  lock.unlock();
+  try {
+    const std::stop_callback on_close(stop, [&] { attempt.request_stop(); });
+    open(line, command, attempt.get_token());
+  } catch (const std::exception& error) {
+    if (!attempt.stop_requested()) log({fmt::format("Reconnecting: {}", error.what())});
+  }
+  lock.lock();
+  if (!line.channel) {
+    lines.pop_back();
+    changed_.wait_for(lock, stop, kPauseBetweenAttempts, [this] { return breakage_.has_value(); });
+    return;
+  }
+  current_ = &line;
+  generation_ = line.generation;
+  resuming_ = true;
+  doubted_ = false;
+  next_doubt_ = Clock::now() + 2 * kSuspectSilence;
+  line.channel->write(stream_header() + encode<ToAgent>(Resume{generation_, received_}));
+}
+
+void HostLink::open(Line& line, const BundleCommand& command, const std::stop_token& stop) {
+  ChannelHandlers handlers{.received = [this, &line](std::string_view bytes) { receive(line, bytes); },
+                           .logged = [this, &line](std::string_view bytes) { log(line.log.read(bytes)); },
+                           .closed = [this, &line](const std::string& reason) { end(line, reason, false); },
+                           .lost = [this, &line](const std::string& reason) { end(line, reason, true); }};
+  const auto copying = [this](int64_t done_bytes, int64_t total_bytes) {
+    sink_(HostProgress{host_.name, HostStage::Copying, {}, done_bytes, total_bytes});
+  };
+  const SshSettings settings{
+      .config_file = settings_.ssh_config,
+      .trust_key = [&](const UnknownHostKey& key) { return ask(HostKeyQuestion{key}, stop).has_value(); },
+      .copying = copying,
+      .ask_secret = [&](const SecretPrompt& prompt) { return ask(SecretQuestion{prompt}, stop); },
+      .memory = settings_.memory};
+  line.channel = open_channel(host_, settings_.node_program, command, settings, std::move(handlers), stop);
+}
+
+std::optional<std::string> HostLink::ask(HostNews question, const std::stop_token& stop) {
+  Lock lock(mutex_);
+  if (refused_) return std::nullopt;
+  answered_ = false;
+  answer_.reset();
+  sink_(std::move(question));
+  changed_.wait(lock, stop, [this] { return answered_; });
+  return std::exchange(answer_, std::nullopt);
+}
+
+void HostLink::receive(Line& line, std::string_view bytes) {
+  if (line.damaged) return;
+  try {
+    const std::vector<std::string> frames = line.frames.read(bytes);
+    log(line.frames.take_greeting());
+    for (const std::string& frame : frames) accept(line, decode<FromAgent>(frame));
+  } catch (const Error& error) {
+    line.damaged = true;
+    end(line, error.what(), false);
+  }
+}
+
+void HostLink::accept(const Line& line, FromAgent message) {
+  const Lock lock(mutex_);
+  if (line.generation != generation_) return;
+  if (std::exchange(doubted_, false)) attempt_.request_stop();
+  if (is_numbered(message)) ++received_;
+  if (const auto* heartbeat = std::get_if<Heartbeat>(&message)) replay_.confirm(heartbeat->received);
+  if (const auto* started = std::get_if<AgentStarted>(&message)) agent_socket_ = started->socket;
+  if (const auto* resume = std::get_if<Resume>(&message); resume != nullptr && current_ != nullptr) {
+    replay_.confirm(resume->received);
+    for (const std::string& frame : replay_.frames()) current_->channel->write(frame);
+    resuming_ = false;
+    changed_.notify_all();
+    log({"Reconnected."});
+  }
+  sink_(std::move(message));
+}
+
+void HostLink::end(Line& line, const std::string& reason, bool lost) {
+  const Lock lock(mutex_);
+  if (line.ending) return;
+  line.ending = reason;
+  line.lost = lost;
+  changed_.notify_all();
 }
 
 void HostLink::log(const std::vector<std::string>& lines) {
   for (const std::string& line : lines) sink_(LogLine{host_.name, std::nullopt, line});
-}
-
-void HostLink::note_breakage(const std::string& reason) {
-  const std::lock_guard lock(mutex_);
-  if (!breakage_) breakage_ = reason;
-  changed_.notify_all();
 }
 
 }  // namespace lockstep

@@ -1,15 +1,17 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <filesystem>
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <thread>
 
 #include "engine/controller/events.h"
 #include "engine/protocol/framing.h"
-#include "engine/protocol/messages.h"
+#include "engine/protocol/replay.h"
 
 namespace lockstep {
 
@@ -22,50 +24,95 @@ struct LinkEnded {
   Failure cause;  ///< Of no interest after HostLink::close().
 };
 
-using HostNews = std::variant<HostKeyQuestion, LinkOpened, FromAgent, HostProgress, LogLine, LinkEnded>;
+/// Files could not be sent to the host.
+struct SendingFailed {
+  Failure cause;
+};
 
-/// The controller's line to one agent. Opening and closing a channel are slow, so a thread of its own does both, and
-/// no method waits but the destructor.
+using HostNews = std::variant<HostKeyQuestion, SecretQuestion, LinkOpened, FromAgent, HostProgress, LogLine,
+                              SendingFailed, LinkEnded>;
+
+/// What the links of a controller share.
+struct LinkSettings {
+  std::filesystem::path node_program;
+  std::optional<std::filesystem::path> ssh_config;
+  std::shared_ptr<LoginMemory> memory;
+};
+
+/// The controller's line to one agent, which outlasts the channels that carry it. Opening and closing a channel are
+/// slow, so a thread of its own does both, and no method waits but the destructor. Any thread may call them.
 class HostLink {
  public:
   /// Called from other threads, and never after the destructor has returned.
   using NewsSink = std::function<void(HostNews)>;
 
-  HostLink(Host host, std::filesystem::path node_program, std::optional<std::filesystem::path> ssh_config,
-           NewsSink sink);
+  HostLink(Host host, LinkSettings settings, NewsSink sink);
 
-  /// Does nothing unless the link is open.
+  /// These do nothing unless the link is open.
   void send(const ToAgent& message);
+  void send_block(std::string_view bytes);
+  void send_heartbeat();
 
-  void answer_host_key(bool trust);
+  /// To the question that it has asked. For a host key, any text trusts it. Nothing refuses, and ends all asking.
+  void answer(std::optional<std::string> answer);
+
+  /// The agent is silent: try for a new channel to it, unless the old one speaks first.
+  void doubt();
+
+  /// Ends the link for that reason.
+  void give_up(const std::string& reason);
 
   /// Gives up connecting, or closes the channel, which stops the job on that host.
   void close() { thread_.request_stop(); }
 
  private:
+  using Clock = std::chrono::steady_clock;
+  using Lock = std::unique_lock<std::mutex>;
+
+  /// One channel. Never destroy it under the lock, since that waits for handlers that may want it.
+  struct Line {
+    int generation = 0;
+    std::optional<std::string> ending;  ///< Under the lock, as is the next.
+    bool lost = false;
+
+    FrameReader frames;  ///< The channel's thread's, as are the next two.
+    LogReader log;
+    bool damaged = false;
+    std::unique_ptr<NodeChannel> channel;
+  };
+
   void run(const std::stop_token& stop);
-  void hold_channel(const std::stop_token& stop);
-  std::unique_ptr<NodeChannel> open_channel(const std::stop_token& stop);
-  bool ask_about_key(const UnknownHostKey& key, const std::stop_token& stop);
-  void receive(std::string_view bytes);
+  void hold(std::list<Line>& lines, const std::stop_token& stop);
+  void reconnect(std::list<Line>& lines, Lock& lock, const std::stop_token& stop);
+  void open(Line& line, const BundleCommand& command, const std::stop_token& stop);
+  std::optional<std::string> ask(HostNews question, const std::stop_token& stop);
+  void receive(Line& line, std::string_view bytes);
+  void accept(const Line& line, FromAgent message);
+  void end(Line& line, const std::string& reason, bool lost);
+  void send_numbered(std::string frame);
   void log(const std::vector<std::string>& lines);
-  void note_breakage(const std::string& reason);
 
   Host host_;
-  std::filesystem::path node_program_;
-  std::optional<std::filesystem::path> ssh_config_;
+  LinkSettings settings_;
   NewsSink sink_;
-
-  // The channel's thread uses these while there is one.
-  FrameReader frames_;
-  LogReader log_;
-  bool damaged_ = false;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;
-  NodeChannel* channel_ = nullptr;
-  std::optional<bool> key_trusted_;
+  Line* current_ = nullptr;
+  int generation_ = 0;
+  bool resuming_ = false;  ///< The agent has not yet answered on the current line, so frames are only kept.
+  Replay replay_;
+  uint64_t received_ = 0;
+  std::string agent_socket_;
+
+  bool doubted_ = false;
+  Clock::time_point next_doubt_;
+  std::stop_source attempt_;  ///< Ends the opening of a new line.
   std::optional<std::string> breakage_;
+
+  bool answered_ = false;
+  bool refused_ = false;
+  std::optional<std::string> answer_;
 
   std::jthread thread_;
 };

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
-#include <unistd.h>
 
 #include "engine/base/json.h"
+#include "engine/controller/gather_trial.h"
 
 namespace lockstep {
 namespace {
@@ -17,93 +18,168 @@ bool same_model(const ModelDescription& one, const ModelDescription& other) {
           parse_settings_json(one.config_json, "config.json") == parse_settings_json(other.config_json, "config.json"));
 }
 
+struct Copy {
+  const std::string* host;
+  const ModelFound* model;
+};
+
 // Hosts with different bytes would each compute a sound slice of a model that nobody has.
-void check_same_weights(const std::vector<Host>& hosts, const std::vector<const ModelFound*>& copies) {
-  const auto support = [&](const ModelFound* copy) {
-    return std::ranges::count(copies, copy->weight_hashes, &ModelFound::weight_hashes);
-  };
+void check_same_weights(std::vector<Copy> copies) {
+  const auto hashes = [](const Copy& copy) -> const std::vector<FileHash>& { return copy.model->weight_hashes; };
+  std::erase_if(copies, [&](const Copy& copy) { return hashes(copy).empty(); });
+  const auto support = [&](const Copy& copy) { return std::ranges::count(copies, hashes(copy), hashes); };
   const auto usual = std::ranges::max_element(copies, {}, support);
-  for (size_t host = 0; host < copies.size(); ++host) {
-    const std::vector<FileHash>& own = copies[host]->weight_hashes;
-    const auto [ours, theirs] = std::ranges::mismatch(own, (*usual)->weight_hashes);
-    if (ours == own.end() && theirs == (*usual)->weight_hashes.end()) continue;
+  for (const Copy& copy : copies) {
+    const auto [ours, theirs] = std::ranges::mismatch(hashes(copy), hashes(*usual));
+    if (ours == hashes(copy).end() && theirs == hashes(*usual).end()) continue;
     throw bad_input("{} in {} on {} differs from the copy on {}. One is damaged, or of another model: copy it again.",
-                    ours != own.end() ? ours->name : theirs->name, copies[host]->folder, hosts[host].name,
-                    hosts[usual - copies.begin()].name);
+                    ours != hashes(copy).end() ? ours->name : theirs->name, copy.model->folder, *copy.host,
+                    *usual->host);
   }
+}
+
+// `wanted` names an interface, or one of its addresses.
+std::string address_on(const std::string& wanted, const std::string& host, const HostInspected& inspection) {
+  if (wanted == "lo") return "127.0.0.1";
+  const std::vector<std::string>& addresses = inspection.inventory.addresses;
+  std::vector<std::string> offered;
+  for (size_t at = 0; at < addresses.size(); ++at) {
+    if (inspection.facts.interfaces.at(at) == wanted || addresses[at] == wanted) return addresses[at];
+    offered.push_back(fmt::format("{} ({})", inspection.facts.interfaces[at], addresses[at]));
+  }
+  offered.emplace_back("lo");
+  throw bad_input("{} has no interface {} that is up and has an address. Set interface= to one of {}.", host, wanted,
+                  fmt::join(offered, ", "));
 }
 
 }  // namespace
 
 Launch::Launch(LaunchJob order)
     : order_(std::move(order)), hosts_(job_hosts(order_.options)), findings_(hosts_.size()) {
+  if (order_.goal == LaunchGoal::Run || order_.goal == LaunchGoal::Plan) require_model(order_.options, hosts_);
   // An agent behind SSH starts in the home folder, not in this one.
   std::string& model = order_.options.model;
   std::error_code absent;
   if (std::filesystem::is_directory(model, absent)) model = std::filesystem::absolute(model);
 }
 
+std::vector<size_t> Launch::members() const {
+  std::vector<size_t> members;
+  for (size_t host = 0; host < hosts_.size(); ++host) {
+    if (!findings_[host].left_out) members.push_back(host);
+  }
+  return members;
+}
+
 InspectHost Launch::connected(size_t host, std::string address) {
-  findings_[host].address = std::move(address);
-  return {order_.options.device, hosts_[host].environment};
+  findings_[host].reached_at = std::move(address);
+  return {order_.options.device, hosts_[host].environment, order_.options.reconnect_seconds, hosts_.size() > 1};
 }
 
-FindModel Launch::inspected(size_t host, Inventory inventory) {
-  if (inventory.version != LOCKSTEP_VERSION) {
+void Launch::inspected(size_t host, HostInspected inspection) {
+  if (inspection.inventory.version != LOCKSTEP_VERSION) {
     throw environment_error("{} runs Lockstep {}, and this is {}. Use the lockstep-node of this build.",
-                            hosts_[host].name, inventory.version, LOCKSTEP_VERSION);
+                            hosts_[host].name, inspection.inventory.version, LOCKSTEP_VERSION);
   }
-  findings_[host].placements = place_on_host(order_.options, hosts_[host], inventory.devices);
-  findings_[host].inventory = std::move(inventory);
-  if (order_.options.random_weights) return {order_.options.model, WeightNeed::None};
-  if (order_.goal == LaunchGoal::Plan) return {order_.options.model, WeightNeed::IfPresent};
-  return {order_.options.model, WeightNeed::Required, hosts_.size() > 1};
+  findings_[host].inspection = std::move(inspection);
 }
 
-std::optional<JobPlan> Launch::found(size_t host, ModelFound model) {
-  findings_[host].model = std::move(model);
-  std::vector<const ModelFound*> copies;
-  std::vector<Placement> placements;
-  for (const Findings& findings : findings_) {
-    if (!findings.model) return std::nullopt;
-    copies.push_back(&*findings.model);
-    std::ranges::copy(findings.placements, std::back_inserter(placements));
+void Launch::place_ranks(size_t host) {
+  Findings& findings = findings_[host];
+  findings.placements = place_on_host(order_.options, hosts_[host], findings.inspection.value().inventory.devices);
+}
+
+FindModel Launch::model_request(size_t host) const {
+  const std::string name = hosts_[host].model.value_or(order_.options.model);
+  if (order_.options.random_weights) return {name, WeightNeed::None};
+  return {name, order_.goal == LaunchGoal::Run ? WeightNeed::Required : WeightNeed::IfPresent,
+          order_.goal != LaunchGoal::Plan && hosts_.size() > 1};
+}
+
+void Launch::choose_addresses() {
+  const std::vector<size_t> hosts = members();
+  std::vector<HostNetwork> networks;
+  for (const size_t host : hosts) {
+    const HostInspected& inspection = findings_[host].inspection.value();
+    const Inventory& inventory = inspection.inventory;
+    networks.push_back({hosts_[host].name, inventory.network, findings_[host].reached_at, inventory.addresses});
+    if (const auto& wanted = hosts_[host].interface)
+      networks.back().chosen = address_on(*wanted, hosts_[host].name, inspection);
   }
-  ModelDescription description = copies.front()->description;
-  for (size_t other = 1; other < copies.size(); ++other) {
-    ModelDescription theirs = copies[other]->description;
+  const std::vector<std::string> addresses = lockstep::choose_addresses(networks);
+  for (size_t at = 0; at < hosts.size(); ++at) findings_[hosts[at]].address = addresses[at];
+}
+
+ModelDescription Launch::agreed_model() const {
+  std::vector<Copy> copies;
+  for (const size_t host : members()) {
+    if (const auto& model = findings_[host].model) copies.push_back({&hosts_[host].name, &*model});
+  }
+  const Copy& first = copies.at(0);
+  ModelDescription description = first.model->description;
+  for (const Copy& other : copies) {
+    ModelDescription theirs = other.model->description;
     // For a plan, only some hosts may have weights to look at.
     if (!description.stored_type) description.stored_type = theirs.stored_type;
     if (!theirs.stored_type) theirs.stored_type = description.stored_type;
     if (!same_model(description, theirs)) {
       throw bad_input("The model in {} on {} differs from the one in {} on {}, in config.json or in its number type.",
-                      copies[other]->folder, hosts_[other].name, copies.front()->folder, hosts_.front().name);
+                      other.model->folder, *other.host, first.model->folder, *first.host);
     }
   }
-  check_same_weights(hosts_, copies);
-  JobPlan plan = make_plan(description, placements, order_.options.plan);
+  check_same_weights(copies);
+  return description;
+}
+
+std::vector<Placement> Launch::placements() const {
+  std::vector<Placement> all;
+  for (const size_t host : members()) std::ranges::copy(findings_[host].placements, std::back_inserter(all));
+  return all;
+}
+
+JobPlan Launch::plan() const {
+  JobPlan plan = make_plan(agreed_model(), placements(), order_.options.plan);
   if (order_.options.drill) check_drill(*order_.options.drill, plan);
   return plan;
 }
 
-std::vector<StartRanks> Launch::assign_ranks(const JobPlan& plan) const {
-  std::vector<HostNetwork> networks(hosts_.size());
-  for (size_t host = 0; host < hosts_.size(); ++host) {
-    const Inventory& inventory = findings_[host].inventory;
-    networks[host] = {hosts_[host].name, inventory.network, findings_[host].address, inventory.addresses};
+JobPlan Launch::trial_plan() const {
+  const std::vector<Placement> all = placements();
+  const int ranks = static_cast<int>(all.size());
+  const int stages = ceil_div(ranks, kMaxStageGpus);
+  JobPlan plan;
+  for (int stage = 0; stage < stages; ++stage) {
+    const Range group{stage * ranks / stages, (stage + 1) * ranks / stages};
+    plan.stages.push_back({group});
+    for (int rank = group.begin; rank < group.end; ++rank)
+      plan.ranks.push_back({rank, all[rank].host, all[rank].device, stage});
   }
-  const std::vector<std::string> addresses = choose_addresses(networks);
+  return plan;
+}
 
+void Launch::forgo_peer_copies() {
+  forgoes_peer_copies_ = true;
+  for (Findings& findings : findings_) {
+    for (Placement& placement : findings.placements) placement.device.peer_link = LinkKind::HostMemory;
+  }
+}
+
+std::vector<StartRanks> Launch::assign_ranks(const JobPlan& plan) const {
   std::vector<StartRanks> orders(hosts_.size());
   RankSpec spec{.plan = plan, .random_weights = order_.options.random_weights, .drill = order_.options.drill};
-  for (size_t host = 0; host < hosts_.size(); ++host) {
+  for (const size_t host : members()) {
     const Findings& findings = findings_[host];
-    const int neighbours = ranks_on_machine(findings.inventory.machine);
+    if (findings.placements.empty()) continue;
+    const Inventory& inventory = findings.inspection.value().inventory;
+    const int neighbours = ranks_on_machine(inventory.machine);
     // A rank with peers also has a thread for its links, which then competes for a core.
-    orders[host].crowded = plan.ranks.size() > 1 && 2 * neighbours > findings.inventory.cores;
-    spec.threads = std::max(1, findings.inventory.cores / neighbours);
-    spec.model_folder = findings.model.value().folder;
-    spec.address = addresses[host];
+    orders[host].crowded = plan.ranks.size() > 1 && 2 * neighbours > inventory.cores;
+    orders[host].environment.push_back(
+        {"LOCKSTEP_GPU_LIBRARIES", fmt::format("{}", fmt::join(findings.libraries, "\n"))});
+    if (forgoes_peer_copies_) orders[host].environment.push_back(kNoPeerCopies);
+    spec.threads = std::max(1, inventory.cores / neighbours);
+    spec.model_folder = findings.model ? findings.model->folder : "";
+    spec.address = findings.address;
     for (size_t slot = 0; slot < findings.placements.size(); ++slot, ++spec.rank) orders[host].ranks.push_back(spec);
   }
   return orders;
@@ -112,7 +188,9 @@ std::vector<StartRanks> Launch::assign_ranks(const JobPlan& plan) const {
 int Launch::ranks_on_machine(const std::string& machine) const {
   int ranks = 0;
   for (const Findings& findings : findings_) {
-    if (findings.inventory.machine == machine) ranks += static_cast<int>(findings.placements.size());
+    if (findings.inspection && findings.inspection->inventory.machine == machine) {
+      ranks += static_cast<int>(findings.placements.size());
+    }
   }
   return ranks;
 }

@@ -9,20 +9,51 @@
 
 namespace lockstep {
 
-/// The way from options to ranks that are ready. It takes the hosts' answers and says what to ask next; it does no
-/// talking itself. Whatever ends a launch is thrown as an Error. Hosts go by their position in hosts().
+/// What a launch has learnt of one host, and decided for it.
+struct Findings {
+  bool left_out = false;  ///< It has no rank left, or has failed a check of `lockstep doctor`.
+  std::string reached_at;
+  std::optional<HostInspected> inspection;
+  std::vector<Placement> placements;
+  std::string address;  ///< Where its ranks listen.
+  std::optional<ModelFound> model;
+  std::vector<std::string> libraries;  ///< The paths of those that its ranks are to load.
+};
+
+/// The decisions between options and ranks that are ready. It takes the hosts' answers and says what to ask; it does
+/// no talking itself. Whatever ends a launch is thrown as an Error. Hosts go by their position in hosts().
 class Launch {
  public:
   explicit Launch(LaunchJob order);
 
   const LaunchJob& order() const { return order_; }
   const std::vector<Host>& hosts() const { return hosts_; }
+  Findings& findings(size_t host) { return findings_[host]; }
+
+  /// The hosts that are not left out.
+  std::vector<size_t> members() const;
 
   InspectHost connected(size_t host, std::string address);
-  FindModel inspected(size_t host, Inventory inventory);
 
-  /// Returns the plan, once every host has the model.
-  std::optional<JobPlan> found(size_t host, ModelFound model);
+  /// Refuses another version of Lockstep.
+  void inspected(size_t host, HostInspected inspection);
+  void place_ranks(size_t host);
+
+  /// Its name is empty if there is no model to look for.
+  FindModel model_request(size_t host) const;
+
+  /// Once every member has been inspected.
+  void choose_addresses();
+
+  /// The model on which the hosts that have one agree. Some host must.
+  ModelDescription agreed_model() const;
+  JobPlan plan() const;
+
+  /// All ranks side by side, for a GatherTrial.
+  JobPlan trial_plan() const;
+
+  /// From now on, plans and ranks do without direct copies between GPUs.
+  void forgo_peer_copies();
 
   /// What each host is to start.
   std::vector<StartRanks> assign_ranks(const JobPlan& plan) const;
@@ -34,18 +65,13 @@ class Launch {
   Failure attribute(size_t host, Failure failure) const;
 
  private:
-  struct Findings {
-    std::string address;
-    Inventory inventory;
-    std::vector<Placement> placements;
-    std::optional<ModelFound> model;
-  };
-
+  std::vector<Placement> placements() const;
   int ranks_on_machine(const std::string& machine) const;
 
   LaunchJob order_;
   std::vector<Host> hosts_;
   std::vector<Findings> findings_;
+  bool forgoes_peer_copies_ = false;
   size_t ready_ranks_ = 0;
   RankReady leader_report_;
 };

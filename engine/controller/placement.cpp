@@ -5,7 +5,7 @@
 
 #include <unistd.h>
 
-#include "engine/agent/host_survey.h"
+#include "engine/agent/model_survey.h"
 #include "engine/base/files.h"
 #include "engine/cluster/forwarded_settings.h"
 
@@ -34,12 +34,19 @@ bool is_loopback(std::string_view address) {
 
 bool is_ipv6(std::string_view address) { return address.find(':') != std::string_view::npos; }
 
+/// Inside a wrapper's container, the address that sshd saw may be another machine's.
+std::optional<std::string> known_address(const HostNetwork& host) {
+  if (host.chosen) return host.chosen;
+  const bool own = host.addresses.empty() || std::ranges::count(host.addresses, host.reached_at) > 0;
+  return own && !is_loopback(host.reached_at) ? std::optional(host.reached_at) : std::nullopt;
+}
+
 /// Higher for an address that is likelier to reach `other`, and negative for one that cannot.
 int64_t affinity(const std::string& address, const HostNetwork& other) {
   // Container bridges have the same address on every host.
   if (std::ranges::count(other.addresses, address) > 0) return -1;
-  const std::vector<std::string> peers =
-      is_loopback(other.reached_at) ? other.addresses : std::vector{other.reached_at};
+  const std::optional<std::string> known = known_address(other);
+  const std::vector<std::string> peers = known ? std::vector{*known} : other.addresses;
   int64_t best = -1;
   for (const std::string& peer : peers) {
     if (is_ipv6(peer) == is_ipv6(address))
@@ -49,12 +56,13 @@ int64_t affinity(const std::string& address, const HostNetwork& other) {
 }
 
 std::string outward_address(const HostNetwork& host, const HostNetwork& other) {
-  if (!is_loopback(host.reached_at)) return host.reached_at;
+  if (const std::optional<std::string> known = known_address(host)) return *known;
   const auto score = [&](const std::string& address) { return affinity(address, other); };
   const auto best = std::ranges::max_element(host.addresses, {}, score);
   if (best == host.addresses.end() || score(*best) < 0) {
-    throw environment_error("{} has no address that {} could reach. Name it in the hostfile by one that it can.",
-                            host.host, other.host);
+    throw environment_error(
+        "{} has no address that {} could reach. Name it in the hostfile by one that it can, or set interface=.",
+        host.host, other.host);
   }
   return *best;
 }
@@ -98,7 +106,6 @@ void leave_out(std::vector<Placement>& placements, const AvoidedDevice& avoided)
 }  // namespace
 
 std::vector<Host> job_hosts(const JobOptions& options) {
-  if (options.model.empty()) throw bad_input("No model is given. Name one with --model: a hub name or a folder.");
   if (options.hostfile && options.ranks) {
     throw bad_input(
         "--ranks is for this computer, so it cannot go with --hostfile. Set slots= there, or use --num-gpus.");
@@ -114,6 +121,12 @@ std::vector<Host> job_hosts(const JobOptions& options) {
   if (hosts.empty()) throw bad_input("No host is left without those that are left out.");
   std::ranges::rotate(hosts, hosts.begin() + options.rotation.hosts % std::ssize(hosts));
   return hosts;
+}
+
+void require_model(const JobOptions& options, std::span<const Host> hosts) {
+  if (options.model.empty() && !std::ranges::all_of(hosts, [](const Host& host) { return host.model.has_value(); })) {
+    throw bad_input("No model is given. Name one with --model: a hub name or a folder.");
+  }
 }
 
 bool is_this_computer(const Host& host) { return !needs_ssh(host) && host.wrapper.empty(); }
@@ -142,18 +155,20 @@ std::vector<std::string> choose_addresses(std::span<const HostNetwork> hosts) {
   std::vector<std::string> addresses;
   for (const HostNetwork& host : hosts) {
     const auto other = std::ranges::find_if(hosts, [&](const auto& peer) { return peer.identity != host.identity; });
-    addresses.push_back(other == hosts.end() ? "127.0.0.1" : outward_address(host, *other));
+    addresses.push_back(other == hosts.end() ? host.chosen.value_or("127.0.0.1") : outward_address(host, *other));
   }
   return addresses;
 }
 
 JobPlan plan_offline(const JobOptions& options) {
   std::vector<Placement> placements;
-  for (const Host& host : job_hosts(options)) {
+  const std::vector<Host> hosts = job_hosts(options);
+  require_model(options, hosts);
+  for (const Host& host : hosts) {
     std::ranges::move(place_on_host(options, host, assumed_devices(options, host)), std::back_inserter(placements));
   }
-  const ModelFound model =
-      find_model({options.model, options.random_weights ? WeightNeed::None : WeightNeed::IfPresent});
+  const ModelFound model = find_model({options.model.empty() ? hosts.front().model.value() : options.model,
+                                       options.random_weights ? WeightNeed::None : WeightNeed::IfPresent});
   JobPlan plan = make_plan(model.description, placements, options.plan);
   if (options.drill) check_drill(*options.drill, plan);
   return plan;

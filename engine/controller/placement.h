@@ -15,6 +15,9 @@ namespace lockstep {
 /// Options that contradict each other are bad input.
 std::vector<Host> job_hosts(const JobOptions& options);
 
+/// Bad input unless every host has a model to look for.
+void require_model(const JobOptions& options, std::span<const Host> hosts);
+
 /// A plain `localhost` is reached without SSH.
 bool is_this_computer(const Host& host);
 
@@ -27,10 +30,11 @@ struct HostNetwork {
   std::string identity;                ///< Inventory::network.
   std::string reached_at;              ///< NodeChannel::address().
   std::vector<std::string> addresses;  ///< Inventory::addresses.
+  std::optional<std::string> chosen;   ///< By the user.
 };
 
-/// The address at which each host's ranks listen: loopback if all hosts share one, and otherwise never. A host that
-/// was reached over loopback offers its address that is most like those of the others.
+/// The address at which each host's ranks listen, unless the user has chosen it: loopback if all hosts share one, and
+/// otherwise never. A host that was not reached at an address of its own offers the one that is most like the others'.
 std::vector<std::string> choose_addresses(std::span<const HostNetwork> hosts);
 
 /// Plans without connecting to any host, for devices that each offer PlanOptions::gpu_memory_bytes.

@@ -1,5 +1,8 @@
 #include "engine/controller/running_job.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "engine/base/overloaded.h"
 
 namespace lockstep {
@@ -7,61 +10,99 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Once ranks run, what a silence means is for diagnosis to say.
 constexpr auto kSilenceWhilePreparing = 60s;
 constexpr auto kSilenceWhileStopping = 10s;
 
 }  // namespace
 
-RunningJob::RunningJob(LaunchJob order, const std::filesystem::path& node_program, EventSink sink, const NewsSink& news)
+RunningJob::RunningJob(LaunchJob order, const std::filesystem::path& node_program, std::shared_ptr<LoginMemory> memory,
+                       EventSink sink, const NewsSink& news)
     : sink_(std::move(sink)), launch_(std::move(order)), requests_(sink_), nodes_(launch_.hosts().size()) {
+  const LinkSettings settings{node_program, launch_.order().options.ssh_config, std::move(memory)};
+  std::vector<FileSender::Receiver> receivers;
   for (size_t host = 0; host < nodes_.size(); ++host) {
-    nodes_[host].link =
-        std::make_unique<HostLink>(launch_.hosts()[host], node_program, launch_.order().options.ssh_config,
-                                   [news, host](HostNews item) { news(host, std::move(item)); });
+    const auto tell = [news, host](HostNews item) { news(host, std::move(item)); };
+    nodes_[host].link = std::make_unique<HostLink>(launch_.hosts()[host], settings, tell);
+    receivers.push_back({name_of(host), nodes_[host].link.get(), tell});
   }
+  preparation_ = std::make_unique<Preparation>(launch_, std::move(receivers), node_program, sink_);
 }
 
 void RunningJob::handle(size_t host, const HostNews& news) {
+  const auto sending_failed = [&](const SendingFailed& failed) {
+    if (phase_ == Phase::Preparing) preparation_->lost(host, failed.cause);
+  };
   try {
     std::visit(
         Overloaded{[&](const LinkOpened& opened) { link_opened(host, opened); },
                    [&](const FromAgent& message) { from_agent(host, message); },
                    [&](const HostKeyQuestion& question) { ask(host, question); },
+                   [&](const SecretQuestion& question) { ask(host, question); }, sending_failed,
                    [&](const HostProgress& progress) { sink_(progress); }, [&](const LogLine& line) { sink_(line); },
                    [&](const LinkEnded& ended) { link_ended(host, ended); }},
         news);
+    proceed();
   } catch (const std::exception& error) {
     fail(to_failure(error));
   }
 }
 
-// One question at a time: two hosts may share a name, and an answer must trust only the key that was shown.
-void RunningJob::ask(size_t host, const HostKeyQuestion& question) {
+// One question at a time: two hosts may share a name, and an answer must reach only the host that it was meant for.
+void RunningJob::ask(size_t host, Event question) {
   if (phase_ == Phase::Stopping) return;
-  questions_.emplace_back(host, question);
-  if (questions_.size() == 1) sink_(question);
+  if (refused_) return nodes_[host].link->answer(std::nullopt);
+  // A reconnection that turned out needless may have left its question behind.
+  const auto earlier = std::ranges::find(questions_, host, &std::pair<size_t, Event>::first);
+  if (earlier != questions_.end()) {
+    earlier->second = std::move(question);
+    return;
+  }
+  questions_.emplace_back(host, std::move(question));
+  if (questions_.size() == 1) sink_(questions_.front().second);
 }
 
 void RunningJob::answer(const AnswerHostKey& answer) {
-  if (questions_.empty() || questions_.front().second.key.host != answer.host) return;
-  nodes_[questions_.front().first].link->answer_host_key(answer.trust);
-  questions_.pop_front();
-  // A refusal fails the launch, so the other keys no longer matter.
-  if (!answer.trust) questions_.clear();
+  const auto* asked = questions_.empty() ? nullptr : std::get_if<HostKeyQuestion>(&questions_.front().second);
+  if (asked != nullptr && asked->key.host == answer.host) {
+    pass_answer(answer.trust ? std::optional<std::string>("yes") : std::nullopt);
+  }
+}
+
+void RunningJob::answer(const AnswerSecret& answer) {
+  const auto* asked = questions_.empty() ? nullptr : std::get_if<SecretQuestion>(&questions_.front().second);
+  if (asked != nullptr && asked->prompt.host == answer.host) pass_answer(answer.secret);
+}
+
+void RunningJob::pass_answer(std::optional<std::string> answer) {
+  const LaunchGoal goal = launch_.order().goal;
+  // A refusal fails a launch, so the other questions no longer matter.
+  refused_ = !answer && (goal == LaunchGoal::Run || goal == LaunchGoal::Plan);
+  do {
+    nodes_[questions_.front().first].link->answer(std::exchange(answer, std::nullopt));
+    questions_.pop_front();
+  } while (refused_ && !questions_.empty());
   if (!questions_.empty() && phase_ != Phase::Stopping) sink_(questions_.front().second);
+}
+
+void RunningJob::list_folder(const ListFolder& request) {
+  for (size_t host = 0; host < nodes_.size(); ++host) {
+    if (name_of(host) == request.host && nodes_[host].state == LinkState::Open && phase_ != Phase::Stopping) {
+      return nodes_[host].link->send(BrowseFolder{request.path});
+    }
+  }
+  sink_(FolderListed{.host = request.host,
+                     .path = request.path,
+                     .failure = to_failure(environment_error("There is no connection to {}.", request.host))});
 }
 
 void RunningJob::link_opened(size_t host, const LinkOpened& opened) {
   nodes_[host].state = LinkState::Open;
-  if (phase_ == Phase::Stopping) return;
-  sink_(HostProgress{name_of(host), HostStage::Inspecting});
-  nodes_[host].link->send(launch_.connected(host, opened.address));
+  if (phase_ != Phase::Stopping) preparation_->opened(host, opened.address);
 }
 
 void RunningJob::link_ended(size_t host, const LinkEnded& ended) {
   nodes_[host].state = LinkState::Ended;
-  if (phase_ == Phase::Preparing) fail(ended.cause);
+  if (phase_ == Phase::Preparing) preparation_->lost(host, ended.cause);
 }
 
 void RunningJob::from_agent(size_t host, const FromAgent& message) {
@@ -72,37 +113,36 @@ void RunningJob::from_agent(size_t host, const FromAgent& message) {
   } else if (const auto* ended = std::get_if<RanksEnded>(&message)) {
     node.ended_ranks = ended->count;
     node.link->close();
+  } else if (const auto* listed = std::get_if<FolderListed>(&message)) {
+    FolderListed named = *listed;
+    named.host = name_of(host);
+    sink_(std::move(named));
   } else if (phase_ != Phase::Stopping) {
     from_agent_at_work(host, message);
   }
 }
 
 void RunningJob::from_agent_at_work(size_t host, const FromAgent& message) {
-  const auto downloading = [&](const DownloadProgress& download) {
-    sink_(
-        HostProgress{name_of(host), HostStage::Downloading, download.file, download.done_bytes, download.total_bytes});
-  };
-  std::visit(
-      Overloaded{[&](const Inventory& inventory) { nodes_[host].link->send(launch_.inspected(host, inventory)); },
-                 downloading, [&](const ModelFound& model) { model_found(host, model); },
-                 [&](const Failure& failure) { fail(launch_.attribute(host, failure)); },
-                 [&](const Published& entry) { broadcast(entry); },
-                 [&](const RankStatuses& statuses) { observe(statuses); },
-                 [&](const RankReported& reported) { from_rank(reported); }, [](const auto& /*others*/) {}},
-      message);
+  if (const auto* entry = std::get_if<Published>(&message)) broadcast(*entry);
+  if (phase_ == Phase::Preparing) return preparation_->receive(host, message);
+  if (probe_) probe_->receive(host, message);
+  std::visit(Overloaded{[&](const Failure& failure) { fail(launch_.attribute(host, failure)); },
+                        [&](const RankStatuses& statuses) { observe(statuses); },
+                        [&](const RankReported& reported) { from_rank(reported); }, [](const auto& /*others*/) {}},
+             message);
 }
 
-void RunningJob::model_found(size_t host, const ModelFound& model) {
-  sink_(HostProgress{name_of(host), HostStage::Prepared});
-  std::optional<JobPlan> plan = launch_.found(host, model);
-  if (!plan) return;
-  sink_(JobPlanned{*plan, model.description});
+void RunningJob::proceed() {
+  if (phase_ != Phase::Preparing || !preparation_->done()) return;
+  const std::optional<JobPlan>& plan = preparation_->plan();
+  if (!plan) return stop();
+  sink_(JobPlanned{*plan, launch_.agreed_model()});
   if (plan->misfit) {
     fail({ErrorKind::BadInput, *plan->misfit});
   } else if (launch_.order().goal == LaunchGoal::Plan) {
     stop();
   } else {
-    start_ranks(std::move(*plan));
+    start_ranks(*plan);
   }
 }
 
@@ -111,6 +151,7 @@ void RunningJob::start_ranks(JobPlan plan) {
   watch_ = std::make_unique<JobWatch>(std::move(plan), launch_.order().options.faults, requests_, sink_);
   phase_ = Phase::Starting;
   for (size_t host = 0; host < nodes_.size(); ++host) {
+    if (orders[host].ranks.empty()) continue;
     nodes_[host].ranks = {orders[host].ranks.front().rank, orders[host].ranks.back().rank + 1};
     nodes_[host].link->send(orders[host]);
   }
@@ -158,22 +199,56 @@ void RunningJob::tick(std::chrono::milliseconds elapsed) {
   since_heartbeat_ += elapsed;
   if (since_heartbeat_ >= kHeartbeatInterval) {
     since_heartbeat_ = {};
-    broadcast(Heartbeat{});
+    for (const Node& node : nodes_) node.link->send_heartbeat();
   }
   for (size_t host = 0; host < nodes_.size(); ++host) {
     if (nodes_[host].state != LinkState::Connecting) nodes_[host].silence += elapsed;
     check_silence(host);
   }
-  if (phase_ == Phase::Starting || phase_ == Phase::Ready) review();
+  try {
+    if (phase_ == Phase::Preparing) preparation_->tick(elapsed);
+    proceed();
+  } catch (const std::exception& error) {
+    fail(to_failure(error));
+  }
+  if (phase_ != Phase::Starting && phase_ != Phase::Ready) return;
+  if (probe_) probe_->tick(elapsed);
+  probe_transport();
+  review();
 }
 
 void RunningJob::check_silence(size_t host) {
   const Node& node = nodes_[host];
+  if (node.state != LinkState::Open || node.silence <= kSuspectSilence) return;
   if (phase_ == Phase::Stopping && node.silence > kSilenceWhileStopping) node.link->close();
-  if (phase_ == Phase::Preparing && node.silence > kSilenceWhilePreparing) {
-    fail({ErrorKind::Environment,
-          fmt::format("The agent on {} has not answered for {} s. Check the host and its network.", name_of(host),
-                      kSilenceWhilePreparing.count())});
+  node.link->doubt();
+
+  // By then an agent behind a dead network has ended its ranks. One on this computer can only be frozen.
+  const bool local = is_this_computer(launch_.hosts()[host]);
+  const std::chrono::duration<double> grace(launch_.order().options.reconnect_seconds);
+  const std::chrono::duration<double> limit = local ? kSilenceWhilePreparing : kSuspectSilence + grace;
+  if (node.silence > limit && (!local || phase_ == Phase::Preparing)) {
+    node.link->give_up(
+        fmt::format("its agent has not answered for {:g} s. Check the host and its network.", limit.count()));
+  }
+}
+
+void RunningJob::probe_transport() {
+  if (probe_ && probe_->done()) {
+    std::vector<std::string> broken;
+    for (const HostCheck& check : std::exchange(probe_, std::nullopt).value().checks()) {
+      if (check.outcome == CheckOutcome::Failed) broken.push_back(check.detail);
+    }
+    if (probed_) watch().observe_probe(std::move(broken));
+  }
+  const std::optional<Verdict>& verdict = watch().verdict();
+  const bool stands = verdict && verdict->kind == VerdictKind::Transport;
+  if (stands == probed_ || (stands && probe_) || launch_.members().size() < 2) return;
+  probed_ = stands;
+  if (stands) {
+    probe_ = preparation_->start_probe(false);
+  } else {
+    watch().observe_probe({});
   }
 }
 
@@ -201,6 +276,7 @@ void RunningJob::stop() {
 
 void RunningJob::stop_hosts(bool patient) {
   phase_ = Phase::Stopping;
+  preparation_->cancel();
   broadcast(StopRanks{patient});
   for (const Node& node : nodes_) {
     if (node.ranks.empty()) node.link->close();

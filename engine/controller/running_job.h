@@ -8,23 +8,26 @@
 
 #include "engine/controller/host_link.h"
 #include "engine/controller/job_watch.h"
-#include "engine/controller/launch.h"
+#include "engine/controller/preparation.h"
 #include "engine/controller/request_book.h"
 
 namespace lockstep {
 
-/// One job from its launch to its end. It routes between the hosts, the Launch, the RequestBook and the JobWatch, and
-/// stops the hosts. One thread calls it, and no call waits.
+/// One job from its launch to its end. It routes between the hosts, the Preparation, the RequestBook and the JobWatch,
+/// and stops the hosts. One thread calls it, and no call waits.
 class RunningJob {
  public:
   /// Called from the links' threads, with what the job's own thread must then pass to handle().
   using NewsSink = std::function<void(size_t host, HostNews)>;
 
   /// Starts connecting. Bad options or a bad hostfile are thrown.
-  RunningJob(LaunchJob order, const std::filesystem::path& node_program, EventSink sink, const NewsSink& news);
+  RunningJob(LaunchJob order, const std::filesystem::path& node_program, std::shared_ptr<LoginMemory> memory,
+             EventSink sink, const NewsSink& news);
 
   void handle(size_t host, const HostNews& news);
   void answer(const AnswerHostKey& answer);
+  void answer(const AnswerSecret& answer);
+  void list_folder(const ListFolder& request);
   void stop();
 
   /// Takes the user's commands for the leader. Call dispatch() afterwards.
@@ -48,17 +51,19 @@ class RunningJob {
     std::optional<int> ended_ranks;  ///< Its agent's word that they are all gone.
   };
 
-  void ask(size_t host, const HostKeyQuestion& question);
+  void ask(size_t host, Event question);
+  void pass_answer(std::optional<std::string> answer);
   void link_opened(size_t host, const LinkOpened& opened);
   void link_ended(size_t host, const LinkEnded& ended);
   void from_agent(size_t host, const FromAgent& message);
   void from_agent_at_work(size_t host, const FromAgent& message);
   void from_rank(const RankReported& reported);
   void observe(const RankStatuses& statuses);
-  void model_found(size_t host, const ModelFound& model);
+  void proceed();
   void start_ranks(JobPlan plan);
   void check_silence(size_t host);
   void review();
+  void probe_transport();
   void fail(Failure failure);
   void stop_hosts(bool patient);
   void broadcast(const ToAgent& message);
@@ -72,8 +77,12 @@ class RunningJob {
   Phase phase_ = Phase::Preparing;
   std::optional<Failure> failure_;
   std::chrono::milliseconds since_heartbeat_{};
-  std::deque<std::pair<size_t, HostKeyQuestion>> questions_;  ///< By host. The first has been put to the user.
+  std::deque<std::pair<size_t, Event>> questions_;  ///< By host. The first has been put to the user.
+  bool refused_ = false;                            ///< An answer has doomed the launch.
   std::vector<Node> nodes_;
+  std::unique_ptr<Preparation> preparation_;  ///< Uses the nodes' links.
+  std::optional<PairProbe> probe_;
+  bool probed_ = false;  ///< For the Transport verdict that stands.
 };
 
 }  // namespace lockstep

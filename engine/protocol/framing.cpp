@@ -1,6 +1,7 @@
 #include "engine/protocol/framing.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "engine/base/error.h"
 #include "engine/base/units.h"
@@ -9,6 +10,7 @@ namespace lockstep {
 namespace {
 
 constexpr std::string_view kProtocolName = "#lockstep-protocol ";
+constexpr std::string_view kBlockMark = "#block ";
 constexpr size_t kMaxGreetingBytes = size_t{64} << 10;
 constexpr size_t kMaxLogLineBytes = 4096;
 constexpr size_t kTailLines = 12;
@@ -17,9 +19,24 @@ constexpr size_t kTailLines = 12;
 
 std::string stream_header() { return fmt::format("{}{}\n", kProtocolName, kProtocolVersion); }
 
+std::string encode_block(std::string_view bytes) {
+  return fmt::format("{}{}\n", kBlockMark, bytes.size()).append(bytes);
+}
+
+std::optional<std::string_view> decode_block(std::string_view frame) {
+  return frame.starts_with(kBlockMark) ? std::optional(frame.substr(kBlockMark.size())) : std::nullopt;
+}
+
 std::vector<std::string> FrameReader::read(std::string_view bytes) {
   std::vector<std::string> frames;
   while (!bytes.empty()) {
+    if (const size_t taken = std::min(block_bytes_left_, bytes.size()); taken > 0) {
+      unfinished_ += bytes.substr(0, taken);
+      bytes.remove_prefix(taken);
+      block_bytes_left_ -= taken;
+      if (block_bytes_left_ == 0) frames.push_back(std::exchange(unfinished_, {}));
+      continue;
+    }
     const size_t length = std::min(bytes.find('\n'), bytes.size());
     unfinished_ += bytes.substr(0, length);
     if (!started_ && greeting_bytes_ + unfinished_.size() > kMaxGreetingBytes) {
@@ -31,13 +48,24 @@ std::vector<std::string> FrameReader::read(std::string_view bytes) {
     }
     if (length == bytes.size()) break;
     bytes.remove_prefix(length + 1);
-    if (started_) {
+    if (started_ && unfinished_.starts_with(kBlockMark)) {
+      start_block();
+    } else if (started_) {
       frames.push_back(std::exchange(unfinished_, {}));
     } else {
       seek_header(std::exchange(unfinished_, {}));
     }
   }
   return frames;
+}
+
+void FrameReader::start_block() {
+  std::from_chars(unfinished_.data() + kBlockMark.size(), unfinished_.data() + unfinished_.size(), block_bytes_left_);
+  if (block_bytes_left_ == 0 || block_bytes_left_ > kMaxFrameBytes) {
+    throw environment_error("A control message is damaged: it announces a block of {} bytes.", block_bytes_left_);
+  }
+  unfinished_.resize(kBlockMark.size());
+  unfinished_.reserve(kBlockMark.size() + block_bytes_left_);
 }
 
 // A greeting without a final newline shares its line with the header.

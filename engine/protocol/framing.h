@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -8,11 +9,17 @@
 
 namespace lockstep {
 
-inline constexpr int kProtocolVersion = 1;
+inline constexpr int kProtocolVersion = 2;
 inline constexpr size_t kMaxFrameBytes = size_t{32} << 20;
 
 /// What each side writes first: a line that names the protocol and its version. Frames follow, a line of JSON each.
 std::string stream_header();
+
+/// A frame of raw bytes, for the content of files: a line with their number, and then the bytes.
+std::string encode_block(std::string_view bytes);
+
+/// The bytes, if a FrameReader's frame is such a block.
+std::optional<std::string_view> decode_block(std::string_view frame);
 
 /// Cuts a stream into frames, however its bytes arrive.
 class FrameReader {
@@ -26,8 +33,10 @@ class FrameReader {
 
  private:
   void seek_header(std::string_view line);
+  void start_block();
 
   bool started_ = false;
+  size_t block_bytes_left_ = 0;
   size_t greeting_bytes_ = 0;
   std::vector<std::string> greeting_;
   std::string unfinished_;

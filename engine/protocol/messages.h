@@ -11,15 +11,29 @@
 #include "engine/checkpoint/content_hashes.h"
 #include "engine/checkpoint/locate.h"
 #include "engine/model/description.h"
+#include "engine/protocol/host_facts.h"
 #include "engine/protocol/host_reports.h"
+#include "engine/protocol/probe_messages.h"
 #include "engine/protocol/rank_status.h"
+#include "engine/protocol/transfer_messages.h"
 #include "engine/runtime/rank_messages.h"
 
 namespace lockstep {
 
 /// Controller and agent each send a Heartbeat this often, since SSH notices a dead link late or never.
 inline constexpr std::chrono::milliseconds kHeartbeatInterval{500};
-struct Heartbeat {};
+struct Heartbeat {
+  uint64_t received = 0;  ///< How many of the other side's numbered frames (replay.h) have arrived.
+};
+
+/// After this much silence the network counts as down, and JobOptions::reconnect_seconds begin.
+inline constexpr std::chrono::seconds kSuspectSilence{5};
+
+/// Each side's first message over a new channel to an agent that is running already.
+struct Resume {
+  int generation = 0;  ///< Rises with each channel.
+  uint64_t received = 0;
+};
 
 /// An entry of the job's Rendezvous. It travels up to the controller, and down again to every rank.
 struct Published {
@@ -34,10 +48,17 @@ struct LeaderCommands {
 
 // From the controller to an agent, in the order of a launch.
 
-/// Answered by an Inventory or a Failure.
+/// Answered by HostInspected.
 struct InspectHost {
   std::optional<DeviceKind> device;  ///< Nothing means the GPUs, if there are any.
-  std::vector<Setting> environment;  ///< For the agent and its ranks.
+  std::vector<Setting> environment;  ///< For the agent and its ranks. A later one wins.
+  std::optional<double> reconnect_seconds;
+  bool every_nccl = false;  ///< List all that there are, since hosts must agree on one.
+};
+
+/// Answered by FolderListed.
+struct BrowseFolder {
+  std::string path;
 };
 
 enum class WeightNeed : uint8_t {
@@ -46,7 +67,7 @@ enum class WeightNeed : uint8_t {
   None,
 };
 
-/// Answered by DownloadProgress, and then a ModelFound or a Failure.
+/// Answered by DownloadProgress and HashProgress, and then a ModelFound or a ModelFailed.
 struct FindModel {
   std::string name;
   WeightNeed weights = WeightNeed::Required;
@@ -56,21 +77,51 @@ struct FindModel {
 struct StartRanks {
   std::vector<RankSpec> ranks;
   bool crowded = false;  ///< The job's ranks on this machine have fewer than two cores each.
+  std::vector<Setting> environment;
 };
+
+/// A rank without a model runs only a gather, and publishes under this key and its number the seconds that a small
+/// one took, and the bytes a second that it received in a large one.
+inline constexpr const char* kTrialKey = "gather-trial/";
+inline bool is_trial(const RankSpec& spec) { return spec.model_folder.empty(); }
+
+/// Kills the ranks of a trial, to make way for others. Answered by RanksDismissed.
+struct DismissRanks {};
 
 /// Answered by RanksEnded, after which the agent ends too. A second one can withdraw the patience of the first.
 struct StopRanks {
   bool patient = false;  ///< Let the ranks end by themselves, for a bounded time.
 };
 
-using ToAgent = std::variant<Heartbeat, InspectHost, FindModel, StartRanks, Published, LeaderCommands, StopRanks>;
+using ToAgent = std::variant<Heartbeat, Resume, InspectHost, BrowseFolder, FindModel, OfferFiles, ListenForProbes,
+                             ProbePeers, EndProbes, StartRanks, DismissRanks, Published, LeaderCommands, StopRanks>;
 
 // From an agent to the controller.
+
+/// Its first message.
+struct AgentStarted {
+  std::string socket;  ///< For `lockstep-node relay SOCKET`, which leads to this agent again.
+};
+
+struct HostInspected {
+  Inventory inventory;
+  HostFacts facts;
+};
+
+struct HashProgress {
+  DownloadProgress progress;
+};
+
+struct ModelFailed {
+  Failure failure;
+  bool absent = false;  ///< See ModelAbsent.
+};
 
 struct ModelFound {
   std::string folder;
   ModelDescription description;
-  std::vector<FileHash> weight_hashes;  ///< If they were asked for.
+  std::vector<FileHash> weight_hashes;     ///< If they were asked for.
+  std::optional<Failure> weights_failure;  ///< For WeightNeed::IfPresent: why those of a folder were not looked at.
 };
 
 struct RankStatuses {
@@ -91,8 +142,12 @@ struct RanksEnded {
   int count = 0;
 };
 
-using FromAgent = std::variant<Heartbeat, Inventory, DownloadProgress, ModelFound, Failure, RankStatuses, RankLogged,
-                               RankReported, Published, RanksEnded>;
+struct RanksDismissed {};
+
+using FromAgent =
+    std::variant<Heartbeat, Resume, AgentStarted, HostInspected, FolderListed, DownloadProgress, HashProgress,
+                 ModelFound, ModelFailed, WantBytes, ReceiveProgress, FilesReceived, ProbeListening, PeersProbed,
+                 Failure, RankStatuses, RankLogged, RankReported, Published, RanksDismissed, RanksEnded>;
 
 // Between an agent and a rank.
 

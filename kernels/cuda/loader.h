@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "engine/backend/backend.h"
+#include "engine/backend/gpu_driver.h"
 
 /// The door to the CUDA back end. This part is built without a toolkit too.
 namespace lockstep::cuda {
@@ -19,5 +20,8 @@ std::unique_ptr<Backend> make_backend(const std::filesystem::path& library_folde
 /// Reads NVML, and honours CUDA_VISIBLE_DEVICES. Offers no devices on a host without NVIDIA's driver; devices()
 /// throws if the driver is there and does not answer.
 std::unique_ptr<DeviceMonitor> make_monitor();
+
+/// For a host that has the driver.
+GpuDriver describe_driver();
 
 }  // namespace lockstep::cuda

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <fstream>
+#include <span>
 #include <sstream>
 
 #include "engine/base/error.h"
@@ -26,9 +28,22 @@ struct NvmlProcess {
   unsigned compute_instance;
 };
 
+struct NvmlUtilization {
+  unsigned gpu;
+  unsigned memory;
+};
+
 constexpr int kSuccess = 0;
 constexpr int kDriverNotLoaded = 9;
+constexpr int kFunctionNotFound = 13;
+constexpr int kCoreClock = 1;
 constexpr int kMemoryClock = 2;
+constexpr int kDieSensor = 0;
+constexpr int kUncorrected = 1;
+constexpr int kSinceDriverLoad = 0;
+constexpr unsigned long long kThrottledByPower = 0x4 | 0x80;
+constexpr unsigned long long kThrottledByHeat = 0x20 | 0x40;
+constexpr unsigned long long kThrottledByHardware = 0x8;
 constexpr int kPeerRead = 0;
 constexpr int kPeerNvLink = 2;
 constexpr unsigned long long kNotAvailable = ~0ULL;
@@ -54,11 +69,7 @@ class NvmlMonitor final : public DeviceMonitor {
  public:
   std::vector<DeviceInfo> devices() override {
     if (!start()) return {};
-    unsigned count = 0;
-    require(call("nvmlDeviceGetCount_v2", &count));
-    std::vector<NvmlDevice> handles(count);
-    for (unsigned index = 0; index < count; ++index)
-      require(call("nvmlDeviceGetHandleByIndex_v2", index, &handles[index]));
+    const std::vector<NvmlDevice> handles = all_handles();
     std::vector<DeviceInfo> all;
     for (NvmlDevice handle : handles) {
       NvmlMemory memory{};
@@ -77,14 +88,57 @@ class NvmlMonitor final : public DeviceMonitor {
         call("nvmlDeviceGetMemoryInfo", handle, &memory) != kSuccess) {
       return std::nullopt;
     }
-    return DeviceUsage{static_cast<int64_t>(memory.total), static_cast<int64_t>(memory.total - memory.free),
-                       process_bytes(handle, process_id)};
+    DeviceUsage usage{.total_bytes = static_cast<int64_t>(memory.total),
+                      .used_bytes = static_cast<int64_t>(memory.total - memory.free),
+                      .condition = condition(handle)};
+    for (const GpuUser& user : users(handle)) {
+      if (user.process_id == process_id && user.bytes > 0) usage.process_bytes = user.bytes;
+    }
+    if (NvmlUtilization busy{}; call("nvmlDeviceGetUtilizationRates", handle, &busy) == kSuccess) {
+      usage.busy_percent = static_cast<int>(busy.gpu);
+    }
+    return usage;
+  }
+
+  GpuDriver driver() {
+    GpuDriver driver;
+    if (!start()) return driver;
+    driver.version = text("nvmlSystemGetDriverVersion");
+    // The second version asks libcuda, and so sees a container's compatibility package.
+    if (call("nvmlSystemGetCudaDriverVersion_v2", &driver.cuda_version) != kSuccess) {
+      call("nvmlSystemGetCudaDriverVersion", &driver.cuda_version);
+    }
+    for (NvmlDevice handle : all_handles()) {
+      int major = 0;
+      int minor = 0;
+      call("nvmlDeviceGetCudaComputeCapability", handle, &major, &minor);
+      driver.cards.push_back({text("nvmlDeviceGetUUID", handle), 10 * major + minor, users(handle)});
+      for (GpuUser& user : driver.cards.back().users) {
+        std::getline(std::ifstream(fmt::format("/proc/{}/comm", user.process_id)), user.name);
+      }
+    }
+    return driver;
   }
 
  private:
+  /// An old driver lacks some functions, and must still get as far as being named as old.
   template <typename... Arguments>
   int call(const char* name, Arguments... arguments) const {
-    return library_->function<int(Arguments...)>(name)(arguments...);
+    try {
+      return library_->function<int(Arguments...)>(name)(arguments...);
+    } catch (const Error&) {
+      return kFunctionNotFound;
+    }
+  }
+
+  std::vector<NvmlDevice> all_handles() const {
+    unsigned count = 0;
+    require(call("nvmlDeviceGetCount_v2", &count));
+    std::vector<NvmlDevice> handles(count);
+    for (unsigned index = 0; index < count; ++index) {
+      require(call("nvmlDeviceGetHandleByIndex_v2", index, &handles[index]));
+    }
+    return handles;
   }
 
   void require(int status) const {
@@ -108,9 +162,10 @@ class NvmlMonitor final : public DeviceMonitor {
     return true;
   }
 
-  std::string text(const char* name, NvmlDevice handle) const {
+  template <typename... Handle>
+  std::string text(const char* name, Handle... handle) const {
     std::array<char, 96> buffer{};
-    require(call(name, handle, buffer.data(), static_cast<unsigned>(buffer.size())));
+    require(call(name, handle..., buffer.data(), static_cast<unsigned>(buffer.size())));
     return buffer.data();
   }
 
@@ -134,16 +189,33 @@ class NvmlMonitor final : public DeviceMonitor {
     return reaches_all_by(kPeerRead) ? LinkKind::Pcie : LinkKind::HostMemory;
   }
 
-  std::optional<int64_t> process_bytes(NvmlDevice handle, int process_id) const {
+  std::vector<GpuUser> users(NvmlDevice handle) const {
     std::array<NvmlProcess, 128> processes{};
     unsigned count = processes.size();
     if (call("nvmlDeviceGetComputeRunningProcesses_v2", handle, &count, processes.data()) != kSuccess) return {};
+    std::vector<GpuUser> found;
     for (const NvmlProcess& process : std::span(processes).first(count)) {
-      if (process.pid == static_cast<unsigned>(process_id) && process.used_bytes != kNotAvailable) {
-        return static_cast<int64_t>(process.used_bytes);
-      }
+      found.push_back({.process_id = static_cast<int>(process.pid),
+                       .bytes = process.used_bytes == kNotAvailable ? 0 : static_cast<int64_t>(process.used_bytes)});
     }
-    return {};
+    return found;
+  }
+
+  std::string condition(NvmlDevice handle) const {
+    std::string line;
+    const auto add = [&](const std::string& part) { line += (line.empty() ? "" : ", ") + part; };
+    unsigned number = 0;
+    if (call("nvmlDeviceGetTemperature", handle, kDieSensor, &number) == kSuccess) add(fmt::format("{} °C", number));
+    if (call("nvmlDeviceGetClockInfo", handle, kCoreClock, &number) == kSuccess) add(fmt::format("{} MHz", number));
+    unsigned long long reasons = 0;
+    call("nvmlDeviceGetCurrentClocksThrottleReasons", handle, &reasons);
+    if ((reasons & kThrottledByHeat) != 0) add("throttled by heat");
+    if ((reasons & kThrottledByPower) != 0) add("throttled by power");
+    if (reasons == kThrottledByHardware) add("throttled by the hardware");
+    unsigned long long errors = 0;
+    call("nvmlDeviceGetTotalEccErrors", handle, kUncorrected, kSinceDriverLoad, &errors);
+    if (errors > 0) add(fmt::format("{} uncorrected memory error{}", errors, errors == 1 ? "" : "s"));
+    return line;
   }
 
   std::optional<SharedLibrary> library_;
@@ -153,5 +225,7 @@ class NvmlMonitor final : public DeviceMonitor {
 }  // namespace
 
 std::unique_ptr<DeviceMonitor> make_monitor() { return std::make_unique<NvmlMonitor>(); }
+
+GpuDriver describe_driver() { return NvmlMonitor().driver(); }
 
 }  // namespace lockstep::cuda

@@ -64,7 +64,7 @@ class AgentTest : public testing::Test {
  protected:
   /// Only the limit that a test shortens can end its job.
   void start(std::chrono::milliseconds silence = 1h, std::chrono::milliseconds rank_exit = 1h) {
-    agent_ = std::async(std::launch::async, run_agent, std::move(ends_.far), monitors(0),
+    agent_ = std::async(std::launch::async, run_agent, std::move(ends_.far), UniqueFd(), monitors(0),
                         AgentLimits{silence, rank_exit, rank_exit, 1h});
   }
 
@@ -134,7 +134,7 @@ TEST_F(AgentTest, GivesRanksTheControllersSettingsUnchanged) {
   const test::ScopedVariable restored("NCCL_EXAMPLE", "");
   start();
   send(InspectHost{DeviceKind::Cpu, {{"NCCL_EXAMPLE", "8(x3) it's $HOME\n{\"a\": 1}"}}});
-  EXPECT_EQ(await<Inventory>().version, LOCKSTEP_VERSION);
+  EXPECT_EQ(await<HostInspected>().inventory.version, LOCKSTEP_VERSION);
   start_rank("printenv NCCL_EXAMPLE");
   EXPECT_THAT(await_exit().log_tail, ElementsAre("8(x3) it's $HOME", "{\"a\": 1}"));
 }

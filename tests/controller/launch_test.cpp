@@ -80,8 +80,8 @@ TEST(Settings, OnlyThoseThatMeanTheSameElsewhereTravel) {
               ElementsAre(testing::FieldsAre("NCCL_DEBUG", "INFO"), testing::FieldsAre("HF_TOKEN", "a=b")));
 }
 
-Inventory cpu_host(const std::string& machine, int cores) {
-  return {LOCKSTEP_VERSION, machine, machine, cores, {}, {{.total_bytes = kCardBytes, .free_bytes = kCardBytes}}};
+HostInspected cpu_host(const std::string& machine, int cores) {
+  return {{LOCKSTEP_VERSION, machine, machine, cores, {}, {{.total_bytes = kCardBytes, .free_bytes = kCardBytes}}}};
 }
 
 ModelFound model(const std::string& name) {
@@ -96,12 +96,18 @@ Launch two_hosts() {
   return launch;
 }
 
-std::vector<StartRanks> assign(const Inventory& first, const Inventory& second) {
+void prepare(Launch& launch, size_t host, const HostInspected& inspection, const std::string& name) {
+  launch.inspected(host, inspection);
+  launch.place_ranks(host);
+  launch.findings(host).model = model(name);
+}
+
+std::vector<StartRanks> assign(const HostInspected& first, const HostInspected& second) {
   Launch launch = two_hosts();
-  launch.inspected(0, first);
-  launch.inspected(1, second);
-  EXPECT_FALSE(launch.found(1, model("llama")));
-  return launch.assign_ranks(launch.found(0, model("llama")).value());
+  prepare(launch, 1, second, "llama");
+  prepare(launch, 0, first, "llama");
+  launch.choose_addresses();
+  return launch.assign_ranks(launch.plan());
 }
 
 TEST(Launch, NumbersRanksInHostfileOrderAndSharesCores) {
@@ -123,12 +129,11 @@ TEST(Launch, CountsTwoHostsOnOneMachineTogether) {
 
 TEST(Launch, RefusesAnotherVersionOrAnotherModel) {
   Launch launch = two_hosts();
-  EXPECT_THAT([&] { launch.inspected(1, {.version = "0.0.1"}); },
+  EXPECT_THAT([&] { launch.inspected(1, {{.version = "0.0.1"}}); },
               FailsWith(ErrorKind::Environment, "b runs Lockstep 0.0.1"));
-  launch.inspected(0, cpu_host("one", 2));
-  launch.inspected(1, cpu_host("two", 2));
-  launch.found(0, model("llama"));
-  EXPECT_THAT([&] { launch.found(1, model("gpt2")); }, FailsWith(ErrorKind::BadInput, "/models/gpt2 on b differs"));
+  prepare(launch, 0, cpu_host("one", 2), "llama");
+  prepare(launch, 1, cpu_host("two", 2), "gpt2");
+  EXPECT_THAT([&] { launch.plan(); }, FailsWith(ErrorKind::BadInput, "/models/gpt2 on b differs"));
 }
 
 }  // namespace

@@ -1,1 +1,1 @@
-target_sources(lockstep_cli PRIVATE host_dialogue.cpp hosts.cpp)
+target_sources(lockstep_cli PRIVATE doctor.cpp host_dialogue.cpp hosts.cpp)

@@ -1,3 +1,4 @@
+#include "app/cli/cluster/doctor.h"
 #include "app/cli/json_format.h"
 #include "app/cli/subcommand.h"
 #include "app/cli/terminal.h"
@@ -38,7 +39,8 @@ class Hosts final : public Subcommand {
 }  // namespace
 
 std::vector<CommandEntry> cluster_commands() {
-  return {{"hosts", "Read a hostfile and apply the filters, without connecting", std::make_unique<Hosts>()}};
+  return {{"hosts", "Read a hostfile and apply the filters, without connecting", std::make_unique<Hosts>()},
+          {"doctor", "Check every host and link, and report the environment", doctor_command()}};
 }
 
 }  // namespace lockstep::cli

@@ -1,0 +1,132 @@
+#include "engine/agent/gpu_libraries.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+#include <sstream>
+
+#include <dlfcn.h>
+#include <glob.h>
+
+#include "engine/agent/connection.h"
+#include "engine/agent/file_receiver.h"
+#include "engine/agent/process.h"
+#include "engine/base/files.h"
+#include "engine/base/shared_library.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kMaxCandidates = 12;
+constexpr std::chrono::seconds kLoadPatience{30};
+
+std::vector<std::string> folders_of(const char* variable) {
+  std::vector<std::string> folders;
+  std::istringstream list(environment_variable(variable).value_or(""));
+  for (std::string folder; std::getline(list, folder, ':');) {
+    if (!folder.empty()) folders.push_back(folder);
+  }
+  return folders;
+}
+
+// `pattern` follows `folder`, which is taken as it stands.
+void add_matches(std::vector<std::string>& paths, const std::string& folder, const std::string& pattern) {
+  std::string literal;
+  for (const char c : folder) literal += c == '/' ? std::string(1, c) : std::string{'\\', c};
+  glob_t found{};
+  if (::glob(fmt::format("{}/{}", literal, pattern).c_str(), GLOB_BRACE, nullptr, &found) == 0) {
+    paths.insert(paths.end(), found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  }
+  ::globfree(&found);
+}
+
+std::vector<std::string> candidates(const std::string& file) {
+  std::vector<std::string> paths;
+  for (const std::string& folder : folders_of("LD_LIBRARY_PATH")) add_matches(paths, folder, file);
+  paths.push_back(file);  // The loader knows the system's folders.
+  add_matches(paths, cargo_folder(Cargo::Nccl), "*/" + file);
+
+  // Below the root of a toolkit, a conda environment or a Python environment.
+  const std::string within = "{lib64,lib,lib*/python3*/*-packages/nvidia/*/lib}/" + file;
+  for (const char* variable : {"CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"}) {
+    for (const std::string& root : folders_of(variable)) add_matches(paths, root, within);
+  }
+  add_matches(paths, "", "{usr/local/cuda*,opt/cuda,usr/local,usr}/" + within);
+  for (const std::string& programs : folders_of("PATH")) add_matches(paths, fs::path(programs).parent_path(), within);
+  add_matches(paths, home_folder(),
+              "{.local,.venv,*,*/.venv,*/venv,*/envs/*,.conda/envs/*,.virtualenvs/*,.pyenv/versions/*}/" + within);
+  add_matches(paths, "/opt", "{*,*/envs/*}/" + within);
+
+  std::set<fs::path> seen;
+  std::erase_if(paths, [&](const std::string& path) {
+    std::error_code absent;
+    return path != file && !seen.insert(fs::canonical(path, absent)).second;
+  });
+  paths.resize(std::min(paths.size(), kMaxCandidates));
+  return paths;
+}
+
+std::optional<GpuLibrary> try_to_load(GpuLibraryKind kind, const std::string& path, std::vector<std::string> command) {
+  command.insert(command.end(), {"library", path});
+  StreamEnds output = make_output_pipe();
+  ChildProcess child({.command = command, .descriptors = {-1, output.far.get(), -1}, .dies_with_parent = true});
+  if (child.exit(kLoadPatience).value_or(ProcessExit{}).code != 0) return std::nullopt;
+  std::istringstream answer(read_available(output.near));
+  GpuLibrary library{kind};
+  if (!std::getline(answer >> library.version >> std::ws, library.path)) return std::nullopt;
+  return library;
+}
+
+}  // namespace
+
+const char* name_of(GpuLibraryKind kind) { return kind == GpuLibraryKind::Nccl ? "NCCL" : "cuBLASLt"; }
+
+std::string describe(const GpuLibrary& library) {
+  const int version = library.version;
+  return fmt::format("{} {}.{}.{}", name_of(library.kind), version / 10000, version / 100 % 100, version % 100);
+}
+
+std::string format_cuda_version(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
+
+std::string library_file(GpuLibraryKind kind, int cuda_version) {
+  return kind == GpuLibraryKind::Nccl ? "libnccl.so.2" : fmt::format("libcublasLt.so.{}", cuda_version / 1000);
+}
+
+std::string wheel_of(GpuLibraryKind kind, int cuda_version) {
+  const int major = cuda_version / 1000;
+  if (kind == GpuLibraryKind::Nccl) return fmt::format("nvidia-nccl-cu{}", major);
+  return major < 13 ? fmt::format("nvidia-cublas-cu{}", major) : fmt::format("nvidia-cublas~={}.0", major);
+}
+
+std::vector<GpuLibrary> find_gpu_libraries(GpuLibraryKind kind, int cuda_version, bool every,
+                                           const std::vector<std::string>& node_command) {
+  std::vector<GpuLibrary> found;
+  for (const std::string& path : candidates(library_file(kind, cuda_version))) {
+    const std::optional<GpuLibrary> library = try_to_load(kind, path, node_command);
+    if (library && std::ranges::count(found, library->version, &GpuLibrary::version) == 0) found.push_back(*library);
+    if (!found.empty() && !every) break;
+  }
+  return found;
+}
+
+void print_library(const std::string& path) {
+  const SharedLibrary library({path}, path);
+  int version = 0;
+  void* function = nullptr;
+  if (fs::path(path).filename().native().starts_with("libnccl")) {
+    auto* get_version = library.function<int(int*)>("ncclGetVersion");
+    get_version(&version);
+    function = reinterpret_cast<void*>(get_version);
+  } else {
+    auto* get_version = library.function<size_t()>("cublasLtGetVersion");
+    version = static_cast<int>(get_version());
+    function = reinterpret_cast<void*>(get_version);
+  }
+  Dl_info origin{};
+  if (::dladdr(function, &origin) == 0) throw environment_error("Cannot tell where {} lies.", path);
+  fmt::print("{} {}\n", version, fs::absolute(origin.dli_fname).string());
+}
+
+}  // namespace lockstep

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/protocol/host_facts.h"
+
+/// Finding NCCL and cuBLASLt, wherever a host has them.
+namespace lockstep {
+
+/// "NCCL" or "cuBLASLt".
+const char* name_of(GpuLibraryKind kind);
+
+/// "NCCL 2.28.9"
+std::string describe(const GpuLibrary& library);
+
+/// "13.0" for 13000.
+std::string format_cuda_version(int version);
+
+/// The name under which a back end that was built with that CUDA loads it.
+std::string library_file(GpuLibraryKind kind, int cuda_version);
+
+/// The Python package that holds it.
+std::string wheel_of(GpuLibraryKind kind, int cuda_version);
+
+/// Looks in LD_LIBRARY_PATH, the system's folders, earlier copies, CUDA toolkits, and the wheels of Python and conda
+/// environments. Returns the first that loads or, for `every`, the first of each version. Each is loaded by
+/// `node_command library PATH`, since a broken one may crash.
+std::vector<GpuLibrary> find_gpu_libraries(GpuLibraryKind kind, int cuda_version, bool every,
+                                           const std::vector<std::string>& node_command);
+
+/// `lockstep-node library PATH`: prints its version and its full path. Throws if it does not load.
+void print_library(const std::string& path);
+
+}  // namespace lockstep

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "engine/protocol/messages.h"
+
+namespace lockstep {
+
+/// Finds or downloads a model, checks it, and hashes its weights if that is wanted.
+ModelFound find_model(const FindModel& wanted, const DownloadObserver& downloading = {},
+                      const DownloadObserver& hashing = {});
+
+/// The folders within one, less the hidden ones, and the models of the hub's cache. Empty stands for the home folder.
+FolderListed list_folder(const std::string& path);
+
+}  // namespace lockstep

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/cluster/hostfile.h"
+#include "engine/plan/planner.h"
+#include "engine/protocol/host_facts.h"
+#include "engine/protocol/host_reports.h"
+
+/// The checks that need only what one host has said of itself.
+namespace lockstep {
+
+/// From a failure whose first sentence gives the cause. `remedy` serves if it says no more.
+HostCheck failed_check(const std::string& host, const std::string& name, const Failure& failure,
+                       const std::string& remedy);
+
+HostCheck check_login(const Host& host);
+HostCheck check_bundle(const std::string& host, const Inventory& inventory, const HostFacts& facts);
+
+/// The driver, and each device on which a rank would run. `placements` must not be empty.
+std::vector<HostCheck> check_devices(const std::string& host, const Inventory& inventory, const HostFacts& facts,
+                                     std::span<const Placement> placements);
+
+HostCheck check_shared_memory(const std::string& host, const HostFacts& facts);
+HostCheck check_disk(const std::string& host, const HostFacts& facts);
+
+}  // namespace lockstep
