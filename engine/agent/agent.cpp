@@ -126,7 +126,7 @@ class Agent {
       const std::chrono::duration<double> grace(std::min(*request.reconnect_seconds, kLongestGraceSeconds));
       limits_.silence = kSuspectSilence + std::chrono::ceil<std::chrono::milliseconds>(grace);
     }
-    answer_later(errands_, [monitors = monitors_, request](auto& /*line*/) { return inspect_host(monitors, request); });
+    answer_later(errands_, [monitors = monitors_, request](auto& /*line*/) { return survey_host(monitors, request); });
   }
 
   void handle(const BrowseFolder& request) {

@@ -128,29 +128,32 @@ std::vector<DeviceInfo> choose_devices(const DeviceMonitors& monitors, std::opti
   return monitors.cpu->devices();
 }
 
-HostInspected inspect_host(const DeviceMonitors& monitors, const InspectHost& request) {
+Inventory inspect_host(const DeviceMonitors& monitors, std::optional<DeviceKind> wanted) {
   const std::string machine = machine_identity();
-  const bool own_loader = environment_variable("LOCKSTEP_NODE_LOADER").has_value();
+  return {.version = LOCKSTEP_VERSION,
+          .machine = machine,
+          .network = machine + link_name("/proc/self/ns/net"),
+          .cores = usable_cores(),
+          .devices = choose_devices(monitors, wanted)};
+}
+
+HostInspected survey_host(const DeviceMonitors& monitors, const InspectHost& request) {
   const fs::path model_cache = HubSettings::from_environment().cache;
-  HostInspected host{.inventory = {.version = LOCKSTEP_VERSION,
-                                   .machine = machine,
-                                   .network = machine + link_name("/proc/self/ns/net"),
-                                   .cores = usable_cores(),
-                                   .software = {describe_system(), fmt::format("glibc {}{}", ::gnu_get_libc_version(),
-                                                                               own_loader ? ", from the bundle" : "")}},
-                     .facts = {.program = node_program(),
+  HostInspected host{.facts = {.program = node_program(),
                                .shared_memory_bytes = free_disk_bytes("/dev/shm"),
                                .model_cache = model_cache,
                                .model_cache_free_bytes = free_disk_bytes(model_cache),
                                .backend_cuda_version = monitors.backend_cuda_version}};
-  add_interfaces(host);
   try {
-    host.inventory.devices = choose_devices(monitors, request.device);
-    if (host.inventory.devices.front().kind == DeviceKind::Cuda) add_gpu_software(host, monitors, request.every_nccl);
+    host.inventory = inspect_host(monitors, request.device);
   } catch (const Error& error) {
     host.facts.device_failure = to_failure(error);
-    host.inventory.devices = monitors.cpu->devices();
+    host.inventory = inspect_host(monitors, DeviceKind::Cpu);
   }
+  add_interfaces(host);
+  const char* origin = environment_variable("LOCKSTEP_NODE_LOADER") ? " from the bundle" : "";
+  host.inventory.software = {describe_system(), fmt::format("glibc {}{}", ::gnu_get_libc_version(), origin)};
+  if (host.inventory.devices.front().kind == DeviceKind::Cuda) add_gpu_software(host, monitors, request.every_nccl);
   return host;
 }
 

@@ -23,6 +23,10 @@ struct DeviceMonitors {
 std::vector<DeviceInfo> choose_devices(const DeviceMonitors& monitors, std::optional<DeviceKind> wanted,
                                        const std::filesystem::path& pci_folder = "/sys/bus/pci/devices");
 
-HostInspected inspect_host(const DeviceMonitors& monitors, const InspectHost& request);
+/// The host and its devices, without its addresses and software.
+Inventory inspect_host(const DeviceMonitors& monitors, std::optional<DeviceKind> wanted);
+
+/// All that a controller asks. GPUs that cannot be used are a fact here, not an error.
+HostInspected survey_host(const DeviceMonitors& monitors, const InspectHost& request);
 
 }  // namespace lockstep
