@@ -16,6 +16,8 @@ std::string summary(const SequenceFinished& result) {
   if (result.decode_seconds > 0) {
     text += fmt::format(", {:.1f} a second", static_cast<double>(tokens - 1) / result.decode_seconds);
   }
+  if (result.drafted_tokens > 0)
+    text += fmt::format(", {} of {} drafts accepted", result.accepted_tokens, result.drafted_tokens);
   return fmt::format("[{}, seed {}]", text, result.seed);
 }
 

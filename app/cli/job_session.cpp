@@ -172,10 +172,10 @@ void JobSession::judge(const VerdictChanged& change) {
     return;
   }
   if (!stall_) stall_named_ = Clock::now();
-  if (may_clear(verdict.kind) && (!stall_ || stall_->verdict->kind != verdict.kind)) {
+  const double grace = grace_seconds(options_.job, verdict.kind);
+  if (may_clear(verdict.kind) && grace > 0 && (!stall_ || stall_->verdict->kind != verdict.kind)) {
     terminal().note(fmt::format("{} the job unless it moves within {:g} s ({}).",
-                                options_.job.faults.recover ? "Restarting" : "Stopping",
-                                grace_seconds(options_.job, verdict.kind),
+                                options_.job.faults.recover ? "Restarting" : "Stopping", grace,
                                 verdict.kind == VerdictKind::Unreachable ? "--reconnect-grace" : "--stall-grace"));
   }
   stall_ = change;
@@ -186,15 +186,16 @@ void JobSession::show_restart(const JobRestarting& restart) {
   slow_ranks_.clear();
   loaded_ = false;
   terminal().note(
-      fmt::format("{} (attempt {} of {})", restart.reason, restart.attempt, options_.job.faults.restart_limit));
+      fmt::format("{} This is attempt {} of {}.", restart.reason, restart.attempt, options_.job.faults.restart_limit));
 }
 
 // With --recover, the supervisor keeps the time.
 void JobSession::check_grace() const {
   if (!stall_ || options_.job.faults.recover) return;
   const std::chrono::duration<double> lasted = Clock::now() - stall_named_;
-  if (lasted.count() < grace_seconds(options_.job, stall_->verdict->kind)) return;
-  terminal().note("It has not moved.");
+  const double grace = grace_seconds(options_.job, stall_->verdict->kind);
+  if (lasted.count() < grace) return;
+  if (grace > 0) terminal().note("It has not moved.");
   throw fault_of(*stall_);
 }
 

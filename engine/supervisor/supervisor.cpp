@@ -26,7 +26,12 @@ constexpr auto kRetryPause = 2s;
 class SupervisedJob {
  public:
   SupervisedJob(const LaunchJob& order, Controller& inner, const EventSink& sink)
-      : inner_(inner), sink_(sink), options_(order.options), incidents_(options_), requests_(sink) {
+      : inner_(inner),
+        sink_(sink),
+        options_(order.options),
+        runs_(order.goal == LaunchGoal::Run),
+        incidents_(options_),
+        requests_(sink) {
     inner_.send(order);
   }
 
@@ -157,7 +162,7 @@ class SupervisedJob {
   }
 
   void restart_as_told(const RestartJob& order) {
-    if (!plan_ || (phase_ != Phase::Running && phase_ != Phase::Stranded)) return;
+    if (!runs_ || !plan_ || (phase_ != Phase::Running && phase_ != Phase::Stranded)) return;
     attempts_ = 0;
     restart(order);
   }
@@ -236,6 +241,7 @@ class SupervisedJob {
   Controller& inner_;
   const EventSink& sink_;
   JobOptions options_;  ///< For the next launch.
+  bool runs_;           ///< Its goal is not only a plan or a check.
   IncidentKeeper incidents_;
   OpenRequests requests_;
   Phase phase_ = Phase::Running;

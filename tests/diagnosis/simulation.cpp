@@ -170,7 +170,8 @@ RankStatus SimulatedJob::status_at(int rank, double time) const {
       continue;
     }
     busy_until = moved + passage.busy_seconds;
-    recorder.setting_up = passage.sets_up && time < busy_until;
+    const bool frozen_meanwhile = fault_.kind == FaultKind::Freeze && unless_down(rank, busy_until) == kNever;
+    recorder.setting_up = passage.sets_up && (time < busy_until || frozen_meanwhile);
     if (passage.sets_up && !recorder.setting_up) moved = busy_until;
   }
   if (end > 0) recorder.step_tokens = is_heavy(recorder.records.back().step) ? kPromptTokens : 1;

@@ -1,5 +1,5 @@
 lockstep_test(serving
-  SOURCES batch_recovery_test.cpp records_test.cpp
+  SOURCES batch_recovery_test.cpp dispatcher_test.cpp records_test.cpp
   LIBRARIES lockstep::test_program lockstep::agent lockstep::serving lockstep::test_processes lockstep::test_sshd
   PROGRAMS lockstep)
 

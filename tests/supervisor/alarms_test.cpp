@@ -7,7 +7,9 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
+#include "engine/agent/inspection/thread_watch.h"
 #include "engine/base/files.h"
 #include "tests/supervisor/event_log.h"
 #include "tests/support/program.h"
@@ -124,6 +126,22 @@ TEST_F(Alarms, ARankThatStopsReadingIsNamedWithItsFileUntilItGoesOn) {
   writer.reset();
   events.await<VerdictChanged>([](const VerdictChanged& change) { return !change.verdict; });
   EXPECT_EQ(answer({.max_new_tokens = 2, .ignore_end_tokens = true}).tokens.size(), 2);
+}
+
+TEST(ThreadWatch, TellsAMainThreadThatWaitsForAWorkerFromOneThatOnlySleeps) {
+  std::thread([] {
+    ThreadWatch watch;
+    const auto has_worked = [&] { return watch.has_worked(::getpid()); };
+    EXPECT_TRUE(eventually([&] { return !has_worked(); }));
+    {
+      const std::jthread worker([](const std::stop_token& stop) {
+        while (!stop.stop_requested()) continue;
+      });
+      EXPECT_TRUE(eventually(has_worked));
+      EXPECT_TRUE(has_worked());
+    }
+    EXPECT_TRUE(eventually([&] { return !has_worked(); }));
+  }).join();
 }
 
 }  // namespace

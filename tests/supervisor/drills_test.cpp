@@ -49,9 +49,6 @@ std::vector<DrillCase> drill_cases() {
     cases.push_back({fault, "--ranks 2", 1, 1, "embedding"});
     cases.push_back({fault, "--ranks 2 --stages 2", 0, 2, "stage.1.input"});
   }
-  // Three ranks have slots of one size at these two sites, so the wrong ones pair.
-  cases.push_back({"skip", "--ranks 3 --shares 1,1,1", 1, 3, "layer.1.attention.heads"});
-  cases.push_back({"skip", "--ranks 2", 1, 3, "layer.1.attention.heads"});
   cases.push_back({"skip", "--ranks 3 --split 1:1,1:2,1:1", 1, 3, "layer.1.mlp.hidden"});
   return cases;
 }
@@ -105,6 +102,20 @@ TEST_F(Drill, NoTokenComputedAfterASkipIsReleased) {
   }
 }
 
+// In this model the two sites have slots of one size, so nothing hangs at first.
+TEST_F(Drill, ASkipperIsNamedWhenItsNextCollectivePairsWithTheSkippedOne) {
+  for (const int rank : {0, 1}) {
+    const Json verdict =
+        verdict_of(run(on_fixture("generate", "gpt2",
+                                  fmt::format("--ranks 2 --prompt-ids 1,5 --ignore-eos --json --inject "
+                                              "rank={},step=3,site=layer.1.attention.heads,fault=skip",
+                                              rank))));
+    EXPECT_EQ(verdict.at("ranks"), Json::array({rank}));
+    EXPECT_EQ(verdict.at("step"), 3);
+    EXPECT_EQ(verdict.at("site"), "layer.1.attention.heads");
+  }
+}
+
 TEST_F(Drill, AMiscomputedSliceChangesTheBitsAndRaisesNoVerdict) {
   const Arguments job =
       on_fixture("generate", "llama", "--ranks 2 --prompt-ids 1,5 --ignore-eos --max-new-tokens 4 --seed 1");
@@ -116,12 +127,17 @@ TEST_F(Drill, AMiscomputedSliceChangesTheBitsAndRaisesNoVerdict) {
   EXPECT_EQ(run_json(drilled).at(0), wrong);
 }
 
-TEST_F(Drill, AStallsEvidenceHasTheStack) {
-  Program job(on_fixture("generate", "llama",
-                         "--ranks 2 --prompt-ids 1 --json --stall-grace 3 "
-                         "--inject rank=1,step=0,site=logits,fault=stall"));
-  EXPECT_THAT(dump_json(verdict_of(job.wait()).at("evidence")),
-              testing::ContainsRegex("Stack of rank 1: #[0-9]+ lockstep::cpu::CpuCommunicator::"));
+TEST_F(Drill, AStallsEvidenceHasTheStackTheLogAndNcclsLastError) {
+  const auto script = folder().write("talk.sh", "echo 'a:1:1 [0] NCCL WARN No route'; echo last words; exec \"$@\"");
+  const ScopedVariable wrapper("LOCKSTEP_RANK_WRAPPER", "sh " + script.string());
+  const Outcome outcome = run(on_fixture("generate", "llama",
+                                         "--ranks 2 --prompt-ids 1 --json --stall-grace 3 "
+                                         "--inject rank=1,step=0,site=logits,fault=stall"));
+  const std::string evidence = dump_json(verdict_of(outcome).at("evidence"));
+  for (const char* part : {"Stack of rank 1: #0 ", " lockstep::cpu::CpuCommunicator::", "Log of rank 1: last words",
+                           "NCCL's last error on rank 0: NCCL WARN No route"}) {
+    EXPECT_THAT(evidence, HasSubstr(part));
+  }
 }
 
 }  // namespace

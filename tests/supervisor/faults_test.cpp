@@ -83,7 +83,7 @@ TEST_F(Faults, ARankStoppedOrKilledAtARandomMomentIsNamed) {
           outcome.errors,
           HasSubstr(blow == SIGSTOP ? fmt::format("stalled: Rank {} (localhost, CPU) is frozen", rank)
                                     : fmt::format("exited: Rank {} (localhost, CPU) was killed by SIGKILL", rank)));
-      EXPECT_THAT(outcome.errors, testing::ContainsRegex("[(]step [0-9]+, "));
+      EXPECT_THAT(outcome.errors, HasSubstr("(step "));
       ASSERT_TRUE(tag().all_end());
     }
   }

@@ -57,7 +57,7 @@ TEST_F(Recovery, EndsWithTheVerdictOnceTheAttemptsAreUsedUp) {
       "generate", "llama",
       "--prompt-ids 1 --ignore-eos --max-new-tokens 500 --json "
       "--num-return-sequences 1000 --recover --restart-limit 1 --inject rank=0,step=2,site=logits,fault=crash"));
-  ASSERT_TRUE(eventually_says(job, "(attempt 1 of 1)"));
+  ASSERT_TRUE(eventually_says(job, "attempt 1 of 1."));
   ::kill(tag().node("rank 0"), SIGKILL);
   const Outcome outcome = job.wait();
   EXPECT_THAT(dump_json(verdict_of(outcome).at("evidence")), HasSubstr("restarted once already"));

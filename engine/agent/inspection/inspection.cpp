@@ -47,7 +47,7 @@ std::string path_in_call(int process_id, int thread_id) {
 
 std::optional<fs::path> awaited_file(int process_id) {
   for (const int thread : threads_of(process_id)) {
-    const std::string path = path_in_call(process_id, thread);
+    std::string path = path_in_call(process_id, thread);
     if (path.starts_with('/') && !path.starts_with("/dev/")) return path;
   }
   return std::nullopt;
