@@ -44,9 +44,12 @@ void add_matches(std::vector<std::string>& paths, const std::string& folder, con
 
 std::vector<std::string> candidates(const std::string& file) {
   std::vector<std::string> paths;
-  for (const std::string& folder : folders_of("LD_LIBRARY_PATH")) add_matches(paths, folder, file);
-  paths.push_back(file);  // The loader knows the system's folders.
+  const std::vector<std::string> pinned = folders_of("LOCKSTEP_LIBRARY_PATH");
+  for (const std::string& folder : pinned.empty() ? folders_of("LD_LIBRARY_PATH") : pinned)
+    add_matches(paths, folder, file);
+  if (pinned.empty()) paths.push_back(file);  // The loader knows the system's folders.
   add_matches(paths, cargo_folder(Cargo::Nccl), "*/" + file);
+  if (!pinned.empty()) return paths;
 
   // Below the root of a toolkit, a conda environment or a Python environment.
   const std::string within = "{lib64,lib,lib*/python3*/*-packages/nvidia/*/lib}/" + file;

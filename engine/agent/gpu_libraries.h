@@ -24,8 +24,8 @@ std::string library_file(GpuLibraryKind kind, int cuda_version);
 std::string wheel_of(GpuLibraryKind kind, int cuda_version);
 
 /// Looks in LD_LIBRARY_PATH, the system's folders, earlier copies, CUDA toolkits, and the wheels of Python and conda
-/// environments. Returns the first that loads or, for `every`, the first of each version. Each is loaded by
-/// `node_command library PATH`, since a broken one may crash.
+/// environments; or in LOCKSTEP_LIBRARY_PATH and earlier copies alone. Returns the first that loads or, for `every`,
+/// the first of each version. Each is loaded by `node_command library PATH`, since a broken one may crash.
 std::vector<GpuLibrary> find_gpu_libraries(GpuLibraryKind kind, int cuda_version, bool every,
                                            const std::vector<std::string>& node_command);
 

@@ -33,7 +33,7 @@ HostCheck missing(const LibraryHost& host, GpuLibraryKind kind, int cuda_version
           fmt::format("There is no {} in the system, a CUDA toolkit or a Python environment, {}.",
                       library_file(kind, cuda_version), consequence),
           fmt::format("Add --copy-libraries to send this computer's, run 'pip install --user {}' there, or name its "
-                      "folder with env=LD_LIBRARY_PATH=… in the hostfile.",
+                      "folder with env=LOCKSTEP_LIBRARY_PATH=… in the hostfile.",
                       wheel_of(kind, cuda_version))};
 }
 

@@ -121,6 +121,24 @@ TEST(FrameReader, FindsTheFramesAfterAGreetingHoweverTheBytesAreCut) {
   }
 }
 
+TEST(FrameReader, CarriesBlocksOfAnyBytesBetweenMessages) {
+  const std::string bytes("\n#block 3\n\0\xFF", 12);
+  const std::string stream = stream_header() + encode_block(bytes) + "{}\n";
+  for (size_t piece = 1; piece <= stream.size(); ++piece) {
+    FrameReader reader;
+    std::vector<std::string> frames;
+    for (size_t at = 0; at < stream.size(); at += piece) {
+      for (const std::string& frame : reader.read(stream.substr(at, piece))) frames.push_back(frame);
+    }
+    ASSERT_EQ(frames.size(), 2);
+    EXPECT_EQ(decode_block(frames[0]), bytes);
+    EXPECT_EQ(decode_block(frames[1]), std::nullopt);
+  }
+  for (const char* line : {"#block x\n", "#block 99999999999\n"}) {
+    EXPECT_THAT([&] { FrameReader().read(stream_header() + line); }, FailsWith(ErrorKind::Environment, "damaged"));
+  }
+}
+
 TEST(FrameReader, RefusesAnotherVersion) {
   EXPECT_THAT([] { FrameReader().read("#lockstep-protocol 9999\n"); },
               FailsWith(ErrorKind::Environment, "version 9999"));

@@ -1,0 +1,63 @@
+// Plays NVML on a host with six cards. Variables that start with STAND_IN_ change its answers. It lacks many functions,
+// as old drivers do.
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+
+namespace {
+
+constexpr unsigned long long kGibibyte = 1ULL << 30;
+
+int setting(const char* name, int otherwise) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::atoi(value) : otherwise;
+}
+
+template <typename T, typename Value>
+int answer(T* out, Value value) {
+  *out = static_cast<T>(value);
+  return 0;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming): the library's own names
+extern "C" {
+
+struct Process {
+  unsigned pid;
+  unsigned long long bytes;
+};
+
+int nvmlInit_v2() { return 0; }
+int nvmlDeviceGetCount_v2(unsigned* count) { return answer(count, 6); }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, uintptr_t* card) { return answer(card, index); }
+int nvmlSystemGetCudaDriverVersion_v2(int* version) { return answer(version, setting("STAND_IN_CUDA", 99000)); }
+int nvmlDeviceGetUtilizationRates(uintptr_t /*card*/, unsigned* rates) { return answer(rates, 37); }
+int nvmlDeviceGetTemperature(uintptr_t /*card*/, int /*sensor*/, unsigned* degrees) { return answer(degrees, 91); }
+int nvmlDeviceGetCurrentClocksThrottleReasons(uintptr_t /*card*/, unsigned long long* why) { return answer(why, 0x20); }
+
+int nvmlSystemGetDriverVersion(char* text, unsigned size) { return std::snprintf(text, size, "470.57") < 0; }
+int nvmlDeviceGetName(uintptr_t /*card*/, char* text, unsigned size) { return std::snprintf(text, size, "Card") < 0; }
+
+int nvmlDeviceGetUUID(uintptr_t card, char* text, unsigned size) {
+  return std::snprintf(text, size, "GPU-%d-%d", setting("STAND_IN_HOST", 0), static_cast<int>(card)) < 0;
+}
+
+int nvmlDeviceGetMemoryInfo(uintptr_t /*card*/, unsigned long long* memory) {
+  memory[0] = memory[1] = 24 * kGibibyte;
+  return 0;
+}
+
+int nvmlDeviceGetCudaComputeCapability(uintptr_t card, int* major, int* minor) {
+  *minor = 5;
+  return answer(major, card == static_cast<uintptr_t>(setting("STAND_IN_OLD_CARD", 6)) ? 7 : 8);
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v2(uintptr_t /*card*/, unsigned* count, Process* processes) {
+  *processes = {static_cast<unsigned>(setting("STAND_IN_USER", 0)), 3 * kGibibyte};
+  return answer(count, processes->pid != 0 ? 1 : 0);
+}
+}
+// NOLINTEND(readability-identifier-naming)
