@@ -6,7 +6,7 @@
 namespace lockstep {
 namespace {
 
-constexpr size_t kCrowdedReplayBytes = size_t{16} << 20;
+constexpr size_t kCrowdedBytes = size_t{16} << 20;
 
 }  // namespace
 
@@ -33,7 +33,7 @@ std::vector<ControllerLine::Arrival> ControllerLine::exchange() {
       continue;
     }
     ToAgent message = decode<ToAgent>(frame);
-    if (const auto* heartbeat = std::get_if<Heartbeat>(&message)) replay_.confirm(heartbeat->received);
+    if (const auto* heartbeat = std::get_if<Heartbeat>(&message)) unconfirmed_.confirm(heartbeat->received);
     if (is_numbered(message)) {
       ++received_;
       arrivals.emplace_back(std::move(message));
@@ -53,9 +53,9 @@ void ControllerLine::hear_callers() {
     generation_ = resume->generation;
     last_heard_ = std::chrono::steady_clock::now();
     current_ = std::move(caller);
-    replay_.confirm(resume->received);
+    unconfirmed_.confirm(resume->received);
     send(Resume{generation_, received_});
-    for (const std::string& frame : replay_.frames()) current_.send(frame);
+    for (const std::string& frame : unconfirmed_.frames()) current_.send(frame);
     return true;
   });
 }
@@ -63,11 +63,11 @@ void ControllerLine::hear_callers() {
 void ControllerLine::send(const FromAgent& message) {
   std::string frame = encode(message);
   current_.send(frame);
-  if (is_numbered(message)) replay_.keep(std::move(frame));
+  if (is_numbered(message)) unconfirmed_.keep(std::move(frame));
 }
 
 void ControllerLine::send_if_room(const FromAgent& message) {
-  if (!current_.congested() && (!is_numbered(message) || replay_.bytes() < kCrowdedReplayBytes)) send(message);
+  if (!current_.congested() && (!is_numbered(message) || unconfirmed_.bytes() < kCrowdedBytes)) send(message);
 }
 
 }  // namespace lockstep

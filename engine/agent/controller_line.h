@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/agent/connection.h"
-#include "engine/protocol/replay.h"
+#include "engine/protocol/unconfirmed_frames.h"
 
 namespace lockstep {
 
@@ -45,7 +45,7 @@ class ControllerLine {
   UniqueFd listener_;
   std::list<Connection> callers_;  ///< Relays that have not yet brought a Resume.
   int generation_ = 0;
-  Replay replay_;
+  UnconfirmedFrames unconfirmed_;
   uint64_t received_ = 0;
   std::chrono::steady_clock::time_point last_heard_ = std::chrono::steady_clock::now();
 };

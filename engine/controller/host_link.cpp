@@ -26,7 +26,7 @@ void HostLink::send_numbered(std::string frame) {
   const Lock lock(mutex_);
   if (current_ == nullptr) return;
   if (!resuming_) current_->channel->write(frame);
-  replay_.keep(std::move(frame));
+  unconfirmed_.keep(std::move(frame));
 }
 
 void HostLink::send_heartbeat() {
@@ -167,11 +167,11 @@ void HostLink::accept(const Line& line, FromAgent message) {
   if (line.generation != generation_) return;
   if (std::exchange(doubted_, false)) attempt_.request_stop();
   if (is_numbered(message)) ++received_;
-  if (const auto* heartbeat = std::get_if<Heartbeat>(&message)) replay_.confirm(heartbeat->received);
+  if (const auto* heartbeat = std::get_if<Heartbeat>(&message)) unconfirmed_.confirm(heartbeat->received);
   if (const auto* started = std::get_if<AgentStarted>(&message)) agent_socket_ = started->socket;
   if (const auto* resume = std::get_if<Resume>(&message); resume != nullptr && current_ != nullptr) {
-    replay_.confirm(resume->received);
-    for (const std::string& frame : replay_.frames()) current_->channel->write(frame);
+    unconfirmed_.confirm(resume->received);
+    for (const std::string& frame : unconfirmed_.frames()) current_->channel->write(frame);
     resuming_ = false;
     changed_.notify_all();
     log({"Reconnected."});

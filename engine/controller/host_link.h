@@ -11,7 +11,7 @@
 
 #include "engine/controller/events.h"
 #include "engine/protocol/framing.h"
-#include "engine/protocol/replay.h"
+#include "engine/protocol/unconfirmed_frames.h"
 
 namespace lockstep {
 
@@ -101,7 +101,7 @@ class HostLink {
   Line* current_ = nullptr;
   int generation_ = 0;
   bool resuming_ = false;  ///< The agent has not yet answered on the current line, so frames are only kept.
-  Replay replay_;
+  UnconfirmedFrames unconfirmed_;
   uint64_t received_ = 0;
   std::string agent_socket_;
 

@@ -23,7 +23,7 @@ namespace lockstep {
 /// Controller and agent each send a Heartbeat this often, since SSH notices a dead link late or never.
 inline constexpr std::chrono::milliseconds kHeartbeatInterval{500};
 struct Heartbeat {
-  uint64_t received = 0;  ///< How many of the other side's numbered frames (replay.h) have arrived.
+  uint64_t received = 0;  ///< How many of the other side's numbered frames (unconfirmed_frames.h) have arrived.
 };
 
 /// After this much silence the network counts as down, and JobOptions::reconnect_seconds begin.

@@ -19,7 +19,7 @@ inline bool is_numbered(const FromAgent& message) {
 }
 
 /// The numbered frames that the other side has not confirmed, to be sent again over a new channel.
-class Replay {
+class UnconfirmedFrames {
  public:
   void keep(std::string frame) {
     bytes_ += frame.size();
