@@ -24,29 +24,6 @@ std::vector<TokenId> parse_token_ids(std::string_view text) {
   return ids;
 }
 
-void PromptOptions::declare(const OptionGroup& command) {
-  command.value("--prompt", "TEXT", "A prompt; repeatable, and all run together",
-                [this](const std::string& text) { prompts.emplace_back(text); });
-  command.value("--prompt-ids", "IDS", "A prompt as token ids, such as 5,17,9; repeatable",
-                [this](const std::string& ids) { prompts.emplace_back(parse_token_ids(ids)); });
-  command.flag("--chat", "Each prompt is a user's message, for the model's chat template", chat);
-}
-
-RequestGroup PromptOptions::requests(const GenerationOptions& generation) const {
-  if (prompts.empty()) throw bad_input("No prompt is given. Add --prompt TEXT or --prompt-ids 5,17,9.");
-  validate(generation);
-  RequestGroup group;
-  for (Prompt prompt : prompts) {
-    if (chat) {
-      const auto* text = std::get_if<std::string>(&prompt);
-      if (text == nullptr) throw bad_input("--chat needs text, so it cannot go with --prompt-ids.");
-      prompt = std::vector<ChatMessage>{{"user", *text}};
-    }
-    group.requests.push_back({std::ssize(group.requests), std::move(prompt), generation});
-  }
-  return group;
-}
-
 void declare_sampling_options(const OptionGroup& command, GenerationOptions& options) {
   const OptionGroup group = command.under("Sampling (default: the model's, or else greedy)");
   group.number<double>("--temperature", "0 is greedy, and above 0 samples", options.temperature);

@@ -1,3 +1,8 @@
+#include <cstdlib>
+
+#include <fcntl.h>
+
+#include "engine/agent/connection.h"
 #include "engine/base/files.h"
 #include "tests/detached/jobs_fixture.h"
 #include "tests/support/program.h"
@@ -9,8 +14,50 @@ namespace {
 namespace fs = std::filesystem;
 using testing::HasSubstr;
 using testing::IsEmpty;
+using testing::Not;
 using testing::SizeIs;
 using testing::StartsWith;
+
+/// `lockstep` on a terminal of its own.
+class AtTerminal {
+ public:
+  explicit AtTerminal(const Arguments& arguments) {
+    if (::unlockpt(keyboard_.get()) != 0) throw system_error("Cannot open a terminal");
+    const UniqueFd screen(::open(::ptsname(keyboard_.get()), O_RDWR | O_NOCTTY | O_CLOEXEC));
+    process_.emplace(ChildProcess::Setup{.command = Arguments{program("lockstep")} + arguments,
+                                         .descriptors = {screen.get(), screen.get(), screen.get()},
+                                         .dies_with_parent = true});
+  }
+
+  /// Waits for the question, after all that has been answered.
+  void answer(const std::string& question, const std::string& reply) {
+    size_t found = std::string::npos;
+    eventually([&] {
+      shown_ += read_available(keyboard_);
+      found = shown_.find(question, answered_);
+      return found != std::string::npos || !keyboard_;
+    });
+    if (found == std::string::npos) throw environment_error("It has not asked '{}', but said: {}", question, shown_);
+    answered_ = shown_.size();
+    write_all(keyboard_.get(), reply + "\n");
+  }
+
+  /// Returns all that it has shown, once nothing holds the terminal any more. Expects success.
+  std::string finish() {
+    EXPECT_TRUE(eventually([&] {
+      shown_ += read_available(keyboard_);
+      return !keyboard_;
+    }));
+    EXPECT_EQ(process_->exit(std::chrono::minutes(1)).value().code, 0) << shown_;
+    return shown_;
+  }
+
+ private:
+  UniqueFd keyboard_{::posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC)};
+  std::optional<ChildProcess> process_;
+  std::string shown_;
+  size_t answered_ = 0;
+};
 
 class OnHost : public JobsTest {
  protected:
@@ -65,22 +112,30 @@ TEST_F(OnHost, AJobOutlivesItsTerminalAndAnotherAttaches) {
   EXPECT_THAT(entries_on(first), IsEmpty());
 }
 
-TEST_F(OnHost, QuestionsOfBothLoginsReachTheClient) {
+TEST_F(OnHost, QuestionsOfBothLoginsReachTheTerminal) {
   const SshCluster cluster = make_cluster();
   write_file_atomically(cluster.known_hosts_file(), "");
-  JobOptions options = small_job();
-  options.ranks.reset();
-  options.hostfile = cluster.write_hostfile();
-  options.ssh_config = cluster.config_file();
-  Follower owner(ControllerPlace{load_hostfile(*options.hostfile).at(0), cluster.config_file()});
-  owner->send(LaunchJob{options});
-  for (const char* host : {"node-a", "node-b"}) {
-    EXPECT_EQ(owner.await<HostKeyQuestion>().key.host, host);
-    owner->send(AnswerHostKey{host, true});
+  fs::remove(cluster.identity_file());
+  generate_ssh_key(cluster.identity_file(), "ed25519", "swordfish");
+  const ScopedVariable token("HF_TOKEN", "hf_secret");
+
+  AtTerminal start(on_fixture("start", "llama", "--on node-a") + through(cluster));
+  for (const std::string host : {"node-a", "node-b"}) {
+    start.answer(host + " is not a known host", "y");
+    start.answer("assphrase", "swordfish");
   }
-  owner.await<JobReady>();
-  EXPECT_TRUE(fs::exists(cluster.hosts()[0].home / ".ssh/known_hosts"));
-  EXPECT_THAT(owner.await_summary([](const JobSummary& /*any*/) { return true; }).options.hosts, IsEmpty());
+  EXPECT_THAT(start.finish(), Not(HasSubstr("swordfish")));
+  const fs::path home = cluster.hosts()[0].home;
+  EXPECT_TRUE(fs::exists(home / ".ssh/known_hosts"));
+  for (const auto& file : fs::recursive_directory_iterator(home / ".local/state")) {
+    if (!file.is_regular_file()) continue;
+    for (const char* secret : {"swordfish", "hf_secret"}) EXPECT_THAT(read_file(file), Not(HasSubstr(secret)));
+  }
+
+  // It logs in twice, to find the job and to stop it, and asks once.
+  AtTerminal stop({"stop", "--on", "node-a", "--ssh-config", cluster.config_file()});
+  stop.answer("assphrase", "swordfish");
+  EXPECT_THAT(stop.finish(), HasSubstr("2 ranks ended"));
 }
 
 TEST_F(OnHost, ServesThereWithoutAHostfileAndNamesWhatIsAmiss) {

@@ -5,6 +5,7 @@
 #include "app/cli/generation_arguments.h"
 #include "app/cli/job_session.h"
 #include "app/cli/json_format.h"
+#include "app/cli/prompt_arguments.h"
 #include "app/cli/terminal.h"
 #include "engine/detached/stall_clock.h"
 
@@ -26,7 +27,7 @@ class Attach final : public Subcommand {
 
   void run() override {
     std::optional<RequestGroup> requests;
-    if (!prompts_.prompts.empty()) requests = prompts_.requests(generation_);
+    if (prompts_.size() > 0) requests = RequestGroup{prompts_.requests(generation_)};
     AttachedJob job(search_.find_one(id_), json_);
     if (restart_) job.restart();
     if (requests) return answer(job, std::move(*requests));
@@ -133,7 +134,7 @@ class Attach final : public Subcommand {
   bool once_ = false;
   bool restart_ = false;
   bool json_ = false;
-  PromptOptions prompts_;
+  PromptArguments prompts_;
   GenerationOptions generation_;
 
   std::optional<JobStanding> noted_standing_;
