@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include "engine/base/error.h"
+#include "engine/base/files.h"
 
 namespace lockstep {
 namespace {
@@ -48,6 +49,14 @@ std::string read_available(UniqueFd& stream) {
     }
   }
   return bytes;
+}
+
+void copy_bytes(int source, int target) {
+  std::array<char, 65536> chunk{};
+  while (true) {
+    const ssize_t count = TEMP_FAILURE_RETRY(::read(source, chunk.data(), chunk.size()));
+    if (count <= 0 || !write_all(target, {chunk.data(), static_cast<size_t>(count)})) return;
+  }
 }
 
 Connection::Connection(UniqueFd socket) : socket_(std::move(socket)) {

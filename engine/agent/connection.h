@@ -26,6 +26,9 @@ StreamEnds make_output_pipe();
 /// stream at its end.
 std::string read_available(UniqueFd& stream);
 
+/// Between blocking descriptors, until either ends.
+void copy_bytes(int source, int target);
+
 /// A framed stream over a socket, for an event loop: it never waits, whatever the peer does.
 class Connection {
  public:

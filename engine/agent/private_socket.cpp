@@ -15,13 +15,6 @@ namespace {
 
 constexpr size_t kNameOffset = offsetof(sockaddr_un, sun_path) + 1;  // After the null that makes a name abstract.
 
-/// Calls bind() or connect().
-bool with_name(int (*call)(int, const sockaddr*, socklen_t), const UniqueFd& socket, const std::string& name) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
-  return call(socket.get(), reinterpret_cast<sockaddr*>(&address), kNameOffset + length) == 0;
-}
-
 std::optional<ucred> own_users_peer(const UniqueFd& socket) {
   ucred peer{};
   socklen_t length = sizeof peer;
@@ -31,6 +24,14 @@ std::optional<ucred> own_users_peer(const UniqueFd& socket) {
 
 }  // namespace
 
+bool with_abstract_name(int (*call)(int, const sockaddr*, socklen_t), const UniqueFd& socket, const std::string& name) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  return call(socket.get(), reinterpret_cast<sockaddr*>(&address), kNameOffset + length) == 0;
+}
+
+bool is_own_user(const UniqueFd& socket) { return own_users_peer(socket).has_value(); }
+
 std::string random_token() {
   std::random_device random;
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
@@ -38,7 +39,8 @@ std::string random_token() {
 
 UniqueFd listen_privately() {
   UniqueFd listener(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (!with_name(::bind, listener, "lockstep-agent-" + random_token()) || ::listen(listener.get(), SOMAXCONN) != 0) {
+  if (!with_abstract_name(::bind, listener, "lockstep-agent-" + random_token()) ||
+      ::listen(listener.get(), SOMAXCONN) != 0) {
     throw system_error("Cannot create the agent's socket");
   }
   return listener;
@@ -63,7 +65,7 @@ std::string name_of(const UniqueFd& listener) {
 
 UniqueFd connect_privately(const std::string& name) {
   UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (!with_name(::connect, socket, name) || !own_users_peer(socket)) {
+  if (!with_abstract_name(::connect, socket, name) || !own_users_peer(socket)) {
     throw environment_error("The job's agent is no longer running.");
   }
   return socket;

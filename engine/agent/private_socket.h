@@ -2,11 +2,19 @@
 
 #include <string>
 
+#include <sys/socket.h>
+
 #include "engine/base/unique_fd.h"
 
 /// The agent's Unix socket. Its name is abstract, so no way of ending leaves a file behind, and it admits only
 /// processes of its own user.
 namespace lockstep {
+
+/// Calls bind() or connect(), and returns whether that succeeded.
+bool with_abstract_name(int (*call)(int, const sockaddr*, socklen_t), const UniqueFd& socket, const std::string& name);
+
+/// Whether the process at the other end is this user's.
+bool is_own_user(const UniqueFd& socket);
 
 /// 32 hexadecimal digits that nobody can guess.
 std::string random_token();

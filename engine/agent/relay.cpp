@@ -1,6 +1,5 @@
 #include "engine/agent/relay.h"
 
-#include <array>
 #include <csignal>
 #include <memory>
 #include <thread>
@@ -8,6 +7,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "engine/agent/connection.h"
 #include "engine/agent/node_command.h"
 #include "engine/agent/private_socket.h"
 #include "engine/agent/process.h"
@@ -21,14 +21,6 @@ using namespace std::chrono_literals;
 
 /// An agent that takes longer to end, once its channel has closed, is frozen. Killing it kills its ranks.
 constexpr auto kAgentPatience = 3s;
-
-void copy_bytes(int source, int target) {
-  std::array<char, 65536> chunk{};
-  while (true) {
-    const ssize_t count = TEMP_FAILURE_RETRY(::read(source, chunk.data(), chunk.size()));
-    if (count <= 0 || !write_all(target, {chunk.data(), static_cast<size_t>(count)})) return;
-  }
-}
 
 enum class Direction : uint8_t { ToAgent, FromAgent };
 

@@ -1,6 +1,5 @@
 #include "engine/detached/gateway.h"
 
-#include <array>
 #include <atomic>
 #include <csignal>
 #include <thread>
@@ -72,14 +71,6 @@ UniqueFd connect_to_job(const std::string& id) {
   if (!contact.socket) throw environment_error("The controller of job {} does not answer.", id);
   ::fcntl(contact.socket.get(), F_SETFL, 0);
   return std::move(contact.socket);
-}
-
-void copy_bytes(int source, int target) {
-  std::array<char, 65536> chunk{};
-  while (true) {
-    const ssize_t count = TEMP_FAILURE_RETRY(::read(source, chunk.data(), chunk.size()));
-    if (count <= 0 || !write_all(target, {chunk.data(), static_cast<size_t>(count)})) return;
-  }
 }
 
 [[noreturn]] void carry_bytes(const UniqueFd& socket) {

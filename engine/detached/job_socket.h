@@ -8,11 +8,10 @@
 /// leaves a file behind. Each side hangs up on another user.
 namespace lockstep {
 
-/// It does not block.
-UniqueFd listen_for_job(const std::string& id);
+std::string job_socket_name(const std::string& id);
 
-/// The next waiting connection of this user, if there is one.
-UniqueFd accept_client(const UniqueFd& listener);
+/// For accept_own_user().
+UniqueFd listen_for_job(const std::string& id);
 
 struct JobContact {
   UniqueFd socket;     ///< None if the controller has let too many connections wait, or is gone.

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "engine/agent/connection.h"
+#include "engine/agent/private_socket.h"
 #include "engine/base/overloaded.h"
 #include "engine/base/queue.h"
 #include "engine/cluster/waiting.h"
@@ -85,7 +86,7 @@ class JobServer {
 
   void admit_client() {
     if (clients_.size() >= kMaxClients) return;
-    UniqueFd socket = accept_client(listener_);
+    UniqueFd socket = accept_own_user(listener_);
     if (!socket || !job_) return;
     clients_.emplace(++last_client_, Client{Connection(std::move(socket))});
     publish_summary();

@@ -8,9 +8,9 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include "engine/agent/connection.h"
+#include "engine/agent/private_socket.h"
 #include "engine/base/files.h"
 #include "engine/base/queue.h"
 #include "engine/cluster/waiting.h"
@@ -46,15 +46,6 @@ bool is(const FromController& message) {
 
 const LogLine* log_line(const FromController& message) {
   return is<Event>(message) ? std::get_if<LogLine>(&std::get<Event>(message)) : nullptr;
-}
-
-/// Whoever's it is.
-UniqueFd connect_to_job_socket(const std::string& id) {
-  sockaddr_un name{.sun_family = AF_UNIX};
-  const size_t length = offsetof(sockaddr_un, sun_path) + 1 + ("lockstep-job-" + id).copy(name.sun_path + 1, 64);
-  UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  return ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&name), length) == 0 ? std::move(socket)
-                                                                                        : UniqueFd();
 }
 
 /// A server in this process, over a controller that only does what the test says.
@@ -175,10 +166,11 @@ TEST_F(Server, IsForItsUserOnly) {
     constexpr uid_t kNobody = 65534;
     ASSERT_EQ(::seteuid(kNobody), 0);
     const bool trusts_controller = contact_job(job.id).listens;
-    UniqueFd socket = connect_to_job_socket(job.id);
+    UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const bool connected = with_abstract_name(::connect, socket, job_socket_name(job.id));
     ASSERT_EQ(::seteuid(0), 0);
     EXPECT_FALSE(trusts_controller);
-    ASSERT_TRUE(socket);
+    ASSERT_TRUE(connected);
     Connection stranger(std::move(socket));
     stranger.send(encode<ToController>(Command(StopJob{})));
     EXPECT_FALSE(read_until(stranger, [](const FromController& /*any*/) { return true; }));
@@ -204,7 +196,7 @@ TEST_F(Server, OfAnotherVersionIsNamed) {
   const JobEntry entry(job);
   const std::jthread greeter([&](const std::stop_token& stop) {
     for (std::vector<UniqueFd> clients; !stop.stop_requested(); std::this_thread::sleep_for(10ms)) {
-      UniqueFd client = accept_client(listener);
+      UniqueFd client = accept_own_user(listener);
       if (client) write_all(clients.emplace_back(std::move(client)).get(), "#lockstep-protocol 999\n");
     }
   });
