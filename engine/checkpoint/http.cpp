@@ -16,8 +16,8 @@ namespace {
 
 /// The state of one request, as libcurl's callbacks see it. Exceptions wait here, since they cannot cross libcurl.
 struct Transfer {
-  const HttpRequest& request;
-  HttpResponse response;
+  const OutgoingRequest& request;
+  IncomingResponse response;
   std::exception_ptr failure;
 
   template <typename Action>
@@ -31,7 +31,7 @@ struct Transfer {
   }
 };
 
-void add_header_line(HttpResponse& response, std::string_view line) {
+void add_header_line(IncomingResponse& response, std::string_view line) {
   if (line.starts_with("HTTP/")) {  // A proxy's or an interim response may come before the real one.
     response = {};
     std::from_chars(line.data() + std::min(line.find(' ') + 1, line.size()), line.data() + line.size(),
@@ -82,7 +82,7 @@ CURL* open_curl() {
 }
 
 void configure(CURL* curl, Transfer& transfer) {
-  const HttpRequest& request = transfer.request;
+  const OutgoingRequest& request = transfer.request;
   const auto patience = static_cast<long>(request.patience.count());
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "lockstep/" LOCKSTEP_VERSION);
@@ -117,14 +117,14 @@ std::string explain(CURLcode code, const char* detail) {
 
 }  // namespace
 
-std::string HttpResponse::header(const std::string& name) const {
+std::string IncomingResponse::header(const std::string& name) const {
   const auto found = headers.find(name);
   return found != headers.end() ? found->second : "";
 }
 
 HttpClient::HttpClient() : curl_(open_curl(), curl_easy_cleanup) {}
 
-HttpResponse HttpClient::send(const HttpRequest& request) {
+IncomingResponse HttpClient::send(const OutgoingRequest& request) {
   if (!request.url.starts_with("https://") && !request.url.starts_with("http://")) {
     throw environment_error("{} is not an http or https address.", origin_of(request.url));
   }

@@ -19,7 +19,7 @@ class NetworkError : public Error {
   explicit NetworkError(const std::string& message) : Error(ErrorKind::Environment, message) {}
 };
 
-struct HttpResponse {
+struct IncomingResponse {
   int status = 0;
   std::map<std::string, std::string> headers;  ///< Names in lower case.
   std::string redirect;                        ///< The absolute address to try instead, if there is one.
@@ -28,12 +28,12 @@ struct HttpResponse {
   std::string header(const std::string& name) const;
 };
 
-struct HttpRequest {
+struct OutgoingRequest {
   std::string url;
   std::vector<std::string> headers;
   std::chrono::seconds patience{10};  ///< How long the server may be silent.
   /// Receives the body of a successful response, piece by piece. Without it, the request is a HEAD.
-  std::function<void(const HttpResponse&, std::string_view)> on_body;
+  std::function<void(const IncomingResponse&, std::string_view)> on_body;
   /// Called at least once a second. Either callback may throw to end the request.
   std::function<void()> on_tick;
 };
@@ -45,7 +45,7 @@ class HttpClient {
   HttpClient();
 
   /// Throws a NetworkError unless a whole response arrives.
-  HttpResponse send(const HttpRequest& request);
+  IncomingResponse send(const OutgoingRequest& request);
 
  private:
   std::unique_ptr<void, void (*)(void*)> curl_;

@@ -33,7 +33,7 @@ struct Description {
   std::string etag;
   std::optional<int64_t> size_bytes;
 
-  void add(const HttpResponse& response) {
+  void add(const IncomingResponse& response) {
     const bool is_file = response.redirect.empty();
     if (commit.empty()) commit = response.header("x-repo-commit");
     if (etag.empty()) etag = bare_etag(response.header("x-linked-etag"));
@@ -44,7 +44,7 @@ struct Description {
 };
 
 /// Where the body of a response starts in the file.
-std::optional<int64_t> body_offset(const HttpResponse& response) {
+std::optional<int64_t> body_offset(const IncomingResponse& response) {
   if (response.status != 206) return 0;
   constexpr std::string_view kUnit = "bytes ";
   const std::string range = response.header("content-range");
@@ -58,11 +58,11 @@ HubClient::HubClient(HubSettings settings, std::string model)
 
 HubLookup HubClient::look_up(const std::string& revision, const std::string& file) {
   Description found;
-  const HttpResponse last =
-      send({.url = address(revision, file), .patience = settings_.lookup_patience}, [&](const HttpResponse& response) {
-        found.add(response);
-        return !found.commit.empty() && !found.etag.empty() && found.size_bytes;
-      });
+  const IncomingResponse last = send({.url = address(revision, file), .patience = settings_.lookup_patience},
+                                     [&](const IncomingResponse& response) {
+                                       found.add(response);
+                                       return !found.commit.empty() && !found.etag.empty() && found.size_bytes;
+                                     });
   if (last.status == 404) return {.certainly_absent = last.header("x-error-code") == "EntryNotFound"};
   check(last, file);
   if (!is_hash(found.commit) || !is_hash(found.etag) || !found.size_bytes) {
@@ -75,10 +75,10 @@ HubLookup HubClient::look_up(const std::string& revision, const std::string& fil
 
 void HubClient::download(const HubFile& file, int64_t offset, const Sink& sink, const std::function<void()>& on_tick) {
   std::optional<int64_t> position;
-  HttpRequest request{
+  OutgoingRequest request{
       .url = address(file.commit, file.name), .patience = settings_.download_patience, .on_tick = on_tick};
   if (offset > 0) request.headers.push_back(fmt::format("Range: bytes={}-", offset));
-  request.on_body = [&](const HttpResponse& response, std::string_view bytes) {
+  request.on_body = [&](const IncomingResponse& response, std::string_view bytes) {
     if (!position) position = body_offset(response);
     if (!position || *position + std::ssize(bytes) > file.size_bytes) {
       throw environment_error("{} sent other bytes of {} than were asked for.", settings_.endpoint, file.name);
@@ -86,7 +86,7 @@ void HubClient::download(const HubFile& file, int64_t offset, const Sink& sink, 
     sink(*position, bytes);
     *position += std::ssize(bytes);
   };
-  check(send(std::move(request), [](const HttpResponse&) { return false; }), file.name);
+  check(send(std::move(request), [](const IncomingResponse&) { return false; }), file.name);
   if (position.value_or(offset) != file.size_bytes) {
     throw NetworkError(fmt::format("{} sent only a part of {}.", settings_.endpoint, file.name));
   }
@@ -102,21 +102,22 @@ std::string HubClient::address(const std::string& revision, const std::string& f
   return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, model_, revision, escape_url_part(file));
 }
 
-HttpResponse HubClient::send(HttpRequest request, const std::function<bool(const HttpResponse&)>& is_enough) {
+IncomingResponse HubClient::send(OutgoingRequest request,
+                                 const std::function<bool(const IncomingResponse&)>& is_enough) {
   request.headers.emplace_back("Accept-Encoding: identity");
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
-    HttpRequest hop = request;
+    OutgoingRequest hop = request;
     if (!settings_.token.empty() && origin_of(hop.url) == origin_of(settings_.endpoint)) {
       hop.headers.push_back("Authorization: Bearer " + settings_.token);
     }
-    HttpResponse response = http_.send(hop);
+    IncomingResponse response = http_.send(hop);
     if (is_enough(response) || response.redirect.empty()) return response;
     request.url = response.redirect;
   }
   throw environment_error("{} redirected a request more than {} times.", settings_.endpoint, kMaxRedirects);
 }
 
-void HubClient::check(const HttpResponse& response, const std::string& file) const {
+void HubClient::check(const IncomingResponse& response, const std::string& file) const {
   const int status = response.status;
   if (status / 100 == 2 || !response.redirect.empty()) return;
   if (response.header("x-error-code") == "GatedRepo") {

@@ -45,10 +45,10 @@ class HubClient {
   std::string address(const std::string& revision, const std::string& file) const;
 
   /// Follows redirects until `is_enough` accepts a response or none is left. Only the hub sees the token.
-  HttpResponse send(HttpRequest request, const std::function<bool(const HttpResponse&)>& is_enough);
+  IncomingResponse send(OutgoingRequest request, const std::function<bool(const IncomingResponse&)>& is_enough);
 
   /// Throws unless the response is a success or a redirect.
-  void check(const HttpResponse& response, const std::string& file) const;
+  void check(const IncomingResponse& response, const std::string& file) const;
 
   std::string token_advice() const;
 
