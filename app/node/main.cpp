@@ -56,7 +56,8 @@ int run(const std::vector<std::string_view>& arguments) {
   if (role == "inspect") return run_inspection(arguments);
   // The number after it is there for ps.
   if (role == "rank") return run_rank_process({make_backend, cpu::connect_plan_channel});
-  if (role != "--version") throw bad_input("Usage: lockstep-node relay | agent | rank N\nLockstep starts it for you.");
+  if (role != "--version")
+    throw bad_input("Usage: lockstep-node relay [SOCKET] | agent | rank N | library FILE\nLockstep starts it for you.");
   fmt::print("lockstep-node {}\n", LOCKSTEP_VERSION);
   return 0;
 }

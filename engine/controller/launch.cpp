@@ -90,7 +90,7 @@ void Launch::place_ranks(size_t host) {
 }
 
 FindModel Launch::model_request(size_t host) const {
-  const std::string name = hosts_[host].model.value_or(order_.options.model);
+  const std::string name = model_on(hosts_[host], order_.options);
   if (order_.options.random_weights) return {name, WeightNeed::None};
   return {name, order_.goal == LaunchGoal::Run ? WeightNeed::Required : WeightNeed::IfPresent,
           order_.goal != LaunchGoal::Plan && hosts_.size() > 1};

@@ -123,6 +123,11 @@ std::vector<Host> job_hosts(const JobOptions& options) {
   return hosts;
 }
 
+std::string model_on(const Host& host, const JobOptions& options) {
+  if (!host.model) return options.model;
+  return host.model->starts_with('/') || host.model->starts_with('~') ? *host.model : "~/" + *host.model;
+}
+
 void require_model(const JobOptions& options, std::span<const Host> hosts) {
   if (options.model.empty() && !std::ranges::all_of(hosts, [](const Host& host) { return host.model.has_value(); })) {
     throw bad_input("No model is given. Name one with --model: a hub name or a folder.");
@@ -167,7 +172,7 @@ JobPlan plan_offline(const JobOptions& options) {
   for (const Host& host : hosts) {
     std::ranges::move(place_on_host(options, host, assumed_devices(options, host)), std::back_inserter(placements));
   }
-  const ModelFound model = find_model({options.model.empty() ? hosts.front().model.value() : options.model,
+  const ModelFound model = find_model({options.model.empty() ? model_on(hosts.front(), options) : options.model,
                                        options.random_weights ? WeightNeed::None : WeightNeed::IfPresent});
   JobPlan plan = make_plan(model.description, placements, options.plan);
   if (options.drill) check_drill(*options.drill, plan);

@@ -15,6 +15,9 @@ namespace lockstep {
 /// Options that contradict each other are bad input.
 std::vector<Host> job_hosts(const JobOptions& options);
 
+/// The host's own path, which starts at its home unless it is absolute, or else the job's model.
+std::string model_on(const Host& host, const JobOptions& options);
+
 /// Bad input unless every host has a model to look for.
 void require_model(const JobOptions& options, std::span<const Host> hosts);
 

@@ -8,7 +8,7 @@ lockstep=$(realpath "${1:?Name a build folder, such as build/test.}")/bin/lockst
 root=$(realpath -m "${2:-${XDG_CACHE_HOME:-$HOME/.cache}/lockstep-dev/glibc-2.28}")
 model=$(realpath "$(dirname "$0")/../fixtures/llama")
 
-if [[ ! -e $root/bin/sh ]]; then
+if [[ ! -L $root/bin/sh ]]; then
   micromamba create --quiet --yes --prefix "$root/tools" --channel conda-forge \
     sysroot_linux-64=2.28 bash coreutils findutils
   sysroot=$root/tools/x86_64-conda-linux-gnu/sysroot

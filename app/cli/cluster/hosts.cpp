@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "app/cli/cluster/doctor.h"
 #include "app/cli/json_format.h"
 #include "app/cli/subcommand.h"
@@ -8,11 +10,22 @@
 namespace lockstep::cli {
 namespace {
 
+// A variable's value may be a secret.
+std::string further_settings(const Host& host) {
+  std::vector<std::string> parts;
+  if (host.model) parts.push_back("model " + *host.model);
+  if (host.interface) parts.push_back("interface " + *host.interface);
+  for (const Setting& setting : host.environment) parts.push_back("sets " + setting.name);
+  if (!host.wrapper.empty()) parts.push_back(fmt::format("through {}", fmt::join(host.wrapper, " ")));
+  if (!host.ssh) parts.emplace_back("no SSH");
+  return fmt::format("{}", fmt::join(parts, "; "));
+}
+
 std::string hosts_table(const std::vector<Host>& hosts) {
-  std::vector<std::vector<std::string>> rows{{"Host", "User", "Port", "Slots"}};
+  std::vector<std::vector<std::string>> rows{{"Host", "User", "Port", "Slots", ""}};
   for (const Host& host : hosts) {
     rows.push_back({host.name, host.user.value_or("-"), host.port ? std::to_string(*host.port) : "-",
-                    host.slots ? format_ranges(*host.slots) : "all"});
+                    host.slots ? format_ranges(*host.slots) : "all", further_settings(host)});
   }
   return format_table(rows, rows.front().size());
 }
