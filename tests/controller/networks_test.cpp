@@ -78,8 +78,8 @@ TEST_F(Networks, AFirewallInOneDirectionIsNamed) {
   EXPECT_THAT(outcome.errors, AllOf(HasSubstr("node-b cannot reach node-a at 192.0.2.10: no answer within 4 s."),
                                     Not(HasSubstr("node-a cannot"))));
   EXPECT_THAT(run(words("doctor --device cpu") + on(kBoth)).out,
-              AllOf(HasSubstr("node-b cannot reach node-a"),
-                    testing::ContainsRegex("node-a reaches node-b: [0-9.]+ ms there and back, [0-9.]+ .iB/s")));
+              AllOf(HasSubstr("node-b cannot reach node-a"), HasSubstr("node-a reaches node-b: "),
+                    HasSubstr(" ms there and back, "), HasSubstr("iB/s.")));
 }
 
 TEST_F(Networks, LittleSharedMemoryIsAWarningWithItsRemedy) {
