@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "engine/cluster/bundle.h"
 #include "engine/controller/placement.h"
 #include "engine/protocol/codec.h"
 
@@ -105,7 +106,9 @@ void HostLink::reconnect(std::list<Line>& lines, Lock& lock, const std::stop_tok
   lock.unlock();
   try {
     const std::stop_callback on_close(stop, [&] { attempt.request_stop(); });
+    bundle_ = load_bundle(settings_.node_program, Cancellation(attempt.get_token()));
     open(line, command, attempt.get_token());
+    bundle_.reset();
   } catch (const std::exception& error) {
     if (!attempt.stop_requested()) log({fmt::format("Reconnecting: {}", error.what())});
   }

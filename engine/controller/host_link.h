@@ -15,6 +15,8 @@
 
 namespace lockstep {
 
+struct Bundle;
+
 struct LinkOpened {
   std::string address;
 };
@@ -95,6 +97,7 @@ class HostLink {
   Host host_;
   LinkSettings settings_;
   NewsSink sink_;
+  std::shared_ptr<const Bundle> bundle_;  ///< Held through an outage, so that each attempt need not read it again.
 
   std::mutex mutex_;
   std::condition_variable_any changed_;

@@ -263,6 +263,16 @@ void Preparation::start_trial() {
   const std::vector<size_t> members = launch_.members();
   const JobPlan plan = launch_.trial_plan();
   if (plan.ranks.empty()) return;
+  const RankPlan& first = plan.ranks.front();
+  const auto unlike =
+      std::ranges::find_if(plan.ranks, [&](const RankPlan& rank) { return rank.device.kind != first.device.kind; });
+  if (unlike != plan.ranks.end()) {
+    return report(
+        {{unlike->host, "gather", CheckOutcome::Failed,
+          fmt::format("Of {} and {}, one offers GPUs and the other none, and a job runs on one kind of device.",
+                      first.host, unlike->host),
+          "Leave one out with --exclude, or use --device cpu."}});
+  }
   if (goal() == LaunchGoal::Check && !ranks_could_run_) {
     return report({{hosts_[members.front()].name, "gather", CheckOutcome::Warning, "It was not tried.",
                     "Mend the failed checks first."}});

@@ -162,6 +162,12 @@ TEST_F(GpuHosts, ACheckNamesWhoElseUsesAGpu) {
   EXPECT_THAT(details("gather", CheckOutcome::Passed), ElementsAre(HasSubstr("2 ranks gathered the right values")));
 }
 
+TEST_F(GpuHosts, ACheckNamesAHostWithoutGpusAmongOthers) {
+  launch(host("a", "slots=1") + host("b", "slots=1 env=CUDA_VISIBLE_DEVICES="), LaunchGoal::Check);
+  events.await<JobEnded>();
+  EXPECT_THAT(details("gather", CheckOutcome::Failed), ElementsAre(HasSubstr("Of a and b, one offers GPUs")));
+}
+
 TEST_F(GpuHosts, AvoidedGpusAreLeftOutAndSoIsAHostWithoutAny) {
   options.avoided = {{"a", "GPU-0-0"}, {"b", "GPU-1-0"}};
   launch(host("a", "slots=1") + host("b", "slots=2"));

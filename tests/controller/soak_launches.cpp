@@ -57,7 +57,7 @@ void soak(int rounds, unsigned seed) {
   const Arguments job = on_fixture("generate", "llama",
                                    "--prompt-ids 1,5 --ignore-eos --max-new-tokens 500 --num-return-sequences 1000") +
                         Arguments{"--hostfile", cluster.write_hostfile(2), "--ssh-config", cluster.config_file()};
-  // The moments are spread over a launch and half as long again. The second one here needs no copy of the bundle.
+  // Moments are spread over the time of a launch, from its start or from its first rank. The second needs no copying.
   Clock::duration launch_time{};
   for (int round = 0; round < 2; ++round) {
     const Clock::time_point start = Clock::now();
@@ -70,7 +70,8 @@ void soak(int rounds, unsigned seed) {
   for (int round = 0; round < rounds; ++round) {
     if (round % 10 == 0) std::filesystem::remove_all(cluster.hosts()[1].home / ".cache");
     Program lockstep(job);
-    std::this_thread::sleep_for(launch_time * (random() % 150) / 100);
+    if (round % 2 == 1) eventually([&] { return !tag.nodes("rank").empty(); });
+    std::this_thread::sleep_for(launch_time * (random() % 100) / 100);
     with_ranks += tag.nodes("rank").empty() ? 0 : 1;
     const Blow& blow = kBlows.at(random() % kBlows.size());
     if (const auto victims = blow.role != nullptr ? tag.nodes(blow.role) : std::vector<int>{}; !victims.empty()) {
