@@ -176,6 +176,7 @@ void HostLink::accept(const Line& line, FromAgent message) {
     unconfirmed_.confirm(resume->received);
     for (const std::string& frame : unconfirmed_.frames()) current_->channel->write(frame);
     resuming_ = false;
+    next_doubt_ = {};
     changed_.notify_all();
     log({"Reconnected."});
   }
