@@ -1,14 +1,27 @@
 # Headers are listed only where they declare signals, for moc.
 lockstep_library(ui
   SOURCES
-    models/conversation.cpp models/conversation.h models/host_models.cpp models/job.cpp models/job.h
-    models/log_model.cpp models/memory_history.cpp models/rank_model.cpp models/wording.cpp
-    widgets/controls.cpp widgets/hostfile_editor.cpp widgets/memory_chart.cpp widgets/painting.cpp
-    widgets/rank_views.cpp widgets/theme.cpp widgets/transcript.cpp widgets/verdict_banner.cpp
-    pages/cluster_page.cpp pages/cluster_page.h pages/job_form.cpp pages/job_form.h pages/launch_page.cpp
-    pages/log_page.cpp pages/main_window.cpp pages/monitor_panel.cpp pages/playground_page.cpp
+    storage/documents.cpp storage/worker.cpp
+    models/audit.cpp models/audit.h models/casebook.cpp models/casebook.h models/cluster.cpp models/cluster.h
+    models/controller_link.cpp models/controller_link.h models/conversation.cpp models/conversation.h
+    models/conversation_data.cpp models/errand.cpp models/errand.h models/fields.cpp models/history.cpp models/history.h
+    models/host_models.cpp models/hostfile_document.cpp models/hostfile_document.h models/hostfile_edits.cpp
+    models/job.cpp models/job.h models/job_fields.cpp models/log_model.cpp models/memory_use.cpp models/plan_preview.cpp
+    models/plan_preview.h models/rank_model.cpp models/sampling_fields.cpp models/selection.h models/services.cpp
+    models/session.cpp models/session.h models/standing.cpp models/timeline.cpp models/token_model.cpp
+    models/wording.cpp
+    widgets/controls.cpp widgets/dialogs.cpp widgets/evidence_view.cpp widgets/field_form.cpp widgets/field_form.h
+    widgets/hostfile_editor.cpp widgets/legend.cpp widgets/login_questions.cpp widgets/markdown.cpp widgets/painting.cpp
+    widgets/picker.cpp widgets/plan_picture.cpp widgets/rank_views.cpp widgets/theme.cpp widgets/time_chart.cpp
+    widgets/timeline_view.cpp widgets/transcript.cpp
+    pages/api_card.cpp pages/batch_card.cpp pages/cluster_page.cpp pages/composer.cpp pages/diagnose_page.cpp
+    pages/host_card.cpp pages/hostfile_card.cpp pages/job_commands.cpp pages/job_form.cpp pages/job_form.h
+    pages/launch_page.cpp pages/log_view.cpp pages/model_browser.cpp pages/monitor_page.cpp pages/monitor_panel.cpp
+    pages/playground_page.cpp pages/timeline_panel.cpp pages/token_dialog.cpp pages/welcome_page.cpp
+    window/main_window.cpp window/verdict_banner.cpp window/view_commands.cpp
     ${PROJECT_SOURCE_DIR}/resources/console.qrc
-  PUBLIC lockstep::controller Qt6::Widgets Qt6::Charts)
+  PUBLIC lockstep::detached Qt6::Widgets Qt6::Charts
+  PRIVATE lockstep::audit lockstep::checkpoint lockstep::supervisor)
 set_target_properties(lockstep_ui PROPERTIES AUTOMOC ON AUTORCC ON)
 # Qt would otherwise define `slots`, which the engine uses as a name.
 target_compile_definitions(lockstep_ui PUBLIC QT_NO_KEYWORDS)

@@ -1,5 +1,7 @@
 #include "app/console/desktop.h"
 
+#include <QDBusConnection>
+#include <QDBusMessage>
 #include <QSocketNotifier>
 #include <csignal>
 
@@ -30,6 +32,17 @@ void require_display() {
     if (environment_variable(name)) return;
   }
   throw environment_error("There is no display to open the window on. In a terminal, use `lockstep generate`.");
+}
+
+void notify_desktop(const QString& title, const QString& text) {
+  if (!environment_variable("DBUS_SESSION_BUS_ADDRESS")) return;  // Otherwise libdbus would start a bus of its own.
+  constexpr int kDesktopsOwnTimeout = -1;
+  QDBusMessage call = QDBusMessage::createMethodCall("org.freedesktop.Notifications", "/org/freedesktop/Notifications",
+                                                     "org.freedesktop.Notifications", "Notify");
+  // The text may be read as markup.
+  call << QString("Lockstep") << 0U << QString("dialog-warning") << title << text.toHtmlEscaped() << QStringList()
+       << QVariantMap() << kDesktopsOwnTimeout;
+  QDBusConnection::sessionBus().send(call);
 }
 
 void on_termination(QObject& owner, std::function<void()> handler) {

@@ -3,8 +3,7 @@
 #include "app/console/desktop.h"
 #include "app/options/console_arguments.h"
 #include "ui/models/text.h"
-#include "ui/pages/main_window.h"
-#include "ui/widgets/theme.h"
+#include "ui/window/main_window.h"
 
 namespace lockstep {
 namespace {
@@ -13,14 +12,14 @@ int run_console(char* program_name, const ConsoleArguments& arguments) {
   require_display();
   int qt_argument_count = 1;  // Every argument is ours, even a prompt that looks like one of Qt's options.
   const QApplication application(qt_argument_count, &program_name);
-  ui::apply_theme(ui::chosen_theme());
 
-  ui::MainWindow window([](EventSink sink) { return start_controller(default_node_program(), std::move(sink)); },
-                        arguments.job);
+  ui::Services services = ui::engine_services(default_node_program());
+  services.notify_desktop = notify_desktop;
+  ui::Start start{arguments.job, arguments.launch};
+  if (arguments.prompt) start.prompt = ui::to_qt(*arguments.prompt);
+  ui::MainWindow window(std::move(services), start);
   on_termination(window, [&window] { window.shut_down(); });
   window.show();
-  if (arguments.prompt) window.send_when_ready(ui::to_qt(*arguments.prompt));
-  if (arguments.launch) window.launch();
   return QApplication::exec();
 }
 

@@ -4,18 +4,20 @@
 #include <QAbstractItemModelTester>
 #include <QAbstractProxyModel>
 #include <QApplication>
+#include <QAreaSeries>
 #include <QChartView>
 #include <QFileDialog>
 #include <QLineEdit>
+#include <QLineSeries>
 #include <QMessageBox>
 #include <QPlainTextEdit>
-#include <QSettings>
+#include <QPointer>
+#include <QRegularExpression>
 #include <QTableView>
 #include <QTextDocumentFragment>
 #include <QXYSeries>
 
 #include "ui/models/text.h"
-#include "ui/widgets/theme.h"
 
 namespace lockstep::test {
 namespace {
@@ -28,27 +30,88 @@ Dialog* open_dialog(const QWidget& window) {
   return nullptr;
 }
 
-void watch_models(const QWidget& window, QObject& owner) {
-  QSet<QAbstractItemModel*> models;
-  for (const QAbstractItemView* view : window.findChildren<QAbstractItemView*>()) {
-    models.insert(view->model());
-    if (const auto* proxy = qobject_cast<QAbstractProxyModel*>(view->model())) models.insert(proxy->sourceModel());
-  }
-  for (QAbstractItemModel* model : std::as_const(models)) new QAbstractItemModelTester(model, &owner);
-}
-
 }  // namespace
 
 bool eventually(const std::function<bool()>& condition, int seconds) {
-  return QTest::qWaitFor(condition, seconds * 1000);
+  const int patience = qEnvironmentVariableIntValue("LOCKSTEP_TEST_PATIENCE");
+  return QTest::qWaitFor(condition, (patience > 0 ? patience : seconds) * 1000);
 }
 
-Driver::Driver(const ui::ControllerFactory& make_controller, const JobOptions& given) {
-  QSettings::setPath(QSettings::NativeFormat, QSettings::UserScope, ui::to_qt(settings_.path().native()));
-  ui::apply_theme(ui::Theme::Light);
-  window_ = std::make_unique<ui::MainWindow>(make_controller, given);
-  watch_models(*window_, model_testers_);
+PrivateHome::PrivateHome() {
+  for (const auto& [variable, folder] :
+       {std::pair{"XDG_CONFIG_HOME", "config"}, {"XDG_DATA_HOME", "data"}, {"XDG_STATE_HOME", "state"}}) {
+    qputenv(variable, (path() / folder).c_str());
+  }
+}
+
+ModelWatch::ModelWatch() { qApp->installEventFilter(this); }
+
+bool ModelWatch::eventFilter(QObject* watched, QEvent* event) {
+  const auto* view = event->type() == QEvent::Show ? qobject_cast<QAbstractItemView*>(watched) : nullptr;
+  if (view == nullptr || view->window()->inherits("QFileDialog")) return false;
+  const auto* proxy = qobject_cast<QAbstractProxyModel*>(view->model());
+  for (QAbstractItemModel* model : {view->model(), proxy != nullptr ? proxy->sourceModel() : nullptr}) {
+    if (model == nullptr || model->property("tested").toBool()) continue;
+    model->setProperty("tested", true);
+    new QAbstractItemModelTester(model, this);
+  }
+  return false;
+}
+
+Driver::Driver(std::function<void(ui::Services&)> adapt, const ui::Start& start) : adapt_(std::move(adapt)) {
+  reopen({}, start);
+}
+
+void Driver::reopen(const std::function<void()>& meanwhile, const ui::Start& start) {
+  models_.reset();
+  window_.reset();
+  if (meanwhile) meanwhile();
+  ui::Services services = ui::engine_services(program("lockstep-node"));
+  adapt_(services);
+  models_ = std::make_unique<ModelWatch>();
+  window_ = std::make_unique<ui::MainWindow>(std::move(services), start);
   window_->show();
+  QCoreApplication::processEvents();
+}
+
+QString Driver::transcript() const {
+  QStringList lines;
+  for (const QWidget* part : find("Conversation").findChildren<QWidget*>()) {
+    if (!part->isVisible()) continue;
+    if (part->objectName() == "sent prompt") lines.push_back(part->property("text").toString());
+    if (part->inherits("QTextEdit")) lines.push_back(part->property("plainText").toString());
+    if (part->objectName() == "answer status") lines.push_back(part->accessibleName());
+  }
+  return lines.join('\n');
+}
+
+void Driver::command(const QString& words) const {
+  press(QKeySequence("Ctrl+Shift+P"));
+  type("Search", words);
+  if (rows("Choices").empty()) throw std::runtime_error("There is no command " + words.toStdString());
+  const QPointer palette = find("Search").window();
+  QTest::keyClick(&find("Search"), Qt::Key_Return);
+  if (palette != nullptr && palette->isVisible())
+    throw std::runtime_error("Disabled: " + rows("Choices").front().toStdString());
+  QCoreApplication::processEvents();
+}
+
+void Driver::choose(const QString& title) const {
+  const auto row = [&] {
+    const QStringList choices = open_dialog<QDialog>(*window_) != nullptr ? rows("Choices") : QStringList();
+    return choices.indexOf(QRegularExpression(QRegularExpression::escape(title) + ".*"));
+  };
+  if (!eventually([&] { return row() >= 0; })) throw std::runtime_error("Cannot choose " + title.toStdString());
+  click_cell("Choices", static_cast<int>(row()));
+}
+
+void Driver::click_cell(const QString& table, int row, int column) const {
+  auto& view = find<QAbstractItemView>(table);
+  if (!view.isVisible()) throw std::runtime_error("Cannot click in " + table.toStdString());
+  const QModelIndex cell = view.model()->index(row, column);
+  view.scrollTo(cell);
+  QTest::mouseClick(view.viewport(), Qt::LeftButton, {}, view.visualRect(cell).center());
+  QCoreApplication::processEvents();
 }
 
 QString Driver::text(const QString& name) const {
@@ -78,10 +141,11 @@ QStringList Driver::rows(const QString& table) const {
 QWidget* Driver::button(const QString& text) const {
   const QWidget* scope = open_dialog<QDialog>(*window_);
   if (scope == nullptr) scope = window_.get();
+  QWidget* last = nullptr;
   for (QAbstractButton* candidate : scope->findChildren<QAbstractButton*>()) {
-    if (candidate->isVisible() && candidate->text() == text && !candidate->inherits("QToolButton")) return candidate;
+    if (candidate->isVisible() && candidate->text() == text && !candidate->inherits("QToolButton")) last = candidate;
   }
-  return nullptr;
+  return last;
 }
 
 void Driver::click(const QString& text) const {
@@ -109,11 +173,14 @@ void Driver::press(const QKeySequence& keys) const {
   }
   QWidget* focused = QApplication::focusWidget();
   QTest::keySequence(focused != nullptr ? focused : window_.get(), keys);
+  QCoreApplication::processEvents();
 }
 
 QString Driver::question() const {
-  const auto* box = open_dialog<QMessageBox>(*window_);
-  return box == nullptr ? QString() : QTextDocumentFragment::fromHtml(box->text()).toPlainText();
+  if (const auto* box = open_dialog<QMessageBox>(*window_))
+    return QTextDocumentFragment::fromHtml(box->text()).toPlainText();
+  const auto* dialog = open_dialog<QDialog>(*window_);
+  return dialog == nullptr ? QString() : dialog->accessibleName();
 }
 
 void Driver::pick_file(const std::filesystem::path& path) const {
@@ -131,12 +198,14 @@ void Driver::send_prompt(const QString& prompt) const {
   press(QKeySequence("Ctrl+Return"));
 }
 
-QList<int> Driver::chart_lines() const {
-  QList<int> sizes;
-  for (QAbstractSeries* series : window_->findChild<QChartView*>()->chart()->series()) {
-    sizes.push_back(qobject_cast<QXYSeries*>(series)->count());
+QList<double> Driver::chart_values(const QString& chart) const {
+  QList<double> values;
+  for (QAbstractSeries* series : find<QChartView>(chart).chart()->series()) {
+    const auto* area = qobject_cast<QAreaSeries*>(series);
+    values.push_back(
+        (area != nullptr ? area->upperSeries() : qobject_cast<QXYSeries*>(series))->points().constLast().y());
   }
-  return sizes;
+  return values;
 }
 
 }  // namespace lockstep::test

@@ -1,9 +1,13 @@
 // The whole job: the real window, controller, SSH servers and ranks. Then the program itself.
 
+#include <QApplication>
+#include <QClipboard>
+#include <QComboBox>
 #include <QJsonDocument>
 #include <QJsonObject>
 #include <QProcess>
 #include <QRegularExpression>
+#include <QTabBar>
 #include <csignal>
 
 #include "engine/base/files.h"
@@ -31,9 +35,11 @@ std::map<std::string, std::string> offline_hub(const TempFolder& home) {
   return {{"HF_HOME", home.path()}, {"HF_HUB_OFFLINE", "1"}};
 }
 
+JobOptions tiny_job() { return {.model = fixture("llama"), .ranks = 2, .device = DeviceKind::Cpu}; }
+
 int tokens_written(const Driver& console) {
   static const QRegularExpression progress(R"(· (\d+) tokens?$)");
-  return progress.match(console.text("Conversation")).captured(1).toInt();
+  return progress.match(console.transcript()).captured(1).toInt();
 }
 
 /// lockstep-console, with every process that it starts marked by the folder's name.
@@ -43,7 +49,7 @@ class ConsoleProgram : public QProcess {
     QProcessEnvironment variables = QProcessEnvironment::systemEnvironment();
     for (const char* name : {"DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"}) variables.remove(name);
     if (with_display) variables.insert("QT_QPA_PLATFORM", "offscreen");
-    variables.insert("XDG_CONFIG_HOME", ui::to_qt(folder_.path().native()));
+    variables.remove("DBUS_SESSION_BUS_ADDRESS");
     setProcessEnvironment(variables);
     setProcessChannelMode(MergedChannels);
     start(ui::to_qt(test::program("lockstep-console").native()), arguments);
@@ -55,7 +61,7 @@ class ConsoleProgram : public QProcess {
   int finish() { return waitForFinished(120'000) && exitStatus() == NormalExit ? exitCode() : -1; }
 
  private:
-  TempFolder folder_;
+  PrivateHome folder_;
 };
 
 }  // namespace
@@ -69,28 +75,33 @@ class JobTest : public QObject {
     ClusterConsole console(offline_hub(folder));
     console.write_hostfile_in_window(folder.path() / "hosts");
     QCOMPARE(read_file(folder.path() / "hosts"), "node-a slots=2\nnode-b slots=2\n");
+    EVENTUALLY(console.rows("Hosts of the hostfile").filter(QRegularExpression("Reachable|All passed")).size() == 2);
 
     console.press(QKeySequence("Ctrl+2"));
-    console.type("Model", "tiny/llama");
+    console.click("Browse…");
+    console.find<QComboBox>("Host to browse").setCurrentText("node-b");
+    console.find<QTabBar>("Source").setCurrentIndex(1);
+    console.choose("tiny/llama");
     console.type("Context", "65536");
     console.click("Launch");
     EVENTUALLY(console.job().phase != ui::JobPhase::Launching);
     QCOMPARE(console.text("launch failure"), "");
     QVERIFY(console.text("job status").startsWith("Running\ntiny/llama · 4 ranks on 2 hosts"));
 
+    console.click("Options");
     console.type("Max tokens", "8");
     console.send_prompt("Hello");
     EVENTUALLY(console.button("Send") != nullptr);
-    QVERIFY(console.text("Conversation").contains(QRegularExpression(R"(Token limit reached · \d+ tokens in, 8 out)")));
+    QVERIFY(console.transcript().contains(QRegularExpression(R"(Token limit reached · \d+ tokens in, 8 out)")));
 
     console.type("Max tokens", "60000");
     console.send_prompt("Go on");
     EVENTUALLY(tokens_written(console) > 0);
-    const qsizetype early_size = console.text("Conversation").size();
-    EVENTUALLY(console.text("Conversation").size() > early_size + 20);
+    const qsizetype early_size = console.transcript().size();
+    EVENTUALLY(console.transcript().size() > early_size + 20);
     EVENTUALLY(console.rows("Rank lanes").filter(QRegularExpression(R"(Step \d.* \| (before|in|after) )")).size() == 4);
     EVENTUALLY(console.rows("Memory of each rank").filter("MiB").size() == 4);
-    EVENTUALLY(console.chart_lines().size() >= 4 && console.chart_lines().constLast() >= 2);
+    EVENTUALLY(console.chart_values("Memory in use over time").size() >= 4);
 
     console.signal_rank(3, SIGSTOP);
     expect_stall(console, 3, "node-b");
@@ -111,7 +122,7 @@ class JobTest : public QObject {
       });
     };
     QCOMPARE(ranks_alive(), 4);
-    console.click("Stop");
+    console.click("Stop job");
     EVENTUALLY(!console.job().active());
     QCOMPARE(console.text("job status"), "Stopped\n4 ranks ended. No process remains.");
     QCOMPARE(ranks_alive(), 0);
@@ -138,6 +149,110 @@ class JobTest : public QObject {
     EVENTUALLY(console.remote_processes().empty());
   }
 
+  void first_run_answers_in_two_clicks_and_the_conversation_reopens() {
+    LocalConsole console(tiny_job());
+    console.click("Run on this computer");
+    console.click("What is the capital of France?");
+    EVENTUALLY(console.transcript().contains(" out · first in "));
+    const QString transcript = console.transcript();
+    console.click("Probabilities");
+    EVENTUALLY(console.text("token status").contains("The model's own probabilities"));
+    QCOMPARE(console.rows("Token probabilities").size(),
+             console.session().conversation.turns().at(0).replies.at(0).tokens);
+    console.reopen();
+    console.press(QKeySequence("Ctrl+H"));
+    console.choose("What is the capital");
+    EVENTUALLY(console.transcript() == transcript);
+  }
+
+  void a_plan_that_does_not_fit_says_so_before_and_after_launch_and_can_be_overridden() {
+    LocalConsole console(tiny_job());
+    console.press(QKeySequence("Ctrl+2"));
+    EVENTUALLY(console.rows("Plan and progress of ranks").filter("Fits").size() == 2);
+    console.click("More options");
+    console.type("Memory limit", "1MiB");
+    EVENTUALLY(console.rows("Plan and progress of ranks").filter("Does not fit").size() == 2);
+    const QString foreseen = console.text("launch failure");
+    QVERIFY(foreseen.startsWith("The job does not fit") && foreseen.contains("1.0 MiB"));
+    console.click("Launch");
+    EVENTUALLY(console.job().end.has_value());
+    QCOMPARE(console.text("launch failure"), foreseen);
+    console.click("Launch even if it seems not to fit");
+    console.launch();
+  }
+
+  void a_drilled_stall_has_evidence_and_a_restart_finishes_the_same_answer() {
+    LocalConsole console(tiny_job());
+    console.launch();
+    console.command("drill stall");
+    EVENTUALLY(console.text("verdict").startsWith("Rank 1 has stalled"));
+    QVERIFY(console.transcript().contains("Held up"));
+    console.click("Evidence");
+    EVENTUALLY(console.rows("Ranks by position").value(0).startsWith("1 | Suspect | Step 12"));
+    QVERIFY(console.rows("Ranks by collective").at(1).endsWith("Missing") &&
+            console.rows("Ranks by collective").at(0).endsWith("Inside"));
+    QVERIFY(console.text("Evidence").contains(ui::to_qt(console.home().path().native()) + "/state/lockstep/incidents"));
+    console.click("Copy report");
+    EVENTUALLY(QApplication::clipboard()->text().contains("step 12"));
+    console.click("Restart");
+    const ui::Conversation& conversation = console.session().conversation;
+    EVENTUALLY(!conversation.busy());
+    const ui::Turn resumed = conversation.turns().at(0);
+    QVERIFY(resumed.replies.at(0).state == ui::ReplyState::Limited && resumed.replies.at(0).tokens == 36);
+
+    ui::FieldValues same = resumed.options;
+    same["seed"] = QString::number(resumed.replies.at(0).figures.value().seed);
+    console.session().conversation.ask_again(0, resumed.prompt, same, true);
+    EVENTUALLY(!conversation.busy());
+    QCOMPARE(conversation.turns().at(0).replies.at(0).text, resumed.replies.at(0).text);
+  }
+
+  void an_audit_names_the_rank_that_miscomputes() {
+    JobOptions job = tiny_job();
+    job.ranks = 3;
+    LocalConsole console(job);
+    console.launch();
+    console.click_cell("Rank lanes", 1, ui::RankModel::LaneColumn);
+    console.command("drill miscompute");
+    EVENTUALLY(console.transcript().contains("36 out"));
+    console.command("audit last prompt");
+    console.click("Stop and audit");
+    EVENTUALLY(console.text("audit").startsWith("The audit"));
+    QVERIFY2(console.text("audit").startsWith("The audit found a fault\nRank 1"), qPrintable(console.text("audit")));
+    EVENTUALLY(console.text("Evidence").startsWith("Rank 1 has diverged"));
+  }
+
+  void a_detached_job_keeps_its_batch_and_api_for_the_next_window() {
+    LocalConsole console(tiny_job());
+    console.launch();
+    console.home().write("in/good.json", R"({"id": "good", "prompt": "Hello"})");
+    console.home().write("in/bad.json", R"({"id": "bad"})");
+    console.press(QKeySequence("Ctrl+6"));
+    console.type("Input folder", (console.home().path() / "in").c_str());
+    console.type("Output folder", (console.home().path() / "out").c_str());
+    console.type("Max tokens", "4");
+    console.click("Run batch");
+    EVENTUALLY(console.text("batch status") == "Done · 1 answered, 0 finished earlier, 1 failed, 0 to go");
+    QVERIFY(console.rows("Errors of the batch").value(0).contains("bad.json"));
+    QVERIFY(std::filesystem::exists(console.home().path() / "out/good.json"));
+    console.type("Port", "0");
+    console.click("Start serving");
+    console.click("Copy address");
+    const QString address = QApplication::clipboard()->text();
+    QVERIFY(address.startsWith("http://127.0.0.1:") && address.endsWith("/v1"));
+
+    console.press(QKeySequence("Ctrl+Shift+D"));
+    EVENTUALLY(console.text("message").contains("runs on"));
+    console.reopen();
+    console.press(QKeySequence("Ctrl+J"));
+    console.choose("");
+    EVENTUALLY(console.job().phase == ui::JobPhase::Ready);
+    console.press(QKeySequence("Ctrl+6"));
+    QCOMPARE(console.text("api status"), "Serving · " + address);
+    console.click("Stop job");
+    EVENTUALLY(console.text("job status") == "Stopped\n2 ranks ended. No process remains.");
+  }
+
   void program_needs_no_display_to_explain_itself() {
     ConsoleProgram help({"--help"}, false);
     QCOMPARE(help.finish(), 0);
@@ -153,7 +268,7 @@ class JobTest : public QObject {
   void signals_end_the_program_and_its_two_cpu_ranks() {
     for (const int signal : {SIGINT, SIGTERM}) {
       ConsoleProgram console({"--model", ui::to_qt(fixture("llama").native()), "--device", "cpu", "--launch"}, true);
-      EVENTUALLY(console.processes().size() >= 5);  // With a relay, an agent and two ranks.
+      EVENTUALLY(console.processes().size() >= 6);  // With a controller, a relay, an agent and two ranks.
       QCOMPARE(::kill(static_cast<int>(console.processId()), signal), 0);
       QCOMPARE(console.finish(), 0);
       EVENTUALLY(console.processes().empty());
@@ -165,7 +280,7 @@ class JobTest : public QObject {
   static void expect_stall(ClusterConsole& console, int rank, const char* host) {
     EVENTUALLY(console.text("verdict").startsWith(ui::phrase("Rank {} has stalled", rank)));
     const QString banner = console.text("verdict");
-    const Record record = *ui::position(console.job().ranks.at(rank));
+    const Record record = *console.job().ranks.at(rank).position();
     const Verdict verdict = console.job().verdict.value();
     QVERIFY2(banner.contains(ui::phrase("Rank {} ({}, CPU)", rank, host)), qPrintable(banner));
     const int64_t collective = verdict.collective.value_or(-1);

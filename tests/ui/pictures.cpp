@@ -27,11 +27,19 @@ void take_pictures(const std::filesystem::path& images) {
   console.press(QKeySequence("Ctrl+2"));
   console.type("Model", "HuggingFaceTB/SmolLM2-135M-Instruct");
   console.type("Context", "2048");
+  wait_for("the plan", [&] { return !console.rows("Plan and progress of ranks").empty(); });
+  console.click("More options");
+  console.type("Memory limit", "256MiB");
+  console.click("More options");
+  QTest::qWait(1500);
+  save(console.window().grab(), images / "launch.png");
   console.click("Launch");
   wait_for("the launch", [&] { return console.job().phase != ui::JobPhase::Launching; });
   if (!console.job().active()) throw environment_error("{}", console.text("launch failure").toStdString());
 
+  console.click("Options");
   console.type("Seed", "7");
+  console.click("Options");
   console.send_prompt("What is the capital of France?");
   wait_for("the first answer", [&] { return console.button("Send") != nullptr; });
   wait_for("the chart to fill", [&] { return console.job().now_seconds > 20; });
@@ -42,13 +50,14 @@ void take_pictures(const std::filesystem::path& images) {
   };
   during_the_answer("a busy moment", [&] {
     const QString lane = console.rows("Rank lanes").at(2);
-    return console.text("Conversation").size() > 480 && lane.contains("Computing") && lane.contains("layer");
+    return console.transcript().size() > 480 && lane.contains("Computing") && lane.contains("layer");
   });
   console.signal_rank(2, SIGSTOP);
   save(console.window().grab(), images / "console.png");
 
   during_the_answer("the verdict", [&] { return !console.text("verdict").isEmpty(); });
   ui::apply_theme(ui::Theme::Dark);
+  console.click("Evidence");
   QTest::qWait(3000);
   save(console.window().grab(), images / "stall.png");
 }

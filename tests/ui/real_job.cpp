@@ -6,13 +6,6 @@
 #include "engine/base/files.h"
 
 namespace lockstep::test {
-namespace {
-
-std::unique_ptr<Controller> real_controller(EventSink sink) {
-  return start_controller(program("lockstep-node"), std::move(sink));
-}
-
-}  // namespace
 
 std::vector<int> processes_mentioning(const std::string& text) {
   std::vector<int> found;
@@ -28,15 +21,28 @@ std::vector<int> processes_mentioning(const std::string& text) {
   return found;
 }
 
+LocalConsole::~LocalConsole() {
+  session().job.stop();
+  eventually([&] { return !job().active(); });
+}
+
+void LocalConsole::launch() {
+  press(QKeySequence("Ctrl+R"));
+  eventually([&] { return job().phase != ui::JobPhase::Launching; });
+  if (job().phase != ui::JobPhase::Ready) throw std::runtime_error(text("launch failure").toStdString());
+  QCoreApplication::processEvents();
+}
+
 ClusterConsole::ClusterConsole(std::map<std::string, std::string> environment)
     : SshCluster({.environment = std::move(environment)}),
-      Driver(real_controller, {.device = DeviceKind::Cpu, .ssh_config = config_file()}) {}
+      Driver([](ui::Services&) {}, {{.device = DeviceKind::Cpu, .ssh_config = config_file()}}) {}
 
 void ClusterConsole::write_hostfile_in_window(const std::filesystem::path& path) const {
   press(QKeySequence("Ctrl+1"));
   type("Hostfile text", "node-a slots=2\nnode-b slots=2\n");
   press(QKeySequence::Save);
   pick_file(path);
+  eventually([&] { return !session().hostfile.modified(); });
 }
 
 void ClusterConsole::signal_rank(int rank, int signal) {

@@ -10,7 +10,19 @@ namespace lockstep::test {
 /// The processes, not counting zombies, with `text` in their arguments or environment.
 std::vector<int> processes_mentioning(const std::string& text);
 
-/// The real window over the real controller, with two SSH servers to launch on.
+/// The real window over the real engine, on this computer.
+class LocalConsole : public Driver {
+ public:
+  explicit LocalConsole(const JobOptions& given) : Driver([](ui::Services&) {}, {given}) {}
+
+  /// Stops the job, which may be a detached one.
+  ~LocalConsole();
+
+  /// Presses Launch, and returns once the job is ready. Throws if it fails.
+  void launch();
+};
+
+/// The real window over the real engine, with two SSH servers to launch on.
 class ClusterConsole : public SshCluster, public Driver {
  public:
   /// `environment` is that of every login.
@@ -21,8 +33,6 @@ class ClusterConsole : public SshCluster, public Driver {
 
   /// Sends a signal to the rank's process.
   void signal_rank(int rank, int signal);
-
-  const ui::JobState& job() { return window().findChild<ui::Job*>()->state(); }
 
   /// Whatever runs from the servers' logins: relays, agents and ranks.
   std::vector<int> remote_processes() const;

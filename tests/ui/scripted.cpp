@@ -1,17 +1,33 @@
 #include "tests/ui/scripted.h"
 
-#include "ui/models/job.h"
-
 namespace lockstep::test {
 namespace {
 
-class RecordingController : public Controller {
+class ScriptedClient : public JobClient {
  public:
-  explicit RecordingController(std::vector<Command>& commands) : commands_(commands) {}
-  void send(Command command) override { commands_.push_back(std::move(command)); }
+  explicit ScriptedClient(Script& script) : script_(script) {}
+  void send(Command command) override { script_.commands.push_back(std::move(command)); }
+  void detach() override { ++script_.detach_calls; }
+  void serve(std::optional<ApiOptions> options) override { script_.api_orders.push_back(std::move(options)); }
+  void run_batch(BatchOptions options) override { script_.batches.push_back(std::move(options)); }
+  void stop_batch() override { ++script_.stop_batch_calls; }
 
  private:
-  std::vector<Command>& commands_;
+  Script& script_;
+};
+
+class ScriptedErrand : public Controller {
+ public:
+  explicit ScriptedErrand(Recording& recording) : recording_(recording) {}
+  ~ScriptedErrand() override { recording_.commands.clear(); }
+
+  void send(Command command) override {
+    if (std::holds_alternative<StopJob>(command)) recording_.post(JobEnded{});
+    recording_.commands.push_back(std::move(command));
+  }
+
+ private:
+  Recording& recording_;
 };
 
 }  // namespace
@@ -46,19 +62,55 @@ Verdict stall_verdict() {
           .advice = "Continue it, or restart the job."};
 }
 
-ui::ControllerFactory Script::factory() {
-  return [this](EventSink sink) {
-    sink_ = std::move(sink);
-    return std::make_unique<RecordingController>(commands_);
+void Script::adapt(ui::Services& services) {
+  services.open_job = [this](JobHandlers given) {
+    handlers = std::move(given);
+    return std::make_unique<ScriptedClient>(*this);
   };
+  services.attach_to_job = [this, open = services.open_job](JobHandlers given, const ControllerPlace&,
+                                                            const std::string& id) {
+    attached_id = id;
+    return open(std::move(given));
+  };
+  services.ask_hosts = services.run_replays = [this](EventSink sink) {
+    return std::make_unique<ScriptedErrand>(errands_.emplace_back(Recording{{std::move(sink)}}));
+  };
+  services.find_jobs = [jobs = running_jobs](const std::vector<ControllerPlace>& places, const std::stop_token&) {
+    return std::vector<JobsFound>{{places.front(), jobs}};
+  };
+  services.notify_desktop = [this](const QString&, const QString&) { ++notifications; };
+  services.now_seconds = [this, clock = services.now_seconds] { return clock() + skipped_seconds; };
+}
+
+Recording& Script::errand(LaunchGoal goal) {
+  Recording* found = nullptr;
+  const auto has_begun = [&] {
+    for (Recording& recording : errands_) {
+      const std::vector<LaunchJob> orders = recording.sent<LaunchJob>();
+      if (orders.empty() || std::holds_alternative<StopJob>(recording.commands.back())) continue;
+      if (orders.back().goal == goal) found = &recording;
+    }
+    return found != nullptr;
+  };
+  if (!eventually(has_begun)) throw std::runtime_error("The window does not ask the hosts");
+  return *found;
+}
+
+ScriptedConsole::ScriptedConsole(const JobOptions& given, bool first_run)
+    : Driver([this](ui::Services& services) { adapt(services); }, {given}) {
+  if (!first_run) Q_EMIT session().page_wanted(ui::Page::Launch);
+  if (given.hostfile) eventually([&] { return !session().hostfile.obstacle().contains("being read"); });
 }
 
 void ScriptedConsole::play(Event event) {
-  bool handled = false;
-  const QObject listener;
-  QObject::connect(window().findChild<ui::Job*>(), &ui::Job::received, &listener, [&] { handled = true; });
   post(std::move(event));
-  if (!eventually([&] { return handled; })) throw std::runtime_error("The window does not read its events");
+  session().job.link().drain();
+  QCoreApplication::processEvents();
+}
+
+void ScriptedConsole::play(const JobSummary& summary) {
+  post(summary);
+  session().job.link().drain();
   QCoreApplication::processEvents();
 }
 
@@ -66,6 +118,18 @@ void ScriptedConsole::launch(RankReady model, JobPlan plan) {
   click("Launch");
   post(JobPlanned{std::move(plan)});
   play(JobReady{std::move(model)});
+}
+
+void ScriptedConsole::converse(const QString& prompt, const std::string& answer) {
+  send_prompt(prompt);
+  play(SequenceFinished{.request = last_request(),
+                        .text = answer,
+                        .prompt_tokens = {1, 2},
+                        .tokens = {3, 4, 5},
+                        .reason = FinishReason::Stop,
+                        .seed = 7,
+                        .first_token_seconds = 0.25,
+                        .decode_seconds = 0.5});
 }
 
 }  // namespace lockstep::test

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <atomic>
+#include <deque>
 #include <vector>
 
+#include "engine/detached/client.h"
+#include "engine/detached/finder.h"
 #include "tests/ui/driver.h"
 
 namespace lockstep::test {
@@ -17,39 +21,61 @@ RankStatus running_rank(int rank);
 /// Rank 2 holds up the others.
 Verdict stall_verdict();
 
-/// The test's end of a controller that does nothing by itself.
-class Script {
- public:
+/// What a controller that does nothing by itself has been told.
+struct Recording {
+  JobHandlers handlers;
+  std::vector<Command> commands;
+
   /// Every command of that kind so far.
   template <typename Kind>
   std::vector<Kind> sent() const {
     std::vector<Kind> found;
-    for (const Command& command : commands_) {
+    for (const Command& command : commands) {
       if (const auto* match = std::get_if<Kind>(&command)) found.push_back(*match);
     }
     return found;
   }
 
-  /// Queues the event, as the controller's thread would.
-  void post(Event event) const { sink_(std::move(event)); }
+  /// These queue their news, as the controller's thread would.
+  void post(Event event) const { handlers.event(std::move(event)); }
+  void post(const JobSummary& summary) const { handlers.summary(summary); }
+};
+
+/// The test's end of the window's services. It is itself the recording of the job's controller.
+struct Script : Recording {
+  int detach_calls = 0;
+  int stop_batch_calls = 0;
+  std::vector<std::optional<ApiOptions>> api_orders;
+  std::vector<BatchOptions> batches;
+  std::string attached_id;
+  std::vector<JobSummary> running_jobs;  ///< Set it only while the window is closed.
+  std::atomic<int> notifications = 0;
+  std::atomic<double> skipped_seconds = 0;  ///< Added to the window's clock.
+
+  /// Waits until the window has a survey, check or plan under way, and returns its controller. That ends when told to.
+  Recording& errand(LaunchGoal goal);
 
  protected:
-  ui::ControllerFactory factory();
+  void adapt(ui::Services& services);
 
  private:
-  EventSink sink_;
-  std::vector<Command> commands_;
+  std::deque<Recording> errands_;
 };
 
 class ScriptedConsole : public Script, public Driver {
  public:
-  explicit ScriptedConsole(const JobOptions& given = {}) : Driver(factory(), given) {}
+  /// It starts on the Launch page, or with `first_run` as it does for a new user.
+  explicit ScriptedConsole(const JobOptions& given = {}, bool first_run = false);
 
-  /// Returns once the window has handled the event.
+  /// Returns once the window has handled the news.
   void play(Event event);
+  void play(const JobSummary& summary);
 
   /// Presses Launch, and takes the job all the way to the playground.
   void launch(RankReady model = {.has_tokenizer = true, .has_chat_template = true}, JobPlan plan = two_host_plan());
+
+  /// Sends a prompt, and has the job answer it.
+  void converse(const QString& prompt, const std::string& answer);
 
   RequestId last_request() const { return sent<Request>().back().id; }
 };

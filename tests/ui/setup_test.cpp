@@ -1,10 +1,16 @@
-// The Cluster and Launch pages, and closing the window, against a scripted controller.
+// The Cluster and Launch pages, against a scripted controller.
 
+#include <QApplication>
 #include <QComboBox>
+#include <QLineEdit>
 #include <QPlainTextEdit>
+#include <QTabBar>
+#include <QTableView>
 
 #include "engine/base/files.h"
 #include "tests/ui/scripted.h"
+#include "ui/models/hostfile_edits.h"
+#include "ui/models/job_fields.h"
 
 namespace lockstep::test {
 
@@ -19,7 +25,7 @@ class SetupTest : public QObject {
     QCOMPARE(job.model, "HuggingFaceTB/SmolLM2-135M-Instruct");
     QVERIFY(!job.hostfile && !job.ranks && !job.device && !job.plan.type && !job.plan.context && !job.plan.stages);
     QCOMPARE(job.default_cpu_ranks, 2);
-    QVERIFY(!console.button("Launch")->isEnabled());
+    QVERIFY(console.button("Launch") == nullptr);
   }
 
   void form_changes_what_it_shows_and_keeps_the_rest() {
@@ -29,27 +35,43 @@ class SetupTest : public QObject {
                              .ssh_config = "my-config",
                              .drill = Drill{.rank = 1}});
     console.type("Model", " other/model ");
-    console.type("Ranks on this computer", "3");
+    console.type("Ranks", "3");
     console.type("Context", "128");
     console.type("Stages", "2");
     console.find<QComboBox>("Number type").setCurrentText("bfloat16");
+    console.find<QComboBox>("Weights").setCurrentText("8-bit (int8)");
+    console.click("Offload layers that do not fit");
+    console.click("Draft ahead from the text so far");
     console.press(QKeySequence("Ctrl+R"));
     const JobOptions job = console.sent<LaunchJob>().at(0).options;
     QCOMPARE(job.model, "other/model");
     QVERIFY(job.ranks == 3 && job.plan.context == 128 && job.plan.stages == 2 && job.plan.type == DType::BFloat16);
+    QVERIFY(job.plan.engine.int8_weights && job.plan.offload && job.plan.engine.draft == DraftKind::Lookup);
     QVERIFY(job.device == DeviceKind::Cuda && job.plan.kv_tokens == 999 && job.ssh_config == "my-config" && job.drill);
   }
 
   void model_folder_and_hostfile_can_be_browsed_for() {
     const TempFolder folder;
     const auto hostfile = folder.write("hosts", "node-a slots=2\n");
-    const auto model = folder.write("model/config.json", "{}").parent_path();
     ScriptedConsole console;
-    console.click("Folder…");
-    console.pick_file(model);
     console.press(QKeySequence::Open);
     console.pick_file(hostfile);
-    QCOMPARE(console.text("Hostfile text"), "node-a slots=2\n");
+    EVENTUALLY(console.text("Hostfile text") == "node-a slots=2\n");
+    console.errand(LaunchGoal::Survey).post(HostSurveyed{"node-a", {.devices = {{}}}});
+    EVENTUALLY(console.rows("Hosts of the hostfile").front().contains("Reachable"));
+    console.press(QKeySequence("Ctrl+2"));
+    console.click("Browse…");
+    console.find<QComboBox>("Host to browse").setCurrentText("node-a");
+    console.find<QTabBar>("Source").setCurrentIndex(2);
+    const Recording& host = console.errand(LaunchGoal::Survey);
+    QCOMPARE(host.sent<LaunchJob>().back().options.filter.include, "node-a");
+    host.post(HostSurveyed{"node-a"});
+    host.post(FolderListed{"node-a", "/home/ann", {{"models", "/home/ann/models"}}});
+    console.choose("models");
+    QCOMPARE(host.sent<ListFolder>().back().path, "/home/ann/models");
+    const std::string model = "/home/ann/models/tiny";
+    host.post(FolderListed{"node-a", "/home/ann/models", {{"tiny", model, true}}});
+    console.choose("tiny");
     console.click("Launch");
     const JobOptions job = console.sent<LaunchJob>().at(0).options;
     QVERIFY(job.model == model && job.hostfile == hostfile);
@@ -62,7 +84,10 @@ class SetupTest : public QObject {
     QCOMPARE(console.text("launch obstacle"), "Name a model first.");
     console.type("Model", "a/b");
     QVERIFY(console.button("Launch")->isEnabled());
-    console.click("The hosts of a hostfile");
+    console.type("Context", "long");
+    QCOMPARE(console.text("launch obstacle"), "Context must be a whole number from 1, not 'long'.");
+    console.type("Context", "");
+    console.click("Hosts");
     QVERIFY(console.text("launch obstacle").contains("names no host"));
   }
 
@@ -70,8 +95,10 @@ class SetupTest : public QObject {
     ScriptedConsole console;
     console.press(QKeySequence("Ctrl+1"));
     console.type("Hostfile text", "ann@node-a slots=2 port=2222\nnode-b slots=many\nnode-c");
-    QCOMPARE(console.rows("Hosts of the hostfile"),
-             QStringList({"node-a | ann | 2222 | 2 (0–1) | 1", "node-c | default | default | every GPU | 3"}));
+    QCOMPARE(
+        console.rows("Hosts of the hostfile"),
+        QStringList({"node-a | ann | 2222 | 2 | Not checked | unknown | unknown | unknown | never",
+                     "node-c | default | default | every GPU | Not checked | unknown | unknown | unknown | never"}));
     const auto& editor = console.find<QPlainTextEdit>("Hostfile text");
     QCOMPARE(editor.extraSelections().size(), 1);
     QCOMPARE(editor.extraSelections().constFirst().cursor.blockNumber(), 1);
@@ -86,7 +113,8 @@ class SetupTest : public QObject {
     ScriptedConsole console({.hostfile = path});
     console.press(QKeySequence("Ctrl+1"));
     console.type("Hostfile text", "# mine\nnode-b slots=2\n");
-    console.click("Save hostfile and launch");
+    console.click("Save and launch");
+    EVENTUALLY(console.job().active());
     QCOMPARE(read_file(path), "# mine\nnode-b slots=2\n");
     QVERIFY(console.sent<LaunchJob>().at(0).options.hostfile == path);
   }
@@ -94,7 +122,8 @@ class SetupTest : public QObject {
   void missing_hostfile_is_named() {
     const TempFolder folder;
     ScriptedConsole console({.hostfile = folder.path() / "absent"});
-    console.window().launch();
+    console.press(QKeySequence("Ctrl+R"));
+    console.press(QKeySequence("Ctrl+1"));
     QVERIFY(console.text("hostfile error").contains("absent"));
     QVERIFY(console.sent<LaunchJob>().empty());
   }
@@ -137,7 +166,7 @@ class SetupTest : public QObject {
     console.type("Hostfile text", "ours");
     folder.write("hosts", "theirs");
     console.press(QKeySequence::Save);
-    QVERIFY(console.question().contains("another program"));
+    EVENTUALLY(console.question().contains("another program"));
     QCOMPARE(read_file(path), "theirs");
     console.click("Replace");
     EVENTUALLY(read_file(path) == "ours");
@@ -152,6 +181,7 @@ class SetupTest : public QObject {
     console.press(QKeySequence::Open);  // Not even an open question holds it up.
     console.window().shut_down();
     EVENTUALLY(!console.window().isVisible());
+    console.reopen();
     QCOMPARE(read_file(folder.path() / "hosts"), "node-a\n");
     QCOMPARE(read_file(folder.path() / "hosts.unsaved"), "earlier");
     QCOMPARE(read_file(folder.path() / "hosts.unsaved-2"), "node-b");
@@ -173,10 +203,10 @@ class SetupTest : public QObject {
                             {.rank = 1, .recorder = {.phase = RankPhase::Joining}},
                             {.rank = 3, .recorder = {.phase = RankPhase::Idle}}}});
     QCOMPARE(console.rows("Plan and progress of ranks"),
-             QStringList({"Rank 0 | node-a · CPU | 0–5 | Loading | 700.0 MiB of 1.0 GiB",
-                          "Rank 1 | node-a · CPU | 0–5 | Joining | 700.0 MiB of 1.0 GiB",
-                          "Rank 2 | node-b · CPU | 6–11 | Starting | 700.0 MiB of 1.0 GiB",
-                          "Rank 3 | node-b · CPU | 6–11 | Ready | 700.0 MiB of 1.0 GiB"}));
+             QStringList({"Rank 0 | node-a · CPU | 0 · layers 0–5 | Loading | 700.0 MiB of 1.0 GiB",
+                          "Rank 1 | node-a · CPU | 0 · layers 0–5 | Joining | 700.0 MiB of 1.0 GiB",
+                          "Rank 2 | node-b · CPU | 1 · layers 6–11 | Starting | 700.0 MiB of 1.0 GiB",
+                          "Rank 3 | node-b · CPU | 1 · layers 6–11 | Ready | 700.0 MiB of 1.0 GiB"}));
     QVERIFY(console.text("plan notes").contains("The context was lowered."));
   }
 
@@ -190,7 +220,7 @@ class SetupTest : public QObject {
     console.play(JobEnded{.failure = Failure{ErrorKind::BadInput, "Add ranks."}});
     QCOMPARE(console.text("launch failure"), "The job does not fit\nAdd ranks.");
     QCOMPARE(console.rows("Plan and progress of ranks").filter("Does not fit"),
-             QStringList{"Rank 1 | node-a · CPU | 0–5 | Does not fit | 700.0 MiB of 500.0 MiB"});
+             QStringList{"Rank 1 | node-a · CPU | 0 · layers 0–5 | Does not fit | 700.0 MiB of 500.0 MiB"});
   }
 
   void launch_failure_shows_its_cause_until_the_next_launch() {
@@ -221,6 +251,127 @@ class SetupTest : public QObject {
     EVENTUALLY(console.question().isEmpty());
   }
 
+  void passwords_are_hidden_and_can_be_refused() {
+    ScriptedConsole console;
+    console.click("Launch");
+    console.play(SecretQuestion{{"node-a", "Password for <b>ann</b>"}});
+    QCOMPARE(console.question(), "Log in to node-a\nPassword for <b>ann</b>");
+    QCOMPARE(console.find<QLineEdit>("Answer (never saved)").echoMode(), QLineEdit::Password);
+    console.type("Answer (never saved)", "sesame");
+    console.click("Log in");
+    console.play(SecretQuestion{{"node-a", "Password", false, true}});
+    QVERIFY(console.question().contains("refused"));
+    console.click("Cancel");
+    QVERIFY(console.sent<AnswerSecret>().at(0).secret == "sesame" && !console.sent<AnswerSecret>().at(1).secret);
+  }
+
+  void table_edits_keep_comments_order_and_other_settings() {
+    using ui::HostField;
+    const QString text = "# lab\ngpu[1-2] slots = 4 interface=eth0  # rack\nb\nb\nc:2\n";
+    QCOMPARE(ui::with_host_field(text, 1, HostField::Port, "2201"),
+             "# lab\ngpu1 slots=4 interface=eth0  # rack\ngpu2 slots=4 port=2201 interface=eth0\nb\nb\nc:2\n");
+    QCOMPARE(ui::with_host_field(text, 2, HostField::User, "ann"),
+             "# lab\ngpu[1-2] slots = 4 interface=eth0  # rack\nann@b slots=2\nc:2\n");
+    QCOMPARE(ui::without_host("a # mine\nb\n", 0), "# mine\nb\n");
+    QVERIFY_THROWS_EXCEPTION(Error, ui::with_host_field("a wrapper=\"env port=1 nice\"", 0, HostField::User, "ann"));
+    for (const char* name : {"", "c", "x,y", "-oProxy", "x # y\nz"}) {
+      QVERIFY_THROWS_EXCEPTION(Error, ui::with_host_field(text, 0, HostField::Name, name));
+    }
+  }
+
+  void table_and_text_stay_in_step_with_undo() {
+    const TempFolder folder;
+    ScriptedConsole console({.hostfile = folder.write("hosts", "node-a slots=2  # old\n")});
+    console.press(QKeySequence("Ctrl+1"));
+    const auto edit_slots = [&](const QString& value) {
+      console.click_cell("Hosts of the hostfile", 0, ui::Cluster::SlotsColumn);
+      console.press(QKeySequence("F2"));
+      QTest::keyClicks(QApplication::focusWidget(), value + "\r");
+      QCoreApplication::processEvents();
+    };
+    edit_slots("4");
+    QCOMPARE(console.text("Hostfile text"), "node-a slots=4  # old\n");
+    edit_slots("many");
+    QVERIFY(console.text("hostfile error").contains("'many' is not a number of slots"));
+    console.press(QKeySequence::Undo);
+    QCOMPARE(console.text("Hostfile text"), "node-a slots=2  # old\n");
+    QVERIFY(console.rows("Hosts of the hostfile").front().contains("| 2 |"));
+  }
+
+  void hosts_are_surveyed_quietly_and_checked_with_questions() {
+    const TempFolder folder;
+    ScriptedConsole console({.hostfile = folder.write("hosts", "node-a\nnode-b\n")});
+    console.press(QKeySequence("Ctrl+1"));
+    const Recording& hosts = console.errand(LaunchGoal::Survey);
+    const DeviceInfo gpu{
+        .kind = DeviceKind::Cuda, .name = "A10", .total_bytes = 4 * kMebibyte, .free_bytes = kMebibyte};
+    hosts.post(HostSurveyed{"node-a", {.version = "0.1.0", .devices = {gpu, gpu}}});
+    hosts.post(HostKeyQuestion{{"node-b"}});
+    hosts.post(HostCheck{"node-b", "ssh", CheckOutcome::Failed, "Its key is unknown.", "Compare it."});
+    EVENTUALLY(hosts.sent<StopJob>().size() == 1);
+    QVERIFY(console.question().isEmpty() && !hosts.sent<AnswerHostKey>().at(0).trust);
+    const QStringList rows = console.rows("Hosts of the hostfile");
+    QVERIFY(rows[0].contains("Reachable | 2 × A10 | 2.0 MiB | 0.1.0") && rows[1].contains("Failed: ssh"));
+    console.click_cell("Hosts of the hostfile", 1);
+    QVERIFY(console.find("Failed: ssh · Its key is unknown.\nCompare it.").isVisible());
+    console.click("Test connections");
+    console.errand(LaunchGoal::Check).post(HostKeyQuestion{{"node-b", "ssh-ed25519", "SHA256:abc"}});
+    console.click("Trust and connect");
+    EVENTUALLY(hosts.sent<AnswerHostKey>().back().trust);
+  }
+
+  void ticked_slots_reach_the_job_and_its_profile() {
+    const TempFolder folder;
+    ScriptedConsole console(
+        {.hostfile = folder.write("hosts", "node-a slots=3\nnode-b\nnode-c\n"), .filter = {.exclude = "node-c"}});
+    console.press(QKeySequence("Ctrl+1"));
+    console.click("Slot 1");
+    console.press(QKeySequence("Ctrl+2"));
+    console.type("Context", "256");
+    console.command("save job profile");
+    console.type("Name", "Mine");
+    console.click("Save");
+    EVENTUALLY(std::filesystem::exists(console.home().path() / "config/lockstep/profiles"));
+    console.reopen();
+    QCOMPARE(console.session().hostfile.recent_paths(), QStringList{(folder.path() / "hosts").c_str()});
+    console.press(QKeySequence("Ctrl+Shift+O"));
+    console.choose("Mine");
+    EVENTUALLY(!console.session().hostfile.path().isEmpty());
+    console.click("Launch");
+    const JobOptions job = console.sent<LaunchJob>().at(0).options;
+    QVERIFY(job.filter.include == "node-a:0,2@node-b" && job.plan.context == 256 && job.hostfile);
+  }
+
+  void options_survive_the_form() {
+    const JobOptions job{.model = "a/b",
+                         .plan = {.gpu_memory_bytes = 123'456'789, .split = {{2, 6}, {1, 3}}, .portions = {2, 1, 1}},
+                         .faults = {.stall_seconds = 0.5}};
+    const JobOptions back = ui::read_job(ui::job_fields(job), {});
+    QVERIFY(back.plan.gpu_memory_bytes == 123'456'789 && back.plan.portions == job.plan.portions &&
+            back.faults.stall_seconds == 0.5);
+    QVERIFY(back.plan.split.size() == 2 && back.plan.split[1].ranks == 1 && back.plan.split[1].layers == 3);
+  }
+
+  void plan_is_redrawn_without_asking_the_hosts_again() {
+    ScriptedConsole console;
+    const Recording& hosts = console.errand(LaunchGoal::Plan);
+    JobPlan plan = two_host_plan(DeviceKind::Cuda);
+    for (RankPlan& rank : plan.ranks)
+      rank.device.total_bytes = rank.device.free_bytes = rank.device.host_free_bytes = 6000 * kMebibyte;
+    hosts.post(
+        JobPlanned{plan,
+                   {R"({"model_type": "llama", "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 40,
+        "num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256, "max_position_embeddings": 8192})",
+                    DType::BFloat16}});
+    hosts.post(JobEnded{});
+    console.type("Context", "8192");
+    EVENTUALLY(console.text("launch failure").startsWith("The job does not fit"));
+    console.find<QComboBox>("Weights").setCurrentText("8-bit (int8)");
+    EVENTUALLY(console.rows("Plan and progress of ranks").filter("Fits").size() == 4);
+    QCOMPARE(console.text("launch failure"), "");
+    QCOMPARE(hosts.sent<LaunchJob>().size(), 1U);
+  }
+
   void cancel_confirms_what_ended() {
     ScriptedConsole console;
     console.click("Launch");
@@ -229,20 +380,6 @@ class SetupTest : public QObject {
     console.play(JobEnded{.ended_ranks = 2, .unreachable_hosts = {"node-b"}});
     QCOMPARE(console.text("job status"),
              "Stopped in part\n2 ranks ended. No answer from node-b: processes may remain there.");
-  }
-
-  void closing_asks_and_then_waits_for_the_job_to_end() {
-    ScriptedConsole console;
-    console.launch();
-    console.window().close();
-    console.click("Keep running");
-    QVERIFY(console.sent<StopJob>().empty());
-    console.window().close();
-    console.click("Stop and quit");
-    EVENTUALLY(console.sent<StopJob>().size() == 1);
-    QVERIFY(console.window().isVisible());
-    console.play(JobEnded{.ended_ranks = 4});
-    EVENTUALLY(!console.window().isVisible());
   }
 };
 

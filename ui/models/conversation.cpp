@@ -1,144 +1,206 @@
 #include "ui/models/conversation.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "engine/base/overloaded.h"
 #include "engine/base/units.h"
+#include "engine/serving/request_ids.h"
 #include "ui/models/job.h"
+#include "ui/models/sampling_fields.h"
 #include "ui/models/text.h"
+#include "ui/models/wording.h"
+#include "ui/storage/documents.h"
 
 namespace lockstep::ui {
 namespace {
 
-Status working(const QString& word, std::optional<double> progress = std::nullopt) {
-  return {.icon = Icon::Busy, .tone = Tone::Accent, .word = word, .progress = progress};
-}
-
-Status stopped_by_user() { return {Icon::Stop, Tone::Muted, "Stopped"}; }
-
-Status figures(const SequenceFinished& result) {
-  Status status{Icon::Check, Tone::Muted, result.reason == FinishReason::Stop ? "Finished" : "Token limit reached"};
-  if (result.reason == FinishReason::Cancelled) status = stopped_by_user();
-  const size_t tokens = result.tokens.size();
-  status.detail = phrase("{} in, {} out", counted(result.prompt_tokens.size(), "token"), tokens);
-  if (tokens > 0) status.detail += phrase(" · first in {:.2f} s", result.first_token_seconds);
-  if (tokens > 1 && result.decode_seconds > 0) {
-    status.detail += phrase(" · {:.1f} tok/s", static_cast<double>(tokens - 1) / result.decode_seconds);
-  }
-  status.detail += phrase(" · seed {}", result.seed);
-  return status;
-}
-
-std::vector<ChatMessage> messages(const std::deque<Turn>& turns) {
-  std::vector<ChatMessage> result;
-  for (const Turn& turn : turns) {
-    if (!turn.chat || turn.state != TurnState::Finished || turn.answer.isEmpty()) continue;
-    result.push_back({"user", turn.prompt.toStdString()});
-    result.push_back({"assistant", turn.answer.toStdString()});
-  }
-  result.push_back({"user", turns.back().prompt.toStdString()});
-  return result;
+ReplyState state_after(FinishReason reason) {
+  if (reason == FinishReason::Cancelled) return ReplyState::Stopped;
+  return reason == FinishReason::Stop ? ReplyState::Finished : ReplyState::Limited;
 }
 
 }  // namespace
 
-Conversation::Conversation(Job& job) : job_(job) { connect(&job, &Job::received, this, &Conversation::apply); }
-
-QString Conversation::obstacle() const {
-  const JobState& job = job_.state();
-  if (!job.active()) return "Launch a model first.";
-  if (job.phase == JobPhase::Stopping) return "The job is stopping.";
-  if (job.model && !job.model->has_tokenizer) return "This model has no tokenizer, so it cannot read text.";
-  if (busy()) return "An answer is being written.";
-  return {};
+Conversation::Conversation(Job& job, Shelf& shelf) : job_(job), shelf_(shelf), id_(Shelf::fresh_id()) {
+  connect(&job, &Job::received, this, &Conversation::apply);
+  connect(&job.link(), &ControllerLink::drained, this, &Conversation::announce);
+  connect(&job, &Job::left, this, [this] { close_replies(ReplyState::Failed, "The window has left the job."); });
 }
 
-void Conversation::ask(const QString& prompt, GenerationOptions options) {
+Conversation::~Conversation() {
+  if (busy()) save();
+}
+
+QString Conversation::title() const {
+  constexpr qsizetype kLongest = 80;
+  return turns_.empty() ? QString() : turns_.front().prompt.left(4 * kLongest).simplified().left(kLongest);
+}
+
+Status Conversation::status(const Reply& reply) const {
+  if (reply.state != ReplyState::Open) return ending(reply);
+  const JobState& job = job_.state();
+  Status status{Icon::Busy, Tone::Accent, "Writing"};
+  if (reply.tokens > 0) status.detail = to_qt(counted(reply.tokens, "token"));
+  if (activity_ == Activity::Cancelling) {
+    status.word = "Stopping";
+  } else if (activity_ == Activity::Queued || job.restart) {
+    status.word = job.restart ? "Waiting for the restart" : "Waiting for the launch";
+  } else if (job.verdict && halts(*job.verdict)) {
+    status = {Icon::Clock, Tone::Warning, "Held up", status.detail};
+  } else if (activity_ == Activity::Reading) {
+    status.word = "Reading the prompt";
+    if (prefill_.total_tokens == 0) return status;
+    status.detail = phrase("{} of {} tokens", format_count(prefill_.done_tokens), format_count(prefill_.total_tokens));
+    status.progress = static_cast<double>(prefill_.done_tokens) / prefill_.total_tokens;
+  }
+  return status;
+}
+
+QString Conversation::obstacle() const {
+  const QString reason = text_obstacle(job_.state());
+  return reason.isEmpty() && busy() ? "An answer is being written." : reason;
+}
+
+void Conversation::ask(const QString& prompt, const FieldValues& options, bool chat) {
+  ask_again(turns_.size(), prompt, options, chat);
+}
+
+void Conversation::ask_again(size_t turn, const QString& prompt, const FieldValues& options, bool chat) {
   if (!obstacle().isEmpty()) return;
-  if (turns_.size() == kMostTurns) turns_.pop_front();
-  ++request_;
-  turns_.push_back({.prompt = prompt, .options = std::move(options), .status = working("Waiting for the launch")});
-  Q_EMIT turns_changed();
+  Turn next{.prompt = prompt,
+            .options = options,
+            .model = to_qt(job_.state().options.model),
+            .chat = chat,
+            .replies = std::vector<Reply>(read_sampling(options).sequences)};
+  if (turn + 1 < turns_.size()) id_ = Shelf::fresh_id();
+  turns_.resize(turn);
+  turns_.push_back(std::move(next));
+  activity_ = Activity::Queued;
   if (job_.state().phase == JobPhase::Ready) submit();
+  save();
+  Q_EMIT turns_changed(turn);
+}
+
+void Conversation::choose_reply(size_t turn, int reply) {
+  turns_.at(turn).chosen = reply;
+  save();
 }
 
 void Conversation::cancel() {
+  if (activity_ == Activity::Queued) return close_replies(ReplyState::Stopped);
   if (!busy()) return;
-  if (turns_.back().state == TurnState::Queued) {
-    advance(TurnState::Finished, stopped_by_user());
-    return;
-  }
   job_.send(CancelRequest{request_});
-  advance(TurnState::Cancelling, working("Stopping"));
+  activity_ = Activity::Cancelling;
+  Q_EMIT last_turn_changed();
 }
 
-void Conversation::clear() {
+void Conversation::leave() {
   cancel();
+  close_replies(ReplyState::Stopped);
   turns_.clear();
-  Q_EMIT turns_changed();
+}
+
+void Conversation::start_new() {
+  leave();
+  id_ = Shelf::fresh_id();
+  Q_EMIT turns_changed(0);
+}
+
+void Conversation::open(const QString& id) {
+  if (id == id_) return;
+  shelf_.load(id, [this, id](const QJsonObject& document) {
+    leave();
+    id_ = id;
+    turns_ = to_turns(document);
+    Q_EMIT turns_changed(0);
+    Q_EMIT opened();
+  });
+}
+
+void Conversation::remove() {
+  const QString id = id_;
+  start_new();
+  shelf_.remove(id);
 }
 
 void Conversation::submit() {
   Turn& turn = turns_.back();
-  turn.chat = job_.state().model.value_or(RankReady{}).has_chat_template;
-  Prompt prompt = turn.chat ? Prompt(messages(turns_)) : Prompt(turn.prompt.toStdString());
-  job_.send(Request{request_, std::move(prompt), turn.options});
-  advance(TurnState::Reading, working("Reading the prompt"));
+  turn.chat = turn.chat && job_.state().model.value_or(RankReady{}).has_chat_template;
+  request_ = fresh_request_id();
+  prefill_ = {};
+  activity_ = Activity::Reading;
+  job_.send(Request{request_, make_prompt(turns_), read_sampling(turn.options)});
 }
 
 void Conversation::apply(const Event& event) {
   if (!busy()) return;
-  Turn& turn = turns_.back();
+  const auto is_ours = [this](RequestId request, int sequence = 0) {
+    return activity_ != Activity::Queued && request == request_ && sequence >= 0 &&
+           sequence < std::ssize(turns_.back().replies);
+  };
+  unannounced_ = unannounced_ || !std::holds_alternative<Telemetry>(event);
   std::visit(Overloaded{
                  [&](const JobReady&) {
-                   if (turn.state == TurnState::Queued) submit();
+                   if (activity_ == Activity::Queued) submit();
                  },
                  [&](const PrefillProgress& read) {
-                   if (read.request != request_ || turn.state != TurnState::Reading) return;
-                   advance(turn.state, working(phrase("Reading the prompt: {} of {} tokens",
-                                                      format_count(read.done_tokens), format_count(read.total_tokens)),
-                                               static_cast<double>(read.done_tokens) / read.total_tokens));
+                   if (is_ours(read.request)) prefill_ = read;
                  },
                  [&](const TokenGenerated& token) {
-                   if (token.request != request_) return;
-                   turn.answer += to_qt(token.text);
-                   const bool cancelling = turn.state == TurnState::Cancelling;
-                   Status status = working(cancelling ? "Stopping" : "Writing");
-                   status.detail = to_qt(counted(++turn.tokens, "token"));
-                   advance(cancelling ? turn.state : TurnState::Writing, std::move(status));
+                   if (!is_ours(token.request, token.sequence)) return;
+                   Reply& reply = turns_.back().replies[token.sequence];
+                   reply.text += to_qt(token.text);
+                   ++reply.tokens;
+                   if (activity_ == Activity::Reading) activity_ = Activity::Writing;
                  },
                  [&](const SequenceFinished& result) {
-                   if (result.request == request_) finish(result);
+                   if (is_ours(result.request, result.sequence)) finish(result);
                  },
                  [&](const RequestFailed& failure) {
-                   if (failure.request == request_) fail(to_qt(failure.failure.message));
+                   if (is_ours(failure.request)) close_replies(ReplyState::Failed, to_qt(failure.failure.message));
                  },
-                 [&](const VerdictChanged& change) {
-                   if (turn.state != TurnState::Reading && turn.state != TurnState::Writing) return;
-                   Status status =
-                       change.verdict ? Status{Icon::Clock, Tone::Warning, "Held up"} : working("Carrying on");
-                   status.detail = turn.status.detail;
-                   advance(turn.state, std::move(status));
+                 [&](const JobEnded& end) {
+                   close_replies(ReplyState::Failed, end.failure ? to_qt(end.failure->message) : "The job has ended.");
                  },
-                 [&](const JobEnded& end) { fail(end.failure ? to_qt(end.failure->message) : "The job has ended."); },
                  [](const auto&) {},
              },
              event);
 }
 
-void Conversation::advance(TurnState state, Status status) {
-  turns_.back().state = state;
-  turns_.back().status = std::move(status);
-  Q_EMIT last_turn_changed();
-}
-
 void Conversation::finish(const SequenceFinished& result) {
-  QString& answer = turns_.back().answer;
-  answer += to_qt(result.text).mid(answer.size());
-  advance(TurnState::Finished, figures(result));
+  std::vector<Reply>& replies = turns_.back().replies;
+  Reply& reply = replies[result.sequence];
+  reply.text += to_qt(result.text).mid(reply.text.size());
+  reply.tokens = static_cast<int>(result.tokens.size());
+  reply.state = state_after(result.reason);
+  reply.figures = {static_cast<int>(result.prompt_tokens.size()),
+                   result.cached_tokens,
+                   result.drafted_tokens,
+                   result.accepted_tokens,
+                   result.seed,
+                   result.first_token_seconds,
+                   result.decode_seconds};
+  if (std::ranges::count(replies, ReplyState::Open, &Reply::state) == 0) close_replies(ReplyState::Finished);
 }
 
-void Conversation::fail(const QString& why) {
-  advance(TurnState::Failed, {Icon::Cross, Tone::Bad, "Not finished", why});
-  Q_EMIT failed(turns_.back().prompt);
+void Conversation::close_replies(ReplyState state, const QString& failure) {
+  if (std::exchange(activity_, Activity::None) == Activity::None) return;
+  for (Reply& reply : turns_.back().replies) {
+    if (reply.state != ReplyState::Open) continue;
+    reply.state = state;
+    reply.failure = failure;
+  }
+  save();
+  Q_EMIT last_turn_changed();
+  Q_EMIT finished();
+  if (state == ReplyState::Failed) Q_EMIT failed(turns_.back().prompt);
+}
+
+void Conversation::save() { shelf_.save(id_, title(), to_document(turns_)); }
+
+void Conversation::announce() {
+  if (std::exchange(unannounced_, false) && busy()) Q_EMIT last_turn_changed();
 }
 
 }  // namespace lockstep::ui

@@ -1,69 +1,78 @@
 #pragma once
 
 #include <QObject>
-#include <deque>
-#include <optional>
 
 #include "engine/controller/events.h"
-#include "ui/models/status.h"
+#include "ui/models/conversation_data.h"
 
 namespace lockstep::ui {
 
 class Job;
+class Shelf;
 
-enum class TurnState : uint8_t { Queued, Reading, Writing, Cancelling, Finished, Failed };
-
-/// A prompt and its answer.
-struct Turn {
-  QString prompt;
-  GenerationOptions options;
-  QString answer;  ///< Only ever grows.
-  TurnState state = TurnState::Queued;
-  Status status;  ///< Its progress, its figures or why it failed.
-  int tokens = 0;
-  bool chat = false;
-
-  bool open() const { return state < TurnState::Finished; }
-};
-
-/// The playground's prompts and answers, one request at a time. A model with a chat template is sent the earlier turns
-/// too; any other continues each prompt on its own.
+/// The playground's prompts and answers, one request at a time. It saves itself whenever a turn begins or ends.
 class Conversation : public QObject {
   Q_OBJECT
 
  public:
-  static constexpr size_t kMostTurns = 200;
+  Conversation(Job& job, Shelf& shelf);
 
-  explicit Conversation(Job& job);
+  /// Keeps what there is of an open answer.
+  ~Conversation() override;
 
-  const std::deque<Turn>& turns() const { return turns_; }
-  bool busy() const { return !turns_.empty() && turns_.back().open(); }
+  const std::vector<Turn>& turns() const { return turns_; }
+  QString title() const;
+  bool busy() const { return activity_ != Activity::None; }
+
+  /// A reply's progress while it is open, and then how it ended.
+  Status status(const Reply& reply) const;
 
   /// Why no prompt can be sent now; empty if one can.
   QString obstacle() const;
 
-  /// During a launch, the prompt waits until the job is ready.
-  void ask(const QString& prompt, GenerationOptions options);
+  /// With `chat`, a model that has a chat template is sent the earlier turns too. During a launch, the prompt waits
+  /// until the job is ready. The options must be ones that read_sampling() takes.
+  void ask(const QString& prompt, const FieldValues& options, bool chat);
+
+  /// The same, in place of this turn and the later ones. If there are later ones, the old conversation stays saved.
+  void ask_again(size_t turn, const QString& prompt, const FieldValues& options, bool chat);
+  void choose_reply(size_t turn, int reply);
   void cancel();
 
-  /// Also cancels an open request.
-  void clear();
+  /// Each of these also cancels an open request.
+  void start_new();
+  void open(const QString& id);
+  void remove();
 
  Q_SIGNALS:
-  void turns_changed();
+  /// The turns from this one on are new, or gone.
+  void turns_changed(size_t first);
+
+  /// At most once for a batch of events.
   void last_turn_changed();
+  void finished();
+  void opened();
   void failed(const QString& prompt);
 
  private:
+  enum class Activity : uint8_t { None, Queued, Reading, Writing, Cancelling };
+
   void apply(const Event& event);
   void submit();
-  void advance(TurnState state, Status status);
   void finish(const SequenceFinished& result);
-  void fail(const QString& why);
+  void close_replies(ReplyState state, const QString& failure = {});
+  void leave();
+  void save();
+  void announce();
 
   Job& job_;
-  std::deque<Turn> turns_;
+  Shelf& shelf_;
+  QString id_;
+  std::vector<Turn> turns_;
+  Activity activity_ = Activity::None;
+  PrefillProgress prefill_;
   RequestId request_ = 0;  ///< Of the last turn.
+  bool unannounced_ = false;
 };
 
 }  // namespace lockstep::ui

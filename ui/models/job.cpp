@@ -1,17 +1,17 @@
 #include "ui/models/job.h"
 
 #include <algorithm>
-#include <mutex>
 #include <utility>
 
 #include "engine/base/overloaded.h"
+#include "engine/detached/client.h"
+#include "ui/models/text.h"
 
 namespace lockstep::ui {
 namespace {
 
-constexpr int kDrainMilliseconds = 25;
-constexpr double kQuietRefreshSeconds = 0.5;  // Ages grow even when nothing is reported.
-constexpr int kMostQueuedLogLines = 2000;
+constexpr int kTickMilliseconds = 1000;  // Ages grow even when nothing is reported.
+constexpr double kRateSeconds = 0.9;
 
 /// The controller repeats the last status of a rank whose agent is silent. A live agent's durations always move.
 bool repeats(const RankStatus& latest, const RankStatus& before) {
@@ -20,123 +20,165 @@ bool repeats(const RankStatus& latest, const RankStatus& before) {
          latest.unmoved_seconds == before.unmoved_seconds;
 }
 
+/// Anything else can wait for the next tick, which keeps an idle window cheap.
+bool has_moved(const RankStatus& latest, const RankStatus& before) {
+  const std::vector<Record>& now = latest.recorder.records;
+  const std::vector<Record>& then = before.recorder.records;
+  return latest.process != before.process || latest.recorder.phase != before.recorder.phase ||
+         latest.recorder.phase != RankPhase::Idle || now.size() != then.size() ||
+         (!now.empty() && now.back().collective != then.back().collective);
+}
+
 }  // namespace
 
-/// Carries events from the controller's thread. What arrives without being asked for is bounded: telemetry replaces
-/// the one that is still queued, and a flood of log lines is counted instead of kept.
-class Job::Inbox {
- public:
-  void push(Event event) {
-    const std::lock_guard lock(mutex_);
-    if (std::holds_alternative<LogLine>(event) && ++log_lines_ > kMostQueuedLogLines) return;
-    if (std::holds_alternative<Telemetry>(event)) {
-      std::erase_if(events_, [](const Event& queued) { return std::holds_alternative<Telemetry>(queued); });
-    }
-    events_.push_back(std::move(event));
-  }
-
-  std::vector<Event> take() {
-    const std::lock_guard lock(mutex_);
-    if (const int dropped = std::exchange(log_lines_, 0) - kMostQueuedLogLines; dropped > 0) {
-      events_.emplace_back(LogLine{.text = fmt::format("{} log lines came too fast and were dropped.", dropped)});
-    }
-    return std::exchange(events_, {});
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<Event> events_;
-  int log_lines_ = 0;
-};
-
-Job::Job(const ControllerFactory& make_controller, QObject* parent)
-    : QObject(parent),
-      inbox_(std::make_unique<Inbox>()),
-      controller_(make_controller([inbox = inbox_.get()](Event event) { inbox->push(std::move(event)); })) {
-  drain_timer_.setInterval(kDrainMilliseconds);
-  connect(&drain_timer_, &QTimer::timeout, this, &Job::drain);
+Job::Job(const Services& services) : services_(services) {
+  tick_.setInterval(kTickMilliseconds);
+  connect(&tick_, &QTimer::timeout, this, [this] {
+    unannounced_ = true;
+    link_.drain();
+  });
+  connect(&link_, &ControllerLink::received, this, &Job::apply);
+  connect(&link_, &ControllerLink::drained, this, [this] {
+    const double quiet_seconds = state_.now_seconds - announced_at_seconds_;
+    if (unannounced_ || quiet_seconds * 1000 > 1.5 * kTickMilliseconds) announce();
+  });
+  replace_client(services_.open_job);
 }
 
 Job::~Job() = default;
 
+bool Job::detached() const { return summary_ != nullptr && summary_->detached; }
+
+void Job::replace_client(const std::function<std::unique_ptr<JobClient>(JobHandlers)>& make_client) {
+  const ControllerLink::Sink sink = link_.open_sink();
+  std::shared_ptr<JobClient> next =
+      make_client({[sink](Event event) { sink(std::move(event)); },
+                   [this, sink](const JobSummary& summary) { sink([this, summary] { apply_summary(summary); }); }});
+  const auto last = std::make_shared<std::shared_ptr<JobClient>>(std::exchange(client_, std::move(next)));
+  undertaker_.run(
+      *this,
+      [last] {
+        last->reset();
+        return Worker::Reply();
+      },
+      [](const QString&) {});
+}
+
+void Job::begin(JobState state) {
+  state_ = std::move(state);
+  summary_.reset();
+  counted_tokens_.reset();
+  leaving_ = false;
+  launched_at_seconds_ = services_.now_seconds();
+  tick_.start();
+  Q_EMIT launched();
+  announce();
+}
+
 void Job::launch(JobOptions options) {
   if (state_.active()) return;
-  state_ = {.phase = JobPhase::Launching, .options = std::move(options)};
-  announced_at_seconds_ = 0;
-  clock_.start();
-  drain_timer_.start();
-  send(LaunchJob{state_.options});
-  Q_EMIT launched();
-  Q_EMIT changed();
+  send(LaunchJob{options});
+  begin({.phase = JobPhase::Launching, .options = std::move(options)});
+}
+
+void Job::attach(const ControllerPlace& place, const JobSummary& job) {
+  if (state_.active()) return;
+  replace_client([&](JobHandlers handlers) { return services_.attach_to_job(std::move(handlers), place, job.id); });
+  begin({.phase = JobPhase::Launching, .options = job.options});
+  summary_ = std::make_unique<JobSummary>(job);
 }
 
 void Job::stop() {
-  restarting_ = false;
   if (!state_.active()) return;
+  leaving_ = false;
   state_.phase = JobPhase::Stopping;
   send(StopJob{});
-  Q_EMIT changed();
+  announce();
 }
 
-void Job::restart() {
-  stop();
-  restarting_ = state_.active();
-  if (restarting_) return;
-  JobOptions options = state_.options;
-  options.drill.reset();
-  launch(std::move(options));
+void Job::restart(const RestartJob& order) {
+  state_.options.drill = order.drill;
+  state_.active() ? send(order) : launch(state_.options);
+}
+
+void Job::detach() {
+  if (!state_.active()) return;
+  if (detached()) return leave();
+  leaving_ = true;
+  client_->detach();
+}
+
+void Job::leave() {
+  const QString id = to_qt(summary_->id);
+  replace_client(services_.open_job);
+  begin({});
+  Q_EMIT left(id);
 }
 
 void Job::dismiss_verdict() {
   state_.verdict.reset();
+  announce();
+}
+
+void Job::send(Command command) { client_->send(std::move(command)); }
+
+void Job::announce() {
+  if (state_.active()) {
+    state_.now_seconds = services_.now_seconds() - launched_at_seconds_;
+  } else {
+    tick_.stop();
+  }
+  unannounced_ = false;
+  announced_at_seconds_ = state_.now_seconds;
   Q_EMIT changed();
 }
 
-void Job::send(Command command) { controller_->send(std::move(command)); }
-
-void Job::drain() {
-  state_.now_seconds = static_cast<double>(clock_.elapsed()) / 1000;
-  bool announce = state_.now_seconds - announced_at_seconds_ >= kQuietRefreshSeconds;
-  for (const Event& event : inbox_->take()) {
-    announce = apply(event) || announce;
-    Q_EMIT received(event);
-  }
-  if (!state_.active()) drain_timer_.stop();
-  if (announce) {
-    announced_at_seconds_ = state_.now_seconds;
-    Q_EMIT changed();
-  }
-  if (restarting_ && !state_.active()) restart();
-}
-
-/// Returns whether the event is of a kind that changes the state.
-bool Job::apply(const Event& event) {
+void Job::apply(const Event& event) {
+  state_.now_seconds = services_.now_seconds() - launched_at_seconds_;
+  const bool stopping = state_.phase == JobPhase::Stopping;
   bool concerns_state = true;
   std::visit(Overloaded{
                  [&](const HostProgress& progress) { apply_progress(progress); },
-                 [&](const Telemetry& telemetry) { apply_telemetry(telemetry); },
-                 [&](const JobPlanned& planned) {
-                   state_.plan = planned.plan;
-                   state_.ranks.clear();
-                   for (const RankPlan& rank : planned.plan.ranks) state_.ranks.push_back({.plan = rank});
+                 [&](const HostCheck& check) {
+                   if (check.outcome == CheckOutcome::Warning) state_.warnings.push_back(check);
                  },
+                 [&](const Telemetry& telemetry) { concerns_state = apply_telemetry(telemetry); },
+                 [&](const JobPlanned& planned) { state_.adopt(planned.plan); },
                  [&](const JobReady& ready) {
                    state_.model = ready.model;
+                   state_.restart.reset();
                    if (ready.model.inexact && state_.plan) state_.plan->notes.push_back(*ready.model.inexact);
                    if (state_.phase == JobPhase::Launching) state_.phase = JobPhase::Ready;
                  },
                  [&](const VerdictChanged& change) {
                    // Stopping disturbs the ranks, and must not replace the evidence of why the user stopped them.
-                   if (state_.phase != JobPhase::Stopping) state_.verdict = change.verdict;
+                   if (stopping) return;
+                   state_.verdict = change.verdict;
+                   state_.broken = change.permanent;
+                   if (change.permanent) state_.restart.reset();
+                   if (change.incident || !change.verdict) state_.incident = change.incident;
+                 },
+                 [&](const JobRestarting& restart) {
+                   if (stopping) return;
+                   state_ = {.phase = JobPhase::Launching,
+                             .now_seconds = state_.now_seconds,
+                             .options = state_.options,
+                             .plan = state_.plan,
+                             .restart = restart};
+                   if (state_.plan) state_.adopt(JobPlan(*state_.plan));
                  },
                  [&](const JobEnded& end) {
+                   // A detached job stays listed until somebody has seen its end.
+                   if (detached() && !stopping) send(StopJob{});
                    state_.end = end;
+                   state_.restart.reset();
                    state_.phase = JobPhase::Ended;
                  },
                  [&](const auto&) { concerns_state = false; },
              },
              event);
-  return concerns_state;
+  unannounced_ = unannounced_ || concerns_state;
+  Q_EMIT received(event);
 }
 
 void Job::apply_progress(const HostProgress& progress) {
@@ -148,13 +190,35 @@ void Job::apply_progress(const HostProgress& progress) {
   }
 }
 
-void Job::apply_telemetry(const Telemetry& telemetry) {
+/// Returns whether any rank has moved.
+bool Job::apply_telemetry(const Telemetry& telemetry) {
+  bool moved = false;
   for (const RankStatus& status : telemetry.ranks) {
     if (status.rank < 0 || std::cmp_greater_equal(status.rank, state_.ranks.size())) continue;
     RankState& rank = state_.ranks[status.rank];
+    if (rank.status && repeats(status, *rank.status) && !has_moved(status, *rank.status)) continue;
     if (!rank.status || !repeats(status, *rank.status)) rank.heard_at_seconds = state_.now_seconds;
+    moved = moved || !rank.status || has_moved(status, *rank.status);
     rank.status = status;
+    rank.peak_bytes = std::max(rank.peak_bytes, rank.used_bytes().value_or(0));
   }
+  return moved;
+}
+
+void Job::apply_summary(const JobSummary& summary) {
+  unannounced_ = unannounced_ || summary_ == nullptr || summary.batch || summary.api_url != summary_->api_url ||
+                 summary.api_failure.has_value() != summary_->api_failure.has_value();
+  summary_ = std::make_unique<JobSummary>(summary);
+  state_.waiting_sequences = summary.waiting_sequences;
+  state_.running_sequences = summary.running_sequences;
+  const double now = services_.now_seconds();
+  if (!counted_tokens_ || now - counted_at_seconds_ >= kRateSeconds) {
+    const int64_t tokens = summary.generated_tokens - counted_tokens_.value_or(summary.generated_tokens);
+    state_.tokens_per_second = tokens > 0 ? static_cast<double>(tokens) / (now - counted_at_seconds_) : 0;
+    counted_tokens_ = summary.generated_tokens;
+    counted_at_seconds_ = now;
+  }
+  if (leaving_ && summary.detached) leave();
 }
 
 }  // namespace lockstep::ui

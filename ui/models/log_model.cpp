@@ -20,16 +20,23 @@ QString source_of(const LogLine& line) {
 LogModel::LogModel(const Job& job) : TableModel({"Time", "Source", "Message"}) {
   connect(&job, &Job::launched, this, [this, &job] {
     verdict_title_.clear();
-    add(phrase("Launching {}.", job.state().options.model), Tone::Accent);
+    if (job.state().active()) add(phrase("Launching {}.", job.state().options.model), Tone::Accent);
   });
   const Overloaded note{
-      [this](const LogLine& line) { add(to_qt(line.text), Tone::Text, source_of(line)); },
+      [this](const LogLine& line) { add(to_qt(line.text), Tone::Text, source_of(line), line.rank); },
+      [this](const HostCheck& check) {
+        add(check_text(check), check.outcome == CheckOutcome::Passed ? Tone::Muted : Tone::Warning, to_qt(check.host));
+      },
       [this](const JobPlanned& planned) {
         for (const std::string& text : planned.plan.notes) add(to_qt(text), Tone::Warning);
       },
       [this, &job](const JobReady& ready) {
         add("Ready: " + job_status(job.state()).detail, Tone::Good);
         if (ready.model.inexact) add(to_qt(*ready.model.inexact), Tone::Warning);
+      },
+      [this](const JobRestarting& restart) {
+        verdict_title_.clear();
+        add("Restarting. " + to_qt(restart.reason), Tone::Accent);
       },
       [this, &job](const VerdictChanged&) { note_verdict(job); },
       [this](const RequestFailed& failed) { add(to_qt(failed.failure.message), Tone::Bad); },
@@ -55,9 +62,17 @@ void LogModel::note_verdict(const Job& job) {
   for (const std::string& line : verdict->evidence) add(to_qt(line), Tone::Muted);
 }
 
-void LogModel::add(const QString& message, Tone tone, const QString& source) {
+void LogModel::add(const QString& message, Tone tone, const QString& source, std::optional<int> rank) {
   if (pending_.empty()) QMetaObject::invokeMethod(this, &LogModel::flush, Qt::QueuedConnection);
-  pending_.push_back({QTime::currentTime().toString("HH:mm:ss"), source, message, tone});
+  pending_.push_back({QTime::currentTime().toString("HH:mm:ss"), source, message, tone, rank});
+}
+
+QStringList LogModel::tail(int rank, int lines) const {
+  QStringList found;
+  for (auto entry = rows().rbegin(); entry != rows().rend() && found.size() < lines; ++entry) {
+    if (entry->rank == rank) found.push_front(entry->message);
+  }
+  return found;
 }
 
 void LogModel::flush() {

@@ -12,6 +12,7 @@ struct LogEntry {
   QString source;
   QString message;
   Tone tone = Tone::Text;
+  std::optional<int> rank;
 };
 
 /// What hosts and ranks wrote, merged with the milestones of every job. A verdict stays here after it has cleared.
@@ -22,11 +23,15 @@ class LogModel : public TableModel<LogEntry> {
 
   explicit LogModel(const Job& job);
 
+  /// The last lines that the rank wrote.
+  QStringList tail(int rank, int lines) const;
+
  private:
   QString text(const LogEntry& entry, int column) const override;
   QVariant extra(const LogEntry& entry, int column, int role) const override;
 
-  void add(const QString& message, Tone tone = Tone::Text, const QString& source = "console");
+  void add(const QString& message, Tone tone = Tone::Text, const QString& source = "console",
+           std::optional<int> rank = std::nullopt);
   void flush();
   void note_verdict(const Job& job);
 

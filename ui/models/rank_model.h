@@ -1,55 +1,68 @@
 #pragma once
 
-#include <array>
 #include <optional>
 
+#include "engine/backend/recorder_layout.h"
 #include "engine/plan/plan.h"
+#include "ui/models/memory_use.h"
 #include "ui/models/status.h"
 #include "ui/models/table_model.h"
 
 namespace lockstep::ui {
 
-struct JobState;
-
-struct MemoryPart {
-  const char* name;
-  int64_t MemoryPlan::* bytes;
-};
-
-/// In the order in which they are stacked.
-inline constexpr std::array<MemoryPart, 4> kMemoryParts{{{"Weights", &MemoryPlan::weight_bytes},
-                                                         {"KV cache", &MemoryPlan::kv_bytes},
-                                                         {"Workspace", &MemoryPlan::workspace_bytes},
-                                                         {"Overhead", &MemoryPlan::overhead_bytes}}};
-
 struct RankRow {
   RankPlan plan;
   Status status;
   Range layers;
-  bool current = false;  ///< The job runs and the rank reports. If not, its position is only the last one known.
+  bool current = false;  ///< The job runs and the rank reports. If not, its figures are only the last ones known.
 
   /// The forward pass, in the units of pass_position().
   int pass_length = 0;
   Range own_pass;
   std::optional<double> pass_position;
-  QString position;
-  QString collective;
+  std::optional<Record> position;
+  std::optional<double> seconds_there;  ///< While it is in a step.
 
-  /// Measured just now: a GPU's memory in use by all processes, or a CPU rank's own RAM.
+  std::optional<MemoryUse> use;
   std::optional<int64_t> used_bytes;
+  int64_t peak_bytes = 0;
+  std::optional<int> busy_percent;
+  std::string condition;
 };
 
 /// A row for each rank of the plan. Its text says all that the lanes and bars paint.
 class RankModel : public TableModel<RankRow> {
  public:
-  enum Column : uint8_t { RankColumn, PlaceColumn, LayersColumn, StatusColumn, PlanColumn, UsageColumn, LaneColumn };
+  enum Column : uint8_t {
+    RankColumn,
+    PlaceColumn,
+    StageColumn,
+    StatusColumn,
+    PositionColumn,
+    CollectiveColumn,
+    TimeColumn,
+    BusyColumn,
+    PlanColumn,
+    UsageColumn,
+    LaneColumn,
+  };
 
   RankModel();
   void show(const JobState& job);
 
+  /// All bars share one scale. It reaches a GPU's capacity, but not a host's RAM, which would dwarf them.
+  int64_t scale_bytes() const { return scale_bytes_; }
+  bool int8_weights() const { return int8_weights_; }
+
  private:
   QString text(const RankRow& rank, int column) const override;
   QVariant extra(const RankRow& rank, int column, int role) const override;
+
+  int64_t scale_bytes_ = 1;
+  bool int8_weights_ = false;
 };
+
+/// "layers 0–5".
+QString layers_text(Range layers);
 
 }  // namespace lockstep::ui

@@ -24,7 +24,13 @@ enum class Icon : uint8_t {
   Play,
   Hosts,
   Chat,
-  Lines,
+  Chart,
+  Search,
+  Plug,
+  Pin,
+  Laptop,
+  Folder,
+  Plus,
 };
 
 /// A state, always shown by icon, word and colour together.
@@ -35,5 +41,10 @@ struct Status {
   QString detail;
   std::optional<double> progress;  ///< From 0 to 1.
 };
+
+/// "Writing · 3 tokens".
+inline QString one_line(const Status& status) {
+  return status.detail.isEmpty() ? status.word : status.word + " · " + status.detail;
+}
 
 }  // namespace lockstep::ui

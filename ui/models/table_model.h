@@ -2,6 +2,7 @@
 
 #include <QAbstractTableModel>
 #include <QStringList>
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -41,10 +42,10 @@ class TableModel : public QAbstractTableModel {
     const int count = static_cast<int>(rows.size());
     remove_rows(count, rowCount() - count);
     const int kept = rowCount();
-    if (count > kept) beginInsertRows({}, kept, count - 1);
-    rows_ = std::move(rows);
-    if (count > kept) endInsertRows();
+    std::move(rows.begin(), rows.begin() + kept, rows_.begin());
     if (kept > 0) Q_EMIT dataChanged(index(0, 0), index(kept - 1, columnCount() - 1));
+    rows.erase(rows.begin(), rows.begin() + kept);
+    append_rows(std::move(rows));
   }
 
   void append_rows(std::vector<Row> rows) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <QDateTime>
 #include <QString>
 #include <string_view>
 #include <utility>
@@ -21,6 +22,12 @@ QString phrase(fmt::format_string<Args...> format, Args&&... args) {
 template <typename Integer>
 std::string counted(Integer count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+/// The time alone for today, and else the date too.
+inline QString time_text(const QDateTime& when) {
+  const QDateTime local = when.toLocalTime();
+  return local.toString(local.date() == QDate::currentDate() ? "HH:mm" : "yyyy-MM-dd HH:mm");
 }
 
 /// Qt guesses whether a tool tip is markup. This makes sure that it shows `text` as it is, wrapped.

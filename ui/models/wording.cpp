@@ -34,16 +34,6 @@ bool unreachable(const JobState& job, const std::string& host) {
   return job.end && std::ranges::find(job.end->unreachable_hosts, host) != job.end->unreachable_hosts.end();
 }
 
-QString job_shape(const JobState& job) {
-  if (!job.plan) return to_qt(job.options.model);
-  std::set<std::string> hosts;
-  for (const RankState& rank : job.ranks) hosts.insert(rank.plan.host);
-  const std::string where = job.options.hostfile ? counted(hosts.size(), "host") : "this computer";
-  const size_t stages = job.plan->stages.size();
-  return phrase("{} · {} on {}{} · {}", job.options.model, counted(job.ranks.size(), "rank"), where,
-                stages > 1 ? " · " + counted(stages, "stage") : "", to_string(job.plan->type));
-}
-
 Status end_status(const JobEnded& end) {
   QString detail = "No rank was running.";
   if (end.ended_ranks > 0) detail = phrase("{} ended.", counted(end.ended_ranks, "rank"));
@@ -55,7 +45,7 @@ Status end_status(const JobEnded& end) {
         phrase("{} ended. No answer from {}: processes may remain there.", counted(end.ended_ranks, "rank"), hosts)};
   }
   detail += " No process remains.";
-  if (end.failure) return {Icon::Cross, Tone::Bad, "Launch failed", detail};
+  if (end.failure) return {Icon::Cross, Tone::Bad, "Failed", detail};
   return {Icon::Stop, Tone::Muted, "Stopped", detail};
 }
 
@@ -65,7 +55,7 @@ Status waiting(Tone tone = Tone::Muted) { return {Icon::Clock, tone, "Waiting"};
 bool in_a_step(const RankState& rank) { return rank.status && rank.status->recorder.phase == RankPhase::Running; }
 
 Status running_status(const RankState& rank, double unmoved_seconds) {
-  const Record* record = position(rank);
+  const Record* record = rank.position();
   if (record == nullptr || record->entered_ns == 0 || record->left_ns != 0) {
     return {Icon::Compute, Tone::Good, "Computing"};
   }
@@ -80,7 +70,7 @@ Status live_status(const JobState& job, const RankState& rank, const RankStatus&
     case RankPhase::Starting:
       return busy("Starting");
     case RankPhase::Loading: {
-      const int64_t total = rank.plan.memory.weight_bytes;
+      const int64_t total = rank.plan.memory.weight_bytes + rank.plan.memory.host_bytes;
       return transfer("Loading", std::min(status.recorder.loaded_bytes, total), total);
     }
     case RankPhase::Joining:
@@ -102,7 +92,8 @@ Status job_status(const JobState& job) {
   if (job.end) return end_status(*job.end);
   if (job.phase == JobPhase::None) return {Icon::Ring, Tone::Muted, "No job", "Pick a model and press Launch."};
   if (job.phase == JobPhase::Stopping) return busy("Stopping", job_shape(job));
-  if (job.verdict) return {Icon::Alert, Tone::Bad, "Needs attention", job_shape(job)};
+  if (job.verdict && halts(*job.verdict)) return {Icon::Alert, Tone::Bad, "Needs attention", job_shape(job)};
+  if (job.restart) return busy("Restarting", to_qt(job.restart->reason));
   if (job.phase == JobPhase::Launching) return busy("Launching", job_shape(job));
   return {Icon::Check, Tone::Good, "Running", job_shape(job)};
 }
@@ -116,31 +107,61 @@ Status host_status(const JobState& job, const HostProgress& host) {
   if (host.stage == HostStage::Downloading) {
     status = transfer("Downloading", host.done_bytes, host.total_bytes, host.detail);
   }
+  if (host.stage == HostStage::Receiving)
+    status = transfer("Receiving", host.done_bytes, host.total_bytes, host.detail);
+  if (host.stage == HostStage::Hashing) status = transfer("Verifying", host.done_bytes, host.total_bytes, host.detail);
+  if (host.stage == HostStage::Checking) status = busy("Checking", to_qt(host.detail));
   if (!job.end) return status;
   return {Icon::Stop, Tone::Muted, "Ended", host.stage == HostStage::Prepared ? "" : "while " + status.word.toLower()};
 }
 
 Status rank_status(const JobState& job, const RankState& rank) {
   const MemoryPlan& memory = rank.plan.memory;
-  if (job.plan && job.plan->misfit) {
+  if (job.phase == JobPhase::None || (job.plan && job.plan->misfit)) {
     if (memory.total_bytes() > memory.capacity_bytes) return {Icon::Cross, Tone::Bad, "Does not fit"};
-    return {Icon::Ring, Tone::Muted, "Not started"};
+    return {Icon::Check, Tone::Good, "Fits"};
   }
   if (unreachable(job, rank.plan.host)) return {Icon::Alert, Tone::Warning, "Unreachable"};
   if (job.end) return {Icon::Stop, Tone::Muted, "Ended"};
   if (job.phase == JobPhase::Stopping) return busy("Stopping");
-  if (job.verdict && includes(job.verdict->ranks, rank.plan.rank)) return {Icon::Alert, Tone::Bad, "Suspect"};
+  if (job.verdict && includes(job.verdict->ranks, rank.plan.rank)) {
+    return {Icon::Alert, halts(*job.verdict) ? Tone::Bad : Tone::Warning, "Suspect"};
+  }
   if (!rank.status) return busy("Starting");
   if (job.stale(rank)) {
     return {Icon::Unknown, Tone::Muted, phrase("Silent for {:.0f} s", job.now_seconds - rank.heard_at_seconds)};
   }
-  if (job.verdict && includes(job.verdict->waiting, rank.plan.rank)) return waiting(Tone::Warning);
+  if (job.verdict && halts(*job.verdict) && includes(job.verdict->waiting, rank.plan.rank))
+    return waiting(Tone::Warning);
   return live_status(job, rank, *rank.status);
 }
 
-const Record* position(const RankState& rank) {
-  if (!rank.status || rank.status->recorder.records.empty()) return nullptr;
-  return &rank.status->recorder.records.back();
+QString check_text(const HostCheck& check) {
+  return phrase("{}, {}: {} {}", check.host, check.name, check.detail, check.remedy).trimmed();
+}
+
+QString job_shape(const JobState& job) {
+  if (!job.plan) return to_qt(job.options.model);
+  std::set<std::string> hosts;
+  for (const RankState& rank : job.ranks) hosts.insert(rank.plan.host);
+  const std::string where = job.options.hostfile ? counted(hosts.size(), "host") : "this computer";
+  std::string extras = job.plan->engine.int8_weights ? ", int8 weights" : "";
+  if (job.plan->engine.draft == DraftKind::Lookup) extras += " · lookup drafts";
+  const size_t stages = job.plan->stages.size();
+  return phrase("{} · {} on {}{} · {}{}", job.options.model, counted(job.ranks.size(), "rank"), where,
+                stages > 1 ? " · " + counted(stages, "stage") : "", to_string(job.plan->type), extras);
+}
+
+QString text_obstacle(const JobState& job) {
+  if (!job.active()) return "Launch a model first.";
+  if (job.phase == JobPhase::Stopping) return "The job is stopping.";
+  if (job.broken) return "The job cannot carry on. Restart it first.";
+  if (job.model && !job.model->has_tokenizer) return "This model has no tokenizer, so it cannot read text.";
+  return {};
+}
+
+bool halts(const Verdict& verdict) {
+  return verdict.kind != VerdictKind::Slow && verdict.kind != VerdictKind::NonFinite;
 }
 
 QString position_text(const Record& record) {
@@ -185,24 +206,6 @@ QString verdict_title(const Verdict& verdict) {
       break;
   }
   return phrase("{} {} produced NaN or infinity", who, has);
-}
-
-QString verdict_details(const Verdict& verdict) {
-  std::string text = verdict.message;
-  if (!verdict.advice.empty()) text += "\n\nWhat to try:\n" + verdict.advice;
-  if (!verdict.evidence.empty()) text += "\n\nEvidence:";
-  for (const std::string& line : verdict.evidence) text += "\n• " + line;
-  return to_qt(text);
-}
-
-QString verdict_report(const JobState& job, const Verdict& verdict) {
-  QString report = phrase("Lockstep {} verdict: {}\n", LOCKSTEP_VERSION, to_string(verdict.kind));
-  report += verdict_details(verdict) + "\n\nJob: " + job_shape(job) + "\n";
-  for (const RankState& rank : job.ranks) {
-    report +=
-        phrase("Rank {}: {}, {}, stage {}\n", rank.plan.rank, rank.plan.host, label(rank.plan.device), rank.plan.stage);
-  }
-  return report;
 }
 
 }  // namespace lockstep::ui

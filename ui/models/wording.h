@@ -10,8 +10,17 @@ Status job_status(const JobState& job);
 Status host_status(const JobState& job, const HostProgress& host);
 Status rank_status(const JobState& job, const RankState& rank);
 
-/// The collective at which the rank stands, or null before its first step.
-const Record* position(const RankState& rank);
+/// "node-a, driver: what was found. What to do."
+QString check_text(const HostCheck& check);
+
+/// "org/model · 4 ranks on 2 hosts · 2 stages · bfloat16".
+QString job_shape(const JobState& job);
+
+/// Why the job cannot take a text now or when it has launched; empty if it can.
+QString text_obstacle(const JobState& job);
+
+/// Whether the job stands still for it. A slow rank is only a warning, and NaN fails only its request.
+bool halts(const Verdict& verdict);
 
 /// "Step 57 · layer 12, MLP output".
 QString position_text(const Record& record);
@@ -25,11 +34,5 @@ double pass_position(const JobPlan& plan, Site site);
 
 /// "Rank 2 has stalled".
 QString verdict_title(const Verdict& verdict);
-
-/// The verdict's statement, advice and evidence.
-QString verdict_details(const Verdict& verdict);
-
-/// All of that with the job's shape, to paste into a message.
-QString verdict_report(const JobState& job, const Verdict& verdict);
 
 }  // namespace lockstep::ui

@@ -1,26 +1,42 @@
 #pragma once
 
-#include "engine/controller/job_options.h"
+#include "ui/models/errand.h"
+#include "ui/models/fields.h"
 #include "ui/widgets/controls.h"
 
-class QComboBox;
+class QLineEdit;
 class QRadioButton;
-class QSpinBox;
 
 namespace lockstep::ui {
 
-class ClusterPage;
+class FieldForm;
+class Session;
 
 /// What to run, and where.
 class JobForm : public Card {
   Q_OBJECT
 
  public:
-  /// `given` fills the form. Those of its options that the form does not show apply to every launch.
-  JobForm(JobOptions given, const ClusterPage& cluster);
+  explicit JobForm(Session& session);
 
+  /// With the hostfile's path and its ticked slots, if the job runs on those.
+  FieldValues values() const;
+
+  /// Opens the values' hostfile, if they have one, and calls `done` once all is in place. `filter` stands in for their
+  /// ticked slots.
+  void set_values(const FieldValues& values, const std::optional<HostFilter>& filter = {},
+                  const std::function<void()>& done = {});
+
+  /// Throws bad input if a field makes no sense.
   JobOptions options() const;
+
+  /// Leaves out what makes no sense, for a question that does not depend on it.
+  JobOptions options_for_probes() const;
   bool uses_hostfile() const;
+  void run_on_this_computer();
+
+  /// Whether the model's name is only partly typed.
+  bool is_typing_model() const;
 
   /// What is missing for a launch; empty if nothing is.
   QString obstacle() const;
@@ -33,21 +49,19 @@ class JobForm : public Card {
  private:
   QLayout* make_model_row();
   QLayout* make_place_rows();
-  QLayout* make_option_rows();
+  void browse();
   void refresh();
 
-  JobOptions given_;
-  const ClusterPage& cluster_;
+  Session& session_;
+  Errand browsing_;
   QWidget* fields_;
-  QComboBox* model_;
+  QLineEdit* model_;
   QRadioButton* on_this_computer_;
   QRadioButton* on_hosts_;
-  QSpinBox* ranks_;
   QLabel* hostfile_;
-  QComboBox* device_;
-  QComboBox* type_;
-  QSpinBox* context_;
-  QSpinBox* stages_;
+  FieldForm* common_;
+  QPushButton* unfold_;
+  FieldForm* folded_;
 };
 
 }  // namespace lockstep::ui

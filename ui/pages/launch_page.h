@@ -1,56 +1,79 @@
 #pragma once
 
-#include <QPointer>
+#include <QTimer>
 #include <QWidget>
 
 #include "ui/models/host_models.h"
+#include "ui/models/plan_preview.h"
+#include "ui/models/rank_model.h"
+#include "ui/pages/menus.h"
 
 class QLabel;
-class QMenu;
+class QStackedLayout;
 class QTableView;
-
-namespace lockstep {
-struct JobOptions;
-struct UnknownHostKey;
-}  // namespace lockstep
 
 namespace lockstep::ui {
 
 class Card;
-class ClusterPage;
-class Job;
+class HostfileCard;
 class JobForm;
-class Notice;
-class RankModel;
 
-/// Starts a job, and shows its plan and how far each host and rank has come.
+class Notice;
+class Placeholder;
+class PlanPicture;
+class Session;
+struct JobCommands;
+
+/// Starts a job. Until then it shows the plan that the options would get, and then how far hosts and ranks have come.
 class LaunchPage : public QWidget {
  public:
-  /// Adds its command to `menu`.
-  LaunchPage(Job& job, RankModel& ranks, ClusterPage& cluster, const JobOptions& given, QMenu& menu);
+  LaunchPage(Session& session, const Menus& menus, HostfileCard& hostfile, const JobCommands& commands);
+  ~LaunchPage() override;
 
   QAction* launch_action() const { return launch_; }
+  JobForm& form() const { return *form_; }
+
+  /// Fills the form from the command line, or else as it was at the last launch.
+  void restore(bool launch);
+
+ protected:
+  void showEvent(QShowEvent* event) override;
 
  private:
-  QLayout* make_progress_column(RankModel& ranks);
+  void add_form_footer(const JobCommands& commands);
+  void add_profile_commands(QMenu& menu);
+  QLayout* make_plan_column();
   void launch();
-  void ask_about_key(const UnknownHostKey& key);
-  void refresh_launch_action();
-  void refresh_progress();
+  void save_profile();
+  void pick_profile(const QString& title, const std::function<void(const QString& id)>& picked);
+  void follow_form();
+  QString preview_obstacle() const;
+  void update_preview(Errand::Manner manner);
+  void refresh();
 
-  Job& job_;
-  ClusterPage& cluster_;
+  Session& session_;
+  HostfileCard& hostfile_;
+  PlanPreview preview_;
+  RankModel ranks_;
   HostProgressModel hosts_;
+  QTimer preview_delay_;
+  QString launched_form_;  ///< While the form is as it was launched, a failed launch stays in sight.
   QAction* launch_;
+  QAction* replan_;
   JobForm* form_;
   QLabel* obstacle_;
+  QWidget* idle_buttons_;
+  QWidget* running_buttons_;
   Notice* failure_;
   Notice* notes_;
-  Card* empty_card_;
   Card* hosts_card_;
   Card* plan_card_;
   QTableView* host_table_;
-  QList<QPointer<QWidget>> key_questions_;
+  QTableView* rank_table_;
+  PlanPicture* picture_;
+
+  Placeholder* hint_;
+  QStackedLayout* plan_or_hint_;
 };
 
 }  // namespace lockstep::ui

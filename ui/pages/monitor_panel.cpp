@@ -4,11 +4,12 @@
 #include <QTableView>
 #include <algorithm>
 
-#include "ui/models/job.h"
-#include "ui/models/rank_model.h"
+#include "ui/models/session.h"
 #include "ui/widgets/controls.h"
-#include "ui/widgets/memory_chart.h"
+#include "ui/widgets/legend.h"
 #include "ui/widgets/rank_views.h"
+#include "ui/widgets/theme.h"
+#include "ui/widgets/time_chart.h"
 
 namespace lockstep::ui {
 namespace {
@@ -16,18 +17,27 @@ namespace {
 QString memory_subtitle(const JobState& job) {
   if (!job.active()) return "Until the job ended";
   const auto on_gpu = [](const RankState& rank) { return rank.plan.device.kind == DeviceKind::Cuda; };
-  return std::ranges::any_of(job.ranks, on_gpu) ? "Each GPU's use over time, and each rank's plan"
+  return std::ranges::any_of(job.ranks, on_gpu) ? "In use on each GPU, and what for"
                                                 : "Each rank's RAM over time, and its plan";
+}
+
+/// A line for each of the first few ranks, and for the selected one.
+std::vector<ChartSeries> memory_lines(const Session& session) {
+  constexpr int kMostLines = 6;
+  std::vector<ChartSeries> lines;
+  for (int rank = 0; rank < session.ranks.rowCount(); ++rank) {
+    if (rank >= kMostLines && session.selection.rank() != rank) continue;
+    lines.push_back({rank_color(rank), [rank](const History::Sample& past) { return past.of(rank).used_bytes; }});
+  }
+  return lines;
 }
 
 }  // namespace
 
-MonitorPanel::MonitorPanel(const Job& job, RankModel& ranks)
-    : job_(job),
-      ranks_(ranks),
-      chart_(new MemoryChart(history_)),
-      bars_(make_memory_bars(ranks)),
-      lanes_(make_rank_lanes(ranks)),
+MonitorPanel::MonitorPanel(Session& session)
+    : session_(session),
+      bars_(make_memory_bars(session.ranks, session.selection)),
+      lanes_(make_rank_lanes(session.ranks, session.selection)),
       memory_card_(new Card("Memory")),
       lanes_card_(new Card("Ranks")),
       empty_card_(new Card({})) {
@@ -36,9 +46,13 @@ MonitorPanel::MonitorPanel(const Job& job, RankModel& ranks)
     card->body()->setSpacing(3);
     card->header()->setContentsMargins(8, 0, 8, 0);
   }
-  memory_card_->body()->addWidget(chart_, 1);
+  auto* chart = new TimeChart("Memory in use over time", TimeChart::Unit::Bytes, session.history,
+                              [&session] { return memory_lines(session); });
+  Legend* legend = make_memory_legend(session.ranks);
+  legend->setContentsMargins(8, 0, 0, 0);
+  memory_card_->body()->addWidget(chart, 1);
   memory_card_->body()->addWidget(bars_);
-  memory_card_->body()->addWidget(make_usage_legend());
+  memory_card_->body()->addWidget(legend);
   // The chart gives way to the lanes, down to its least height.
   memory_card_->setMaximumHeight(fontMetrics().height() * 24);
   lanes_->setSizeAdjustPolicy(QAbstractScrollArea::AdjustToContents);
@@ -55,15 +69,13 @@ MonitorPanel::MonitorPanel(const Job& job, RankModel& ranks)
   layout->addWidget(empty_card_, 1);
   setMinimumWidth(fontMetrics().horizontalAdvance("Step 888 · layer 88, attention output before all-gather 88,888"));
 
-  connect(&job, &Job::launched, this, [this] { history_.clear(); });
-  connect(&job, &Job::changed, this, &MonitorPanel::refresh);
+  connect(&session.job, &Job::changed, this, &MonitorPanel::refresh);
   refresh();
 }
 
 void MonitorPanel::refresh() {
-  constexpr int kMostBarsInView = 6;
-  const JobState& job = job_.state();
-  if (job.active() && history_.sample(job.now_seconds, ranks_.rows())) chart_->refresh();
+  constexpr int kMostBarsInView = 4;
+  const JobState& job = session_.job.state();
   fit_to_rows(*bars_, kMostBarsInView);
   memory_card_->set_subtitle(memory_subtitle(job));
   lanes_card_->set_subtitle(job.active() ? "Position in the forward pass" : "Where they last stood");
@@ -75,7 +87,8 @@ void MonitorPanel::refresh() {
   if (std::exchange(suspect_, suspect) != suspect) {
     // Queued, so that the verdict's banner has taken its room first.
     QMetaObject::invokeMethod(
-        this, [this] { lanes_->scrollTo(ranks_.index(suspect_, RankModel::LaneColumn)); }, Qt::QueuedConnection);
+        this, [this] { lanes_->scrollTo(session_.ranks.index(suspect_, RankModel::LaneColumn)); },
+        Qt::QueuedConnection);
   }
 }
 

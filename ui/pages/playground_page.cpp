@@ -1,194 +1,144 @@
 #include "ui/pages/playground_page.h"
 
 #include <QBoxLayout>
-#include <QLabel>
-#include <QLineEdit>
 #include <QMenu>
-#include <QPlainTextEdit>
-#include <QProgressBar>
 #include <QPushButton>
 #include <QSplitter>
 #include <QStackedLayout>
+#include <QTabBar>
 
-#include "ui/models/job.h"
+#include "ui/models/session.h"
 #include "ui/models/text.h"
+#include "ui/pages/composer.h"
 #include "ui/pages/monitor_panel.h"
+#include "ui/pages/token_dialog.h"
 #include "ui/widgets/controls.h"
+#include "ui/widgets/dialogs.h"
+#include "ui/widgets/picker.h"
 #include "ui/widgets/transcript.h"
 
 namespace lockstep::ui {
 namespace {
 
-QLineEdit* make_number_field(const QString& when_empty, const QString& tip) {
-  auto* field = new QLineEdit;
-  field->setPlaceholderText(when_empty);
-  field->setToolTip(plain_tip(tip));
-  field->setMaximumWidth(field->fontMetrics().horizontalAdvance("8888888888") + 16);
-  return field;
-}
-
-template <typename Number>
-std::optional<Number> number(const QLineEdit& field) {
-  const QString text = field.text().trimmed();
-  if (text.isEmpty()) return std::nullopt;
-  bool read = false;
-  Number value{};
-  const char* expected = "a whole number";
-  if constexpr (std::is_same_v<Number, double>) {
-    value = QString(text).replace(',', '.').toDouble(&read);
-    expected = "a number";
-  } else if constexpr (std::is_same_v<Number, int>) {
-    value = text.toInt(&read);
-  } else {
-    value = text.toULongLong(&read);
-    expected = "a whole number from 0";
-  }
-  if (read) return value;
-  throw bad_input("{} must be {}, not '{}'.", field.accessibleName().toStdString(), expected, text.toStdString());
+QStringList starters(bool chat) {
+  if (chat) return {"What is the capital of France?", "Write a haiku about rain."};
+  return {"Once upon a time", "The capital of France is"};
 }
 
 }  // namespace
 
-PlaygroundPage::PlaygroundPage(Job& job, RankModel& ranks, QMenu& menu)
-    : job_(job),
-      conversation_(job),
-      send_(menu.addAction("&Send", QKeySequence("Ctrl+Return"), this, &PlaygroundPage::send)),
-      stop_(menu.addAction("Stop &generating", QKeySequence("Esc"), &conversation_, &Conversation::cancel)),
-      clear_(menu.addAction("&New conversation", QKeySequence("Ctrl+K"), &conversation_, &Conversation::clear)),
-      send_button_(make_button(send_, "primary")),
-      stop_button_(make_button(stop_)),
-      card_(new Card({})),
+PlaygroundPage::PlaygroundPage(Session& session, const Menus& menus)
+    : session_(session),
+      composer_(new Composer(session, menus.prompt)),
+      mode_(make_tabs("Mode", {"Chat", "Completion"})),
       hint_(new Placeholder(Icon::Chat, {}, {})),
-      transcript_or_hint_(new QStackedLayout),
-      prefill_(new QProgressBar),
-      prompt_(new QPlainTextEdit),
-      obstacle_(make_paragraph({}, "caption")),
-      temperature_(make_number_field("Default", "0 always takes the likeliest token. The default is the model's own.")),
-      top_p_(make_number_field("Default", "Samples from the likeliest tokens that add up to this probability.")),
-      seed_(make_number_field("Random", "The same seed gives the same answer, on any split.")),
-      max_tokens_(make_number_field("Default", "The longest answer. The default is the model's own, or else 256.")) {
-  send_->setShortcuts({send_->shortcut(), QKeySequence("Ctrl+Enter")});
-  transcript_or_hint_->addWidget(hint_);
-  transcript_or_hint_->addWidget(new Transcript(conversation_));
-  card_->header()->addWidget(make_button(clear_, "quiet"));
-  card_->body()->addLayout(transcript_or_hint_, 1);
-  card_->body()->addLayout(make_composer());
-  setFocusProxy(prompt_);
-
-  auto* splitter = new QSplitter;
-  splitter->setHandleWidth(kGap);
-  splitter->setChildrenCollapsible(false);
-  splitter->addWidget(card_);
-  splitter->addWidget(new MonitorPanel(job, ranks));
-  splitter->setSizes({6200, 3800});
-  auto* layout = new QHBoxLayout(this);
-  layout->setContentsMargins({});
-  layout->addWidget(splitter);
-
-  connect(&job, &Job::changed, this, [this] {
-    if (job_.state().phase == JobPhase::Ready && std::exchange(send_when_ready_, false)) send();
+      transcript_or_hint_(new QStackedLayout) {
+  add_commands(menus.prompt);
+  setLayout(row_of({make_splitter("playground", Qt::Horizontal,
+                                  {{make_conversation_card(), 62}, {new MonitorPanel(session), 38}})}));
+  setFocusProxy(composer_);
+  connect(mode_, &QTabBar::currentChanged, this, [this](int index) {
+    wants_chat_ = index == 0;
     refresh();
   });
-  connect(&conversation_, &Conversation::turns_changed, this, &PlaygroundPage::refresh);
-  connect(&conversation_, &Conversation::last_turn_changed, this, &PlaygroundPage::refresh);
-  connect(&conversation_, &Conversation::failed, this, [this](const QString& prompt) {
-    if (prompt_->document()->isEmpty()) prompt_->insertPlainText(prompt);
+  connect(&session.job, &Job::changed, this, &PlaygroundPage::refresh);
+  connect(&session.conversation, &Conversation::turns_changed, this, &PlaygroundPage::refresh);
+  connect(&session.conversation, &Conversation::opened, this, [this] {
+    wants_chat_ = session_.conversation.turns().back().chat;
+    refresh();
+    Q_EMIT session_.page_wanted(Page::Playground);
   });
-  connect(prompt_, &QPlainTextEdit::textChanged, this, &PlaygroundPage::refresh);
   refresh();
 }
 
-QLayout* PlaygroundPage::make_composer() {
-  prefill_->setAccessibleName("Prompt read");
-  prefill_->setTextVisible(false);
-  obstacle_->setObjectName("send obstacle");
-  prompt_->setObjectName("prompt");
-  prompt_->setAccessibleName("Prompt");
-  prompt_->setTabChangesFocus(true);
-  prompt_->setFixedHeight((fontMetrics().lineSpacing() * 3) + 22);
-  send_button_->setMinimumWidth(84);
+void PlaygroundPage::add_commands(QMenu& menu) {
+  Conversation* conversation = &session_.conversation;
+  probabilities_ = menu.addAction("Token &probabilities of the last answer", this, [this, conversation] {
+    show_probabilities(this, session_, conversation->turns().size() - 1, conversation->turns().back().chosen);
+  });
+  menu.addSeparator();
+  new_ = menu.addAction("&New conversation", QKeySequence("Ctrl+K"), conversation, &Conversation::start_new);
+  open_ = menu.addAction("Open a &conversation…", QKeySequence("Ctrl+H"), this, &PlaygroundPage::pick_conversation);
+  export_ = menu.addAction("E&xport conversation…", this, &PlaygroundPage::export_conversation);
+  delete_ = menu.addAction("&Delete conversation…", this, [this, conversation] {
+    ask(this, "Delete this conversation?", conversation->title(),
+        {{"Delete", [conversation] { conversation->remove(); }}, {"Keep"}});
+  });
+  new_->setIconText("New");
+  open_->setIconText("History…");
+  export_->setIconText("Export…");
+}
 
-  auto* controls = new QHBoxLayout;
-  controls->setSpacing(8);
-  for (const auto& [caption, field] : {std::pair{"Temperature", temperature_}, std::pair{"Top-p", top_p_},
-                                       std::pair{"Seed", seed_}, std::pair{"Max tokens", max_tokens_}}) {
-    controls->addLayout(captioned(caption, field));
-    connect(field, &QLineEdit::textChanged, this, &PlaygroundPage::refresh);
+QWidget* PlaygroundPage::make_conversation_card() {
+  for (int index = 0; index < 2; ++index) {
+    QPushButton* starter = starters_.emplace_back(make_button(QString()));
+    connect(starter, &QPushButton::clicked, this, [this, starter] { composer_->send_now(starter->text()); });
+    hint_->add_button(starter);
   }
-  controls->addStretch();
-  controls->addWidget(stop_button_, 0, Qt::AlignBottom);
-  controls->addWidget(send_button_, 0, Qt::AlignBottom);
-
-  auto* composer = new QVBoxLayout;
-  composer->setSpacing(8);
-  composer->addWidget(prefill_);
-  composer->addWidget(prompt_);
-  composer->addLayout(controls);
-  composer->addWidget(obstacle_);
-  return composer;
+  transcript_or_hint_->addWidget(hint_);
+  transcript_or_hint_->addWidget(new Transcript(
+      session_.conversation, {[this](size_t turn) { composer_->edit(turn); },
+                              [this](size_t turn, int reply) { show_probabilities(this, session_, turn, reply); },
+                              composer_->regenerate_action()}));
+  auto* card = new Card({});
+  card->header()->insertWidget(0, mode_);
+  for (QAction* action : {new_, open_, export_}) card->header()->addWidget(make_button(action, "quiet"));
+  card->body()->addLayout(transcript_or_hint_, 1);
+  card->body()->addWidget(composer_);
+  return card;
 }
 
-void PlaygroundPage::send_when_ready(const QString& prompt) {
-  prompt_->setPlainText(prompt);
-  send_when_ready_ = true;
+void PlaygroundPage::pick_conversation() {
+  session_.conversations.list([this](const std::vector<Shelf::Entry>& entries) {
+    std::vector<Pick> picks;
+    for (const Shelf::Entry& entry : entries) {
+      picks.push_back({entry.title, time_text(entry.saved), [this, id = entry.id] { session_.conversation.open(id); }});
+    }
+    auto* picker = new Picker(this, "Conversations", "Filter by first prompt");
+    picker->set_picks(std::move(picks),
+                      {Icon::Info, Tone::Muted, "Conversations are saved on this computer as you go."});
+    picker->open();
+  });
 }
 
-GenerationOptions PlaygroundPage::options() const {
-  GenerationOptions chosen{.max_new_tokens = number<int>(*max_tokens_),
-                           .temperature = number<double>(*temperature_),
-                           .top_p = number<double>(*top_p_),
-                           .seed = number<uint64_t>(*seed_)};
-  validate(chosen);
-  return chosen;
-}
-
-QString PlaygroundPage::obstacle() const {
-  if (QString reason = conversation_.obstacle(); !reason.isEmpty()) return reason;
-  try {
-    options();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return {};
-}
-
-void PlaygroundPage::send() {
-  if (!obstacle().isEmpty() || prompt_->document()->isEmpty()) return;
-  send_when_ready_ = false;
-  conversation_.ask(prompt_->toPlainText(), options());
-  prompt_->clear();
-  prompt_->setFocus();
+void PlaygroundPage::export_conversation() {
+  pick_path(this, "Export as Markdown, or as JSON if the name ends in .json", PathKind::FileToSave, "conversation.md",
+            [this, turns = session_.conversation.turns()](const QString& path) {
+              session_.export_file(path, [turns, path] {
+                if (!path.endsWith(".json")) return to_markdown(turns).toStdString();
+                return document_text("conversation", to_document(turns));
+              });
+            });
 }
 
 void PlaygroundPage::refresh() {
-  const JobState& job = job_.state();
-  const bool completes = job.model && !job.model->has_chat_template;
-  card_->set_title(completes ? "Completion" : "Chat");
-  card_->set_subtitle(completes ? "This model has no chat template, so it continues each text on its own" : "");
-  const QString invitation = completes ? "Type the start of a text" : "Type a message";
-  prompt_->setPlaceholderText(invitation + ", and press Ctrl+Enter");
+  const JobState& job = session_.job.state();
+  const bool can_chat = !job.model || job.model->has_chat_template;
+  const bool chat = can_chat && wants_chat_;
+  if (mode_->isTabEnabled(0) != can_chat || mode_->currentIndex() != (chat ? 0 : 1)) {
+    const QSignalBlocker quiet(mode_);
+    mode_->setTabEnabled(0, can_chat);
+    mode_->setTabToolTip(0, can_chat ? "" : "This model has no chat template");
+    mode_->setCurrentIndex(chat ? 0 : 1);
+  }
+  composer_->set_chat(chat);
   if (job.phase == JobPhase::Ready) {
-    hint_->set_text("The model is ready", invitation + " below. The answer appears here as it is written.");
+    hint_->set_text("The model is ready",
+                    chat ? "Type a message below, or try one of these."
+                         : "It continues each text on its own. Type one below, or try one of these.");
   } else if (job.phase == JobPhase::Launching) {
     hint_->set_text("The model is starting", "A prompt that you send now is answered as soon as it is ready.");
   } else {
     hint_->set_text("No model is running", "Pick one on the Launch page, and press Launch.");
   }
-  transcript_or_hint_->setCurrentIndex(conversation_.turns().empty() ? 0 : 1);
-
-  const bool busy = conversation_.busy();
-  const QString reason = obstacle();
-  set_obstacle(send_, reason.isEmpty() && prompt_->document()->isEmpty() ? "Type a prompt first." : reason);
-  set_obstacle(stop_, busy ? "" : "No answer is being written.");
-  set_obstacle(clear_, conversation_.turns().empty() ? "The conversation is empty." : "");
-  obstacle_->setText(reason);
-  obstacle_->setHidden(busy || reason.isEmpty());
-  send_button_->setHidden(busy);
-  stop_button_->setHidden(!busy);
-
-  const std::optional<double> read = busy ? conversation_.turns().back().status.progress : std::nullopt;
-  prefill_->setValue(qRound(read.value_or(0) * 100));
-  prefill_->setHidden(!read);
+  for (qsizetype index = 0; index < starters_.size(); ++index) {
+    starters_[index]->setText(starters(chat).at(index));
+    starters_[index]->setHidden(job.phase != JobPhase::Ready || !session_.conversation.obstacle().isEmpty());
+  }
+  const bool empty = session_.conversation.turns().empty();
+  transcript_or_hint_->setCurrentIndex(empty ? 0 : 1);
+  for (QAction* action : {probabilities_, new_, export_, delete_})
+    set_obstacle(action, empty ? "The conversation is empty." : "");
 }
 
 }  // namespace lockstep::ui

@@ -2,58 +2,45 @@
 
 #include <QWidget>
 
-#include "ui/models/conversation.h"
+#include "ui/pages/menus.h"
 
 class QLabel;
-class QLineEdit;
-class QMenu;
-class QPlainTextEdit;
-class QProgressBar;
 class QPushButton;
 class QStackedLayout;
+class QTabBar;
 
 namespace lockstep::ui {
 
-class Card;
+class Composer;
 class Placeholder;
-class RankModel;
+class Session;
 
 /// The conversation with the model, beside its ranks' memory and lanes.
 class PlaygroundPage : public QWidget {
  public:
-  /// Adds its commands to `menu`.
-  PlaygroundPage(Job& job, RankModel& ranks, QMenu& menu);
+  PlaygroundPage(Session& session, const Menus& menus);
 
-  /// Types the prompt now, and sends it when a job next becomes ready.
-  void send_when_ready(const QString& prompt);
+  Composer& composer() const { return *composer_; }
 
  private:
-  QLayout* make_composer();
-
-  /// Throws bad input if a field holds what no model could take.
-  GenerationOptions options() const;
-  QString obstacle() const;
-  void send();
+  void add_commands(QMenu& menu);
+  QWidget* make_conversation_card();
+  void pick_conversation();
+  void export_conversation();
   void refresh();
 
-  Job& job_;
-  Conversation conversation_;
-  bool send_when_ready_ = false;
-  QAction* send_;
-  QAction* stop_;
-  QAction* clear_;
-  QPushButton* send_button_;
-  QPushButton* stop_button_;
-  Card* card_;
+  Session& session_;
+  bool wants_chat_ = true;
+  Composer* composer_;
+  QTabBar* mode_;
   Placeholder* hint_;
+  QList<QPushButton*> starters_;
   QStackedLayout* transcript_or_hint_;
-  QProgressBar* prefill_;
-  QPlainTextEdit* prompt_;
-  QLabel* obstacle_;
-  QLineEdit* temperature_;
-  QLineEdit* top_p_;
-  QLineEdit* seed_;
-  QLineEdit* max_tokens_;
+  QAction* probabilities_ = nullptr;
+  QAction* new_ = nullptr;
+  QAction* open_ = nullptr;
+  QAction* export_ = nullptr;
+  QAction* delete_ = nullptr;
 };
 
 }  // namespace lockstep::ui

@@ -2,16 +2,23 @@
 
 #include <QAction>
 #include <QBoxLayout>
-#include <QFileDialog>
+#include <QClipboard>
+#include <QGuiApplication>
 #include <QHeaderView>
 #include <QLabel>
-#include <QMessageBox>
+#include <QMenu>
 #include <QPainter>
 #include <QPushButton>
+#include <QScrollArea>
 #include <QScrollBar>
+#include <QSplitter>
+#include <QStyle>
+#include <QTabBar>
 #include <QTableView>
+#include <QTimer>
 #include <algorithm>
 #include <memory>
+#include <utility>
 
 #include "ui/models/text.h"
 #include "ui/widgets/painting.h"
@@ -64,15 +71,88 @@ QPushButton* make_button(const QString& text, const char* look) {
 QPushButton* make_button(QAction* action, const char* look) {
   QPushButton* button = make_button(QString(), look);
   const auto follow = [button, action] {
-    button->setText(action->iconText());
+    // Qt would drop the dots that promise a dialog.
+    const bool opens_dialog = action->text().endsWith("…") && !action->iconText().endsWith("…");
+    button->setText(action->iconText() + (opens_dialog ? "…" : ""));
     button->setToolTip(action->toolTip());
     button->setAccessibleDescription(action->statusTip());
     button->setEnabled(action->isEnabled());
+    button->setCheckable(action->isCheckable());
+    button->setChecked(action->isChecked());
   };
   follow();
   QObject::connect(action, &QAction::changed, button, follow);
   QObject::connect(button, &QPushButton::clicked, action, &QAction::trigger);
   return button;
+}
+
+QPushButton* make_menu_button(const QString& text, QMenu* menu, const char* look) {
+  QPushButton* button = make_button(text, look);
+  button->setProperty("opens", "menu");
+  button->setMenu(menu);
+  return button;
+}
+
+QTabBar* make_tabs(const QString& name, const QStringList& choices) {
+  auto* tabs = new QTabBar;
+  tabs->setAccessibleName(name);
+  tabs->setDrawBase(false);
+  tabs->setExpanding(false);
+  tabs->setUsesScrollButtons(false);
+  for (const QString& choice : choices) tabs->addTab(choice);
+  return tabs;
+}
+
+QScrollArea* make_scrolling(QWidget* content) {
+  auto* area = new QScrollArea;
+  area->setProperty("look", "flat");
+  area->setFocusPolicy(Qt::NoFocus);
+  area->setWidgetResizable(true);
+  area->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+  area->setWidget(content);
+  content->setAutoFillBackground(false);
+  return area;
+}
+
+QSplitter* make_splitter(const QString& name, Qt::Orientation orientation,
+                         std::initializer_list<std::pair<QWidget*, int>> panes) {
+  constexpr int kAnyRoom = 2000;  // Sizes beyond the room are scaled down in proportion.
+  auto* splitter = new QSplitter(orientation);
+  splitter->setObjectName(name);
+  splitter->setHandleWidth(kGap);
+  splitter->setChildrenCollapsible(false);
+  QList<int> shares;
+  for (const auto& [pane, share] : panes) {
+    splitter->addWidget(pane);
+    shares.push_back(share * kAnyRoom);
+  }
+  splitter->setSizes(shares);
+  splitter->setProperty("shares", QVariant::fromValue(shares));
+  return splitter;
+}
+
+QHBoxLayout* row_of(std::initializer_list<QWidget*> widgets) {
+  auto* row = new QHBoxLayout;
+  row->setContentsMargins({});
+  row->setSpacing(8);
+  for (QWidget* widget : widgets) {
+    if (widget == nullptr) {
+      row->addStretch();
+    } else {
+      row->addWidget(widget);
+    }
+  }
+  return row;
+}
+
+void copy_text(const QString& text) { QGuiApplication::clipboard()->setText(text); }
+
+void confirm_copying(QPushButton* button) {
+  QObject::connect(button, &QPushButton::clicked, button, [button, text = button->text()] {
+    button->setMinimumWidth(button->width());
+    button->setText("Copied");
+    QTimer::singleShot(1500, button, [button, text] { button->setText(text); });
+  });
 }
 
 void set_obstacle(QAction* action, const QString& obstacle) {
@@ -110,6 +190,12 @@ QTableView* make_table(QAbstractItemModel* model, const QString& name) {
   return table;
 }
 
+void show_columns(QTableView& table, std::initializer_list<int> columns) {
+  for (int column = 0; column < table.model()->columnCount(); ++column) {
+    table.setColumnHidden(column, std::ranges::count(columns, column) == 0);
+  }
+}
+
 void fit_to_rows(QTableView& table, int most_rows) {
   table.setFixedHeight(std::clamp(table.model()->rowCount(), 1, most_rows) *
                        table.verticalHeader()->defaultSectionSize());
@@ -123,62 +209,27 @@ void follow_end(QAbstractScrollArea* area) {
   });
 }
 
-QWidget* ask(QWidget* parent, const QString& question, const QString& explanation, const std::vector<Choice>& choices) {
-  auto* box = new QMessageBox(parent);
-  box->setAttribute(Qt::WA_DeleteOnClose);
-  box->setWindowTitle("Lockstep");
-  box->setIconPixmap(make_icon(Icon::Alert, Tone::Warning).pixmap(QSize(32, 32), box->devicePixelRatio()));
-  box->setTextFormat(Qt::RichText);
-  box->setTextInteractionFlags(Qt::TextSelectableByMouse);
-  box->setText("<p><b>" + question.toHtmlEscaped() + "</b></p>" + plain_tip(explanation));
-  for (const Choice& choice : choices) {
-    const bool safe = &choice == &choices.back();
-    QPushButton* button = box->addButton(choice.text, safe ? QMessageBox::RejectRole : QMessageBox::AcceptRole);
-    if (safe) {
-      box->setDefaultButton(button);
-      box->setEscapeButton(button);
-    }
-    // Queued, so that the dialog has gone before the action opens another one or closes the window.
-    QObject::connect(box, &QDialog::finished, parent, [box, button, safe, parent, action = choice.action] {
-      const bool chosen = box->clickedButton() == nullptr ? safe : box->clickedButton() == button;
-      if (chosen && action) QMetaObject::invokeMethod(parent, action, Qt::QueuedConnection);
-    });
-  }
-  box->open();
-  return box;
-}
-
-void pick_path(QWidget* parent, const QString& title, PathKind kind, const QString& suggestion,
-               const std::function<void(const QString&)>& picked) {
-  auto* dialog = new QFileDialog(parent, title);
-  dialog->setAttribute(Qt::WA_DeleteOnClose);
-  dialog->resize(820, 480);
-  if (kind == PathKind::FileToSave) {
-    dialog->setAcceptMode(QFileDialog::AcceptSave);
-  } else {
-    dialog->setFileMode(kind == PathKind::Folder ? QFileDialog::Directory : QFileDialog::ExistingFile);
-  }
-  dialog->selectFile(suggestion);
-  QObject::connect(dialog, &QFileDialog::fileSelected, parent, picked, Qt::QueuedConnection);
-  dialog->open();
-}
-
 Card::Card(const QString& title)
     : title_(make_label(title, "heading")),
       subtitle_(make_label({}, "caption")),
       header_(new QHBoxLayout),
       body_(new QVBoxLayout(this)) {
   setProperty("look", "card");
-  subtitle_->setMinimumWidth(1);
+  subtitle_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Ignored);
   header_->setSpacing(8);
   header_->addWidget(title_);
   header_->addWidget(subtitle_, 1);
   body_->setContentsMargins(16, 12, 16, 12);
   body_->setSpacing(8);
   body_->addLayout(header_);
+  set_title(title);
 }
 
-void Card::set_title(const QString& title) { title_->setText(title); }
+void Card::set_title(const QString& title) {
+  title_->setText(title);
+  title_->setHidden(title.isEmpty());
+}
+
 void Card::set_subtitle(const QString& subtitle) { subtitle_->setText(subtitle); }
 
 StatusLine::StatusLine() { setMinimumHeight(fontMetrics().height() + 8); }
@@ -196,6 +247,32 @@ void StatusLine::paintEvent(QPaintEvent* /*event*/) {
   QPainter painter(this);
   const QRectF rest = paint_status(painter, rect(), status_);
   paint_text(painter, rest.adjusted(4, 0, 0, 0), status_.detail, font(), color(Tone::Muted));
+}
+
+StatusNote::StatusNote() : text_(make_paragraph({}, "caption")) {
+  auto* layout = new QVBoxLayout(this);
+  layout->setContentsMargins(19, 0, 0, 0);
+  layout->addWidget(text_);
+  text_->setAlignment(Qt::AlignTop);
+}
+
+void StatusNote::set_status(const Status& status) {
+  const bool alarming = status.tone == Tone::Bad;
+  if (alarming != (std::exchange(status_, status).tone == Tone::Bad)) {
+    text_->setProperty("look", alarming ? "alarm" : "caption");
+    text_->style()->polish(text_);
+  }
+  text_->setText(one_line(status));
+  setAccessibleName(one_line(status));
+  update();
+}
+
+void StatusNote::paintEvent(QPaintEvent* /*event*/) {
+  constexpr double kSize = 13;
+  if (status_.word.isEmpty()) return;
+  QPainter painter(this);
+  const double top = text_->y() + ((text_->fontMetrics().height() - kSize) / 2);
+  paint_icon(painter, {0, top, kSize, kSize}, status_.icon, color(status_.tone));
 }
 
 Notice::Notice() : heading_(make_label({}, "heading")), detail_(make_paragraph()), header_(new QHBoxLayout) {
@@ -228,7 +305,7 @@ void Notice::paintEvent(QPaintEvent* /*event*/) {
 }
 
 Placeholder::Placeholder(Icon icon, const QString& title, const QString& hint)
-    : title_(make_label(title, "heading")), hint_(make_paragraph(hint, "muted")) {
+    : title_(make_label(title, "heading")), hint_(make_paragraph(hint, "muted")), buttons_(row_of({nullptr, nullptr})) {
   title_->setAlignment(Qt::AlignCenter);
   hint_->setAlignment(Qt::AlignCenter);
   auto* layout = new QVBoxLayout(this);
@@ -238,8 +315,12 @@ Placeholder::Placeholder(Icon icon, const QString& title, const QString& hint)
   layout->addSpacing(4);
   layout->addWidget(title_);
   layout->addWidget(hint_);
+  layout->addSpacing(6);
+  layout->addLayout(buttons_);
   layout->addStretch();
 }
+
+void Placeholder::add_button(QPushButton* button) { buttons_->insertWidget(buttons_->count() - 1, button); }
 
 void Placeholder::set_text(const QString& title, const QString& hint) {
   title_->setText(title);

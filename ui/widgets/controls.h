@@ -1,8 +1,8 @@
 #pragma once
 
 #include <QFrame>
-#include <functional>
-#include <vector>
+#include <initializer_list>
+#include <utility>
 
 #include "ui/models/status.h"
 
@@ -11,7 +11,11 @@ class QAbstractScrollArea;
 class QAction;
 class QHBoxLayout;
 class QLabel;
+class QMenu;
 class QPushButton;
+class QScrollArea;
+class QSplitter;
+class QTabBar;
 class QTableView;
 class QVBoxLayout;
 
@@ -32,6 +36,27 @@ QPushButton* make_button(const QString& text, const char* look = "");
 /// Follows the action's text, tool tip and state.
 QPushButton* make_button(QAction* action, const char* look = "");
 
+QPushButton* make_menu_button(const QString& text, QMenu* menu, const char* look = "");
+
+/// A row of choices, of which one is current.
+QTabBar* make_tabs(const QString& name, const QStringList& choices);
+
+/// Scrolls up and down only.
+QScrollArea* make_scrolling(QWidget* content);
+
+/// Divides its room among the panes by their shares. The window remembers it by `name`.
+QSplitter* make_splitter(const QString& name, Qt::Orientation orientation,
+                         std::initializer_list<std::pair<QWidget*, int>> panes);
+
+/// Side by side, with a stretch for each null.
+QHBoxLayout* row_of(std::initializer_list<QWidget*> widgets);
+
+/// Puts the text on the clipboard.
+void copy_text(const QString& text);
+
+/// Says "Copied" on the button for a moment after each click.
+void confirm_copying(QPushButton* button);
+
 /// Enables the action if `obstacle` is empty, and otherwise makes that its tool tip.
 void set_obstacle(QAction* action, const QString& obstacle);
 
@@ -40,25 +65,14 @@ QVBoxLayout* captioned(const QString& caption, QWidget* field);
 
 QTableView* make_table(QAbstractItemModel* model, const QString& name);
 
+/// Hides the other columns.
+void show_columns(QTableView& table, std::initializer_list<int> columns);
+
 /// Makes a table without a header as high as its rows. It scrolls beyond `most_rows`.
 void fit_to_rows(QTableView& table, int most_rows);
 
 /// Keeps the end in view as content grows, unless the user has scrolled away from it.
 void follow_end(QAbstractScrollArea* area);
-
-struct Choice {
-  QString text;
-  std::function<void()> action;
-};
-
-/// Asks without blocking. The last choice is the safe one: the default, and what closing the dialog means.
-QWidget* ask(QWidget* parent, const QString& question, const QString& explanation, const std::vector<Choice>& choices);
-
-enum class PathKind : uint8_t { FileToOpen, FileToSave, Folder };
-
-/// Opens a file dialog without blocking. `picked` is not called if the user backs out.
-void pick_path(QWidget* parent, const QString& title, PathKind kind, const QString& suggestion,
-               const std::function<void(const QString&)>& picked);
 
 /// A titled panel.
 class Card : public QFrame {
@@ -90,14 +104,28 @@ class StatusLine : public QWidget {
   Status status_;
 };
 
+/// A status in small type, wrapped.
+class StatusNote : public QWidget {
+ public:
+  StatusNote();
+  void set_status(const Status& status);
+
+ protected:
+  void paintEvent(QPaintEvent* event) override;
+
+ private:
+  Status status_;
+  QLabel* text_;
+};
+
 /// A status in a tinted box: its word as a heading above its detail. Hidden while both are empty.
 class Notice : public QWidget {
  public:
   Notice();
   void set_status(const Status& status);
+  QHBoxLayout* header() const { return header_; }
 
  protected:
-  QHBoxLayout* header() const { return header_; }
   void paintEvent(QPaintEvent* event) override;
 
  private:
@@ -113,9 +141,13 @@ class Placeholder : public QWidget {
   Placeholder(Icon icon, const QString& title, const QString& hint);
   void set_text(const QString& title, const QString& hint);
 
+  /// Beneath the hint, after those added before.
+  void add_button(QPushButton* button);
+
  private:
   QLabel* title_;
   QLabel* hint_;
+  QHBoxLayout* buttons_;
 };
 
 }  // namespace lockstep::ui

@@ -38,7 +38,10 @@ class Highlighter : public QSyntaxHighlighter {
 
 }  // namespace
 
-HostfileEditor::HostfileEditor() : gutter_(new QWidget(this)), highlighter_(new Highlighter(document())) {
+HostfileEditor::HostfileEditor(QTextDocument& text) : gutter_(new QWidget(this)), highlighter_(new Highlighter(this)) {
+  setDocument(&text);
+  highlighter_->setDocument(&text);
+  text.setDefaultFont(code_font());
   setAccessibleName("Hostfile text");
   setFrameShape(QFrame::NoFrame);
   setFont(code_font());

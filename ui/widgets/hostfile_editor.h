@@ -12,7 +12,7 @@ namespace lockstep::ui {
 /// A text editor with line numbers and hostfile highlighting, which marks the lines that have problems.
 class HostfileEditor : public QPlainTextEdit {
  public:
-  HostfileEditor();
+  explicit HostfileEditor(QTextDocument& text);
 
   void set_problems(std::vector<HostfileProblem> problems);
 

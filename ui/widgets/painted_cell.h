@@ -23,6 +23,9 @@ class PaintedCell : public QStyledItemDelegate {
   void paint(QPainter* painter, const QStyleOptionViewItem& option, const QModelIndex& index) const override {
     painter->save();
     if (option.state.testFlag(QStyle::State_Selected)) painter->fillRect(option.rect, tint(Tone::Accent));
+    if (option.state.testFlag(QStyle::State_HasFocus) && option.state.testFlag(QStyle::State_KeyboardFocusChange)) {
+      painter->fillRect(option.rect.adjusted(0, option.rect.height() - 2, 0, 0), color(Tone::Accent));
+    }
     paint_(*painter, QRectF(option.rect).adjusted(kCellPadding, 0, -kCellPadding, 0), index);
     painter->restore();
   }

@@ -1,9 +1,13 @@
 #include "ui/widgets/painting.h"
 
 #include <QFontMetricsF>
+#include <QGlyphRun>
 #include <QIconEngine>
 #include <QPainter>
 #include <QPainterPath>
+#include <QRawFont>
+#include <algorithm>
+#include <cmath>
 
 #include "ui/widgets/theme.h"
 
@@ -16,6 +20,15 @@ constexpr double kIconGap = 6;
 using Stroke = QList<QPointF>;
 
 Stroke dot(double x, double y) { return {{x, y}, {x, y + 0.1}}; }
+
+Stroke circle(QPointF centre, double radius) {
+  constexpr int kSides = 36;
+  Stroke points;
+  for (int side = 0; side <= kSides; ++side) {
+    points.push_back(centre + QLineF::fromPolar(radius, 360.0 * side / kSides).p2());
+  }
+  return points;
+}
 
 /// On a grid of 16 by 16.
 QList<Stroke> strokes(Icon icon) {
@@ -47,8 +60,23 @@ QList<Stroke> strokes(Icon icon) {
               dot(4.6, 11.55)};
     case Icon::Chat:
       return {{{2, 2.5}, {14, 2.5}, {14, 11}, {7.5, 11}, {4.5, 14}, {4.5, 11}, {2, 11}, {2, 2.5}}};
-    case Icon::Lines:
-      return {{{2.5, 3.5}, {13.5, 3.5}}, {{2.5, 8}, {13.5, 8}}, {{2.5, 12.5}, {9, 12.5}}};
+    case Icon::Chart:
+      return {{{2, 2}, {2, 14}, {14, 14}}, {{4.8, 10.5}, {7.5, 6.5}, {10, 9}, {14, 3.5}}};
+    case Icon::Search:
+      return {circle({7, 7}, 5), {{10.8, 10.8}, {14.2, 14.2}}};
+    case Icon::Plug:
+      return {{{3.5, 5}, {12.5, 5}, {12.5, 8}, {10, 11}, {6, 11}, {3.5, 8}, {3.5, 5}},
+              {{6, 1.5}, {6, 5}},
+              {{10, 1.5}, {10, 5}},
+              {{8, 11}, {8, 14.5}}};
+    case Icon::Pin:
+      return {{{5, 2}, {11, 2}}, {{6, 2}, {6, 7}, {3.5, 10}, {12.5, 10}, {10, 7}, {10, 2}}, {{8, 10}, {8, 14.5}}};
+    case Icon::Laptop:
+      return {{{3, 3}, {13, 3}, {13, 10.5}, {3, 10.5}, {3, 3}}, {{1.2, 13}, {14.8, 13}}};
+    case Icon::Folder:
+      return {{{1.8, 3}, {6.2, 3}, {7.8, 5}, {14.2, 5}, {14.2, 13}, {1.8, 13}, {1.8, 3}}};
+    case Icon::Plus:
+      return {{{8, 2.5}, {8, 13.5}}, {{2.5, 8}, {13.5, 8}}};
     case Icon::Busy:
       return {dot(5, 8), dot(8, 8), dot(11, 8)};
     case Icon::Ring:
@@ -119,6 +147,34 @@ QRectF paint_text(QPainter& painter, QRectF area, const QString& text, const QFo
   return side == Qt::AlignLeft ? area.adjusted(taken, 0, 0, 0) : area.adjusted(0, 0, -taken, 0);
 }
 
+// Qt 6.4 cannot ask a font for its tabular digits.
+QRectF paint_figures(QPainter& painter, QRectF area, const QString& text, const QFont& font, const QColor& ink,
+                     Qt::Alignment side) {
+  const QRawFont raw = QRawFont::fromFont(font);
+  const QList<quint32> glyphs = raw.glyphIndexesForString(text);
+  const QList<QPointF> advances = raw.advancesForGlyphIndexes(glyphs);
+  const double zero = raw.advancesForGlyphIndexes(raw.glyphIndexesForString("0")).value(0).x();
+  if (glyphs.size() != text.size() || glyphs.contains(0U)) return paint_text(painter, area, text, font, ink, side);
+  QList<QPointF> positions;
+  double width = 0;
+  for (qsizetype at = 0; at < text.size(); ++at) {
+    const double room = text[at].isDigit() ? zero : advances[at].x();
+    positions.emplace_back(width + ((room - advances[at].x()) / 2), 0);
+    width += room;
+  }
+  if (width > area.width()) return paint_text(painter, area, text, font, ink, side);
+  QGlyphRun run;
+  run.setRawFont(raw);
+  run.setGlyphIndexes(glyphs);
+  run.setPositions(positions);
+  const QFontMetricsF metrics(font);
+  const bool left = side == Qt::AlignLeft;
+  painter.setPen(ink);
+  painter.drawGlyphRun(
+      {left ? area.left() : area.right() - width, area.center().y() - (metrics.height() / 2) + metrics.ascent()}, run);
+  return left ? area.adjusted(width + kTextGap, 0, 0, 0) : area.adjusted(0, 0, -width - kTextGap, 0);
+}
+
 QRectF paint_status(QPainter& painter, QRectF area, const Status& status) {
   QRectF square = band(area, kIconSize);
   square.setWidth(kIconSize);
@@ -138,6 +194,12 @@ QRectF paint_rank_name(QPainter& painter, const QRectF& area, int rank, const QF
   paint_rounded(painter, key, kKey / 2, rank_color(rank));
   return paint_text(painter, area.adjusted(kKey + kIconGap, 0, 0, 0), "Rank " + QString::number(rank), font,
                     color(Tone::Text));
+}
+
+QRectF take_left(QRectF& area, double width) {
+  const QRectF left(area.topLeft(), QSizeF(std::min(width, area.width()), area.height()));
+  area.setLeft(left.right());
+  return left;
 }
 
 QRectF band(const QRectF& area, double height) {

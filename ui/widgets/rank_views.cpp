@@ -8,10 +8,9 @@
 #include <algorithm>
 #include <functional>
 
-#include "engine/base/units.h"
 #include "ui/models/host_models.h"
 #include "ui/models/rank_model.h"
-#include "ui/models/text.h"
+#include "ui/models/selection.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/painted_cell.h"
 #include "ui/widgets/painting.h"
@@ -20,17 +19,8 @@
 namespace lockstep::ui {
 namespace {
 
-constexpr QSizeF kSwatch(9, 9);
-
 QString cell_text(const QModelIndex& index, RankModel::Column column) {
   return index.siblingAtColumn(column).data().toString();
-}
-
-/// Takes `width` off the left of `area`.
-QRectF take_left(QRectF& area, double width) {
-  const QRectF left(area.topLeft(), QSizeF(std::min(width, area.width()), area.height()));
-  area.setLeft(left.right());
-  return left;
 }
 
 /// Returns what is left of the cell.
@@ -44,66 +34,35 @@ QRectF paint_progress(QPainter& painter, QRectF cell, const Status& status, doub
   return cell.adjusted(kCellPadding, 0, 0, 0);
 }
 
-void paint_memory_parts(QPainter& painter, const QRectF& bar, const MemoryPlan& memory, double pixels_per_byte) {
+void paint_mark(QPainter& painter, const QRectF& bar, double x, const QColor& ink) {
+  const double left = std::clamp(x - 1, bar.left(), std::max(bar.left(), bar.right() - 2));
+  paint_rounded(painter, {left, bar.top() - 3, 2, bar.height() + 6}, 1, ink);
+}
+
+/// A GPU's bar lies in a track as long as its memory. A CPU rank's is its plan.
+void paint_memory_usage(QPainter& painter, QRectF cell, const RankModel& ranks, const QModelIndex& index) {
+  const RankRow& rank = ranks.row(index);
+  const bool on_gpu = rank.plan.device.kind == DeviceKind::Cuda;
+  const QRectF bar = band(take_left(cell, cell.width() - text_width(on_gpu ? "88.8 / 888.8 GiB" : "8888.8 MiB")), 10);
+  const double scale = bar.width() / static_cast<double>(ranks.scale_bytes());
+  const auto at = [&](int64_t bytes) { return bar.left() + (static_cast<double>(bytes) * scale); };
+  if (on_gpu)
+    paint_rounded(painter, {bar.topLeft(), QPointF(at(rank.plan.device.total_bytes), bar.bottom())}, 3, border_color());
   QPainterPath outline;
   outline.addRoundedRect(bar, 3, 3);
   painter.save();
   painter.setRenderHint(QPainter::Antialiasing);
   painter.setClipPath(outline, Qt::IntersectClip);
+  painter.setOpacity(rank.use ? 1 : 0.35);
+  const MemoryUse use = rank.use.value_or(planned_use(rank.plan.memory));
   QRectF rest = bar;
-  int index = 0;
-  for (const MemoryPart& part : kMemoryParts) {
-    painter.fillRect(take_left(rest, static_cast<double>(memory.*part.bytes) * pixels_per_byte), memory_color(index++));
+  for (int part = 0; part < kMemoryParts; ++part) {
+    painter.fillRect(take_left(rest, static_cast<double>(use[part]) * scale), memory_color(part));
   }
   painter.restore();
-}
-
-void paint_mark(QPainter& painter, const QRectF& bar, double x, const QColor& ink) {
-  paint_rounded(
-      painter,
-      {std::clamp(x - 1, bar.left(), std::max(bar.left(), bar.right() - 2)), bar.top() - 3, 2, bar.height() + 6}, 1,
-      ink);
-}
-
-void paint_planned_memory(QPainter& painter, QRectF cell, const RankRow& rank, const QString& figure) {
-  const MemoryPlan& memory = rank.plan.memory;
-  const bool fits = memory.total_bytes() <= memory.capacity_bytes;
-  const QRectF bar = band(take_left(cell, cell.width() - text_width("888.8 MiB of 888.8 MiB")), 10);
-  const double scale =
-      bar.width() / static_cast<double>(std::max({memory.total_bytes(), memory.capacity_bytes, int64_t{1}}));
-  paint_rounded(painter, bar, 3, fill_color());
-  paint_memory_parts(painter, bar, memory, scale);
-  if (!fits)
-    paint_mark(painter, bar, bar.left() + (static_cast<double>(memory.capacity_bytes) * scale), color(Tone::Bad));
-  paint_text(painter, cell, figure, small_font(), color(fits ? Tone::Text : Tone::Bad), Qt::AlignRight);
-}
-
-/// All bars share one scale. It reaches a GPU's capacity, but not a host's RAM, which would dwarf them.
-int64_t memory_scale_bytes(const RankModel& ranks) {
-  int64_t most = 1;
-  for (const RankRow& rank : ranks.rows()) {
-    const int64_t capacity = rank.plan.device.kind == DeviceKind::Cuda ? rank.plan.device.total_bytes : 0;
-    most = std::max({most, rank.plan.memory.total_bytes(), rank.used_bytes.value_or(0), capacity});
-  }
-  return most;
-}
-
-void paint_memory_usage(QPainter& painter, QRectF cell, const RankModel& ranks, const QModelIndex& index) {
-  const RankRow& rank = ranks.row(index);
-  paint_rank_name(painter, take_left(cell, text_width("Rank 888") + kCellPadding), rank.plan.rank, small_font());
-  const QRectF bar = band(take_left(cell, cell.width() - text_width("8888.8 MiB")), 10);
-  const double scale = bar.width() / static_cast<double>(memory_scale_bytes(ranks));
-  if (rank.plan.device.kind == DeviceKind::Cuda) {
-    const QSizeF size(static_cast<double>(rank.plan.device.total_bytes) * scale, bar.height());
-    paint_rounded(painter, {bar.topLeft(), size}, 3, fill_color());
-  }
-  painter.setOpacity(rank.used_bytes ? 1 : 0.35);
-  paint_memory_parts(painter, bar, rank.plan.memory, scale);
-  painter.setOpacity(1);
-  if (rank.used_bytes)
-    paint_mark(painter, bar, bar.left() + (static_cast<double>(*rank.used_bytes) * scale), color(Tone::Text));
-  paint_text(painter, cell, index.data().toString(), small_font(), color(rank.used_bytes ? Tone::Text : Tone::Muted),
-             Qt::AlignRight);
+  if (rank.peak_bytes > 0) paint_mark(painter, bar, at(rank.peak_bytes), color(Tone::Text));
+  paint_figures(painter, cell, index.data().toString(), small_font(), color(rank.used_bytes ? Tone::Text : Tone::Muted),
+                Qt::AlignRight);
 }
 
 /// A cell for the embedding, each layer and the logits. Those of other stages are only a thin line.
@@ -112,20 +71,21 @@ void paint_pass(QPainter& painter, const QRectF& track, const RankRow& rank) {
   const double gap = unit > 5 ? 2 : 0;
   const double reached = rank.pass_position.value_or(0);
   const Tone tone = rank.current ? rank.status.tone : Tone::Muted;
-  painter.fillRect(band(track, 1), border_color());
+  const QRectF line = band(track, 1);
+  painter.fillRect(line.adjusted(0, 0, (rank.own_pass.begin - rank.pass_length) * unit, 0), border_color());
+  painter.fillRect(line.adjusted(rank.own_pass.end * unit, 0, 0, 0), border_color());
   for (int at = rank.own_pass.begin; at < rank.own_pass.end; ++at) {
     QRectF cell(track.left() + (at * unit), track.top(), unit - gap, track.height());
-    painter.fillRect(cell.adjusted(0, 0, gap, 0), tone == Tone::Bad ? tint(tone) : surface_color());
-    paint_rounded(painter, cell, gap, border_color());
+    painter.fillRect(cell, border_color());
     cell.setWidth(cell.width() * std::clamp(reached - at, 0.0, 1.0));
-    paint_rounded(painter, cell, gap, tint(tone, tone == Tone::Muted ? 0.35F : 0.7F));
+    painter.fillRect(cell, tint(tone, tone == Tone::Muted ? 0.35F : 0.7F));
   }
   if (rank.pass_position) paint_mark(painter, track, track.left() + (reached * unit) - (gap / 2), color(tone));
 }
 
 int lane_height() { return (QFontMetrics(QApplication::font()).height() * 2) + 28; }
 
-void paint_lane(QPainter& painter, const QRectF& cell, const RankRow& rank, const QString& place) {
+void paint_lane(QPainter& painter, const QRectF& cell, const RankRow& rank, const QModelIndex& index) {
   if (rank.status.tone == Tone::Bad)
     paint_rounded(painter, cell.adjusted(-kCellPadding, 1, kCellPadding, -1), 7, tint(Tone::Bad));
   const double line = (cell.height() - 24) / 2;
@@ -134,46 +94,65 @@ void paint_lane(QPainter& painter, const QRectF& cell, const RankRow& rank, cons
   paint_status(painter, names.adjusted(names.width() - status_width(rank.status), 0, 0, 0), rank.status);
   names.setRight(names.right() - status_width(rank.status) - kCellPadding);
   names = paint_rank_name(painter, names, rank.plan.rank, strong_font());
-  paint_text(painter, names, place, QApplication::font(), color(Tone::Muted));
+  paint_text(painter, names, cell_text(index, RankModel::PlaceColumn), QApplication::font(), color(Tone::Muted));
   const QColor ink = color(rank.current ? Tone::Text : Tone::Muted);
-  where = paint_text(painter, where, rank.collective, small_font(), color(Tone::Muted), Qt::AlignRight);
-  paint_text(painter, where, rank.position, small_font(), ink);
+  where = paint_figures(painter, where, cell_text(index, RankModel::CollectiveColumn), small_font(), color(Tone::Muted),
+                        Qt::AlignRight);
+  paint_figures(painter, where, cell_text(index, RankModel::PositionColumn), small_font(), ink);
   paint_pass(painter, {cell.left(), where.bottom() + 5, cell.width(), 6}, rank);
 }
 
-QTableView* make_single_column(RankModel& ranks, const QString& name, int column, int row_height) {
+QTableView* make_rank_table(RankModel& ranks, Selection& selection, const QString& name,
+                            std::initializer_list<int> columns) {
   QTableView* table = make_table(&ranks, name);
-  for (int other = 0; other < ranks.columnCount(); ++other) table->setColumnHidden(other, other != column);
+  show_columns(*table, columns);
+  share_selection(*table, selection);
+  table->setColumnWidth(RankModel::RankColumn, text_width("Rank 888") + 30);
+  table->setColumnWidth(RankModel::PlaceColumn, text_width("a-long-host · GPU 0") + 24);
+  paint_column(table, RankModel::RankColumn, [](QPainter& painter, const QRectF& cell, const QModelIndex& index) {
+    paint_rank_name(painter, cell, index.row(), QApplication::font());
+  });
+  paint_column(table, RankModel::StatusColumn,
+               [&ranks](QPainter& painter, const QRectF& cell, const QModelIndex& index) {
+                 paint_progress(painter, cell, ranks.row(index).status, text_width("Loading") + 36, cell.width());
+               });
+  paint_column(table, RankModel::UsageColumn,
+               [&ranks](QPainter& painter, const QRectF& cell, const QModelIndex& index) {
+                 paint_memory_usage(painter, cell, ranks, index);
+               });
+  return table;
+}
+
+QTableView* without_header(QTableView* table, int row_height) {
   table->horizontalHeader()->hide();
   table->verticalHeader()->setDefaultSectionSize(row_height);
-  table->setSelectionMode(QAbstractItemView::NoSelection);
   table->setMinimumHeight(row_height);
   return table;
 }
 
-class Legend : public QWidget {
- public:
-  using Painter = std::function<void(QPainter&, QRectF line)>;
+}  // namespace
 
-  explicit Legend(Painter paint) : paint_(std::move(paint)) { setFixedHeight(fontMetrics().height() + 2); }
-
- protected:
-  void paintEvent(QPaintEvent* /*event*/) override {
-    QPainter painter(this);
-    paint_(painter, QRectF(rect()).adjusted(kCellPadding, 0, 0, 0));
-  }
-
- private:
-  Painter paint_;
-};
-
-/// Takes a swatch and its name off the left of `line`.
-void paint_key(QPainter& painter, QRectF& line, QSizeF swatch, const QColor& ink, const QString& name) {
-  paint_rounded(painter, band(take_left(line, swatch.width()), swatch.height()), 2, ink);
-  line = paint_text(painter, line.adjusted(5, 0, 0, 0), name, small_font(), color(Tone::Muted)).adjusted(3, 0, 0, 0);
+void share_selection(QTableView& table, Selection& selection) {
+  QItemSelectionModel* rows = table.selectionModel();
+  QObject::connect(rows, &QItemSelectionModel::selectionChanged, &table, [&selection](const QItemSelection& chosen) {
+    if (!chosen.isEmpty()) selection.select(chosen.first().top());
+  });
+  const auto follow = [&table, &selection, rows] {
+    const QModelIndex row = table.model()->index(selection.rank().value_or(-1), table.columnAt(0));
+    if (!row.isValid()) return rows->clearSelection();
+    if (rows->rowIntersectsSelection(row.row())) return;
+    rows->setCurrentIndex(row, QItemSelectionModel::ClearAndSelect | QItemSelectionModel::Rows);
+  };
+  QObject::connect(&selection, &Selection::changed, &table, follow);
+  QObject::connect(table.model(), &QAbstractItemModel::modelReset, &table, follow);
 }
 
-}  // namespace
+void paint_status_column(QTableView* table, int column, std::function<Status(const QModelIndex&)> status_of) {
+  paint_column(table, column,
+               [status_of = std::move(status_of)](QPainter& painter, const QRectF& cell, const QModelIndex& index) {
+                 paint_progress(painter, cell, status_of(index), text_width("Downloading") + 30, cell.width());
+               });
+}
 
 QTableView* make_host_progress_table(HostProgressModel& hosts) {
   QTableView* table = make_table(&hosts, "Progress of hosts");
@@ -187,67 +166,49 @@ QTableView* make_host_progress_table(HostProgressModel& hosts) {
   return table;
 }
 
-QTableView* make_plan_table(RankModel& ranks) {
-  QTableView* table = make_table(&ranks, "Plan and progress of ranks");
-  table->hideColumn(RankModel::UsageColumn);
-  table->hideColumn(RankModel::LaneColumn);
-  table->setColumnWidth(RankModel::RankColumn, text_width("Rank 888") + 26);
-  table->setColumnWidth(RankModel::PlaceColumn, text_width("this computer · GPU 0") + 20);
-  table->setColumnWidth(RankModel::LayersColumn, text_width("100–125") + 16);
-  table->setColumnWidth(RankModel::StatusColumn, text_width("Communicating") + 64);
+QTableView* make_plan_table(RankModel& ranks, Selection& selection) {
+  QTableView* table = make_rank_table(ranks, selection, "Plan and progress of ranks",
+                                      {RankModel::RankColumn, RankModel::PlaceColumn, RankModel::StageColumn,
+                                       RankModel::StatusColumn, RankModel::PlanColumn});
+  table->setColumnWidth(RankModel::StageColumn, text_width("88 · layers 88–125") + 20);
+  table->setColumnWidth(RankModel::StatusColumn, text_width("Communicating") + 76);
+  return table;
+}
+
+QTableView* make_monitor_table(RankModel& ranks, Selection& selection) {
+  QTableView* table = make_rank_table(
+      ranks, selection, "Ranks",
+      {RankModel::RankColumn, RankModel::PlaceColumn, RankModel::StatusColumn, RankModel::PositionColumn,
+       RankModel::CollectiveColumn, RankModel::TimeColumn, RankModel::UsageColumn});
+  table->setColumnWidth(RankModel::StatusColumn, text_width("Communicating") + 46);
+  table->setColumnWidth(RankModel::PositionColumn, text_width("Step 8,888 · layer 88, attention output") + 20);
+  table->setColumnWidth(RankModel::CollectiveColumn, text_width("before all-gather 888,888") + 16);
+  table->setColumnWidth(RankModel::TimeColumn, text_width("Time there") + 10);
+  for (const int column : {RankModel::PositionColumn, RankModel::CollectiveColumn, RankModel::TimeColumn}) {
+    paint_column(table, column, [&ranks](QPainter& painter, const QRectF& cell, const QModelIndex& index) {
+      paint_figures(painter, cell, index.data().toString(), QApplication::font(),
+                    color(ranks.row(index).current ? Tone::Text : Tone::Muted));
+    });
+  }
+  return table;
+}
+
+QTableView* make_memory_bars(RankModel& ranks, Selection& selection) {
+  QTableView* table =
+      make_rank_table(ranks, selection, "Memory of each rank", {RankModel::RankColumn, RankModel::UsageColumn});
+  table->setColumnWidth(RankModel::RankColumn, text_width("Rank 888") + 22);
   paint_column(table, RankModel::RankColumn, [](QPainter& painter, const QRectF& cell, const QModelIndex& index) {
-    paint_rank_name(painter, cell, index.row(), QApplication::font());
+    paint_rank_name(painter, cell, index.row(), small_font());
   });
-  paint_column(table, RankModel::StatusColumn,
-               [&ranks](QPainter& painter, const QRectF& cell, const QModelIndex& index) {
-                 paint_progress(painter, cell, ranks.row(index).status, text_width("Loading") + 36, cell.width());
-               });
-  paint_column(table, RankModel::PlanColumn, [&ranks](QPainter& painter, const QRectF& cell, const QModelIndex& index) {
-    paint_planned_memory(painter, cell, ranks.row(index), index.data().toString());
-  });
-  return table;
+  return without_header(table, table->fontMetrics().height() + 5);
 }
 
-QTableView* make_memory_bars(RankModel& ranks) {
-  const int row_height = QFontMetrics(QApplication::font()).height() + 5;
-  QTableView* table = make_single_column(ranks, "Memory of each rank", RankModel::UsageColumn, row_height);
-  paint_column(table, RankModel::UsageColumn,
-               [&ranks](QPainter& painter, const QRectF& cell, const QModelIndex& index) {
-                 paint_memory_usage(painter, cell, ranks, index);
-               });
-  return table;
-}
-
-QWidget* make_plan_legend(const RankModel& ranks) {
-  auto* legend = new Legend([&ranks](QPainter& painter, QRectF line) {
-    if (ranks.rows().empty()) return;
-    line = paint_text(painter, line, "All ranks together:", small_font(), color(Tone::Muted));
-    int index = 0;
-    for (const MemoryPart& part : kMemoryParts) {
-      int64_t total_bytes = 0;
-      for (const RankRow& rank : ranks.rows()) total_bytes += rank.plan.memory.*part.bytes;
-      paint_key(painter, line, kSwatch, memory_color(index++), phrase("{} {}", part.name, format_bytes(total_bytes)));
-    }
-  });
-  QObject::connect(&ranks, &RankModel::rowsInserted, legend, qOverload<>(&QWidget::update));
-  QObject::connect(&ranks, &RankModel::rowsRemoved, legend, qOverload<>(&QWidget::update));
-  return legend;
-}
-
-QWidget* make_usage_legend() {
-  return new Legend([](QPainter& painter, QRectF line) {
-    int index = 0;
-    for (const MemoryPart& part : kMemoryParts) paint_key(painter, line, kSwatch, memory_color(index++), part.name);
-    paint_key(painter, line, {2, 12}, color(Tone::Text), "In use");
-  });
-}
-
-QTableView* make_rank_lanes(RankModel& ranks) {
-  QTableView* table = make_single_column(ranks, "Rank lanes", RankModel::LaneColumn, lane_height());
+QTableView* make_rank_lanes(RankModel& ranks, Selection& selection) {
+  QTableView* table = make_rank_table(ranks, selection, "Rank lanes", {RankModel::LaneColumn});
   paint_column(table, RankModel::LaneColumn, [&ranks](QPainter& painter, const QRectF& cell, const QModelIndex& index) {
-    paint_lane(painter, cell, ranks.row(index), cell_text(index, RankModel::PlaceColumn));
+    paint_lane(painter, cell, ranks.row(index), index);
   });
-  return table;
+  return without_header(table, lane_height());
 }
 
 }  // namespace lockstep::ui

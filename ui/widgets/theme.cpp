@@ -4,8 +4,8 @@
 #include <QFile>
 #include <QFontDatabase>
 #include <QPalette>
-#include <QSettings>
 #include <array>
+#include <optional>
 #include <utility>
 
 // Outside any namespace, as Qt requires. It keeps the resources when they are linked from a static library.
@@ -61,12 +61,14 @@ QString make_style_sheet() {
       .replace("@fill", fill_color().name())
       .replace("@border", border_color().name())
       .replace("@edge", mix(border_color(), color(Tone::Muted), 0.2F).name())
+      .replace("@bad", color(Tone::Bad).name())
       .replace("@text", color(Tone::Text).name())
       .replace("@muted", color(Tone::Muted).name())
       .replace("@faint", tint(Tone::Muted, 0.7F).name())
       .replace("@accent", color(Tone::Accent).name())
       .replace("@hover", mix(color(Tone::Accent), color(Tone::Text), 0.2F).name())
       .replace("@onaccent", role_color(QPalette::HighlightedText).name())
+      .replace("@ticks", is_dark(QApplication::palette()) ? "dark" : "light")
       .replace("@tint", tint(Tone::Accent).name())
       .replace("@small", QString::number(small_font().pointSizeF()) + "pt");
 }
@@ -87,19 +89,11 @@ bool set_up_style() {
 
 void apply_theme(Theme theme) {
   static const bool desktop_is_dark = set_up_style();
+  static std::optional<Theme> applied;
+  if (std::exchange(applied, theme) == theme) return;
   qApp->setStyleSheet({});  // While a sheet is in force, widgets keep the palette that they were polished with.
   QApplication::setPalette(make_palette(theme == Theme::System ? desktop_is_dark : theme == Theme::Dark));
   qApp->setStyleSheet(make_style_sheet());
-}
-
-void choose_theme(Theme theme) {
-  QSettings("lockstep", "console").setValue("theme", static_cast<int>(theme));
-  apply_theme(theme);
-}
-
-Theme chosen_theme() {
-  const int stored = QSettings("lockstep", "console").value("theme").toInt();
-  return stored >= 0 && stored <= static_cast<int>(Theme::Dark) ? static_cast<Theme>(stored) : Theme::System;
 }
 
 QColor color(Tone tone) {
@@ -125,6 +119,8 @@ QColor fill_color() { return role_color(QPalette::AlternateBase); }
 QColor border_color() { return role_color(QPalette::Mid); }
 QColor tint(Tone tone, float strength) { return mix(surface_color(), color(tone), strength); }
 
+QColor waiting_color() { return pick({0xe39b2d, 0xc9973f}); }
+
 QColor rank_color(int rank) {
   constexpr std::array<Shades, 8> kColors{{{0x4468e8, 0x8aa6ff},
                                            {0x0f9d94, 0x45d0c4},
@@ -138,8 +134,12 @@ QColor rank_color(int rank) {
 }
 
 QColor memory_color(int part) {
-  constexpr std::array<Shades, 4> kColors{
-      {{0x3f5aa9, 0x7490e0}, {0x7fa3ec, 0x42609f}, {0xb9a2e0, 0xa58ad2}, {0xc5ccd8, 0x566072}}};
+  constexpr std::array<Shades, 6> kColors{{{0x4a63b8, 0x7490e0},
+                                           {0x14907f, 0x45d0c4},
+                                           {0xa5dcd3, 0x2b6664},
+                                           {0xb9a2e0, 0xa58ad2},
+                                           {0xc5ccd8, 0x566072},
+                                           {0xe8b877, 0xb98a4a}}};
   return pick(kColors.at(part));
 }
 

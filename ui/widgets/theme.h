@@ -12,10 +12,6 @@ enum class Theme : uint8_t { System, Light, Dark };
 /// Sets the application's style, font, palette and style sheet. Every widget then gets a StyleChange event.
 void apply_theme(Theme theme);
 
-/// Applies the theme, and remembers it for the next start.
-void choose_theme(Theme theme);
-Theme chosen_theme();
-
 // Painted widgets take their colours from these, which follow the application's palette.
 
 QColor color(Tone tone);
@@ -26,9 +22,10 @@ QColor border_color();
 /// The tone mixed into the surface, as a background for text of any tone.
 QColor tint(Tone tone, float strength = 0.11F);
 
+QColor waiting_color();  ///< An amber for areas, where the one for text would look brown.
 QColor rank_color(int rank);
 
-/// For an index into kMemoryParts.
+/// For a MemoryPart.
 QColor memory_color(int part);
 
 QFont small_font();

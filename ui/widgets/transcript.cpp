@@ -1,144 +1,276 @@
 #include "ui/widgets/transcript.h"
 
 #include <QAbstractTextDocumentLayout>
+#include <QButtonGroup>
+#include <QGridLayout>
+#include <QLabel>
 #include <QPainter>
+#include <QPushButton>
+#include <QRadioButton>
 #include <QScrollBar>
 #include <QTextBlock>
+#include <QTextEdit>
+#include <cmath>
 
+#include "engine/base/units.h"
 #include "ui/models/conversation.h"
+#include "ui/models/text.h"
 #include "ui/widgets/controls.h"
-#include "ui/widgets/painting.h"
+#include "ui/widgets/markdown.h"
 #include "ui/widgets/theme.h"
 
 namespace lockstep::ui {
 namespace {
 
+constexpr size_t kTurnsAtOnce = 12;
+constexpr qsizetype kLongestPromptShown = 2000;
 constexpr int kIndent = 12;
-constexpr int kBubblePadding = 9;
-constexpr int kStatusIconSize = 13;
-
-// Properties of a block, for what is painted behind it.
-constexpr int kIsPrompt = QTextFormat::UserProperty;
-constexpr int kStatusIcon = QTextFormat::UserProperty + 1;
-constexpr int kStatusTone = QTextFormat::UserProperty + 2;
-
-QTextBlockFormat block_format(int top_margin, int left_margin = kIndent) {
-  QTextBlockFormat format;
-  format.setTopMargin(top_margin);
-  format.setLeftMargin(left_margin);
-  format.setRightMargin(kIndent);
-  format.setLineHeight(3, QTextBlockFormat::LineDistanceHeight);
-  return format;
-}
-
-QTextCharFormat text_format(Tone tone, const QFont& font) {
-  QTextCharFormat format;
-  format.setFont(font);
-  format.setForeground(color(tone));
-  return format;
-}
 
 QFont reading_font(QFont font) {
   font.setPointSizeF(font.pointSizeF() * 1.08);
   return font;
 }
 
-/// Keeps a text of many lines in one block.
-QString as_one_block(QString text) { return text.replace("\r\n", "\n").replace('\n', QChar::LineSeparator); }
+/// As high as its text.
+class AnswerText : public QTextEdit {
+ public:
+  AnswerText(const QString& name, bool markdown) : writer_(*document(), markdown) {
+    setAccessibleName(name);
+    setProperty("look", "flat");
+    setFont(reading_font(font()));
+    setReadOnly(true);
+    setUndoRedoEnabled(false);
+    setTextInteractionFlags(Qt::TextSelectableByMouse | Qt::TextSelectableByKeyboard);
+    setVerticalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+    setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+    setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+    connect(document()->documentLayout(), &QAbstractTextDocumentLayout::documentSizeChanged, this,
+            [this](const QSizeF& size) { setFixedHeight(static_cast<int>(std::ceil(size.height()))); });
+    document()->setDocumentMargin(0);
+  }
+
+  void show_text(const QString& text) {
+    if (std::exchange(text_, text) != text) writer_.write(text);
+    setHidden(text.isEmpty());
+  }
+
+ protected:
+  void paintEvent(QPaintEvent* event) override {
+    QPainter painter(viewport());
+    const QAbstractTextDocumentLayout& layout = *document()->documentLayout();
+    for (QTextBlock block = cursorForPosition({0, event->rect().top() - 20}).block(); block.isValid();
+         block = block.next()) {
+      const QRectF area = layout.blockBoundingRect(block);
+      if (area.top() > event->rect().bottom()) break;
+      if (!block.blockFormat().boolProperty(kIsCode)) continue;
+      // Down to the next line of the same code, so that no seam shows.
+      const QTextBlockFormat next = block.next().blockFormat();
+      const bool goes_on = block.next().isValid() && next.boolProperty(kIsCode) && next.topMargin() == 0;
+      const double bottom = goes_on ? layout.blockBoundingRect(block.next()).top() + 1 : area.bottom();
+      painter.fillRect(QRectF(0, area.top(), viewport()->width(), bottom - area.top()), fill_color());
+    }
+    painter.end();
+    QTextEdit::paintEvent(event);
+  }
+
+  void changeEvent(QEvent* event) override {
+    QTextEdit::changeEvent(event);
+    if (event->type() != QEvent::StyleChange || text_.isEmpty()) return;
+    writer_.reset();
+    writer_.write(text_);
+  }
+
+ private:
+  MarkdownWriter writer_;
+  QString text_;
+};
+
+class ReplyView : public QFrame {
+ public:
+  ReplyView(bool chat, bool framed)
+      : fold_(make_button("Show thinking", "link")),
+        thinking_(new AnswerText("Thinking", false)),
+        answer_(new AnswerText("Answer", chat)),
+        status_(new StatusNote),
+        buttons_(new QWidget),
+        chat_(chat) {
+    setProperty("look", framed ? "outline" : "");
+    status_->setObjectName("answer status");
+    fold_->setCheckable(true);
+    thinking_->setFont(font());
+    auto* layout = new QVBoxLayout(this);
+    layout->setContentsMargins(kIndent, framed ? 10 : 2, kIndent, framed ? 6 : 0);
+    layout->setSpacing(6);
+    layout->addWidget(fold_, 0, Qt::AlignLeft);
+    layout->addWidget(thinking_);
+    layout->addWidget(answer_);
+    if (framed) layout->addStretch();
+    layout->addWidget(status_);
+    layout->addWidget(buttons_);
+    buttons_->setLayout(row_of({nullptr}));
+    buttons_->layout()->setSpacing(kIndent);
+    connect(fold_, &QPushButton::toggled, this, &ReplyView::show_thinking);
+  }
+
+  void add_button(QWidget* button) {
+    auto* row = static_cast<QHBoxLayout*>(buttons_->layout());
+    row->insertWidget(row->count() - 1, button);
+  }
+
+  void show_reply(const Reply& reply, const Status& status) {
+    thought_ = chat_ ? split_thinking(reply.text) : Thought{{}, reply.text};
+    thought_.still_thinking = thought_.still_thinking && reply.state == ReplyState::Open;
+    show_thinking();
+    answer_->show_text(thought_.answer);
+    status_->set_status(status);
+    buttons_->setHidden(reply.state == ReplyState::Open);
+  }
+
+  const QString& answer() const { return thought_.answer; }
+
+ private:
+  void show_thinking() {
+    const char* folded = thought_.still_thinking ? "Thinking…" : "Show thinking";
+    fold_->setText(fold_->isChecked() ? "Hide thinking" : folded);
+    fold_->setHidden(thought_.thinking.isEmpty());
+    thinking_->show_text(fold_->isChecked() ? thought_.thinking : QString());
+  }
+
+  QPushButton* fold_;
+  AnswerText* thinking_;
+  AnswerText* answer_;
+  StatusNote* status_;
+  QWidget* buttons_;
+  bool chat_;
+  Thought thought_;
+};
+
+QFrame* make_bubble(const QString& prompt, const std::function<void()>& edit) {
+  const bool is_long = prompt.size() > kLongestPromptShown;
+  QLabel* text = make_paragraph(
+      is_long ? prompt.left(kLongestPromptShown) + phrase("… ({} characters)", format_count(prompt.size())) : prompt);
+  text->setObjectName("sent prompt");
+  text->setFont(reading_font(text->font()));
+  QPushButton* button = make_button("Edit", "quiet");
+  QObject::connect(button, &QPushButton::clicked, button, edit);
+  auto* bubble = new QFrame;
+  bubble->setProperty("look", "bubble");
+  auto* layout = new QHBoxLayout(bubble);
+  layout->setContentsMargins(kIndent, 8, 6, 8);
+  layout->addWidget(text, 1);
+  layout->addWidget(button, 0, Qt::AlignTop);
+  return bubble;
+}
 
 }  // namespace
 
-Transcript::Transcript(const Conversation& conversation) : conversation_(conversation) {
+class TurnView : public QWidget {
+ public:
+  TurnView(Conversation& conversation, size_t index, const TurnCommands& commands)
+      : conversation_(conversation), index_(index) {
+    const Turn& turn = conversation.turns().at(index);
+    const int count = static_cast<int>(turn.replies.size());
+    const int columns = count == 3 ? 3 : std::min(count, 2);
+    auto* grid = new QGridLayout(this);
+    grid->setContentsMargins({});
+    grid->setSpacing(8);
+    grid->addWidget(make_bubble(turn.prompt, [&commands, index] { commands.edit(index); }), 0, 0, 1, columns);
+    auto* choices = new QButtonGroup(this);
+    for (int number = 0; number < count; ++number) {
+      auto* reply = replies_.emplace_back(new ReplyView(turn.chat, count > 1));
+      grid->addWidget(reply, 1 + (number / columns), number % columns);
+      grid->setColumnStretch(number % columns, 1);
+      if (count > 1 && turn.chat) {
+        auto* choice = new QRadioButton("Keep");
+        choice->setToolTip("The chat carries on from this answer");
+        choice->setChecked(number == turn.chosen);
+        choices->addButton(choice, number);
+        reply->add_button(choice);
+      }
+      QPushButton* copy = make_button("Copy", "link");
+      QPushButton* probabilities = make_button("Probabilities", "link");
+      confirm_copying(copy);
+      connect(copy, &QPushButton::clicked, reply, [reply] { copy_text(reply->answer()); });
+      connect(probabilities, &QPushButton::clicked, reply,
+              [&commands, index, number] { commands.show_probabilities(index, number); });
+      reply->add_button(copy);
+      reply->add_button(probabilities);
+    }
+    regenerate_ = make_button(commands.regenerate, "link");
+    if (count == 1) {
+      replies_.front()->add_button(regenerate_);
+    } else {
+      grid->addWidget(regenerate_, grid->rowCount(), 0, Qt::AlignLeft);
+    }
+    connect(choices, &QButtonGroup::idClicked, this,
+            [this](int number) { conversation_.choose_reply(index_, number); });
+    refresh();
+  }
+
+  void refresh() {
+    const std::vector<Reply>& replies = conversation_.turns().at(index_).replies;
+    for (size_t number = 0; number < replies.size(); ++number) {
+      replies_[number]->show_reply(replies[number], conversation_.status(replies[number]));
+    }
+    regenerate_->setHidden(index_ + 1 < conversation_.turns().size() || conversation_.busy());
+  }
+
+ private:
+  Conversation& conversation_;
+  size_t index_;
+  std::vector<ReplyView*> replies_;
+  QPushButton* regenerate_ = nullptr;
+};
+
+Transcript::Transcript(Conversation& conversation, TurnCommands commands)
+    : conversation_(conversation),
+      commands_(std::move(commands)),
+      earlier_(make_button("Show earlier turns", "quiet")),
+      turns_(new QVBoxLayout) {
   setAccessibleName("Conversation");
   setProperty("look", "flat");
-  setReadOnly(true);
-  setUndoRedoEnabled(false);
-  setTextInteractionFlags(Qt::TextSelectableByMouse | Qt::TextSelectableByKeyboard);
+  setWidgetResizable(true);
+  setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+  auto* content = new QWidget;
+  auto* layout = new QVBoxLayout(content);
+  layout->setContentsMargins(0, 0, 0, 4);
+  layout->addWidget(earlier_, 0, Qt::AlignCenter);
+  layout->addLayout(turns_);
+  layout->addStretch(1);
+  turns_->setSpacing(14);
+  setWidget(content);
+  content->setAutoFillBackground(false);
   follow_end(this);
-  connect(&conversation, &Conversation::turns_changed, this, [this] {
-    rebuild();
-    verticalScrollBar()->setValue(verticalScrollBar()->maximum());
-  });
-  connect(&conversation, &Conversation::last_turn_changed, this,
-          [this] { continue_turn(conversation_.turns().back()); });
+  connect(earlier_, &QPushButton::clicked, this, &Transcript::show_earlier);
+  connect(&conversation, &Conversation::turns_changed, this, &Transcript::rebuild_from);
+  connect(&conversation, &Conversation::last_turn_changed, this, [this] { views_.back()->refresh(); });
 }
 
-void Transcript::rebuild() {
-  document()->clear();
-  QTextFrameFormat margins;
-  margins.setTopMargin(kBubblePadding + 2);
-  margins.setBottomMargin(4);
-  document()->rootFrame()->setFrameFormat(margins);
-  QTextCursor batch(document());
-  batch.beginEditBlock();
-  for (const Turn& turn : conversation_.turns()) {
-    begin_turn(turn);
-    continue_turn(turn);
+void Transcript::rebuild_from(size_t first) {
+  const auto discard = [this](std::vector<TurnView*>::iterator view) {
+    (*view)->hide();
+    (*view)->deleteLater();  // One of its buttons may have caused this.
+    views_.erase(view);
+  };
+  const size_t count = conversation_.turns().size();
+  while (!views_.empty() && first_shown_ + views_.size() > first) discard(views_.end() - 1);
+  const size_t oldest = count - std::min(count, kTurnsAtOnce);
+  for (; !views_.empty() && first_shown_ < oldest; ++first_shown_) discard(views_.begin());
+  if (views_.empty()) first_shown_ = oldest;
+  if (!views_.empty()) views_.back()->refresh();
+  for (size_t index = first_shown_ + views_.size(); index < count; ++index) {
+    turns_->addWidget(views_.emplace_back(new TurnView(conversation_, index, commands_)));
   }
-  batch.endEditBlock();
+  earlier_->setHidden(first_shown_ == 0);
+  verticalScrollBar()->setValue(verticalScrollBar()->maximum());
 }
 
-void Transcript::begin_turn(const Turn& turn) {
-  QTextCursor cursor(document());
-  cursor.movePosition(QTextCursor::End);
-  const bool first = &turn == &conversation_.turns().front();
-  QTextBlockFormat prompt = block_format(first ? 0 : 28);
-  prompt.setProperty(kIsPrompt, true);
-  prompt.setBottomMargin(kBubblePadding + 10);
-  if (!first) cursor.insertBlock();
-  cursor.setBlockFormat(prompt);
-  cursor.insertText(as_one_block(turn.prompt), text_format(Tone::Text, reading_font(font())));
-  cursor.insertBlock(block_format(0));
-  answer_end_ = cursor.position();
-  shown_answer_size_ = 0;
-}
-
-void Transcript::continue_turn(const Turn& turn) {
-  QTextCursor cursor(document());
-  cursor.beginEditBlock();
-  cursor.setPosition(answer_end_);
-  cursor.movePosition(QTextCursor::End, QTextCursor::KeepAnchor);
-  cursor.removeSelectedText();
-  cursor.setBlockFormat(block_format(0));
-  cursor.insertText(turn.answer.mid(shown_answer_size_), text_format(Tone::Text, reading_font(font())));
-  shown_answer_size_ = turn.answer.size();
-  answer_end_ = cursor.position();
-
-  const Status& status = turn.status;
-  QTextBlockFormat footer = block_format(6, kIndent + kStatusIconSize + 6);
-  footer.setProperty(kStatusIcon, static_cast<int>(status.icon));
-  footer.setProperty(kStatusTone, static_cast<int>(status.tone));
-  if (!turn.answer.isEmpty()) cursor.insertBlock();
-  cursor.setBlockFormat(footer);
-  cursor.insertText(as_one_block(status.detail.isEmpty() ? status.word : status.word + " · " + status.detail),
-                    text_format(status.tone, small_font()));
-  cursor.endEditBlock();
-}
-
-void Transcript::paintEvent(QPaintEvent* event) {
-  QPainter painter(viewport());
-  for (QTextBlock block = document()->begin(); block.isValid(); block = block.next()) {
-    const QTextBlockFormat format = block.blockFormat();
-    if (!format.hasProperty(kIsPrompt) && !format.hasProperty(kStatusIcon)) continue;
-    const QRectF area =
-        document()->documentLayout()->blockBoundingRect(block).translated(0, -verticalScrollBar()->value());
-    if (format.hasProperty(kIsPrompt)) {
-      const QRectF bubble(0, area.top() - kBubblePadding, viewport()->width(), area.height() + (2 * kBubblePadding));
-      paint_rounded(painter, bubble, 8, fill_color());
-    } else {
-      const double top = area.top() + ((QFontMetricsF(small_font()).height() - kStatusIconSize) / 2);
-      paint_icon(painter, {kIndent, top, kStatusIconSize, kStatusIconSize},
-                 static_cast<Icon>(format.intProperty(kStatusIcon)),
-                 color(static_cast<Tone>(format.intProperty(kStatusTone))));
-    }
+void Transcript::show_earlier() {
+  for (size_t added = 0; added < kTurnsAtOnce && first_shown_ > 0; ++added) {
+    views_.insert(views_.begin(), new TurnView(conversation_, --first_shown_, commands_));
+    turns_->insertWidget(0, views_.front());
   }
-  painter.end();
-  QTextEdit::paintEvent(event);
-}
-
-void Transcript::changeEvent(QEvent* event) {
-  QTextEdit::changeEvent(event);
-  if (event->type() == QEvent::StyleChange) rebuild();
+  earlier_->setHidden(first_shown_ == 0);
 }
 
 }  // namespace lockstep::ui

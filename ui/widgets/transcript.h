@@ -1,31 +1,40 @@
 #pragma once
 
-#include <QTextEdit>
+#include <QScrollArea>
+#include <functional>
+#include <vector>
+
+class QAction;
+class QPushButton;
+class QVBoxLayout;
 
 namespace lockstep::ui {
 
 class Conversation;
-struct Turn;
+class TurnView;
 
-/// Shows a conversation as it grows. Prompts and answers are only ever inserted as plain text.
-class Transcript : public QTextEdit {
+/// What the buttons of a turn do.
+struct TurnCommands {
+  std::function<void(size_t turn)> edit;
+  std::function<void(size_t turn, int reply)> show_probabilities;
+  QAction* regenerate = nullptr;  ///< For the last turn.
+};
+
+/// Shows a conversation as it grows. A long one starts with its last turns.
+class Transcript : public QScrollArea {
  public:
-  explicit Transcript(const Conversation& conversation);
-
- protected:
-  void paintEvent(QPaintEvent* event) override;
-  void changeEvent(QEvent* event) override;
+  Transcript(Conversation& conversation, TurnCommands commands);
 
  private:
-  void rebuild();
-  void begin_turn(const Turn& turn);
+  void rebuild_from(size_t first);
+  void show_earlier();
 
-  /// Adds the new part of the last turn's answer, and rewrites the status beneath it.
-  void continue_turn(const Turn& turn);
-
-  const Conversation& conversation_;
-  qsizetype shown_answer_size_ = 0;
-  int answer_end_ = 0;  ///< A position in the document.
+  Conversation& conversation_;
+  TurnCommands commands_;
+  size_t first_shown_ = 0;
+  std::vector<TurnView*> views_;
+  QPushButton* earlier_;
+  QVBoxLayout* turns_;
 };
 
 }  // namespace lockstep::ui

@@ -1,0 +1,56 @@
+#include "ui/widgets/login_questions.h"
+
+#include <utility>
+
+#include "ui/models/errand.h"
+#include "ui/models/text.h"
+#include "ui/widgets/dialogs.h"
+
+namespace lockstep::ui {
+
+LoginQuestions::LoginQuestions(QWidget* parent, std::function<void(Command)> answer)
+    : QObject(parent), parent_(parent), answer_(std::move(answer)) {}
+
+LoginQuestions::LoginQuestions(QWidget* parent, Errand& errand)
+    : LoginQuestions(parent, [&errand](Command command) { errand.send(std::move(command)); }) {
+  connect(&errand, &Errand::received, this, &LoginQuestions::handle);
+  connect(&errand, &Errand::questions_void, this, &LoginQuestions::withdraw);
+}
+
+void LoginQuestions::handle(const Event& event) {
+  if (const auto* question = std::get_if<HostKeyQuestion>(&event)) ask_about(question->key);
+  if (const auto* question = std::get_if<SecretQuestion>(&event)) ask_about(question->prompt);
+  if (std::holds_alternative<JobEnded>(event) || std::holds_alternative<JobReady>(event)) withdraw();
+}
+
+void LoginQuestions::withdraw() {
+  for (const QPointer<QWidget>& question : std::exchange(open_, {})) {
+    if (question != nullptr) question->deleteLater();
+  }
+}
+
+void LoginQuestions::ask_about(const UnknownHostKey& key) {
+  const auto answer = [this, host = key.host](bool trust) {
+    return [this, host, trust] { answer_(AnswerHostKey{host, trust}); };
+  };
+  open_.push_back(
+      ask(parent_, phrase("Trust the key of {}?", key.host),
+          phrase("This host is not among your known hosts. Its {} key has the fingerprint\n\n{}\n\nTrust it only if "
+                 "that is the host's own. The key is then added to your known hosts.",
+                 key.key_type, key.fingerprint),
+          {{"Trust and connect", answer(true)}, {"Do not connect", answer(false)}}));
+}
+
+void LoginQuestions::ask_about(const SecretPrompt& prompt) {
+  const TextQuestion question{
+      .question = phrase("Log in to {}", prompt.host),
+      .explanation = (prompt.retry ? "That was refused. Try again.\n" : "") + to_qt(prompt.text),
+      .caption = "Answer (never saved)",
+      .accept = "Log in",
+      .secret = !prompt.echo};
+  open_.push_back(ask_text(parent_, question, [this, host = prompt.host](const std::optional<QString>& secret) {
+    answer_(AnswerSecret{host, secret ? std::optional(secret->toStdString()) : std::nullopt});
+  }));
+}
+
+}  // namespace lockstep::ui

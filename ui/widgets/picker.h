@@ -1,0 +1,66 @@
+#pragma once
+
+#include <QDialog>
+#include <functional>
+#include <vector>
+
+#include "ui/models/status.h"
+#include "ui/models/table_model.h"
+
+class QLineEdit;
+class QTableView;
+class QVBoxLayout;
+
+namespace lockstep::ui {
+
+class StatusNote;
+
+struct Pick {
+  QString title;
+  QString detail;
+  std::function<void()> action;  ///< Empty if it cannot be chosen.
+  std::optional<Icon> icon;
+  bool stays = false;  ///< Choosing it leaves the dialog open.
+};
+
+/// A dialog that narrows a list as the user types, and runs what is chosen. It deletes itself when it closes.
+class Picker : public QDialog {
+ public:
+  Picker(QWidget* parent, const QString& title, const QString& invitation);
+
+  /// `status` stands beneath the list: why it is empty, or still growing.
+  void set_picks(std::vector<Pick> picks, const Status& status = {});
+
+ protected:
+  QVBoxLayout* body() const { return body_; }
+  QLineEdit* search() const { return search_; }
+  void narrow();
+
+  /// What the typed text itself may stand for, beside the picks that it matches.
+  virtual std::optional<Pick> pick_for(const QString& /*typed*/) { return std::nullopt; }
+  bool eventFilter(QObject* watched, QEvent* event) override;
+
+ private:
+  class Model : public TableModel<Pick> {
+   public:
+    Model() : TableModel({"Choice"}) {}
+    using TableModel::set_rows;
+
+   private:
+    QString text(const Pick& pick, int /*column*/) const override {
+      return (pick.title + "\n" + pick.detail).trimmed();
+    }
+  };
+
+  void choose(const QModelIndex& index);
+
+  std::vector<Pick> picks_;
+  Status status_;
+  Model shown_;
+  QVBoxLayout* body_;
+  QLineEdit* search_;
+  QTableView* list_;
+  StatusNote* note_;
+};
+
+}  // namespace lockstep::ui
