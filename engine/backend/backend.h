@@ -28,6 +28,7 @@ struct WorkLimits {
   int vocabulary = 0;            ///< The whole vocabulary.
   int64_t product_elements = 0;  ///< The most of rows × padded outputs in one project(), a gate's counted too.
   bool int8_weights = false;
+  int product_inputs = 0;  ///< The most inputs of one project().
 };
 
 struct BackendSetup {
@@ -59,6 +60,10 @@ class Backend {
   /// download() sees the results of the calls so far.
   virtual void upload(void* target, const void* source, int64_t bytes) = 0;
   virtual void download(void* target, const void* source, int64_t bytes) = 0;
+
+  /// Like upload(), for whole padded rows of Int8 weights. A back end may keep each kTile of them in an order of its
+  /// own.
+  virtual void upload_int8(void* target, const void* source, int64_t bytes) { upload(target, source, bytes); }
 
   /// Fills `out` with random_weight() of `key`, as the part of a larger tensor that starts at `first_row`.
   virtual void fill_random(MatrixView out, uint64_t key, int first_row, float centre, float spread) = 0;

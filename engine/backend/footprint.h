@@ -13,7 +13,7 @@ inline constexpr int kSpanTokens = 256;
 
 inline constexpr int64_t kLibraryScratchBytes = int64_t{32} << 20;
 
-/// The float32 results of a product that cuBLASLt computes.
+/// The float32 sums of a product of many rows, before they are finished.
 constexpr int64_t product_scratch_bytes(const WorkLimits& limits) {
   return limits.type == DType::Float32 ? 0 : limits.product_elements * 4;
 }
@@ -28,9 +28,25 @@ constexpr int64_t span_scratch_bytes(const WorkLimits& limits) {
          span_result_floats(limits.head_size);
 }
 
+/// What products and the sampler use in turn.
+constexpr int64_t shared_scratch_bytes(const WorkLimits& limits) {
+  return kLibraryScratchBytes + product_scratch_bytes(limits);
+}
+
+/// Where 8-bit weights become 16-bit ones, part by part, for products of many rows.
+constexpr int64_t widening_bytes(const WorkLimits& limits) {
+  return limits.int8_weights && limits.type != DType::Float32 ? int64_t{128} << 20 : 0;
+}
+
+/// On a CPU: float32 copies of the input of one product, padded, and of the queries of a step with their descriptions.
+constexpr int64_t cpu_scratch_bytes(const WorkLimits& limits) {
+  const int64_t input = int64_t{limits.rows + kTile} * (round_up(limits.product_inputs, kTile * kTile) + kTile);
+  return 4 * (input + int64_t{limits.rows} * limits.query_heads * (limits.head_size + kTile));
+}
+
 constexpr int64_t scratch_bytes(DeviceKind device, const WorkLimits& limits) {
-  if (device == DeviceKind::Cpu) return 0;
-  return kLibraryScratchBytes + product_scratch_bytes(limits) + span_scratch_bytes(limits);
+  if (device == DeviceKind::Cpu) return cpu_scratch_bytes(limits);
+  return shared_scratch_bytes(limits) + widening_bytes(limits) + span_scratch_bytes(limits);
 }
 
 /// The process itself. These are allowances: the true figure depends on the driver and the card.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <map>
 #include <numeric>
 #include <vector>
 
@@ -20,19 +19,6 @@ void penalize(std::vector<float>& scores, std::span<const float> logits, float p
     const float logit = logits[token];
     scores[token] = std::clamp(logit < 0 ? logit * penalty : logit / penalty, -kLargest, kLargest);
   }
-}
-
-void shift(std::vector<float>& scores, const Sampling& sampling, std::span<const TokenId> answer) {
-  const auto add = [&](TokenId token, double amount) {
-    scores[token] = static_cast<float>(std::clamp<double>(scores[token] + amount, -kLargest, kLargest));
-  };
-  if (sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
-    std::map<TokenId, int> counts;
-    for (const TokenId token : answer) ++counts[token];
-    for (const auto& [token, count] : counts)
-      add(token, -sampling.presence_penalty - count * sampling.frequency_penalty);
-  }
-  for (const auto& [token, bias] : sampling.logit_bias) add(token, bias);
 }
 
 // Ties with the k-th score survive.
@@ -56,7 +42,9 @@ TokenId choose_token(std::span<const float> logits, const Sampling& sampling, st
   thread_local std::vector<float> weights;
   scores.assign(logits.begin(), logits.end());
   penalize(scores, logits, static_cast<float>(sampling.repetition_penalty), seen);
-  shift(scores, sampling, seen.subspan(prompt_length));
+  for (const auto& [token, amount] : score_shifts(sampling, seen.subspan(prompt_length))) {
+    scores[token] = static_cast<float>(std::clamp<double>(scores[token] + amount, -kLargest, kLargest));
+  }
   for (const TokenId token : forbidden) scores[token] = -std::numeric_limits<float>::infinity();
   const float best = highest(scores);
   if (sampling.temperature == 0 || best < -kLargest) {

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <map>
 #include <span>
 
-#include "engine/backend/batch.h"
+#include "engine/backend/sampler.h"
 
-/// The passes of sampling that touch every token. A weight is a probability up to a common factor: 1 for the likeliest
+/// The parts of sampling. A weight is a probability up to a common factor: 1 for the likeliest
 /// token, and 0 for one that is ruled out.
 namespace lockstep {
 
@@ -12,6 +13,12 @@ struct ScoreLimits {
   float lowest;  ///< Tokens that score less are ruled out.
   float best;
 };
+
+/// What the presence and frequency penalties and the bias add to scores.
+std::map<TokenId, double> score_shifts(const Sampling& sampling, std::span<const TokenId> answer);
+
+/// From a difference of scores to the binary logarithm of a weight.
+float weight_factor(double temperature);
 
 float highest(std::span<const float> scores);
 

@@ -67,7 +67,7 @@ void upload_quantized(const Block& block, Backend& backend, const RowAt& row_at)
   for (int row = 0; row < target.rows; ++row) {
     scales[row] = quantize_row({row_at(row), static_cast<size_t>(target.columns)}, &integers[row * target.stride]);
   }
-  backend.upload(target.data, integers.data(), block.bytes());
+  backend.upload_int8(target.data, integers.data(), block.bytes());
   backend.upload(block.scales, scales.data(), int64_t{target.rows} * size_of(DType::Float32));
 }
 

@@ -95,7 +95,9 @@ WorkLimits work_limits(const ModelConfig& config, const Share& share, const Capa
           .head_size = config.head_size,
           .vocabulary = config.vocabulary,
           .product_elements = std::max(capacity.step_tokens * widest, head),
-          .int8_weights = share.int8_weights};
+          .int8_weights = share.int8_weights,
+          .product_inputs = std::max(
+              {config.hidden_size, config.embedding_size(), config.query_heads * config.head_size, config.mlp_size})};
 }
 
 }  // namespace lockstep

@@ -26,13 +26,22 @@ set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA_STANDARD 20)
 
+# Warp-group products exist on compute capability 9.0 alone.
+add_library(lockstep_cuda_hopper OBJECT attention_prefill_hopper.cu product_tile_kernel.cu)
+set_target_properties(lockstep_cuda_hopper PROPERTIES CUDA_ARCHITECTURES OFF CUDA_VISIBILITY_PRESET hidden)
+target_compile_options(lockstep_cuda_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)
+
 add_library(lockstep-cuda MODULE
-  attention_decode.cu attention_float.cu attention_prefill.cu exchange.cu product_float.cu product_stream.cu rows.cu
-  backend.cpp communicator.cpp nccl_links.cpp operations.cpp product_library.cpp resources.cpp step_state.cpp stream.cpp)
-target_link_libraries(lockstep-cuda PRIVATE lockstep::backend CUDA::cudart_static)
+  attention_decode.cu attention_float.cu attention_prefill.cu drill.cu exchange.cu product_float.cu product_stream.cu
+  rows.cu sampler_kernel.cu
+  backend.cpp communicator.cpp cublas_lt.cpp fetcher.cpp memory_speed.cpp nccl_links.cpp operations.cpp
+  product_library.cpp product_tile.cpp products.cpp resources.cpp sampler.cpp step_state.cpp stream.cpp)
+target_link_libraries(lockstep-cuda PRIVATE lockstep_cuda_hopper lockstep::backend CUDA::cudart_static)
 target_include_directories(lockstep-cuda SYSTEM PRIVATE "${NCCL_INCLUDE_DIR}")
-# Without contraction, results are rounded only where the source says.
-target_compile_options(lockstep-cuda PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;$<$<BOOL:${LOCKSTEP_WERROR}>:--Werror=all-warnings>>")
+foreach(target lockstep_cuda_hopper lockstep-cuda)
+  # Without contraction, results are rounded only where the source says.
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;$<$<BOOL:${LOCKSTEP_WERROR}>:--Werror=all-warnings>>")
+endforeach()
 target_link_options(lockstep-cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
 set_target_properties(lockstep-cuda PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)

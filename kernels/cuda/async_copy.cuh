@@ -9,6 +9,19 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+/// Weights are read once, so they should not push activations and the KV cache out of L2.
+__device__ inline uint64_t read_once_policy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+__device__ inline uint64_t ordinary_policy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
 /// 16 bytes.
 __device__ inline void copy_unit(uint32_t target, const void* source) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source) : "memory");
@@ -17,12 +30,15 @@ __device__ inline void copy_unit(uint32_t target, const void* source) {
 __device__ inline void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits until at most `pending` of this thread's groups are unfinished. The instruction takes only a constant.
-template <int kMostPending>
+template <int kMostPending, int kLeastPending = 0>
 __device__ void wait_for_copies(int pending = kMostPending) {
-  if (pending >= kMostPending) {
+  constexpr int kMiddle = (kLeastPending + kMostPending) / 2;
+  if constexpr (kLeastPending == kMostPending) {
     asm volatile("cp.async.wait_group %0;" ::"n"(kMostPending) : "memory");
-  } else if constexpr (kMostPending > 0) {
-    wait_for_copies<kMostPending - 1>(pending);
+  } else if (pending <= kMiddle) {
+    wait_for_copies<kMiddle, kLeastPending>(pending);
+  } else {
+    wait_for_copies<kMostPending, kMiddle + 1>(pending);
   }
 }
 

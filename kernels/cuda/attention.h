@@ -31,8 +31,9 @@ void attend_float(Stream& stream, const AttentionCall& call);
 
 /// For 16-bit models: the step's tiles, after store_in_cache.
 void attend_prefill(Stream& stream, const AttentionCall& call, int tiles);
+void attend_prefill_on_hopper(Stream& stream, const AttentionCall& call, int tiles);
 
-/// For 16-bit models: the step's decode rows, whose keys and values it stores itself.
-void attend_decode(Stream& stream, const AttentionCall& call, int slots, const SpanScratch& scratch);
+/// For 16-bit models: the step's decode rows, whose keys and values it stores itself unless they are `stored`.
+void attend_decode(Stream& stream, const AttentionCall& call, int slots, const SpanScratch& scratch, bool stored);
 
 }  // namespace lockstep::cuda

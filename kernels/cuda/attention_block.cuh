@@ -32,7 +32,7 @@ __device__ inline const uint4* lane_in_page(const AttentionCall& call, int first
   return reinterpret_cast<const uint4*>(keys_in_page<uint16_t>(call.layer, page, kv_head)) + threadIdx.x % kWarp;
 }
 
-/// A block of keys and values, read straight from the cache.
+/// Where a block of keys and values lies in the cache.
 struct BlockPages {
   const uint4* keys[kBlockPages];
   int chunks;
@@ -43,75 +43,65 @@ struct BlockPages {
     for (int i = 0; i < kBlockPages; ++i)
       keys[i] = lane_in_page(call, first_page, kv_head, first_key + i * kPageTokens, last_position);
   }
-
-  __device__ uint4 key_chunk(int page, int chunk) const { return chunk < chunks ? keys[page][chunk * kWarp] : uint4{}; }
-  __device__ uint4 value_chunk(int page, int chunk) const {
-    return chunk < chunks ? keys[page][(chunks + chunk) * kWarp] : uint4{};
-  }
 };
 
-/// A lane works on queries lane / 4 and lane / 4 + 8, called halves 0 and 1.
-template <DType kType, int kChunks>
-struct BlockAttention {
+/// The query heads that read a local KV head, cut into runs of `count`: the `index`-th of them.
+__device__ inline Range heads_of(const Attention& layer, int kv_head, int index, int count) {
+  const int group = (layer.kv_heads.begin + kv_head) * layer.group_size - layer.query_heads.begin;
+  const int first = max(group, 0) + index * count;
+  return {first, min(first + count, min(group + layer.group_size, layer.query_heads.size()))};
+}
+
+/// For a lane's registers of a page's values. Unwritten ones are zeroed, since a weight of zero would not silence a
+/// NaN.
+__device__ inline uint2 value_mask(int first_key, int last_position) {
+  const auto mask = [&](int key) { return key < last_position ? ~0U : key == last_position ? 0xFFFFU : 0U; };
+  const int own_key = first_key + threadIdx.x % 4 * 2;
+  return {mask(own_key), mask(own_key + 8)};
+}
+
+/// Finishes two neighbouring dimensions of a head.
+template <DType kType>
+__device__ void store_pair(const AttentionCall& call, int row, int head, int dimension, const Softmax& softmax,
+                           const float* sums) {
+  if (dimension >= call.layer.head_size) return;
+  *reinterpret_cast<uint32_t*>(row_of<uint16_t>(call.out, row) + head * call.layer.head_size + dimension) =
+      narrow_pair(softmax.finish(sums[0]), softmax.finish(sums[1]), kType);
+}
+
+/// A block's weights, as operands A. A lane works on queries lane / 4 and lane / 4 + 8, called halves 0 and 1.
+template <DType kType>
+struct BlockWeights {
   Softmax softmax[2];
-  uint4 weights[kBlockPages];
-  uint2 value_masks[kBlockPages];
+  uint4 of_page[kBlockPages];
 
-  /// Comes first. `positions` are those of the lane's two queries; `last_position` is the greatest in the warp.
-  template <typename Pages>
-  __device__ void score(const QueryTile<kChunks>& queries, const Pages& pages, int first_key, const int (&positions)[2],
-                        int last_position, const Attention& layer) {
-    const int lane = threadIdx.x % kWarp;
-    float scores[2 * kBlockPages][4] = {};
+  /// `scores` are a product's sums for each eight keys in turn. Unless kMasked, every query sees every key.
+  template <bool kMasked>
+  __device__ void weigh(float (&scores)[8 * kBlockPages], int first_key, const int (&positions)[2],
+                        const Attention& layer) {
+    const int own_key = first_key + threadIdx.x % 4 * 2;
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const uint4 query = load_a(shared_address(&queries.at[lane % kQueries][chunk * kTile + lane / kQueries * 8]));
-#pragma unroll
-      for (int page = 0; page < kBlockPages; ++page) {
-        const uint4 key = pages.key_chunk(page, chunk);
-        multiply_add<kType>(scores[2 * page], query, key.x, key.y);
-        multiply_add<kType>(scores[2 * page + 1], query, key.z, key.w);
-      }
+    for (int half = 0; half < 2; ++half) {
+      const Range visible{layer.first_visible(positions[half]) - own_key, positions[half] + 1 - own_key};
+      softmax[half] = exponentiate<kMasked>(scores + 2 * half, visible, score_factor(layer));
     }
-
-    const int own_key = first_key + lane % 4 * 2;
-    exponentiate<0>(scores, Range{layer.first_visible(positions[0]) - own_key, positions[0] + 1 - own_key},
-                    score_factor(layer));
-    exponentiate<1>(scores, Range{layer.first_visible(positions[1]) - own_key, positions[1] + 1 - own_key},
-                    score_factor(layer));
-    const auto mask = [&](int key) { return key < last_position ? ~0U : key == last_position ? 0xFFFFU : 0U; };
 #pragma unroll
     for (int page = 0; page < kBlockPages; ++page) {
-      const float(&low)[4] = scores[2 * page];
-      const float(&high)[4] = scores[2 * page + 1];
-      weights[page] = {narrow_pair(low[0], low[1], kType), narrow_pair(low[2], low[3], kType),
-                       narrow_pair(high[0], high[1], kType), narrow_pair(high[2], high[3], kType)};
-      value_masks[page] = {mask(own_key + page * kPageTokens), mask(own_key + page * kPageTokens + 8)};
-    }
-  }
-
-  /// The weighted values in 16 dimensions: sums[i][2 * half + j] is dimension 8i + 2 (lane % 4) + j of the chunk.
-  /// Unwritten values are zeroed, since a weight of zero would not silence a NaN.
-  template <typename Pages>
-  __device__ void weigh_values(const Pages& pages, int chunk, float (&sums)[2][4]) const {
-#pragma unroll
-    for (int page = 0; page < kBlockPages; ++page) {
-      const uint4 value = pages.value_chunk(page, chunk);
-      const uint2 mask = value_masks[page];
-      multiply_add<kType>(sums[0], weights[page], value.x & mask.x, value.y & mask.y);
-      multiply_add<kType>(sums[1], weights[page], value.z & mask.x, value.w & mask.y);
+      const float* own = scores + 8 * page;
+      of_page[page] = {narrow_pair(own[0], own[1], kType), narrow_pair(own[2], own[3], kType),
+                       narrow_pair(own[4], own[5], kType), narrow_pair(own[6], own[7], kType)};
     }
   }
 
  private:
   /// `visible` counts from the lane's first key.
-  template <int kHalf>
-  __device__ void exponentiate(float (&scores)[2 * kBlockPages][4], Range visible, float factor) {
+  template <bool kMasked>
+  __device__ static Softmax exponentiate(float* scores, Range visible, float factor) {
     float maximum = -INFINITY;
 #pragma unroll
     for (int i = 0; i < 4 * kBlockPages; ++i) {
-      float& score = scores[i / 2][2 * kHalf + i % 2];
-      score = visible.contains(i / 2 * 8 + i % 2) ? score * factor : -INFINITY;
+      float& score = scores[i / 2 * 4 + i % 2];
+      score = !kMasked || visible.contains(i / 2 * 8 + i % 2) ? score * factor : -INFINITY;
       maximum = fmaxf(maximum, score);
     }
     maximum = reduce_lanes<4>(maximum, Maximum{});
@@ -119,11 +109,52 @@ struct BlockAttention {
     float weight = 0;
 #pragma unroll
     for (int i = 0; i < 4 * kBlockPages; ++i) {
-      float& score = scores[i / 2][2 * kHalf + i % 2];
+      float& score = scores[i / 2 * 4 + i % 2];
       score = power_of_two(score - shift);
       weight += score;
     }
-    softmax[kHalf] = {maximum, reduce_lanes<4>(weight, Sum{})};
+    return {maximum, reduce_lanes<4>(weight, Sum{})};
+  }
+};
+
+template <DType kType, int kChunks>
+struct BlockAttention : BlockWeights<kType> {
+  uint2 value_masks[kBlockPages];
+
+  /// Comes first. `positions` are those of the lane's two queries; `last_position` is the greatest in the warp.
+  template <typename Pages>
+  __device__ void score(const QueryTile<kChunks>& queries, Pages& pages, int first_key, const int (&positions)[2],
+                        int last_position, const Attention& layer) {
+    const int lane = threadIdx.x % kWarp;
+    float scores[8 * kBlockPages] = {};
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      pages.reach_keys(chunk);
+      const uint4 query = load_a(shared_address(&queries.at[lane % kQueries][chunk * kTile + lane / kQueries * 8]));
+#pragma unroll
+      for (int page = 0; page < kBlockPages; ++page) {
+        const uint4 key = pages.key_chunk(page, chunk);
+        multiply_add<kType>(scores + 8 * page, query, key.x, key.y);
+        multiply_add<kType>(scores + 8 * page + 4, query, key.z, key.w);
+      }
+    }
+    this->template weigh<true>(scores, first_key, positions, layer);
+#pragma unroll
+    for (int page = 0; page < kBlockPages; ++page)
+      value_masks[page] = value_mask(first_key + page * kPageTokens, last_position);
+  }
+
+  /// The weighted values in 16 dimensions: sums[i][2 * half + j] is dimension 8i + 2 (lane % 4) + j of the chunk.
+  template <typename Pages>
+  __device__ void weigh_values(Pages& pages, int chunk, float (&sums)[2][4]) const {
+    pages.reach_values(chunk);
+#pragma unroll
+    for (int page = 0; page < kBlockPages; ++page) {
+      const uint4 value = pages.value_chunk(page, chunk);
+      const uint2 mask = value_masks[page];
+      multiply_add<kType>(sums[0], this->of_page[page], value.x & mask.x, value.y & mask.y);
+      multiply_add<kType>(sums[1], this->of_page[page], value.z & mask.x, value.w & mask.y);
+    }
   }
 };
 

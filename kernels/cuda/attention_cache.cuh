@@ -41,15 +41,59 @@ __device__ inline float turned(const AttentionCall& call, int row, int position,
   return x[dimension] * angle[0] + (low ? -partner : partner) * angle[pairs];
 }
 
-/// The block's threads store one row's key and value for one local KV head.
-__device__ inline void store_key_and_value(const AttentionCall& call, int row, const RowInfo& info, int kv_head) {
+/// A warp calls visit(query, dimension, quad) for the turned dimensions of one head in consecutive rows. What lies
+/// beyond the first `rows`, or the head's size, is zero.
+template <int kRows, int kDimensions, typename Visit>
+__device__ void for_each_turned_quad(const AttentionCall& call, int first_row, int first_position, int rows, int head,
+                                     Visit visit) {
+  constexpr int kQuads = kDimensions / 4;
+  const Attention& layer = call.layer;
+  const int pairs = layer.rotary.columns / 2;
+  const bool usual = layer.head_size == kDimensions && 2 * pairs == kDimensions && !layer.turns_neighbours && rows > 0;
+  if (!usual) {
+#pragma unroll 2
+    for (int index = threadIdx.x % kWarp; index < kRows * kQuads; index += kWarp) {
+      const int query = index / kQuads;
+      Quad quad{};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        if (query < rows)
+          quad.at[i] = turned(call, first_row + query, first_position + query, head, index % kQuads * 4 + i);
+      }
+      visit(query, index % kQuads * 4, quad);
+    }
+    return;
+  }
+  // The same arithmetic, on whole quads and without branches, so that many loads are under way at once.
+#pragma unroll 4
+  for (int index = threadIdx.x % kWarp; index < kRows * kQuads / 2; index += kWarp) {
+    const int query = index / (kQuads / 2);
+    const int quad = index % (kQuads / 2);
+    const Quad* x = row_of<Quad, float>(call.qkv, first_row + min(query, rows - 1)) + head * kQuads + quad;
+    const Quad* angles = row_of<Quad, float>(layer.rotary, first_position + min(query, rows - 1)) + quad;
+    const Quad low = x[0], high = x[kQuads / 2], cosine = angles[0], sine = angles[kQuads / 2];
+    Quad turned_low, turned_high;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      turned_low.at[i] = query < rows ? low.at[i] * cosine.at[i] + -high.at[i] * sine.at[i] : 0;
+      turned_high.at[i] = query < rows ? high.at[i] * cosine.at[i] + low.at[i] * sine.at[i] : 0;
+    }
+    visit(query, 4 * quad, turned_low);
+    visit(query, 4 * quad + kDimensions / 2, turned_high);
+  }
+}
+
+/// A team of `threads` stores one row's key and value for one local KV head.
+__device__ inline void store_key_and_value(const AttentionCall& call, int row, const RowInfo& info, int kv_head,
+                                           int threads) {
   const Attention& layer = call.layer;
   const int page = call.step.pages[info.first_page + info.position / kPageTokens];
   const int token = info.position % kPageTokens;
   const int key_head = layer.query_heads.size() + kv_head;
   const int padded = padded_head(layer);
   const float* values = row_of<float>(call.qkv, row) + (key_head + layer.kv_heads.size()) * layer.head_size;
-  for (int dimension = threadIdx.x; dimension < padded; dimension += blockDim.x) {
+#pragma unroll 4
+  for (int dimension = threadIdx.x % threads; dimension < padded; dimension += threads) {
     const float key = turned(call, row, info.position, key_head, dimension);
     const float value = dimension < layer.head_size ? values[dimension] : 0;
     if (call.out.type == DType::Float32) {
@@ -66,12 +110,6 @@ __device__ inline void store_key_and_value(const AttentionCall& call, int row, c
 
 /// Scores are kept in units of log2.
 __device__ inline float score_factor(const Attention& layer) { return layer.scale * 1.44269504089F; }
-
-__device__ inline float power_of_two(float exponent) {
-  float power;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-  return power;
-}
 
 /// How the weighted sums over two runs of keys become one.
 struct Blend {

@@ -10,12 +10,19 @@ namespace {
 
 constexpr int kThreads = kSpanBlocks * kWarp;
 
-constexpr int kBlocksPerMultiprocessor = 2;
+/// Few sequences are bound by latency, so a warp fetches as much at once as its registers hold, and prefetches. Many
+/// are bound by bandwidth, which takes more warps with less each.
+template <bool kMany>
+struct Fetching {
+  static constexpr int kBlocksPerMultiprocessor = kMany ? 4 : 2;
+  static constexpr int kMostChunks = kMany ? 4 : 8;
+};
 
 struct Arguments {
   AttentionCall call;
   SpanScratch scratch;
   int tiles_per_kv_head;
+  bool stored;
 };
 
 /// What one thread block attends with.
@@ -73,9 +80,7 @@ __device__ Work find_work(const Arguments& args) {
   if (blockIdx.z >= args.call.step.header->decodes) return work;
   work.row = args.call.step.decode_rows[blockIdx.z];
   work.info = args.call.step.rows[work.row];
-  const int group = (layer.kv_heads.begin + work.kv_head) * layer.group_size - layer.query_heads.begin;
-  work.heads.begin = max(group, 0) + blockIdx.y % args.tiles_per_kv_head * kQueries;
-  work.heads.end = min(work.heads.begin + kQueries, min(group + layer.group_size, layer.query_heads.size()));
+  work.heads = heads_of(layer, work.kv_head, blockIdx.y % args.tiles_per_kv_head, kQueries);
   work.blocks = {layer.first_visible(work.info.position) / kBlockTokens, work.info.position / kBlockTokens + 1};
   if (!work.heads.empty()) work.spans = ceil_div(work.blocks.end, kSpanBlocks) - work.blocks.begin / kSpanBlocks;
   return work;
@@ -98,65 +103,65 @@ __device__ void prefetch_span(const AttentionCall& call, const Work& work, int s
   }
 }
 
-/// Chunks in registers. Fetching them all before the first product pays the latency of memory once, not once a chunk.
-template <int kChunks>
+/// A block's chunks, kHeld at a time in registers. Fetching them together pays the latency of memory once.
+template <int kHeld>
 struct HeldChunks {
-  uint4 units[kBlockPages][kChunks];
+  BlockPages pages;
+  uint4 units[kBlockPages][kHeld];
 
-  __device__ void fetch(const BlockPages& pages, int first_chunk) {
+  __device__ void fetch(int offset, int first_chunk) {
+    if (first_chunk % kHeld != 0) return;
 #pragma unroll
-    for (int i = 0; i < kBlockPages * kChunks; ++i) {
+    for (int i = 0; i < kBlockPages * kHeld; ++i) {
+      const int chunk = first_chunk + i / kBlockPages;
       uint4& unit = units[i % kBlockPages][i / kBlockPages];
       unit = {};
-      if (i / kBlockPages >= pages.chunks) continue;
+      if (chunk >= pages.chunks) continue;
       asm volatile("ld.global.cg.v4.u32 {%0,%1,%2,%3}, [%4];"
                    : "=r"(unit.x), "=r"(unit.y), "=r"(unit.z), "=r"(unit.w)
-                   : "l"(pages.keys[i % kBlockPages] + (first_chunk + i / kBlockPages) * kWarp)
+                   : "l"(pages.keys[i % kBlockPages] + (offset + chunk) * kWarp)
                    : "memory");
     }
     __syncwarp();
   }
 
-  __device__ uint4 key_chunk(int page, int chunk) const { return units[page][chunk]; }
-  __device__ uint4 value_chunk(int page, int chunk) const { return units[page][chunk]; }
+  __device__ void reach_keys(int chunk) { fetch(0, chunk); }
+  __device__ void reach_values(int chunk) { fetch(pages.chunks, chunk); }
+  __device__ uint4 key_chunk(int page, int chunk) const { return units[page][chunk % kHeld]; }
+  __device__ uint4 value_chunk(int page, int chunk) const { return units[page][chunk % kHeld]; }
 };
 
 /// Leaves the warp's block in `results`, which is [query][result_floats].
-template <DType kType, int kChunks>
+template <DType kType, int kHeld, int kChunks>
 __device__ void attend_block(const AttentionCall& call, const Work& work, const QueryTile<kChunks>& queries, int key,
                              float* results) {
   const int lane = threadIdx.x % kWarp;
   const int position = work.info.position;
-  const BlockPages pages(call, work.info.first_page, work.kv_head, key, position);
+  HeldChunks<kHeld> held{{call, work.info.first_page, work.kv_head, key, position}};
   BlockAttention<kType, kChunks> block;
-  float sums[kChunks][2][4] = {};
-  const auto attend = [&](const auto& source, const auto& between) {
-    block.score(queries, source, key, {position, position}, position, call.layer);
-    between();
+  const auto for_own_queries = [&](auto use) {
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) block.weigh_values(source, chunk, sums[chunk]);
+    for (int half = 0; half < 2; ++half) {
+      if (lane / 4 + 8 * half < work.heads.size()) use(half, results + (lane / 4 + 8 * half) * work.result_floats);
+    }
   };
-  if constexpr (kChunks <= 8) {
-    HeldChunks<kChunks> held;
-    held.fetch(pages, 0);
-    attend(held, [&] { held.fetch(pages, pages.chunks); });
-  } else {
-    attend(pages, [] {});  // too many for the registers
-  }
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int query = lane / 4 + 8 * half;
-    if (query >= work.heads.size()) continue;
-    float* result = results + query * work.result_floats;
-#pragma unroll
-    for (int i = 0; i < 2 * kChunks; ++i) {
-      if (i / 2 >= pages.chunks) continue;
-      *reinterpret_cast<float2*>(result + 8 * i + lane % 4 * 2) = {sums[i / 2][i % 2][2 * half],
-                                                                   sums[i / 2][i % 2][2 * half + 1]};
-    }
-    if (lane % 4 == 0) {
+  block.score(queries, held, key, {position, position}, position, call.layer);
+  for_own_queries([&](int half, float* result) {
+    if (lane % 4 == 0)
       reinterpret_cast<Quad*>(result)[work.quads()] = {{block.softmax[half].maximum, block.softmax[half].weight}};
-    }
+  });
+#pragma unroll
+  for (int chunk = 0; chunk < kChunks; ++chunk) {
+    float sums[2][4] = {};
+    block.weigh_values(held, chunk, sums);
+    if (chunk >= held.pages.chunks) continue;
+    for_own_queries([&](int half, float* result) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        *reinterpret_cast<float2*>(result + chunk * kTile + 8 * i + lane % 4 * 2) = {sums[i][2 * half],
+                                                                                     sums[i][2 * half + 1]};
+      }
+    });
   }
 }
 
@@ -168,19 +173,18 @@ __device__ float* span_result(const Arguments& args, const Work& work, int head,
 /// True in the last of the thread blocks that share these heads, which then sees all their results.
 __device__ bool arrives_last(const Arguments& args, const Work& work) {
   __syncthreads();
+  if (gridDim.x == 1) return true;
   bool last = false;
   if (threadIdx.x == 0) {
     int* arrivals = args.scratch.arrivals + blockIdx.z * args.call.layer.query_heads.size() + work.heads.begin;
-    __threadfence();
-    last = atomicAdd(arrivals, 1) + 1 == min(static_cast<int>(gridDim.x), work.spans);
-    if (last) *arrivals = 0;
-    __threadfence();
+    last = arrive_last(arrivals, min(static_cast<int>(gridDim.x), work.spans));
   }
   return __syncthreads_or(last) != 0;
 }
 
-template <DType kType, int kChunks>
-__global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant__ Arguments args) {
+template <DType kType, int kChunks, bool kMany>
+__global__ void __launch_bounds__(kThreads, Fetching<kMany>::kBlocksPerMultiprocessor)
+    decode_kernel(const __grid_constant__ Arguments args) {
   __shared__ QueryTile<kChunks> queries;
   extern __shared__ __align__(16) float block_results[];  // [block][query][result_floats]
   const AttentionCall& call = args.call;
@@ -189,7 +193,7 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant_
   const bool idle = blockIdx.x >= work.spans;
   // One block that waits is enough to keep kernels in order. The others make room for the next kernel.
   if (idle && blockIdx.x + blockIdx.y + blockIdx.z > 0) return;
-  if (!idle) prefetch_span(call, work, blockIdx.x);
+  if (!idle && !kMany) prefetch_span(call, work, blockIdx.x);
   for (int i = threadIdx.x; i < sizeof queries / sizeof(uint4); i += kThreads)
     reinterpret_cast<uint4*>(&queries)[i] = {};
   __syncthreads();
@@ -202,7 +206,9 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant_
     queries.at[i / kDimensions][i % kDimensions] =
         narrow(turned(call, work.row, work.info.position, work.heads.begin + i / kDimensions, i % kDimensions), kType);
   }
-  if ((work.spans - 1) % gridDim.x == blockIdx.x) store_key_and_value(call, work.row, work.info, work.kv_head);
+  if (!args.stored && (work.spans - 1) % gridDim.x == blockIdx.x) {
+    store_key_and_value(call, work.row, work.info, work.kv_head, kThreads);
+  }
 
   const int warp = threadIdx.x / kWarp;
   const int block_floats = work.heads.size() * work.result_floats;
@@ -211,7 +217,9 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant_
     __syncthreads();
     const int first = work.first_block(span);
     if (work.blocks.contains(first + warp)) {
-      attend_block<kType>(call, work, queries, (first + warp) * kBlockTokens, block_results + warp * block_floats);
+      attend_block < kType,
+          kChunks<Fetching<kMany>::kMostChunks ? kChunks : Fetching<kMany>::kMostChunks>(
+              call, work, queries, (first + warp) * kBlockTokens, block_results + warp * block_floats);
     }
     __syncthreads();
     for (int i = threadIdx.x; i < quad_count; i += kThreads) {
@@ -243,22 +251,25 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant_
 
 }  // namespace
 
-void attend_decode(Stream& stream, const AttentionCall& call, int slots, const SpanScratch& scratch) {
+void attend_decode(Stream& stream, const AttentionCall& call, int slots, const SpanScratch& scratch, bool stored) {
   if (slots == 0) return;
   const Attention& layer = call.layer;
   const int group = std::min(layer.group_size, layer.query_heads.size());
   const int tiles_per_kv_head = ceil_div(group, kQueries);
   const int tiles = layer.kv_heads.size() * tiles_per_kv_head;
+  const int room = Fetching<false>::kBlocksPerMultiprocessor * stream.multiprocessors();
+  const bool many = tiles * slots > room;
   // A recorded grid serves every length, so spans are shared among only as many thread blocks as fill the GPU.
-  const int sharers =
-      std::min(scratch.max_spans, ceil_div(kBlocksPerMultiprocessor * stream.multiprocessors(), tiles * slots));
+  const int sharers = std::min(scratch.max_spans, ceil_div(room, tiles * slots));
   const LaunchShape shape{.grid = dim3(sharers, tiles, slots),
                           .threads = kThreads,
                           .shared_bytes = sizeof(float) * kSpanBlocks * std::min(group, kQueries) *
                                           footprint::span_result_floats(layer.head_size)};
   dispatch_attention(call, [&](auto type, auto chunks) {
-    stream.launch(decode_kernel<decltype(type)::value, decltype(chunks)::value>, shape,
-                  {call, scratch, tiles_per_kv_head});
+    constexpr DType kType = decltype(type)::value;
+    constexpr int kChunks = decltype(chunks)::value;
+    stream.launch(many ? decode_kernel<kType, kChunks, (kChunks <= 8)> : decode_kernel<kType, kChunks, false>, shape,
+                  {call, scratch, tiles_per_kv_head, stored});
   });
 }
 

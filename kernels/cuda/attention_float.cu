@@ -5,14 +5,15 @@
 namespace lockstep::cuda {
 namespace {
 
-constexpr int kStoreThreads = 64;
 constexpr int kWarps = 8;
 constexpr int kPerLane = kMaxHeadSize / kWarp;
 
-__global__ void __launch_bounds__(kStoreThreads) store_kernel(const __grid_constant__ AttentionCall call) {
-  wait_for_earlier_kernels();
-  if (blockIdx.x >= call.step.header->live_rows) return;
-  store_key_and_value(call, blockIdx.x, call.step.rows[blockIdx.x], blockIdx.y);
+/// A warp for each KV head.
+__global__ void __launch_bounds__(kWarps* kWarp) store_kernel(const __grid_constant__ AttentionCall call) {
+  take_turn();
+  const int kv_head = blockIdx.y * kWarps + threadIdx.x / kWarp;
+  if (blockIdx.x >= call.step.header->live_rows || kv_head >= call.layer.kv_heads.size()) return;
+  store_key_and_value(call, blockIdx.x, call.step.rows[blockIdx.x], kv_head, kWarp);
 }
 
 /// A warp for each query or key head. Lane l adds the squares of every 32nd element from l on.
@@ -109,7 +110,8 @@ void normalize_heads(Stream& stream, const AttentionCall& call) {
 }
 
 void store_in_cache(Stream& stream, const AttentionCall& call) {
-  stream.launch(store_kernel, {dim3(call.qkv.rows, call.layer.kv_heads.size()), kStoreThreads}, call);
+  stream.launch(store_kernel, {dim3(call.qkv.rows, ceil_div(call.layer.kv_heads.size(), kWarps)), kWarps * kWarp},
+                call);
 }
 
 void attend_float(Stream& stream, const AttentionCall& call) {

@@ -48,6 +48,8 @@ struct SharedBlock {
     __syncthreads();
   }
 
+  __device__ void reach_keys(int /*chunk*/) const {}
+  __device__ void reach_values(int /*chunk*/) const {}
   __device__ uint4 key_chunk(int page, int chunk) const { return units[kKeys][page][chunk][threadIdx.x % kWarp]; }
   __device__ uint4 value_chunk(int page, int chunk) const { return units[kValues][page][chunk][threadIdx.x % kWarp]; }
 };
@@ -86,13 +88,10 @@ __global__ void __launch_bounds__(kWarps* kWarp) prefill_kernel(const __grid_con
   const int first_position = start.position + warp * kQueries;
   const int last_position = first_position + rows - 1;
   QueryTile<kChunks>& queries = query_tiles[warp];
-#pragma unroll 8
-  for (int i = lane; i < kQueries * kChunks * kTile; i += kWarp) {
-    const int query = i / (kChunks * kTile);
-    const int dimension = i % (kChunks * kTile);
-    const float value = query < rows ? turned(call, first_row + query, first_position + query, head, dimension) : 0;
-    queries.at[query][dimension] = narrow(value, kType);
-  }
+  for_each_turned_quad<kQueries, kChunks * kTile>(
+      call, first_row, first_position, rows, head, [&](int query, int dimension, const Quad& quad) {
+        *reinterpret_cast<uint2*>(&queries.at[query][dimension]) = narrow_quad(quad, kType);
+      });
 
   const int positions[2] = {min(first_position + lane / 4, last_position),
                             min(first_position + lane / 4 + 8, last_position)};
@@ -128,12 +127,9 @@ __global__ void __launch_bounds__(kWarps* kWarp) prefill_kernel(const __grid_con
   for (int i = 0; i < 4 * kChunks; ++i) {
     const int half = i % 2;
     const int query = lane / 4 + 8 * half;
-    const int dimension = i / 2 * 8 + lane % 4 * 2;
-    if (query >= rows || dimension >= layer.head_size) continue;
-    const float(&sums)[4] = total.sums[i / 4][i / 2 % 2];
-    const Softmax& softmax = total.softmax[half];
-    *reinterpret_cast<uint32_t*>(row_of<uint16_t>(call.out, first_row + query) + head * layer.head_size + dimension) =
-        narrow_pair(softmax.finish(sums[2 * half]), softmax.finish(sums[2 * half + 1]), kType);
+    if (query >= rows) continue;
+    store_pair<kType>(call, first_row + query, head, i / 2 * 8 + lane % 4 * 2, total.softmax[half],
+                      total.sums[i / 4][i / 2 % 2] + 2 * half);
   }
 }
 

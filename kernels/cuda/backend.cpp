@@ -1,10 +1,15 @@
 #include <algorithm>
+#include <array>
 #include <map>
+#include <tuple>
 
+#include "engine/backend/footprint.h"
 #include "kernels/cuda/communicator.h"
 #include "kernels/cuda/entry.h"
+#include "kernels/cuda/memory_speed.h"
 #include "kernels/cuda/operations.h"
 #include "kernels/cuda/rows.h"
+#include "kernels/cuda/sampler.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -19,7 +24,10 @@ class CudaBackend final : public Backend {
         stream_(setup.device),
         step_(setup.limits),
         communicator_(setup, recorder, stream_, step_.view()),
-        operations_(setup.limits, stream_, step_, communicator_.books()) {}
+        scratch_(take_scratch(footprint::shared_scratch_bytes(setup.limits))),
+        products_(setup.limits, stream_, scratch_),
+        sampler_(stream_, scratch_),
+        operations_(setup.limits, stream_, step_, communicator_.books(), products_) {}
 
   // Freeing memory waits for the device, which a transfer to a lost peer would keep busy for ever.
   ~CudaBackend() override {
@@ -29,27 +37,50 @@ class CudaBackend final : public Backend {
 
   void* allocate(int64_t bytes) override { return memory_.emplace_back(allocate_device_bytes(bytes)).get(); }
 
+  void* allocate_host(int64_t bytes) override { return pinned_.emplace_back(allocate_host_bytes(bytes)).get(); }
+
   void upload(void* target, const void* source, int64_t bytes) override {
     check(cudaSetDevice(stream_.device()), "open the GPU");
     copy_and_wait(target, source, bytes);
   }
 
-  void download(void* target, const void* source, int64_t bytes) override { copy_and_wait(target, source, bytes); }
+  // In the order that widen_int8_pair() describes.
+  void upload_int8(void* target, const void* source, int64_t bytes) override {
+    using Tile = std::array<int8_t, kTile>;
+    std::vector<Tile> tiles(bytes / kTile);
+    std::transform(static_cast<const Tile*>(source), static_cast<const Tile*>(source) + tiles.size(), tiles.begin(),
+                   [](const Tile& tile) {
+                     Tile woven{};
+                     for (size_t i = 0; i < kTile / 2; ++i) {
+                       woven[2 * i] = tile[i];
+                       woven[2 * i + 1] = tile[kTile / 2 + i];
+                     }
+                     return woven;
+                   });
+    upload(target, tiles.data(), bytes);
+  }
+
+  void download(void* target, const void* source, int64_t bytes) override {
+    stream_.wait([this] { communicator_.check_health(); });
+    copy_and_wait(target, source, bytes);
+  }
 
   void fill_random(MatrixView out, uint64_t key, int first_row, float centre, float spread) override {
     cuda::fill_random(stream_, out, key, first_row, centre, spread);
   }
 
-  void prepare(const Linear& linear, int max_rows) override { operations_.prepare(linear, max_rows); }
+  void prepare(const Linear& linear, int max_rows) override { products_.prepare(linear, max_rows); }
 
   void join(Rendezvous& rendezvous) override { communicator_.join(rendezvous); }
 
   void run(const Batch& batch, const Forward& forward) override {
+    recorder_.note_size(batch);
     step_.upload(batch, recorder_.first_of_step(), recorder_.announced(0).collective, stream_);
+    const bool drilled = communicator_.begin_step(batch.step);
     if (batch.bucket == 0) {
       enqueue(forward);
     } else {
-      Graph& graph = graphs_[batch.bucket];
+      Graph& graph = graphs_[{batch.bucket, batch.chained, drilled}];
       if (!graph) graph = capture(forward);
       check(cudaGraphLaunch(graph.get(), stream_.for_other_work()), "launch a step");
     }
@@ -58,33 +89,26 @@ class CudaBackend final : public Backend {
 
   std::vector<LogitSummary> logit_summaries() override { return operations_.logit_summaries(); }
 
-  double measure_copy_speed() override {
-    constexpr int kRounds = 10;
-    constexpr int kRowWords = 1 << 16;
-    constexpr size_t kMostBytes = size_t{2} << 30;
-    size_t free_bytes = 0;
-    size_t total_bytes = 0;
-    check(cudaMemGetInfo(&free_bytes, &total_bytes), "read the free memory");
-    const int rows = static_cast<int>(std::min(kMostBytes, free_bytes / 3) / (kRowWords * sizeof(float)));
-    const int64_t bytes = int64_t{rows} * kRowWords * size_of(DType::Float32);
-    const DeviceMemory<> source = allocate_device_bytes(bytes);
-    const DeviceMemory<> target = allocate_device_bytes(bytes);
-    fill_random({source.get(), DType::Float32, rows, kRowWords, kRowWords}, 1, 0, 0, 1);
+  std::vector<ChosenToken> choose_tokens(MatrixView logits, std::span<const TokenChoice> choices) override {
+    return sampler_.choose(logits, choices);
+  }
 
-    const double seconds = stream_.best_seconds(kRounds, [&] {
-      check(cudaMemcpyAsync(target.get(), source.get(), bytes, cudaMemcpyDeviceToDevice, stream_.for_other_work()),
-            "copy memory");
-    });
-    return 2 * static_cast<double>(bytes) / seconds;
+  DeviceSpeed measure_speed() override {
+    return {measure_copy_speed(stream_), measure_host_speed(stream_), products_.measure_library()};
   }
 
  private:
+  std::span<std::byte> take_scratch(int64_t bytes) {
+    return {static_cast<std::byte*>(allocate(bytes)), static_cast<size_t>(bytes)};
+  }
+
   void enqueue(const Forward& forward) {
     forward(operations_, communicator_);
     communicator_.end_step();
   }
 
   Graph capture(const Forward& forward) {
+    const RaisedGauge setting_up(recorder_, Gauge::SettingUp);
     check(cudaStreamBeginCapture(stream_.for_other_work(), cudaStreamCaptureModeRelaxed), "record a step");
     enqueue(forward);
     cudaGraph_t handle = nullptr;
@@ -92,16 +116,22 @@ class CudaBackend final : public Backend {
     const Handle<cudaGraph_t, cudaGraphDestroy> recording(handle);
     cudaGraphExec_t graph = nullptr;
     check(cudaGraphInstantiate(&graph, handle, 0), "prepare a recorded step");
-    return Graph(graph);
+    Graph result(graph);
+    check(cudaGraphUpload(graph, stream_.for_other_work()), "prepare a recorded step");
+    return result;
   }
 
   Recorder& recorder_;
   Stream stream_;
   StepState step_;
   CudaCommunicator communicator_;
-  CudaOperations operations_;
   std::vector<DeviceMemory<>> memory_;
-  std::map<int, Graph> graphs_;  ///< By bucket.
+  std::vector<HostMemory<>> pinned_;
+  std::span<std::byte> scratch_;
+  Products products_;
+  Sampler sampler_;
+  CudaOperations operations_;
+  std::map<std::tuple<int, bool, bool>, Graph> graphs_;  ///< By bucket, and whether the step is chained and drilled.
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "engine/base/error.h"
+#include "kernels/cuda/drill.h"
 #include "kernels/cuda/rows.h"
 
 namespace lockstep::cuda {
@@ -32,7 +33,12 @@ std::byte* first_element(const Slots& slots, int own_member, bool own) {
 }  // namespace
 
 CudaCommunicator::CudaCommunicator(const BackendSetup& setup, Recorder& recorder, Stream& stream, const StepView& step)
-    : topology_(setup.topology), drill_(setup.drill), stream_(stream) {
+    : topology_(setup.topology),
+      drill_(setup.drill),
+      records_(!setup.skips_recording),
+      transfers_(!setup.skips_transfers),
+      stream_(stream) {
+  if (!records_ && topology_.ranks() > 1) throw bad_input("Only a job of one rank can run without its recorder.");
   if (topology_.peers().size() > kMaxStageGpus) {
     throw bad_input("A stage may have {} GPUs, not {}. Use more stages.", kMaxStageGpus, topology_.peers().size());
   }
@@ -46,7 +52,7 @@ CudaCommunicator::CudaCommunicator(const BackendSetup& setup, Recorder& recorder
 }
 
 void CudaCommunicator::join(Rendezvous& rendezvous) {
-  if (topology_.ranks() > 1) links_.emplace(topology_, rendezvous, stream_);
+  if (topology_.ranks() > 1 && transfers_) links_.emplace(topology_, rendezvous, stream_);
 }
 
 void CudaCommunicator::check_health() const {
@@ -64,12 +70,13 @@ Slots CudaCommunicator::slots_of(const Gather& gather, Site site, std::span<cons
               .first_sender = topology_.peers().begin,
               .sealed = layout.ranks() > 1,
               .of_logits = site.kind == SiteKind::Logits,
+              .recorded = records_ && fault_at(site) != DrillFault::Skip,
               .members = layout.ranks()};
   for (int member = 0; member < slots.members; ++member) slots.bounds[member + 1] = bounds[member].end;
   return slots;
 }
 
-Slots CudaCommunicator::handover_slots(MatrixView hidden, void* staging, int sender) {
+Slots CudaCommunicator::handover_slots(MatrixView hidden, Site site, void* staging, int sender) {
   return {.data = static_cast<std::byte*>(staging),
           .row_bytes = handover_row_bytes(hidden.columns),
           .rows = hidden.rows,
@@ -77,27 +84,35 @@ Slots CudaCommunicator::handover_slots(MatrixView hidden, void* staging, int sen
           .record = collectives_++,
           .first_sender = sender,
           .sealed = true,
+          .recorded = fault_at(site) != DrillFault::Skip,
           .bounds = {0, hidden.columns}};
 }
 
+bool CudaCommunicator::begin_step(int64_t step) { return drilled_ = drill_ && drill_->acts_in(step); }
+
+std::optional<DrillFault> CudaCommunicator::fault_at(Site site) const {
+  return drilled_ && drill_ && drill_->site == site ? std::optional(drill_->fault) : std::nullopt;
+}
+
 void CudaCommunicator::drill_before(Site site, const Slots& slots, std::byte* own_element) {
-  if (!drill_ || drill_->site != site || drill_->fault == DrillFault::Corrupt) return;
-  if (drill_->fault == DrillFault::NaN && own_element == nullptr) return;
+  const std::optional<DrillFault> fault = fault_at(site);
+  if (!fault || fault == DrillFault::Corrupt) return;
+  if ((fault == DrillFault::NaN || fault == DrillFault::Miscompute) && own_element == nullptr) return;
   finish({});
-  run_drill(stream_, books_.step, *drill_, slots, own_element, drill_reached_.get());
+  run_drill(stream_, books_, *fault, slots, own_element, drill_reached_.get());
 }
 
 void CudaCommunicator::drill_after(Site site, const Slots& slots, std::byte* received_element) {
-  if (!drill_ || drill_->site != site || drill_->fault != DrillFault::Corrupt || received_element == nullptr) return;
-  run_drill(stream_, books_.step, *drill_, slots, received_element, drill_reached_.get());
+  if (fault_at(site) != DrillFault::Corrupt || received_element == nullptr) return;
+  run_drill(stream_, books_, DrillFault::Corrupt, slots, received_element, drill_reached_.get());
 }
 
 void CudaCommunicator::exchange(const Slots& slots, Site site) {
   const int member = topology_.member();
   drill_before(site, slots, first_element(slots, member, true));
-  if (!slots.sealed) return;
+  if (!slots.sealed || !slots.recorded) return;
   seal(stream_, books_, slots, member);
-  links_.value().all_gather(slots.data, slots.rows * slots.row_bytes);
+  if (links_) links_->all_gather(slots.data, slots.rows * slots.row_bytes);
   drill_after(site, slots, first_element(slots, member, false));
 }
 
@@ -134,27 +149,30 @@ void CudaCommunicator::gather_and_select(const Gather& candidates, Site site, st
 }
 
 void CudaCommunicator::send(MatrixView hidden, Site site, void* staging) {
-  const Slots slots = handover_slots(hidden, staging, topology_.rank);
+  const Slots slots = handover_slots(hidden, site, staging, topology_.rank);
   copy_rows(stream_, {staging, hidden.type, hidden.rows, hidden.columns, slots.row_bytes / size_of(hidden.type)},
             hidden);
   drill_before(site, slots, slots.data);
+  if (!slots.recorded) return;
   seal(stream_, books_, slots, 0);
-  links_.value().send_to_next_stage(slots.data, slots.rows * slots.row_bytes);
+  if (links_) links_->send_to_next_stage(slots.data, slots.rows * slots.row_bytes);
   finish({slots});
 }
 
 void CudaCommunicator::receive(MatrixView hidden, Site site, void* staging) {
-  const Slots slots = handover_slots(hidden, staging, topology_.stages[topology_.stage() - 1].begin);
+  const Slots slots = handover_slots(hidden, site, staging, topology_.stages[topology_.stage() - 1].begin);
   drill_before(site, slots, nullptr);
+  if (!slots.recorded) return;
   mark_entered(stream_, books_, slots.record);
-  links_.value().receive_from_previous_stage(slots.data, slots.rows * slots.row_bytes);
+  if (links_) links_->receive_from_previous_stage(slots.data, slots.rows * slots.row_bytes);
   drill_after(site, slots, slots.data);
   finish({.slots = slots, .target = hidden});
 }
 
 void CudaCommunicator::end_step() {
   finish({});
-  publish_tallies(stream_, books_, std::exchange(collectives_, 0));
+  const int collectives = std::exchange(collectives_, 0);
+  if (records_) publish_tallies(stream_, books_, collectives);
 }
 
 }  // namespace lockstep::cuda

@@ -18,6 +18,9 @@ class CudaCommunicator final : public Communicator {
   void leave() { links_.reset(); }
   void check_health() const;
 
+  /// Says whether the drill acts in this step, which then makes other calls than the rest.
+  bool begin_step(int64_t step);
+
   /// Queues what a step does after its last collective.
   void end_step();
 
@@ -32,7 +35,8 @@ class CudaCommunicator final : public Communicator {
 
  private:
   Slots slots_of(const Gather& gather, Site site, std::span<const Range> bounds);
-  Slots handover_slots(MatrixView hidden, void* staging, int sender);
+  Slots handover_slots(MatrixView hidden, Site site, void* staging, int sender);
+  std::optional<DrillFault> fault_at(Site site) const;
   void exchange(const Slots& slots, Site site);
   void drill_before(Site site, const Slots& slots, std::byte* own_element);
   void drill_after(Site site, const Slots& slots, std::byte* received_element);
@@ -40,15 +44,18 @@ class CudaCommunicator final : public Communicator {
 
   Topology topology_;
   std::optional<Drill> drill_;
+  bool records_;
+  bool transfers_;
   Stream& stream_;
   Handle<Record*, cudaHostUnregister> ring_;
   DeviceMemory<Tally> tallies_ = allocate_device<Tally>(kRecorderCapacity / 2);
   DeviceMemory<uint32_t> faulted_ = allocate_device<uint32_t>(1);
   HostMemory<int> drill_reached_ = allocate_host<int>(1);
   Books books_{};
-  std::optional<NcclLinks> links_;
+  std::optional<NcclLinks> links_;  ///< Nothing for a rank that is alone, or skips its transfers.
   std::jthread crash_watch_;
 
+  bool drilled_ = false;
   int collectives_ = 0;  ///< So far in this step.
   Slots passed_;
 };

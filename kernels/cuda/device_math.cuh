@@ -32,11 +32,33 @@ __device__ inline void take_turn() {
   wait_for_earlier_kernels();
 }
 
+__device__ inline uint64_t device_time_ns() {
+  uint64_t time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+
 __device__ inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-template <typename T>
+/// For one thread of each of `expected` parties, after its party's writes. True in the last, which then sees all of
+/// them, and leaves `arrivals` at zero again.
+__device__ inline bool arrive_last(int* arrivals, int expected) {
+  __threadfence();
+  const bool last = atomicAdd(arrivals, 1) + 1 == expected;
+  if (last) *arrivals = 0;
+  __threadfence();
+  return last;
+}
+
+__device__ inline float power_of_two(float exponent) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
+}
+
+template <typename T, typename Element = T>
 __device__ T* row_of(const MatrixView& matrix, int row) {
-  return static_cast<T*>(matrix.data) + row * matrix.stride;
+  return reinterpret_cast<T*>(static_cast<Element*>(matrix.data) + row * matrix.stride);
 }
 
 __device__ inline float widen(uint16_t bits, DType type) {
@@ -49,7 +71,38 @@ __device__ inline uint16_t narrow(float value, DType type) {
 }
 
 __device__ inline uint32_t narrow_pair(float low, float high, DType type) {
-  return narrow(low, type) | (uint32_t{narrow(high, type)} << 16);
+  uint32_t pair;
+  if (type == DType::BFloat16) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+/// (bits & mask) ^ flips in one instruction, where the compiler would spend two on two constants.
+__device__ inline uint32_t mask_and_flip(uint32_t bits, uint32_t mask, uint32_t flips) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(bits) : "r"(mask), "r"(flips));
+  return bits;
+}
+
+/// Each 16 weights of 8 bits lie in the order 0, 8, 1, 9, …, so that word q has what a lane needs of a row for operand
+/// A: inputs 2q and 2q + 1 in its first `half`, and the same + 8 in its second. This makes a pair of 16-bit numbers of
+/// them. Each is planted in the mantissa of a constant, which is then taken off.
+template <DType kType>
+__device__ uint32_t widen_int8_pair(uint32_t word, int half) {
+  const uint32_t spread = word >> 8 * half;
+  uint32_t pair;
+  if constexpr (kType == DType::BFloat16) {
+    // There is room for seven bits, so the sign picks the constant: 128 or 256.
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;"
+        : "=r"(pair)
+        : "r"(mask_and_flip(spread, 0x00800080, 0x43004300)), "r"(0xBF80BF80),
+          "r"(mask_and_flip(spread, 0x007F007F, 0x43004300)));
+  } else {
+    asm("sub.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(mask_and_flip(spread, 0x00FF00FF, 0x64806480)), "r"(0x64806480));
+  }
+  return pair;
 }
 
 __device__ inline float load(const MatrixView& matrix, int row, int column) {
@@ -77,6 +130,10 @@ __device__ inline Quad load_quad(const void* row, DType type, int column) {
            widen(bits.y >> 16, type)}};
 }
 
+__device__ inline uint2 narrow_quad(const Quad& quad, DType type) {
+  return {narrow_pair(quad.at[0], quad.at[1], type), narrow_pair(quad.at[2], quad.at[3], type)};
+}
+
 /// Leaves out what lies beyond the matrix's columns.
 __device__ inline void store_quad(const MatrixView& matrix, int row, int column, const Quad& quad) {
   if (column + 4 > matrix.columns) {
@@ -87,8 +144,7 @@ __device__ inline void store_quad(const MatrixView& matrix, int row, int column,
   } else if (matrix.type == DType::Float32) {
     *reinterpret_cast<Quad*>(row_of<float>(matrix, row) + column) = quad;
   } else {
-    *reinterpret_cast<uint2*>(row_of<uint16_t>(matrix, row) + column) = {
-        narrow_pair(quad.at[0], quad.at[1], matrix.type), narrow_pair(quad.at[2], quad.at[3], matrix.type)};
+    *reinterpret_cast<uint2*>(row_of<uint16_t>(matrix, row) + column) = narrow_quad(quad, matrix.type);
   }
 }
 

@@ -11,12 +11,7 @@ namespace {
 constexpr int kThreads = 512;
 constexpr int kPassColumns = 4 * kThreads;
 constexpr int kPieceColumns = 8 * kThreads;
-
-__device__ uint64_t device_time_ns() {
-  uint64_t time;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-  return time;
-}
+constexpr int kScannedRows = 4;
 
 __device__ volatile Record& record_at(const Books& books, int index) {
   return books.ring[(books.step.header->first_record + index) % kRecorderCapacity];
@@ -46,8 +41,17 @@ __device__ int member_holding(const Slots& slots, int index) {
 
 /// Sealed slots are inspected a slice at a time, as they were digested. An unsealed one is cut to spread the work.
 __host__ __device__ int pieces_of(const Slots& slots) {
-  if (slots.data == nullptr) return 0;
+  if (slots.data == nullptr || !slots.recorded) return 0;
   return slots.sealed ? slots.members : ceil_div(slots.columns, kPieceColumns);
+}
+
+/// Each sealed row has a digest of its own to match. Others are taken several at once, where there are enough.
+__host__ __device__ int rows_at_once(const Slots& slots) {
+  return slots.sealed || slots.rows < 8 * kScannedRows ? 1 : kScannedRows;
+}
+
+__host__ __device__ int inspections_of(const Slots& slots) {
+  return pieces_of(slots) * ceil_div(slots.rows, rows_at_once(slots));
 }
 
 struct Scan {
@@ -55,34 +59,61 @@ struct Scan {
   bool finite;
 };
 
-/// The block digests the elements at `source`, which stand for `columns`, and copies them to those columns of `copy`.
+/// The same columns of up to kScannedRows rows.
+struct Patch {
+  const std::byte* start;
+  Range columns;
+  int rows = 1;
+  int64_t row_bytes = 0;
+};
+
+/// The block digests the patch, and copies its row to those columns of `copy`.
 template <typename Bits>
-__device__ Scan scan_elements(const std::byte* source, Range columns, Bits exponent_mask, Bits* copy) {
+__device__ Scan scan_elements(const Patch& patch, Bits exponent_mask, Bits* copy) {
   constexpr int kCount = 16 / sizeof(Bits);
   struct alignas(16) Unit {
     Bits at[kCount];
   };
-  Scan scan{0, true};
+  const Range columns = patch.columns;
+  uint64_t mixed = 0;
+  uint32_t top_exponent = 0;
   for (int first = threadIdx.x * kCount; first < columns.size(); first += kThreads * kCount) {
-    const Unit unit = reinterpret_cast<const Unit*>(source)[first / kCount];
-    const int column = columns.begin + first;
-    const bool copies_whole = copy != nullptr && column % kCount == 0 && column + kCount <= columns.end;
-    if (copies_whole) *reinterpret_cast<Unit*>(copy + column) = unit;
+    Unit units[kScannedRows];
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (column + i >= columns.end) continue;
-      scan.digest += digest_term(column + i, unit.at[i]);
-      scan.finite = scan.finite && (unit.at[i] & exponent_mask) != exponent_mask;
-      if (copy != nullptr && !copies_whole) copy[column + i] = unit.at[i];
+    for (int row = 0; row < kScannedRows; ++row) {
+      if (row < patch.rows)
+        units[row] = reinterpret_cast<const Unit*>(patch.start + row * patch.row_bytes)[first / kCount];
+    }
+    const int column = columns.begin + first;
+    const bool whole = column + kCount <= columns.end;
+    const bool copies_whole = copy != nullptr && column % kCount == 0 && whole;
+    if (copies_whole) *reinterpret_cast<Unit*>(copy + column) = units[0];
+    const auto add = [&](int i, uint32_t bits) {
+      mixed += mix_element(column + i, bits);
+      top_exponent = max(top_exponent, bits & exponent_mask);
+    };
+#pragma unroll
+    for (int row = 0; row < kScannedRows; ++row) {
+      if (row >= patch.rows) break;
+      if (whole && (copy == nullptr || copies_whole)) {
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) add(i, units[row].at[i]);
+        continue;
+      }
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        if (column + i >= columns.end) break;
+        add(i, units[row].at[i]);
+        if (copy != nullptr) copy[column + i] = units[row].at[i];
+      }
     }
   }
-  return {reduce_block<kThreads>(scan.digest, Sum{}), __syncthreads_and(scan.finite) != 0};
+  return {reduce_block<kThreads>(mixed, Sum{}) * kDigestFactor, __syncthreads_and(top_exponent != exponent_mask) != 0};
 }
 
-__device__ Scan scan_row(const std::byte* source, DType type, Range columns, void* copy) {
-  if (type == DType::Float32) return scan_elements<uint32_t>(source, columns, 0x7F800000, static_cast<uint32_t*>(copy));
-  return scan_elements<uint16_t>(source, columns, type == DType::BFloat16 ? 0x7F80 : 0x7C00,
-                                 static_cast<uint16_t*>(copy));
+__device__ Scan scan_patch(const Patch& patch, DType type, void* copy) {
+  if (type == DType::Float32) return scan_elements<uint32_t>(patch, 0x7F800000, static_cast<uint32_t*>(copy));
+  return scan_elements<uint16_t>(patch, type == DType::BFloat16 ? 0x7F80 : 0x7C00, static_cast<uint16_t*>(copy));
 }
 
 struct SealArguments {
@@ -93,11 +124,11 @@ struct SealArguments {
 
 __global__ void __launch_bounds__(kThreads) seal_kernel(const __grid_constant__ SealArguments args) {
   const auto& [books, slots, member] = args;
-  wait_for_earlier_kernels();
+  take_turn();
   const int row = blockIdx.x;
   if (row == 0 && threadIdx.x == 0) record_at(books, slots.record).entered_ns = device_time_ns();
   if (slots.data == nullptr || row >= live_rows(books, slots)) return;
-  const Scan scan = scan_row(slot_row(slots, member, row), slots.type, columns_of(slots, member), nullptr);
+  const Scan scan = scan_patch({slot_row(slots, member, row), columns_of(slots, member)}, slots.type, nullptr);
   if (threadIdx.x == 0) {
     seal_of(slots, member, row) = {scan.digest, books.step.header->first_collective + slots.record, *books.faulted};
   }
@@ -111,27 +142,28 @@ __device__ CheckKind check_seal(const Books& books, const Slots& slots, const Ro
 
 /// A collective without seals had no kernel before it, and is entered and left at once.
 __device__ void mark_left(const Books& books, const Slots& slots, uint64_t time) {
-  if (slots.data == nullptr) return;
+  if (slots.data == nullptr || !slots.recorded) return;
   volatile Record& record = record_at(books, slots.record);
   if (!slots.sealed) record.entered_ns = time;
   record.left_ns = time;
 }
 
-__device__ void inspect(const Books& books, const Slots& slots, int row, int piece, const MatrixView* copy) {
-  const bool live = row < live_rows(books, slots);
+__device__ void inspect(const Books& books, const Slots& slots, int index, const MatrixView* copy) {
+  const int piece = index % pieces_of(slots);
+  const int row = index / pieces_of(slots) * rows_at_once(slots);
+  const int rows = min(rows_at_once(slots), live_rows(books, slots) - row);
   wait_for_earlier_kernels();
-  if (!live) return;
+  if (rows <= 0) return;
 
   const int member = slots.sealed ? piece : 0;
-  Range columns = columns_of(slots, member);
-  const std::byte* source = slot_row(slots, member, row);
+  Patch patch{slot_row(slots, member, row), columns_of(slots, member), rows, slots.row_bytes};
   if (!slots.sealed) {
-    columns = {piece * kPieceColumns, min((piece + 1) * kPieceColumns, slots.columns)};
-    source += columns.begin * size_of(slots.type);
+    patch.columns = {piece * kPieceColumns, min((piece + 1) * kPieceColumns, slots.columns)};
+    patch.start += patch.columns.begin * size_of(slots.type);
   }
   void* target =
       copy != nullptr ? static_cast<std::byte*>(copy->data) + row * copy->stride * size_of(slots.type) : nullptr;
-  const Scan scan = scan_row(source, slots.type, columns, target);
+  const Scan scan = scan_patch(patch, slots.type, target);
   if (threadIdx.x != 0) return;
 
   const bool counts = !slots.by_token || member == member_holding(slots, books.step.rows[row].token);
@@ -229,27 +261,25 @@ struct UnpackArguments {
   Unpacking job;
 };
 
-/// Each row has a block that combines, and others that inspect beside it, so that checking delays nothing.
+/// Each row has a block that combines. Others inspect beside them, so that checking delays nothing.
 template <int kPasses>
-__global__ void __launch_bounds__(kThreads) unpack_kernel(const __grid_constant__ UnpackArguments args) {
+__global__ void __launch_bounds__(kThreads, kPasses <= 2 ? 2 : 1)
+    unpack_kernel(const __grid_constant__ UnpackArguments args) {
   const auto& [books, job] = args;
   let_next_kernel_start();
   const bool copies = job.combine == Combine::Copy;
-  const int piece = static_cast<int>(blockIdx.y) - (copies ? 0 : 1);
-  const int own_pieces = pieces_of(job.slots);
-  if (piece < 0) {
-    combine_and_normalize<kPasses>(books, job, blockIdx.x);
-  } else {
-    if (piece == 0 && blockIdx.x == 0 && threadIdx.x == kThreads - 1) {
-      wait_for_earlier_kernels();
-      const uint64_t now = device_time_ns();
-      mark_left(books, job.passed, now);
-      mark_left(books, job.slots, now);
-    }
-    const bool own = piece < own_pieces;
-    inspect(books, own ? job.slots : job.passed, blockIdx.x, own ? piece : piece - own_pieces,
-            own && copies && job.target.data != nullptr ? &job.target : nullptr);
+  const int index = static_cast<int>(blockIdx.x) - (copies ? 0 : job.target.rows);
+  if (index < 0) return combine_and_normalize<kPasses>(books, job, blockIdx.x);
+  if (index == 0 && threadIdx.x == kThreads - 1) {
+    wait_for_earlier_kernels();
+    const uint64_t now = device_time_ns();
+    mark_left(books, job.passed, now);
+    mark_left(books, job.slots, now);
   }
+  const int own_count = inspections_of(job.slots);
+  const bool own = index < own_count;
+  inspect(books, own ? job.slots : job.passed, own ? index : index - own_count,
+          own && copies && job.target.data != nullptr ? &job.target : nullptr);
 }
 
 struct PublishArguments {
@@ -268,29 +298,6 @@ __global__ void __launch_bounds__(kThreads) publish_kernel(const __grid_constant
   }
 }
 
-struct DrillArguments {
-  StepView step;
-  Drill drill;
-  Slots slots;
-  std::byte* element;
-  volatile int* reached;
-};
-
-__global__ void drill_kernel(const __grid_constant__ DrillArguments args) {
-  wait_for_earlier_kernels();
-  if (args.step.header->step != args.drill.step) return;
-  if (args.drill.fault == DrillFault::Corrupt) {
-    *reinterpret_cast<uint8_t*>(args.element) ^= 1;
-  } else if (args.drill.fault == DrillFault::NaN) {
-    const int rows = args.slots.of_logits ? 1 : args.step.last_rows[0] + 1;
-    for (int row = 0; row < rows; ++row) store({args.element + row * args.slots.row_bytes, args.slots.type}, 0, 0, NAN);
-  } else {
-    *args.reached = 1;
-    __threadfence_system();
-    while (*args.reached != 0) __nanosleep(1000000);
-  }
-}
-
 }  // namespace
 
 void seal(Stream& stream, const Books& books, const Slots& slots, int member) {
@@ -305,19 +312,14 @@ void unpack(Stream& stream, const Books& books, const Unpacking& unpacking) {
   const bool combines = unpacking.combine != Combine::Copy;
   const int passes = combines ? ceil_div(unpacking.target.columns, kPassColumns) : 0;
   if (passes > 8) throw std::runtime_error("The CUDA back end takes hidden sizes of up to 16,384.");
-  const int rows = max(unpacking.target.rows, max(unpacking.slots.rows, unpacking.passed.rows));
-  const int roles = (combines ? 1 : 0) + pieces_of(unpacking.slots) + pieces_of(unpacking.passed);
+  const int blocks =
+      (combines ? unpacking.target.rows : 0) + inspections_of(unpacking.slots) + inspections_of(unpacking.passed);
   const auto kernel = passes <= 2 ? unpack_kernel<2> : passes <= 4 ? unpack_kernel<4> : unpack_kernel<8>;
-  stream.launch(kernel, {dim3(rows, roles), kThreads}, {books, unpacking});
+  stream.launch(kernel, {dim3(blocks), kThreads}, {books, unpacking});
 }
 
 void publish_tallies(Stream& stream, const Books& books, int collectives) {
   if (collectives > 0) stream.launch(publish_kernel, {dim3(1), kThreads}, {books, collectives});
-}
-
-void run_drill(Stream& stream, const StepView& step, const Drill& drill, const Slots& slots, std::byte* element,
-               int* reached) {
-  stream.launch(drill_kernel, {dim3(1), 1}, {step, drill, slots, element, reached});
 }
 
 }  // namespace lockstep::cuda

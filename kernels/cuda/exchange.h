@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "engine/backend/drill.h"
 #include "engine/backend/operations.h"
 #include "engine/backend/recorder_layout.h"
 #include "engine/backend/topology.h"
@@ -37,6 +36,7 @@ struct Slots {
   bool sealed = false;
   bool of_logits = false;  ///< There is a live row for each segment, not for each token.
   bool by_token = false;   ///< Every slot spans all columns, and `bounds` cut the vocabulary instead.
+  bool recorded = true;    ///< Otherwise it gets no marks, digest or checks, and is not copied.
   int members = 1;
   int bounds[kMaxStageGpus + 1] = {};  ///< Slot m holds columns bounds[m] to bounds[m + 1].
 };
@@ -69,10 +69,5 @@ void mark_entered(Stream& stream, const Books& books, int record);
 void unpack(Stream& stream, const Books& books, const Unpacking& unpacking);
 
 void publish_tallies(Stream& stream, const Books& books, int collectives);
-
-/// Causes the drill's fault if the step is the drill's. Corrupt changes `element`, and NaN its column in the first
-/// segment. Stall and Crash never end, and first set `reached`, which is in host memory.
-void run_drill(Stream& stream, const StepView& step, const Drill& drill, const Slots& slots, std::byte* element,
-               int* reached);
 
 }  // namespace lockstep::cuda

@@ -2,16 +2,16 @@
 
 #include "engine/backend/footprint.h"
 #include "kernels/cuda/attention.h"
-#include "kernels/cuda/product.h"
 #include "kernels/cuda/rows.h"
 
 namespace lockstep::cuda {
 
-CudaOperations::CudaOperations(const WorkLimits& limits, Stream& stream, const StepState& step, const Books& books)
+CudaOperations::CudaOperations(const WorkLimits& limits, Stream& stream, const StepState& step, const Books& books,
+                               Products& products)
     : stream_(stream),
       step_(step),
       books_(books),
-      library_(limits, stream),
+      products_(products),
       max_spans_(ceil_div(limits.context, footprint::kSpanTokens)),
       span_results_(allocate_device_bytes(footprint::span_scratch_bytes(limits))),
       span_arrivals_(allocate_device<int>(int64_t{limits.sequences} * limits.query_heads)),
@@ -37,11 +37,7 @@ void CudaOperations::select_last_rows(MatrixView out, MatrixView in) {
 }
 
 void CudaOperations::project(MatrixView out, MatrixView in, const Linear& linear) {
-  if (linear.weight.type == DType::Float32) {
-    float_product(stream_, out, in, linear);
-  } else if (!library_.project(out, in, linear)) {
-    stream_product(stream_, out, in, linear);
-  }
+  products_.project(out, in, linear);
 }
 
 void CudaOperations::attend(MatrixView out, MatrixView qkv, const Attention& attention) {
@@ -53,12 +49,11 @@ void CudaOperations::attend(MatrixView out, MatrixView qkv, const Attention& att
     attend_float(stream_, call);
     return;
   }
-  if (step_.tiles() > 0) {
-    store_in_cache(stream_, call);
-    attend_prefill(stream_, call, step_.tiles());
-  }
+  const bool stores_first = step_.tiles() > 0 || step_.chained();
+  if (stores_first) store_in_cache(stream_, call);
+  (products_.uses_warp_groups() ? attend_prefill_on_hopper : attend_prefill)(stream_, call, step_.tiles());
   attend_decode(stream_, call, step_.decode_slots(),
-                {static_cast<float*>(span_results_.get()), span_arrivals_.get(), max_spans_});
+                {static_cast<float*>(span_results_.get()), span_arrivals_.get(), max_spans_}, stores_first);
 }
 
 void CudaOperations::summarize(MatrixView logits) {

@@ -4,16 +4,17 @@
 
 #include "engine/backend/backend.h"
 #include "kernels/cuda/exchange.h"
-#include "kernels/cuda/product_library.h"
+#include "kernels/cuda/fetcher.h"
+#include "kernels/cuda/products.h"
 
 namespace lockstep::cuda {
 
 /// Chooses the kernel for each operation. Whichever it chooses gives the same bits.
 class CudaOperations final : public Operations {
  public:
-  CudaOperations(const WorkLimits& limits, Stream& stream, const StepState& step, const Books& books);
+  CudaOperations(const WorkLimits& limits, Stream& stream, const StepState& step, const Books& books,
+                 Products& products);
 
-  void prepare(const Linear& linear, int max_rows) { library_.prepare(linear.weight, max_rows); }
   std::vector<LogitSummary> logit_summaries() const;
 
   void embed(MatrixView out, MatrixView table, Range vocabulary) override;
@@ -24,12 +25,17 @@ class CudaOperations final : public Operations {
   void project(MatrixView out, MatrixView in, const Linear& linear) override;
   void attend(MatrixView out, MatrixView qkv, const Attention& attention) override;
   void summarize(MatrixView logits) override;
+  void fetch(int slot, void* target, const void* source, int64_t bytes) override {
+    fetcher_.fetch(slot, target, source, bytes);
+  }
+  void await_fetch(int slot) override { fetcher_.await(slot); }
 
  private:
   Stream& stream_;
   const StepState& step_;
   Books books_;
-  LibraryProducts library_;
+  Products& products_;
+  Fetcher fetcher_{stream_};
   int max_spans_;
   DeviceMemory<> span_results_;
   DeviceMemory<int> span_arrivals_;

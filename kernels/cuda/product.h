@@ -29,13 +29,13 @@ struct Segments {
 /// The rows that stream_product takes in one pass over the weights.
 inline constexpr int kStreamedRows = 16;
 
-/// Operations::project for 16-bit weights, at the speed of memory for up to kStreamedRows rows.
+/// Operations::project for 16-bit inputs, at the speed of memory for up to kStreamedRows rows.
 void stream_product(Stream& stream, MatrixView out, MatrixView in, const Linear& linear);
 
-/// Operations::project for float32 weights, with fused multiply-adds and never TF32.
+/// Operations::project for float32 inputs, with fused multiply-adds and never TF32.
 void float_product(Stream& stream, MatrixView out, MatrixView in, const Linear& linear);
 
-/// The rest of Operations::project, from float32 sums made elsewhere: bias, activation, gate and rounding.
+/// The rest of Operations::project, from float32 sums made elsewhere: scale, bias, activation, gate and rounding.
 void finish_product(Stream& stream, MatrixView out, MatrixView sums, MatrixView gate_sums, const Linear& linear);
 
 }  // namespace lockstep::cuda

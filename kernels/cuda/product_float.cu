@@ -16,9 +16,21 @@ struct ProductArguments {
   Linear linear;
 };
 
+template <typename Weight>
+__device__ Quad load_weights(const MatrixView& weight, int output, int input) {
+  if constexpr (sizeof(Weight) == 1) {
+    const uint4 tile = row_of<uint4, int8_t>(weight, output)[input / kTile];
+    const auto pair = [&](uint32_t word) { return widen_int8_pair<DType::BFloat16>(word, input / 8 % 2); };
+    const uint2 four = input % 8 == 0 ? uint2{pair(tile.x), pair(tile.y)} : uint2{pair(tile.z), pair(tile.w)};
+    return load_quad(&four, DType::BFloat16, 0);
+  } else {
+    return load_quad(row_of<float>(weight, output), DType::Float32, input);
+  }
+}
+
 /// Lane l adds inputs 4l to 4l + 3 of every 128, in order, and the lanes are then combined. Returns the sum for
 /// row lane / 4 and output lane % 4 of the warp's tile.
-template <int kRows>
+template <typename Weight, int kRows>
 __device__ float tile_sums(const MatrixView& weight, int first_output, const MatrixView& in, int first_row) {
   const int lane = threadIdx.x % kWarp;
   float sums[kRows][kOutputsPerWarp] = {};
@@ -27,7 +39,7 @@ __device__ float tile_sums(const MatrixView& weight, int first_output, const Mat
     Quad weights[kOutputsPerWarp];
 #pragma unroll
     for (int output = 0; output < kOutputsPerWarp; ++output) {
-      weights[output] = load_quad(row_of<float>(weight, first_output + output), DType::Float32, input);
+      weights[output] = load_weights<Weight>(weight, first_output + output, input);
     }
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
@@ -47,15 +59,15 @@ __device__ float tile_sums(const MatrixView& weight, int first_output, const Mat
   return own;
 }
 
-template <int kRows>
+template <typename Weight, int kRows>
 __global__ void __launch_bounds__(kThreads) float_product_kernel(const __grid_constant__ ProductArguments args) {
   wait_for_earlier_kernels();
   const int first_output = blockIdx.x * kTile + threadIdx.x / kWarp * kOutputsPerWarp;
   const int first_row = blockIdx.y * kRows;
   const Linear& linear = args.linear;
-  const float sum = tile_sums<kRows>(linear.weight, first_output, args.in, first_row);
+  const float sum = tile_sums<Weight, kRows>(linear.weight, first_output, args.in, first_row);
   const float gate_sum =
-      linear.gate.data != nullptr ? tile_sums<kRows>(linear.gate, first_output, args.in, first_row) : 0;
+      linear.gate.data != nullptr ? tile_sums<Weight, kRows>(linear.gate, first_output, args.in, first_row) : 0;
 
   const int lane = threadIdx.x % kWarp;
   const int row = first_row + lane / kOutputsPerWarp;
@@ -93,7 +105,9 @@ void float_product(Stream& stream, MatrixView out, MatrixView in, const Linear& 
   static_assert(kThreads / kWarp * kOutputsPerWarp == kTile && kManyRows * kOutputsPerWarp <= kWarp);
   const LaunchShape shape{
       .grid = dim3(ceil_div(out.columns, kTile), ceil_div(in.rows, kManyRows)), .threads = kThreads, .wants_l1 = true};
-  stream.launch(in.rows == 1 ? float_product_kernel<1> : float_product_kernel<kManyRows>, shape, {out, in, linear});
+  const auto for_floats = in.rows == 1 ? float_product_kernel<float, 1> : float_product_kernel<float, kManyRows>;
+  const auto for_int8 = in.rows == 1 ? float_product_kernel<int8_t, 1> : float_product_kernel<int8_t, kManyRows>;
+  stream.launch(linear.weight.type == DType::Int8 ? for_int8 : for_floats, shape, {out, in, linear});
 }
 
 void finish_product(Stream& stream, MatrixView out, MatrixView sums, MatrixView gate_sums, const Linear& linear) {

@@ -1,14 +1,11 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <optional>
 #include <utility>
 
-#include <cublasLt.h>
-
-#include "engine/backend/backend.h"
-#include "kernels/cuda/stream.h"
+#include "engine/backend/operations.h"
+#include "kernels/cuda/cublas_lt.h"
 
 namespace lockstep::cuda {
 
@@ -18,8 +15,8 @@ namespace lockstep::cuda {
 /// only after its whole output has equalled ours, for that shape of weight and that class of row counts.
 class LibraryProducts {
  public:
-  LibraryProducts(const WorkLimits& limits, Stream& stream);
-  ~LibraryProducts();
+  /// Throws if the host lacks cuBLASLt.
+  LibraryProducts(Stream& stream, std::span<std::byte> scratch);
 
   void prepare(const MatrixView& weight, int max_rows);
 
@@ -27,16 +24,17 @@ class LibraryProducts {
   bool project(MatrixView out, MatrixView in, const Linear& linear);
 
  private:
-  class Library;
   using Shape = std::pair<int, int>;
   using Algorithms = std::map<int, std::optional<cublasLtMatmulAlgo_t>>;  ///< By the most rows of their class.
 
+  /// One call for each segment, added to the one before. False if the algorithm does not take these operands.
+  bool multiply(const cublasLtMatmulAlgo_t& algorithm, MatrixView sums, MatrixView in, MatrixView weight);
   MatrixView sums_for(const MatrixView& weight, int rows, int index) const;
   std::optional<cublasLtMatmulAlgo_t> find_exact_algorithm(const MatrixView& in, const MatrixView& weight);
 
   Stream& stream_;
-  std::unique_ptr<Library> library_;  ///< Null if the host lacks cuBLASLt.
-  DeviceMemory<float> sums_;
+  CublasLt library_;
+  float* sums_;
   std::map<Shape, Algorithms> algorithms_;
 };
 

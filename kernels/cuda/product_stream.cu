@@ -18,7 +18,6 @@ constexpr int kMinStages = 3;
 constexpr int kMaxStages = 12;
 constexpr int kLaunchLeadChunks = 2;
 constexpr int kUnitBytes = 16;
-constexpr int kUnitElements = 8;
 
 struct Arguments {
   MatrixView out;
@@ -28,89 +27,137 @@ struct Arguments {
   int chains;
   int stages;
   int stage_bytes;
-};
 
-/// Weights are read once, so they should not push activations and the KV cache out of L2.
-__device__ uint64_t read_once_policy() {
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  return policy;
-}
+  /// For each chain: the weight's segments, then the gate's.
+  const std::byte* chain_weights[kMaxChains];
+  int chain_lengths[kMaxChains];
+};
 
 __device__ void copy_unit_with(uint32_t target, const void* source, uint64_t policy) {
   asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "l"(policy)
                : "memory");
 }
 
-/// A stage holds kChunk inputs of 16 weight rows for each chain, then of the block's input rows for each segment.
-/// A row's 16-byte units are permuted by its number, so that the same unit of eight rows lies in eight banks.
-template <int kChunk>
-struct StageLayout {
+/// Rows of kChunk elements in shared memory. A row's 16-byte units are permuted by its number, so that the same unit
+/// of eight rows lies in eight banks.
+template <typename Element, int kChunk>
+struct Rows {
+  static constexpr int kUnitElements = kUnitBytes / sizeof(Element);
   static constexpr int kUnits = kChunk / kUnitElements;
   static constexpr int kRowBytes = kUnits * kUnitBytes;
+  static constexpr int kRowsAtOnce = kCopiers / kUnits;
 
-  __device__ static uint32_t offset(int row, int unit) { return row * kRowBytes + (unit ^ (row % 8)) * kUnitBytes; }
+  /// Of `unit` + `more`, which have no bit in common. A constant unit's multiple of eight stays a constant.
+  __device__ static uint32_t offset(uint32_t row, uint32_t unit, uint32_t more = 0) {
+    return (row * kRowBytes + (unit % 8 ^ more ^ row % 8) * kUnitBytes) + unit / 8 * 8 * kUnitBytes;
+  }
+
+  /// What this thread copies.
+  __device__ static int first_row() { return threadIdx.x / kUnits; }
+  __device__ static int unit() { return threadIdx.x % kUnits; }
 };
 
-/// One thread's part in filling stages.
-template <int kChunk>
+/// A stage holds kChunk inputs of 16 weight rows for each chain, then of the block's input rows for each segment.
+template <typename WeightElement, int kChunkInputs>
+struct Stage {
+  using Weight = WeightElement;
+  static constexpr int kChunk = kChunkInputs;
+  using Weights = Rows<Weight, kChunk>;
+  using Inputs = Rows<uint16_t, kChunk>;
+
+  __host__ __device__ static int weight_bytes(const Arguments& args) {
+    return args.chains * kTile * Weights::kRowBytes;
+  }
+};
+
+/// One thread's part in filling stages. It competes with the chains for issue slots, so all that it can is worked out
+/// once.
+template <typename S, int kMostRows>
 struct Copier {
-  using Layout = StageLayout<kChunk>;
-  static constexpr int kRowStep = kCopiers / Layout::kUnits;
+  using Weights = typename S::Weights;
+  using Inputs = typename S::Inputs;
+  static constexpr int kCopies = kTile / Weights::kRowsAtOnce;
 
   const Arguments& args;
   int rows;
-  int first_row;
-  int unit;
-  uint64_t policy;
+  uint64_t policy = read_once_policy();
+  int64_t sources[kCopies];
+  uint32_t targets[kCopies];
+
+  __device__ Copier(const Arguments& arguments, int row_count) : args(arguments), rows(row_count) {
+#pragma unroll
+    for (int i = 0; i < kCopies; ++i) {
+      const int row = Weights::first_row() + i * Weights::kRowsAtOnce;
+      sources[i] = (blockIdx.x * kTile + row) * args.linear.weight.stride * sizeof(typename S::Weight) +
+                   Weights::unit() * kUnitBytes;
+      targets[i] = Weights::offset(row, Weights::unit());
+    }
+  }
 
   __device__ void copy_weights(uint32_t stage, int chunk) const {
-    const int offset = chunk * kChunk + unit * kUnitElements;
-    for (int chain = 0; chain < args.chains; ++chain) {
-      const bool is_gate = chain >= args.segments.count;
-      const int segment = is_gate ? chain - args.segments.count : chain;
-      if (offset >= args.segments.length_of(segment)) continue;
-      const MatrixView& matrix = is_gate ? args.linear.gate : args.linear.weight;
-      const uint16_t* source =
-          row_of<uint16_t>(matrix, blockIdx.x * kTile + first_row) + segment * args.segments.length + offset;
+    const int input = chunk * S::kChunk + Weights::unit() * Weights::kUnitElements;
+#pragma unroll 1
+    for (int chain = 0; chain < args.chains; ++chain, stage += kTile * Weights::kRowBytes) {
+      if (input >= args.chain_lengths[chain]) continue;
+      const std::byte* weights = args.chain_weights[chain] + chunk * Weights::kRowBytes;
 #pragma unroll
-      for (int row = 0; row < kTile; row += kRowStep) {
-        copy_unit_with(stage + Layout::offset(chain * kTile + first_row + row, unit), source + row * matrix.stride,
-                       policy);
-      }
+      for (int i = 0; i < kCopies; ++i) copy_unit_with(stage + targets[i], weights + sources[i], policy);
     }
   }
 
   __device__ void copy_inputs(uint32_t stage, int chunk) const {
-    const int offset = chunk * kChunk + unit * kUnitElements;
-    for (int segment = 0; segment < args.segments.count; ++segment) {
-      if (offset >= args.segments.length_of(segment)) continue;
-      for (int row = first_row; row < rows; row += kRowStep) {
+    const int input = chunk * S::kChunk + Inputs::unit() * Inputs::kUnitElements;
+    if (Inputs::first_row() >= rows) return;
+#pragma unroll 1
+    for (int segment = 0; segment < args.segments.count && input < args.chain_lengths[segment]; ++segment) {
+      const uint16_t* source = row_of<uint16_t>(args.in, blockIdx.y * kStreamedRows + Inputs::first_row()) +
+                               segment * args.segments.length + input;
+#pragma unroll
+      for (int row = 0; row < kMostRows; row += Inputs::kRowsAtOnce) {
+        if (Inputs::first_row() + row >= rows) break;
         copy_unit(
-            stage + Layout::offset(args.chains * kTile + segment * rows + row, unit),
-            row_of<uint16_t>(args.in, blockIdx.y * kStreamedRows + row) + segment * args.segments.length + offset);
+            stage + S::weight_bytes(args) + Inputs::offset(segment * rows + Inputs::first_row() + row, Inputs::unit()),
+            source + row * args.in.stride);
       }
     }
   }
 };
 
 /// One warp's chain. The weights are operand A, and each group of eight input rows is an operand B.
-template <DType kType, int kChunk, int kGroups>
+template <DType kType, typename S, int kGroups>
 struct Chain {
-  using Layout = StageLayout<kChunk>;
+  static constexpr int kChunk = S::kChunk;
 
-  int weight_row;
+  int first_weight_row;
+  int inputs_offset;
   int input_rows[kGroups];
   int length;
   float sums[kGroups][4];
 
-  __device__ void step(uint32_t stage, int index) {
+  /// The tensor-core steps 2 × `pair` and, if `both`, the next.
+  __device__ void steps(uint32_t stage, int pair, bool both) {
     const int lane = threadIdx.x % kWarp;
-    const uint4 a = load_a(stage + Layout::offset(weight_row, 2 * index + lane / 16));
+    const auto load_weights = [&](int units) {
+      return load_a(stage + S::Weights::offset(first_weight_row + lane % kTile, units, lane / kTile));
+    };
+    uint4 a[2];
+    if constexpr (sizeof(typename S::Weight) == 2) {
+      a[0] = load_weights(4 * pair);
+      a[1] = load_weights(4 * pair + 2);
+    } else {
+      const auto widen = [](uint32_t upper, uint32_t lower) {
+        return uint4{widen_int8_pair<kType>(upper, 0), widen_int8_pair<kType>(lower, 0),
+                     widen_int8_pair<kType>(upper, 1), widen_int8_pair<kType>(lower, 1)};
+      };
+      const uint4 words = load_weights(2 * pair);
+      a[0] = widen(words.x, words.y);
+      a[1] = widen(words.z, words.w);
+    }
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
-      const uint2 b = load_b(stage + Layout::offset(input_rows[group], 2 * index + lane / 8 % 2));
-      multiply_add<kType>(sums[group], a, b.x, b.y);
+      const uint4 b = load_a(stage + inputs_offset + S::Inputs::offset(input_rows[group], 4 * pair, lane / 8));
+      multiply_add<kType>(sums[group], a[0], b.x, b.y);
+      if (both) multiply_add<kType>(sums[group], a[1], b.z, b.w);
     }
   }
 
@@ -118,10 +165,11 @@ struct Chain {
     const int remaining = length - chunk * kChunk;
     if (remaining >= kChunk) {
 #pragma unroll
-      for (int index = 0; index < kChunk / kTile; ++index) step(stage, index);
+      for (int pair = 0; pair < kChunk / (2 * kTile); ++pair) steps(stage, pair, true);
     } else {
 #pragma unroll 1
-      for (int index = 0; index < remaining / kTile; ++index) step(stage, index);
+      for (int done = 0; done < remaining; done += 2 * kTile)
+        steps(stage, done / (2 * kTile), done + kTile < remaining);
     }
   }
 };
@@ -144,31 +192,30 @@ __device__ void write_outputs(const Arguments& args, const float* sums, int rows
   }
 }
 
-template <DType kType, int kChunk, int kGroups>
+template <DType kType, typename S, int kGroups>
 __global__ void __launch_bounds__(kCopiers + kMaxChains * kWarp, 2)
     product_kernel(const __grid_constant__ Arguments args) {
   extern __shared__ __align__(128) float ring[];
   const auto stage_at = [&](int slot) { return shared_address(ring) + slot * args.stage_bytes; };
   const int rows = min(kStreamedRows, args.in.rows - static_cast<int>(blockIdx.y) * kStreamedRows);
-  const int chunks = ceil_div(args.segments.length_of(0), kChunk);
+  const int chunks = ceil_div(args.segments.length_of(0), S::kChunk);
   const int ahead = args.stages - 1;
   const int lane = threadIdx.x % kWarp;
   const int chain_index = static_cast<int>(threadIdx.x / kWarp) - kCopiers / kWarp;
   const bool copies = chain_index < 0;
 
-  constexpr int kUnits = StageLayout<kChunk>::kUnits;
-  const Copier<kChunk> copier{args, rows, static_cast<int>(threadIdx.x / kUnits),
-                              static_cast<int>(threadIdx.x % kUnits), read_once_policy()};
-  Chain<kType, kChunk, kGroups> chain{};
+  const Copier<S, 8 * kGroups> copier(args, rows);
+  Chain<kType, S, kGroups> chain{};
   if (copies) {
     for (int chunk = 0; chunk < ahead; ++chunk) copier.copy_weights(stage_at(chunk), chunk);
   } else {
     const int segment = chain_index % args.segments.count;
-    chain.weight_row = chain_index * kTile + lane % kTile;
+    chain.first_weight_row = chain_index * kTile;
+    chain.inputs_offset = S::weight_bytes(args);
     chain.length = args.segments.length_of(segment);
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
-      chain.input_rows[group] = args.chains * kTile + segment * rows + min(group * 8 + lane % 8, rows - 1);
+      chain.input_rows[group] = segment * rows + min(group * 8 + lane % 8, rows - 1);
     }
   }
 
@@ -214,42 +261,52 @@ __global__ void __launch_bounds__(kCopiers + kMaxChains * kWarp, 2)
 
 /// Blocks share a multiprocessor in the number that lets all tiles start at once, or else evens out their ends. A
 /// single chain needs little room, and leaves some for the next kernel.
-int choose_ring_bytes(const Stream& stream, int tiles, int chains) {
+int choose_ring_bytes(const Stream& stream, int tiles, int chains, DType type) {
   constexpr int kReservedBytes = 2048;  // for each block, by the driver
   constexpr int kLeastUsefulBytes = 48 * 1024;
   const int room = static_cast<int>(stream.shared_bytes_per_multiprocessor());
-  const int blocks = chains == 1 ? 3 : std::max(2, ceil_div(tiles, stream.multiprocessors()));
+  const int for_one_chain = type == DType::Int8 ? 4 : 3;
+  const int blocks =
+      chains == 1 ? for_one_chain : std::max(chains > 2 ? 1 : 2, ceil_div(tiles, stream.multiprocessors()));
   return room / std::min(blocks, room / kLeastUsefulBytes) - kReservedBytes;
 }
 
 /// Every stage costs a barrier, so chunks are as long as the ring allows.
-template <DType kType, int kChunk>
+template <DType kType, typename Weight, int kChunk = 512>
 void launch(Stream& stream, Arguments args, int ring_bytes) {
+  using S = Stage<Weight, kChunk>;
   const int rows = std::min(args.in.rows, kStreamedRows);
-  args.stage_bytes = (args.chains * kTile + args.segments.count * rows) * StageLayout<kChunk>::kRowBytes;
+  args.stage_bytes = S::weight_bytes(args) + args.segments.count * rows * S::Inputs::kRowBytes;
   args.stages = std::clamp(ring_bytes / args.stage_bytes, 2, kMaxStages);
-  if constexpr (kChunk > 64) {
-    if (ring_bytes < kMinStages * args.stage_bytes) return launch<kType, kChunk / 2>(stream, args, ring_bytes);
+  if constexpr (S::Weights::kUnits > 8) {
+    if (ring_bytes < kMinStages * args.stage_bytes) return launch<kType, Weight, kChunk / 2>(stream, args, ring_bytes);
   }
   const LaunchShape shape{.grid = dim3(ceil_div(args.out.columns, kTile), ceil_div(args.in.rows, kStreamedRows)),
                           .threads = kCopiers + args.chains * kWarp,
                           .shared_bytes = static_cast<size_t>(args.stages) * args.stage_bytes};
-  stream.launch(rows <= 8 ? product_kernel<kType, kChunk, 1> : product_kernel<kType, kChunk, 2>, shape, args);
+  stream.launch(rows <= 8 ? product_kernel<kType, S, 1> : product_kernel<kType, S, 2>, shape, args);
 }
 
 }  // namespace
 
 void stream_product(Stream& stream, MatrixView out, MatrixView in, const Linear& linear) {
   const Segments segments = Segments::of(linear.weight.columns);
-  const Arguments args{out, in, linear, segments, segments.count * (linear.gate ? 2 : 1)};
+  Arguments args{out, in, linear, segments, segments.count * (linear.gate ? 2 : 1)};
   if (args.chains > kMaxChains) {
     throw std::runtime_error("The CUDA back end takes layers of up to 65,536 inputs, or 32,768 with a gate.");
   }
-  const int ring_bytes = choose_ring_bytes(stream, ceil_div(out.columns, kTile), args.chains);
-  if (linear.weight.type == DType::BFloat16) {
-    launch<DType::BFloat16, 512>(stream, args, ring_bytes);
+  for (int chain = 0; chain < args.chains; ++chain) {
+    const int segment = chain % segments.count;
+    const MatrixView& weight = chain < segments.count ? linear.weight : linear.gate;
+    args.chain_weights[chain] = weight.row(0) + int64_t{segment} * segments.length * size_of(weight.type);
+    args.chain_lengths[chain] = segments.length_of(segment);
+  }
+  const int ring_bytes = choose_ring_bytes(stream, ceil_div(out.columns, kTile), args.chains, linear.weight.type);
+  const bool bfloat = in.type == DType::BFloat16;
+  if (linear.weight.type == DType::Int8) {
+    (bfloat ? launch<DType::BFloat16, int8_t> : launch<DType::Float16, int8_t>)(stream, args, ring_bytes);
   } else {
-    launch<DType::Float16, 512>(stream, args, ring_bytes);
+    (bfloat ? launch<DType::BFloat16, uint16_t> : launch<DType::Float16, uint16_t>)(stream, args, ring_bytes);
   }
 }
 

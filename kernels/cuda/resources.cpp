@@ -12,6 +12,18 @@ void check(cudaError_t status, std::string_view action) {
   if (status != cudaSuccess) throw environment_error("CUDA failed to {}: {}.", action, cudaGetErrorString(status));
 }
 
+Event create_event(unsigned flags) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, flags), "create an event");
+  return Event(event);
+}
+
+Handle<cudaStream_t, cudaStreamDestroy> create_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return Handle<cudaStream_t, cudaStreamDestroy>(stream);
+}
+
 DeviceMemory<> allocate_device_bytes(int64_t bytes) {
   bytes = std::max<int64_t>(bytes, 1);  // so that empty slices have an address too
   void* address = nullptr;
@@ -35,7 +47,7 @@ DeviceMemory<> allocate_device_bytes(int64_t bytes) {
 HostMemory<> allocate_host_bytes(int64_t bytes) {
   bytes = std::max<int64_t>(bytes, 1);
   void* address = nullptr;
-  check(cudaHostAlloc(&address, bytes, cudaHostAllocMapped), "pin host memory");
+  check(cudaHostAlloc(&address, bytes, cudaHostAllocMapped), fmt::format("pin {} of host memory", format_bytes(bytes)));
   std::memset(address, 0, bytes);
   return HostMemory<>(address);
 }

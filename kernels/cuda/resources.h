@@ -31,6 +31,10 @@ using DeviceMemory = Handle<T*, cudaFree>;
 template <typename T = void>
 using HostMemory = Handle<T*, cudaFreeHost>;
 
+using Event = Handle<cudaEvent_t, cudaEventDestroy>;
+Event create_event(unsigned flags = cudaEventDefault);
+Handle<cudaStream_t, cudaStreamDestroy> create_stream();
+
 /// Both are zeroed.
 DeviceMemory<> allocate_device_bytes(int64_t bytes);
 HostMemory<> allocate_host_bytes(int64_t bytes);

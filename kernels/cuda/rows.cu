@@ -81,6 +81,22 @@ struct Random {
   }
 };
 
+struct WidenArguments {
+  MatrixView out;
+  MatrixView weights;
+};
+
+template <DType kType>
+__global__ void __launch_bounds__(kThreads) widen_kernel(const __grid_constant__ WidenArguments args) {
+  wait_for_earlier_kernels();
+#pragma unroll 2
+  for (int unit = threadIdx.x; unit < args.out.stride / 8; unit += kThreads) {
+    const uint4 tile = reinterpret_cast<const uint4*>(row_of<int8_t>(args.weights, blockIdx.x))[unit / 2];
+    const auto pair = [&](uint32_t word) { return widen_int8_pair<kType>(word, unit % 2); };
+    row_of<uint4, uint16_t>(args.out, blockIdx.x)[unit] = {pair(tile.x), pair(tile.y), pair(tile.z), pair(tile.w)};
+  }
+}
+
 struct SummaryArguments {
   StepView step;
   MatrixView logits;
@@ -154,6 +170,12 @@ void copy_rows(Stream& stream, MatrixView out, MatrixView in) { fill(stream, out
 void fill_random(Stream& stream, MatrixView out, uint64_t key, int first_row, float centre, float spread) {
   fill(stream, out, Random{key, first_row, centre, spread});
   stream.synchronize();  // later kernels read weights without waiting
+}
+
+void widen_weights(Stream& stream, MatrixView out, MatrixView weights) {
+  stream.launch(out.type == DType::BFloat16 ? widen_kernel<DType::BFloat16> : widen_kernel<DType::Float16>,
+                {dim3(round_up(out.rows, kTile)), kThreads}, {out, weights});
+  stream.for_other_work();  // the next kernel would read its weights without waiting
 }
 
 void summarize_logits(Stream& stream, const StepView& step, MatrixView logits, LogitPart* parts) {

@@ -13,6 +13,21 @@ void select_last_rows(Stream& stream, const StepView& step, MatrixView out, Matr
 void copy_rows(Stream& stream, MatrixView out, MatrixView in);
 void fill_random(Stream& stream, MatrixView out, uint64_t key, int first_row, float centre, float spread);
 
+/// Made-up numbers in memory of their own, for checks and timings.
+struct RandomMatrix {
+  RandomMatrix(Stream& stream, DType type, int rows, int columns, uint64_t key = 1)
+      : memory(allocate_device_bytes(int64_t{rows} * round_up(columns, kTile) * size_of(type))),
+        view{memory.get(), type, rows, columns, round_up(columns, kTile)} {
+    fill_random(stream, view, key, 0, 0, 1);
+  }
+
+  DeviceMemory<> memory;
+  MatrixView view;
+};
+
+/// Copies 8-bit weights, with their padding, to a 16-bit matrix.
+void widen_weights(Stream& stream, MatrixView out, MatrixView weights);
+
 /// `parts` is [segment][part].
 void summarize_logits(Stream& stream, const StepView& step, MatrixView logits, LogitPart* parts);
 

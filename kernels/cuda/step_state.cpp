@@ -32,6 +32,7 @@ void StepState::upload(const Batch& batch, int first_record, int64_t first_colle
   int rows = 0;
   int pages = 0;
   int decodes = 0;
+  chained_ = batch.chained;
   tiles_ = 0;
   segments_ = 0;
   for (const Segment& segment : batch.segments) {

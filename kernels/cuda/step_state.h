@@ -59,6 +59,7 @@ class StepState {
   int decode_slots() const { return decode_slots_; }
   int tiles() const { return tiles_; }
   int segments() const { return segments_; }
+  bool chained() const { return chained_; }
 
  private:
   template <typename T>
@@ -70,6 +71,7 @@ class StepState {
   int decode_slots_ = 0;
   int tiles_ = 0;
   int segments_ = 0;
+  bool chained_ = false;
 };
 
 }  // namespace lockstep::cuda

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "engine/base/error.h"
+#include "engine/base/files.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -42,9 +43,14 @@ Stream::Stream(const DeviceInfo& device) {
                             label(device), device.name, properties_.major, properties_.minor);
   }
   check(cudaSetDevice(device_), "open the GPU");
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-  stream_.reset(stream);
+  stream_ = create_stream();
+
+  if (environment_variable("LOCKSTEP_CUDA_PORTABLE") == "1") {
+    constexpr size_t kSmallestSharedBytes = size_t{100} * 1024;
+    properties_.major = 8;
+    properties_.sharedMemPerMultiprocessor = kSmallestSharedBytes;
+    properties_.sharedMemPerBlockOptin = kSmallestSharedBytes - properties_.reservedSharedMemPerBlock;
+  }
 }
 
 void Stream::wait(const std::function<void()>& meanwhile) {
@@ -64,10 +70,8 @@ void Stream::wait(const std::function<void()>& meanwhile) {
 
 double Stream::best_seconds(int rounds, const std::function<void()>& work) {
   const auto record_event = [this] {
-    cudaEvent_t handle = nullptr;
-    check(cudaEventCreate(&handle), "create an event");
-    Handle<cudaEvent_t, cudaEventDestroy> event(handle);
-    check(cudaEventRecord(handle, for_other_work()), "record an event");
+    Event event = create_event();
+    check(cudaEventRecord(event.get(), for_other_work()), "record an event");
     return event;
   };
   float best_ms = std::numeric_limits<float>::max();
@@ -97,14 +101,19 @@ void Stream::launch(const void* kernel, const LaunchShape& shape, void* argument
           "configure a kernel");
     }
   }
-  cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attribute{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  attribute.val.programmaticStreamSerializationAllowed = 1;
+  if (shape.all_at_once) {
+    attribute.id = cudaLaunchAttributeCooperative;
+    attribute.val.cooperative = 1;
+  }
+  const bool overlaps = follows_own_kernel_ && properties_.major >= 9;
   const cudaLaunchConfig_t config{.gridDim = shape.grid,
                                   .blockDim = dim3(shape.threads),
                                   .dynamicSmemBytes = shape.shared_bytes,
                                   .stream = stream_.get(),
-                                  .attrs = &overlap,
-                                  .numAttrs = follows_own_kernel_ && properties_.major >= 9 ? 1U : 0U};
+                                  .attrs = &attribute,
+                                  .numAttrs = overlaps || shape.all_at_once ? 1U : 0U};
   check(cudaLaunchKernelExC(&config, kernel, &arguments), "launch a kernel");
   follows_own_kernel_ = true;
 }

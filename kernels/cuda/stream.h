@@ -14,6 +14,7 @@ struct LaunchShape {
   int threads = 0;
   size_t shared_bytes = 0;
   bool wants_l1 = false;  ///< Otherwise shared memory gets all the room, so that neighbouring kernels can share an SM.
+  bool all_at_once = false;  ///< The blocks wait for each other. Only after other work than a kernel.
 };
 
 /// The rank's GPU and its one stream.
@@ -23,11 +24,13 @@ struct LaunchShape {
 /// weights and the step's description.
 class Stream {
  public:
-  /// Makes the GPU this thread's current device.
+  /// Makes the GPU this thread's current device. With LOCKSTEP_CUDA_PORTABLE=1 it is treated as the least of the
+  /// supported cards: none of Hopper's features, and 100 KB of shared memory.
   explicit Stream(const DeviceInfo& device);
 
   int device() const { return device_; }
   int multiprocessors() const { return properties_.multiProcessorCount; }
+  bool has_warp_groups() const { return properties_.major == 9; }
   size_t shared_bytes_per_multiprocessor() const { return properties_.sharedMemPerMultiprocessor; }
 
   /// Does nothing if the grid is empty.

@@ -10,7 +10,7 @@
 namespace lockstep::cuda {
 
 template <DType kType>
-__device__ void multiply_add(float (&sums)[4], const uint4& a, uint32_t b0, uint32_t b1) {
+__device__ void multiply_add(float* sums, const uint4& a, uint32_t b0, uint32_t b1) {
   if constexpr (kType == DType::BFloat16) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
@@ -22,7 +22,8 @@ __device__ void multiply_add(float (&sums)[4], const uint4& a, uint32_t b0, uint
   }
 }
 
-/// Each lane points at 8 elements: those of row lane % 16 that start at column 8 * (lane / 16).
+/// Each lane points at 8 elements: those of row lane % 16 that start at column 8 * (lane / 16). If lanes 8i to 8i + 7
+/// point at the i-th eight elements of eight columns of B instead, it gives the operands B of two steps.
 __device__ inline uint4 load_a(uint32_t address) {
   uint4 a;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
@@ -30,16 +31,6 @@ __device__ inline uint4 load_a(uint32_t address) {
                : "r"(address)
                : "memory");
   return a;
-}
-
-/// B is stored by columns. Lanes 0 to 15 point at the 8 elements of column lane % 8 that start at row 8 * (lane / 8).
-__device__ inline uint2 load_b(uint32_t address) {
-  uint2 b;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0,%1}, [%2];"
-               : "=r"(b.x), "=r"(b.y)
-               : "r"(address)
-               : "memory");
-  return b;
 }
 
 }  // namespace lockstep::cuda

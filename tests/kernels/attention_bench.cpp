@@ -97,7 +97,13 @@ void AttentionBench::step(const std::vector<Piece>& pieces, int bucket) {
       sequence.pages.push_back(free_pages_.back());
       free_pages_.pop_back();
     }
-    batch.segments.push_back({sequence.done, std::vector<TokenId>(tokens), sequence.pages});
+    if (bucket > 0 && tokens > 1) {
+      batch.chained = true;
+      for (int token = 0; token < tokens; ++token)
+        batch.segments.push_back({sequence.done + token, {0}, sequence.pages});
+    } else {
+      batch.segments.push_back({sequence.done, std::vector<TokenId>(tokens), sequence.pages});
+    }
   }
   Values qkv(batch.rows(), qkv_.columns, NAN);
   int row = 0;

@@ -41,7 +41,7 @@ class AttentionBench {
   void start(const std::vector<Values>& inputs);
   int remaining(int sequence) const { return sequences_[sequence].qkv.rows - sequences_[sequence].done; }
 
-  /// A bucket's spare rows hold NaN.
+  /// A bucket's spare rows hold NaN, and its pieces of several tokens are chained segments.
   void step(const std::vector<Piece>& pieces, int bucket = 0);
   const Values& result(int sequence) const { return sequences_[sequence].out; }
 

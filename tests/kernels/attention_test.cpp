@@ -47,6 +47,10 @@ TEST_P(Attend, MatchesTheReferenceWithTheSameBitsInAnyChunks) {
 
   EXPECT_TRUE(SameBits(bench.run_alone(qkv, {15, 1, 17, 2, 64, 3, 130, 31}), whole)) << "in uneven chunks";
   EXPECT_TRUE(SameBits(bench.run_alone(qkv, {64}), whole)) << "in chunks of 64";
+
+  bench.start({qkv});
+  while (bench.remaining(0) > 0 && !HasFatalFailure()) bench.step({{0, std::min(5, bench.remaining(0))}}, 8);
+  EXPECT_TRUE(SameBits(bench.result(0), whole)) << "as chains of five";
 }
 
 // Sequences come, pause and go. So buckets are replayed with other sequences, and with rows that have become spare.

@@ -73,7 +73,7 @@ TEST_P(Product, MatchesTheReferenceWithTheSameBitsForAnyRows) {
   const Values all = project(rank, in, linear, DType::Float32);
   EXPECT_TRUE(Matches(all, DType::Float32, expected)) << shape.rows << " rows";
 
-  for (const int count : {1, 2, 7, 8, 9, 16, 17, 33, 67, 300}) {
+  for (const int count : {1, 2, 7, 8, 9, 16, 17, 33, 67, 200, 300}) {
     if (count > shape.rows) break;
     SCOPED_TRACE(fmt::format("the last {} rows alone", count));
     const Range rows{shape.rows - count, shape.rows};
@@ -103,6 +103,30 @@ TEST_P(Product, HasTheSameBitsInAnySlice) {
       EXPECT_TRUE(SameBits(project(rank, in, linear, DType::Float32), expected.sub_columns(*slice)))
           << count << " rows, outputs " << slice->begin << " to " << slice->end;
     }
+  }
+}
+
+TEST_P(Product, MatchesTheReferenceWithInt8Weights) {
+  Layer integers = layer;
+  for (Values* weight : {&integers.weight, &integers.gate}) {
+    for (float& value : weight->elements) value = std::round(value * 21 * std::sqrt(static_cast<float>(shape.inputs)));
+  }
+  integers.weight.at(0, 0) = -127;
+  integers.weight.at(0, 1) = 127;
+  const float step = 1 / (21 * std::sqrt(static_cast<float>(shape.inputs)));
+  integers.scale = random_values(1, shape.outputs, 6, DType::Float32, step / 2, step);
+  if (shape.gated) integers.gate_scale = random_values(1, shape.outputs, 7, DType::Float32, step / 2, step);
+
+  BackendSetup setup = setup_for_product(shape, type);
+  setup.limits.int8_weights = true;
+  TestRank rank(setup);
+  const Linear linear = rank.linear(integers, {0, shape.outputs}, DType::Int8);
+  const MatrixView in = rank.input(x, type);
+  const Values all = project(rank, in, linear, DType::Float32);
+  EXPECT_TRUE(Matches(all, DType::Float32, project_reference(x, integers)));
+  for (const int count : {1, 8, 9, 33}) {
+    EXPECT_TRUE(SameBits(project(rank, in.first_rows(count), linear, DType::Float32), all.sub_rows({0, count})))
+        << count << " rows";
   }
 }
 

@@ -66,27 +66,6 @@ BackendSetup setup_for(DType type, int threads) {
 
 TestRank::TestRank(BackendSetup setup) : setup_(std::move(setup)), backend_(make_test_backend(setup_, recorder)) {}
 
-MatrixView TestRank::input(const Values& values, DType type) {
-  if (values.rows == 0 && values.columns == 0) return {};
-  MatrixView view{nullptr, type, values.rows, values.columns, round_up(values.columns, kTile)};
-  view.data = backend_->allocate(round_up(values.rows, kTile) * view.stride_bytes());
-  write(view, values);
-  return view;
-}
-
-Linear TestRank::linear(const Layer& layer, Range outputs, DType type) {
-  const auto weight = [&](const Values& all) {
-    return all.rows > 0 ? input(all.sub_rows(outputs), type) : MatrixView{};
-  };
-  const auto bias = [&](const Values& all) {
-    return all.rows > 0 ? input(all.sub_columns(outputs), DType::Float32) : MatrixView{};
-  };
-  const Linear result{weight(layer.weight), bias(layer.bias), weight(layer.gate), bias(layer.gate_bias),
-                      layer.activation};
-  backend_->prepare(result, setup_.limits.rows);
-  return result;
-}
-
 MatrixView TestRank::output(int rows, int columns, DType type) {
   MatrixView view{nullptr, type, rows, columns, round_up(columns, kTile) + int{sizeof(RowSeal)} / size_of(type)};
   view.data = backend_->allocate((rows + 1) * view.stride_bytes());
@@ -100,7 +79,7 @@ MatrixView TestRank::wiped(MatrixView view, int rows) {
 }
 
 Values TestRank::collect(MatrixView view) {
-  const std::vector<std::byte> bytes = download(view.first_rows(view.rows + 1));
+  const std::vector<std::byte> bytes = read_bytes(*backend_, view.first_rows(view.rows + 1));
   for (int row = 0; row <= view.rows; ++row) {
     const auto start = bytes.begin() + row * view.stride_bytes();
     const auto end = start + view.stride_bytes();
@@ -113,30 +92,6 @@ Values TestRank::collect(MatrixView view) {
     }
   }
   return read(view);
-}
-
-std::vector<std::byte> TestRank::download(MatrixView view) {
-  std::vector<std::byte> bytes(view.rows * view.stride_bytes());
-  if (!bytes.empty()) backend_->download(bytes.data(), view.data, std::ssize(bytes));
-  return bytes;
-}
-
-void TestRank::write(MatrixView view, const Values& values) {
-  if (values.elements.empty()) return;
-  std::vector<std::byte> bytes = download(view.first_rows(values.rows));
-  for (int row = 0; row < values.rows; ++row) {
-    convert(&values.at(row, 0), DType::Float32, &bytes[row * view.stride_bytes()], view.type, values.columns);
-  }
-  backend_->upload(view.data, bytes.data(), std::ssize(bytes));
-}
-
-Values TestRank::read(MatrixView view) {
-  const std::vector<std::byte> bytes = download(view);
-  Values values(view.rows, view.columns);
-  for (int row = 0; row < view.rows && view.columns > 0; ++row) {
-    convert(&bytes[row * view.stride_bytes()], view.type, &values.at(row, 0), DType::Float32, view.columns);
-  }
-  return values;
 }
 
 void TestRank::join(Rendezvous& rendezvous) {

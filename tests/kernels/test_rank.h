@@ -8,7 +8,7 @@
 #include <string>
 
 #include "engine/backend/backend.h"
-#include "tests/kernels/reference.h"
+#include "tests/kernels/values.h"
 #include "tests/support/device.h"
 
 namespace lockstep::test {
@@ -49,10 +49,12 @@ class TestRank {
   Backend& backend() { return *backend_; }
 
   /// A copy of `values`, padded with zeros; no matrix if it has neither rows nor columns.
-  MatrixView input(const Values& values, DType type);
+  MatrixView input(const Values& values, DType type) { return upload(*backend_, values, type); }
 
   /// Uploads and prepares these outputs of the layer. Call it before the first step.
-  Linear linear(const Layer& layer, Range outputs, DType type);
+  Linear linear(const Layer& layer, Range outputs, DType type) {
+    return upload(*backend_, layer, outputs, type, setup_.limits.rows);
+  }
 
   /// A matrix with the stride of a sealed slot. It is full of guard bytes, as are its padding and one more row.
   MatrixView output(int rows, int columns, DType type);
@@ -64,8 +66,8 @@ class TestRank {
   Values collect(MatrixView view);
 
   /// Leaves the padding as it is.
-  void write(MatrixView view, const Values& values);
-  Values read(MatrixView view);
+  void write(MatrixView view, const Values& values) { write_values(*backend_, view, values); }
+  Values read(MatrixView view) { return read_values(*backend_, view); }
 
   /// Needed with several ranks. A rank alone joins at its first step.
   void join(Rendezvous& rendezvous);
@@ -78,8 +80,6 @@ class TestRank {
   int64_t next_collective = 0;
 
  private:
-  std::vector<std::byte> download(MatrixView view);
-
   BackendSetup setup_;
   MemoryRendezvous alone_;
   std::unique_ptr<Backend> backend_;

@@ -36,6 +36,7 @@ void write_values(Backend& backend, MatrixView view, const Values& values) {
       convert(&values.at(row, 0), DType::Float32, target, view.type, values.columns);
     }
   }
+  if (view.type == DType::Int8) return backend.upload_int8(view.data, bytes.data(), std::ssize(bytes));
   backend.upload(view.data, bytes.data(), std::ssize(bytes));
 }
 
