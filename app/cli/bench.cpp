@@ -4,7 +4,6 @@
 #include "app/cli/bench_figures.h"
 #include "app/cli/generation_arguments.h"
 #include "app/cli/job_session.h"
-#include "app/cli/json_format.h"
 #include "app/cli/subcommand.h"
 #include "app/cli/terminal.h"
 #include "engine/base/hash.h"
@@ -13,21 +12,6 @@
 namespace lockstep::cli {
 namespace {
 
-std::string bench_table(const BenchFigures& figures, int repeats) {
-  return format_table(
-      {{"Device", figures.device},
-       {"Work", fmt::format("batch {}, {} tokens in and {} out; the median of {}", figures.batch,
-                            format_count(figures.prompt_tokens), format_count(figures.new_tokens), repeats)},
-       {"Start to ready", fmt::format("{:.2f} s", figures.ready_seconds)},
-       {"First token", fmt::format("{:.1f} ms", figures.first_token_seconds * 1e3)},
-       {"Decode", fmt::format("{:.1f} tokens/s, {:.1f}% of the floor", figures.decode_tokens_per_second,
-                              figures.floor_fraction() * 100)},
-       {"Copy speed", fmt::format("{:.1f} GB/s, read plus written", figures.copy_bytes_per_second / 1e9)},
-       {"Bandwidth floor", fmt::format("{:.1f} tokens/s, for {} of weights a step", figures.floor_tokens_per_second(),
-                                       format_bytes(figures.step_bytes))}},
-      2);
-}
-
 class Bench final : public Subcommand {
  public:
   void declare(const OptionGroup& options) override {
@@ -35,6 +19,8 @@ class Bench final : public Subcommand {
     options.number("--prompt-tokens", "Random tokens in each prompt (default: 128)", figures_.prompt_tokens, 1);
     options.number("--new-tokens", "Tokens to make for each (default: 256)", figures_.new_tokens, 2);
     options.number("--repeats", "Timed runs after a warm-up; the median counts (default: 3)", repeats_, 1);
+    options.flag("--no-recorder", "Leave out a GPU's marks and digests, to see what they cost",
+                 options_.job.plan.engine.skips_recording);
     options_.declare(options);
     declare_sampling_options(options, generation_);
   }
@@ -43,6 +29,7 @@ class Bench final : public Subcommand {
     generation_.max_new_tokens = figures_.new_tokens;
     generation_.ignore_end_tokens = true;
     generation_.seed = generation_.seed.value_or(0);
+    options_.wants_telemetry = true;
     validate(generation_);
     for (bool measured = false; !measured;) measured = measure();
     terminal().print(options_.json ? bench_json(figures_) + "\n" : bench_table(figures_, repeats_));
@@ -78,39 +65,64 @@ class Bench final : public Subcommand {
     session.await<JobReady>();
     figures_.ready_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     figures_.device = plan.ranks[plan.leader()].device.name;
-    figures_.step_bytes = decode_step_bytes(plan);
 
     std::vector<BatchTiming> runs;
     for (int index = 0; index <= repeats_; ++index) {
       terminal().show_progress(index == 0 ? "warming up" : "measuring", index, int64_t{repeats_} + 1);
-      runs.push_back(run_batch(session, plan.vocabulary));
+      if (index == 1) collectives_ = {};
+      runs.push_back(run_batch(session, plan));
     }
     const BatchTiming typical = median(std::span(runs).subspan(1));
+    figures_.start_to_token_seconds = figures_.ready_seconds + runs.front().first_token_seconds;
     figures_.first_token_seconds = typical.first_token_seconds;
     figures_.decode_tokens_per_second = typical.decode_tokens_per_second;
+    if (plan.ranks.size() > 1) figures_.collective_fraction = collectives_.fraction();
     session.send(MeasureDevice{});
-    figures_.copy_bytes_per_second = session.await<DeviceSpeed>().copy_bytes_per_second;
+    note_floors(plan, session.await<DeviceSpeed>());
     return true;
   }
 
-  BatchTiming run_batch(JobSession& session, int vocabulary) {
+  void note_floors(const JobPlan& plan, const DeviceSpeed& speed) {
+    const int64_t mean_length = figures_.prompt_tokens + figures_.new_tokens / 2;
+    figures_.step_bytes = decode_step_bytes(plan, figures_.batch * mean_length);
+    for (const RankPlan& rank : plan.ranks)
+      figures_.streamed_bytes = std::max(figures_.streamed_bytes, rank.memory.host_bytes);
+    figures_.copy_bytes_per_second = speed.copy_bytes_per_second;
+    figures_.host_bytes_per_second = speed.host_bytes_per_second;
+    const double steps = static_cast<double>(figures_.batch) * figures_.prompt_tokens / plan.step_tokens;
+    if (speed.products_seconds > 0 && plan.stages.size() == 1 && steps >= 1) {
+      figures_.prefill_floor_seconds = steps * speed.products_seconds;
+    }
+  }
+
+  BatchTiming run_batch(JobSession& session, const JobPlan& plan) {
     RequestGroup group;
     for (int row = 0; row < figures_.batch; ++row, ++next_request_) {
       const uint64_t key = hash_combine(generation_.seed.value_or(0), next_request_);
       std::vector<TokenId> prompt(figures_.prompt_tokens);
       for (size_t at = 0; at < prompt.size(); ++at)
-        prompt[at] = static_cast<TokenId>(hash_combine(key, at) % vocabulary);
+        prompt[at] = static_cast<TokenId>(hash_combine(key, at) % plan.vocabulary);
       group.requests.push_back({next_request_, std::move(prompt), generation_});
     }
     session.send(std::move(group));
-    std::vector<SequenceFinished> results(figures_.batch);
-    std::ranges::generate(results, [&] { return session.await<SequenceFinished>(); });
+    std::vector<SequenceFinished> results;
+    while (std::ssize(results) < figures_.batch) {
+      Event event = session.next();
+      if (auto* result = std::get_if<SequenceFinished>(&event)) results.push_back(std::move(*result));
+      if (const auto* failed = std::get_if<RequestFailed>(&event)) session.raise(*failed);
+      if (const auto* telemetry = std::get_if<Telemetry>(&event)) {
+        const auto leader = std::ranges::find(telemetry->ranks, plan.leader(), &RankStatus::rank);
+        if (leader != telemetry->ranks.end() && leader->recorder.phase == RankPhase::Running)
+          collectives_.observe(leader->recorder.records);
+      }
+    }
     return time_batch(results);
   }
 
   SessionOptions options_;
   GenerationOptions generation_;
   BenchFigures figures_;
+  CollectiveClock collectives_;
   int repeats_ = 3;
   RequestId next_request_ = 0;
 };

@@ -108,19 +108,6 @@ std::string tokens_json(const std::vector<TokenId>& tokens, const std::string& t
   return line_of({{"tokens", tokens}, {"text", text}});
 }
 
-std::string bench_json(const BenchFigures& figures) {
-  return line_of({{"device", figures.device},
-                  {"batch", figures.batch},
-                  {"prompt_tokens", figures.prompt_tokens},
-                  {"new_tokens", figures.new_tokens},
-                  {"ready_seconds", figures.ready_seconds},
-                  {"first_token_seconds", figures.first_token_seconds},
-                  {"decode_tokens_per_second", figures.decode_tokens_per_second},
-                  {"copy_bytes_per_second", figures.copy_bytes_per_second},
-                  {"floor_tokens_per_second", figures.floor_tokens_per_second()},
-                  {"floor_fraction", figures.floor_fraction()}});
-}
-
 std::string batch_json(const BatchProgress& progress) {
   return line_of({{"total", progress.total()},
                   {"answered", progress.answered},

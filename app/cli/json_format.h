@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "app/cli/bench_figures.h"
 #include "engine/base/json.h"
 #include "engine/cluster/hostfile.h"
 #include "engine/diagnosis/verdict.h"
@@ -25,7 +24,6 @@ std::string verdict_json(const Verdict& verdict, const std::optional<std::string
 std::string hosts_json(std::span<const Host> hosts);
 std::string plan_json(const JobPlan& plan);
 std::string tokens_json(const std::vector<TokenId>& tokens, const std::string& text);
-std::string bench_json(const BenchFigures& figures);
 std::string batch_json(const BatchProgress& progress);
 std::string url_json(const std::string& url);
 

@@ -54,6 +54,7 @@ void declare_plan_options(const OptionGroup& group, PlanOptions& plan) {
   group.value("--gpu-memory", "SIZE", "The most that a rank may use of its GPU, such as 24GiB (default: what is free)",
               [&plan](const std::string& size) { plan.gpu_memory_bytes = parse_bytes(size); });
   group.flag("--offload", "Keep the layers that do not fit a GPU in host memory", plan.offload);
+  group.flag("--overcommit", "Launch even if the plan says that the job does not fit", plan.overcommit);
 }
 
 void declare_fault_options(const OptionGroup& group, JobOptions& job) {
@@ -61,7 +62,7 @@ void declare_fault_options(const OptionGroup& group, JobOptions& job) {
   group.value("--inject", "DRILL", "Cause a fault: rank=1,step=3,site=layer.1.mlp.output,fault=stall",
               [&job](const std::string& drill) { job.drill = parse_drill(drill); });
   group.number("--stall-limit", "Seconds without progress that make a stall (default: by the step's size)",
-               faults.stall_seconds, 0.1);
+               faults.stall_seconds, 0.5);
   group.number("--stall-grace", "Seconds to let a named stall last (default: 10)", faults.stall_grace_seconds, 0.0);
   group.flag("--recover", "After a fault, restart and carry on", faults.recover);
   group.number("--restart-limit", "The most restarts in a row (default: 3)", faults.restart_limit, 1);

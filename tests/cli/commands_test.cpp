@@ -171,13 +171,13 @@ TEST_F(Commands, PlanAsksTheHosts) {
 TEST_F(Commands, BenchReportsItsFiguresAndMakesRoomForTheBatch) {
   const std::string work = "--batch 70 --prompt-tokens 30 --new-tokens 4 --repeats 2 --ranks 2 --temperature 1";
   const Json figures = run_json(on_fixture("bench", "llama", work)).at(0);
-  EXPECT_EQ(figures.size(), 10);
+  EXPECT_EQ(figures.size(), 14);
   EXPECT_NE(figures.at("device"), "");
   EXPECT_EQ(figures.at("batch"), 70);
   EXPECT_EQ(figures.at("prompt_tokens"), 30);
   EXPECT_EQ(figures.at("new_tokens"), 4);
-  for (const char* key :
-       {"ready_seconds", "first_token_seconds", "decode_tokens_per_second", "copy_bytes_per_second"}) {
+  for (const char* key : {"ready_seconds", "start_to_token_seconds", "first_token_seconds", "decode_tokens_per_second",
+                          "copy_bytes_per_second"}) {
     EXPECT_GT(figures.at(key), 0) << key;
   }
   EXPECT_DOUBLE_EQ(figures.at("floor_fraction").get<double>() * figures.at("floor_tokens_per_second").get<double>(),
@@ -187,13 +187,28 @@ TEST_F(Commands, BenchReportsItsFiguresAndMakesRoomForTheBatch) {
 
 TEST(BenchFigures, TheFloorAddsStagesAndRanksThatShareADevice) {
   const auto rank = [](const char* uuid, int64_t bytes) {
-    return RankPlan{.device = {.uuid = uuid}, .decode_bytes = bytes};
+    return RankPlan{.device = {.uuid = uuid}, .memory = {.kv_bytes = 200}, .decode_bytes = bytes};
   };
-  const JobPlan plan{.stages = {{.ranks = {0, 3}}, {.ranks = {3, 5}}},
+  const JobPlan plan{.kv_tokens = 100,
+                     .stages = {{.ranks = {0, 3}}, {.ranks = {3, 5}}},
                      .ranks = {rank("a", 30), rank("b", 50), rank("a", 40), rank("c", 10), rank("d", 30)}};
-  EXPECT_EQ(cli::decode_step_bytes(plan), 70 + 30);
+  EXPECT_EQ(cli::decode_step_bytes(plan, 0), 70 + 30);
+  EXPECT_EQ(cli::decode_step_bytes(plan, 5), 90 + 40);
+  const cli::BenchFigures offloaded{
+      .copy_bytes_per_second = 1000, .step_bytes = 100, .streamed_bytes = 50, .host_bytes_per_second = 100};
+  EXPECT_EQ(offloaded.floor_tokens_per_second(), 2);
   EXPECT_EQ((cli::BenchFigures{.batch = 2, .copy_bytes_per_second = 1000, .step_bytes = 100}.floor_tokens_per_second()),
             20);
+}
+
+TEST(BenchFigures, CollectivesCountFromEnteringToLeaving) {
+  cli::CollectiveClock clock;
+  EXPECT_EQ(clock.fraction(), std::nullopt);
+  clock.observe(std::vector<Record>{{.entered_ns = 1, .left_ns = 100},
+                                    {.entered_ns = 130, .left_ns = 140},
+                                    {.entered_ns = 170, .left_ns = 180},
+                                    {.entered_ns = 190}});
+  EXPECT_EQ(clock.fraction(), 0.25);
 }
 
 TEST(BenchFigures, DecodeRunsFromTheFirstTokenToTheLast) {
