@@ -5,11 +5,11 @@ set -euo pipefail
 
 build_packages=(
   build-essential ca-certificates cmake ninja-build pkgconf
-  libcli11-dev libcpp-httplib-dev libcurl4-openssl-dev libfmt-dev libgloo-dev libhwy-dev libonig-dev
+  libcli11-dev libcpp-httplib-dev libcurl4-openssl-dev libdw-dev libfmt-dev libgloo-dev libhwy-dev libonig-dev
   libssh-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
   qt6-base-dev qt6-charts-dev qt6-qpa-plugins libgl-dev fontconfig fonts-dejavu-core fonts-inter
 )
-test_packages=(ccache libgmock-dev libgtest-dev openssh-client openssh-server procps python3 python3-venv)
+test_packages=(ccache libgmock-dev libgtest-dev openssh-client openssh-server iproute2 nftables procps python3 python3-venv)
 lint_packages=(clang-format-19 clang-tidy-19 git python3 python3-venv shellcheck)
 python_clients=(openai==3.76.1 prometheus_client==0.27.0)
 python_tools=(mypy==2.5.0 ruff==0.17.8)

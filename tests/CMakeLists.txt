@@ -26,7 +26,7 @@ function(lockstep_test name)
 endfunction()
 
 foreach(folder base backend checkpoint text model plan runtime protocol agent diagnosis cluster controller kernels cli
-               supervisor audit serving detached)
+               supervisor audit serving detached gpu)
   add_subdirectory(${folder})
 endforeach()
 if(LOCKSTEP_CONSOLE)

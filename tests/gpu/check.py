@@ -2,6 +2,7 @@
 """Checks and times the CUDA back end on this computer's GPU. It needs PyTorch and transformers, and no network."""
 
 import argparse
+import itertools
 import json
 import random
 import re
@@ -13,9 +14,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import checkpoints
+import hosts
 import loads
-import peer
 import small_copy
+import speed
 import torch
 from programs import Programs, as_prompts
 
@@ -26,11 +28,11 @@ SAMPLED = ("--temperature", 1, "--seed", 7, "--ignore-eos")
 
 
 def in_parallel(function, cases):
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(6) as pool:
         return list(pool.map(function, cases))
 
 
-def run_tests(programs, name, pattern):
+def run_tests(programs, name, pattern, **environment):
     program = programs.build / "tests" / name
     done = programs.run(
         program,
@@ -38,21 +40,33 @@ def run_tests(programs, name, pattern):
         f"--gtest_filter={pattern}",
         LOCKSTEP_TEST_DEVICE="cuda",
         LOCKSTEP_TEST_SOURCE=str(SOURCE),
+        **environment,
     )
     summary = re.sub(r"(?m)^(Running main.*|.*: Skipped\n.*|\[====.*|)\n", "", done.stdout)
-    programs.expect(done.returncode == 0, f"{name} {pattern}\n{summary[-2500:]}{done.stderr[-600:]}")
+    programs.expect(
+        done.returncode == 0, f"{name} {pattern} {environment or ''}\n{summary[-2500:]}{done.stderr[-600:]}"
+    )
 
 
 def check_kernels(programs, _):
-    run_tests(programs, "test_kernels", "*")
+    def run(case):
+        portable, shard = map(str, case)
+        settings = {"LOCKSTEP_CUDA_PORTABLE": portable, "GTEST_TOTAL_SHARDS": "3", "GTEST_SHARD_INDEX": shard}
+        run_tests(programs, "test_kernels", "*", **settings)
+
+    in_parallel(run, itertools.product(range(2), range(3)))
 
 
 def check_families(programs, _):
-    run_tests(programs, "test_model", "Each/Family.*")
+    run_tests(programs, "test_model", "Each/*Family.*")
+    run_tests(programs, "test_runtime", "Speculation*:Exactness*:Resume*")
+    done = programs.run(programs.build / "bin/lockstep", "selftest", "--device", "cuda")
+    programs.expect(done.returncode == 0, f"selftest: {(done.stdout + done.stderr)[-200:]!r}")
 
 
 def check_full_size(programs, _):
     in_parallel(lambda shape: run_tests(programs, "test_model", f"Each/FullSize.*/{shape}"), range(8))
+    run_tests(programs, "test_model", "Each/FullSize.*/0", LOCKSTEP_CUDA_PORTABLE="1")
 
 
 def check_reference(programs, _):
@@ -82,14 +96,16 @@ def check_exactness(programs, _):
         "alone": (prompts[:1], ()),
         "in a batch of 21": (prompts, ()),
         "one at a time, in chunks of 13": (prompts[:4], ("--max-sequences", 1, "--step-tokens", 13)),
+        "with drafts": (prompts[:2], ("--draft", "lookup")),
         "on 2 ranks": (prompts, ("--ranks", 2)),
         "on 3 ranks": (prompts[:3], ("--ranks", 3)),
         "on 3 ranks in 2 stages": (prompts[:4], ("--ranks", 3, "--stages", 2)),
     }
-    for family, dtype in (("llama", "bfloat16"), ("gpt2", "float16"), ("llama", "float32")):
+    jobs = [("llama", "bfloat16"), ("gpt2", "float16"), ("llama", "float32"), ("llama", "float16", "--weights", "int8")]
+    for family, *dtype in jobs:
 
         def digests(split, family=family, dtype=dtype):
-            options = ("--dtype", dtype, "--max-new-tokens", 10, *SAMPLED, *as_prompts(split[0]), *split[1])
+            options = ("--dtype", *dtype, "--max-new-tokens", 10, *SAMPLED, *as_prompts(split[0]), *split[1])
             return [line["logits_digest"] for line in programs.lines("generate", programs.scratch / family, *options)]
 
         results = dict(zip(splits, in_parallel(digests, splits.values()), strict=True))
@@ -132,6 +148,11 @@ def check_trained(programs, options):
         programs.expect(judged > -3, f"trained {dtype}: {sequence['text']!r}; mean log-probability {judged:.2f}")
 
 
+def names(done, kind, rank, step, site):
+    verdict = json.loads(done.stdout.splitlines()[-1])["verdict"] if done.returncode == 3 else {}
+    return [verdict.get(key) for key in ("kind", "ranks", "step", "site")] == [kind, [rank], step, site]
+
+
 def check_drills(programs, _):
     """Step 0 is a prefill, launched kernel by kernel. Later steps replay a graph."""
     drills = [
@@ -140,6 +161,9 @@ def check_drills(programs, _):
         ("stall", "stalled", 0, 2, "layer.0.attention.heads", ("--ranks", 3, "--stages", 2)),
         ("crash", "exited", 1, 0, "layer.2.attention.output", ("--ranks", 2)),
         ("corrupt", "diverged", 1, 2, "layer.1.mlp.hidden", ("--ranks", 2)),
+        ("skip", "mismatch", 1, 3, "layer.1.attention.output", ("--ranks", 2)),
+        ("skip", "mismatch", 0, 2, "logits", ("--ranks", 2)),
+        ("skip", "mismatch", 0, 3, "layer.2.mlp.hidden", ("--ranks", 1)),
         ("nan", "nonfinite", 1, 2, "layer.1.attention.output", ("--ranks", 2)),
         ("nan", "nonfinite", 0, 0, "layer.2.mlp.output", ("--ranks", 2)),
     ]
@@ -151,9 +175,25 @@ def check_drills(programs, _):
         return programs.lockstep("generate", programs.scratch / "llama", *request, *inject, *split, timeout=60)
 
     for (fault, kind, rank, step, site, _), done in zip(drills, in_parallel(run, drills), strict=True):
-        verdict = json.loads(done.stdout.splitlines()[-1])["verdict"] if done.returncode == 3 else {}
-        named = [verdict.get(key) for key in ("kind", "ranks", "step", "site")] == [kind, [rank], step, site]
-        programs.expect(named, f"{fault} drill: {verdict.get('message', done.stderr[-500:])}")
+        programs.expect(names(done, kind, rank, step, site), f"{fault} drill: {done.stderr[:200]!r}")
+
+
+def check_subtle_drills(programs, _):
+    job = (programs.scratch / "llama", "--dtype", "bfloat16", "--prompt-ids", "5,17,9", "--ignore-eos", "--ranks", 2)
+    drill = "rank=1,step=3,site=layer.1.mlp.output,fault="
+    cases = [
+        ("generate", "--max-new-tokens", 40, "--inject", drill + "slow"),
+        ("audit", "--max-new-tokens", 5),
+        ("audit", "--max-new-tokens", 5, "--inject", drill + "miscompute"),
+        ("generate", "--max-new-tokens", 40, "--inject", drill + "crash", "--recover"),
+        ("generate", "--max-new-tokens", 40),
+    ]
+    slow, sound, wrong, recovered, plain = in_parallel(lambda case: programs.lockstep(case[0], *job, *case[1:]), cases)
+    programs.expect(slow.returncode == 0 and "slow: Rank 1" in slow.stderr, f"slow drill: {slow.stderr[:200]!r}")
+    programs.expect(sound.returncode == 0, f"audit of a sound job: {sound.stdout[-200:]!r}")
+    programs.expect(names(wrong, "diverged", 1, 3, "layer.1.mlp.output"), f"miscompute drill: {wrong.stderr[-400:]!r}")
+    digests = [re.findall(r'"logits_digest": ?"(\w+)', done.stdout) for done in (recovered, plain)]
+    programs.expect(digests[0] == digests[1] != [], f"recovery from a crash: {digests}")
 
 
 def check_sanitizer(programs, _):
@@ -163,19 +203,27 @@ def check_sanitizer(programs, _):
         ("memcheck", "gpt2", "float16", 2),
         ("racecheck", "llama", "bfloat16", 1),
         ("racecheck", "gpt2", "float32", 1),
+        ("memcheck", "llama", "bfloat16", 1, "--weights", "int8", "--step-tokens", 128),
         ("synccheck", "llama", "float16", 1),
         ("initcheck", "llama", "bfloat16", 1),
         *(("memcheck", SOURCE / "tests/fixtures" / name, "bfloat16", 1) for name in ("gpt-j", "gpt-neo", "qwen3")),
     ]
 
     def run(case):
-        tool, family, dtype, ranks = case
-        # Racecheck objects to cuBLASLt's own kernels, and faults if told to pass over them. Steps of 16 rows use none.
-        rows = 16 if tool == "racecheck" else 32
+        tool, family, dtype, ranks, *extra = case
         # NCCL probes for features with calls that fail.
         scope = "--report-api-errors no" if ranks > 1 else ""
-        request = ("--max-new-tokens", 3, "--ignore-eos", *as_prompts([list(range(5)), [7, 8] * 129, [9]]))
-        job = ("--dtype", dtype, "--ranks", ranks, "--step-tokens", rows, "--stall-grace", 200, "--verbose")
+        request = (
+            "--max-new-tokens",
+            3,
+            "--top-p",
+            0.9,
+            "--top-k",
+            50,
+            *SAMPLED,
+            *as_prompts([list(range(5)), [7, 8] * 129, [9]]),
+        )
+        job = ("--dtype", dtype, "--ranks", ranks, "--stall-limit", 200, "--verbose", *(extra or ("--step-tokens", 32)))
         wrapper = f"compute-sanitizer --tool {tool} {scope}"
         return programs.lockstep("generate", programs.scratch / family, *job, *request, LOCKSTEP_RANK_WRAPPER=wrapper)
 
@@ -184,11 +232,6 @@ def check_sanitizer(programs, _):
         clean = done.returncode == 0 and counts == ["0"] * case[3]
         name = f"{case[0]}, {Path(case[1]).name} {case[2]} on {case[3]} ranks"
         programs.expect(clean, f"compute-sanitizer {name}: {counts} errors {'' if clean else done.stderr[-1500:]}")
-
-
-def time_peer(*_):
-    rate = peer.decode_tokens_per_second(checkpoints.FULL_SIZE["llama-8b"])
-    print(f"       compiled transformers: {rate:.1f} tok/s", flush=True)
 
 
 PARTS = {
@@ -200,11 +243,18 @@ PARTS = {
     "splits": check_drawn_splits,
     "trained": check_trained,
     "drills": check_drills,
+    "subtle-drills": check_subtle_drills,
     "sanitizer": check_sanitizer,
+    "hosts": hosts.check_hosts,
     "memory": loads.check_memory,
     "serving": loads.check_serving,
-    "speed": loads.check_speed,
-    "peer": time_peer,
+    "decode": speed.check_decode,
+    "prefill": speed.check_prefill,
+    "steps": speed.check_steps,
+    "start": speed.check_start,
+    "offload": speed.check_offload,
+    "portable-speed": speed.time_portable,
+    "peer": speed.time_peer,
 }
 
 
@@ -229,7 +279,7 @@ def main():
             start = time.monotonic()
             try:
                 PARTS[name](programs, options)
-            except RuntimeError as error:
+            except (RuntimeError, ValueError) as error:
                 programs.expect(False, f"{name}: {error}")
             print(f"       ({name} took {time.monotonic() - start:.0f} s)", flush=True)
     passed = sum(map(bool, programs.results))

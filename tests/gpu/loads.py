@@ -101,26 +101,3 @@ def check_serving(programs, _):
             programs.expect(pause <= 0.05, f"longest pause of 4 streams: {figures}")
         finally:
             server.terminate()
-
-
-def check_speed(programs, _):
-    (result,) = programs.lines("bench", programs.scratch / "llama-8b", "--random-weights")
-    programs.expect(result["floor_fraction"] >= 0.6, f"llama-8b: {result}")
-    others = [
-        ("llama-8b", "--temperature", 1, "--top-p", 0.9, "--repetition-penalty", 1.1),
-        ("llama-8b", "--batch", 8),
-        ("llama-8b", "--batch", 32),
-        ("llama-8b", "--batch", 64),
-        ("llama-8b", "--prompt-tokens", 2048, "--new-tokens", 32),
-        ("llama-8b", "--prompt-tokens", 32768, "--new-tokens", 32, "--context", 33000, "--kv-tokens", 33000),
-        ("llama-1b",),
-        ("gpt-j-6b",),
-        ("qwen-32b", "--kv-tokens", 8192),
-    ]
-    for name, *options in others:
-        (result,) = programs.lines("bench", programs.scratch / name, "--random-weights", "--repeats", 1, *options)
-        print(
-            f"       {name} {' '.join(map(str, options))}: {result['decode_tokens_per_second']:.1f} tok/s,"
-            f" {result['floor_fraction']:.1%} of the floor; first token in {result['first_token_seconds'] * 1e3:.1f} ms",
-            flush=True,
-        )

@@ -23,7 +23,12 @@ class Programs:
 
     def environment(self, **extra):
         folders = [str(self.build / "lib"), os.environ.get("LD_LIBRARY_PATH", ""), *vendor_library_folders()]
-        return {**os.environ, "LD_LIBRARY_PATH": ":".join(filter(None, folders)), **extra}
+        return {
+            **os.environ,
+            "LD_LIBRARY_PATH": ":".join(filter(None, folders)),
+            "XDG_STATE_HOME": str(self.scratch),
+            **extra,
+        }
 
     def run(self, program, *arguments, timeout=240, **environment):
         command = [str(word) for word in (program, *arguments)]

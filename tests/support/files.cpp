@@ -39,4 +39,12 @@ fs::path TempFolder::write(std::string_view relative, std::string_view content) 
   return file;
 }
 
+namespace {
+
+// Keeps incident files and the like, of the tests and the programs that they start, out of the user's own folder.
+const TempFolder kStateFolder;
+[[maybe_unused]] const int kStateIsSet = ::setenv("XDG_STATE_HOME", kStateFolder.path().c_str(), 1);
+
+}  // namespace
+
 }  // namespace lockstep::test
