@@ -28,6 +28,12 @@ DiagnosisLimits::DiagnosisLimits(std::optional<double> given) {
 
 double DiagnosisLimits::fresh() const { return std::clamp(stall / 2, kReportSeconds, 1.0); }
 
+double fetch_seconds(int64_t bytes) { return static_cast<double>(bytes) / kOffloadBytesPerSecond; }
+
+double layer_fetch_seconds(const RankPlan& rank) {
+  return rank.offloaded_layers > 0 ? 2 * fetch_seconds(rank.memory.host_bytes / rank.offloaded_layers) : 0;
+}
+
 double work_seconds(const JobPlan& plan, const RankPlan& rank, const RecorderSnapshot& recorder, Site next) {
   const Range range = plan.stages.at(rank.stage).layers;
   const double layers = std::max(1.0, static_cast<double>(range.end) - range.begin);
@@ -45,8 +51,7 @@ double work_seconds(const JobPlan& plan, const RankPlan& rank, const RecorderSna
     operations += 2 * kQueriesPerKey * key_elements * static_cast<double>(recorder.step_pairs);
   }
   const Floor floor = rank.device.kind == DeviceKind::Cuda ? kGpuFloor : kCpuFloor;
-  const double fetching = rank.offloaded_layers > 0 ? 2 * bytes / kOffloadBytesPerSecond : 0;
-  return operations / floor.operations_per_second + bytes / floor.bytes_per_second + fetching;
+  return operations / floor.operations_per_second + bytes / floor.bytes_per_second + layer_fetch_seconds(rank);
 }
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
 #include "engine/backend/recorder.h"
@@ -26,6 +27,12 @@ struct DiagnosisLimits {
   /// A host whose last word is older than this may have moved since.
   double fresh() const;
 };
+
+/// Far more than a GPU needs to fetch so many bytes from its host.
+double fetch_seconds(int64_t bytes);
+
+/// The same for the offloaded layers that a rank may wait for at one site.
+double layer_fetch_seconds(const RankPlan& rank);
 
 /// Far more than the rank's device needs for the work before `next`, in a step of the size that its recorder shows. For
 /// a CPU it is processor time.

@@ -41,6 +41,7 @@ std::optional<Verdict> find_lingering(const JobView& job) {
   for (const RankView& rank : job.ranks()) {
     const std::optional<Lingering>& late = pace_of(rank).lingering;
     if (!late || !holds_up_peers(job, rank, *late)) continue;
+    if (late->first.site.in_layer() && late->seconds < layer_fetch_seconds(rank.plan)) continue;
     Verdict verdict = slow(job, rank,
                            fmt::format("it came {:.2f} s late to {}, and to that site in every step since",
                                        late->seconds, describe(late->first)));
@@ -61,7 +62,9 @@ std::optional<Verdict> find_straggler(const JobView& job, std::span<const RankVi
     if (&peer == &slowest) continue;
     const double share =
         static_cast<double>(slowest.plan.decode_bytes) / std::max(1.0, static_cast<double>(peer.plan.decode_bytes));
-    usual = std::max(usual, pace_of(peer).working_seconds * std::max(1.0, share));
+    // The plan may have given it more to fetch, too.
+    const double fetching = fetch_seconds(slowest.plan.memory.host_bytes - peer.plan.memory.host_bytes);
+    usual = std::max(usual, pace_of(peer).working_seconds * std::max(1.0, share) + std::max(0.0, fetching));
   }
   if (stage.size() == 1 || pace.working_seconds < std::max(kSlowFactor * usual, usual + kLeastExcessSeconds)) {
     return std::nullopt;

@@ -193,6 +193,10 @@ JobPlan make_plan(const ModelDescription& model, std::span<const Placement> plac
 
   const DType type = options.type.value_or(model.stored_type.value_or(config.declared_type.value_or(DType::Float32)));
   JobPlan plan = choose_plan(config, type, placements, options);
+  if (plan.engine.draft != DraftKind::None && plan.max_sequences == 1) {
+    plan.notes.emplace_back(
+        "--draft has no effect with room for one sequence: each draft token takes a row of --max-sequences.");
+  }
   if (plan.misfit && options.overcommit) {
     plan.notes.push_back(*plan.misfit + " --overcommit lets the job start, and it may run out of memory.");
     plan.misfit.reset();

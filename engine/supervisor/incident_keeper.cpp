@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cctype>
 #include <ctime>
 
 #include <unistd.h>
@@ -16,7 +17,9 @@ namespace fs = std::filesystem;
 
 constexpr size_t kLogLines = 500;
 constexpr size_t kPastVerdicts = 100;
-constexpr int kPassingFiles = 50;  // For a job that outlives its faults, and could go on having them.
+// A job can go on having verdicts. It keeps the first warnings, and the latest faults, since any may be its last.
+constexpr int kWarningFiles = 50;
+constexpr size_t kFaultFiles = 50;
 constexpr size_t kFilesInDefaultFolder = 200;
 constexpr size_t kShortestSecret = 8;
 constexpr std::string_view kSuffix = ".incident.json";
@@ -38,7 +41,8 @@ std::vector<Setting> own_environment() {
   return settings;
 }
 
-bool is_secret(const std::string& name) {
+bool is_secret(std::string name) {
+  for (char& letter : name) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
   return std::ranges::any_of(std::array{"TOKEN", "KEY", "SECRET", "PASS", "CREDENTIAL"},
                              [&](const char* word) { return name.find(word) != std::string::npos; });
 }
@@ -148,19 +152,30 @@ IncidentKeeper::Case IncidentKeeper::open_case(VerdictChanged& change, const Ope
   opened.incident.open_requests = requests.size();
   if (options_.keeps_prompts) opened.incident.prompts = requests.prompts();
   describe(opened, change);
-  if (opened.incident.verdict.kind == VerdictKind::NonFinite) job_.history = opened.incident.history;
+  const VerdictKind kind = opened.incident.verdict.kind;
+  const bool is_warning = kind == VerdictKind::NonFinite || kind == VerdictKind::Slow;
+  if (kind == VerdictKind::NonFinite) job_.history = opened.incident.history;
   if (job_.history.size() >= kPastVerdicts) job_.history.erase(job_.history.begin());
   try {
-    if (!change.permanent && ++passing_files_ > kPassingFiles) {
-      throw environment_error("The job has written {} for faults that it outlived.", kPassingFiles);
+    if (is_warning && ++warning_files_ > kWarningFiles) {
+      throw environment_error("The job has written {} for 'slow' and 'nonfinite' verdicts.", kWarningFiles);
     }
     const fs::path file = choose_file(opened.incident);
     save_incident(opened.incident, file);
     opened.file = file;
+    if (!is_warning) keep_latest(file);
   } catch (const std::exception& error) {
     opened.failure = error.what();
   }
   return opened;
+}
+
+void IncidentKeeper::keep_latest(const fs::path& file) {
+  fault_files_.push_back(file);
+  if (fault_files_.size() <= kFaultFiles) return;
+  std::error_code ignored;
+  fs::remove(fault_files_.front(), ignored);
+  fault_files_.pop_front();
 }
 
 void IncidentKeeper::describe(Case& target, VerdictChanged& change) const {

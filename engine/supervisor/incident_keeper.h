@@ -39,6 +39,7 @@ class IncidentKeeper {
   };
 
   Case open_case(VerdictChanged& change, const OpenRequests& requests);
+  void keep_latest(const std::filesystem::path& file);
   void describe(Case& target, VerdictChanged& change) const;
   std::filesystem::path choose_file(const Incident& incident) const;
 
@@ -47,7 +48,8 @@ class IncidentKeeper {
   Incident job_;  ///< What all its incidents share.
   std::deque<LogLine> logs_;
   std::optional<Case> standing_;
-  int passing_files_ = 0;
+  int warning_files_ = 0;
+  std::deque<std::filesystem::path> fault_files_;  ///< Oldest first.
 };
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <thread>
+#include <utility>
 
 #include "engine/base/overloaded.h"
 #include "engine/base/queue.h"
@@ -139,6 +140,7 @@ class SupervisedJob {
     }
     if (!fault_) fault_named_ = Clock::now();
     fault_ = change;
+    suspects_ = plan_ ? find_suspects(*plan_, change.verdict.value()) : Suspects{};
     if (change.permanent) hold_requests();
     if (change.permanent && options_.faults.recover && !given_up) return recover();
     sink_(std::move(change));
@@ -168,8 +170,7 @@ class SupervisedJob {
   }
 
   void restart(const RestartJob& order) {
-    const Suspects suspects =
-        order.without_suspects && fault_ ? find_suspects(*plan_, fault_->verdict.value()) : Suspects{};
+    const Suspects suspects = order.without_suspects && fault_ ? std::exchange(suspects_, {}) : Suspects{};
     std::string reason =
         fault_ ? fmt::format("Restarting after the verdict '{}'", to_string(fault_->verdict->kind)) : "Restarting";
     if (!suspects.devices.empty())
@@ -249,6 +250,7 @@ class SupervisedJob {
   std::optional<JobPlan> plan_;
   std::optional<VerdictChanged> fault_;  ///< That stands.
   Clock::time_point fault_named_;
+  Suspects suspects_;  ///< Of the latest fault, until they are left out. A failed restart may have another plan.
   std::optional<VerdictChanged> restart_cause_;  ///< Until the new ranks are ready. It has no verdict for a sound job.
   int attempts_ = 0;
   std::optional<Clock::time_point> ready_since_;
@@ -285,11 +287,22 @@ class Supervisor final : public Controller {
     if (job_) job_->obey(StopJob{});
   }
 
-  void handle(Event event) { job_ ? job_->hear(std::move(event)) : sink_(std::move(event)); }
+  void handle(Event event) {
+    if (job_) return job_->hear(std::move(event));
+    // A request that crossed its job's end has ended with the job.
+    if (!std::holds_alternative<RequestFailed>(event)) sink_(std::move(event));
+  }
 
   void handle(Command command) {
     if (const auto* order = std::get_if<LaunchJob>(&command)) return launch(*order);
-    job_ ? job_->obey(std::move(command)) : inner_->send(std::move(command));
+    if (job_) return job_->obey(std::move(command));
+    const auto refuse = [&](const Request& request) {
+      sink_(RequestFailed{request.id, {ErrorKind::Environment, "No job is running."}});
+    };
+    std::visit(Overloaded{[&](Request& request) { refuse(request); },
+                          [&](RequestGroup& group) { std::ranges::for_each(group.requests, refuse); },
+                          [&](auto& other) { inner_->send(std::move(other)); }},
+               command);
   }
 
   void launch(const LaunchJob& order) {

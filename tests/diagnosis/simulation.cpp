@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <csignal>
 #include <map>
+#include <span>
 #include <utility>
 
+#include "engine/backend/recorder_pace.h"
 #include "tests/diagnosis/jobs.h"
 
 namespace lockstep::test {
@@ -16,6 +18,8 @@ constexpr double kMaxReportAge = 0.5;
 constexpr double kMaxLostSeconds = 8;
 constexpr double kWaitingProcessorShare = 0.01;
 constexpr int kPromptTokens = 2048;
+constexpr double kSlowSeconds = 0.25;
+constexpr int kLeastSlowSteps = 3;
 
 }  // namespace
 
@@ -30,7 +34,7 @@ SimulatedJob::SimulatedJob(uint32_t seed, int ranks, FaultKind kind) : random_(s
   processor_share_ = below(3) == 0 ? uniform(0.005, 0.05) : uniform(0.5, 4);
   sends_are_buffered_ = below(2) == 0;
   skip_outcome_ = below(4);
-  for (int step = 0; step < kSteps; ++step) heavy_steps_.push_back(below(3) == 0);
+  for (int step = 0; step < kSteps; ++step) heavy_steps_.push_back(below(3) == 0 && kind != FaultKind::Slow);
 
   int rank = below(ranks);
   if (kind == FaultKind::Corrupt && rank == 0) rank = 1;  // A first stage of one rank receives nothing.
@@ -50,7 +54,8 @@ SimulatedJob::SimulatedJob(uint32_t seed, int ranks, FaultKind kind) : random_(s
 
 // The last step is kept free of faults, so that every fault holds the job up.
 Record SimulatedJob::choose_site(int rank, FaultKind kind) {
-  std::vector<Record> sites = collectives_of(plan_, rank, below(kSteps - 1));
+  const int step = kind == FaultKind::Slow ? 1 + below(kSteps - kLeastSlowSteps) : below(kSteps - 1);
+  std::vector<Record> sites = collectives_of(plan_, rank, step);
   const bool alone = plan_.stages[plan_.ranks[rank].stage].ranks.size() == 1;
   std::erase_if(sites, [&](const Record& site) {
     if (site.kind == CollectiveKind::Send) return kind == FaultKind::Corrupt;
@@ -96,13 +101,15 @@ void SimulatedJob::run_step(int64_t step, double start, bool then_idle) {
 void SimulatedJob::enter(int rank, const Record& record, bool heavy) {
   const bool gpu = plan_.ranks[rank].device.kind == DeviceKind::Cuda;
   const bool opens_step = record.site.kind == SiteKind::Embedding || record.kind == CollectiveKind::Receive;
-  const bool sets_up = gpu && (record.step < 2 || opens_step) && below(4) == 0;
+  const bool slow = fault_.kind == FaultKind::Slow && record.step >= fault_.at.step;
+  const bool sets_up = gpu && !slow && (record.step < 2 || opens_step) && below(4) == 0;
+  const bool late = slow && rank == fault_.rank && record.site == fault_.at.site;
   const double heavy_limit = !gpu ? 30 : (record.site.kind == SiteKind::Logits ? 0.5 : 3);
-  const double busy = uniform(0, sets_up ? 10 : (heavy ? heavy_limit : 0.002));
+  const double busy = uniform(0, sets_up ? 10 : (heavy ? heavy_limit : 0.002)) + (late ? kSlowSeconds : 0);
   double entered = unless_down(rank, ranks_[rank].free + busy);
   if (rank == fault_.rank && record.collective == fault_.at.collective) {
     const FaultKind kind = fault_.kind;
-    if (kind == FaultKind::Corrupt || kind == FaultKind::Cut) fault_.time = entered;
+    if (kind == FaultKind::Corrupt || kind == FaultKind::Cut || late) fault_.time = entered;
     if (kind == FaultKind::Stall || kind == FaultKind::Crash || kind == FaultKind::Skip) {
       fault_.time = std::exchange(entered, kNever);
     }
@@ -126,8 +133,8 @@ void SimulatedJob::leave(const std::vector<int>& members) {
 }
 
 double SimulatedJob::unless_down(int rank, double time) const {
-  const bool runs_on =
-      fault_.kind == FaultKind::Corrupt || fault_.kind == FaultKind::Cut || fault_.kind == FaultKind::Silence;
+  const bool runs_on = fault_.kind == FaultKind::Corrupt || fault_.kind == FaultKind::Cut ||
+                       fault_.kind == FaultKind::Silence || fault_.kind == FaultKind::Slow;
   return !runs_on && rank == fault_.rank && time > fault_.time ? kNever : time;
 }
 
@@ -175,12 +182,37 @@ RankStatus SimulatedJob::status_at(int rank, double time) const {
     if (passage.sets_up && !recorder.setting_up) moved = busy_until;
   }
   if (end > 0) recorder.step_tokens = is_heavy(recorder.records.back().step) ? kPromptTokens : 1;
+  // In other jobs each rank draws its own long times, and so may well be slow.
+  if (fault_.kind == FaultKind::Slow) recorder.pace = pace_at(rank, time);
   status.unmoved_seconds = std::max(0.0, time - moved);
   const bool polls = plan_.ranks[rank].device.kind == DeviceKind::Cuda && recorder.phase == RankPhase::Running;
   status.unmoved_cpu_seconds = status.unmoved_seconds * (polls ? 1 : kWaitingProcessorShare) +
                                std::max(0.0, std::min(time, busy_until) - moved) * processor_share_;
   status.asleep_seconds = polls ? 0 : std::max(0.0, time - std::max(moved, busy_until));
   return status;
+}
+
+Pace SimulatedJob::pace_at(int rank, double time) const {
+  const History& history = ranks_[rank];
+  const auto mark = [&](double when) { return history.clock_origin_ns + static_cast<uint64_t>(when * 1e9); };
+  const size_t step_size = history.passages.size() / kSteps;
+  PaceKeeper keeper;
+  if (plan_.ranks[rank].device.kind == DeviceKind::Cpu) keeper.note_host_marks();
+  Pace pace;
+  for (size_t first = 0; first < history.passages.size(); first += step_size) {
+    const std::span step = std::span(history.passages).subspan(first, step_size);
+    if (step.back().left > time) break;
+    keeper.begin_step(mark(step.front().announced));
+    std::vector<Record> records;
+    for (const Passage& passage : step) {
+      if (passage.sets_up) keeper.excuse_step();
+      Record& record = records.emplace_back(passage.record);
+      record.entered_ns = mark(passage.entered);
+      record.left_ns = mark(passage.left);
+    }
+    pace = keeper.end_step(records, mark(step.back().left));
+  }
+  return pace;
 }
 
 void SimulatedJob::show_fault(RankStatus& status, double time) const {

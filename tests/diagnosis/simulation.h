@@ -20,6 +20,7 @@ enum class FaultKind : uint8_t {
   Corrupt,  ///< What it receives.
   Cut,      ///< A collective that all enter never ends.
   Silence,  ///< Nothing more is heard of its host.
+  Slow,     ///< Late to one site in every step from then on, as the drill is.
 };
 
 struct SimulatedFault {
@@ -73,6 +74,7 @@ class SimulatedJob {
   void leave(const std::vector<int>& members);
   double unless_down(int rank, double time) const;
   RankStatus status_at(int rank, double time) const;
+  Pace pace_at(int rank, double time) const;
   void show_fault(RankStatus& status, double time) const;
   void show_skip(RankStatus& status, double since) const;
 

@@ -27,7 +27,8 @@ void check_verdict(const Verdict& verdict, const SimulatedFault& fault, int rank
       {FaultKind::Stall, VerdictKind::Stalled}, {FaultKind::Freeze, VerdictKind::Stalled},
       {FaultKind::Crash, VerdictKind::Exited},  {FaultKind::Kill, VerdictKind::Exited},
       {FaultKind::Skip, VerdictKind::Mismatch}, {FaultKind::Corrupt, VerdictKind::Diverged},
-      {FaultKind::Cut, VerdictKind::Transport}, {FaultKind::Silence, VerdictKind::Unreachable}};
+      {FaultKind::Cut, VerdictKind::Transport}, {FaultKind::Silence, VerdictKind::Unreachable},
+      {FaultKind::Slow, VerdictKind::Slow}};
   ASSERT_EQ(verdict.kind, kinds.at(fault.kind));
   if (fault.kind == FaultKind::Silence) {
     std::vector<int> of_host{fault.rank / 2 * 2};
@@ -104,6 +105,7 @@ TEST(Simulation, TheSkipperIsNamedWhateverBecomesOfItsPeers) { check_jobs(FaultK
 TEST(Simulation, TheReceiverOfDamagedBytesIsNamed) { check_jobs(FaultKind::Corrupt); }
 TEST(Simulation, ACutLinkIsBlamedOnNoRank) { check_jobs(FaultKind::Cut); }
 TEST(Simulation, ASilentHostIsNamed) { check_jobs(FaultKind::Silence); }
+TEST(Simulation, ASlowRankIsNamedWithItsStepAndSite) { check_jobs(FaultKind::Slow); }
 
 }  // namespace
 }  // namespace lockstep::test

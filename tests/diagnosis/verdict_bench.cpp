@@ -13,7 +13,8 @@ int main() {
   using namespace lockstep;
   constexpr int kRanks = 1024;
   constexpr uint32_t kJobs = 7;
-  constexpr std::array kFaults{"healthy", "stall", "crash", "freeze", "kill", "skip", "corrupt", "cut", "silence"};
+  constexpr std::array kFaults{"healthy", "stall",   "crash", "freeze",  "kill",
+                               "skip",    "corrupt", "cut",   "silence", "slow"};
   for (size_t kind = 0; kind < kFaults.size(); ++kind) {
     std::vector<double> times;
     for (uint32_t seed = 0; seed < kJobs; ++seed) {

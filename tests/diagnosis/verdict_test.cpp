@@ -259,6 +259,25 @@ TEST_F(Verdicts, WarnOfARankThatKeepsOthersWaiting) {
   EXPECT_EQ(message(), "none") << "It has twice the share.";
 }
 
+TEST_F(Verdicts, AllowForOffloadedLayersAndNoMore) {
+  start({2}, DeviceKind::Cuda);
+  plan.ranks[1].offloaded_layers = 3;
+  plan.ranks[1].memory.host_bytes = 3'000'000'000;
+  plan.ranks[0].decode_bytes = plan.ranks[1].decode_bytes = 30'000'000'000;
+  unmoved_for(0);
+  inside({0, 1}, 3, "layer.1.attention.heads");
+  status(0).recorder.pace = {.waiting_seconds = 1, .window_end = 128, .working_seconds = 0.04};
+  status(1).recorder.pace = {.lingering = Lingering{last(1), 4, 0.33}, .window_end = 128, .working_seconds = 1};
+  EXPECT_EQ(message(), "none") << "A layer takes that long over four lanes.";
+  plan.ranks[0].memory.host_bytes = plan.ranks[1].memory.host_bytes;
+  EXPECT_THAT(message(), HasSubstr("Rank 1 (node-a, GPU 1) is slow: it works 1000 ms"));
+
+  inside({0}, 3, "logits");
+  before(1, 3, "logits");
+  unmoved_for(7);
+  EXPECT_THAT(message(), HasSubstr("Rank 1 (node-a, GPU 1) has not entered"));
+}
+
 TEST_F(Verdicts, NameAnExitAndSpareThoseItHalted) {
   start({3});
   inside({0, 2}, 3, "layer.1.mlp.output");

@@ -1,4 +1,4 @@
-// 8-bit weights and offload in the plan.
+// 8-bit weights, offload and drafts in the plan.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -89,6 +89,14 @@ TEST(OffloadPlan, AHostMustHoldTheLayersOfAllItsRanks) {
   EXPECT_THAT(plan_on(test::kLlama70B, {2}, {.offload = true}, 64 * kGiB).misfit,
               Optional(AllOf(HasSubstr("host-0 needs"), HasSubstr("of RAM for offloaded layers"),
                              HasSubstr("has 64.0 GiB free"), HasSubstr("with --weights int8"))));
+}
+
+TEST(DraftPlan, SaysWhenAStepHasNoRowForADraft) {
+  const auto notes = [](int sequences) {
+    return plan_on(test::kLlama8B, {2}, {.max_sequences = sequences, .engine = {.draft = DraftKind::Lookup}}).notes;
+  };
+  EXPECT_THAT(notes(1), ElementsAre(HasSubstr("--draft has no effect")));
+  EXPECT_THAT(notes(2), testing::IsEmpty());
 }
 
 TEST(Remedies, Int8AndOffloadAreOfferedWhereTheyWouldFit) {

@@ -74,7 +74,7 @@ class Supervision : public testing::Test {
     throw environment_error("The awaited command has not come.");
   }
 
-  ScopedVariable token{"HF_TOKEN", "hf_not_for_files"};
+  ScopedVariable token{"hf_Token", "hf_not_for_files"};
   ScopedVariable setting{"NCCL_SOCKET_IFNAME", "eth7"};
   TempFolder folder;
   JobPlan plan = plan_of({4}, DeviceKind::Cpu, 2);
@@ -163,6 +163,44 @@ TEST_F(Supervision, AFailedRestartTriesAllDevicesAndThenLosesNothing) {
   supervisor->send(RestartJob{});
   become_ready();
   EXPECT_EQ(sent<RequestGroup>().requests.size(), 1);
+}
+
+TEST_F(Supervision, SuspectsAreLeftOutOnceThoughAFailedRestartHadFewerRanks) {
+  launch();
+  lose_rank(3);
+  events.await<VerdictChanged>();
+  supervisor->send(RestartJob{.without_suspects = true});
+  sent<LaunchJob>();
+  play(JobPlanned{plan_of({3}, DeviceKind::Cpu, 2)});
+  play(JobEnded{.failure = Failure{ErrorKind::Environment, "Out of memory."}});
+  events.await<VerdictChanged>();
+  supervisor->send(RestartJob{.without_suspects = true});
+  EXPECT_EQ(sent<LaunchJob>().options.avoided.size(), 1);
+}
+
+TEST_F(Supervision, ARequestThatCrossesTheJobsEndFailsOnce) {
+  launch();
+  play(JobEnded{.failure = Failure{ErrorKind::Environment, "The agent failed."}});
+  play(RequestFailed{7, {ErrorKind::Environment, "No job is running."}});
+  supervisor->send(Request{8, "too late"});
+  events.await<RequestFailed>([](const auto& failed) { return failed.request == 8; });
+  ASSERT_EQ(events.seen<RequestFailed>().size(), 2);
+  EXPECT_EQ(events.seen<RequestFailed>()[0].failure.message, "The agent failed.");
+}
+
+TEST_F(Supervision, FilesAreBoundedAndTheLastFaultAlwaysHasOne) {
+  launch();
+  for (int round = 0; round < 52; ++round) {
+    play(VerdictChanged{Verdict{.kind = VerdictKind::Slow, .ranks = {1}}});
+    stall("It passes.");
+  }
+  play(VerdictChanged{});
+  stall("It stays.");
+  const auto last = events.await<VerdictChanged>(
+      [](const auto& change) { return change.verdict && change.verdict->message == "It stays."; });
+  ASSERT_TRUE(last.incident);
+  EXPECT_EQ(load_incident(last.incident.value()).verdict.message, "It stays.");
+  EXPECT_EQ(std::ranges::distance(std::filesystem::directory_iterator(folder.path())), 100);
 }
 
 TEST_F(Supervision, AStallThatClearsKeepsItsOneFileWithoutSecretsOrPrompts) {
