@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "engine/base/error.h"
+#include "engine/controller/placement.h"
 
 namespace lockstep {
 namespace {
@@ -37,6 +38,23 @@ std::vector<Setting> own_environment() {
     const std::string text = *entry;
     const size_t equals = text.find('=');
     if (equals != std::string::npos) settings.push_back({text.substr(0, equals), text.substr(equals + 1)});
+  }
+  return settings;
+}
+
+/// The controller's own, and those that it gives to hosts.
+std::vector<Setting> job_environment(const JobOptions& options) {
+  std::vector<Setting> settings = own_environment();
+  // A pipe can be read only once, and that is for the launch.
+  std::error_code absent;
+  if (options.hosts.empty() && !(options.hostfile && fs::is_regular_file(*options.hostfile, absent))) return settings;
+  for (const Host& host : job_hosts(options)) {
+    for (const Setting& setting : host.environment) {
+      const auto is_same = [&](const Setting& known) {
+        return known.name == setting.name && known.value == setting.value;
+      };
+      if (std::ranges::none_of(settings, is_same)) settings.push_back(setting);
+    }
   }
   return settings;
 }
@@ -101,7 +119,7 @@ IncidentKeeper::IncidentKeeper(const JobOptions& options)
     options_.incident_folder = fs::absolute(*options_.incident_folder);
     make_folder(*options_.incident_folder);
   }
-  for (Setting& setting : own_environment()) {
+  for (Setting& setting : job_environment(options)) {
     if (is_secret(setting.name)) {
       if (setting.value.size() >= kShortestSecret) secrets_.push_back(std::move(setting.value));
     } else if (setting.name.starts_with("NCCL_") || setting.name.starts_with("CUDA_")) {

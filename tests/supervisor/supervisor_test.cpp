@@ -221,6 +221,17 @@ TEST_F(Supervision, AStallThatClearsKeepsItsOneFileWithoutSecretsOrPrompts) {
   EXPECT_EQ(std::filesystem::status(file).permissions(), std::filesystem::perms(0600));
 }
 
+TEST_F(Supervision, AHostsOwnSettingsAreListedAndItsSecretsAreNot) {
+  JobOptions options{.faults = {.incident_folder = folder.path()}};
+  options.hosts = {{.name = "node-a", .environment = {{"NCCL_ALGO", "Ring"}, {"HUB_TOKEN", "only_for_the_host"}}}};
+  supervisor->send(LaunchJob{options});
+  become_ready();
+  play(LogLine{"node-a", 1, "token only_for_the_host refused"});
+  lose_rank(1);
+  EXPECT_THAT(report_text(load_incident(events.await<VerdictChanged>().incident.value())),
+              testing::AllOf(HasSubstr("NCCL_ALGO=Ring"), HasSubstr("token [secret] refused")));
+}
+
 TEST_F(Supervision, KeepsPromptsWhenAsked) {
   launch({.keeps_prompts = true});
   lose_rank(0);
