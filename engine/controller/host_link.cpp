@@ -113,8 +113,14 @@ void HostLink::reconnect(std::list<Line>& lines, Lock& lock, const std::stop_tok
     if (!attempt.stop_requested()) log({fmt::format("Reconnecting: {}", error.what())});
   }
   lock.lock();
-  if (!line.channel) {
+  // The old line stays in use unless the new one leads to the agent: a wrapper may have landed somewhere else.
+  if (line.channel)
+    changed_.wait_for(lock, stop, kSuspectSilence, [&] { return line.heard || line.ending || breakage_; });
+  if (!line.channel || line.ending) {
+    if (line.ending && !line.lost && current_->ending) breakage_ = line.ending;
+    lock.unlock();
     lines.pop_back();
+    lock.lock();
     changed_.wait_for(lock, stop, kPauseBetweenAttempts, [this] { return breakage_.has_value(); });
     return;
   }
@@ -155,6 +161,7 @@ std::optional<std::string> HostLink::ask(HostNews question, const std::stop_toke
 
 void HostLink::receive(Line& line, std::string_view bytes) {
   if (line.damaged) return;
+  if (const Lock lock(mutex_); !std::exchange(line.heard, true)) changed_.notify_all();
   try {
     const std::vector<std::string> frames = line.frames.read(bytes);
     log(line.frames.take_greeting());
@@ -169,6 +176,7 @@ void HostLink::accept(const Line& line, FromAgent message) {
   const Lock lock(mutex_);
   if (line.generation != generation_) return;
   if (std::exchange(doubted_, false)) attempt_.request_stop();
+  refused_ = false;
   if (is_numbered(message)) ++received_;
   if (const auto* heartbeat = std::get_if<Heartbeat>(&message)) unconfirmed_.confirm(heartbeat->received);
   if (const auto* started = std::get_if<AgentStarted>(&message)) agent_socket_ = started->socket;

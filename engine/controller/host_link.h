@@ -55,7 +55,8 @@ class HostLink {
   void send_block(std::string_view bytes);
   void send_heartbeat();
 
-  /// To the question that it has asked. For a host key, any text trusts it. Nothing refuses, and ends all asking.
+  /// To the question that it has asked. For a host key, any text trusts it. Nothing refuses, and ends the asking
+  /// until the agent is heard.
   void answer(std::optional<std::string> answer);
 
   /// The agent is silent: try for a new channel to it, unless the old one speaks first.
@@ -74,8 +75,9 @@ class HostLink {
   /// One channel. Never destroy it under the lock, since that waits for handlers that may want it.
   struct Line {
     int generation = 0;
-    std::optional<std::string> ending;  ///< Under the lock, as is the next.
+    std::optional<std::string> ending;  ///< Under the lock, as are the next two.
     bool lost = false;
+    bool heard = false;  ///< It leads to an agent.
 
     FrameReader frames;  ///< The channel's thread's, as are the next two.
     LogReader log;

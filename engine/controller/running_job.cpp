@@ -50,38 +50,43 @@ void RunningJob::handle(size_t host, const HostNews& news) {
 // One question at a time: two hosts may share a name, and an answer must reach only the host that it was meant for.
 void RunningJob::ask(size_t host, Event question) {
   if (phase_ == Phase::Stopping) return;
-  if (refused_) return nodes_[host].link->answer(std::nullopt);
-  // A reconnection that turned out needless may have left its question behind.
-  const auto earlier = std::ranges::find(questions_, host, &std::pair<size_t, Event>::first);
-  if (earlier != questions_.end()) {
-    earlier->second = std::move(question);
-    return;
-  }
-  questions_.emplace_back(host, std::move(question));
-  if (questions_.size() == 1) sink_(questions_.front().second);
+  if (refused_ && phase_ == Phase::Preparing) return nodes_[host].link->answer(std::nullopt);
+  withdraw_questions(host);
+  questions_.push_back({host, std::move(question)});
+  if (questions_.size() == 1) sink_(questions_.front().event);
+}
+
+// The one that the user sees keeps its place, so that the answer to it is not taken for the next one's.
+void RunningJob::withdraw_questions(size_t host) {
+  if (questions_.empty()) return;
+  questions_.front().withdrawn = questions_.front().withdrawn || questions_.front().host == host;
+  const auto is_hosts = [&](const Question& question) { return question.host == host; };
+  questions_.erase(std::remove_if(questions_.begin() + 1, questions_.end(), is_hosts), questions_.end());
 }
 
 void RunningJob::answer(const AnswerHostKey& answer) {
-  const auto* asked = questions_.empty() ? nullptr : std::get_if<HostKeyQuestion>(&questions_.front().second);
+  const auto* asked = questions_.empty() ? nullptr : std::get_if<HostKeyQuestion>(&questions_.front().event);
   if (asked != nullptr && asked->key.host == answer.host) {
     pass_answer(answer.trust ? std::optional<std::string>("yes") : std::nullopt);
   }
 }
 
 void RunningJob::answer(const AnswerSecret& answer) {
-  const auto* asked = questions_.empty() ? nullptr : std::get_if<SecretQuestion>(&questions_.front().second);
+  const auto* asked = questions_.empty() ? nullptr : std::get_if<SecretQuestion>(&questions_.front().event);
   if (asked != nullptr && asked->prompt.host == answer.host) pass_answer(answer.secret);
 }
 
-void RunningJob::pass_answer(std::optional<std::string> answer) {
+void RunningJob::pass_answer(const std::optional<std::string>& answer) {
   const LaunchGoal goal = launch_.order().goal;
-  // A refusal fails a launch, so the other questions no longer matter.
-  refused_ = !answer && (goal == LaunchGoal::Run || goal == LaunchGoal::Plan);
+  // A refused first login fails a launch, so the other questions no longer matter.
+  refused_ = !answer && nodes_[questions_.front().host].state == LinkState::Connecting &&
+             (goal == LaunchGoal::Run || goal == LaunchGoal::Plan);
   do {
-    nodes_[questions_.front().first].link->answer(std::exchange(answer, std::nullopt));
+    const Question& question = questions_.front();
+    if (!question.withdrawn) nodes_[question.host].link->answer(answer);
     questions_.pop_front();
   } while (refused_ && !questions_.empty());
-  if (!questions_.empty() && phase_ != Phase::Stopping) sink_(questions_.front().second);
+  if (!questions_.empty() && phase_ != Phase::Stopping) sink_(questions_.front().event);
 }
 
 void RunningJob::list_folder(const ListFolder& request) {
@@ -108,6 +113,7 @@ void RunningJob::link_ended(size_t host, const LinkEnded& ended) {
 void RunningJob::from_agent(size_t host, const FromAgent& message) {
   Node& node = nodes_[host];
   node.silence = {};
+  withdraw_questions(host);  // They came from a reconnection that is not needed after all.
   if (const auto* logged = std::get_if<RankLogged>(&message)) {
     sink_(LogLine{name_of(host), logged->rank, logged->line});
   } else if (const auto* ended = std::get_if<RanksEnded>(&message)) {

@@ -50,9 +50,15 @@ class RunningJob {
     Range ranks;
     std::optional<int> ended_ranks;  ///< Its agent's word that they are all gone.
   };
+  struct Question {
+    size_t host;
+    Event event;
+    bool withdrawn = false;
+  };
 
   void ask(size_t host, Event question);
-  void pass_answer(std::optional<std::string> answer);
+  void withdraw_questions(size_t host);
+  void pass_answer(const std::optional<std::string>& answer);
   void link_opened(size_t host, const LinkOpened& opened);
   void link_ended(size_t host, const LinkEnded& ended);
   void from_agent(size_t host, const FromAgent& message);
@@ -77,8 +83,8 @@ class RunningJob {
   Phase phase_ = Phase::Preparing;
   std::optional<Failure> failure_;
   std::chrono::milliseconds since_heartbeat_{};
-  std::deque<std::pair<size_t, Event>> questions_;  ///< By host. The first has been put to the user.
-  bool refused_ = false;                            ///< An answer has doomed the launch.
+  std::deque<Question> questions_;  ///< The first has been put to the user.
+  bool refused_ = false;            ///< An answer has doomed the launch.
   std::vector<Node> nodes_;
   std::unique_ptr<Preparation> preparation_;  ///< Uses the nodes' links.
   std::optional<PairProbe> probe_;

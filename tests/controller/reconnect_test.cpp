@@ -77,6 +77,23 @@ TEST_F(Reconnect, TheOldConnectionServesIfItComesBackFirst) {
   EXPECT_THAT(stop().unreachable_hosts, IsEmpty());
 }
 
+TEST_F(Reconnect, ARelayThatCannotFindTheAgentDoesNotEndTheJob) {
+  if (!NamespaceNetwork::allowed()) GTEST_SKIP() << "Network namespaces are not allowed here.";
+  start({.hosts = 1});
+  // As `docker run` does, the wrapper lands somewhere else the second time.
+  const std::string wrapper =
+      folder().write("wrapper", R"([ -e "$0.used" ] && exec unshare --net "$@"; : >"$0.used"; exec "$@")");
+  send(LaunchJob{job(fmt::format("node-a wrapper='sh {}'", wrapper))});
+  events().await<JobReady>();
+  const int relay = tag().node("relay");
+  ::kill(relay, SIGSTOP);
+  send(request(1, 1));
+  await_log("The job's agent is no longer running");
+  ::kill(relay, SIGCONT);
+  EXPECT_THAT(events().await<SequenceFinished>().tokens, SizeIs(200));
+  EXPECT_THAT(stop().unreachable_hosts, IsEmpty());
+}
+
 TEST_F(Reconnect, AfterTheGraceTheRanksEndByThemselvesAndTheHostIsReported) {
   launch(1);
   folder().write("proxy.down", "");
