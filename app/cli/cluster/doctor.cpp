@@ -67,8 +67,8 @@ class Doctor final : public Subcommand {
   void declare(const OptionGroup& options) override { options_.declare(options); }
 
   void run() override {
-    const std::vector<Host> hosts = job_hosts(options_.job);
-    const std::vector<HostCheck> checks = by_host(collect(), hosts);
+    options_.job.hosts = job_hosts(options_.job);  // Read once, since the hostfile may be a pipe.
+    const std::vector<HostCheck> checks = by_host(collect(), options_.job.hosts);
     terminal().print(options_.json ? checks_json(checks) + "\n" : checks_table(checks));
     if (const int64_t failed = count(checks, CheckOutcome::Failed)) {
       throw environment_error("{} of {} checks failed.", failed, checks.size());
