@@ -11,6 +11,7 @@
 #include "engine/agent/connection.h"
 #include "engine/agent/node_command.h"
 #include "engine/base/files.h"
+#include "engine/detached/crash_log.h"
 #include "engine/detached/job_entry.h"
 #include "engine/detached/job_socket.h"
 #include "engine/detached/local_jobs.h"
@@ -59,8 +60,10 @@ std::atomic<bool> terminated = false;
 void serve() {
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, [](int /*number*/) { terminated = true; });
   ::fcntl(kOwnerDescriptor, F_SETFD, FD_CLOEXEC);
+  const std::string id = fresh_job_id();
+  log_crash_to(crash_log_of(id));
   run_job_server(
-      UniqueFd(kOwnerDescriptor),
+      id, UniqueFd(kOwnerDescriptor),
       [](EventSink sink) { return start_supervised_controller(node_program(), std::move(sink)); }, terminated);
 }
 

@@ -78,6 +78,10 @@ JobEntry::~JobEntry() {
   remove_folder(folder_);
 }
 
+fs::path crash_log_of(std::string_view id) {
+  return jobs_folder().replace_filename("crashes") / (folder_name(id) + ".log");
+}
+
 std::vector<std::string> list_entries() {
   std::vector<std::string> ids;
   std::error_code failure;

@@ -36,6 +36,9 @@ class JobEntry {
   UniqueFd lock_;
 };
 
+/// Where that job's controller says why it has crashed. It outlasts the entry.
+std::filesystem::path crash_log_of(std::string_view id);
+
 /// The ids of this machine's entries, whether or not their controllers live.
 std::vector<std::string> list_entries();
 

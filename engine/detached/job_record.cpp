@@ -83,7 +83,9 @@ JobStanding JobRecord::standing() const {
   const bool failed = attempt_.verdict && attempt_.verdict->permanent;
   if (end_) return end_->failure || failed ? JobStanding::Failed : JobStanding::Finished;
   if (stopping_) return JobStanding::Stopping;
-  if (question_) return JobStanding::Asking;
+  // A reconnection that was not needed after all leaves its question behind. It is still replayed, since later ones
+  // wait for its answer.
+  if (question_ && (!attempt_.ready || attempt_.verdict)) return JobStanding::Asking;
   if (failed) return JobStanding::Failed;
   if (attempt_.verdict && is_stall(*attempt_.verdict)) return JobStanding::Stalled;
   if (attempt_.ready) return JobStanding::Ready;

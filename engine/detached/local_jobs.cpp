@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <filesystem>
 #include <tuple>
 
 #include "engine/agent/connection.h"
@@ -54,6 +55,14 @@ std::optional<JobSummary> await_summary(JobSummary entry, UniqueFd socket, const
   return entry;
 }
 
+std::string explain_loss(const std::string& id) {
+  const std::filesystem::path log = crash_log_of(id);
+  if (std::error_code absent; std::filesystem::exists(log, absent)) {
+    return fmt::format("Its controller crashed: see {} on {}.", log.string(), machine_name());
+  }
+  return "Its controller was killed, or its machine restarted.";
+}
+
 /// The connection closes when the process ends, even if it was never accepted.
 bool await_end(UniqueFd& socket) {
   const Deadline deadline = deadline_in(kEndPatience);
@@ -77,7 +86,7 @@ std::vector<JobSummary> list_local_jobs() {
       jobs.push_back(entry);  // Only its own version can tell whether it lives.
     } else if (remove_stale_entry(entry.id)) {
       entry.standing = JobStanding::Lost;
-      entry.detail = "Its controller was killed, or its machine restarted. Its entry has been removed.";
+      entry.detail = explain_loss(entry.id) + " Its entry has been removed.";
       jobs.push_back(entry);
     }
   }

@@ -42,11 +42,13 @@ struct Client {
 /// One thread serves all clients and never waits for any. The controller has its own, and never waits for this one.
 class JobServer {
  public:
-  JobServer(UniqueFd owner, const ControllerFactory& make_controller) : controller_(make_controller(sink())) {
+  JobServer(std::string id, UniqueFd owner, const ControllerFactory& make_controller)
+      : id_(std::move(id)), controller_(make_controller(sink())) {
     clients_.emplace(kOwner, Client{Connection(std::move(owner)), true});
   }
 
-  void run(const std::atomic<bool>& terminated) {
+  /// What is thrown here is a crash. Unwinding would remove the entry, and the job would vanish without a word.
+  void run(const std::atomic<bool>& terminated) noexcept {
     while (!dismissed_ || is_active()) {
       wait();
       if (terminated) dismiss();
@@ -244,7 +246,7 @@ class JobServer {
   std::map<ClientId, Client> clients_;
   ClientId last_client_ = kOwner;
   RequestRouter router_;
-  const std::string id_ = fresh_job_id();
+  const std::string id_;
   const UniqueFd listener_ = listen_for_job(id_);
   Deadline next_tick_ = deadline_in(kTickInterval);
   Deadline next_heartbeat_ = deadline_in(kSummaryInterval);
@@ -260,8 +262,9 @@ class JobServer {
 
 }  // namespace
 
-void run_job_server(UniqueFd owner, const ControllerFactory& make_controller, const std::atomic<bool>& terminated) {
-  JobServer(std::move(owner), make_controller).run(terminated);
+void run_job_server(std::string id, UniqueFd owner, const ControllerFactory& make_controller,
+                    const std::atomic<bool>& terminated) {
+  JobServer(std::move(id), std::move(owner), make_controller).run(terminated);
 }
 
 }  // namespace lockstep

@@ -1,6 +1,10 @@
 #include <csignal>
 
+#include <fcntl.h>
+#include <sys/resource.h>
+
 #include "engine/base/files.h"
+#include "engine/detached/job_entry.h"
 #include "tests/detached/jobs_fixture.h"
 #include "tests/support/program.h"
 
@@ -130,6 +134,26 @@ TEST_F(Commands, AttachGivesTheVerdictAndRestarts) {
   EXPECT_THAT(run_json(Arguments{"attach", "--restart"} + kRequest).at(0)["tokens"], SizeIs(6));
   EXPECT_THAT(call_api(url, "/health"), StartsWith("HTTP/1.1 200"));
   run_json({"stop"});
+}
+
+TEST_F(Commands, AControllerThatCrashesLeavesItsStack) {
+  const Json job = run_json(on_fixture("start", "llama")).at(0)["job"];
+  const rlimit no_core{};
+  ASSERT_EQ(::prlimit(job["process_id"].get<int>(), RLIMIT_CORE, &no_core, nullptr), 0);
+  write_all(
+      UniqueFd(::open(fmt::format("/proc/{}/fd/2", job["process_id"].get<int>()).c_str(), O_WRONLY | O_CLOEXEC)).get(),
+      "Last words.\n");
+  ::kill(job["process_id"].get<int>(), SIGABRT);
+
+  std::vector<JobSummary> jobs;
+  ASSERT_TRUE(eventually([&] {
+    jobs = local_jobs();
+    return !jobs.empty() && jobs[0].standing == JobStanding::Lost;
+  }));
+  const fs::path log = crash_log_of(jobs[0].id);
+  EXPECT_THAT(jobs[0].detail, HasSubstr("crashed: see " + log.string()));
+  EXPECT_THAT(read_file(log), StartsWith("Last words.\nSIGABRT ended Lockstep"));
+  EXPECT_THAT(read_file(log), HasSubstr("bin/lockstep("));
 }
 
 TEST_F(Commands, AStartThatIsKilledOrInterruptedTakesItsJobAlong) {

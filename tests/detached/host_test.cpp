@@ -138,6 +138,50 @@ TEST_F(OnHost, QuestionsOfBothLoginsReachTheTerminal) {
   EXPECT_THAT(stop.finish(), HasSubstr("2 ranks ended"));
 }
 
+TEST_F(OnHost, AQuestionWaitsForSomebodyWhoCanAnswerIt) {
+  const SshCluster cluster = make_cluster();
+  fs::remove(cluster.identity_file());
+  generate_ssh_key(cluster.identity_file(), "ed25519", "swordfish");
+  JobOptions options = small_job();
+  options.ranks.reset();
+  options.hostfile = cluster.write_hostfile();
+  options.ssh_config = cluster.config_file();
+  {
+    Follower owner;
+    owner->send(LaunchJob{options});
+    owner.await<SecretQuestion>();
+    owner->detach();
+    owner.await_summary([](const JobSummary& job) { return job.detached; });
+  }
+
+  EXPECT_THAT(AtTerminal({"attach", "--once"}).finish(), HasSubstr("A login has a question"));
+  Program script(Arguments{"attach", "--json"});
+  ASSERT_TRUE(eventually([&] { return !script.out().empty(); }));
+  EXPECT_EQ(local_jobs().at(0).standing, JobStanding::Asking);
+
+  AtTerminal user(Arguments{"attach"} + kRequest);
+  user.answer("assphrase", "swordfish");
+  user.finish();
+  EXPECT_EQ(run_json({"stop"}).at(0)["ended_ranks"], 2);
+  EXPECT_EQ(script.wait().code, 0);
+}
+
+TEST_F(OnHost, StopNamesAHostThatItCannotReach) {
+  if (!NamespaceNetwork::allowed()) GTEST_SKIP() << "Cutting a host off needs network namespaces.";
+  const SshCluster cluster = make_cluster(true);
+  run_json(on_fixture("start", "llama", "--on node-a --reconnect-grace 10") + through(cluster));
+  cluster.network()->cut(0, 1);
+  const Outcome stopped = Program({"stop", "--json", "--on", "node-a", "--ssh-config", cluster.config_file()}).wait();
+  cluster.network()->mend();
+
+  EXPECT_EQ(stopped.code, 1);
+  EXPECT_THAT(stopped.errors, HasSubstr("node-b could not be reached"));
+  EXPECT_EQ(stopped.lines().at(0)["ended_ranks"], 1);
+  EXPECT_EQ(stopped.lines().at(0)["unreachable_hosts"], Json::array({"node-b"}));
+  EXPECT_THAT(entries_on(cluster.hosts()[0]), IsEmpty());
+  EXPECT_TRUE(tag().all_end());
+}
+
 TEST_F(OnHost, ServesThereWithoutAHostfileAndNamesWhatIsAmiss) {
   const SshCluster cluster = make_cluster();
   const Arguments there{"--on", "node-a", "--ssh-config", cluster.config_file()};

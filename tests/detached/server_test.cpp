@@ -15,6 +15,7 @@
 #include "engine/base/queue.h"
 #include "engine/cluster/waiting.h"
 #include "engine/detached/job_entry.h"
+#include "engine/detached/job_record.h"
 #include "engine/detached/job_socket.h"
 #include "engine/detached/messages.h"
 #include "tests/detached/jobs_fixture.h"
@@ -56,7 +57,7 @@ class ScriptedServer {
     owner_.emplace(std::move(ends.near));
     thread_ = std::jthread([this, socket = std::move(ends.far)]() mutable {
       run_job_server(
-          std::move(socket),
+          fresh_job_id(), std::move(socket),
           [this](EventSink sink) {
             sink_ = std::move(sink);
             return std::make_unique<Stub>(*this);
@@ -230,6 +231,20 @@ TEST_F(Server, EntriesAreCleanedOnlyWhenSurelyStale) {
   stop(left);
   EXPECT_THAT(names_in(jobs_folder()), SizeIs(2));
   for (const fs::path& kept : {of_another_machine, of_a_container}) EXPECT_EQ(fs::remove_all(kept.parent_path()), 2);
+}
+
+TEST(JobRecord, AQuestionHoldsUpOnlyAJobThatLacksAHost) {
+  JobRecord record;
+  JobSummary job;
+  record.note(JobReady{});
+  record.note(VerdictChanged{.verdict = Verdict{.kind = VerdictKind::Unreachable}});
+  record.note(SecretQuestion{{.host = "a", .text = "Code"}});
+  record.describe(job);
+  EXPECT_EQ(job.standing, JobStanding::Asking);
+  record.note(VerdictChanged{});
+  record.describe(job);
+  EXPECT_EQ(job.standing, JobStanding::Ready);
+  EXPECT_THAT(record.replay(), SizeIs(2));
 }
 
 }  // namespace

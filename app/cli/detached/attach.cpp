@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "app/cli/answer_printer.h"
 #include "app/cli/detached/attached_job.h"
 #include "app/cli/detached/commands.h"
@@ -28,7 +30,8 @@ class Attach final : public Subcommand {
   void run() override {
     std::optional<RequestGroup> requests;
     if (prompts_.size() > 0) requests = RequestGroup{prompts_.requests(generation_)};
-    AttachedJob job(search_.find_one(id_), json_);
+    // Where nobody can be asked, the answer would be a refusal, and a script that only looks would fail the job.
+    AttachedJob job(search_.find_one(id_), json_, !once_ && ::isatty(STDERR_FILENO) == 1);
     if (restart_) job.restart();
     if (requests) return answer(job, std::move(*requests));
     terminal().print(json_ ? state_json(job.placed(), job.plan(), job.telemetry()) + "\n"

@@ -11,9 +11,14 @@ namespace {
 /// While standard output is blocked, by a pager for instance.
 constexpr int kMaxBacklog = 2000;
 
+bool is_question(const Event& event) {
+  return std::holds_alternative<HostKeyQuestion>(event) || std::holds_alternative<SecretQuestion>(event);
+}
+
 }  // namespace
 
-AttachedJob::AttachedJob(PlacedJob placed, bool json) : placed_(std::move(placed)), json_(json) {
+AttachedJob::AttachedJob(PlacedJob placed, bool json, bool answers)
+    : placed_(std::move(placed)), json_(json), answers_(answers) {
   const JobSummary& job = placed_.job;
   if (job.standing >= JobStanding::Silent) {
     throw environment_error("Cannot attach to job {} on {}. {}{}", job.id, placed_.place.name(), job.detail,
@@ -50,14 +55,21 @@ std::optional<Event> AttachedJob::next() {
   std::optional<News> news;
   while (!news) news = news_.pop(std::chrono::hours(1));
   --backlog_;
-  if (auto* summary = std::get_if<JobSummary>(&*news)) placed_.job = std::move(*summary);
+  if (auto* summary = std::get_if<JobSummary>(&*news)) {
+    placed_.job = std::move(*summary);
+    logged_in_ = true;
+  }
   if (const auto* attached = std::get_if<Attached>(&*news)) {
     if (!attached->succeeded) check();
     attached_ = true;
   }
   auto* event = std::get_if<Event>(&*news);
   if (event == nullptr) return std::nullopt;
-  attend_to_hosts(*event, *client_);
+  if (is_question(*event) && logged_in_ && !answers_) {
+    terminal().note("A login has a question. Attach from a terminal, without --once, to answer it.");
+  } else {
+    attend_to_hosts(*event, *client_);
+  }
   apply(*event);
   return std::move(*event);
 }

@@ -14,8 +14,9 @@ namespace lockstep::cli {
 /// A job as a terminal follows it. However this process ends, the job carries on.
 class AttachedJob {
  public:
-  /// Returns once the present state is known. Questions are put to the user, now and later.
-  AttachedJob(PlacedJob placed, bool json);
+  /// Returns once the present state is known. If it `answers`, the job's questions are put to the user, now and later.
+  /// Otherwise they stay open. Those of this terminal's own login are always put.
+  AttachedJob(PlacedJob placed, bool json, bool answers);
 
   const PlacedJob& placed() const { return placed_; }
   const std::optional<JobPlan>& plan() const { return plan_; }
@@ -48,6 +49,8 @@ class AttachedJob {
 
   PlacedJob placed_;
   bool json_;
+  bool answers_;
+  bool logged_in_ = false;
   std::optional<JobPlan> plan_;
   std::optional<RankReady> model_;
   Telemetry telemetry_;
