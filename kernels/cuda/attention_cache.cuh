@@ -26,19 +26,21 @@ __device__ inline int operand_index(int column, int depth) {
   return (column % 8 * 4 + depth % 8 / 2) * 8 + column / 8 * 4 + depth / 8 * 2 + depth % 2;
 }
 
-/// One element of a query or key, turned to its position. `head` counts the heads in a row of `qkv`.
+/// One element of a query or key, turned to its position; 0 beyond the head's size. `head` counts the heads in a row of
+/// `qkv`. It has no branch, so that the loads of several calls are under way at once.
 __device__ inline float turned(const AttentionCall& call, int row, int position, int head, int dimension) {
   const Attention& layer = call.layer;
-  if (dimension >= layer.head_size) return 0;
   const float* x = row_of<float>(call.qkv, row) + head * layer.head_size;
-  if (dimension >= layer.rotary.columns) return x[dimension];
+  const bool turns = dimension < layer.rotary.columns;
   const int pairs = layer.rotary.columns / 2;
   const int distance = layer.turns_neighbours ? 1 : pairs;
   const bool low = layer.turns_neighbours ? dimension % 2 == 0 : dimension < pairs;
   const int pair = layer.turns_neighbours ? dimension / 2 : low ? dimension : dimension - pairs;
-  const float* angle = row_of<float>(layer.rotary, position) + pair;
-  const float partner = x[low ? dimension + distance : dimension - distance];
-  return x[dimension] * angle[0] + (low ? -partner : partner) * angle[pairs];
+  const float* angle = turns ? row_of<float>(layer.rotary, position) + pair : x;
+  const float own = x[min(dimension, layer.head_size - 1)];
+  const float partner = x[!turns ? 0 : low ? dimension + distance : dimension - distance];
+  const float result = own * angle[0] + (low ? -partner : partner) * angle[pairs];
+  return turns ? result : dimension < layer.head_size ? own : 0;
 }
 
 /// A warp calls visit(query, dimension, quad) for the turned dimensions of one head in consecutive rows. What lies
@@ -83,30 +85,37 @@ __device__ void for_each_turned_quad(const AttentionCall& call, int first_row, i
   }
 }
 
-/// A team of `threads` stores one row's key and value for one local KV head.
-__device__ inline void store_key_and_value(const AttentionCall& call, int row, const RowInfo& info, int kv_head,
-                                           int threads) {
-  const Attention& layer = call.layer;
-  const int page = call.step.pages[info.first_page + info.position / kPageTokens];
-  const int token = info.position % kPageTokens;
-  const int key_head = layer.query_heads.size() + kv_head;
-  const int padded = padded_head(layer);
-  const float* values = row_of<float>(call.qkv, row) + (key_head + layer.kv_heads.size()) * layer.head_size;
-#pragma unroll 4
-  for (int dimension = threadIdx.x % threads; dimension < padded; dimension += threads) {
-    const float key = turned(call, row, info.position, key_head, dimension);
-    const float value = dimension < layer.head_size ? values[dimension] : 0;
+/// One dimension of a row's key and value, for one local KV head, on its way into the cache.
+struct CacheEntry {
+  int page;
+  float key;
+  float value;
+
+  __device__ static CacheEntry read(const AttentionCall& call, int row, const RowInfo& info, int kv_head,
+                                    int dimension) {
+    const Attention& layer = call.layer;
+    const int key_head = layer.query_heads.size() + kv_head;
+    const float* values = row_of<float>(call.qkv, row) + (key_head + layer.kv_heads.size()) * layer.head_size;
+    const float value = values[min(dimension, layer.head_size - 1)];
+    return {call.step.pages[info.first_page + info.position / kPageTokens],
+            turned(call, row, info.position, key_head, dimension), dimension < layer.head_size ? value : 0};
+  }
+
+  __device__ void store(const AttentionCall& call, int position, int kv_head, int dimension) const {
+    const int token = position % kPageTokens;
+    const int padded = padded_head(call.layer);
+    if (dimension >= padded) return;
     if (call.out.type == DType::Float32) {
-      float* place = keys_in_page<float>(layer, page, kv_head) + token * padded + dimension;
+      float* place = keys_in_page<float>(call.layer, page, kv_head) + token * padded + dimension;
       place[0] = key;
       place[kPageTokens * padded] = value;
     } else {
-      uint16_t* chunk = keys_in_page<uint16_t>(layer, page, kv_head) + dimension / kTile * kTile * kPageTokens;
+      uint16_t* chunk = keys_in_page<uint16_t>(call.layer, page, kv_head) + dimension / kTile * kTile * kPageTokens;
       chunk[operand_index(token, dimension % kTile)] = narrow(key, call.out.type);
       chunk[kPageTokens * padded + operand_index(dimension % kTile, token)] = narrow(value, call.out.type);
     }
   }
-}
+};
 
 /// Scores are kept in units of log2.
 __device__ inline float score_factor(const Attention& layer) { return layer.scale * 1.44269504089F; }

@@ -3,20 +3,12 @@
 
 #include <algorithm>
 
-#include "kernels/cuda/attention_block.cuh"
+#include "kernels/cuda/attention_fetch.cuh"
 
 namespace lockstep::cuda {
 namespace {
 
 constexpr int kThreads = kSpanBlocks * kWarp;
-
-/// Few sequences are bound by latency, so a warp fetches as much at once as its registers hold, and prefetches. Many
-/// are bound by bandwidth, which takes more warps with less each.
-template <bool kMany>
-struct Fetching {
-  static constexpr int kBlocksPerMultiprocessor = kMany ? 4 : 2;
-  static constexpr int kMostChunks = kMany ? 4 : 8;
-};
 
 struct Arguments {
   AttentionCall call;
@@ -103,41 +95,45 @@ __device__ void prefetch_span(const AttentionCall& call, const Work& work, int s
   }
 }
 
-/// A block's chunks, kHeld at a time in registers. Fetching them together pays the latency of memory once.
-template <int kHeld>
-struct HeldChunks {
-  BlockPages pages;
-  uint4 units[kBlockPages][kHeld];
-
-  __device__ void fetch(int offset, int first_chunk) {
-    if (first_chunk % kHeld != 0) return;
+/// Rounds the queries and, if it `stores`, puts the key and value into the cache. The next token waits for all this, so
+/// loads come before what needs them.
+template <DType kType, int kChunks>
+__device__ void take_in_token(const AttentionCall& call, const Work& work, QueryTile<kChunks>& queries, bool stores) {
+  constexpr int kDimensions = kChunks * kTile;
+  constexpr int kEntries = ceil_div(kDimensions, kThreads);
+  constexpr int kAtOnce = 4;
+  CacheEntry entries[kEntries];
 #pragma unroll
-    for (int i = 0; i < kBlockPages * kHeld; ++i) {
-      const int chunk = first_chunk + i / kBlockPages;
-      uint4& unit = units[i % kBlockPages][i / kBlockPages];
-      unit = {};
-      if (chunk >= pages.chunks) continue;
-      asm volatile("ld.global.cg.v4.u32 {%0,%1,%2,%3}, [%4];"
-                   : "=r"(unit.x), "=r"(unit.y), "=r"(unit.z), "=r"(unit.w)
-                   : "l"(pages.keys[i % kBlockPages] + (offset + chunk) * kWarp)
-                   : "memory");
+  for (int i = 0; i < kEntries; ++i)
+    entries[i] = CacheEntry::read(call, work.row, work.info, work.kv_head, threadIdx.x + i * kThreads);
+  const int count = work.heads.size() * kDimensions;
+  int first = threadIdx.x;
+  do {
+    float values[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int index = min(first + i * kThreads, count - 1);
+      values[i] =
+          turned(call, work.row, work.info.position, work.heads.begin + index / kDimensions, index % kDimensions);
     }
-    __syncwarp();
-  }
-
-  __device__ void reach_keys(int chunk) { fetch(0, chunk); }
-  __device__ void reach_values(int chunk) { fetch(pages.chunks, chunk); }
-  __device__ uint4 key_chunk(int page, int chunk) const { return units[page][chunk % kHeld]; }
-  __device__ uint4 value_chunk(int page, int chunk) const { return units[page][chunk % kHeld]; }
-};
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i, first += kThreads) {
+      if (first < count) queries.at[first / kDimensions][first % kDimensions] = narrow(values[i], kType);
+    }
+  } while (first < count);
+  if (!stores) return;
+#pragma unroll
+  for (int i = 0; i < kEntries; ++i)
+    entries[i].store(call, work.info.position, work.kv_head, threadIdx.x + i * kThreads);
+}
 
 /// Leaves the warp's block in `results`, which is [query][result_floats].
-template <DType kType, int kHeld, int kChunks>
+template <DType kType, typename Chunks, int kChunks>
 __device__ void attend_block(const AttentionCall& call, const Work& work, const QueryTile<kChunks>& queries, int key,
                              float* results) {
   const int lane = threadIdx.x % kWarp;
   const int position = work.info.position;
-  HeldChunks<kHeld> held{{call, work.info.first_page, work.kv_head, key, position}};
+  Chunks held{{call, work.info.first_page, work.kv_head, key, position}};
   BlockAttention<kType, kChunks> block;
   const auto for_own_queries = [&](auto use) {
 #pragma unroll
@@ -182,33 +178,27 @@ __device__ bool arrives_last(const Arguments& args, const Work& work) {
   return __syncthreads_or(last) != 0;
 }
 
-template <DType kType, int kChunks, bool kMany>
-__global__ void __launch_bounds__(kThreads, Fetching<kMany>::kBlocksPerMultiprocessor)
+template <DType kType, int kChunks, typename Chunks>
+__global__ void __launch_bounds__(kThreads, Chunks::kBlocksPerMultiprocessor)
     decode_kernel(const __grid_constant__ Arguments args) {
   __shared__ QueryTile<kChunks> queries;
-  extern __shared__ __align__(16) float block_results[];  // [block][query][result_floats]
+  extern __shared__ uint4 shared_units[];
+  float* block_results =
+      reinterpret_cast<float*>(shared_units) + Chunks::kSharedBytes / 4;  // [block][query][result_floats]
   const AttentionCall& call = args.call;
   let_next_kernel_start();
   const Work work = find_work(args);
   const bool idle = blockIdx.x >= work.spans;
   // One block that waits is enough to keep kernels in order. The others make room for the next kernel.
   if (idle && blockIdx.x + blockIdx.y + blockIdx.z > 0) return;
-  if (!idle && !kMany) prefetch_span(call, work, blockIdx.x);
+  if (!idle && Chunks::kSharedBytes == 0) prefetch_span(call, work, blockIdx.x);
   for (int i = threadIdx.x; i < sizeof queries / sizeof(uint4); i += kThreads)
     reinterpret_cast<uint4*>(&queries)[i] = {};
   __syncthreads();
   wait_for_earlier_kernels();
   if (idle) return;
 
-  constexpr int kDimensions = kChunks * kTile;
-#pragma unroll 4
-  for (int i = threadIdx.x; i < work.heads.size() * kDimensions; i += kThreads) {
-    queries.at[i / kDimensions][i % kDimensions] =
-        narrow(turned(call, work.row, work.info.position, work.heads.begin + i / kDimensions, i % kDimensions), kType);
-  }
-  if (!args.stored && (work.spans - 1) % gridDim.x == blockIdx.x) {
-    store_key_and_value(call, work.row, work.info, work.kv_head, kThreads);
-  }
+  take_in_token<kType>(call, work, queries, !args.stored && (work.spans - 1) % gridDim.x == blockIdx.x);
 
   const int warp = threadIdx.x / kWarp;
   const int block_floats = work.heads.size() * work.result_floats;
@@ -217,9 +207,8 @@ __global__ void __launch_bounds__(kThreads, Fetching<kMany>::kBlocksPerMultiproc
     __syncthreads();
     const int first = work.first_block(span);
     if (work.blocks.contains(first + warp)) {
-      attend_block < kType,
-          kChunks<Fetching<kMany>::kMostChunks ? kChunks : Fetching<kMany>::kMostChunks>(
-              call, work, queries, (first + warp) * kBlockTokens, block_results + warp * block_floats);
+      attend_block<kType, Chunks>(call, work, queries, (first + warp) * kBlockTokens,
+                                  block_results + warp * block_floats);
     }
     __syncthreads();
     for (int i = threadIdx.x; i < quad_count; i += kThreads) {
@@ -257,19 +246,23 @@ void attend_decode(Stream& stream, const AttentionCall& call, int slots, const S
   const int group = std::min(layer.group_size, layer.query_heads.size());
   const int tiles_per_kv_head = ceil_div(group, kQueries);
   const int tiles = layer.kv_heads.size() * tiles_per_kv_head;
-  const int room = Fetching<false>::kBlocksPerMultiprocessor * stream.multiprocessors();
-  const bool many = tiles * slots > room;
+  const int room = HeldChunks<1>::kBlocksPerMultiprocessor * stream.multiprocessors();
   // A recorded grid serves every length, so spans are shared among only as many thread blocks as fill the GPU.
-  const int sharers = std::min(scratch.max_spans, ceil_div(room, tiles * slots));
-  const LaunchShape shape{.grid = dim3(sharers, tiles, slots),
-                          .threads = kThreads,
-                          .shared_bytes = sizeof(float) * kSpanBlocks * std::min(group, kQueries) *
-                                          footprint::span_result_floats(layer.head_size)};
+  const dim3 grid(std::min(scratch.max_spans, ceil_div(room, tiles * slots)), tiles, slots);
+  const size_t result_bytes =
+      sizeof(float) * kSpanBlocks * std::min(group, kQueries) * footprint::span_result_floats(layer.head_size);
+  const Arguments args{call, scratch, tiles_per_kv_head, stored};
   dispatch_attention(call, [&](auto type, auto chunks) {
     constexpr DType kType = decltype(type)::value;
     constexpr int kChunks = decltype(chunks)::value;
-    stream.launch(many ? decode_kernel<kType, kChunks, (kChunks <= 8)> : decode_kernel<kType, kChunks, false>, shape,
-                  {call, scratch, tiles_per_kv_head, stored});
+    using Staged = StagedChunks<kChunks>;
+    const bool has_room =
+        stream.shared_bytes_per_multiprocessor() > Staged::kBlocksPerMultiprocessor * Staged::kSharedBytes;
+    if (2 * tiles * slots > room && has_room) {
+      stream.launch(decode_kernel<kType, kChunks, Staged>, {grid, kThreads, Staged::kSharedBytes + result_bytes}, args);
+    } else {
+      stream.launch(decode_kernel<kType, kChunks, HeldChunks<kChunks>>, {grid, kThreads, result_bytes}, args);
+    }
   });
 }
 

@@ -13,7 +13,15 @@ __global__ void __launch_bounds__(kWarps* kWarp) store_kernel(const __grid_const
   take_turn();
   const int kv_head = blockIdx.y * kWarps + threadIdx.x / kWarp;
   if (blockIdx.x >= call.step.header->live_rows || kv_head >= call.layer.kv_heads.size()) return;
-  store_key_and_value(call, blockIdx.x, call.step.rows[blockIdx.x], kv_head, kWarp);
+  constexpr int kAtOnce = 4;
+  const RowInfo info = call.step.rows[blockIdx.x];
+  for (int first = threadIdx.x % kWarp; first < padded_head(call.layer); first += kAtOnce * kWarp) {
+    CacheEntry entries[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) entries[i] = CacheEntry::read(call, blockIdx.x, info, kv_head, first + i * kWarp);
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) entries[i].store(call, info.position, kv_head, first + i * kWarp);
+  }
 }
 
 /// A warp for each query or key head. Lane l adds the squares of every 32nd element from l on.
