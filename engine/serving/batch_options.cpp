@@ -44,6 +44,7 @@ std::string batch_settings(const BatchOptions& options) {
   if (options.job.plan.type) settings["dtype"] = to_string(*options.job.plan.type);
   note("context", options.job.plan.context);
   note_unless("random_weights", options.job.random_weights);
+  note_unless("int8_weights", options.job.plan.engine.int8_weights);
   note_unless("chat", options.chat);
   note("max_new_tokens", generation.max_new_tokens);
   note("max_length", generation.max_length);

@@ -115,6 +115,7 @@ class Batch(unittest.TestCase):
         self.assertEqual((after["b"]["label"], after["b"]["response"]), ("new", before["b"]["response"]))
         self.assertEqual((after["c"], len(list(self.output.iterdir()))), (before["c"], 4))
         self.assertEqual(self.batch("--repetition-penalty", 1.5), (4, 0, 0))
+        self.assertEqual(self.batch("--repetition-penalty", 1.5, "--weights", "int8"), (4, 0, 0))
 
     def test_a_model_that_is_saved_again_is_another_model(self):
         model = shutil.copytree(FIXTURES / "llama", self.folder / "model")
