@@ -1,7 +1,7 @@
 lockstep_library(cli
-  SOURCES answer_printer.cpp batch.cpp bench.cpp bench_figures.cpp chat.cpp generate.cpp generation_arguments.cpp
-          job_session.cpp json_format.cpp line_reader.cpp plan.cpp prompt_arguments.cpp serve.cpp terminal.cpp
-          tokenize.cpp
+  SOURCES answer_printer.cpp batch.cpp bench.cpp bench_figures.cpp bench_report.cpp chat.cpp generate.cpp
+          generation_arguments.cpp job_session.cpp json_format.cpp line_reader.cpp plan.cpp prompt_arguments.cpp
+          serve.cpp terminal.cpp tokenize.cpp
   PUBLIC lockstep::controller lockstep::options lockstep::serving
   PRIVATE lockstep::checkpoint lockstep::text PkgConfig::Utf8proc)
 foreach(folder checks cluster detached faults)

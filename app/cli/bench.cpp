@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "app/cli/bench_figures.h"
+#include "app/cli/bench_report.h"
 #include "app/cli/generation_arguments.h"
 #include "app/cli/job_session.h"
 #include "app/cli/subcommand.h"

@@ -59,9 +59,4 @@ BatchTiming time_batch(std::span<const SequenceFinished> sequences);
 /// The median of each figure.
 BatchTiming median(std::span<const BatchTiming> runs);
 
-std::string bench_table(const BenchFigures& figures, int repeats);
-
-/// One line, without its newline. Scripts rely on its keys: add, but never rename.
-std::string bench_json(const BenchFigures& figures);
-
 }  // namespace lockstep::cli

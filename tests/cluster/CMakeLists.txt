@@ -9,6 +9,6 @@ set_target_properties(stand_in_node PROPERTIES
 
 lockstep_test(cluster
   SOURCES channel_test.cpp hostfile_test.cpp login_test.cpp
-  LIBRARIES lockstep::cluster lockstep::test_sshd PkgConfig::LibSsh
+  LIBRARIES lockstep::cluster lockstep::test_processes lockstep::test_sshd PkgConfig::LibSsh
   PROGRAMS stand_in_node)
 target_compile_definitions(test_cluster PRIVATE STAND_IN_NODE="$<TARGET_FILE:stand_in_node>")

@@ -11,6 +11,7 @@
 #include "engine/cluster/node_channel.h"
 #include "engine/cluster/subprocess.h"
 #include "engine/cluster/words.h"
+#include "tests/agent/processes.h"
 #include "tests/support/errors.h"
 #include "tests/support/sshd.h"
 
@@ -30,13 +31,7 @@ constexpr auto kPatience = 120s;
 constexpr ErrorKind kEnvironment = ErrorKind::Environment;
 constexpr const char* kNode = STAND_IN_NODE;
 
-template <typename Condition>
-bool eventually(Condition condition) {
-  for (const Deadline deadline = deadline_in(kPatience); !has_passed(deadline); std::this_thread::sleep_for(10ms)) {
-    if (condition()) return true;
-  }
-  return false;
-}
+using test::eventually;
 
 // Keeps what a channel hands over.
 class Listener {
