@@ -82,9 +82,9 @@ bool TileProducts::project(MatrixView out, MatrixView in, const Linear& linear) 
 
   const TileShape shape = kTileShapes[best];
   arrange(work, shape);
-  work.in = cut_into_boxes(in, shape.rows / (work.shares_weights ? 1 : 2));
-  work.weight = cut_into_boxes(linear.weight, shape.weight_rows / work.weight_boxes());
-  if (linear.gate) work.gate = cut_into_boxes(linear.gate, shape.weight_rows / 2);
+  work.in = cut_into_boxes(in.first_rows(out.rows), shape.rows / (work.shares_weights ? 1 : 2));
+  work.weight = cut_into_boxes(linear.weight.first_rows(out.columns), shape.weight_rows / work.weight_boxes());
+  if (linear.gate) work.gate = cut_into_boxes(linear.gate.first_rows(out.columns), shape.weight_rows / 2);
   launch_tiles(stream_, best, work);
   return true;
 }
