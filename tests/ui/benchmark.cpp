@@ -69,8 +69,9 @@ void measure_delay() {
   const std::jthread engine([&, request = console.last_request(), start = Clock::now()](const std::stop_token& stop) {
     for (int64_t token = 0; !stop.stop_requested(); ++token) {
       std::this_thread::sleep_until(start + (token * 2ms));
+      console.clock_seconds = static_cast<double>(token) / 500;
       console.post(TokenGenerated{request, 0, token_text(token)});
-      if (token % 50 == 0) console.post(job.running(1 + (static_cast<double>(token) / 500)));
+      if (token % 50 == 0) console.post(job.running(1 + console.clock_seconds));
       if (token % 500 == 0) console.post(JobSummary{.generated_tokens = token, .running_sequences = 1});
       rings.push(Clock::now());
       bell.ring();
@@ -101,7 +102,7 @@ void measure_memory(int minutes) {
   console.launch(kChatModel, job.plan());
   fmt::print("resident MiB by simulated minute:");
   for (int report = 1; report <= minutes * 600; ++report) {
-    console.skipped_seconds += 0.1;
+    console.clock_seconds += 0.1;
     console.post(job.running(report / 10.0));
     if (report % 2 == 0) console.post(LogLine{"gpu-01", 0, fmt::format("Line {} of a talkative rank", report)});
     console.session().job.link().drain();

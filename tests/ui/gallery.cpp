@@ -33,6 +33,7 @@ class Gallery {
     draw_setup();
     draw_running();
     draw_failure();
+    draw_many_ranks();
   }
 
  private:
@@ -108,7 +109,7 @@ class Gallery {
     QTest::qWait(400);
     shoot("busy-2d");
     console_.type("Memory limit", "");
-    console_.click("More options");
+    console_.click("Fewer options");
     console_.click("Browse…");
     shoot("dialog-models");
     console_.click("Close");
@@ -182,8 +183,22 @@ class Gallery {
     shoot_pages("ended", "35");
   }
 
+  void draw_many_ranks() {
+    job_ = SimulatedJob(32, 8);
+    console_.click("Launch");
+    console_.play(JobPlanned{job_.plan()});
+    shoot("many-2");
+    console_.play(JobReady{{.has_tokenizer = true}});
+    for (int second = 1; second <= 5; ++second) advance();
+    auto [telemetry, verdict] = job_.stalled(console_.job().now_seconds, 170, 4);
+    console_.post(std::move(telemetry));
+    console_.play(VerdictChanged{verdict});
+    shoot_pages("many", "35");
+    shoot_monitor("many");
+  }
+
   void advance() {
-    console_.skipped_seconds += 1;
+    console_.clock_seconds += 1;
     const double now = console_.job().now_seconds + 1;
     summary_.generated_tokens += 420 + static_cast<int>(60 * std::sin(now / 3));
     summary_.running_sequences = std::min(static_cast<int>(now), 12);

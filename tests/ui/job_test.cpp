@@ -75,7 +75,14 @@ class JobTest : public QObject {
     ClusterConsole console(offline_hub(folder));
     console.write_hostfile_in_window(folder.path() / "hosts");
     QCOMPARE(read_file(folder.path() / "hosts"), "node-a slots=2\nnode-b slots=2\n");
-    EVENTUALLY(console.rows("Hosts of the hostfile").filter(QRegularExpression("Reachable|All passed")).size() == 2);
+    EVENTUALLY(console.rows("Hosts of the hostfile").filter("Reachable").size() == 2);
+    console.click("Test connections");
+    EVENTUALLY(!console.session().cluster.errand().busy());
+    for (const ui::ClusterRow& host : console.session().cluster.rows()) {
+      QVERIFY(std::ranges::count(host.findings.checks, "ssh", &HostCheck::name) == 1 &&
+              host.findings.checks.size() > 3);
+      QCOMPARE(host.findings.status.word, "Warning: model");  // The form's model is not in their cache.
+    }
 
     console.press(QKeySequence("Ctrl+2"));
     console.click("Browse…");
@@ -102,6 +109,10 @@ class JobTest : public QObject {
     EVENTUALLY(console.rows("Rank lanes").filter(QRegularExpression(R"(Step \d.* \| (before|in|after) )")).size() == 4);
     EVENTUALLY(console.rows("Memory of each rank").filter("MiB").size() == 4);
     EVENTUALLY(console.chart_values("Memory in use over time").size() >= 4);
+
+    console.press(QKeySequence("Ctrl+Shift+T"));
+    EVENTUALLY(console.rows("Collectives of the lane").filter("all-gather").size() > 10);
+    console.press(QKeySequence("Ctrl+3"));
 
     console.signal_rank(3, SIGSTOP);
     expect_stall(console, 3, "node-b");

@@ -28,9 +28,9 @@ void take_pictures(const std::filesystem::path& images) {
   console.type("Model", "HuggingFaceTB/SmolLM2-135M-Instruct");
   console.type("Context", "2048");
   wait_for("the plan", [&] { return !console.rows("Plan and progress of ranks").empty(); });
-  console.click("More options");
   console.type("Memory limit", "256MiB");
-  console.click("More options");
+  console.click("Fewer options");
+  console.press(QKeySequence("Ctrl+2"));
   QTest::qWait(1500);
   save(console.window().grab(), images / "launch.png");
   console.click("Launch");

@@ -79,7 +79,7 @@ void Script::adapt(ui::Services& services) {
     return std::vector<JobsFound>{{places.front(), jobs}};
   };
   services.notify_desktop = [this](const QString&, const QString&) { ++notifications; };
-  services.now_seconds = [this, clock = services.now_seconds] { return clock() + skipped_seconds; };
+  services.now_seconds = [this] { return clock_seconds.load(); };
 }
 
 Recording& Script::errand(LaunchGoal goal) {

@@ -50,7 +50,7 @@ struct Script : Recording {
   std::string attached_id;
   std::vector<JobSummary> running_jobs;  ///< Set it only while the window is closed.
   std::atomic<int> notifications = 0;
-  std::atomic<double> skipped_seconds = 0;  ///< Added to the window's clock.
+  std::atomic<double> clock_seconds = 0;  ///< The window's clock, which stands still unless a test moves it.
 
   /// Waits until the window has a survey, check or plan under way, and returns its controller. That ends when told to.
   Recording& errand(LaunchGoal goal);

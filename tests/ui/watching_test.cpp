@@ -8,6 +8,7 @@
 #include "engine/base/files.h"
 #include "tests/ui/scripted.h"
 #include "tests/ui/simulated_job.h"
+#include "ui/models/standing.h"
 #include "ui/models/text.h"
 #include "ui/models/wording.h"
 #include "ui/widgets/timeline_view.h"
@@ -96,7 +97,7 @@ class WatchingTest : public QObject {
     telemetry.ranks[0].memory = {1024 * kMebibyte, 900 * kMebibyte, 690 * kMebibyte, 85};
     telemetry.ranks[1].recorder.kv_tokens_used = 2048;  // The leader's count: a quarter of the cache.
     console.play(JobSummary{});
-    console.skipped_seconds += 1000;
+    console.clock_seconds += 1000;
     console.post(JobSummary{.generated_tokens = 500'000, .waiting_sequences = 3, .running_sequences = 2});
     console.play(telemetry);
     // From the top: other processes, overhead, workspace, KV reserved, KV used, weights; and the line of what is in
@@ -104,7 +105,7 @@ class WatchingTest : public QObject {
     EVENTUALLY(console.chart_values("Memory over time") == QList<double>({900, 690, 660, 600, 450, 400, 900}));
     EVENTUALLY(console.chart_values("Utilisation over time") == QList<double>{85});
     EVENTUALLY(console.chart_values("Queue over time") == QList<double>({5, 2}));
-    QVERIFY(console.job().tokens_per_second > 400 && console.job().tokens_per_second <= 500);
+    EVENTUALLY(console.chart_values("Tokens a second over time") == QList<double>{500});
     console.click_cell("Ranks", 1);
     QVERIFY(console.chart_values("Memory over time").empty());
   }
@@ -115,7 +116,7 @@ class WatchingTest : public QObject {
     Telemetry telemetry{{running_rank(0)}};
     const auto pass = [&](int seconds, bool alive) {
       for (int second = 0; second < seconds; second += 2) {
-        console.skipped_seconds += 2;
+        console.clock_seconds += 2;
         if (alive) ++telemetry.ranks[0].recorder.heartbeat;
         console.play(telemetry);
       }
@@ -205,7 +206,10 @@ class WatchingTest : public QObject {
     console.launch();
     Telemetry telemetry{{running_rank(0), running_rank(1), running_rank(2), running_rank(3)}};
     for (RankStatus& status : telemetry.ranks) status.recorder.records[0].site.index = status.rank < 2 ? 2 : 8;
-    for (const int rank : {0, 1}) telemetry.ranks[rank].recorder.records[0].collective = 1850;
+    for (const int rank : {0, 1}) {
+      telemetry.ranks[rank].recorder.records[0].collective = 1850;
+      telemetry.ranks[rank].recorder.records[0].step = 58;
+    }
     for (const int rank : {0, 1, 3}) telemetry.ranks[rank].recorder.records[0].entered_ns = 1;
     Verdict verdict = stall_verdict();
     verdict.collective = 1842;
@@ -236,6 +240,19 @@ class WatchingTest : public QObject {
     QCOMPARE(console.rows("Ranks by position"), groups);
     console.press(QKeySequence("Ctrl+L"));
     QCOMPARE(console.rows("Log").filter("all-gather 1,842").size(), 1);
+  }
+
+  void stages_that_have_finished_a_step_stand_behind_the_one_that_they_wait_for() {
+    const SimulatedJob simulated(3, 2);
+    ui::JobState job{.phase = ui::JobPhase::Ready};
+    job.adopt(simulated.plan());
+    auto [telemetry, verdict] = simulated.stalled(1, 2, 4);
+    job.verdict = verdict;
+    for (const RankStatus& status : telemetry.ranks) job.ranks[status.rank].status = status;
+    ui::GroupModel groups;
+    groups.show(job);
+    QCOMPARE(groups.rowCount(), 4);
+    QVERIFY(groups.rows().front().ranks == std::vector{2} && groups.rows().back().ranks == std::vector<int>({0, 1}));
   }
 
   void incidents_are_saved_and_opened_and_bad_ones_refused() {

@@ -19,7 +19,7 @@ int progress_in(const Record& record) { return (record.entered_ns != 0 ? 1 : 0) 
 const Record* find_record(const RankState& rank, int64_t collective) {
   if (!rank.status) return nullptr;
   const RecorderSnapshot& recorder = rank.status->recorder;
-  for (const std::optional<Record>* kept : {&recorder.fault, &recorder.nonfinite}) {
+  for (const std::optional<Record>* kept : {&recorder.fault, &recorder.nonfinite, &recorder.skipped}) {
     if (*kept && (*kept)->collective == collective) return &**kept;
   }
   const auto found = std::ranges::lower_bound(recorder.records, collective, {}, &Record::collective);
@@ -77,7 +77,7 @@ Passage passage_of(const JobState& job, const JobPlan& plan, const RankState& ra
   if (entered) return record->left_ns != 0 ? Passage::Passed : Passage::Inside;
   if (position == nullptr) return Passage::Unknown;
   if (position->collective <= column.collective) return Passage::NotYet;
-  return record != nullptr ? Passage::Missing : Passage::Unknown;
+  return record != nullptr ? Passage::Missing : Passage::Passed;  // Or it is older than the rank's report.
 }
 
 }  // namespace
@@ -85,12 +85,15 @@ Passage passage_of(const JobState& job, const JobPlan& plan, const RankState& ra
 GroupModel::GroupModel() : TableModel({"Ranks", "State", "Position", "Collective", "Time there"}) {}
 
 void GroupModel::show(const JobState& job) {
-  std::map<std::tuple<int64_t, int, QString>, RankGroup> groups;
+  std::map<std::tuple<int64_t, int, int64_t, int, QString>, RankGroup> groups;
   for (const RankState& rank : job.ranks) {
     const Record* record = rank.position();
     const Status status = rank_status(job, rank);
-    RankGroup& group = groups[{record != nullptr ? record->collective : -1,
-                               record != nullptr ? progress_in(*record) : 0, status.word}];
+    const Record at = record != nullptr ? *record : Record{.collective = -1, .step = -1};
+    // A rank that has left its last collective is done with that step, and waits for its stage's turn in the next.
+    const bool done = at.left_ns != 0;
+    RankGroup& group = groups[{at.step + (done ? 1 : 0), record != nullptr ? rank.plan.stage : 0, at.collective,
+                               progress_in(at), status.word}];
     group.ranks.push_back(rank.plan.rank);
     group.status = status;
     if (record != nullptr) group.position = *record;
@@ -114,6 +117,10 @@ QString GroupModel::text(const RankGroup& group, int column) const {
     default:
       return group.position ? phrase("{:.1f} s", group.longest_seconds) : QString();
   }
+}
+
+QVariant GroupModel::extra(const RankGroup& group, int column, int role) const {
+  return role == Qt::ToolTipRole ? plain_tip(text(group, column)) : QVariant();
 }
 
 Status passage_status(Passage passage) {

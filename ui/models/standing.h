@@ -29,6 +29,7 @@ class GroupModel : public TableModel<RankGroup> {
 
  private:
   QString text(const RankGroup& group, int column) const override;
+  QVariant extra(const RankGroup& group, int column, int role) const override;
 };
 
 enum class Passage : uint8_t { NotInvolved, Unknown, NotYet, Passed, Inside, Missing, Differs };

@@ -221,7 +221,8 @@ void DiagnosePage::refresh() {
   groups_.show(job);
   grid_.show(job);
   evidence_->show_job(job, session_.selection.rank(), casebook_.shown_case() ? nullptr : &session_.log);
-  if (const QModelIndex odd = grid_.odd_cell(); std::exchange(odd_cell_, odd) != odd) grid_table_->scrollTo(odd);
+  if (const QModelIndex odd = grid_.odd_cell(); std::exchange(odd_cell_, odd) != odd)
+    grid_table_->scrollTo(odd, QAbstractItemView::PositionAtCenter);
 }
 
 }  // namespace lockstep::ui

@@ -42,7 +42,15 @@ JobForm::JobForm(Session& session)
   on_this_computer_->setChecked(true);
   unfold_->setCheckable(true);
   folded_->hide();
-  connect(unfold_, &QPushButton::toggled, folded_, &QWidget::setVisible);
+  const auto follow_fold = [this] {
+    const qsizetype set = folded_->values().size();
+    folded_->setVisible(unfold_->isChecked());
+    unfold_->setText(unfold_->isChecked() ? "Fewer options"
+                     : set > 0            ? phrase("More options ({} set)", set)
+                                          : "More options");
+  };
+  connect(unfold_, &QPushButton::toggled, this, follow_fold);
+  connect(folded_, &FieldForm::changed, this, follow_fold);
   connect(model_, &QLineEdit::textChanged, this, &JobForm::changed);
   connect(model_, &QLineEdit::editingFinished, this, [this] {
     model_->setModified(false);

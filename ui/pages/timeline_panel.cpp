@@ -7,6 +7,7 @@
 #include <QPushButton>
 #include <QSplitter>
 #include <algorithm>
+#include <utility>
 
 #include "engine/base/units.h"
 #include "ui/models/session.h"
@@ -109,6 +110,10 @@ void TimelinePanel::refresh() {
   const Timeline& shown = view_->shown();
   const std::optional<Verdict>& verdict = session_.job.state().verdict;
   const int rank = session_.selection.rank().value_or(verdict && !verdict->ranks.empty() ? verdict->ranks.front() : 0);
+  if (std::exchange(listed_rank_, rank) != rank) {
+    view_->reveal(rank);
+    view_->refresh();
+  }
   std::vector<Span> spans = rank < shown.lanes() ? shown.last_spans(rank, kListedSpans) : std::vector<Span>{};
   std::ranges::reverse(spans);
   pause_->setText(view_->paused() ? "Follow" : "Pause");

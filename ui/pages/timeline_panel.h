@@ -43,6 +43,7 @@ class TimelinePanel : public QWidget {
   Card* lanes_card_;
   Card* table_card_;
   QAction* pause_ = nullptr;
+  int listed_rank_ = 0;
 };
 
 }  // namespace lockstep::ui

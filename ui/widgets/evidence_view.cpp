@@ -18,6 +18,17 @@ QStringList to_list(const std::vector<std::string>& lines) {
   return list;
 }
 
+/// The shown rank's stack has a section of its own.
+QStringList without_stack(const std::vector<std::string>& evidence, const JobState& job, std::optional<int> rank) {
+  QStringList lines = to_list(evidence);
+  if (!rank || *rank < 0 || *rank >= std::ssize(job.ranks)) return lines;
+  if (const std::optional<RankStatus>& status = job.ranks[*rank].status; status && !status->stack.empty()) {
+    lines.removeIf(
+        [start = phrase("Stack of rank {}:", *rank)](const QString& line) { return line.startsWith(start); });
+  }
+  return lines;
+}
+
 QString process_text(const RankStatus& status) {
   const char* state = status.process == ProcessState::Alive ? "is alive" : "is stopped by a signal or a debugger";
   if (status.process == ProcessState::Exited) return phrase("Process {} has exited.", status.process_id);
@@ -41,8 +52,8 @@ void EvidenceView::show_job(const JobState& job, std::optional<int> rank, const 
   if (const std::optional<Verdict>& verdict = job.verdict) {
     if (log == nullptr) sections.push_back({verdict_title(*verdict), {to_qt(verdict->message)}});
     if (!verdict->advice.empty()) sections.push_back({"What to try", {to_qt(verdict->advice)}});
-    sections.push_back({"What was seen", to_list(verdict->evidence)});
     if (!rank && !verdict->ranks.empty()) rank = verdict->ranks.front();
+    sections.push_back({"What was seen", without_stack(verdict->evidence, job, rank)});
   } else {
     const std::optional<double> limit = job.options.faults.stall_seconds;
     sections.push_back({"No fault has been found",

@@ -81,7 +81,7 @@ void TimeChart::refresh() {
       area->setBrush(ink);
       area->upperSeries()->replace(points);
     } else if (auto* line = qobject_cast<QLineSeries*>(drawn[index])) {
-      line->setPen(QPen(ink, 1.6, Qt::SolidLine, Qt::FlatCap, Qt::BevelJoin));
+      line->setPen(QPen(ink, 1.6, Qt::SolidLine, Qt::RoundCap, Qt::BevelJoin));
       line->replace(points);
     }
   }

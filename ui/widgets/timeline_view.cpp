@@ -55,7 +55,7 @@ TimelineView::TimelineView(const Timeline& live, const RankModel& ranks, Selecti
   setProperty("look", "flat");
   setFocusPolicy(Qt::StrongFocus);
   setMinimumHeight(kAxisHeight + (2 * lane_height()));
-  connect(&selection, &Selection::changed, this, &TimelineView::reveal_selection);
+  connect(&selection, &Selection::changed, this, [this] { reveal(selection_.rank().value_or(-1)); });
 }
 
 int TimelineView::lane_height() const { return (fontMetrics().height() * 2) + 2; }
@@ -178,9 +178,9 @@ std::optional<Span> TimelineView::span_at(QPointF point) const {
   return spans.empty() ? std::nullopt : std::optional(spans.front());
 }
 
-void TimelineView::reveal_selection() {
+void TimelineView::reveal(int rank) {
   const std::vector<int> order = lane_order();
-  const auto row = static_cast<int>(std::ranges::find(order, selection_.rank().value_or(-1)) - order.begin());
+  const auto row = static_cast<int>(std::ranges::find(order, rank) - order.begin());
   if (const int below_pins = row - static_cast<int>(pinned_.size()); row < std::ssize(order) && below_pins >= 0) {
     const int least = kAxisHeight + ((row + 1) * lane_height()) - viewport()->height();
     verticalScrollBar()->setValue(std::min(std::max(verticalScrollBar()->value(), least), below_pins * lane_height()));

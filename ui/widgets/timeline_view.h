@@ -41,6 +41,9 @@ class TimelineView : public QAbstractScrollArea {
   /// To the chosen collective, or else to the selected rank's latest ones, or else to everyone's.
   void fit();
   void toggle_pin();
+
+  /// Scrolls the lane into sight.
+  void reveal(int rank);
   void choose(const Span& span);
 
   double visible_seconds() const { return to_ - from_; }
@@ -71,7 +74,7 @@ class TimelineView : public QAbstractScrollArea {
   std::optional<PlacedLane> lane_at(QPointF point) const;
   std::optional<Span> span_at(QPointF point) const;
   void show_latest(std::optional<int> rank);
-  void reveal_selection();
+
   void paint_axis(QPainter& painter) const;
   void paint_lane(QPainter& painter, const PlacedLane& lane) const;
   void paint_spans(QPainter& painter, const QRectF& track, const std::vector<Span>& spans, bool suspect) const;
