@@ -113,7 +113,7 @@ void HostfileDocument::adopt(const QString& path, const std::string& text) {
 
 void HostfileDocument::save(const QString& path, const Continuation& saved, const Continuation& conflict) {
   const std::string text = text_.toPlainText().toStdString();
-  const Continuation written = [this, path, text, saved] {
+  Continuation written = [this, path, text, saved] {
     path_ = path;
     text_on_disk_ = text;
     text_.setModified(text_.toPlainText().toStdString() != text);

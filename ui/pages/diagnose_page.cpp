@@ -195,7 +195,7 @@ void DiagnosePage::list_cases() {
   const std::deque<Case>& cases = casebook_.cases();
   cases_->clear();
   cases_->addItem("Now");
-  for (auto past = cases.rbegin(); past != cases.rend(); ++past) cases_->addItem(past->title);
+  for (const Case& past : cases) cases_->insertItem(1, past.title);
   cases_->setCurrentIndex(static_cast<int>(cases.size() - casebook_.shown_case().value_or(cases.size())));
   refresh();
 }

@@ -1,5 +1,6 @@
 #include "ui/widgets/evidence_view.h"
 
+#include <QEvent>
 #include <QScrollBar>
 
 #include "ui/models/log_model.h"
