@@ -31,10 +31,10 @@ QStringList without_stack(const std::vector<std::string>& evidence, const JobSta
 }
 
 QString process_text(const RankStatus& status) {
-  const char* state = status.process == ProcessState::Alive ? "is alive" : "is stopped by a signal or a debugger";
   if (status.process == ProcessState::Exited) return phrase("Process {} has exited.", status.process_id);
-  return phrase("Process {} {}, and {}. Its last heartbeat was {:.1f} s before its last report.", status.process_id,
-                state, to_string(status.recorder.phase), status.heartbeat_age_seconds);
+  const std::string_view state = status.process == ProcessState::Alive ? to_string(status.recorder.phase) : "frozen";
+  return phrase("Process {} is {}. Its last heartbeat was {:.1f} s before its last report.", status.process_id, state,
+                status.heartbeat_age_seconds);
 }
 
 }  // namespace
