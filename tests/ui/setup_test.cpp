@@ -320,6 +320,18 @@ class SetupTest : public QObject {
     EVENTUALLY(hosts.sent<AnswerHostKey>().back().trust);
   }
 
+  void a_hostfile_with_a_wrapper_is_not_used_until_the_user_asks() {
+    const TempFolder folder;
+    ScriptedConsole console({.model = "m", .hostfile = folder.write("hosts", "box ssh=no wrapper=env\n")});
+    console.press(QKeySequence("Ctrl+2"));
+    QVERIFY(console.find("This hostfile runs commands of its own").isVisible());
+    console.press(QKeySequence("Ctrl+1"));
+    QTest::qWait(50);
+    QVERIFY(console.rows("Hosts of the hostfile").at(0).contains("Not checked"));
+    console.click("Refresh");
+    EVENTUALLY(console.rows("Hosts of the hostfile").at(0).contains("Connecting"));
+  }
+
   void ticked_slots_reach_the_job_and_its_profile() {
     const TempFolder folder;
     ScriptedConsole console(

@@ -59,6 +59,12 @@ Cluster::Cluster(HostfileDocument& hostfile, ControllerFactory ask_hosts)
   connect(&errand_, &Errand::received, this, &Cluster::follow_probe);
 }
 
+bool Cluster::needs_consent() const {
+  return std::ranges::any_of(rows(), [](const ClusterRow& row) {
+    return (!row.host.wrapper.empty() || !row.host.environment.empty()) && !row.findings.inventory;
+  });
+}
+
 void Cluster::probe(JobOptions options, LaunchGoal goal) {
   goal_ = goal;
   options.hostfile = hostfile_.path().toStdString();

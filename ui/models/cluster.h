@@ -46,6 +46,10 @@ class Cluster : public TableModel<ClusterRow> {
 
   /// Asks every host of the saved hostfile at once: quietly for a survey, or with all the checks.
   void probe(JobOptions options, LaunchGoal goal);
+  /// A host has a wrapper or variables, which can run anything, and the user has not had it contacted yet. Merely
+  /// looking at such a hostfile must not act on it.
+  bool needs_consent() const;
+
   Errand& errand() { return errand_; }
 
   /// Learns from the events of a job or a plan too.

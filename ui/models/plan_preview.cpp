@@ -36,6 +36,13 @@ void PlanPreview::expire() {
   errand_.stop();
 }
 
+void PlanPreview::await_consent() {
+  if (errand_.busy() || status_.tone == Tone::Bad) return;
+  subject_.clear();
+  show({Icon::Info, Tone::Accent, "This hostfile runs commands of its own",
+        "It has a wrapper or sets variables. Press Refresh to use it."});
+}
+
 void PlanPreview::apply(const Event& event) {
   if (const auto* planned = std::get_if<JobPlanned>(&event)) {
     answer_ = *planned;

@@ -20,6 +20,9 @@ class PlanPreview : public QObject {
   /// What the hosts have said is out of date, so the next update asks them again.
   void expire();
 
+  /// Says that the hosts are asked only once the user wants it.
+  void await_consent();
+
   /// A job that has its plan and has not started.
   const JobState& state() const { return state_; }
 

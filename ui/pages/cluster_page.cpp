@@ -127,7 +127,8 @@ void ClusterPage::showEvent(QShowEvent* event) {
 void ClusterPage::survey_if_due() {
   const bool launching = session_.job.state().phase == JobPhase::Launching;
   if (!isVisible() || launching || session_.hostfile.modified() || !survey_->isEnabled()) return;
-  if (std::exchange(survey_due_, false)) session_.cluster.probe(job_options_(), LaunchGoal::Survey);
+  if (std::exchange(survey_due_, false) && !session_.cluster.needs_consent())
+    session_.cluster.probe(job_options_(), LaunchGoal::Survey);
 }
 
 void ClusterPage::follow_selection() {

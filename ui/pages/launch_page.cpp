@@ -255,6 +255,8 @@ QString LaunchPage::preview_obstacle() const {
 void LaunchPage::update_preview(Errand::Manner manner) {
   const bool shows_failure = !launched_form_.isEmpty() && !failure_status(session_.job.state()).word.isEmpty();
   if (!isVisible() || shows_failure || form_->is_typing_model() || !preview_obstacle().isEmpty()) return;
+  if (manner == Errand::Manner::Quiet && form_->uses_hostfile() && session_.cluster.needs_consent())
+    return preview_.await_consent();
   preview_.update(form_->options(), form_->uses_hostfile() ? session_.hostfile.text().toPlainText() : "", manner);
 }
 
