@@ -91,7 +91,9 @@ void read_block(const Checkpoint& checkpoint, const ModelConfig& config, const B
   const StoredTensor& stored = find_stored(checkpoint, config, *block.piece);
   MatrixView staged = block.target;
   staged.type = staging_type(*block.tensor);
-  std::vector<std::byte> staging(block.bytes() / size_of(block.target.type) * size_of(staged.type));
+  // Kept between blocks: the system takes longer to supply fresh pages than to read into them.
+  thread_local std::vector<std::byte> staging;
+  staging.assign(block.bytes() / size_of(block.target.type) * size_of(staged.type), {});
   staged.data = staging.data();
   if (block.tensor->is_vector()) {
     checkpoint.read(stored, {0, 1}, block.outputs, staged.type, staged.data, block.outputs.size());

@@ -35,7 +35,7 @@ add_library(lockstep-cuda MODULE
   attention_decode.cu attention_float.cu attention_prefill.cu drill.cu exchange.cu product_float.cu product_stream.cu
   rows.cu sampler_kernel.cu
   backend.cpp communicator.cpp cublas_lt.cpp fetcher.cpp memory_speed.cpp nccl_links.cpp operations.cpp
-  product_library.cpp product_tile.cpp products.cpp resources.cpp sampler.cpp step_state.cpp stream.cpp)
+  product_library.cpp product_tile.cpp products.cpp resources.cpp sampler.cpp step_state.cpp stream.cpp uploader.cpp)
 target_link_libraries(lockstep-cuda PRIVATE lockstep_cuda_hopper lockstep::backend CUDA::cudart_static)
 target_include_directories(lockstep-cuda SYSTEM PRIVATE "${NCCL_INCLUDE_DIR}")
 foreach(target lockstep_cuda_hopper lockstep-cuda)

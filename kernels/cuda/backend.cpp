@@ -1,5 +1,3 @@
-#include <algorithm>
-#include <array>
 #include <map>
 #include <tuple>
 
@@ -10,6 +8,7 @@
 #include "kernels/cuda/operations.h"
 #include "kernels/cuda/rows.h"
 #include "kernels/cuda/sampler.h"
+#include "kernels/cuda/uploader.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -41,23 +40,12 @@ class CudaBackend final : public Backend {
 
   void upload(void* target, const void* source, int64_t bytes) override {
     check(cudaSetDevice(stream_.device()), "open the GPU");
-    copy_and_wait(target, source, bytes);
+    uploader_.upload(target, source, bytes, Uploader::Order::Plain);
   }
 
-  // In the order that widen_int8_pair() describes.
   void upload_int8(void* target, const void* source, int64_t bytes) override {
-    using Tile = std::array<int8_t, kTile>;
-    std::vector<Tile> tiles(bytes / kTile);
-    std::transform(static_cast<const Tile*>(source), static_cast<const Tile*>(source) + tiles.size(), tiles.begin(),
-                   [](const Tile& tile) {
-                     Tile woven{};
-                     for (size_t i = 0; i < kTile / 2; ++i) {
-                       woven[2 * i] = tile[i];
-                       woven[2 * i + 1] = tile[kTile / 2 + i];
-                     }
-                     return woven;
-                   });
-    upload(target, tiles.data(), bytes);
+    check(cudaSetDevice(stream_.device()), "open the GPU");
+    uploader_.upload(target, source, bytes, Uploader::Order::Woven);
   }
 
   void download(void* target, const void* source, int64_t bytes) override {
@@ -127,6 +115,7 @@ class CudaBackend final : public Backend {
   CudaCommunicator communicator_;
   std::vector<DeviceMemory<>> memory_;
   std::vector<HostMemory<>> pinned_;
+  Uploader uploader_;
   std::span<std::byte> scratch_;
   Products products_;
   Sampler sampler_;

@@ -225,13 +225,13 @@ def check_sanitizer(programs, _):
         )
         job = ("--dtype", dtype, "--ranks", ranks, "--stall-limit", 200, "--verbose", *(extra or ("--step-tokens", 32)))
         wrapper = f"compute-sanitizer --tool {tool} {scope}"
-        return programs.lockstep("generate", programs.scratch / family, *job, *request, LOCKSTEP_RANK_WRAPPER=wrapper)
-
-    for case, done in zip(cases, in_parallel(run, cases), strict=True):
+        done = programs.lockstep("generate", programs.scratch / family, *job, *request, LOCKSTEP_RANK_WRAPPER=wrapper)
         counts = re.findall(r"SUMMARY: (\d+) ", done.stderr)
         clean = done.returncode == 0 and counts == ["0"] * case[3]
         name = f"{case[0]}, {Path(case[1]).name} {case[2]} on {case[3]} ranks"
         programs.expect(clean, f"compute-sanitizer {name}: {counts} errors {'' if clean else done.stderr[-1500:]}")
+
+    in_parallel(run, cases)
 
 
 PARTS = {

@@ -1,5 +1,6 @@
 """Checkpoints that transformers writes for the GPU checks, and its own answers for them."""
 
+import json
 import random
 
 import torch
@@ -67,6 +68,23 @@ def write(family, folder):
                 parameter.normal_(0, parameter.shape[0 if ".c_" in name else 1] ** -0.5)
             parameter.copy_(parameter.bfloat16())
     model.save_pretrained(folder)
+
+
+def write_llama(config, folder):
+    """A full-size checkpoint, written tensor by tensor from one block of noise, so that it is never held in memory."""
+    with torch.device("meta"):
+        tensors = transformers.AutoModelForCausalLM.from_config(config).state_dict()
+    header, end = {}, 0
+    for name, tensor in tensors.items():
+        header[name] = {"dtype": "BF16", "shape": list(tensor.shape), "data_offsets": [end, end + 2 * tensor.numel()]}
+        end += 2 * tensor.numel()
+    text = json.dumps(header).encode()
+    noise = memoryview((torch.randn(2**24) / 64).bfloat16().view(torch.uint8).numpy())
+    config.save_pretrained(folder)
+    with (folder / "model.safetensors").open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for done in range(0, end, len(noise)):
+            file.write(noise[: end - done])
 
 
 def logprobs(folder, dtype, sequences):

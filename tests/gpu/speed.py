@@ -3,11 +3,10 @@
 import json
 import tempfile
 import time
+from pathlib import Path
 
 import checkpoints
 import peer
-import torch
-import transformers
 from loads import peak_bytes, random_ids
 from programs import as_prompts
 
@@ -92,15 +91,12 @@ def check_start(programs, _):
 
 
 def time_start(programs, folder):
-    with torch.device("cuda"):
-        transformers.AutoModelForCausalLM.from_config(checkpoints.FULL_SIZE["llama-8b"]).save_pretrained(
-            folder, max_shard_size="5GB"
-        )
-    torch.cuda.empty_cache()
+    checkpoints.write_llama(checkpoints.FULL_SIZE["llama-8b"], Path(folder))
+    print("       the checkpoint is written", flush=True)
     times = []
     for _ in range(3):
         start = time.monotonic()
-        programs.lines("generate", folder, "--max-new-tokens", 1, *as_prompts([random_ids(128, 0)]))
+        programs.lines("generate", folder, "--max-new-tokens", 1, *as_prompts([random_ids(128, 0)]), timeout=30)
         times.append(time.monotonic() - start)
     figures = ", ".join(f"{seconds:.2f}" for seconds in times)
     programs.expect(sorted(times)[1] <= 5, f"a whole command for one token, from a checkpoint of 8B: {figures} s")
