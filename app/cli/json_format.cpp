@@ -126,6 +126,10 @@ std::string messages_json(std::span<const ChatMessage> messages) {
 
 std::vector<ChatMessage> read_messages(const std::filesystem::path& file) {
   const Json document = read_json_file(file);
+  if (document.contains("format") && document["format"] != 1) {
+    throw bad_input("{} has format {}, and this version of Lockstep reads format 1.", file.string(),
+                    dump_json(document["format"]));
+  }
   const Json& list = document.contains("messages") ? document["messages"] : document;
   if (!list.is_array() || list.empty()) {
     throw bad_input(R"({} must hold a list of messages, like [{{"role": "user", "content": "Hello"}}].)",

@@ -83,6 +83,7 @@ std::optional<DeviceKind> read_device(const std::string& name) {
 std::optional<DType> read_type(const std::string& name) {
   const std::optional<DType> type = parse_dtype(name);
   if (type || name == "auto") return type;
+  if (name == "int8") throw bad_input("int8 is for weights alone: use --weights int8.");
   throw bad_input("There is no number type '{}'. Choose auto, float32, bfloat16 or float16.", name);
 }
 

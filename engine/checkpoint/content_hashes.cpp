@@ -35,9 +35,9 @@ uint64_t hash_content(const fs::path& path, int file, const Proceed& proceed) {
     ssize_t count = 1;
     for (filled = 0; filled < block.size() && count > 0; filled += count) {
       count = TEMP_FAILURE_RETRY(::read(file, block.data() + filled, block.size() - filled));
-      done_bytes += static_cast<int64_t>(filled);
       if (count < 0) throw system_error("Cannot read {}", path.string());
     }
+    done_bytes += static_cast<int64_t>(filled);
     hash = hash_combine(hash, XXH3_64bits(block.data(), filled));
   }
   return hash;

@@ -6,6 +6,7 @@
 
 #include <sys/stat.h>
 
+#include "engine/checkpoint/content_hashes.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 
@@ -209,6 +210,17 @@ TEST_F(CheckpointTest, NoticesAFileThatShrinksAfterOpening) {
   std::array<float, 2> out{};
   EXPECT_THAT([&] { checkpoint.read(tensor, {0, 1}, {0, 2}, DType::Float32, out.data(), 2); },
               FailsWith(ErrorKind::BadInput, "became shorter"));
+}
+
+TEST(Hashing, ReportsTheBytesReadSoFar) {
+  constexpr int64_t kMiB = 1 << 20;
+  const test::TempFolder folder;
+  std::vector<int64_t> done;
+  hash_files({folder.write("weights", std::string(9 * kMiB, 'w'))}, [&](const DownloadProgress& progress) {
+    done.push_back(progress.done_bytes);
+    return true;
+  });
+  EXPECT_THAT(done, ElementsAre(0, 4 * kMiB, 8 * kMiB));
 }
 
 }  // namespace

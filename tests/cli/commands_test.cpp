@@ -40,6 +40,7 @@ TEST_F(BadInput, Options) {
            {"--ranks 99999999999", "out of range"},
            {"--ranks 2 --hostfile hosts", "cannot go with --hostfile"},
            {"--ranks 2 --stages 3", "stages"},
+           {"--dtype int8", "use --weights int8"},
            {"--dtype int4", "no number type 'int4'"},
            {"--device tpu", "no device 'tpu'"},
            {"--gpu-memory lots", "not an amount of memory"},
@@ -137,6 +138,7 @@ TEST_F(Commands, TokenizeEncodesStandardInput) {
   const Arguments tokenize{"tokenize", "--model", fixture("llama")};
   EXPECT_EQ(run(tokenize, "The ferry l").out, "1,389,359,339,322,329,361\n");
   EXPECT_THAT(run_json(tokenize, "naïve\n").at(0).at("text").get<std::string>(), testing::EndsWith("naïve\n"));
+  expect_refusal(tokenize + Arguments{"--messages", folder().write("later", R"({"format": 2})")}, 2, "has format 2");
   expect_refusal(tokenize + Arguments{"--messages", folder().write("chat", R"([{"role": "user"}])")}, 2, "\"content\"");
 }
 
