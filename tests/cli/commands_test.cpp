@@ -45,7 +45,7 @@ TEST_F(BadInput, Options) {
            {"--device tpu", "no device 'tpu'"},
            {"--gpu-memory lots", "not an amount of memory"},
            {"--gpu-memory 1MiB", "too much"},
-           {"--context 513", "512 positions"},
+           {"--context 513", "512, the model's positions"},
            {"--temperature nan", "'nan' is not a number"},
            {"--top-p 1.5", "top-p must be from 0 to 1"},
            {"--seed -1", "not a whole number from 0"},

@@ -324,7 +324,9 @@ class SetupTest : public QObject {
     const TempFolder folder;
     ScriptedConsole console({.model = "m", .hostfile = folder.write("hosts", "box ssh=no wrapper=env\n")});
     console.press(QKeySequence("Ctrl+2"));
-    QVERIFY(console.find("This hostfile runs commands of its own").isVisible());
+    EVENTUALLY(std::ranges::any_of(QApplication::allWidgets(), [](const QWidget* widget) {
+      return widget->isVisible() && widget->property("text") == "This hostfile runs commands of its own";
+    }));
     console.press(QKeySequence("Ctrl+1"));
     QTest::qWait(50);
     QVERIFY(console.rows("Hosts of the hostfile").at(0).contains("Not checked"));
