@@ -11,6 +11,7 @@ list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/packaging/cmake")
 include(Toolchain)
 include(Dependencies)
 include(Targets)
+include(CudaBackends)
 
 # A library links only to those listed before it.
 foreach(library base backend checkpoint text model plan runtime protocol agent diagnosis cluster controller
@@ -30,3 +31,6 @@ if(LOCKSTEP_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(Install)
+include(Packages)

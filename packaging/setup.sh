@@ -1,16 +1,26 @@
 #!/usr/bin/env bash
 # Installs what is missing of the packages that Lockstep needs, on Debian or Ubuntu.
-# Usage: packaging/setup.sh [build] [test] [lint]     (build, if none is named)
+# Usage: packaging/setup.sh [GROUP...]     (build, if none is named)
+#   build     the programs            test      the tests      sanitize  sanitizers and fuzzers
+#   cuda      fetching a toolkit      lint      the linters    roots     the trials in tests/package
+#   package   the .deb and the archive
 set -euo pipefail
 
 build_packages=(
-  build-essential ca-certificates cmake ninja-build pkgconf
+  build-essential ca-certificates cmake ninja-build pkgconf python3-venv
   libcli11-dev libcpp-httplib-dev libcurl4-openssl-dev libdw-dev libfmt-dev libgloo-dev libhwy-dev libonig-dev
   libssh-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
   qt6-base-dev qt6-charts-dev qt6-qpa-plugins libgl-dev fontconfig fonts-dejavu-core fonts-inter
 )
-test_packages=(ccache libgmock-dev libgtest-dev openssh-client openssh-server iproute2 nftables procps python3 python3-venv)
-lint_packages=(clang-format-19 clang-tidy-19 git python3 python3-venv shellcheck)
+test_packages=(
+  ccache curl groff-base libgmock-dev libgtest-dev openssh-client openssh-server iproute2 nftables procps python3
+  python3-venv
+)
+lint_packages=(clang-format-19 clang-tidy-22 git python3 python3-venv shellcheck)
+package_packages=(file qt6-wayland)
+sanitize_packages=(clang-19 libclang-rt-19-dev llvm-19)
+roots_packages=(appstream debootstrap desktop-file-utils git iproute2 lintian openssh-client python3 x11-utils xvfb)
+python_conda=(py-rattler==0.28.0)
 python_clients=(openai==3.76.1 prometheus_client==0.27.0)
 python_tools=(mypy==2.5.0 ruff==0.17.8)
 
@@ -69,11 +79,11 @@ install_packages() {
     "${missing[@]}" >&2 || fail "apt-get could not install: ${missing[*]}"
 }
 
-# install_venv NAME PACKAGE...     .ci/lint.py and tests/serving/run.sh look for theirs here.
+# install_venv NAME PACKAGE...     .ci/lint.py, packaging/add-cuda.sh and tests/serving/run.sh look for theirs here.
 install_venv() {
   local venv=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep-dev/$1
   shift
-  [[ $(cat "$venv/installed" 2>/dev/null) == "$*" ]] && "$venv/bin/python" -c "import ${1%%=*}" &>/dev/null && return
+  [[ $(cat "$venv/installed" 2>/dev/null) == "$*" ]] && "$venv/bin/python" -c "import pip" &>/dev/null && return
   echo "Installing $* in $venv" >&2
   python3 -m venv --clear "$venv"
   "$venv/bin/pip" install --quiet --disable-pip-version-check "$@" >&2
@@ -84,9 +94,13 @@ packages=()
 for group in "${@:-build}"; do
   case $group in
     build) packages+=("${build_packages[@]}") ;;
+    cuda) packages+=(python3-venv) ;;
+    package) packages+=("${package_packages[@]}") ;;
+    sanitize) packages+=("${sanitize_packages[@]}") ;;
+    roots) packages+=("${roots_packages[@]}") ;;
     test) packages+=("${test_packages[@]}") ;;
     lint) packages+=("${lint_packages[@]}") ;;
-    *) fail "There is no group '$group'. The groups are build, test and lint." ;;
+    *) fail "There is no group '$group'. The groups are build, cuda, package, test, lint, sanitize and roots." ;;
   esac
 done
 
@@ -99,5 +113,6 @@ if command -v apt-get >/dev/null; then
 else
   echo "setup: This is not Debian or Ubuntu, so no package is installed. Lockstep needs the likes of: ${packages[*]}" >&2
 fi
+if [[ " $* " == *" cuda "* ]]; then install_venv conda "${python_conda[@]}"; fi
 if [[ " $* " == *" test "* ]]; then install_venv clients "${python_clients[@]}"; fi
 if [[ " $* " == *" lint "* ]]; then install_venv venv "${python_tools[@]}"; fi

@@ -1,12 +1,14 @@
 find_package(GTest REQUIRED)
 
-lockstep_library(test_support SOURCES support/files.cpp PUBLIC lockstep::base)
+lockstep_library(test_support SOURCES support/files.cpp support/loopback.cpp support/scoped.cpp PUBLIC lockstep::base)
 target_compile_definitions(lockstep_test_support PRIVATE
   LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}" LOCKSTEP_PROGRAM_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 
 lockstep_library(test_device SOURCES support/device.cpp PUBLIC lockstep::backend PRIVATE lockstep::cpu lockstep::cuda_loader)
-lockstep_library(test_sshd SOURCES support/sshd.cpp PUBLIC lockstep::test_support PRIVATE lockstep::cluster)
-lockstep_library(test_program SOURCES support/program.cpp
+lockstep_library(test_processes SOURCES support/processes.cpp PUBLIC lockstep::base)
+lockstep_library(test_sshd SOURCES support/namespaces.cpp support/sshd.cpp
+  PUBLIC lockstep::test_support PRIVATE lockstep::cluster)
+lockstep_library(test_program SOURCES support/program.cpp support/terminal.cpp
   PUBLIC lockstep::agent lockstep::test_processes lockstep::test_support GTest::gmock)
 
 # lockstep_test(NAME SOURCES files... [LIBRARIES libraries...] [PROGRAMS targets it runs...])
@@ -26,7 +28,7 @@ function(lockstep_test name)
 endfunction()
 
 foreach(folder base backend checkpoint text model plan runtime protocol agent diagnosis cluster controller kernels cli
-               supervisor audit serving detached gpu)
+               supervisor audit serving detached manual gpu fuzz package)
   add_subdirectory(${folder})
 endforeach()
 if(LOCKSTEP_CONSOLE)

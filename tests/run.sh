@@ -7,5 +7,15 @@ packaging/setup.sh build test
 jobs=$(packaging/jobs.sh)
 cmake --preset test
 cmake --build --preset test --parallel "$jobs"
+log=build/test/Testing/Temporary/LastTest.log
+rm -f "$log"
+status=0
 # Many tests start several ranks of their own.
-ctest --preset test --parallel $(((jobs + 1) / 2)) "$@"
+ctest --preset test --parallel $(((jobs + 1) / 2)) "$@" || status=$?
+
+# ctest shows nothing of a suite that passed, not even the cases that it skipped.
+if [[ -f $log ]]; then
+  awk '/: Skipped$/ { getline reason; count[reason]++ }
+       END { for (reason in count) print "Skipped " count[reason] ": " reason }' "$log" | sort -k3
+fi
+exit "$status"

@@ -1,5 +1,7 @@
 #include "app/cli/answer_printer.h"
 
+#include <utility>
+
 #include <fmt/format.h>
 
 #include "app/cli/json_format.h"
@@ -45,7 +47,11 @@ void AnswerPrinter::abandon(RequestId request) {
 
 void AnswerPrinter::abandon_all() {
   for (Answer& each : answers_) each.abandoned = true;
-  print_ready();
+  try {
+    print_ready();
+  } catch (const Error&) {
+    return;  // The caller has a failure to report, which may be this very one.
+  }
 }
 
 void AnswerPrinter::print_ready() {
@@ -63,7 +69,7 @@ void AnswerPrinter::print_ready() {
 void AnswerPrinter::print_text(Answer& answer) const {
   if (answer.unprinted.empty() && !answer.result && !answer.begun) return;
   if (!std::exchange(answer.begun, true)) terminal().print(heading());
-  terminal().print(std::exchange(answer.unprinted, {}));
+  terminal().print_answer(std::exchange(answer.unprinted, {}));
   if (answer.result && as_ids_) terminal().print(fmt::to_string(fmt::join(answer.result->tokens, ",")));
   if (answer.result || answer.abandoned) terminal().print("\n");
   if (answer.result) terminal().note(summary(*answer.result));

@@ -24,6 +24,8 @@ class AnswerPrinter {
 
   /// Passes over what the request has not finished.
   void abandon(RequestId request);
+
+  /// The same for all, when the command has failed.
   void abandon_all();
 
  private:

@@ -1,11 +1,11 @@
 #include "engine/serving/batch.h"
 
+#include "app/cli/commands.h"
 #include "app/cli/detached/job_report.h"
 #include "app/cli/detached/service_arguments.h"
 #include "app/cli/generation_arguments.h"
 #include "app/cli/job_session.h"
 #include "app/cli/json_format.h"
-#include "app/cli/subcommand.h"
 #include "app/cli/terminal.h"
 #include "engine/base/units.h"
 
@@ -49,16 +49,16 @@ class BatchCommand final : public Subcommand {
   void run() override {
     options_.job = session_options_.job;
     BatchRun batch(options_, {[](const BatchRecord& record, const std::string& message) {
-                                terminal().note(fmt::format("{}: {}", record.origin(), message));
+                                terminal().note(fmt::format("{}: {}", harmless_on_one_line(record.origin()), message));
                               },
                               [](const std::string& text) { terminal().note(text); }});
     try {
       if (!batch.done()) answer(batch);
     } catch (...) {
-      summarize(batch);
+      terminal().print_last_line(summary_of(batch));
       throw;
     }
-    summarize(batch);
+    terminal().print_line(summary_of(batch));
     if (const int64_t failed = batch.progress().failed; failed > 0) {
       throw environment_error("{} failed. The reasons are in {}.", format_count(failed),
                               batch.failure_folder().string());
@@ -84,8 +84,8 @@ class BatchCommand final : public Subcommand {
     if (nonfinite) session.raise(*nonfinite);
   }
 
-  void summarize(const BatchRun& batch) const {
-    terminal().print_line(session_options_.json ? batch_json(batch.progress()) : describe(batch.progress()) + ".");
+  std::string summary_of(const BatchRun& batch) const {
+    return session_options_.json ? batch_json(batch.progress()) : describe(batch.progress()) + ".";
   }
 
   SessionOptions session_options_;

@@ -2,9 +2,9 @@
 #include <utility>
 
 #include "app/cli/bench_report.h"
+#include "app/cli/commands.h"
 #include "app/cli/generation_arguments.h"
 #include "app/cli/job_session.h"
-#include "app/cli/subcommand.h"
 #include "app/cli/terminal.h"
 #include "engine/base/hash.h"
 #include "engine/base/units.h"
@@ -29,7 +29,6 @@ class Bench final : public Subcommand {
     generation_.max_new_tokens = figures_.new_tokens;
     generation_.ignore_end_tokens = true;
     generation_.seed = generation_.seed.value_or(0);
-    options_.wants_telemetry = true;
     validate(generation_);
     for (bool measured = false; !measured;) measured = measure();
     terminal().print(options_.json ? bench_json(figures_) + "\n" : bench_table(figures_, repeats_));
@@ -62,6 +61,7 @@ class Bench final : public Subcommand {
     JobSession session(options_);
     const JobPlan plan = session.await<JobPlanned>().plan;
     if (!plan.misfit && enlarge(plan)) return false;
+    if (plan.ranks.size() > 1) session.keep_telemetry();
     session.await<JobReady>();
     figures_.ready_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     figures_.device = plan.ranks[plan.leader()].device.name;

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "app/cli/terminal.h"
-#include "engine/base/json.h"
+#include "app/cli/json_format.h"
+#include "app/cli/text_format.h"
 #include "engine/base/units.h"
 
 namespace lockstep::cli {
@@ -39,21 +39,20 @@ std::string bench_table(const BenchFigures& figures, int repeats) {
 }
 
 std::string bench_json(const BenchFigures& figures) {
-  const auto or_null = [](const std::optional<double>& value) { return value ? Json(*value) : Json(); };
-  return dump_json({{"device", figures.device},
-                    {"batch", figures.batch},
-                    {"prompt_tokens", figures.prompt_tokens},
-                    {"new_tokens", figures.new_tokens},
-                    {"ready_seconds", figures.ready_seconds},
-                    {"start_to_token_seconds", figures.start_to_token_seconds},
-                    {"first_token_seconds", figures.first_token_seconds},
-                    {"prefill_floor_seconds", or_null(figures.prefill_floor_seconds)},
-                    {"decode_tokens_per_second", figures.decode_tokens_per_second},
-                    {"copy_bytes_per_second", figures.copy_bytes_per_second},
-                    {"host_bytes_per_second", figures.host_bytes_per_second},
-                    {"floor_tokens_per_second", figures.floor_tokens_per_second()},
-                    {"floor_fraction", figures.floor_fraction()},
-                    {"collective_fraction", or_null(figures.collective_fraction)}});
+  return line_of({{"device", figures.device},
+                  {"batch", figures.batch},
+                  {"prompt_tokens", figures.prompt_tokens},
+                  {"new_tokens", figures.new_tokens},
+                  {"ready_seconds", figures.ready_seconds},
+                  {"start_to_token_seconds", figures.start_to_token_seconds},
+                  {"first_token_seconds", figures.first_token_seconds},
+                  {"prefill_floor_seconds", or_null(figures.prefill_floor_seconds)},
+                  {"decode_tokens_per_second", figures.decode_tokens_per_second},
+                  {"copy_bytes_per_second", figures.copy_bytes_per_second},
+                  {"host_bytes_per_second", figures.host_bytes_per_second},
+                  {"floor_tokens_per_second", figures.floor_tokens_per_second()},
+                  {"floor_fraction", figures.floor_fraction()},
+                  {"collective_fraction", or_null(figures.collective_fraction)}});
 }
 
 }  // namespace lockstep::cli

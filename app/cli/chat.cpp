@@ -2,17 +2,20 @@
 
 #include <unistd.h>
 
+#include "app/cli/commands.h"
 #include "app/cli/generation_arguments.h"
 #include "app/cli/job_session.h"
 #include "app/cli/json_format.h"
 #include "app/cli/line_reader.h"
-#include "app/cli/subcommand.h"
 #include "app/cli/terminal.h"
+#include "app/cli/text_format.h"
 #include "engine/base/files.h"
 #include "engine/base/unique_fd.h"
 #include "engine/base/units.h"
+#include "engine/checkpoint/hub_settings.h"
 #include "engine/cluster/words.h"
 #include "engine/serving/request_ids.h"
+#include "engine/serving/saved_chat.h"
 
 namespace lockstep::cli {
 namespace {
@@ -21,6 +24,9 @@ using namespace std::chrono_literals;
 
 constexpr std::string_view kHelp =
     "Ctrl-C stops a reply, and Ctrl-D ends. A line that ends in \\ goes on. /save FILE, /clear, /help.";
+
+/// Linux drops whatever is typed or pasted beyond this in one line.
+constexpr size_t kTerminalLineBytes = 4095;
 
 /// The turns of one conversation with a ready job.
 class Dialogue {
@@ -34,7 +40,19 @@ class Dialogue {
     if (!generation_.max_new_tokens) generation_.max_length = longest_;
   }
 
+  /// Any end but that of the input saves the conversation.
   void run() {
+    try {
+      converse();
+    } catch (...) {
+      rescue();
+      throw;
+    }
+    if (refusals_ > 0 && !interactive_) throw bad_input("{} of the lines could not be dealt with.", refusals_);
+  }
+
+ private:
+  void converse() {
     if (interactive_) terminal().note(kHelp);
     while (const std::optional<std::string> text = read_message()) {
       try {
@@ -45,7 +63,6 @@ class Dialogue {
         ++refusals_;
       }
     }
-    if (refusals_ > 0 && !interactive_) throw bad_input("{} of the lines could not be dealt with.", refusals_);
   }
 
   /// Saves the answered turns where only this user can read them.
@@ -57,22 +74,29 @@ class Dialogue {
       if (!UniqueFd(::mkstemp(file.data()))) throw system_error("Cannot save the conversation in {}", file);
       save(file);
     } catch (const Error& error) {
-      terminal().note(error.what());  // The verdict matters more.
+      ::unlink(file.c_str());
+      terminal().note(error.what());  // Why it has ended matters more.
     }
   }
 
- private:
   /// Nothing at the end of the input. A fault is still reported while nobody types.
   std::optional<std::string> read_message() {
     std::string message;
     ask_for_line("> ");
     while (!input_.ended()) {
-      const std::optional<std::string> line = input_.next(50ms);
-      if (!line) {
-        if (watch_job()) message.clear();
+      if (watch_job()) message.clear();
+      const std::optional<std::string> line = input_.next(kInterruptLatency);
+      if (!line) continue;
+      if (interactive_ && line->size() == kTerminalLineBytes) {
+        terminal().note(
+            "The terminal has cut that line off at 4,095 bytes, so it is left out. Send it in pieces that end in \\.");
+        ask_for_line(message.empty() ? "> " : "… ");
         continue;
       }
       message += *line;
+      if (message.size() > LineReader::kMaxLineBytes) {
+        throw bad_input("A message is longer than {} MiB.", LineReader::kMaxLineBytes >> 20);
+      }
       if (!line->ends_with('\\')) return message;
       message.back() = '\n';
       ask_for_line("… ");
@@ -87,14 +111,14 @@ class Dialogue {
       while (session_.poll(0ms)) continue;
       return false;
     } catch (const Interrupted&) {
-      if (!interactive_ || !JobSession::dismiss_interrupt()) throw;
+      if (!interactive_ || !dismiss_interrupt()) throw;
       ask_for_line("\n(Ctrl-D ends.)\n> ");
       return true;
     }
   }
 
   void ask_for_line(std::string_view cue) const {
-    if (interactive_) write_all(STDERR_FILENO, cue);
+    if (interactive_) write_notice(cue);
   }
 
   void obey(const std::string& text) {
@@ -114,13 +138,14 @@ class Dialogue {
 
   void save(std::string_view file) const {
     if (file.empty()) throw bad_input("Name a file: /save chat.json");
+    const std::filesystem::path path = expand_home(std::string(file));
     try {
-      write_file_atomically(file.starts_with("~/") ? home_folder() / file.substr(2) : std::filesystem::path(file),
-                            messages_json(chat_.messages()));
+      save_chat(chat_.messages(), path);
     } catch (const Error& error) {
-      throw bad_input("{}.", error.what());  // A mistyped folder must not end the conversation.
+      throw bad_input("{}.", error.what());  // A mistyped folder or a full disk must not end the conversation.
     }
-    terminal().note(fmt::format("The conversation is saved. To carry it on: lockstep chat --messages {}", file));
+    terminal().note(
+        fmt::format("The conversation is saved. To carry it on: lockstep chat --messages {}", shell_word(path)));
   }
 
   void take_turn(const std::string& text) {
@@ -161,12 +186,12 @@ class Dialogue {
       try {
         const Event event = session_.next();
         if (const auto* token = std::get_if<TokenGenerated>(&event); token != nullptr && !json_) {
-          terminal().print(token->text);
+          terminal().print_answer(token->text);
         }
         if (const auto* reply = std::get_if<SequenceFinished>(&event)) return *reply;
         if (const auto* failed = std::get_if<RequestFailed>(&event)) return *failed;
       } catch (const Interrupted&) {
-        if (std::exchange(stopping, true) || !JobSession::dismiss_interrupt()) throw;
+        if (std::exchange(stopping, true) || !dismiss_interrupt()) throw;
         session_.send(CancelRequest{request});
         terminal().note("[stopping]");
       }
@@ -196,7 +221,7 @@ class ChatCommand final : public Subcommand {
 
   void run() override {
     validate(generation_);
-    std::vector<ChatMessage> messages = messages_file_ ? read_messages(*messages_file_) : std::vector<ChatMessage>();
+    std::vector<ChatMessage> messages = messages_file_ ? load_chat(*messages_file_) : std::vector<ChatMessage>();
     if (system_) {
       if (!messages.empty() && messages.front().role == "system") messages.erase(messages.begin());
       messages.insert(messages.begin(), {"system", *system_});
@@ -204,13 +229,7 @@ class ChatCommand final : public Subcommand {
     JobSession session(session_options_);
     const JobPlan plan = session.await<JobPlanned>().plan;
     require_text(session.await<JobReady>().model, /*chat=*/true);
-    Dialogue dialogue(session, Chat(std::move(messages)), generation_, plan, session_options_.json);
-    try {
-      dialogue.run();
-    } catch (const JobFault&) {
-      dialogue.rescue();
-      throw;
-    }
+    Dialogue(session, Chat(std::move(messages)), generation_, plan, session_options_.json).run();
   }
 
  private:

@@ -1,8 +1,8 @@
 #include "app/cli/answer_printer.h"
+#include "app/cli/commands.h"
 #include "app/cli/generation_arguments.h"
 #include "app/cli/job_session.h"
 #include "app/cli/prompt_arguments.h"
-#include "app/cli/subcommand.h"
 #include "app/cli/terminal.h"
 #include "engine/base/overloaded.h"
 

@@ -1,40 +1,18 @@
 #include "app/cli/job_session.h"
 
 #include <algorithm>
-#include <atomic>
-#include <csignal>
-#include <thread>
-
-#include <unistd.h>
+#include <utility>
 
 #include "app/cli/cluster/host_dialogue.h"
+#include "app/cli/commands.h"
 #include "app/cli/terminal.h"
+#include "app/cli/text_format.h"
 #include "app/options/job_arguments.h"
 #include "engine/base/overloaded.h"
 #include "engine/base/units.h"
 
 namespace lockstep::cli {
 namespace {
-
-std::atomic<int> last_signal = 0;
-std::atomic<int> signal_count = 0;
-
-// The first stops the job, the second hurries that, and the third leaves it to the closing channels.
-void on_signal(int number) {
-  last_signal = number;
-  if (++signal_count == 3) ::_exit(128 + number);
-}
-
-void catch_signals() {
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    struct sigaction action{};
-    ::sigaction(number, nullptr, &action);
-    if (number == SIGHUP && action.sa_handler == SIG_IGN) continue;  // Under nohup.
-    action.sa_handler = on_signal;
-    action.sa_flags = 0;  // No SA_RESTART, so that a question at the terminal gives way.
-    ::sigaction(number, &action, nullptr);
-  }
-}
 
 void show_ready(const JobReady& ready) {
   terminal().clear_progress();
@@ -52,11 +30,16 @@ void show_verdict(const Verdict& verdict, const std::optional<std::string>& inci
   terminal().note(fmt::format("lockstep: {}: {}", to_string(verdict.kind), verdict.message));
   for (const std::string& line : verdict.evidence) terminal().note("  " + line);
   if (!verdict.advice.empty()) terminal().note(verdict.advice);
-  if (incident) terminal().note(fmt::format("The incident is kept. To read it again: lockstep explain {}", *incident));
+  if (incident)
+    terminal().note(fmt::format("The incident is kept. To read it again: lockstep explain {}", shell_word(*incident)));
+}
+
+bool is_news(const VerdictChanged& change, const std::optional<Verdict>& shown) {
+  return change.permanent || !shown || shown->kind != change.verdict->kind || shown->ranks != change.verdict->ranks;
 }
 
 void SessionOptions::declare(const OptionGroup& options) {
-  options.flag("--json", "Print only JSON, one object a line", json);
+  declare_json_flag(options, json);
   options.flag("--verbose", "Show the logs of hosts and ranks", verbose);
   declare_job_options(options, job);
 }
@@ -71,15 +54,13 @@ JobSession::JobSession(const SessionOptions& options, LaunchGoal goal)
 JobSession::JobSession(const SessionOptions& options, const ControllerFactory& make_controller)
     : options_(options), controller_(make_controller([this](Event event) {
         if (is_wanted(event)) events_.push(std::move(event));
-      })) {
-  catch_signals();
-}
+      })) {}
 
 JobSession::~JobSession() {
   try {
     owns_job_ ? stop() : terminal().clear_progress();
   } catch (const std::exception& error) {
-    std::fputs(error.what(), stderr);  // The controller's destructor still stops the job.
+    terminal().note(error.what());  // The controller's destructor still stops the job.
   }
 }
 
@@ -87,7 +68,7 @@ JobSession::~JobSession() {
 bool JobSession::is_wanted(const Event& event) {
   if (std::holds_alternative<JobReady>(event)) ready_seen_ = true;
   if (std::holds_alternative<JobRestarting>(event)) ready_seen_ = false;
-  if (std::holds_alternative<Telemetry>(event)) return !ready_seen_ || options_.wants_telemetry;
+  if (std::holds_alternative<Telemetry>(event)) return !ready_seen_ || keeps_telemetry_;
   return options_.verbose || !std::holds_alternative<LogLine>(event);
 }
 
@@ -98,7 +79,7 @@ Event JobSession::next() {
 }
 
 std::optional<Event> JobSession::poll(std::chrono::milliseconds patience) {
-  if (signal_count > 0) throw Interrupted(last_signal);
+  heed_interrupt();
   std::optional<Event> event = events_.pop(patience);
   if (event) {
     loaded_ = loaded_ || std::holds_alternative<JobReady>(*event);
@@ -107,15 +88,6 @@ std::optional<Event> JobSession::poll(std::chrono::milliseconds patience) {
     check_grace();
   }
   return event;
-}
-
-bool JobSession::dismiss_interrupt() {
-  int single = 1;
-  return last_signal == SIGINT && signal_count.compare_exchange_strong(single, 0);
-}
-
-void JobSession::await_signal() {
-  while (signal_count == 0) std::this_thread::sleep_for(kSignalLatency);
 }
 
 void JobSession::show(const Event& event) {
@@ -154,8 +126,10 @@ void JobSession::show_loading(const Telemetry& telemetry) const {
 }
 
 void JobSession::judge(const VerdictChanged& change) {
+  const std::optional<Verdict> before = clock_.stall() ? clock_.stall()->verdict : std::nullopt;
+  clock_.note(change);
   if (!change.verdict) {
-    if (std::exchange(stall_, std::nullopt)) terminal().note("The job is moving again.");
+    if (before) terminal().note("The job is moving again.");
     return;
   }
   const Verdict& verdict = *change.verdict;
@@ -164,39 +138,32 @@ void JobSession::judge(const VerdictChanged& change) {
     if (slow_ranks_.insert(verdict.ranks).second) show_verdict(verdict, change.incident);
     return;
   }
-  const bool reworded = stall_ && stall_->verdict->kind == verdict.kind && stall_->verdict->ranks == verdict.ranks;
-  if (change.permanent || !reworded) show_verdict(verdict, change.incident);
+  if (is_news(change, before)) show_verdict(verdict, change.incident);
   if (change.permanent) throw fault_of(change);
   if (verdict.kind == VerdictKind::NonFinite) {
     request_verdict_ = change;
     return;
   }
-  if (!stall_) stall_named_ = Clock::now();
   const double grace = grace_seconds(options_.job, verdict.kind);
-  if (may_clear(verdict.kind) && grace > 0 && (!stall_ || stall_->verdict->kind != verdict.kind)) {
+  if (may_clear(verdict.kind) && grace > 0 && (!before || before->kind != verdict.kind)) {
     terminal().note(fmt::format("{} the job unless it moves within {:g} s ({}).",
                                 options_.job.faults.recover ? "Restarting" : "Stopping", grace,
                                 verdict.kind == VerdictKind::Unreachable ? "--reconnect-grace" : "--stall-grace"));
   }
-  stall_ = change;
 }
 
 void JobSession::show_restart(const JobRestarting& restart) {
-  stall_.reset();
+  clock_ = {};
   slow_ranks_.clear();
   loaded_ = false;
   terminal().note(
       fmt::format("{} This is attempt {} of {}.", restart.reason, restart.attempt, options_.job.faults.restart_limit));
 }
 
-// With --recover, the supervisor keeps the time.
 void JobSession::check_grace() const {
-  if (!stall_ || options_.job.faults.recover) return;
-  const std::chrono::duration<double> lasted = Clock::now() - stall_named_;
-  const double grace = grace_seconds(options_.job, stall_->verdict->kind);
-  if (lasted.count() < grace) return;
-  if (grace > 0) terminal().note("It has not moved.");
-  throw fault_of(*stall_);
+  if (!clock_.has_outlasted_grace(options_.job)) return;
+  if (options_.job.faults.stall_grace_seconds > 0) terminal().note("It has not moved.");
+  throw fault_of(*clock_.stall());
 }
 
 JobFault JobSession::fault_of(const VerdictChanged& change) const {
@@ -208,13 +175,14 @@ void JobSession::raise(const RequestFailed& failed) const {
   throw Error(failed.failure.kind, failed.failure.message);
 }
 
+// The first signal stops the job, and the second hurries that.
 void JobSession::stop() {
   for (int signals_heeded = -1; !ended_;) {
-    if (signals_heeded != signal_count) {
-      signals_heeded = signal_count;
+    if (signals_heeded != interrupt_count()) {
+      signals_heeded = interrupt_count();
       send(StopJob{});
     }
-    const std::optional<Event> event = events_.pop(kSignalLatency);
+    const std::optional<Event> event = events_.pop(kInterruptLatency);
     if (!event) continue;
     if (const auto* line = std::get_if<LogLine>(&*event)) show_log(*line);
     if (const auto* end = std::get_if<JobEnded>(&*event)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <exception>
 #include <memory>
@@ -7,8 +8,10 @@
 #include <set>
 #include <string>
 
+#include "app/cli/interrupts.h"
 #include "app/options/command_line.h"
 #include "engine/base/queue.h"
+#include "engine/supervisor/stall_clock.h"
 #include "engine/supervisor/supervisor.h"
 
 namespace lockstep::cli {
@@ -18,7 +21,6 @@ struct SessionOptions {
   JobOptions job;
   bool json = false;
   bool verbose = false;
-  bool wants_telemetry = false;  ///< Also once the job is ready.
 
   void declare(const OptionGroup& options);
 };
@@ -30,11 +32,6 @@ struct JobFault : std::exception {
   Verdict verdict;
   bool wants_json;
   std::optional<std::string> incident;
-};
-
-struct Interrupted : std::exception {
-  explicit Interrupted(int number) : signal(number) {}
-  int signal;
 };
 
 /// A job as the terminal runs it: shows its progress and logs, asks about host keys, reports verdicts, heeds Ctrl-C,
@@ -55,7 +52,7 @@ class JobSession {
   Event next();
 
   /// The same, if one comes within `patience`.
-  std::optional<Event> poll(std::chrono::milliseconds patience = kSignalLatency);
+  std::optional<Event> poll(std::chrono::milliseconds patience = kInterruptLatency);
 
   /// Ends the job before the end of the scope.
   void stop();
@@ -63,9 +60,8 @@ class JobSession {
   /// Whether any verdict has been shown, a warning too.
   bool saw_verdict() const { return saw_verdict_; }
 
-  /// Forgets a single Ctrl-C, so that the session carries on. Returns false if that is not what has happened.
-  static bool dismiss_interrupt();
-  static void await_signal();
+  /// Otherwise Telemetry comes only while the job loads.
+  void keep_telemetry() { keeps_telemetry_ = true; }
 
   /// Skips to the next event of one type. A failed request is thrown.
   template <typename Wanted>
@@ -81,9 +77,6 @@ class JobSession {
   [[noreturn]] void raise(const RequestFailed& failed) const;
 
  private:
-  using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::milliseconds kSignalLatency{50};
-
   bool is_wanted(const Event& event);
   void show(const Event& event);
   void show_loading(const Telemetry& telemetry) const;
@@ -92,8 +85,10 @@ class JobSession {
   void check_grace() const;
   JobFault fault_of(const VerdictChanged& change) const;
 
+  DeferredInterrupts interrupts_;
   SessionOptions options_;
   Queue<Event> events_;
+  std::atomic<bool> keeps_telemetry_ = false;
   bool ready_seen_ = false;  ///< The controller's thread's.
   bool ended_ = false;
   bool loaded_ = false;
@@ -102,14 +97,16 @@ class JobSession {
   bool saw_verdict_ = false;
   std::set<std::vector<int>> slow_ranks_;  ///< That the user has been warned of.
   std::optional<VerdictChanged> request_verdict_;
-  std::optional<VerdictChanged> stall_;
-  Clock::time_point stall_named_;
+  StallClock clock_;
   std::unique_ptr<Controller> controller_;
 };
 
 /// These write to standard error.
 void show_verdict(const Verdict& verdict, const std::optional<std::string>& incident = std::nullopt);
 void show_log(const LogLine& line);
+
+/// Whether the change, which has a verdict, does more than reword the one that has been shown.
+bool is_news(const VerdictChanged& change, const std::optional<Verdict>& shown);
 
 /// Refuses a model that cannot take text or, for a `chat`, a conversation.
 void require_text(const RankReady& model, bool chat);

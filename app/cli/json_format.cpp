@@ -2,18 +2,14 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/base/json.h"
+#include "app/options/output.h"
 #include "engine/serving/verdict_json.h"
+#include "engine/text/utf8.h"
 
 namespace lockstep::cli {
 namespace {
 
 using Ordered = nlohmann::ordered_json;
-
-template <typename T>
-Ordered or_null(const std::optional<T>& value) {
-  return value ? Ordered(*value) : Ordered();
-}
 
 Ordered rank_json(const RankPlan& rank) {
   return {{"rank", rank.rank},
@@ -31,19 +27,13 @@ Ordered rank_json(const RankPlan& rank) {
 
 }  // namespace
 
-// JSON escapes the controls below U+0020 only, and terminals also obey U+007F to U+009F.
+// JSON itself escapes only the controls below U+0020.
 std::string line_of(const Ordered& json) {
   std::string line;
-  for (const char byte : json.dump(-1, ' ', false, Ordered::error_handler_t::replace)) {
-    const auto code = static_cast<uint8_t>(byte);
-    const bool two_byte_control = line.ends_with('\xC2') && code <= 0x9F;
-    if (two_byte_control) line.pop_back();
-    if (two_byte_control || code == 0x7F) {
-      line += fmt::format("\\u{:04x}", code);
-    } else {
-      line += byte;
-    }
-  }
+  utf8::for_each(
+      json.dump(-1, ' ', false, Ordered::error_handler_t::replace), [&](char32_t code, std::string_view bytes) {
+        line += steers_terminals(code) ? fmt::format("\\u{:04x}", static_cast<uint32_t>(code)) : std::string(bytes);
+      });
   return line;
 }
 
@@ -117,33 +107,5 @@ std::string batch_json(const BatchProgress& progress) {
 }
 
 std::string url_json(const std::string& url) { return line_of({{"url", url}}); }
-
-std::string messages_json(std::span<const ChatMessage> messages) {
-  Ordered list = Ordered::array();
-  for (const auto& [role, content] : messages) list.push_back({{"role", role}, {"content", content}});
-  return Ordered{{"format", 1}, {"messages", list}}.dump(2, ' ', false, Ordered::error_handler_t::replace) + "\n";
-}
-
-std::vector<ChatMessage> read_messages(const std::filesystem::path& file) {
-  const Json document = read_json_file(file);
-  if (document.contains("format") && document["format"] != 1) {
-    throw bad_input("{} has format {}, and this version of Lockstep reads format 1.", file.string(),
-                    dump_json(document["format"]));
-  }
-  const Json& list = document.contains("messages") ? document["messages"] : document;
-  if (!list.is_array() || list.empty()) {
-    throw bad_input(R"({} must hold a list of messages, like [{{"role": "user", "content": "Hello"}}].)",
-                    file.string());
-  }
-  std::vector<ChatMessage> messages;
-  for (const Json& message : list) {
-    const auto text = [&](const char* key) {
-      if (message.contains(key) && message[key].is_string()) return message[key].get<std::string>();
-      throw bad_input(R"(Message {} of {} needs a "{}" that is a string.)", messages.size() + 1, file.string(), key);
-    };
-    messages.push_back({text("role"), text("content")});
-  }
-  return messages;
-}
 
 }  // namespace lockstep::cli

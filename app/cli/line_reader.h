@@ -6,9 +6,14 @@
 
 namespace lockstep::cli {
 
+/// Waits for standard input, and appends what has come. Returns false at its end.
+bool read_more_input(std::string& text);
+
 /// Reads standard input by lines, without ever waiting for long.
 class LineReader {
  public:
+  static constexpr size_t kMaxLineBytes = size_t{16} << 20;
+
   /// A line without its ending, if one comes within `patience`. The last one needs no newline.
   std::optional<std::string> next(std::chrono::milliseconds patience);
 
@@ -16,6 +21,7 @@ class LineReader {
 
  private:
   std::string unread_;
+  size_t searched_ = 0;  ///< So many of those bytes hold no newline.
   bool at_end_ = false;
 };
 

@@ -1,7 +1,7 @@
+#include "app/cli/commands.h"
 #include "app/cli/detached/service_arguments.h"
 #include "app/cli/job_session.h"
 #include "app/cli/json_format.h"
-#include "app/cli/subcommand.h"
 #include "app/cli/terminal.h"
 #include "engine/serving/api_server.h"
 
@@ -17,8 +17,8 @@ class Serve final : public Subcommand {
 
   void run() override {
     api_ = completed(api_.value_or(ApiOptions{}), session_options_.job);
-    session_options_.wants_telemetry = true;
     JobSession session(session_options_);
+    session.keep_telemetry();
     ApiServer server(session.controller(), *api_);
     try {
       follow(session, server);
@@ -27,7 +27,7 @@ class Serve final : public Subcommand {
       server.fail(fault.verdict);
       session.stop();
       terminal().note("The job has been stopped. Calls and /health get the verdict until this server is stopped too.");
-      JobSession::await_signal();
+      await_interrupt();
       throw;
     }
   }

@@ -2,25 +2,24 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "app/options/output.h"
 
 namespace lockstep::cli {
-
-/// Spells out the control characters of text that comes from a model or a host, which a terminal would obey. Keeps
-/// newlines and tabs.
-std::string harmless(std::string_view text);
-
-/// Aligned columns, a line for each row. The first `text_columns` are flush left, and the others flush right.
-std::string format_table(const std::vector<std::vector<std::string>>& rows, size_t text_columns);
 
 /// Standard output for results and standard error for all else, kept from garbling each other on one screen.
 class Terminal {
  public:
-  /// A result: exact in a file or a pipe, and harmless on a screen. Throws if it cannot be written.
-  void print(std::string_view text);
+  /// A result. Throws if it cannot be written.
+  void print(std::string_view text, Spelling spelling = Spelling::Harmless);
   void print_line(const std::string& line) { print(line + "\n"); }
+  void print_answer(std::string_view text) { print(text, Spelling::ExactOffScreen); }
+
+  /// For a command that has failed already, and whose cause must not give way to another.
+  void print_last_line(const std::string& line);
 
   /// A line for standard error.
   void note(std::string_view line);
@@ -39,15 +38,14 @@ class Terminal {
 
  private:
   friend Terminal& terminal();
-  Terminal();
+  Terminal() = default;
 
   void start_fresh_line();
 
-  bool output_on_screen_;
-  bool errors_on_screen_;
+  bool errors_on_screen_ = notices_reach_a_screen();
   bool inside_line_ = false;  ///< The last result awaits its newline.
   bool progress_shown_ = false;
-  std::vector<std::string> noted_labels_;
+  std::set<std::string> noted_labels_;
 };
 
 /// For the main thread only.

@@ -1,27 +1,31 @@
-#include <iostream>
-#include <iterator>
-
 #include <fmt/format.h>
 
+#include "app/cli/commands.h"
 #include "app/cli/json_format.h"
-#include "app/cli/subcommand.h"
+#include "app/cli/line_reader.h"
 #include "app/cli/terminal.h"
 #include "engine/checkpoint/locate.h"
+#include "engine/serving/saved_chat.h"
 #include "engine/text/chat_template.h"
 #include "engine/text/tokenizer.h"
 
 namespace lockstep::cli {
 namespace {
 
-constexpr size_t kMaxInputBytes = size_t{256} << 20;
+constexpr size_t kMaxInputBytes = size_t{64} << 20;  // As much as a tokenizer takes.
 
 std::string read_input() {
   std::string text;
-  for (std::istreambuf_iterator<char> byte(std::cin), end; byte != end; ++byte) {
-    if (text.size() == kMaxInputBytes) throw bad_input("The input is longer than {} MiB.", kMaxInputBytes >> 20);
-    text += *byte;
+  while (read_more_input(text)) {
+    if (text.size() > kMaxInputBytes) throw bad_input("The input is longer than {} MiB.", kMaxInputBytes >> 20);
   }
   return text;
+}
+
+std::vector<ChatMessage> read_conversation(const std::filesystem::path& file) {
+  std::vector<ChatMessage> messages = load_chat(file);
+  if (messages.empty()) throw bad_input("{} holds no message.", file.string());
+  return messages;
 }
 
 bool show_download(const DownloadProgress& progress) {
@@ -44,7 +48,7 @@ class Tokenize final : public Subcommand {
     terminal().clear_progress();
     const Tokenizer tokenizer(folder);
     const std::vector<TokenId> tokens =
-        messages_ ? tokenizer.encode(ChatTemplate(folder).render(read_messages(*messages_)), SpecialTokens::Without)
+        messages_ ? tokenizer.encode(ChatTemplate(folder).render(read_conversation(*messages_)), SpecialTokens::Without)
                   : tokenizer.encode(read_input(), SpecialTokens::With);
     terminal().print_line(json_ ? tokens_json(tokens, tokenizer.decode(tokens, SpecialTokens::With))
                                 : fmt::to_string(fmt::join(tokens, ",")));

@@ -1,17 +1,30 @@
 #include "app/console/desktop.h"
 
+#include <QApplication>
 #include <QDBusConnection>
 #include <QDBusMessage>
 #include <QSocketNotifier>
 #include <csignal>
 
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "engine/base/error.h"
 #include "engine/base/files.h"
 
 namespace lockstep {
 namespace {
+
+constexpr const char* kApplicationId = "org.lockstep.Console";
+constexpr const char* kWithoutDisplay = "In a terminal, use `lockstep generate`.";
+
+void report_while_connecting(QtMsgType type, const QMessageLogContext& /*context*/, const QString& message) {
+  if (type != QtFatalMsg) return void(write_all(STDERR_FILENO, message.toStdString() + "\n"));
+  write_all(STDERR_FILENO, fmt::format("lockstep-console: The display cannot be opened. Check DISPLAY, and that Qt's "
+                                       "platform plug-ins (qt6-qpa-plugins) are installed. {}\n",
+                                       kWithoutDisplay));
+  ::_exit(static_cast<int>(ErrorKind::Environment));
+}
 
 /// Open for the life of the process, since a signal may come at any time.
 int termination_event() {
@@ -27,11 +40,18 @@ void note_termination(int /*signal*/) {
 
 }  // namespace
 
-void require_display() {
-  for (const char* name : {"DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"}) {
-    if (environment_variable(name)) return;
+std::unique_ptr<QApplication> join_desktop(char*& program_name) {
+  if (!environment_variable("DISPLAY") && !environment_variable("WAYLAND_DISPLAY") &&
+      !environment_variable("QT_QPA_PLATFORM")) {
+    throw environment_error("There is no display to open the window on. {}", kWithoutDisplay);
   }
-  throw environment_error("There is no display to open the window on. In a terminal, use `lockstep generate`.");
+  QApplication::setApplicationName(kApplicationId);  // X11's window class.
+  QApplication::setDesktopFileName(kApplicationId);  // Wayland's application id.
+  static int argument_count = 1;  // Every argument is ours, even a prompt that looks like one of Qt's options.
+  const QtMessageHandler usual = qInstallMessageHandler(report_while_connecting);
+  auto application = std::make_unique<QApplication>(argument_count, &program_name);
+  qInstallMessageHandler(usual);
+  return application;
 }
 
 void notify_desktop(const QString& title, const QString& text) {
@@ -40,8 +60,8 @@ void notify_desktop(const QString& title, const QString& text) {
   QDBusMessage call = QDBusMessage::createMethodCall("org.freedesktop.Notifications", "/org/freedesktop/Notifications",
                                                      "org.freedesktop.Notifications", "Notify");
   // The text may be read as markup.
-  call << QString("Lockstep") << 0U << QString("dialog-warning") << title << text.toHtmlEscaped() << QStringList()
-       << QVariantMap() << kDesktopsOwnTimeout;
+  call << QString("Lockstep") << 0U << QString(kApplicationId) << title << text.toHtmlEscaped() << QStringList()
+       << QVariantMap{{"desktop-entry", kApplicationId}} << kDesktopsOwnTimeout;
   QDBusConnection::sessionBus().send(call);
 }
 

@@ -1,7 +1,6 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <filesystem>
 #include <functional>
 
 #include "engine/agent/agent.h"
@@ -17,8 +16,6 @@
 
 namespace lockstep {
 namespace {
-
-std::filesystem::path library_folder() { return node_program().parent_path().parent_path() / "lib"; }
 
 std::unique_ptr<Backend> make_backend(const BackendSetup& setup, Recorder& recorder) {
   if (setup.device.kind == DeviceKind::Cpu) return cpu::make_backend(setup, recorder);
@@ -40,10 +37,9 @@ void serve_as_agent() {
   UniqueFd listener = adopt_listener(kAgentListenerDescriptor);
   UniqueFd relay = accept_own_user(listener);
   if (!relay) throw environment_error("The agent has no relay to serve.");
-  const bool has_backend = std::filesystem::exists(library_folder() / cuda::kBackendLibrary);
-  run_agent(
-      std::move(relay), std::move(listener),
-      {cpu::make_monitor(), cuda::make_monitor(), cuda::describe_driver, has_backend ? LOCKSTEP_CUDA_VERSION : 0});
+  run_agent(std::move(relay), std::move(listener),
+            {cpu::make_monitor(), cuda::make_monitor(), cuda::describe_driver,
+             [] { return cuda::list_backends(library_folder()); }});
 }
 
 int run(const std::vector<std::string_view>& arguments) {
@@ -67,6 +63,7 @@ int run(const std::vector<std::string_view>& arguments) {
 
 int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);             // A limit on the size of files is reported like a full disk.
   std::setvbuf(stdout, nullptr, _IOLBF, 0);  // A rank's output is a log, and it may be killed at any moment.
   try {
     return lockstep::run({argv + 1, argv + argc});

@@ -1,6 +1,6 @@
 lockstep_library(options
-  SOURCES command_line.cpp console_arguments.cpp job_arguments.cpp
+  SOURCES command_line.cpp console_arguments.cpp job_arguments.cpp output.cpp
   PUBLIC lockstep::backend
-  PRIVATE CLI11::CLI11)
+  PRIVATE lockstep::text CLI11::CLI11)
 # Parsing takes no time, and optimising CLI11 takes a long one.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)

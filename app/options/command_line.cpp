@@ -1,8 +1,12 @@
 #include "app/options/command_line.h"
 
 #include <algorithm>
+#include <sstream>
 
 #include <CLI/CLI.hpp>
+#include <fmt/format.h>
+
+#include "app/options/output.h"
 
 namespace lockstep {
 namespace {
@@ -22,6 +26,29 @@ std::string spellings(const std::string& name) {
   std::string underscored = name;
   std::replace(underscored.begin() + 2, underscored.end(), '-', '_');
   return underscored == name ? name : name + "," + underscored;
+}
+
+CommandHelp help_of(const CLI::App& app) {
+  CommandHelp help{app.get_name(), app.get_description()};
+  for (const CLI::Option* option : app.get_options()) {
+    help.options.push_back({option->get_positional() ? "" : option->get_name(), option->get_type_name(),
+                            option->get_description(), option->get_group(), option->get_required()});
+  }
+  for (const CLI::App* command : app.get_subcommands({})) {
+    if (!command->get_group().empty()) help.commands.push_back(help_of(*command));
+  }
+  return help;
+}
+
+/// CLI11's own message lists them last first.
+std::string describe_extras(const CLI::App& app) {
+  const std::vector<std::string> words = app.remaining(/*recurse=*/true);
+  const bool wants_command = !app.get_subcommands({}).empty() && app.get_subcommands().empty();
+  if (wants_command && !words.empty() && !words.front().starts_with('-')) {
+    return fmt::format("There is no command '{}'.", words.front());
+  }
+  return fmt::format("{} not expected: {}", words.size() == 1 ? "This argument was" : "These arguments were",
+                     fmt::join(words, " "));
 }
 
 }  // namespace
@@ -58,14 +85,16 @@ CommandLine::CommandLine(const std::string& program, const std::string& descript
   app_->require_subcommand(0, 1);
 }
 
+CommandLine::CommandLine(CommandLine&& other) noexcept = default;
+
 CommandLine::~CommandLine() = default;
 
-OptionGroup CommandLine::options() { return {*app_, "Options"}; }
+OptionGroup CommandLine::options() { return {*app_, kPlainHeading}; }
 
 OptionGroup CommandLine::command(const std::string& name, const std::string& description,
                                  std::function<void()> chosen) {
   const char* heading = description.empty() ? "" : "Commands";
-  return {*app_->add_subcommand(name, description)->group(heading)->callback(std::move(chosen)), "Options"};
+  return {*app_->add_subcommand(name, description)->group(heading)->callback(std::move(chosen)), kPlainHeading};
 }
 
 std::optional<int> CommandLine::parse(int argc, const char* const* argv) {
@@ -83,15 +112,22 @@ std::optional<int> CommandLine::parse(int argc, const char* const* argv) {
     app_->parse(reversed);
     const bool has_commands = !app_->get_subcommands({}).empty();
     if (!has_commands || !app_->get_subcommands().empty()) return std::nullopt;
-    fmt::print(stderr, "{}", app_->help());
+    write_notice(app_->help());
   } catch (const CLI::Success& request) {
-    return app_->exit(request);
+    std::ostringstream answer;
+    app_->exit(request, answer);
+    write_result(answer.str());
+    return 0;
   } catch (const CLI::ParseError& error) {
-    fmt::print(stderr, "{}: {}\nRun with --help to see the options.\n", app_->get_name(), error.what());
+    const bool has_extras = dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr;
+    write_notice(fmt::format("{}: {}\nRun with --help to see the options.\n", app_->get_name(),
+                             has_extras ? describe_extras(*app_) : error.what()));
   } catch (const Error& error) {
-    fmt::print(stderr, "{}: {}\n", app_->get_name(), error.what());
+    write_notice(fmt::format("{}: {}\n", app_->get_name(), error.what()));
   }
   return static_cast<int>(ErrorKind::BadInput);
 }
+
+CommandHelp CommandLine::describe() const { return help_of(*app_); }
 
 }  // namespace lockstep

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 #include "engine/base/error.h"
 
@@ -43,6 +44,7 @@ class OptionGroup {
   OptionGroup under(std::string heading) const { return {*app_, std::move(heading)}; }
 
   /// A name without dashes declares a positional argument, which is required unless it is written "[name]".
+  /// Shells complete the placeholders FILE, PATH and any that ends in FOLDER, and choices written as "a|b".
   void value(const std::string& name, const std::string& placeholder, const std::string& help, Handler handler) const;
   void flag(const std::string& name, const std::string& help, bool& target) const;
 
@@ -58,6 +60,11 @@ class OptionGroup {
           [&target, least](const std::string& given) { target = parse_number(given, least); });
   }
 
+  template <typename Target>
+  void seconds(const std::string& name, const std::string& help, Target& target, double least) const {
+    value(name, "SECONDS", help, [&target, least](const std::string& given) { target = parse_number(given, least); });
+  }
+
  private:
   friend class CommandLine;
   OptionGroup(CLI::App& app, std::string heading) : app_(&app), heading_(std::move(heading)) {}
@@ -66,10 +73,32 @@ class OptionGroup {
   std::string heading_;
 };
 
+struct OptionHelp {
+  std::string name;         ///< Empty for a positional argument.
+  std::string placeholder;  ///< Empty for a flag.
+  std::string text;
+  std::string heading;
+  bool is_required = false;
+
+  bool operator==(const OptionHelp&) const = default;
+};
+
+/// What --help shows of a program or one of its commands.
+struct CommandHelp {
+  std::string name;
+  std::string description;
+  std::vector<OptionHelp> options;
+  std::vector<CommandHelp> commands;
+};
+
+/// The heading of the options that were given no other.
+inline constexpr const char* kPlainHeading = "Options";
+
 /// A program's command line. It keeps CLI11, which is slow to compile, inside one file.
 class CommandLine {
  public:
   CommandLine(const std::string& program, const std::string& description);
+  CommandLine(CommandLine&& other) noexcept;
   ~CommandLine();
 
   OptionGroup options();
@@ -78,8 +107,10 @@ class CommandLine {
   OptionGroup command(const std::string& name, const std::string& description, std::function<void()> chosen);
 
   /// Returns an exit code if the program is to end here: 0 after printing its help or version, and 2 after printing
-  /// what is wrong.
+  /// what is wrong. Throws if standard output cannot take the help.
   std::optional<int> parse(int argc, const char* const* argv);
+
+  CommandHelp describe() const;
 
  private:
   std::unique_ptr<CLI::App> app_;

@@ -18,6 +18,11 @@ DraftKind read_draft(const std::string& name) {
   throw bad_input("There is no kind of draft '{}'. Choose none or lookup.", name);
 }
 
+/// DeepSpeed's scripts pass -1 for "all".
+std::optional<int> read_count_or_all(const std::string& text) {
+  return text == "-1" ? std::nullopt : std::optional(parse_number(text, 1));
+}
+
 /// Whole numbers, each followed by the next of `separators` in turn, or by the end after a whole round of them.
 std::vector<int> read_numbers(std::string text, std::string_view separators, std::string_view example) {
   std::erase(text, ' ');
@@ -61,9 +66,9 @@ void declare_fault_options(const OptionGroup& group, JobOptions& job) {
   FaultOptions& faults = job.faults;
   group.value("--inject", "DRILL", "Cause a fault: rank=1,step=3,site=layer.1.mlp.output,fault=stall",
               [&job](const std::string& drill) { job.drill = parse_drill(drill); });
-  group.number("--stall-limit", "Seconds without progress that make a stall (default: by the step's size)",
-               faults.stall_seconds, 0.5);
-  group.number("--stall-grace", "Seconds to let a named stall last (default: 10)", faults.stall_grace_seconds, 0.0);
+  group.seconds("--stall-limit", "Time without progress that makes a stall (default: by the step's size)",
+                faults.stall_seconds, 0.5);
+  group.seconds("--stall-grace", "How long a named stall may last (default: 10)", faults.stall_grace_seconds, 0.0);
   group.flag("--recover", "After a fault, restart and carry on", faults.recover);
   group.number("--restart-limit", "The most restarts in a row (default: 3)", faults.restart_limit, 1);
   group.text("--incident-dir", "FOLDER", "Where incident files go (default: the user's state folder)",
@@ -90,18 +95,20 @@ std::optional<DType> read_type(const std::string& name) {
 void declare_filter_options(const OptionGroup& command, HostFilter& filter) {
   command.text("--include", "HOSTS", "Use only these hosts and slots, such as a@b:0,2", filter.include);
   command.text("--exclude", "HOSTS", "Leave out these hosts and slots", filter.exclude);
-  command.number("--num-nodes", "Use the first N hosts", filter.num_nodes, 1);
-  command.number("--num-gpus", "Use the first N GPUs of each host", filter.num_gpus, 1);
+  command.value("--num-nodes", "N", "Use the first N hosts",
+                [&filter](const std::string& count) { filter.num_nodes = read_count_or_all(count); });
+  command.value("--num-gpus", "N", "Use the first N GPUs of each host",
+                [&filter](const std::string& count) { filter.num_gpus = read_count_or_all(count); });
 }
 
 void declare_job_options(const OptionGroup& command, JobOptions& job) {
   const OptionGroup model = command.under("Model");
   model.text("--model", "NAME_OR_FOLDER", "A hub name or a checkpoint folder", job.model);
-  model.value("--dtype", "TYPE", "auto (as stored), float32, bfloat16 or float16",
+  model.value("--dtype", kTypeChoices, "The number type (default: auto, as the weights are stored)",
               [&job](const std::string& name) { job.plan.type = read_type(name); });
-  model.value("--weights", "TYPE", "auto (the number type), or int8 for half the memory",
+  model.value("--weights", "auto|int8", "int8 halves their memory (default: auto, the number type)",
               [&job](const std::string& name) { job.plan.engine.int8_weights = read_weights(name); });
-  model.value("--draft", "KIND", "none, or lookup to guess ahead from the text so far; the answer stays the same",
+  model.value("--draft", "none|lookup", "lookup guesses ahead from the text so far; the answer stays the same",
               [&job](const std::string& name) { job.plan.engine.draft = read_draft(name); });
   model.flag("--random-weights", "Make up the weights; needs only config.json", job.random_weights);
 
@@ -109,12 +116,12 @@ void declare_job_options(const OptionGroup& command, JobOptions& job) {
   hosts.text("--hostfile", "FILE", "Run on these hosts (default: this computer)", job.hostfile);
   declare_filter_options(hosts, job.filter);
   hosts.number("--ranks", "Ranks on this computer, without a hostfile (default: one a GPU, or 1)", job.ranks, 1);
-  hosts.value("--device", "DEVICE", "auto (the GPUs, where a host has any), cpu or cuda",
+  hosts.value("--device", kDeviceChoices, "Where ranks compute (default: auto, the GPUs where a host has any)",
               [&job](const std::string& name) { job.device = read_device(name); });
   hosts.text("--ssh-config", "FILE", "In place of ~/.ssh/config", job.ssh_config);
-  hosts.flag("--copy-libraries", "Send this computer's NCCL and cuBLAS to hosts that need them", job.copy_libraries);
-  hosts.number("--reconnect-grace", "Seconds that a job outlasts a dropped network (default: 60)",
-               job.reconnect_seconds, 0.0);
+  hosts.flag("--copy-libraries", "Send this computer's NCCL and cuBLASLt to hosts that need them", job.copy_libraries);
+  hosts.seconds("--reconnect-grace", "How long a job outlasts a dropped network (default: 60)", job.reconnect_seconds,
+                0.0);
 
   declare_plan_options(command.under("Split and memory"), job.plan);
 

@@ -6,6 +6,8 @@
 namespace lockstep {
 
 /// The values of --device and --dtype. Nothing for "auto".
+inline constexpr const char* kDeviceChoices = "auto|cpu|cuda";
+inline constexpr const char* kTypeChoices = "auto|float32|bfloat16|float16";
 std::optional<DeviceKind> read_device(const std::string& name);
 std::optional<DType> read_type(const std::string& name);
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
-#include <filesystem>
 #include <list>
 #include <memory>
 
@@ -28,7 +27,6 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto kStatusInterval = 100ms;
 constexpr auto kMemoryInterval = 250ms;
-constexpr auto kMarkInterval = 1h;
 constexpr double kLongestGraceSeconds = 1e9;  // What a clock can still count.
 
 UniqueFd take_signals() {
@@ -55,15 +53,6 @@ void apply(const std::vector<Setting>& environment) {
   for (const Setting& setting : environment) ::setenv(setting.name.c_str(), setting.value.c_str(), 1);
 }
 
-/// The first launch of another build removes the bundles that look unused, and a job may run for months.
-void mark_bundle_used(ErrandThread::Line& /*line*/) {
-  const std::filesystem::path folder = node_program().parent_path().parent_path();
-  std::error_code unwritable;
-  if (folder.filename().native().starts_with("node-")) {
-    std::filesystem::last_write_time(folder, std::filesystem::file_time_type::clock::now(), unwritable);
-  }
-}
-
 /// One thread and one poll(). Whatever can be slow is an errand for another, so that reports never pause.
 class Agent {
  public:
@@ -71,6 +60,7 @@ class Agent {
       : controller_(std::move(controller), std::move(listener)), monitors_(std::move(monitors)), limits_(limits) {}
 
   void run() {
+    keep_bundle_marked(node_program());
     while (!finished()) {
       wait();
       read_signals();
@@ -82,7 +72,6 @@ class Agent {
       if (some_exited || due(next_status_, kStatusInterval)) report_ranks();
       if (dismissing_) dismiss_ranks();
       if (due(next_memory_, kMemoryInterval)) sample_memory();
-      if (due(next_mark_, kMarkInterval)) side_errands_.run(mark_bundle_used);
       if (due(next_heartbeat_, kHeartbeatInterval)) controller_.send_heartbeat();
       if (kill_time_ && Clock::now() >= *kill_time_) std::ranges::for_each(ranks_, &SupervisedRank::kill);
     }
@@ -288,7 +277,6 @@ class Agent {
   Clock::time_point next_status_;
   Clock::time_point next_memory_;
   Clock::time_point next_heartbeat_;
-  Clock::time_point next_mark_ = Clock::now() + kMarkInterval;
   std::optional<Clock::time_point> kill_time_;  ///< Set once the job is stopping.
   int samples_pending_ = 0;
 };

@@ -1,12 +1,13 @@
 #include "engine/agent/connection.h"
 
 #include <array>
+#include <cerrno>
 #include <chrono>
+#include <utility>
 
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "engine/base/error.h"
 #include "engine/base/files.h"
 
 namespace lockstep {
@@ -19,21 +20,6 @@ constexpr size_t kMaxUnsentBytes = 8 * kMaxFrameBytes;
 constexpr std::chrono::seconds kDrainPatience{2};
 
 }  // namespace
-
-StreamEnds make_socket_pair() {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    throw system_error("Cannot create a socket");
-  }
-  return {UniqueFd(ends[0]), UniqueFd(ends[1])};
-}
-
-StreamEnds make_output_pipe() {
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw system_error("Cannot create a pipe");
-  ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
-  return {UniqueFd(ends[0]), UniqueFd(ends[1])};
-}
 
 std::string read_available(UniqueFd& stream) {
   std::string bytes;
@@ -65,16 +51,16 @@ Connection::Connection(UniqueFd socket) : socket_(std::move(socket)) {
 }
 
 pollfd Connection::interest() const {
-  return {socket_.get(), static_cast<short>(unsent_.empty() ? POLLIN : POLLIN | POLLOUT), 0};
+  return {socket_.get(), static_cast<short>(outgoing_.empty() ? POLLIN : POLLIN | POLLOUT), 0};
 }
 
 void Connection::send(std::string_view frame) {
-  if (unsent_.size() > kMaxUnsentBytes) socket_.reset();
-  unsent_ += frame;
+  if (outgoing_.size() - sent_bytes_ > kMaxUnsentBytes) socket_.reset();
+  outgoing_ += frame;
   flush();
 }
 
-bool Connection::congested() const { return unsent_.size() > kCongestedBytes; }
+bool Connection::congested() const { return outgoing_.size() - sent_bytes_ > kCongestedBytes; }
 
 std::vector<std::string> Connection::exchange() {
   flush();
@@ -83,7 +69,7 @@ std::vector<std::string> Connection::exchange() {
 
 void Connection::drain() {
   const auto deadline = std::chrono::steady_clock::now() + kDrainPatience;
-  while (!unsent_.empty() && std::chrono::steady_clock::now() < deadline) {
+  while (!outgoing_.empty() && std::chrono::steady_clock::now() < deadline) {
     pollfd writable{socket_.get(), POLLOUT, 0};
     ::poll(&writable, 1, 100);
     flush();
@@ -92,13 +78,15 @@ void Connection::drain() {
 
 // A broken socket stays open until it has been read to its end, since the peer's last words matter most.
 void Connection::flush() {
-  if (unsent_.empty()) return;
-  const ssize_t count = ::send(socket_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL);
+  if (outgoing_.empty()) return;
+  const ssize_t count = ::send(socket_.get(), &outgoing_[sent_bytes_], outgoing_.size() - sent_bytes_, MSG_NOSIGNAL);
   if (count >= 0) {
-    unsent_.erase(0, count);
+    sent_bytes_ += count;
   } else if (errno != EAGAIN && errno != EINTR) {
-    unsent_.clear();
+    sent_bytes_ = outgoing_.size();
   }
+  // Dropping what is sent moves the rest, so that waits until it is the smaller part.
+  if (2 * sent_bytes_ >= outgoing_.size()) outgoing_.erase(0, std::exchange(sent_bytes_, 0));
 }
 
 }  // namespace lockstep

@@ -6,21 +6,11 @@
 
 #include <poll.h>
 
+#include "engine/agent/stream_ends.h"
 #include "engine/base/unique_fd.h"
 #include "engine/protocol/framing.h"
 
 namespace lockstep {
-
-/// The two ends of a stream between this process and a child.
-struct StreamEnds {
-  UniqueFd near;
-  UniqueFd far;
-};
-
-StreamEnds make_socket_pair();
-
-/// The near end reads, and does not block.
-StreamEnds make_output_pipe();
 
 /// Takes what a non-blocking stream holds, up to a limit that keeps one peer from starving the others. Closes the
 /// stream at its end.
@@ -56,7 +46,8 @@ class Connection {
 
   UniqueFd socket_;
   FrameReader reader_;
-  std::string unsent_;
+  std::string outgoing_;
+  size_t sent_bytes_ = 0;  ///< Of those.
 };
 
 }  // namespace lockstep

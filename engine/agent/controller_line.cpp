@@ -45,9 +45,14 @@ std::vector<ControllerLine::Arrival> ControllerLine::exchange() {
 void ControllerLine::hear_callers() {
   if (UniqueFd socket = listener_ ? accept_own_user(listener_) : UniqueFd()) callers_.emplace_back(std::move(socket));
   callers_.remove_if([this](Connection& caller) {
-    const std::vector<std::string> frames = caller.exchange();
-    if (frames.empty()) return !caller.open();
-    const ToAgent first = decode<ToAgent>(frames.front());
+    ToAgent first;
+    try {
+      const std::vector<std::string> frames = caller.exchange();
+      if (frames.empty()) return !caller.open();
+      first = decode<ToAgent>(frames.front());
+    } catch (const Error&) {
+      return true;  // It is no relay of this job, which goes on.
+    }
     const auto* resume = std::get_if<Resume>(&first);
     if (resume == nullptr || resume->generation <= generation_) return true;
     generation_ = resume->generation;

@@ -22,6 +22,10 @@ constexpr int64_t kBlockBytes = int64_t{1} << 20;
 // Enough under way to fill a fast link, and little enough to leave heartbeats their turn on a slow one.
 constexpr int64_t kWindowBytes = 4 * kBlockBytes;
 
+const char* variable_that_moves(const OfferFiles& offer) {
+  return offer.hub_model.empty() ? "XDG_CACHE_HOME" : "HF_HOME";
+}
+
 class Receipt {
  public:
   Receipt(const OfferFiles& offer, fs::path folder, const FileSource& source)
@@ -37,8 +41,7 @@ class Receipt {
     });
     // Without a lock, hosts cannot share an unfinished file.
     if (!lock) unfinished_suffix_ += "-" + random_token();
-    require_room(folder_, total_bytes_ - bytes_present(), "The copy",
-                 offer_.hub_model.empty() ? "XDG_CACHE_HOME" : "HF_HOME");
+    require_room(folder_, total_bytes_ - bytes_present(), "The copy", variable_that_moves(offer_));
     for (int index = 0; index < std::ssize(offer_.files); ++index) {
       complete(index);
       earlier_bytes_ += offer_.files[index].bytes;
@@ -83,17 +86,17 @@ class Receipt {
     const OfferedFile& file = offer_.files[index];
     const fs::path path = unfinished(file);
     const UniqueFd out(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-    if (!out) throw system_error("Cannot write {}", path.string());
+    if (!out) throw write_failure(path);
     for (int64_t written = size_on_disk(path), asked = written; written < file.bytes;) {
       for (; asked < std::min(file.bytes, written + kWindowBytes); asked += kBlockBytes) {
         source_.ask({offer_.cargo, index, asked, std::min(kBlockBytes, file.bytes - asked)});
       }
       const std::string block = source_.next_block();
-      if (!write_all(out.get(), block)) throw system_error("Cannot write {}", path.string());
+      if (!write_all(out.get(), block)) throw write_failure(path);
       written += std::ssize(block);
       report(file.name, earlier_bytes_ + written);
     }
-    if (::fsync(out.get()) != 0) throw system_error("Cannot write {}", path.string());
+    if (::fsync(out.get()) != 0) throw write_failure(path);
   }
 
   const OfferFiles& offer_;
@@ -118,7 +121,8 @@ FilesReceived receive_files(const OfferFiles& offer, const FileSource& source) {
     Receipt(offer, folder, source).run();
     if (hub) hub->set_main_commit(offer.folder);
   } catch (const fs::filesystem_error& error) {
-    throw environment_error("Cannot write {}: {}.", error.path1().string(), error.code().message());
+    throw environment_error("Cannot write {}: {}. Make room, or set {} to another folder.", error.path1().string(),
+                            error.code().message(), variable_that_moves(offer));
   }
   return {offer.cargo, offer.cargo == Cargo::Model ? folder : folder / offer.files.at(0).name};
 }

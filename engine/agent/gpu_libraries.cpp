@@ -1,7 +1,10 @@
 #include "engine/agent/gpu_libraries.h"
 
 #include <algorithm>
+#include <cctype>
 #include <filesystem>
+#include <fstream>
+#include <limits>
 #include <set>
 #include <sstream>
 
@@ -19,7 +22,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMaxCandidates = 12;
+constexpr size_t kMaxCandidates = 32;
 constexpr std::chrono::seconds kLoadPatience{30};
 
 std::vector<std::string> folders_of(const char* variable) {
@@ -34,7 +37,10 @@ std::vector<std::string> folders_of(const char* variable) {
 // `pattern` follows `folder`, which is taken as it stands.
 void add_matches(std::vector<std::string>& paths, const std::string& folder, const std::string& pattern) {
   std::string literal;
-  for (const char c : folder) literal += c == '/' ? std::string(1, c) : std::string{'\\', c};
+  for (const char c : folder) {
+    if (std::string_view("\\*?[]{},").find(c) != std::string_view::npos) literal += '\\';
+    literal += c;
+  }
   glob_t found{};
   if (::glob(fmt::format("{}/{}", literal, pattern).c_str(), GLOB_BRACE, nullptr, &found) == 0) {
     paths.insert(paths.end(), found.gl_pathv, found.gl_pathv + found.gl_pathc);
@@ -71,15 +77,30 @@ std::vector<std::string> candidates(const std::string& file) {
   return paths;
 }
 
-std::optional<GpuLibrary> try_to_load(GpuLibraryKind kind, const std::string& path, std::vector<std::string> command) {
+std::optional<GpuLibrary> try_to_load(GpuLibraryKind kind, int cuda_major, const std::string& path,
+                                      std::vector<std::string> command) {
   command.insert(command.end(), {"library", path});
   StreamEnds output = make_output_pipe();
   ChildProcess child({.command = command, .descriptors = {-1, output.far.get(), -1}, .dies_with_parent = true});
   if (child.exit(kLoadPatience).value_or(ProcessExit{}).code != 0) return std::nullopt;
   std::istringstream answer(read_available(output.near));
-  GpuLibrary library{kind};
-  if (!std::getline(answer >> library.version >> std::ws, library.path)) return std::nullopt;
-  return library;
+  GpuLibrary library{.kind = kind, .cuda_major = cuda_major};
+  int built_with = 0;
+  if (!std::getline(answer >> library.version >> built_with >> std::ws, library.path)) return std::nullopt;
+  return built_with == 0 || built_with == cuda_major ? std::optional(library) : std::nullopt;
+}
+
+// NCCL has one file name for every CUDA and no call that tells which, but its banner reads "2.28.9+cuda13.0".
+int cuda_major_in_banner(const fs::path& nccl) {
+  std::ifstream file(nccl, std::ios::binary);
+  const auto follows = [&](char letter) { return file.peek() == letter && file.ignore(); };
+  while (file.ignore(std::numeric_limits<std::streamsize>::max(), '+').good()) {
+    int major = 0;
+    if (std::ranges::all_of(std::string_view("cuda"), follows) && std::isdigit(file.peek()) != 0 && file >> major) {
+      return major;
+    }
+  }
+  return 0;
 }
 
 }  // namespace
@@ -91,23 +112,21 @@ std::string describe(const GpuLibrary& library) {
   return fmt::format("{} {}.{}.{}", name_of(library.kind), version / 10000, version / 100 % 100, version % 100);
 }
 
-std::string format_cuda_version(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
-
-std::string library_file(GpuLibraryKind kind, int cuda_version) {
-  return kind == GpuLibraryKind::Nccl ? "libnccl.so.2" : fmt::format("libcublasLt.so.{}", cuda_version / 1000);
+std::string library_file(GpuLibraryKind kind, int cuda_major) {
+  return kind == GpuLibraryKind::Nccl ? "libnccl.so.2" : fmt::format("libcublasLt.so.{}", cuda_major);
 }
 
-std::string wheel_of(GpuLibraryKind kind, int cuda_version) {
-  const int major = cuda_version / 1000;
-  if (kind == GpuLibraryKind::Nccl) return fmt::format("nvidia-nccl-cu{}", major);
-  return major < 13 ? fmt::format("nvidia-cublas-cu{}", major) : fmt::format("nvidia-cublas~={}.0", major);
+std::string wheel_of(GpuLibraryKind kind, int cuda_major) {
+  if (kind == GpuLibraryKind::Nccl) return fmt::format("nvidia-nccl-cu{}", cuda_major);
+  return cuda_major < 13 ? fmt::format("nvidia-cublas-cu{}", cuda_major)
+                         : fmt::format("nvidia-cublas~={}.0", cuda_major);
 }
 
-std::vector<GpuLibrary> find_gpu_libraries(GpuLibraryKind kind, int cuda_version, bool every,
+std::vector<GpuLibrary> find_gpu_libraries(GpuLibraryKind kind, int cuda_major, bool every,
                                            const std::vector<std::string>& node_command) {
   std::vector<GpuLibrary> found;
-  for (const std::string& path : candidates(library_file(kind, cuda_version))) {
-    const std::optional<GpuLibrary> library = try_to_load(kind, path, node_command);
+  for (const std::string& path : candidates(library_file(kind, cuda_major))) {
+    const std::optional<GpuLibrary> library = try_to_load(kind, cuda_major, path, node_command);
     if (library && std::ranges::count(found, library->version, &GpuLibrary::version) == 0) found.push_back(*library);
     if (!found.empty() && !every) break;
   }
@@ -118,7 +137,8 @@ void print_library(const std::string& path) {
   const SharedLibrary library({path}, path);
   int version = 0;
   void* function = nullptr;
-  if (fs::path(path).filename().native().starts_with("libnccl")) {
+  const bool nccl = fs::path(path).filename().native().starts_with("libnccl");
+  if (nccl) {
     auto* get_version = library.function<int(int*)>("ncclGetVersion");
     get_version(&version);
     function = reinterpret_cast<void*>(get_version);
@@ -129,7 +149,8 @@ void print_library(const std::string& path) {
   }
   Dl_info origin{};
   if (::dladdr(function, &origin) == 0) throw environment_error("Cannot tell where {} lies.", path);
-  fmt::print("{} {}\n", version, fs::absolute(origin.dli_fname).string());
+  fmt::print("{} {} {}\n", version, nccl ? cuda_major_in_banner(origin.dli_fname) : 0,
+             fs::absolute(origin.dli_fname).string());
 }
 
 }  // namespace lockstep

@@ -14,9 +14,11 @@
 #include <netinet/in.h>
 #include <sched.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include "engine/agent/gpu_libraries.h"
 #include "engine/agent/node_command.h"
+#include "engine/backend/cuda_backends.h"
 #include "engine/base/files.h"
 #include "engine/checkpoint/hub_settings.h"
 #include "engine/checkpoint/shared_disk.h"
@@ -61,6 +63,12 @@ int usable_cores() {
   return std::max(cores, 1);
 }
 
+std::vector<DeviceInfo> processors(const DeviceMonitors& monitors) {
+  std::vector<DeviceInfo> devices = monitors.cpu->devices();
+  for (DeviceInfo& device : devices) device.cores = usable_cores();
+  return devices;
+}
+
 void add_interfaces(HostInspected& host) {
   ifaddrs* first = nullptr;
   if (::getifaddrs(&first) != 0) return;
@@ -78,6 +86,12 @@ void add_interfaces(HostInspected& host) {
   }
 }
 
+// Or could be made.
+bool is_writable(fs::path folder) {
+  while (::access(folder.c_str(), F_OK) != 0 && folder.has_relative_path()) folder = folder.parent_path();
+  return ::access((folder / ".").c_str(), W_OK) == 0;
+}
+
 std::string describe_system() {
   constexpr std::string_view kKey = "PRETTY_NAME=";
   std::string name = "Linux";
@@ -92,16 +106,31 @@ std::string describe_system() {
 }
 
 void add_gpu_software(HostInspected& host, const DeviceMonitors& monitors, bool every_nccl) {
-  const GpuDriver& driver = host.facts.driver.emplace(monitors.driver());
-  host.inventory.software.push_back(
-      fmt::format("NVIDIA driver {}, for CUDA {}", driver.version, format_cuda_version(driver.cuda_version)));
-  const int cuda_version = monitors.backend_cuda_version;
-  if (cuda_version == 0) return;
-  auto cublas =
-      std::async(std::launch::async, find_gpu_libraries, GpuLibraryKind::Cublas, cuda_version, false, node_command({}));
-  host.facts.libraries = find_gpu_libraries(GpuLibraryKind::Nccl, cuda_version, every_nccl, node_command({}));
-  std::ranges::copy(cublas.get(), std::back_inserter(host.facts.libraries));
-  for (const GpuLibrary& library : host.facts.libraries) host.inventory.software.push_back(describe(library));
+  HostFacts& facts = host.facts;
+  facts.cuda_backends = monitors.cuda_backends();
+  facts.backend_is_forced = environment_variable(kCudaBackendVariable).has_value();
+  const GpuDriver& driver = facts.driver.emplace(monitors.driver());
+  std::vector<std::future<std::vector<GpuLibrary>>> searches;
+  for (const int backend : backends_that_run(facts.cuda_backends, driver.cuda_version, /*card_capability=*/0)) {
+    for (const GpuLibraryKind kind : {GpuLibraryKind::Nccl, GpuLibraryKind::Cublas}) {
+      searches.push_back(std::async(std::launch::async, find_gpu_libraries, kind, cuda_major(backend),
+                                    every_nccl && kind == GpuLibraryKind::Nccl, node_command({})));
+    }
+  }
+  for (auto& search : searches) std::ranges::copy(search.get(), std::back_inserter(facts.libraries));
+}
+
+std::vector<std::string> describe_software(const HostFacts& facts) {
+  const char* origin = environment_variable("LOCKSTEP_NODE_LOADER") ? " from the bundle" : "";
+  std::vector<std::string> lines{describe_system(), fmt::format("glibc {}{}", ::gnu_get_libc_version(), origin)};
+  if (const std::optional<GpuDriver>& driver = facts.driver) {
+    lines.push_back(
+        fmt::format("NVIDIA driver {}, for CUDA {}", driver->version, format_cuda_version(driver->cuda_version)));
+  }
+  for (const GpuLibrary& library : facts.libraries) {
+    lines.push_back(fmt::format("{}, for CUDA {}", describe(library), library.cuda_major));
+  }
+  return lines;
 }
 
 std::string machine_identity() {
@@ -115,7 +144,7 @@ std::string machine_identity() {
 
 std::vector<DeviceInfo> choose_devices(const DeviceMonitors& monitors, std::optional<DeviceKind> wanted,
                                        const fs::path& pci_folder) {
-  if (wanted == DeviceKind::Cpu) return monitors.cpu->devices();
+  if (wanted == DeviceKind::Cpu) return processors(monitors);
   std::vector<DeviceInfo> gpus = monitors.cuda->devices();
   for (DeviceInfo& gpu : gpus) gpu.host_free_bytes = monitors.cpu->devices().at(0).free_bytes;
   if (!gpus.empty()) return gpus;
@@ -125,7 +154,7 @@ std::vector<DeviceInfo> choose_devices(const DeviceMonitors& monitors, std::opti
   if (wanted == DeviceKind::Cuda) {
     throw environment_error("No NVIDIA GPU was found. Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu.");
   }
-  return monitors.cpu->devices();
+  return processors(monitors);
 }
 
 Inventory inspect_host(const DeviceMonitors& monitors, std::optional<DeviceKind> wanted) {
@@ -142,18 +171,16 @@ HostInspected survey_host(const DeviceMonitors& monitors, const InspectHost& req
   HostInspected host{.facts = {.program = node_program(),
                                .shared_memory_bytes = free_disk_bytes("/dev/shm"),
                                .model_cache = model_cache,
-                               .model_cache_free_bytes = free_disk_bytes(model_cache),
-                               .backend_cuda_version = monitors.backend_cuda_version}};
+                               .model_cache_free_bytes = is_writable(model_cache) ? free_disk_bytes(model_cache) : 0}};
   try {
     host.inventory = inspect_host(monitors, request.device);
+    if (host.inventory.devices.front().kind == DeviceKind::Cuda) add_gpu_software(host, monitors, request.every_nccl);
   } catch (const Error& error) {
     host.facts.device_failure = to_failure(error);
     host.inventory = inspect_host(monitors, DeviceKind::Cpu);
   }
   add_interfaces(host);
-  const char* origin = environment_variable("LOCKSTEP_NODE_LOADER") ? " from the bundle" : "";
-  host.inventory.software = {describe_system(), fmt::format("glibc {}{}", ::gnu_get_libc_version(), origin)};
-  if (host.inventory.devices.front().kind == DeviceKind::Cuda) add_gpu_software(host, monitors, request.every_nccl);
+  host.inventory.software = describe_software(host.facts);
   return host;
 }
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "engine/protocol/messages.h"
 
@@ -12,8 +13,8 @@ namespace lockstep {
 struct DeviceMonitors {
   std::shared_ptr<DeviceMonitor> cpu;
   std::shared_ptr<DeviceMonitor> cuda;
-  std::function<GpuDriver()> driver;  ///< Asked only where there are GPUs.
-  int backend_cuda_version = 0;
+  std::function<GpuDriver()> driver;  ///< Asked only where there are GPUs, as is the next.
+  std::function<std::vector<int>()> cuda_backends;
 
   DeviceMonitor& of(DeviceKind kind) const { return kind == DeviceKind::Cuda ? *cuda : *cpu; }
 };

@@ -1,7 +1,11 @@
 #include "engine/agent/node_command.h"
 
+#include <chrono>
 #include <iterator>
 #include <sstream>
+#include <thread>
+
+#include <utime.h>
 
 #include "engine/base/files.h"
 
@@ -10,6 +14,22 @@ namespace lockstep {
 std::filesystem::path node_program() {
   if (const auto program = environment_variable("LOCKSTEP_NODE_PROGRAM")) return *program;
   return std::filesystem::read_symlink("/proc/self/exe").replace_filename("lockstep-node");
+}
+
+std::filesystem::path library_folder() { return node_program().parent_path().parent_path() / "lib"; }
+
+std::optional<std::filesystem::path> bundle_folder_of(const std::filesystem::path& program) {
+  const std::filesystem::path folder = program.parent_path().parent_path();
+  return folder.filename().native().starts_with("node-") ? std::optional(folder) : std::nullopt;
+}
+
+void keep_bundle_marked(const std::filesystem::path& program) {
+  const std::optional<std::filesystem::path> bundle = bundle_folder_of(program);
+  if (!bundle) return;
+  // Nobody waits for it, since a network disk can hold it up.
+  std::thread([folder = bundle->string()] {
+    for (;; std::this_thread::sleep_for(std::chrono::hours(1))) ::utime(folder.c_str(), nullptr);
+  }).detach();
 }
 
 std::vector<std::string> bundled_command(const std::string& program, const std::vector<std::string>& arguments) {

@@ -10,7 +10,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "engine/agent/connection.h"
+#include "engine/agent/stream_ends.h"
 
 namespace lockstep {
 namespace {

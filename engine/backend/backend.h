@@ -56,6 +56,9 @@ class Backend {
   /// The same in pinned host memory, for Operations::fetch(). upload() and fill_random() can write it.
   virtual void* allocate_host(int64_t bytes) = 0;
 
+  /// Whether the device's memory is the host's RAM, so that the process's own buffers count against the plan.
+  virtual bool uses_host_memory() const { return false; }
+
   /// Copies from and to host memory, and waits. Several threads may upload at once. Within a step that has no bucket,
   /// download() sees the results of the calls so far.
   virtual void upload(void* target, const void* source, int64_t bytes) = 0;

@@ -26,8 +26,9 @@ struct DeviceInfo {
   int64_t total_bytes = 0;  ///< For a CPU, the host's RAM.
   int64_t free_bytes = 0;
   double memory_bytes_per_second = 0;   ///< The rated peak; 0 if unknown.
-  LinkKind peer_link = LinkKind::Pcie;  ///< The slowest to another GPU of its host.
+  LinkKind peer_link = LinkKind::Pcie;  ///< The slowest to another visible GPU of its host.
   int64_t host_free_bytes = 0;          ///< For a GPU, the free RAM of its host; 0 if unknown.
+  int cores = 0;                        ///< For a CPU, those that a job may use; 0 if unknown.
 };
 
 /// "GPU 0" or "CPU".

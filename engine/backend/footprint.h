@@ -44,8 +44,18 @@ constexpr int64_t cpu_scratch_bytes(const WorkLimits& limits) {
   return 4 * (input + int64_t{limits.rows} * limits.query_heads * (limits.head_size + kTile));
 }
 
-constexpr int64_t scratch_bytes(DeviceKind device, const WorkLimits& limits) {
-  if (device == DeviceKind::Cpu) return cpu_scratch_bytes(limits);
+/// For each of its threads: a panel of weights with its sums, the scores of a few queries, and two rows to sample in.
+constexpr int64_t cpu_thread_scratch_bytes(const WorkLimits& limits) {
+  constexpr int64_t kPanelOutputs = 64;
+  constexpr int64_t kSumRows = 2048;
+  constexpr int64_t kQueries = 6;
+  const int64_t panel = kPanelOutputs * (round_up(limits.product_inputs, kTile) + kSumRows);
+  return 4 * (panel + kQueries * round_up(limits.context, kPageTokens) + int64_t{2} * limits.vocabulary);
+}
+
+/// `threads` are those of a CPU rank.
+constexpr int64_t scratch_bytes(DeviceKind device, const WorkLimits& limits, int threads) {
+  if (device == DeviceKind::Cpu) return cpu_scratch_bytes(limits) + threads * cpu_thread_scratch_bytes(limits);
   return shared_scratch_bytes(limits) + widening_bytes(limits) + span_scratch_bytes(limits);
 }
 

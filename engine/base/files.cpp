@@ -22,15 +22,21 @@ std::string read_file(const fs::path& path, size_t limit_bytes) {
   };
   const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) throw refusal(std::generic_category().message(errno));
+  const auto require_within_limit = [&](size_t bytes) {
+    if (bytes <= limit_bytes) return;
+    throw refusal("it is longer than the limit of " + format_bytes(static_cast<int64_t>(limit_bytes)));
+  };
   std::string content;
+  if (struct stat status{}; ::fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode)) {
+    require_within_limit(status.st_size);
+    content.reserve(status.st_size);
+  }
   std::array<char, 65536> chunk{};
   while (const ssize_t count = ::read(file.get(), chunk.data(), chunk.size())) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) throw refusal(std::generic_category().message(errno));
+    require_within_limit(content.size() + count);
     content.append(chunk.data(), count);
-    if (content.size() > limit_bytes) {
-      throw refusal("it is longer than the limit of " + format_bytes(static_cast<int64_t>(limit_bytes)));
-    }
   }
   return content;
 }
@@ -47,6 +53,12 @@ bool write_all(int fd, std::string_view bytes) {
 void write_file_atomically(const fs::path& path, std::string_view content) {
   static std::atomic<int> serial = 0;
   std::error_code unresolved;
+  // Renaming would put a file in the place of a device or a pipe.
+  if (fs::is_other(fs::status(path, unresolved))) {
+    const UniqueFd stream(::open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NOCTTY));
+    if (!stream || !write_all(stream.get(), content)) throw system_error("Cannot write {}", path.string());
+    return;
+  }
   fs::path target = fs::canonical(path, unresolved);
   if (unresolved) target = path;
   const std::string draft = fmt::format("{}.{}-{}.tmp", target.string(), ::getpid(), serial++);

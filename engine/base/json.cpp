@@ -5,13 +5,16 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/error.h"
+#include "engine/base/excerpt.h"
 #include "engine/base/files.h"
 #include "engine/base/lfs.h"
+#include "engine/base/units.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int kMaxDepth = 64;
+constexpr int64_t kMaxValues = 8'000'000;  // The largest tokenizers have two million.
 constexpr std::string_view kSpaces = " \t\r\n";
 
 /// Calls `visit(offset)` for each byte that is not part of a string.
@@ -29,11 +32,17 @@ void for_each_outside_strings(std::string_view text, const Visitor& visit) {
   }
 }
 
-// Copying, comparing and printing a value recurse, so depth is bounded before one is built.
-void check_depth(std::string_view text, std::string_view source) {
+// Copying, comparing and printing a value recurse, and three bytes of text can take a hundred in memory. So both are
+// bounded before a value is built.
+void check_limits(std::string_view text, std::string_view source) {
   int64_t depth = 0;
+  int64_t values = 0;
   for_each_outside_strings(text, [&](size_t at) {
-    if (text[at] == '[' || text[at] == '{') ++depth;
+    const bool opens = text[at] == '[' || text[at] == '{';
+    if (opens) ++depth;
+    if ((opens || text[at] == ',') && ++values > kMaxValues) {
+      throw bad_input("{} has more than the limit of {} values.", source, format_count(kMaxValues));
+    }
     if (text[at] == ']' || text[at] == '}') --depth;
     if (depth > kMaxDepth) throw bad_input("{} nests deeper than the limit of {} levels.", source, kMaxDepth);
   });
@@ -67,15 +76,15 @@ std::string describe_slip(std::string_view text, size_t at, std::string_view cau
 
 Json parse_json(std::string_view text, std::string_view source) {
   refuse_lfs_pointer(text, source);
-  check_depth(text, source);
+  check_limits(text, source);
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {
     std::string_view cause = error.what();  // "[json.exception.…] what happened"
-    cause = cause.substr(cause.find("] ") + 2, 300);
+    cause.remove_prefix(cause.find("] ") + 2);
     const auto* located = dynamic_cast<const Json::parse_error*>(&error);
-    const std::string slip = located != nullptr ? describe_slip(text, located->byte - 1, cause) : "";
-    throw bad_input("{} is not valid JSON: {}", source, slip.empty() ? cause : slip);
+    const std::string slip = located != nullptr ? describe_slip(text, located->byte - 1, cause.substr(0, 300)) : "";
+    throw bad_input("{} is not valid JSON: {}", source, slip.empty() ? excerpt(cause, 300) : slip);
   }
 }
 
@@ -92,7 +101,9 @@ Json parse_settings_json(std::string_view text, std::string_view source) {
   return parse_json(strict.append(text.substr(copied)), source);
 }
 
-Json read_json_file(const std::filesystem::path& path) { return parse_json(read_file(path), path.string()); }
+Json read_json_file(const std::filesystem::path& path, size_t limit_bytes) {
+  return parse_json(read_file(path, limit_bytes), path.string());
+}
 
 std::string dump_json(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 

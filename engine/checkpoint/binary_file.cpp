@@ -5,10 +5,15 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "engine/base/excerpt.h"
 #include "engine/base/lfs.h"
 #include "engine/base/units.h"
 
 namespace lockstep {
+
+bool is_tensor_name(std::string_view name) {
+  return name.size() <= kMaxNameBytes && std::ranges::none_of(name, is_control_byte);
+}
 
 BinaryFile::BinaryFile(std::filesystem::path path)
     : path_(std::move(path)), file_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
@@ -49,7 +54,7 @@ std::string BinaryFile::read(FileSpan span) const {
 }
 
 Error BinaryFile::damaged(std::string_view cause) const {
-  return bad_input("{} is damaged: {}.", path_.string(), cause);
+  return bad_input("{} is damaged: {}.", path_.string(), excerpt(cause, 2 * kMaxNameBytes));
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -15,6 +16,13 @@ static_assert(std::endian::native == std::endian::little, "weight files are litt
 
 /// Sums of a few offsets, and their products with an element's size, cannot overflow below this.
 constexpr int64_t kMaxFileOffset = int64_t{1} << 56;
+
+/// Of a tensor in a weight file.
+constexpr size_t kMaxDimensions = 8;
+constexpr size_t kMaxNameBytes = 1024;
+
+/// Short, and without control bytes, so that any message may quote it.
+bool is_tensor_name(std::string_view name);
 
 struct FileSpan {
   int64_t offset = 0;

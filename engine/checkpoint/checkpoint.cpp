@@ -6,9 +6,12 @@
 #include <functional>
 #include <map>
 #include <numeric>
+#include <set>
 #include <stdexcept>
 
 #include "engine/base/error.h"
+#include "engine/base/excerpt.h"
+#include "engine/base/model_files.h"
 #include "engine/checkpoint/unsupported.h"
 #include "engine/checkpoint/weight_files.h"
 
@@ -26,12 +29,6 @@ int64_t element_count(const StoredTensor& tensor) {
 int64_t column_count(const StoredTensor& tensor) { return tensor.shape.empty() ? 1 : tensor.shape.back(); }
 
 bool within(Range range, int64_t extent) { return 0 <= range.begin && range.end <= extent; }
-
-/// True for a broken link too, which deserves a message of its own.
-bool is_listed(const fs::path& path) {
-  std::error_code absent;
-  return fs::exists(fs::symlink_status(path, absent));
-}
 
 /// The distances in the file from one row to the next, and from one column to the next, in elements.
 struct Steps {
@@ -111,18 +108,23 @@ struct Checkpoint::Files {
   std::atomic<int64_t> bytes_read = 0;
 
   std::vector<StoredTensor> open(const fs::path& path, const WeightLayout& layout) {
+    check_model_file(path);
     return layout.list_tensors(opened.try_emplace(path, path).first->second);
   }
 
   void open_shards(const fs::path& index, const WeightLayout& layout) {
+    std::set<fs::path> targets;  // Links cost nothing, and each would have one long header parsed again.
     for (const auto& [file, names] : read_shard_index(index)) {
       const fs::path path = index.parent_path() / file;
       std::vector<StoredTensor> held = open(path, layout);
+      if (!targets.insert(fs::canonical(path)).second) {
+        throw bad_input("{} is the same file as another shard that {} names.", path.string(), layout.file);
+      }
       std::ranges::sort(held, {}, &StoredTensor::name);
       for (const std::string& name : names) {
         const auto tensor = std::ranges::lower_bound(held, name, {}, &StoredTensor::name);
         if (tensor == held.end() || tensor->name != name) {
-          throw bad_input("{} lacks tensor {}, which {} puts there.", path.string(), name, layout.file);
+          throw bad_input("{} lacks tensor {}, which {} puts there.", path.string(), excerpt(name), layout.file);
         }
         tensors.push_back(*tensor);
       }

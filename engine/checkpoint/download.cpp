@@ -24,14 +24,20 @@ constexpr auto kFirstPause = 250ms;
 /// A download in progress, kept beside the blob that it will become.
 class PartialFile {
  public:
-  PartialFile(fs::path path, const HubFile& file, const FileProgress& progress)
-      : path_(std::move(path)),
-        fd_(::open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666)),
+  /// Without the blob's lock, processes cannot share an unfinished file, so each has its own, which none resumes.
+  PartialFile(const fs::path& blob, bool is_locked, const HubFile& file, const FileProgress& progress)
+      : path_(blob.string() + (is_locked ? "" : fmt::format(".{:08x}", std::random_device()())) + ".incomplete"),
+        can_be_resumed_(is_locked),
         size_bytes_(size_on_disk(path_)),
+        fd_(::open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666)),
         file_(file),
         progress_(progress) {
-    if (!fd_) throw system_error("Cannot write {}", path_.string());
+    if (!fd_) throw write_failure(path_);
     if (size_bytes_ > file_.size_bytes) shorten(0);
+  }
+
+  ~PartialFile() {
+    if (!can_be_resumed_) ::unlink(path_.c_str());
   }
 
   /// Fetches the rest. Returns false, and is empty again, if the whole does not have its hash.
@@ -43,20 +49,20 @@ class PartialFile {
   }
 
   void move_to(const fs::path& blob) {
-    if (::fsync(fd_.get()) != 0) throw system_error("Cannot write {}", path_.string());
+    if (::fsync(fd_.get()) != 0) throw write_failure(path_);
     fs::rename(path_, blob);
   }
 
  private:
   void shorten(int64_t size_bytes) {
-    if (::ftruncate(fd_.get(), size_bytes) != 0) throw system_error("Cannot write {}", path_.string());
+    if (::ftruncate(fd_.get(), size_bytes) != 0) throw write_failure(path_);
     size_bytes_ = size_bytes;
   }
 
   void write(int64_t offset, std::string_view bytes) {
     if (offset > size_bytes_) throw environment_error("The hub skipped a part of {}.", file_.name);
     if (offset < size_bytes_) shorten(offset);
-    if (!write_all(fd_.get(), bytes)) throw system_error("Cannot write {}", path_.string());
+    if (!write_all(fd_.get(), bytes)) throw write_failure(path_);
     size_bytes_ += std::ssize(bytes);
   }
 
@@ -108,8 +114,9 @@ class PartialFile {
   }
 
   fs::path path_;
-  UniqueFd fd_;
+  bool can_be_resumed_;
   int64_t size_bytes_;
+  UniqueFd fd_;
   const HubFile& file_;
   const FileProgress& progress_;
 };
@@ -127,9 +134,7 @@ void download_file(HubClient& hub, const HubCache& cache, const HubFile& file, c
   const fs::path blob = cache.blob(file);
   if (!fs::exists(blob) || size_on_disk(blob) != file.size_bytes) {
     fs::create_directories(blob.parent_path());
-    // Without a lock, processes cannot share an unfinished file.
-    const std::string owner = lock ? "" : fmt::format(".{:08x}", std::random_device()());
-    PartialFile partial(blob.string() + owner + ".incomplete", file, progress);
+    PartialFile partial(blob, static_cast<bool>(lock), file, progress);
     // What an earlier attempt left may be the damaged part, so a wrong hash gets one more try, from the start.
     bool verified = partial.complete(hub);
     if (!verified) verified = partial.complete(hub);

@@ -10,15 +10,21 @@
 #include <curl/curl.h>
 
 #include "engine/base/files.h"
+#include "engine/base/units.h"
 
 namespace lockstep {
 namespace {
+
+constexpr size_t kMaxIgnoredBytes = size_t{4} << 20;   // The page of an error or a redirect.
+constexpr size_t kMaxHeaderBytes = size_t{256} << 10;  // libcurl has no such limit before 8.3.
 
 /// The state of one request, as libcurl's callbacks see it. Exceptions wait here, since they cannot cross libcurl.
 struct Transfer {
   const OutgoingRequest& request;
   IncomingResponse response;
   std::exception_ptr failure;
+  size_t header_bytes = 0;
+  size_t ignored_bytes = 0;
 
   template <typename Action>
   bool attempt(const Action& action) noexcept {
@@ -48,13 +54,23 @@ void add_header_line(IncomingResponse& response, std::string_view line) {
 
 size_t on_header(char* data, size_t /*one*/, size_t size, void* state) {
   auto& transfer = *static_cast<Transfer*>(state);
-  return transfer.attempt([&] { add_header_line(transfer.response, {data, size}); }) ? size : 0;
+  const auto take = [&] {
+    if ((transfer.header_bytes += size) <= kMaxHeaderBytes) return add_header_line(transfer.response, {data, size});
+    throw environment_error("{} answered with more than {} of headers.", origin_of(transfer.request.url),
+                            format_bytes(kMaxHeaderBytes));
+  };
+  return transfer.attempt(take) ? size : 0;
 }
 
 size_t on_body(char* data, size_t /*one*/, size_t size, void* state) {
   auto& transfer = *static_cast<Transfer*>(state);
-  if (transfer.response.status / 100 != 2) return size;
-  return transfer.attempt([&] { transfer.request.on_body(transfer.response, {data, size}); }) ? size : 0;
+  const auto take = [&] {
+    if (transfer.response.status / 100 == 2) return transfer.request.on_body(transfer.response, {data, size});
+    if ((transfer.ignored_bytes += size) <= kMaxIgnoredBytes) return;
+    throw environment_error("{} answered HTTP {}, with more than {} of text.", origin_of(transfer.request.url),
+                            transfer.response.status, format_bytes(kMaxIgnoredBytes));
+  };
+  return transfer.attempt(take) ? size : 0;
 }
 
 int on_progress(void* state, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_off_t /*to_send*/, curl_off_t /*sent*/) {
@@ -157,6 +173,7 @@ std::string_view origin_of(std::string_view url) {
 }
 
 std::string escape_url_part(std::string_view part) {
+  if (part.empty()) return {};  // Given no length, libcurl would look for a terminator.
   const std::unique_ptr<char, void (*)(void*)> escaped(
       curl_easy_escape(nullptr, part.data(), static_cast<int>(part.size())), curl_free);
   if (!escaped) throw std::bad_alloc();

@@ -1,8 +1,10 @@
 #include "engine/checkpoint/hub_cache.h"
 
 #include <algorithm>
+#include <cerrno>
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "engine/base/files.h"
 #include "engine/base/unique_fd.h"
@@ -13,6 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kFolderPrefix = "models--";
+constexpr size_t kMaxReferenceBytes = 4096;
 
 std::string folder_name(std::string model) {
   if (const size_t slash = model.find('/'); slash != std::string::npos) model.replace(slash, 1, "--");
@@ -29,15 +32,19 @@ bool is_file(const fs::path& path) {
 HubCache::HubCache(const fs::path& root, const std::string& model)
     : folder_(root / folder_name(model)), locks_(root / ".locks" / folder_name(model)) {}
 
+bool HubCache::is_read_only() const {
+  return ::faccessat(AT_FDCWD, folder_.c_str(), W_OK, AT_EACCESS) != 0 && errno != ENOENT;
+}
+
 std::optional<std::string> HubCache::main_commit() const {
   const fs::path reference = folder_ / "refs/main";
   if (!is_file(reference)) return std::nullopt;
-  const std::string text = read_file(reference);
+  const std::string text = read_file(reference, kMaxReferenceBytes);
   return text.substr(0, text.find_first_of(" \r\n"));
 }
 
 void HubCache::set_main_commit(const std::string& commit) const {
-  if (main_commit() == commit) return;
+  if (main_commit() == commit || is_read_only()) return;
   fs::create_directories(folder_ / "refs");
   write_file_atomically(folder_ / "refs/main", commit);
 }

@@ -14,6 +14,9 @@ class HubCache {
  public:
   HubCache(const std::filesystem::path& root, const std::string& model);
 
+  /// The model has a folder here, which this user cannot change.
+  bool is_read_only() const;
+
   /// The commit that the main branch had when it was last seen.
   std::optional<std::string> main_commit() const;
   void set_main_commit(const std::string& commit) const;

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cerrno>
 #include <chrono>
 #include <utility>
 #include <vector>
 
 #include "engine/base/error.h"
+#include "engine/base/model_files.h"
+#include "engine/base/units.h"
 #include "engine/checkpoint/download.h"
 #include "engine/checkpoint/shared_disk.h"
 #include "engine/checkpoint/unsupported.h"
@@ -27,6 +30,7 @@ constexpr std::array kSettingsFiles = {"generation_config.json", "tokenizer_conf
 constexpr std::array kTokenizerFiles = {"tokenizer.json", "tokenizer.model", "vocab.json"};
 constexpr const char* kMergesFile = "merges.txt";  // Goes with vocab.json.
 
+constexpr size_t kAnySize = SIZE_MAX;
 constexpr std::chrono::milliseconds kReportInterval(50);
 
 bool is_hub_word(std::string_view word) {
@@ -68,7 +72,7 @@ class SnapshotUpdate {
  public:
   SnapshotUpdate(HubClient& hub, const HubCache& cache, const HubFile& config)
       : hub_(hub), cache_(cache), commit_(config.commit) {
-    if (!cache_.holds(commit_, config.name)) missing_.push_back(config);
+    if (!cache_.holds(commit_, config.name)) want(config, kMaxConfigBytes);
   }
 
   const std::string& commit() const { return commit_; }
@@ -83,13 +87,15 @@ class SnapshotUpdate {
   void add_weights(const std::string& model) {
     if (has_weights(cache_, commit_)) return;
     refuse_marked_model(model, [&](const std::string& file) { return hub_.look_up(commit_, file).file.has_value(); });
-    const auto* layout = std::ranges::find_if(kWeightLayouts, [&](const WeightLayout& each) { return add(each.file); });
+    const auto* layout = std::ranges::find_if(kWeightLayouts, [&](const WeightLayout& each) {
+      return add(each.file, each.is_index ? kMaxModelFileBytes : kAnySize);
+    });
     if (layout == kWeightLayouts.end()) throw no_weights(model);
     if (!layout->is_index) return;
     // The index is needed at once, to learn the total.
     if (!cache_.holds(commit_, layout->file)) download_file(hub_, cache_, missing_.back(), [](int64_t) {});
     for (const auto& [shard, tensors] : read_shard_index(cache_.snapshot(commit_) / layout->file)) {
-      if (!add(shard)) throw bad_input("The model {} lacks {}, which its index names.", model, shard);
+      if (!add(shard, kAnySize)) throw bad_input("The model {} lacks {}, which its index names.", model, shard);
     }
   }
 
@@ -125,15 +131,23 @@ class SnapshotUpdate {
 
  private:
   /// Returns whether the model has the file.
-  bool add(const std::string& name) {
+  bool add(const std::string& name, size_t limit_bytes = kMaxModelFileBytes) {
     if (cache_.holds(commit_, name)) return true;
     if (cache_.rules_out(commit_, name)) return false;
     HubLookup found = hub_.look_up(commit_, name);
     if (found.certainly_absent) cache_.rule_out(commit_, name);
     if (!found.file) return false;
     found.file->commit = commit_;
-    missing_.push_back(*found.file);
+    want(*found.file, limit_bytes);
     return true;
+  }
+
+  void want(const HubFile& file, size_t limit_bytes) {
+    if (std::cmp_greater(file.size_bytes, limit_bytes)) {
+      throw bad_input("The model's {} has {}, and the limit is {}.", file.name, format_bytes(file.size_bytes),
+                      format_bytes(static_cast<int64_t>(limit_bytes)));
+    }
+    missing_.push_back(file);
   }
 
   HubClient& hub_;
@@ -162,6 +176,9 @@ fs::path locate_on_hub(const std::string& model, ModelParts parts, const Downloa
         "The model {} is not a folder here, is not complete in {}, and HF_HUB_OFFLINE forbids a download.", model,
         settings.cache.string()));
   }
+
+  // A newer commit could not be stored.
+  if (auto snapshot = cache.is_read_only() ? cached_snapshot(cache, parts) : std::nullopt) return *snapshot;
 
   HubClient hub(settings, model);
   std::optional<SnapshotUpdate> update;
@@ -210,7 +227,11 @@ fs::path locate_model(const std::string& name, ModelParts parts, const DownloadO
   try {
     return locate_on_hub(name, parts, observer);
   } catch (const fs::filesystem_error& error) {
-    throw environment_error("Cannot use {} in the model cache: {}.", error.path1().string(), error.code().message());
+    const int cause = error.code().value();
+    const bool is_full = cause == ENOSPC || cause == EDQUOT || cause == EFBIG;
+    throw environment_error("Cannot write {}: {}. {}", error.path1().string(), error.code().message(),
+                            is_full ? "Make room and the download resumes, or set HF_HOME to a folder on a larger disk."
+                                    : "Set HF_HOME to a folder that you can write.");
   }
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "engine/base/units.h"
+
 namespace lockstep::pickle {
 namespace {
 
@@ -21,10 +23,16 @@ enum class Opcode : uint8_t {
   BinUnicode = 'X', ShortBinUnicode = 0x8C, BinString = 'T', ShortBinString = 'U', BinBytes = 'B', ShortBinBytes = 'C',
   EmptyTuple = ')', Tuple = 't', Tuple1 = 0x85, Tuple2 = 0x86, Tuple3 = 0x87,
   EmptyList = ']', Append = 'a', Appends = 'e', EmptyDict = '}', SetItem = 's', SetItems = 'u',
+  EmptySet = 0x8F, AddItems = 0x90,
   BinPut = 'q', LongBinPut = 'r', Memoize = 0x94, BinGet = 'h', LongBinGet = 'j',
   Global = 'c', StackGlobal = 0x93, Reduce = 'R', NewObj = 0x81, Build = 'b', BinPersId = 'Q',
 };
 // clang-format on
+
+Error too_long(const BinaryFile& file) {
+  return file.damaged(fmt::format("its pickle is longer than any list of tensors: the limits are {} and {} opcodes",
+                                  format_bytes(kMaxBytes), format_count(kMaxSteps)));
+}
 
 /// The bytes of a pickle, fetched in chunks, since in a legacy file only its last opcode tells where it ends.
 class Input {
@@ -35,7 +43,7 @@ class Input {
 
   /// Valid until the next call.
   std::string_view take(int64_t bytes) {
-    if (taken_ + bytes > kMaxBytes) throw file_.damaged("its pickle is longer than any list of tensors");
+    if (taken_ + bytes > kMaxBytes) throw too_long(file_);
     file_.require_size(offset() + bytes);
     if (taken_ + bytes > span_.bytes) throw file_.damaged("its pickle has no end");
     if (const int64_t fetched = std::ssize(fetched_); taken_ + bytes > fetched) {
@@ -71,7 +79,7 @@ class Reader {
 
   Document read() && {
     for (int64_t steps = 0; document_.root == nullptr; ++steps) {
-      if (steps == kMaxSteps) throw file_.damaged("its pickle is longer than any list of tensors");
+      if (steps == kMaxSteps) throw too_long(file_);
       step(input_.number<Opcode>());
     }
     document_.end = input_.offset();
@@ -103,13 +111,13 @@ class Reader {
       case BinBytes: push_bytes(Kind::Opaque, input_.number<uint32_t>()); break;
       case ShortBinBytes: push_bytes(Kind::Opaque, input_.number<uint8_t>()); break;
 
-      case EmptyTuple: case EmptyList: push_sequence(0); break;
+      case EmptyTuple: case EmptyList: case EmptySet: push_sequence(0); break;
       case Tuple1: push_sequence(1); break;
       case Tuple2: push_sequence(2); break;
       case Tuple3: push_sequence(3); break;
       case Tuple: push_sequence(close_mark()); break;
       case Append: append(1); break;
-      case Appends: append(close_mark()); break;
+      case Appends: case AddItems: append(close_mark()); break;
       case EmptyDict: push({Kind::Dictionary}); break;
       case SetItem: set_items(2); break;
       case SetItems: set_items(close_mark()); break;

@@ -16,7 +16,7 @@ enum class Kind : uint8_t {
   Integer,  ///< Booleans too.
   Text,
   Opaque,    ///< A float, bytes or a very large integer, left as its bytes in `text`.
-  Sequence,  ///< A tuple or a list.
+  Sequence,  ///< A tuple, a list or a set.
   Dictionary,
   Global,      ///< `text` is "module.name".
   Call,        ///< Of the global `text`, with the arguments `parts`.

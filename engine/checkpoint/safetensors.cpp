@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/error.h"
+#include "engine/base/excerpt.h"
 #include "engine/base/json.h"
 #include "engine/base/units.h"
 
@@ -45,7 +46,7 @@ struct Entry {
 
 std::optional<std::vector<int64_t>> read_counts(const Json& entry, const char* key) {
   const auto list = entry.find(key);
-  if (list == entry.end() || !list->is_array()) return std::nullopt;
+  if (list == entry.end() || !list->is_array() || list->size() > kMaxDimensions) return std::nullopt;
   std::vector<int64_t> counts;
   for (const Json& count : *list) {
     if (!count.is_number_unsigned() || count.get<uint64_t>() > kMaxFileOffset) return std::nullopt;
@@ -63,15 +64,19 @@ bool fills(const std::vector<int64_t>& shape, int element_bytes, int64_t stored_
 }
 
 Entry read_entry(const BinaryFile& file, const std::string& name, const Json& entry, int64_t data_start) {
-  const auto fault = [&](std::string_view what) { return file.damaged(fmt::format("tensor {} {}", name, what)); };
+  const auto fault = [&](std::string_view what) {
+    return file.damaged(fmt::format("tensor {} {}", excerpt(name), what));
+  };
+  if (!is_tensor_name(name))
+    throw fault(fmt::format("has a name of more than {} bytes, or with control characters", kMaxNameBytes));
   const auto type_name = entry.find("dtype");
   if (type_name == entry.end() || !type_name->is_string()) throw fault("has no dtype");
   const auto shape = read_counts(entry, "shape");
-  if (!shape) throw fault("has no valid shape");
+  if (!shape) throw fault(fmt::format("has no valid shape of up to {} dimensions", kMaxDimensions));
   const auto offsets = read_counts(entry, "data_offsets");
   if (!offsets || offsets->size() != 2 || offsets->front() > offsets->back()) throw fault("has no valid data_offsets");
 
-  StoredTensor tensor{name,         file.path(), type_name->get<std::string>(),
+  StoredTensor tensor{name,         file.path(), excerpt(type_name->get_ref<const std::string&>()),
                       std::nullopt, *shape,      data_start + offsets->front()};
   const int64_t stored_bytes = offsets->back() - offsets->front();
   if (const auto* type = std::ranges::find(kElementTypes, tensor.type_name, &ElementType::name);
@@ -88,7 +93,10 @@ Entry read_entry(const BinaryFile& file, const std::string& name, const Json& en
 std::string read_header(const BinaryFile& file) {
   const auto length = file.read_number<uint64_t>(0);
   std::string header = length <= kMaxHeaderBytes ? file.read({kLengthBytes, static_cast<int64_t>(length)}) : "";
-  if (!header.starts_with('{')) throw bad_input("{} is not a safetensors file.", file.path().string());
+  if (!header.starts_with('{')) {
+    throw bad_input("{} is not a safetensors file: it does not start with a JSON header of up to {} bytes.",
+                    file.path().string(), format_count(kMaxHeaderBytes));
+  }
   return header;
 }
 
@@ -116,8 +124,9 @@ std::vector<StoredTensor> list_safetensors(const BinaryFile& file) {
     tensors.push_back(std::move(tensor));
   }
   file.require_size(covered);
-  if (covered < file.size_bytes())
+  if (covered < file.size_bytes()) {
     throw file.damaged(format_bytes(file.size_bytes() - covered) + " follow its last tensor");
+  }
   return tensors;
 }
 

@@ -39,13 +39,18 @@ void require_room(const fs::path& folder, int64_t bytes, std::string_view what, 
   }
 }
 
+fs::filesystem_error write_failure(const fs::path& path) {
+  const std::error_code cause(errno, std::generic_category());
+  return {"Cannot write", path, cause};
+}
+
 UniqueFd take_lock(const fs::path& path, std::string_view what, const std::function<int64_t()>& watch) {
   fs::create_directories(path.parent_path());
   int64_t seen_bytes = -1;
   Clock::time_point last_change;
   for (;; std::this_thread::sleep_for(kLockPoll)) {
     UniqueFd lock(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-    if (!lock) throw system_error("Cannot write {}", path.string());
+    if (!lock) throw write_failure(path);
     if (::flock(lock.get(), LOCK_EX | LOCK_NB) == 0) {
       // huggingface_hub may delete a lock as it lets go, and a deleted one excludes nobody.
       if (struct stat status{}; ::fstat(lock.get(), &status) != 0 || status.st_nlink > 0) return lock;

@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "engine/base/excerpt.h"
 #include "engine/base/units.h"
 #include "engine/checkpoint/pickle.h"
 #include "engine/checkpoint/zip_archive.h"
@@ -18,8 +19,6 @@ constexpr std::string_view kPickleStart = "\x80";
 constexpr std::string_view kLegacyMagic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 constexpr int64_t kLegacyCountBytes = 8;
 constexpr int64_t kMaxElements = int64_t{1} << 40;
-constexpr size_t kMaxDimensions = 8;
-constexpr size_t kMaxNameBytes = 1024;
 
 constexpr std::string_view kOrderedDict = "collections.OrderedDict";
 constexpr std::string_view kTensor = "torch._utils._rebuild_tensor_v2";
@@ -66,7 +65,7 @@ bool is_count(const Value* value) {
   return value->kind == Kind::Integer && value->integer >= 0 && value->integer <= kMaxElements;
 }
 
-bool is_name(const Value* value) { return value->kind == Kind::Text && value->text.size() <= kMaxNameBytes; }
+bool is_name(const Value* value) { return value->kind == Kind::Text && is_tensor_name(value->text); }
 
 bool is_call(const Value* value, std::string_view function) {
   return value->kind == Kind::Call && value->text == function;
@@ -86,7 +85,7 @@ pickle::Document read_state(const BinaryFile& file, FileSpan span) {
     if (value.kind == Kind::Global && find_storage_type(value.text) == nullptr &&
         std::ranges::count(kKnownFunctions, value.text) == 0) {
       throw bad_input("{} needs the Python object {}. Lockstep runs no pickled code, and reads only plain tensors.",
-                      file.path().string(), value.text);
+                      file.path().string(), excerpt(value.text));
     }
   }
   if (state.root->kind != Kind::Dictionary && !is_call(state.root, kOrderedDict)) {
@@ -214,9 +213,9 @@ std::vector<StoredTensor> list_legacy(const BinaryFile& file) {
   if (magic.root->text != kLegacyMagic) {
     throw bad_input("{} is a pickle that torch.save did not write.", file.path().string());
   }
-  const pickle::Document version = pickle::read(file, from(magic.end));
-  const pickle::Document writer = pickle::read(file, from(version.end));
-  const pickle::Document state = read_state(file, from(writer.end));
+  const int64_t version_end = pickle::read(file, from(magic.end)).end;
+  const int64_t writer_end = pickle::read(file, from(version_end)).end;
+  const pickle::Document state = read_state(file, from(writer_end));
   const pickle::Document keys = pickle::read(file, from(state.end));
   return read_tensors(file, *state.root, place_legacy_storages(file, state, keys));
 }

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "engine/base/excerpt.h"
+#include "engine/base/units.h"
+
 namespace lockstep {
 namespace {
 
@@ -111,7 +114,7 @@ Entry read_entry(const BinaryFile& file, Fields& directory) {
   directory.take(comment_bytes);
   if (compressed || encrypted || entry.bytes != entry.stored_bytes) {
     throw bad_input("{} holds {} compressed or encrypted. Load it in PyTorch and save it again.", file.path().string(),
-                    entry.name);
+                    excerpt(entry.name));
   }
   return entry;
 }
@@ -132,7 +135,9 @@ FileSpan find_member(const BinaryFile& file, const Entry& entry) {
 
 std::map<std::string, FileSpan> list_zip_members(const BinaryFile& file) {
   const FileSpan directory = find_directory(file);
-  if (directory.bytes > kMaxDirectoryBytes) throw file.damaged("its ZIP directory is impossibly long");
+  if (directory.bytes > kMaxDirectoryBytes) {
+    throw file.damaged("its ZIP directory is impossibly long: the limit is " + format_bytes(kMaxDirectoryBytes));
+  }
   const std::string entries = file.read(directory);
   std::map<std::string, FileSpan> members;
   for (Fields fields(file, entries); !fields.empty();) {

@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 
 constexpr int kAttempts = 3;
 constexpr int kMaxFactors = 4;
+constexpr int kMaxRoundsOfQuestions = 16;
 
 struct HungUpWhileAsking {};
 
@@ -151,7 +152,8 @@ class Authentication {
     for (int attempt = 0; attempt < kAttempts && (can_ask() || memory_.recall(password_subject())); ++attempt) {
       int outcome = ssh_userauth_kbdint(session(), nullptr, nullptr);
       if (outcome == SSH_AUTH_DENIED) return false;
-      for (; outcome == SSH_AUTH_INFO; outcome = ssh_userauth_kbdint(session(), nullptr, nullptr)) {
+      for (int round = 0; outcome == SSH_AUTH_INFO; outcome = ssh_userauth_kbdint(session(), nullptr, nullptr)) {
+        if (++round > kMaxRoundsOfQuestions) throw refusal("it does not stop asking", check_that_ssh_works());
         note("the answers to its questions");
         answer_questions(attempt > 0);
       }
@@ -187,7 +189,7 @@ class Authentication {
 
   std::optional<std::string> recall_or_ask(const std::string& subject, const std::string& text, bool retry) {
     std::optional<std::string> answer = memory_.recall(subject);
-    if (!answer) answer = ask({.host = target_.alias, .text = text, .retry = retry});
+    if (!answer) answer = ask({.host = target_.alias, .text = text, .retry = retry, .subject = subject});
     if (answer) memory_.remember(subject, *answer);
     return answer;
   }
@@ -208,8 +210,10 @@ class Authentication {
     if (complete_ || outcome == SSH_AUTH_PARTIAL) return true;
     if (hung_up_while_asking_) throw HungUpWhileAsking{};
     if (outcome == SSH_AUTH_DENIED) return false;
-    throw refusal(connection_.last_error(), fmt::format("Check that '{}' works.", target_.ssh_command));
+    throw refusal(connection_.last_error(), check_that_ssh_works());
   }
+
+  std::string check_that_ssh_works() const { return fmt::format("Check that '{}' works.", target_.ssh_command); }
 
   void note(const std::string& attempt) {
     if (!tried_.ends_with(attempt)) tried_ += (tried_.empty() ? "" : ", ") + attempt;

@@ -71,6 +71,7 @@ copy() (
   mkdir -p "$cache" && draft=$(mktemp -d "$cache/node-draft.XXXXXX") || exit 1
   trap 'rm -rf "$draft"' EXIT
   trap 'exit 1' HUP PIPE TERM
+  trap '' XFSZ
   say "send $bytes"
   head -c "$bytes" >"$draft/all" && [ "$(wc -c <"$draft/all")" -eq "$bytes" ] &&
     mkdir -p "$bundle/bin" "$bundle/lib" "$bundle/glibc" && unpack || exit 1

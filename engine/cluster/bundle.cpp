@@ -9,6 +9,8 @@
 #include <gnu/libc-version.h>
 #include <xxhash.h>
 
+#include "engine/agent/node_command.h"
+#include "engine/backend/cuda_backends.h"
 #include "engine/base/error.h"
 #include "engine/base/files.h"
 #include "engine/cluster/subprocess.h"
@@ -21,6 +23,7 @@ namespace fs = std::filesystem;
 using Libraries = std::map<std::string, fs::path>;  // By the name under which they are loaded.
 
 constexpr size_t kMaxFileBytes = size_t{2} << 30;
+constexpr size_t kMaxManifestBytes = size_t{1} << 20;
 constexpr const char* kManifest = "manifest";
 constexpr const char* kManifestFormat = "lockstep-bundle-1";
 
@@ -103,10 +106,9 @@ Bundle gather(const fs::path& node_program, const Cancellation& cancel) {
   if (loader.empty() || !libraries.contains("libc.so.6")) {
     throw environment_error("{} is not linked with glibc's shared libraries.", node_program.string());
   }
-  const fs::path cuda = node_program.parent_path().parent_path() / "lib/liblockstep-cuda.so";
-  if (fs::exists(cuda)) {
-    libraries.emplace(cuda.filename(), cuda);
-    add_dependencies(libraries, cuda, cancel);
+  for (const auto& [major, backend] : cuda_backend_files(node_program.parent_path().parent_path() / "lib")) {
+    libraries.emplace(backend.filename(), backend);
+    add_dependencies(libraries, backend, cancel);
   }
 
   Bundle bundle{.glibc = glibc_number()};
@@ -129,7 +131,7 @@ Bundle gather(const fs::path& node_program, const Cancellation& cancel) {
 
 // On a host, ldd would name that host's glibc, or fail.
 Bundle read_installed(const fs::path& folder) {
-  std::istringstream manifest(read_file(folder / kManifest));
+  std::istringstream manifest(read_file(folder / kManifest, kMaxManifestBytes));
   Bundle bundle;
   std::string format;
   if (!(manifest >> format >> bundle.glibc >> bundle.core_bytes >> bundle.loader) || format != kManifestFormat) {
@@ -140,9 +142,8 @@ Bundle read_installed(const fs::path& folder) {
 }
 
 Bundle make_bundle(const fs::path& node_program, const Cancellation& cancel) {
-  const fs::path folder = node_program.parent_path().parent_path();
-  const bool installed = folder.filename().native().starts_with("node-") && fs::exists(folder / kManifest);
-  Bundle bundle = installed ? read_installed(folder) : gather(node_program, cancel);
+  const std::optional<fs::path> folder = bundle_folder_of(node_program);
+  Bundle bundle = folder && fs::exists(*folder / kManifest) ? read_installed(*folder) : gather(node_program, cancel);
   add_content(bundle, kManifest, manifest_of(bundle));
   bundle.name = name_of(bundle);
   return bundle;

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
+#include <iterator>
+#include <optional>
 
+#include "engine/backend/cuda_backends.h"
 #include "engine/base/error.h"
 #include "engine/base/files.h"
 #include "engine/cluster/hostfile_text.h"
@@ -13,10 +16,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMaxFileBytes = size_t{1} << 20;
+constexpr size_t kMaxFileBytes = size_t{64} << 10;
+constexpr size_t kMaxVariables = 256;
 constexpr std::string_view kExport = "export ";
 
 bool is_portable(std::string_view name) {
+  if (name == kCudaBackendVariable) return true;
   if (name.starts_with("NCCL_")) return name != "NCCL_HOSTID" && name != "NCCL_COMM_ID";
   const bool names_a_path = name == "HF_HOME" || name.ends_with("_CACHE") || name.ends_with("_PATH");
   return name.starts_with("HF_") && !names_a_path;
@@ -25,23 +30,6 @@ bool is_portable(std::string_view name) {
 bool is_variable_name(std::string_view name) {
   return !name.empty() && std::isdigit(static_cast<unsigned char>(name.front())) == 0 &&
          std::ranges::all_of(name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
-}
-
-void read_settings(const fs::path& file, std::vector<Setting>& settings) {
-  const std::string text = decode_text(read_file(file, kMaxFileBytes));
-  int number = 0;
-  for (std::string_view line : split_at(text, '\n')) {
-    ++number;
-    line = trim_blanks(line);
-    if (line.empty() || line.starts_with('#')) continue;
-    if (line.starts_with(kExport)) line.remove_prefix(kExport.size());
-    try {
-      Setting& setting = settings.emplace_back(parse_setting(line));
-      setting.value = std::string(trim_blanks(setting.value));
-    } catch (const Error& error) {
-      throw bad_input("{}, line {}: {}", fs::absolute(file).lexically_normal().string(), number, error.what());
-    }
-  }
 }
 
 }  // namespace
@@ -53,6 +41,7 @@ Setting parse_setting(std::string_view text) {
     throw bad_input(
         "A variable needs a name of letters, digits and '_', and then '='. Write one like NCCL_DEBUG=INFO.");
   }
+  if (text.find('\0') != std::string_view::npos) throw bad_input("The value of {} holds a null byte.", name);
   return {std::string(name), std::string(text.substr(equals + 1))};
 }
 
@@ -68,11 +57,40 @@ std::vector<Setting> portable_settings(const char* const* environment) {
   return settings;
 }
 
-std::vector<Setting> read_deepspeed_env(const std::vector<fs::path>& folders) {
-  const std::string name = environment_variable("DS_ENV_FILE").value_or(".deepspeed_env");
+std::vector<Setting> parse_deepspeed_env(std::string_view bytes, std::string_view source) {
+  const std::string text = replace_all(replace_all(decode_text(bytes), "\r\n", "\n"), "\r", "\n");
   std::vector<Setting> settings;
+  int number = 0;
+  for (std::string_view line : split_at(text, '\n')) {
+    ++number;
+    line = trim_blanks(line);
+    if (line.empty() || line.starts_with('#')) continue;
+    if (line.starts_with(kExport)) line.remove_prefix(kExport.size());
+    try {
+      if (settings.size() == kMaxVariables) throw bad_input("There are more than {} variables.", kMaxVariables);
+      Setting& setting = settings.emplace_back(parse_setting(line));
+      setting.value = std::string(trim_blanks(setting.value));
+    } catch (const Error& error) {
+      throw bad_input("{}, line {}: {}", source, number, error.what());
+    }
+  }
+  return settings;
+}
+
+std::vector<Setting> read_deepspeed_env(const std::vector<fs::path>& folders) {
+  const std::optional<std::string> named = environment_variable("DS_ENV_FILE");
+  std::vector<Setting> settings;
+  bool found = false;
   for (const fs::path& folder : folders) {
-    if (std::error_code absent; fs::is_regular_file(folder / name, absent)) read_settings(folder / name, settings);
+    const fs::path file = folder / named.value_or(".deepspeed_env");
+    if (std::error_code absent; !fs::is_regular_file(file, absent)) continue;
+    found = true;
+    std::ranges::move(
+        parse_deepspeed_env(read_file(file, kMaxFileBytes), fs::absolute(file).lexically_normal().native()),
+        std::back_inserter(settings));
+  }
+  if (named && !found && named != "/dev/null") {
+    throw bad_input("DS_ENV_FILE names {}, and there is no such file in your home or the working folder.", *named);
   }
   return settings;
 }

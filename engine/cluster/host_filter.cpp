@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "engine/base/error.h"
@@ -10,6 +11,8 @@
 
 namespace lockstep {
 namespace {
+
+constexpr size_t kMaxFilterBytes = size_t{1} << 20;
 
 // What a filter names of one host.
 struct Selection {
@@ -33,14 +36,13 @@ Term split_term(std::string_view text) {
   return term;
 }
 
-void select_slots(Selection& selection, std::string_view option, const Host& host, std::string_view list) {
-  for (const std::string_view text : split_at(list, ',')) {
+void select_slots(Selection& selection, std::string_view option, const Term& term) {
+  selection.whole = selection.whole || !term.slots;
+  if (!term.slots) return;
+  for (const std::string_view text : split_at(*term.slots, ',')) {
     const std::optional<int> slot = parse_digits(trim_blanks(text));
     if (!slot || *slot >= kMaxSlots) {
-      throw bad_input("{}: '{}' is not a slot. List slots one by one, like {}:0,2.", option, text, host.name);
-    }
-    if (host.slots && !std::ranges::binary_search(*host.slots, *slot)) {
-      throw bad_input("{}: {} has no slot {}. It has {}.", option, host.name, *slot, format_ranges(*host.slots));
+      throw bad_input("{}: '{}' is not a slot. List slots one by one, like {}:0,2.", option, text, term.name);
     }
     selection.slots.insert(*slot);
   }
@@ -49,22 +51,27 @@ void select_slots(Selection& selection, std::string_view option, const Host& hos
 // One selection for each host.
 std::vector<Selection> parse_selections(const std::vector<Host>& hosts, std::string_view option,
                                         std::string_view text) {
-  std::vector<Selection> selections(hosts.size());
+  if (text.size() > kMaxFilterBytes) {
+    throw bad_input("{} is longer than the limit of {}. Edit the hostfile instead.", option,
+                    format_bytes(kMaxFilterBytes));
+  }
+  std::map<std::string, Selection> by_name;
+  for (const Host& host : hosts) by_name[ascii_lowercase(host.name)];
   for (const std::string_view part : split_at(text, '@')) {
     const Term term = split_term(trim_blanks(part));
-    bool found = false;
-    for (size_t index = 0; index < hosts.size(); ++index) {
-      if (ascii_lowercase(hosts[index].name) != ascii_lowercase(term.name)) continue;
-      found = true;
-      if (term.slots) {
-        select_slots(selections[index], option, hosts[index], *term.slots);
-      } else {
-        selections[index].whole = true;
-      }
-    }
-    if (!found) {
+    const auto named = by_name.find(ascii_lowercase(term.name));
+    if (named == by_name.end()) {
       throw bad_input("{}: the hostfile has no host '{}'. Join its names with '@', like node-a@node-b:0,2.", option,
                       term.name);
+    }
+    select_slots(named->second, option, term);
+  }
+  std::vector<Selection> selections;
+  for (const Host& host : hosts) {
+    for (const int slot : selections.emplace_back(by_name.at(ascii_lowercase(host.name))).slots) {
+      if (host.slots && !std::ranges::binary_search(*host.slots, slot)) {
+        throw bad_input("{}: {} has no slot {}. It has {}.", option, host.name, slot, format_ranges(*host.slots));
+      }
     }
   }
   return selections;
@@ -119,24 +126,19 @@ void keep_first_slots(std::vector<Host>& hosts, int count) {
   }
 }
 
-// DeepSpeed's scripts pass -1 for "all".
-std::optional<int> limit_of(std::optional<int> option) { return option == -1 ? std::nullopt : option; }
-
 }  // namespace
 
 std::vector<Host> apply_filter(std::vector<Host> hosts, const HostFilter& filter) {
   const std::string_view include = trim_blanks(filter.include);
   const std::string_view exclude = trim_blanks(filter.exclude);
-  const std::optional<int> nodes = limit_of(filter.num_nodes);
-  const std::optional<int> gpus = limit_of(filter.num_gpus);
   if (!include.empty() && !exclude.empty()) throw bad_input("Give --include or --exclude, not both.");
-  if ((!include.empty() || !exclude.empty()) && (nodes || gpus)) {
+  if ((!include.empty() || !exclude.empty()) && (filter.num_nodes || filter.num_gpus)) {
     throw bad_input("--num-nodes and --num-gpus cannot be combined with --include or --exclude.");
   }
   if (!include.empty()) return included(hosts, include);
   if (!exclude.empty()) return not_excluded(hosts, exclude);
-  if (nodes) keep_first_hosts(hosts, *nodes);
-  if (gpus) keep_first_slots(hosts, *gpus);
+  if (filter.num_nodes) keep_first_hosts(hosts, *filter.num_nodes);
+  if (filter.num_gpus) keep_first_slots(hosts, *filter.num_gpus);
   return hosts;
 }
 

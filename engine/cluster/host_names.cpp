@@ -11,6 +11,7 @@ namespace lockstep {
 namespace {
 
 constexpr size_t kMaxNameLength = 253;
+constexpr int kMaxRanges = 8;
 
 bool is_name_character(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '.' || c == '-' || c == '_';
@@ -21,6 +22,10 @@ bool is_plain_name(std::string_view name) {
          std::ranges::all_of(name, is_name_character);
 }
 
+void require_short(std::string_view text, size_t limit) {
+  if (text.size() > limit) throw bad_input("This is too long for a host name. Write one host a line.");
+}
+
 // The numbers of "01-04,07". Each is as wide as the start of its range.
 std::vector<std::string> expand_numbers(std::string_view list) {
   std::vector<std::string> numbers;
@@ -29,6 +34,7 @@ std::vector<std::string> expand_numbers(std::string_view list) {
     const std::string_view start = trim_blanks(ends.front());
     const std::optional<int> first = parse_digits(start);
     const std::optional<int> last = parse_digits(trim_blanks(ends.back()));
+    require_short(start, kMaxNameLength);
     if (!first || !last || ends.size() > 2 || *last < *first) {
       throw bad_input("'[{}]' is not a range of hosts. Write one like gpu[01-04,07], lowest number first.", list);
     }
@@ -52,7 +58,8 @@ bool is_ipv6_address(std::string_view text) {
 }
 
 std::vector<std::string> expand_host_ranges(std::string_view pattern) {
-  if (pattern.size() > 16 * kMaxNameLength) throw bad_input("This is too long for a host name. Write one host a line.");
+  require_short(pattern, 16 * kMaxNameLength);
+  if (std::ranges::count(pattern, '[') > kMaxRanges) throw bad_input("A name has at most {} ranges.", kMaxRanges);
   std::vector<std::string> names{""};
   std::string_view rest = pattern;
   for (size_t open = rest.find('['); open != std::string_view::npos; open = rest.find('[')) {
@@ -64,13 +71,15 @@ std::vector<std::string> expand_host_ranges(std::string_view pattern) {
     }
     std::vector<std::string> longer;
     for (const std::string& name : names) {
-      for (const std::string& number : numbers)
+      for (const std::string& number : numbers) {
         longer.push_back(fmt::format("{}{}{}", name, rest.substr(0, open), number));
+        require_short(longer.back(), kMaxNameLength);
+      }
     }
     names = std::move(longer);
     rest.remove_prefix(close + 1);
   }
-  for (std::string& name : names) name += rest;
+  for (std::string& name : names) require_short(name += rest, kMaxNameLength);
   return names;
 }
 
@@ -93,7 +102,7 @@ void check_host_name(std::string_view name) {
 
 void check_user_name(std::string_view name) {
   // Directory services give names like ann@example.org.
-  if (!std::ranges::all_of(split_at(name, '@'), is_plain_name)) {
+  if (name.size() > kMaxNameLength || !std::ranges::all_of(split_at(name, '@'), is_plain_name)) {
     throw bad_input("'{}' is not a user name. Use letters, digits, '.', '-' and '_', or set User in the SSH config.",
                     name);
   }

@@ -7,6 +7,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/files.h"
+#include "engine/base/units.h"
 #include "engine/cluster/host_names.h"
 #include "engine/cluster/hostfile_line.h"
 #include "engine/cluster/hostfile_text.h"
@@ -17,6 +18,10 @@ namespace {
 
 constexpr size_t kMaxFileBytes = size_t{4} << 20;
 constexpr size_t kMaxListedProblems = 10;
+constexpr size_t kMaxProblems = 100;
+
+// With those that repeat a host or leave one out: a batch system lists the most hosts once for each of 32 slots.
+constexpr size_t kMaxNames = size_t{32} * kMaxHosts;
 
 bool has_own_settings(const Host& host) {
   return host.model || host.interface || !host.environment.empty() || !host.wrapper.empty();
@@ -31,14 +36,11 @@ class HostList {
       excluded_.insert(name);
       return;
     }
+    const std::pair key(name, entry.host.port.value_or(0));
+    if (const auto known = seen_.find(key); known != seen_.end()) return repeat(known->second, entry.host);
     if (hosts_.size() == kMaxHosts) throw bad_input("There are more than {} hosts. List fewer.", kMaxHosts);
-    const auto [known, is_new] =
-        seen_.try_emplace({name, entry.host.port.value_or(0)}, Seen{hosts_.size(), !entry.host.slots});
-    if (is_new) {
-      hosts_.push_back(std::move(entry.host));
-    } else {
-      repeat(known->second, entry.host);
-    }
+    seen_.emplace(key, Seen{hosts_.size(), !entry.host.slots});
+    hosts_.push_back(std::move(entry.host));
   }
 
   std::vector<Host> take() {
@@ -70,18 +72,28 @@ class HostList {
 }  // namespace
 
 Hostfile parse_hostfile(std::string_view text) {
+  if (text.size() > kMaxFileBytes) {
+    return {.problems = {{0, fmt::format("It is longer than the limit of {}.", format_bytes(kMaxFileBytes))}}};
+  }
   Hostfile file;
   HostList list;
   int number = 0;
-  for (const std::string& line : significant_lines(text)) {
+  size_t names = 0;
+  const std::string plain = significant_text(text);
+  for (const std::string_view line : split_at(plain, '\n')) {
     ++number;
     try {
-      for (HostEntry& entry : parse_hostfile_line(line)) {
+      std::vector<HostEntry> entries = parse_hostfile_line(trim_blanks(line));
+      if ((names += entries.size()) > kMaxNames) {
+        throw bad_input("There are more than {} names. List each host once, with slots=.", kMaxNames);
+      }
+      for (HostEntry& entry : entries) {
         entry.host.line = number;
         list.add(std::move(entry));
       }
     } catch (const Error& error) {
       file.problems.push_back({number, error.what()});
+      if (names > kMaxNames || file.problems.size() == kMaxProblems) break;
     }
   }
   file.hosts = list.take();
@@ -106,7 +118,9 @@ std::vector<Host> load_hostfile(const std::filesystem::path& path) {
     message += fmt::format("{}{}{}: {}", index > 0 ? "\n" : "", std::filesystem::absolute(path).string(),
                            problem.line > 0 ? fmt::format(", line {}", problem.line) : "", problem.message);
   }
-  if (listed < file.problems.size()) message += fmt::format("\n…and {} more.", file.problems.size() - listed);
+  if (listed < file.problems.size())
+    message += fmt::format("\n…and {}{} more.", file.problems.size() == kMaxProblems ? "at least " : "",
+                           file.problems.size() - listed);
   throw Error(ErrorKind::BadInput, message);
 }
 

@@ -4,9 +4,11 @@
 #include <array>
 #include <map>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/units.h"
 #include "engine/cluster/forwarded_settings.h"
 #include "engine/cluster/host_names.h"
 #include "engine/cluster/hostfile_text.h"
@@ -14,6 +16,13 @@
 
 namespace lockstep {
 namespace {
+
+// A line can stand for thousands of hosts, and each gets a copy of what it says.
+constexpr size_t kMaxLineBytes = size_t{64} << 10;
+constexpr size_t kMaxSettingsBytes = size_t{8} << 10;
+constexpr size_t kMaxSettings = 64;
+constexpr size_t kMaxWrapperWords = 128;
+constexpr int kMaxWrapperPlaceholders = 16;
 
 enum class Key : uint8_t { Slots, MaxSlots, Port, User, Model, Interface, Environment, Wrapper, Ssh };
 struct Settings {
@@ -57,11 +66,13 @@ std::vector<Word> split_words(std::string_view line) {
   bool separated = true;
   bool comma = false;
   bool bracketed = false;
+  bool complete = false;  // The last word is a setting with text, which may end in '='.
   for (size_t at = 0; at < line.size(); ++at) {
     const char c = line[at];
     if (const size_t length = separated && !bracketed ? text_setting_length(line.substr(at)) : 0) {
       words.push_back({std::string(line.substr(at, length)), std::exchange(comma, false)});
       at += length - 1;
+      complete = true;
       continue;
     }
     if (line.substr(at).starts_with("/*")) throw bad_input("This comment never ends. Close it with */.");
@@ -70,10 +81,10 @@ std::vector<Word> split_words(std::string_view line) {
       comma = comma || c == ',';
       continue;
     }
-    const bool joined = !words.empty() && !comma && (c == '=' || words.back().text.ends_with('='));
+    const bool joined = !words.empty() && !comma && !complete && (c == '=' || words.back().text.ends_with('='));
     if (separated && !joined) words.push_back({"", comma});
     words.back().text += c;
-    separated = comma = false;
+    separated = comma = complete = false;
     if (c == '[' || c == ']') bracketed = c == '[';
   }
   return words;
@@ -111,6 +122,20 @@ void add_setting(Settings& settings, std::string_view word) {
   }
 }
 
+Settings read_settings(std::span<const Word> words) {
+  Settings settings;
+  size_t count = 0;
+  size_t bytes = 0;
+  for (const Word& word : words) {
+    add_setting(settings, word.text);
+    if (++count > kMaxSettings || (bytes += word.text.size()) > kMaxSettingsBytes) {
+      throw bad_input("A line has at most {} settings, of {} in all. Move variables to .deepspeed_env.", kMaxSettings,
+                      format_bytes(kMaxSettingsBytes));
+    }
+  }
+  return settings;
+}
+
 int parse_slots(std::string_view text) {
   const std::optional<int> count = parse_digits(text);
   if (count == 0) throw bad_input("A host needs at least one slot. To leave it out, start the line with #.");
@@ -124,6 +149,10 @@ void take_wrapper(const Settings& settings, Host& host) {
   if (const auto wrapper = settings.of(Key::Wrapper)) {
     host.wrapper = split_quoted(*wrapper);
     if (host.wrapper.empty()) throw bad_input(R"(The wrapper is empty. Write one like wrapper="docker exec -i box".)");
+    if (host.wrapper.size() > kMaxWrapperWords || std::ranges::count(*wrapper, '%') > kMaxWrapperPlaceholders) {
+      throw bad_input("A wrapper has at most {} words and {} of %h. Put a longer one into a script.", kMaxWrapperWords,
+                      kMaxWrapperPlaceholders);
+    }
   }
   const std::string ssh = ascii_lowercase(settings.of(Key::Ssh).value_or("yes"));
   host.ssh = ssh == "yes" || ssh == "true";
@@ -220,6 +249,9 @@ std::vector<int> first_slots(int count) {
 }
 
 std::vector<HostEntry> parse_hostfile_line(std::string_view line) {
+  if (line.size() > kMaxLineBytes) {
+    throw bad_input("This line is longer than the limit of {}. Write one host a line.", format_bytes(kMaxLineBytes));
+  }
   const std::vector<Word> words = split_words(line);
   if (words.empty()) return {};
   const auto first_setting = std::ranges::find_if(words, is_setting);
@@ -229,9 +261,7 @@ std::vector<HostEntry> parse_hostfile_line(std::string_view line) {
   for (auto word = words.begin() + 1; word != first_setting; ++word) {
     check_further_name(*word, words.front().text, first_setting != words.end());
   }
-  Settings settings;
-  for (auto word = first_setting; word != words.end(); ++word) add_setting(settings, word->text);
-  const Host shared = host_from(settings);
+  const Host shared = host_from(read_settings({first_setting, words.end()}));
 
   std::vector<HostEntry> entries;
   for (auto word = words.begin(); word != first_setting; ++word) add_entries(entries, word->text, shared);

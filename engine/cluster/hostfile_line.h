@@ -12,7 +12,7 @@ struct HostEntry {
   bool excluded = false;  ///< Written as Open MPI's "^host".
 };
 
-/// The hosts on one of significant_lines(). A line that cannot be read is bad input, with a suggestion.
+/// The hosts on one line of significant_text(). A line that cannot be read is bad input, with a suggestion.
 std::vector<HostEntry> parse_hostfile_line(std::string_view line);
 
 /// The slots 0 to `count` - 1.

@@ -1,31 +1,22 @@
 #include "engine/cluster/hostfile_text.h"
 
 #include <algorithm>
-#include <array>
 
 #include <utf8proc.h>
 
 #include "engine/cluster/words.h"
+#include "engine/text/utf8.h"
 
 namespace lockstep {
 namespace {
 
-constexpr int32_t kByteOrderMark = 0xFEFF;
-constexpr int32_t kReplacement = 0xFFFD;
-
-void append_utf8(std::string& text, int32_t code) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  const auto count = utf8proc_encode_char(utf8proc_codepoint_valid(code) ? code : kReplacement, bytes.data());
-  text.append(bytes.begin(), bytes.begin() + count);
-}
-
 // Removes the first character. A byte that starts no UTF-8 sequence counts as Latin-1.
-int32_t take_character(std::string_view& text) {
-  int32_t code = 0;
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
-  const auto count = utf8proc_iterate(bytes, std::ssize(text), &code);
-  text.remove_prefix(std::max<utf8proc_ssize_t>(count, 1));
-  return count > 0 ? code : bytes[0];
+char32_t take_character(std::string_view& text) {
+  const utf8::Character character = utf8::first(text);
+  const bool is_valid = character.form == utf8::Form::Valid;
+  const char32_t code = is_valid ? character.code : static_cast<uint8_t>(text.front());
+  text.remove_prefix(is_valid ? character.bytes : 1);
+  return code;
 }
 
 std::string from_utf16(std::string_view bytes, bool big_endian) {
@@ -40,7 +31,7 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
       at += 2;
       code = 0x10000 + ((code & 0x3FF) << 10) + (unit(at) & 0x3FF);
     }
-    append_utf8(text, code);
+    text += utf8::encode(code);
   }
   return text;
 }
@@ -49,8 +40,8 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
 std::string with_plain_blanks(std::string_view text) {
   std::string plain;
   while (!text.empty()) {
-    const int32_t code = take_character(text);
-    const utf8proc_category_t category = utf8proc_category(code);
+    const char32_t code = take_character(text);
+    const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
     if (code == '\n' || code == '\r') {
       if (code == '\r' && text.starts_with('\n')) text.remove_prefix(1);
       plain += '\n';
@@ -61,7 +52,7 @@ std::string with_plain_blanks(std::string_view text) {
     } else if (code == U'‘' || code == U'’') {
       plain += '\'';
     } else if (category != UTF8PROC_CATEGORY_CF) {
-      append_utf8(plain, category == UTF8PROC_CATEGORY_CC ? kReplacement : code);
+      plain += utf8::encode(category == UTF8PROC_CATEGORY_CC ? U'\uFFFD' : code);
     }
   }
   return plain;
@@ -100,10 +91,10 @@ std::string decode_text(std::string_view bytes) {
   } else if (bytes.starts_with("\xFF\xFE") || (bytes.size() > 1 && bytes[1] == '\0')) {
     text = from_utf16(bytes, false);
   } else {
-    while (!bytes.empty()) append_utf8(text, take_character(bytes));
+    while (!bytes.empty()) text += utf8::encode(take_character(bytes));
   }
   std::string_view rest = text;
-  return !rest.empty() && take_character(rest) == kByteOrderMark ? std::string(rest) : text;
+  return !rest.empty() && take_character(rest) == U'\uFEFF' ? std::string(rest) : text;
 }
 
 size_t text_setting_length(std::string_view text) {
@@ -120,11 +111,6 @@ size_t text_setting_length(std::string_view text) {
   return end;
 }
 
-std::vector<std::string> significant_lines(std::string_view text) {
-  const std::string plain = without_comments(with_plain_blanks(decode_text(text)));
-  std::vector<std::string> lines;
-  for (const std::string_view line : split_at(plain, '\n')) lines.emplace_back(trim_blanks(line));
-  return lines;
-}
+std::string significant_text(std::string_view text) { return without_comments(with_plain_blanks(decode_text(text))); }
 
 }  // namespace lockstep

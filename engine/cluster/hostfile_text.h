@@ -2,7 +2,6 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace lockstep {
 
@@ -13,7 +12,7 @@ std::string decode_text(std::string_view bytes);
 /// ends such a value, so that paths and lists may hold commas and comment marks.
 size_t text_setting_length(std::string_view text);
 
-/// Every line of a hostfile, less its comments, with each kind of blank turned into a space.
-std::vector<std::string> significant_lines(std::string_view text);
+/// A hostfile less its comments, with each kind of blank turned into a space. Every line stays in its place.
+std::string significant_text(std::string_view text);
 
 }  // namespace lockstep

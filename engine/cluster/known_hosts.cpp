@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <mutex>
 #include <utility>
 
 #include <fcntl.h>
@@ -17,10 +18,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr size_t kMaxFileBytes = size_t{64} << 20;
 constexpr std::string_view kRevoked = "@revoked ";
 
-// The key on a line of a known-hosts file, if the line is about `name`.
-KeyHandle key_for(const std::string& name, std::string_view line) {
+KeyHandle parse_line(const std::string& name, std::string_view line) {
   ssh_knownhosts_entry* entry = nullptr;
   const std::lock_guard lock(libssh_parser_mutex());
   if (ssh_known_hosts_parse_line(name.c_str(), std::string(line).c_str(), &entry) != SSH_OK) return nullptr;
@@ -29,7 +30,23 @@ KeyHandle key_for(const std::string& name, std::string_view line) {
   return key;
 }
 
-std::string read_if_present(const fs::path& file) { return ::access(file.c_str(), F_OK) == 0 ? read_file(file) : ""; }
+// The key on a line of a known-hosts file, if the line is about `name`. libssh overlooks the exceptions in "*,!one".
+KeyHandle key_for(const std::string& name, std::string_view line) {
+  KeyHandle key = parse_line(name, line);
+  if (!key) return nullptr;
+  const size_t patterns_end = std::min(line.find(' '), line.size());
+  for (const std::string_view pattern : split_at(line.substr(0, patterns_end), ',')) {
+    if (pattern.starts_with('!') &&
+        parse_line(name, fmt::format("{}{}", pattern.substr(1), line.substr(patterns_end)))) {
+      return nullptr;
+    }
+  }
+  return key;
+}
+
+std::string read_if_present(const fs::path& file) {
+  return ::access(file.c_str(), F_OK) == 0 ? read_file(file, kMaxFileBytes) : "";
+}
 
 }  // namespace
 
@@ -124,13 +141,19 @@ void KnownHosts::remember(ssh_key key) const {
     throw environment_error("Cannot encode the host key of {}.", target_.alias);
   }
   std::string line = fmt::format("{} {} {}\n", listed_name_, type_of(key), adopt_string(encoded));
-  if (const std::string old = read_if_present(path); !old.empty() && !old.ends_with('\n')) line.insert(0, "\n");
+  static std::mutex one_writer;
+  const std::lock_guard lock(one_writer);
+  const std::string old = read_if_present(path);
+  if (!old.empty() && !old.ends_with('\n')) line.insert(0, "\n");
 
   ::mkdir(path.parent_path().c_str(), 0700);
   const UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
-  if (!file || !write_all(file.get(), line)) {
-    throw system_error("Cannot add the host key of {} to {}", target_.alias, path.string());
-  }
+  if (file && write_all(file.get(), line)) return;
+  const std::string cause = std::generic_category().message(errno);
+  // A full disk may have taken half of the line.
+  std::error_code unwritable;
+  if (file && (old + line).starts_with(read_if_present(path))) fs::resize_file(path, old.size(), unwritable);
+  throw environment_error("Cannot add the host key of {} to {}: {}.", target_.alias, path.string(), cause);
 }
 
 }  // namespace lockstep

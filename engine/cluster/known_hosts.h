@@ -25,7 +25,7 @@ class KnownHosts {
   /// False for a host that is new. A changed or revoked key is an environment error.
   bool recognises(ssh_key key) const;
 
-  /// Appends to the user's file.
+  /// Appends to the user's file, or throws and leaves it as it was.
   void remember(ssh_key key) const;
 
  private:

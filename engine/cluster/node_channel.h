@@ -57,6 +57,8 @@ struct SecretPrompt {
   std::string text;    ///< Such as "Password for ada@node-a". It may come from the server: show it as plain text.
   bool echo = false;   ///< What is typed may be shown.
   bool retry = false;  ///< The answer before was refused.
+  std::string
+      subject;  ///< What the answer unlocks, the same for each login that it serves. Empty for a one-time answer.
 };
 
 struct SshSettings {
@@ -73,6 +75,9 @@ struct SshSettings {
 
   /// Shared by logins that should not ask the same thing twice.
   std::shared_ptr<LoginMemory> memory;
+
+  /// Hears why an accepted key could not be added to the known hosts. The login goes on, as OpenSSH's does.
+  std::function<void(const std::string& cause)> key_not_kept;
 };
 
 /// Starts the command on this computer, over pipes.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 
 #include <libssh/callbacks.h>
 #include <netinet/in.h>
@@ -56,7 +57,9 @@ class SshCommand final : public RunningCommand {
     }
     ssh_set_blocking(session(), 0);
     event_.reset(ssh_event_new());
-    ssh_event_add_session(event_.get(), session());
+    if (!event_ || ssh_event_add_session(event_.get(), session()) != SSH_OK) {
+      throw environment_error("Cannot watch the connection to {}: {}.", host, connection_->last_error());
+    }
   }
 
   size_t write_some(std::string_view bytes) override {
@@ -83,7 +86,8 @@ class SshCommand final : public RunningCommand {
         {{connection_->socket(), static_cast<int16_t>(flushing ? POLLIN | POLLOUT : POLLIN)}, {interrupt, POLLIN}}};
     if (!poll_until(watched, deadline)) return false;
     if (watched[0].revents == 0) return true;
-    if (ssh_event_dopoll(event_.get(), 0) == SSH_ERROR) lose_connection();
+    errno = 0;
+    if (ssh_event_dopoll(event_.get(), 0) == SSH_ERROR && errno != EINTR) lose_connection();
     // Without a terminal, sshd holds a small write back until the one before is acknowledged.
     const int on = 1;
     ::setsockopt(connection_->socket(), IPPROTO_TCP, TCP_QUICKACK, &on, sizeof(on));

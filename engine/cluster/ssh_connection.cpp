@@ -1,9 +1,14 @@
 #include "engine/cluster/ssh_connection.h"
 
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "engine/agent/stream_ends.h"
 #include "engine/base/error.h"
 #include "engine/cluster/tcp_connect.h"
 #include "engine/cluster/words.h"
@@ -19,50 +24,93 @@ constexpr auto kReplyPatience = 60s;
 constexpr const char* kCiphers =
     "aes128-gcm@openssh.com,aes256-gcm@openssh.com,chacha20-poly1305@openssh.com,aes128-ctr,aes192-ctr,aes256-ctr";
 
-bool is_same_socket(int one, int other) {
-  struct stat first{};
-  struct stat second{};
-  return ::fstat(one, &first) == 0 && ::fstat(other, &second) == 0 && first.st_dev == second.st_dev &&
-         first.st_ino == second.st_ino;
+/// The number may have been closed, and be another thread's by now. So it is looked up, and not used as a descriptor.
+bool is_still_copy_of(int socket, int number) {
+  struct stat original{};
+  struct stat copy{};
+  return ::fstat(socket, &original) == 0 && ::stat(fmt::format("/proc/self/fd/{}", number).c_str(), &copy) == 0 &&
+         original.st_dev == copy.st_dev && original.st_ino == copy.st_ino;
+}
+
+// An option that libssh refuses keeps its default, such as this computer's user name.
+void set_option(ssh_session session, ssh_options_e option, const void* value) {
+  if (ssh_options_set(session, option, value) != SSH_OK) {
+    throw environment_error("Cannot start an SSH session: {}.", ssh_get_error(session));
+  }
 }
 
 void set_timeout(ssh_session session, std::chrono::seconds timeout) {
-  const auto seconds = timeout.count();
-  ssh_options_set(session, SSH_OPTIONS_TIMEOUT, &seconds);
+  const long seconds = timeout.count();
+  set_option(session, SSH_OPTIONS_TIMEOUT, &seconds);
 }
+
+/// A jump host drops logins at random once ten are under way, so connections through a proxy take turns.
+class ProxyTurn {
+ public:
+  explicit ProxyTurn(const Cancellation& cancel) {
+    std::unique_lock lock(turns().mutex);
+    if (!turns().ended.wait(lock, cancel.token(), [] { return turns().free > 0; })) cancel.check();
+    --turns().free;
+  }
+
+  ~ProxyTurn() {
+    const std::lock_guard lock(turns().mutex);
+    ++turns().free;
+    turns().ended.notify_all();
+  }
+  ProxyTurn(const ProxyTurn&) = delete;
+  ProxyTurn& operator=(const ProxyTurn&) = delete;
+
+ private:
+  struct Turns {
+    std::mutex mutex;
+    std::condition_variable_any ended;
+    int free = 8;
+  };
+
+  static Turns& turns() {
+    static Turns shared;
+    return shared;
+  }
+};
 
 }  // namespace
 
 SshConnection::SshConnection(const SshTarget& target, const std::string& host_key_algorithms,
                              const Cancellation& cancel)
     : session_(ssh_new()) {
+  std::optional<ProxyTurn> turn;
+  if (!target.proxy.empty()) turn.emplace(cancel);
   open_socket(target, cancel);
-  lent_socket_ = ::fcntl(socket_.get(), F_DUPFD_CLOEXEC, 3);
-  if (!session_ || lent_socket_ < 0) throw system_error("Cannot start an SSH session");
-
-  // libssh gets no name and no files: the config is resolved, and the host key is checked, outside it.
-  const bool read_config = false;
-  ssh_options_set(session(), SSH_OPTIONS_PROCESS_CONFIG, &read_config);
-  ssh_options_set(session(), SSH_OPTIONS_HOST, "host.invalid");
-  ssh_options_set(session(), SSH_OPTIONS_KNOWNHOSTS, "/dev/null");
-  ssh_options_set(session(), SSH_OPTIONS_GLOBAL_KNOWNHOSTS, "/dev/null");
-  ssh_options_set(session(), SSH_OPTIONS_FD, &lent_socket_);
-  ssh_options_set(session(), SSH_OPTIONS_USER, target.user.c_str());
-  ssh_options_set(session(), SSH_OPTIONS_HOSTKEYS, host_key_algorithms.c_str());
-  ssh_options_set(session(), SSH_OPTIONS_CIPHERS_C_S, kCiphers);
-  ssh_options_set(session(), SSH_OPTIONS_CIPHERS_S_C, kCiphers);
-  set_timeout(session(), target.connect_timeout);
+  if (session_) lent_socket_ = ::fcntl(socket_.get(), F_DUPFD_CLOEXEC, 3);
+  if (lent_socket_ < 0) throw system_error("Cannot start an SSH session");
   try {
+    configure(target, host_key_algorithms);
     const ShutDownOnCancel guard(socket(), cancel);
     if (ssh_connect(session()) != SSH_OK) {
       cancel.check();
       throw Error(ErrorKind::Environment, explain_failed_handshake(target));
     }
+    set_timeout(session(), kReplyPatience);
   } catch (...) {
     close();
     throw;
   }
-  set_timeout(session(), kReplyPatience);
+}
+
+// libssh gets no name and no files: the config is resolved, and the host key is checked, outside it.
+void SshConnection::configure(const SshTarget& target, const std::string& host_key_algorithms) {
+  const bool read_config = false;
+  set_option(session(), SSH_OPTIONS_PROCESS_CONFIG, &read_config);
+  set_option(session(), SSH_OPTIONS_HOST, "host.invalid");
+  set_option(session(), SSH_OPTIONS_KNOWNHOSTS, "/dev/null");
+  set_option(session(), SSH_OPTIONS_GLOBAL_KNOWNHOSTS, "/dev/null");
+  set_option(session(), SSH_OPTIONS_FD, &lent_socket_);
+  set_option(session(), SSH_OPTIONS_USER, target.user.c_str());
+  set_option(session(), SSH_OPTIONS_HOSTKEYS, host_key_algorithms.c_str());
+  set_option(session(), SSH_OPTIONS_CIPHERS_C_S, kCiphers);
+  set_option(session(), SSH_OPTIONS_CIPHERS_S_C, kCiphers);
+  set_timeout(session(), target.connect_timeout);
 }
 
 SshConnection::~SshConnection() { close(); }
@@ -72,7 +120,7 @@ void SshConnection::open_socket(const SshTarget& target, const Cancellation& can
     socket_ = connect_tcp(target, cancel);
     return;
   }
-  auto [ours, its] = socket_pair();
+  auto [ours, its] = make_socket_pair();
   proxy_ = std::make_unique<Subprocess>(target.proxy, SubprocessOptions{.socket = its.get()});
   socket_ = std::move(ours);
   ::fcntl(socket_.get(), F_SETFL, O_NONBLOCK);
@@ -94,7 +142,7 @@ void SshConnection::close() {
   if (ssh_is_connected(session()) != 0) ssh_disconnect(session());
   session_.reset();
   // Whether libssh closes a socket that it was given depends on its version, and on how the session ended.
-  if (is_same_socket(lent_socket_, socket_.get())) ::close(lent_socket_);
+  if (is_still_copy_of(socket_.get(), lent_socket_)) ::close(lent_socket_);
   socket_.reset();
 }
 

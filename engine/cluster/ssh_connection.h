@@ -26,6 +26,7 @@ class SshConnection {
 
  private:
   void open_socket(const SshTarget& target, const Cancellation& cancel);
+  void configure(const SshTarget& target, const std::string& host_key_algorithms);
   std::string explain_failed_handshake(const SshTarget& target);
   void close();
 

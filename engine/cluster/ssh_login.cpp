@@ -9,6 +9,14 @@ namespace {
 
 constexpr int kConnections = 3;
 
+void keep_key(const KnownHosts& known, const KeyHandle& key, const SshSettings& settings) {
+  try {
+    known.remember(key.get());
+  } catch (const Error& error) {
+    if (settings.key_not_kept) settings.key_not_kept(error.what());
+  }
+}
+
 std::unique_ptr<SshConnection> connect_to_known_host(const SshTarget& target, const SshSettings& settings,
                                                      LoginMemory& memory, const Cancellation& cancel) {
   const KnownHosts known(target);
@@ -16,7 +24,7 @@ std::unique_ptr<SshConnection> connect_to_known_host(const SshTarget& target, co
   const KeyHandle key = connection->host_key();
   if (known.recognises(key.get())) return connection;
   if (target.new_keys == NewKeyPolicy::Accept) {
-    known.remember(key.get());
+    keep_key(known, key, settings);
     return connection;
   }
 
@@ -34,7 +42,7 @@ std::unique_ptr<SshConnection> connect_to_known_host(const SshTarget& target, co
                             strict ? "add it to the known hosts, as the SSH config's StrictHostKeyChecking demands"
                                    : fmt::format("run '{}' once and accept it", target.ssh_command));
   }
-  known.remember(key.get());
+  keep_key(known, key, settings);
   memory.remember(subject, unknown.fingerprint);
   connection = std::make_unique<SshConnection>(target, known.algorithms(), cancel);
   if (fingerprint_of(connection->host_key().get()) != unknown.fingerprint) {

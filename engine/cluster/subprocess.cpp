@@ -4,11 +4,11 @@
 #include <csignal>
 #include <thread>
 
-#include <fcntl.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "engine/agent/stream_ends.h"
 #include "engine/base/error.h"
 #include "engine/base/files.h"
 #include "engine/cluster/words.h"
@@ -20,14 +20,6 @@ using namespace std::chrono_literals;
 
 constexpr auto kExitPatience = 2s;
 constexpr auto kHelperPatience = 60s;
-
-// The reading end, which never blocks, and the writing end.
-std::pair<UniqueFd, UniqueFd> output_pipe() {
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw system_error("Cannot create a pipe");
-  ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
-  return {UniqueFd(ends[0]), UniqueFd(ends[1])};
-}
 
 std::vector<std::string> environment_with(const std::map<std::string, std::optional<std::string>>& changes) {
   std::vector<std::string> variables;
@@ -106,9 +98,9 @@ int kill_and_reap(pid_t id) {
 Subprocess::Subprocess(std::vector<std::string> arguments, const SubprocessOptions& options)
     : uses_socket_(options.socket >= 0) {
   // The input is a socket, because only send() can be told to raise no SIGPIPE.
-  auto [input, its_input] = socket_pair();
-  auto [out, its_out] = output_pipe();
-  auto [errors, its_errors] = output_pipe();
+  auto [input, its_input] = make_socket_pair();
+  auto [out, its_out] = make_output_pipe();
+  auto [errors, its_errors] = make_output_pipe();
   id_ = spawn(std::move(arguments), environment_with(options.environment),
               uses_socket_ ? std::array{options.socket, options.socket, its_errors.get()}
                            : std::array{its_input.get(), its_out.get(), its_errors.get()});
@@ -184,14 +176,6 @@ std::optional<std::filesystem::path> find_in_path(std::string_view name) {
     if (candidate.is_absolute() && ::access(candidate.c_str(), X_OK) == 0) return candidate;
   }
   return std::nullopt;
-}
-
-std::pair<UniqueFd, UniqueFd> socket_pair() {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    throw system_error("Cannot create a pair of sockets");
-  }
-  return {UniqueFd(ends[0]), UniqueFd(ends[1])};
 }
 
 }  // namespace lockstep

@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <map>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include <sys/types.h>
@@ -52,8 +51,5 @@ CommandOutput run_program(const std::vector<std::string>& arguments, const Cance
 
 /// The first executable file of that name in PATH.
 std::optional<std::filesystem::path> find_in_path(std::string_view name);
-
-/// Two connected stream sockets.
-std::pair<UniqueFd, UniqueFd> socket_pair();
 
 }  // namespace lockstep

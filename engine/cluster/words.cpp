@@ -74,7 +74,9 @@ std::vector<std::string> split_quoted(std::string_view text) {
 }
 
 std::string last_line(std::string_view text) {
-  return std::string(trim_blanks(split_at(trim_blanks(text), '\n').back()));
+  constexpr size_t kMaxBytes = 1000;
+  text = trim_blanks(text);
+  return std::string(trim_blanks(text.substr(text.rfind('\n') + 1)).substr(0, kMaxBytes));
 }
 
 }  // namespace lockstep

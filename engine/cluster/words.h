@@ -26,7 +26,7 @@ char quote_after(char open, char c);
 /// Splits at spaces outside quotes, and removes the quotes. Nothing else is special. An open quote is bad input.
 std::vector<std::string> split_quoted(std::string_view text);
 
-/// The last line that is not blank.
+/// The last line that is not blank, cut to a length that a message can quote.
 std::string last_line(std::string_view text);
 
 }  // namespace lockstep

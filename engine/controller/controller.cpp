@@ -1,142 +1,92 @@
 #include "engine/controller/controller.h"
 
 #include <algorithm>
-#include <thread>
+#include <chrono>
+#include <optional>
+#include <utility>
 
 #include "engine/agent/node_command.h"
-#include "engine/base/queue.h"
+#include "engine/base/overloaded.h"
 #include "engine/cluster/login_memory.h"
+#include "engine/controller/controller_loop.h"
 #include "engine/controller/running_job.h"
 
 namespace lockstep {
 namespace {
 
-using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
-
-constexpr auto kTickInterval = 100ms;
-
 /// A longer gap between ticks means that this process was held up, which must not count as the hosts' silence.
-constexpr auto kLongestTick = 500ms;
+constexpr std::chrono::milliseconds kLongestTick{500};
 
-/// One thread takes commands and the hosts' news from one queue, so a job's state needs no lock.
 class LocalController final : public Controller {
  public:
   LocalController(std::filesystem::path node_program, EventSink sink)
-      : node_program_(std::move(node_program)), sink_(std::move(sink)) {}
-
-  ~LocalController() override {
-    inbox_.push(Quit{});
-    thread_.join();
+      : node_program_(std::move(node_program)), sink_(std::move(sink)) {
+    keep_bundle_marked(node_program_);
+    loop_.start(sink_, {.has_job = [this] { return job_ != nullptr; },
+                        .launch = [this](LaunchJob order) { launch(std::move(order)); },
+                        .obey = [this](Command command) { obey(std::move(command)); },
+                        .hear = [this](const FromHost& input) { hear(input); },
+                        .tick = [this](auto elapsed) { job_->tick(std::min(elapsed, kLongestTick)); },
+                        .drop_job_if_ended = [this] { drop_job_if_ended(); }});
   }
 
-  void send(Command command) override { inbox_.push(std::move(command)); }
+  ~LocalController() override { loop_.finish(); }
+
+  void send(Command command) override { loop_.send(std::move(command)); }
 
  private:
-  struct Quit {};
   struct FromHost {
     size_t host;
     HostNews news;
   };
 
-  void run() {
-    while (job_ || !quitting_) {
-      const auto until_tick = std::chrono::ceil<std::chrono::milliseconds>(last_tick_ + kTickInterval - Clock::now());
-      if (auto input = inbox_.pop(job_ ? until_tick : 1h)) std::visit([this](auto& item) { handle(item); }, *input);
-      if (job_) advance_job();
-    }
+  void launch(LaunchJob order) {
+    // Without its oldest host a job could take a newer back end, and carry its requests on with other bits.
+    if (order.options.avoided.empty()) last_backend_.reset();
+    job_ = std::make_unique<RunningJob>(std::move(order), node_program_, memory_, sink_,
+                                        [this](size_t host, HostNews news) { loop_.post({host, std::move(news)}); });
+    if (last_backend_) job_->launch().keep_backend(*last_backend_);
   }
 
-  void advance_job() {
-    const auto elapsed = std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - last_tick_);
-    if (elapsed >= kTickInterval) {
-      last_tick_ = Clock::now();
-      job_->tick(std::min(elapsed, kLongestTick));
+  void hear(const FromHost& input) {
+    if (job_) job_->handle(input.host, input.news);
+  }
+
+  void obey(Command command) {
+    if (!job_) {
+      if (const auto* request = std::get_if<ListFolder>(&command)) {
+        sink_(FolderListed{.host = request->host, .path = request->path, .failure = to_failure(no_job_running())});
+      }
+      return;
     }
-    // Each link's last news has been read by then, so none is left over for the next job.
+    const auto submit = [&](Request& request) { job_->requests().submit(std::move(request)); };
+    std::visit(
+        Overloaded{submit, [&](RequestGroup& group) { std::ranges::for_each(group.requests, submit); },
+                   [&](CancelRequest& order) { job_->requests().cancel(order); },
+                   [&](MeasureDevice& /*order*/) { job_->requests().measure(); },
+                   [&](AnswerHostKey& answer) { job_->answer(answer); },
+                   [&](AnswerSecret& answer) { job_->answer(answer); },
+                   [&](ListFolder& request) { job_->list_folder(request); }, [&](StopJob& /*order*/) { job_->stop(); },
+                   [](LaunchJob& /*for_the_loop*/) {}, [](RestartJob& /*for_a_supervisor*/) {}},
+        command);
+    job_->dispatch();
+  }
+
+  // Each link's last news has been read by then, so none is left over for the next job.
+  void drop_job_if_ended() {
     if (std::optional<JobEnded> ended = job_->outcome()) {
+      if (!last_backend_) last_backend_ = job_->launch().common_backend();
       job_.reset();
       sink_(std::move(*ended));
     }
   }
 
-  void handle(Quit /*unused*/) {
-    quitting_ = true;
-    handle(StopJob{});
-  }
-
-  void handle(const FromHost& input) {
-    if (job_) job_->handle(input.host, input.news);
-  }
-
-  void handle(Command& command) {
-    std::visit([this](auto& item) { handle(std::move(item)); }, command);
-    if (job_) job_->dispatch();
-  }
-
-  void handle(LaunchJob order) {
-    try {
-      if (job_) throw bad_input("A job is running already. Stop it first.");
-      job_ = std::make_unique<RunningJob>(
-          std::move(order), node_program_, memory_, sink_,
-          [this](size_t host, HostNews news) { inbox_.push(FromHost{host, std::move(news)}); });
-    } catch (const std::exception& error) {
-      sink_(JobEnded{.failure = to_failure(error)});
-    }
-  }
-
-  void handle(const AnswerHostKey& answer) {
-    if (job_) job_->answer(answer);
-  }
-
-  void handle(const AnswerSecret& answer) {
-    if (job_) job_->answer(answer);
-  }
-
-  void handle(const ListFolder& request) {
-    if (job_) {
-      job_->list_folder(request);
-    } else {
-      sink_(FolderListed{
-          .host = request.host, .path = request.path, .failure = Failure{.message = "No job is running."}});
-    }
-  }
-
-  // That is for the supervisor.
-  void handle(const RestartJob& /*unused*/) {}
-
-  void handle(StopJob /*unused*/) {
-    if (job_) job_->stop();
-  }
-
-  void handle(Request request) {
-    if (job_) {
-      job_->requests().submit(std::move(request));
-    } else {
-      sink_(RequestFailed{request.id, {ErrorKind::Environment, "No job is running."}});
-    }
-  }
-
-  void handle(RequestGroup group) {
-    for (Request& request : group.requests) handle(std::move(request));
-  }
-
-  void handle(CancelRequest command) {
-    if (job_) job_->requests().cancel(command);
-  }
-
-  void handle(MeasureDevice /*unused*/) {
-    if (job_) job_->requests().measure();
-  }
-
   std::filesystem::path node_program_;
   EventSink sink_;
   std::shared_ptr<LoginMemory> memory_ = std::make_shared<LoginMemory>();
-  Queue<std::variant<Command, FromHost, Quit>> inbox_;
+  std::optional<int> last_backend_;
+  ControllerLoop<FromHost> loop_;
   std::unique_ptr<RunningJob> job_;
-  Clock::time_point last_tick_ = Clock::now();
-  bool quitting_ = false;
-  std::thread thread_{[this] { run(); }};
 };
 
 }  // namespace

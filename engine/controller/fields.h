@@ -7,6 +7,9 @@
 /// Commands and events, for a controller that runs in another process.
 namespace lockstep {
 
+LOCKSTEP_VALUES(LaunchGoal, Run, Survey);
+LOCKSTEP_VALUES(HostStage, Connecting, Prepared);
+
 LOCKSTEP_FIELDS(HostFilter, include, exclude, num_nodes, num_gpus);
 LOCKSTEP_FIELDS(FaultOptions, incident_folder, keeps_prompts, recover, restart_limit, stall_seconds,
                 stall_grace_seconds);
@@ -24,7 +27,7 @@ LOCKSTEP_FIELDS(StopJob);
 LOCKSTEP_FIELDS(RequestGroup, requests);
 
 LOCKSTEP_FIELDS(UnknownHostKey, host, key_type, fingerprint);
-LOCKSTEP_FIELDS(SecretPrompt, host, text, echo, retry);
+LOCKSTEP_FIELDS(SecretPrompt, host, text, echo, retry, subject);
 LOCKSTEP_FIELDS(HostProgress, host, stage, detail, done_bytes, total_bytes);
 LOCKSTEP_FIELDS(HostKeyQuestion, key);
 LOCKSTEP_FIELDS(SecretQuestion, prompt);

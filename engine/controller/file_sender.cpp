@@ -8,6 +8,7 @@
 #include "engine/agent/gpu_libraries.h"
 #include "engine/agent/node_command.h"
 #include "engine/base/hash.h"
+#include "engine/base/model_files.h"
 #include "engine/base/unique_fd.h"
 #include "engine/checkpoint/hub_cache.h"
 #include "engine/checkpoint/hub_settings.h"
@@ -73,6 +74,7 @@ Shipment pack_model(const FindModel& wanted, const DownloadObserver& downloading
       fs::canonical(locate_model(wanted.name, with_weights ? ModelParts::Everything : ModelParts::Config, downloading));
   std::vector<fs::path> files = settings_files(folder);
   if (with_weights) add_weights(files, folder);
+  std::ranges::for_each(files, check_model_file);  // A link would arrive as a file, and the host would trust that.
   Shipment shipment = pack(Cargo::Model, folder.filename(), std::move(files), hashing);
   if (!fs::is_directory(expand_home(wanted.name))) {
     shipment.offer.hub_model = wanted.name;
@@ -81,15 +83,16 @@ Shipment pack_model(const FindModel& wanted, const DownloadObserver& downloading
   return shipment;
 }
 
-Shipment pack_library(GpuLibraryKind kind, int cuda_version, const fs::path& node_program,
+Shipment pack_library(GpuLibraryKind kind, int cuda_major, const fs::path& node_program,
                       const DownloadObserver& hashing) {
   const bool nccl = kind == GpuLibraryKind::Nccl;
   const std::vector<GpuLibrary> found = find_gpu_libraries(
-      kind, cuda_version, false,
+      kind, cuda_major, false,
       node_program == lockstep::node_program() ? node_command({}) : std::vector{node_program.string()});
   if (found.empty()) {
-    throw environment_error("This computer has no {} to copy. Install one here with 'pip install --user {}'.",
-                            name_of(kind), wheel_of(kind, cuda_version));
+    throw environment_error(
+        "This computer has no {} for CUDA {} to copy. Install one here with 'pip install --user {}'.", name_of(kind),
+        cuda_major, wheel_of(kind, cuda_major));
   }
   return pack(nccl ? Cargo::Nccl : Cargo::Cublas, name_of(kind), {found.front().path}, hashing);
 }
@@ -100,7 +103,7 @@ FileSender::~FileSender() {
 }
 
 void FileSender::offer(const Receiver& receiver, Cargo cargo, Pack pack) {
-  add(receiver, [this, receiver, cargo, pack = std::move(pack)](const std::stop_token& stop) {
+  add(receiver, cargo, [this, receiver, cargo, pack = std::move(pack)](const std::stop_token& stop) {
     std::chrono::steady_clock::time_point next_report;
     const auto observer = [&](HostStage stage) {
       return [&, stage](const DownloadProgress& progress) {
@@ -120,17 +123,17 @@ void FileSender::offer(const Receiver& receiver, Cargo cargo, Pack pack) {
 }
 
 void FileSender::serve(const Receiver& receiver, WantBytes want) {
-  add(receiver, [this, link = receiver.link, want](const std::stop_token& /*stop*/) {
+  add(receiver, std::nullopt, [this, link = receiver.link, want](const std::stop_token& /*stop*/) {
     link->send_block(read_part(shipments_.at(want.cargo).paths.at(want.file), want));
   });
 }
 
-void FileSender::add(const Receiver& receiver, Task task) {
-  tasks_.push([news = receiver.news, task = std::move(task)](const std::stop_token& stop) {
+void FileSender::add(const Receiver& receiver, std::optional<Cargo> to_offer, Task task) {
+  tasks_.push([news = receiver.news, to_offer, task = std::move(task)](const std::stop_token& stop) {
     try {
       task(stop);
     } catch (const std::exception& error) {
-      news(SendingFailed{to_failure(error)});
+      news(SendingFailed{to_failure(error), to_offer});
     }
   });
   if (thread_.joinable()) return;

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -21,7 +22,7 @@ struct Shipment {
 Shipment pack_model(const FindModel& wanted, const DownloadObserver& downloading, const DownloadObserver& hashing);
 
 /// This computer's NCCL or cuBLASLt. Throws, with a way to get one, if it has none.
-Shipment pack_library(GpuLibraryKind kind, int cuda_version, const std::filesystem::path& node_program,
+Shipment pack_library(GpuLibraryKind kind, int cuda_major, const std::filesystem::path& node_program,
                       const DownloadObserver& hashing);
 
 /// Offers files to hosts, and reads the parts that they ask for, on a thread of its own. No method waits but the
@@ -47,7 +48,7 @@ class FileSender {
  private:
   using Task = std::function<void(const std::stop_token&)>;
 
-  void add(const Receiver& receiver, Task task);
+  void add(const Receiver& receiver, std::optional<Cargo> to_offer, Task task);
 
   Queue<Task> tasks_;
   std::map<Cargo, Shipment> shipments_;  ///< The thread's.

@@ -6,8 +6,8 @@
 
 #include <fmt/format.h>
 
-#include "engine/base/units.h"
 #include "engine/cluster/words.h"
+#include "engine/controller/host_checks.h"
 
 namespace lockstep {
 namespace {
@@ -57,6 +57,7 @@ void GatherTrial::receive(size_t host, const FromAgent& message) {
 
 void GatherTrial::observe(const RankStatus& status) {
   if (attempt_.dismissed) return;
+  require_rank_of(plan_, status);
   if (const std::optional<ProcessExit>& exit = status.exit) {
     std::string cause = exit->signal ? fmt::format("It was ended by signal {}.", *exit->signal) : "It ended early.";
     if (exit->failure) cause = exit->failure->message;
@@ -146,9 +147,8 @@ std::string GatherTrial::describe_timing() const {
   }
   std::string transport = plan_.ranks.front().device.kind == DeviceKind::Cuda ? "NCCL" : "Gloo over TCP";
   if (!attempt_.transports.empty()) transport += fmt::format(" over {}", fmt::join(attempt_.transports, " and "));
-  return fmt::format("{} ranks gathered the right values with {}: {:.2f} ms for a small one, and {}/s into each rank.",
-                     plan_.ranks.size(), transport, 1000 * slowest_seconds,
-                     format_bytes(static_cast<int64_t>(least_speed)));
+  return fmt::format("{} ranks gathered the right values with {}: {:.2f} ms for a small one, and {} into each rank.",
+                     plan_.ranks.size(), transport, 1000 * slowest_seconds, format_speed(least_speed));
 }
 
 }  // namespace lockstep

@@ -5,14 +5,14 @@
 
 #include <fmt/format.h>
 
-#include "engine/agent/gpu_libraries.h"
+#include "engine/backend/cuda_backends.h"
 #include "engine/base/units.h"
 
 namespace lockstep {
 namespace {
 
+constexpr int kOldestCuda = 12000;
 constexpr int kOldestCapability = 80;
-constexpr int kNewestCompiledCapability = 90;
 constexpr int64_t kLeastSharedMemoryBytes = int64_t{512} << 20;
 constexpr int64_t kLeastDiskBytes = int64_t{1} << 30;
 
@@ -21,26 +21,20 @@ GpuCard card_of(const GpuDriver& driver, const DeviceInfo& device) {
   return card != driver.cards.end() ? *card : GpuCard{};
 }
 
-// Any driver of the same major version runs compiled code. Newer cards have the driver compile it, which takes one as
-// new as the toolkit.
-HostCheck check_driver(const std::string& host, const GpuDriver& driver, int built_with, bool has_newer_card) {
-  HostCheck check{
-      host, "driver", CheckOutcome::Passed,
-      fmt::format("NVIDIA's driver {} runs CUDA {}", driver.version, format_cuda_version(driver.cuda_version))};
-  const int needed = has_newer_card ? built_with : built_with / 1000 * 1000;
-  if (built_with == 0) {
-    check.outcome = CheckOutcome::Failed;
-    check.detail += ", but this build of Lockstep has no CUDA back end";
-    check.remedy = "Build it where the CUDA toolkit and NCCL's header are installed, or use --device cpu.";
-  } else if (driver.cuda_version > 0 && driver.cuda_version < needed) {
-    const char* first_driver = needed == 12000 ? " (525 or later)" : needed == 13000 ? " (580 or later)" : "";
-    check.outcome = CheckOutcome::Failed;
-    check.detail += fmt::format(", and this build needs CUDA {}", format_cuda_version(needed));
-    check.remedy = fmt::format("Install a driver for CUDA {}{}{}.", format_cuda_version(needed), first_driver,
-                               driver.cuda_version >= 12000 ? ", or build Lockstep with an older toolkit" : "");
-  }
-  check.detail += '.';
-  return check;
+int newest_capability(const GpuDriver& driver, std::span<const Placement> placements) {
+  int newest = 0;
+  for (const Placement& placement : placements) newest = std::max(newest, card_of(driver, placement.device).capability);
+  return newest;
+}
+
+std::string advise_on_driver(const HostFacts& facts, int driver, int needed) {
+  const char* first_driver = needed == 12000 ? " (525 or later)" : needed == 13000 ? " (580 or later)" : "";
+  const std::string advice = fmt::format("Install a driver for CUDA {}{}", format_cuda_version(needed), first_driver);
+  if (facts.backend_is_forced) return fmt::format("{}, or leave {} out.", advice, kCudaBackendVariable);
+  if (driver < kOldestCuda || cuda_major(driver) == cuda_major(needed)) return advice + ".";
+  return fmt::format(
+      "{0}, or add a back end for CUDA {1}: run 'packaging/add-cuda.sh {1}' in Lockstep's source folder.", advice,
+      cuda_major(driver));
 }
 
 HostCheck check_gpu(const std::string& host, const DeviceInfo& device, const GpuCard& card) {
@@ -77,6 +71,17 @@ HostCheck failed_check(const std::string& host, const std::string& name, const F
   return {host, name, CheckOutcome::Failed, message.substr(0, stop + 1), message.substr(stop + 2)};
 }
 
+std::string format_speed(double bytes_per_second) {
+  constexpr double kFastest = 1e18;
+  return format_bytes(static_cast<int64_t>(bytes_per_second > 0 ? std::min(bytes_per_second, kFastest) : 0)) + "/s";
+}
+
+void require_rank_of(const JobPlan& plan, const RankStatus& status) {
+  if (status.rank < 0 || status.rank >= std::ssize(plan.ranks)) {
+    throw environment_error("An agent reports on rank {}, and the job has {}.", status.rank, plan.ranks.size());
+  }
+}
+
 HostCheck check_login(const Host& host) {
   std::string detail = needs_ssh(host) ? "Logged in." : "It needs no login.";
   if (!host.wrapper.empty()) detail += fmt::format(" Its wrapper {} carries a shell.", host.wrapper.front());
@@ -89,6 +94,29 @@ HostCheck check_bundle(const std::string& host, const Inventory& inventory, cons
           fmt::format("Lockstep {} runs from {}, on {}.", inventory.version, facts.program, fmt::join(system, ", "))};
 }
 
+std::vector<int> usable_backends(const HostFacts& facts, std::span<const Placement> placements) {
+  if (!facts.driver || placements.empty()) return {};
+  return backends_that_run(facts.cuda_backends, facts.driver->cuda_version,
+                           newest_capability(*facts.driver, placements));
+}
+
+HostCheck check_driver(const std::string& host, const HostFacts& facts, std::span<const Placement> placements) {
+  const GpuDriver driver = facts.driver.value_or(GpuDriver{});
+  const std::string found =
+      fmt::format("NVIDIA's driver {} runs CUDA {}", driver.version, format_cuda_version(driver.cuda_version));
+  if (!usable_backends(facts, placements).empty()) return {host, "driver", CheckOutcome::Passed, found + "."};
+  if (facts.cuda_backends.empty()) {
+    return {host, "driver", CheckOutcome::Failed, found + ", but this build of Lockstep has no CUDA back end.",
+            kAddCudaAdvice};
+  }
+  const int needed = oldest_driver_for(facts.cuda_backends.back(), newest_capability(driver, placements));
+  return {host, "driver", CheckOutcome::Failed,
+          fmt::format("{}, and {} needs CUDA {}.", found,
+                      facts.backend_is_forced ? "the back end that was asked for" : "this build",
+                      format_cuda_version(needed)),
+          advise_on_driver(facts, driver.cuda_version, needed)};
+}
+
 std::vector<HostCheck> check_devices(const std::string& host, const Inventory& inventory, const HostFacts& facts,
                                      std::span<const Placement> placements) {
   if (const DeviceInfo& cpu = placements.front().device; cpu.kind == DeviceKind::Cpu) {
@@ -98,10 +126,7 @@ std::vector<HostCheck> check_devices(const std::string& host, const Inventory& i
                      inventory.cores == 1 ? "" : "s", format_bytes(cpu.free_bytes), format_bytes(cpu.total_bytes))}};
   }
   const GpuDriver driver = facts.driver.value_or(GpuDriver{});
-  const bool has_newer_card = std::ranges::any_of(placements, [&](const Placement& placement) {
-    return card_of(driver, placement.device).capability > kNewestCompiledCapability;
-  });
-  std::vector<HostCheck> checks{check_driver(host, driver, facts.backend_cuda_version, has_newer_card)};
+  std::vector<HostCheck> checks{check_driver(host, facts, placements)};
   std::set<int> seen;
   for (const Placement& placement : placements) {
     const DeviceInfo& device = placement.device;
@@ -127,6 +152,8 @@ HostCheck check_disk(const std::string& host, const HostFacts& facts) {
   HostCheck check{host, "disk", CheckOutcome::Passed,
                   fmt::format("Models are downloaded to {}, which has {} free.", facts.model_cache,
                               bytes ? format_bytes(*bytes) : "an unknown amount")};
+  if (bytes == 0)
+    check.detail = fmt::format("Models are downloaded to {}, which is full or read-only.", facts.model_cache);
   if (bytes && *bytes < kLeastDiskBytes) {
     check.outcome = CheckOutcome::Warning;
     check.remedy = "Make room, or choose a larger disk with env=HF_HOME=… in the hostfile.";

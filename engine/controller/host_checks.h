@@ -8,6 +8,7 @@
 #include "engine/plan/planner.h"
 #include "engine/protocol/host_facts.h"
 #include "engine/protocol/host_reports.h"
+#include "engine/protocol/rank_status.h"
 
 /// The checks that need only what one host has said of itself.
 namespace lockstep {
@@ -16,8 +17,20 @@ namespace lockstep {
 HostCheck failed_check(const std::string& host, const std::string& name, const Failure& failure,
                        const std::string& remedy);
 
+/// "1.2 GiB/s", for whatever number a host has measured.
+std::string format_speed(double bytes_per_second);
+
+/// A report on a rank that the plan lacks is an environment error.
+void require_rank_of(const JobPlan& plan, const RankStatus& status);
+
 HostCheck check_login(const Host& host);
 HostCheck check_bundle(const std::string& host, const Inventory& inventory, const HostFacts& facts);
+
+/// Those of the host's CUDA back ends that its driver runs on these GPUs, the newest first.
+std::vector<int> usable_backends(const HostFacts& facts, std::span<const Placement> placements);
+
+/// Whether there is one.
+HostCheck check_driver(const std::string& host, const HostFacts& facts, std::span<const Placement> placements);
 
 /// The driver, and each device on which a rank would run. `placements` must not be empty.
 std::vector<HostCheck> check_devices(const std::string& host, const Inventory& inventory, const HostFacts& facts,

@@ -140,12 +140,17 @@ void HostLink::open(Line& line, const BundleCommand& command, const std::stop_to
   const auto copying = [this](int64_t done_bytes, int64_t total_bytes) {
     sink_(HostProgress{host_.name, HostStage::Copying, {}, done_bytes, total_bytes});
   };
+  const auto key_not_kept = [this](const std::string& cause) {
+    sink_(HostCheck{host_.name, "known-hosts", CheckOutcome::Warning, cause,
+                    "It stays unknown to later commands. Make room, or set UserKnownHostsFile in the SSH config."});
+  };
   const SshSettings settings{
       .config_file = settings_.ssh_config,
       .trust_key = [&](const UnknownHostKey& key) { return ask(HostKeyQuestion{key}, stop).has_value(); },
       .copying = copying,
       .ask_secret = [&](const SecretPrompt& prompt) { return ask(SecretQuestion{prompt}, stop); },
-      .memory = settings_.memory};
+      .memory = settings_.memory,
+      .key_not_kept = key_not_kept};
   line.channel = open_channel(host_, settings_.node_program, command, settings, std::move(handlers), stop);
 }
 

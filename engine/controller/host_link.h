@@ -29,9 +29,10 @@ struct LinkEnded {
 /// Files could not be sent to the host.
 struct SendingFailed {
   Failure cause;
+  std::optional<Cargo> unoffered;  ///< If it failed before the host had heard of them.
 };
 
-using HostNews = std::variant<HostKeyQuestion, SecretQuestion, LinkOpened, FromAgent, HostProgress, LogLine,
+using HostNews = std::variant<HostKeyQuestion, SecretQuestion, LinkOpened, FromAgent, HostProgress, HostCheck, LogLine,
                               SendingFailed, LinkEnded>;
 
 /// What the links of a controller share.

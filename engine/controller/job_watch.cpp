@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/controller/host_checks.h"
+
 namespace lockstep {
 namespace {
 
@@ -19,9 +21,7 @@ JobWatch::JobWatch(JobPlan plan, const FaultOptions& options, RequestBook& reque
       seen_{.ranks = std::vector<RankObservation>(plan_.ranks.size()), .stall_seconds = options.stall_seconds} {}
 
 void JobWatch::observe(RankStatus status) {
-  if (status.rank < 0 || status.rank >= std::ssize(seen_.ranks)) {
-    throw environment_error("An agent reports on rank {}, and the job has {}.", status.rank, seen_.ranks.size());
-  }
+  require_rank_of(plan_, status);
   RankObservation& rank = seen_.ranks[status.rank];
   rank.status = std::move(status);
   fresh_ = true;

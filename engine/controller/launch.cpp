@@ -1,11 +1,14 @@
 #include "engine/controller/launch.h"
 
 #include <algorithm>
+#include <set>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "engine/backend/cuda_backends.h"
 #include "engine/base/json.h"
+#include "engine/controller/addresses.h"
 #include "engine/controller/gather_trial.h"
 
 namespace lockstep {
@@ -27,6 +30,7 @@ struct Copy {
 void check_same_weights(std::vector<Copy> copies) {
   const auto hashes = [](const Copy& copy) -> const std::vector<FileHash>& { return copy.model->weight_hashes; };
   std::erase_if(copies, [&](const Copy& copy) { return hashes(copy).empty(); });
+  if (copies.empty() || std::ranges::count(copies, hashes(copies.front()), hashes) == std::ssize(copies)) return;
   const auto support = [&](const Copy& copy) { return std::ranges::count(copies, hashes(copy), hashes); };
   const auto usual = std::ranges::max_element(copies, {}, support);
   for (const Copy& copy : copies) {
@@ -69,6 +73,16 @@ std::vector<size_t> Launch::members() const {
     if (!findings_[host].left_out) members.push_back(host);
   }
   return members;
+}
+
+std::optional<int> Launch::common_backend() const {
+  std::set<std::optional<int>> majors;
+  for (const size_t host : members()) majors.insert(findings_[host].cuda_major);
+  return majors.size() == 1 ? *majors.begin() : std::nullopt;
+}
+
+void Launch::keep_backend(int cuda_major) {
+  for (Host& host : hosts_) host.environment.push_back({kCudaBackendVariable, std::to_string(cuda_major)});
 }
 
 InspectHost Launch::connected(size_t host, std::string address) {
@@ -176,6 +190,8 @@ std::vector<StartRanks> Launch::assign_ranks(const JobPlan& plan) const {
     orders[host].crowded = plan.ranks.size() > 1 && 2 * neighbours > inventory.cores;
     orders[host].environment.push_back(
         {"LOCKSTEP_GPU_LIBRARIES", fmt::format("{}", fmt::join(findings.libraries, "\n"))});
+    if (findings.cuda_major)
+      orders[host].environment.push_back({kCudaBackendVariable, std::to_string(*findings.cuda_major)});
     if (forgoes_peer_copies_) orders[host].environment.push_back(kNoPeerCopies);
     spec.threads = std::max(1, inventory.cores / neighbours);
     spec.model_folder = findings.model ? findings.model->folder : "";
@@ -201,8 +217,12 @@ std::optional<RankReady> Launch::ready(const JobPlan& plan, int rank, const Rank
 }
 
 Failure Launch::attribute(size_t host, Failure failure) const {
-  if (order_.options.hostfile) failure.message = fmt::format("On {}: {}", hosts_[host].name, failure.message);
+  failure.message = attribute(hosts_[host].name, failure.message);
   return failure;
+}
+
+std::string Launch::attribute(const std::string& host, const std::string& message) const {
+  return order_.options.hostfile ? fmt::format("On {}: {}", host, message) : message;
 }
 
 }  // namespace lockstep

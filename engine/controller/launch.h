@@ -17,7 +17,8 @@ struct Findings {
   std::vector<Placement> placements;
   std::string address;  ///< Where its ranks listen.
   std::optional<ModelFound> model;
-  std::vector<std::string> libraries;  ///< The paths of those that its ranks are to load.
+  std::optional<int> cuda_major;       ///< Of the back end that its ranks are to load.
+  std::vector<std::string> libraries;  ///< The paths of those that go with that.
 };
 
 /// The decisions between options and ranks that are ready. It takes the hosts' answers and says what to ask; it does
@@ -32,6 +33,12 @@ class Launch {
 
   /// The hosts that are not left out.
   std::vector<size_t> members() const;
+
+  /// The major version of the CUDA back end, once one has been chosen for all members.
+  std::optional<int> common_backend() const;
+
+  /// Takes that one, whatever else the hosts could run. Call it before any has connected.
+  void keep_backend(int cuda_major);
 
   InspectHost connected(size_t host, std::string address);
 
@@ -63,6 +70,7 @@ class Launch {
 
   /// Names the host in a failure of its own, where the job has a hostfile.
   Failure attribute(size_t host, Failure failure) const;
+  std::string attribute(const std::string& host, const std::string& message) const;
 
  private:
   std::vector<Placement> placements() const;

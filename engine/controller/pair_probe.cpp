@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/agent/private_socket.h"
-#include "engine/base/units.h"
+#include "engine/controller/host_checks.h"
 
 namespace lockstep {
 namespace {
@@ -92,8 +92,8 @@ std::vector<HostCheck> PairProbe::checks() const {
           "with interface= in the hostfile.",
           to.name, from.address);
     } else if (bytes_per_second > 0) {
-      check.detail = fmt::format("{} reaches {}: {:.2f} ms there and back, {}/s.", from.name, to.name,
-                                 1000 * round_trip_seconds, format_bytes(static_cast<int64_t>(bytes_per_second)));
+      check.detail = fmt::format("{} reaches {}: {:.2f} ms there and back, {}.", from.name, to.name,
+                                 1000 * round_trip_seconds, format_speed(bytes_per_second));
     } else {
       check.detail = fmt::format("{} reaches {}.", from.name, to.name);
     }

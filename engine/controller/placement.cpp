@@ -7,6 +7,7 @@
 
 #include "engine/agent/model_survey.h"
 #include "engine/base/files.h"
+#include "engine/base/units.h"
 #include "engine/cluster/forwarded_settings.h"
 
 namespace lockstep {
@@ -14,6 +15,7 @@ namespace {
 
 constexpr const char* kThisComputer = "localhost";
 constexpr int kMaxLocalRanks = 1024;
+constexpr int64_t kMaxJobSlots = 4096;  // Each rank is sent the plan of all.
 
 std::vector<DeviceInfo> gpus_in_slots(const Host& host, std::span<const DeviceInfo> gpus) {
   if (!host.slots) return {gpus.begin(), gpus.end()};
@@ -26,45 +28,6 @@ std::vector<DeviceInfo> gpus_in_slots(const Host& host, std::span<const DeviceIn
     chosen.push_back(gpus[slot]);
   }
   return chosen;
-}
-
-bool is_loopback(std::string_view address) {
-  return address.empty() || address.starts_with("127.") || address.starts_with("::ffff:127.") || address == "::1";
-}
-
-bool is_ipv6(std::string_view address) { return address.find(':') != std::string_view::npos; }
-
-/// Inside a wrapper's container, the address that sshd saw may be another machine's.
-std::optional<std::string> known_address(const HostNetwork& host) {
-  if (host.chosen) return host.chosen;
-  const bool own = host.addresses.empty() || std::ranges::count(host.addresses, host.reached_at) > 0;
-  return own && !is_loopback(host.reached_at) ? std::optional(host.reached_at) : std::nullopt;
-}
-
-/// Higher for an address that is likelier to reach `other`, and negative for one that cannot.
-int64_t affinity(const std::string& address, const HostNetwork& other) {
-  // Container bridges have the same address on every host.
-  if (std::ranges::count(other.addresses, address) > 0) return -1;
-  const std::optional<std::string> known = known_address(other);
-  const std::vector<std::string> peers = known ? std::vector{*known} : other.addresses;
-  int64_t best = -1;
-  for (const std::string& peer : peers) {
-    if (is_ipv6(peer) == is_ipv6(address))
-      best = std::max(best, std::ranges::mismatch(address, peer).in1 - address.begin());
-  }
-  return best;
-}
-
-std::string outward_address(const HostNetwork& host, const HostNetwork& other) {
-  if (const std::optional<std::string> known = known_address(host)) return *known;
-  const auto score = [&](const std::string& address) { return affinity(address, other); };
-  const auto best = std::ranges::max_element(host.addresses, {}, score);
-  if (best == host.addresses.end() || score(*best) < 0) {
-    throw environment_error(
-        "{} has no address that {} could reach. Name it in the hostfile by one that it can, or set interface=.",
-        host.host, other.host);
-  }
-  return *best;
 }
 
 std::vector<DeviceInfo> assumed_devices(const JobOptions& options, const Host& host) {
@@ -86,11 +49,21 @@ std::vector<DeviceInfo> assumed_devices(const JobOptions& options, const Host& h
   return devices;
 }
 
+void check_slots(std::span<const Host> hosts) {
+  int64_t slots = 0;
+  for (const Host& host : hosts) slots += host.slots ? std::ssize(*host.slots) : 1;
+  if (slots > kMaxJobSlots) {
+    throw bad_input("The hostfile has {} slots, and a job takes at most {}. Choose some with --num-nodes or --include.",
+                    format_count(slots), format_count(kMaxJobSlots));
+  }
+}
+
 std::vector<Host> listed_hosts(const JobOptions& options) {
   if (!options.hostfile) return apply_filter({{.name = kThisComputer}}, options.filter);
   std::vector<Setting> forwarded = portable_settings(environ);
   std::ranges::move(read_deepspeed_env({home_folder(), "."}), std::back_inserter(forwarded));
   std::vector<Host> hosts = apply_filter(load_hostfile(*options.hostfile), options.filter);
+  check_slots(hosts);
   for (Host& host : hosts) host.environment.insert(host.environment.begin(), forwarded.begin(), forwarded.end());
   return hosts;
 }
@@ -154,15 +127,6 @@ std::vector<Placement> place_on_host(const JobOptions& options, const Host& host
     std::ranges::rotate(placements, placements.begin() + options.rotation.slots % std::ssize(placements));
   }
   return placements;
-}
-
-std::vector<std::string> choose_addresses(std::span<const HostNetwork> hosts) {
-  std::vector<std::string> addresses;
-  for (const HostNetwork& host : hosts) {
-    const auto other = std::ranges::find_if(hosts, [&](const auto& peer) { return peer.identity != host.identity; });
-    addresses.push_back(other == hosts.end() ? host.chosen.value_or("127.0.0.1") : outward_address(host, *other));
-  }
-  return addresses;
 }
 
 JobPlan plan_offline(const JobOptions& options) {

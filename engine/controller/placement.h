@@ -8,7 +8,7 @@
 #include "engine/plan/planner.h"
 #include "engine/protocol/messages.h"
 
-/// Where a job's ranks go, and how they reach each other.
+/// Where a job's ranks go.
 namespace lockstep {
 
 /// The hostfile's hosts after the filters, each with all the variables that are forwarded to it, or else this computer.
@@ -27,18 +27,6 @@ bool is_this_computer(const Host& host);
 /// A placement for each rank of a host that offers `devices`. It has none if all are avoided. A slot beyond its GPUs
 /// is bad input.
 std::vector<Placement> place_on_host(const JobOptions& options, const Host& host, std::span<const DeviceInfo> devices);
-
-struct HostNetwork {
-  std::string host;
-  std::string identity;                ///< Inventory::network.
-  std::string reached_at;              ///< NodeChannel::address().
-  std::vector<std::string> addresses;  ///< Inventory::addresses.
-  std::optional<std::string> chosen;   ///< By the user.
-};
-
-/// The address at which each host's ranks listen, unless the user has chosen it: loopback if all hosts share one, and
-/// otherwise never. A host that was not reached at an address of its own offers the one that is most like the others'.
-std::vector<std::string> choose_addresses(std::span<const HostNetwork> hosts);
 
 /// Plans without connecting to any host, for devices that each offer PlanOptions::gpu_memory_bytes.
 JobPlan plan_offline(const JobOptions& options);

@@ -51,6 +51,16 @@ void Preparation::lost(size_t host, const Failure& failure) {
   advance();
 }
 
+void Preparation::not_sent(size_t host, const SendingFailed& failed) {
+  if (failed.unoffered != Cargo::Cublas) return lost(host, failed.cause);
+  HostCheck check = failed_check(hosts_[host].name, "libraries", failed.cause, "");
+  check.outcome = CheckOutcome::Warning;
+  check.detail += " Without it, long prompts are read slowly.";
+  report({check});
+  awaited_.erase({host, Cargo::Cublas});
+  advance();
+}
+
 void Preparation::receive(size_t host, const FromAgent& message) {
   if (launch_.findings(host).left_out) return;
   if (probe_) probe_->receive(host, message);
@@ -94,7 +104,7 @@ void Preparation::inspected(size_t host, const HostInspected& inspection) {
     findings.left_out = true;
     return hosts_[host].link->close();
   }
-  if (goal() != LaunchGoal::Plan) check_host(host);
+  check_host(host);
   if (const FindModel request = launch_.model_request(host); !request.name.empty()) {
     awaited_.emplace(host, Cargo::Model);
     send(host, request);
@@ -105,6 +115,13 @@ void Preparation::check_host(size_t host) {
   const Findings& findings = launch_.findings(host);
   const auto& [inventory, facts] = findings.inspection.value();
   const std::string& name = hosts_[host].name;
+  if (goal() == LaunchGoal::Plan) {
+    // The plan is worth seeing all the same.
+    HostCheck driver = check_driver(name, facts, findings.placements);
+    if (!facts.driver || driver.outcome == CheckOutcome::Passed) return;
+    driver.outcome = CheckOutcome::Warning;
+    return report({driver});
+  }
   if (!findings.placements.empty()) report(check_devices(name, inventory, facts, findings.placements));
   const bool several_gpus = findings.placements.size() > 1 && inventory.devices.front().kind == DeviceKind::Cuda;
   if (goal() == LaunchGoal::Check || several_gpus || launch_.order().options.hostfile) {
@@ -215,28 +232,28 @@ PairProbe Preparation::start_probe(bool measure) const {
 void Preparation::supply_libraries() {
   std::vector<size_t> gpu_hosts;
   std::vector<LibraryHost> offers;
-  int cuda_version = 0;
   size_t ranks = 0;
   for (const size_t host : launch_.members()) {
     const Findings& findings = launch_.findings(host);
     const HostFacts& facts = findings.inspection.value().facts;
-    if (!facts.driver || facts.backend_cuda_version == 0 || findings.placements.empty()) continue;
+    std::vector<int> backends = usable_backends(facts, findings.placements);
+    if (backends.empty()) continue;
     gpu_hosts.push_back(host);
-    offers.push_back({hosts_[host].name, facts.libraries});
-    cuda_version = facts.backend_cuda_version;
+    offers.push_back({hosts_[host].name, std::move(backends), facts.libraries});
     ranks += findings.placements.size();
   }
-  std::vector<LibraryChoice> choices =
-      choose_libraries(offers, cuda_version, ranks > 1, launch_.order().options.copy_libraries);
+  std::vector<LibraryChoice> choices = choose_libraries(offers, ranks > 1, launch_.order().options.copy_libraries);
   for (size_t at = 0; at < choices.size(); ++at) {
     const size_t host = gpu_hosts[at];
     report(choices[at].checks);
+    const int major = choices[at].cuda_major;
+    launch_.findings(host).cuda_major = major;
     launch_.findings(host).libraries = std::move(choices[at].paths);
     for (const GpuLibraryKind kind : choices[at].copies) {
       const Cargo cargo = kind == GpuLibraryKind::Nccl ? Cargo::Nccl : Cargo::Cublas;
       awaited_.emplace(host, cargo);
-      files_.offer(hosts_[host], cargo, [kind, cuda_version, node = node_program_](const auto&, const auto& hashing) {
-        return pack_library(kind, cuda_version, node, hashing);
+      files_.offer(hosts_[host], cargo, [kind, major, node = node_program_](const auto&, const auto& hashing) {
+        return pack_library(kind, major, node, hashing);
       });
     }
   }
@@ -301,18 +318,23 @@ void Preparation::conclude_trial(const HostCheck& check) {
   plan_ = launch_.plan();
 }
 
+std::string Preparation::explain_misfit() const { return plan_.value().misfit.value() + busy_gpus_; }
+
 void Preparation::report(const std::vector<HostCheck>& checks) {
   std::string failures;
   size_t count = 0;
   for (const HostCheck& check : checks) {
     sink_(check);
+    if (check.name == "gpu" && check.outcome == CheckOutcome::Warning) {
+      busy_gpus_ += "\n" + launch_.attribute(check.host, check.detail);
+    }
     if (check.outcome != CheckOutcome::Failed) continue;
     const bool about_model = check.name == "model";
     ranks_could_run_ = ranks_could_run_ && (about_model || (check.name == "ssh" && stage_ == Stage::Inspecting));
-    const bool names_host =
-        !launch_.order().options.hostfile || check.name == "gather" || check.detail.starts_with(check.host);
+    const bool names_host = check.name == "gather" || check.detail.starts_with(check.host + " ");
     if (++count > kMaxQuotedChecks) continue;
-    failures += fmt::format("\n{}{} {}", names_host ? "" : "On " + check.host + ": ", check.detail, check.remedy);
+    failures +=
+        fmt::format("\n{} {}", names_host ? check.detail : launch_.attribute(check.host, check.detail), check.remedy);
   }
   if (count > kMaxQuotedChecks) failures += "\n'lockstep doctor' lists the other failures.";
   if (count > 0 && !carries_on()) throw Error(ErrorKind::Environment, failures.substr(1));

@@ -26,14 +26,18 @@ class Preparation {
   void receive(size_t host, const FromAgent& message);
   void tick(std::chrono::milliseconds elapsed);
 
-  /// The host cannot take part: its link has ended, or files cannot be sent to it.
+  /// The host cannot take part: its link has ended, or it lacks what it needs.
   void lost(size_t host, const Failure& failure);
+  void not_sent(size_t host, const SendingFailed& failed);
   void cancel() { files_.cancel(); }
 
   bool done() const { return stage_ == Stage::Done; }
 
   /// Once done, for LaunchGoal::Run and ::Plan.
   const std::optional<JobPlan>& plan() const { return plan_; }
+
+  /// Why that plan does not fit, with the processes that hold memory of its GPUs.
+  std::string explain_misfit() const;
 
   /// Starts a probe among the hosts whose addresses have been chosen.
   PairProbe start_probe(bool measure) const;
@@ -71,6 +75,7 @@ class Preparation {
   std::set<size_t> opened_;
   std::set<std::pair<size_t, Cargo>> awaited_;  ///< What each host has yet to find or receive.
   std::set<size_t> supplied_;                   ///< Hosts that have been offered the model.
+  std::string busy_gpus_;                       ///< A line for each.
   bool ranks_could_run_ = true;
   std::optional<PairProbe> probe_;
   std::optional<GatherTrial> trial_;

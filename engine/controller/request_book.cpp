@@ -64,7 +64,7 @@ std::vector<LeaderCommands> RequestBook::take_unsent() {
     const size_t bytes = wire_bytes(command);
     if (bytes > room) {
       messages.emplace_back();
-      room = kMaxFrameBytes;
+      room = kSafeFrameBytes;
     }
     room -= std::min(bytes, room);
     messages.back().commands.push_back(std::move(command));

@@ -30,17 +30,17 @@ RunningJob::RunningJob(LaunchJob order, const std::filesystem::path& node_progra
 
 void RunningJob::handle(size_t host, const HostNews& news) {
   const auto sending_failed = [&](const SendingFailed& failed) {
-    if (phase_ == Phase::Preparing) preparation_->lost(host, failed.cause);
+    if (phase_ == Phase::Preparing) preparation_->not_sent(host, failed);
   };
   try {
-    std::visit(
-        Overloaded{[&](const LinkOpened& opened) { link_opened(host, opened); },
-                   [&](const FromAgent& message) { from_agent(host, message); },
-                   [&](const HostKeyQuestion& question) { ask(host, question); },
-                   [&](const SecretQuestion& question) { ask(host, question); }, sending_failed,
-                   [&](const HostProgress& progress) { sink_(progress); }, [&](const LogLine& line) { sink_(line); },
-                   [&](const LinkEnded& ended) { link_ended(host, ended); }},
-        news);
+    std::visit(Overloaded{[&](const LinkOpened& opened) { link_opened(host, opened); },
+                          [&](const FromAgent& message) { from_agent(host, message); },
+                          [&](const HostKeyQuestion& question) { ask(host, question); },
+                          [&](const SecretQuestion& question) { ask(host, question); }, sending_failed,
+                          [&](const HostProgress& progress) { sink_(progress); },
+                          [&](const LogLine& line) { sink_(line); }, [&](const HostCheck& check) { sink_(check); },
+                          [&](const LinkEnded& ended) { link_ended(host, ended); }},
+               news);
     proceed();
   } catch (const std::exception& error) {
     fail(to_failure(error));
@@ -144,7 +144,7 @@ void RunningJob::proceed() {
   if (!plan) return stop();
   sink_(JobPlanned{*plan, launch_.agreed_model()});
   if (plan->misfit) {
-    fail({ErrorKind::BadInput, *plan->misfit});
+    fail({ErrorKind::BadInput, preparation_->explain_misfit()});
   } else if (launch_.order().goal == LaunchGoal::Plan) {
     stop();
   } else {

@@ -30,6 +30,8 @@ class RunningJob {
   void list_folder(const ListFolder& request);
   void stop();
 
+  Launch& launch() { return launch_; }
+
   /// Takes the user's commands for the leader. Call dispatch() afterwards.
   RequestBook& requests() { return requests_; }
   void dispatch();

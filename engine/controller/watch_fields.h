@@ -5,6 +5,8 @@
 
 namespace lockstep {
 
+LOCKSTEP_VALUES(VerdictKind, Stalled, Slow);
+
 LOCKSTEP_FIELDS(Verdict, kind, ranks, waiting, step, collective, site, message, evidence, advice);
 LOCKSTEP_FIELDS(RankObservation, status, silence_seconds, link_closed);
 LOCKSTEP_FIELDS(JobObservation, ranks, has_work, stall_seconds, broken_links);

@@ -32,7 +32,7 @@ void ApiService::handle(const Event& event) {
 }
 
 void ApiService::tick() {
-  if (clock_.has_outlasted_grace(job_) && !std::exchange(given_up_, true)) server_->fail(*clock_.stall());
+  if (clock_.has_outlasted_grace(job_) && !std::exchange(given_up_, true)) server_->fail(*clock_.stall()->verdict);
 }
 
 void ApiService::describe(JobSummary& summary) const {

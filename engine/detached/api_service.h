@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "engine/detached/job_summary.h"
-#include "engine/detached/stall_clock.h"
 #include "engine/serving/api_server.h"
+#include "engine/supervisor/stall_clock.h"
 
 namespace lockstep {
 

@@ -4,6 +4,7 @@
 
 #include "engine/base/overloaded.h"
 #include "engine/base/queue.h"
+#include "engine/controller/controller_loop.h"
 #include "engine/detached/carried_job.h"
 #include "engine/detached/gateway.h"
 #include "engine/detached/gateway_link.h"
@@ -114,7 +115,7 @@ class RemoteController final : public JobClient {
 
   void obey(LaunchJob order) {
     if (active_) {
-      return handlers_.event(JobEnded{Failure{ErrorKind::BadInput, "A job is running already. Stop it first."}});
+      return handlers_.event(JobEnded{to_failure(job_running_already())});
     }
     if (!owns_) end(std::nullopt);
     active_ = owns_ = true;
@@ -140,7 +141,7 @@ class RemoteController final : public JobClient {
     RequestGroup admitted;
     for (Request& request : given.requests) {
       try {
-        if (!active_) throw environment_error("No job is running.");
+        if (!active_) throw no_job_running();
         requests_.admit(kSelf, request);
         admitted.requests.push_back(std::move(request));
       } catch (const Error& error) {
@@ -198,7 +199,7 @@ class RemoteController final : public JobClient {
       active_ = false;
       // These crossed the job's end on their way.
       for (const RequestRouter::Ids& open : requests_.release(kSelf)) {
-        handlers_.event(RequestFailed{open.given, {ErrorKind::Environment, "No job is running."}});
+        handlers_.event(RequestFailed{open.given, to_failure(no_job_running())});
       }
     }
     handlers_.event(std::move(event));

@@ -4,6 +4,7 @@
 
 namespace lockstep {
 
+LOCKSTEP_VALUES(JobStanding, Launching, Lost);
 LOCKSTEP_FIELDS(ApiOptions, model, host, port, key, max_queue, max_body_bytes);
 LOCKSTEP_FIELDS(BatchOptions, input, output, job, generation, chat, watch, encoding);
 LOCKSTEP_FIELDS(BatchProgress, answered, skipped, failed, open);

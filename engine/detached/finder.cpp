@@ -68,7 +68,7 @@ std::vector<JobsFound> ask_all(const std::filesystem::path& node_program, const 
 
 /// Returns the job's last event, if it came and the controller then hung up.
 std::optional<JobEnded> ask_to_stop(const std::filesystem::path& node_program, const ControllerPlace& place,
-                                    const JobSummary& job, const Attendant& attendant) {
+                                    const JobSummary& job, const Attendant& attendant, const std::stop_token& cancel) {
   Queue<GatewayNews> inbox;
   GatewayLink link(node_program, place, kAttachAction, job.id,
                    [&inbox](GatewayNews news) { inbox.push(std::move(news)); });
@@ -76,6 +76,7 @@ std::optional<JobEnded> ask_to_stop(const std::filesystem::path& node_program, c
   link.post(Command(StopJob{}));
   std::optional<JobEnded> end;
   for (Deadline deadline; !has_passed(deadline);) {
+    if (cancel.stop_requested()) throw environment_error("The wait for job {} was cancelled.", job.id);
     const std::optional<GatewayNews> news = inbox.pop(kCancelLatency);
     if (!news) continue;
     if (std::holds_alternative<GatewayOpened>(*news)) deadline = deadline_in(kStopPatience);
@@ -104,12 +105,13 @@ std::vector<JobsFound> find_jobs(const std::filesystem::path& node_program, cons
 }
 
 std::optional<JobEnded> stop_job(const std::filesystem::path& node_program, const ControllerPlace& place,
-                                 const JobSummary& job, const Attendant& attendant) {
+                                 const JobSummary& job, const Attendant& attendant, const std::stop_token& cancel) {
   check_job_id(job.id);
   if (job.standing != JobStanding::Silent && job.standing != JobStanding::Incompatible) {
-    if (std::optional<JobEnded> end = ask_to_stop(node_program, place, job, attendant)) return end;
+    if (std::optional<JobEnded> end = ask_to_stop(node_program, place, job, attendant, cancel)) return end;
   }
-  const std::optional<Failure> failure = ask_all(node_program, {place}, kEndAction, job.id, attendant, {})[0].failure;
+  const std::optional<Failure> failure =
+      ask_all(node_program, {place}, kEndAction, job.id, attendant, cancel)[0].failure;
   if (failure) throw Error(failure->kind, failure->message);
   return std::nullopt;
 }

@@ -28,8 +28,9 @@ std::vector<JobsFound> find_jobs(const std::filesystem::path& node_program, cons
                                  const Attendant& attendant = {}, const std::stop_token& cancel = {});
 
 /// Ends the job and its controller, and returns once they are gone. A controller that is frozen or of another version
-/// is ended by its process id, and then there is no report. Throws if the place cannot be reached.
+/// is ended by its process id, and then there is no report. Throws if the place cannot be reached, or on `cancel`.
 std::optional<JobEnded> stop_job(const std::filesystem::path& node_program, const ControllerPlace& place,
-                                 const JobSummary& job, const Attendant& attendant = {});
+                                 const JobSummary& job, const Attendant& attendant = {},
+                                 const std::stop_token& cancel = {});
 
 }  // namespace lockstep

@@ -13,7 +13,7 @@
 #include "engine/base/files.h"
 #include "engine/base/json.h"
 #include "engine/cluster/words.h"
-#include "engine/supervisor/incident.h"
+#include "engine/supervisor/folders.h"
 
 namespace lockstep {
 namespace {
@@ -25,7 +25,7 @@ constexpr const char* kEntryFile = "entry.json";
 constexpr size_t kIdLength = 8;
 constexpr size_t kMaxEntryBytes = size_t{1} << 20;
 
-fs::path jobs_folder() { return fs::absolute(state_home() / "lockstep/jobs"); }
+fs::path jobs_folder() { return fs::absolute(state_folder() / "jobs"); }
 
 std::string folder_name(std::string_view id) { return fmt::format("{}@{}", id, replace_all(machine_name(), "/", "_")); }
 
@@ -64,9 +64,9 @@ JobEntry::JobEntry(const JobSummary& job) : folder_(jobs_folder() / folder_name(
       {"format", kEntryFormat}, {"process_id", job.process_id}, {"started", job.started}, {"model", job.options.model}};
   try {
     write_file_atomically(folder_ / kEntryFile, dump_json(entry) + "\n");
-  } catch (const Error&) {
+  } catch (const Error& error) {
     remove_folder(folder_);
-    throw;
+    throw environment_error("{}. Make room, or set XDG_STATE_HOME to another folder.", error.what());
   }
   // Where the file system has no locks, the socket alone tells a live controller.
   lock_.reset(::open((folder_ / kEntryFile).c_str(), O_RDWR | O_CLOEXEC));

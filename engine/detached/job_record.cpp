@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/base/overloaded.h"
-#include "engine/detached/stall_clock.h"
+#include "engine/supervisor/stall_clock.h"
 
 namespace lockstep {
 namespace {

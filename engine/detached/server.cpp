@@ -9,6 +9,7 @@
 #include "engine/base/overloaded.h"
 #include "engine/base/queue.h"
 #include "engine/cluster/waiting.h"
+#include "engine/controller/controller_loop.h"
 #include "engine/detached/client.h"
 #include "engine/detached/job_socket.h"
 #include "engine/detached/request_router.h"
@@ -144,7 +145,7 @@ class JobServer {
 
   void launch(ClientId id, Client& client, LaunchJob order) {
     try {
-      if (job_ || dismissed_ || id != kOwner) throw bad_input("A job is running already. Stop it first.");
+      if (job_ || dismissed_ || id != kOwner) throw job_running_already();
       job_.emplace(id_, std::move(order), std::exchange(carried_, std::nullopt), *controller_, sink());
       publish_summary();
     } catch (const std::exception& error) {

@@ -16,7 +16,7 @@ bool failed_as(const RankView& rank, CheckKind kind) { return check_kind(fault_o
 // A damaged word must not lead outside the job.
 const RankView& sender_of(const JobView& job, const RankView& receiver, const Record& record) {
   const int sender = check_sender(record.check);
-  return sender < std::ssize(job.ranks()) ? job[sender] : receiver;
+  return job[sender < std::ssize(job.ranks()) ? sender : receiver.rank()];
 }
 
 // A check is written after the collective is left, so only what a rank did later shows that it is in.

@@ -192,7 +192,7 @@ std::optional<Verdict> find_stuck_collective(const JobView& job) {
       [&](const RankView& rank) { return is_inside(rank) && rank.place.record.collective == record.collective; });
   if (std::optional<Verdict> mismatch = find_size_mismatch(job, record, entered)) return mismatch;
 
-  const auto bytes = static_cast<double>(record.bytes * std::ssize(entered));
+  const double bytes = static_cast<double>(record.bytes) * static_cast<double>(entered.size());
   const double setup = job.any(is_setting_up) ? job.limits().setup : 0;
   const double limit = job.limits().transport + setup + bytes / kSlowestLinkBytesPerSecond;
   if (job.quiet_seconds() < limit) return std::nullopt;

@@ -81,6 +81,9 @@ std::optional<Verdict> find_straggler(const JobView& job, std::span<const RankVi
 }  // namespace
 
 std::optional<Verdict> find_slow_rank(const JobView& job) {
+  // A pace outlasts the steps that it was taken from, and in an idle job nobody waits.
+  const bool runs = job.any([](const RankView& rank) { return rank.phase() == RankPhase::Running; });
+  if (!runs && !job.seen().has_work) return std::nullopt;
   std::optional<Verdict> verdict = find_lingering(job);
   for (const StagePlan& stage : job.plan().stages) {
     if (!verdict) verdict = find_straggler(job, job.stage_of(stage.ranks.begin));

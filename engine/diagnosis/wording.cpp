@@ -1,10 +1,12 @@
 #include "engine/diagnosis/wording.h"
 
 #include <cctype>
+#include <cmath>
 
 #include "engine/base/units.h"
 
 namespace lockstep {
+
 std::string introduce(const RankView& rank) {
   return fmt::format("Rank {} ({}, {})", rank.rank(), rank.plan.host, label(rank.plan.device));
 }
@@ -37,8 +39,8 @@ std::string describe(const Place& place, RankPhase phase) {
 }
 
 std::string describe_duration(double seconds) {
-  const auto whole = static_cast<int64_t>(seconds);
-  return whole < 120 ? fmt::format("{} s", whole) : fmt::format("{} min", whole / 60);
+  return seconds < 120 ? fmt::format("{:.0f} s", std::floor(seconds))
+                       : fmt::format("{:.0f} min", std::floor(seconds / 60));
 }
 
 std::string advise_to_resume(const RankView& rank) {

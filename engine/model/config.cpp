@@ -4,13 +4,11 @@
 #include <array>
 
 #include "engine/base/error.h"
+#include "engine/base/units.h"
 #include "engine/model/families/families.h"
 
 namespace lockstep {
 namespace {
-
-constexpr int kMaxLayers = 1024;
-constexpr int kMaxHeads = 4096;
 
 struct Family {
   std::string_view model_type;
@@ -44,10 +42,16 @@ void check_generates_text(const ConfigReader& json) {
 }
 
 void check_sizes(const ModelConfig& config) {
-  if (config.layers > kMaxLayers || config.query_heads > kMaxHeads) {
-    throw bad_input("config.json asks for {} layers of {} heads; the limits are {} and {}.", config.layers,
-                    config.query_heads, kMaxLayers, kMaxHeads);
-  }
+  // With these and the limit on layers, a model has under 2^52 bytes, so no sum over its ranks overflows.
+  const auto check_limit = [](const char* what, int size, int limit) {
+    if (size <= limit) return;
+    throw bad_input("config.json gives {} as {}. The limit is {}.", what, format_count(size), format_count(limit));
+  };
+  check_limit("the number of attention heads", config.query_heads, 1 << 12);
+  check_limit("the hidden size", config.hidden_size, 1 << 17);
+  check_limit("the embedding's size", config.embedding_size(), 1 << 17);
+  check_limit("the MLP's size", config.mlp_size, 1 << 19);
+  check_limit("the vocabulary's size", config.vocabulary, 1 << 22);
   if (config.query_heads % config.kv_heads != 0) {
     throw bad_input("config.json has {} attention heads, which its {} key-value heads do not divide.",
                     config.query_heads, config.kv_heads);

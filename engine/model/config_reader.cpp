@@ -3,13 +3,15 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/error.h"
+#include "engine/base/excerpt.h"
 
 namespace lockstep {
 namespace {
 
 // Far above any real model, and low enough for sums of a few sizes to stay within an int.
 constexpr int kMaxWholeNumber = 1 << 24;
-constexpr size_t kMaxQuoted = 120;
+constexpr size_t kMaxListedStrings = 4096;
+constexpr size_t kMaxListedBytes = 256;
 
 }  // namespace
 
@@ -29,14 +31,13 @@ const Json* ConfigReader::find(const char* key) const {
 void ConfigReader::reject(const char* key, std::string_view expected) const {
   const Json* value = find(key);
   if (value == nullptr) throw bad_input("{} lacks \"{}\".", file_name_, key);
-  throw bad_input("In {}, \"{}\" must be {}, not {}.", file_name_, key, expected,
-                  dump_json(*value).substr(0, kMaxQuoted));
+  throw bad_input("In {}, \"{}\" must be {}, not {}.", file_name_, key, expected, excerpt(dump_json(*value)));
 }
 
 void ConfigReader::refuse(const char* key, std::string_view supported) const {
   const Json* value = find(key);
   throw bad_input("{} has \"{}\": {}, which Lockstep does not support. It supports {}.", file_name_, key,
-                  value != nullptr ? dump_json(*value).substr(0, kMaxQuoted) : "null", supported);
+                  value != nullptr ? excerpt(dump_json(*value)) : "null", supported);
 }
 
 bool ConfigReader::has(const char* key) const { return find(key) != nullptr; }
@@ -94,7 +95,9 @@ std::string ConfigReader::text(const char* key, std::optional<std::string> fallb
 std::vector<std::string> ConfigReader::strings_in(const char* key, const Json& list) const {
   std::vector<std::string> strings;
   for (const Json& item : list) {
-    if (!item.is_string()) reject(key, "a list of strings");
+    if (!item.is_string() || item.get_ref<const std::string&>().size() > kMaxListedBytes) {
+      reject(key, fmt::format("a list of strings of up to {} bytes", kMaxListedBytes));
+    }
     strings.push_back(item.get<std::string>());
   }
   return strings;
@@ -106,7 +109,6 @@ std::vector<std::string> ConfigReader::texts(const char* key) const {
 }
 
 std::vector<std::string> ConfigReader::repeated_texts(const char* key) const {
-  constexpr size_t kMaxStrings = 4096;
   std::vector<std::string> strings;
   const Json* value = find(key);
   if (value == nullptr) return strings;
@@ -114,7 +116,7 @@ std::vector<std::string> ConfigReader::repeated_texts(const char* key) const {
     if (!group.is_array() || group.size() != 2) reject(key, "a list of [[names], repeats]");
     const std::vector<std::string> pattern = strings_in(key, group[0]);
     for (int left = whole_number(key, group[1], 0); left > 0 && !pattern.empty(); --left) {
-      if (strings.size() > kMaxStrings) reject(key, "shorter");
+      if (strings.size() > kMaxListedStrings) reject(key, fmt::format("at most {} names in all", kMaxListedStrings));
       strings.insert(strings.end(), pattern.begin(), pattern.end());
     }
   }

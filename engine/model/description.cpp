@@ -1,15 +1,14 @@
 #include "engine/model/description.h"
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
+#include "engine/base/model_files.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/model/tensor_table.h"
 
 namespace lockstep {
 
 ModelDescription describe_model(const std::filesystem::path& folder, WeightSource weights) {
-  constexpr size_t kMaxConfigBytes = size_t{4} << 20;
-  ModelDescription description{.config_json = read_file(folder / "config.json", kMaxConfigBytes)};
+  ModelDescription description{.config_json = read_model_file(folder / "config.json", kMaxConfigBytes)};
   const ModelConfig config = parse_model_config(description.config_json);
   if (weights == WeightSource::None) return description;
 

@@ -16,9 +16,16 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t kBlockBytes = int64_t{8} << 20;
 constexpr unsigned kMaxReaders = 8;
-constexpr unsigned kMaxQuantizers = 32;
+
+/// Each thread holds up to three blocks while it reads, converts and transposes one.
+struct Buffers {
+  int64_t block_bytes;
+  unsigned max_quantizers;
+};
+
+constexpr Buffers kGpuBuffers{int64_t{8} << 20, 32};
+constexpr Buffers kCpuBuffers{int64_t{1} << 20, kMaxReaders};  // They must fit in footprint::overhead_bytes().
 
 /// The unit of loading: some outputs of one piece.
 struct Block {
@@ -36,12 +43,12 @@ struct Block {
 /// What is quantised passes through float32, which holds every stored value exactly.
 DType staging_type(const LocalTensor& tensor) { return tensor.type == DType::Int8 ? DType::Float32 : tensor.type; }
 
-void cut_into_blocks(const LocalTensor& tensor, void* memory, std::vector<Block>& blocks) {
+void cut_into_blocks(const LocalTensor& tensor, void* memory, int64_t block_bytes, std::vector<Block>& blocks) {
   const MatrixView whole = tensor.view(memory);
   auto* scales = static_cast<float*>(tensor.scales(memory).data);
   const int per_block = tensor.is_vector()
                             ? tensor.outputs
-                            : static_cast<int>(ceil_div(kBlockBytes, whole.stride * size_of(staging_type(tensor))));
+                            : static_cast<int>(ceil_div(block_bytes, whole.stride * size_of(staging_type(tensor))));
   for (const TensorPiece& piece : tensor.pieces) {
     for (int done = 0; done < piece.outputs.size(); done += per_block) {
       const Range part{done, std::min(done + per_block, piece.outputs.size())};
@@ -157,10 +164,11 @@ void for_each_block(const std::vector<Block>& blocks, unsigned threads, const st
 }  // namespace
 
 void Loader::load(std::span<const LocalTensor> tensors, std::byte* memory) const {
+  const Buffers buffers = backend.uses_host_memory() ? kCpuBuffers : kGpuBuffers;
   std::vector<Block> blocks;
   int64_t total_bytes = 0;
   for (const LocalTensor& tensor : tensors) {
-    cut_into_blocks(tensor, memory + total_bytes, blocks);
+    cut_into_blocks(tensor, memory + total_bytes, buffers.block_bytes, blocks);
     total_bytes += tensor.bytes();
   }
   int64_t padding_bytes = total_bytes;
@@ -182,7 +190,7 @@ void Loader::load(std::span<const LocalTensor> tensors, std::byte* memory) const
   const unsigned cores = std::thread::hardware_concurrency();
   // Backend::fill_random() is for one thread.
   for_each_block(blocks, checkpoint != nullptr ? std::min(cores, kMaxReaders) : 1, load_block);
-  for_each_block(quantized, std::clamp(cores, kMaxReaders, kMaxQuantizers), load_block);
+  for_each_block(quantized, std::clamp(cores, kMaxReaders, buffers.max_quantizers), load_block);
 }
 
 }  // namespace lockstep

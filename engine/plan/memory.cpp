@@ -35,6 +35,11 @@ void count_weights(const ModelConfig& config, JobPlan& plan) {
   }
 }
 
+/// A launch shares a host's cores among its ranks, and gives fewer where two hosts are one machine.
+int most_threads(const JobPlan& plan, const RankPlan& rank) {
+  return rank.device.cores > 1 ? std::max(1, rank.device.cores / ranks_on_device(plan, rank.rank)) : 1;
+}
+
 /// Counts what depends on context and cache, and says whether every rank fits.
 bool count_buffers(const ModelConfig& config, JobPlan& plan) {
   const Capacity capacity = capacity_of(plan);
@@ -43,8 +48,9 @@ bool count_buffers(const ModelConfig& config, JobPlan& plan) {
     const Share share = share_of(config, plan, rank.rank);
     MemoryPlan& memory = rank.memory;
     memory.kv_bytes = share.layers.size() * layer_cache_bytes(config, share, capacity);
+    const WorkLimits limits = work_limits(config, share, capacity);
     memory.workspace_bytes = Workspace(config, share, capacity, nullptr).bytes +
-                             footprint::scratch_bytes(rank.device.kind, work_limits(config, share, capacity));
+                             footprint::scratch_bytes(rank.device.kind, limits, most_threads(plan, rank));
     memory.overhead_bytes = footprint::overhead_bytes(rank.device.kind, plan.ranks.size() > 1);
     all_fit = all_fit && memory.total_bytes() <= memory.capacity_bytes;
   }

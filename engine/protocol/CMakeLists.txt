@@ -1,4 +1,4 @@
 lockstep_library(protocol
   SOURCES codec.cpp framing.cpp wire.cpp
   PUBLIC lockstep::backend
-  PRIVATE PkgConfig::Utf8proc)
+  PRIVATE lockstep::text)

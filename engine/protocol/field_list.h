@@ -21,4 +21,15 @@ struct Fields;
     }                                                             \
   }
 
+/// The first and the last value of an enumeration. Others are refused on arrival, since they may index a table.
+template <typename Enum>
+struct Values {};
+
+#define LOCKSTEP_VALUES(Enum, First, Last)      \
+  template <>                                   \
+  struct Values<Enum> {                         \
+    static constexpr Enum kFirst = Enum::First; \
+    static constexpr Enum kLast = Enum::Last;   \
+  }
+
 }  // namespace lockstep

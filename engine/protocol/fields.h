@@ -6,6 +6,11 @@
 
 namespace lockstep {
 
+LOCKSTEP_VALUES(WeightNeed, Required, None);
+LOCKSTEP_VALUES(CheckOutcome, Passed, Failed);
+LOCKSTEP_VALUES(GpuLibraryKind, Nccl, Cublas);
+LOCKSTEP_VALUES(Cargo, Model, Cublas);
+
 LOCKSTEP_FIELDS(DownloadProgress, file, done_bytes, total_bytes);
 LOCKSTEP_FIELDS(ModelDescription, config_json, stored_type);
 LOCKSTEP_FIELDS(Heartbeat, received);
@@ -39,9 +44,9 @@ LOCKSTEP_FIELDS(FolderListed, host, path, entries, cached_models, failure);
 LOCKSTEP_FIELDS(GpuUser, process_id, name, bytes);
 LOCKSTEP_FIELDS(GpuCard, uuid, capability, users);
 LOCKSTEP_FIELDS(GpuDriver, version, cuda_version, cards);
-LOCKSTEP_FIELDS(GpuLibrary, kind, path, version);
+LOCKSTEP_FIELDS(GpuLibrary, kind, path, version, cuda_major);
 LOCKSTEP_FIELDS(HostFacts, program, interfaces, shared_memory_bytes, model_cache, model_cache_free_bytes,
-                device_failure, driver, backend_cuda_version, libraries);
+                device_failure, driver, cuda_backends, backend_is_forced, libraries);
 
 LOCKSTEP_FIELDS(ListenForProbes, address, token);
 LOCKSTEP_FIELDS(ProbeListening, port, failure);

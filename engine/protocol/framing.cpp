@@ -60,8 +60,9 @@ std::vector<std::string> FrameReader::read(std::string_view bytes) {
 }
 
 void FrameReader::start_block() {
-  std::from_chars(unfinished_.data() + kBlockMark.size(), unfinished_.data() + unfinished_.size(), block_bytes_left_);
-  if (block_bytes_left_ == 0 || block_bytes_left_ > kMaxFrameBytes) {
+  const char* end = unfinished_.data() + unfinished_.size();
+  const bool is_number = std::from_chars(unfinished_.data() + kBlockMark.size(), end, block_bytes_left_).ptr == end;
+  if (!is_number || block_bytes_left_ == 0 || block_bytes_left_ > kMaxFrameBytes) {
     throw environment_error("A control message is damaged: it announces a block of {} bytes.", block_bytes_left_);
   }
   unfinished_.resize(kBlockMark.size());

@@ -9,8 +9,11 @@
 
 namespace lockstep {
 
-inline constexpr int kProtocolVersion = 2;
+inline constexpr int kProtocolVersion = 3;
 inline constexpr size_t kMaxFrameBytes = size_t{32} << 20;
+
+/// A frame up to this length is within the limit on values of JSON too.
+inline constexpr size_t kSafeFrameBytes = size_t{8} << 20;
 
 /// What each side writes first: a line that names the protocol and its version. Frames follow, a line of JSON each.
 std::string stream_header();

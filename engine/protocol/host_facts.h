@@ -16,7 +16,8 @@ enum class GpuLibraryKind : uint8_t { Nccl, Cublas };
 struct GpuLibrary {
   GpuLibraryKind kind = GpuLibraryKind::Nccl;
   std::string path;
-  int version = 0;  ///< 22809 for 2.28.9.
+  int version = 0;     ///< 22809 for 2.28.9.
+  int cuda_major = 0;  ///< Of the back end that it serves.
 };
 
 /// What the checks need to know of a host, beyond its Inventory.
@@ -29,7 +30,8 @@ struct HostFacts {
 
   std::optional<Failure> device_failure;  ///< Why its GPUs cannot be used. The Inventory then lists the CPU.
   std::optional<GpuDriver> driver;
-  int backend_cuda_version = 0;       ///< With which the CUDA back end was built; 0 without one.
+  std::vector<int> cuda_backends;     ///< The CUDA versions that built them, the newest first.
+  bool backend_is_forced = false;     ///< LOCKSTEP_CUDA_BACKEND has narrowed that list.
   std::vector<GpuLibrary> libraries;  ///< The preferred ones first.
 };
 

@@ -5,6 +5,9 @@
 
 namespace lockstep {
 
+LOCKSTEP_VALUES(DType, Float32, Int8);
+LOCKSTEP_VALUES(DraftKind, None, Lookup);
+
 LOCKSTEP_FIELDS(MemoryPlan, weight_bytes, kv_bytes, workspace_bytes, overhead_bytes, capacity_bytes, host_bytes);
 LOCKSTEP_FIELDS(RankPlan, rank, host, device, stage, memory, decode_bytes, portion, offloaded_layers);
 LOCKSTEP_FIELDS(LinkPlan, ranks, is_handover, kind, transfers_per_token, bytes_per_token);

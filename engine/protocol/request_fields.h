@@ -5,6 +5,10 @@
 
 namespace lockstep {
 
+LOCKSTEP_VALUES(Dialect, Transformers, Mii);
+LOCKSTEP_VALUES(FinishReason, Stop, Cancelled);
+LOCKSTEP_VALUES(TracedPart, Slice, Choice);
+
 LOCKSTEP_FIELDS(ChatMessage, role, content);
 LOCKSTEP_FIELDS(RankSpec, rank, plan, model_folder, random_weights, threads, address, drill);
 LOCKSTEP_FIELDS(TokenBias, token, bias);

@@ -5,6 +5,10 @@
 
 namespace lockstep {
 
+LOCKSTEP_VALUES(CollectiveKind, AllGather, Receive);
+LOCKSTEP_VALUES(RankPhase, Starting, Halted);
+LOCKSTEP_VALUES(ProcessState, Alive, Exited);
+
 LOCKSTEP_FIELDS(Record, collective, step, bytes, site, kind, check, entered_ns, left_ns, digest);
 LOCKSTEP_FIELDS(Lingering, first, steps, seconds);
 LOCKSTEP_FIELDS(Pace, lingering, waiting_seconds, window_end, working_seconds);

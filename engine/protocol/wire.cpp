@@ -2,20 +2,11 @@
 
 #include <algorithm>
 
-#include <utf8proc.h>
+#include "engine/text/utf8.h"
 
 namespace lockstep {
 
-bool is_utf8(std::string_view text) {
-  while (!text.empty()) {
-    utf8proc_int32_t character = 0;
-    const auto length =
-        utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &character);
-    if (length < 0) return false;
-    text.remove_prefix(length);
-  }
-  return true;
-}
+bool is_utf8(std::string_view text) { return !utf8::find_invalid(text); }
 
 std::string take_name(std::string_view& names) {
   const size_t length = std::min(names.find(','), names.size());

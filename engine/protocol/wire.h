@@ -64,7 +64,14 @@ template <typename T>
 struct Wire<T> {
   using Number = std::underlying_type_t<T>;
   static Json write(T value) { return static_cast<Number>(value); }
-  static T read(const Json& json) { return static_cast<T>(from_wire<Number>(json)); }
+  static T read(const Json& json) {
+    const auto value = static_cast<T>(from_wire<Number>(json));
+    if constexpr (requires { Values<T>::kLast; }) {
+      if (value < Values<T>::kFirst || value > Values<T>::kLast)
+        throw environment_error("{} is no known kind", dump_json(json));
+    }
+    return value;
+  }
 };
 
 /// JSON has no number for infinity or NaN.
@@ -102,7 +109,6 @@ struct Wire<std::vector<T>> {
   static std::vector<T> read(const Json& json) {
     if (!json.is_array()) throw unexpected(json, "an array");
     std::vector<T> values;
-    values.reserve(json.size());
     for (const Json& element : json) values.push_back(from_wire<T>(element));
     return values;
   }
@@ -188,6 +194,7 @@ std::string encode(const Message& message) {
     throw bad_input("It takes {} to send, and the limit is {}.", format_bytes(std::ssize(frame)),
                     format_bytes(kMaxFrameBytes));
   }
+  if (frame.size() > kSafeFrameBytes) parse_json(frame, "It");
   frame += '\n';
   return frame;
 }

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "engine/base/files.h"
+#include "engine/base/model_files.h"
 #include "engine/base/units.h"
 #include "engine/model/config_reader.h"
 #include "engine/text/utf8.h"
@@ -28,6 +29,12 @@ Sampling with_options(Sampling defaults, const GenerationOptions& options) {
           options.frequency_penalty,
           options.logit_bias,
           options.dialect == Dialect::Mii};
+}
+
+/// A pipe in the folder is read too: a rank that waits for one gets a verdict that names it.
+ConfigReader read_config(const std::filesystem::path& file) {
+  const bool is_pipe = std::filesystem::is_fifo(std::filesystem::symlink_status(file));
+  return {is_pipe ? read_file(file, kMaxConfigBytes) : read_model_file(file, kMaxConfigBytes), file.filename()};
 }
 
 Sampling read_sampling(const ConfigReader& json) {
@@ -71,10 +78,9 @@ Intake::Intake(const std::filesystem::path& model_folder, const JobPlan& plan)
 }
 
 void Intake::read_defaults(const std::filesystem::path& model_folder) {
-  default_end_tokens_ = ConfigReader(read_file(model_folder / "config.json"), "config.json").counts("eos_token_id");
-  const std::filesystem::path file = model_folder / "generation_config.json";
-  if (std::filesystem::exists(file)) {
-    const ConfigReader json(read_file(file), file.filename());
+  default_end_tokens_ = read_config(model_folder / "config.json").counts("eos_token_id");
+  if (const std::filesystem::path file = model_folder / "generation_config.json"; is_listed(file)) {
+    const ConfigReader json = read_config(file);
     default_sampling_ = read_sampling(json);
     for (const TokenId token : json.counts("eos_token_id")) default_end_tokens_.push_back(token);
   }

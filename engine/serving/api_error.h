@@ -1,10 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <utility>
-
-#include <fmt/core.h>
 
 namespace lockstep {
 
@@ -16,10 +15,13 @@ enum class HttpStatus : uint16_t {
   Forbidden = 403,
   NotFound = 404,
   MethodNotAllowed = 405,
+  RequestTimeout = 408,
   LengthRequired = 411,
   ContentTooLarge = 413,
+  UriTooLong = 414,
   UnsupportedMediaType = 415,
   TooManyRequests = 429,
+  HeadTooLarge = 431,
   InternalError = 500,
   Unavailable = 503,
 };

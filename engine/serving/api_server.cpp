@@ -1,7 +1,9 @@
 #include "engine/serving/api_server.h"
 
 #include <algorithm>
+#include <array>
 #include <ctime>
+#include <mutex>
 
 #include <nlohmann/json.hpp>
 
@@ -16,9 +18,12 @@ namespace {
 constexpr int kMaxPort = 65535;
 constexpr int kMaxQueue = 16384;
 constexpr int64_t kMaxBodyBytes = int64_t{16} << 20;
+constexpr size_t kLargeBodyBytes = size_t{256} << 10;
 
 /// Beyond the calls of a full queue, so that refusals, /health and /metrics still get through.
 constexpr int kSpareConnections = 256;
+
+std::mutex large_body;
 
 ApiOptions validated(ApiOptions options) {
   validate(options);
@@ -30,9 +35,15 @@ void require_method(const HttpRequest& request, std::string_view method) {
   throw ApiError(HttpStatus::MethodNotAllowed, "wrong_method", fmt::format("{} takes {}.", request.path, method));
 }
 
-Json posted_json(const HttpRequest& request) {
+/// A tree of JSON values can take thirty times the memory of its text, so it lasts only while `read` looks at it, and
+/// those of large bodies are built one at a time.
+template <typename Order>
+Order read_posted(const HttpRequest& request, Order (*read)(const Json&)) {
   require_method(request, "POST");
-  return parse_json(request.read_body(), "The body");
+  const std::string body = request.read_body();
+  std::unique_lock turn(large_body, std::defer_lock);
+  if (body.size() > kLargeBodyBytes) turn.lock();
+  return read(parse_json(body, "The body"));
 }
 
 HttpResponse error_response(const ApiError& error) {
@@ -71,13 +82,18 @@ ApiServer::ApiServer(Controller& controller, ApiOptions options)
     : options_(validated(std::move(options))),
       started_(std::time(nullptr)),
       dispatcher_(controller, options_.max_queue),
-      http_({options_.host, options_.port, options_.max_queue + kSpareConnections,
-             static_cast<size_t>(options_.max_body_bytes)},
-            [this](const HttpRequest& request) {
-              HttpResponse response = respond(request);
-              dispatcher_.count_response(response.status);
-              return response;
-            }) {}
+      http_(
+          {options_.host, options_.port, options_.max_queue + kSpareConnections,
+           static_cast<size_t>(options_.max_body_bytes)},
+          [this](const HttpRequest& request) {
+            HttpResponse response = respond(request);
+            dispatcher_.count_response(response.status);
+            return response;
+          },
+          [this](const ApiError& error) {
+            dispatcher_.count_response(error.status);
+            return error_response(error);
+          }) {}
 
 std::string ApiServer::url() const {
   const bool is_ipv6 = options_.host.find(':') != std::string::npos;
@@ -108,8 +124,8 @@ HttpResponse ApiServer::route(const HttpRequest& request) {
     throw ApiError(HttpStatus::Unauthorized, "invalid_api_key",
                    "The API key is wrong or missing. Send it in the header Authorization: Bearer KEY.");
   }
-  if (path == "/v1/chat/completions") return complete(read_chat_call(posted_json(request)), request);
-  if (path == "/v1/completions") return complete(read_completion_call(posted_json(request)), request);
+  if (path == "/v1/chat/completions") return complete(read_posted(request, &read_chat_call), request);
+  if (path == "/v1/completions") return complete(read_posted(request, &read_completion_call), request);
   if (path.starts_with(kMii) && path != kMii) return answer_mii(request);
   if (path != "/health" && path != "/metrics" && path != "/v1/models" && !path.starts_with(kModel)) {
     throw ApiError(HttpStatus::NotFound, "unknown_path",
@@ -145,7 +161,7 @@ HttpResponse ApiServer::models(std::optional<std::string_view> name) const {
 HttpResponse ApiServer::complete(OpenAiCall order, const HttpRequest& request) {
   if (order.model) check_model(*order.model);
   const bool streams = order.stream;
-  const auto call = std::make_shared<Call>(dispatcher_, order.requests, request.client_left);
+  const auto call = std::make_shared<Call>(dispatcher_, order.work, request.client_left);
   const auto reply = std::make_shared<OpenAiReply>(std::move(order), options_.model);
   if (!streams) {
     while (!call->done()) reply->add(call->next());
@@ -167,9 +183,9 @@ HttpResponse ApiServer::complete(OpenAiCall order, const HttpRequest& request) {
 }
 
 HttpResponse ApiServer::answer_mii(const HttpRequest& request) {
-  const MiiCall order = read_mii_call(posted_json(request));
-  Call call(dispatcher_, order.requests, request.client_left);
-  std::vector<SequenceFinished> answers(call.choices());
+  const MiiCall order = read_posted(request, &read_mii_call);
+  Call call(dispatcher_, order.work, request.client_left);
+  std::vector<SequenceFinished> answers(order.work.choices());
   while (!call.done()) {
     Call::Update update = call.next();
     if (auto* answer = std::get_if<SequenceFinished>(&update.news)) answers[update.choice] = std::move(*answer);

@@ -17,13 +17,13 @@ constexpr int kRestPerScan = 10;  // A huge folder is looked at less often.
 /// The job holds this many steps' worth of sequences, so that one is at hand whenever another ends.
 constexpr int kStepsAhead = 2;
 
-BatchOptions validated(BatchOptions options) {
+BatchOptions validated(BatchOptions options, const BatchLimits& limits) {
   if (options.input.empty()) throw bad_input("No input is given. Add --input with a folder or a JSON Lines file.");
   if (options.output.empty()) throw bad_input("No output folder is given. Add --output FOLDER.");
   if (options.job.model.empty()) throw bad_input("No model is given. Add --model with a hub name or a folder.");
   validate(options.generation);
   if (options.encoding) check_encoding(*options.encoding);
-  list_batch_files(options.input);
+  list_batch_files(options.input, limits);  // A missing input must leave the output as it is.
   if (std::error_code absent; std::filesystem::equivalent(options.input, options.output, absent)) {
     throw bad_input("The output folder must not be the input, or results would overwrite prompts.");
   }
@@ -32,11 +32,12 @@ BatchOptions validated(BatchOptions options) {
 
 }  // namespace
 
-BatchRun::BatchRun(BatchOptions options, BatchObserver observer)
-    : options_(validated(std::move(options))),
+BatchRun::BatchRun(BatchOptions options, BatchObserver observer, const BatchLimits& limits)
+    : options_(validated(std::move(options), limits)),
       observer_(std::move(observer)),
+      limits_(limits),
       output_(options_.output, batch_settings(options_)) {
-  const BatchListing listing = list_batch_files(options_.input);
+  const BatchListing listing = list_batch_files(options_.input, limits_);
   if (!listing.passed_over.empty()) {
     observer_.note(
         fmt::format("Passing over {} of the input folder's entries, such as {}: only .json and .jsonl files "
@@ -78,7 +79,7 @@ void BatchRun::rescan() {
   if (options_.watch) {
     // A file that is being replaced is gone for a moment.
     if (std::error_code absent; std::filesystem::exists(options_.input, absent)) {
-      changed = list_batch_files(options_.input).files;
+      changed = list_batch_files(options_.input, limits_).files;
     }
     for (const auto& [file, stamp] : files_) {
       if (!changed.contains(file)) stale.insert(file);
@@ -125,7 +126,10 @@ std::vector<BatchRecord> BatchRun::read_records(const std::map<Path, FileStamp>&
   std::vector<BatchRecord> records;
   for (const auto& [file, stamp] : files) {
     files_[file] = stamp;
-    BatchFile content = read_batch_file(file, options_.encoding);
+    BatchFile content = read_batch_file(file, options_.encoding, limits_);
+    if (std::ssize(items_) + std::ssize(records) + std::ssize(content.records) > limits_.records) {
+      throw bad_input("The input has more than the limit of {} records. Split it.", format_count(limits_.records));
+    }
     if (content.encoding_guessed && !std::exchange(guess_noted_, true)) {
       observer_.note(
           fmt::format("{} is not Unicode. It and others like it are read as Windows-1252; if that is wrong, "

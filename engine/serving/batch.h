@@ -33,7 +33,7 @@ struct BatchObserver {
 class BatchRun {
  public:
   /// Reads the input and sees what is finished, which needs no job.
-  BatchRun(BatchOptions options, BatchObserver observer);
+  BatchRun(BatchOptions options, BatchObserver observer, const BatchLimits& limits = {});
 
   /// Looks for changed files when that is due, and keeps the job full. Call it once the job is ready: after each event,
   /// and a few times a second without one.
@@ -78,6 +78,7 @@ class BatchRun {
 
   BatchOptions options_;
   BatchObserver observer_;
+  BatchLimits limits_;
   BatchOutput output_;
   std::map<Path, FileStamp> files_;
   Items items_;

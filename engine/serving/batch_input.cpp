@@ -9,6 +9,7 @@
 #include "engine/base/error.h"
 #include "engine/base/files.h"
 #include "engine/base/json.h"
+#include "engine/base/units.h"
 #include "engine/cluster/words.h"
 #include "engine/serving/input_text.h"
 
@@ -17,7 +18,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMaxFileBytes = size_t{1} << 30;
 constexpr size_t kMaxIdBytes = 200;  // File names have 255, and a draft's ending needs some.
 
 /// The field's JSON. Its name may have capitals and blanks, as a spreadsheet's heading would.
@@ -47,14 +47,16 @@ void check_id(const std::string& id) {
   }
 }
 
-void interpret(BatchRecord& record) {
+void interpret(BatchRecord& record, int64_t max_bytes) {
   try {
     record.id = read_id(field_of(record.fields, "id"));
     check_id(record.id);
+    const std::string whole = write_json_record(record.fields);
+    if (std::ssize(whole) > max_bytes) throw bad_input("It is longer than the limit of {}.", format_bytes(max_bytes));
     const std::string& prompt = field_of(record.fields, "prompt");
     if (!prompt.starts_with('"')) throw bad_input(R"(Its "prompt" must be a string, not {:.60}.)", prompt);
     record.prompt = parse_json(prompt, "The prompt").get<std::string>();
-    record.digest = text_digest(write_json_record(record.fields));
+    record.digest = text_digest(whole);
   } catch (const Error& error) {
     record.problem = error.what();
   }
@@ -66,26 +68,30 @@ bool has_input_name(const fs::path& file) {
   return name.ends_with(".json") || name.ends_with(".jsonl") || name.ends_with(".ndjson");
 }
 
-}  // namespace
-
-BatchFile read_batch_file(const fs::path& file, const std::optional<std::string>& encoding) {
-  InputText input;
-  try {
-    input = decode_input(read_file(file, kMaxFileBytes), encoding);
-  } catch (const Error& error) {
-    return {{{.file = file, .problem = error.what()}}};
-  }
+BatchFile interpret_all(const fs::path& file, const InputText& input, const BatchLimits& limits) {
   BatchFile result{.encoding_guessed = input.guessed};
-  for (auto& [fields, place, problem] : read_json_records(input.text)) {
+  RecordCount count(limits);
+  for (auto& [fields, place, problem] : read_json_records(input.text, limits)) {
     BatchRecord record{.file = file,
                        .number = place.empty() ? 0 : std::ssize(result.records) + 1,
                        .place = std::move(place),
                        .problem = std::move(problem),
                        .fields = std::move(fields)};
-    if (!record.problem) interpret(record);
+    if (!record.problem) interpret(record, limits.record_bytes);
+    count.add(record.place, record.problem);
     result.records.push_back(std::move(record));
   }
   return result;
+}
+
+}  // namespace
+
+BatchFile read_batch_file(const fs::path& file, const std::optional<std::string>& encoding, const BatchLimits& limits) {
+  try {
+    return interpret_all(file, decode_input(read_file(file, limits.file_bytes), encoding), limits);
+  } catch (const Error& error) {
+    return {{{.file = file, .problem = error.what()}}};
+  }
 }
 
 FileStamp stamp_of(const fs::path& file) {
@@ -95,13 +101,18 @@ FileStamp stamp_of(const fs::path& file) {
   return {static_cast<int64_t>(status.st_ino), status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
 }
 
-BatchListing list_batch_files(const fs::path& input) {
+BatchListing list_batch_files(const fs::path& input, const BatchLimits& limits) {
   std::error_code error;
   const fs::file_status status = fs::status(input, error);
   if (!error && !fs::is_directory(status)) return {{{input, stamp_of(input)}}};
   BatchListing listing;
+  int64_t entries = 0;
   for (fs::directory_iterator entry(input, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
+    if (++entries > limits.folder_entries) {
+      throw bad_input("{} has more than the limit of {} entries. Put the prompts into JSON Lines files.",
+                      fs::absolute(input).string(), format_count(limits.folder_entries));
+    }
     const fs::path& file = entry->path();
     if (file.filename().string().starts_with('.')) continue;
     std::error_code dangling;  // Such a link counts, so that its failure is recorded.

@@ -32,8 +32,10 @@ struct BatchFile {
   bool encoding_guessed = false;
 };
 
-/// A file that cannot be read gives one record, with a problem. `encoding` is that of files which are not Unicode.
-BatchFile read_batch_file(const std::filesystem::path& file, const std::optional<std::string>& encoding);
+/// A file that cannot be read, or passes a limit, gives one record, with a problem. `encoding` is that of files which
+/// are not Unicode.
+BatchFile read_batch_file(const std::filesystem::path& file, const std::optional<std::string>& encoding,
+                          const BatchLimits& limits = {});
 
 /// Differs once a file has been written to, replaced, or given other permissions.
 using FileStamp = std::array<int64_t, 4>;
@@ -45,8 +47,9 @@ struct BatchListing {
   std::vector<std::string> passed_over;  ///< Visible entries that are no input.
 };
 
-/// A file itself, or the JSON files directly in a folder. An input that is not there is bad input.
-BatchListing list_batch_files(const std::filesystem::path& input);
+/// A file itself, or the JSON files directly in a folder. An input that is not there, or has too many entries, is bad
+/// input.
+BatchListing list_batch_files(const std::filesystem::path& input, const BatchLimits& limits = {});
 
 /// 16 hexadecimal digits.
 std::string text_digest(std::string_view text);

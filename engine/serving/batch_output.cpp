@@ -5,8 +5,10 @@
 #include <nlohmann/json.hpp>
 #include <sys/file.h>
 
+#include "engine/base/error.h"
 #include "engine/base/files.h"
 #include "engine/base/json.h"
+#include "engine/supervisor/folders.h"
 
 namespace lockstep {
 namespace {
@@ -23,12 +25,6 @@ void remove_matching(const fs::path& folder, const char* pattern) {
   }
 }
 
-void make_folder(const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) throw bad_input("Cannot make the folder {}: {}.", fs::absolute(folder).string(), error.message());
-}
-
 Json details_of(const SequenceFinished& sequence) {
   Json json{{"finish_reason", to_string(sequence.reason)},
             {"prompt_length", sequence.prompt_tokens.size()},
@@ -42,9 +38,9 @@ Json details_of(const SequenceFinished& sequence) {
 
 BatchOutput::BatchOutput(fs::path folder, std::string settings)
     : folder_(std::move(folder)), settings_(std::move(settings)) {
-  make_folder(folder_);
+  make_writable_folder(folder_, "results");
   lock_.reset(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!lock_ || ::access(folder_.c_str(), W_OK) != 0) throw system_error("Cannot write to {}", folder_.string());
+  if (!lock_) throw system_error("Cannot write to {}", folder_.string());
   // A file system without locks is no reason to refuse.
   if (::flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     throw environment_error("Another batch is writing to {}.", fs::absolute(folder_).string());
@@ -67,7 +63,8 @@ std::optional<BatchOutput::Answer> BatchOutput::read_answer(const BatchRecord& r
   for (const auto& [name, json] : stored.front().fields) {
     if (name == "response") answer.response = json;
     if (name == "responses") answer.responses = json;
-    if (name == "lockstep" && json.starts_with('{')) about = parse_json(json, file.string());
+    // A displaced field may hold Python's NaN.
+    if (name == "lockstep" && json.starts_with('{')) about = parse_settings_json(json, file.string());
   }
   if (about["format"].is_number() && about["format"] > kBatchFormat) {
     throw bad_input("{} was written by a newer Lockstep, in format {}. Move it away to answer again.", file.string(),
@@ -132,7 +129,7 @@ fs::path BatchOutput::write_failure(const BatchRecord& record, const std::string
   if (record.number > 0) name += fmt::format(".{}", record.number);
   const auto or_null = [](const std::string& text) { return text.empty() ? "null" : json_string(text); };
   fs::path file = failure_folder() / (name + ".error.json");
-  make_folder(failure_folder());
+  make_writable_folder(failure_folder(), "failure records");
   write_file_atomically(file, write_json_record({{"format", std::to_string(kBatchFormat)},
                                                  {"file", json_string(record.file.filename().string())},
                                                  {"place", or_null(record.place)},

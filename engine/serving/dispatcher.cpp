@@ -1,5 +1,7 @@
 #include "engine/serving/dispatcher.h"
 
+#include <utility>
+
 #include "engine/base/overloaded.h"
 #include "engine/serving/request_ids.h"
 
@@ -85,7 +87,8 @@ void Dispatcher::shut(const std::optional<Verdict>& verdict) {
   for (const auto& [request, addressee] : open_) addressee.mailbox->push(health_.refusal());
 }
 
-void Dispatcher::admit(std::vector<Request> requests, int sequences, const std::shared_ptr<Mailbox>& mailbox) {
+std::map<RequestId, int> Dispatcher::admit(const Work& work, const std::shared_ptr<Mailbox>& mailbox) {
+  const int sequences = work.choices();
   if (sequences > max_sequences_) {
     throw ApiError(
         HttpStatus::BadRequest, "too_many_sequences",
@@ -100,8 +103,16 @@ void Dispatcher::admit(std::vector<Request> requests, int sequences, const std::
                                open_sequences_, max_sequences_));
   }
   open_sequences_ += sequences;
-  for (const Request& request : requests) open_[request.id] = {mailbox, request.options.sequences};
-  controller_.send(RequestGroup{std::move(requests)});
+  RequestGroup group;
+  std::map<RequestId, int> first_choices;
+  for (int first = 0; const Prompt& prompt : work.prompts) {
+    const RequestId request = fresh_request_id();
+    first_choices[request] = std::exchange(first, first + work.options.sequences);
+    open_[request] = {mailbox, work.options.sequences};
+    group.requests.push_back({request, prompt, work.options});
+  }
+  controller_.send(std::move(group));
+  return first_choices;
 }
 
 void Dispatcher::release(const std::map<RequestId, int>& requests, int sequences) {
@@ -127,15 +138,11 @@ std::string Dispatcher::render_metrics() const {
   return metrics_.render(health_.state == Health::State::Ready, open_sequences_, max_sequences_);
 }
 
-Call::Call(Dispatcher& dispatcher, std::vector<Request> requests, std::function<bool()> client_left)
-    : dispatcher_(dispatcher), client_left_(std::move(client_left)) {
-  for (Request& request : requests) {
-    request.id = fresh_request_id();
-    first_choices_[request.id] = choices_;
-    choices_ += request.options.sequences;
-  }
-  dispatcher_.admit(std::move(requests), choices_, mailbox_);
-}
+Call::Call(Dispatcher& dispatcher, const Work& work, std::function<bool()> client_left)
+    : dispatcher_(dispatcher),
+      client_left_(std::move(client_left)),
+      first_choices_(dispatcher_.admit(work, mailbox_)),
+      choices_(work.choices()) {}
 
 Call::~Call() { dispatcher_.release(first_choices_, choices_); }
 

@@ -13,6 +13,7 @@
 #include "engine/controller/controller.h"
 #include "engine/serving/api_error.h"
 #include "engine/serving/metrics.h"
+#include "engine/serving/work.h"
 
 namespace lockstep {
 
@@ -53,7 +54,8 @@ class Dispatcher {
     int unfinished_sequences = 0;
   };
 
-  void admit(std::vector<Request> requests, int sequences, const std::shared_ptr<Mailbox>& mailbox);
+  /// Returns the first choice of each request.
+  std::map<RequestId, int> admit(const Work& work, const std::shared_ptr<Mailbox>& mailbox);
   void release(const std::map<RequestId, int>& requests, int sequences);
 
   // These need the lock.
@@ -73,8 +75,7 @@ class Dispatcher {
   Metrics metrics_;
 };
 
-/// The requests of one HTTP call, from admission on. What is unfinished at the end of its scope is cancelled. Its
-/// sequences are numbered as choices: those of the first request, then those of the second.
+/// The requests of one HTTP call, from admission on. What is unfinished at the end of its scope is cancelled.
 class Call {
  public:
   struct Update {
@@ -82,13 +83,12 @@ class Call {
     std::variant<TokenGenerated, SequenceFinished> news;
   };
 
-  /// The requests' ids are chosen here. Throws an ApiError if the job is not ready or the queue is full.
-  Call(Dispatcher& dispatcher, std::vector<Request> requests, std::function<bool()> client_left);
+  /// Throws an ApiError if the job is not ready or the queue is full.
+  Call(Dispatcher& dispatcher, const Work& work, std::function<bool()> client_left);
   ~Call();
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
-  int choices() const { return choices_; }
   bool done() const { return finished_ == choices_; }
 
   /// Waits for news. Throws an ApiError if a request fails, and ClientLeft if the client hangs up.
@@ -99,7 +99,7 @@ class Call {
   std::function<bool()> client_left_;
   std::shared_ptr<Dispatcher::Mailbox> mailbox_ = std::make_shared<Dispatcher::Mailbox>();
   std::map<RequestId, int> first_choices_;
-  int choices_ = 0;
+  int choices_;
   int finished_ = 0;
 };
 

@@ -7,24 +7,21 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t kMaxHeadBytes = size_t{64} << 10;
 constexpr size_t kReceiveBytes = size_t{16} << 10;
-constexpr auto kHeadTime = 30s;
-constexpr auto kBodyTime = 60s;
-constexpr auto kWriteSilence = 60s;
 constexpr auto kLingerTime = 5s;
 constexpr int kPollMilliseconds = 200;
 
 }  // namespace
 
-HttpConnection::HttpConnection(UniqueFd socket, const std::atomic<bool>& closing)
+HttpConnection::HttpConnection(UniqueFd socket, const HttpPatience& patience, const std::atomic<bool>& closing)
     : socket_(std::move(socket)),
+      patience_(patience),
       closing_(closing),
-      read_deadline_(Clock::now() + kHeadTime),
+      read_deadline_(Clock::now() + patience.head),
       readable_bytes_(kMaxHeadBytes) {}
 
 void HttpConnection::expect_body(size_t max_bytes) {
-  read_deadline_ = Clock::now() + kBodyTime;
+  read_deadline_ = Clock::now() + patience_.body;
   readable_bytes_ = 2 * max_bytes;  // with room for the framing of chunks
 }
 
@@ -69,7 +66,7 @@ ssize_t HttpConnection::write(const char* bytes, size_t size) {
     const ssize_t count = ::send(socket_.get(), bytes + sent, size - sent, MSG_NOSIGNAL);
     if (count >= 0) {
       sent += count;
-    } else if (errno != EAGAIN || !wait_for(POLLOUT, Clock::now() + kWriteSilence)) {
+    } else if (errno != EAGAIN || !wait_for(POLLOUT, Clock::now() + patience_.reading)) {
       return -1;
     }
   }

@@ -19,8 +19,37 @@ using namespace std::chrono_literals;
 constexpr auto kAcceptPause = 100ms;
 constexpr rlim_t kOtherDescriptors = 256;
 
-/// The request of this thread's connection. cpp-httplib gives its handlers no other way to reach it.
-thread_local HttpRequest* current_request = nullptr;
+struct Exchange {
+  HttpConnection connection;
+  HttpRequest request;
+  bool has_head = false;
+};
+
+/// That of this thread. cpp-httplib gives its handlers no other way to reach it.
+thread_local Exchange* current = nullptr;
+
+ApiError too_slow(std::string_view part, std::chrono::duration<double> patience) {
+  return {HttpStatus::RequestTimeout, "timeout",
+          fmt::format("The request's {} has not arrived within {:g} s.", part, patience.count())};
+}
+
+/// `status` is what the library has made of a head that it could not read.
+ApiError explain_bad_head(int status, const HttpPatience& patience) {
+  const std::string line_limit = format_bytes(CPPHTTPLIB_HEADER_MAX_LENGTH);
+  if (current->connection.is_out_of_time()) return too_slow("head", patience.head);
+  if (status == static_cast<int>(HttpStatus::UriTooLong)) {
+    return {HttpStatus::UriTooLong, "path_too_long",
+            fmt::format("The request's first line is longer than the limit of {}.",
+                        format_bytes(CPPHTTPLIB_REQUEST_URI_MAX_LENGTH))};
+  }
+  if (current->connection.is_out_of_bytes()) {
+    return {
+        HttpStatus::HeadTooLarge, "head_too_large",
+        fmt::format("The request's head is longer than the limit of {}.", format_bytes(HttpConnection::kMaxHeadBytes))};
+  }
+  return {HttpStatus::BadRequest, "malformed_request",
+          fmt::format("The request's head is not HTTP/1.1, is cut off, or has a line longer than {}.", line_limit)};
+}
 
 void turn_on(int socket, int level, int option) {
   const int yes = 1;
@@ -44,7 +73,8 @@ void take_head(httplib::Request& head, HttpRequest& request) {
   head.ranges.clear();
 }
 
-std::string read_body(const httplib::Request& head, const httplib::ContentReader& reader, size_t max_bytes) {
+std::string read_body(const httplib::Request& head, const httplib::ContentReader& reader, const HttpOptions& options) {
+  const size_t max_bytes = options.max_body_bytes;
   if (!head.has_header("Content-Length") && !head.has_header("Transfer-Encoding")) {
     throw ApiError(HttpStatus::LengthRequired, "length_required", "The request has no body, or no Content-Length.");
   }
@@ -55,6 +85,7 @@ std::string read_body(const httplib::Request& head, const httplib::ContentReader
     return !too_long;
   };
   if (!too_long && reader(append)) return body;
+  if (!too_long && current->connection.is_out_of_time()) throw too_slow("body", options.patience.body);
   if (!too_long) throw ApiError(HttpStatus::BadRequest, "incomplete_body", "The request's body is cut off or damaged.");
   throw ApiError(
       HttpStatus::ContentTooLarge, "body_too_large",
@@ -84,8 +115,8 @@ void hand_over(HttpResponse response, httplib::Response& wire) {
 /// The library parses and formats. Its own loop has a fixed pool of threads and a backlog of 5, so this one accepts.
 class HttpServer::Listener final : httplib::Server {
  public:
-  Listener(HttpOptions options, HttpServer::Handler handler)
-      : options_(std::move(options)), handler_(std::move(handler)) {
+  Listener(HttpOptions options, HttpServer::Handler handler, Refuser refuser)
+      : options_(std::move(options)), handler_(std::move(handler)), refuser_(std::move(refuser)) {
     route_everything();
     allow_descriptors(options_.max_connections + kOtherDescriptors);
     open_port();
@@ -107,14 +138,22 @@ class HttpServer::Listener final : httplib::Server {
       return HandlerResponse::Handled;
     });
     Post("/", [this](const httplib::Request& head, httplib::Response& response, const httplib::ContentReader& reader) {
-      current_request->read_body = [&] { return read_body(head, reader, options_.max_body_bytes); };
+      current->request.read_body = [&] { return read_body(head, reader, options_); };
       respond(response);
     });
+    // Unhandled keeps the library from applying the ranges and encodings of a broken head, and from giving a length.
+    set_error_handler(HandlerWithResponse([this](const httplib::Request& /*head*/, httplib::Response& response) {
+      if (!current->has_head) {
+        hand_over(refuser_(explain_bad_head(response.status, options_.patience)), response);
+        response.set_header("Content-Length", std::to_string(response.body.size()));
+      }
+      return HandlerResponse::Unhandled;
+    }));
   }
 
   void respond(httplib::Response& response) const {
     try {
-      hand_over(handler_(*current_request), response);
+      hand_over(handler_(current->request), response);
     } catch (const ClientLeft&) {
       response.status = static_cast<int>(HttpStatus::BadRequest);
     }
@@ -160,14 +199,16 @@ class HttpServer::Listener final : httplib::Server {
   }
 
   void serve(UniqueFd client) {
-    HttpConnection connection(std::move(client), closing_);
-    HttpRequest request{.client_left = [&] { return connection.client_left(); }};
-    current_request = &request;
-    process(connection, [&](httplib::Request& head) {
-      take_head(head, request);
-      connection.expect_body(options_.max_body_bytes);
+    Exchange exchange{HttpConnection(std::move(client), options_.patience, closing_)};
+    exchange.request.client_left = [&] { return exchange.connection.client_left(); };
+    current = &exchange;
+    process(exchange.connection, [&](httplib::Request& head) {
+      take_head(head, exchange.request);
+      exchange.has_head = true;
+      exchange.connection.expect_body(options_.max_body_bytes);
     });
-    connection.finish();
+    current = nullptr;
+    exchange.connection.finish();
   }
 
   /// Later versions of the library also take the two ends' addresses.
@@ -182,13 +223,14 @@ class HttpServer::Listener final : httplib::Server {
 
   HttpOptions options_;
   HttpServer::Handler handler_;
+  Refuser refuser_;
   UniqueFd socket_;
   std::atomic<bool> closing_ = false;
   std::thread acceptor_;
 };
 
-HttpServer::HttpServer(const HttpOptions& options, Handler handler)
-    : listener_(std::make_unique<Listener>(options, std::move(handler))) {}
+HttpServer::HttpServer(const HttpOptions& options, Handler handler, Refuser refuser)
+    : listener_(std::make_unique<Listener>(options, std::move(handler), std::move(refuser))) {}
 
 HttpServer::~HttpServer() = default;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <map>
 #include <memory>
@@ -16,7 +17,7 @@ struct HttpRequest {
   std::string path;
   std::map<std::string, std::string> headers;  ///< Names are in lower case.
 
-  /// Reads a POST's body, once. Throws an ApiError if that is too long or incomplete.
+  /// Reads a POST's body, once. Throws an ApiError if that is too long, too slow or incomplete.
   std::function<std::string()> read_body;
   std::function<bool()> client_left;
 
@@ -38,11 +39,19 @@ struct HttpResponse {
   std::function<void(const Write&)> stream;  ///< In place of `body`. It runs once the head has been sent.
 };
 
+/// How long a client may take.
+struct HttpPatience {
+  std::chrono::milliseconds head = std::chrono::seconds(30);
+  std::chrono::milliseconds body = std::chrono::seconds(60);
+  std::chrono::milliseconds reading = std::chrono::seconds(60);  ///< To make room for more of the response.
+};
+
 struct HttpOptions {
   std::string host;
   int port = 0;             ///< 0 picks a free one.
   int max_connections = 0;  ///< Later ones wait in the system's backlog.
   size_t max_body_bytes = 0;
+  HttpPatience patience;
 };
 
 /// HTTP/1.1 by cpp-httplib. Each connection has a thread of its own, so none waits for another, and carries one
@@ -52,8 +61,11 @@ class HttpServer {
   /// Called from many threads at once. It may throw only ClientLeft.
   using Handler = std::function<HttpResponse(const HttpRequest&)>;
 
+  /// Words the refusal of a head that is malformed, too long or too slow.
+  using Refuser = std::function<HttpResponse(const ApiError&)>;
+
   /// Listens at once, or throws.
-  HttpServer(const HttpOptions& options, Handler handler);
+  HttpServer(const HttpOptions& options, Handler handler, Refuser refuser);
 
   /// Gives responses that are under way a moment to finish, and then hangs up.
   ~HttpServer();

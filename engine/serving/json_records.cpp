@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <sstream>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "engine/base/error.h"
 #include "engine/base/json.h"
+#include "engine/base/units.h"
 #include "engine/cluster/words.h"
 #include "engine/text/utf8.h"
 
@@ -18,6 +19,8 @@ namespace {
 /// Python writes NaN and Infinity, which the parser refuses. It gets these numbers instead, which nobody writes.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 2> kStandIns{
     {{"NaN", "0E1"}, {"Infinity", "0E000001"}}};
+constexpr std::string_view kBeforeValue = ":,[- \t\r\n";
+constexpr std::string_view kAfterValue = ",]} \t\r\n";
 
 std::string with_stand_ins(std::string_view original) {
   std::string text(original);
@@ -25,10 +28,11 @@ std::string with_stand_ins(std::string_view original) {
   for (size_t at = 0; at < text.size(); ++at) {
     if (text[at] == '"') in_string = !in_string;
     if (text[at] == '\\') ++at;
-    if (in_string || at == 0 || at >= text.size() || std::isdigit(static_cast<unsigned char>(text[at - 1])) != 0)
+    if (in_string || at == 0 || at >= text.size() || kBeforeValue.find(text[at - 1]) == std::string_view::npos)
       continue;
     for (const auto& [word, number] : kStandIns) {
-      if (original.substr(at).starts_with(word)) text.replace(at, word.size(), number);
+      if (!original.substr(at).starts_with(word)) continue;
+      if (original.substr(at + word.size(), 1).find_first_of(kAfterValue) == 0) text.replace(at, word.size(), number);
     }
   }
   return text;
@@ -37,6 +41,8 @@ std::string with_stand_ins(std::string_view original) {
 /// Builds the records of one value from the parser's events. A tree of values would round long numbers.
 class RecordBuilder final : public nlohmann::json_sax<Json> {
  public:
+  RecordBuilder(const BatchLimits& limits, RecordCount& count) : max_depth_(limits.record_levels), count_(count) {}
+
   std::vector<JsonRecord> records;
   std::string error;
 
@@ -80,6 +86,7 @@ class RecordBuilder final : public nlohmann::json_sax<Json> {
     if (depth_ == 0) {
       records.push_back({.place = in_list_ ? fmt::format("item {}", records.size() + 1) : ""});
       if (token != "{") records.back().problem = R"(It is not an object like {"id": 1, "prompt": "…"}.)";
+      count_.add(records.back().place, records.back().problem);
     } else if (!records.back().fields.empty()) {
       std::string& json = records.back().fields.back().json;
       if (!json.empty() && !json.ends_with('[') && !json.ends_with('{') && !json.ends_with(':')) json += ',';
@@ -90,7 +97,9 @@ class RecordBuilder final : public nlohmann::json_sax<Json> {
 
   bool open(const std::string& bracket) {
     write(bracket);
-    ++depth_;
+    if (++depth_ == max_depth_ + 1) {
+      records.back().problem = fmt::format("It nests deeper than the limit of {} levels.", max_depth_);
+    }
     return true;
   }
 
@@ -99,6 +108,8 @@ class RecordBuilder final : public nlohmann::json_sax<Json> {
     return true;
   }
 
+  int max_depth_;
+  RecordCount& count_;
   int depth_ = 0;  ///< Within the current record.
   bool in_list_ = false;
 };
@@ -117,14 +128,16 @@ void append(std::vector<JsonRecord>& records, std::vector<JsonRecord> more, int6
 }
 
 /// Values one after another, however they are spread over lines. Returns the error, if there is one.
-std::optional<std::string> read_values(std::string_view text, std::vector<JsonRecord>& records) {
+std::optional<std::string> read_values(std::string_view text, const BatchLimits& limits,
+                                       std::vector<JsonRecord>& records) {
+  RecordCount count(limits);
   std::istringstream stream(with_stand_ins(text));
   int64_t line = 1;
   for (size_t counted = 0; !(stream >> std::ws).eof();) {
     const auto start = static_cast<size_t>(stream.tellg());
     line += std::ranges::count(text.substr(counted, start - counted), '\n');
     counted = start;
-    RecordBuilder builder;
+    RecordBuilder builder(limits, count);
     if (!Json::sax_parse(stream, &builder, Json::input_format_t::json, /*strict=*/false)) return builder.error;
     if (records.empty() && (stream >> std::ws).eof()) {
       records = std::move(builder.records);
@@ -136,18 +149,25 @@ std::optional<std::string> read_values(std::string_view text, std::vector<JsonRe
 }
 
 /// Nothing unless some line is a whole object, and not an indented part of a larger one.
-std::vector<JsonRecord> read_lines(std::string_view text) {
+std::vector<JsonRecord> read_lines(std::string_view text, const BatchLimits& limits) {
+  const char ending = text.find('\n') == std::string_view::npos ? '\r' : '\n';
   std::vector<JsonRecord> records;
+  RecordCount count(limits);
   bool is_json_lines = false;
-  int64_t number = 0;
-  for (const std::string_view line : split_at(text, text.find('\n') == std::string_view::npos ? '\r' : '\n')) {
-    ++number;
+  for (int64_t number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find(ending));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
     if (trim_blanks(line).empty()) continue;
     std::vector<JsonRecord> found;
-    const std::optional<std::string> error = read_values(line, found);
+    const std::optional<std::string> error = read_values(line, limits, found);
     if (error) found = {broken(line, replace_all(*error, "line 1, ", ""))};
     is_json_lines = is_json_lines || (!error && line.starts_with('{'));
+    size_t counted = records.size();
     append(records, std::move(found), number);
+    for (; counted < records.size(); ++counted) {
+      if (!is_json_lines && !count.takes_another_problem()) return {};
+      count.add(records[counted].place, records[counted].problem);
+    }
   }
   if (!is_json_lines) records.clear();
   return records;
@@ -155,15 +175,27 @@ std::vector<JsonRecord> read_lines(std::string_view text) {
 
 }  // namespace
 
-std::vector<JsonRecord> read_json_records(std::string_view text) {
+void RecordCount::add(const std::string& place, const std::optional<std::string>& problem) {
+  if (++records_ > limits_.records) {
+    throw bad_input("It has more than the limit of {} records.", format_count(limits_.records));
+  }
+  if (!problem) return;
+  if (!takes_another_problem()) {
+    throw bad_input("More than {} of its records cannot be used, so none is. The first{}",
+                    format_count(limits_.unusable_records), first_problem_);
+  }
+  if (unusable_++ == 0) first_problem_ = fmt::format("{}: {}", place.empty() ? "" : " is " + place, *problem);
+}
+
+std::vector<JsonRecord> read_json_records(std::string_view text, const BatchLimits& limits) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   text = text.substr(0, text.find_last_not_of(" \t\r\n\x1A") + 1);  // The last is DOS's end of file.
   if (text.empty()) return {{.problem = "It is empty."}};
   std::vector<JsonRecord> records;
-  const std::optional<std::string> error = read_values(text, records);
+  const std::optional<std::string> error = read_values(text, limits, records);
   if (!error) return records;
-  records = read_lines(text);
+  records = read_lines(text, limits);
   if (records.empty()) records.push_back(broken(text, *error));
   return records;
 }

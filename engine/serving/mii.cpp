@@ -19,13 +19,13 @@ MiiCall read_mii_call(const Json& body) {
   const bool full_text = parameters.flag("return_full_text").value_or(false);
   parameters.unsupported("stream", {"false"});
   parameters.refuse_the_rest();
-  return {requests_for({prompts.begin(), prompts.end()}, options), full_text};
+  return {checked_work({prompts.begin(), prompts.end()}, options), full_text};
 }
 
 std::string mii_reply(const MiiCall& call, const std::vector<SequenceFinished>& answers) {
   Json reply = Json::array();
   for (const SequenceFinished& answer : answers) {
-    const auto& prompt = std::get<std::string>(call.requests.at(reply.size()).prompt);
+    const auto& prompt = std::get<std::string>(call.work.prompts.at(reply.size()));
     reply.push_back({{"generated_text", call.full_text ? prompt + answer.text : answer.text},
                      {"prompt_length", answer.prompt_tokens.size()},
                      {"generated_length", answer.tokens.size()},

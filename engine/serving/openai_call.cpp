@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kMaxChoices = 128;
 constexpr int kCompletionTokens = 16;  // OpenAI's default
+constexpr size_t kMaxMessages = 16384;
 constexpr size_t kMaxBiases = 1024;
 constexpr double kMaxPenalty = 2;
 constexpr double kMaxBias = 100;
@@ -87,8 +88,8 @@ ChatMessage read_message(Parameters message) {
 
 std::vector<ChatMessage> read_messages(Parameters& parameters) {
   const Json* list = parameters.value("messages");
-  if (list == nullptr || !list->is_array() || list->empty()) {
-    throw parameters.invalid("messages", "a list of at least one message");
+  if (list == nullptr || !list->is_array() || list->empty() || list->size() > kMaxMessages) {
+    throw parameters.invalid("messages", fmt::format("a list of 1 to {} messages", kMaxMessages));
   }
   std::vector<ChatMessage> messages;
   for (const Json& message : *list) {
@@ -141,7 +142,7 @@ OpenAiCall read_chat_call(const Json& body) {
   parameters.ignore("parallel_tool_calls");
   parameters.unsupported("response_format", {R"({"type": "text"})"});
   parameters.unsupported("modalities", {R"(["text"])"});
-  call.requests = requests_for({read_messages(parameters)}, options);
+  call.work = checked_work({read_messages(parameters)}, options);
   parameters.refuse_the_rest();
   return call;
 }
@@ -161,7 +162,7 @@ OpenAiCall read_completion_call(const Json& body) {
     throw parameters.invalid("echo", "false with logprobs or a prompt of token ids");
   }
   parameters.refuse_the_rest();
-  call.requests = requests_for(std::move(prompts), options);
+  call.work = checked_work(std::move(prompts), options);
   return call;
 }
 

@@ -2,10 +2,9 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "engine/base/json.h"
-#include "engine/runtime/request.h"
+#include "engine/serving/work.h"
 
 namespace lockstep {
 
@@ -13,13 +12,11 @@ namespace lockstep {
 struct OpenAiCall {
   bool is_chat = false;
   std::optional<std::string> model;
-  std::vector<Request> requests;  ///< One for each prompt, all with the same options.
+  Work work;
   bool stream = false;
   bool stream_usage = false;
   bool echo = false;  ///< Then every prompt is text.
   bool token_ids = false;
-
-  const GenerationOptions& options() const { return requests.front().options; }
 };
 
 /// Whatever is wrong or unsupported is an ApiError that names the field.

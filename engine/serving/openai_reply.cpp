@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ctime>
 #include <random>
+#include <utility>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -63,15 +64,15 @@ OpenAiReply::OpenAiReply(OpenAiCall call, std::string model)
     : call_(std::move(call)),
       model_(std::move(model)),
       id_((call_.is_chat ? "chatcmpl-" : "cmpl-") + random_id()),
-      created_(std::time(nullptr)) {
-  for (const Request& request : call_.requests) {
-    const Choice choice{.text = call_.echo ? std::get<std::string>(request.prompt) : ""};
-    choices_.insert(choices_.end(), request.options.sequences, choice);
-  }
-}
+      created_(std::time(nullptr)),
+      choices_(call_.work.choices()) {}
 
 std::string OpenAiReply::add(const Call::Update& update) {
   Choice& choice = choices_.at(update.choice);
+  // Not before the job has taken the prompt, which bounds the size of these copies.
+  if (call_.echo && !std::exchange(choice.echoed, true)) {
+    choice.text = std::get<std::string>(call_.work.prompts.at(update.choice / call_.work.options.sequences));
+  }
   if (const auto* token = std::get_if<TokenGenerated>(&update.news)) {
     choice.text += token->text;
     if (token->scores) {

@@ -33,6 +33,7 @@ class OpenAiReply {
     std::vector<ScoredPiece> pieces;
     std::optional<SequenceFinished> end;
     int64_t characters = 0;
+    bool echoed = false;
     bool begun = false;
   };
 

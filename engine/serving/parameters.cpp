@@ -115,12 +115,10 @@ GenerationOptions read_common_options(Parameters& parameters, Dialect dialect) {
   return options;
 }
 
-std::vector<Request> requests_for(std::vector<Prompt> prompts, const GenerationOptions& options) {
+Work checked_work(std::vector<Prompt> prompts, GenerationOptions options) {
   if (prompts.size() > kMaxPrompts) throw bad_input("A call may have {} prompts, not {}.", kMaxPrompts, prompts.size());
   validate(options);
-  std::vector<Request> requests;
-  for (Prompt& prompt : prompts) requests.push_back({.prompt = std::move(prompt), .options = options});
-  return requests;
+  return {std::move(prompts), std::move(options)};
 }
 
 }  // namespace lockstep

@@ -10,6 +10,7 @@
 #include "engine/base/json.h"
 #include "engine/runtime/request.h"
 #include "engine/serving/api_error.h"
+#include "engine/serving/work.h"
 
 namespace lockstep {
 
@@ -59,7 +60,7 @@ class Parameters {
 /// Reads what OpenAI's API and MII's spell alike: temperature, top_p, top_k, seed, stop and ignore_eos.
 GenerationOptions read_common_options(Parameters& parameters, Dialect dialect);
 
-/// A request for each prompt, without ids. Throws if there are too many, or the options are bad input.
-std::vector<Request> requests_for(std::vector<Prompt> prompts, const GenerationOptions& options);
+/// Throws if there are too many prompts, or the options are bad input.
+Work checked_work(std::vector<Prompt> prompts, GenerationOptions options);
 
 }  // namespace lockstep

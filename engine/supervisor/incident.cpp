@@ -1,7 +1,7 @@
 #include "engine/supervisor/incident.h"
 
-#include "engine/base/files.h"
 #include "engine/base/units.h"
+#include "engine/supervisor/folders.h"
 
 namespace lockstep {
 namespace {
@@ -76,11 +76,6 @@ std::string report_text(const Incident& incident) {
   return text;
 }
 
-std::filesystem::path state_home() {
-  if (const auto state = environment_variable("XDG_STATE_HOME")) return *state;
-  return home_folder() / ".local" / "state";
-}
-
-std::filesystem::path default_incident_folder() { return state_home() / "lockstep" / "incidents"; }
+std::filesystem::path default_incident_folder() { return state_folder() / "incidents"; }
 
 }  // namespace lockstep

@@ -38,7 +38,7 @@ struct Incident {
   std::vector<RankStatus> statuses() const;
 };
 
-/// Anything but a sound incident file of a known version is bad input.
+/// Anything but a sound incident file of a known version, and of at most 64 MiB, is bad input.
 Incident load_incident(const std::filesystem::path& file);
 
 /// Replaces the file in one step. A new one can be read only by its owner.
@@ -56,10 +56,7 @@ std::string report_text(const JobPlan& plan, std::span<const RankStatus> ranks, 
 /// The ranks' latest collectives in the Chrome trace format, which Perfetto reads.
 std::string chrome_trace(const JobPlan& plan, std::span<const RankStatus> ranks, const std::optional<Verdict>& verdict);
 
-/// $XDG_STATE_HOME, or ~/.local/state.
-std::filesystem::path state_home();
-
-/// lockstep/incidents in there.
+/// In the user's state folder.
 std::filesystem::path default_incident_folder();
 
 }  // namespace lockstep

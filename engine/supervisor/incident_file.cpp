@@ -2,11 +2,13 @@
 // version changes only when a field changes its meaning.
 
 #include <algorithm>
+#include <initializer_list>
 
 #include <fcntl.h>
 
 #include "engine/base/files.h"
 #include "engine/base/unique_fd.h"
+#include "engine/base/units.h"
 #include "engine/controller/fields.h"
 #include "engine/protocol/wire.h"
 #include "engine/supervisor/incident.h"
@@ -22,11 +24,26 @@ namespace {
 constexpr const char* kFormat = "lockstep-incident";
 constexpr int kVersion = 1;
 
-// The last value of each enumeration that indexes a table of names.
-constexpr VerdictKind last_of(VerdictKind /*type*/) { return VerdictKind::Slow; }
-constexpr RankPhase last_of(RankPhase /*type*/) { return RankPhase::Halted; }
-constexpr SiteKind last_of(SiteKind /*type*/) { return SiteKind::Logits; }
-constexpr CollectiveKind last_of(CollectiveKind /*type*/) { return CollectiveKind::Receive; }
+constexpr size_t kMaxFileBytes = size_t{64} << 20;
+constexpr size_t kMaxListItems = 65536;
+constexpr size_t kMaxRanks = 16384;
+
+/// Far beyond any real count, and small enough for sums and differences.
+constexpr int64_t kMaxCount = int64_t{1} << 60;
+
+void check_counts(std::initializer_list<int64_t> counts) {
+  for (const int64_t count : counts) {
+    if (count < 0 || count > kMaxCount) throw bad_input("{} is no count", count);
+  }
+}
+
+// What a diagnosis calculates with.
+void check(const Range& range) { check_counts({range.begin, range.end}); }
+void check(const Record& record) { check_counts({record.collective, record.step, record.bytes}); }
+void check(const Pace& pace) { check_counts({pace.window_end}); }
+void check(const MemoryPlan& plan) {
+  check_counts({plan.weight_bytes, plan.kv_bytes, plan.workspace_bytes, plan.overhead_bytes, plan.host_bytes});
+}
 
 template <typename T>
 void read_into(std::optional<T>& target, const Json& json);
@@ -44,10 +61,8 @@ void read_into(T& target, const Json& json) {
     std::apply([&](auto&... field) { (read_field(field), ...); }, Fields<T>::of(target));
   } else {
     target = from_wire<T>(json);
-    if constexpr (requires { last_of(target); }) {
-      if (target > last_of(target)) throw bad_input("{} is no known kind", dump_json(json));
-    }
   }
+  if constexpr (requires { check(target); }) check(target);
 }
 
 template <typename T>
@@ -58,11 +73,13 @@ void read_into(std::optional<T>& target, const Json& json) {
 template <typename T>
 void read_into(std::vector<T>& target, const Json& json) {
   if (!json.is_array()) throw unexpected(json, "an array");
+  if (json.size() > kMaxListItems) throw bad_input("a list has more than {} items", format_count(kMaxListItems));
   for (const Json& element : json) read_into(target.emplace_back(), element);
 }
 
 void check_ranks(const Incident& incident) {
   const JobPlan& plan = incident.plan;
+  if (plan.ranks.size() > kMaxRanks) throw bad_input("it has more than {} ranks", format_count(kMaxRanks));
   const auto count = static_cast<int>(plan.ranks.size());
   int next = 0;
   for (int stage = 0; stage < std::ssize(plan.stages); ++stage) {
@@ -89,14 +106,14 @@ void check_ranks(const Incident& incident) {
 }  // namespace
 
 Incident load_incident(const std::filesystem::path& file) {
-  const Json json = read_json_file(file);
+  const Json json = read_json_file(file, kMaxFileBytes);
   if (!json.contains("format") || json["format"] != kFormat) {
     throw bad_input("{} is not an incident file of Lockstep.", file.string());
   }
   if (const Json version = json.value("version", Json()); version != kVersion) {
     throw bad_input(
         "{} is an incident file of version {}, and this Lockstep reads version {}. Use the one that wrote it.",
-        file.string(), dump_json(version), kVersion);
+        file.string(), dump_json(version).substr(0, 60), kVersion);
   }
   try {
     Incident incident;

@@ -9,7 +9,9 @@
 #include <unistd.h>
 
 #include "engine/base/error.h"
+#include "engine/cluster/words.h"
 #include "engine/controller/placement.h"
+#include "engine/supervisor/folders.h"
 
 namespace lockstep {
 namespace {
@@ -22,6 +24,7 @@ constexpr size_t kPastVerdicts = 100;
 constexpr int kWarningFiles = 50;
 constexpr size_t kFaultFiles = 50;
 constexpr size_t kFilesInDefaultFolder = 200;
+constexpr size_t kPromptBytes = size_t{4} << 20;  // Far below what load_incident() refuses.
 constexpr size_t kShortestSecret = 8;
 constexpr std::string_view kSuffix = ".incident.json";
 
@@ -66,12 +69,7 @@ bool is_secret(std::string name) {
 }
 
 void redact(std::string& text, const std::vector<std::string>& secrets) {
-  constexpr std::string_view kMark = "[secret]";
-  for (const std::string& secret : secrets) {
-    for (size_t at = text.find(secret); at != std::string::npos; at = text.find(secret, at + kMark.size())) {
-      text.replace(at, secret.size(), kMark);
-    }
-  }
+  for (const std::string& secret : secrets) text = replace_all(text, secret, "[secret]");
 }
 
 /// Wherever a rank's own words may have got to.
@@ -92,13 +90,6 @@ void redact(Incident& incident, const std::vector<std::string>& secrets) {
   }
 }
 
-void make_folder(const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (!error && ::access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
-  if (error) throw bad_input("Cannot write incident files to {}: {}.", folder.string(), error.message());
-}
-
 // Names begin with the time.
 void remove_oldest(const fs::path& folder) {
   std::vector<fs::path> files;
@@ -117,7 +108,7 @@ IncidentKeeper::IncidentKeeper(const JobOptions& options)
   if (options_.incident_folder) {
     if (options_.incident_folder->empty()) throw bad_input("The folder for incident files has no name.");
     options_.incident_folder = fs::absolute(*options_.incident_folder);
-    make_folder(*options_.incident_folder);
+    make_writable_folder(*options_.incident_folder, "incident files");
   }
   for (Setting& setting : job_environment(options)) {
     if (is_secret(setting.name)) {
@@ -168,7 +159,7 @@ IncidentKeeper::Case IncidentKeeper::open_case(VerdictChanged& change, const Ope
   Case opened{.incident = job_, .permanent = change.permanent};
   opened.incident.history.push_back({.time = job_.time});
   opened.incident.open_requests = requests.size();
-  if (options_.keeps_prompts) opened.incident.prompts = requests.prompts();
+  if (options_.keeps_prompts) opened.incident.prompts = requests.prompts(kPromptBytes);
   describe(opened, change);
   const VerdictKind kind = opened.incident.verdict.kind;
   const bool is_warning = kind == VerdictKind::NonFinite || kind == VerdictKind::Slow;
@@ -224,7 +215,7 @@ void IncidentKeeper::close(const std::string& outcome) {
 fs::path IncidentKeeper::choose_file(const Incident& incident) const {
   static std::atomic<int> serial = 0;
   const fs::path folder = options_.incident_folder ? *options_.incident_folder : default_incident_folder();
-  make_folder(folder);
+  make_writable_folder(folder, "incident files");
   if (!options_.incident_folder) remove_oldest(folder);
   std::string time = incident.time;
   std::erase(time, ':');

@@ -1,16 +1,34 @@
 #include "engine/supervisor/open_requests.h"
 
 #include <random>
+#include <span>
 
+#include "engine/base/overloaded.h"
 #include "engine/controller/request_book.h"
 
 namespace lockstep {
+namespace {
 
-std::vector<Prompt> OpenRequests::prompts() const {
-  std::vector<Prompt> all;
-  all.reserve(open_.size());
-  for (const auto& [id, entry] : open_) all.push_back(entry.request.prompt);
-  return all;
+size_t bytes_of(const Prompt& prompt) {
+  const auto of_messages = [](const std::vector<ChatMessage>& messages) {
+    size_t bytes = 0;
+    for (const ChatMessage& message : messages) bytes += sizeof message + message.role.size() + message.content.size();
+    return bytes;
+  };
+  return std::visit(Overloaded{of_messages, [](const auto& items) { return std::span(items).size_bytes(); }}, prompt);
+}
+
+}  // namespace
+
+std::vector<Prompt> OpenRequests::prompts(size_t max_bytes) const {
+  std::vector<Prompt> kept;
+  for (const auto& [id, entry] : open_) {
+    const size_t bytes = bytes_of(entry.request.prompt);
+    if (bytes > max_bytes) continue;
+    max_bytes -= bytes;
+    kept.push_back(entry.request.prompt);
+  }
+  return kept;
 }
 
 bool OpenRequests::add(Request& request) {

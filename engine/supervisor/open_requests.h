@@ -16,7 +16,9 @@ class OpenRequests {
   explicit OpenRequests(EventSink sink) : sink_(std::move(sink)) {}
 
   int64_t size() const { return std::ssize(open_); }
-  std::vector<Prompt> prompts() const;
+
+  /// Those that together take at most so much memory.
+  std::vector<Prompt> prompts(size_t max_bytes) const;
 
   /// Gives the request a seed if it has none. One that cannot be kept is answered as failed, and false is returned.
   bool add(Request& request);

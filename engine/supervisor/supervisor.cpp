@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <chrono>
-#include <thread>
 #include <utility>
 
 #include "engine/base/overloaded.h"
-#include "engine/base/queue.h"
+#include "engine/controller/controller_loop.h"
 #include "engine/supervisor/incident_keeper.h"
 #include "engine/supervisor/open_requests.h"
 #include "engine/supervisor/restart_choice.h"
@@ -257,69 +256,41 @@ class SupervisedJob {
   Clock::time_point retry_time_;
 };
 
-/// One thread takes the user's commands and the inner controller's events from one queue.
 class Supervisor final : public Controller {
  public:
   Supervisor(const ControllerFactory& make_controller, EventSink sink)
-      : sink_(std::move(sink)), inner_(make_controller([this](Event event) { inbox_.push(std::move(event)); })) {}
-
-  ~Supervisor() override {
-    inbox_.push(Quit{});
-    thread_.join();
+      : sink_(std::move(sink)), inner_(make_controller([this](Event event) { loop_.post(std::move(event)); })) {
+    loop_.start(sink_, {.has_job = [this] { return job_ != nullptr; },
+                        .launch = [this](const LaunchJob& order) { launch(order); },
+                        .obey = [this](Command command) { obey(std::move(command)); },
+                        .hear = [this](Event event) { hear(std::move(event)); },
+                        .tick = [this](auto /*elapsed*/) { job_->tick(); },
+                        .drop_job_if_ended = [this] { drop_job_if_ended(); }});
   }
 
-  void send(Command command) override { inbox_.push(std::move(command)); }
+  ~Supervisor() override { loop_.finish(); }
+
+  void send(Command command) override { loop_.send(std::move(command)); }
 
  private:
-  struct Quit {};
+  void launch(const LaunchJob& order) { job_ = std::make_unique<SupervisedJob>(order, *inner_, sink_); }
 
-  void run() {
-    while (job_ || !quitting_) {
-      if (auto input = inbox_.pop(job_ ? 100ms : 1h))
-        std::visit([this](auto& item) { handle(std::move(item)); }, *input);
-      if (job_) job_->tick();
-      if (job_ && job_->ended()) job_.reset();
-    }
-  }
+  void obey(Command command) { job_ ? job_->obey(std::move(command)) : inner_->send(std::move(command)); }
 
-  void handle(Quit /*unused*/) {
-    quitting_ = true;
-    if (job_) job_->obey(StopJob{});
-  }
-
-  void handle(Event event) {
+  void hear(Event event) {
     if (job_) return job_->hear(std::move(event));
     // A request that crossed its job's end has ended with the job.
     if (!std::holds_alternative<RequestFailed>(event)) sink_(std::move(event));
   }
 
-  void handle(Command command) {
-    if (const auto* order = std::get_if<LaunchJob>(&command)) return launch(*order);
-    if (job_) return job_->obey(std::move(command));
-    const auto refuse = [&](const Request& request) {
-      sink_(RequestFailed{request.id, {ErrorKind::Environment, "No job is running."}});
-    };
-    std::visit(Overloaded{[&](Request& request) { refuse(request); },
-                          [&](RequestGroup& group) { std::ranges::for_each(group.requests, refuse); },
-                          [&](auto& other) { inner_->send(std::move(other)); }},
-               command);
-  }
-
-  void launch(const LaunchJob& order) {
-    try {
-      if (job_) throw bad_input("A job is running already. Stop it first.");
-      job_ = std::make_unique<SupervisedJob>(order, *inner_, sink_);
-    } catch (const std::exception& error) {
-      sink_(JobEnded{.failure = to_failure(error)});
-    }
+  void drop_job_if_ended() {
+    if (job_->ended()) job_.reset();
   }
 
   EventSink sink_;
-  Queue<std::variant<Command, Event, Quit>> inbox_;
+  ControllerLoop<Event> loop_;
   std::unique_ptr<Controller> inner_;
   std::unique_ptr<SupervisedJob> job_;
-  bool quitting_ = false;
-  std::thread thread_{[this] { run(); }};
 };
 
 }  // namespace

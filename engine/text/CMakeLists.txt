@@ -6,4 +6,6 @@ lockstep_library(text
           tokens/older_files.cpp tokens/pattern.cpp tokens/pipeline.cpp tokens/pre_tokenizer.cpp
           tokens/sentencepiece.cpp tokens/tokenizer_files.cpp
   PUBLIC lockstep::backend
-  PRIVATE PkgConfig::Oniguruma PkgConfig::Utf8proc)
+  # Oniguruma exports a regcomp and a regexec of its own. With libc before it, other libraries still get libc's.
+  # It goes by its file name, since g++ moves a plain -lc to the end.
+  PRIVATE -l:libc.so.6 PkgConfig::Oniguruma PkgConfig::Utf8proc)

@@ -2,7 +2,8 @@
 
 #include <optional>
 
-#include "engine/base/files.h"
+#include "engine/base/excerpt.h"
+#include "engine/base/model_files.h"
 #include "engine/text/jinja/builtins.h"
 #include "engine/text/jinja/evaluator.h"
 #include "engine/text/jinja/parser.h"
@@ -15,6 +16,7 @@ namespace fs = std::filesystem;
 using jinja::Value;
 
 constexpr const char* kTemplateFile = "chat_template.jinja";
+constexpr size_t kMaxCauseBytes = 1000;
 
 struct Source {
   fs::path file;
@@ -22,7 +24,7 @@ struct Source {
 };
 
 std::optional<Source> find_source(const fs::path& folder) {
-  if (is_present(folder / kTemplateFile)) return Source{folder / kTemplateFile, read_file(folder / kTemplateFile)};
+  if (const fs::path file = folder / kTemplateFile; is_listed(file)) return Source{file, read_model_file(file)};
   Json settings = read_optional_object(folder / kTokenizerSettingsFile);
   std::optional<std::string> text = string_member(settings, "chat_template");
   for (const Json& named : settings["chat_template"]) {
@@ -31,8 +33,7 @@ std::optional<Source> find_source(const fs::path& folder) {
   return text ? std::optional(Source{folder / kTokenizerSettingsFile, *text}) : std::nullopt;
 }
 
-jinja::Variables read_special_tokens(const fs::path& folder) {
-  const TokenizerSettings settings(folder);
+jinja::Variables read_special_tokens(const TokenizerSettings& settings) {
   jinja::Variables variables;
   for (const auto& [name, token] : settings.values.items()) {
     const auto text = token_text(token);
@@ -64,11 +65,14 @@ ChatTemplate::ChatTemplate(const fs::path& folder) {
   if (!source) {
     throw bad_input("The model in {} has no chat template, so it can only continue a plain prompt.", folder.string());
   }
-  Program program{source->file, read_special_tokens(folder)};
+  const TokenizerSettings settings(folder);
+  Program program{source->file};
   try {
+    program.special_tokens = read_special_tokens(settings);
     program.statements = jinja::parse(source->text);
   } catch (const Error& error) {
-    throw bad_input("Cannot read the chat template in {}: {}.", source->file.string(), error.what());
+    throw bad_input("Cannot read the chat template in {}: {}.", source->file.string(),
+                    excerpt(error.what(), kMaxCauseBytes));
   }
   program_ = std::make_unique<Program>(std::move(program));
 }
@@ -86,7 +90,8 @@ std::string ChatTemplate::render(std::span<const ChatMessage> messages) const {
   } catch (const jinja::Refusal& refusal) {
     throw bad_input("The model's chat template refuses this conversation: {}", refusal.what());
   } catch (const Error& error) {
-    throw bad_input("The chat template in {} fails on this conversation: {}.", program_->file.string(), error.what());
+    throw bad_input("The chat template in {} fails on this conversation: {}.", program_->file.string(),
+                    excerpt(error.what(), kMaxCauseBytes));
   }
 }
 

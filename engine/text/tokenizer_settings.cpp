@@ -3,7 +3,8 @@
 #include <charconv>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
+#include "engine/base/excerpt.h"
+#include "engine/base/model_files.h"
 
 namespace lockstep {
 namespace {
@@ -17,7 +18,7 @@ Json read_listed_tokens(const Json& by_id, const fs::path& file) {
     const auto [end, failure] = std::from_chars(key.data(), key.data() + key.size(), id);
     if (failure != std::errc() || end != key.data() + key.size() || !string_member(token, "content")) {
       throw bad_input(R"(In {}, "added_tokens_decoder" must map ids to objects with a "content", and "{}" does not.)",
-                      file.string(), key);
+                      file.string(), excerpt(key));
     }
     tokens.emplace_back(token)["id"] = id;
   }
@@ -26,14 +27,9 @@ Json read_listed_tokens(const Json& by_id, const fs::path& file) {
 
 }  // namespace
 
-bool is_present(const fs::path& file) {
-  std::error_code absent;
-  return fs::exists(fs::symlink_status(file, absent));  // A broken link must not pass for a file left out.
-}
-
 Json read_optional_object(const fs::path& file) {
-  if (!is_present(file)) return Json::object();
-  Json object = parse_settings_json(read_file(file), file.string());
+  if (!is_listed(file)) return Json::object();
+  Json object = parse_settings_json(read_model_file(file), file.string());
   if (!object.is_object()) throw bad_input("{} is damaged: it does not hold a JSON object.", file.string());
   return object;
 }
@@ -64,7 +60,7 @@ TokenizerSettings::TokenizerSettings(const fs::path& model_folder)
   const fs::path file = folder / "added_tokens.json";
   const Json ids = read_optional_object(file);
   for (const auto& [text, id] : ids.items()) {
-    if (!id.is_number_unsigned()) throw bad_input(R"(In {}, "{}" must have a token id.)", file.string(), text);
+    if (!id.is_number_unsigned()) throw bad_input(R"(In {}, "{}" must have a token id.)", file.string(), excerpt(text));
     added_tokens.push_back({{"content", text}, {"id", id}});
   }
 }
@@ -73,7 +69,8 @@ bool TokenizerSettings::flag(const char* key, bool fallback) const {
   const Json& value = optional_member(values, key);
   if (value.is_null()) return fallback;
   if (!value.is_boolean()) {
-    throw bad_input(R"("{}" in {} must be true or false, not {})", key, kTokenizerSettingsFile, dump_json(value));
+    throw bad_input(R"("{}" in {} must be true or false, not {})", key, kTokenizerSettingsFile,
+                    excerpt(dump_json(value)));
   }
   return value.get<bool>();
 }

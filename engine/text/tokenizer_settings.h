@@ -12,8 +12,6 @@ namespace lockstep {
 
 constexpr const char* kTokenizerSettingsFile = "tokenizer_config.json";
 
-bool is_present(const std::filesystem::path& file);
-
 /// A file that holds a JSON object. An absent one counts as empty.
 Json read_optional_object(const std::filesystem::path& file);
 

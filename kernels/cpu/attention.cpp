@@ -68,7 +68,10 @@ void PagedAttention::run(const Batch& batch, MatrixView out, MatrixView qkv, con
     elements += int64_t{2} * query.visible.size() * attention.head_size;
   }
   const size_t room = size_t{kQueriesAtOnce} * round_up(longest, kPageTokens);
-  for (std::vector<float>& scores : scores_) scores.resize(std::max(scores.size(), room));
+  for (std::vector<float>& scores : scores_) {
+    // Resizing would leave up to twice the room that the plan counts.
+    if (scores.size() < room) scores = std::vector<float>(room);
+  }
 
   pool_.for_each(static_cast<int>(tasks_.size()), elements, [&](int index, int thread) {
     const Task& task = tasks_[index];

@@ -28,6 +28,7 @@ class CpuBackend final : public Backend {
 
   void* allocate(int64_t bytes) override { return blocks_.emplace_back(bytes).data(); }
   void* allocate_host(int64_t bytes) override { return allocate(bytes); }
+  bool uses_host_memory() const override { return true; }
   void upload(void* target, const void* source, int64_t bytes) override { copy_bytes(target, source, bytes); }
   void download(void* target, const void* source, int64_t bytes) override { copy_bytes(target, source, bytes); }
 

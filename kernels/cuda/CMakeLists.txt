@@ -1,15 +1,7 @@
 lockstep_library(cuda_loader SOURCES loader.cpp monitor.cpp PUBLIC lockstep::backend)
 
-if(NOT LOCKSTEP_CUDA)
-  return()
-endif()
-
-find_package(CUDAToolkit 12.3 QUIET)
-if(CUDAToolkit_FOUND)
-  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-endif()
-if(NOT CUDAToolkit_FOUND OR NOT NCCL_INCLUDE_DIR)
-  message(STATUS "Building without the CUDA back end, which needs a CUDA toolkit from 12.3 on and NCCL's header")
+# packaging/cmake/CudaBackends.cmake looks for the toolkit and NCCL's header.
+if(NOT LOCKSTEP_USE_FOUND_TOOLKIT)
   return()
 endif()
 
@@ -35,7 +27,9 @@ add_library(lockstep-cuda MODULE
   attention_decode.cu attention_float.cu attention_prefill.cu drill.cu exchange.cu product_float.cu product_stream.cu
   rows.cu sampler_kernel.cu
   backend.cpp communicator.cpp cublas_lt.cpp fetcher.cpp memory_speed.cpp nccl_links.cpp operations.cpp
-  product_library.cpp product_tile.cpp products.cpp resources.cpp sampler.cpp step_state.cpp stream.cpp uploader.cpp)
+  product_library.cpp product_tile.cpp products.cpp resources.cpp sampler.cpp step_state.cpp stream.cpp uploader.cpp
+  version.cpp)
+set_target_properties(lockstep-cuda PROPERTIES OUTPUT_NAME lockstep-cuda${CUDAToolkit_VERSION_MAJOR})
 target_link_libraries(lockstep-cuda PRIVATE lockstep_cuda_hopper lockstep::backend CUDA::cudart_static)
 target_include_directories(lockstep-cuda SYSTEM PRIVATE "${NCCL_INCLUDE_DIR}")
 foreach(target lockstep_cuda_hopper lockstep-cuda)
@@ -44,4 +38,7 @@ foreach(target lockstep_cuda_hopper lockstep-cuda)
     "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;$<$<BOOL:${LOCKSTEP_WERROR}>:--Werror=all-warnings>>")
 endforeach()
 target_link_options(lockstep-cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
+# In the archive its libraries lie beside it, where ldd must find them to gather a bundle.
+target_link_options(lockstep-cuda PRIVATE LINKER:--disable-new-dtags)
+set_target_properties(lockstep-cuda PROPERTIES BUILD_RPATH "$ORIGIN")
 set_target_properties(lockstep-cuda PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)

@@ -9,7 +9,7 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-/// Weights are read once, so they should not push activations and the KV cache out of L2.
+/// For what a step reads once, and should not push activations out of L2.
 __device__ inline uint64_t read_once_policy() {
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
@@ -25,6 +25,19 @@ __device__ inline uint64_t ordinary_policy() {
 /// 16 bytes.
 __device__ inline void copy_unit(uint32_t target, const void* source) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source) : "memory");
+}
+
+/// Hides from the compiler that all lanes have the same value.
+__device__ inline uint32_t as_varying(uint32_t value) {
+  const uint32_t lane = threadIdx.x % 32;
+  return __shfl_sync(0xFFFFFFFF, value + lane, lane) - lane;
+}
+
+/// If a part of `target` is known to be the same in all lanes, ptxas can emit an illegal instruction for this, so pass
+/// it through as_varying(). tests/gpu/check.py looks for that in the machine code.
+__device__ inline void copy_unit_with(uint32_t target, const void* source, uint64_t policy) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "l"(policy)
+               : "memory");
 }
 
 __device__ inline void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }

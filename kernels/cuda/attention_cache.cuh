@@ -21,8 +21,12 @@ __device__ Element* keys_in_page(const Attention& layer, int page, int kv_head) 
          (int64_t{page} * layer.kv_heads.size() + kv_head) * 2 * kPageTokens * padded_head(layer);
 }
 
+__device__ inline int page_of(const AttentionCall& call, const RowInfo& info) {
+  return call.step.pages[info.first_page + info.position / kPageTokens];
+}
+
 /// The place in a chunk of the operands' element at `column` (of 16) and `depth`, the index that is summed over.
-__device__ inline int operand_index(int column, int depth) {
+__device__ inline int operand_index(unsigned column, unsigned depth) {
   return (column % 8 * 4 + depth % 8 / 2) * 8 + column / 8 * 4 + depth / 8 * 2 + depth % 2;
 }
 
@@ -43,16 +47,40 @@ __device__ inline float turned(const AttentionCall& call, int row, int position,
   return turns ? result : dimension < layer.head_size ? own : 0;
 }
 
+/// Whether turned_quads() can do the work of turned(), which takes many more instructions.
+__device__ inline bool turns_by_quads(const Attention& layer) {
+  return layer.head_size % kTile == 0 && layer.rotary.columns == layer.head_size && !layer.turns_neighbours;
+}
+
+/// Four dimensions of a head's first half, and those that they are turned with.
+struct QuadPair {
+  Quad low;
+  Quad high;
+};
+
+/// The arithmetic of turned(), for the dimensions from 4 × `quad` on. It has no branch either.
+__device__ inline QuadPair turned_quads(const AttentionCall& call, int row, int position, int head, int quad,
+                                        bool turns = true) {
+  const int half = call.layer.head_size / 8;
+  const Quad* x = row_of<Quad, float>(call.qkv, row) + 2 * head * half + quad;
+  const Quad* angles = row_of<Quad, float>(call.layer.rotary, position) + quad;
+  const Quad low = x[0], high = x[half], cosine = angles[0], sine = angles[half];
+  QuadPair pair;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    pair.low.at[i] = turns ? low.at[i] * cosine.at[i] + -high.at[i] * sine.at[i] : low.at[i];
+    pair.high.at[i] = turns ? high.at[i] * cosine.at[i] + low.at[i] * sine.at[i] : high.at[i];
+  }
+  return pair;
+}
+
 /// A warp calls visit(query, dimension, quad) for the turned dimensions of one head in consecutive rows. What lies
 /// beyond the first `rows`, or the head's size, is zero.
 template <int kRows, int kDimensions, typename Visit>
 __device__ void for_each_turned_quad(const AttentionCall& call, int first_row, int first_position, int rows, int head,
                                      Visit visit) {
   constexpr int kQuads = kDimensions / 4;
-  const Attention& layer = call.layer;
-  const int pairs = layer.rotary.columns / 2;
-  const bool usual = layer.head_size == kDimensions && 2 * pairs == kDimensions && !layer.turns_neighbours && rows > 0;
-  if (!usual) {
+  if (call.layer.head_size != kDimensions || !turns_by_quads(call.layer) || rows <= 0) {
 #pragma unroll 2
     for (int index = threadIdx.x % kWarp; index < kRows * kQuads; index += kWarp) {
       const int query = index / kQuads;
@@ -66,56 +94,73 @@ __device__ void for_each_turned_quad(const AttentionCall& call, int first_row, i
     }
     return;
   }
-  // The same arithmetic, on whole quads and without branches, so that many loads are under way at once.
 #pragma unroll 4
   for (int index = threadIdx.x % kWarp; index < kRows * kQuads / 2; index += kWarp) {
     const int query = index / (kQuads / 2);
     const int quad = index % (kQuads / 2);
-    const Quad* x = row_of<Quad, float>(call.qkv, first_row + min(query, rows - 1)) + head * kQuads + quad;
-    const Quad* angles = row_of<Quad, float>(layer.rotary, first_position + min(query, rows - 1)) + quad;
-    const Quad low = x[0], high = x[kQuads / 2], cosine = angles[0], sine = angles[kQuads / 2];
-    Quad turned_low, turned_high;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      turned_low.at[i] = query < rows ? low.at[i] * cosine.at[i] + -high.at[i] * sine.at[i] : 0;
-      turned_high.at[i] = query < rows ? high.at[i] * cosine.at[i] + low.at[i] * sine.at[i] : 0;
-    }
-    visit(query, 4 * quad, turned_low);
-    visit(query, 4 * quad + kDimensions / 2, turned_high);
+    const int read = min(query, rows - 1);
+    const QuadPair pair = turned_quads(call, first_row + read, first_position + read, head, quad);
+    visit(query, 4 * quad, query < rows ? pair.low : Quad{});
+    visit(query, 4 * quad + kDimensions / 2, query < rows ? pair.high : Quad{});
   }
 }
 
-/// One dimension of a row's key and value, for one local KV head, on its way into the cache.
-struct CacheEntry {
-  int page;
-  float key;
-  float value;
-
-  __device__ static CacheEntry read(const AttentionCall& call, int row, const RowInfo& info, int kv_head,
-                                    int dimension) {
-    const Attention& layer = call.layer;
-    const int key_head = layer.query_heads.size() + kv_head;
-    const float* values = row_of<float>(call.qkv, row) + (key_head + layer.kv_heads.size()) * layer.head_size;
-    const float value = values[min(dimension, layer.head_size - 1)];
-    return {call.step.pages[info.first_page + info.position / kPageTokens],
-            turned(call, row, info.position, key_head, dimension), dimension < layer.head_size ? value : 0};
-  }
-
-  __device__ void store(const AttentionCall& call, int position, int kv_head, int dimension) const {
-    const int token = position % kPageTokens;
-    const int padded = padded_head(call.layer);
-    if (dimension >= padded) return;
-    if (call.out.type == DType::Float32) {
-      float* place = keys_in_page<float>(call.layer, page, kv_head) + token * padded + dimension;
-      place[0] = key;
-      place[kPageTokens * padded] = value;
+/// A warp turns a row's key for one local KV head, and puts it and the value among the `keys` of a page, or of its
+/// likeness in shared memory. Elements are of kType.
+template <DType kType, typename Element>
+__device__ void store_token(const AttentionCall& call, int row, int position, int kv_head, Element* keys) {
+  const Attention& layer = call.layer;
+  const int padded = padded_head(layer);
+  const int token = position % kPageTokens;
+  const int key_head = layer.query_heads.size() + kv_head;
+  const int value_head = key_head + layer.kv_heads.size();
+  const auto place = [&](bool of_value, unsigned dimension) {
+    Element* start = keys + (of_value ? kPageTokens * padded : 0);
+    if constexpr (kType == DType::Float32) return start + token * padded + dimension;
+    return start + dimension / kTile * kTile * kPageTokens +
+           (of_value ? operand_index(dimension % kTile, token) : operand_index(token, dimension % kTile));
+  };
+  const auto rounded = [](float value) {
+    if constexpr (kType == DType::Float32) {
+      return value;
     } else {
-      uint16_t* chunk = keys_in_page<uint16_t>(call.layer, page, kv_head) + dimension / kTile * kTile * kPageTokens;
-      chunk[operand_index(token, dimension % kTile)] = narrow(key, call.out.type);
-      chunk[kPageTokens * padded + operand_index(dimension % kTile, token)] = narrow(value, call.out.type);
+      return narrow(value, kType);
+    }
+  };
+
+  if (kType != DType::Float32 && turns_by_quads(layer)) {
+    for (unsigned index = threadIdx.x % kWarp; index < padded / 4; index += kWarp) {
+      const bool of_value = index % 2 == 1;
+      const int quad = index / 2;
+      const QuadPair pair = turned_quads(call, row, position, of_value ? value_head : key_head, quad, !of_value);
+      Element* low = place(of_value, 4 * quad);
+      Element* high = place(of_value, 4 * quad + padded / 2);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int offset = of_value ? operand_index(i, 0) : operand_index(0, i);
+        low[offset] = rounded(pair.low.at[i]);
+        high[offset] = rounded(pair.high.at[i]);
+      }
+    }
+    return;
+  }
+  constexpr int kAtOnce = 4;
+  const float* values = row_of<float>(call.qkv, row) + value_head * layer.head_size;
+  for (int first = threadIdx.x % kWarp; first < padded; first += kAtOnce * kWarp) {
+    float2 entries[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int dimension = first + i * kWarp;
+      const float value = values[min(dimension, layer.head_size - 1)];
+      entries[i] = {turned(call, row, position, key_head, dimension), dimension < layer.head_size ? value : 0};
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce && first + i * kWarp < padded; ++i) {
+      *place(false, first + i * kWarp) = rounded(entries[i].x);
+      *place(true, first + i * kWarp) = rounded(entries[i].y);
     }
   }
-};
+}
 
 /// Scores are kept in units of log2.
 __device__ inline float score_factor(const Attention& layer) { return layer.scale * 1.44269504089F; }

@@ -55,13 +55,14 @@ struct QuadRun {
   }
 
   __device__ void finish(const AttentionCall& call, const Work& work, int head, int quad) const {
+    Quad finished;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int dimension = 4 * quad + i;
-      if (dimension < call.layer.head_size) {
-        store(call.out, work.row, head * call.layer.head_size + dimension, softmax.finish(sums.at[i]));
-      }
-    }
+    for (int i = 0; i < 4; ++i) finished.at[i] = softmax.finish(sums.at[i]);
+    // A head's size is even, and need not be a multiple of four.
+    uint32_t* pairs = reinterpret_cast<uint32_t*>(row_of<uint16_t>(call.out, work.row) + head * call.layer.head_size);
+    const uint2 narrowed = narrow_quad(finished, call.out.type);
+    if (4 * quad < call.layer.head_size) pairs[2 * quad] = narrowed.x;
+    if (4 * quad + 2 < call.layer.head_size) pairs[2 * quad + 1] = narrowed.y;
   }
 };
 
@@ -79,52 +80,44 @@ __device__ Work find_work(const Arguments& args) {
 }
 
 /// Old keys and values do not depend on the kernel before this one, so they can be on their way while it ends.
+template <typename Chunks>
 __device__ void prefetch_span(const AttentionCall& call, const Work& work, int span) {
   const int block = work.first_block(span) + threadIdx.x / kWarp;
   if (!work.blocks.contains(block)) return;
-  const BlockPages pages(call, work.info.first_page, work.kv_head, block * kBlockTokens, work.info.position);
-  const int lane = threadIdx.x % kWarp;
-#pragma unroll
-  for (int page = 0; page < kBlockPages; ++page) {
-    for (int unit = 4 * lane; unit < 2 * pages.chunks * kWarp; unit += 4 * kWarp) {
-      prefetch_to_l2(pages.keys[page] - lane + unit);
-    }
-  }
-  if (8 * lane < call.layer.rotary.columns) {
-    prefetch_to_l2(row_of<float>(call.layer.rotary, work.info.position) + 8 * lane);
-  }
+  Chunks::prefetch({call, work.info.first_page, work.kv_head, block * kBlockTokens, work.info.position});
+  if (const int column = threadIdx.x % kWarp * 8; column < call.layer.rotary.columns)
+    prefetch_to_l2(row_of<float>(call.layer.rotary, work.info.position) + column);
 }
 
-/// Rounds the queries and, if it `stores`, puts the key and value into the cache. The next token waits for all this, so
-/// loads come before what needs them.
+/// Turns and rounds the queries. The next token waits for this, so loads come before what needs them.
 template <DType kType, int kChunks>
-__device__ void take_in_token(const AttentionCall& call, const Work& work, QueryTile<kChunks>& queries, bool stores) {
-  constexpr int kDimensions = kChunks * kTile;
-  constexpr int kEntries = ceil_div(kDimensions, kThreads);
+__device__ void take_in_queries(const AttentionCall& call, const Work& work, QueryTile<kChunks>& queries) {
+  constexpr unsigned kDimensions = kChunks * kTile;
+  const int position = work.info.position;
+  if (call.layer.head_size == kDimensions && turns_by_quads(call.layer)) {
+    constexpr unsigned kPairs = kDimensions / 8;
+    for (unsigned index = threadIdx.x; index < work.heads.size() * kPairs; index += kThreads) {
+      const QuadPair pair = turned_quads(call, work.row, position, work.heads.begin + index / kPairs, index % kPairs);
+      uint2* quads = reinterpret_cast<uint2*>(queries.at[index / kPairs]) + index % kPairs;
+      quads[0] = narrow_quad(pair.low, kType);
+      quads[kPairs] = narrow_quad(pair.high, kType);
+    }
+    return;
+  }
   constexpr int kAtOnce = 4;
-  CacheEntry entries[kEntries];
-#pragma unroll
-  for (int i = 0; i < kEntries; ++i)
-    entries[i] = CacheEntry::read(call, work.row, work.info, work.kv_head, threadIdx.x + i * kThreads);
   const int count = work.heads.size() * kDimensions;
-  int first = threadIdx.x;
-  do {
+  for (int first = threadIdx.x; first < count;) {
     float values[kAtOnce];
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
       const int index = min(first + i * kThreads, count - 1);
-      values[i] =
-          turned(call, work.row, work.info.position, work.heads.begin + index / kDimensions, index % kDimensions);
+      values[i] = turned(call, work.row, position, work.heads.begin + index / kDimensions, index % kDimensions);
     }
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i, first += kThreads) {
       if (first < count) queries.at[first / kDimensions][first % kDimensions] = narrow(values[i], kType);
     }
-  } while (first < count);
-  if (!stores) return;
-#pragma unroll
-  for (int i = 0; i < kEntries; ++i)
-    entries[i].store(call, work.info.position, work.kv_head, threadIdx.x + i * kThreads);
+  }
 }
 
 /// Leaves the warp's block in `results`, which is [query][result_floats].
@@ -133,7 +126,7 @@ __device__ void attend_block(const AttentionCall& call, const Work& work, const 
                              float* results) {
   const int lane = threadIdx.x % kWarp;
   const int position = work.info.position;
-  Chunks held{{call, work.info.first_page, work.kv_head, key, position}};
+  Chunks chunks{{call, work.info.first_page, work.kv_head, key, position}};
   BlockAttention<kType, kChunks> block;
   const auto for_own_queries = [&](auto use) {
 #pragma unroll
@@ -141,7 +134,7 @@ __device__ void attend_block(const AttentionCall& call, const Work& work, const 
       if (lane / 4 + 8 * half < work.heads.size()) use(half, results + (lane / 4 + 8 * half) * work.result_floats);
     }
   };
-  block.score(queries, held, key, {position, position}, position, call.layer);
+  block.score(queries, chunks, key, {position, position}, position, call.layer);
   for_own_queries([&](int half, float* result) {
     if (lane % 4 == 0)
       reinterpret_cast<Quad*>(result)[work.quads()] = {{block.softmax[half].maximum, block.softmax[half].weight}};
@@ -149,8 +142,8 @@ __device__ void attend_block(const AttentionCall& call, const Work& work, const 
 #pragma unroll
   for (int chunk = 0; chunk < kChunks; ++chunk) {
     float sums[2][4] = {};
-    block.weigh_values(held, chunk, sums);
-    if (chunk >= held.pages.chunks) continue;
+    block.weigh_values(chunks, chunk, sums);
+    if (chunk >= chunks.pages.chunks) continue;
     for_own_queries([&](int half, float* result) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
@@ -191,18 +184,25 @@ __global__ void __launch_bounds__(kThreads, Chunks::kBlocksPerMultiprocessor)
   const bool idle = blockIdx.x >= work.spans;
   // One block that waits is enough to keep kernels in order. The others make room for the next kernel.
   if (idle && blockIdx.x + blockIdx.y + blockIdx.z > 0) return;
-  if (!idle && Chunks::kSharedBytes == 0) prefetch_span(call, work, blockIdx.x);
+  if (!idle) prefetch_span<Chunks>(call, work, blockIdx.x);
   for (int i = threadIdx.x; i < sizeof queries / sizeof(uint4); i += kThreads)
     reinterpret_cast<uint4*>(&queries)[i] = {};
+  // The last warp, since it is the least likely to have queries to turn.
+  const bool stores =
+      !idle && !args.stored && (work.spans - 1) % gridDim.x == blockIdx.x && threadIdx.x >= kThreads - kWarp;
+  uint16_t* newest_keys = stores ? keys_in_page<uint16_t>(call.layer, page_of(call, work.info), work.kv_head) : nullptr;
   __syncthreads();
   wait_for_earlier_kernels();
   if (idle) return;
 
-  take_in_token<kType>(call, work, queries, !args.stored && (work.spans - 1) % gridDim.x == blockIdx.x);
+  take_in_queries<kType>(call, work, queries);
+  if (stores) store_token<kType>(call, work.row, work.info.position, work.kv_head, newest_keys);
 
   const int warp = threadIdx.x / kWarp;
   const int block_floats = work.heads.size() * work.result_floats;
   const int quad_count = work.heads.size() * work.quads();
+  const bool merges_here = work.spans == 1 || (gridDim.x == 1 && quad_count <= kThreads);
+  QuadRun earlier;
   for (int span = blockIdx.x; span < work.spans; span += gridDim.x) {
     __syncthreads();
     const int first = work.first_block(span);
@@ -219,15 +219,20 @@ __global__ void __launch_bounds__(kThreads, Chunks::kBlocksPerMultiprocessor)
         if (!work.blocks.contains(first + block)) continue;
         run.append(block_results + block * block_floats + query * work.result_floats, work, quad);
       }
-      if (work.spans == 1) {
-        run.finish(call, work, work.heads.begin + query, quad);
-      } else {
+      if (!merges_here) {
         run.save(span_result(args, work, work.heads.begin + query, span), work, quad);
+        continue;
       }
+      if (span == 0) {
+        earlier = run;
+      } else {
+        earlier.append(run.softmax, run.sums);
+      }
+      if (span + 1 == work.spans) earlier.finish(call, work, work.heads.begin + query, quad);
     }
   }
 
-  if (work.spans == 1 || !arrives_last(args, work)) return;
+  if (merges_here || !arrives_last(args, work)) return;
   for (int i = threadIdx.x; i < quad_count; i += kThreads) {
     const int head = work.heads.begin + i / work.quads();
     const int quad = i % work.quads();

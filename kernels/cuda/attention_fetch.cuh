@@ -16,6 +16,14 @@ struct HeldChunks {
   BlockPages pages;
   uint4 units[kBlockPages][kHeld];
 
+  __device__ static void prefetch(const BlockPages& pages) {
+    const int lane = threadIdx.x % kWarp;
+#pragma unroll
+    for (const uint4* keys : pages.keys) {
+      for (int unit = 4 * lane; unit < 2 * pages.chunks * kWarp; unit += 4 * kWarp) prefetch_to_l2(keys - lane + unit);
+    }
+  }
+
   __device__ void fetch(int offset, int first_chunk) {
     if (first_chunk % kHeld != 0) return;
 #pragma unroll
@@ -48,6 +56,17 @@ struct StagedChunks {
   static constexpr int kSharedBytes = sizeof(Ring);
 
   BlockPages pages;
+  uint64_t policy = read_once_policy();
+  uint32_t first_unit = as_varying(shared_address(&unit(0, 0)));
+
+  /// Only as much as memory brings while the kernel starts: all of it would not fit L2.
+  __device__ static void prefetch(const BlockPages& pages) {
+    constexpr int kPrefetchedChunks = 3;
+    if (threadIdx.x % kWarp != 0) return;
+#pragma unroll
+    for (const uint4* keys : pages.keys)
+      prefetch_run_to_l2(keys, min(kPrefetchedChunks, pages.chunks) * kWarp * sizeof(uint4));
+  }
 
   __device__ static uint4& unit(int index, int page) {
     extern __shared__ uint4 shared_units[];
@@ -58,8 +77,8 @@ struct StagedChunks {
     if (index < 2 * kChunks && index % kChunks < pages.chunks) {
 #pragma unroll
       for (int page = 0; page < kBlockPages; ++page) {
-        copy_unit(shared_address(&unit(index, page)),
-                  pages.keys[page] + (index / kChunks * pages.chunks + index % kChunks) * kWarp);
+        copy_unit_with(first_unit + (index % kDepth * kBlockPages + page) * sizeof(Ring) / (kDepth * kBlockPages),
+                       pages.keys[page] + (index / kChunks * pages.chunks + index % kChunks) * kWarp, policy);
       }
     }
     close_copy_group();

@@ -8,20 +8,28 @@ namespace {
 constexpr int kWarps = 8;
 constexpr int kPerLane = kMaxHeadSize / kWarp;
 
-/// A warp for each KV head.
-__global__ void __launch_bounds__(kWarps* kWarp) store_kernel(const __grid_constant__ AttentionCall call) {
-  take_turn();
-  const int kv_head = blockIdx.y * kWarps + threadIdx.x / kWarp;
-  if (blockIdx.x >= call.step.header->live_rows || kv_head >= call.layer.kv_heads.size()) return;
-  constexpr int kAtOnce = 4;
-  const RowInfo info = call.step.rows[blockIdx.x];
-  for (int first = threadIdx.x % kWarp; first < padded_head(call.layer); first += kAtOnce * kWarp) {
-    CacheEntry entries[kAtOnce];
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) entries[i] = CacheEntry::read(call, blockIdx.x, info, kv_head, first + i * kWarp);
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) entries[i].store(call, info.position, kv_head, first + i * kWarp);
-  }
+/// A block for each KV head of 16 rows. If they fill a page, it is put together in shared memory, since the elements of
+/// a 16-bit row are strewn all over it.
+template <DType kType, typename Element>
+__global__ void __launch_bounds__(kPageTokens* kWarp, 3) store_kernel(const __grid_constant__ AttentionCall call) {
+  __shared__ uint4 staged[2 * kPageTokens * kMaxHeadSize * sizeof(Element) / sizeof(uint4)];
+  let_next_kernel_start();
+  const int first_row = blockIdx.x * kPageTokens;
+  const int row = first_row + threadIdx.x / kWarp;
+  const int last_row = call.step.header->live_rows - 1;
+  const RowInfo info = call.step.rows[min(row, last_row)];
+  const bool in_place = row <= last_row && info.position % kPageTokens == row % kPageTokens &&
+                        info.first_page == call.step.rows[min(first_row, last_row)].first_page;
+  Element* keys = keys_in_page<Element>(call.layer, page_of(call, info), blockIdx.y);
+  const bool fills_page = __syncthreads_and(in_place) != 0;
+  wait_for_earlier_kernels();
+  if (row > last_row) return;
+
+  store_token<kType>(call, row, info.position, blockIdx.y, fills_page ? reinterpret_cast<Element*>(staged) : keys);
+  if (!fills_page) return;
+  __syncthreads();
+  const int units = 2 * kPageTokens * padded_head(call.layer) * sizeof(Element) / sizeof(uint4);
+  for (int unit = threadIdx.x; unit < units; unit += blockDim.x) reinterpret_cast<uint4*>(keys)[unit] = staged[unit];
 }
 
 /// A warp for each query or key head. Lane l adds the squares of every 32nd element from l on.
@@ -118,7 +126,10 @@ void normalize_heads(Stream& stream, const AttentionCall& call) {
 }
 
 void store_in_cache(Stream& stream, const AttentionCall& call) {
-  stream.launch(store_kernel, {dim3(call.qkv.rows, ceil_div(call.layer.kv_heads.size(), kWarps)), kWarps * kWarp},
+  const auto kernel = call.out.type == DType::Float32    ? store_kernel<DType::Float32, float>
+                      : call.out.type == DType::BFloat16 ? store_kernel<DType::BFloat16, uint16_t>
+                                                         : store_kernel<DType::Float16, uint16_t>;
+  stream.launch(kernel, {dim3(ceil_div(call.qkv.rows, kPageTokens), call.layer.kv_heads.size()), kPageTokens * kWarp},
                 call);
 }
 

@@ -103,7 +103,7 @@ __device__ void stage_queries(const AttentionCall& call, const Work& work, int h
         reinterpret_cast<uint2*>(&unit)[dimension / 4 % 2] = narrow_quad(quad, kType);
       });
   show_to_group_products();
-  asm volatile("bar.sync %0, %1;" ::"r"(1 + head - work.heads.begin), "n"(kGroupThreads) : "memory");
+  synchronize_threads(1 + head - work.heads.begin, kGroupThreads);
 }
 
 template <DType kType, int kChunks>
@@ -194,7 +194,7 @@ __global__ void __launch_bounds__((kHeadsAtOnce + 1) * kGroupThreads, 1)
     shared.emptied(threadIdx.x).start(4 * work.heads.size());
   }
   __syncthreads();
-  const int group = __shfl_sync(kAllLanes, threadIdx.x / kGroupThreads, 0);
+  const int group = uniform_warp() / 4;
   if (group == kHeadsAtOnce) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 104;");
     bring_blocks(call, work, shared);

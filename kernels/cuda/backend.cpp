@@ -1,3 +1,4 @@
+#include <exception>
 #include <map>
 #include <tuple>
 
@@ -39,12 +40,10 @@ class CudaBackend final : public Backend {
   void* allocate_host(int64_t bytes) override { return pinned_.emplace_back(allocate_host_bytes(bytes)).get(); }
 
   void upload(void* target, const void* source, int64_t bytes) override {
-    check(cudaSetDevice(stream_.device()), "open the GPU");
     uploader_.upload(target, source, bytes, Uploader::Order::Plain);
   }
 
   void upload_int8(void* target, const void* source, int64_t bytes) override {
-    check(cudaSetDevice(stream_.device()), "open the GPU");
     uploader_.upload(target, source, bytes, Uploader::Order::Woven);
   }
 
@@ -98,10 +97,18 @@ class CudaBackend final : public Backend {
   Graph capture(const Forward& forward) {
     const RaisedGauge setting_up(recorder_, Gauge::SettingUp);
     check(cudaStreamBeginCapture(stream_.for_other_work(), cudaStreamCaptureModeRelaxed), "record a step");
-    enqueue(forward);
+    // An unfinished recording would hold on to NCCL's communicators, and keep them from being aborted.
+    std::exception_ptr failure;
+    try {
+      enqueue(forward);
+    } catch (...) {
+      failure = std::current_exception();
+    }
     cudaGraph_t handle = nullptr;
-    check(cudaStreamEndCapture(stream_.for_other_work(), &handle), "record a step");
+    const cudaError_t status = cudaStreamEndCapture(stream_.for_other_work(), &handle);
     const Handle<cudaGraph_t, cudaGraphDestroy> recording(handle);
+    if (failure) std::rethrow_exception(failure);
+    check(status, "record a step");
     cudaGraphExec_t graph = nullptr;
     check(cudaGraphInstantiate(&graph, handle, 0), "prepare a recorded step");
     Graph result(graph);
@@ -115,7 +122,7 @@ class CudaBackend final : public Backend {
   CudaCommunicator communicator_;
   std::vector<DeviceMemory<>> memory_;
   std::vector<HostMemory<>> pinned_;
-  Uploader uploader_;
+  Uploader uploader_{stream_.device()};
   std::span<std::byte> scratch_;
   Products products_;
   Sampler sampler_;

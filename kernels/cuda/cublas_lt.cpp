@@ -99,8 +99,10 @@ std::vector<cublasLtMatmulAlgo_t> CublasLt::candidates(const Operands& operands)
   handles_->cublasLtMatmulAlgoGetHeuristic(handles_->handle.get(), handles_->product.get(), weight.get(), in.get(),
                                            out.get(), out.get(), handles_->preference.get(), kCandidates, found.data(),
                                            &count);
-  std::vector<cublasLtMatmulAlgo_t> algorithms(count);
-  for (int index = 0; index < count; ++index) algorithms[index] = found[index].algo;
+  std::vector<cublasLtMatmulAlgo_t> algorithms;
+  for (int index = 0; index < count; ++index) {
+    if (found[index].state == CUBLAS_STATUS_SUCCESS) algorithms.push_back(found[index].algo);
+  }
   return algorithms;
 }
 
@@ -113,7 +115,7 @@ bool CublasLt::multiply(const cublasLtMatmulAlgo_t& algorithm, const Operands& o
       handles_->handle.get(), handles_->product.get(), &alpha, operands.weight.row(0) + offset, weight.get(),
       operands.in.row(0) + offset, in.get(), &beta, operands.out.data, out.get(), operands.out.data, out.get(),
       &algorithm, workspace_.data(), workspace_.size(), stream.for_other_work());
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return false;
   require(status);
   return true;
 }

@@ -32,6 +32,14 @@ __device__ inline void take_turn() {
   wait_for_earlier_kernels();
 }
 
+/// The warp's number in its block, in a way that tells the compiler that all lanes agree.
+__device__ inline int uniform_warp() { return __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0); }
+
+/// __syncthreads() for so many threads, which are all at this place in the code. `barrier` is from 1 to 15.
+__device__ inline void synchronize_threads(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
 __device__ inline uint64_t device_time_ns() {
   uint64_t time;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
@@ -39,6 +47,13 @@ __device__ inline uint64_t device_time_ns() {
 }
 
 __device__ inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+/// Likewise, for a multiple of 16 bytes. Before Hopper it does nothing.
+__device__ inline void prefetch_run_to_l2(const void* address, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes) : "memory");
+#endif
+}
 
 /// For one thread of each of `expected` parties, after its party's writes. True in the last, which then sees all of
 /// them, and leaves `arrivals` at zero again.
@@ -48,6 +63,13 @@ __device__ inline bool arrive_last(int* arrivals, int expected) {
   if (last) *arrivals = 0;
   __threadfence();
   return last;
+}
+
+/// How many have called arrive_last(). Their writes can then be seen.
+__device__ inline int read_arrivals(const int* arrivals) {
+  int count;
+  asm volatile("ld.acquire.gpu.s32 %0, [%1];" : "=r"(count) : "l"(arrivals) : "memory");
+  return count;
 }
 
 __device__ inline float power_of_two(float exponent) {

@@ -261,15 +261,21 @@ struct UnpackArguments {
   Unpacking job;
 };
 
-/// Each row has a block that combines. Others inspect beside them, so that checking delays nothing.
+/// Each row has a block that combines. Others inspect beside them, so that checking delays nothing. The two
+/// kinds are spread evenly, since one is bound by memory and the other by arithmetic.
 template <int kPasses>
 __global__ void __launch_bounds__(kThreads, kPasses <= 2 ? 2 : 1)
     unpack_kernel(const __grid_constant__ UnpackArguments args) {
   const auto& [books, job] = args;
   let_next_kernel_start();
   const bool copies = job.combine == Combine::Copy;
-  const int index = static_cast<int>(blockIdx.x) - (copies ? 0 : job.target.rows);
-  if (index < 0) return combine_and_normalize<kPasses>(books, job, blockIdx.x);
+  const unsigned rows = copies ? 0 : job.target.rows;
+  const auto rows_before = [&](uint64_t block) {
+    return static_cast<int>(ceil_div<uint64_t>(block * rows, gridDim.x));
+  };
+  const int row = rows_before(blockIdx.x);
+  if (rows_before(blockIdx.x + 1) > row) return combine_and_normalize<kPasses>(books, job, row);
+  const int index = blockIdx.x - row;
   if (index == 0 && threadIdx.x == kThreads - 1) {
     wait_for_earlier_kernels();
     const uint64_t now = device_time_ns();

@@ -19,6 +19,13 @@ __device__ inline void synchronize_cluster() {
   asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
 }
 
+/// True in one lane of the warp. Unlike a test of the lane's number, it lets the compiler issue tensor copies directly.
+__device__ inline bool is_elected() {
+  uint32_t elected;
+  asm volatile("{\n.reg .pred one;\nelect.sync _|one, 0xFFFFFFFF;\nselp.u32 %0, 1, 0, one;\n}" : "=r"(elected));
+  return elected != 0;
+}
+
 /// A barrier in shared memory that counts arrivals and copied bytes.
 struct CopyBarrier {
   uint32_t address;
@@ -86,6 +93,11 @@ __device__ inline uint64_t box_operand(uint32_t address) {
 /// Likewise, 16 columns that lie as 8 × 8 matrices: the two of the first eight rows, then those of the next eight.
 __device__ inline uint64_t square_operand(const void* start) {
   return uint64_t{256 >> 4} << 32 | uint64_t{128 >> 4} << 16 | (shared_address(start) & 0x3FFFF) >> 4;
+}
+
+/// The operand that lies so many bytes further on.
+__device__ inline uint64_t moved_operand(uint64_t operand, int bytes) {
+  return operand >> 32 << 32 | (static_cast<uint32_t>(operand) + bytes / 16);
 }
 
 /// After ordinary writes to shared memory, and before the barrier that hands them to warp-group products.

@@ -1,12 +1,16 @@
 #include "kernels/cuda/loader.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 
+#include <fmt/format.h>
 #include <ifaddrs.h>
 #include <netdb.h>
 
+#include "engine/backend/cuda_backends.h"
 #include "engine/base/error.h"
+#include "engine/base/files.h"
 #include "engine/base/shared_library.h"
 #include "kernels/cuda/entry.h"
 
@@ -34,7 +38,11 @@ std::optional<std::string> interface_with(const std::string& address) {
 
 void configure_libraries(const BackendSetup& setup) {
   // Numbers in CUDA_VISIBLE_DEVICES must mean to CUDA what they meant to the monitor.
-  set_default("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+  ::setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", 1);
+  // A transfer must be queued when its call returns, since the next kernel follows at once.
+  ::setenv("NCCL_COMM_BLOCKING", "1", 1);
+  // A drill makes one rank record a step that its peers replay, so recording must not involve them.
+  set_default("NCCL_GRAPH_REGISTER", "0");
   set_default("NCCL_DEBUG", "WARN");
   // NCCL's monitor listens on a fixed port, and does not see collectives inside graphs.
   set_default("NCCL_RAS_ENABLE", "0");
@@ -44,18 +52,51 @@ void configure_libraries(const BackendSetup& setup) {
   if (setup.shares_device) ::setenv("NCCL_HOSTID", fmt::format("lockstep-rank-{}", setup.topology.rank).c_str(), 1);
 }
 
+SharedLibrary load_backend(const std::filesystem::path& file) { return {{file.string()}, "the CUDA back end"}; }
+
+// A launch has checked the driver before it sets the variable.
+int choose_backend(const std::filesystem::path& library_folder, const DeviceInfo& device) {
+  const std::vector<int> backends = list_backends(library_folder);
+  if (backends.empty()) throw environment_error("This build of Lockstep has no CUDA back end. {}", kAddCudaAdvice);
+  if (environment_variable(kCudaBackendVariable)) return backends.front();
+
+  static const GpuDriver kDriver = describe_driver();
+  const auto card = std::ranges::find(kDriver.cards, device.uuid, &GpuCard::uuid);
+  const int capability = card != kDriver.cards.end() ? card->capability : 0;
+  const std::vector<int> usable = backends_that_run(backends, kDriver.cuda_version, capability);
+  if (!usable.empty()) return usable.front();
+  throw environment_error("NVIDIA's driver {} runs CUDA {}, and this build needs CUDA {}. Install a newer driver.",
+                          kDriver.version, format_cuda_version(kDriver.cuda_version),
+                          format_cuda_version(oldest_driver_for(backends.back(), capability)));
+}
+
 }  // namespace
+
+std::vector<int> list_backends(const std::filesystem::path& library_folder) {
+  const std::optional<std::string> wanted = environment_variable(kCudaBackendVariable);
+  std::vector<int> majors;
+  std::vector<int> versions;
+  for (const auto& [major, file] : cuda_backend_files(library_folder)) {
+    majors.push_back(major);
+    if (wanted && *wanted != std::to_string(major)) continue;
+    versions.push_back(load_backend(file).function<decltype(lockstep_cuda_version)>("lockstep_cuda_version")());
+    if (cuda_major(versions.back()) != major) {
+      throw environment_error("{} was built with CUDA {}. Install Lockstep again.", file.string(),
+                              format_cuda_version(versions.back()));
+    }
+  }
+  if (versions.empty() && !majors.empty()) {
+    throw bad_input("{} is '{}', and this build has no such back end. Set it to {}, or leave it out.",
+                    kCudaBackendVariable, wanted.value_or(""), fmt::join(majors, " or "));
+  }
+  return versions;
+}
 
 std::unique_ptr<Backend> make_backend(const std::filesystem::path& library_folder, const BackendSetup& setup,
                                       Recorder& recorder) {
-  const std::filesystem::path file = library_folder / kBackendLibrary;
-  if (!std::filesystem::exists(file)) {
-    throw environment_error(
-        "This build of Lockstep has no CUDA back end. Build it where the CUDA toolkit and NCCL's header are installed, "
-        "or run with --device cpu.");
-  }
   configure_libraries(setup);
-  const SharedLibrary library({file.string()}, "the CUDA back end");
+  const int major = cuda_major(choose_backend(library_folder, setup.device));
+  const SharedLibrary library = load_backend(cuda_backend_files(library_folder).at(major));
   return std::unique_ptr<Backend>(
       library.function<decltype(lockstep_make_cuda_backend)>("lockstep_make_cuda_backend")(setup, recorder));
 }

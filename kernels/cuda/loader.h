@@ -2,17 +2,19 @@
 
 #include <filesystem>
 #include <memory>
+#include <vector>
 
 #include "engine/backend/backend.h"
 #include "engine/backend/gpu_driver.h"
 
-/// The door to the CUDA back end. This part is built without a toolkit too.
+/// The door to the CUDA back ends. This part is built without a toolkit too.
 namespace lockstep::cuda {
 
-/// The back end's file, in the `lib` folder beside the programs' `bin`.
-inline constexpr const char* kBackendLibrary = "liblockstep-cuda.so";
+/// The CUDA versions of the back ends in `library_folder`, the newest first, or of the one that LOCKSTEP_CUDA_BACKEND
+/// names. Throws if one does not load, or the variable names none of them.
+std::vector<int> list_backends(const std::filesystem::path& library_folder);
 
-/// Loads the back end from `library_folder`. If this build lacks it, or the host lacks what it needs, throws an
+/// Loads the newest of those that the driver runs. If there is none, or the host lacks what it needs, throws an
 /// environment error that says so. It sets CUDA's and NCCL's variables, so it must be the process's first use of CUDA.
 std::unique_ptr<Backend> make_backend(const std::filesystem::path& library_folder, const BackendSetup& setup,
                                       Recorder& recorder);

@@ -2,6 +2,7 @@
 #include <array>
 #include <cstdlib>
 #include <fstream>
+#include <map>
 #include <span>
 #include <sstream>
 
@@ -14,6 +15,8 @@ namespace {
 
 // NVML's ABI, as far as it is used. Its header is not part of every toolkit, and this file needs no toolkit.
 using NvmlDevice = struct NvmlDeviceTag*;
+
+using Handles = std::map<int, NvmlDevice>;  // By NVML's number.
 
 struct NvmlMemory {
   unsigned long long total;
@@ -34,6 +37,7 @@ struct NvmlUtilization {
 };
 
 constexpr int kSuccess = 0;
+constexpr int kNoPermission = 4;
 constexpr int kDriverNotLoaded = 9;
 constexpr int kFunctionNotFound = 13;
 constexpr int kCoreClock = 1;
@@ -56,10 +60,19 @@ std::vector<DeviceInfo> visible_of(const std::vector<DeviceInfo>& all) {
   std::vector<DeviceInfo> visible;
   std::istringstream entries(list);
   for (std::string entry; std::getline(entries >> std::ws, entry, ',');) {
+    if (entry.starts_with("MIG-")) {
+      throw environment_error(
+          "CUDA_VISIBLE_DEVICES names a MIG instance, and Lockstep needs whole GPUs. Name one of those, or use "
+          "--device cpu.");
+    }
     const auto match = std::ranges::find_if(all, [&](const DeviceInfo& device) {
-      return entry == std::to_string(device.index) || (entry.starts_with("GPU-") && device.uuid.starts_with(entry));
+      return entry == std::to_string(&device - all.data()) ||
+             (entry.starts_with("GPU-") && device.uuid.starts_with(entry));
     });
     if (match == all.end()) break;
+    if (std::ranges::count(visible, match->uuid, &DeviceInfo::uuid) > 0) {
+      throw environment_error("CUDA_VISIBLE_DEVICES names GPU {} twice, which CUDA refuses.", match->index);
+    }
     visible.push_back(*match);
   }
   return visible;
@@ -69,16 +82,19 @@ class NvmlMonitor final : public DeviceMonitor {
  public:
   std::vector<DeviceInfo> devices() override {
     if (!start()) return {};
-    const std::vector<NvmlDevice> handles = all_handles();
+    const Handles handles = all_handles();
     std::vector<DeviceInfo> all;
-    for (NvmlDevice handle : handles) {
+    for (const auto& [index, handle] : handles) {
       NvmlMemory memory{};
       require(call("nvmlDeviceGetMemoryInfo", handle, &memory));
-      all.push_back({DeviceKind::Cuda, static_cast<int>(all.size()), text("nvmlDeviceGetName", handle),
-                     text("nvmlDeviceGetUUID", handle), static_cast<int64_t>(memory.total),
-                     static_cast<int64_t>(memory.free), memory_speed(handle), slowest_link(handle, handles)});
+      all.push_back({DeviceKind::Cuda, index, text("nvmlDeviceGetName", handle), text("nvmlDeviceGetUUID", handle),
+                     static_cast<int64_t>(memory.total), static_cast<int64_t>(memory.free), memory_speed(handle)});
     }
-    return visible_of(all);
+    std::vector<DeviceInfo> visible = visible_of(all);
+    Handles peers;
+    for (const DeviceInfo& device : visible) peers[device.index] = handles.at(device.index);
+    for (DeviceInfo& device : visible) device.peer_link = slowest_link(peers.at(device.index), peers);
+    return visible;
   }
 
   std::optional<DeviceUsage> usage(const DeviceInfo& device, int process_id) override {
@@ -108,7 +124,7 @@ class NvmlMonitor final : public DeviceMonitor {
     if (call("nvmlSystemGetCudaDriverVersion_v2", &driver.cuda_version) != kSuccess) {
       call("nvmlSystemGetCudaDriverVersion", &driver.cuda_version);
     }
-    for (NvmlDevice handle : all_handles()) {
+    for (const auto& [index, handle] : all_handles()) {
       int major = 0;
       int minor = 0;
       call("nvmlDeviceGetCudaComputeCapability", handle, &major, &minor);
@@ -131,12 +147,17 @@ class NvmlMonitor final : public DeviceMonitor {
     }
   }
 
-  std::vector<NvmlDevice> all_handles() const {
+  /// NVML counts cards that this user may not open, and CUDA does not.
+  Handles all_handles() const {
     unsigned count = 0;
     require(call("nvmlDeviceGetCount_v2", &count));
-    std::vector<NvmlDevice> handles(count);
+    Handles handles;
     for (unsigned index = 0; index < count; ++index) {
-      require(call("nvmlDeviceGetHandleByIndex_v2", index, &handles[index]));
+      NvmlDevice handle = nullptr;
+      const int status = call("nvmlDeviceGetHandleByIndex_v2", index, &handle);
+      if (status == kNoPermission) continue;
+      require(status);
+      handles.emplace(index, handle);
     }
     return handles;
   }
@@ -177,9 +198,10 @@ class NvmlMonitor final : public DeviceMonitor {
     return 2e6 * megahertz * bus_bits / 8;  // two transfers a cycle
   }
 
-  LinkKind slowest_link(NvmlDevice handle, const std::vector<NvmlDevice>& all) const {
+  LinkKind slowest_link(NvmlDevice handle, const Handles& all) const {
     const auto reaches_all_by = [&](int capability) {
-      return std::ranges::all_of(all, [&](NvmlDevice other) {
+      return std::ranges::all_of(all, [&](const auto& entry) {
+        NvmlDevice other = entry.second;
         int status = kSuccess;
         return other == handle ||
                (call("nvmlDeviceGetP2PStatus", handle, other, capability, &status) == kSuccess && status == kSuccess);

@@ -1,11 +1,20 @@
 #include "kernels/cuda/nccl_links.h"
 
+#include <array>
+#include <thread>
+
 #include <nccl.h>
 
 #include "engine/backend/peer_lost.h"
 #include "kernels/cuda/vendor_library.h"
 
 namespace lockstep::cuda {
+namespace {
+
+constexpr int64_t kSmallTrialBytes = 256;
+constexpr int64_t kLargeTrialBytes = 4 << 20;
+
+}  // namespace
 
 struct NcclLinks::Library {
   SharedLibrary library = load_vendor_library("libnccl.so.2", "NCCL, which a job of several GPU ranks needs");
@@ -23,7 +32,7 @@ struct NcclLinks::Library {
   // NOLINTEND(readability-identifier-naming)
 
   void require(ncclResult_t status, std::string_view action) const {
-    if (status == ncclSuccess || status == ncclInProgress) return;
+    if (status == ncclSuccess) return;
     const std::string message =
         fmt::format("NCCL failed to {}: {}. {}", action, ncclGetErrorString(status), ncclGetLastError(nullptr));
     if (status == ncclRemoteError) throw PeerLost(message);
@@ -33,17 +42,32 @@ struct NcclLinks::Library {
 
 NcclLinks::NcclLinks(Topology topology, Rendezvous& rendezvous, Stream& stream)
     : topology_(std::move(topology)), stream_(stream), nccl_(std::make_unique<Library>()) {
-  if (topology_.stages.size() > 1) job_ = connect(rendezvous, "nccl/job", {0, topology_.ranks()});
-  if (topology_.peers().size() > 1) {
-    stage_ = connect(rendezvous, fmt::format("nccl/stage/{}", topology_.stage()), topology_.peers());
+  // Freeing it waits for the device, so it outlives the abort.
+  const auto buffer = allocate_device<std::byte>(kLargeTrialBytes);
+  try {
+    if (topology_.stages.size() > 1) job_ = connect(rendezvous, "nccl/job", {0, topology_.ranks()});
+    if (topology_.peers().size() > 1) {
+      stage_ = connect(rendezvous, fmt::format("nccl/stage/{}", topology_.stage()), topology_.peers());
+    }
+    try_out(buffer.get());
+  } catch (...) {
+    abort();
+    throw;
   }
-  try_out();
 }
 
-NcclLinks::~NcclLinks() {
-  for (ncclComm* communicator : {stage_, job_}) {
-    if (communicator != nullptr) nccl_->ncclCommAbort(communicator);
-  }
+NcclLinks::~NcclLinks() { abort(); }
+
+// An abort waits for its own kernels, which may be queued behind the other communicator's. So both go at once.
+void NcclLinks::abort() noexcept {
+  const auto in_thread = [this](ncclComm* communicator) {
+    return std::jthread([this, communicator] {
+      if (communicator == nullptr) return;
+      cudaSetDevice(stream_.device());
+      nccl_->ncclCommAbort(communicator);
+    });
+  };
+  const std::array aborts{in_thread(stage_), in_thread(job_)};
 }
 
 ncclComm* NcclLinks::connect(Rendezvous& rendezvous, const std::string& key, Range ranks) {
@@ -60,13 +84,15 @@ ncclComm* NcclLinks::connect(Rendezvous& rendezvous, const std::string& key, Ran
   return communicator;
 }
 
-// NCCL connects at a link's first transfer, which would otherwise make the first step look stalled.
-void NcclLinks::try_out() {
-  constexpr int64_t kBytes = 256;
-  const auto buffer = allocate_device<std::byte>(kBytes * topology_.peers().size());
-  if (!topology_.in_first_stage()) receive_from_previous_stage(buffer.get(), kBytes);
-  if (stage_ != nullptr) all_gather(buffer.get(), kBytes);
-  if (!topology_.in_last_stage() && topology_.member() == 0) send_to_next_stage(buffer.get(), kBytes);
+// NCCL connects at a link's first transfer, which would otherwise make the first step look stalled. Large gathers may
+// take other links than small ones.
+void NcclLinks::try_out(std::byte* buffer) {
+  if (!topology_.in_first_stage()) receive_from_previous_stage(buffer, kSmallTrialBytes);
+  if (stage_ != nullptr) {
+    all_gather(buffer, kSmallTrialBytes);
+    all_gather(buffer, kLargeTrialBytes / kSmallTrialBytes / topology_.peers().size() * kSmallTrialBytes);
+  }
+  if (!topology_.in_last_stage() && topology_.member() == 0) send_to_next_stage(buffer, kSmallTrialBytes);
   stream_.wait([this] { check_health(); });
 }
 
@@ -95,6 +121,7 @@ void NcclLinks::check_health() const {
     if (communicator == nullptr) continue;
     ncclResult_t status = ncclSuccess;
     nccl_->require(nccl_->ncclCommGetAsyncError(communicator, &status), "report its state");
+    if (status == ncclInProgress) continue;
     // A peer's death can also surface as a failed system call on its socket.
     nccl_->require(status == ncclSystemError ? ncclRemoteError : status, "finish a transfer");
   }

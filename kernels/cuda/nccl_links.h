@@ -36,7 +36,8 @@ class NcclLinks {
   struct Library;
 
   ncclComm* connect(Rendezvous& rendezvous, const std::string& key, Range ranks);
-  void try_out();
+  void try_out(std::byte* buffer);
+  void abort() noexcept;
 
   Topology topology_;
   Stream& stream_;

@@ -13,14 +13,36 @@ __device__ inline float activate(float x, Activation activation) {
   return __fdividef(x, 1.0F + power_of_two(-1.44269504089F * steepness));
 }
 
-/// What becomes of an output's sums. Every product kernel ends here or in finish_tile(), so all round alike.
-__device__ inline float finish_output(const Linear& linear, int output, float sum, float gate_sum) {
-  if (linear.scale.data != nullptr) sum *= row_of<float>(linear.scale, 0)[output];
-  if (linear.bias.data != nullptr) sum += row_of<float>(linear.bias, 0)[output];
-  if (linear.gate.data == nullptr) return activate(sum, linear.activation);
-  if (linear.gate_scale.data != nullptr) gate_sum *= row_of<float>(linear.gate_scale, 0)[output];
-  if (linear.gate_bias.data != nullptr) gate_sum += row_of<float>(linear.gate_bias, 0)[output];
-  return activate(gate_sum, linear.activation) * sum;
-}
+/// What becomes of one output's sums. Every product kernel ends here or in finish_tile(), so all round alike.
+class OutputFinisher {
+ public:
+  /// Reads only weights, so it need not wait for earlier kernels.
+  __device__ OutputFinisher(const Linear& linear, int output)
+      : linear_(linear),
+        of_weight_(linear.scale, linear.bias, output),
+        of_gate_(linear.gate_scale, linear.gate_bias, output) {}
+
+  __device__ float operator()(float sum, float gate_sum) const {
+    if (linear_.gate.data == nullptr) return activate(of_weight_(sum), linear_.activation);
+    return activate(of_gate_(gate_sum), linear_.activation) * of_weight_(sum);
+  }
+
+ private:
+  struct Affine {
+    float scale;
+    float bias;
+
+    /// Multiplying by 1 and adding -0 change no bit.
+    __device__ Affine(const MatrixView& scales, const MatrixView& biases, int output)
+        : scale(scales.data != nullptr ? row_of<float>(scales, 0)[output] : 1.0F),
+          bias(biases.data != nullptr ? row_of<float>(biases, 0)[output] : -0.0F) {}
+
+    __device__ float operator()(float sum) const { return sum * scale + bias; }
+  };
+
+  const Linear& linear_;
+  Affine of_weight_;
+  Affine of_gate_;
+};
 
 }  // namespace lockstep::cuda

@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(kThreads) float_product_kernel(const __grid_co
   const int row = first_row + lane / kOutputsPerWarp;
   const int output = first_output + lane % kOutputsPerWarp;
   if (lane < kRows * kOutputsPerWarp && row < args.in.rows && output < args.out.columns) {
-    store(args.out, row, output, finish_output(linear, output, sum, gate_sum));
+    store(args.out, row, output, OutputFinisher(linear, output)(sum, gate_sum));
   }
 }
 
@@ -94,7 +94,8 @@ __global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant_
   if (args.linear.gate.data != nullptr) gates = load_quad(row_of<float>(args.gate_sums, row), DType::Float32, column);
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    if (column + i < args.out.columns) values.at[i] = finish_output(args.linear, column + i, values.at[i], gates.at[i]);
+    if (column + i < args.out.columns)
+      values.at[i] = OutputFinisher(args.linear, column + i)(values.at[i], gates.at[i]);
   }
   store_quad(args.out, row, column, values);
 }

@@ -27,16 +27,12 @@ struct Arguments {
   int chains;
   int stages;
   int stage_bytes;
+  uint32_t weight_stride;  ///< In bytes.
 
   /// For each chain: the weight's segments, then the gate's.
   const std::byte* chain_weights[kMaxChains];
   int chain_lengths[kMaxChains];
 };
-
-__device__ void copy_unit_with(uint32_t target, const void* source, uint64_t policy) {
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "l"(policy)
-               : "memory");
-}
 
 /// Rows of kChunk elements in shared memory. A row's 16-byte units are permuted by its number, so that the same unit
 /// of eight rows lies in eight banks.
@@ -47,9 +43,18 @@ struct Rows {
   static constexpr int kRowBytes = kUnits * kUnitBytes;
   static constexpr int kRowsAtOnce = kCopiers / kUnits;
 
-  /// Of `unit` + `more`, which have no bit in common. A constant unit's multiple of eight stays a constant.
-  __device__ static uint32_t offset(uint32_t row, uint32_t unit, uint32_t more = 0) {
-    return (row * kRowBytes + (unit % 8 ^ more ^ row % 8) * kUnitBytes) + unit / 8 * 8 * kUnitBytes;
+  __device__ static uint32_t offset(uint32_t row, uint32_t unit) {
+    return row * kRowBytes + (unit ^ row % 8) * kUnitBytes;
+  }
+
+  /// The unit that lies `units` after the one at `address`, if the two numbers have no bit in common.
+  __device__ static uint32_t moved(uint32_t address, int units) {
+    return (address ^ units % 8 * kUnitBytes) + units / 8 * 8 * kUnitBytes;
+  }
+
+  /// Likewise, the same unit so many rows further down.
+  __device__ static uint32_t moved_down(uint32_t address, int rows) {
+    return (address ^ rows % 8 * kUnitBytes) + rows * kRowBytes;
   }
 
   /// What this thread copies.
@@ -70,54 +75,47 @@ struct Stage {
   }
 };
 
-/// One thread's part in filling stages. It competes with the chains for issue slots, so all that it can is worked out
-/// once.
-template <typename S, int kMostRows>
+/// One thread's part in filling stages. The chains wait for its instructions, so all that it can is worked out once,
+/// and passed through as_varying(), or the compiler would work it out again for each stage.
+template <typename S>
 struct Copier {
   using Weights = typename S::Weights;
   using Inputs = typename S::Inputs;
-  static constexpr int kCopies = kTile / Weights::kRowsAtOnce;
 
   const Arguments& args;
   int rows;
   uint64_t policy = read_once_policy();
-  int64_t sources[kCopies];
-  uint32_t targets[kCopies];
-
-  __device__ Copier(const Arguments& arguments, int row_count) : args(arguments), rows(row_count) {
-#pragma unroll
-    for (int i = 0; i < kCopies; ++i) {
-      const int row = Weights::first_row() + i * Weights::kRowsAtOnce;
-      sources[i] = (blockIdx.x * kTile + row) * args.linear.weight.stride * sizeof(typename S::Weight) +
-                   Weights::unit() * kUnitBytes;
-      targets[i] = Weights::offset(row, Weights::unit());
-    }
-  }
+  uint32_t chain_bytes = as_varying(kTile * Weights::kRowBytes);
+  uint32_t first_weight = as_varying(Weights::unit() * Weights::kUnitElements);
+  uint32_t weight_source = as_varying(Weights::first_row() * args.weight_stride + Weights::unit() * kUnitBytes);
+  uint32_t weight_target = as_varying(Weights::offset(Weights::first_row(), Weights::unit()));
+  uint32_t first_input_row = as_varying(Inputs::first_row());
+  uint32_t input_unit = as_varying(Inputs::unit());
 
   __device__ void copy_weights(uint32_t stage, int chunk) const {
-    const int input = chunk * S::kChunk + Weights::unit() * Weights::kUnitElements;
+    const int input = chunk * S::kChunk + first_weight;
+    const uint64_t offset =
+        uint64_t{blockIdx.x * kTile} * args.weight_stride + (chunk * Weights::kRowBytes + weight_source);
+    stage = as_varying(stage + weight_target);
 #pragma unroll 1
-    for (int chain = 0; chain < args.chains; ++chain, stage += kTile * Weights::kRowBytes) {
+    for (int chain = 0; chain < args.chains; ++chain, stage += chain_bytes) {
       if (input >= args.chain_lengths[chain]) continue;
-      const std::byte* weights = args.chain_weights[chain] + chunk * Weights::kRowBytes;
+      const std::byte* source = args.chain_weights[chain] + offset;
 #pragma unroll
-      for (int i = 0; i < kCopies; ++i) copy_unit_with(stage + targets[i], weights + sources[i], policy);
+      for (uint32_t row = 0; row < kTile; row += Weights::kRowsAtOnce)
+        copy_unit_with(Weights::moved_down(stage, row), source + uint64_t{row} * args.weight_stride, policy);
     }
   }
 
   __device__ void copy_inputs(uint32_t stage, int chunk) const {
-    const int input = chunk * S::kChunk + Inputs::unit() * Inputs::kUnitElements;
-    if (Inputs::first_row() >= rows) return;
+    const uint32_t input = chunk * S::kChunk + input_unit * Inputs::kUnitElements;
 #pragma unroll 1
-    for (int segment = 0; segment < args.segments.count && input < args.chain_lengths[segment]; ++segment) {
-      const uint16_t* source = row_of<uint16_t>(args.in, blockIdx.y * kStreamedRows + Inputs::first_row()) +
-                               segment * args.segments.length + input;
-#pragma unroll
-      for (int row = 0; row < kMostRows; row += Inputs::kRowsAtOnce) {
-        if (Inputs::first_row() + row >= rows) break;
-        copy_unit(
-            stage + S::weight_bytes(args) + Inputs::offset(segment * rows + Inputs::first_row() + row, Inputs::unit()),
-            source + row * args.in.stride);
+    for (uint32_t row = first_input_row; row < rows; row += Inputs::kRowsAtOnce) {
+      const uint16_t* source = row_of<uint16_t>(args.in, blockIdx.y * kStreamedRows + row) + input;
+#pragma unroll 1
+      for (int segment = 0; segment < args.segments.count && input < args.chain_lengths[segment]; ++segment) {
+        copy_unit(stage + S::weight_bytes(args) + Inputs::offset(segment * rows + row, input_unit), source);
+        source += args.segments.length;
       }
     }
   }
@@ -126,153 +124,200 @@ struct Copier {
 /// One warp's chain. The weights are operand A, and each group of eight input rows is an operand B.
 template <DType kType, typename S, int kGroups>
 struct Chain {
-  static constexpr int kChunk = S::kChunk;
+  static constexpr int kPairs = S::kChunk / (2 * kTile);
+  static constexpr int kWeightLoads = sizeof(typename S::Weight);
 
-  int first_weight_row;
-  int inputs_offset;
-  int input_rows[kGroups];
+  /// For two tensor-core steps.
+  struct Operands {
+    uint4 a[kWeightLoads];
+    uint4 b[kGroups];
+  };
+
+  uint32_t weights_offset;
+  uint32_t input_offsets[kGroups];
   int length;
-  float sums[kGroups][4];
+  float sums[kGroups][4] = {};
 
-  /// The tensor-core steps 2 × `pair` and, if `both`, the next.
-  __device__ void steps(uint32_t stage, int pair, bool both) {
+  __device__ Chain(const Arguments& args, int index, int rows) {
     const int lane = threadIdx.x % kWarp;
-    const auto load_weights = [&](int units) {
-      return load_a(stage + S::Weights::offset(first_weight_row + lane % kTile, units, lane / kTile));
-    };
-    uint4 a[2];
-    if constexpr (sizeof(typename S::Weight) == 2) {
-      a[0] = load_weights(4 * pair);
-      a[1] = load_weights(4 * pair + 2);
-    } else {
+    const int segment = index % args.segments.count;
+    weights_offset = S::Weights::offset(index * kTile + lane % kTile, lane / kTile);
+    length = args.segments.length_of(segment);
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      const int row = segment * rows + min(group * 8 + lane % 8, rows - 1);
+      input_offsets[group] = S::weight_bytes(args) + S::Inputs::offset(row, lane / 8);
+    }
+  }
+
+  /// `pair` counts from `first`, which lies at a multiple of eight units.
+  __device__ Operands load(uint32_t stage, int pair, int first = 0) const {
+    Operands operands;
+#pragma unroll
+    for (int i = 0; i < kWeightLoads; ++i)
+      operands.a[i] = load_a(S::Weights::moved(stage + weights_offset, 2 * (kWeightLoads * pair + i)) +
+                             first * 2 * kWeightLoads * kUnitBytes);
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group)
+      operands.b[group] = load_a(S::Inputs::moved(stage + input_offsets[group], 4 * pair) + first * 4 * kUnitBytes);
+    return operands;
+  }
+
+  /// The first step and, if `both`, the second.
+  __device__ void multiply(const Operands& operands, bool both) {
+    uint4 a[2] = {operands.a[0], operands.a[kWeightLoads - 1]};
+    if constexpr (kWeightLoads == 1) {
       const auto widen = [](uint32_t upper, uint32_t lower) {
         return uint4{widen_int8_pair<kType>(upper, 0), widen_int8_pair<kType>(lower, 0),
                      widen_int8_pair<kType>(upper, 1), widen_int8_pair<kType>(lower, 1)};
       };
-      const uint4 words = load_weights(2 * pair);
-      a[0] = widen(words.x, words.y);
-      a[1] = widen(words.z, words.w);
+      a[0] = widen(a[0].x, a[0].y);
+      a[1] = widen(a[1].z, a[1].w);
     }
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
-      const uint4 b = load_a(stage + inputs_offset + S::Inputs::offset(input_rows[group], 4 * pair, lane / 8));
+      const uint4& b = operands.b[group];
       multiply_add<kType>(sums[group], a[0], b.x, b.y);
       if (both) multiply_add<kType>(sums[group], a[1], b.z, b.w);
     }
   }
 
   __device__ void consume(uint32_t stage, int chunk) {
-    const int remaining = length - chunk * kChunk;
-    if (remaining >= kChunk) {
-#pragma unroll
-      for (int pair = 0; pair < kChunk / (2 * kTile); ++pair) steps(stage, pair, true);
-    } else {
+    const int remaining = length - chunk * S::kChunk;
+    if (remaining < S::kChunk) {
 #pragma unroll 1
       for (int done = 0; done < remaining; done += 2 * kTile)
-        steps(stage, done / (2 * kTile), done + kTile < remaining);
+        multiply(load(stage, done / (2 * kTile)), done + kTile < remaining);
+      return;
     }
+    // Copies into shared memory hold up loads from it, so these run a turn of the loop ahead.
+    constexpr int kLead = kPairs < 4 || kWeightLoads * kGroups > 2 ? 2 : 4;
+    Operands loaded[kLead];
+#pragma unroll
+    for (int i = 0; i < kLead; ++i) loaded[i] = load(stage, i);
+#pragma unroll 1
+    for (int first = kLead; first < kPairs; first += kLead) {
+#pragma unroll
+      for (int i = 0; i < kLead; ++i) {
+        multiply(loaded[i], true);
+        loaded[i] = load(stage, i, first);
+      }
+    }
+#pragma unroll
+    for (const Operands& operands : loaded) multiply(operands, true);
   }
 };
 
-/// `sums` is [chain][row][output].
-__device__ void write_outputs(const Arguments& args, const float* sums, int rows) {
-  constexpr int kChainFloats = kStreamedRows * kTile;
-  const auto add_in_order = [&](const float* first) {
-    float sum = first[0];
-    for (int segment = 1; segment < args.segments.count; ++segment) sum += first[segment * kChainFloats];
-    return sum;
-  };
-  for (int i = threadIdx.x; i < rows * kTile; i += blockDim.x) {
-    const int output = blockIdx.x * kTile + i % kTile;
-    if (output >= args.out.columns) continue;
-    const bool gated = args.chains > args.segments.count;
-    const float gate_sum = gated ? add_in_order(sums + args.segments.count * kChainFloats + i) : 0;
-    store(args.out, blockIdx.y * kStreamedRows + i / kTile, output,
-          finish_output(args.linear, output, add_in_order(sums + i), gate_sum));
+/// The chunks of a block's work, as they go round the ring. Copiers and chains meet before each, and after the last.
+struct Progress {
+  const Arguments& args;
+  uint32_t ring;
+  int chunks;
+
+  __device__ uint32_t stage_at(int slot) const { return ring + slot * args.stage_bytes; }
+  __device__ int after(int slot) const { return slot + 1 == args.stages ? 0 : slot + 1; }
+
+  /// Unlike __syncthreads(), this barrier may be reached from different places in the code.
+  __device__ static void meet() { asm volatile("barrier.sync 1, %0;" ::"r"(blockDim.x) : "memory"); }
+
+  /// The next kernel starts as this one's last copies do, so that its first copies keep memory busy in between.
+  __device__ void hand_over_at(int chunk) const {
+    if (chunk == max(0, chunks - args.stages - kLaunchLeadChunks)) let_next_kernel_start();
   }
+};
+
+template <typename S>
+__device__ void run_copier(const Progress& progress, int rows) {
+  const Arguments& args = progress.args;
+  const Copier<S> copier{args, rows};
+  const int ahead = args.stages - 1;
+#pragma unroll 1
+  for (int chunk = 0; chunk < ahead; ++chunk) copier.copy_weights(progress.stage_at(chunk), chunk);
+  wait_for_earlier_kernels();
+#pragma unroll 1
+  for (int chunk = 0; chunk < ahead; ++chunk) {
+    copier.copy_inputs(progress.stage_at(chunk), chunk);
+    close_copy_group();
+  }
+  for (int chunk = 0, free_slot = ahead; chunk < progress.chunks; ++chunk, free_slot = progress.after(free_slot)) {
+    progress.hand_over_at(chunk);
+    wait_for_copies<kMaxStages - 2>(ahead - 1);
+    Progress::meet();
+    copier.copy_weights(progress.stage_at(free_slot), chunk + ahead);
+    copier.copy_inputs(progress.stage_at(free_slot), chunk + ahead);
+    close_copy_group();
+  }
+  Progress::meet();
+}
+
+/// Leaves the sums in `results`, which is [row][output].
+template <DType kType, typename S, int kGroups>
+__device__ void run_chain(const Progress& progress, int index, int rows, float* results) {
+  Chain<kType, S, kGroups> chain(progress.args, index, rows);
+  wait_for_earlier_kernels();
+  for (int chunk = 0, slot = 0; chunk < progress.chunks; ++chunk, slot = progress.after(slot)) {
+    progress.hand_over_at(chunk);
+    Progress::meet();
+    chain.consume(progress.stage_at(slot), chunk);
+  }
+  Progress::meet();
+  const int lane = threadIdx.x % kWarp;
+#pragma unroll
+  for (int i = 0; i < 4 * kGroups; ++i)
+    results[(i / 4 * 8 + lane % 4 * 2 + i % 2) * kTile + lane / 4 + i / 2 % 2 * 8] = chain.sums[i / 4][i % 4];
 }
 
 template <DType kType, typename S, int kGroups>
 __global__ void __launch_bounds__(kCopiers + kMaxChains * kWarp, 2)
     product_kernel(const __grid_constant__ Arguments args) {
+  constexpr int kChainFloats = kStreamedRows * kTile;
   extern __shared__ __align__(128) float ring[];
-  const auto stage_at = [&](int slot) { return shared_address(ring) + slot * args.stage_bytes; };
-  const int rows = min(kStreamedRows, args.in.rows - static_cast<int>(blockIdx.y) * kStreamedRows);
-  const int chunks = ceil_div(args.segments.length_of(0), S::kChunk);
-  const int ahead = args.stages - 1;
-  const int lane = threadIdx.x % kWarp;
-  const int chain_index = static_cast<int>(threadIdx.x / kWarp) - kCopiers / kWarp;
-  const bool copies = chain_index < 0;
-
-  const Copier<S, 8 * kGroups> copier(args, rows);
-  Chain<kType, S, kGroups> chain{};
-  if (copies) {
-    for (int chunk = 0; chunk < ahead; ++chunk) copier.copy_weights(stage_at(chunk), chunk);
+  const int first_row = blockIdx.y * kStreamedRows;
+  const int rows = min(kStreamedRows, args.in.rows - first_row);
+  const int output = blockIdx.x * kTile + threadIdx.x % kTile;
+  const OutputFinisher finish(args.linear, min(output, args.out.columns - 1));
+  const Progress progress{args, shared_address(ring), ceil_div(args.segments.length_of(0), S::kChunk)};
+  if (const int chain = uniform_warp() - kCopiers / kWarp; chain < 0) {
+    run_copier<S>(progress, rows);
   } else {
-    const int segment = chain_index % args.segments.count;
-    chain.first_weight_row = chain_index * kTile;
-    chain.inputs_offset = S::weight_bytes(args);
-    chain.length = args.segments.length_of(segment);
-#pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      chain.input_rows[group] = segment * rows + min(group * 8 + lane % 8, rows - 1);
-    }
-  }
-
-  wait_for_earlier_kernels();
-  if (copies) {
-    for (int chunk = 0; chunk < ahead; ++chunk) {
-      copier.copy_inputs(stage_at(chunk), chunk);
-      close_copy_group();
-    }
-  }
-
-  // The next kernel starts as this one's last copies do, so that its first copies keep memory busy in between.
-  const int handover = max(0, chunks - args.stages - kLaunchLeadChunks);
-  for (int chunk = 0, slot = 0, free_slot = ahead; chunk < chunks; ++chunk) {
-    if (chunk == handover) let_next_kernel_start();
-    if (copies) wait_for_copies<kMaxStages - 2>(ahead - 1);
-    __syncthreads();
-    if (copies) {
-      copier.copy_weights(stage_at(free_slot), chunk + ahead);
-      copier.copy_inputs(stage_at(free_slot), chunk + ahead);
-      close_copy_group();
-    } else {
-      chain.consume(stage_at(slot), chunk);
-    }
-    free_slot = slot;
-    slot = slot == ahead ? 0 : slot + 1;
-  }
-
-  __syncthreads();
-  if (!copies) {
-#pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const int row = group * 8 + lane % 4 * 2 + i % 2;
-        ring[(chain_index * kStreamedRows + row) * kTile + lane / 4 + i / 2 * 8] = chain.sums[group][i];
-      }
-    }
+    run_chain<kType, S, kGroups>(progress, chain, rows, ring + chain * kChainFloats);
   }
   __syncthreads();
-  write_outputs(args, ring, rows);
+
+  const auto add_in_order = [&](const float* first) {
+    float sum = first[0];
+#pragma unroll 1
+    for (int segment = 1; segment < args.segments.count; ++segment) sum += first[segment * kChainFloats];
+    return sum;
+  };
+  if (output >= args.out.columns) return;
+#pragma unroll 1
+  for (int i = threadIdx.x; i < rows * kTile; i += blockDim.x) {
+    const bool gated = args.chains > args.segments.count;
+    const float gate_sum = gated ? add_in_order(ring + args.segments.count * kChainFloats + i) : 0;
+    store(args.out, first_row + i / kTile, output, finish(add_in_order(ring + i), gate_sum));
+  }
 }
 
 /// Blocks share a multiprocessor in the number that lets all tiles start at once, or else evens out their ends. A
-/// single chain needs little room, and leaves some for the next kernel.
-int choose_ring_bytes(const Stream& stream, int tiles, int chains, DType type) {
+/// single chain needs little room, and leaves some for the next kernel. The longest chains gain more from long chunks.
+int choose_blocks_per_multiprocessor(const Stream& stream, const Arguments& args) {
+  constexpr int kLongChain = 8192;
+  const bool int8 = args.linear.weight.type == DType::Int8;
+  if (args.chains == 1) return int8 ? 4 : 3;
+  if (args.chains == 2 && args.chain_lengths[0] >= kLongChain && !int8) return 2;
+  return std::max(args.chains > 2 ? 1 : 2, ceil_div(ceil_div(args.out.columns, kTile), stream.multiprocessors()));
+}
+
+int choose_ring_bytes(const Stream& stream, const Arguments& args) {
   constexpr int kReservedBytes = 2048;  // for each block, by the driver
   constexpr int kLeastUsefulBytes = 48 * 1024;
   const int room = static_cast<int>(stream.shared_bytes_per_multiprocessor());
-  const int for_one_chain = type == DType::Int8 ? 4 : 3;
-  const int blocks =
-      chains == 1 ? for_one_chain : std::max(chains > 2 ? 1 : 2, ceil_div(tiles, stream.multiprocessors()));
-  return room / std::min(blocks, room / kLeastUsefulBytes) - kReservedBytes;
+  return room / std::min(choose_blocks_per_multiprocessor(stream, args), room / kLeastUsefulBytes) - kReservedBytes;
 }
 
 /// Every stage costs a barrier, so chunks are as long as the ring allows.
-template <DType kType, typename Weight, int kChunk = 512>
+template <DType kType, typename Weight, int kChunk = 1024>
 void launch(Stream& stream, Arguments args, int ring_bytes) {
   using S = Stage<Weight, kChunk>;
   const int rows = std::min(args.in.rows, kStreamedRows);
@@ -292,6 +337,7 @@ void launch(Stream& stream, Arguments args, int ring_bytes) {
 void stream_product(Stream& stream, MatrixView out, MatrixView in, const Linear& linear) {
   const Segments segments = Segments::of(linear.weight.columns);
   Arguments args{out, in, linear, segments, segments.count * (linear.gate ? 2 : 1)};
+  args.weight_stride = linear.weight.stride_bytes();
   if (args.chains > kMaxChains) {
     throw std::runtime_error("The CUDA back end takes layers of up to 65,536 inputs, or 32,768 with a gate.");
   }
@@ -301,7 +347,7 @@ void stream_product(Stream& stream, MatrixView out, MatrixView in, const Linear&
     args.chain_weights[chain] = weight.row(0) + int64_t{segment} * segments.length * size_of(weight.type);
     args.chain_lengths[chain] = segments.length_of(segment);
   }
-  const int ring_bytes = choose_ring_bytes(stream, ceil_div(out.columns, kTile), args.chains, linear.weight.type);
+  const int ring_bytes = choose_ring_bytes(stream, args);
   const bool bfloat = in.type == DType::BFloat16;
   if (linear.weight.type == DType::Int8) {
     (bfloat ? launch<DType::BFloat16, int8_t> : launch<DType::Float16, int8_t>)(stream, args, ring_bytes);

@@ -46,7 +46,7 @@ CUtensorMap TileProducts::describe(const MatrixView& matrix, int box_rows) const
   const CUresult status =
       cuTensorMapEncodeTiled(&tensor, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, matrix.data, size.data(), &stride, box.data(),
                              steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     throw environment_error("CUDA failed to describe a matrix of {} × {}: error {}.", matrix.rows, matrix.columns,
                             int{status});

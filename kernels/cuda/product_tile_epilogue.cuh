@@ -2,8 +2,8 @@
 
 #include "kernels/cuda/product_epilogue.cuh"
 
-/// finish_output() for a warp's 16 rows of a tile, laid out as group_multiply_add() leaves them. Each operation is done
-/// to all sums before the next, so that one that the layer lacks costs a single branch.
+/// OutputFinisher's work for a warp's 16 rows of a tile, laid out as group_multiply_add() leaves them. Each operation
+/// is done to all sums before the next, so that one that the layer lacks costs a single branch.
 namespace lockstep::cuda {
 
 /// Combines each sum with its output's element of `of_weight`, or of `of_gate` in a gated tile's second half.
@@ -35,24 +35,55 @@ __device__ void activate_tile(float (&sums)[kCount], bool gated) {
   for (int i = 0; i < kCount / 2; ++i) sums[i] = activate(sums[i], kActivation);
 }
 
-/// Neighbouring lanes trade, so that each has four outputs in a row, and four lanes fill a sector of memory.
-template <DType kOutType, int kCount>
-__device__ void store_tile(MatrixView out, int first_row, Range outputs, const float (&sums)[kCount]) {
+/// Stores the runs of 16 outputs from `kFirst` to `kEnd` that exist, without a branch. Four lanes fill a sector of
+/// memory.
+template <DType kOutType, int kFirst, int kEnd, int kCount>
+__device__ void store_runs(const MatrixView& out, int first_row, Range outputs, const float (&sums)[kCount]) {
   const int lane = threadIdx.x % kWarp;
   const bool odd = lane % 2 == 1;
-  out.type = kOutType;
-  out.columns = outputs.end;
 #pragma unroll
-  for (int i = 0; i < kCount / 4; ++i) {
-    const int sixteen = outputs.begin + i / 2 * 16;
-    if (sixteen >= outputs.end) break;
-    const float* low = sums + i / 2 * 8 + i % 2 * 2;
-    const float x = __shfl_xor_sync(kAllLanes, odd ? low[0] : low[4], 1);
-    const float y = __shfl_xor_sync(kAllLanes, odd ? low[1] : low[5], 1);
-    const int row = first_row + lane / 4 + i % 2 * 8;
-    if (row >= out.rows) continue;
-    store_quad(out, row, sixteen + lane % 2 * 8 + lane % 4 / 2 * 4,
-               odd ? Quad{{x, y, low[4], low[5]}} : Quad{{low[0], low[1], x, y}});
+  for (int half = 0; half < 2; ++half) {
+    const int row = first_row + lane / 4 + 8 * half;
+    const int runs = row < out.rows ? outputs.size() / kTile : 0;
+    float2* wide = reinterpret_cast<float2*>(row_of<float>(out, row) + outputs.begin) + lane % 4;
+    uint2* narrow = reinterpret_cast<uint2*>(row_of<uint16_t>(out, row) + outputs.begin) + lane % 2 * 2 + lane % 4 / 2;
+#pragma unroll
+    for (int run = kFirst; run < kEnd; ++run) {
+      const float* own = sums + 8 * run + 2 * half;
+      if constexpr (kOutType == DType::Float32) {
+        if (run < runs) wide[8 * run] = {own[0], own[1]};
+        if (run < runs) wide[8 * run + 4] = {own[4], own[5]};
+      } else {
+        // Neighbouring lanes trade, so that each has four outputs in a row.
+        const uint32_t low = narrow_pair(own[0], own[1], kOutType);
+        const uint32_t high = narrow_pair(own[4], own[5], kOutType);
+        const uint32_t traded = __shfl_xor_sync(kAllLanes, odd ? low : high, 1);
+        const uint2 quad{odd ? traded : low, odd ? high : traded};
+        if (run < runs) narrow[4 * run] = quad;
+      }
+    }
+  }
+}
+
+template <DType kOutType, int kCount>
+__device__ void store_tile(MatrixView out, int first_row, Range outputs, const float (&sums)[kCount]) {
+  constexpr int kRuns = kCount / 8;
+  store_runs<kOutType, 0, kRuns / 2>(out, first_row, outputs, sums);
+  if (outputs.size() / kTile > kRuns / 2) store_runs<kOutType, kRuns / 2, kRuns>(out, first_row, outputs, sums);
+  if (outputs.size() % kTile == 0) return;
+
+  // The matrix ends within a run.
+  const int lane = threadIdx.x % kWarp;
+  const int last_run = outputs.size() / kTile;
+  out.type = kOutType;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    float sum = 0;
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) sum = run == last_run ? sums[8 * run + i] : sum;
+    const int row = first_row + lane / 4 + i / 2 % 2 * 8;
+    const int output = outputs.begin + last_run * kTile + i / 4 * 8 + lane % 4 * 2 + i % 2;
+    if (row < out.rows && output < outputs.end) store(out, row, output, sum);
   }
 }
 

@@ -1,5 +1,5 @@
-// The product for many rows on Hopper. A thread block stays on its multiprocessor and takes tile after tile. One thread
-// keeps a ring of stages full by tensor copies, and a group of four warps multiplies each 64 rows.
+// The product for many rows on Hopper. A thread block stays on its multiprocessor and takes tile after tile. A warp for
+// each operand keeps a ring of stages full by tensor copies, and a group of four warps multiplies each 64 rows.
 
 #include <iterator>
 #include <utility>
@@ -11,6 +11,8 @@
 namespace lockstep::cuda {
 namespace {
 
+constexpr int kMostFeeds = 3;
+
 template <int kShape>
 struct Layout {
   static constexpr int kRows = kTileShapes[kShape].rows;
@@ -19,7 +21,7 @@ struct Layout {
   static constexpr int kWarps = 4 * kGroups;
 
   /// Registers move only between whole groups, and two that multiply need those of a third.
-  static constexpr int kThreads = kGroups == 1 ? kGroupThreads + kWarp : 3 * kGroupThreads;
+  static constexpr int kThreads = kGroups == 1 ? kGroupThreads + kMostFeeds * kWarp : 3 * kGroupThreads;
 
   /// Every stage costs two barriers, so small tiles put two chunks of the inputs in each.
   static constexpr int kChunks = kRows + kWeightRows <= 128 ? 2 : 1;
@@ -31,7 +33,7 @@ struct Layout {
   static constexpr int kSharedBytes = kStages * (kStageBytes + 16) + kBoxAlignment;
 };
 
-/// A place in the ring, as the copying thread or a multiplying one goes round it.
+/// A place in the ring, as a copying or a multiplying thread goes round it.
 template <typename L>
 struct Ring {
   uint32_t start;
@@ -59,8 +61,6 @@ struct Task {
   int stages;
   int copied_rows;  ///< Of inputs and weights, into each stage.
 
-  __device__ int input_of(int stage) const { return first_input + stage * L::kStageInputs; }
-
   __device__ Task(const TileWork& work, int index) {
     const int member = blockIdx.x % 2;
     const int pair = index % work.pairs();
@@ -85,50 +85,56 @@ __device__ void for_each_task(const TileWork& work, Visit visit) {
   }
 }
 
+/// The inputs, the weights, and the gate unless the other block of the pair brings it.
+__device__ int feeds_of(const TileWork& work) { return work.shares_weights ? 2 : 1 + work.weight_boxes(); }
+
+/// The box that one feed copies into each stage of a task.
+struct Feed {
+  const BoxedMatrix* matrix;
+  int row;
+  int offset;  ///< In a chunk of the stage.
+  bool to_pair;
+};
+
 template <typename L>
-__device__ void copy_tiles(const TileWork& work, Ring<L> ring) {
+__device__ Feed feed_for(const TileWork& work, const Task<L>& task, int index) {
   const int member = blockIdx.x % 2;
+  if (index == 0) {
+    const int own_rows = work.shares_weights ? 0 : member * L::kRows / 2;
+    return {&work.in, task.first_row + own_rows, own_rows * kBoxRowBytes, !work.shares_weights};
+  }
   const bool gated = work.linear.gate.data != nullptr;
-  const uint64_t input_policy = ordinary_policy();
-  const uint64_t weight_policy = work.pairs_down == 1 ? read_once_policy() : input_policy;
-  const auto copy = [&](const Ring<L>& place, int offset, const BoxedMatrix& matrix, int row, int input, bool to_pair,
-                        uint64_t policy) {
-    if (row >= matrix.rows) return;
-    const CUtensorMap& box = row + matrix.box_rows <= matrix.rows ? matrix.whole_box : matrix.last_box;
-#pragma unroll
-    for (int chunk = 0; chunk < L::kChunks; ++chunk) {
-      copy_box(place.chunk(chunk) + offset, box, row, input + chunk * kBoxColumns, place.filled(), to_pair, policy);
-    }
-  };
-  const auto copy_weights = [&](const Ring<L>& place, const Task<L>& task, int stage) {
-    constexpr int kHalf = L::kWeightRows / 2;
-    place.filled().arrive_expecting(task.copied_rows * L::kChunks * kBoxRowBytes);
-    for (int box = 0; box < work.weight_boxes(); ++box) {
-      if (work.shares_weights && box != member) continue;
-      copy(place, L::kInputBytes + box * kHalf * kBoxRowBytes, gated && box == 1 ? work.gate : work.weight,
-           task.outputs.begin + (gated ? 0 : box * kHalf), task.input_of(stage), work.shares_weights, weight_policy);
-    }
-  };
+  const int own_rows = (work.shares_weights ? member : index - 1) * L::kWeightRows / 2;
+  return {gated && own_rows > 0 ? &work.gate : &work.weight, task.outputs.begin + (gated ? 0 : own_rows),
+          L::kInputBytes + own_rows * kBoxRowBytes, work.shares_weights};
+}
 
-  // The first weights need not wait for the kernel before.
-  const Task<L> first(work, blockIdx.x / 2);
-  int ahead = min(first.stages, L::kStages);
-  for (int stage = 0; stage < ahead; ++stage) copy_weights({ring.start, stage}, first, stage);
-  prefetch_description(work.in.whole_box);
-  prefetch_description(work.in.last_box);
-  wait_for_earlier_kernels();
-
-  const int own_rows = work.shares_weights ? 0 : member * L::kRows / 2;
+/// A lone thread takes several cycles for each instruction, and a stage of a small tile lasts a few hundred. So each
+/// feed has a thread of its own, whose loop does nothing that can be done before it.
+template <typename L>
+__device__ void run_feed(const TileWork& work, Ring<L> ring, int index) {
+  const uint64_t policy = index > 0 && work.pairs_down == 1 ? read_once_policy() : ordinary_policy();
   for_each_task<L>(work, [&](const Task<L>& task) {
-    for (int stage = 0; stage < task.stages; ++stage, ring.advance()) {
-      if (stage >= ahead) {
-        ring.emptied().wait(ring.parity ^ 1);
-        copy_weights(ring, task, stage);
-      }
-      copy(ring, own_rows * kBoxRowBytes, work.in, task.first_row + own_rows, task.input_of(stage),
-           !work.shares_weights, input_policy);
+    const Feed feed = feed_for(work, task, index);
+    const BoxedMatrix& matrix = *feed.matrix;
+    const CUtensorMap& box = feed.row + matrix.box_rows <= matrix.rows ? matrix.whole_box : matrix.last_box;
+    const bool exists = feed.row < matrix.rows;
+    const int expected_bytes = index == 0 ? task.copied_rows * L::kChunks * kBoxRowBytes : 0;
+    if (index == 0) {  // Weights need not wait.
+      prefetch_description(box);
+      wait_for_earlier_kernels();
     }
-    ahead = 0;
+#pragma unroll 1
+    for (int stage = 0; stage < task.stages; ++stage, ring.advance()) {
+      ring.emptied().wait(ring.parity ^ 1);
+      ring.filled().arrive_expecting(expected_bytes);
+      if (!exists) continue;
+#pragma unroll
+      for (int chunk = 0; chunk < L::kChunks; ++chunk) {
+        const int input = task.first_input + stage * L::kStageInputs + chunk * kBoxColumns;
+        copy_box(ring.chunk(chunk) + feed.offset, box, feed.row, input, ring.filled(), feed.to_pair, policy);
+      }
+    }
   });
 }
 
@@ -141,19 +147,24 @@ __device__ bool merge_segments(const TileWork& work, const Task<L>& task, float 
     return reinterpret_cast<float4*>(work.partial_sums) +
            (int64_t{task.tile} * segments + segment) * (kCount / 4 * kStride) + threadIdx.x;
   };
-  float4* own = saved(task.segment);
+  int* arrivals = work.arrivals + task.tile * L::kWarps + threadIdx.x / kWarp;
+  Range added{0, segments};
+  if (segments == 2 && __all_sync(kAllLanes, read_arrivals(arrivals) == 1)) {
+    // A sum of two has no order, so the later need not go through memory.
+    if (threadIdx.x % kWarp == 0) *arrivals = 0;
+    added = {1 - task.segment, 2 - task.segment};
+  } else {
+    float4* own = saved(task.segment);
 #pragma unroll
-  for (int i = 0; i < kCount; i += 4) __stcg(own + i / 4 * kStride, {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]});
-  __syncwarp();
-  bool last = false;
-  if (threadIdx.x % kWarp == 0)
-    last = arrive_last(work.arrivals + task.tile * L::kWarps + threadIdx.x / kWarp, segments);
-  if (!__any_sync(kAllLanes, last)) return false;
-  __syncwarp();
-
+    for (int i = 0; i < kCount; i += 4) __stcg(own + i / 4 * kStride, {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]});
+    __syncwarp();
+    if (!__any_sync(kAllLanes, threadIdx.x % kWarp == 0 && arrive_last(arrivals, segments))) return false;
+    __syncwarp();
 #pragma unroll
-  for (float& sum : sums) sum = -0.0F;  // which any sum replaces exactly
-  for (int segment = 0; segment < segments; ++segment) {
+    for (float& sum : sums) sum = -0.0F;  // which any sum replaces exactly
+  }
+#pragma unroll 1
+  for (int segment = added.begin; segment < added.end; ++segment) {
     const float4* part = saved(segment);
 #pragma unroll
     for (int i = 0; i < kCount; i += 4) {
@@ -168,9 +179,10 @@ __device__ bool merge_segments(const TileWork& work, const Task<L>& task, float 
 }
 
 template <DType kType, typename L>
-__device__ void multiply_tiles(const TileWork& work, Ring<L> ring) {
+__device__ void multiply_tiles(const TileWork& work, Ring<L> ring, int warp) {
   const int lane = threadIdx.x % kWarp;
-  const int group = __shfl_sync(kAllLanes, threadIdx.x / kGroupThreads, 0);
+  const uint64_t inputs = box_operand(ring.start + warp / 4 * 64 * kBoxRowBytes);
+  const uint64_t weights = box_operand(ring.start + L::kInputBytes);
   const auto release = [&](CopyBarrier emptied) {
     if (lane < 2) emptied.arrive_in_block(lane);
   };
@@ -180,13 +192,14 @@ __device__ void multiply_tiles(const TileWork& work, Ring<L> ring) {
     CopyBarrier previous{};
     pin(sums);
     for (int stage = 0; stage < task.stages; ++stage, ring.advance()) {
+      const uint64_t stage_inputs = moved_operand(inputs, ring.slot * L::kStageBytes);
+      const uint64_t stage_weights = moved_operand(weights, ring.slot * L::kStageBytes);
       ring.filled().wait(ring.parity);
       open_group_products();
 #pragma unroll
       for (int step = 0; step < L::kStageInputs / kTile; ++step) {
-        const uint32_t columns = ring.chunk(step * kTile / kBoxColumns) + step * kTile % kBoxColumns * 2;
-        group_multiply_add<kType>(sums, box_operand(columns + group * 64 * kBoxRowBytes),
-                                  box_operand(columns + L::kInputBytes));
+        const int offset = step * kTile / kBoxColumns * L::kChunkBytes + step * kTile % kBoxColumns * 2;
+        group_multiply_add<kType>(sums, moved_operand(stage_inputs, offset), moved_operand(stage_weights, offset));
       }
       close_group_products();
       wait_for_group_products<1>();
@@ -197,7 +210,7 @@ __device__ void multiply_tiles(const TileWork& work, Ring<L> ring) {
     pin(sums);
     release(previous);
     if (work.segments.count > 1 && !merge_segments(work, task, sums)) return;
-    finish_tile<kType>(work.out, work.linear, task.first_row + threadIdx.x / kWarp * 16, task.outputs, sums);
+    finish_tile<kType>(work.out, work.linear, task.first_row + warp * 16, task.outputs, sums);
   });
 }
 
@@ -209,7 +222,7 @@ __global__ void __cluster_dims__(2) __launch_bounds__(Layout<kShape>::kThreads, 
   const Ring<L> ring{round_up<uint32_t>(shared_address(shared_units), kBoxAlignment)};
   if (threadIdx.x < L::kStages) {
     const Ring<L> place{ring.start, static_cast<int>(threadIdx.x)};
-    place.filled().start(1);
+    place.filled().start(feeds_of(work));
     place.emptied().start(2 * L::kWarps);
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
@@ -218,14 +231,15 @@ __global__ void __cluster_dims__(2) __launch_bounds__(Layout<kShape>::kThreads, 
   let_next_kernel_start();
 
   // Neither block of a pair may end while the other can still signal it.
-  if (threadIdx.x >= L::kWarps * kWarp) {
+  const int warp = uniform_warp();
+  if (warp >= L::kWarps) {
     if constexpr (L::kGroups == 2) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (threadIdx.x == L::kWarps * kWarp) copy_tiles(work, ring);
+    if (warp - L::kWarps < feeds_of(work) && is_elected()) run_feed(work, ring, warp - L::kWarps);
     __syncwarp();
     synchronize_cluster();
   } else {
     if constexpr (L::kGroups == 2) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    multiply_tiles<kType>(work, ring);
+    multiply_tiles<kType>(work, ring, warp);
     __syncwarp();
     synchronize_cluster();
   }

@@ -83,14 +83,17 @@ void Products::for_each_widened(const Linear& linear, Use use) {
 
 void Products::prepare(const Linear& linear, int max_rows) {
   if (linear.weight.rows == 0 || limits_.type == DType::Float32) return;
-  LayerShape& shape = layer_shapes_[{linear.weight.rows, linear.weight.columns}];
   if (linear.weight.type == DType::Int8) {
-    if (!library_ || max_rows <= kStreamedInt8Rows || shape.weight) return;
-    shape.weight = linear.weight;
+    if (!library_ || max_rows <= kStreamedInt8Rows) return;
+    if (!widened_shapes_.emplace(linear.weight.rows, linear.weight.columns, static_cast<bool>(linear.gate)).second)
+      return;
     for_each_widened(linear, [&](Range /*outputs*/, const Linear& part) { library_->prepare(part.weight, max_rows); });
     return;
   }
-  if (max_rows == limits_.rows) shape = {linear.weight, shape.count + (linear.gate ? 2 : 1)};
+  if (max_rows == limits_.rows) {
+    LayerShape& shape = layer_shapes_[{linear.weight.rows, linear.weight.columns}];
+    shape = {linear.weight, shape.count + (linear.gate ? 2 : 1)};
+  }
   if (library_) library_->prepare(linear.weight, max_rows);
 }
 
@@ -109,10 +112,8 @@ void Products::project(MatrixView out, MatrixView in, const Linear& linear) {
 }
 
 void Products::project_16_bits(MatrixView out, MatrixView in, const Linear& linear) {
-  if (tiles_ ? in.rows > kStreamedRows / 2 && tiles_->project(out, in, linear)
-             : library_ && in.rows > kStreamedRows && library_->project(out, in, linear)) {
-    return;
-  }
+  if (tiles_ && in.rows > kStreamedRows / 2 && tiles_->project(out, in, linear)) return;
+  if (library_ && in.rows > kStreamedRows && library_->project(out, in, linear)) return;
   stream_product(stream_, out, in, linear);
 }
 
@@ -127,7 +128,6 @@ double Products::measure_library() {
   }
   double total = 0;
   for (const auto& [key, shape] : layer_shapes_) {
-    if (shape.count == 0) continue;
     const int outputs = round_up(shape.weight.rows, kTile);
     const RandomMatrix in(stream_, limits_.type, limits_.rows, shape.weight.columns);
     const CublasLt::Operands operands{

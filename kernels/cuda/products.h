@@ -2,7 +2,9 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
+#include <tuple>
 #include <utility>
 
 #include "engine/backend/backend.h"
@@ -44,8 +46,9 @@ class Products {
   std::span<std::byte> scratch_;
   DeviceMemory<uint16_t> widened_;
   std::optional<TileProducts> tiles_;
-  std::optional<LibraryProducts> library_;  ///< Only without `tiles_`.
-  std::map<std::pair<int, int>, LayerShape> layer_shapes_;
+  std::optional<LibraryProducts> library_;                  ///< Only without `tiles_`.
+  std::map<std::pair<int, int>, LayerShape> layer_shapes_;  ///< For measure_library().
+  std::set<std::tuple<int, int, bool>> widened_shapes_;     ///< Prepared: outputs, inputs, and whether there is a gate.
 };
 
 }  // namespace lockstep::cuda

@@ -51,6 +51,11 @@ Stream::Stream(const DeviceInfo& device) {
     properties_.sharedMemPerMultiprocessor = kSmallestSharedBytes;
     properties_.sharedMemPerBlockOptin = kSmallestSharedBytes - properties_.reservedSharedMemPerBlock;
   }
+  // An older driver cannot record the overlap in a graph.
+  constexpr int kFirstDriverWithOverlap = 12030;
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver), "ask for the driver's version");
+  can_overlap_ = properties_.major >= 9 && driver >= kFirstDriverWithOverlap;
 }
 
 void Stream::wait(const std::function<void()>& meanwhile) {
@@ -107,7 +112,7 @@ void Stream::launch(const void* kernel, const LaunchShape& shape, void* argument
     attribute.id = cudaLaunchAttributeCooperative;
     attribute.val.cooperative = 1;
   }
-  const bool overlaps = follows_own_kernel_ && properties_.major >= 9;
+  const bool overlaps = follows_own_kernel_ && can_overlap_;
   const cudaLaunchConfig_t config{.gridDim = shape.grid,
                                   .blockDim = dim3(shape.threads),
                                   .dynamicSmemBytes = shape.shared_bytes,

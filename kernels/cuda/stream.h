@@ -60,6 +60,7 @@ class Stream {
   cudaDeviceProp properties_{};
   Handle<cudaStream_t, cudaStreamDestroy> stream_;
   std::unordered_set<const void*> configured_;
+  bool can_overlap_ = false;
   bool follows_own_kernel_ = false;
 };
 

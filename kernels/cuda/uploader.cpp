@@ -29,6 +29,7 @@ HostMemory<std::byte> Uploader::borrow_buffer() {
 }
 
 void Uploader::upload(void* target, const void* source, int64_t bytes, Order order) {
+  check(cudaSetDevice(device_), "open the GPU");
   HostMemory<std::byte> buffer = borrow_buffer();
   for (int64_t done = 0; done < bytes; done += kBufferBytes) {
     const int64_t count = std::min(kBufferBytes, bytes - done);

@@ -16,11 +16,14 @@ class Uploader {
     Woven,  ///< As widen_int8_pair() describes.
   };
 
+  explicit Uploader(int device) : device_(device) {}
+
   void upload(void* target, const void* source, int64_t bytes, Order order);
 
  private:
   HostMemory<std::byte> borrow_buffer();
 
+  int device_;
   std::mutex mutex_;
   std::vector<HostMemory<std::byte>> free_buffers_;
 };

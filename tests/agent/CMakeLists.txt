@@ -1,5 +1,3 @@
-lockstep_library(test_processes SOURCES processes.cpp PUBLIC lockstep::base)
-
 lockstep_test(agent
   SOURCES agent_test.cpp file_receiver_test.cpp host_memory_test.cpp
   LIBRARIES lockstep::agent lockstep::checkpoint lockstep::cpu lockstep::test_processes)

@@ -9,9 +9,10 @@
 #include "engine/agent/connection.h"
 #include "engine/agent/process.h"
 #include "engine/protocol/codec.h"
-#include "tests/agent/processes.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
+#include "tests/support/processes.h"
+#include "tests/support/scoped.h"
 
 namespace lockstep {
 namespace {

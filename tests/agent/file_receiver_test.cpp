@@ -7,9 +7,9 @@
 #include "engine/base/files.h"
 #include "engine/base/hash.h"
 #include "engine/checkpoint/content_hashes.h"
-#include "tests/agent/processes.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
+#include "tests/support/scoped.h"
 
 namespace lockstep::test {
 namespace {
@@ -66,6 +66,22 @@ TEST_F(Receiver, HostsThatShareTheFolderFetchItOnce) {
   auto other = std::async(std::launch::async, [&] { return receive(); });
   EXPECT_EQ(receive(), other.get());
   EXPECT_EQ(sent_bytes, content.size());
+}
+
+TEST_F(Receiver, ADiskThatFillsIsNamedAndTheCopyGoesOnLater) {
+  const auto receive_on_a_small_disk = [&] {
+    const test::ScopedFileLimit limit(kMebibyte + 7);
+    receive();
+  };
+  EXPECT_THAT(receive_on_a_small_disk,
+              FailsWith(ErrorKind::Environment, "File too large. Make room, or set XDG_CACHE_HOME"));
+  EXPECT_FALSE(std::filesystem::exists(target / "weights"));
+  EXPECT_TRUE(read_file(receive() / "weights") == content);
+}
+
+TEST_F(Receiver, AFolderThatCannotBeMadeIsNamed) {
+  folder.write("lockstep-models", "");
+  EXPECT_THAT([&] { receive(); }, FailsWith(ErrorKind::Environment, "Cannot write " + target.string()));
 }
 
 TEST_F(Receiver, ChecksTheDiskBeforeTheFirstByte) {

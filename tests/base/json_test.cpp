@@ -7,6 +7,16 @@
 namespace lockstep {
 namespace {
 
+using test::FailsWith;
+
+TEST(Json, RefusesDamageAndDepthByName) {
+  EXPECT_THAT([] { parse_json("{\"a\": }", "x.json"); }, FailsWith(ErrorKind::BadInput, "x.json is not valid JSON"));
+  EXPECT_THAT([] { parse_json(std::string(100000, '['), "x.json"); }, FailsWith(ErrorKind::BadInput, "64 levels"));
+  EXPECT_THAT([] { parse_json(std::string(8'000'001, ','), "x.json"); },
+              FailsWith(ErrorKind::BadInput, "8,000,000 values"));
+  EXPECT_EQ(parse_json("\"\\\"" + std::string(100, '[') + "\"", "x.json").get<std::string>().size(), 101);
+}
+
 TEST(Json, NamesTheSlipsOfEditingByHand) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {" \n", "it is empty"},
@@ -25,7 +35,7 @@ TEST(Json, NamesTheSlipsOfEditingByHand) {
       {"version https://git-lfs.github.com/spec/v1\n", "x.json is a Git LFS pointer"},
   };
   for (const auto& sample : cases) {
-    EXPECT_THAT([&] { parse_json(sample.first, "x.json"); }, test::FailsWith(ErrorKind::BadInput, sample.second));
+    EXPECT_THAT([&] { parse_json(sample.first, "x.json"); }, FailsWith(ErrorKind::BadInput, sample.second));
   }
 }
 

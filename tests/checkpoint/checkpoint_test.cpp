@@ -1,14 +1,17 @@
 #include "engine/checkpoint/checkpoint.h"
 
 #include <array>
+#include <cstdlib>
 #include <fstream>
 #include <numeric>
 
 #include <sys/stat.h>
 
+#include "engine/base/files.h"
 #include "engine/checkpoint/content_hashes.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
+#include "tests/support/scoped.h"
 
 namespace lockstep {
 namespace {
@@ -129,6 +132,23 @@ TEST_F(CheckpointTest, AnIndexCannotLeaveItsFolder) {
   }
   write_index("");
   expect_refusal("no weight_map");
+
+  write_index(R"("a": "link.safetensors")");
+  fs::create_symlink(test::fixture("gpt2/model.safetensors"), folder.path() / "link.safetensors");
+  expect_refusal("outside the model's folder");
+}
+
+TEST_F(CheckpointTest, AnIndexHasLimits) {
+  write_index(R"("a": "1.safetensors", "b": "2.safetensors")");
+  fs::create_symlink(folder.write("1.safetensors", counting_matrix("a", 2, 2)), folder.path() / "2.safetensors");
+  expect_refusal("2.safetensors is the same file as another shard");
+
+  std::string entries = R"("a": "a")";
+  for (int shard = 0; shard < 4096; ++shard) entries += fmt::format(R"(, "{0}": "{0}")", shard);
+  write_index(entries);
+  expect_refusal("more than 4096 files");
+  fs::resize_file(folder.path() / "model.safetensors.index.json", (16 << 20) + 1);
+  expect_refusal("limit of 16.0 MiB");
 }
 
 TEST_F(CheckpointTest, NamesWhatIsWrongWithAFile) {
@@ -145,6 +165,9 @@ TEST_F(CheckpointTest, NamesWhatIsWrongWithAFile) {
       {safetensors("{]", ""), "not valid JSON"},
       {with_header(R"("a": 1)"), "tensor a has no dtype"},
       {with_header(entry("a", "F32", "-2", 0, 8)), "tensor a has no valid shape"},
+      {with_header(entry("a", "F32", "2,1,1,1,1,1,1,1,1", 0, 8)), "up to 8 dimensions"},
+      {with_header(entry(std::string(1025, 'a').c_str(), "F32", "2", 0, 8)), "a… has a name of more than 1024 bytes"},
+      {with_header(entry("a\\u0000b", "F32", "2", 0, 8)), "tensor a\\x00b has a name"},
       {with_header(entry("a", "F32", "2", 8, 0)), "no valid data_offsets"},
       {with_header(entry("a", "F32", "2", SIZE_MAX - 8, SIZE_MAX)), "no valid data_offsets"},
       {with_header(entry("a", "F32", "3", 0, 8)), "do not match F32 [3]"},
@@ -221,6 +244,21 @@ TEST(Hashing, ReportsTheBytesReadSoFar) {
     return true;
   });
   EXPECT_THAT(done, ElementsAre(0, 4 * kMiB, 8 * kMiB));
+}
+
+TEST(Hashing, ReadsTheNotesOfThisVersion) {
+  const std::string note = read_file(test::fixture("hashes/note"));
+  const test::TempFolder cache;
+  const test::ScopedVariable variable("XDG_CACHE_HOME", cache.path());
+  EXPECT_EQ(std::to_string(hash_files({test::fixture("torch/views.safetensors")}, {}).at(0).hash), note);
+
+  const fs::path other = cache.write("other", "content");
+  struct stat state{};
+  EXPECT_EQ(::stat(other.c_str(), &state), 0);
+  cache.write(fmt::format("lockstep-hashes/1-{}-{}-7-{}.{}", state.st_dev, state.st_ino, state.st_ctim.tv_sec,
+                          state.st_ctim.tv_nsec),
+              note);
+  EXPECT_EQ(std::to_string(hash_files({other}, {}).at(0).hash), note);
 }
 
 }  // namespace

@@ -1,17 +1,25 @@
 #include "engine/checkpoint/locate.h"
 
 #include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
 #include <future>
 #include <set>
+#include <thread>
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "engine/base/files.h"
+#include "engine/checkpoint/http.h"
 #include "engine/checkpoint/hub_settings.h"
 #include "tests/checkpoint/mock_hub.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
+#include "tests/support/scoped.h"
 
 namespace lockstep {
 namespace {
@@ -35,20 +43,15 @@ class OwnCache : public testing::Test {
     for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN_PATH"}) set(name, "");
   }
 
-  ~OwnCache() override {
-    for (const auto& [name, value] : saved_)
-      value ? ::setenv(name.c_str(), value->c_str(), 1) : ::unsetenv(name.c_str());
-  }
-
   void set(const char* name, const std::string& value) {
-    saved_.try_emplace(name, environment_variable(name));
-    ::setenv(name, value.c_str(), 1);
+    variables_.erase(name);
+    variables_.try_emplace(name, name, value);
   }
 
   test::TempFolder home;
 
  private:
-  std::map<std::string, std::optional<std::string>> saved_;
+  std::map<std::string, test::ScopedVariable> variables_;
 };
 
 class Locate : public OwnCache {
@@ -282,6 +285,107 @@ TEST_F(Locate, RefusesWhatTheDiskCannotHold) {
   expect_failure(ErrorKind::Environment, "Set HF_HOME to a folder on a larger disk");
 }
 
+TEST_F(Locate, RefusesAnOversizedFileBeforeItArrives) {
+  for (const char* file : {"config.json", "tokenizer.json"}) {
+    hub.tamper([file](const Request& request, Reply& reply) {
+      if (request.path.ends_with(file)) reply.headers["X-Linked-Size"] = "200000000";
+    });
+    expect_failure(ErrorKind::BadInput, std::string(file) + " has 190.7 MiB, and the limit is");
+  }
+  hub.tamper({});
+  tamper_with_weights([](Reply& reply) { reply = {500, {}, std::string(5 << 20, 'x')}; });
+  expect_failure(ErrorKind::Environment, "HTTP 500, with more than 4.0 MiB");
+}
+
+TEST_F(Locate, RefusesEndlessHeaders) {
+  hub.tamper([](const Request& /*request*/, Reply& reply) {
+    for (int line = 0; line < 300; ++line) reply.headers["X-" + std::to_string(line)] = std::string(1000, 'x');
+  });
+  expect_failure(ErrorKind::Environment, "more than 256.0 KiB of headers");
+}
+
+TEST_F(Locate, ADiskThatFillsUpKeepsWhatHasArrived) {
+  locate(Text);
+  const auto locate_on_a_small_disk = [] {
+    const test::ScopedFileLimit limit(30'000);
+    locate();
+  };
+  EXPECT_THAT(locate_on_a_small_disk,
+              FailsWith(ErrorKind::Environment, ".incomplete: File too large. Make room and the download resumes"));
+
+  expect_right_weights();
+  EXPECT_THAT(hub.store().take_requests(),
+              ElementsAre(Field(&Request::range, ""), Field(&Request::range, "bytes=30000-")));
+}
+
+/// Makes a folder read-only for a while. Root would not notice, so it becomes another user.
+class ReadOnly {
+ public:
+  explicit ReadOnly(fs::path folder) : folder_(std::move(folder)) {
+    set_all(fs::perms(0555));
+    EXPECT_TRUE(user_ != 0 || ::seteuid(kNobody) == 0);
+  }
+
+  ~ReadOnly() {
+    EXPECT_EQ(::seteuid(user_), 0);
+    set_all(fs::perms(0755));
+  }
+
+ private:
+  static constexpr uid_t kNobody = 65534;
+
+  void set_all(fs::perms permissions) const {
+    fs::permissions(folder_, permissions);
+    for (const auto& entry : fs::recursive_directory_iterator(folder_)) fs::permissions(entry, permissions);
+  }
+
+  fs::path folder_;
+  uid_t user_ = ::geteuid();
+};
+
+TEST_F(Locate, AReadOnlyCacheGivesWhatItHasAndSaysWhatToDoForTheRest) {
+  const auto expect_remedy = [&] {
+    const ReadOnly read_only(home.path());
+    expect_failure(ErrorKind::Environment, "Permission denied. Set HF_HOME to a folder that you can write.");
+  };
+  expect_remedy();
+  locate(Text);
+  expect_remedy();
+
+  locate();
+  hub.publish("c2", {{"config.json", "{ }"}, {"model.safetensors", "newer"}});
+  const ReadOnly read_only(home.path());
+  expect_right_weights();
+}
+
+TEST_F(Locate, AnInterruptedDownloadFreesItsLockAndResumes) {
+  std::atomic<pid_t> child = 0;
+  hub.tamper([&child](const Request& request, Reply& reply) {
+    reply.hang_up_after = 40'000;
+    if (request.range.empty()) return;
+    while (child == 0) std::this_thread::yield();
+    ::kill(child, SIGINT);
+    reply = {0};
+  });
+  const pid_t forked = ::fork();
+  ASSERT_GE(forked, 0);
+  if (forked == 0) {
+    std::signal(SIGINT, SIG_DFL);
+    EXPECT_NO_THROW(locate());
+    std::_Exit(0);
+  }
+  child = forked;
+  int status = 0;
+  EXPECT_EQ(::waitpid(forked, &status, 0), forked);
+  hub.tamper({});
+  EXPECT_TRUE(WIFSIGNALED(status) && WTERMSIG(status) == SIGINT);
+  EXPECT_FALSE(fs::exists(cached / "snapshots/c1/model.safetensors"));
+
+  hub.store().take_requests();
+  expect_right_weights();
+  EXPECT_THAT(hub.store().take_requests(), ElementsAre(Field(&Request::range, "bytes=40000-")));
+}
+
 TEST_F(Locate, UsesTheCacheWithoutTheHub) {
   locate(Config);
   set("HF_HUB_OFFLINE", "yes");
@@ -347,6 +451,7 @@ TEST_F(OwnCache, FollowsTheVariablesInOrder) {
 }
 
 TEST_F(OwnCache, DownloadsAConfigFromTheRealHub) {
+  set("HF_HUB_ETAG_TIMEOUT", "5");
   fs::path snapshot;
   try {
     snapshot = locate_model("openai-community/gpt2", Config);
@@ -357,6 +462,12 @@ TEST_F(OwnCache, DownloadsAConfigFromTheRealHub) {
     throw;
   }
   EXPECT_THAT(read_file(snapshot / "config.json"), testing::HasSubstr("\"n_embd\": 768"));
+}
+
+TEST(Url, APartIsEscapedToItsLengthAndNoFurther) {
+  const std::string_view text = "a b?c";
+  EXPECT_EQ(escape_url_part(text.substr(0, 4)), "a%20b%3F");
+  EXPECT_EQ(escape_url_part(text.substr(0, 0)), "");
 }
 
 }  // namespace

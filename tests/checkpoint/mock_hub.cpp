@@ -5,11 +5,8 @@
 #include <utility>
 
 #include <fmt/format.h>
-#include <netinet/in.h>
 #include <openssl/evp.h>
 #include <sys/socket.h>
-
-#include "engine/base/error.h"
 
 namespace lockstep::test {
 namespace {
@@ -40,23 +37,15 @@ Reply send_file(const Request& request, const std::string& content) {
 }  // namespace
 
 LoopbackServer::LoopbackServer(std::function<Reply(const Request&)> answer)
-    : answer_(std::move(answer)), listener_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
-  sockaddr_in local{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  auto* address = reinterpret_cast<sockaddr*>(&local);
-  socklen_t size = sizeof local;
-  if (::bind(listener_.get(), address, size) != 0 || ::listen(listener_.get(), 64) != 0 ||
-      ::getsockname(listener_.get(), address, &size) != 0) {
-    throw system_error("Cannot listen on the loopback interface");
-  }
-  address_ = fmt::format("http://127.0.0.1:{}", ntohs(local.sin_port));
+    : answer_(std::move(answer)), address_(fmt::format("http://127.0.0.1:{}", listener_.port)) {
   thread_ = std::thread([this] {
-    while (const UniqueFd connection{::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)})
+    while (const UniqueFd connection{::accept4(listener_.socket.get(), nullptr, nullptr, SOCK_CLOEXEC)})
       serve(connection.get());
   });
 }
 
 LoopbackServer::~LoopbackServer() {
-  ::shutdown(listener_.get(), SHUT_RDWR);
+  ::shutdown(listener_.socket.get(), SHUT_RDWR);
   thread_.join();
 }
 

@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "engine/base/unique_fd.h"
+#include "tests/support/loopback.h"
 
 namespace lockstep::test {
 
@@ -42,7 +42,7 @@ class LoopbackServer {
   void serve(int connection);
 
   std::function<Reply(const Request&)> answer_;
-  UniqueFd listener_;
+  LoopbackPort listener_{true};
   std::string address_;
   std::mutex mutex_;
   std::vector<Request> requests_;

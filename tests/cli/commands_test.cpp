@@ -1,16 +1,16 @@
-#include <cstdlib>
 #include <fstream>
-
-#include <fcntl.h>
 
 #include "app/cli/bench_figures.h"
 #include "app/cli/json_format.h"
-#include "app/cli/terminal.h"
+#include "app/cli/text_format.h"
 #include "app/options/console_arguments.h"
+#include "app/options/output.h"
 #include "engine/agent/connection.h"
 #include "engine/base/files.h"
+#include "engine/text/utf8.h"
 #include "tests/support/program.h"
 #include "tests/support/sshd.h"
+#include "tests/support/terminal.h"
 
 namespace lockstep::test {
 namespace {
@@ -28,7 +28,8 @@ class BadInput : public CliTest {
 
 TEST_F(BadInput, Options) {
   expect_refusal({}, 2, "generate");
-  expect_refusal({"generat"}, 2, "generat");
+  expect_refusal({"generat"}, 2, "There is no command 'generat'");
+  expect_refusal(words("jobs --first second --third"), 2, "not expected: --first second --third");
   expect_refusal(words("generate --prompt Hello"), 2, "No model is given");
   expect_refusal(on_fixture("generate", "llama"), 2, "No prompt is given");
   expect_refusal(on_fixture("generate", "gpt2", "--prompt= --max-new-tokens 2"), 2, "prompt is empty");
@@ -77,6 +78,13 @@ TEST_F(BadInput, AMissingHostfileOrABadLine) {
   const fs::path hostfile = folder().write("hosts", "localhost slots=1\nlocalhost2 slots=two\n");
   expect_refusal(hello("") + Arguments{"--hostfile", hostfile}, 2, "line 2");
   expect_refusal({"hosts", hostfile, "--json"}, 2, "line 2");
+}
+
+TEST_F(BadInput, MoreSlotsThanAJobTakes) {
+  const Arguments plan = on_fixture("plan", "llama", "--gpu-memory 24GiB --hostfile") +
+                         Arguments{folder().write("hosts", "localhost slots=1\nn[1-16].invalid slots=256\n")};
+  expect_refusal(plan, 2, "has 4,097 slots, and a job takes at most 4,096");
+  EXPECT_EQ(run(plan + words("--num-nodes 1")).code, 0);
 }
 
 TEST_F(BadInput, Prompts) {
@@ -132,6 +140,7 @@ TEST_F(Commands, HostsAppliesTheFilters) {
             "Host  User  Port  Slots\n"
             "a     -     -     0–1\n"
             "b     ada   2201  0–1\n");
+  EXPECT_EQ(run(Arguments{"hosts", file} + words("--num_nodes -1 --num_gpus=-1")).out, run({"hosts", file}).out);
 }
 
 TEST_F(Commands, TokenizeEncodesStandardInput) {
@@ -223,26 +232,33 @@ TEST(BenchFigures, DecodeRunsFromTheFirstTokenToTheLast) {
 }
 
 TEST(Terminal, ControlCharactersAreSpeltOut) {
-  EXPECT_EQ(cli::harmless("é\t\n\x1b[2J\r\a\x7f\xc2\x9b\x9b"), "é\t\n\\x1b[2J\\x0d\\x07\\x7f\\x9b\\x9b");
-  EXPECT_EQ(cli::tokens_json({}, "£\x1b\x7f\xc2\x9b"), R"({"tokens":[],"text":"£\u001b\u007f\u009b"})");
+  EXPECT_EQ(harmless("é\t\n\x1b[2J\r\a\x7f\xc2\x9b\x9b"), "é\t\n\\x1b[2J\\x0d\\x07\\x7f\\x9b\\x9b");
+  const std::string reversed = utf8::encode(0x202E) + utf8::encode(0x2066);
+  EXPECT_EQ(harmless(reversed + "שלום\xe2\x80"), "\\u202e\\u2066שלום\\xe2\\x80");
+  EXPECT_EQ(harmless_on_one_line("a\tb\n"), "a\\x09b\\x0a");
+  EXPECT_EQ(cli::tokens_json({}, "£\x1b\x7f\xc2\x9b" + reversed),
+            R"({"tokens":[],"text":"£\u001b\u007f\u009b\u202e\u2066"})");
+}
+
+TEST(Terminal, ColumnsAreAlignedAsTheyAreShown) {
+  EXPECT_EQ(harmless(cli::format_table({{"模型", "1"}, {"\a", "22"}, {"a", "3"}}, 1)),
+            "模型   1\n\\x07  22\na      3\n");
 }
 
 TEST_F(Commands, AModelsControlCharactersDoNotReachAScreen) {
   const Arguments job = on_fixture("generate", "gpt2", "--prompt Hello --temperature 100 --seed 1 --ignore-eos");
   const std::string exact = run(job).out;
-  ASSERT_NE(cli::harmless(exact), exact);
+  ASSERT_NE(harmless(exact), exact);
 
-  UniqueFd screen(::posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC));
-  ASSERT_EQ(::unlockpt(screen.get()), 0);
-  const UniqueFd device(::open(::ptsname(screen.get()), O_RDWR | O_NOCTTY | O_CLOEXEC));
-  EXPECT_EQ(Program(job, "", device.get()).wait().code, 0);
+  Terminal screen;
+  EXPECT_EQ(Program(job, "", screen.program_end.get()).wait().code, 0);
   std::string shown;
   eventually([&] {
-    shown += read_available(screen);
+    shown += read_available(screen.user_end);
     std::erase(shown, '\r');  // The terminal's driver adds these.
-    return shown.size() >= cli::harmless(exact).size();
+    return shown.size() >= harmless(exact).size();
   });
-  EXPECT_EQ(shown, cli::harmless(exact));
+  EXPECT_EQ(shown, harmless(exact));
 }
 
 TEST(ConsoleArguments, TakeTheJobOptions) {

@@ -4,6 +4,7 @@
 
 #include "engine/base/files.h"
 #include "tests/support/program.h"
+#include "tests/support/scoped.h"
 #include "tests/support/sshd.h"
 
 namespace lockstep::test {

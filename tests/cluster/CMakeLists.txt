@@ -1,5 +1,3 @@
-target_sources(lockstep_test_sshd PRIVATE ../support/namespaces.cpp)
-
 # Linked as lockstep-node is, so that it takes its libraries from the bundle.
 add_executable(stand_in_node stand_in_node.cpp)
 target_link_libraries(stand_in_node PRIVATE lockstep::base ${CMAKE_DL_LIBS})

@@ -4,15 +4,16 @@
 #include <map>
 #include <thread>
 
-#include <netinet/in.h>
-
 #include "engine/base/files.h"
 #include "engine/base/hash.h"
+#include "engine/cluster/bundle.h"
 #include "engine/cluster/node_channel.h"
 #include "engine/cluster/subprocess.h"
 #include "engine/cluster/words.h"
-#include "tests/agent/processes.h"
 #include "tests/support/errors.h"
+#include "tests/support/loopback.h"
+#include "tests/support/processes.h"
+#include "tests/support/scoped.h"
 #include "tests/support/sshd.h"
 
 namespace lockstep::test {
@@ -30,8 +31,6 @@ using testing::StartsWith;
 constexpr auto kPatience = 120s;
 constexpr ErrorKind kEnvironment = ErrorKind::Environment;
 constexpr const char* kNode = STAND_IN_NODE;
-
-using test::eventually;
 
 // Keeps what a channel hands over.
 class Listener {
@@ -85,21 +84,6 @@ class Listener {
 std::vector<fs::path> contents_of(const fs::path& folder) { return {fs::directory_iterator(folder), {}}; }
 
 fs::path bundles_of(const SshHost& host) { return host.home / ".cache/lockstep"; }
-
-// A port of loopback that is ours, and either refuses connections or takes them and says nothing.
-struct MutePort {
-  explicit MutePort(bool listening) {
-    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t size = sizeof(address);
-    EXPECT_EQ(::bind(socket.get(), reinterpret_cast<sockaddr*>(&address), size), 0);
-    ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size);
-    if (listening) ::listen(socket.get(), 1);
-    port = ntohs(address.sin_port);
-  }
-
-  UniqueFd socket{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-  int port = 0;
-};
 
 class Ssh : public testing::Test {
  protected:
@@ -239,11 +223,11 @@ TEST_F(Ssh, AnotherBuildGetsAnotherBundleAndOldOnesGo) {
   fs::last_write_time(bundles / "node-old", fs::file_time_type::clock::now() - 40 * 24h);
 
   node = scratch.write("a build/bin/lockstep-node", read_file(kNode));
-  scratch.write("a build/lib/liblockstep-cuda.so", read_file(first / "lib/libstdc++.so.6"));
+  scratch.write("a build/lib/liblockstep-cuda12.so", read_file(first / "lib/libstdc++.so.6"));
   fs::permissions(node, fs::perms::owner_all);
   const fs::path second = fs::path(visit()["LOCKSTEP_NODE_PROGRAM"]).parent_path().parent_path();
   EXPECT_THAT(contents_of(bundles), testing::UnorderedElementsAre(first, second));
-  EXPECT_TRUE(fs::exists(second / "lib/liblockstep-cuda.so"));
+  EXPECT_TRUE(fs::exists(second / "lib/liblockstep-cuda12.so"));
 }
 
 TEST_F(Ssh, HostsThatShareAHomeCopyAtTheSameTime) {
@@ -342,6 +326,52 @@ TEST_F(Ssh, ACacheThatCannotBeWrittenIsNamed) {
   EXPECT_THAT(visiting(), FailsWith(kEnvironment, "cannot write to " + file.string() + "/lockstep. Make room"));
 }
 
+TEST_F(Ssh, ADiskThatFillsDuringTheCopyIsNamedAndLeftClean) {
+  const fs::path bundles = bundles_of(start().hosts()[0]);
+  EXPECT_THAT(visiting({.name = "node-a", .wrapper = {"prlimit", "--fsize=100000"}}),
+              FailsWith(kEnvironment, "cannot write to " + bundles.string() + ". Make room"));
+  EXPECT_THAT(contents_of(bundles), IsEmpty());
+  expect_login();
+}
+
+TEST(Bundle, OpensWholeFromItsManifest) {
+  const TempFolder cache;
+  const std::string manifest = read_file(fixture("../cluster/manifest-1"));
+  cache.write("node-0/manifest", manifest);
+  std::string content;
+  for (const std::string_view path :
+       split_at(trim_blanks(std::string_view(manifest).substr(manifest.find('\n'))), '\n')) {
+    cache.write(fmt::format("node-0/{}", path), path);
+    content += path;
+  }
+  const auto bundle = load_bundle(cache.path() / "node-0/bin/lockstep-node", Cancellation());
+  EXPECT_EQ(bundle->content, content + manifest);
+  EXPECT_EQ(bundle->glibc, 2036);
+  EXPECT_EQ(bundle->loader, "glibc/ld-linux-x86-64.so.2");
+}
+
+TEST_F(Ssh, FewerThanTenLoginsPassThroughAProxyAtOnce) {
+  fs::create_directory(scratch.path() / "inside");
+  const fs::path proxy =
+      scratch.write("proxy", R"(cd "${0%/*}"; touch inside/$$; sleep 0.5; ls inside | wc -l >>counts; rm inside/$$)");
+  settings.config_file = scratch.write("config", "ProxyCommand /bin/sh " + proxy.string());
+  std::vector<std::jthread> logins(20);
+  for (std::jthread& login : logins)
+    login = std::jthread([&] { EXPECT_THAT(visiting(), FailsWith(kEnvironment, "proxy")); });
+  logins.clear();
+  const std::string counts = read_file(scratch.path() / "counts");
+  EXPECT_THAT(split_at(trim_blanks(counts), '\n'), AllOf(SizeIs(20), testing::Each(SizeIs(1))));
+}
+
+TEST_F(Ssh, APatternDoesNotVouchForAHostThatItExcepts) {
+  start();
+  const std::string key = "ssh-ed25519 " + host_key();
+  list_host_key(key, "*,!127.0.0.1,!");
+  EXPECT_THAT(visiting(), FailsWith(kEnvironment, "is not known"));
+  list_host_key(key, "!other,");
+  expect_login();
+}
+
 TEST_F(Ssh, ALoginShellThatEndsIsQuoted) {
   start({.hosts = 1, .server_config = "ForceCommand echo This account is closed.; exit 1"});
   EXPECT_THAT(visiting(), FailsWith(kEnvironment, "exited with code 1. The host said: This account is closed."));
@@ -384,7 +414,7 @@ TEST_F(Ssh, NoticesALostConnection) {
 }
 
 TEST_F(Ssh, AFailingJumpHostIsQuoted) {
-  const MutePort closed(false);
+  const LoopbackPort closed(false);
   start().prepend_config(fmt::format("Host node-a\n ProxyJump 127.0.0.1:{}", closed.port));
   EXPECT_THAT(visiting(), AllOf(FailsWith(kEnvironment, "node-a through its jump host"),
                                 FailsWith(kEnvironment, "Connection refused")));
@@ -393,10 +423,8 @@ TEST_F(Ssh, AFailingJumpHostIsQuoted) {
 TEST_F(Ssh, WorksWithoutTheOpenSshClient) {
   start();
   fs::create_symlink(find_in_path("ldd").value(), scratch.path() / "ldd");
-  const std::string path = environment_variable("PATH").value_or("");
-  ::setenv("PATH", scratch.path().c_str(), 1);
-  EXPECT_NO_THROW(expect_login());
-  ::setenv("PATH", path.c_str(), 1);
+  const ScopedVariable path("PATH", scratch.path());
+  expect_login();
 }
 
 TEST_F(Ssh, AnUnknownKeyIsRefusedOrAskedAboutOnce) {
@@ -472,8 +500,8 @@ TEST_F(Ssh, AKeyWithAPassphraseNeedsTheAgent) {
 
 TEST_F(Ssh, FailuresNameTheHostAndTheCause) {
   start();
-  const MutePort closed(false);
-  const MutePort silent(true);
+  const LoopbackPort closed(false);
+  const LoopbackPort silent(true);
   EXPECT_THAT(visiting({.name = "node-a", .user = "no-such-user"}),
               FailsWith(kEnvironment, "node-a refused the login of user no-such-user: it accepts none of /"));
   EXPECT_THAT(
@@ -492,7 +520,7 @@ TEST_F(Ssh, FailuresNameTheHostAndTheCause) {
 
 TEST_F(Ssh, CancelEndsAHandshakeThatHangs) {
   start().prepend_config("ConnectTimeout 100000");
-  const MutePort silent(true);
+  const LoopbackPort silent(true);
   const std::jthread canceller([&] {
     std::array<pollfd, 1> caller{{{silent.socket.get(), POLLIN}}};
     poll_until(caller, deadline_in(kPatience));

@@ -7,6 +7,7 @@
 #include "engine/cluster/host_names.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
+#include "tests/support/scoped.h"
 
 namespace lockstep::test {
 namespace {
@@ -148,6 +149,54 @@ TEST(Hostfile, SuggestsWhatToWrite) {
   for (const auto& [text, advice] : cases) EXPECT_THAT(read(text), HasSubstr(advice)) << text;
 }
 
+std::string repeated(const std::string& text, int count) {
+  std::string all;
+  for (; count > 0; --count) all += text;
+  return all;
+}
+
+TEST(Hostfile, AnEmptyVariableDoesNotSwallowTheNextSetting) {
+  const std::vector<Host> hosts = parse_hostfile("a env=CUDA_VISIBLE_DEVICES= slots=2 env=KEY=YQ== port=2201").hosts;
+  ASSERT_EQ(summary(hosts), "a/2201(0–1)");
+  EXPECT_THAT(hosts[0].environment,
+              testing::ElementsAre(testing::FieldsAre("CUDA_VISIBLE_DEVICES", ""), testing::FieldsAre("KEY", "YQ==")));
+}
+
+TEST(Hostfile, RefusesWhatIsBeyondItsLimits) {
+  const Cases cases{
+      {std::string((4 << 20) + 1, '#'), "limit of 4.0 MiB"},
+      {repeated("a,", 40'000), "limit of 64.0 KiB"},
+      {"a[1-4096]\nb", "more than 4096 hosts"},
+      {repeated("^a[1-4096]\n", 1000), "more than 131072 names"},
+      {"a" + repeated("[1]", 9), "at most 8 ranges"},
+      {std::string(252, 'a') + "[1-4096]", "too long for a host name"},
+      {"a" + repeated(" env=A=1", 65), "at most 64 settings"},
+      {"a env=A=" + std::string(9000, 'x'), "of 8.0 KiB in all"},
+      {"a wrapper=" + repeated("%h", 17), "16 of %h"},
+      {"a wrapper='" + repeated("x ", 129) + "'", "at most 128 words"},
+  };
+  for (const auto& [text, limit] : cases) EXPECT_THAT(read(text), HasSubstr(limit));
+  EXPECT_THAT(parse_hostfile("a[1-4096]\na1").problems, testing::IsEmpty());
+  EXPECT_THAT(parse_hostfile(repeated("a slots=x\n", 1000)).problems, testing::SizeIs(100));
+  EXPECT_THAT([] { apply_filter({{"a"}}, {.include = std::string((1 << 20) + 1, 'a')}); },
+              FailsWith(ErrorKind::BadInput, "limit of 1.0 MiB"));
+}
+
+TEST(DeepSpeedEnv, NothingIsSilentlyLostOrBeyondItsLimits) {
+  EXPECT_THAT(parse_deepspeed_env("A=1\rB=2\r", "it"), testing::SizeIs(2));
+  const TempFolder folder;
+  const Cases cases{{"AB=1\0002"s, "null byte"},
+                    {repeated("A=1\n", 257), "more than 256 variables"},
+                    {std::string(70'000, '#'), "limit of 64.0 KiB"}};
+  const auto reading = [&] { read_deepspeed_env({folder.path()}); };
+  for (const auto& [text, cause] : cases) {
+    folder.write(".deepspeed_env", text);
+    EXPECT_THAT(reading, FailsWith(ErrorKind::BadInput, cause));
+  }
+  const ScopedVariable named("DS_ENV_FILE", "absent");
+  EXPECT_THAT(reading, FailsWith(ErrorKind::BadInput, "DS_ENV_FILE names absent"));
+}
+
 TEST(Hostfile, RefusesNamesThatCouldActAsOptionsOrShellText) {
   for (const std::string& name : {"-v"s, "a;b"s, "$(a)"s, "`a`"s, "a|b"s, "'a'"s, "a%h"s, "fe80::1%$a"s, "ab\0c"s}) {
     EXPECT_THAT(parse_hostfile(name + " slots=1").hosts, testing::IsEmpty()) << name;
@@ -197,7 +246,7 @@ TEST(HostFilter, SelectsInHostfileOrder) {
   EXPECT_EQ(filtered({.include = "[fd00::1]:5"}), "fd00::1(5)");
   EXPECT_EQ(filtered({.exclude = "a:1@b:0,1@fd00::1"}), "a(0, 2–3)");
   EXPECT_EQ(filtered({.num_nodes = 1, .num_gpus = 3}), "a(0–2)");
-  EXPECT_EQ(filtered({.num_nodes = -1, .num_gpus = 1}), "a(0) b(0) fd00::1(0)");
+  EXPECT_EQ(filtered({.num_gpus = 1}), "a(0) b(0) fd00::1(0)");
 }
 
 TEST(HostFilter, RefusesWhatCannotBeMeant) {

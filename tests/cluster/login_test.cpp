@@ -6,12 +6,12 @@
 #include <thread>
 
 #include <libssh/server.h>
-#include <netinet/in.h>
 #include <sys/socket.h>
 
 #include "engine/cluster/login_memory.h"
 #include "engine/cluster/ssh_login.h"
 #include "tests/support/errors.h"
+#include "tests/support/loopback.h"
 #include "tests/support/sshd.h"
 
 namespace lockstep::test {
@@ -29,25 +29,19 @@ constexpr std::string_view kPassword = "it's $ecret";
 class Server {
  public:
   Server(const std::filesystem::path& host_key, std::vector<int> factors) : factors_(std::move(factors)) {
-    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t size = sizeof(address);
-    EXPECT_EQ(::bind(listener_.get(), reinterpret_cast<sockaddr*>(&address), size), 0);
-    ::getsockname(listener_.get(), reinterpret_cast<sockaddr*>(&address), &size);
-    ::listen(listener_.get(), 4);
-    port_ = ntohs(address.sin_port);
     ssh_bind_options_set(bind_.get(), SSH_BIND_OPTIONS_HOSTKEY, host_key.c_str());
     thread_ = std::thread([this] {
-      while ((caller_ = ::accept(listener_.get(), nullptr, nullptr)) >= 0) serve();
+      while ((caller_ = ::accept(listener_.socket.get(), nullptr, nullptr)) >= 0) serve();
     });
   }
   ~Server() {
-    ::shutdown(listener_.get(), SHUT_RDWR);
+    ::shutdown(listener_.socket.get(), SHUT_RDWR);
     thread_.join();
   }
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
 
-  int port() const { return port_; }
+  int port() const { return listener_.port; }
   void hang_up() const { ::shutdown(caller_, SHUT_RDWR); }
 
  private:
@@ -88,8 +82,7 @@ class Server {
 
   std::vector<int> factors_;
   LibsshHandle<ssh_bind, ssh_bind_free> bind_{ssh_bind_new()};
-  UniqueFd listener_{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-  int port_ = 0;
+  LoopbackPort listener_{true};
   std::atomic<int> caller_ = -1;
   std::thread thread_;
 };

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "tests/supervisor/event_log.h"
+#include "tests/support/event_log.h"
 #include "tests/support/program.h"
 #include "tests/support/sshd.h"
 

@@ -8,8 +8,8 @@
 #include "engine/base/files.h"
 #include "engine/base/queue.h"
 #include "engine/protocol/framing.h"
-#include "tests/agent/processes.h"
 #include "tests/support/files.h"
+#include "tests/support/processes.h"
 #include "tests/support/sshd.h"
 
 namespace lockstep {

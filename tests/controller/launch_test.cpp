@@ -4,6 +4,7 @@
 
 #include "engine/base/files.h"
 #include "engine/cluster/forwarded_settings.h"
+#include "engine/controller/addresses.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 

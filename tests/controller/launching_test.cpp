@@ -1,14 +1,15 @@
 // Launches on SSH hosts as people have set them up. networks_test.cpp has the cases that need a real network.
 
 #include <csignal>
+#include <cstring>
+#include <functional>
+#include <optional>
 
-#include <fcntl.h>
-#include <pty.h>
-
-#include "engine/agent/connection.h"
 #include "engine/base/files.h"
 #include "engine/cluster/subprocess.h"
 #include "tests/controller/cluster_test.h"
+#include "tests/support/scoped.h"
+#include "tests/support/terminal.h"
 
 namespace lockstep::test {
 namespace {
@@ -30,6 +31,27 @@ class Launching : public ClusterTest {
  protected:
   void lock_identity() const {
     run_program({"ssh-keygen", "-p", "-a", "1", "-N", "open sesame", "-f", cluster().identity_file()});
+  }
+
+  std::string script(const std::string& name, const std::string& text) const {
+    const fs::path file = folder().write(name, "#!/bin/sh\n" + text);
+    fs::permissions(file, fs::perms::owner_all);
+    return file;
+  }
+
+  /// Presses Ctrl-C once the job has got so far.
+  void interrupt(const Arguments& arguments, const std::function<bool(const Program&)>& has_arrived) const {
+    Program job(arguments);
+    ASSERT_TRUE(eventually([&] { return has_arrived(job); })) << job.errors();
+    ::kill(-job.id(), SIGINT);
+    const Outcome outcome = job.wait();
+    EXPECT_EQ(outcome.code, 128 + SIGINT) << outcome.errors;
+    EXPECT_THAT(outcome.errors, Not(HasSubstr("cancelled")));
+    EXPECT_TRUE(tag().all_end());
+  }
+
+  static auto says(const std::string& text) {
+    return [text](const Program& job) { return job.errors().find(text) != std::string::npos; };
   }
 };
 
@@ -103,6 +125,20 @@ TEST_F(Launching, AHostWithoutTheHubGetsAModelIntoItsCacheOnceForASharedHome) {
   expect_refusal(generate() + job + words("--model owner/other"), 1, "This computer cannot send it either");
 }
 
+TEST_F(Launching, AModelThatIsSentCannotTakeAnotherFileAlong) {
+  start({.hosts = 1});
+  const fs::path snapshot = folder().path() / "hub/models--owner--tiny/snapshots" / std::string(40, 'c');
+  fs::create_directories(snapshot);
+  fs::copy(fixture("llama"), snapshot);
+  folder().write("hub/models--owner--tiny/refs/main", std::string(40, 'c'));
+  fs::remove(snapshot / "chat_template.jinja");
+  fs::create_symlink(folder().write("diary", "private"), snapshot / "chat_template.jinja");
+  const ScopedVariable offline("HF_HUB_OFFLINE", "1");
+  const ScopedVariable cache("HF_HUB_CACHE", folder().path() / "hub");
+  expect_refusal(generate() + on("node-a") + words("--model owner/tiny"), 2, "diary, outside the model's folder");
+  EXPECT_FALSE(fs::exists(cluster().hosts()[0].home / ".cache/huggingface/hub/models--owner--tiny"));
+}
+
 TEST_F(Launching, APassphraseIsAskedOnceForAllHostsAndLaterLaunches) {
   start();
   lock_identity();
@@ -134,25 +170,101 @@ TEST_F(Launching, ATrustedKeyIsRememberedWhereNoFileKeepsIt) {
 TEST_F(Launching, TheTerminalAsksForAPassphraseAndDoesNotShowIt) {
   start({.hosts = 1});
   lock_identity();
-  int ours = -1;
-  int its = -1;
-  ASSERT_EQ(::openpty(&ours, &its, nullptr, nullptr, nullptr), 0);
-  UniqueFd screen(ours);
-  const UniqueFd terminal(its);
-  ::fcntl(ours, F_SETFL, O_NONBLOCK);
-  ChildProcess lockstep({Arguments{program("lockstep")} + generate() + on("node-a"), {its, its, its}, true});
-  std::string shown;
-  const auto await = [&](const std::string& text) {
-    return eventually([&] { return (shown += read_available(screen)).find(text) != std::string::npos; });
-  };
-  ASSERT_TRUE(await("Passphrase for the key")) << shown;
-  write_all(ours, "open sesame\n");
-  EXPECT_TRUE(await("logits_digest")) << shown;
-  EXPECT_THAT(shown, Not(HasSubstr("sesame")));
-  EXPECT_EQ(lockstep.exit(2min).value().code, 0);
-  termios state{};
-  ::tcgetattr(its, &state);
-  EXPECT_NE(state.c_lflag & ECHO, 0);
+  AtTerminal job(generate() + on("node-a"));
+  ASSERT_TRUE(job.shows("Passphrase for the key")) << job.shown();
+  job.type("open sesame\n");
+  EXPECT_TRUE(job.shows("logits_digest")) << job.shown();
+  EXPECT_THAT(job.shown(), Not(HasSubstr("sesame")));
+  EXPECT_EQ(job.exit_code(), 0);
+  EXPECT_TRUE(job.echoes());
+}
+
+TEST_F(Launching, CtrlCAtAPassphraseGivesTheTerminalBack) {
+  start();
+  lock_identity();
+  AtTerminal job(generate() + on(kBoth));
+  ASSERT_TRUE(job.shows("Passphrase for the key")) << job.shown();
+  job.type("open\x03");
+  EXPECT_EQ(job.exit_code(), 128 + SIGINT) << job.shown();
+  EXPECT_TRUE(job.echoes());
+}
+
+TEST_F(Launching, CtrlCWhileConnectingEndsTheProxy) {
+  const fs::path sign = folder().write("proxy-id", "");
+  start({.hosts = 1})
+      .prepend_config("ProxyCommand " + script("proxy", fmt::format("echo $$ >'{}'; exec sleep 600", sign.string())));
+  interrupt(generate() + on("node-a"), [&](const Program&) { return !read_file(sign).empty(); });
+  EXPECT_NE(::kill(std::stoi(read_file(sign)), 0), 0);
+}
+
+TEST_F(Launching, CtrlCWhileTheBundleIsCopiedLeavesNoPartOfIt) {
+  const fs::path bundles = start({.hosts = 1}).hosts()[0].home / ".cache/lockstep";
+  const std::string clogged = script("clogged", R"({ dd bs=4096 count=50 status=none; cat >/dev/null; } | "$@")");
+  interrupt(generate() + on("node-a wrapper=" + clogged), says("copying Lockstep"));
+  EXPECT_TRUE(eventually([&] { return fs::is_empty(bundles); }));
+}
+
+TEST_F(Launching, CtrlCWhileHashingLoadingOrGeneratingLeavesNothingRunning) {
+  start({.shared_home = true});
+  // A tensor that is passed over, and takes no room on the disk, makes the file too long to hash.
+  constexpr uint64_t kPaddingBytes = uint64_t{1} << 40;
+  fs::copy(fixture("llama"), folder().path() / "long");
+  const std::string weights = read_file(fixture("llama/model.safetensors"));
+  uint64_t header_bytes = 0;
+  std::memcpy(&header_bytes, weights.data(), sizeof header_bytes);
+  const std::string data = weights.substr(sizeof header_bytes + header_bytes);
+  Json tensors = parse_json(weights.substr(sizeof header_bytes, header_bytes), "the header");
+  tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = {
+      {"dtype", "F32"}, {"shape", {kPaddingBytes / 4}}, {"data_offsets", {data.size(), data.size() + kPaddingBytes}}};
+  const std::string header = tensors.dump();
+  header_bytes = header.size();
+  const fs::path file =
+      folder().write("long/model.safetensors",
+                     std::string(reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes) + header + data);
+  fs::resize_file(file, fs::file_size(file) + kPaddingBytes);
+  interrupt(generate() + on(kBoth) + Arguments{"--model", file.parent_path()}, says("hashing model.safetensors"));
+
+  const std::string frozen = script("frozen", "kill -STOP $$");
+  interrupt(generate() + on("node-a\nnode-b env=LOCKSTEP_RANK_WRAPPER=" + frozen),
+            [&](const Program&) { return tag().nodes("rank").size() == 2; });
+
+  const Arguments endless =
+      on_fixture("generate", "llama",
+                 "--prompt The --ignore-eos --inject rank=1,step=20,site=logits,fault=stall --stall-grace 1000");
+  interrupt(endless + on(kBoth), [](const Program& job) { return !job.out().empty(); });
+}
+
+TEST_F(Launching, FoldersThatCannotBeWrittenCostOnlyWarnings) {
+  const std::string barred = folder().write("file", "");
+  start().prepend_config(fmt::format("StrictHostKeyChecking accept-new\nUserKnownHostsFile {}/known_hosts", barred));
+  const ScopedVariable home("HOME", barred);
+  const ScopedVariable cache("XDG_CACHE_HOME", barred);
+  const ScopedVariable state("XDG_STATE_HOME", barred);
+  const Arguments hosts = on(fmt::format("node-a,node-b env=XDG_CACHE_HOME={0} env=HF_HOME={0}", barred));
+  EXPECT_THAT(expect_bits_of_one_rank(hosts),
+              HasSubstr("node-b: warning: Cannot add the host key of node-b to " + barred));
+  const Outcome doctor = run(words("doctor --device cpu") + hosts);
+  EXPECT_EQ(doctor.code, 0);
+  EXPECT_THAT(doctor.out, HasSubstr("which is full or read-only"));
+}
+
+TEST_F(Launching, WhatAHostSaysCannotControlTheTerminal) {
+  start({.hosts = 1, .server_config = R"(ForceCommand printf '\033]0;title\007' >&2; exit 3)"});
+  for (const Arguments& command : {generate(), words("doctor")}) {
+    AtTerminal job(command + on("node-a"));
+    EXPECT_TRUE(job.shows(R"(The host said: \x1b]0;title\x07)")) << job.shown();
+    EXPECT_EQ(job.exit_code(), 1);
+    EXPECT_THAT(job.shown(), Not(HasSubstr("\x1b]")));
+  }
+}
+
+TEST_F(Launching, AControllerKeepsItsOwnBundleFromBeingSwept) {
+  const fs::path node = folder().write("node-0/bin/lockstep-node", "");
+  const fs::path bundle = folder().path() / "node-0";
+  const auto now = fs::file_time_type::clock::now();
+  fs::last_write_time(bundle, now - 40 * 24h);
+  const auto controller = start_controller(node, events().sink());
+  EXPECT_TRUE(eventually([&] { return fs::last_write_time(bundle) > now - 1h; }));
 }
 
 TEST_F(Launching, ASurveyReportsEachHostAndListsFolders) {

@@ -7,6 +7,7 @@
 #include "engine/detached/job_entry.h"
 #include "tests/detached/jobs_fixture.h"
 #include "tests/support/program.h"
+#include "tests/support/scoped.h"
 
 namespace lockstep::test {
 namespace {

@@ -1,12 +1,9 @@
-#include <cstdlib>
-
-#include <fcntl.h>
-
-#include "engine/agent/connection.h"
 #include "engine/base/files.h"
 #include "tests/detached/jobs_fixture.h"
 #include "tests/support/program.h"
+#include "tests/support/scoped.h"
 #include "tests/support/sshd.h"
+#include "tests/support/terminal.h"
 
 namespace lockstep::test {
 namespace {
@@ -17,47 +14,6 @@ using testing::IsEmpty;
 using testing::Not;
 using testing::SizeIs;
 using testing::StartsWith;
-
-/// `lockstep` on a terminal of its own.
-class AtTerminal {
- public:
-  explicit AtTerminal(const Arguments& arguments) {
-    if (::unlockpt(keyboard_.get()) != 0) throw system_error("Cannot open a terminal");
-    const UniqueFd screen(::open(::ptsname(keyboard_.get()), O_RDWR | O_NOCTTY | O_CLOEXEC));
-    process_.emplace(ChildProcess::Setup{.command = Arguments{program("lockstep")} + arguments,
-                                         .descriptors = {screen.get(), screen.get(), screen.get()},
-                                         .dies_with_parent = true});
-  }
-
-  /// Waits for the question, after all that has been answered.
-  void answer(const std::string& question, const std::string& reply) {
-    size_t found = std::string::npos;
-    eventually([&] {
-      shown_ += read_available(keyboard_);
-      found = shown_.find(question, answered_);
-      return found != std::string::npos || !keyboard_;
-    });
-    if (found == std::string::npos) throw environment_error("It has not asked '{}', but said: {}", question, shown_);
-    answered_ = shown_.size();
-    write_all(keyboard_.get(), reply + "\n");
-  }
-
-  /// Returns all that it has shown, once nothing holds the terminal any more. Expects success.
-  std::string finish() {
-    EXPECT_TRUE(eventually([&] {
-      shown_ += read_available(keyboard_);
-      return !keyboard_;
-    }));
-    EXPECT_EQ(process_->exit(std::chrono::minutes(1)).value().code, 0) << shown_;
-    return shown_;
-  }
-
- private:
-  UniqueFd keyboard_{::posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC)};
-  std::optional<ChildProcess> process_;
-  std::string shown_;
-  size_t answered_ = 0;
-};
 
 class OnHost : public JobsTest {
  protected:

@@ -1,31 +1,15 @@
 #include "tests/detached/jobs_fixture.h"
 
-#include <algorithm>
-#include <array>
 #include <csignal>
-#include <fstream>
-#include <sstream>
 
-#include <netinet/in.h>
 #include <sys/socket.h>
 
 #include "engine/base/files.h"
 #include "engine/base/unique_fd.h"
+#include "tests/support/loopback.h"
 
 namespace lockstep::test {
-namespace {
-
 namespace fs = std::filesystem;
-
-std::string words_of(const fs::path& file) {
-  std::ostringstream content;
-  content << std::ifstream(file).rdbuf();
-  std::string text = content.str();
-  std::ranges::replace(text, '\0', ' ');
-  return text;
-}
-
-}  // namespace
 
 JobOptions small_job(int ranks) {
   JobOptions options{.model = fixture("llama"), .ranks = ranks, .device = DeviceKind::Cpu};
@@ -109,17 +93,7 @@ JobSummary JobsTest::start_detached(const JobOptions& options) {
 std::optional<JobEnded> JobsTest::stop(const JobSummary& job) { return stop_job(program("lockstep-node"), {}, job); }
 
 std::vector<int> JobsTest::controllers(const std::string& role) const {
-  std::vector<int> ids;
-  for (const std::string& name : names_in("/proc")) {
-    const fs::path process = "/proc/" + name;
-    if (name.find_first_not_of("0123456789") == std::string::npos &&
-        words_of(process / "cmdline").find("/lockstep controller " + role) != std::string::npos &&
-        words_of(process / "environ").find(fmt::format("{}={} ", ProcessTag::kVariable, tag_.value())) !=
-            std::string::npos) {
-      ids.push_back(std::stoi(name));
-    }
-  }
-  return ids;
+  return tag_.processes("/lockstep controller " + role);
 }
 
 std::vector<Json> run_json(const Arguments& arguments) {
@@ -136,20 +110,13 @@ std::vector<std::string> names_in(const fs::path& folder) {
 }
 
 std::string call_api(const std::string& url, const std::string& path, const std::string& body) {
-  const auto port = static_cast<uint16_t>(std::stoi(url.substr(url.rfind(':') + 1)));
-  const sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  const UniqueFd socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) return "";
+  UniqueFd socket = connect_to_loopback(std::stoi(url.substr(url.rfind(':') + 1)));
+  if (!socket) return "";
   const std::string request =
       fmt::format("{} {} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{}",
                   body.empty() ? "GET" : "POST", path, body.size(), body);
   ::send(socket.get(), request.data(), request.size(), MSG_NOSIGNAL);
-  std::string response;
-  std::array<char, 4096> chunk{};
-  for (ssize_t count = 0; (count = ::read(socket.get(), chunk.data(), chunk.size())) > 0;) {
-    response.append(chunk.data(), count);
-  }
-  return response;
+  return read_to_end(std::move(socket));
 }
 
 }  // namespace lockstep::test

@@ -11,9 +11,10 @@
 
 #include "engine/detached/client.h"
 #include "engine/detached/finder.h"
-#include "tests/agent/processes.h"
 #include "tests/support/files.h"
+#include "tests/support/processes.h"
 #include "tests/support/program.h"
+#include "tests/support/scoped.h"
 
 namespace lockstep::test {
 

@@ -135,13 +135,32 @@ TEST_F(Server, DropsLogLinesForAFrozenClientAndServesTheOthers) {
 
 TEST_F(Server, CancelsTheRequestsOfAClientThatLeavesOrSendsRubbish) {
   ScriptedServer server;
-  for (const bool rubbish : {false, true}) {
+  for (const std::string& rubbish : {std::string(), std::string("{]\n"), std::string(kMaxFrameBytes + 1, ' ')}) {
     std::optional<Connection> client = server.follow();
     client->send(encode<ToController>(Command(small_request(3))));
     const RequestId shared = std::get<RequestGroup>(server.commands().pop(2min).value()).requests.at(0).id;
-    rubbish ? client->send("{]\n") : client.reset();
+    if (rubbish.empty()) {
+      client.reset();
+    } else {
+      client->send(rubbish);
+      read_until(*client, [](const FromController& /*message*/) { return false; });
+      EXPECT_FALSE(client->open());
+    }
     EXPECT_EQ(std::get<CancelRequest>(server.commands().pop(2min).value()).request, shared);
   }
+}
+
+TEST_F(Server, LetsClientsBeyondItsLimitWaitForAPlace) {
+  ScriptedServer server;
+  std::vector<Connection> clients;
+  for (int count = 1; count < 64; ++count) {
+    ASSERT_TRUE(read_until(clients.emplace_back(server.follow()), is<CaughtUp>));
+  }
+  Connection late = server.follow();
+  for (int heartbeat = 0; heartbeat < 2; ++heartbeat) ASSERT_TRUE(read_until(clients.back(), is<JobSummary>));
+  EXPECT_THAT(late.exchange(), IsEmpty());
+  clients.pop_back();
+  EXPECT_TRUE(read_until(late, is<CaughtUp>));
 }
 
 TEST_F(Server, KeepsAQuestionForWhoeverAttaches) {
@@ -231,6 +250,19 @@ TEST_F(Server, EntriesAreCleanedOnlyWhenSurelyStale) {
   stop(left);
   EXPECT_THAT(names_in(jobs_folder()), SizeIs(2));
   for (const fs::path& kept : {of_another_machine, of_a_container}) EXPECT_EQ(fs::remove_all(kept.parent_path()), 2);
+}
+
+TEST_F(Server, AnEntryOfFormatOneOpensWhole) {
+  const JobSummary job{
+      .id = "0123abcd", .process_id = 4711, .started = 1767225600, .options = {.model = "/models/llama"}};
+  const std::string stored = read_file(fixture("formats/job-entry-1.json"));
+  const JobEntry entry(job);
+  EXPECT_EQ(read_file(entry.folder() / "entry.json"), stored);
+  write_file_atomically(entry.folder() / "entry.json", stored);
+  const JobSummary read = read_entry(job.id);
+  EXPECT_EQ(read.process_id, job.process_id);
+  EXPECT_EQ(read.started, job.started);
+  EXPECT_EQ(read.options.model, job.options.model);
 }
 
 TEST(JobRecord, AQuestionHoldsUpOnlyAJobThatLacksAHost) {

@@ -254,6 +254,11 @@ TEST_F(Verdicts, WarnOfARankThatKeepsOthersWaiting) {
       message(),
       HasSubstr(
           "Rank 0 (node-a, CPU) is slow: it works 70 ms in a step, where the others of its stage would need 20 ms."));
+  finished({0, 1}, 3);
+  seen.has_work = false;
+  EXPECT_EQ(message(), "none") << "Nobody waits in an idle job.";
+  inside({0, 1}, 4, "logits");
+  EXPECT_EQ(verdict().kind, VerdictKind::Slow);
   plan.ranks[0].decode_bytes = 200;
   plan.ranks[1].decode_bytes = 100;
   EXPECT_EQ(message(), "none") << "It has twice the share.";

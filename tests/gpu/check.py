@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import backends
 import checkpoints
 import hosts
 import loads
@@ -160,6 +161,7 @@ def check_drills(programs, _):
         ("stall", "stalled", 0, 4, "layer.2.mlp.hidden", ("--ranks", 1)),
         ("stall", "stalled", 0, 2, "layer.0.attention.heads", ("--ranks", 3, "--stages", 2)),
         ("crash", "exited", 1, 0, "layer.2.attention.output", ("--ranks", 2)),
+        ("crash", "exited", 0, 2, "layer.0.attention.output", ("--ranks", 4, "--stages", 2)),
         ("corrupt", "diverged", 1, 2, "layer.1.mlp.hidden", ("--ranks", 2)),
         ("skip", "mismatch", 1, 3, "layer.1.attention.output", ("--ranks", 2)),
         ("skip", "mismatch", 0, 2, "logits", ("--ranks", 2)),
@@ -229,7 +231,7 @@ def check_sanitizer(programs, _):
         counts = re.findall(r"SUMMARY: (\d+) ", done.stderr)
         clean = done.returncode == 0 and counts == ["0"] * case[3]
         name = f"{case[0]}, {Path(case[1]).name} {case[2]} on {case[3]} ranks"
-        programs.expect(clean, f"compute-sanitizer {name}: {counts} errors {'' if clean else done.stderr[-1500:]}")
+        programs.expect(clean, f"compute-sanitizer {name}: {counts} errors {'' if clean else done.stderr[:1500]}")
 
     in_parallel(run, cases)
 
@@ -245,6 +247,8 @@ PARTS = {
     "drills": check_drills,
     "subtle-drills": check_subtle_drills,
     "sanitizer": check_sanitizer,
+    "machine-code": backends.check_machine_code,
+    "backends": backends.check_same_bits,
     "hosts": hosts.check_hosts,
     "memory": loads.check_memory,
     "serving": loads.check_serving,

@@ -12,7 +12,8 @@ folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 
 mkdir "$folder"/{bin,lib,tests}
-for file in bin/lockstep bin/lockstep-node lib/liblockstep-cuda.so tests/{test_kernels,test_model,test_runtime,time_steps}; do
+for path in "$build"/{bin/lockstep{,-node},lib/liblockstep-cuda[0-9]*.so,tests/{test_kernels,test_model,test_runtime,time_steps}}; do
+  file=${path#"$build"/}
   strip -o "$folder/$file" "$build/$file"
   ldd "$build/$file"
 done | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+)\.so/ { print $3 }' | sort -u |

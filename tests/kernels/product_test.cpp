@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include <fmt/core.h>
+#include <malloc.h>
 
+#include "engine/backend/footprint.h"
 #include "tests/kernels/test_rank.h"
 
 namespace lockstep::test {
@@ -176,6 +178,24 @@ TEST_P(Products, KeepTheWrittenOrderOnTheCpu) {
     const Linear linear = rank.linear(layer, {0, shape.outputs}, GetParam());
     EXPECT_TRUE(SameBits(project(rank, rank.input(x, GetParam()), linear, DType::Float32), expected));
   });
+}
+
+TEST(CpuProducts, TakeTheScratchThatThePlanCounts) {
+  const auto heap_bytes = [] { return static_cast<int64_t>(::mallinfo2().uordblks + ::mallinfo2().hblkhd); };
+  if (!on_cpu() || heap_bytes() == 0) GTEST_SKIP() << "It measures glibc's heap, which a GPU or a sanitizer bypasses.";
+  constexpr int kThreads = 4;
+  const Shape shape{.inputs = 1024, .outputs = 1024, .rows = 384};
+  TestRank rank(setup_for_product(shape, DType::Float32, kThreads));
+  const Linear linear = rank.linear(random_layer(shape, DType::Float32), {0, shape.outputs}, DType::Float32);
+  const MatrixView in = rank.input(random_values(shape.rows, shape.inputs, 5, DType::Float32), DType::Float32);
+  const MatrixView out = rank.output(shape.rows, shape.outputs, DType::Float32);
+
+  const int64_t before = heap_bytes();
+  rank.run(batch_of({shape.rows}), [&](Operations& operations) { operations.project(out, in, linear); });
+  const int64_t planned =
+      footprint::scratch_bytes(DeviceKind::Cpu, {.rows = shape.rows, .product_inputs = shape.inputs}, kThreads);
+  EXPECT_LE(heap_bytes() - before, planned);
+  EXPECT_GE(heap_bytes() - before, planned * 9 / 10);
 }
 
 TEST_P(Products, ActivateTheWholeRangeOfInputs) {

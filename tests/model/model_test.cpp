@@ -45,6 +45,26 @@ TEST(Config, WhatWouldChangeTheArithmeticIsRefusedByName) {
   EXPECT_THAT([] { parse_model_config("{}"); }, FailsWith(ErrorKind::BadInput, "lacks \"model_type\""));
 }
 
+TEST(Config, SizesHaveLimits) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"("num_hidden_layers": 1025)", "up to 1024 layers"},
+      {R"("model_type": "gpt_neo", "num_layers": 16777216)", "up to 1024 layers"},
+      {R"("num_attention_heads": 4097, "head_dim": 2)", "heads as 4,097. The limit is 4,096"},
+      {R"("hidden_size": 131073, "head_dim": 2)", "hidden size as 131,073"},
+      {R"("model_type": "opt", "word_embed_proj_dim": 131073)", "embedding's size as 131,073"},
+      {R"("intermediate_size": 524289)", "MLP's size as 524,289"},
+      {R"("vocab_size": 4194305)", "vocabulary's size as 4,194,305"},
+      {R"("max_position_embeddings": 16777217)", "from 1 to 16777216"},
+      {R"("rms_norm_eps": 1e300)", "values up to 1"},
+      {R"("rope_theta": 1e300)", "from 1 to 1e30"},
+      {R"("model_type": "gpt_neo", "attention_types": [[["local"], 9999]])", "at most 4096 names"},
+      {R"("model_type": "gpt_neo", "attention_types": [[[")" + std::string(257, 'a') + R"("], 9]])", "256 bytes"},
+  };
+  for (const auto& sample : cases) {
+    EXPECT_THAT([&] { llama_with(sample.first); }, FailsWith(ErrorKind::BadInput, sample.second));
+  }
+}
+
 TEST(Config, ThetaIsReadFromEitherVersionOfTransformers) {
   for (const char* keys : {R"("rope_theta": 500000, "rope_scaling": null)",
                            R"("rope_parameters": {"rope_type": "default", "rope_theta": 500000.0})"}) {

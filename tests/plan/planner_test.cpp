@@ -42,6 +42,18 @@ TEST(Planner, TheCacheIsSizedForTheContextAndNotForWhatIsFree) {
   }
 }
 
+TEST(Planner, ACpuRanksWorkspaceGrowsWithItsShareOfTheCores) {
+  const auto workspace_bytes = [](int cores, int ranks) {
+    const std::vector placements(ranks, Placement{"host", {.free_bytes = 512 * kGiB, .cores = cores}});
+    return make_plan({test::kLlama70B}, placements, {}).ranks[0].memory.workspace_bytes;
+  };
+  // 64 outputs of 28,672 inputs and their sums, 6 queries of 8,192 keys, and twice 128,256 logits.
+  constexpr int64_t kThreadBytes = 9'086'976;
+  EXPECT_EQ(workspace_bytes(64, 1) - workspace_bytes(1, 1), 63 * kThreadBytes);
+  EXPECT_EQ(workspace_bytes(64, 4) - workspace_bytes(2, 4), 15 * kThreadBytes);
+  EXPECT_EQ(workspace_bytes(0, 1), workspace_bytes(1, 1));
+}
+
 TEST(Planner, ADecodeStepReadsAllButTheEmbedding) {
   EXPECT_NEAR(plan_on(test::kLlama8B, {1}).ranks[0].decode_bytes, 15.01e9, 1e7);
 }

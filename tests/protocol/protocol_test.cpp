@@ -97,7 +97,8 @@ TEST(Codec, WritesNamedFields) {
 TEST(Codec, RefusesDamagedMessages) {
   for (const char* frame : {"", "{", "[]", "7", R"({"Unheard":{}})", R"({"RanksEnded":{}})", R"({"RanksEnded":3})",
                             R"({"RanksEnded":{"count":"3"}})", R"({"RanksEnded":{"count":1.5}})",
-                            R"({"RanksEnded":{"count":4294967296}})", R"({"Published":{"key":[256],"value":""}})"}) {
+                            R"({"RanksEnded":{"count":4294967296}})", R"({"Published":{"key":[256],"value":""}})",
+                            R"({"Failure":{"kind":0,"message":""}})", R"({"FilesReceived":{"cargo":3,"path":""}})"}) {
     EXPECT_THAT([&] { decode<FromAgent>(frame); }, FailsWith(ErrorKind::Environment, "damaged")) << frame;
   }
 }
@@ -134,7 +135,7 @@ TEST(FrameReader, CarriesBlocksOfAnyBytesBetweenMessages) {
     EXPECT_EQ(decode_block(frames[0]), bytes);
     EXPECT_EQ(decode_block(frames[1]), std::nullopt);
   }
-  for (const char* line : {"#block x\n", "#block 99999999999\n"}) {
+  for (const char* line : {"#block x\n", "#block 1x\n", "#block 99999999999\n"}) {
     EXPECT_THAT([&] { FrameReader().read(stream_header() + line); }, FailsWith(ErrorKind::Environment, "damaged"));
   }
 }

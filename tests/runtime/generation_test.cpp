@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/json.h"
+#include "engine/base/model_files.h"
+#include "engine/runtime/intake.h"
 #include "tests/runtime/thread_job.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
@@ -68,6 +70,22 @@ TEST(Generation, DefaultsComeFromTheGenerationConfig) {
   EXPECT_EQ(by_default.tokens,
             Tokens(sampled.tokens.begin(), std::ranges::find(sampled.tokens, sampled.tokens[2]) + 1));
   EXPECT_NE(generate({.max_new_tokens = 8, .temperature = 1.5, .top_k = 9, .seed = 8}).tokens, sampled.tokens);
+}
+
+TEST(Generation, TheGenerationConfigMustBeShortAndLieInTheModelsFolder) {
+  const test::TempFolder model;
+  std::filesystem::copy(test::fixture("gpt2"), model.path());
+  const std::filesystem::path file = model.path() / "generation_config.json";
+  const auto read = [&] { return Intake(model.path(), JobPlan{}).has_chat_template(); };
+
+  model.write("generation_config.json", "{}" + std::string(kMaxConfigBytes, ' '));
+  EXPECT_THAT(read, test::FailsWith(ErrorKind::BadInput, "longer than the limit of 4.0 MiB"));
+  for (const auto& [target, cause] : {std::pair(test::fixture("llama") / "config.json", "outside the model's folder"),
+                                      std::pair(model.path() / "absent.json", "No such file")}) {
+    std::filesystem::remove(file);
+    std::filesystem::create_symlink(target, file);
+    EXPECT_THAT(read, test::FailsWith(ErrorKind::BadInput, cause));
+  }
 }
 
 TEST(Generation, EndsAtTheContext) {

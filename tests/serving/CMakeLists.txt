@@ -1,9 +1,9 @@
 lockstep_test(serving
-  SOURCES batch_recovery_test.cpp dispatcher_test.cpp records_test.cpp
+  SOURCES batch_recovery_test.cpp dispatcher_test.cpp http_test.cpp records_test.cpp
   LIBRARIES lockstep::test_program lockstep::agent lockstep::serving lockstep::test_processes lockstep::test_sshd
   PROGRAMS lockstep)
 
-foreach(suite api batch chat load server)
+foreach(suite api bad_days batch chat load server terminal)
   add_test(NAME serving_${suite} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run.sh" $<TARGET_FILE:lockstep> test_${suite})
   set_tests_properties(serving_${suite} PROPERTIES TIMEOUT 1200)
 endforeach()

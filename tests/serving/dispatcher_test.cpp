@@ -20,7 +20,7 @@ TEST(Dispatcher, FailsCallsOnAPermanentVerdictAndServesAgainAfterARestart) {
   dispatcher.handle(JobReady{});
   dispatcher.handle(VerdictChanged{Verdict{.kind = VerdictKind::Slow}});
   {
-    Call call(dispatcher, {Request{}}, [] { return false; });
+    Call call(dispatcher, Work{{Prompt{}}}, [] { return false; });
     dispatcher.handle(VerdictChanged{Verdict{.kind = VerdictKind::Exited}, true});
     EXPECT_THROW(call.next(), ApiError);
   }

@@ -28,9 +28,12 @@ os.environ["XDG_STATE_HOME"] = STATE.name
 atexit.register(STATE.cleanup)
 
 
+def lockstep(*words):
+    return [os.environ["LOCKSTEP_PROGRAM"], *(str(word) for word in words)]
+
+
 def command_line(command, *arguments, model=FIXTURES / "llama"):
-    words = [os.environ["LOCKSTEP_PROGRAM"], command, "--model", model, "--device", "cpu", *arguments]
-    return [str(word) for word in words]
+    return lockstep(command, "--model", model, "--device", "cpu", *arguments)
 
 
 def run(*arguments, stdin="", **options):

@@ -117,6 +117,11 @@ class Batch(unittest.TestCase):
         self.assertEqual(self.batch("--repetition-penalty", 1.5), (4, 0, 0))
         self.assertEqual(self.batch("--repetition-penalty", 1.5, "--weights", "int8"), (4, 0, 0))
 
+    def test_a_rerun_knows_a_result_that_displaced_pythons_nan(self):
+        self.write("a.json", id="a", prompt="a", response=float("nan"))
+        self.assertEqual(self.batch(), (1, 0, 0))
+        self.assertEqual(self.batch(), (0, 1, 0))
+
     def test_a_model_that_is_saved_again_is_another_model(self):
         model = shutil.copytree(FIXTURES / "llama", self.folder / "model")
         self.write("a.json", id="a", prompt="a")
@@ -163,7 +168,7 @@ class Batch(unittest.TestCase):
         cases = [
             (["--input", self.input, "--output", self.input], "must not be the input"),
             (["--input", self.folder / "missing", "--output", self.output], "No such file"),
-            (["--input", self.input, "--output", self.input / "a.json"], "Cannot make the folder"),
+            (["--input", self.input, "--output", self.input / "a.json"], "Cannot write results to"),
             (["--input", self.input, "--output", self.output, "--encoding", "runes"], "not known"),
             (["--input", self.input, "--output", self.output, "--chat"], "chat template"),
             (["--input", self.input, "--output", self.output, "--eos-token-id", 99999], "outside the model's"),

@@ -52,6 +52,13 @@ class Chat(unittest.TestCase):
         self.file = Path(outcome.stderr.rpartition("--messages ")[2].strip())
         self.assertEqual([role for role, _ in self.saved()], ["user", "assistant"])
 
+    def test_an_endless_message_is_refused_and_saves_them_too(self):
+        self.enterContext(mock.patch.dict(os.environ, TMPDIR=str(self.file.parent)))
+        for lines in (["a" * (17 << 20)], ["a" * (9 << 20) + "\\"] * 2):
+            outcome = self.chat(["one", *lines])
+            self.assertEqual(outcome.returncode, 2)
+            self.assertRegex(outcome.stderr, "(?s)conversation is saved.*longer than 16 MiB")
+
     def test_ctrl_c_stops_a_reply_and_ctrl_d_ends(self):
         keyboard, terminal = pty.openpty()
         self.addCleanup(os.close, keyboard)
@@ -75,6 +82,8 @@ class Chat(unittest.TestCase):
             await_notice("stopping")
             os.kill(rank, signal.SIGCONT)
             await_notice("> ")
+            os.write(keyboard, b"long " * 900 + b"\n")
+            await_notice("cut that line off")
             os.write(keyboard, b"two\n\x04")
             replies = [json.loads(line)["finish_reason"] for line in process.stdout]
             self.assertEqual((replies[0], len(replies), process.wait(PATIENCE)), ("cancelled", 2, 0))

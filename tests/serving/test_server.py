@@ -55,7 +55,10 @@ class Limits(unittest.TestCase):
         self.assertEqual(self.status("POST", "/health", SHORT), 405)
         self.assertEqual(self.status("GET", "/" + "a" * 8000), 404)
         self.assertIn(b" 411 ", self.exchange(b"POST /mii/a HTTP/1.1\r\nContent-Type: application/json\r\n\r\n"))
-        self.assertIn(b" 400 ", self.exchange(b"GET /health HTTP/1.1\r\n" + b"A: b\r\n" * 20000 + b"\r\n"))
+        self.assertIn(b" 431 ", self.exchange(b"GET /health HTTP/1.1\r\n" + b"A: b\r\n" * 20000 + b"\r\n"))
+        self.assertIn(b"path_too_long", self.exchange(b"GET /" + b"a" * 9000 + b" HTTP/1.1\r\n\r\n"))
+        for head in (b"NONSENSE", b"GET /health HTTP/1.1\r\nRange: bytes=" + b"0-1," * 2000 + b"5-2"):
+            self.assertIn(b"malformed_request", self.exchange(head + b"\r\n\r\n"))
         self.assertEqual(self.server.fetch("GET", "/health"), (200, {"status": "ok"}))
 
     def test_what_a_web_page_can_send_is_refused(self):

@@ -11,7 +11,7 @@
 
 #include "engine/agent/inspection/thread_watch.h"
 #include "engine/base/files.h"
-#include "tests/supervisor/event_log.h"
+#include "tests/support/event_log.h"
 #include "tests/support/program.h"
 
 namespace lockstep::test {

@@ -4,6 +4,7 @@
 
 #include "engine/base/error.h"
 #include "tests/supervisor/verdicts.h"
+#include "tests/support/scoped.h"
 
 namespace lockstep::test {
 namespace {

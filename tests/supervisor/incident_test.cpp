@@ -1,10 +1,13 @@
 #include "engine/supervisor/incident.h"
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 
 #include "engine/base/files.h"
+#include "engine/supervisor/open_requests.h"
 #include "tests/supervisor/verdicts.h"
+#include "tests/support/scoped.h"
 
 namespace lockstep::test {
 namespace {
@@ -65,6 +68,12 @@ TEST_F(Incidents, WhatIsNoSoundIncidentIsRefused) {
   expect_refused("/observation/ranks", Json::array(), "lacks an observation");
   expect_refused("/observation/ranks/0/status/recorder/phase", 99, "no known kind");
   expect_refused("/verdict/ranks", Json::array({3}), "outside the job");
+  expect_refused("/plan/type", 4, "no known kind");
+  expect_refused("/observation/ranks/0/status/recorder/records/0/step", INT64_MAX, "no count");
+  expect_refused("/logs", Json(65537, Json::object()), "more than 65,536 items");
+  expect_refused("/plan/ranks", Json(16385, Json::object()), "more than 16,384 ranks");
+  std::filesystem::resize_file(folder().write("long.json", ""), (size_t{64} << 20) + 1);
+  expect_refusal({"explain", folder().path() / "long.json"}, 2, "limit of 64.0 MiB");
   expect_refused("/logs", "none", "expected an array");
   expect_refusal({"explain", folder().write("cut.json", dump_json(sound).substr(0, 500))}, 2, "cut.json");
   expect_refusal({"explain", folder().write("list.json", "[]")}, 2, "not an incident file");
@@ -72,6 +81,30 @@ TEST_F(Incidents, WhatIsNoSoundIncidentIsRefused) {
   expect_refusal(
       on_fixture("generate", "llama", "--prompt-ids 1 --incident-dir") + Arguments{folder().path() / "list.json/in"}, 2,
       "Cannot write incident files");
+}
+
+TEST_F(Incidents, OfVersionOneOpenWhole) {
+  const std::filesystem::path stored = fixture("formats/incident-1.json");
+  const Incident incident = load_incident(stored);
+  save_incident(incident, folder().path() / "again.json");
+  for (const Json& change : Json::diff(read_json_file(stored), read_json_file(folder().path() / "again.json"))) {
+    EXPECT_EQ(change.at("op"), "add") << change;
+  }
+  Incident forgotten = incident;
+  forgotten.verdict = {};
+  EXPECT_EQ(diagnose_again(forgotten).kind, VerdictKind::Stalled);
+  EXPECT_THAT(diagnose_again(forgotten).message, testing::StartsWith("Rank 1 (localhost, CPU) has not entered"));
+}
+
+TEST(OpenRequests, GiveAnIncidentOnlyThePromptsThatFit) {
+  OpenRequests requests({});
+  for (Request request :
+       {Request{1, std::string(60, 'a')}, Request{2, std::vector<TokenId>(11)}, Request{3, std::string(40, 'b')}}) {
+    requests.add(request);
+  }
+  const std::vector<Prompt> kept = requests.prompts(100);
+  ASSERT_EQ(kept.size(), 2);
+  EXPECT_EQ(std::get<std::string>(kept[1]), std::string(40, 'b'));
 }
 
 TEST(Trace, AlignsUnlikeClocksByTheirCollectives) {

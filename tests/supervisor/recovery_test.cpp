@@ -2,8 +2,8 @@
 
 #include "engine/base/files.h"
 #include "engine/supervisor/supervisor.h"
-#include "tests/supervisor/event_log.h"
 #include "tests/supervisor/verdicts.h"
+#include "tests/support/event_log.h"
 #include "tests/support/sshd.h"
 
 namespace lockstep::test {

@@ -9,10 +9,11 @@
 #include "engine/base/files.h"
 #include "engine/supervisor/incident.h"
 #include "engine/supervisor/restart_choice.h"
-#include "tests/agent/processes.h"
 #include "tests/diagnosis/jobs.h"
-#include "tests/supervisor/event_log.h"
+#include "tests/support/event_log.h"
 #include "tests/support/files.h"
+#include "tests/support/processes.h"
+#include "tests/support/scoped.h"
 
 namespace lockstep::test {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "engine/agent/process.h"
 #include "engine/base/json.h"
-#include "tests/agent/processes.h"
 #include "tests/support/files.h"
+#include "tests/support/processes.h"
 
 namespace lockstep::test {
 

@@ -1,12 +1,12 @@
 #include "tests/support/sshd.h"
 
-#include <netinet/in.h>
 #include <sys/stat.h>
 
 #include "engine/base/error.h"
 #include "engine/base/files.h"
 #include "engine/cluster/subprocess.h"
 #include "engine/cluster/words.h"
+#include "tests/support/loopback.h"
 
 namespace lockstep::test {
 namespace {
@@ -16,12 +16,14 @@ using namespace std::chrono_literals;
 
 constexpr int kSshPort = 22;  // Only in a namespace.
 
-// The server ends when its input does, which happens even if the test is killed.
+// The server ends when its input does, which happens even if the test is killed. So do its sessions, which behind a cut
+// link would never hear that their clients have gone.
 constexpr const char* kSupervisor = R"sh(
 exec 3<&0
 "$0" -D -f "$1" -E "$2" >/dev/null &
 server=$!
-{ read -r _ <&3; kill $server; } >/dev/null 2>&1 &
+sessions_of() { for child in $(pgrep -P "$1" '^sshd'); do echo "$child"; sessions_of "$child"; done; }
+{ read -r _ <&3; kill $(sessions_of $server) $server; } >/dev/null 2>&1 &
 wait $server || kill $!
 )sh";
 
@@ -29,17 +31,6 @@ fs::path find_sshd() {
   if (const auto found = find_in_path("sshd")) return *found;
   if (fs::exists("/usr/sbin/sshd")) return "/usr/sbin/sshd";
   throw environment_error("These tests need sshd. Install the package openssh-server.");
-}
-
-int free_port() {
-  const UniqueFd socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  socklen_t size = sizeof(address);
-  if (::bind(socket.get(), generic, size) != 0 || ::getsockname(socket.get(), generic, &size) != 0) {
-    throw system_error("Cannot find a free port");
-  }
-  return ntohs(address.sin_port);
 }
 
 std::string set_env_line(const SshHost& host, std::map<std::string, std::string> environment) {
@@ -140,7 +131,7 @@ void SshCluster::start_host(const std::string& alias, const SshClusterOptions& o
   if (network_) host.address = NamespaceNetwork::address(static_cast<int>(hosts_.size()));
   // Another process may take the port before the server does.
   for (int attempt = 0; attempt < 5; ++attempt) {
-    host.port = network_ ? kSshPort : free_port();
+    host.port = network_ ? kSshPort : LoopbackPort(false).port;
     host.log = folder_.write(alias + "/log", "");
     const fs::path config = folder_.write(alias + "/sshd_config", server_config(host, folder_.path(), options));
     std::vector<std::string> command = network_ ? NamespaceNetwork::isolation() : std::vector<std::string>{};

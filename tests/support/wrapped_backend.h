@@ -16,6 +16,7 @@ class WrappedBackend : public Backend {
   }
   void* allocate(int64_t bytes) override { return inner_->allocate(bytes); }
   void* allocate_host(int64_t bytes) override { return inner_->allocate_host(bytes); }
+  bool uses_host_memory() const override { return inner_->uses_host_memory(); }
   void upload(void* target, const void* source, int64_t bytes) override { inner_->upload(target, source, bytes); }
   void download(void* target, const void* source, int64_t bytes) override { inner_->download(target, source, bytes); }
   void prepare(const Linear& linear, int max_rows) override { inner_->prepare(linear, max_rows); }

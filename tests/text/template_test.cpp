@@ -6,6 +6,7 @@
 #include "engine/text/chat_template.h"
 #include "engine/text/jinja/evaluator.h"
 #include "engine/text/jinja/parser.h"
+#include "engine/text/jinja/work.h"
 #include "engine/text/tokenizer.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
@@ -13,6 +14,7 @@
 namespace lockstep {
 namespace {
 
+using namespace std::string_literals;
 using jinja::Value;
 using test::FailsWith;
 using OrderedJson = nlohmann::ordered_json;
@@ -128,6 +130,23 @@ TEST(Jinja, BoundsWorkDepthAndSize) {
   }
 }
 
+// Each has small operands and a small result.
+TEST(Jinja, CountsTheWorkThatAStepHides) {
+  const std::string keys =
+      "{% set ns = namespace(a=1, b=2, c=1, d=2) %}{% for i in range(12) %}"
+      "{% set a, b, c, d = {ns.a: 0, ns.b: 0}, {ns.a: 0, ns.b: 1}, {ns.d: 0, ns.c: 0}, {ns.d: 1, ns.c: 0} %}"
+      "{% set ns.a = a %}{% set ns.b = b %}{% set ns.c = c %}{% set ns.d = d %}{% endfor %}{{ ns.a == ns.c }}";
+  for (const std::string& source : {"{{ '' | indent(30000000) }}"s, "{{ ('a' * 50000) | first }}"s,
+                                    "{{ ('a' * 9000) | selectattr('x' * 3000) | list }}"s, keys}) {
+    const jinja::WorkLimit limit(2'000'000);
+    EXPECT_THAT([&] { render(source); }, FailsWith(ErrorKind::BadInput, "more work")) << source;
+  }
+}
+
+TEST(Jinja, SlicesALongText) {
+  EXPECT_EQ(render("{{ x[:2] ~ x[-1] }}", {{"x", "é" + std::string(600'000, 'a') + "ß"}}), "éaß");
+}
+
 TEST(Jinja, AnyCutOfATemplateRendersOrIsBadInput) {
   const OrderedJson goldens = read_goldens();
   int refused = 0;
@@ -185,6 +204,14 @@ TEST(ChatTemplate, ReadsEachPlaceThatHoldsOne) {
   EXPECT_EQ(ask(folder.path()), "plain");
   folder.write("chat_template.jinja", "own file");
   EXPECT_EQ(ask(folder.path()), "own file");
+}
+
+TEST(ChatTemplate, CannotPutAnotherFileIntoAPrompt) {
+  const test::TempFolder folder;
+  folder.write("secret", "words");
+  const std::filesystem::path model = folder.write("model/config.json", "{}").parent_path();
+  std::filesystem::create_symlink("../secret", model / "chat_template.jinja");
+  EXPECT_THAT([&] { ask(model); }, FailsWith(ErrorKind::BadInput, "outside the model's folder"));
 }
 
 TEST(ChatTemplate, NamesAMissingOrMalformedOne) {

@@ -1,7 +1,9 @@
 #include "engine/text/tokenizer.h"
 
 #include <random>
+#include <tuple>
 
+#include <dlfcn.h>
 #include <nlohmann/json.hpp>
 
 #include "engine/base/files.h"
@@ -78,7 +80,7 @@ TEST(TokenizerGoldens, EveryFolderAgreesWithTransformers) {
     const test::TempFolder folder;
     for (const auto& [file, content] : recorded.at("files").items()) folder.write(file, content.dump());
     for (const auto& [file, target] : recorded.at("links").items()) {
-      std::filesystem::create_symlink(test::fixture(target.get<std::string>()), folder.path() / file);
+      std::filesystem::copy_file(test::fixture(target.get<std::string>()), folder.path() / file);
     }
     expect_agreement(Tokenizer(folder.path()), goldens.at("texts"), recorded, Without);
   }
@@ -180,6 +182,75 @@ TEST(Tokenizer, RefusesStepsThatWouldFillTheMemory) {
   const Json doubling = {{"type", "Replace"}, {"pattern", {{"String", "a"}}}, {"content", "aa"}};
   file["normalizer"] = {{"type", "Sequence"}, {"normalizers", std::vector(60, doubling)}};
   EXPECT_THAT([&] { load(file)->encode("a", With); }, FailsWith(ErrorKind::BadInput, "times as long"));
+}
+
+Json with_pattern(const std::string& regex) {
+  Json file = read_json_file(test::fixture("gpt2/tokenizer.json"));
+  file["pre_tokenizer"] = {{"type", "Split"}, {"behavior", "Isolated"}, {"pattern", {{"Regex", regex}}}};
+  return file;
+}
+
+TEST(Tokenizer, APatternMayLeaveTheStartOfItsMatchOut) {
+  const auto encode = [](const std::string& regex) { return load(with_pattern(regex))->encode("in the end", With); };
+  EXPECT_EQ(encode(R"(th\Ke)"), encode("(?<=th)e"));
+  EXPECT_NE(encode(R"(th\Ke)"), encode("the"));
+}
+
+TEST(Tokenizer, BoundsThePatternsBacktracking) {
+  const auto encode = [](const std::string& regex, size_t letters) {
+    return load(with_pattern(regex))->encode(std::string(letters, 'a'), With);
+  };
+  const auto gives_up = FailsWith(ErrorKind::BadInput, "backtracks too much");
+  EXPECT_THAT([&] { encode(R"((a|aa)+\d)", 60); }, gives_up);
+  // Each start alone stays within Oniguruma's own limit, and so does each search in the second.
+  EXPECT_THAT([&] { encode(R"((?:a|aa){1,14}\d)", 300); }, gives_up);
+  EXPECT_THAT([&] { encode(R"((?:a|aa){1,14}\d|a)", 300); }, gives_up);
+  EXPECT_THAT([&] { encode("(?:()()()()()()()()()()a)*", 5000); }, gives_up);
+  // Some real patterns take quadratic time within a word.
+  EXPECT_FALSE(encode(R"(a{1,3}(?=(?:aaa)*\b))", 1000).empty());
+
+  EXPECT_THAT([&] { encode(R"((a\g<0>?))", 1); }, FailsWith(ErrorKind::BadInput, "calls a group"));
+  EXPECT_FALSE(encode(R"(\\g)", 1).empty());
+  EXPECT_THAT([&] { encode(std::string(300, '(') + std::string(300, ')'), 1); },
+              FailsWith(ErrorKind::BadInput, "depth limit"));
+  EXPECT_THAT([&] { encode(std::string(33'000, 'a'), 1); }, FailsWith(ErrorKind::BadInput, "longer than 32.0 KiB"));
+}
+
+TEST(Tokenizer, NamesItsLimits) {
+  Json added = Json::array();
+  for (int id = 0; id < 1100; ++id)
+    added.push_back({{"id", id}, {"content", std::string(4000, 'a') + std::to_string(id)}});
+  const Json around = {{"type", "TemplateProcessing"},
+                       {"single", std::vector<Json>(17, Json::parse(R"({"SpecialToken": {"id": "x"}})"))},
+                       {"special_tokens", {{"x", {{"ids", std::vector(16, 1)}}}}}};
+  const std::vector<std::tuple<const char*, Json, const char*>> cases = {
+      {"normalizer",
+       {{"type", "Sequence"}, {"normalizers", std::vector<Json>(65, {{"type", "NFC"}})}},
+       "more than 64 normalizers"},
+      {"added_tokens", added, "added tokens are longer than 4.0 MiB"},
+      {"post_processor", around, "adds more than 256 tokens"},
+  };
+  for (const auto& [key, value, message] : cases) {
+    Json file = read_json_file(test::fixture("gpt2/tokenizer.json"));
+    file[key] = value;
+    EXPECT_THAT([&] { load(file); }, FailsWith(ErrorKind::BadInput, message));
+  }
+}
+
+TEST(Tokenizer, ReadsNoFileOutsideItsFolder) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json"}) {
+    const test::TempFolder folder;
+    std::filesystem::create_symlink(test::fixture("gpt2/tokenizer.json"), folder.path() / name);
+    if (!Tokenizer::exists_in(folder.path())) folder.write("tokenizer.json", "{}");
+    EXPECT_THAT([&] { Tokenizer{folder.path()}; }, FailsWith(ErrorKind::BadInput, "outside the model's folder"));
+  }
+}
+
+// Oniguruma has functions of the same names, with other flags and structures.
+TEST(Tokenizer, LeavesPosixExpressionsToLibc) {
+  Dl_info next{};
+  ASSERT_NE(::dladdr(::dlsym(RTLD_NEXT, "regcomp"), &next), 0);
+  EXPECT_THAT(next.dli_fname, testing::Not(testing::HasSubstr("onig")));
 }
 
 TEST(TextStream, ShowsACharacterOnceItIsComplete) {

@@ -13,16 +13,19 @@ function(add_window_program name source)
   set_target_properties(${name} PROPERTIES AUTOMOC ON RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
 endfunction()
 
-foreach(name setup playground watching window job)
+foreach(name setup playground watching window files help job bad_days)
   add_window_program(test_ui_${name} ${name}_test.cpp)
   add_test(NAME ui_${name} COMMAND test_ui_${name})
   set_tests_properties(ui_${name} PROPERTIES
     TIMEOUT 1200 ENVIRONMENT "QT_QPA_PLATFORM=offscreen;QTEST_FUNCTION_TIMEOUT=900000;HF_HUB_OFFLINE=1")
 endforeach()
-add_dependencies(test_ui_job lockstep-console)
+add_dependencies(test_ui_job lockstep lockstep-node)
+add_dependencies(test_ui_bad_days lockstep-console stand_in_backend stand_in_nvml stand_in_vendor)
+target_compile_definitions(test_ui_bad_days PRIVATE STAND_INS="${PROJECT_BINARY_DIR}/tests/stand-ins")
 
 # docs/console.md says how these are run.
 add_window_program(bench_console benchmark.cpp)
+add_window_program(growth_console ../benchmarks/growth_console.cpp)
 add_window_program(console_gallery gallery.cpp)
 add_window_program(take_pictures pictures.cpp)
 add_dependencies(bench_console lockstep lockstep-node)

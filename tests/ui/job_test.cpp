@@ -1,11 +1,10 @@
-// The whole job: the real window, controller, SSH servers and ranks. Then the program itself.
+// The whole job: the real window, controller, SSH servers and ranks.
 
 #include <QApplication>
 #include <QClipboard>
 #include <QComboBox>
 #include <QJsonDocument>
 #include <QJsonObject>
-#include <QProcess>
 #include <QRegularExpression>
 #include <QTabBar>
 #include <csignal>
@@ -42,28 +41,6 @@ int tokens_written(const Driver& console) {
   return progress.match(console.transcript()).captured(1).toInt();
 }
 
-/// lockstep-console, with every process that it starts marked by the folder's name.
-class ConsoleProgram : public QProcess {
- public:
-  ConsoleProgram(const QStringList& arguments, bool with_display) {
-    QProcessEnvironment variables = QProcessEnvironment::systemEnvironment();
-    for (const char* name : {"DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"}) variables.remove(name);
-    if (with_display) variables.insert("QT_QPA_PLATFORM", "offscreen");
-    variables.remove("DBUS_SESSION_BUS_ADDRESS");
-    setProcessEnvironment(variables);
-    setProcessChannelMode(MergedChannels);
-    start(ui::to_qt(test::program("lockstep-console").native()), arguments);
-  }
-
-  std::vector<int> processes() const { return processes_mentioning(folder_.path()); }
-
-  /// -1 if it crashed or does not end.
-  int finish() { return waitForFinished(120'000) && exitStatus() == NormalExit ? exitCode() : -1; }
-
- private:
-  PrivateHome folder_;
-};
-
 }  // namespace
 
 class JobTest : public QObject {
@@ -77,11 +54,11 @@ class JobTest : public QObject {
     QCOMPARE(read_file(folder.path() / "hosts"), "node-a slots=2\nnode-b slots=2\n");
     EVENTUALLY(console.rows("Hosts of the hostfile").filter("Reachable").size() == 2);
     console.click("Test connections");
-    EVENTUALLY(!console.session().cluster.errand().busy());
+    // The form's model is not in their cache.
+    EVENTUALLY(console.rows("Hosts of the hostfile").filter("Warning: model").size() == 2);
     for (const ui::ClusterRow& host : console.session().cluster.rows()) {
       QVERIFY(std::ranges::count(host.findings.checks, "ssh", &HostCheck::name) == 1 &&
               host.findings.checks.size() > 3);
-      QCOMPARE(host.findings.status.word, "Warning: model");  // The form's model is not in their cache.
     }
 
     console.press(QKeySequence("Ctrl+2"));
@@ -205,6 +182,7 @@ class JobTest : public QObject {
     QVERIFY(console.text("Evidence").contains(ui::to_qt(console.home().path().native()) + "/state/lockstep/incidents"));
     console.click("Copy report");
     EVENTUALLY(QApplication::clipboard()->text().contains("step 12"));
+    const QString incident = ui::to_qt(console.job().incident.value());
     console.click("Restart");
     const ui::Conversation& conversation = console.session().conversation;
     EVENTUALLY(!conversation.busy());
@@ -216,6 +194,9 @@ class JobTest : public QObject {
     console.session().conversation.ask_again(0, resumed.prompt, same, true);
     EVENTUALLY(!conversation.busy());
     QCOMPARE(conversation.turns().at(0).replies.at(0).text, resumed.replies.at(0).text);
+
+    console.reopen({}, {.incident = incident});
+    EVENTUALLY(console.text("Evidence").startsWith("Rank 1 has stalled"));
   }
 
   void an_audit_names_the_rank_that_miscomputes() {
@@ -262,28 +243,6 @@ class JobTest : public QObject {
     QCOMPARE(console.text("api status"), "Serving · " + address);
     console.click("Stop job");
     EVENTUALLY(console.text("job status") == "Stopped\n2 ranks ended. No process remains.");
-  }
-
-  void program_needs_no_display_to_explain_itself() {
-    ConsoleProgram help({"--help"}, false);
-    QCOMPARE(help.finish(), 0);
-    QVERIFY(help.readAll().contains("--launch"));
-    ConsoleProgram mistaken({"--ranks", "many"}, false);
-    QCOMPARE(mistaken.finish(), 2);
-    QVERIFY(mistaken.readAll().contains("--ranks"));
-    ConsoleProgram blind({}, false);
-    QCOMPARE(blind.finish(), 1);
-    QVERIFY(blind.readAll().contains("no display"));
-  }
-
-  void signals_end_the_program_and_its_two_cpu_ranks() {
-    for (const int signal : {SIGINT, SIGTERM}) {
-      ConsoleProgram console({"--model", ui::to_qt(fixture("llama").native()), "--device", "cpu", "--launch"}, true);
-      EVENTUALLY(console.processes().size() >= 6);  // With a controller, a relay, an agent and two ranks.
-      QCOMPARE(::kill(static_cast<int>(console.processId()), signal), 0);
-      QCOMPARE(console.finish(), 0);
-      EVENTUALLY(console.processes().empty());
-    }
   }
 
  private:

@@ -6,6 +6,7 @@
 
 #include "engine/detached/client.h"
 #include "engine/detached/finder.h"
+#include "tests/support/variants.h"
 #include "tests/ui/driver.h"
 
 namespace lockstep::test {
@@ -29,11 +30,7 @@ struct Recording {
   /// Every command of that kind so far.
   template <typename Kind>
   std::vector<Kind> sent() const {
-    std::vector<Kind> found;
-    for (const Command& command : commands) {
-      if (const auto* match = std::get_if<Kind>(&command)) found.push_back(*match);
-    }
-    return found;
+    return all_of_type<Kind>(commands);
   }
 
   /// These queue their news, as the controller's thread would.

@@ -265,6 +265,36 @@ class SetupTest : public QObject {
     QVERIFY(console.sent<AnswerSecret>().at(0).secret == "sesame" && !console.sent<AnswerSecret>().at(1).secret);
   }
 
+  void a_password_is_asked_once_until_it_is_refused_and_a_code_each_time() {
+    const SecretPrompt password{.host = "node-a", .text = "Password", .subject = "ann on node-a"};
+    const TempFolder folder;
+    ScriptedConsole console({.hostfile = folder.write("hosts", "node-a\n")});
+    const auto log_in = [&](const SecretPrompt& prompt, const char* secret) {
+      console.play(SecretQuestion{prompt});
+      console.type("Answer (never saved)", secret);
+      console.click("Log in");
+    };
+    console.click("Launch");
+    log_in(password, "wrong");
+    log_in({.host = "node-a", .text = "Password", .retry = true, .subject = password.subject}, "sesame");
+    log_in({"node-a", "Code"}, "1");
+    log_in({"node-a", "Code"}, "2");
+    log_in({.host = "node-b", .text = "Password", .subject = "ann on node-b"}, "other");
+    console.play(SecretQuestion{password});
+    QVERIFY(console.question().isEmpty() && console.sent<AnswerSecret>().at(5).secret == "sesame");
+
+    console.play(JobEnded{});
+    console.press(QKeySequence("Ctrl+1"));
+    const Recording& survey = console.errand(LaunchGoal::Survey);
+    survey.post(SecretQuestion{password});
+    EVENTUALLY(!survey.sent<AnswerSecret>().empty());
+    QVERIFY(survey.sent<AnswerSecret>().at(0).secret == "sesame");
+
+    console.session().job.attach({}, {.id = "j1"});
+    console.play(SecretQuestion{password});
+    QCOMPARE(console.question(), "Log in to node-a\nPassword");
+  }
+
   void table_edits_keep_comments_order_and_other_settings() {
     using ui::HostField;
     const QString text = "# lab\ngpu[1-2] slots = 4 interface=eth0  # rack\nb\nb\nc:2\n";
@@ -298,6 +328,57 @@ class SetupTest : public QObject {
     QVERIFY(console.rows("Hosts of the hostfile").front().contains("| 2 |"));
   }
 
+  void a_cell_that_is_being_typed_in_outlasts_news_and_is_saved() {
+    const TempFolder folder;
+    ScriptedConsole console({.hostfile = folder.write("hosts", "node-a\n")});
+    console.press(QKeySequence("Ctrl+1"));
+    const Recording& hosts = console.errand(LaunchGoal::Survey);
+    console.click_cell("Hosts of the hostfile", 0, ui::Cluster::UserColumn);
+    console.press(QKeySequence("F2"));
+    QTest::keyClicks(&console.find("cell editor"), "ann");
+    hosts.post(HostCheck{"node-a", "ssh", CheckOutcome::Failed});
+    EVENTUALLY(console.rows("Hosts of the hostfile").at(0).contains("Failed"));
+    console.press(QKeySequence::Save);
+    EVENTUALLY(read_file(folder.path() / "hosts") == "ann@node-a\n");
+  }
+
+  void the_text_follows_its_file_unless_it_has_changes_of_its_own() {
+    const TempFolder folder;
+    ScriptedConsole console({.hostfile = folder.write("hosts", "node-a\n")});
+    folder.write("hosts", "node-b\r\n");
+    QEvent activation(QEvent::ActivationChange);
+    console.press(QKeySequence("Ctrl+1"));
+    QCoreApplication::sendEvent(&console.window(), &activation);
+    EVENTUALLY(console.text("Hostfile text") == "node-b\n" && !console.session().hostfile.modified());
+    console.type("Hostfile text", "ours");
+    folder.write("hosts", "theirs");
+    QCoreApplication::sendEvent(&console.window(), &activation);
+    console.press(QKeySequence::Save);
+    EVENTUALLY(console.question().contains("another program"));
+    QCOMPARE(console.text("Hostfile text"), "ours");
+  }
+
+  void a_file_that_is_no_hostfile_lists_only_its_first_problems() {
+    ScriptedConsole console;
+    console.press(QKeySequence("Ctrl+1"));
+    console.session().hostfile.edit(QString("a b c\n").repeated(500));
+    QCOMPARE(console.rows("Hostfile problems").size(), 100);
+  }
+
+  void a_file_that_would_hold_up_the_editor_is_refused_and_the_text_kept() {
+    const TempFolder folder;
+    ScriptedConsole console({.hostfile = folder.write("hosts", "node-a\n")});
+    for (const auto& [content, cause] :
+         {std::pair{std::string(150'001, '\n'), "more than 150,000 lines"},
+          {std::string(65'537, 'x'), "longer than the limit of 64.0 KiB"},
+          {std::string((size_t{4} << 20) + 1, 'x'), "longer than the limit of 4.0 MiB"}}) {
+      console.session().hostfile.open(folder.write("other", content).c_str());
+      const QString wanted = cause;
+      EVENTUALLY(console.text("hostfile error").contains(wanted));
+      QCOMPARE(console.text("Hostfile text"), "node-a\n");
+    }
+  }
+
   void hosts_are_surveyed_quietly_and_checked_with_questions() {
     const TempFolder folder;
     ScriptedConsole console({.hostfile = folder.write("hosts", "node-a\nnode-b\n")});
@@ -310,8 +391,8 @@ class SetupTest : public QObject {
     hosts.post(HostCheck{"node-b", "ssh", CheckOutcome::Failed, "Its key is unknown.", "Compare it."});
     EVENTUALLY(hosts.sent<StopJob>().size() == 1);
     QVERIFY(console.question().isEmpty() && !hosts.sent<AnswerHostKey>().at(0).trust);
-    const QStringList rows = console.rows("Hosts of the hostfile");
-    QVERIFY(rows[0].contains("Reachable | 2 × A10 | 2.0 MiB | 0.1.0") && rows[1].contains("Failed: ssh"));
+    EVENTUALLY(console.rows("Hosts of the hostfile").at(1).contains("Failed: ssh"));
+    QVERIFY(console.rows("Hosts of the hostfile").at(0).contains("Reachable | 2 × A10 | 2.0 MiB | 0.1.0"));
     console.click_cell("Hosts of the hostfile", 1);
     QVERIFY(console.find("Failed: ssh · Its key is unknown.\nCompare it.").isVisible());
     console.click("Test connections");

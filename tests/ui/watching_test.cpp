@@ -283,8 +283,9 @@ class WatchingTest : public QObject {
     console.play(VerdictChanged{stall_verdict()});
     console.click("Restart");
     QVERIFY(!console.sent<RestartJob>().at(0).drill && console.sent<StopJob>().empty());
-    console.play(JobRestarting{1, "Why."});
-    QVERIFY(console.text("verdict").isEmpty() && console.text("job status") == "Restarting\nWhy.");
+    console.play(JobRestarting{1, "Restarting after the verdict 'stalled'."});
+    QVERIFY(console.text("verdict").isEmpty() &&
+            console.text("job status") == "Restarting\nafter the verdict 'stalled'.");
     console.play(VerdictChanged{stall_verdict(), true});
     console.command("restart without");
     QVERIFY(console.sent<RestartJob>().at(1).without_suspects);

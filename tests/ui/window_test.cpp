@@ -1,7 +1,8 @@
-// The window as a whole: closing, its files, themes and commands; and the batch and API page.
+// The window as a whole: closing, themes and commands; and the batch and API page.
 
 #include <QAbstractButton>
 #include <QAction>
+#include <QApplication>
 #include <QSplitter>
 #include <QStackedWidget>
 #include <algorithm>
@@ -107,49 +108,20 @@ class WindowTest : public QObject {
     QCOMPARE(splitter().sizes(), usual);
   }
 
-  void damaged_files_are_set_aside_and_later_versions_left_alone() {
-    ScriptedConsole console;
-    const TempFolder& home = console.home();
-    console.reopen([&] { home.write("config/lockstep/console.json", "{\"theme\": "); });
-    QVERIFY(console.text("message").contains("set aside as console.json.damaged"));
-    QCOMPARE(read_file(home.path() / "config/lockstep/console.json.damaged"), "{\"theme\": ");
-
-    const std::string later = R"({"format": "lockstep-console settings", "version": 2})";
-    console.reopen([&] { home.write("config/lockstep/console.json", later); });
-    QVERIFY(console.text("message").contains("later Lockstep"));
-    console.command("light theme");
-    console.reopen();
-    QCOMPARE(read_file(home.path() / "config/lockstep/console.json"), later);
-
-    const std::string odd =
-        R"({"format": "lockstep-console conversation", "version": 1, "turns": [{"prompt": "x", "chosen": 3}]})";
-    home.write("data/lockstep/conversations/one.json.damaged", "earlier");
-    home.write("data/lockstep/conversations/one.json", odd);
-    console.press(QKeySequence("Ctrl+H"));
-    EVENTUALLY(console.text("message").contains("one.json.damaged-2"));
-    QCOMPARE(read_file(home.path() / "data/lockstep/conversations/one.json.damaged-2"), odd);
-  }
-
-  void a_stuck_disk_does_not_hold_up_the_window() {
-    ScriptedConsole console;
-    Queue<bool> release;
-    console.session().disk.run(console.window(),
-                               [&] { return release.pop(std::chrono::minutes(5)), ui::Worker::Reply(); }, {});
-    console.launch();
-    console.converse("One", "Two");
-    const bool answered = console.transcript().contains("Two");
-    const bool written = std::filesystem::exists(console.home().path() / "data");
-    release.push(true);
-    console.reopen();
-    QVERIFY(answered && !written);
-    QVERIFY(!std::filesystem::is_empty(console.home().path() / "data/lockstep/conversations"));
-  }
-
   void palette_says_why_a_command_is_disabled() {
     ScriptedConsole console;
     console.press(QKeySequence("Ctrl+Shift+P"));
     console.type("Search", "drill stall");
     QCOMPARE(console.rows("Choices"), QStringList{"Drill › Stall a rank | Launch a model first."});
+  }
+
+  void a_menu_s_mnemonics_are_not_taken_by_the_timeline_s_keys() {
+    ScriptedConsole console;
+    console.launch();
+    console.press(QKeySequence("Alt+R"));
+    EVENTUALLY(QApplication::activePopupWidget() != nullptr);
+    QTest::keyClick(console.window().windowHandle(), 's');
+    QCOMPARE(console.sent<RestartJob>().size(), 1U);
   }
 
   void every_control_has_a_name_and_every_shortcut_one_meaning() {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "engine/base/overloaded.h"
 #include "engine/base/units.h"
@@ -46,10 +47,10 @@ Status check_status(const HostCheck& check) {
   return {Icon::Check, Tone::Good, "Passed", detail};
 }
 
-Cluster::Cluster(HostfileDocument& hostfile, ControllerFactory ask_hosts)
+Cluster::Cluster(HostfileDocument& hostfile, ControllerFactory ask_hosts, Secrets& secrets)
     : TableModel({"Host", "User", "Port", "Slots", "State", "GPUs", "Free memory", "Version", "Last contact"}),
       hostfile_(hostfile),
-      errand_(std::move(ask_hosts)) {
+      errand_(std::move(ask_hosts), secrets) {
   connect(&hostfile, &HostfileDocument::changed, this, &Cluster::refresh);
   connect(&hostfile, &HostfileDocument::replaced, this, [this] {
     errand_.stop();
@@ -90,7 +91,7 @@ void Cluster::note(const Event& event) {
     std::erase_if(findings.checks, [](const HostCheck& check) { return check.name == "ssh" && !check.remedy.empty(); });
   }
   if (!is_busy(findings) || goal_ == LaunchGoal::Survey) findings.status = outcome(findings, goal_);
-  refresh();
+  refresh_soon();
 }
 
 void Cluster::follow_probe(const Event& event) {
@@ -120,7 +121,7 @@ void Cluster::follow_probe(const Event& event) {
              event);
   const bool all_answered = std::ranges::none_of(findings_, [](const auto& entry) { return is_busy(entry.second); });
   if (goal_ == LaunchGoal::Survey && all_answered) errand_.stop();
-  refresh();
+  refresh_soon();
 }
 
 std::vector<int> Cluster::slots_of(const ClusterRow& row) const {
@@ -251,7 +252,13 @@ QVariant Cluster::extra(const ClusterRow& row, int column, int role) const {
   return role == Qt::EditRole && column <= SlotsColumn ? host_fields(row.host).at(column) : QVariant();
 }
 
+/// Once for a batch of events: each host sends several, and a refresh takes time for every host.
+void Cluster::refresh_soon() {
+  if (!std::exchange(outdated_, true)) QMetaObject::invokeMethod(this, &Cluster::refresh, Qt::QueuedConnection);
+}
+
 void Cluster::refresh() {
+  outdated_ = false;
   std::vector<ClusterRow> hosts;
   for (const Host& host : hostfile_.parsed().hosts) {
     const auto found = findings_.find(host.name);

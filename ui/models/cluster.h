@@ -42,7 +42,7 @@ class Cluster : public TableModel<ClusterRow> {
     ContactColumn,
   };
 
-  Cluster(HostfileDocument& hostfile, ControllerFactory ask_hosts);
+  Cluster(HostfileDocument& hostfile, ControllerFactory ask_hosts, Secrets& secrets);
 
   /// Asks every host of the saved hostfile at once: quietly for a survey, or with all the checks.
   void probe(JobOptions options, LaunchGoal goal);
@@ -80,11 +80,13 @@ class Cluster : public TableModel<ClusterRow> {
   QVariant extra(const ClusterRow& row, int column, int role) const override;
   void follow_probe(const Event& event);
   std::optional<std::vector<int>> ticked_slots(const ClusterRow& row) const;
+  void refresh_soon();
   void refresh();
 
   HostfileDocument& hostfile_;
   std::map<std::string, HostFindings> findings_;
   std::set<std::pair<std::string, int>> unticked_;  ///< Slot -1 stands for a host whose slots are not known.
+  bool outdated_ = false;
   LaunchGoal goal_ = LaunchGoal::Survey;
   Errand errand_;
 };

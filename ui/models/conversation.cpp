@@ -1,5 +1,6 @@
 #include "ui/models/conversation.h"
 
+#include <QTimer>
 #include <algorithm>
 #include <utility>
 
@@ -15,6 +16,21 @@
 namespace lockstep::ui {
 namespace {
 
+constexpr int kCheckpointMilliseconds = 5000;
+
+/// Its file then stays within kMostDocumentBytes, even if every character takes an escape.
+constexpr qsizetype kMostCharacters = 32'000'000;
+
+qsizetype characters_of(const std::vector<Turn>& turns) {
+  qsizetype count = 0;
+  for (const Turn& turn : turns) {
+    count += turn.prompt.size();
+    for (const QString& option : turn.options) count += option.size();
+    for (const Reply& reply : turn.replies) count += reply.text.size();
+  }
+  return count;
+}
+
 ReplyState state_after(FinishReason reason) {
   if (reason == FinishReason::Cancelled) return ReplyState::Stopped;
   return reason == FinishReason::Stop ? ReplyState::Finished : ReplyState::Limited;
@@ -26,6 +42,16 @@ Conversation::Conversation(Job& job, Shelf& shelf) : job_(job), shelf_(shelf), i
   connect(&job, &Job::received, this, &Conversation::apply);
   connect(&job.link(), &ControllerLink::drained, this, &Conversation::announce);
   connect(&job, &Job::left, this, [this] { close_replies(ReplyState::Failed, "The window has left the job."); });
+
+  // A window that is killed then loses only the last seconds of an answer.
+  auto* checkpoint = new QTimer(this);
+  checkpoint->setSingleShot(true);
+  connect(checkpoint, &QTimer::timeout, this, [this] {
+    if (busy()) save();
+  });
+  connect(this, &Conversation::last_turn_changed, checkpoint, [checkpoint] {
+    if (!checkpoint->isActive()) checkpoint->start(kCheckpointMilliseconds);
+  });
 }
 
 Conversation::~Conversation() {
@@ -58,8 +84,11 @@ Status Conversation::status(const Reply& reply) const {
 }
 
 QString Conversation::obstacle() const {
-  const QString reason = text_obstacle(job_.state());
-  return reason.isEmpty() && busy() ? "An answer is being written." : reason;
+  if (QString reason = text_obstacle(job_.state()); !reason.isEmpty()) return reason;
+  if (busy()) return "An answer is being written.";
+  if (characters_of(turns_) < kMostCharacters) return {};
+  return phrase("This conversation has reached the limit of {} characters. Start a new one.",
+                format_count(kMostCharacters));
 }
 
 void Conversation::ask(const QString& prompt, const FieldValues& options, bool chat) {

@@ -10,6 +10,9 @@
 namespace lockstep::ui {
 namespace {
 
+/// Each gets widgets of its own, and no request has more sequences.
+constexpr qsizetype kMostReplies = 1024;
+
 /// By ReplyState.
 QStringList state_names() { return {"open", "stop", "length", "cancelled", "failed"}; }
 
@@ -36,7 +39,7 @@ bool is_reply(const QJsonValue& json) {
 bool is_turn(const QJsonValue& json) {
   const QJsonArray replies = json["replies"].toArray();
   const int chosen = json["chosen"].toInt(-1);
-  return json["prompt"].isString() && chosen >= 0 && chosen < replies.size() &&
+  return json["prompt"].isString() && chosen >= 0 && chosen < replies.size() && replies.size() <= kMostReplies &&
          std::all_of(replies.begin(), replies.end(), is_reply);
 }
 

@@ -4,7 +4,8 @@
 
 namespace lockstep::ui {
 
-Errand::Errand(ControllerFactory make_controller) : make_controller_(std::move(make_controller)) {
+Errand::Errand(ControllerFactory make_controller, Secrets& secrets)
+    : make_controller_(std::move(make_controller)), secrets_(secrets) {
   connect(&link_, &ControllerLink::received, this, &Errand::apply);
 }
 
@@ -32,6 +33,9 @@ void Errand::apply(const Event& event) {
   }
   const auto* key = std::get_if<HostKeyQuestion>(&event);
   const auto* secret = std::get_if<SecretQuestion>(&event);
+  if (secret != nullptr) {
+    if (auto known = secrets_.recall(secret->prompt)) return send(AnswerSecret{secret->prompt.host, std::move(known)});
+  }
   if (manner_ == Manner::Quiet && (key != nullptr || secret != nullptr)) {
     declined_ = true;
     return key != nullptr ? send(AnswerHostKey{key->key.host, false}) : send(AnswerSecret{secret->prompt.host});

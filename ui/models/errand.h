@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "ui/models/controller_link.h"
+#include "ui/models/secrets.h"
 
 namespace lockstep::ui {
 
@@ -15,7 +16,7 @@ class Errand : public QObject {
   /// Whether a login may ask the user. What runs unasked must not interrupt, and so gives up instead.
   enum class Manner : uint8_t { Quiet, Asking };
 
-  explicit Errand(ControllerFactory make_controller);
+  Errand(ControllerFactory make_controller, Secrets& secrets);
 
   void start(LaunchJob order, Manner manner);
 
@@ -23,6 +24,7 @@ class Errand : public QObject {
   void stop();
   void send(Command command) { controller_->send(std::move(command)); }
   bool busy() const { return running_; }
+  Secrets& secrets() const { return secrets_; }
 
   /// Whether the latest order gave up on a question.
   bool declined() const { return declined_; }
@@ -37,6 +39,7 @@ class Errand : public QObject {
   void apply(const Event& event);
 
   ControllerFactory make_controller_;
+  Secrets& secrets_;
   std::optional<LaunchJob> next_;
   Manner manner_ = Manner::Quiet;
   bool running_ = false;

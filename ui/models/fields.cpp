@@ -1,6 +1,7 @@
 #include "ui/models/fields.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "engine/base/error.h"
 
@@ -10,7 +11,7 @@ std::optional<double> FieldReader::number(const char* key) const {
   if (text(key).empty()) return std::nullopt;
   bool read = false;
   const double value = fields_.value(key).replace(',', '.').toDouble(&read);
-  if (!read) refuse(key, "a number");
+  if (!read || !std::isfinite(value)) refuse(key, "a number");
   return value;
 }
 

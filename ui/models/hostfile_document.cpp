@@ -1,17 +1,19 @@
 #include "ui/models/hostfile_document.h"
 
-#include <QDir>
 #include <QFileInfo>
 #include <QJsonArray>
 #include <QPlainTextDocumentLayout>
+#include <QScopedValueRollback>
 #include <QTextCursor>
 #include <algorithm>
 #include <utility>
 
 #include "engine/base/error.h"
 #include "engine/base/files.h"
+#include "engine/base/units.h"
 #include "ui/models/text.h"
 #include "ui/storage/documents.h"
+#include "ui/storage/rescue.h"
 #include "ui/storage/worker.h"
 
 namespace lockstep::ui {
@@ -20,26 +22,31 @@ namespace {
 constexpr const char* kRecentKey = "recent_hostfiles";
 constexpr int kMostRecent = 8;
 
+/// Also refuses what no hostfile needs, and an editor would take minutes to lay out.
+std::string read_editable_text(const QString& path) {
+  constexpr int kMostLines = 150'000;
+  constexpr size_t kMostLineBytes = size_t{64} << 10;
+  const std::string file = path.toStdString();
+  std::string text = read_hostfile_text(file);
+  size_t line_bytes = 0;
+  int lines = 0;
+  for (const char byte : text) {
+    line_bytes = byte == '\n' ? 0 : line_bytes + 1;
+    if (byte == '\n' && ++lines > kMostLines)
+      throw bad_input("{} has more than {} lines.", file, format_count(kMostLines));
+    if (line_bytes > kMostLineBytes) {
+      throw bad_input("Line {} of {} is longer than the limit of {}.", lines + 1, file, format_bytes(kMostLineBytes));
+    }
+  }
+  return text;
+}
+
 bool differs_on_disk(const std::string& path, const std::string& known) {
   try {
     return read_hostfile_text(path) != known;
   } catch (const Error&) {
     return false;  // It has gone, so nothing can be lost.
   }
-}
-
-void rescue(const std::string& text, const QStringList& originals) {
-  for (const QString& original : originals) {
-    if (original.isEmpty()) continue;
-    const std::filesystem::path copy = unused_name(original.toStdString() + ".unsaved");
-    try {
-      write_file_atomically(copy, text);
-      return fmt::print(stderr, "The hostfile's unsaved changes are in {}\n", copy.string());
-    } catch (const Error& error) {
-      fmt::print(stderr, "{}\n", error.what());
-    }
-  }
-  fmt::print(stderr, "The unsaved hostfile was:\n{}\n", text);
 }
 
 }  // namespace
@@ -51,7 +58,10 @@ QString problem_text(const HostfileProblem& problem) {
 HostfileDocument::HostfileDocument(Worker& disk, Settings& settings) : disk_(disk), settings_(settings) {
   text_.setDocumentLayout(new QPlainTextDocumentLayout(&text_));
   connect(&text_, &QTextDocument::contentsChanged, this, &HostfileDocument::parse);
-  connect(&text_, &QTextDocument::modificationChanged, this, &HostfileDocument::changed);
+  connect(&text_, &QTextDocument::modificationChanged, this, [this](bool modified) {
+    if (modified && !following_file_) Q_EMIT edited();
+    Q_EMIT changed();
+  });
 }
 
 QString HostfileDocument::name() const { return path_.isEmpty() ? "New hostfile" : QFileInfo(path_).fileName(); }
@@ -86,13 +96,12 @@ void HostfileDocument::open(const QString& path, const Continuation& opened) {
   disk_.run(
       *this,
       [this, path, opened] {
-        return
-            [this, opened, full = QFileInfo(path).absoluteFilePath(), text = read_hostfile_text(path.toStdString())] {
-              adopt(full, text);
-              remember_path();
-              Q_EMIT synchronized();
-              if (opened) opened();
-            };
+        return [this, opened, full = QFileInfo(path).absoluteFilePath(), text = read_editable_text(path)] {
+          adopt(full, text);
+          remember_path();
+          Q_EMIT synchronized();
+          if (opened) opened();
+        };
       },
       [this](const QString& message) {
         opening_ = false;
@@ -102,6 +111,7 @@ void HostfileDocument::open(const QString& path, const Continuation& opened) {
 }
 
 void HostfileDocument::adopt(const QString& path, const std::string& text) {
+  ++serial_;
   opening_ = false;
   path_ = path;
   text_on_disk_ = text;
@@ -113,7 +123,8 @@ void HostfileDocument::adopt(const QString& path, const std::string& text) {
 
 void HostfileDocument::save(const QString& path, const Continuation& saved, const Continuation& conflict) {
   const std::string text = text_.toPlainText().toStdString();
-  Continuation written = [this, path, text, saved] {
+  Continuation written = [this, path, text, saved, serial = serial_] {
+    if (serial != serial_) return;
     path_ = path;
     text_on_disk_ = text;
     text_.setModified(text_.toPlainText().toStdString() != text);
@@ -132,15 +143,33 @@ void HostfileDocument::save(const QString& path, const Continuation& saved, cons
       [this](const QString& message) { Q_EMIT failed("The hostfile could not be saved", message); });
 }
 
+void HostfileDocument::follow_file() {
+  if (path_.isEmpty() || modified()) return;
+  disk_.run(
+      *this,
+      [this, path = path_, known = text_on_disk_] {
+        return [this, path, known, text = read_editable_text(path)] {
+          if (path != path_ || known != text_on_disk_ || text == known || modified()) return;
+          const QScopedValueRollback following(following_file_, true);
+          text_on_disk_ = text;
+          edit(to_qt(text).replace("\r\n", "\n"));
+          text_.setModified(false);
+        };
+      },
+      [](const QString&) {});  // A job that needs the file will say so.
+}
+
 void HostfileDocument::rescue_changes() {
   if (!modified()) return;
   disk_.run(
       *this,
       [text = text_.toPlainText().toStdString(), path = path_] {
-        rescue(text, {path, QDir::home().filePath("hostfile")});
+        std::vector<std::filesystem::path> files{home_folder() / "hostfile.unsaved"};
+        if (!path.isEmpty()) files.insert(files.begin(), path.toStdString() + ".unsaved");
+        rescue("The unsaved hostfile", text, files);
         return Worker::Reply();
       },
-      [](const QString& message) { fmt::print(stderr, "{}\n", message.toStdString()); });
+      [this](const QString& message) { Q_EMIT failed("The hostfile could not be saved", message); });
 }
 
 void HostfileDocument::parse() {

@@ -27,6 +27,7 @@ class HostfileDocument : public QObject {
   const QString& path() const { return path_; }
   QString name() const;
   bool modified() const { return text_.isModified(); }
+  bool opening() const { return opening_; }
   QStringList recent_paths() const;
 
   /// Why a job cannot use this hostfile; empty if it can.
@@ -43,11 +44,17 @@ class HostfileDocument : public QObject {
   /// that and writes nothing.
   void save(const QString& path, const Continuation& saved, const Continuation& conflict = {});
 
+  /// Jobs read the file, so unless the text has unsaved changes it follows what another program has written there.
+  void follow_file();
+
   /// For when nobody can be asked: writes unsaved text to a new file, and names that on standard error.
   void rescue_changes();
 
  Q_SIGNALS:
   void changed();
+
+  /// By the user, for the first time since it was opened or saved.
+  void edited();
 
   /// The text is the file's now, having been opened or saved.
   void synchronized();
@@ -68,7 +75,9 @@ class HostfileDocument : public QObject {
   Hostfile parsed_;
   QString path_;
   std::string text_on_disk_;  ///< As last read or written.
+  int serial_ = 0;            ///< Counts replacements, so that news of an earlier text is not taken for this one's.
   bool opening_ = false;
+  bool following_file_ = false;
 };
 
 QString problem_text(const HostfileProblem& problem);

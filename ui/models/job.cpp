@@ -83,7 +83,14 @@ void Job::launch(JobOptions options) {
 
 void Job::attach(const ControllerPlace& place, const JobSummary& job) {
   if (state_.active()) return;
-  replace_client([&](JobHandlers handlers) { return services_.attach_to_job(std::move(handlers), place, job.id); });
+  replace_client([&](JobHandlers handlers) {
+    // The controller may be on a host, which must get no secret without the user's seeing the question.
+    handlers.event = [pass_on = std::move(handlers.event)](Event event) {
+      if (auto* question = std::get_if<SecretQuestion>(&event)) question->prompt.subject.clear();
+      pass_on(std::move(event));
+    };
+    return services_.attach_to_job(std::move(handlers), place, job.id);
+  });
   begin({.phase = JobPhase::Launching, .options = job.options});
   summary_ = std::make_unique<JobSummary>(job);
 }

@@ -2,6 +2,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/units.h"
+#include "engine/checkpoint/hub_settings.h"
 #include "ui/models/text.h"
 
 namespace lockstep::ui {
@@ -124,7 +125,7 @@ JobOptions read_job(const FieldValues& fields, JobOptions base) {
   job.device.reset();
   if (!read.text("device").empty()) job.device = read.text("device") == "cpu" ? DeviceKind::Cpu : DeviceKind::Cuda;
   job.ssh_config.reset();
-  if (!read.text("ssh-config").empty()) job.ssh_config = read.text("ssh-config");
+  if (!read.text("ssh-config").empty()) job.ssh_config = expand_home(read.text("ssh-config"));
   job.random_weights = read.flag("random-weights");
   job.copy_libraries = read.flag("copy-libraries");
   job.faults.recover = read.flag("recover");

@@ -36,7 +36,7 @@ LogModel::LogModel(const Job& job) : TableModel({"Time", "Source", "Message"}) {
       },
       [this](const JobRestarting& restart) {
         verdict_title_.clear();
-        add("Restarting. " + to_qt(restart.reason), Tone::Accent);
+        add(to_qt(restart.reason), Tone::Accent);
       },
       [this, &job](const VerdictChanged&) { note_verdict(job); },
       [this](const RequestFailed& failed) { add(to_qt(failed.failure.message), Tone::Bad); },

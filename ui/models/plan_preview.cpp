@@ -12,7 +12,7 @@ Status failed(const QString& why) { return {Icon::Cross, Tone::Bad, "There is no
 
 }  // namespace
 
-PlanPreview::PlanPreview(ControllerFactory ask_hosts) : errand_(std::move(ask_hosts)) {
+PlanPreview::PlanPreview(ControllerFactory ask_hosts, Secrets& secrets) : errand_(std::move(ask_hosts), secrets) {
   connect(&errand_, &Errand::received, this, &PlanPreview::apply);
 }
 
@@ -24,6 +24,7 @@ void PlanPreview::update(const JobOptions& options, const QString& hosts, Errand
                      options.device ? static_cast<int>(*options.device) : -1, options.random_weights);
   if (std::exchange(subject_, subject) == subject) return replan();
   answer_.reset();
+  state_.warnings.clear();
   JobOptions question = options;
   question.plan = {};
   question.drill.reset();
@@ -44,6 +45,9 @@ void PlanPreview::await_consent() {
 }
 
 void PlanPreview::apply(const Event& event) {
+  if (const auto* check = std::get_if<HostCheck>(&event); check != nullptr && check->outcome == CheckOutcome::Warning) {
+    return state_.warnings.push_back(*check);
+  }
   if (const auto* planned = std::get_if<JobPlanned>(&event)) {
     answer_ = *planned;
     return replan();
@@ -77,7 +81,7 @@ void PlanPreview::replan() {
 
 void PlanPreview::show(Status status) {
   ++serial_;
-  state_ = {.options = state_.options};
+  state_ = {.options = state_.options, .warnings = state_.warnings};
   status_ = std::move(status);
   Q_EMIT changed();
 }

@@ -12,7 +12,7 @@ class PlanPreview : public QObject {
   Q_OBJECT
 
  public:
-  explicit PlanPreview(ControllerFactory ask_hosts);
+  PlanPreview(ControllerFactory ask_hosts, Secrets& secrets);
 
   /// `hosts` stands for the hostfile's content, which the options only name.
   void update(const JobOptions& options, const QString& hosts, Errand::Manner manner = Errand::Manner::Quiet);

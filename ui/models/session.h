@@ -10,13 +10,12 @@
 #include "ui/models/hostfile_document.h"
 #include "ui/models/job.h"
 #include "ui/models/log_model.h"
+#include "ui/models/page.h"
 #include "ui/models/rank_model.h"
 #include "ui/models/selection.h"
 #include "ui/storage/documents.h"
 
 namespace lockstep::ui {
-
-enum class Page : uint8_t { Cluster, Launch, Playground, Monitor, Diagnose, Serve, Welcome };
 
 /// Something to tell the user, above every page, until it is dismissed.
 struct Message {
@@ -44,6 +43,7 @@ class Session : public QObject {
   Settings settings;
   Shelf profiles;
   Shelf conversations;
+  Secrets secrets;
   Job job;
   RankModel ranks;
   Selection selection;

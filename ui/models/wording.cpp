@@ -49,6 +49,12 @@ Status end_status(const JobEnded& end) {
   return {Icon::Stop, Tone::Muted, "Stopped", detail};
 }
 
+/// The reason is a sentence that begins with the status's own word.
+Status restart_status(const JobState& job, const JobRestarting& restart) {
+  const QString why = to_qt(restart.reason).section(' ', 1);
+  return busy("Restarting", why.isEmpty() ? job_shape(job) : why);
+}
+
 /// Ranks of a pipeline wait for their turn all the time, so only a verdict makes waiting a warning.
 Status waiting(Tone tone = Tone::Muted) { return {Icon::Clock, tone, "Waiting"}; }
 
@@ -93,7 +99,7 @@ Status job_status(const JobState& job) {
   if (job.phase == JobPhase::None) return {Icon::Ring, Tone::Muted, "No job", "Pick a model and press Launch."};
   if (job.phase == JobPhase::Stopping) return busy("Stopping", job_shape(job));
   if (job.verdict && halts(*job.verdict)) return {Icon::Alert, Tone::Bad, "Needs attention", job_shape(job)};
-  if (job.restart) return busy("Restarting", to_qt(job.restart->reason));
+  if (job.restart) return restart_status(job, *job.restart);
   if (job.phase == JobPhase::Launching) return busy("Launching", job_shape(job));
   return {Icon::Check, Tone::Good, "Running", job_shape(job)};
 }

@@ -17,6 +17,7 @@
 #include "ui/widgets/controls.h"
 #include "ui/widgets/dialogs.h"
 #include "ui/widgets/field_form.h"
+#include "ui/widgets/text_fields.h"
 
 namespace lockstep::ui {
 namespace {
@@ -168,8 +169,8 @@ class BatchCard : public Card {
   Session& session_;
   QAction* toggle_ = nullptr;
   QWidget* fields_ = new QWidget;
-  QLineEdit* input_ = new QLineEdit;
-  QLineEdit* output_ = new QLineEdit;
+  QLineEdit* input_ = make_line_field();
+  QLineEdit* output_ = make_line_field();
   FieldForm* sampling_ = new FieldForm(sampling_specs().first(kBatchSamplingSpecs), 4);
   FieldForm* flags_ = new FieldForm(batch_specs(), 2);
   QProgressBar* bar_ = new QProgressBar;

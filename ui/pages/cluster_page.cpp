@@ -87,7 +87,7 @@ Card* ClusterPage::make_hosts_card() {
       "8 × NVIDIA GeForce RTX 4090", "Free memory", "Version"};
   int column = 0;
   for (const char* sample : samples) table_->setColumnWidth(column++, text_width(sample) + 26);
-  table_->setEditTriggers(QAbstractItemView::DoubleClicked | QAbstractItemView::EditKeyPressed);
+  allow_cell_edits(*table_);
   paint_status_column(table_, Cluster::StatusColumn,
                       [this](const QModelIndex& index) { return session_.cluster.row(index).findings.status; });
   table_or_hint_->addWidget(new Placeholder(Icon::Hosts, "No hosts yet",

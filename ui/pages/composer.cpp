@@ -3,7 +3,6 @@
 #include <QBoxLayout>
 #include <QLabel>
 #include <QMenu>
-#include <QPlainTextEdit>
 #include <QProgressBar>
 #include <QPushButton>
 #include <utility>
@@ -12,14 +11,16 @@
 #include "ui/models/session.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/field_form.h"
+#include "ui/widgets/text_fields.h"
 
 namespace lockstep::ui {
 namespace {
 
 constexpr const char* kSamplingKey = "sampling";
+constexpr const char* kUnsentKey = "unsent_prompt";
 
 QPlainTextEdit* make_text_field(const QString& name, int lines) {
-  auto* field = new QPlainTextEdit;
+  auto* field = new TextField;
   field->setAccessibleName(name);
   field->setProperty("look", "field");
   field->setTabChangesFocus(true);
@@ -57,6 +58,7 @@ Composer::Composer(Session& session, QMenu& menu)
   layout->addWidget(prompt_);
   layout->addLayout(controls);
   setFocusProxy(prompt_);
+  prompt_->setPlainText(session.settings.get(kUnsentKey).toString());
   set_options(to_fields(session.settings.get(kSamplingKey)));
 
   const Conversation* conversation = &session.conversation;
@@ -80,6 +82,13 @@ Composer::Composer(Session& session, QMenu& menu)
     if (session_.job.state().phase == JobPhase::Ready && std::exchange(send_when_ready_, false)) send();
     refresh();
   });
+}
+
+Composer::~Composer() {
+  const bool is_from_command_line = send_when_ready_ && !prompt_->document()->isModified();
+  const QString typed = is_from_command_line ? QString() : prompt_->toPlainText();
+  const QString unsent = draft_ + (draft_.isEmpty() || typed.isEmpty() ? "" : "\n\n") + typed;
+  if (unsent != session_.settings.get(kUnsentKey).toString()) session_.settings.set(kUnsentKey, unsent);
 }
 
 void Composer::add_commands(QMenu& menu) {
@@ -136,6 +145,7 @@ void Composer::send_now(const QString& prompt) {
 }
 
 void Composer::send_when_ready(const QString& prompt) {
+  draft_ = prompt_->toPlainText();
   prompt_->setPlainText(prompt);
   send_when_ready_ = true;
 }
@@ -148,7 +158,9 @@ void Composer::edit(size_t turn) {
 }
 
 void Composer::stop_editing() {
-  if (std::exchange(edited_turn_, std::nullopt)) prompt_->setPlainText(std::exchange(draft_, {}));
+  if (std::exchange(edited_turn_, std::nullopt) || (!send_when_ready_ && !draft_.isEmpty())) {
+    prompt_->setPlainText(std::exchange(draft_, {}));
+  }
   refresh();
 }
 

@@ -5,7 +5,6 @@
 #include "ui/models/fields.h"
 
 class QLabel;
-class QLineEdit;
 class QMenu;
 class QPlainTextEdit;
 class QProgressBar;
@@ -20,6 +19,9 @@ class Session;
 class Composer : public QWidget {
  public:
   Composer(Session& session, QMenu& menu);
+
+  /// Keeps a prompt that has not been sent, for the next run.
+  ~Composer() override;
 
   /// Whether prompts are a chat's messages, or texts to continue.
   void set_chat(bool chat);
@@ -48,7 +50,7 @@ class Composer : public QWidget {
   bool chat_ = true;
   bool send_when_ready_ = false;
   std::optional<size_t> edited_turn_;
-  QString draft_;  ///< What was typed before the edit began.
+  QString draft_;  ///< What was typed before an edit, or the command line's prompt, took its place.
   QAction* send_ = nullptr;
   QAction* stop_ = nullptr;
   QAction* regenerate_ = nullptr;

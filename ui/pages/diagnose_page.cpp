@@ -70,7 +70,8 @@ DiagnosePage::DiagnosePage(Session& session, const Menus& menus, const JobComman
   layout->addWidget(audit_notice_);
   layout->addLayout(content_or_hint_, 1);
 
-  auto* questions = new LoginQuestions(this, [this](Command command) { audit_.send(std::move(command)); });
+  auto* questions =
+      new LoginQuestions(this, session.secrets, [this](Command command) { audit_.send(std::move(command)); });
   connect(&audit_, &Audit::received, questions, &LoginQuestions::handle);
   connect(&audit_, &Audit::changed, questions, &LoginQuestions::withdraw);
   connect(&audit_, &Audit::changed, this, &DiagnosePage::show_audit);
@@ -104,7 +105,8 @@ void DiagnosePage::add_commands(QMenu& menu) {
   };
   copy_ = menu.addAction("&Copy report", QKeySequence("Ctrl+Shift+C"), this,
                          [this] { casebook_.copy_report(casebook_.shown()); });
-  save_ = menu.addAction("&Save incident…", this, save_as("Save incident", "incident.json", &Casebook::save_incident));
+  save_ = menu.addAction("&Save incident…", this,
+                         save_as("Save incident", "lockstep.incident.json", &Casebook::save_incident));
   trace_ =
       menu.addAction("Save &trace…", this, save_as("Save a trace for Perfetto", "trace.json", &Casebook::save_trace));
   open_ = menu.addAction("&Open incident…", QKeySequence("Ctrl+I"), this, [this] {

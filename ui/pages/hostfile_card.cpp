@@ -78,6 +78,7 @@ void HostfileCard::list_recent(QMenu& menu) {
 }
 
 void HostfileCard::save(const Continuation& saved) {
+  finish_cell_edit(*window());
   HostfileDocument& hostfile = session_.hostfile;
   if (hostfile.path().isEmpty()) return save_as(saved);
   if (saved && !hostfile.modified()) return saved();
@@ -96,6 +97,7 @@ void HostfileCard::save_as(const Continuation& saved) {
 }
 
 void HostfileCard::settle_changes(const Continuation& settled) {
+  finish_cell_edit(*window());
   if (!session_.hostfile.modified()) return settled();
   Q_EMIT session_.page_wanted(Page::Cluster);
   ask(this, "Save the changes to the hostfile?", "They will be lost otherwise.",
@@ -111,6 +113,7 @@ void HostfileCard::refresh() {
   const HostfileDocument& hostfile = session_.hostfile;
   const std::vector<HostfileProblem>& problems = hostfile.parsed().problems;
   error_->set_status({});
+  editor_->setReadOnly(hostfile.opening());  // What is typed meanwhile would be replaced.
   editor_->set_problems(problems);
   problem_list_->clear();
   for (const HostfileProblem& problem : problems) {

@@ -58,7 +58,7 @@ Pick job_pick(Session& session, const ControllerPlace& place, const JobSummary& 
 
 }  // namespace
 
-JobCommands::JobCommands(Session& session, const Menus& menus, QWidget* window)
+JobCommands::JobCommands(Session& session, const Menus& menus, QWidget* window, std::function<JobOptions()> job_options)
     : QObject(window),
       stop(menus.job.addAction("&Stop job", QKeySequence("Ctrl+."), &session.job, &Job::stop)),
       restart(
@@ -68,7 +68,8 @@ JobCommands::JobCommands(Session& session, const Menus& menus, QWidget* window)
       detach(menus.job.addAction("&Detach", QKeySequence("Ctrl+Shift+D"), &session.job, &Job::detach)),
       attach(menus.job.addAction("&Attach to a running job…", QKeySequence("Ctrl+J"), this, &JobCommands::pick_job)),
       session_(session),
-      window_(window) {
+      window_(window),
+      job_options_(std::move(job_options)) {
   attach->setIconText("Attach…");
   add_drills(menus.drill);
   connect(&session.job, &Job::changed, this, &JobCommands::refresh);
@@ -93,7 +94,6 @@ void JobCommands::add_drills(QMenu& menu) {
       session_.job.restart({.drill = make_drill(session_.job.state().plan.value(), session_.selection.rank(), chosen)});
     }));
   }
-  stall_drill = drills_.front();
   connect(&session_.job, &Job::received, this, [this](const Event& event) {
     const bool begun = std::holds_alternative<JobRestarting>(event);
     if (!(begun || std::holds_alternative<JobEnded>(event)) || !std::exchange(drilling_, false) || !begun) return;
@@ -107,7 +107,8 @@ void JobCommands::add_drills(QMenu& menu) {
 void JobCommands::pick_job() {
   std::vector<ControllerPlace> places(1);
   if (session_.hostfile.obstacle().isEmpty() && !session_.hostfile.modified()) {
-    for (const Host& host : session_.hostfile.parsed().hosts) places.push_back({host, session_.given.ssh_config});
+    const std::optional<std::filesystem::path> ssh_config = job_options_().ssh_config;
+    for (const Host& host : session_.hostfile.parsed().hosts) places.push_back({host, ssh_config});
   }
   const QPointer picker(new Picker(window_, "Attach to a running job", "Filter by model or id"));
   picker->set_picks({}, {Icon::Busy, Tone::Accent, "Looking for jobs"});

@@ -1,10 +1,15 @@
 #pragma once
 
 #include <QObject>
+#include <functional>
 
 #include "ui/pages/menus.h"
 
 class QAction;
+
+namespace lockstep {
+struct JobOptions;
+}
 
 namespace lockstep::ui {
 
@@ -13,14 +18,14 @@ class Session;
 /// What can be done to the job from any page: stop, restart, detach, attach, and the drills. Each action says why it
 /// is disabled.
 struct JobCommands : QObject {
-  JobCommands(Session& session, const Menus& menus, QWidget* window);
+  /// `job_options` gives the SSH config with which hosts are asked for their jobs.
+  JobCommands(Session& session, const Menus& menus, QWidget* window, std::function<JobOptions()> job_options);
 
   QAction* stop;
   QAction* restart;
   QAction* restart_without_suspects;
   QAction* detach;
   QAction* attach;
-  QAction* stall_drill = nullptr;
 
  private:
   void add_drills(QMenu& menu);
@@ -30,6 +35,7 @@ struct JobCommands : QObject {
 
   Session& session_;
   QWidget* window_;
+  std::function<JobOptions()> job_options_;
   QList<QAction*> drills_;
   bool drilling_ = false;  ///< The drill's prompt is sent once the restart has begun.
 };

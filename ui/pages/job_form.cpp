@@ -12,15 +12,16 @@
 #include "ui/models/text.h"
 #include "ui/pages/model_browser.h"
 #include "ui/widgets/field_form.h"
+#include "ui/widgets/text_fields.h"
 
 namespace lockstep::ui {
 
 JobForm::JobForm(Session& session)
     : Card("Job"),
       session_(session),
-      browsing_(session.services.ask_hosts),
+      browsing_(session.services.ask_hosts, session.secrets),
       fields_(new QWidget),
-      model_(new QLineEdit(kStarterModel)),
+      model_(make_line_field(kStarterModel)),
       on_this_computer_(new QRadioButton("This computer")),
       on_hosts_(new QRadioButton("Hosts")),
       hostfile_(make_label({}, "caption")),
@@ -60,10 +61,9 @@ JobForm::JobForm(Session& session)
   connect(on_hosts_, &QRadioButton::toggled, this, &JobForm::refresh);
   connect(&session.cluster, &Cluster::changed, this, &JobForm::refresh);
   // Whoever opens or edits a hostfile presumably means to run on it.
-  connect(&session.hostfile, &HostfileDocument::synchronized, on_hosts_, [this] { on_hosts_->setChecked(true); });
-  connect(&session.hostfile.text(), &QTextDocument::modificationChanged, on_hosts_, [this](bool edited) {
-    if (edited) on_hosts_->setChecked(true);
-  });
+  for (const auto signal : {&HostfileDocument::synchronized, &HostfileDocument::edited}) {
+    connect(&session.hostfile, signal, on_hosts_, [this] { on_hosts_->setChecked(true); });
+  }
   refresh();
 }
 

@@ -9,6 +9,7 @@
 #include <QStackedLayout>
 #include <QTableView>
 #include <algorithm>
+#include <map>
 
 #include "engine/base/units.h"
 #include "engine/plan/traffic.h"
@@ -40,9 +41,21 @@ Status failure_status(const JobState& job) {
           to_qt(job.end->failure->message)};
 }
 
+/// What several hosts say alike is said once.
+QStringList warning_lines(const std::vector<HostCheck>& warnings) {
+  std::map<std::string, std::vector<const HostCheck*>> alike;
+  for (const HostCheck& check : warnings) alike[check.name + check.detail + check.remedy].push_back(&check);
+  QStringList lines;
+  for (const auto& [text, checks] : alike) {
+    HostCheck all = *checks.front();
+    if (checks.size() > 1) all.host += " and " + counted(checks.size() - 1, "other host");
+    lines.push_back(check_text(all));
+  }
+  return lines;
+}
+
 Status notes_status(const JobState& job) {
-  QStringList notes;
-  for (const HostCheck& check : job.warnings) notes.push_back(check_text(check));
+  QStringList notes = warning_lines(job.warnings);
   for (const std::string& note : job.plan ? job.plan->notes : std::vector<std::string>{}) notes.push_back(to_qt(note));
   if (notes.empty()) return {};
   return {Icon::Info, job.warnings.empty() ? Tone::Accent : Tone::Warning, "About this plan", notes.join('\n')};
@@ -62,7 +75,7 @@ QString fingerprint(const FieldValues& values, const QString& hostfile_text) {
 LaunchPage::LaunchPage(Session& session, const Menus& menus, HostfileCard& hostfile, const JobCommands& commands)
     : session_(session),
       hostfile_(hostfile),
-      preview_(session.services.ask_hosts),
+      preview_(session.services.ask_hosts, session.secrets),
       launch_(new QAction(this)),
       replan_(new QAction("Refresh the &plan", this)),
       form_(new JobForm(session)),

@@ -72,7 +72,8 @@ void PlaygroundPage::add_commands(QMenu& menu) {
 QWidget* PlaygroundPage::make_conversation_card() {
   for (int index = 0; index < 2; ++index) {
     QPushButton* starter = starters_.emplace_back(make_button(QString()));
-    connect(starter, &QPushButton::clicked, this, [this, starter] { composer_->send_now(starter->text()); });
+    connect(starter, &QPushButton::clicked, this,
+            [this, index] { composer_->send_now(starters(mode_->currentIndex() == 0).at(index)); });
     hint_->add_button(starter);
   }
   transcript_or_hint_->addWidget(hint_);

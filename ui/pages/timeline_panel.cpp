@@ -70,10 +70,11 @@ TimelinePanel::~TimelinePanel() {
 
 void TimelinePanel::add_commands(QMenu& menu) {
   const auto add = [&](const QString& text, const char* key, const std::function<void()>& run) {
-    QAction* action = menu.addAction(text, QKeySequence(key), this, run);
+    // The menu only names the key. As its shortcut, the key would be taken from every menu's mnemonics.
+    menu.addAction(text + '\t' + key, this, run);
+    QAction* action = addAction(text, QKeySequence(key), this, run);
     action->setShortcutContext(Qt::WidgetWithChildrenShortcut);
     action->setToolTip(key);
-    addAction(action);
     return action;
   };
   QAction* zoom_in = add("Zoom in", "W", [this] { view_->zoom(1 / kZoomStep); });
@@ -82,7 +83,7 @@ void TimelinePanel::add_commands(QMenu& menu) {
   add("Pan to later", "D", [this] { view_->pan(kPanStep); });
   QAction* fit = add("Fit", "F", [this] { view_->fit(); });
   add("Pin the selected lane", "P", [this] { view_->toggle_pin(); });
-  pause_ = add("Pause", "Space", [this] { view_->set_paused(!view_->paused()); });
+  pause_ = add("Pause or follow", "Space", [this] { view_->set_paused(!view_->paused()); });
   for (QAction* action : {zoom_in, zoom_out, fit, pause_})
     lanes_card_->header()->addWidget(make_button(action, "quiet"));
 }

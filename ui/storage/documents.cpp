@@ -3,10 +3,11 @@
 #include <QJsonDocument>
 #include <QUuid>
 #include <algorithm>
+#include <utility>
 
 #include "engine/base/error.h"
 #include "engine/base/files.h"
-#include "ui/models/text.h"
+#include "ui/storage/rescue.h"
 #include "ui/storage/worker.h"
 
 namespace lockstep::ui {
@@ -16,12 +17,16 @@ namespace fs = std::filesystem;
 
 constexpr int kVersion = 1;
 constexpr int kSettingsDelayMilliseconds = 500;
+constexpr int kRetryMilliseconds = 5000;
+constexpr qsizetype kMostProblemsShown = 3;
 constexpr const char* kSettingsFormat = "settings";
 
 QString format_name(const QString& format) { return "lockstep-console " + format; }
 
 QJsonObject read_document(const fs::path& file, const QString& format, bool (*is_sound)(const QJsonObject&)) {
-  QJsonObject document = QJsonDocument::fromJson(QByteArray::fromStdString(read_file(file))).object();
+  QJsonParseError syntax;
+  QJsonObject document =
+      QJsonDocument::fromJson(QByteArray::fromStdString(read_file(file, kMostDocumentBytes)), &syntax).object();
   const bool is_ours = document.value("format") == format_name(format);
   const int version = document.value("version").toInt();
   if (is_ours && version > kVersion) {
@@ -30,19 +35,52 @@ QJsonObject read_document(const fs::path& file, const QString& format, bool (*is
   }
   if (is_ours && version == kVersion && is_sound(document)) return document;
   const fs::path aside = unused_name(file.string() + ".damaged");
-  fs::rename(file, aside);
-  throw bad_input("{} is damaged, and has been set aside as {}.", file.string(), aside.filename().string());
+  std::error_code stuck;
+  fs::rename(file, aside, stuck);
+  const QString cause = syntax.error == QJsonParseError::NoError ? "it holds no whole " + format : syntax.errorString();
+  throw bad_input(
+      "{} is damaged ({}), and {}.", file.string(), cause.toStdString(),
+      stuck ? "cannot be set aside: " + stuck.message() : "has been set aside as " + aside.filename().string());
 }
 
 void write_document(const fs::path& file, const QString& format, const QJsonObject& document) {
+  const fs::path folder = file.parent_path();
+  std::error_code error;
   // Conversations are private.
-  if (fs::create_directories(file.parent_path())) fs::permissions(file.parent_path(), fs::perms::owner_all);
+  if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
+  if (error) throw environment_error("Cannot make the folder {}: {}.", folder.string(), error.message());
   write_file_atomically(file, document_text(format, document));
 }
 
 bool is_present(const fs::path& path) {
   std::error_code absent;
   return fs::exists(fs::symlink_status(path, absent));
+}
+
+QJsonObject read_settings(const fs::path& file) {
+  return is_present(file) ? read_document(file, kSettingsFormat, [](const QJsonObject&) { return true; })
+                          : QJsonObject();
+}
+
+fs::path file_of(const fs::path& folder, const QString& id) { return folder / (id.toStdString() + ".json"); }
+
+Shelf::Entry entry_of(const QString& id, const QJsonObject& document) {
+  return {id, document["title"].toString(), QDateTime::fromString(document["saved"].toString(), Qt::ISODateWithMs)};
+}
+
+/// Leaves those that could not be written, and returns why.
+QString write_each(std::map<QString, QJsonObject>& documents, const fs::path& folder, const QString& format) {
+  QString trouble;
+  std::erase_if(documents, [&](const auto& entry) {
+    try {
+      write_document(file_of(folder, entry.first), format, entry.second);
+      return true;
+    } catch (const std::exception& error) {
+      trouble = error.what();
+      return false;
+    }
+  });
+  return trouble;
 }
 
 }  // namespace
@@ -53,19 +91,13 @@ std::string document_text(const QString& format, QJsonObject document) {
   return QJsonDocument(document).toJson().toStdString();
 }
 
-fs::path unused_name(const fs::path& path) {
-  fs::path name = path;
-  for (int serial = 2; is_present(name); ++serial) name = fmt::format("{}-{}", path.string(), serial);
-  return name;
-}
-
 Settings::Settings(fs::path file, Worker& disk, Complaint complain)
     : file_(std::move(file)), disk_(disk), complain_(std::move(complain)) {
   delay_.setSingleShot(true);
   delay_.setInterval(kSettingsDelayMilliseconds);
   connect(&delay_, &QTimer::timeout, this, &Settings::write);
   try {
-    if (is_present(file_)) values_ = read_document(file_, kSettingsFormat, [](const QJsonObject&) { return true; });
+    values_ = read_settings(file_);
   } catch (const std::exception& error) {
     writable_ = !is_present(file_);
     complain_("The settings could not be read",
@@ -75,23 +107,28 @@ Settings::Settings(fs::path file, Worker& disk, Complaint complain)
 }
 
 Settings::~Settings() {
-  if (delay_.isActive()) write();
+  if (delay_.isActive() || failed_) write();
 }
 
 void Settings::set(const QString& key, const QJsonValue& value) {
   if (values_.value(key) == value) return;
   values_[key] = value;
+  changes_[key] = value;
   if (writable_) delay_.start();
 }
 
 void Settings::write() {
   disk_.run(
       *this,
-      [file = file_, values = values_] {
+      [file = file_, own = values_, changes = changes_] {
+        QJsonObject values = is_present(file) ? read_settings(file) : own;
+        for (const QString& key : changes.keys()) values[key] = changes[key];
         write_document(file, kSettingsFormat, values);
         return Worker::Reply();
       },
-      [this](const QString& message) { complain_("The settings could not be saved", message); });
+      [this](const QString& message) {
+        if (!std::exchange(failed_, true)) complain_("The settings could not be saved", message);
+      });
 }
 
 Shelf::Shelf(fs::path folder, QString format, bool (*is_sound)(const QJsonObject&), Worker& disk, Complaint complain)
@@ -99,30 +136,47 @@ Shelf::Shelf(fs::path folder, QString format, bool (*is_sound)(const QJsonObject
       format_(std::move(format)),
       is_sound_(is_sound),
       disk_(disk),
-      complain_(std::move(complain)) {}
+      complain_(std::move(complain)) {
+  retry_.setSingleShot(true);
+  retry_.setInterval(kRetryMilliseconds);
+  connect(&retry_, &QTimer::timeout, this, [this] { write_held({}, folder_); });
+}
+
+Shelf::~Shelf() {
+  disk_.run(*this,
+            [held = held_, folder = folder_, format = format_] {
+              write_each(*held, folder, format);
+              for (const auto& [id, document] : *held) {
+                rescue("An unsaved " + format.toStdString(), document_text(format, document), {file_of(folder, id)});
+              }
+              return Worker::Reply();
+            },
+            {});
+}
 
 QString Shelf::fresh_id() { return QUuid::createUuid().toString(QUuid::WithoutBraces); }
-
-fs::path Shelf::file_of(const QString& id) const { return folder_ / (id.toStdString() + ".json"); }
 
 Worker::FailureHandler Shelf::failure(const char* verb) const {
   return [this, verb](const QString& message) { complain_("The " + format_ + " could not be " + verb, message); };
 }
 
 void Shelf::list(std::function<void(const std::vector<Entry>&)> listed) {
-  const auto task = [this, folder = folder_, format = format_, is_sound = is_sound_, listed = std::move(listed)] {
-    std::vector<fs::path> files;
-    if (is_present(folder)) files.assign(fs::directory_iterator(folder), {});
+  const auto task = [this, held = held_, folder = folder_, format = format_, is_sound = is_sound_,
+                     listed = std::move(listed)] {
     std::vector<Entry> entries;
     QStringList problems;
+    for (const auto& [id, document] : *held) entries.push_back(entry_of(id, document));
+    std::error_code unlisted;
+    std::vector<fs::path> files;
+    if (is_present(folder)) files.assign(fs::directory_iterator(folder, unlisted), {});
+    if (unlisted) problems.push_back(fmt::format("Cannot list {}: {}.", folder.string(), unlisted.message()).c_str());
     for (const fs::path& file : files) {
-      if (file.extension() != ".json") continue;
+      const QString id = QString::fromStdString(file.stem());
+      if (file.extension() != ".json" || held->contains(id)) continue;
       try {
-        const QJsonObject document = read_document(file, format, is_sound);
-        entries.push_back({to_qt(file.stem().native()), document.value("title").toString(),
-                           QDateTime::fromString(document.value("saved").toString(), Qt::ISODateWithMs)});
+        entries.push_back(entry_of(id, read_document(file, format, is_sound)));
       } catch (const std::exception& error) {
-        problems.push_back(error.what());
+        if (problems.size() < kMostProblemsShown) problems.push_back(error.what());
       }
     }
     std::ranges::sort(entries, [](const Entry& one, const Entry& other) { return one.saved > other.saved; });
@@ -137,8 +191,9 @@ void Shelf::list(std::function<void(const std::vector<Entry>&)> listed) {
 void Shelf::load(const QString& id, std::function<void(const QJsonObject&)> loaded) {
   disk_.run(
       *this,
-      [file = file_of(id), format = format_, is_sound = is_sound_, loaded = std::move(loaded)] {
-        return [loaded, document = read_document(file, format, is_sound)] { loaded(document); };
+      [held = held_, id, folder = folder_, format = format_, is_sound = is_sound_, loaded = std::move(loaded)] {
+        QJsonObject document = held->contains(id) ? held->at(id) : read_document(file_of(folder, id), format, is_sound);
+        return [loaded, document = std::move(document)] { loaded(document); };
       },
       failure("opened"));
 }
@@ -146,23 +201,43 @@ void Shelf::load(const QString& id, std::function<void(const QJsonObject&)> load
 void Shelf::save(const QString& id, const QString& title, QJsonObject document) {
   document["title"] = title;
   document["saved"] = QDateTime::currentDateTimeUtc().toString(Qt::ISODateWithMs);
-  disk_.run(
-      *this,
-      [file = file_of(id), format = format_, document] {
-        write_document(file, format, document);
-        return Worker::Reply();
-      },
-      failure("saved"));
+  write_held([id, document](Documents& held) { held[id] = document; }, folder_);
 }
 
 void Shelf::remove(const QString& id) {
+  write_held([id](Documents& held) { held.erase(id); }, folder_);
   disk_.run(
       *this,
-      [file = file_of(id)] {
-        fs::remove(file);
+      [file = file_of(folder_, id)] {
+        std::error_code error;
+        if (is_present(file)) fs::remove(file, error);
+        if (error) throw environment_error("Cannot delete {}: {}.", file.string(), error.message());
         return Worker::Reply();
       },
       failure("deleted"));
+}
+
+void Shelf::save_held(const std::optional<fs::path>& folder, std::function<void()> done) {
+  write_held({}, folder.value_or(folder_), std::move(done));
+}
+
+void Shelf::discard_held() {
+  write_held([](Documents& held) { held.clear(); }, folder_);
+}
+
+void Shelf::write_held(std::function<void(Documents&)> change, const fs::path& folder, std::function<void()> done) {
+  const auto task = [this, held = held_, folder, format = format_, change = std::move(change), done = std::move(done)] {
+    if (change) change(*held);
+    return [this, done, trouble = write_each(*held, folder, format)] {
+      if (std::exchange(trouble_, trouble).isEmpty() && !trouble.isEmpty()) {
+        complain_("The " + format_ + " could not be saved",
+                  trouble + "\nThis window keeps it, and saves it as soon as it can.");
+      }
+      if (!trouble.isEmpty()) retry_.start();
+      if (done) done();
+    };
+  };
+  disk_.run(*this, task, failure("saved"));
 }
 
 }  // namespace lockstep::ui

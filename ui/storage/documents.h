@@ -6,6 +6,9 @@
 #include <QTimer>
 #include <filesystem>
 #include <functional>
+#include <map>
+#include <memory>
+#include <optional>
 #include <vector>
 
 // The console's files. Each is a JSON object that names its format and version, and is replaced in one step, off the
@@ -13,6 +16,9 @@
 namespace lockstep::ui {
 
 class Worker;
+
+/// The longest file that is read. A conversation of a thousand long turns takes about 5 MiB.
+inline constexpr size_t kMostDocumentBytes = size_t{256} << 20;
 
 /// Tells the user of a file that could not be used.
 using Complaint = std::function<void(const QString& heading, const QString& detail)>;
@@ -26,7 +32,7 @@ class Settings : public QObject {
 
   QJsonValue get(const QString& key) const { return values_.value(key); }
 
-  /// Changes in quick succession are written together.
+  /// Changes in quick succession are written together. What another window has stored under other keys is kept.
   void set(const QString& key, const QJsonValue& value);
 
  private:
@@ -36,11 +42,14 @@ class Settings : public QObject {
   Worker& disk_;
   Complaint complain_;
   QJsonObject values_;
+  QJsonObject changes_;  ///< Since the start.
   bool writable_ = true;
+  bool failed_ = false;  ///< The user has been told.
   QTimer delay_;
 };
 
-/// A folder of titled documents of one format.
+/// A folder of titled documents of one format. One that cannot be written is held in memory, where it is listed and
+/// loaded like the others, and is tried again until it can.
 class Shelf : public QObject {
  public:
   struct Entry {
@@ -53,6 +62,9 @@ class Shelf : public QObject {
   Shelf(std::filesystem::path folder, QString format, bool (*is_sound)(const QJsonObject&), Worker& disk,
         Complaint complain);
 
+  /// Whatever still cannot be written is rescued.
+  ~Shelf() override;
+
   static QString fresh_id();
 
   /// The latest first.
@@ -61,8 +73,19 @@ class Shelf : public QObject {
   void save(const QString& id, const QString& title, QJsonObject document);
   void remove(const QString& id);
 
+  /// Why some documents are only in memory; empty if none is.
+  const QString& trouble() const { return trouble_; }
+
+  /// Tries those again, in `folder` if one is given. Then calls `done`, whether that worked or not.
+  void save_held(const std::optional<std::filesystem::path>& folder, std::function<void()> done);
+  void discard_held();
+
  private:
-  std::filesystem::path file_of(const QString& id) const;
+  using Documents = std::map<QString, QJsonObject>;
+
+  /// Changes the held documents and writes them to `folder`, on the disk's thread.
+  void write_held(std::function<void(Documents&)> change, const std::filesystem::path& folder,
+                  std::function<void()> done = {});
   std::function<void(const QString&)> failure(const char* verb) const;
 
   std::filesystem::path folder_;
@@ -70,12 +93,12 @@ class Shelf : public QObject {
   bool (*is_sound_)(const QJsonObject&);
   Worker& disk_;
   Complaint complain_;
+  std::shared_ptr<Documents> held_ = std::make_shared<Documents>();  ///< By id. Only the disk's thread uses it.
+  QString trouble_;
+  QTimer retry_;
 };
 
 /// The content of a document's file.
 std::string document_text(const QString& format, QJsonObject document);
-
-/// `path` itself if nothing has that name, or else the first free one of `path`-2, `path`-3 and so on.
-std::filesystem::path unused_name(const std::filesystem::path& path);
 
 }  // namespace lockstep::ui

@@ -13,6 +13,7 @@
 #include <QScrollBar>
 #include <QSplitter>
 #include <QStyle>
+#include <QStyledItemDelegate>
 #include <QTabBar>
 #include <QTableView>
 #include <QTimer>
@@ -39,6 +40,18 @@ class IconView : public QWidget {
 
  private:
   Icon icon_;
+};
+
+constexpr const char* kCellEditor = "cell editor";
+
+class SteadyCell : public QStyledItemDelegate {
+ public:
+  using QStyledItemDelegate::QStyledItemDelegate;
+
+  void setEditorData(QWidget* editor, const QModelIndex& index) const override {
+    if (editor->objectName() != kCellEditor) QStyledItemDelegate::setEditorData(editor, index);
+    editor->setObjectName(kCellEditor);
+  }
 };
 
 QString spoken(const Status& status) { return (status.word + "\n" + status.detail).trimmed(); }
@@ -188,6 +201,20 @@ QTableView* make_table(QAbstractItemModel* model, const QString& name) {
   table->horizontalHeader()->setHighlightSections(false);
   table->horizontalHeader()->setStretchLastSection(true);
   return table;
+}
+
+void allow_cell_edits(QTableView& table) {
+  table.setEditTriggers(QAbstractItemView::DoubleClicked | QAbstractItemView::EditKeyPressed);
+  table.setItemDelegate(new SteadyCell(&table));
+}
+
+void finish_cell_edit(const QWidget& window) {
+  for (QWidget* editor : window.findChildren<QWidget*>(kCellEditor)) {
+    const auto* table = qobject_cast<QTableView*>(editor->parentWidget()->parentWidget());
+    if (table == nullptr || editor->isHidden()) continue;
+    Q_EMIT table->itemDelegate()->commitData(editor);
+    Q_EMIT table->itemDelegate()->closeEditor(editor);
+  }
 }
 
 void show_columns(QTableView& table, std::initializer_list<int> columns) {

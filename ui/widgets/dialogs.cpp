@@ -10,6 +10,7 @@
 #include "ui/models/text.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/painting.h"
+#include "ui/widgets/text_fields.h"
 
 namespace lockstep::ui {
 
@@ -60,7 +61,7 @@ QWidget* ask_text(QWidget* parent, const TextQuestion& question,
   dialog->setWindowTitle("Lockstep");
   dialog->setAccessibleName((question.question + "\n" + question.explanation).trimmed());
 
-  auto* field = new QLineEdit(question.suggestion);
+  QLineEdit* field = make_line_field(question.suggestion);
   field->setEchoMode(question.secret ? QLineEdit::Password : QLineEdit::Normal);
   field->selectAll();
   QPushButton* accept = make_button(question.accept, "primary");

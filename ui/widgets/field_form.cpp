@@ -9,6 +9,7 @@
 
 #include "ui/models/text.h"
 #include "ui/widgets/controls.h"
+#include "ui/widgets/text_fields.h"
 
 namespace lockstep::ui {
 namespace {
@@ -68,7 +69,7 @@ QWidget* FieldForm::make_control(const FieldSpec& spec) {
     connect(box, &QComboBox::currentIndexChanged, this, &FieldForm::changed);
     return box;
   }
-  auto* field = new QLineEdit;
+  QLineEdit* field = make_line_field();
   field->setPlaceholderText(spec.when_empty);
   if (spec.kind == FieldKind::Secret) field->setEchoMode(QLineEdit::PasswordEchoOnEdit);
   connect(field, &QLineEdit::textChanged, this, &FieldForm::changed);

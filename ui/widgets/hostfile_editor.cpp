@@ -14,6 +14,9 @@
 namespace lockstep::ui {
 namespace {
 
+/// Qt's layout takes time with the square of a line's colours.
+constexpr qsizetype kLongestColouredLine = 2000;
+
 class Highlighter : public QSyntaxHighlighter {
  public:
   using QSyntaxHighlighter::QSyntaxHighlighter;
@@ -23,6 +26,7 @@ class Highlighter : public QSyntaxHighlighter {
     static const QRegularExpression host(R"(^\s*\K[^\s#]+)");
     static const QRegularExpression value(R"([=:]\K\d[\d,-]*)");
     static const QRegularExpression comment("#.*");
+    if (text.size() > kLongestColouredLine) return;
     mark(text, host, Tone::Accent);
     mark(text, value, Tone::Good);
     mark(text, comment, Tone::Muted);

@@ -1,16 +1,16 @@
 #pragma once
 
-#include <QPlainTextEdit>
 #include <vector>
 
 #include "engine/cluster/hostfile.h"
+#include "ui/widgets/text_fields.h"
 
 class QSyntaxHighlighter;
 
 namespace lockstep::ui {
 
 /// A text editor with line numbers and hostfile highlighting, which marks the lines that have problems.
-class HostfileEditor : public QPlainTextEdit {
+class HostfileEditor : public TextField {
  public:
   explicit HostfileEditor(QTextDocument& text);
 

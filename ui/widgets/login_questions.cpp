@@ -8,11 +8,11 @@
 
 namespace lockstep::ui {
 
-LoginQuestions::LoginQuestions(QWidget* parent, std::function<void(Command)> answer)
-    : QObject(parent), parent_(parent), answer_(std::move(answer)) {}
+LoginQuestions::LoginQuestions(QWidget* parent, Secrets& secrets, std::function<void(Command)> answer)
+    : QObject(parent), parent_(parent), secrets_(secrets), answer_(std::move(answer)) {}
 
 LoginQuestions::LoginQuestions(QWidget* parent, Errand& errand)
-    : LoginQuestions(parent, [&errand](Command command) { errand.send(std::move(command)); }) {
+    : LoginQuestions(parent, errand.secrets(), [&errand](Command command) { errand.send(std::move(command)); }) {
   connect(&errand, &Errand::received, this, &LoginQuestions::handle);
   connect(&errand, &Errand::questions_void, this, &LoginQuestions::withdraw);
 }
@@ -42,14 +42,16 @@ void LoginQuestions::ask_about(const UnknownHostKey& key) {
 }
 
 void LoginQuestions::ask_about(const SecretPrompt& prompt) {
+  if (auto known = secrets_.recall(prompt)) return answer_(AnswerSecret{prompt.host, std::move(known)});
   const TextQuestion question{
       .question = phrase("Log in to {}", prompt.host),
       .explanation = (prompt.retry ? "That was refused. Try again.\n" : "") + to_qt(prompt.text),
       .caption = "Answer (never saved)",
       .accept = "Log in",
       .secret = !prompt.echo};
-  open_.push_back(ask_text(parent_, question, [this, host = prompt.host](const std::optional<QString>& secret) {
-    answer_(AnswerSecret{host, secret ? std::optional(secret->toStdString()) : std::nullopt});
+  open_.push_back(ask_text(parent_, question, [this, prompt](const std::optional<QString>& secret) {
+    if (secret) secrets_.remember(prompt, secret->toStdString());
+    answer_(AnswerSecret{prompt.host, secret ? std::optional(secret->toStdString()) : std::nullopt});
   }));
 }
 

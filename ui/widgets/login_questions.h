@@ -9,11 +9,12 @@
 namespace lockstep::ui {
 
 class Errand;
+class Secrets;
 
 /// Puts a controller's questions about host keys, passphrases and passwords to the user. It belongs to `parent`.
 class LoginQuestions : public QObject {
  public:
-  LoginQuestions(QWidget* parent, std::function<void(Command)> answer);
+  LoginQuestions(QWidget* parent, Secrets& secrets, std::function<void(Command)> answer);
   LoginQuestions(QWidget* parent, Errand& errand);
 
   void handle(const Event& event);
@@ -26,6 +27,7 @@ class LoginQuestions : public QObject {
   void ask_about(const SecretPrompt& prompt);
 
   QWidget* parent_;
+  Secrets& secrets_;
   std::function<void(Command)> answer_;
   QList<QPointer<QWidget>> open_;
 };

@@ -35,10 +35,11 @@ QTextCharFormat as_code(QTextCharFormat format) {
 
 /// Where the line that starts at `begin` ends, or -1 if it may still grow.
 qsizetype line_end(const QString& text, qsizetype begin) {
-  const qsizetype end = text.indexOf('\n', begin);
-  if ((end < 0 ? text.size() : end) - begin <= kLongestLine) return end;
-  const qsizetype space = text.lastIndexOf(' ', begin + kLongestLine);
-  const qsizetype cut = space > begin ? space : begin + kLongestLine;
+  const QStringView reach = QStringView(text).mid(begin, kLongestLine + 1);
+  if (const qsizetype end = reach.indexOf('\n'); end >= 0) return begin + end;
+  if (reach.size() <= kLongestLine) return -1;
+  const qsizetype space = reach.lastIndexOf(' ');
+  const qsizetype cut = begin + (space > 0 ? space : kLongestLine);
   return text[cut].isLowSurrogate() ? cut - 1 : cut;
 }
 

@@ -32,6 +32,7 @@ TimeChart::TimeChart(const QString& name, Unit unit, const History& history,
   setAccessibleName(name);
   setProperty("look", "flat");
   setRenderHint(QPainter::Antialiasing);
+  setViewportUpdateMode(FullViewportUpdate);  // Or a line that has moved leaves specks behind.
   setFocusPolicy(Qt::NoFocus);
   setMinimumHeight(76);
   chart()->legend()->hide();

@@ -29,6 +29,8 @@
 #include "ui/widgets/dialogs.h"
 #include "ui/widgets/login_questions.h"
 #include "ui/widgets/painting.h"
+#include "ui/window/held_documents.h"
+#include "ui/window/help_commands.h"
 #include "ui/window/verdict_banner.h"
 #include "ui/window/view_commands.h"
 
@@ -43,7 +45,7 @@ MainWindow::MainWindow(Services services, const Start& start)
     : session_(std::make_unique<Session>(std::move(services), start.job)) {
   restore_theme(session_->settings);
   setWindowTitle("Lockstep");
-  setWindowIcon(make_icon(Icon::Exchange, Tone::Accent));
+  setWindowIcon(QIcon(":/lockstep.png"));
   const auto menu = [this](const char* title) -> QMenu& { return *menuBar()->addMenu(title); };
   const Menus menus{menu("&File"),     menu("&Cluster"), menu("&Job"), menu("&Prompt"),
                     menu("&Diagnose"), menu("D&rill"),   menu("&View")};
@@ -58,18 +60,22 @@ MainWindow::MainWindow(Services services, const Start& start)
   add_theme_commands(menus.view, session_->settings);
   restore_layout(*this, menus.view, session_->settings);
   add_command_palette(*this, menus.view);
+  help_ = new HelpCommands(menu("&Help"), this, [this] { return static_cast<Page>(pages_->currentIndex()); });
 
   Job& job = session_->job;
-  auto* questions = new LoginQuestions(this, [&job](Command command) { job.send(std::move(command)); });
+  auto* questions =
+      new LoginQuestions(this, session_->secrets, [&job](Command command) { job.send(std::move(command)); });
   connect(&job, &Job::received, questions, &LoginQuestions::handle);
   connect(&job, &Job::received, this, &MainWindow::follow_event);
   connect(&job, &Job::changed, this, &MainWindow::refresh);
   connect(&job, &Job::launched, this, [this] { show_page(Page::Launch); });
   connect(&session_->selection, &Selection::changed, this, &MainWindow::refresh);
   connect(session_.get(), &Session::page_wanted, this, &MainWindow::show_page);
-  const bool is_new = !session_->settings.get(kWelcomedKey).toBool() && !start.launch && !start.job.hostfile;
+  const bool is_new =
+      !session_->settings.get(kWelcomedKey).toBool() && !start.launch && !start.job.hostfile && !start.incident;
   show_page(is_new ? Page::Welcome : Page::Launch);
   launch_->restore(start.launch);
+  if (start.incident) diagnose_->casebook().open(*start.incident);
 }
 
 // All that is in the window refers to the session, so it must go first.
@@ -86,8 +92,9 @@ void MainWindow::make_pages(const Menus& menus, const Start& start) {
   page_actions_ = new QActionGroup(this);
   page_actions_->setExclusionPolicy(QActionGroup::ExclusionPolicy::ExclusiveOptional);
   rail_ = new QVBoxLayout;
-  commands_ = new JobCommands(session, menus, this);
-  cluster_ = new ClusterPage(session, menus, [this] { return launch_->form().options_for_probes(); });
+  const auto probe_options = [this] { return launch_->form().options_for_probes(); };
+  commands_ = new JobCommands(session, menus, this, probe_options);
+  cluster_ = new ClusterPage(session, menus, probe_options);
   launch_ = new LaunchPage(session, menus, cluster_->hostfile_card(), *commands_);
   auto* playground = new PlaygroundPage(session, menus);
   diagnose_ = new DiagnosePage(session, menus, *commands_);
@@ -224,10 +231,22 @@ void MainWindow::refresh() {
   if (closing_ && !job.active()) QMetaObject::invokeMethod(this, &QWidget::close, Qt::QueuedConnection);
 }
 
+void MainWindow::changeEvent(QEvent* event) {
+  QMainWindow::changeEvent(event);
+  if (event->type() == QEvent::ActivationChange && isActiveWindow()) session_->hostfile.follow_file();
+}
+
 void MainWindow::closeEvent(QCloseEvent* event) {
-  event->setAccepted(!session_->job.state().active() && (closing_ || !session_->hostfile.modified()));
-  if (event->isAccepted()) return keep_geometry(*this, session_->settings);
-  if (!closing_) cluster_->hostfile_card().settle_changes([this] { ask_about_job(); });
+  finish_cell_edit(*this);
+  const bool all_saved = !session_->hostfile.modified() && !holds_documents(*session_);
+  event->setAccepted(!session_->job.state().active() && (closing_ || all_saved));
+  if (event->isAccepted()) {
+    help_->close_manual();
+    keep_geometry(*this, session_->settings);
+  } else if (!closing_) {
+    cluster_->hostfile_card().settle_changes(
+        [this] { settle_documents(this, *session_, [this] { ask_about_job(); }); });
+  }
 }
 
 void MainWindow::ask_about_job() {
@@ -241,6 +260,7 @@ void MainWindow::ask_about_job() {
 }
 
 void MainWindow::shut_down() {
+  finish_cell_edit(*this);
   if (!closing_) session_->hostfile.rescue_changes();
   for (QDialog* dialog : findChildren<QDialog*>()) dialog->hide();
   close_when_free(session_->job.detached());

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "ui/models/page.h"
 #include "ui/models/services.h"
 #include "ui/models/status.h"
 
@@ -16,11 +17,11 @@ namespace lockstep::ui {
 
 class ClusterPage;
 class DiagnosePage;
+class HelpCommands;
 class LaunchPage;
 class Notice;
 class Session;
 class StatusLine;
-enum class Page : uint8_t;
 struct JobCommands;
 struct Menus;
 
@@ -28,7 +29,8 @@ struct Menus;
 struct Start {
   JobOptions job;  ///< Fills the launch form, and its hostfile is opened.
   bool launch = false;
-  std::optional<QString> prompt;  ///< Sent once a job is ready.
+  std::optional<QString> prompt;    ///< Sent once a job is ready.
+  std::optional<QString> incident;  ///< A file to open.
 };
 
 /// The console: a rail of pages, under the job's state and its verdict.
@@ -43,6 +45,7 @@ class MainWindow : public QMainWindow {
   void shut_down();
 
  protected:
+  void changeEvent(QEvent* event) override;
   void closeEvent(QCloseEvent* event) override;
 
  private:
@@ -64,6 +67,7 @@ class MainWindow : public QMainWindow {
   QVBoxLayout* rail_ = nullptr;
   StatusLine* status_ = nullptr;
   JobCommands* commands_ = nullptr;
+  HelpCommands* help_ = nullptr;
   ClusterPage* cluster_ = nullptr;
   LaunchPage* launch_ = nullptr;
   DiagnosePage* diagnose_ = nullptr;

@@ -44,9 +44,10 @@ void list_commands(const QMenu& menu, std::vector<Pick>& picks) {
   for (QAction* action : menu.actions()) {
     if (action->menu() != nullptr) list_commands(*action->menu(), picks);
     if (action->menu() != nullptr || action->isSeparator()) continue;
-    Pick& pick = picks.emplace_back(Pick{without_mnemonic(menu.title() + " › " + action->text()), action->statusTip()});
+    const QString name = action->text().section('\t', 0, 0);
+    Pick& pick = picks.emplace_back(Pick{without_mnemonic(menu.title() + " › " + name), action->statusTip()});
     if (!action->isEnabled()) continue;
-    pick.detail = action->shortcut().toString(QKeySequence::NativeText);
+    pick.detail = action->shortcut().toString(QKeySequence::NativeText) + action->text().section('\t', 1);
     pick.action = [command = QPointer(action)] {
       if (command != nullptr) command->trigger();
     };

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "app/cli/checks/commands.h"
+#include "app/cli/commands.h"
 #include "app/cli/json_format.h"
 #include "app/cli/terminal.h"
 #include "app/options/job_arguments.h"
@@ -17,11 +17,11 @@ namespace {
 class Selftest final : public Subcommand {
  public:
   void declare(const OptionGroup& options) override {
-    options.value("--device", "DEVICE", "auto (every GPU, if there is any), cpu or cuda",
+    options.value("--device", kDeviceChoices, "What to check (default: auto, every GPU if there is any)",
                   [this](const std::string& name) { kind_ = read_device(name); });
-    options.value("--dtype", "TYPE", "auto (all three), float32, bfloat16 or float16",
+    options.value("--dtype", kTypeChoices, "The number type to check (default: auto, all three)",
                   [this](const std::string& name) { type_ = read_type(name); });
-    options.flag("--json", "Print only JSON, one object a line", json_);
+    declare_json_flag(options, json_);
   }
 
   void run() override {
@@ -48,7 +48,7 @@ class Selftest final : public Subcommand {
     const auto make_backend = [&](const WorkLimits& limits, Recorder& recorder) {
       setup.limits = limits;
       if (setup.device.kind == DeviceKind::Cpu) return cpu::make_backend(setup, recorder);
-      return cuda::make_backend(node_program().parent_path().parent_path() / "lib", setup, recorder);
+      return cuda::make_backend(library_folder(), setup, recorder);
     };
     for (const DType type : {DType::Float32, DType::BFloat16, DType::Float16}) {
       if (type != type_.value_or(type)) continue;

@@ -1,5 +1,3 @@
-#include "app/cli/cluster/doctor.h"
-
 #include <algorithm>
 #include <array>
 #include <map>
@@ -7,8 +5,11 @@
 #include <nlohmann/json.hpp>
 
 #include "app/cli/cluster/host_dialogue.h"
+#include "app/cli/commands.h"
 #include "app/cli/job_session.h"
+#include "app/cli/json_format.h"
 #include "app/cli/terminal.h"
+#include "app/cli/text_format.h"
 #include "engine/base/queue.h"
 #include "engine/controller/placement.h"
 
@@ -46,8 +47,7 @@ std::string checks_json(const std::vector<HostCheck>& checks) {
                     {"outcome", name_of(check.outcome)},
                     {"remedy", check.remedy.empty() ? Ordered() : Ordered(check.remedy)}});
   }
-  const Ordered report{{"ok", count(checks, CheckOutcome::Failed) == 0}, {"checks", list}};
-  return report.dump(-1, ' ', /*ensure_ascii=*/true, Ordered::error_handler_t::replace);
+  return line_of({{"ok", count(checks, CheckOutcome::Failed) == 0}, {"checks", list}});
 }
 
 std::string checks_table(const std::vector<HostCheck>& checks) {
@@ -76,20 +76,21 @@ class Doctor final : public Subcommand {
   }
 
  private:
-  // A signal simply ends this program: the closing channels end all that it has started.
   std::vector<HostCheck> collect() const {
+    const DeferredInterrupts deferred;  // So that the controller ends its logins.
     Queue<Event> events;
     const auto controller =
         start_controller(default_node_program(), [&](Event event) { events.push(std::move(event)); });
     controller->send(LaunchJob{options_.job, LaunchGoal::Check});
     std::vector<HostCheck> checks;
     while (true) {
-      const std::optional<Event> event = events.pop(std::chrono::hours(1));
+      const std::optional<Event> event = events.pop(kInterruptLatency);
+      heed_interrupt();
       if (!event) continue;
       if (const auto* check = std::get_if<HostCheck>(&*event)) {
         checks.push_back(*check);
       } else if (const auto* line = std::get_if<LogLine>(&*event)) {
-        if (options_.verbose) terminal().note(fmt::format("[{}] {}", line->host, line->text));
+        if (options_.verbose) show_log(*line);
       } else if (const auto* ended = std::get_if<JobEnded>(&*event)) {
         terminal().clear_progress();
         if (ended->failure) throw Error(ended->failure->kind, ended->failure->message);

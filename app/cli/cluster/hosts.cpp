@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
-#include "app/cli/cluster/doctor.h"
+#include "app/cli/commands.h"
 #include "app/cli/json_format.h"
-#include "app/cli/subcommand.h"
 #include "app/cli/terminal.h"
+#include "app/cli/text_format.h"
 #include "app/options/job_arguments.h"
 #include "engine/base/units.h"
 
@@ -34,7 +34,7 @@ class Hosts final : public Subcommand {
  public:
   void declare(const OptionGroup& options) override {
     options.text("hostfile", "FILE", "The hostfile", file_);
-    options.flag("--json", "Print JSON", json_);
+    declare_json_flag(options, json_);
     declare_filter_options(options, filter_);
   }
 
@@ -51,9 +51,6 @@ class Hosts final : public Subcommand {
 
 }  // namespace
 
-std::vector<CommandEntry> cluster_commands() {
-  return {{"hosts", "Read a hostfile and apply the filters, without connecting", std::make_unique<Hosts>()},
-          {"doctor", "Check every host and link, and report the environment", doctor_command()}};
-}
+std::unique_ptr<Subcommand> hosts_command() { return std::make_unique<Hosts>(); }
 
 }  // namespace lockstep::cli

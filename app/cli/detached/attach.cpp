@@ -1,15 +1,15 @@
 #include <unistd.h>
 
 #include "app/cli/answer_printer.h"
+#include "app/cli/commands.h"
 #include "app/cli/detached/attached_job.h"
-#include "app/cli/detached/commands.h"
 #include "app/cli/detached/job_report.h"
 #include "app/cli/generation_arguments.h"
 #include "app/cli/job_session.h"
 #include "app/cli/json_format.h"
 #include "app/cli/prompt_arguments.h"
 #include "app/cli/terminal.h"
-#include "engine/detached/stall_clock.h"
+#include "engine/supervisor/stall_clock.h"
 
 namespace lockstep::cli {
 namespace {
@@ -21,7 +21,7 @@ class Attach final : public Subcommand {
     search_.declare(options);
     options.flag("--once", "Show the job's state, and do not follow it", once_);
     options.flag("--restart", "Replace the job's ranks, as after a verdict; open requests carry on", restart_);
-    options.flag("--json", "Print only JSON, one object a line", json_);
+    declare_json_flag(options, json_);
     prompts_.declare(options.under("Prompts to answer, in place of following the job"));
     declare_length_options(options, generation_);
     declare_sampling_options(options, generation_);
@@ -86,9 +86,7 @@ class Attach final : public Subcommand {
     const auto* change = std::get_if<VerdictChanged>(&event);
     if (change == nullptr) return;
     const std::optional<Verdict> before = std::exchange(shown_verdict_, change->verdict);
-    if (!change->verdict) return;
-    const bool reworded = before && before->kind == change->verdict->kind && before->ranks == change->verdict->ranks;
-    if (change->permanent || !reworded) show_verdict(*change->verdict, change->incident);
+    if (change->verdict && is_news(*change, before)) show_verdict(*change->verdict, change->incident);
   }
 
   /// A script that waits for a batch gets the exit code of `lockstep batch`.
@@ -104,6 +102,7 @@ class Attach final : public Subcommand {
     show_fault(job.verdict());
     job.check();
     AnswerPrinter printer(requests.requests.size(), generation_.sequences, json_);
+    const DeferredInterrupts deferred;
     job.send(std::move(requests));
     try {
       while (!printer.done()) take_answer(job, printer);

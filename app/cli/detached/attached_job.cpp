@@ -24,6 +24,7 @@ AttachedJob::AttachedJob(PlacedJob placed, bool json, bool answers)
     throw environment_error("Cannot attach to job {} on {}. {}{}", job.id, placed_.place.name(), job.detail,
                             job.standing == JobStanding::Lost ? "" : " `lockstep stop` can still end it.");
   }
+  const DeferredInterrupts deferred;  // So that the client ends its login.
   const auto take = [this](Event event) {
     const bool is_spare = can_be_spared(event);
     push(std::move(event), is_spare);
@@ -53,7 +54,10 @@ void AttachedJob::restart() {
 
 std::optional<Event> AttachedJob::next() {
   std::optional<News> news;
-  while (!news) news = news_.pop(std::chrono::hours(1));
+  while (!news) {
+    heed_interrupt();
+    news = news_.pop(kInterruptLatency);
+  }
   --backlog_;
   if (auto* summary = std::get_if<JobSummary>(&*news)) {
     placed_.job = std::move(*summary);

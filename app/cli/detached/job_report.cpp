@@ -6,7 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "app/cli/json_format.h"
-#include "app/cli/terminal.h"
+#include "app/cli/text_format.h"
+#include "app/options/output.h"
 #include "engine/base/units.h"
 #include "engine/serving/verdict_json.h"
 
@@ -74,7 +75,7 @@ Ordered job_fields(const ControllerPlace& place, const JobSummary& job) {
           {"model", job.options.model},
           {"ranks", job.ranks},
           {"verdict", job.verdict ? verdict_fields(*job.verdict) : Ordered()},
-          {"url", job.api_url ? Ordered(*job.api_url) : Ordered()},
+          {"url", or_null(job.api_url)},
           {"batch", job.batch ? batch_fields(*job.batch) : Ordered()},
           {"generated_tokens", job.generated_tokens},
           {"waiting_sequences", job.waiting_sequences},
@@ -95,7 +96,7 @@ std::string job_text(const PlacedJob& placed) {
       {"Job", job.id},
       {"State", standing_of(job)},
       {"Controller", fmt::format("process {} on {}, for {}", job.process_id, place.name(), age_of(job))},
-      {"Model", job.options.model}};
+      {"Model", harmless_on_one_line(job.options.model)}};
   if (job.api_url) rows.push_back({"API", *job.api_url + there});
   if (job.api_failure) rows.push_back({"API", job.api_failure->message});
   if (job.batch) {
@@ -140,7 +141,8 @@ std::string jobs_text(const std::vector<JobsFound>& results) {
   for (const JobsFound& found : results) {
     for (const JobSummary& job : found.jobs) {
       rows.push_back({job.id, found.place.name(), standing_of(job), age_of(job),
-                      job.ranks > 0 ? std::to_string(job.ranks) : "-", job.options.model, work_of(job)});
+                      job.ranks > 0 ? std::to_string(job.ranks) : "-", harmless_on_one_line(job.options.model),
+                      work_of(job)});
       if (!job.detail.empty()) details += fmt::format("{}: {}\n", job.id, job.detail);
     }
   }
@@ -159,8 +161,7 @@ std::string jobs_json(const std::vector<JobsFound>& results) {
 }
 
 std::string log_json(const LogLine& line) {
-  return line_of(
-      {{"log", {{"host", line.host}, {"rank", line.rank ? Ordered(*line.rank) : Ordered()}, {"text", line.text}}}});
+  return line_of({{"log", {{"host", line.host}, {"rank", or_null(line.rank)}, {"text", line.text}}}});
 }
 
 std::string stopped_text(const PlacedJob& placed, const std::optional<JobEnded>& end) {

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "app/cli/cluster/host_dialogue.h"
+#include "app/cli/detached/until_interrupted.h"
 #include "app/cli/terminal.h"
 #include "engine/cluster/login_memory.h"
 #include "engine/controller/placement.h"
@@ -53,7 +54,9 @@ std::vector<JobsFound> JobSearch::find() const {
   for (const Host& host : hostfile && !on ? load_hostfile(*hostfile) : std::vector<Host>{}) {
     if (!is_this_computer(host)) places.push_back(place_of(host, places.front()));
   }
-  std::vector<JobsFound> results = find_jobs(default_node_program(), places, attend_to_hosts);
+  std::vector<JobsFound> results = until_interrupted([&](const std::stop_token& cancel) {
+    return find_jobs(default_node_program(), places, attend_to_hosts, cancel);
+  });
   terminal().clear_progress();
   return results;
 }

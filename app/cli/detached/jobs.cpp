@@ -1,4 +1,4 @@
-#include "app/cli/detached/commands.h"
+#include "app/cli/commands.h"
 #include "app/cli/detached/job_report.h"
 #include "app/cli/terminal.h"
 
@@ -9,7 +9,7 @@ class Jobs final : public Subcommand {
  public:
   void declare(const OptionGroup& options) override {
     search_.declare(options);
-    options.flag("--json", "Print only JSON, one object a line", json_);
+    declare_json_flag(options, json_);
   }
 
   void run() override {

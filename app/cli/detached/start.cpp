@@ -1,13 +1,13 @@
 #include <mutex>
 #include <set>
 
-#include "app/cli/detached/commands.h"
+#include "app/cli/commands.h"
 #include "app/cli/detached/job_report.h"
 #include "app/cli/detached/service_arguments.h"
 #include "app/cli/generation_arguments.h"
 #include "app/cli/job_session.h"
 #include "app/cli/terminal.h"
-#include "engine/cluster/words.h"
+#include "app/cli/text_format.h"
 #include "engine/controller/placement.h"
 #include "engine/detached/client.h"
 
@@ -31,12 +31,6 @@ class LatestSummary {
   mutable std::mutex mutex_;
   JobSummary summary_;
 };
-
-/// As the user would type it.
-std::string shell_word(const std::string& word) {
-  const bool is_plain = word.find_first_of(" \t\n'\"\\$`&|;<>()[]{}*?!#~") == std::string::npos;
-  return is_plain ? word : "'" + replace_all(word, "'", R"('\'')") + "'";
-}
 
 class Start final : public Subcommand {
  public:
@@ -66,7 +60,12 @@ class Start final : public Subcommand {
                       "are there, or a password. No key or agent is taken along.",
                       place_.name()));
     }
-    report(launch());
+    const JobSummary started = launch();
+    try {
+      report(started);
+    } catch (const Error& error) {
+      throw environment_error("{}. The job carries on, until `lockstep stop {}`.", error.what(), words_for(started));
+    }
   }
 
  private:
@@ -104,6 +103,9 @@ class Start final : public Subcommand {
       while (!latest_.get().detached) session.poll();
     } catch (const Error&) {
       if (!latest_.get().detached) throw;  // Otherwise its batch has finished already.
+    } catch (const Interrupted&) {
+      client->send(StopJob{});  // It would no longer end with this process.
+      throw;
     }
     return latest_.get();
   }
@@ -130,6 +132,12 @@ class Start final : public Subcommand {
   void report(const JobSummary& job) const {
     if (session_options_.json) return terminal().print_line(job_json({place_, job}));
     terminal().print(job_text({place_, job}));
+    terminal().note(fmt::format("It carries on without this terminal.\n  lockstep attach {0}\n  lockstep stop {0}",
+                                words_for(job)));
+  }
+
+  /// Those by which `attach` and `stop` find it.
+  std::string words_for(const JobSummary& job) const {
     std::string where = job.id;
     if (place_.host) {
       where += " --on " + shell_word(*search_.on);
@@ -138,8 +146,7 @@ class Start final : public Subcommand {
       }
       if (search_.ssh_config) where += " --ssh-config " + shell_word(*search_.ssh_config);
     }
-    terminal().note(
-        fmt::format("It carries on without this terminal.\n  lockstep attach {0}\n  lockstep stop {0}", where));
+    return where;
   }
 
   SessionOptions session_options_;

@@ -1,8 +1,9 @@
 #include <fmt/format.h>
 
 #include "app/cli/cluster/host_dialogue.h"
-#include "app/cli/detached/commands.h"
+#include "app/cli/commands.h"
 #include "app/cli/detached/job_report.h"
+#include "app/cli/detached/until_interrupted.h"
 #include "app/cli/terminal.h"
 
 namespace lockstep::cli {
@@ -14,7 +15,7 @@ class Stop final : public Subcommand {
     options.text("[job]", "ID", "The job, or the beginning of its id (default: the only one)", id_);
     options.flag("--all", "Stop every job that is found", all_);
     search_.declare(options);
-    options.flag("--json", "Print only JSON, one object a line", json_);
+    declare_json_flag(options, json_);
   }
 
   void run() override {
@@ -40,7 +41,9 @@ class Stop final : public Subcommand {
   void stop(const PlacedJob& placed) const {
     std::optional<JobEnded> end;
     if (placed.job.standing != JobStanding::Lost) {
-      end = stop_job(default_node_program(), placed.place, placed.job, attend_to_hosts);
+      end = until_interrupted([&](const std::stop_token& cancel) {
+        return stop_job(default_node_program(), placed.place, placed.job, attend_to_hosts, cancel);
+      });
       terminal().clear_progress();
     }
     terminal().print(json_ ? stopped_json(placed, end) + "\n" : stopped_text(placed, end));

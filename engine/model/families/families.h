@@ -30,6 +30,8 @@ struct LlamaVariant {
 ModelConfig like_llama(const ConfigReader& json, const LlamaVariant& variant);
 
 /// Keys that several families share.
+int read_layers(const ConfigReader& json, const char* key, int fallback);
+float read_epsilon(const ConfigReader& json, const char* key, double fallback);
 Activation read_activation(const ConfigReader& json, const char* key, const char* fallback);
 RotaryConfig read_rotary(const ConfigReader& json, int head_size);
 

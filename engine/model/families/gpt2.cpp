@@ -11,7 +11,7 @@ ModelConfig gpt2(const ConfigReader& json) {
     return StoredModule{name, true, true, fused_count, fused_index};
   };
   return {
-      .layers = json.size("n_layer", 12),
+      .layers = read_layers(json, "n_layer", 12),
       .hidden_size = hidden,
       .query_heads = heads,
       .kv_heads = heads,
@@ -20,7 +20,7 @@ ModelConfig gpt2(const ConfigReader& json) {
       .vocabulary = json.size("vocab_size", 50257),
       .max_positions = json.size("n_positions", 1024),
       .norm = NormKind::Layer,
-      .norm_epsilon = static_cast<float>(json.number("layer_norm_epsilon", 1e-5)),
+      .norm_epsilon = read_epsilon(json, "layer_norm_epsilon", 1e-5),
       .activation = read_activation(json, "activation_function", "gelu_new"),
       .scale_scores = json.flag("scale_attn_weights", true),
       .scale_scores_by_layer = json.flag("scale_attn_by_inverse_layer_idx", false),

@@ -19,7 +19,7 @@ std::vector<int> read_local_layers(const ConfigReader& json, int layers) {
 }  // namespace
 
 ModelConfig gpt_neo(const ConfigReader& json) {
-  const int layers = json.size("num_layers", 24);
+  const int layers = read_layers(json, "num_layers", 24);
   const int hidden = json.size("hidden_size", 2048);
   const int heads = read_heads(json, "num_heads", 16, hidden);
   return {
@@ -33,7 +33,7 @@ ModelConfig gpt_neo(const ConfigReader& json) {
       .max_positions = json.size("max_position_embeddings", 2048),
       .windows = read_local_layers(json, layers),
       .norm = NormKind::Layer,
-      .norm_epsilon = static_cast<float>(json.number("layer_norm_epsilon", 1e-5)),
+      .norm_epsilon = read_epsilon(json, "layer_norm_epsilon", 1e-5),
       .activation = read_activation(json, "activation_function", "gelu_new"),
       .scale_scores = false,
       .tied_head = json.flag("tie_word_embeddings", true),

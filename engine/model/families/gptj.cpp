@@ -11,7 +11,7 @@ ModelConfig gptj(const ConfigReader& json) {
   }
   if (json.flag("tie_word_embeddings", false)) json.refuse("tie_word_embeddings", "GPT-J with a head of its own");
   return {
-      .layers = json.size("n_layer", 28),
+      .layers = read_layers(json, "n_layer", 28),
       .hidden_size = hidden,
       .query_heads = heads,
       .kv_heads = heads,
@@ -21,7 +21,7 @@ ModelConfig gptj(const ConfigReader& json) {
       .max_positions = json.size("n_positions", 2048),
       .wiring = Wiring::Parallel,
       .norm = NormKind::Layer,
-      .norm_epsilon = static_cast<float>(json.number("layer_norm_epsilon", 1e-5)),
+      .norm_epsilon = read_epsilon(json, "layer_norm_epsilon", 1e-5),
       .activation = read_activation(json, "activation_function", "gelu_new"),
       .rotary = RotaryConfig{.size = turned, .turns_neighbours = true},
       .base_prefix = "transformer.",

@@ -8,7 +8,7 @@ ModelConfig like_llama(const ConfigReader& json, const LlamaVariant& variant) {
   const int head_size = json.size("head_dim", variant.head_size.value_or(hidden / heads));
   const int kv_heads = json.is_null("num_key_value_heads") ? heads : variant.kv_heads.value_or(heads);
   return {
-      .layers = json.size("num_hidden_layers", 32),
+      .layers = read_layers(json, "num_hidden_layers", 32),
       .hidden_size = hidden,
       .query_heads = heads,
       .kv_heads = json.size("num_key_value_heads", kv_heads),
@@ -17,7 +17,7 @@ ModelConfig like_llama(const ConfigReader& json, const LlamaVariant& variant) {
       .vocabulary = json.size("vocab_size", variant.vocabulary),
       .max_positions = json.size("max_position_embeddings", variant.max_positions),
       .norm = NormKind::Rms,
-      .norm_epsilon = static_cast<float>(json.number("rms_norm_eps", 1e-6)),
+      .norm_epsilon = read_epsilon(json, "rms_norm_eps", 1e-6),
       .activation = read_activation(json, "hidden_act", "silu"),
       .rotary = read_rotary(json, head_size),
       .tied_head = json.flag("tie_word_embeddings", false),

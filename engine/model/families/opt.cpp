@@ -8,7 +8,7 @@ ModelConfig opt(const ConfigReader& json) {
   const int heads = read_heads(json, "num_attention_heads", 12, hidden);
   const bool bias = json.flag("enable_bias", true);
   ModelConfig config{
-      .layers = json.size("num_hidden_layers", 12),
+      .layers = read_layers(json, "num_hidden_layers", 12),
       .hidden_size = hidden,
       .query_heads = heads,
       .kv_heads = heads,

@@ -2,6 +2,19 @@
 
 namespace lockstep::families {
 
+int read_layers(const ConfigReader& json, const char* key, int fallback) {
+  constexpr int kMaxLayers = 1024;
+  const int layers = json.size(key, fallback);
+  if (layers > kMaxLayers) json.refuse(key, "up to " + std::to_string(kMaxLayers) + " layers");
+  return layers;
+}
+
+float read_epsilon(const ConfigReader& json, const char* key, double fallback) {
+  const double epsilon = json.number(key, fallback);
+  if (epsilon > 1) json.refuse(key, "values up to 1");
+  return static_cast<float>(epsilon);
+}
+
 Activation read_activation(const ConfigReader& json, const char* key, const char* fallback) {
   const std::string name = json.text(key, fallback);
   if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return Activation::GeluTanh;
@@ -35,7 +48,7 @@ RotaryConfig read_rotary(const ConfigReader& json, int head_size) {
   const ConfigReader rope = json.section(json.has("rope_scaling") ? "rope_scaling" : "rope_parameters").value_or(json);
   const ConfigReader& theta_source = rope.has("rope_theta") ? rope : json;
   RotaryConfig rotary{.theta = theta_source.number("rope_theta", 10000), .size = head_size};
-  if (rotary.theta < 1) theta_source.refuse("rope_theta", "values from 1");
+  if (rotary.theta < 1 || rotary.theta > 1e30) theta_source.refuse("rope_theta", "values from 1 to 1e30");
   for (const ConfigReader* source : {&json, &rope}) {
     if (source->number("partial_rotary_factor", 1) != 1) source->refuse("partial_rotary_factor", "1");
   }

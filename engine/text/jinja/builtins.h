@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "engine/base/error.h"
+#include "engine/base/excerpt.h"
 #include "engine/text/jinja/value.h"
 
 namespace lockstep::jinja {
@@ -11,7 +12,7 @@ namespace lockstep::jinja {
 /// A template has called raise_exception(), with this message.
 class Refusal : public Error {
  public:
-  explicit Refusal(const std::string& message) : Error(ErrorKind::BadInput, message) {}
+  explicit Refusal(const std::string& message) : Error(ErrorKind::BadInput, excerpt(message, 1000)) {}
 };
 
 /// `subject | name(arguments)`
@@ -35,7 +36,7 @@ bool is_python_space(char32_t code);
 template <typename Entry>
 const Entry& look_up(const std::map<std::string_view, Entry>& table, std::string_view what, std::string_view name) {
   const auto found = table.find(name);
-  if (found == table.end()) throw bad_input("the {} '{}' is not supported", what, name);
+  if (found == table.end()) throw bad_input("the {} '{}' is not supported", what, excerpt(name));
   return found->second;
 }
 

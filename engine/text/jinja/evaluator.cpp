@@ -7,16 +7,23 @@
 #include "engine/text/jinja/expression_parser.h"
 #include "engine/text/jinja/operators.h"
 #include "engine/text/jinja/print.h"
+#include "engine/text/jinja/work.h"
 
 namespace lockstep::jinja {
 namespace {
 
 using Form = ExpressionKind;
 
-/// Work is counted in the weight of the values that are touched, so the limit bounds time and memory alike.
 constexpr int64_t kMaxWork = int64_t{512} << 20;
 
 enum class Flow : uint8_t { Next, Break, Continue };
+
+void charge(int64_t work) { WorkLimit::charge(work); }
+
+Value charged(Value value) {
+  charge(value.weight());
+  return value;
+}
 
 Value loop_variable(const List& items, int64_t index) {
   const int64_t count = std::ssize(items);
@@ -33,9 +40,9 @@ Value loop_variable(const List& items, int64_t index) {
   return loop;
 }
 
-/// The cost of going through the top level of a value, without its parts.
-int64_t shallow_weight(const Value& value) {
-  if (value.is(Kind::List)) return std::ssize(value.list());
+/// The cost of counting a value's parts, or of finding one.
+int64_t search_weight(const Value& value) {
+  if (value.is(Kind::List)) return 0;
   return value.is(Kind::Dict) ? std::ssize(value.dict()) * 8 : value.weight();
 }
 
@@ -58,16 +65,6 @@ class Evaluator {
   }
 
  private:
-  void charge(int64_t work) {
-    work_ += work;
-    if (work_ > kMaxWork) throw bad_input("it takes more work than the limit allows");
-  }
-
-  Value charged(Value value) {
-    charge(value.weight());
-    return value;
-  }
-
   Flow run(const Block& block) {
     const Nesting nesting(depth_);
     for (const Statement& statement : block) {
@@ -223,11 +220,10 @@ class Evaluator {
       for (size_t i = 0; i < parts.size(); i += 2) entries.emplace_back(charged(parts[i]), parts[i + 1]);
       return Value(std::move(entries));
     }
-    // A string is taken apart into one value a character.
-    const bool takes_apart = parts[0].is(Kind::String) || expression.kind == Form::Slice;
-    charge(shallow_weight(parts[0]) * (takes_apart ? kLeastWeight / 2 : 1) + parts[1].weight());
-    return expression.kind == Form::Slice ? slice(parts[0], parts[1], parts[2], parts[3])
-                                          : subscript(parts[0], parts[1]);
+    charge(search_weight(parts[0]) + parts[1].weight());
+    if (expression.kind == Form::Subscript) return subscript(parts[0], parts[1]);
+    if (parts[0].is(Kind::List)) charge(std::ssize(parts[0].list()) * kLeastWeight / 2);
+    return slice(parts[0], parts[1], parts[2], parts[3]);
   }
 
   Value call(const Expression& expression) {
@@ -243,7 +239,7 @@ class Evaluator {
     // Loops often ask whether the whole conversation is defined, or how long it is.
     const bool is_glance =
         expression.operands.size() == 1 && (expression.kind == Form::Test || expression.name == "length");
-    charge((is_glance ? shallow_weight(subject) : subject.weight()) + arguments.weight());
+    charge((is_glance ? search_weight(subject) : subject.weight()) + arguments.weight());
 
     if (expression.kind == Form::Test) return Value(apply_test(expression.name, subject, arguments));
     if (expression.kind == Form::Filter) return charged(apply_filter(expression.name, subject, arguments));
@@ -255,8 +251,9 @@ class Evaluator {
 
   Value call_macro(const Statement& macro, const Arguments& arguments) {
     const std::vector<Expression>& defaults = macro.value.operands;
-    if (arguments.positional.size() > defaults.size())
+    if (arguments.positional.size() > defaults.size()) {
       throw bad_input("the macro '{}' gets too many arguments", macro.names[0]);
+    }
     const size_t outer_scope = std::exchange(macro_scope_, scopes_.size());
     const int outer_line = line_;
     scopes_.emplace_back();
@@ -277,7 +274,6 @@ class Evaluator {
   size_t macro_scope_ = 0;  ///< The first scope of the running macro.
   std::map<std::string, const Statement*> macros_;
   std::string output_;
-  int64_t work_ = 0;
   int depth_ = 0;
   int line_ = 1;
 };
@@ -285,6 +281,7 @@ class Evaluator {
 }  // namespace
 
 std::string render(const Block& program, Variables variables) {
+  const WorkLimit limit(kMaxWork);
   return Evaluator(std::move(variables)).render(program);
 }
 

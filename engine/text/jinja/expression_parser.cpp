@@ -4,6 +4,8 @@
 #include <array>
 #include <charconv>
 
+#include "engine/base/excerpt.h"
+
 namespace lockstep::jinja {
 namespace {
 
@@ -64,7 +66,7 @@ const Token& ExpressionParser::take() {
 }
 
 const Token& ExpressionParser::expect(TokenKind kind, std::string_view description) {
-  if (peek().kind != kind) throw bad_input("expected {}, found '{}'", description, peek().text);
+  if (peek().kind != kind) throw bad_input("expected {}, found '{}'", description, excerpt(peek().text));
   return take();
 }
 
@@ -80,7 +82,7 @@ bool ExpressionParser::accept(std::string_view text) {
 }
 
 void ExpressionParser::expect(std::string_view text) {
-  if (!accept(text)) throw bad_input("expected '{}', found '{}'", text, peek().text);
+  if (!accept(text)) throw bad_input("expected '{}', found '{}'", text, excerpt(peek().text));
 }
 
 template <typename Reader>

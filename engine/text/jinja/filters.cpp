@@ -5,6 +5,7 @@
 #include "engine/text/jinja/builtins.h"
 #include "engine/text/jinja/operators.h"
 #include "engine/text/jinja/print.h"
+#include "engine/text/jinja/work.h"
 #include "engine/text/utf8.h"
 
 namespace lockstep::jinja {
@@ -20,10 +21,10 @@ Arguments after(const Arguments& arguments, size_t used) {
   return {List(all.begin() + static_cast<int64_t>(std::min(used, all.size())), all.end()), arguments.named};
 }
 
-/// Calling something for each item multiplies the work, so the product has to be bounded.
+/// Calling something for each item multiplies the work.
 List items_to_pass(const Value& subject, const Arguments& arguments) {
   List items = subject.truth() ? subject.items() : List();
-  check_weight(std::ssize(items) * arguments.weight());
+  WorkLimit::charge(std::ssize(items) * (kLeastWeight + arguments.weight()));
   return items;
 }
 

@@ -93,7 +93,7 @@ Value change_case(const Value& self, const Arguments& /*arguments*/) {
     const utf8proc_int32_t lower = utf8proc_tolower(static_cast<utf8proc_int32_t>(code));
     const bool capital = Which == Capitals::All || (Which == Capitals::First && text.empty()) ||
                          (Which == Capitals::Words && !after_letter);
-    text += utf8::encode(capital ? upper : lower);
+    append(text, utf8::encode(capital ? upper : lower));
     after_letter = upper != lower;
   });
   return Value(std::move(text));

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <vector>
 
 #include "engine/base/error.h"
 #include "engine/text/jinja/print.h"
+#include "engine/text/jinja/work.h"
 #include "engine/text/utf8.h"
 
 namespace lockstep::jinja {
@@ -17,13 +19,21 @@ Error mismatch(std::string_view name, const Value& left, const Value& right) {
 
 bool is_sequence(const Value& value) { return value.is(Kind::String) || value.is(Kind::List); }
 
-/// A sequence of the same kind as `model`.
-Value rebuild(const Value& model, List items) {
-  if (model.is(Kind::List)) return Value(std::move(items));
-  std::string text;
-  for (const Value& character : items) text += character.string();
-  return Value(std::move(text));
-}
+/// A string's characters by position, without making a value of each.
+class Characters {
+ public:
+  explicit Characters(std::string_view text) : text_(text) {
+    WorkLimit::charge(std::ssize(text) * int64_t{sizeof(uint32_t)});
+    utf8::for_each(text, [&](char32_t, std::string_view bytes) { starts_.push_back(starts_.back() + bytes.size()); });
+  }
+
+  size_t size() const { return starts_.size() - 1; }
+  std::string_view operator[](size_t at) const { return text_.substr(starts_[at], starts_[at + 1] - starts_[at]); }
+
+ private:
+  std::string_view text_;
+  std::vector<uint32_t> starts_{0};
+};
 
 Value integer_arithmetic(std::string_view name, int64_t left, int64_t right) {
   int64_t result = 0;
@@ -82,9 +92,27 @@ bool contains(const Value& container, const Value& part) {
   return !container.is(Kind::Undefined) && std::ranges::find(container.list(), part) != container.list().end();
 }
 
-Value item_at(const List& items, int64_t index) {
+template <typename Sequence>
+Value item_at(const Sequence& items, int64_t index) {
   const int64_t position = index < 0 ? index + std::ssize(items) : index;
-  return position >= 0 && position < std::ssize(items) ? items[position] : Value::undefined(fmt::format("[{}]", index));
+  if (position < 0 || position >= std::ssize(items)) return Value::undefined(fmt::format("[{}]", index));
+  return Value(items[position]);
+}
+
+/// Calls `take(position)` for each position of a slice of `size` items.
+template <typename Taker>
+void for_each_in_slice(int64_t size, const Value& start, const Value& stop, const Value& step, const Taker& take) {
+  const int64_t stride = step.is(Kind::None) ? 1 : std::clamp(step.integer(), -size - 1, size + 1);
+  if (stride == 0) throw bad_input("a slice has a step of zero");
+
+  const int64_t lowest = stride > 0 ? 0 : -1;
+  const int64_t highest = lowest + size;
+  const auto bound = [&](const Value& given, bool is_upper) {
+    if (given.is(Kind::None)) return is_upper ? highest : lowest;
+    return std::clamp(given.integer() < 0 ? given.integer() + size : given.integer(), lowest, highest);
+  };
+  const int64_t end = bound(stop, stride > 0);
+  for (int64_t i = bound(start, stride < 0); stride > 0 ? i < end : i > end; i += stride) take(i);
 }
 
 }  // namespace
@@ -116,33 +144,29 @@ Value subscript(const Value& object, const Value& key) {
   if (object.is(Kind::Dict)) {
     if (const Value* entry = object.find(key)) return *entry;
   } else if (object.is(Kind::Namespace) && key.is(Kind::String)) {
-    if (const auto member = object.members().find(key.string()); member != object.members().end())
+    if (const auto member = object.members().find(key.string()); member != object.members().end()) {
       return member->second;
+    }
   } else if (object.is(Kind::List) && key.is_integral()) {
     return item_at(object.list(), key.integer());
   } else if (object.is(Kind::String) && key.is_integral()) {
-    return item_at(object.items(), key.integer());
+    return item_at(Characters(object.string()), key.integer());
   }
   return Value::undefined(key.is(Kind::String) ? key.string() : "item");
 }
 
 Value slice(const Value& object, const Value& start, const Value& stop, const Value& step) {
   if (!is_sequence(object)) throw bad_input("{} cannot be sliced", object.describe());
-  const List items = object.items();
-  const int64_t size = std::ssize(items);
-  const int64_t stride = step.is(Kind::None) ? 1 : std::clamp(step.integer(), -size - 1, size + 1);
-  if (stride == 0) throw bad_input("a slice has a step of zero");
-
-  const int64_t lowest = stride > 0 ? 0 : -1;
-  const int64_t highest = lowest + size;
-  const auto bound = [&](const Value& given, bool is_upper) {
-    if (given.is(Kind::None)) return is_upper ? highest : lowest;
-    return std::clamp(given.integer() < 0 ? given.integer() + size : given.integer(), lowest, highest);
-  };
-  const int64_t end = bound(stop, stride > 0);
-  List chosen;
-  for (int64_t i = bound(start, stride < 0); stride > 0 ? i < end : i > end; i += stride) chosen.push_back(items[i]);
-  return rebuild(object, std::move(chosen));
+  if (object.is(Kind::List)) {
+    const List& items = object.list();
+    List chosen;
+    for_each_in_slice(std::ssize(items), start, stop, step, [&](int64_t at) { chosen.push_back(items[at]); });
+    return Value(std::move(chosen));
+  }
+  const Characters characters(object.string());
+  std::string chosen;
+  for_each_in_slice(std::ssize(characters), start, stop, step, [&](int64_t at) { append(chosen, characters[at]); });
+  return Value(std::move(chosen));
 }
 
 }  // namespace lockstep::jinja

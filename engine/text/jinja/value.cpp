@@ -4,13 +4,17 @@
 #include <array>
 
 #include "engine/base/error.h"
+#include "engine/base/excerpt.h"
 #include "engine/base/units.h"
+#include "engine/text/jinja/work.h"
 #include "engine/text/utf8.h"
 
 namespace lockstep::jinja {
 namespace {
 
 constexpr int64_t kMaxWeight = int64_t{32} << 20;
+constexpr int kAppendWork = 4;
+constexpr int kCompareWork = 8;
 constexpr int kMaxDepth = 64;
 constexpr size_t kMaxEntries = 256;  // They are searched one by one.
 
@@ -27,6 +31,7 @@ void check_weight(int64_t weight) {
 
 void append(std::string& text, std::string_view more) {
   check_weight(std::ssize(text) + std::ssize(more));
+  WorkLimit::charge(kAppendWork + std::ssize(more));
   text += more;
 }
 
@@ -37,6 +42,7 @@ void append(List& items, Value item) {
 
 Value::Value(std::string text) {
   check_weight(std::ssize(text));
+  WorkLimit::charge(kLeastWeight);
   weight_ += static_cast<int32_t>(text.size());
   content_ = std::make_shared<const std::string>(std::move(text));
 }
@@ -141,13 +147,14 @@ const Value* Value::find(const Value& key) const {
 }
 
 std::string Value::describe() const {
-  if (is(Kind::Undefined)) return fmt::format("the undefined '{}'", std::get<0>(content_)->name);
+  if (is(Kind::Undefined)) return fmt::format("the undefined '{}'", excerpt(std::get<0>(content_)->name));
   constexpr std::array kNames = {"",         "none",   "a boolean",    "an integer",  "a float",
                                  "a string", "a list", "a dictionary", "a namespace", "a function"};
   return kNames.at(content_.index());
 }
 
 bool Value::operator==(const Value& other) const {
+  WorkLimit::charge(is(Kind::String) ? kCompareWork + std::min(weight_, other.weight_) / kLeastWeight : kCompareWork);
   if (is_integral() && other.is_integral()) return integer() == other.integer();
   if (is_number() && other.is_number()) return number() == other.number();
   if (kind() != other.kind()) return false;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/excerpt.h"
 #include "engine/text/tokens/byte_spelling.h"
 #include "engine/text/utf8.h"
 
@@ -26,7 +27,8 @@ void Bpe::add_piece(const std::string& piece, TokenId id) { ids_.set(piece, id);
 void Bpe::add_merge(std::string_view left, std::string_view right) {
   const auto id_of = [&](std::string_view piece) {
     if (const auto id = find(piece)) return *id;
-    throw bad_input(R"(the merge of "{}" and "{}" needs "{}", which is not in the vocabulary)", left, right, piece);
+    throw bad_input(R"(the merge of "{}" and "{}" needs "{}", which is not in the vocabulary)", excerpt(left),
+                    excerpt(right), excerpt(piece));
   };
   const uint64_t pair = pair_key(id_of(left), id_of(right));
   merges_.set(pair, {next_rank_++, id_of(std::string(left).append(right))});

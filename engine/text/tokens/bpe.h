@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,6 +11,9 @@
 #include "engine/text/tokens/flat_table.h"
 
 namespace lockstep::tokens {
+
+constexpr size_t kMaxTokens = size_t{1} << 22;
+constexpr size_t kMaxMerges = size_t{1} << 21;
 
 /// Byte-pair encoding: a vocabulary, and ranked merges of two neighbouring tokens into one.
 class Bpe {

@@ -2,8 +2,10 @@
 
 #include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <optional>
+#include <random>
 #include <utility>
 #include <vector>
 
@@ -31,12 +33,13 @@ class FlatTable {
   /// Where the key is, or else where it belongs.
   size_t slot_of(View key) const {
     const size_t mask = slots_.size() - 1;
-    size_t slot = mix64(std::hash<View>()(key)) & mask;
+    size_t slot = mix64(std::hash<View>()(key) ^ seed_) & mask;
     while (slots_[slot] && slots_[slot]->first != key) slot = (slot + 1) & mask;
     return slot;
   }
 
   std::vector<std::optional<std::pair<Key, Value>>> slots_;
+  uint64_t seed_ = std::random_device()();  ///< So that no file can aim its keys at one slot.
 };
 
 }  // namespace lockstep::tokens

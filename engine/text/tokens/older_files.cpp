@@ -5,8 +5,8 @@
 #include <sstream>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
-#include "engine/base/lfs.h"
+#include "engine/base/model_files.h"
+#include "engine/text/tokens/bpe.h"
 #include "engine/text/tokens/sentencepiece.h"
 #include "engine/text/utf8.h"
 
@@ -41,12 +41,6 @@ struct Family {
   }
 };
 
-std::string read_small_file(const fs::path& file) {
-  std::string content = read_file(file, kMaxFileBytes);
-  refuse_lfs_pointer(content, file.filename().string());
-  return content;
-}
-
 Json sequence(const char* list_key, Json steps) { return {{"type", "Sequence"}, {list_key, std::move(steps)}}; }
 
 Json replacing(const char* old_text, const char* new_text) {
@@ -59,13 +53,14 @@ Json isolating(const std::string& regex) {
 
 /// One a line. Git on Windows ends each with a carriage return, which no byte-level token holds.
 Json read_merges(const fs::path& file) {
-  const std::string content = read_small_file(file);
+  const std::string content = read_model_file(file, kMaxFileBytes);
   if (utf8::find_invalid(content)) throw bad_input("{} is not UTF-8", file.filename().string());
   std::istringstream lines(content.starts_with("\uFEFF") ? content.substr(3) : content);
   Json merges = Json::array();
   for (std::string line; std::getline(lines, line);) {
     if (line.ends_with('\r')) line.pop_back();
     if (!line.empty()) merges.push_back(line);
+    if (merges.size() > kMaxMerges) throw bad_input("{} has more than {} merges", file.filename().string(), kMaxMerges);
   }
   if (merges.empty()) throw bad_input("{} is empty", file.filename().string());
   return merges;
@@ -132,7 +127,7 @@ Json describe_byte_level(const fs::path& vocabulary_file, TokenizerSettings& set
 
   Json description = {{"decoder", {{"type", "ByteLevel"}}}};
   Json& model = description["model"];
-  model["vocab"] = read_json_file(vocabulary_file);
+  model["vocab"] = parse_json(read_model_file(vocabulary_file, kMaxFileBytes), vocabulary_file.string());
   model["merges"] = read_merges(settings.folder / "merges.txt");
   check_merges_are_whole(model["vocab"].get_ref<const Json::object_t&>(), model["merges"].size());
   const Json bytes = {
@@ -146,7 +141,7 @@ Json describe_byte_level(const fs::path& vocabulary_file, TokenizerSettings& set
 Json describe_sentencepiece(const fs::path& file, TokenizerSettings& settings) {
   const Family family(settings);
   family.require_class({"LlamaTokenizer", "LLaMATokenizer"});
-  const SentencePieceModel model = parse_sentencepiece(read_small_file(file));
+  const SentencePieceModel model = parse_sentencepiece(read_model_file(file, kMaxFileBytes));
   settings.set_default_token("unk_token", model.unknown);
   settings.set_default_token("bos_token", model.begin);
   settings.set_default_token("eos_token", model.end);

@@ -1,15 +1,22 @@
 #include "engine/text/tokens/pattern.h"
 
+#include <algorithm>
 #include <array>
 #include <mutex>
+#include <new>
+#include <optional>
 
 #include <oniguruma.h>
 
 #include "engine/base/error.h"
+#include "engine/base/excerpt.h"
+#include "engine/base/units.h"
 #include "engine/text/utf8.h"
 
 namespace lockstep::tokens {
 namespace {
+
+constexpr unsigned kMaxParseDepth = 256;  // A group takes up to four.
 
 const OnigUChar* bytes_of(std::string_view text) { return reinterpret_cast<const OnigUChar*>(text.data()); }
 
@@ -19,6 +26,74 @@ std::string describe(int code, OnigErrorInfo* where) {
   return {message.begin(), message.begin() + length};
 }
 
+/// Oniguruma's own syntax, without callouts and absent groups, whose work it does not count.
+OnigSyntaxType* plain_syntax() {
+  static OnigSyntaxType syntax = [] {
+    OnigSyntaxType copy{};
+    onig_copy_syntax(&copy, ONIG_SYNTAX_ONIGURUMA);
+    copy.op2 &= ~(ONIG_SYN_OP2_QMARK_BRACE_CALLOUT_CONTENTS | ONIG_SYN_OP2_ASTERISK_CALLOUT_NAME |
+                  ONIG_SYN_OP2_QMARK_TILDE_ABSENT_GROUP);
+    return copy;
+  }();
+  return &syntax;
+}
+
+/// Calls can take exponential time without any backtracking. With their syntax off, `\g` would pass for a letter.
+bool calls_a_group(std::string_view expression) {
+  for (size_t at = 0; (at = expression.find('\\', at)) != std::string_view::npos; at += 2) {
+    if (expression.substr(at + 1).starts_with('g')) return true;
+  }
+  return false;
+}
+
+/// Searches of one text, which share an allowance of backtracking that grows with its length.
+class Search {
+ public:
+  Search(OnigRegex regex, std::string_view text)
+      : regex_(regex), text_(text), steps_left_(std::min(kStepsPerByte * (text.size() + 16), kMaxSteps)) {
+    if (!region_ || !limits_) throw std::bad_alloc();
+    const size_t choices = std::min(kChoicesPerByte * (text.size() + 1024), kMaxChoices);
+    onig_set_match_stack_limit_size_of_match_param(limits_.get(), static_cast<unsigned>(choices));
+    onig_set_retry_limit_in_match_of_match_param(limits_.get(), kMaxStepsInMatch);
+  }
+
+  std::optional<std::string_view> next(size_t from) {
+    const OnigUChar* start = bytes_of(text_);
+    const OnigUChar* end = start + text_.size();
+    // Oniguruma does not say how many steps it took. So a search gets a few, and pays for each try with more.
+    for (size_t steps = kFreeSteps;; steps_left_ -= steps) {
+      onig_set_retry_limit_in_search_of_match_param(limits_.get(), steps);
+      const int found =
+          onig_search_with_param(regex_, start, end, start + from, end, region_.get(), ONIG_OPTION_NONE, limits_.get());
+      if (found >= 0) {
+        const int begin = std::clamp(region_->beg[0], found, region_->end[0]);  // \K moves it.
+        return text_.substr(begin, region_->end[0] - begin);
+      }
+      if (found == ONIG_MISMATCH) return std::nullopt;
+      steps *= 4;
+      if (found != ONIGERR_RETRY_LIMIT_IN_SEARCH_OVER || steps > steps_left_) {
+        throw bad_input("The tokenizer's pattern backtracks too much on this text, and gave up: {}.",
+                        describe(found, nullptr));
+      }
+    }
+  }
+
+ private:
+  static constexpr size_t kFreeSteps = 256;
+  static constexpr size_t kStepsPerByte = 2048;
+  static constexpr size_t kMaxSteps = size_t{1} << 29;
+  static constexpr size_t kMaxStepsInMatch = 10'000'000;
+  static constexpr size_t kChoicesPerByte = 8;  // Places to go back to, which take memory.
+  static constexpr size_t kMaxChoices = size_t{1} << 24;
+
+  OnigRegex regex_;
+  std::string_view text_;
+  size_t steps_left_;
+  std::unique_ptr<OnigRegion, void (*)(OnigRegion*)> region_{onig_region_new(),
+                                                             [](OnigRegion* used) { onig_region_free(used, 1); }};
+  std::unique_ptr<OnigMatchParam, void (*)(OnigMatchParam*)> limits_{onig_new_match_param(), onig_free_match_param};
+};
+
 }  // namespace
 
 void check_growth(size_t original_bytes, size_t bytes) {
@@ -26,6 +101,8 @@ void check_growth(size_t original_bytes, size_t bytes) {
   if (bytes > kMaxGrowth * (original_bytes + 16)) {
     throw bad_input("The tokenizer makes a text more than {} times as long.", kMaxGrowth);
   }
+  constexpr size_t kMaxBytes = size_t{256} << 20;  // Offsets in a word have 32 bits.
+  if (bytes > kMaxBytes) throw bad_input("The tokenizer makes a text longer than {}.", format_bytes(kMaxBytes));
 }
 
 Pattern Pattern::literal(std::string text) {
@@ -35,16 +112,20 @@ Pattern Pattern::literal(std::string text) {
 }
 
 Pattern Pattern::regex(std::string expression) {
+  if (calls_a_group(expression))
+    throw bad_input("the pattern {} calls a group, which is not supported", excerpt(expression));
   static std::mutex compiling;  // Only matching is safe on several threads.
   const std::lock_guard lock(compiling);
   OnigEncoding encoding = ONIG_ENCODING_UTF8;
   onig_initialize(&encoding, 1);
+  onig_set_parse_depth_limit(kMaxParseDepth);
 
   OnigRegex compiled = nullptr;
   OnigErrorInfo where{};
   const int code = onig_new(&compiled, bytes_of(expression), bytes_of(expression) + expression.size(), ONIG_OPTION_NONE,
-                            encoding, ONIG_SYNTAX_ONIGURUMA, &where);
-  if (code != ONIG_NORMAL) throw bad_input("the pattern {} is malformed: {}", expression, describe(code, &where));
+                            encoding, plain_syntax(), &where);
+  if (code != ONIG_NORMAL)
+    throw bad_input("the pattern {} is malformed: {}", excerpt(expression), describe(code, &where));
   Pattern pattern = literal(std::move(expression));
   pattern.regex_.reset(compiled, onig_free);
   return pattern;
@@ -60,19 +141,15 @@ std::vector<std::string_view> Pattern::literal_matches(std::string_view text) co
 }
 
 std::vector<std::string_view> Pattern::regex_matches(std::string_view text) const {
-  const std::unique_ptr<OnigRegion, void (*)(OnigRegion*)> region(onig_region_new(),
-                                                                  [](OnigRegion* used) { onig_region_free(used, 1); });
-  const OnigUChar* start = bytes_of(text);
-  const OnigUChar* end = start + text.size();
+  Search search(regex_.get(), text);
   std::vector<std::string_view> matches;
   for (size_t from = 0; from < text.size();) {
-    const int found = onig_search(regex_.get(), start, end, start + from, end, region.get(), ONIG_OPTION_NONE);
-    if (found == ONIG_MISMATCH) break;
-    if (found < 0) throw bad_input("The tokenizer's pattern gave up on this text: {}.", describe(found, nullptr));
-    const std::string_view match = text.substr(found, region->end[0] - found);
+    const std::optional<std::string_view> found = search.next(from);
+    if (!found) break;
+    const std::string_view match = *found;
     // An empty match counts unless it touches the match before.
     if (!match.empty() || matches.empty() || matches.back().end() != match.begin()) matches.push_back(match);
-    from = region->end[0];
+    from = match.end() - text.begin();
     if (match.empty() && from < text.size()) from += utf8::first(text.substr(from)).bytes;
   }
   return matches;

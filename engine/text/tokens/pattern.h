@@ -27,7 +27,7 @@ class Pattern {
   /// A malformed expression is bad input.
   static Pattern regex(std::string expression);
 
-  /// Cuts valid UTF-8 into matches and what lies between them.
+  /// Cuts valid UTF-8 into matches and what lies between them. Backtracking without measure is bad input.
   std::vector<Stretch> cut(std::string_view text) const;
 
   std::string replace(std::string_view text, std::string_view replacement) const;

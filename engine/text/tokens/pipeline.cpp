@@ -1,18 +1,26 @@
 #include "engine/text/tokens/pipeline.h"
 
+#include <algorithm>
+#include <climits>
 #include <map>
+#include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/excerpt.h"
+#include "engine/base/units.h"
 #include "engine/text/tokenizer_settings.h"
 
 namespace lockstep::tokens {
 namespace {
 
-constexpr uint64_t kMaxTokens = 1 << 22;
 constexpr size_t kMaxPieceBytes = 4096;
+constexpr int64_t kMaxAddedBytes = int64_t{4} << 20;  // Of all added tokens. Each byte is a node of a trie.
+constexpr size_t kMaxTokensAroundPrompt = 256;
+constexpr size_t kMaxSteps = 64;                         // Of a stage.
+constexpr int64_t kMaxPatternBytes = int64_t{32} << 10;  // Of a stage. Compiled, they can be a thousand times as long.
 
 Error unsupported(std::string_view part, std::string_view name) {
-  return bad_input("its {} {} is not supported", part, name);
+  return bad_input("its {} {} is not supported", part, excerpt(name));
 }
 
 template <typename T>
@@ -31,12 +39,25 @@ T choose(std::string_view part, const std::string& name, const std::map<std::str
 }
 
 /// The steps of a stage, with sequences laid flat.
-std::vector<const Json*> steps_of(const Json& stage, const char* list_key) {
+std::vector<const Json*> flatten(const Json& stage, const char* list_key) {
   if (stage.is_null()) return {};
   if (stage.at("type") != "Sequence") return {&stage};
   std::vector<const Json*> steps;
   for (const Json& part : stage.at(list_key)) {
-    for (const Json* step : steps_of(part, list_key)) steps.push_back(step);
+    for (const Json* step : flatten(part, list_key)) steps.push_back(step);
+  }
+  return steps;
+}
+
+std::vector<const Json*> steps_of(const Json& stage, const char* list_key) {
+  std::vector<const Json*> steps = flatten(stage, list_key);
+  if (steps.size() > kMaxSteps) throw bad_input("it has more than {} {}", kMaxSteps, list_key);
+  int64_t pattern_bytes = 0;
+  for (const Json* step : steps) {
+    pattern_bytes += std::ssize(string_member(optional_member(*step, "pattern"), "Regex").value_or(""));
+  }
+  if (pattern_bytes > kMaxPatternBytes) {
+    throw bad_input("the patterns of its {} are longer than {}", list_key, format_bytes(kMaxPatternBytes));
   }
   return steps;
 }
@@ -80,8 +101,9 @@ Rewrite read_normalizer(const Json& step) {
 Splitter read_pre_tokenizer(const Json& step) {
   using enum Delimiter;
   const std::string& type = text_of(step.at("type"));
-  if (type == "ByteLevel")
+  if (type == "ByteLevel") {
     return byte_level(member_or(step, "add_prefix_space", true), member_or(step, "use_regex", true));
+  }
   if (type == "Metaspace") {
     return metaspace(checked_piece(text_of(step.at("replacement"))), read_prepend_scheme(step),
                      member_or(step, "split", true));
@@ -112,7 +134,7 @@ void read_merge(const Json& merge, Bpe& bpe) {
   const std::string_view both = text_of(merge);
   if (both.starts_with("#version")) return;  // The heading of merges.txt.
   const size_t space = both.find(' ');
-  if (space == std::string_view::npos) throw bad_input(R"(the merge "{}" does not have two parts)", both);
+  if (space == std::string_view::npos) throw bad_input(R"(the merge "{}" does not have two parts)", excerpt(both));
   bpe.add_merge(both.substr(0, space), both.substr(space + 1));
 }
 
@@ -126,6 +148,7 @@ void read_model(const Json& model, Pipeline& pipeline) {
 
   Bpe& bpe = pipeline.model;
   const auto& vocabulary = model.at("vocab").get_ref<const Json::object_t&>();
+  if (model.at("merges").size() > kMaxMerges) throw bad_input("it has more than {} merges", kMaxMerges);
   bpe = Bpe(vocabulary.size(), model.at("merges").size());
   for (const auto& [piece, id] : vocabulary) {
     bpe.add_piece(piece, read_id(id));
@@ -138,8 +161,9 @@ void read_model(const Json& model, Pipeline& pipeline) {
                  .ignore_merges = member_or(model, "ignore_merges", false)};
 }
 
-void read_added_token(const Json& entry, Pipeline& pipeline) {
-  const std::string& content = text_of(entry.at("content"));
+/// Returns the length of its text.
+int64_t read_added_token(const Json& entry, Pipeline& pipeline) {
+  const std::string content = checked_piece(text_of(entry.at("content")));
   const bool special = member_or(entry, "special", false);
   const AddedToken token{read_id(entry.at("id")), member_or(entry, "lstrip", false), member_or(entry, "rstrip", false),
                          member_or(entry, "single_word", false)};
@@ -147,6 +171,15 @@ void read_added_token(const Json& entry, Pipeline& pipeline) {
   const std::string text = normalized ? rewrite(content, pipeline.normalizer) : content;
   set_piece(pipeline.decoding, token.id, text, special);
   (normalized ? pipeline.normalized_tokens : pipeline.raw_tokens).add(text, token);
+  return std::ssize(text);
+}
+
+void read_added_tokens(const Json& entries, Pipeline& pipeline) {
+  int64_t bytes = 0;
+  for (const Json& entry : entries) {
+    bytes += read_added_token(entry, pipeline);
+    if (bytes > kMaxAddedBytes) throw bad_input("its added tokens are longer than {}", format_bytes(kMaxAddedBytes));
+  }
 }
 
 void read_post_processor(const Json& step, Pipeline& pipeline) {
@@ -162,6 +195,9 @@ void read_post_processor(const Json& step, Pipeline& pipeline) {
     }
     for (const Json& id : step.at("special_tokens").at(text_of(part.at("SpecialToken").at("id"))).at("ids")) {
       (prompts == 0 ? before : pipeline.suffix).push_back(read_id(id));
+      if (before.size() + pipeline.prefix.size() + pipeline.suffix.size() > kMaxTokensAroundPrompt) {
+        throw bad_input("its post-processor adds more than {} tokens", kMaxTokensAroundPrompt);
+      }
     }
   }
   if (prompts != 1) throw bad_input("its post-processor holds the prompt {} times", prompts);
@@ -175,9 +211,9 @@ DecoderStage read_decoder(const Json& step, DecoderStage stage, Decoding& decodi
   using enum DecoderStage;
   const std::string& type = text_of(step.at("type"));
   if (type == "Fuse") return Joined;
-  if (type == "Strip" && stage == Joined && decoding.stripped_count == 0 && member_or(step, "stop", 0) == 0) {
+  if (type == "Strip" && stage == Joined && decoding.stripped_count == 0 && member_or(step, "stop", 0.0) == 0) {
     decoding.stripped = text_of(step.at("content"));
-    decoding.stripped_count = member_or(step, "start", 0);
+    decoding.stripped_count = static_cast<int>(std::clamp(member_or(step, "start", 0.0), 0.0, double{INT_MAX}));
     return Joined;
   }
   if (stage != Pieces || type == "Strip") throw unsupported("decoder", type + ", as it is used there,");
@@ -204,7 +240,7 @@ Pipeline build_pipeline(const Json& file) {
   for (const Json* step : steps_of(optional_member(file, "normalizer"), "normalizers")) {
     pipeline.normalizer.push_back(read_normalizer(*step));
   }
-  for (const Json& entry : optional_member(file, "added_tokens")) read_added_token(entry, pipeline);
+  read_added_tokens(optional_member(file, "added_tokens"), pipeline);
   for (const Json* step : steps_of(optional_member(file, "pre_tokenizer"), "pretokenizers")) {
     pipeline.pre_tokenizer.push_back(read_pre_tokenizer(*step));
   }

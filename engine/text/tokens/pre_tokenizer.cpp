@@ -65,11 +65,14 @@ Words split_into_words(std::string_view text, bool starts_input, const std::vect
   Words words{std::string(text)};
   for (const Splitter& step : steps) {
     Words finer;
-    for (size_t i = 0; i < words.size(); ++i) step(words[i], starts_input && i == 0, finer);
-    words = std::move(finer);
     size_t bytes = 0;
-    for (const std::string& word : words) bytes += word.size();
-    check_growth(text.size(), bytes);
+    for (size_t i = 0; i < words.size(); ++i) {
+      const size_t first = finer.size();
+      step(words[i], starts_input && i == 0, finer);
+      for (size_t added = first; added < finer.size(); ++added) bytes += finer[added].size();
+      check_growth(text.size(), bytes);
+    }
+    words = std::move(finer);
   }
   return words;
 }

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "engine/base/error.h"
+#include "engine/text/tokens/bpe.h"
 #include "engine/text/utf8.h"
 
 namespace lockstep::tokens {
@@ -15,7 +16,6 @@ using Piece = SentencePieceModel::Piece;
 using Role = SentencePieceModel::Role;
 
 constexpr size_t kMaxPieceBytes = 256;
-constexpr size_t kMaxMerges = size_t{1} << 21;
 
 // Field numbers of sentencepiece_model.proto.
 enum ModelField : uint8_t { Pieces = 1, Trainer, Normalizer };
@@ -131,6 +131,7 @@ SentencePieceModel parse_sentencepiece(std::string_view bytes) {
   while (!bytes.empty()) {
     const Field field = take_field(bytes);
     if (field.id == Pieces) model.pieces.push_back(read_piece(field.bytes));
+    if (model.pieces.size() > kMaxTokens) throw bad_input("it has more than {} tokens", kMaxTokens);
     if (field.id == Trainer) trainer = field.bytes;
     if (field.id == Normalizer) normalizer = field.bytes;
   }

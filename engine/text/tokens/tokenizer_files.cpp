@@ -5,6 +5,8 @@
 #include <map>
 
 #include "engine/base/error.h"
+#include "engine/base/excerpt.h"
+#include "engine/base/model_files.h"
 #include "engine/text/tokenizer_settings.h"
 #include "engine/text/tokens/older_files.h"
 
@@ -12,6 +14,8 @@ namespace lockstep::tokens {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr size_t kMaxCauseBytes = 1000;
 
 struct Format {
   const char* file;
@@ -27,7 +31,7 @@ constexpr std::array kNamedTokens = {"bos_token", "eos_token", "unk_token", "sep
 
 const Format* find_format(const fs::path& folder) {
   const auto* format =
-      std::ranges::find_if(kFormats, [&](const Format& each) { return is_present(folder / each.file); });
+      std::ranges::find_if(kFormats, [&](const Format& each) { return is_listed(folder / each.file); });
   return format != kFormats.end() ? format : nullptr;
 }
 
@@ -117,7 +121,7 @@ Pipeline read_tokenizer_files(const fs::path& folder) {
   const fs::path file = folder / format->file;
   const bool is_older = format->describe != nullptr;
   TokenizerSettings settings(folder);
-  Json description = is_older ? Json() : read_json_file(file);
+  Json description = is_older ? Json() : parse_json(read_model_file(file), file.string());
   try {
     if (is_older) description = format->describe(file, settings);
     AddedTokenList added(description);
@@ -131,9 +135,9 @@ Pipeline read_tokenizer_files(const fs::path& folder) {
     return pipeline;
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();
-    throw bad_input("{} is damaged: {}.", file.string(), cause.substr(cause.find("] ") + 2));
+    throw bad_input("{} is damaged: {}.", file.string(), excerpt(cause.substr(cause.find("] ") + 2), kMaxCauseBytes));
   } catch (const Error& error) {
-    const std::string_view cause = error.what();
+    const std::string cause = excerpt(error.what(), kMaxCauseBytes);
     throw bad_input("Cannot use {}: {}{}", file.string(), cause, cause.ends_with('.') ? "" : ".");
   }
 }

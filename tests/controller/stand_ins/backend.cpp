@@ -1,7 +1,8 @@
 // Plays the CUDA back end with the CPU's. With STAND_IN_BAD_PEER_COPIES, rank 1 receives a wrong bit unless NCCL's
-// peer-to-peer copies are turned off.
+// peer-to-peer copies are turned off. A test sets its version by rewriting the text in a copy of the file.
 
 #include <cstdio>
+#include <cstdlib>
 
 #include <fmt/core.h>
 
@@ -9,9 +10,15 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/entry.h"
 
+int lockstep_cuda_version() {
+  static const char* volatile text = "version=00000";
+  return std::atoi(text + sizeof "version");
+}
+
 lockstep::Backend* lockstep_make_cuda_backend(const lockstep::BackendSetup& setup, lockstep::Recorder& recorder) {
   using lockstep::environment_variable;
-  fmt::print(stderr, "{}\n", environment_variable("LOCKSTEP_GPU_LIBRARIES").value_or(""));
+  fmt::print(stderr, "back end {}\n{}\n", lockstep_cuda_version(),
+             environment_variable("LOCKSTEP_GPU_LIBRARIES").value_or(""));
   lockstep::BackendSetup own = setup;
   if (environment_variable("STAND_IN_BAD_PEER_COPIES") && environment_variable("NCCL_P2P_DISABLE") != "1" &&
       setup.topology.rank == 1) {

@@ -30,9 +30,12 @@ struct Process {
   unsigned long long bytes;
 };
 
-int nvmlInit_v2() { return 0; }
+int nvmlInit_v2() { return setting("STAND_IN_INIT_STATUS", 0); }
+const char* nvmlErrorString(int /*status*/) { return "Driver/library version mismatch"; }
 int nvmlDeviceGetCount_v2(unsigned* count) { return answer(count, 6); }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, uintptr_t* card) { return answer(card, index); }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, uintptr_t* card) {
+  return index == static_cast<unsigned>(setting("STAND_IN_FORBIDDEN_CARD", 6)) ? 4 : answer(card, index);
+}
 int nvmlSystemGetCudaDriverVersion_v2(int* version) { return answer(version, setting("STAND_IN_CUDA", 99000)); }
 int nvmlDeviceGetUtilizationRates(uintptr_t /*card*/, unsigned* rates) { return answer(rates, 37); }
 int nvmlDeviceGetTemperature(uintptr_t /*card*/, int /*sensor*/, unsigned* degrees) { return answer(degrees, 91); }
@@ -46,13 +49,22 @@ int nvmlDeviceGetUUID(uintptr_t card, char* text, unsigned size) {
 }
 
 int nvmlDeviceGetMemoryInfo(uintptr_t /*card*/, unsigned long long* memory) {
-  memory[0] = memory[1] = 24 * kGibibyte;
+  memory[0] = 24 * kGibibyte;
+  memory[1] = setting("STAND_IN_FREE_MIB", 24 << 10) * (kGibibyte >> 10);
   return 0;
 }
 
 int nvmlDeviceGetCudaComputeCapability(uintptr_t card, int* major, int* minor) {
   *minor = 5;
-  return answer(major, card == static_cast<uintptr_t>(setting("STAND_IN_OLD_CARD", 6)) ? 7 : 8);
+  return answer(
+      major, card == static_cast<uintptr_t>(setting("STAND_IN_OLD_CARD", 6)) ? 7 : setting("STAND_IN_GENERATION", 8));
+}
+
+/// All cards reach each other over PCIe, and NVLink bridges join them in pairs.
+int nvmlDeviceGetP2PStatus(uintptr_t card, uintptr_t other, int capability, int* status) {
+  constexpr int kNvLink = 2;
+  constexpr int kNotSupported = 5;
+  return answer(status, capability == kNvLink && card / 2 != other / 2 ? kNotSupported : 0);
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v2(uintptr_t /*card*/, unsigned* count, Process* processes) {

@@ -1,11 +1,11 @@
-// Plays NCCL and cuBLASLt as far as their versions go. A test sets one by rewriting the text in a copy of the file.
+// Plays NCCL and cuBLASLt as far as their versions go. A test sets them by rewriting the text in a copy of the file.
 
 #include <cstddef>
 #include <cstdlib>
 
 namespace {
 
-const char* volatile version_text = "version=00000";
+const char* volatile version_text = "version=00000+cuda00.0";
 
 int version() { return std::atoi(version_text + sizeof "version"); }
 

@@ -1,1 +1,0 @@
-target_sources(lockstep_cli PRIVATE commands.cpp)

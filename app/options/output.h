@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+/// The one way for text to reach the user's terminal. Models, hosts and files have a hand in almost all of it.
+namespace lockstep {
+
+inline constexpr std::string_view kEraseLine = "\r\x1b[K";
+
+/// Whether a terminal would obey the character, and not show it: the C0 and C1 controls but for newline and tab, and
+/// those that override the direction of writing.
+bool steers_terminals(char32_t code);
+
+/// Spells out such characters, and bytes that are not UTF-8: "\x1b", "\u202e".
+std::string harmless(std::string_view text);
+
+/// The same for a name or a label, which must not break its line either.
+std::string harmless_on_one_line(std::string_view text);
+
+enum class Spelling : uint8_t {
+  Harmless,
+  ExactOffScreen,  ///< For answers, which a file or a pipe gets as they are.
+};
+
+/// To standard output. Throws if it cannot be written.
+void write_result(std::string_view text, Spelling spelling = Spelling::Harmless);
+
+/// To standard error, and always harmless. If that fails there is nobody to tell.
+void write_notice(std::string_view text);
+
+bool notices_reach_a_screen();
+
+/// Replaces the screen's last line with a passing status, or erases it if `status` is empty.
+void write_status(std::string_view status);
+
+}  // namespace lockstep

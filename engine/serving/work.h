@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/runtime/request.h"
+
+namespace lockstep {
+
+/// What one HTTP call asks for. Its answers are numbered as choices: those of the first prompt, then of the second.
+struct Work {
+  std::vector<Prompt> prompts;
+  GenerationOptions options;  ///< For each of them.
+
+  int choices() const { return static_cast<int>(prompts.size()) * options.sequences; }
+};
+
+}  // namespace lockstep

@@ -1,0 +1,8 @@
+# CPack runs this between installing the files and packing them.
+
+execute_process(
+  COMMAND "${CMAKE_COMMAND}" -E env "MAINTAINER=${CPACK_PACKAGE_CONTACT}" "VERSION=${CPACK_PACKAGE_VERSION}"
+          "QT_PLUGINS=${CPACK_LOCKSTEP_QT_PLUGINS}"
+          "${CMAKE_CURRENT_LIST_DIR}/../stage.sh" ${CPACK_GENERATOR}
+          "${CPACK_TEMPORARY_DIRECTORY}${CPACK_PACKAGING_INSTALL_PREFIX}"
+  COMMAND_ERROR_IS_FATAL ANY)

@@ -1,0 +1,76 @@
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <nlohmann/json.hpp>
+
+#include "engine/base/json.h"
+#include "engine/serving/batch_input.h"
+#include "engine/serving/mii.h"
+#include "engine/serving/openai_reply.h"
+#include "engine/serving/saved_chat.h"
+#include "tests/fuzz/target.h"
+
+namespace lockstep::fuzz {
+namespace {
+
+/// More would only take time.
+constexpr int kMaxAnsweredChoices = 16;
+
+void answer(const OpenAiCall& call) {
+  if (call.work.choices() > kMaxAnsweredChoices) return;
+  OpenAiReply reply(call, "model");
+  for (int choice = 0; choice < call.work.choices(); ++choice) {
+    const ScoredToken half_a_character{.token = 1, .bytes = "\xC3"};
+    reply.add({choice, TokenGenerated{.text = "a", .scores = TokenScores{half_a_character, {half_a_character}}}});
+    reply.add({choice, SequenceFinished{.tokens = {1}}});
+  }
+  require(call.stream || Json::accept(reply.finish()), "a reply is JSON");
+}
+
+void answer(const MiiCall& call) {
+  require(Json::accept(mii_reply(call, std::vector<SequenceFinished>(call.work.choices()))), "a reply is JSON");
+}
+
+template <typename Order>
+bool serve(const Json& body, Order (*read)(const Json&)) {
+  try {
+    return accepts([&] { answer(read(body)); });
+  } catch (const ApiError& error) {
+    require(error.status == HttpStatus::BadRequest && Json::accept(error_json(error)), "a refusal is a 400 in JSON");
+    return false;
+  }
+}
+
+bool use_as_batch(const std::filesystem::path& file) {
+  bool has_prompt = false;
+  for (const BatchRecord& record : read_batch_file(file, std::nullopt).records) {
+    if (record.problem) continue;
+    has_prompt = true;
+    require(!record.id.starts_with('.') && std::filesystem::path(record.id).filename() == record.id,
+            "an id names a file of the output folder");
+    const std::string written = write_json_record(record.fields);
+    const std::vector<JsonRecord> again = read_json_records(written);
+    require(again.size() == 1 && write_json_record(again[0].fields) == written, "a result keeps the input's fields");
+  }
+  return has_prompt;
+}
+
+/// The same bytes as a batch's file, a saved chat, and the body for each route of the API.
+const Target kTarget("request", [](std::string_view input) {
+  static const test::TempFolder kFolder;
+  const std::filesystem::path file = kFolder.write("request.json", input);
+  bool accepted = use_as_batch(file);
+  accepts([&] {
+    const Json body = parse_json(input, "The body");
+    accepted |= serve(body, &read_chat_call);
+    accepted |= serve(body, &read_completion_call);
+    accepted |= serve(body, &read_mii_call);
+    accepted |= !load_chat(file).empty();
+  });
+  if (!accepted) throw bad_input("It is no request of any kind.");
+});
+
+}  // namespace
+}  // namespace lockstep::fuzz

@@ -1,0 +1,26 @@
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "tests/fuzz/weights.h"
+
+namespace lockstep::fuzz {
+namespace {
+
+/// An input that starts with a brace is a header, a line break and the data. It gets its length here, so that
+/// mutations may change that. Any other input is the file itself.
+std::string to_file(std::string_view input) {
+  const uint64_t header_bytes = input.find('\n');
+  if (!input.starts_with('{') || header_bytes == std::string_view::npos) return std::string(input);
+  return std::string(reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes)
+      .append(input.substr(0, header_bytes))
+      .append(input.substr(header_bytes + 1));
+}
+
+const Target kTarget("safetensors", [](std::string_view input) {
+  static const test::TempFolder kFolder;
+  use_weights(kFolder, "model.safetensors", to_file(input));
+});
+
+}  // namespace
+}  // namespace lockstep::fuzz

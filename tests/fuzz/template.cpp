@@ -1,0 +1,37 @@
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/text/chat_template.h"
+#include "engine/text/jinja/work.h"
+#include "engine/text/utf8.h"
+#include "tests/fuzz/target.h"
+
+namespace lockstep::fuzz {
+namespace {
+
+// Many inputs loop up to the limit, and the real one would take them seconds.
+constexpr int kMaxWork = 500'000;
+
+const Target kTarget("template", [](std::string_view input) {
+  static const test::TempFolder kFolder;
+  [[maybe_unused]] static const auto kSettings =
+      kFolder.write("tokenizer_config.json", R"({"bos_token": "<s>", "eos_token": "</s>"})");
+  const std::vector<ChatMessage> messages = {
+      {"system", ""}, {"user", " Größe?\n\t𝄞 "}, {"assistant", "<think>a, b</think>\"12\""}, {"user", "3.5"}};
+
+  kFolder.write("chat_template.jinja", input);
+  const ChatTemplate chat(kFolder.path());
+  const auto render = [&] {
+    const jinja::WorkLimit limit(kMaxWork);
+    return chat.render(messages);
+  };
+  const std::string text = render();
+  if (input.find("strftime_now") != std::string_view::npos) return;
+  require(!utf8::find_invalid(text), "a prompt is UTF-8");
+  std::string again;
+  require(accepts([&] { again = render(); }) && again == text, "rendering leaves nothing behind");
+});
+
+}  // namespace
+}  // namespace lockstep::fuzz

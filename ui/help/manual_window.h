@@ -1,0 +1,73 @@
+#pragma once
+
+#include <QWidget>
+#include <vector>
+
+#include "ui/help/manual.h"
+#include "ui/models/table_model.h"
+
+class QLineEdit;
+class QTableView;
+
+namespace lockstep::ui {
+
+class ManualView;
+class StatusNote;
+
+/// The manual in a window of its own, so that it can lie beside what it describes: its contents or the results of a
+/// search, and a page.
+class ManualWindow : public QWidget {
+ public:
+  ManualWindow();
+  ~ManualWindow() override;
+
+  /// Follows a link. One that leads to the web opens in the desktop's browser.
+  void go_to(const QUrl& place);
+  void start_search();
+
+ protected:
+  bool eventFilter(QObject* watched, QEvent* event) override;
+
+ private:
+  struct Entry {
+    QUrl place;
+    QString title;
+    QString excerpt;
+    bool is_section = false;
+  };
+
+  class EntryModel : public TableModel<Entry> {
+   public:
+    EntryModel() : TableModel({"Place"}) {}
+    using TableModel::set_rows;
+
+   private:
+    QString text(const Entry& entry, int /*column*/) const override { return entry.title; }
+  };
+
+  struct Visit {
+    QUrl place;
+    int scrolled = 0;
+  };
+
+  QWidget* make_sidebar();
+  void paint_entry(QPainter& painter, const QRectF& cell, const Entry& entry) const;
+  QStringList search_words() const;
+  std::vector<Entry> contents() const;
+  void choose(const QModelIndex& index);
+  void travel(int steps);
+  void refresh();
+
+  Manual manual_;
+  EntryModel entries_;
+  std::vector<Visit> visits_;
+  size_t visit_ = 0;  ///< The one in sight.
+  QAction* back_ = nullptr;
+  QAction* forward_ = nullptr;
+  QLineEdit* search_;
+  QTableView* list_;
+  StatusNote* note_;
+  ManualView* view_;
+};
+
+}  // namespace lockstep::ui
