@@ -26,7 +26,7 @@ constexpr auto kConnectPatience = 4s;
 constexpr auto kAnswerPatience = 15s;
 constexpr auto kBulkTime = 200ms;
 constexpr int kPings = 20;
-constexpr size_t kChunkBytes = size_t{64} << 10;
+constexpr size_t kBulkChunkBytes = size_t{64} << 10;
 
 // After its token, a caller sends zeros, and a ping whenever it wants one back.
 constexpr char kPing = '?';
@@ -56,7 +56,7 @@ void answer(const UniqueFd& socket, const std::string& token) {
   configure(socket, kAnswerPatience);
   std::string chunk(token.size(), 0);
   if (::recv(socket.get(), chunk.data(), chunk.size(), MSG_WAITALL) != std::ssize(token) || chunk != token) return;
-  chunk.resize(kChunkBytes);
+  chunk.resize(kBulkChunkBytes);
   for (ssize_t count = 0; (count = ::recv(socket.get(), chunk.data(), chunk.size(), 0)) > 0;) {
     if (chunk[count - 1] == kPing && !send_all(socket, {&kPing, 1})) return;
   }
@@ -77,7 +77,7 @@ ProbeResult probe(const ProbeTarget& peer, const ProbePeers& request) {
     char heard = 0;
     return send_all(socket, {&kPing, 1}) && ::recv(socket.get(), &heard, 1, 0) == 1 && heard == kPing;
   };
-  const std::string zeros(kChunkBytes, 0);
+  const std::string zeros(kBulkChunkBytes, 0);
   if (!send_all(socket, request.token) || !ping())
     return {"a connection opens, but the agent there does not answer it"};
   if (!send_all(socket, zeros) || !ping()) return {"small packets pass and large ones do not, so the MTUs may differ"};
@@ -92,7 +92,7 @@ ProbeResult probe(const ProbeTarget& peer, const ProbePeers& request) {
   }
   const Clock::time_point start = Clock::now();
   double bytes = 0;
-  for (; answered && Clock::now() < start + kBulkTime; bytes += kChunkBytes) answered = send_all(socket, zeros);
+  for (; answered && Clock::now() < start + kBulkTime; bytes += kBulkChunkBytes) answered = send_all(socket, zeros);
   if (!answered || !ping()) return {"the connection breaks under load"};
   result.bytes_per_second = bytes / seconds_since(start);
   return result;

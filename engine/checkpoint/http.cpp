@@ -15,8 +15,8 @@
 namespace lockstep {
 namespace {
 
-constexpr size_t kMaxIgnoredBytes = size_t{4} << 20;   // The page of an error or a redirect.
-constexpr size_t kMaxHeaderBytes = size_t{256} << 10;  // libcurl has no such limit before 8.3.
+constexpr size_t kMaxIgnoredBytes = size_t{4} << 20;        // The page of an error or a redirect.
+constexpr size_t kMaxReplyHeaderBytes = size_t{256} << 10;  // libcurl has no such limit before 8.3.
 
 /// The state of one request, as libcurl's callbacks see it. Exceptions wait here, since they cannot cross libcurl.
 struct Transfer {
@@ -55,9 +55,10 @@ void add_header_line(IncomingResponse& response, std::string_view line) {
 size_t on_header(char* data, size_t /*one*/, size_t size, void* state) {
   auto& transfer = *static_cast<Transfer*>(state);
   const auto take = [&] {
-    if ((transfer.header_bytes += size) <= kMaxHeaderBytes) return add_header_line(transfer.response, {data, size});
+    if ((transfer.header_bytes += size) <= kMaxReplyHeaderBytes)
+      return add_header_line(transfer.response, {data, size});
     throw environment_error("{} answered with more than {} of headers.", origin_of(transfer.request.url),
-                            format_bytes(kMaxHeaderBytes));
+                            format_bytes(kMaxReplyHeaderBytes));
   };
   return transfer.attempt(take) ? size : 0;
 }

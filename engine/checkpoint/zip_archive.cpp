@@ -77,14 +77,14 @@ FileSpan find_directory(const BinaryFile& file) {
   return read_directory_span(file, {fields.number(8), kEnd64Bytes}, kEnd64Start, 36, 8);
 }
 
-struct Entry {
+struct ZipEntry {
   std::string name;
   int64_t bytes = 0;
   int64_t stored_bytes = 0;
   int64_t header_offset = 0;
 };
 
-void read_wide_numbers(const BinaryFile& file, std::string_view extensions, Entry& entry) {
+void read_wide_numbers(const BinaryFile& file, std::string_view extensions, ZipEntry& entry) {
   for (Fields list(file, extensions); !list.empty();) {
     const int64_t kind = list.number(2);
     Fields extension(file, list.take(list.number(2)));
@@ -95,8 +95,8 @@ void read_wide_numbers(const BinaryFile& file, std::string_view extensions, Entr
   }
 }
 
-Entry read_entry(const BinaryFile& file, Fields& directory) {
-  Entry entry;
+ZipEntry read_zip_entry(const BinaryFile& file, Fields& directory) {
+  ZipEntry entry;
   directory.expect(kEntryStart);
   directory.take(4);  // Versions.
   const bool encrypted = (directory.number(2) & 1) != 0;
@@ -120,7 +120,7 @@ Entry read_entry(const BinaryFile& file, Fields& directory) {
 }
 
 /// A member's own header has a length of its own, since torch pads it to align the data.
-FileSpan find_member(const BinaryFile& file, const Entry& entry) {
+FileSpan find_member(const BinaryFile& file, const ZipEntry& entry) {
   const std::string header = file.read({entry.header_offset, kMemberHeaderBytes + std::ssize(entry.name)});
   Fields fields(file, header);
   fields.expect(kZipMemberStart);
@@ -141,7 +141,7 @@ std::map<std::string, FileSpan> list_zip_members(const BinaryFile& file) {
   const std::string entries = file.read(directory);
   std::map<std::string, FileSpan> members;
   for (Fields fields(file, entries); !fields.empty();) {
-    const Entry entry = read_entry(file, fields);
+    const ZipEntry entry = read_zip_entry(file, fields);
     const FileSpan member = find_member(file, entry);
     if (member.end() > directory.offset) throw file.damaged(entry.name + " runs into the ZIP directory");
     if (!members.emplace(entry.name, member).second) throw file.damaged("it holds " + entry.name + " twice");

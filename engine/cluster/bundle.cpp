@@ -22,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 using Libraries = std::map<std::string, fs::path>;  // By the name under which they are loaded.
 
-constexpr size_t kMaxFileBytes = size_t{2} << 30;
+constexpr size_t kMaxBundledFileBytes = size_t{2} << 30;
 constexpr size_t kMaxManifestBytes = size_t{1} << 20;
 constexpr const char* kManifest = "manifest";
 constexpr const char* kManifestFormat = "lockstep-bundle-1";
@@ -68,7 +68,7 @@ void add_content(Bundle& bundle, const std::string& path, const std::string& con
 }
 
 void add_file(Bundle& bundle, const std::string& path, const fs::path& source) {
-  add_content(bundle, path, read_file(source, kMaxFileBytes));
+  add_content(bundle, path, read_file(source, kMaxBundledFileBytes));
 }
 
 // Those that it lacks, less glibc's.

@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMaxFileBytes = size_t{64} << 10;
+constexpr size_t kMaxEnvFileBytes = size_t{64} << 10;
 constexpr size_t kMaxVariables = 256;
 constexpr std::string_view kExport = "export ";
 
@@ -86,7 +86,7 @@ std::vector<Setting> read_deepspeed_env(const std::vector<fs::path>& folders) {
     if (std::error_code absent; !fs::is_regular_file(file, absent)) continue;
     found = true;
     std::ranges::move(
-        parse_deepspeed_env(read_file(file, kMaxFileBytes), fs::absolute(file).lexically_normal().native()),
+        parse_deepspeed_env(read_file(file, kMaxEnvFileBytes), fs::absolute(file).lexically_normal().native()),
         std::back_inserter(settings));
   }
   if (named && !found && named != "/dev/null") {

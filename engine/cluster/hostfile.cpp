@@ -16,7 +16,7 @@
 namespace lockstep {
 namespace {
 
-constexpr size_t kMaxFileBytes = size_t{4} << 20;
+constexpr size_t kMaxHostfileBytes = size_t{4} << 20;
 constexpr size_t kMaxListedProblems = 10;
 constexpr size_t kMaxProblems = 100;
 
@@ -72,8 +72,8 @@ class HostList {
 }  // namespace
 
 Hostfile parse_hostfile(std::string_view text) {
-  if (text.size() > kMaxFileBytes) {
-    return {.problems = {{0, fmt::format("It is longer than the limit of {}.", format_bytes(kMaxFileBytes))}}};
+  if (text.size() > kMaxHostfileBytes) {
+    return {.problems = {{0, fmt::format("It is longer than the limit of {}.", format_bytes(kMaxHostfileBytes))}}};
   }
   Hostfile file;
   HostList list;
@@ -104,7 +104,7 @@ Hostfile parse_hostfile(std::string_view text) {
 }
 
 std::string read_hostfile_text(const std::filesystem::path& path) {
-  return decode_text(read_file(path, kMaxFileBytes));
+  return decode_text(read_file(path, kMaxHostfileBytes));
 }
 
 std::vector<Host> load_hostfile(const std::filesystem::path& path) {

@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMaxFileBytes = size_t{64} << 20;
+constexpr size_t kMaxKnownHostsBytes = size_t{64} << 20;
 constexpr std::string_view kRevoked = "@revoked ";
 
 KeyHandle parse_line(const std::string& name, std::string_view line) {
@@ -45,7 +45,7 @@ KeyHandle key_for(const std::string& name, std::string_view line) {
 }
 
 std::string read_if_present(const fs::path& file) {
-  return ::access(file.c_str(), F_OK) == 0 ? read_file(file, kMaxFileBytes) : "";
+  return ::access(file.c_str(), F_OK) == 0 ? read_file(file, kMaxKnownHostsBytes) : "";
 }
 
 }  // namespace

@@ -19,7 +19,7 @@
 namespace lockstep {
 namespace {
 
-constexpr size_t kMaxErrorBytes = size_t{1} << 20;
+constexpr size_t kMaxCrashLogBytes = size_t{1} << 20;
 constexpr std::array<std::pair<int, std::string_view>, 5> kCrashes{
     {{SIGSEGV, "SIGSEGV"}, {SIGBUS, "SIGBUS"}, {SIGILL, "SIGILL"}, {SIGFPE, "SIGFPE"}, {SIGABRT, "SIGABRT"}}};
 
@@ -34,7 +34,7 @@ void write_log(int signal) {
   ::mkdir(log_folder.c_str(), 0700);
   const int out = ::open(log_file.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   off_t start = 0;
-  ::sendfile(out, STDERR_FILENO, &start, kMaxErrorBytes);
+  ::sendfile(out, STDERR_FILENO, &start, kMaxCrashLogBytes);
   for (const auto& [number, name] : kCrashes) {
     if (number == signal) write_all(out, name);
   }

@@ -11,7 +11,7 @@ namespace {
 
 bool is_preparing(const RankView& rank) { return rank.phase() < RankPhase::Joining; }
 
-Verdict stalled(const JobView& job, const std::vector<int>& suspects) {
+Verdict stalled_in_launch(const JobView& job, const std::vector<int>& suspects) {
   const RankView& first = job[suspects.front()];
   const bool stopped = first.status.process == ProcessState::Stopped;
   const std::string file = stopped ? "" : first.status.awaited_file;
@@ -45,7 +45,7 @@ std::optional<Verdict> find_launch_hang(const JobView& job) {
     return is_preparing(rank) && (rank.status.unmoved_seconds >= limits.loading ||
                                   (!rank.status.awaited_file.empty() && rank.status.asleep_seconds >= limits.file));
   });
-  if (!suspects.empty()) return stalled(job, suspects);
+  if (!suspects.empty()) return stalled_in_launch(job, suspects);
 
   const bool gave_up = job.any([](const RankView& rank) { return rank.phase() == RankPhase::Halted; });
   if (job.any(is_preparing) || job.quiet_seconds() < (gave_up ? limits.transport : limits.joining)) {

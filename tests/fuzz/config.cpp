@@ -43,7 +43,7 @@ void plan(const ModelConfig& config, std::string_view input) {
   }
 }
 
-const Target kTarget("config", [](std::string_view input) {
+const Target kConfigTarget("config", [](std::string_view input) {
   const ModelConfig config = parse_model_config(input);
   require(std::isfinite(config.norm_epsilon), "the norms' epsilon is finite");
   if (config.rotary) {

@@ -74,7 +74,7 @@ void hear(const std::vector<FromAgent>& messages) {
 }
 
 /// What a peer sends after the header; or, if it starts with '!', with a greeting and a header of its own.
-const Target kTarget("frames", [](std::string_view input) {
+const Target kFramesTarget("frames", [](std::string_view input) {
   const std::string stream = (input.starts_with('!') ? "" : stream_header()) + std::string(input);
   const auto frames = read_frames(stream, stream.size());
   require(frames == read_frames(stream, 7), "it does not matter how the bytes arrive");

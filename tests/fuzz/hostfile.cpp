@@ -39,7 +39,7 @@ void require_sound(const std::vector<Host>& hosts) {
 }
 
 /// A hostfile, and after the byte 0x1E a filter. The whole input is also read as a .deepspeed_env.
-const Target kTarget("hostfile", [](std::string_view input) {
+const Target kHostfileTarget("hostfile", [](std::string_view input) {
   accepts([&] { require_sound(parse_deepspeed_env(input, "it")); });
 
   const std::vector<std::string_view> parts = split_at(input, '\x1E');

@@ -11,7 +11,7 @@ namespace lockstep::fuzz {
 namespace {
 
 /// All that `lockstep explain` does with a file.
-const Target kTarget("incident", [](std::string_view input) {
+const Target kIncidentTarget("incident", [](std::string_view input) {
   static const test::TempFolder kFolder;
   Incident incident = load_incident(kFolder.write("incident.json", input));
   incident.verdict = diagnose_again(incident);

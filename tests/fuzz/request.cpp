@@ -58,7 +58,7 @@ bool use_as_batch(const std::filesystem::path& file) {
 }
 
 /// The same bytes as a batch's file, a saved chat, and the body for each route of the API.
-const Target kTarget("request", [](std::string_view input) {
+const Target kRequestTarget("request", [](std::string_view input) {
   static const test::TempFolder kFolder;
   const std::filesystem::path file = kFolder.write("request.json", input);
   bool accepted = use_as_batch(file);

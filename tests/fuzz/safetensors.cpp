@@ -17,7 +17,7 @@ std::string to_file(std::string_view input) {
       .append(input.substr(header_bytes + 1));
 }
 
-const Target kTarget("safetensors", [](std::string_view input) {
+const Target kSafetensorsTarget("safetensors", [](std::string_view input) {
   static const test::TempFolder kFolder;
   use_weights(kFolder, "model.safetensors", to_file(input));
 });

@@ -13,7 +13,7 @@ namespace {
 // Many inputs loop up to the limit, and the real one would take them seconds.
 constexpr int kMaxWork = 500'000;
 
-const Target kTarget("template", [](std::string_view input) {
+const Target kTemplateTarget("template", [](std::string_view input) {
   static const test::TempFolder kFolder;
   [[maybe_unused]] static const auto kSettings =
       kFolder.write("tokenizer_config.json", R"({"bos_token": "<s>", "eos_token": "</s>"})");

@@ -43,7 +43,7 @@ void decode(const Tokenizer& tokenizer, const std::vector<TokenId>& tokens) {
   require(streamed == text.substr(0, text.find("b a")), "a stream adds up to the text before its stop string");
 }
 
-const Target kTarget("tokenizer", [](std::string_view input) {
+const Target kTokenizerTarget("tokenizer", [](std::string_view input) {
   static const test::TempFolder kFolder;
   const std::string_view text = write_files(kFolder, input);
   const Tokenizer tokenizer(kFolder.path());

@@ -6,7 +6,7 @@ namespace lockstep::fuzz {
 namespace {
 
 /// Pickles, alone as in a legacy file or inside a ZIP archive.
-const Target kTarget("torch", [](std::string_view input) {
+const Target kTorchTarget("torch", [](std::string_view input) {
   static const test::TempFolder kFolder;
   use_weights(kFolder, "pytorch_model.bin", input);
 });

@@ -51,10 +51,10 @@ std::string repeated(std::string_view part, int count) {
   return text;
 }
 
-OrderedJson read_goldens() { return OrderedJson::parse(read_file(test::fixture("reference/templates.json"))); }
+OrderedJson read_template_goldens() { return OrderedJson::parse(read_file(test::fixture("reference/templates.json"))); }
 
 TEST(Jinja, RendersOrFailsAsTransformersDoes) {
-  const OrderedJson goldens = read_goldens();
+  const OrderedJson goldens = read_template_goldens();
   const OrderedJson& variables = goldens.at("conversations").at(0);
   ASSERT_FALSE(goldens.at("snippets").empty());
   for (const OrderedJson& snippet : goldens.at("snippets")) {
@@ -71,7 +71,7 @@ TEST(Jinja, RendersOrFailsAsTransformersDoes) {
 TEST(Jinja, RendersPublishedTemplatesAsTransformersDoes) {
   const auto folder = test::optional_material("chat-templates");
   if (!folder) GTEST_SKIP() << "The published chat templates are not beside the checkout.";
-  const OrderedJson goldens = read_goldens();
+  const OrderedJson goldens = read_template_goldens();
   for (const auto& [file, hashes] : goldens.at("published").items()) {
     const std::string source = read_file(*folder / file);
     for (size_t i = 0; i < hashes.size(); ++i) {
@@ -148,7 +148,7 @@ TEST(Jinja, SlicesALongText) {
 }
 
 TEST(Jinja, AnyCutOfATemplateRendersOrIsBadInput) {
-  const OrderedJson goldens = read_goldens();
+  const OrderedJson goldens = read_template_goldens();
   int refused = 0;
   for (const OrderedJson& snippet : goldens.at("snippets")) {
     const std::string source = snippet.at("template");

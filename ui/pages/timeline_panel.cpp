@@ -20,7 +20,7 @@
 namespace lockstep::ui {
 namespace {
 
-constexpr int kPaceMilliseconds = 250;
+constexpr int kRedrawMilliseconds = 250;
 constexpr size_t kListedSpans = 64;
 constexpr double kZoomStep = 1.5;
 constexpr double kPanStep = 0.2;
@@ -56,7 +56,7 @@ TimelinePanel::TimelinePanel(Session& session, QMenu& menu)
   setFocusProxy(view_);
 
   pace_.setSingleShot(true);
-  pace_.setInterval(kPaceMilliseconds);
+  pace_.setInterval(kRedrawMilliseconds);
   connect(&pace_, &QTimer::timeout, this, &TimelinePanel::refresh);
   connect(&session.job, &Job::received, this, &TimelinePanel::follow);
   connect(&session.selection, &Selection::changed, this, &TimelinePanel::refresh);

@@ -11,14 +11,14 @@ namespace {
 
 using Form = ExpressionKind;
 
-constexpr int kMaxDepth = 200;
+constexpr int kMaxSyntaxDepth = 200;
 
-Error too_deep() { return bad_input("it nests deeper than {} levels", kMaxDepth); }
+Error too_deep() { return bad_input("it nests deeper than {} levels", kMaxSyntaxDepth); }
 
 Expression node(Form kind, std::string name, std::vector<Expression> operands) {
   Expression result{kind, std::move(name), std::move(operands)};
   for (const Expression& operand : result.operands) result.height = std::max(result.height, operand.height + 1);
-  if (result.height > kMaxDepth) throw too_deep();
+  if (result.height > kMaxSyntaxDepth) throw too_deep();
   return result;
 }
 
@@ -49,7 +49,7 @@ Expression word_value(const std::string& word) {
 }  // namespace
 
 Nesting::Nesting(int& depth) : depth_(depth) {
-  if (depth_ >= kMaxDepth) throw too_deep();
+  if (depth_ >= kMaxSyntaxDepth) throw too_deep();
   ++depth_;
 }
 

@@ -64,7 +64,7 @@ Value join_strings(const List& parts, std::string_view separator) {
   return Value(std::move(text));
 }
 
-Value join(const Value& self, const Arguments& arguments) {
+Value join_method(const Value& self, const Arguments& arguments) {
   return join_strings(arguments.get(0, "items").items(), self.string());
 }
 
@@ -104,7 +104,7 @@ Value get(const Value& self, const Arguments& arguments) {
   return entry != nullptr ? *entry : arguments.get(1, "default", Value());
 }
 
-Value items(const Value& self, const Arguments& /*arguments*/) {
+Value items_method(const Value& self, const Arguments& /*arguments*/) {
   List pairs;
   for (const auto& [key, value] : self.dict()) pairs.emplace_back(List{key, value});
   return Value(std::move(pairs));
@@ -126,7 +126,7 @@ Value call_method(std::string_view name, const Value& subject, const Arguments& 
   static const std::map<std::string_view, Method> kStringMethods = {
       {"capitalize", change_case<Capitals::First>},
       {"endswith", has_affix<false>},
-      {"join", join},
+      {"join", join_method},
       {"lower", change_case<Capitals::None>},
       {"lstrip", strip<true, false>},
       {"replace", replace},
@@ -138,7 +138,7 @@ Value call_method(std::string_view name, const Value& subject, const Arguments& 
       {"upper", change_case<Capitals::All>},
   };
   static const std::map<std::string_view, Method> kDictMethods = {
-      {"get", get}, {"items", items}, {"keys", keys}, {"values", values}};
+      {"get", get}, {"items", items_method}, {"keys", keys}, {"values", values}};
   if (subject.is(Kind::String)) return look_up(kStringMethods, "string method", name)(subject, arguments);
   if (subject.is(Kind::Dict)) return look_up(kDictMethods, "dictionary method", name)(subject, arguments);
   throw bad_input("{} has no method '{}'", subject.describe(), name);

@@ -15,7 +15,7 @@ namespace {
 using Piece = SentencePieceModel::Piece;
 using Role = SentencePieceModel::Role;
 
-constexpr size_t kMaxPieceBytes = 256;
+constexpr size_t kMaxTokenBytes = 256;
 
 // Field numbers of sentencepiece_model.proto.
 enum ModelField : uint8_t { Pieces = 1, Trainer, Normalizer };
@@ -70,9 +70,9 @@ Field take_field(std::string_view& rest) {
   }
 }
 
-std::string text_of(const Field& field) {
+std::string token_of(const Field& field) {
   if (utf8::find_invalid(field.bytes)) throw damaged();
-  if (field.bytes.size() > kMaxPieceBytes) throw bad_input("it has a token longer than {} bytes", kMaxPieceBytes);
+  if (field.bytes.size() > kMaxTokenBytes) throw bad_input("it has a token longer than {} bytes", kMaxTokenBytes);
   return std::string(field.bytes);
 }
 
@@ -86,7 +86,7 @@ Piece read_piece(std::string_view message) {
   Piece piece;
   while (!message.empty()) {
     const Field field = take_field(message);
-    if (field.id == Text) piece.text = text_of(field);
+    if (field.id == Text) piece.text = token_of(field);
     if (field.id == Score) piece.score = float_of(field);
     if (field.id == Type) piece.role = static_cast<Role>(field.number);
   }
@@ -101,9 +101,9 @@ void read_trainer(std::string_view message, SentencePieceModel& model) {
     if (field.id == Algorithm) is_bpe = field.number == kBpeAlgorithm;
     if (field.id == SpaceAsSuffix && field.number != 0) throw unsupported("option treat_whitespace_as_suffix");
     if (field.id == ByteFallback) model.byte_fallback = field.number != 0;
-    if (field.id == UnkPiece) model.unknown = text_of(field);
-    if (field.id == BosPiece) model.begin = text_of(field);
-    if (field.id == EosPiece) model.end = text_of(field);
+    if (field.id == UnkPiece) model.unknown = token_of(field);
+    if (field.id == BosPiece) model.begin = token_of(field);
+    if (field.id == EosPiece) model.end = token_of(field);
   }
   if (!is_bpe) throw unsupported("model_type, which is Unigram or another that is not BPE,");
 }
