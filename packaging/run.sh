@@ -22,15 +22,32 @@ has_gpu() {
   [[ ${CUDA_VISIBLE_DEVICES-0} != "" && $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]]
 }
 
-"$root/packaging/setup.sh" build
-jobs=$("$root/packaging/jobs.sh")
-(cd "$root" && CMAKE_BUILD_PARALLEL_LEVEL=$jobs cmake --workflow --preset release >&2)
+has_display() {
+  [[ -n ${DISPLAY:-}${WAYLAND_DISPLAY:-}${QT_QPA_PLATFORM:-} ]]
+}
+
+# Builds what is about to run. What was built earlier is kept up to date too, since the programs must match.
+build() {
+  local targets=(lockstep)
+  if has_display || [[ -e $programs/lockstep-console ]]; then
+    targets+=(lockstep-console)
+  fi
+  # The console can launch on hosts with GPUs.
+  if has_display || has_gpu || given --hostfile || compgen -G "$programs/../lib/liblockstep-cuda*" >/dev/null; then
+    targets+=(cuda_backends)
+  fi
+  cmake --preset release
+  cmake --build --preset release --parallel "$(packaging/jobs.sh)" --target "${targets[@]}"
+}
+
 programs=$root/build/release/bin
+"$root/packaging/setup.sh" build
+(cd "$root" && build >&2)
 
 defaults=()
 given --model || defaults+=(--model HuggingFaceTB/SmolLM2-135M-Instruct)
 
-if [[ -n ${DISPLAY:-}${WAYLAND_DISPLAY:-}${QT_QPA_PLATFORM:-} ]]; then
+if has_display; then
   given --launch || defaults+=(--launch)
   exec "$programs/lockstep-console" "${defaults[@]}" "$@"
 fi

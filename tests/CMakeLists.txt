@@ -1,8 +1,17 @@
 find_package(GTest REQUIRED)
 
+set(program_folder "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+
+# Tests are many and short, so compiling them dominates running them.
+add_compile_options(-O0)
+# All that uses the precompiled headers needs GoogleTest's definitions.
+add_compile_options($<TARGET_PROPERTY:GTest::gtest,INTERFACE_COMPILE_OPTIONS>)
+lockstep_headers(test HEADERS <gmock/gmock.h> <gtest/gtest.h> LIBRARIES GTest::gmock)
+
 lockstep_library(test_support SOURCES support/files.cpp support/loopback.cpp support/scoped.cpp PUBLIC lockstep::base)
 target_compile_definitions(lockstep_test_support PRIVATE
-  LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}" LOCKSTEP_PROGRAM_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+  LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}" LOCKSTEP_PROGRAM_DIR="${program_folder}")
 
 lockstep_library(test_device SOURCES support/device.cpp PUBLIC lockstep::backend PRIVATE lockstep::cpu lockstep::cuda_loader)
 lockstep_library(test_processes SOURCES support/processes.cpp PUBLIC lockstep::base)
@@ -15,16 +24,20 @@ lockstep_library(test_program SOURCES support/program.cpp support/terminal.cpp
 # Declares the GoogleTest program test_NAME.
 function(lockstep_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;PROGRAMS")
-  add_executable(test_${name} ${arg_SOURCES})
-  target_link_libraries(test_${name} PRIVATE ${arg_LIBRARIES} lockstep::test_support GTest::gmock GTest::gtest_main)
-  # Tests are many and short, so compiling them dominates running them.
-  target_compile_options(test_${name} PRIVATE -O0)
-  set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
-  if(arg_PROGRAMS)
-    add_dependencies(test_${name} ${arg_PROGRAMS})
-  endif()
+  lockstep_program(test_${name} SOURCES ${arg_SOURCES} PROGRAMS ${arg_PROGRAMS}
+    LIBRARIES ${arg_LIBRARIES} lockstep::test_support GTest::gmock GTest::gtest_main)
   add_test(NAME ${name} COMMAND test_${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 1200)
+endfunction()
+
+# lockstep_benchmark(NAME SOURCES files... [LIBRARIES libraries...] [PROGRAMS targets it runs...])
+# Declares a benchmark or a soak. Only its own target and `benchmarks` build it.
+add_custom_target(benchmarks)
+function(lockstep_benchmark name)
+  unset(LOCKSTEP_HEADERS)  # They were compiled without optimisation.
+  lockstep_program(${name} EXCLUDE_FROM_ALL ${ARGN})
+  target_compile_options(${name} PRIVATE -O2)
+  add_dependencies(benchmarks ${name})
 endfunction()
 
 foreach(folder base backend checkpoint text model plan runtime protocol agent diagnosis cluster controller kernels cli

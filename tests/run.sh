@@ -3,15 +3,16 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
+source packaging/phase.sh
 packaging/setup.sh build test
 jobs=$(packaging/jobs.sh)
-cmake --preset test
-cmake --build --preset test --parallel "$jobs"
+phase Configuration cmake --preset test
+phase Build cmake --build --preset test --parallel "$jobs"
 log=build/test/Testing/Temporary/LastTest.log
 rm -f "$log"
 status=0
 # Many tests start several ranks of their own.
-ctest --preset test --parallel $(((jobs + 1) / 2)) "$@" || status=$?
+phase Tests ctest --preset test --parallel $(((jobs + 1) / 2)) "$@" || status=$?
 
 # ctest shows nothing of a suite that passed, not even the cases that it skipped.
 if [[ -f $log ]]; then

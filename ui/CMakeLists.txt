@@ -5,6 +5,10 @@ list(TRANSFORM manual_files REPLACE ".+" "<file alias=\"\\0\">${PROJECT_SOURCE_D
 list(JOIN manual_files "\n" manual_entries)
 file(CONFIGURE OUTPUT manual.qrc CONTENT "<RCC><qresource prefix=\"/manual\">\n@manual_entries@\n</qresource></RCC>\n" @ONLY)
 
+# The time goes inside Qt, so more optimisation here would only slow the build.
+add_compile_options($<$<CONFIG:Release>:-O1>)
+lockstep_headers(ui HEADERS ${LOCKSTEP_QT_HEADERS} LIBRARIES Qt6::Widgets Qt6::Charts)
+
 # Headers are listed only where they declare signals, for moc.
 lockstep_library(ui
   SOURCES
@@ -32,7 +36,3 @@ lockstep_library(ui
   PUBLIC lockstep::detached Qt6::Widgets Qt6::Charts
   PRIVATE lockstep::audit lockstep::checkpoint lockstep::supervisor)
 set_target_properties(lockstep_ui PROPERTIES AUTOMOC ON AUTORCC ON)
-# Qt would otherwise define `slots`, which the engine uses as a name.
-target_compile_definitions(lockstep_ui PUBLIC QT_NO_KEYWORDS)
-# The time goes inside Qt, so more optimisation here would only slow the build.
-target_compile_options(lockstep_ui PRIVATE $<$<CONFIG:Release>:-O1>)

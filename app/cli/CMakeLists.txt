@@ -10,9 +10,7 @@ lockstep_library(cli
   PRIVATE lockstep::agent lockstep::audit lockstep::checkpoint lockstep::cpu lockstep::cuda_loader lockstep::selftest
           lockstep::text PkgConfig::Utf8proc)
 
-add_executable(lockstep main.cpp)
-target_link_libraries(lockstep PRIVATE lockstep::cli)
-add_dependencies(lockstep lockstep-node)
+lockstep_program(lockstep SOURCES main.cpp LIBRARIES lockstep::cli PROGRAMS lockstep-node)
 # It travels in the bundle too.
 target_link_options(lockstep PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(lockstep PROPERTIES BUILD_RPATH "$ORIGIN/../lib" INSTALL_RPATH "$ORIGIN/../lib")

@@ -3,4 +3,4 @@ lockstep_library(options
   PUBLIC lockstep::backend
   PRIVATE lockstep::text CLI11::CLI11)
 # Parsing takes no time, and optimising CLI11 takes a long one.
-set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+lockstep_compile_alone(command_line.cpp -O0)

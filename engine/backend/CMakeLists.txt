@@ -3,4 +3,4 @@ lockstep_library(backend
   PUBLIC lockstep::base)
 
 # Its loops run over a whole vocabulary for each sampled token. Neither option changes a result.
-set_source_files_properties(token_weights.cpp PROPERTIES COMPILE_OPTIONS "-ftree-vectorize;-fno-trapping-math")
+lockstep_compile_alone(token_weights.cpp -ftree-vectorize -fno-trapping-math)

@@ -6,4 +6,4 @@ lockstep_library(model
   PRIVATE lockstep::checkpoint)
 
 # At -O2, GCC vectorises no loop of unknown length.
-set_source_files_properties(quantize.cpp PROPERTIES COMPILE_OPTIONS -O3)
+lockstep_compile_alone(quantize.cpp -O3)

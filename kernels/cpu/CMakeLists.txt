@@ -4,6 +4,9 @@ lockstep_library(cpu
   PUBLIC lockstep::backend
   PRIVATE PkgConfig::Highway ${GLOO_LIBRARY})
 
+# Highway includes it again for each instruction set.
+lockstep_compile_alone(kernels.cpp)
+
 # Only instruction sets with fused multiply-add and a fixed width, and the fallback that Highway demands.
 target_compile_definitions(lockstep_cpu PRIVATE
   "HWY_DISABLED_TARGETS=~(HWY_AVX2|HWY_AVX3|HWY_NEON|HWY_EMU128|HWY_SCALAR)")

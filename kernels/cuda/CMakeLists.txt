@@ -29,6 +29,8 @@ add_library(lockstep-cuda MODULE
   backend.cpp communicator.cpp cublas_lt.cpp fetcher.cpp memory_speed.cpp nccl_links.cpp operations.cpp
   product_library.cpp product_tile.cpp products.cpp resources.cpp sampler.cpp step_state.cpp stream.cpp uploader.cpp
   version.cpp)
+lockstep_compile_by_folder(lockstep-cuda)
+add_dependencies(cuda_backends lockstep-cuda)
 set_target_properties(lockstep-cuda PROPERTIES OUTPUT_NAME lockstep-cuda${CUDAToolkit_VERSION_MAJOR})
 target_link_libraries(lockstep-cuda PRIVATE lockstep_cuda_hopper lockstep::backend CUDA::cudart_static)
 target_include_directories(lockstep-cuda SYSTEM PRIVATE "${NCCL_INCLUDE_DIR}")

@@ -5,6 +5,8 @@
 
 include(ExternalProject)
 
+add_custom_target(cuda_backends)
+
 # A build has one CUDA compiler, so a named toolkit gets a build of its own.
 function(lockstep_nested_backend major toolkit module)
   set(settings "-DCUDAToolkit_ROOT=${toolkit}" "-DCMAKE_CUDA_COMPILER=${toolkit}/bin/nvcc" -DLOCKSTEP_CONSOLE=OFF)
@@ -24,6 +26,7 @@ function(lockstep_nested_backend major toolkit module)
     BUILD_ALWAYS ON
     USES_TERMINAL_BUILD ON
     INSTALL_COMMAND "${CMAKE_COMMAND}" -E copy_if_different "lib/${file}" "${module}")
+  add_dependencies(cuda_backends lockstep-cuda${major})
 endfunction()
 
 block(PROPAGATE LOCKSTEP_CUDA_MODULES LOCKSTEP_NAMED_MAJORS)

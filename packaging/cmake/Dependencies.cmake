@@ -10,11 +10,16 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_library(GLOO_LIBRARY gloo REQUIRED)
 pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy)
 pkg_check_modules(HttpLib REQUIRED IMPORTED_TARGET cpp-httplib)
+pkg_check_modules(LibDw REQUIRED IMPORTED_TARGET libdw)
 pkg_check_modules(LibSsh REQUIRED IMPORTED_TARGET libssh)
 pkg_check_modules(Oniguruma REQUIRED IMPORTED_TARGET oniguruma)
 pkg_check_modules(Utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(XxHash REQUIRED IMPORTED_TARGET libxxhash)
 
 if(LOCKSTEP_CONSOLE)
-  find_package(Qt6 6.4 REQUIRED COMPONENTS Widgets Charts)
+  find_package(Qt6 6.4 REQUIRED COMPONENTS Widgets Charts DBus)
+  # Qt would otherwise define `slots`, which the engine uses as a name.
+  set_property(TARGET Qt6::Core APPEND PROPERTY INTERFACE_COMPILE_DEFINITIONS QT_NO_KEYWORDS)
+  set(LOCKSTEP_QT_HEADERS <QApplication> <QBoxLayout> <QComboBox> <QDialog> <QJsonObject> <QLabel> <QLineEdit>
+    <QMainWindow> <QMenu> <QPainter> <QPlainTextEdit> <QPushButton> <QRegularExpression> <QTableView> <QTimer>)
 endif()

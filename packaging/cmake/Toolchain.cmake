@@ -13,12 +13,18 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE}")
+  # Without these, ccache stores nothing that uses a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros "${CCACHE}")
   set(CMAKE_CUDA_COMPILER_LAUNCHER "${CCACHE}")
 endif()
 
 # Contraction would let the compiler choose where results are rounded.
 set(options -ffp-contract=off -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Wno-missing-field-initializers)
+# Programs too, so that they can share the libraries' precompiled headers.
+list(APPEND options -fPIC)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  list(APPEND options -fpch-preprocess)  # For ccache.
+endif()
 if(LOCKSTEP_WERROR)
   list(APPEND options -Werror)
 endif()

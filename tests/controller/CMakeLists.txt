@@ -26,13 +26,9 @@ lockstep_test(launching SOURCES launching_test.cpp LIBRARIES ${cluster_libraries
 lockstep_test(networks SOURCES networks_test.cpp LIBRARIES ${cluster_libraries} PROGRAMS lockstep)
 lockstep_test(reconnect SOURCES reconnect_test.cpp LIBRARIES ${cluster_libraries} PROGRAMS lockstep-node)
 
-# These are commands of their own, outside ctest.
 foreach(name benchmark_logins soak_launches)
-  add_executable(${name} ${name}.cpp)
-  target_link_libraries(${name} PRIVATE lockstep::test_program lockstep::test_sshd)
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
-  add_dependencies(${name} lockstep)
+  lockstep_benchmark(${name} SOURCES ${name}.cpp LIBRARIES lockstep::test_program lockstep::test_sshd PROGRAMS lockstep)
 endforeach()
-add_executable(growth_wire ../benchmarks/growth_wire.cpp)
-target_link_libraries(growth_wire PRIVATE lockstep::agent lockstep::cluster lockstep::test_sshd PkgConfig::LibSsh)
-set_target_properties(growth_wire PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+lockstep_benchmark(growth_wire
+  SOURCES ../benchmarks/growth_wire.cpp
+  LIBRARIES lockstep::agent lockstep::cluster lockstep::test_sshd PkgConfig::LibSsh)

@@ -1,8 +1,7 @@
-add_executable(with_example_cluster with_example_cluster.cpp)
-target_link_libraries(with_example_cluster PRIVATE lockstep::test_sshd lockstep::cluster)
-target_compile_options(with_example_cluster PRIVATE -O0)
-set_target_properties(with_example_cluster PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
-add_dependencies(with_example_cluster lockstep lockstep-node)
+lockstep_program(with_example_cluster
+  SOURCES with_example_cluster.cpp
+  LIBRARIES lockstep::test_sshd lockstep::cluster
+  PROGRAMS lockstep)
 
 # The API's example needs the Python that has the OpenAI client.
 add_test(NAME manual

@@ -6,6 +6,4 @@ lockstep_test(model
   SOURCES families_test.cpp full_size_test.cpp int8_test.cpp model_test.cpp offload_test.cpp
   LIBRARIES lockstep::checkpoint lockstep::cpu lockstep::test_whole_model)
 
-add_executable(perplexity ../benchmarks/perplexity.cpp)
-target_link_libraries(perplexity PRIVATE lockstep::test_whole_model lockstep::text)
-set_target_properties(perplexity PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+lockstep_benchmark(perplexity SOURCES ../benchmarks/perplexity.cpp LIBRARIES lockstep::test_whole_model lockstep::text)
