@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cctype>
-#include <iterator>
 #include <optional>
+
+#include <fmt/format.h>
 
 #include "engine/backend/cuda_backends.h"
 #include "engine/base/error.h"
 #include "engine/base/files.h"
+#include "engine/cluster/file_trust.h"
 #include "engine/cluster/hostfile_text.h"
 #include "engine/cluster/words.h"
 
@@ -58,7 +60,7 @@ std::vector<Setting> portable_settings(const char* const* environment) {
 }
 
 std::vector<Setting> parse_deepspeed_env(std::string_view bytes, std::string_view source) {
-  const std::string text = replace_all(replace_all(decode_text(bytes), "\r\n", "\n"), "\r", "\n");
+  const std::string text = replace_all(replace_all(decode_text(bytes, source), "\r\n", "\n"), "\r", "\n");
   std::vector<Setting> settings;
   int number = 0;
   for (std::string_view line : split_at(text, '\n')) {
@@ -77,22 +79,36 @@ std::vector<Setting> parse_deepspeed_env(std::string_view bytes, std::string_vie
   return settings;
 }
 
-std::vector<Setting> read_deepspeed_env(const std::vector<fs::path>& folders) {
+std::vector<VariableFile> read_deepspeed_env(const std::vector<fs::path>& folders) {
   const std::optional<std::string> named = environment_variable("DS_ENV_FILE");
-  std::vector<Setting> settings;
-  bool found = false;
+  std::vector<VariableFile> files;
   for (const fs::path& folder : folders) {
     const fs::path file = folder / named.value_or(".deepspeed_env");
-    if (std::error_code absent; !fs::is_regular_file(file, absent)) continue;
-    found = true;
-    std::ranges::move(
-        parse_deepspeed_env(read_file(file, kMaxEnvFileBytes), fs::absolute(file).lexically_normal().native()),
-        std::back_inserter(settings));
+    std::error_code absent;
+    if (!fs::is_regular_file(file, absent)) continue;
+    if (!files.empty() && fs::equivalent(file, files.back().path, absent)) continue;
+    const fs::path full = fs::absolute(file).lexically_normal();
+    if (const std::optional<std::string> reason = why_others_control(file)) {
+      throw bad_input(
+          "{} is refused, since it could make the ranks run anything as you: {}. To go without such files, set "
+          "DS_ENV_FILE=/dev/null.",
+          full.string(), *reason);
+    }
+    files.push_back({full, parse_deepspeed_env(read_file(file, kMaxEnvFileBytes), full.native())});
   }
-  if (named && !found && named != "/dev/null") {
+  if (named && files.empty() && named != "/dev/null") {
     throw bad_input("DS_ENV_FILE names {}, and there is no such file in your home or the working folder.", *named);
   }
-  return settings;
+  return files;
+}
+
+std::string describe(const VariableFile& file) {
+  std::vector<std::string_view> names;
+  for (const Setting& setting : file.settings) {
+    if (std::ranges::count(names, setting.name) == 0) names.emplace_back(setting.name);
+  }
+  if (names.empty()) names.emplace_back("nothing");
+  return fmt::format("Using {}, which sets {} for the ranks.", file.path.string(), fmt::join(names, ", "));
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -19,7 +20,16 @@ std::vector<Setting> portable_settings(const char* const* environment);
 /// The lines of a `.deepspeed_env`. A bad one is bad input that names `source`.
 std::vector<Setting> parse_deepspeed_env(std::string_view bytes, std::string_view source);
 
-/// Those of `.deepspeed_env`, or of the file that DS_ENV_FILE names, in each of the folders. A later one wins.
-std::vector<Setting> read_deepspeed_env(const std::vector<std::filesystem::path>& folders);
+struct VariableFile {
+  std::filesystem::path path;  ///< In full.
+  std::vector<Setting> settings;
+};
+
+/// `.deepspeed_env`, or the file that DS_ENV_FILE names, from each of the folders that has it. A later one wins. Such a
+/// file can run any code as the user, so one that another user controls is bad input.
+std::vector<VariableFile> read_deepspeed_env(const std::vector<std::filesystem::path>& folders);
+
+/// A note for the user that names the file and its variables, but not their values.
+std::string describe(const VariableFile& file);
 
 }  // namespace lockstep

@@ -75,6 +75,7 @@ Hostfile parse_hostfile(std::string_view text) {
   if (text.size() > kMaxHostfileBytes) {
     return {.problems = {{0, fmt::format("It is longer than the limit of {}.", format_bytes(kMaxHostfileBytes))}}};
   }
+  if (std::optional<HostfileProblem> problem = encoding_problem_of(text)) return {.problems = {std::move(*problem)}};
   Hostfile file;
   HostList list;
   int number = 0;
@@ -104,7 +105,8 @@ Hostfile parse_hostfile(std::string_view text) {
 }
 
 std::string read_hostfile_text(const std::filesystem::path& path) {
-  return decode_text(read_file(path, kMaxHostfileBytes));
+  const std::string bytes = read_file(path, kMaxHostfileBytes);
+  return decode_text(bytes, std::filesystem::absolute(path).native());
 }
 
 std::vector<Host> load_hostfile(const std::filesystem::path& path) {

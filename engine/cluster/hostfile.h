@@ -36,10 +36,10 @@ struct Hostfile {
   std::vector<HostfileProblem> problems;
 };
 
-/// Never throws, so that an editor can show every problem while the user types.
+/// Takes UTF-8. Never throws, so that an editor can show every problem while the user types.
 Hostfile parse_hostfile(std::string_view text);
 
-/// The file's text as UTF-8. A missing file is bad input.
+/// The file's text as UTF-8. A missing file, or one in an encoding that it does not name, is bad input.
 std::string read_hostfile_text(const std::filesystem::path& path);
 
 /// A missing file, or any problem, is bad input that names the file and the line.

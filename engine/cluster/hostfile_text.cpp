@@ -4,43 +4,21 @@
 
 #include <utf8proc.h>
 
+#include "engine/base/error.h"
 #include "engine/cluster/words.h"
+#include "engine/text/encoding.h"
 #include "engine/text/utf8.h"
 
 namespace lockstep {
 namespace {
 
-// Removes the first character. A byte that starts no UTF-8 sequence counts as Latin-1.
-char32_t take_character(std::string_view& text) {
-  const utf8::Character character = utf8::first(text);
-  const bool is_valid = character.form == utf8::Form::Valid;
-  const char32_t code = is_valid ? character.code : static_cast<uint8_t>(text.front());
-  text.remove_prefix(is_valid ? character.bytes : 1);
-  return code;
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](size_t at) {
-    return static_cast<uint8_t>(bytes[at + (big_endian ? 0 : 1)]) << 8 |
-           static_cast<uint8_t>(bytes[at + (big_endian ? 1 : 0)]);
-  };
-  std::string text;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    int32_t code = unit(at);
-    if ((code & 0xFC00) == 0xD800 && at + 3 < bytes.size() && (unit(at + 2) & 0xFC00) == 0xDC00) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10) + (unit(at) & 0x3FF);
-    }
-    text += utf8::encode(code);
-  }
-  return text;
-}
-
 // Text pasted from a page or a chat brings no-break spaces, curly quotes and invisible marks.
 std::string with_plain_blanks(std::string_view text) {
   std::string plain;
   while (!text.empty()) {
-    const char32_t code = take_character(text);
+    const utf8::Character character = utf8::first(text);
+    const char32_t code = character.code;
+    text.remove_prefix(character.bytes);
     const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
     if (code == '\n' || code == '\r') {
       if (code == '\r' && text.starts_with('\n')) text.remove_prefix(1);
@@ -84,17 +62,24 @@ std::string without_comments(std::string_view text) {
 
 }  // namespace
 
-std::string decode_text(std::string_view bytes) {
+std::optional<HostfileProblem> encoding_problem_of(std::string_view text) {
+  const std::optional<EncodingProblem> problem = find_encoding_problem(text);
+  if (!problem) return std::nullopt;
+  return HostfileProblem{static_cast<int>(problem->line),
+                         fmt::format("It {}. Save the file as UTF-8.", problem->cause)};
+}
+
+std::string decode_text(std::string_view bytes, std::string_view source) {
   std::string text;
-  if (bytes.starts_with("\xFE\xFF") || (bytes.size() > 1 && bytes[0] == '\0')) {
-    text = from_utf16(bytes, true);
-  } else if (bytes.starts_with("\xFF\xFE") || (bytes.size() > 1 && bytes[1] == '\0')) {
-    text = from_utf16(bytes, false);
-  } else {
-    while (!bytes.empty()) text += utf8::encode(take_character(bytes));
+  try {
+    text = to_utf8(std::string(bytes));
+  } catch (const Error& error) {
+    throw bad_input("{}: {} Save the file as UTF-8.", source, error.what());
   }
-  std::string_view rest = text;
-  return !rest.empty() && take_character(rest) == U'\uFEFF' ? std::string(rest) : text;
+  if (const std::optional<HostfileProblem> problem = encoding_problem_of(text)) {
+    throw bad_input("{}, line {}: {}", source, problem->line, problem->message);
+  }
+  return text;
 }
 
 size_t text_setting_length(std::string_view text) {
@@ -111,6 +96,6 @@ size_t text_setting_length(std::string_view text) {
   return end;
 }
 
-std::string significant_text(std::string_view text) { return without_comments(with_plain_blanks(decode_text(text))); }
+std::string significant_text(std::string_view text) { return without_comments(with_plain_blanks(text)); }
 
 }  // namespace lockstep

@@ -1,12 +1,19 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "engine/cluster/hostfile.h"
+
 namespace lockstep {
 
-/// A text file's bytes as UTF-8 without a byte-order mark. They may be UTF-8, UTF-16 or Latin-1.
-std::string decode_text(std::string_view bytes);
+/// The first line that is not UTF-8 text.
+std::optional<HostfileProblem> encoding_problem_of(std::string_view text);
+
+/// A text file's bytes as UTF-8. Anything but UTF-8, or the form that a byte-order mark names, is bad input that names
+/// `source`.
+std::string decode_text(std::string_view bytes, std::string_view source);
 
 /// The length of the `model=`, `env=` or `wrapper=` setting that `text` starts with, or 0. Only a blank outside quotes
 /// ends such a value, so that paths and lists may hold commas and comment marks.

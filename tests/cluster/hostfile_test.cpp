@@ -1,6 +1,10 @@
 #include "engine/cluster/hostfile.h"
 
+#include <filesystem>
 #include <random>
+
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "engine/base/units.h"
 #include "engine/cluster/forwarded_settings.h"
@@ -67,14 +71,29 @@ TEST(Hostfile, ReadsFilesAsPeopleSaveThem) {
       "\uFEFFa slots=2\n\uFEFFb slots=1\n\x1A",
       "\ta\tslots=2\t\n\n  \nb   slots=01",
       "a SLOTS = 2\nb Slots= 1",
-      "a slots=2#fast\nb slots=1 # caf\xE9 /* not a block",
+      "a slots=2#fast\nb slots=1 # café /* not a block",
       "a\u00A0slots=2\u200B\nb\u3000slots=1",
       "a,slots=2,\nb, slots=1",
       utf16(u"\uFEFFa slots=2 # \U0001F680\r\nb slots=1\r\n", false),
       utf16(u"\uFEFFa slots=2\nb slots=1", true),
-      utf16(u"a slots=2\nb slots=1", false),
   };
-  for (const std::string& text : texts) EXPECT_EQ(read(text), "a(0–1) b(0)") << text;
+  const TempFolder folder;
+  for (const std::string& text : texts) {
+    EXPECT_EQ(summary(load_hostfile(folder.write("hosts", text))), "a(0–1) b(0)") << text;
+  }
+}
+
+TEST(Hostfile, AnEncodingIsNeverGuessed) {
+  const Cases cases{{"a\r\nb\rc model=/caf\xE9", "hosts, line 3: It is not UTF-8. Save the file as UTF-8."},
+                    {utf16(u"a slots=2", false), "UTF-16 without a byte-order mark"},
+                    {utf16(u"\uFEFFa # \xD800!", true), "hosts: It is not valid UTF-16BE at byte 10"}};
+  const TempFolder folder;
+  for (const auto& bad : cases) {
+    EXPECT_THAT([&] { load_hostfile(folder.write("hosts", bad.first)); }, FailsWith(ErrorKind::BadInput, bad.second));
+  }
+  EXPECT_THAT(read("a # \xE9"), HasSubstr("not UTF-8"));
+  EXPECT_THAT([] { parse_deepspeed_env("A=\xE9", "it"); },
+              FailsWith(ErrorKind::BadInput, "it, line 1: It is not UTF-8"));
 }
 
 TEST(Hostfile, ReadsTheSettingsOfOneHost) {
@@ -93,13 +112,63 @@ TEST(Hostfile, ReadsTheSettingsOfOneHost) {
   EXPECT_EQ(file.hosts[2].model, "/data/*/b#2");
 }
 
-TEST(DeepSpeedEnv, IsReadFromEachFolderInTurnAsPeopleWriteIt) {
+class DeepSpeedEnv : public testing::Test {
+ protected:
+  DeepSpeedEnv() : umask_(::umask(022)) {}
+  ~DeepSpeedEnv() override { ::umask(umask_); }
+
+  /// Of the folder "work".
+  auto reading() const {
+    return [this] { read_deepspeed_env({folder.path() / "work"}); };
+  }
+
   const TempFolder folder;
-  folder.write("home/.deepspeed_env", "\uFEFFA=8(x3)\r\n\r\n# note\r\nexport B = {\"a\": \"b=c\"}\r\n");
-  folder.write("work/.deepspeed_env", "A=it's $HOME");
-  EXPECT_THAT(read_deepspeed_env({folder.path() / "home", folder.path() / "none", folder.path() / "work"}),
-              testing::ElementsAre(testing::FieldsAre("A", "8(x3)"), testing::FieldsAre("B", R"({"a": "b=c"})"),
-                                   testing::FieldsAre("A", "it's $HOME")));
+
+ private:
+  mode_t umask_;
+};
+
+TEST_F(DeepSpeedEnv, IsRefusedIfOthersCanWriteToItOrToItsFolder) {
+  const auto target = folder.write("elsewhere/variables", "LD_PRELOAD=x");
+  const auto link = folder.write("work/other", "").parent_path() / ".deepspeed_env";
+  std::filesystem::create_symlink("../elsewhere/variables", link);
+  for (const auto& part : {target, target.parent_path(), link.parent_path()}) {
+    ASSERT_EQ(::chmod(part.c_str(), 0757), 0);
+    EXPECT_THAT(reading(), FailsWith(ErrorKind::BadInput, "others can write to " + part.string() + " "));
+    ASSERT_EQ(::chmod(part.c_str(), 0755), 0);
+  }
+  ASSERT_EQ(::chmod(link.parent_path().c_str(), 01777), 0);
+  EXPECT_NO_THROW(reading()()) << "In a folder like /tmp nobody can replace it.";
+}
+
+TEST_F(DeepSpeedEnv, IsRefusedIfAnotherUserOrGroupHasAHandInIt) {
+  if (::geteuid() != 0) GTEST_SKIP() << "Only root can give files away.";
+  constexpr int kOther = 4321;
+  const auto target = folder.write("elsewhere/variables", "LD_PRELOAD=x");
+  const auto link = folder.write("work/other", "").parent_path() / ".deepspeed_env";
+  std::filesystem::create_symlink(target, link);
+  for (const auto& part : {link, link.parent_path(), target, target.parent_path()}) {
+    ASSERT_EQ(::lchown(part.c_str(), kOther, kOther), 0);
+    EXPECT_THAT(reading(), FailsWith(ErrorKind::BadInput, part.string() + " belongs to another user"));
+    ASSERT_EQ(::lchown(part.c_str(), 0, kOther), 0);
+  }
+  EXPECT_NO_THROW(reading()());
+  ASSERT_EQ(::chmod(target.c_str(), 0664), 0);
+  EXPECT_THAT(reading(), FailsWith(ErrorKind::BadInput, "others can write to"));
+}
+
+TEST_F(DeepSpeedEnv, IsReadFromEachFolderInTurnAsPeopleWriteIt) {
+  using testing::ElementsAre;
+  using testing::FieldsAre;
+  const auto home =
+      folder.write("home/.deepspeed_env", "\uFEFFA=8(x3)\r\n\r\n# note\r\nexport B = {\"a\": \"b=c\"}\r\n");
+  const auto work = folder.write("work/.deepspeed_env", "A=it's $HOME");
+  const std::vector<VariableFile> files =
+      read_deepspeed_env({home.parent_path(), folder.path() / "none", work.parent_path(), work.parent_path() / "."});
+  ASSERT_THAT(files,
+              ElementsAre(FieldsAre(home, ElementsAre(FieldsAre("A", "8(x3)"), FieldsAre("B", R"({"a": "b=c"})"))),
+                          FieldsAre(work, ElementsAre(FieldsAre("A", "it's $HOME")))));
+  EXPECT_EQ(describe(files[0]), "Using " + home.string() + ", which sets A, B for the ranks.");
   const auto bad = folder.write(".deepspeed_env", "A=1\nB 2\n");
   EXPECT_THAT([&] { read_deepspeed_env({folder.path()}); }, FailsWith(ErrorKind::BadInput, bad.string() + ", line 2"));
 }
@@ -182,19 +251,17 @@ TEST(Hostfile, RefusesWhatIsBeyondItsLimits) {
               FailsWith(ErrorKind::BadInput, "limit of 1.0 MiB"));
 }
 
-TEST(DeepSpeedEnv, NothingIsSilentlyLostOrBeyondItsLimits) {
+TEST_F(DeepSpeedEnv, NothingIsSilentlyLostOrBeyondItsLimits) {
   EXPECT_THAT(parse_deepspeed_env("A=1\rB=2\r", "it"), testing::SizeIs(2));
-  const TempFolder folder;
   const Cases cases{{"AB=1\0002"s, "null byte"},
                     {repeated("A=1\n", 257), "more than 256 variables"},
                     {std::string(70'000, '#'), "limit of 64.0 KiB"}};
-  const auto reading = [&] { read_deepspeed_env({folder.path()}); };
   for (const auto& [text, cause] : cases) {
-    folder.write(".deepspeed_env", text);
-    EXPECT_THAT(reading, FailsWith(ErrorKind::BadInput, cause));
+    folder.write("work/.deepspeed_env", text);
+    EXPECT_THAT(reading(), FailsWith(ErrorKind::BadInput, cause));
   }
   const ScopedVariable named("DS_ENV_FILE", "absent");
-  EXPECT_THAT(reading, FailsWith(ErrorKind::BadInput, "DS_ENV_FILE names absent"));
+  EXPECT_THAT(reading(), FailsWith(ErrorKind::BadInput, "DS_ENV_FILE names absent"));
 }
 
 TEST(Hostfile, RefusesNamesThatCouldActAsOptionsOrShellText) {
