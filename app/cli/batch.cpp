@@ -7,6 +7,7 @@
 #include "app/cli/job_session.h"
 #include "app/cli/json_format.h"
 #include "app/cli/terminal.h"
+#include "app/options/job_arguments.h"
 #include "engine/base/units.h"
 
 namespace lockstep::cli {
@@ -41,6 +42,7 @@ class BatchCommand final : public Subcommand {
  public:
   void declare(const OptionGroup& options) override {
     declare_batch_options(options, options_);
+    use_service_defaults(session_options_.job);
     session_options_.declare(options);
     declare_length_options(options, options_.generation);
     declare_sampling_options(options, options_.generation);
@@ -59,6 +61,12 @@ class BatchCommand final : public Subcommand {
       throw;
     }
     terminal().print_line(summary_of(batch));
+    if (const int64_t truncated = batch.progress().truncated; truncated > 0) {
+      terminal().note(fmt::format(
+          R"({} cut short, as "cut_by" in each result says. For a length limit, raise --max-new-tokens. For a lowered )"
+          "context, run this again with more memory.",
+          truncated == 1 ? "1 answer is" : format_count(truncated) + " answers are"));
+    }
     if (const int64_t failed = batch.progress().failed; failed > 0) {
       throw environment_error("{} failed. The reasons are in {}.", format_count(failed),
                               batch.failure_folder().string());
@@ -68,15 +76,20 @@ class BatchCommand final : public Subcommand {
  private:
   void answer(BatchRun& batch) const {
     JobSession session(session_options_);
-    const JobPlan plan = session.await<JobPlanned>().plan;
-    require_text(session.await<JobReady>().model, options_.chat);
     ProgressDisplay display;
     std::optional<RequestFailed> nonfinite;
-    for (batch.advance(session.controller(), plan); !batch.done(); batch.advance(session.controller(), plan)) {
-      display.show(batch.progress());
+    // The plan alone may show that there is nothing to do.
+    for (bool ready = false;;) {
+      if (ready) batch.advance(session.controller());
+      if (batch.done()) break;
+      if (ready) display.show(batch.progress());
       const std::optional<Event> event = session.poll();
       if (!event) continue;
       batch.handle(*event);
+      if (const auto* loaded = std::get_if<JobReady>(&*event)) {
+        require_text(loaded->model, options_.chat);
+        ready = true;
+      }
       if (const auto* failed = std::get_if<RequestFailed>(&*event); failed != nullptr && failed->nonfinite_step) {
         nonfinite = *failed;
       }

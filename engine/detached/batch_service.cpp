@@ -67,11 +67,10 @@ BatchObserver BatchService::observer() {
 
 void BatchService::answer(const std::stop_token& stop) {
   BatchRun batch(options_, observer());
-  std::optional<JobPlan> plan;
   bool ready = false;
   bool job_ended = false;
   while (true) {
-    if (ready && !stop.stop_requested()) batch.advance(requests_, *plan);
+    if (ready && !stop.stop_requested()) batch.advance(requests_);
     {
       const std::lock_guard lock(mutex_);
       summary_.progress = batch.progress();
@@ -82,7 +81,6 @@ void BatchService::answer(const std::stop_token& stop) {
     if (!event && stop.stop_requested()) return;
     if (!event) continue;
     batch.handle(*event);
-    if (const auto* planned = std::get_if<JobPlanned>(&*event)) plan = planned->plan;
     if (is_one_of<JobReady, JobRestarting, JobEnded>(*event)) ready = is_one_of<JobReady>(*event);
     job_ended = is_one_of<JobEnded>(*event);
   }

@@ -6,8 +6,8 @@ namespace lockstep {
 
 LOCKSTEP_VALUES(JobStanding, Launching, Lost);
 LOCKSTEP_FIELDS(ApiOptions, model, host, port, key, max_queue, max_body_bytes);
-LOCKSTEP_FIELDS(BatchOptions, input, output, job, generation, chat, watch, encoding);
-LOCKSTEP_FIELDS(BatchProgress, answered, skipped, failed, open);
+LOCKSTEP_FIELDS(BatchOptions, input, output, job, generation, chat, watch, encoding, system);
+LOCKSTEP_FIELDS(BatchProgress, answered, skipped, failed, open, truncated, replaced);
 LOCKSTEP_FIELDS(BatchError, origin, message);
 LOCKSTEP_FIELDS(BatchSummary, input, output, progress, ended, failure, errors);
 LOCKSTEP_FIELDS(JobSummary, id, machine, process_id, started, detached, standing, detail, options, ranks, verdict,

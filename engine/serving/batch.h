@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -19,9 +20,14 @@ struct BatchProgress {
   int64_t skipped = 0;  ///< Finished by an earlier run.
   int64_t failed = 0;   ///< Those that still have a failure record.
   int64_t open = 0;
+  int64_t truncated = 0;  ///< Of those answered or skipped: an answer ended for lack of tokens.
+  int64_t replaced = 0;   ///< Files that were moved out of the way.
 
   int64_t total() const { return answered + skipped + failed + open; }
 };
+
+/// "7 answered, 2 finished earlier, 0 failed, 1 to go; 3 cut short".
+std::string describe(const BatchProgress& progress);
 
 struct BatchObserver {
   std::function<void(const BatchRecord& record, const std::string& message)> failed;
@@ -34,16 +40,18 @@ class BatchRun {
  public:
   /// Reads the input and sees what is finished, which needs no job.
   BatchRun(BatchOptions options, BatchObserver observer, const BatchLimits& limits = {});
+  BatchRun(const BatchRun&) = delete;
+  BatchRun& operator=(const BatchRun&) = delete;
 
   /// Looks for changed files when that is due, and keeps the job full. Call it once the job is ready: after each event,
   /// and a few times a second without one.
-  void advance(Controller& controller, const JobPlan& plan);
+  void advance(Controller& controller);
 
-  /// Takes any event of the job. A prompt that loses its job stays open, for the next run.
+  /// Takes every event of the job, from its JobPlanned on. A prompt that loses its job stays open, for the next run.
   void handle(const Event& event);
 
   bool done() const { return !options_.watch && open_ == 0; }
-  BatchProgress progress() const { return {answered_, skipped_, std::ssize(failures_), open_}; }
+  BatchProgress progress() const;
   std::filesystem::path failure_folder() const { return output_.failure_folder(); }
 
  private:
@@ -54,9 +62,11 @@ class BatchRun {
   struct Item {
     BatchRecord record;
     bool open = false;
-    RequestId request = 0;  ///< While the job has it.
+    RequestId request = 0;     ///< While the job has it.
+    int wanted_sequences = 0;  ///< Likewise.
     std::vector<SequenceFinished> sequences;
     std::optional<std::string> failure;
+    std::optional<int> lowered_room;  ///< That cut its stored answer. Only a job with more makes it again.
   };
   using Items = std::map<std::string, Item>;
 
@@ -65,12 +75,16 @@ class BatchRun {
     std::string message;
   };
 
+  void adopt_plan(const JobPlanned& planned);
+  Request request_for(Item& item);
   void rescan();
   void reread(const std::map<Path, FileStamp>& changed, const std::set<Path>& stale);
   std::vector<BatchRecord> read_records(const std::map<Path, FileStamp>& files);
   void adopt(std::vector<BatchRecord>& records, Items& former);
   void enrol_all(std::vector<BatchRecord> records);
-  void enrol(BatchRecord record, BatchOutput::Standing standing);
+  void enrol(BatchRecord record, const BatchOutput::Found& found);
+  void skip(Item& item, bool truncated);
+  void skip_if_cut_again(Item& item);
   void finish(const SequenceFinished& sequence);
   void fail(const RequestFailed& failed);
   void close(Item& item);
@@ -80,10 +94,14 @@ class BatchRun {
   BatchObserver observer_;
   BatchLimits limits_;
   BatchOutput output_;
+  std::optional<JobPlan> plan_;
+  SequenceRoom room_;
+  int64_t caller_;
   std::map<Path, FileStamp> files_;
   Items items_;
   std::deque<std::string> waiting_;  ///< Ids. Some may have been dropped or sent since.
   std::map<RequestId, std::string> running_;
+  int64_t running_sequences_ = 0;
   std::vector<RequestId> obsolete_;           ///< To cancel.
   std::map<Path, RecordedFailure> failures_;  ///< By the record's file.
   std::set<Path> outdated_failures_;          ///< Of files that are being read again.
@@ -91,7 +109,7 @@ class BatchRun {
   int64_t answered_ = 0;
   int64_t skipped_ = 0;
   int64_t open_ = 0;
-  bool guess_noted_ = false;
+  int64_t truncated_ = 0;
 };
 
 }  // namespace lockstep

@@ -11,7 +11,8 @@
 #include "engine/base/json.h"
 #include "engine/base/units.h"
 #include "engine/cluster/words.h"
-#include "engine/serving/input_text.h"
+#include "engine/serving/batch_record_options.h"
+#include "engine/text/encoding.h"
 
 namespace lockstep {
 namespace {
@@ -47,7 +48,7 @@ void check_id(const std::string& id) {
   }
 }
 
-void interpret(BatchRecord& record, int64_t max_bytes) {
+void interpret(BatchRecord& record, const BatchOptions& options, int64_t max_bytes) {
   try {
     record.id = read_id(field_of(record.fields, "id"));
     check_id(record.id);
@@ -57,6 +58,7 @@ void interpret(BatchRecord& record, int64_t max_bytes) {
     if (!prompt.starts_with('"')) throw bad_input(R"(Its "prompt" must be a string, not {:.60}.)", prompt);
     record.prompt = parse_json(prompt, "The prompt").get<std::string>();
     record.digest = text_digest(whole);
+    validate(options_of_record(options, record.fields).generation);
   } catch (const Error& error) {
     record.problem = error.what();
   }
@@ -68,29 +70,31 @@ bool has_input_name(const fs::path& file) {
   return name.ends_with(".json") || name.ends_with(".jsonl") || name.ends_with(".ndjson");
 }
 
-BatchFile interpret_all(const fs::path& file, const InputText& input, const BatchLimits& limits) {
-  BatchFile result{.encoding_guessed = input.guessed};
+std::vector<BatchRecord> interpret_all(const fs::path& file, std::string_view text, const BatchOptions& options,
+                                       const BatchLimits& limits) {
+  std::vector<BatchRecord> records;
   RecordCount count(limits);
-  for (auto& [fields, place, problem] : read_json_records(input.text, limits)) {
+  for (auto& [fields, place, problem] : read_json_records(text, limits)) {
     BatchRecord record{.file = file,
-                       .number = place.empty() ? 0 : std::ssize(result.records) + 1,
+                       .number = place.empty() ? 0 : std::ssize(records) + 1,
                        .place = std::move(place),
                        .problem = std::move(problem),
                        .fields = std::move(fields)};
-    if (!record.problem) interpret(record, limits.record_bytes);
+    if (!record.problem) interpret(record, options, limits.record_bytes);
     count.add(record.place, record.problem);
-    result.records.push_back(std::move(record));
+    records.push_back(std::move(record));
   }
-  return result;
+  return records;
 }
 
 }  // namespace
 
-BatchFile read_batch_file(const fs::path& file, const std::optional<std::string>& encoding, const BatchLimits& limits) {
+std::vector<BatchRecord> read_batch_file(const fs::path& file, const BatchOptions& options, const BatchLimits& limits) {
   try {
-    return interpret_all(file, decode_input(read_file(file, limits.file_bytes), encoding), limits);
+    const std::string text = to_utf8(read_file(file, limits.file_bytes), options.encoding);
+    return interpret_all(file, text, options, limits);
   } catch (const Error& error) {
-    return {{{.file = file, .problem = error.what()}}};
+    return {{.file = file, .problem = error.what()}};
   }
 }
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/serving/batch_options.h"
 #include "engine/serving/json_records.h"
 
 namespace lockstep {
@@ -23,19 +24,17 @@ struct BatchRecord {
   std::vector<JsonField> fields;
   std::string digest;  ///< Of the fields.
 
+  /// The most that a file made from it may have.
+  std::filesystem::perms permissions = std::filesystem::perms::owner_read | std::filesystem::perms::owner_write;
+
   /// "prompts.jsonl, line 3".
   std::string origin() const { return file.filename().string() + (place.empty() ? "" : ", " + place); }
 };
 
-struct BatchFile {
-  std::vector<BatchRecord> records;
-  bool encoding_guessed = false;
-};
-
-/// A file that cannot be read, or passes a limit, gives one record, with a problem. `encoding` is that of files which
-/// are not Unicode.
-BatchFile read_batch_file(const std::filesystem::path& file, const std::optional<std::string>& encoding,
-                          const BatchLimits& limits = {});
+/// A file that cannot be read, or passes a limit, gives one record, with a problem. A record also has one if its own
+/// settings cannot be honoured with these options.
+std::vector<BatchRecord> read_batch_file(const std::filesystem::path& file, const BatchOptions& options,
+                                         const BatchLimits& limits = {});
 
 /// Differs once a file has been written to, replaced, or given other permissions.
 using FileStamp = std::array<int64_t, 4>;

@@ -3,9 +3,11 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/controller/job_options.h"
 #include "engine/runtime/request.h"
+#include "engine/serving/json_records.h"
 
 namespace lockstep {
 
@@ -16,10 +18,12 @@ struct BatchOptions {
   GenerationOptions generation;
   bool chat = false;                    ///< Each prompt is a user's message.
   bool watch = false;                   ///< Follow the input as it changes, and never be done.
-  std::optional<std::string> encoding;  ///< Of files that are not Unicode.
+  std::optional<std::string> encoding;  ///< Of files without a byte-order mark. The default is UTF-8.
+  std::optional<std::string> system;    ///< With `chat`, the message before each prompt.
 };
 
-/// All besides the prompt that decides an answer, as a JSON object of what was given. The split is no part of it.
-std::string batch_settings(const BatchOptions& options);
+/// All besides the prompt that decides the answer to a record with these fields, as a JSON object of what was given.
+/// The split is no part of it.
+std::string batch_settings(const BatchOptions& options, const std::vector<JsonField>& fields = {});
 
 }  // namespace lockstep

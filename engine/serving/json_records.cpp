@@ -1,123 +1,132 @@
 #include "engine/serving/json_records.h"
 
 #include <algorithm>
-#include <array>
-#include <sstream>
+#include <tuple>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include "engine/base/error.h"
+#include "engine/base/excerpt.h"
 #include "engine/base/json.h"
 #include "engine/base/units.h"
 #include "engine/cluster/words.h"
-#include "engine/text/utf8.h"
+#include "engine/text/encoding.h"
 
+// The JSON library alone decides what is valid. Fields are then cut from the text, since a tree of values would round
+// long numbers.
 namespace lockstep {
 namespace {
 
-/// Python writes NaN and Infinity, which the parser refuses. It gets these numbers instead, which nobody writes.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 2> kStandIns{
-    {{"NaN", "0E1"}, {"Infinity", "0E000001"}}};
-constexpr std::string_view kBeforeValue = ":,[- \t\r\n";
-constexpr std::string_view kAfterValue = ",]} \t\r\n";
-
-std::string with_stand_ins(std::string_view original) {
-  std::string text(original);
-  bool in_string = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == '"') in_string = !in_string;
-    if (text[at] == '\\') ++at;
-    if (in_string || at == 0 || at >= text.size() || kBeforeValue.find(text[at - 1]) == std::string_view::npos)
-      continue;
-    for (const auto& [word, number] : kStandIns) {
-      if (!original.substr(at).starts_with(word)) continue;
-      if (original.substr(at + word.size(), 1).find_first_of(kAfterValue) == 0) text.replace(at, word.size(), number);
-    }
-  }
-  return text;
+void skip_blanks(std::string_view& text) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
 }
 
-/// Builds the records of one value from the parser's events. A tree of values would round long numbers.
-class RecordBuilder final : public nlohmann::json_sax<Json> {
- public:
-  RecordBuilder(const BatchLimits& limits, RecordCount& count) : max_depth_(limits.record_levels), count_(count) {}
-
-  std::vector<JsonRecord> records;
-  std::string error;
-
-  bool null() override { return write("null"); }
-  bool boolean(bool value) override { return write(value ? "true" : "false"); }
-  bool number_integer(number_integer_t value) override { return write(std::to_string(value)); }
-  bool number_unsigned(number_unsigned_t value) override { return write(std::to_string(value)); }
-  bool number_float(number_float_t /*value*/, const string_t& digits) override {
-    const size_t sign = digits.starts_with('-') ? 1 : 0;
-    for (const auto& [word, number] : kStandIns) {
-      if (digits.substr(sign) == number) return write(digits.substr(0, sign).append(word));
-    }
-    return write(replace_all(digits, ",", "."));  // The parser has put in the locale's decimal point.
+/// Removes the first string, word or punctuation mark.
+std::string_view take_token(std::string_view& text) {
+  skip_blanks(text);
+  size_t length = std::max<size_t>(text.find_first_of(" \t\r\n{}[],:\""), 1);
+  if (text.starts_with('"')) {
+    while (length < text.size() && text[length] != '"') length += text[length] == '\\' ? 2 : 1;
+    ++length;
   }
-  bool string(string_t& value) override { return write(json_string(value)); }
-  bool binary(binary_t& /*value*/) override { return false; }
-  bool start_object(size_t /*size*/) override { return open("{"); }
-  bool end_object() override { return close('}'); }
-  bool end_array() override { return close(']'); }
+  const std::string_view token = text.substr(0, length);
+  text.remove_prefix(token.size());
+  return token;
+}
 
-  bool start_array(size_t /*size*/) override {
-    if (depth_ > 0 || in_list_) return open("[");
-    in_list_ = true;
-    return true;
-  }
-
-  bool key(string_t& name) override {
-    if (depth_ > 1) return write(json_string(name) + ':');
-    records.back().fields.push_back({name});
-    return true;
-  }
-
-  bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& exception) override {
-    const std::string_view cause = exception.what();  // "[json.exception.…] what happened"
-    error = cause.substr(cause.find("] ") + 2, 300);
-    return false;
-  }
-
- private:
-  bool write(const std::string& token) {
-    if (depth_ == 0) {
-      records.push_back({.place = in_list_ ? fmt::format("item {}", records.size() + 1) : ""});
-      if (token != "{") records.back().problem = R"(It is not an object like {"id": 1, "prompt": "…"}.)";
-      count_.add(records.back().place, records.back().problem);
-    } else if (!records.back().fields.empty()) {
-      std::string& json = records.back().fields.back().json;
-      if (!json.empty() && !json.ends_with('[') && !json.ends_with('{') && !json.ends_with(':')) json += ',';
-      json += token;
-    }
-    return true;
-  }
-
-  bool open(const std::string& bracket) {
-    write(bracket);
-    if (++depth_ == max_depth_ + 1) {
-      records.back().problem = fmt::format("It nests deeper than the limit of {} levels.", max_depth_);
-    }
-    return true;
-  }
-
-  bool close(char bracket) {
-    if (depth_ > 0 && --depth_ > 0 && !records.back().fields.empty()) records.back().fields.back().json += bracket;
-    return true;
-  }
-
-  int max_depth_;
-  RecordCount& count_;
-  int depth_ = 0;  ///< Within the current record.
-  bool in_list_ = false;
+struct ValueText {
+  std::string_view text;
+  int levels = 0;
 };
 
+/// Removes the first token or, if that is an opening bracket, all up to its partner.
+ValueText take_value(std::string_view& text) {
+  skip_blanks(text);
+  const char* begin = text.data();
+  int depth = 0;
+  int levels = 0;
+  do {
+    const std::string_view token = take_token(text);
+    if (token == "{" || token == "[") levels = std::max(levels, ++depth);
+    if (token == "}" || token == "]") --depth;
+  } while (depth > 0 && !text.empty());
+  return {{begin, text.data()}, levels};
+}
+
+/// The parser's error, if there is one. Python's words for missing numbers pass.
+std::optional<std::string> syntax_error_of(std::string_view value) {
+  std::string strict(value);
+  for (std::string_view rest = value; !rest.empty();) {
+    const std::string_view token = take_token(rest);
+    if (token != "NaN" && token != "Infinity" && token != "-Infinity") continue;
+    strict.replace(token.data() - value.data(), token.size(), token.size(), '1');
+  }
+  try {
+    std::ignore = Json::parse(strict, [](int /*depth*/, Json::parse_event_t, Json& /*discarded*/) { return false; });
+    return std::nullopt;
+  } catch (const Json::exception& error) {
+    const std::string_view cause = error.what();  // "[json.exception.…] what happened"
+    return excerpt(cause.substr(cause.find("] ") + 2), 300);
+  }
+}
+
+std::string unquoted(std::string_view token) { return Json::parse(token).get<std::string>(); }
+
+std::string compact_json(std::string_view value) {
+  std::string json;
+  while (!value.empty()) {
+    const std::string_view token = take_token(value);
+    if (token.find('\\') == std::string_view::npos) {
+      json += token;
+    } else {
+      json += json_string(unquoted(token));
+    }
+  }
+  return json;
+}
+
+/// `value` is valid JSON.
+JsonRecord to_record(ValueText value, int max_levels) {
+  if (!value.text.starts_with('{')) return {.problem = R"(It is not an object like {"id": 1, "prompt": "…"}.)"};
+  if (value.levels > max_levels) {
+    return {.problem = fmt::format("It nests deeper than the limit of {} levels.", max_levels)};
+  }
+  JsonRecord record;
+  while (take_token(value.text) != "}") {  // The opening brace, or a comma.
+    const std::string_view name = take_token(value.text);
+    if (name == "}") break;
+    take_token(value.text);  // The colon.
+    record.fields.push_back({unquoted(name), compact_json(take_value(value.text).text)});
+  }
+  return record;
+}
+
+/// The items of a list, or else the value itself, which is valid JSON.
+std::vector<JsonRecord> to_records(ValueText value, const BatchLimits& limits, RecordCount& count) {
+  std::vector<JsonRecord> records;
+  const auto add = [&](ValueText item, std::string place) {
+    JsonRecord& record = records.emplace_back(to_record(item, limits.record_levels));
+    record.place = std::move(place);
+    count.add(record.place, record.problem);
+  };
+  if (!value.text.starts_with('[')) {
+    add(value, "");
+    return records;
+  }
+  while (take_token(value.text) != "]") {  // The opening bracket, or a comma.
+    const ValueText item = take_value(value.text);
+    if (item.text == "]") break;
+    add(item, fmt::format("item {}", records.size() + 1));
+  }
+  return records;
+}
+
 JsonRecord broken(std::string_view text, std::string_view error) {
-  if (utf8::find_invalid(text))
-    return {.problem = "It is not UTF-8. Save it so, or name its encoding with --encoding."};
-  return {.problem = fmt::format("It is not valid JSON: {}", error)};
+  const std::optional<EncodingProblem> problem = find_encoding_problem(text);
+  if (!problem) return {.problem = fmt::format("It is not valid JSON: {}", error)};
+  return {.problem = fmt::format("{} {}. Save the file as UTF-8, or name its encoding with --encoding.",
+                                 problem->line > 1 ? fmt::format("Line {}", problem->line) : "It", problem->cause)};
 }
 
 void append(std::vector<JsonRecord>& records, std::vector<JsonRecord> more, int64_t line) {
@@ -127,22 +136,29 @@ void append(std::vector<JsonRecord>& records, std::vector<JsonRecord> more, int6
   }
 }
 
+/// Files that were joined may each have had a byte-order mark.
+void skip_to_value(std::string_view& text) {
+  for (skip_blanks(text); text.starts_with(kUtf8Mark); skip_blanks(text)) text.remove_prefix(kUtf8Mark.size());
+}
+
 /// Values one after another, however they are spread over lines. Returns the error, if there is one.
 std::optional<std::string> read_values(std::string_view text, const BatchLimits& limits,
                                        std::vector<JsonRecord>& records) {
   RecordCount count(limits);
-  std::istringstream stream(with_stand_ins(text));
   int64_t line = 1;
-  for (size_t counted = 0; !(stream >> std::ws).eof();) {
-    const auto start = static_cast<size_t>(stream.tellg());
-    line += std::ranges::count(text.substr(counted, start - counted), '\n');
-    counted = start;
-    RecordBuilder builder(limits, count);
-    if (!Json::sax_parse(stream, &builder, Json::input_format_t::json, /*strict=*/false)) return builder.error;
-    if (records.empty() && (stream >> std::ws).eof()) {
-      records = std::move(builder.records);
+  const char* counted = text.data();
+  for (skip_to_value(text); !text.empty();) {
+    line += std::count(counted, text.data(), '\n');
+    counted = text.data();
+    const ValueText value = take_value(text);
+    if (const std::optional<std::string> error = syntax_error_of(value.text)) {
+      return line > 1 ? fmt::format("counting from line {}, {}", line, *error) : *error;
+    }
+    skip_to_value(text);
+    if (records.empty() && text.empty()) {
+      records = to_records(value, limits, count);
     } else {
-      append(records, std::move(builder.records), line);
+      append(records, to_records(value, limits, count), line);
     }
   }
   return std::nullopt;
@@ -188,8 +204,6 @@ void RecordCount::add(const std::string& place, const std::optional<std::string>
 }
 
 std::vector<JsonRecord> read_json_records(std::string_view text, const BatchLimits& limits) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   text = text.substr(0, text.find_last_not_of(" \t\r\n\x1A") + 1);  // The last is DOS's end of file.
   if (text.empty()) return {{.problem = "It is empty."}};
   std::vector<JsonRecord> records;

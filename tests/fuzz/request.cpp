@@ -18,20 +18,24 @@ namespace {
 /// More would only take time.
 constexpr int kMaxAnsweredChoices = 16;
 
-void answer(const OpenAiCall& call) {
-  if (call.work.choices() > kMaxAnsweredChoices) return;
-  OpenAiReply reply(call, "model");
-  for (int choice = 0; choice < call.work.choices(); ++choice) {
-    const ScoredToken half_a_character{.token = 1, .bytes = "\xC3"};
-    reply.add({choice, TokenGenerated{.text = "a", .scores = TokenScores{half_a_character, {half_a_character}}}});
-    reply.add({choice, SequenceFinished{.tokens = {1}}});
+void answer(CallReply&& reply) {
+  const Work& work = reply.work();
+  if (work.choices() > kMaxAnsweredChoices) return;
+  const TokenSpelling half_a_character{1, "\xC3"};
+  const Answer end{.prompt_tokens = std::make_shared<std::vector<TokenId>>(2), .tokens = {1}};
+  LazyText text;
+  for (int choice = 0; choice < work.choices(); ++choice) {
+    if (work.options.top_logprobs) reply.add({.choice = choice, .scores = Scores(2, {&half_a_character})}, text);
+    reply.add({.choice = choice, .text = "a", .end = std::make_unique<Answer>(end)}, text);
   }
-  require(call.stream || Json::accept(reply.finish()), "a reply is JSON");
+  reply.finish(text);
+  std::string whole;
+  text.fill(whole, whole.max_size());
+  require(work.streams || Json::accept(whole), "a reply is JSON");
 }
 
-void answer(const MiiCall& call) {
-  require(Json::accept(mii_reply(call, std::vector<SequenceFinished>(call.work.choices()))), "a reply is JSON");
-}
+void answer(const OpenAiCall& call) { answer(OpenAiReply(call, "model")); }
+void answer(const MiiCall& call) { answer(MiiReply(call)); }
 
 template <typename Order>
 bool serve(const Json& body, Order (*read)(const Json&)) {
@@ -45,7 +49,7 @@ bool serve(const Json& body, Order (*read)(const Json&)) {
 
 bool use_as_batch(const std::filesystem::path& file) {
   bool has_prompt = false;
-  for (const BatchRecord& record : read_batch_file(file, std::nullopt).records) {
+  for (const BatchRecord& record : read_batch_file(file, {.chat = true})) {
     if (record.problem) continue;
     has_prompt = true;
     require(!record.id.starts_with('.') && std::filesystem::path(record.id).filename() == record.id,

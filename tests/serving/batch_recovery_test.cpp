@@ -33,7 +33,8 @@ Identities results_in(const fs::path& folder) {
 class BatchRecovery : public CliTest {
  protected:
   Arguments batch(const fs::path& output) const {
-    return on_fixture("batch", "llama", "--json --temperature 1 --top-p 0.9 --seed 11 --max-new-tokens 12") +
+    return on_fixture("batch", "llama",
+                      "--json --no-recover --temperature 1 --top-p 0.9 --seed 11 --max-new-tokens 12") +
            Arguments{"--input", folder().path() / "in", "--output", output};
   }
 };

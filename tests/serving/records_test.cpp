@@ -7,9 +7,9 @@
 #include "engine/base/files.h"
 #include "engine/serving/access.h"
 #include "engine/serving/batch.h"
-#include "engine/serving/input_text.h"
 #include "engine/serving/json_records.h"
 #include "engine/serving/saved_chat.h"
+#include "engine/text/encoding.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 
@@ -24,7 +24,7 @@ using testing::StartsWith;
 /// Each record as "place: name=json …", or "place: problem".
 std::vector<std::string> described(const std::string& bytes, const std::optional<std::string>& encoding = {}) {
   std::vector<std::string> lines;
-  for (const JsonRecord& record : read_json_records(decode_input(bytes, encoding).text)) {
+  for (const JsonRecord& record : read_json_records(to_utf8(bytes, encoding))) {
     lines.push_back(record.place + ":" + record.problem.value_or(""));
     for (const auto& [name, json] : record.fields) lines.back().append(" ").append(name).append("=").append(json);
   }
@@ -36,12 +36,14 @@ TEST(JsonRecords, KeepEveryDigitAndUnescapeText) {
               ElementsAre(R"(: a=1.10 b=123456789012345678901234 c="é\n")"));
   EXPECT_THAT(described(R"({"a": [[], {}, {"b": [1, "[", null], "c": {"d:": true}}, -1e5]})"),
               ElementsAre(R"(: a=[[],{},{"b":[1,"[",null],"c":{"d:":true}},-1e5])"));
+  EXPECT_THAT(described(R"({"a": 0E1, "b": [-0, 0E000001], "\u0063\\": "\\", "}": {}})"),
+              ElementsAre(R"(: a=0E1 b=[-0,0E000001] c\="\\" }={})"));
 }
 
 TEST(JsonRecords, KeepWhatPythonWritesForMissingNumbers) {
   EXPECT_THAT(described(R"({"a": NaN, "b": [Infinity,-Infinity], "c": "\" NaN"})"),
               ElementsAre(R"(: a=NaN b=[Infinity,-Infinity] c="\" NaN")"));
-  for (const char* text : {R"({"a": 1.NaN})", R"({"a": NaN5})"}) {
+  for (const char* text : {R"({"a": 1.NaN})", R"({"a": NaN5})", "{NaN: 1}"}) {
     EXPECT_THAT(described(text), ElementsAre(StartsWith(":It is not valid JSON"))) << text;
   }
 }
@@ -69,12 +71,21 @@ TEST(JsonRecords, AFileCutAnywhereGivesNoRecord) {
   }
 }
 
-TEST(InputText, OnlyWesternTextIsGuessed) {
-  const std::string chinese = "{\"a\": \"\xC4\xE3\xBA\xC3\"}";
-  EXPECT_THAT(described("{\"a\": \"\x93\xE9t\xE9\x94\"}"), ElementsAre(": a=\"“été”\""));
-  EXPECT_THAT(described(chinese), ElementsAre(HasSubstr("--encoding")));
-  EXPECT_THAT(described(chinese, "GBK"), ElementsAre(": a=\"你好\""));
-  EXPECT_THAT(described(R"({"a": "你好"})", "GBK"), ElementsAre(": a=\"你好\""));
+TEST(InputText, IsUtf8OrInTheEncodingThatIsNamed) {
+  const std::string western = "{\n\"a\": \"\x93\xE9t\xE9\x94\"}";
+  EXPECT_THAT(described(western),
+              ElementsAre(testing::AllOf(HasSubstr("Line 2 is not UTF-8"), HasSubstr("--encoding"))));
+  EXPECT_THAT(described(western, "CP1252"), ElementsAre(": a=\"“été”\""));
+  EXPECT_THAT(described("{\"a\": \"\xC4\xE3\xBA\xC3\"}", "GBK"), ElementsAre(": a=\"你好\""));
+  EXPECT_THAT(described("{\"a\": \"\xC2\xA5\"}", "GBK"), ElementsAre(": a=\"楼\""))
+      << "These bytes are valid UTF-8 too.";
+  EXPECT_THAT(described("\xEF\xBB\xBF{\"a\": \"\xC2\xA5\"}", "GBK"), ElementsAre(": a=\"¥\"")) << "The mark wins.";
+  EXPECT_THAT(described("{\"a\": 1}", "CP1258"), ElementsAre(": a=1"));
+  const std::string wide("[\0]\0", 4);
+  EXPECT_THAT(described(wide), ElementsAre(HasSubstr("UTF-16 without a byte-order mark")));
+  EXPECT_THAT(described(wide, "UTF-16LE"), ElementsAre());
+  EXPECT_THAT(described("\xFF\xFE" + wide, "GBK"), ElementsAre());
+  EXPECT_THAT([] { to_utf8("a\x81", "CP1252"); }, FailsWith(ErrorKind::BadInput, "not valid CP1252 at byte 1"));
 }
 
 class BatchFiles : public testing::Test {
@@ -82,7 +93,7 @@ class BatchFiles : public testing::Test {
   /// Each record's problem, or else its id.
   std::vector<std::string> read(const std::string& content, const BatchLimits& limits = {}) const {
     std::vector<std::string> found;
-    for (const BatchRecord& record : read_batch_file(folder.write("in.json", content), {}, limits).records) {
+    for (const BatchRecord& record : read_batch_file(folder.write("in.json", content), {}, limits)) {
       found.push_back(record.problem.value_or(record.id));
     }
     return found;
@@ -122,21 +133,6 @@ TEST_F(BatchFiles, AFolderBeyondALimitIsRefused) {
   };
   EXPECT_THAT([&] { start({.folder_entries = 2}); }, FailsWith(ErrorKind::BadInput, "limit of 2 entries"));
   EXPECT_THAT([&] { start({.records = 2}); }, FailsWith(ErrorKind::BadInput, "limit of 2 records"));
-}
-
-TEST_F(BatchFiles, ResultsOfFormatOneAreKnownAndWrittenAlike) {
-  const std::filesystem::path stored = test::fixture("formats/batch-1");
-  const std::vector<BatchRecord> records = read_batch_file(stored / "prompts.jsonl", {}).records;
-  const std::string result = read_file(stored / "answers/sky.json");
-  const std::filesystem::path copy = folder.write("sky.json", result);
-  const BatchOutput output(
-      folder.path(),
-      R"({"max_new_tokens":4,"model":"example/llama","num_return_sequences":2,"seed":7,"temperature":1.0})");
-  EXPECT_EQ(output.standing(records.at(0)), BatchOutput::Standing::Current);
-  EXPECT_TRUE(output.refresh_result(records[0]));
-  EXPECT_EQ(read_file(copy), result);
-  EXPECT_EQ(read_file(output.write_failure(records.at(1), records[1].problem.value())),
-            read_file(stored / "answers/errors/prompts.jsonl.2.error.json"));
 }
 
 TEST(SavedChat, OfFormatOneOpensWhole) {

@@ -24,11 +24,14 @@ class Batch(unittest.TestCase):
         """The counts: answered, skipped, failed."""
         outcome = run(*self.arguments, *arguments, **options)
         self.assertEqual(outcome.returncode, code, outcome.stderr)
-        summary = json_lines(outcome)[0]
-        return summary["answered"], summary["skipped"], summary["failed"]
+        self.summary, self.notes = json_lines(outcome)[0], outcome.stderr
+        return self.summary["answered"], self.summary["skipped"], self.summary["failed"]
 
     def results(self):
         return {file.stem: json.loads(file.read_bytes()) for file in self.output.glob("*.json")}
+
+    def sequence(self, name):
+        return self.results()[name]["lockstep"]["sequences"][0]
 
     def failures(self):
         return {file.name: json.loads(file.read_bytes()) for file in self.output.glob("errors/*.error.json")}
@@ -48,9 +51,10 @@ class Batch(unittest.TestCase):
 
     def test_every_ordinary_way_of_saving_gives_the_same_answer(self):
         prompt = "“Café” costs 5 €\r\n"
-        encodings = ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32", "cp1252"]
+        encodings = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-16-be", "utf-32-be"]
         for number, encoding in enumerate(encodings):
-            text = json.dumps({"id": number, "prompt": prompt}, ensure_ascii=False, indent="\t") + "\n"
+            text = "\ufeff" if encoding.endswith("-be") else ""
+            text += json.dumps({"id": number, "prompt": prompt}, ensure_ascii=False, indent="\t") + "\n"
             (self.input / f"{encoding}.json").write_text(text, encoding=encoding, newline="\r\n")
         self.write("UPPER.JSON", ID="upper", Prompt=prompt)
         self.write("notepad.json.txt", id=-1.5, prompt=prompt)
@@ -58,9 +62,9 @@ class Batch(unittest.TestCase):
         self.write("lines.jsonl", "\r\n\r\n".join(json.dumps({"id": name, "prompt": prompt}) for name in "cd"))
         self.write("._hidden.json", "\0\5")
         self.write("notes.txt", "Not a prompt")
-        self.assertEqual(self.batch(), (13, 0, 0))
+        self.assertEqual(self.batch(), (12, 0, 0))
         (expected,) = generate("--prompt", prompt, "--max-new-tokens", 6)
-        self.assertEqual(set(self.results()), {*"0123456abcd", "upper", "-1.5"})
+        self.assertEqual(set(self.results()), {*"012345abcd", "upper", "-1.5"})
         digests = {result["lockstep"]["sequences"][0]["logits_digest"] for result in self.results().values()}
         self.assertEqual(digests, {expected["logits_digest"]})
 
@@ -75,7 +79,11 @@ class Batch(unittest.TestCase):
         self.write("nameless.json", prompt="a")
         self.write("number.json", id="n", prompt=5)
         (self.input / "link.json").symlink_to("nowhere")
+        (self.input / "western.json").write_text('{"id": "w", "prompt": "café"}', encoding="cp1252")
+        self.write("setting.json", id="s", prompt="a", top_p=2)
         reasons = {
+            "western.json": "not UTF-8",
+            "setting.json": "top-p must be",
             "lines.jsonl.2": "not valid JSON",
             "broken.json": "not valid JSON",
             "empty.json": "empty",
@@ -113,9 +121,33 @@ class Batch(unittest.TestCase):
         self.assertEqual(self.batch(), (2, 2, 0))
         after = self.results()
         self.assertEqual((after["b"]["label"], after["b"]["response"]), ("new", before["b"]["response"]))
-        self.assertEqual((after["c"], len(list(self.output.iterdir()))), (before["c"], 4))
+        self.assertEqual((after["c"], len(list(self.output.iterdir()))), (before["c"], 5))
+        self.assertEqual(self.summary["replaced"], 2)
+        self.assertEqual(json.loads((self.output / "replaced/a.json").read_bytes()), before["a"])
         self.assertEqual(self.batch("--repetition-penalty", 1.5), (4, 0, 0))
         self.assertEqual(self.batch("--repetition-penalty", 1.5, "--weights", "int8"), (4, 0, 0))
+
+    def test_a_records_settings_win_over_the_options(self):
+        self.write("a.json", id="a", prompt="a", max_tokens=9, temperature=1.5, seed=3)
+        self.write("b.json", id="b", prompt="a", system="Be brief.")
+        self.assertEqual(self.batch("--chat"), (2, 0, 0))
+        (expected,) = generate("--chat", "--prompt", "a", "--max-new-tokens", 9, "--temperature", 1.5, "--seed", 3)
+        self.assertEqual(self.sequence("a")["logits_digest"], expected["logits_digest"])
+        self.assertGreater(self.sequence("b")["prompt_length"], self.sequence("a")["prompt_length"])
+        self.write("c.json", id="c", prompt="a")
+        self.assertEqual(self.batch("--chat", "--system", "Be brief."), (2, 1, 0))
+        self.assertEqual(self.sequence("c"), self.sequence("b"))
+
+    def test_a_chat_takes_all_the_room_that_there_is(self):
+        self.write("a.json", id="a", prompt="a")
+        self.arguments[-2:] = ["--chat", "--ignore-eos"]
+        self.assertEqual(self.batch("--kv-tokens", 64), (1, 0, 0))
+        self.assertEqual((self.summary["truncated"], self.sequence("a")["cut_by"]), (1, "lowered_context"))
+        self.assertIn("1 answer is cut short", self.notes)
+        self.assertEqual(self.batch("--kv-tokens", 64), (0, 1, 0))
+        self.assertEqual(self.batch(), (1, 0, 0))
+        whole = self.sequence("a")
+        self.assertEqual((whole["prompt_length"] + whole["generated_length"], whole["cut_by"]), (512, "context"))
 
     def test_a_rerun_knows_a_result_that_displaced_pythons_nan(self):
         self.write("a.json", id="a", prompt="a", response=float("nan"))
@@ -126,6 +158,7 @@ class Batch(unittest.TestCase):
         model = shutil.copytree(FIXTURES / "llama", self.folder / "model")
         self.write("a.json", id="a", prompt="a")
         self.assertEqual(self.batch(model=model), (1, 0, 0))
+        (model / "train.log").write_text("step 1")
         self.assertEqual(self.batch(model=f"{model}/"), (0, 1, 0))
         shutil.copyfile(FIXTURES / "llama/model.safetensors", model / "model.safetensors")
         self.assertEqual(self.batch(model=model), (1, 0, 0))
@@ -150,7 +183,8 @@ class Batch(unittest.TestCase):
             wait_until(lambda: "half" in self.results() and not (self.output / "errors").exists())
             process.send_signal(signal.SIGINT)
             summary = json.loads(process.communicate(timeout=PATIENCE)[0])
-        self.assertEqual(summary, {"total": 4, "answered": 4, "skipped": 0, "failed": 0, "remaining": 0})
+        counts = {"total": 4, "answered": 4, "skipped": 0, "failed": 0, "remaining": 0, "truncated": 4, "replaced": 0}
+        self.assertEqual(summary, counts)
 
     def test_a_pipe_is_input_too(self):
         self.arguments[3] = "/dev/stdin"
@@ -171,6 +205,7 @@ class Batch(unittest.TestCase):
             (["--input", self.input, "--output", self.input / "a.json"], "Cannot write results to"),
             (["--input", self.input, "--output", self.output, "--encoding", "runes"], "not known"),
             (["--input", self.input, "--output", self.output, "--chat"], "chat template"),
+            (["--input", self.input, "--output", self.output, "--system", "s"], "needs --chat"),
             (["--input", self.input, "--output", self.output, "--eos-token-id", 99999], "outside the model's"),
         ]
         for arguments, cause in cases:

@@ -6,7 +6,6 @@
 #include <QTableView>
 #include <algorithm>
 
-#include "engine/base/units.h"
 #include "engine/checkpoint/hub_settings.h"
 #include "engine/detached/client.h"
 #include "ui/models/sampling_fields.h"
@@ -34,6 +33,11 @@ std::span<const FieldSpec> batch_specs() {
        .caption = "Keep watching the folder",
        .tip = "New and changed files are answered too, until you stop it.",
        .kind = FieldKind::Flag},
+      {.key = "system",
+       .caption = "System message",
+       .when_empty = "None",
+       .tip = "For chat messages whose record has none of its own.",
+       .columns = 2},
   };
   return specs;
 }
@@ -60,8 +64,7 @@ Status batch_status(const BatchSummary& batch, bool running) {
   Status status{Icon::Busy, Tone::Accent, progress.open > 0 ? "Answering" : "Watching"};
   if (!running)
     status = progress.open > 0 ? Status{Icon::Stop, Tone::Muted, "Stopped"} : Status{Icon::Check, Tone::Good, "Done"};
-  status.detail = phrase("{} answered, {} finished earlier, {} failed, {} to go", format_count(progress.answered),
-                         format_count(progress.skipped), format_count(progress.failed), format_count(progress.open));
+  status.detail = to_qt(lockstep::describe(progress));
   status.progress =
       1 - (static_cast<double>(progress.open) / static_cast<double>(std::max<int64_t>(progress.total(), 1)));
   return status;
@@ -128,6 +131,10 @@ class BatchCard : public Card {
   QString obstacle() const {
     if (QString reason = text_obstacle(session_.job.state()); !reason.isEmpty()) return reason;
     if (input_->text().isEmpty() || output_->text().isEmpty()) return "Choose the input and output folders.";
+    const FieldValues flags = flags_->values();
+    if (const FieldReader read(flags, batch_specs()); !read.text("system").empty() && !read.flag("chat")) {
+      return "A system message needs prompts that are chat messages.";
+    }
     try {
       read_sampling(sampling_->values());
     } catch (const Error& error) {
@@ -144,11 +151,13 @@ class BatchCard : public Card {
     values.insert({{"input", input_->text()}, {"output", output_->text()}});
     session_.settings.set("batch", to_json(values));
     const FieldReader read(values, batch_specs());
+    const std::string system = read.text("system");
     session_.job.client().run_batch({.input = expand_home(read.text("input")),
                                      .output = expand_home(read.text("output")),
                                      .generation = read_sampling(values),
                                      .chat = read.flag("chat"),
-                                     .watch = read.flag("watch")});
+                                     .watch = read.flag("watch"),
+                                     .system = system.empty() ? std::nullopt : std::optional(system)});
   }
 
   void refresh() {

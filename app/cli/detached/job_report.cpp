@@ -84,11 +84,6 @@ Ordered job_fields(const ControllerPlace& place, const JobSummary& job) {
 
 }  // namespace
 
-std::string describe(const BatchProgress& progress) {
-  return fmt::format("{} answered, {} finished earlier, {} failed, {} to go", format_count(progress.answered),
-                     format_count(progress.skipped), format_count(progress.failed), format_count(progress.open));
-}
-
 std::string job_text(const PlacedJob& placed) {
   const auto& [place, job] = placed;
   const std::string there = place.host ? " on " + place.name() : "";

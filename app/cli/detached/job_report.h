@@ -10,9 +10,6 @@
 /// rename. Text ends with its newline, and JSON is one line without it.
 namespace lockstep::cli {
 
-/// "3 answered, 0 finished earlier, 1 failed, 6 to go".
-std::string describe(const BatchProgress& progress);
-
 std::string job_text(const PlacedJob& placed);
 std::string job_json(const PlacedJob& placed);
 

@@ -38,7 +38,8 @@ void declare_batch_options(const OptionGroup& command, BatchOptions& batch) {
   command.text("--output", "FOLDER", "Where each <id>.json goes; what is finished there is skipped", batch.output);
   command.flag("--watch", "Keep answering new and changed files, until stopped", batch.watch);
   command.flag("--chat", "Each prompt is a user's message, for the model's chat template", batch.chat);
-  command.text("--encoding", "NAME", "Of input that is not Unicode, such as GBK", batch.encoding);
+  command.text("--system", "TEXT", "With --chat, the system message of records that have none", batch.system);
+  command.text("--encoding", "NAME", "Of input without a byte-order mark (default: UTF-8)", batch.encoding);
 }
 
 }  // namespace lockstep::cli
