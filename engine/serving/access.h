@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/serving/http_server.h"
+#include "engine/serving/http_message.h"
 
 namespace lockstep {
 

@@ -37,7 +37,8 @@ struct ApiError : std::runtime_error {
   std::string field;
 };
 
-/// The client has hung up, so there is nobody to tell.
-struct ClientLeft : std::exception {};
+[[nodiscard]] inline ApiError server_is_stopping() {
+  return {HttpStatus::Unavailable, "stopped", "The server is stopping."};
+}
 
 }  // namespace lockstep

@@ -1,16 +1,14 @@
 #include "engine/serving/api_server.h"
 
 #include <algorithm>
-#include <array>
 #include <ctime>
-#include <mutex>
 
 #include <nlohmann/json.hpp>
 
 #include "engine/serving/access.h"
+#include "engine/serving/api_response.h"
 #include "engine/serving/mii.h"
 #include "engine/serving/openai_reply.h"
-#include "engine/serving/verdict_json.h"
 
 namespace lockstep {
 namespace {
@@ -18,12 +16,9 @@ namespace {
 constexpr int kMaxPort = 65535;
 constexpr int kMaxQueue = 16384;
 constexpr int64_t kMaxBodyBytes = int64_t{16} << 20;
-constexpr size_t kLargeBodyBytes = size_t{256} << 10;
 
-/// Beyond the calls of a full queue, so that refusals, /health and /metrics still get through.
-constexpr int kSpareConnections = 256;
-
-std::mutex large_body;
+/// Beyond the calls of a full queue, for idle clients, refusals, /health and /metrics.
+constexpr size_t kSpareConnections = 1024;
 
 ApiOptions validated(ApiOptions options) {
   validate(options);
@@ -35,27 +30,18 @@ void require_method(const HttpRequest& request, std::string_view method) {
   throw ApiError(HttpStatus::MethodNotAllowed, "wrong_method", fmt::format("{} takes {}.", request.path, method));
 }
 
-/// A tree of JSON values can take thirty times the memory of its text, so it lasts only while `read` looks at it, and
-/// those of large bodies are built one at a time.
-template <typename Order>
-Order read_posted(const HttpRequest& request, Order (*read)(const Json&)) {
-  require_method(request, "POST");
-  const std::string body = request.read_body();
-  std::unique_lock turn(large_body, std::defer_lock);
-  if (body.size() > kLargeBodyBytes) turn.lock();
-  return read(parse_json(body, "The body"));
+ApiError as_api_error(const std::exception& error) {
+  if (const auto* known = dynamic_cast<const ApiError*>(&error)) return *known;
+  if (to_failure(error).kind == ErrorKind::BadInput) return {HttpStatus::BadRequest, "invalid_value", error.what()};
+  return {HttpStatus::InternalError, "internal_error", error.what()};
 }
 
-HttpResponse error_response(const ApiError& error) {
+HttpResponse error_response(const std::exception& cause) {
+  const ApiError error = as_api_error(cause);
   HttpResponse response{error.status, error_json(error)};
   if (error.status == HttpStatus::Unauthorized) response.headers["WWW-Authenticate"] = "Bearer";
   if (error.status == HttpStatus::TooManyRequests) response.headers["Retry-After"] = "1";
   return response;
-}
-
-const char* name_of(Health::State state) {
-  constexpr std::array kNames{"loading", "ok", "stalled", "failed", "stopped"};
-  return kNames.at(static_cast<size_t>(state));
 }
 
 }  // namespace
@@ -81,40 +67,21 @@ void validate(const ApiOptions& options) {
 ApiServer::ApiServer(Controller& controller, ApiOptions options)
     : options_(validated(std::move(options))),
       started_(std::time(nullptr)),
-      dispatcher_(controller, options_.max_queue),
-      http_(
-          {options_.host, options_.port, options_.max_queue + kSpareConnections,
-           static_cast<size_t>(options_.max_body_bytes)},
-          [this](const HttpRequest& request) {
-            HttpResponse response = respond(request);
-            dispatcher_.count_response(response.status);
-            return response;
-          },
-          [this](const ApiError& error) {
-            dispatcher_.count_response(error.status);
-            return error_response(error);
-          }) {}
+      dispatcher_(controller, {.sequences = options_.max_queue}),
+      http_({.host = options_.host,
+             .port = options_.port,
+             .max_connections = options_.max_queue + kSpareConnections,
+             .max_body_bytes = static_cast<size_t>(options_.max_body_bytes)},
+            {.route = [this](const HttpRequest& request) { return route(request); },
+             .refuse = error_response,
+             .count = [this](HttpStatus status) { dispatcher_.count_response(status); }}) {}
 
 std::string ApiServer::url() const {
   const bool is_ipv6 = options_.host.find(':') != std::string::npos;
   return fmt::format("http://{}:{}", is_ipv6 ? "[" + options_.host + "]" : options_.host, http_.port());
 }
 
-HttpResponse ApiServer::respond(const HttpRequest& request) {
-  try {
-    return route(request);
-  } catch (const ClientLeft&) {
-    throw;
-  } catch (const ApiError& error) {
-    return error_response(error);
-  } catch (const std::exception& error) {
-    const bool is_bad = to_failure(error).kind == ErrorKind::BadInput;
-    return error_response(is_bad ? ApiError(HttpStatus::BadRequest, "invalid_value", error.what())
-                                 : ApiError(HttpStatus::InternalError, "internal_error", error.what()));
-  }
-}
-
-HttpResponse ApiServer::route(const HttpRequest& request) {
+HttpRoute ApiServer::route(const HttpRequest& request) {
   constexpr std::string_view kModel = "/v1/models/";
   constexpr std::string_view kMii = "/mii/";
   const std::string_view path = request.path;
@@ -124,9 +91,15 @@ HttpResponse ApiServer::route(const HttpRequest& request) {
     throw ApiError(HttpStatus::Unauthorized, "invalid_api_key",
                    "The API key is wrong or missing. Send it in the header Authorization: Bearer KEY.");
   }
-  if (path == "/v1/chat/completions") return complete(read_posted(request, &read_chat_call), request);
-  if (path == "/v1/completions") return complete(read_posted(request, &read_completion_call), request);
-  if (path.starts_with(kMii) && path != kMii) return answer_mii(request);
+  if (path == "/v1/chat/completions") {
+    return call_route(request, [this](const Json& body) { return openai_reply(read_chat_call(body)); });
+  }
+  if (path == "/v1/completions") {
+    return call_route(request, [this](const Json& body) { return openai_reply(read_completion_call(body)); });
+  }
+  if (path.starts_with(kMii) && path != kMii) {
+    return call_route(request, [](const Json& body) { return std::make_unique<MiiReply>(read_mii_call(body)); });
+  }
   if (path != "/health" && path != "/metrics" && path != "/v1/models" && !path.starts_with(kModel)) {
     throw ApiError(HttpStatus::NotFound, "unknown_path",
                    "There is nothing at this path. The server has /v1/chat/completions, /v1/completions, /v1/models, "
@@ -134,15 +107,30 @@ HttpResponse ApiServer::route(const HttpRequest& request) {
   }
   require_method(request, "GET");
   if (path == "/health") return health(trusted);
-  if (path == "/metrics") return {HttpStatus::Ok, dispatcher_.render_metrics(), "text/plain; version=0.0.4"};
+  if (path == "/metrics")
+    return HttpResponse{HttpStatus::Ok, dispatcher_.render_metrics(), "text/plain; version=0.0.4"};
   return models(path.starts_with(kModel) ? std::optional(path.substr(kModel.size())) : std::nullopt);
 }
 
-HttpResponse ApiServer::health(bool with_verdict) const {
+BodyHandler ApiServer::call_route(const HttpRequest& request,
+                                  std::function<std::unique_ptr<CallReply>(const Json&)> read) {
+  require_method(request, "POST");
+  return [this, read = std::move(read)](std::string_view body, Wake wake) {
+    // A tree of JSON values can take thirty times the memory of its text, so it lasts only while `read` looks at it.
+    std::unique_ptr<CallReply> reply = read(parse_json(body, "The body"));
+    return start_response(dispatcher_, std::move(reply), std::move(wake));
+  };
+}
+
+std::unique_ptr<CallReply> ApiServer::openai_reply(OpenAiCall call) const {
+  if (call.model) check_model(*call.model);
+  return std::make_unique<OpenAiReply>(std::move(call), options_.model);
+}
+
+HttpResponse ApiServer::health(bool with_details) const {
   const Health health = dispatcher_.health();
-  nlohmann::ordered_json json{{"status", name_of(health.state)}};
-  if (health.verdict && with_verdict) json["verdict"] = verdict_fields(*health.verdict);
-  return {health.state == Health::State::Ready ? HttpStatus::Ok : HttpStatus::Unavailable, dump_json(json)};
+  return {health.state == Health::State::Ready ? HttpStatus::Ok : HttpStatus::Unavailable,
+          health.to_json(with_details)};
 }
 
 void ApiServer::check_model(std::string_view name) const {
@@ -156,41 +144,6 @@ HttpResponse ApiServer::models(std::optional<std::string_view> name) const {
   if (name) check_model(*name);
   const Json model{{"id", options_.model}, {"object", "model"}, {"created", started_}, {"owned_by", "lockstep"}};
   return {.body = dump_json(name ? model : Json{{"object", "list"}, {"data", Json::array({model})}})};
-}
-
-HttpResponse ApiServer::complete(OpenAiCall order, const HttpRequest& request) {
-  if (order.model) check_model(*order.model);
-  const bool streams = order.stream;
-  const auto call = std::make_shared<Call>(dispatcher_, order.work, request.client_left);
-  const auto reply = std::make_shared<OpenAiReply>(std::move(order), options_.model);
-  if (!streams) {
-    while (!call->done()) reply->add(call->next());
-    return {.body = reply->finish()};
-  }
-  // The head waits for the first token, so that a prompt which the leader refuses still gets its own status.
-  const auto stream = [call, reply, first = reply->add(call->next())](const HttpResponse::Write& write) {
-    try {
-      write(first);
-      while (!call->done()) write(reply->add(call->next()));
-      write(reply->finish());
-    } catch (const ApiError& error) {
-      write(stream_event(error_json(error)));
-    }
-  };
-  return {.content_type = "text/event-stream",
-          .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
-          .stream = stream};
-}
-
-HttpResponse ApiServer::answer_mii(const HttpRequest& request) {
-  const MiiCall order = read_posted(request, &read_mii_call);
-  Call call(dispatcher_, order.work, request.client_left);
-  std::vector<SequenceFinished> answers(order.work.choices());
-  while (!call.done()) {
-    Call::Update update = call.next();
-    if (auto* answer = std::get_if<SequenceFinished>(&update.news)) answers[update.choice] = std::move(*answer);
-  }
-  return {.body = mii_reply(order, answers)};
 }
 
 }  // namespace lockstep

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
+#include "engine/serving/call_reply.h"
 #include "engine/serving/dispatcher.h"
 #include "engine/serving/http_server.h"
 #include "engine/serving/openai_call.h"
@@ -38,19 +41,24 @@ class ApiServer {
   /// JobPlanned and the JobReady again.
   void handle(const Event& event) { dispatcher_.handle(event); }
 
+  /// New calls get 503 from now on, and so does /health. Open ones carry on.
+  void drain() { dispatcher_.drain(); }
+  bool has_open_calls() const { return dispatcher_.has_open_calls(); }
+
   /// Gives up on a stalled job. A permanent verdict does the same by itself.
   void fail(const Verdict& verdict) { dispatcher_.close(verdict); }
 
-  /// Takes that back, as a restart does. Calls get 503 until the next JobReady.
+  /// Takes that back, as a restart does. /health gives 503 until the next JobReady.
   void reopen() { dispatcher_.handle(JobRestarting{}); }
 
  private:
-  HttpResponse respond(const HttpRequest& request);
-  HttpResponse route(const HttpRequest& request);
-  HttpResponse health(bool with_verdict) const;
+  HttpRoute route(const HttpRequest& request);
+  HttpResponse health(bool with_details) const;
   HttpResponse models(std::optional<std::string_view> name) const;
-  HttpResponse complete(OpenAiCall order, const HttpRequest& request);
-  HttpResponse answer_mii(const HttpRequest& request);
+  std::unique_ptr<CallReply> openai_reply(OpenAiCall call) const;
+
+  /// The route of a POST whose JSON `read` turns into a call.
+  BodyHandler call_route(const HttpRequest& request, std::function<std::unique_ptr<CallReply>(const Json&)> read);
   void check_model(std::string_view name) const;
 
   ApiOptions options_;

@@ -1,14 +1,17 @@
 #include "engine/serving/dispatcher.h"
 
+#include <algorithm>
+#include <span>
 #include <utility>
 
 #include "engine/base/overloaded.h"
+#include "engine/base/units.h"
 #include "engine/serving/request_ids.h"
 
 namespace lockstep {
 namespace {
 
-constexpr std::chrono::milliseconds kHangUpLatency{100};
+constexpr size_t kShortCallBytes = size_t{64} << 10;
 
 ApiError to_api_error(const RequestFailed& failed) {
   const auto& [kind, message] = failed.failure;
@@ -17,115 +20,209 @@ ApiError to_api_error(const RequestFailed& failed) {
     return {HttpStatus::BadRequest, code, message};
   }
   if (failed.nonfinite_step) return {HttpStatus::InternalError, "nonfinite", message};
+  if (failed.crashed_ranks) return {HttpStatus::InternalError, "crashed", message};
   return {HttpStatus::Unavailable, "job_failed", message};
+}
+
+/// What the work's requests take in memory. Each has a copy of the options.
+size_t request_bytes(const Work& work) {
+  size_t option_bytes = std::span(work.options.logit_bias).size_bytes();
+  for (const std::string& stop : work.options.stop) option_bytes += stop.size();
+  size_t bytes = work.prompts.size() * option_bytes;
+  for (const Prompt& prompt : work.prompts) bytes += prompt_bytes(prompt);
+  return bytes;
 }
 
 }  // namespace
 
-ApiError Health::refusal() const {
-  if (verdict) return {HttpStatus::Unavailable, std::string(to_string(verdict->kind)), verdict->message};
-  if (state == State::Loading) return {HttpStatus::Unavailable, "loading", "The model is still loading."};
-  return {HttpStatus::Unavailable, "stopped", "The server is stopping."};
-}
-
 void Dispatcher::handle(const Event& event) {
   const std::lock_guard lock(mutex_);
-  const auto ready = [&](const JobReady& /*job*/) {
-    if (!is_shut()) health_ = {Health::State::Ready};
-  };
-  const auto token = [&](const TokenGenerated& generated) {
-    if (const auto found = open_.find(generated.request); found != open_.end()) found->second.mailbox->push(generated);
-  };
-  std::visit(Overloaded{ready, token, [&](const JobPlanned& job) { metrics_.note_plan(job.plan); },
+  const bool was_closed = monitor_.is_closed();
+  monitor_.handle(event);
+  if (monitor_.is_closed() && !was_closed) end_open_calls();
+  std::visit(Overloaded{[&](const JobPlanned& job) { metrics_.note_plan(job.plan); },
                         [&](const Telemetry& telemetry) { metrics_.note_ranks(telemetry); },
+                        [&](const TokenGenerated& token) { deliver(token); },
                         [&](const SequenceFinished& sequence) { deliver(sequence); },
-                        [&](const RequestFailed& failed) { deliver(failed); },
-                        [&](const VerdictChanged& change) { judge(change); },
-                        [&](const JobRestarting& /*restart*/) { reopen(); },
-                        [&](const JobEnded& /*end*/) { shut(health_.verdict); }, [](const auto& /*others*/) {}},
+                        [&](const RequestFailed& failed) { deliver(failed); }, [](const auto& /*others*/) {}},
              event);
 }
 
+// A whole reply gets its text with the end of its sequence.
+void Dispatcher::deliver(const TokenGenerated& token) {
+  const auto found = requests_.find(token.request);
+  if (found == requests_.end() || found->second.mailbox == nullptr) return;
+  Mailbox& mailbox = *found->second.mailbox;
+  if (!mailbox.streams && !token.scores) return;
+  post(mailbox, {.choice = found->second.first_choice + token.sequence,
+                 .text = mailbox.streams ? token.text : "",
+                 .scores = token.scores ? spellings_.compact(*token.scores) : Scores()});
+}
+
 void Dispatcher::deliver(const SequenceFinished& sequence) {
-  const auto found = open_.find(sequence.request);
-  if (found == open_.end()) return;
+  const auto found = requests_.find(sequence.request);
+  if (found == requests_.end()) return;
   metrics_.count(sequence);
-  // A call that cancels has stopped reading, so whoever reads this has lost its job.
-  if (sequence.reason == FinishReason::Cancelled) {
-    found->second.mailbox->push(Health{Health::State::Stopped}.refusal());
-  } else {
-    found->second.mailbox->push(sequence);
-  }
-  if (--found->second.unfinished_sequences == 0) open_.erase(found);
+  const bool is_first = !found->second.prompt_tokens;
+  if (is_first) found->second.prompt_tokens = std::make_shared<std::vector<TokenId>>(sequence.prompt_tokens);
+  --found->second.unfinished_sequences;
+  const OpenRequest request = found->second;
+  if (request.unfinished_sequences == 0) requests_.erase(found);
+  if (request.mailbox == nullptr) return;
+
+  Mailbox& mailbox = *request.mailbox;
+  if (request.unfinished_sequences == 0) mailbox.requests.erase(sequence.request);
+  // It was not this call that cancelled, so the job is ending.
+  if (sequence.reason == FinishReason::Cancelled) return fail(mailbox, server_is_stopping());
+  if (mailbox.requests.empty()) monitor_.note_answered_call();
+  const Answer answer{.prompt_tokens = request.prompt_tokens,
+                      .tokens = sequence.tokens,
+                      .logits_digest = sequence.logits_digest,
+                      .seed = sequence.seed,
+                      .cached_tokens = sequence.cached_tokens,
+                      .reason = sequence.reason};
+  post(mailbox,
+       {.choice = request.first_choice + sequence.sequence,
+        .text = mailbox.streams ? "" : sequence.text,
+        .end = std::make_unique<Answer>(answer)},
+       is_first ? std::span(sequence.prompt_tokens).size_bytes() : 0);
 }
 
 void Dispatcher::deliver(const RequestFailed& failed) {
-  if (const auto entry = open_.extract(failed.request)) entry.mapped().mailbox->push(to_api_error(failed));
+  const auto entry = requests_.extract(failed.request);
+  if (!entry || entry.mapped().mailbox == nullptr) return;
+  Mailbox& mailbox = *entry.mapped().mailbox;
+  mailbox.requests.erase(failed.request);
+  if (failed.nonfinite_step) monitor_.note_nonfinite_call();
+  fail(mailbox, to_api_error(failed));
 }
 
-void Dispatcher::judge(const VerdictChanged& change) {
-  if (change.permanent) return shut(change.verdict);
-  const bool is_live = health_.state == Health::State::Ready || health_.state == Health::State::Stalled;
-  if (!is_live || (change.verdict && change.verdict->kind == VerdictKind::NonFinite)) return;
-  const bool moves = !change.verdict || change.verdict->kind == VerdictKind::Slow;
-  health_ = moves ? Health{Health::State::Ready} : Health{Health::State::Stalled, change.verdict};
+void Dispatcher::post(Mailbox& mailbox, Update update, size_t shared_bytes) {
+  const size_t bytes = update.bytes() + shared_bytes;
+  mailbox.answer_bytes += bytes;
+  answer_bytes_ += bytes;
+  mailbox.updates.push_back(std::move(update));
+  if (mailbox.updates.size() == 1) mailbox.wake();
+  while (answer_bytes_ > limits_.answer_bytes) shed_largest_call();
 }
 
-void Dispatcher::reopen() {
-  if (health_.state != Health::State::Stopped) health_ = {Health::State::Loading};
+void Dispatcher::shed_largest_call() {
+  Mailbox& largest = **std::ranges::max_element(mailboxes_, {}, &Mailbox::answer_bytes);
+  answer_bytes_ -= std::exchange(largest.answer_bytes, 0);
+  largest.updates.clear();
+  fail(largest, {HttpStatus::BadRequest, "answer_too_large",
+                 fmt::format("The server holds at most {} of answers that have not been read, and this call's are the "
+                             "largest. Stream them and read as they come, or ask for fewer.",
+                             format_bytes(static_cast<int64_t>(limits_.answer_bytes)))});
+}
+
+void Dispatcher::fail(Mailbox& mailbox, const ApiError& error) {
+  if (!mailbox.error) mailbox.error = error;
+  cancel_requests(mailbox);
+  mailbox.wake();
+}
+
+void Dispatcher::cancel_requests(Mailbox& mailbox) {
+  for (const RequestId request : std::exchange(mailbox.requests, {})) {
+    requests_.at(request).mailbox = nullptr;
+    controller_.send(CancelRequest{request});
+  }
+}
+
+void Dispatcher::drain() {
+  const std::lock_guard lock(mutex_);
+  monitor_.drain();
 }
 
 void Dispatcher::close(const std::optional<Verdict>& verdict) {
   const std::lock_guard lock(mutex_);
-  shut(verdict);
+  monitor_.close(verdict);
+  end_open_calls();
 }
 
-void Dispatcher::shut(const std::optional<Verdict>& verdict) {
-  if (is_shut()) return;
-  health_ = {verdict ? Health::State::Failed : Health::State::Stopped, verdict};
+void Dispatcher::end_open_calls() {
   metrics_.note_ranks({});
-  for (const auto& [request, addressee] : open_) addressee.mailbox->push(health_.refusal());
+  const ApiError error = monitor_.health().refusal();
+  for (Mailbox* mailbox : mailboxes_) {
+    if (!mailbox->requests.empty()) fail(*mailbox, error);
+  }
 }
 
-std::map<RequestId, int> Dispatcher::admit(const Work& work, const std::shared_ptr<Mailbox>& mailbox) {
-  const int sequences = work.choices();
-  if (sequences > max_sequences_) {
+void Dispatcher::check_room(const Mailbox& mailbox) const {
+  if (mailbox.choices > limits_.sequences) {
     throw ApiError(
         HttpStatus::BadRequest, "too_many_sequences",
         fmt::format("The call asks for {} sequences, and the queue holds {}. Split it, or raise --max-queue.",
-                    sequences, max_sequences_));
+                    mailbox.choices, limits_.sequences));
   }
-  const std::lock_guard lock(mutex_);
-  if (health_.state != Health::State::Ready) throw health_.refusal();
-  if (sequences > max_sequences_ - open_sequences_) {
+  if (const Health health = monitor_.health(); !health.admits_calls()) throw health.refusal();
+  if (mailbox.choices > limits_.sequences - open_sequences_) {
     throw ApiError(HttpStatus::TooManyRequests, "queue_full",
                    fmt::format("The queue is full: {} of its {} sequences are taken. Try again shortly.",
-                               open_sequences_, max_sequences_));
+                               open_sequences_, limits_.sequences));
   }
-  open_sequences_ += sequences;
-  RequestGroup group;
-  std::map<RequestId, int> first_choices;
-  for (int first = 0; const Prompt& prompt : work.prompts) {
-    const RequestId request = fresh_request_id();
-    first_choices[request] = std::exchange(first, first + work.options.sequences);
-    open_[request] = {mailbox, work.options.sequences};
-    group.requests.push_back({request, prompt, work.options});
+  if (mailbox.prompt_bytes > kShortCallBytes && prompt_bytes_ + mailbox.prompt_bytes > limits_.prompt_bytes) {
+    throw ApiError(HttpStatus::TooManyRequests, "queue_full",
+                   fmt::format("The queue is full: it holds at most {} of prompts. Try again shortly.",
+                               format_bytes(static_cast<int64_t>(limits_.prompt_bytes))));
   }
-  controller_.send(std::move(group));
-  return first_choices;
 }
 
-void Dispatcher::release(const std::map<RequestId, int>& requests, int sequences) {
-  const std::lock_guard lock(mutex_);
-  open_sequences_ -= sequences;
-  for (const auto& [request, first_choice] : requests) {
-    if (open_.contains(request)) controller_.send(CancelRequest{request});
+void Dispatcher::admit(const Work& work, Mailbox& mailbox) {
+  // Every token's delivery needs the lock, so the prompts are copied before it is taken.
+  RequestGroup group;
+  const CallerId caller = fresh_request_id();
+  for (const Prompt& prompt : work.prompts) {
+    group.requests.push_back({.id = fresh_request_id(), .prompt = prompt, .options = work.options, .caller = caller});
   }
+  const std::lock_guard lock(mutex_);
+  check_room(mailbox);
+  for (int first_choice = 0; const Request& request : group.requests) {
+    requests_[request.id] = {&mailbox, first_choice, work.options.sequences};
+    mailbox.requests.insert(request.id);
+    first_choice += work.options.sequences;
+  }
+  mailboxes_.insert(&mailbox);
+  open_sequences_ += mailbox.choices;
+  prompt_bytes_ += mailbox.prompt_bytes;
+  controller_.send(std::move(group));
+}
+
+std::optional<Update> Dispatcher::take(Mailbox& mailbox) {
+  const std::lock_guard lock(mutex_);
+  if (mailbox.updates.empty() && mailbox.error) throw ApiError(*mailbox.error);
+  if (mailbox.updates.empty()) return std::nullopt;
+  Update update = std::move(mailbox.updates.front());
+  mailbox.updates.pop_front();
+  if (mailbox.streams) {
+    mailbox.answer_bytes -= update.bytes();
+    answer_bytes_ -= update.bytes();
+  }
+  return update;
+}
+
+void Dispatcher::throw_if_failed(const Mailbox& mailbox) const {
+  const std::lock_guard lock(mutex_);
+  if (mailbox.error) throw ApiError(*mailbox.error);
+}
+
+void Dispatcher::release(Mailbox& mailbox) {
+  const std::lock_guard lock(mutex_);
+  cancel_requests(mailbox);
+  mailboxes_.erase(&mailbox);
+  open_sequences_ -= mailbox.choices;
+  prompt_bytes_ -= mailbox.prompt_bytes;
+  answer_bytes_ -= mailbox.answer_bytes;
+}
+
+bool Dispatcher::has_open_calls() const {
+  const std::lock_guard lock(mutex_);
+  return !mailboxes_.empty();
 }
 
 Health Dispatcher::health() const {
   const std::lock_guard lock(mutex_);
-  return health_;
+  return monitor_.health();
 }
 
 void Dispatcher::count_response(HttpStatus status) {
@@ -135,26 +232,18 @@ void Dispatcher::count_response(HttpStatus status) {
 
 std::string Dispatcher::render_metrics() const {
   const std::lock_guard lock(mutex_);
-  return metrics_.render(health_.state == Health::State::Ready, open_sequences_, max_sequences_);
+  return metrics_.render(monitor_.health(), open_sequences_, limits_.sequences);
 }
 
-Call::Call(Dispatcher& dispatcher, const Work& work, std::function<bool()> client_left)
-    : dispatcher_(dispatcher),
-      client_left_(std::move(client_left)),
-      first_choices_(dispatcher_.admit(work, mailbox_)),
-      choices_(work.choices()) {}
+Call::Call(Dispatcher& dispatcher, const Work& work, std::function<void()> wake)
+    : dispatcher_(dispatcher), mailbox_{work.streams, work.choices(), request_bytes(work), std::move(wake)} {
+  dispatcher_.admit(work, mailbox_);
+}
 
-Call::~Call() { dispatcher_.release(first_choices_, choices_); }
-
-Call::Update Call::next() {
-  while (!client_left_()) {
-    auto mail = mailbox_->pop(kHangUpLatency);
-    if (!mail) continue;
-    if (std::holds_alternative<SequenceFinished>(*mail)) ++finished_;
-    const auto number = [&](auto&& news) { return Update{first_choices_.at(news.request) + news.sequence, news}; };
-    return std::visit(Overloaded{[](ApiError&& error) -> Update { throw ApiError(error); }, number}, std::move(*mail));
-  }
-  throw ClientLeft();
+std::optional<Update> Call::next() {
+  std::optional<Update> update = dispatcher_.take(mailbox_);
+  if (update && update->end) ++ended_choices_;
+  return update;
 }
 
 }  // namespace lockstep

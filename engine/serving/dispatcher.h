@@ -1,106 +1,124 @@
 #pragma once
 
-#include <chrono>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <variant>
+#include <set>
 #include <vector>
 
-#include "engine/base/queue.h"
 #include "engine/controller/controller.h"
 #include "engine/serving/api_error.h"
+#include "engine/serving/health.h"
 #include "engine/serving/metrics.h"
+#include "engine/serving/update.h"
 #include "engine/serving/work.h"
 
 namespace lockstep {
 
-/// Whether the job takes requests, and if not, why.
-struct Health {
-  enum class State : uint8_t { Loading, Ready, Stalled, Failed, Stopped };
-
-  State state = State::Loading;
-  std::optional<Verdict> verdict;  ///< If it has stalled or failed.
-
-  /// What a call is told, unless the job is ready.
-  ApiError refusal() const;
+/// For all open calls together.
+struct DispatchLimits {
+  int sequences = 0;
+  size_t prompt_bytes = size_t{256} << 20;  ///< Beyond it only short calls are admitted.
+  size_t answer_bytes = size_t{512} << 20;  ///< That clients have yet to take. Beyond it the largest call fails.
 };
 
-/// Lets many threads share one job. It admits their calls, and sorts the job's events into a mailbox for each, so that
-/// the job never waits for a reader. A mailbox holds at most its call's whole answer.
+/// Lets many callers share one job. It admits their calls, and sorts the job's events into a mailbox for each, so that
+/// the job never waits for a reader. Any thread may use it, and nothing waits.
 class Dispatcher {
  public:
-  /// `max_sequences` bounds the sequences of all open calls together.
-  Dispatcher(Controller& controller, int max_sequences) : controller_(controller), max_sequences_(max_sequences) {}
+  Dispatcher(Controller& controller, DispatchLimits limits) : controller_(controller), limits_(limits) {}
 
-  /// Takes every event of the job, and never waits.
+  /// Takes every event of the job.
   void handle(const Event& event);
+
+  /// Refuses later calls, and lets the open ones finish.
+  void drain();
 
   /// Ends the open calls and refuses all later ones: with the verdict, or else because the server stops.
   void close(const std::optional<Verdict>& verdict);
 
+  bool has_open_calls() const;
   Health health() const;
   void count_response(HttpStatus status);
   std::string render_metrics() const;
 
  private:
   friend class Call;
-  using Mailbox = Queue<std::variant<TokenGenerated, SequenceFinished, ApiError>>;
 
-  struct Addressee {
-    std::shared_ptr<Mailbox> mailbox;
-    int unfinished_sequences = 0;
+  struct Mailbox {
+    bool streams = false;
+    int choices = 0;
+    size_t prompt_bytes = 0;
+    std::function<void()> wake;
+    std::set<RequestId> requests;  ///< That have not ended.
+    std::deque<Update> updates;
+    size_t answer_bytes = 0;  ///< Of those. A whole reply's count until its call ends.
+    std::optional<ApiError> error;
   };
 
-  /// Returns the first choice of each request.
-  std::map<RequestId, int> admit(const Work& work, const std::shared_ptr<Mailbox>& mailbox);
-  void release(const std::map<RequestId, int>& requests, int sequences);
+  struct OpenRequest {
+    Mailbox* mailbox = nullptr;  ///< Null once it has been cancelled.
+    int first_choice = 0;
+    int unfinished_sequences = 0;
+    std::shared_ptr<const std::vector<TokenId>> prompt_tokens;
+  };
+
+  void admit(const Work& work, Mailbox& mailbox);
+  std::optional<Update> take(Mailbox& mailbox);
+  void throw_if_failed(const Mailbox& mailbox) const;
+  void release(Mailbox& mailbox);
 
   // These need the lock.
+  void check_room(const Mailbox& mailbox) const;
+  void deliver(const TokenGenerated& token);
   void deliver(const SequenceFinished& sequence);
   void deliver(const RequestFailed& failed);
-  void judge(const VerdictChanged& change);
-  void reopen();
-  void shut(const std::optional<Verdict>& verdict);
-  bool is_shut() const { return health_.state == Health::State::Failed || health_.state == Health::State::Stopped; }
+  void post(Mailbox& mailbox, Update update, size_t shared_bytes = 0);
+  void shed_largest_call();
+  void fail(Mailbox& mailbox, const ApiError& error);
+  void cancel_requests(Mailbox& mailbox);
+  void end_open_calls();
 
   Controller& controller_;
-  const int max_sequences_;
+  const DispatchLimits limits_;
   mutable std::mutex mutex_;
-  Health health_;
-  std::map<RequestId, Addressee> open_;
+  HealthMonitor monitor_;
+  std::set<Mailbox*> mailboxes_;
+  std::map<RequestId, OpenRequest> requests_;
   int open_sequences_ = 0;
+  size_t prompt_bytes_ = 0;
+  size_t answer_bytes_ = 0;
+  SpellingTable spellings_;
   Metrics metrics_;
 };
 
-/// The requests of one HTTP call, from admission on. What is unfinished at the end of its scope is cancelled.
+/// The requests of one HTTP call, from admission on. They share one fair turn in the job. What is unfinished at the end
+/// of its scope is cancelled.
 class Call {
  public:
-  struct Update {
-    int choice = 0;
-    std::variant<TokenGenerated, SequenceFinished> news;
-  };
-
-  /// Throws an ApiError if the job is not ready or the queue is full.
-  Call(Dispatcher& dispatcher, const Work& work, std::function<bool()> client_left);
-  ~Call();
+  /// Throws an ApiError if the job is not ready or the queue is full. After next() has given nothing, `wake` is called
+  /// when it has more, from any thread. It must not wait, nor use the dispatcher.
+  Call(Dispatcher& dispatcher, const Work& work, std::function<void()> wake);
+  ~Call() { dispatcher_.release(mailbox_); }
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
-  bool done() const { return finished_ == choices_; }
+  /// Whether next() has given the end of every choice.
+  bool done() const { return ended_choices_ == mailbox_.choices; }
 
-  /// Waits for news. Throws an ApiError if a request fails, and ClientLeft if the client hangs up.
-  Update next();
+  /// The next update, if there is one. Once those are used up, it throws an ApiError if the call has failed.
+  std::optional<Update> next();
+
+  /// A call that is done can still fail, for the memory that its unread reply takes.
+  void throw_if_failed() const { dispatcher_.throw_if_failed(mailbox_); }
 
  private:
   Dispatcher& dispatcher_;
-  std::function<bool()> client_left_;
-  std::shared_ptr<Dispatcher::Mailbox> mailbox_ = std::make_shared<Dispatcher::Mailbox>();
-  std::map<RequestId, int> first_choices_;
-  int choices_;
-  int finished_ = 0;
+  Dispatcher::Mailbox mailbox_;
+  int ended_choices_ = 0;
 };
 
 }  // namespace lockstep

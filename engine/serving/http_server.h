@@ -1,71 +1,67 @@
 #pragma once
 
 #include <chrono>
+#include <exception>
 #include <functional>
-#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 
-#include "engine/serving/api_error.h"
+#include "engine/serving/http_message.h"
 
 namespace lockstep {
 
-/// A request whose head has arrived. It lives until its response has been sent.
-struct HttpRequest {
-  std::string method;
-  std::string path;
-  std::map<std::string, std::string> headers;  ///< Names are in lower case.
+/// Has the server ask a PendingResponse, or its response's Source, again. Any thread may call it while those exist.
+using Wake = std::function<void()>;
 
-  /// Reads a POST's body, once. Throws an ApiError if that is too long, too slow or incomplete.
-  std::function<std::string()> read_body;
-  std::function<bool()> client_left;
+/// Gives nothing until the response can begin. It is destroyed then, or as soon as the client hangs up.
+using PendingResponse = std::function<std::optional<HttpResponse>()>;
 
-  /// Empty if there is none.
-  std::string header(const std::string& name) const {
-    const auto found = headers.find(name);
-    return found == headers.end() ? "" : found->second;
-  }
+/// Takes a request's body. It runs on a worker thread, so it may take its time.
+using BodyHandler = std::function<PendingResponse(std::string_view body, Wake wake)>;
+
+/// What becomes of a request: an answer to its head alone, or its body is read.
+using HttpRoute = std::variant<HttpResponse, BodyHandler>;
+
+/// These, a PendingResponse and a Source run on the thread that serves all connections, and must not wait.
+struct HttpHandlers {
+  std::function<HttpRoute(const HttpRequest&)> route;
+
+  /// Words what a handler has thrown, or the server's own ApiError for a request that it cannot read. Workers call it
+  /// too.
+  std::function<HttpResponse(const std::exception&)> refuse;
+
+  /// Is told of each response as it begins.
+  std::function<void(HttpStatus)> count = [](HttpStatus /*status*/) {};
 };
 
-struct HttpResponse {
-  /// Sends a piece at once. Throws ClientLeft if it cannot.
-  using Write = std::function<void(std::string_view)>;
-
-  HttpStatus status = HttpStatus::Ok;
-  std::string body;
-  std::string content_type = "application/json";
-  std::map<std::string, std::string> headers;
-  std::function<void(const Write&)> stream;  ///< In place of `body`. It runs once the head has been sent.
-};
-
-/// How long a client may take.
-struct HttpPatience {
-  std::chrono::milliseconds head = std::chrono::seconds(30);
+struct HttpTimeouts {
+  std::chrono::milliseconds head = std::chrono::seconds(30);  ///< From the connection's start, or its last response.
   std::chrono::milliseconds body = std::chrono::seconds(60);
-  std::chrono::milliseconds reading = std::chrono::seconds(60);  ///< To make room for more of the response.
+  std::chrono::milliseconds write = std::chrono::seconds(60);  ///< For the client to make room for more.
 };
 
 struct HttpOptions {
   std::string host;
-  int port = 0;             ///< 0 picks a free one.
-  int max_connections = 0;  ///< Later ones wait in the system's backlog.
+  int port = 0;  ///< 0 picks a free one.
+
+  /// A further one displaces the connection that has been silent for longest, of those that await no answer.
+  size_t max_connections = 0;
   size_t max_body_bytes = 0;
-  HttpPatience patience;
+
+  /// Of all large bodies that are arriving or waiting for their handler. Beyond it, the slowest to arrive gets 429.
+  size_t max_upload_bytes = size_t{256} << 20;
+  HttpTimeouts timeouts;
 };
 
-/// HTTP/1.1 by cpp-httplib. Each connection has a thread of its own, so none waits for another, and carries one
-/// request, so the unread body of a refused request is never taken for the next.
+/// HTTP/1.1 with keep-alive, on Boost.Beast. One thread serves every connection and never waits for any. Bodies are
+/// handled on two more: one for small bodies, and one for large ones, which therefore cannot delay the small.
 class HttpServer {
  public:
-  /// Called from many threads at once. It may throw only ClientLeft.
-  using Handler = std::function<HttpResponse(const HttpRequest&)>;
-
-  /// Words the refusal of a head that is malformed, too long or too slow.
-  using Refuser = std::function<HttpResponse(const ApiError&)>;
-
   /// Listens at once, or throws.
-  HttpServer(const HttpOptions& options, Handler handler, Refuser refuser);
+  HttpServer(const HttpOptions& options, HttpHandlers handlers);
 
   /// Gives responses that are under way a moment to finish, and then hangs up.
   ~HttpServer();

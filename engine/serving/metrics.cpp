@@ -61,8 +61,10 @@ std::string Metrics::render_ranks() const {
   return text + labelled("rank_memory_bytes", "What each rank's process uses of its device.", "rank", memory);
 }
 
-std::string Metrics::render(bool healthy, int open_sequences, int max_sequences) const {
-  return single("healthy", "1 while the job takes requests.", healthy ? 1 : 0) +
+std::string Metrics::render(const Health& health, int open_sequences, int max_sequences) const {
+  return single("healthy", "1 while /health is ok.", health.state == Health::State::Ready ? 1 : 0) +
+         single("left_out_devices", "Devices, or whole hosts, that the job runs without after faults.",
+                std::ssize(health.left_out)) +
          labelled("http_responses_total", "Responses, by HTTP status.", "status", responses_) +
          single("open_sequences", "Sequences of open calls, waiting or running.", open_sequences) +
          single("max_open_sequences", "The queue's limit.", max_sequences) +

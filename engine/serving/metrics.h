@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/controller/events.h"
+#include "engine/serving/health.h"
 
 namespace lockstep {
 
@@ -20,7 +21,7 @@ class Metrics {
   void count_response(int status) { ++responses_[std::to_string(status)]; }
 
   /// In Prometheus's text format.
-  std::string render(bool healthy, int open_sequences, int max_sequences) const;
+  std::string render(const Health& health, int open_sequences, int max_sequences) const;
 
  private:
   struct Histogram {

@@ -22,16 +22,23 @@ MiiCall read_mii_call(const Json& body) {
   return {checked_work({prompts.begin(), prompts.end()}, options), full_text};
 }
 
-std::string mii_reply(const MiiCall& call, const std::vector<SequenceFinished>& answers) {
-  Json reply = Json::array();
-  for (const SequenceFinished& answer : answers) {
-    const auto& prompt = std::get<std::string>(call.work.prompts.at(reply.size()));
-    reply.push_back({{"generated_text", call.full_text ? prompt + answer.text : answer.text},
-                     {"prompt_length", answer.prompt_tokens.size()},
-                     {"generated_length", answer.tokens.size()},
-                     {"finish_reason", to_string(answer.reason)}});
-  }
-  return dump_json(reply);
+// Without streams and log-probabilities, a choice's only update is its end.
+void MiiReply::add(Update update, LazyText& /*text*/) {
+  Update& end = ends_.at(update.choice);
+  end = std::move(update);
+}
+
+void MiiReply::finish(LazyText& text) {
+  text.add("[");
+  text.add_list(ends_.size(), [this](size_t choice) {
+    const Update& last = ends_[choice];
+    const auto& prompt = std::get<std::string>(call_.work.prompts[choice]);
+    return dump_json({{"generated_text", call_.full_text ? prompt + last.text : last.text},
+                      {"prompt_length", last.end->prompt_tokens->size()},
+                      {"generated_length", last.end->tokens.size()},
+                      {"finish_reason", to_string(last.end->reason)}});
+  });
+  text.add("]");
 }
 
 }  // namespace lockstep

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/base/json.h"
-#include "engine/serving/work.h"
+#include "engine/serving/call_reply.h"
 
 namespace lockstep {
 
@@ -17,7 +17,17 @@ struct MiiCall {
 /// Whatever is wrong or unsupported is an ApiError that names the field.
 MiiCall read_mii_call(const Json& body);
 
-/// `answers` are in the order of the prompts.
-std::string mii_reply(const MiiCall& call, const std::vector<SequenceFinished>& answers);
+class MiiReply final : public CallReply {
+ public:
+  explicit MiiReply(MiiCall call) : call_(std::move(call)), ends_(call_.work.choices()) {}
+
+  const Work& work() const override { return call_.work; }
+  void add(Update update, LazyText& text) override;
+  void finish(LazyText& text) override;
+
+ private:
+  MiiCall call_;
+  std::vector<Update> ends_;  ///< In the order of the prompts.
+};
 
 }  // namespace lockstep

@@ -4,7 +4,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/cluster/words.h"
 #include "engine/serving/parameters.h"
 
 namespace lockstep {
@@ -13,23 +12,7 @@ namespace {
 constexpr int kMaxChoices = 128;
 constexpr int kCompletionTokens = 16;  // OpenAI's default
 constexpr size_t kMaxMessages = 16384;
-constexpr size_t kMaxBiases = 1024;
 constexpr double kMaxPenalty = 2;
-constexpr double kMaxBias = 100;
-
-std::vector<TokenBias> read_bias(Parameters& parameters) {
-  const Json* given = parameters.value("logit_bias");
-  if (given == nullptr) return {};
-  Parameters entries(*given, "logit_bias");
-  if (given->size() > kMaxBiases) throw parameters.invalid("logit_bias", fmt::format("at most {} entries", kMaxBiases));
-  std::vector<TokenBias> biases;
-  for (const auto& entry : given->items()) {
-    const std::optional<int> token = parse_digits(entry.key());
-    if (!token) throw parameters.invalid("logit_bias", "an object whose keys are token ids");
-    biases.push_back({*token, entries.number(entry.key(), -kMaxBias, kMaxBias).value_or(0)});
-  }
-  return biases;
-}
 
 GenerationOptions read_options(Parameters& parameters) {
   GenerationOptions options = read_common_options(parameters, Dialect::OpenAi);
@@ -41,14 +24,12 @@ GenerationOptions read_options(Parameters& parameters) {
   options.repetition_penalty = parameters.number("repetition_penalty", 0.01, 100);
   options.presence_penalty = parameters.number("presence_penalty", -kMaxPenalty, kMaxPenalty).value_or(0);
   options.frequency_penalty = parameters.number("frequency_penalty", -kMaxPenalty, kMaxPenalty).value_or(0);
-  options.logit_bias = read_bias(parameters);
+  options.logit_bias = read_logit_bias(parameters);
   return options;
 }
 
 OpenAiCall read_delivery(Parameters& parameters) {
-  OpenAiCall call{.model = parameters.text("model"),
-                  .stream = parameters.flag("stream").value_or(false),
-                  .token_ids = parameters.flag("return_token_ids").value_or(false)};
+  OpenAiCall call{.model = parameters.text("model"), .token_ids = parameters.flag("return_token_ids").value_or(false)};
   if (const Json* given = parameters.value("stream_options")) {
     call.stream_usage = Parameters(*given, "stream_options").flag("include_usage").value_or(false);
   }
@@ -143,6 +124,7 @@ OpenAiCall read_chat_call(const Json& body) {
   parameters.unsupported("response_format", {R"({"type": "text"})"});
   parameters.unsupported("modalities", {R"(["text"])"});
   call.work = checked_work({read_messages(parameters)}, options);
+  call.work.streams = parameters.flag("stream").value_or(false);
   parameters.refuse_the_rest();
   return call;
 }
@@ -161,8 +143,9 @@ OpenAiCall read_completion_call(const Json& body) {
   if (call.echo && (options.top_logprobs || !std::ranges::all_of(prompts, is_text))) {
     throw parameters.invalid("echo", "false with logprobs or a prompt of token ids");
   }
-  parameters.refuse_the_rest();
   call.work = checked_work(std::move(prompts), options);
+  call.work.streams = parameters.flag("stream").value_or(false);
+  parameters.refuse_the_rest();
   return call;
 }
 

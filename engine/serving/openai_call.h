@@ -13,7 +13,6 @@ struct OpenAiCall {
   bool is_chat = false;
   std::optional<std::string> model;
   Work work;
-  bool stream = false;
   bool stream_usage = false;
   bool echo = false;  ///< Then every prompt is text.
   bool token_ids = false;

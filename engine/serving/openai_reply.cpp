@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ctime>
 #include <random>
+#include <span>
 #include <utility>
 
 #include <fmt/format.h>
@@ -23,33 +24,48 @@ int64_t count_characters(std::string_view bytes) {
 }
 
 /// Part of a character is spelt as OpenAI does, "bytes:\xe2\x80", so that different tokens stay different.
-std::string spelling(const ScoredToken& token) {
-  if (token.bytes.empty()) return fmt::format("token_id:{}", token.token);
+std::string spelling(const TokenSpelling& token) {
+  if (token.bytes.empty()) return fmt::format("token_id:{}", token.id);
   if (!utf8::find_invalid(token.bytes)) return token.bytes;
   std::string text = "bytes:";
   for (const char byte : token.bytes) text += fmt::format("\\x{:02x}", static_cast<uint8_t>(byte));
   return text;
 }
 
-Json chat_token_json(const ScoredToken& token) {
-  return {{"token", spelling(token)},
-          {"logprob", token.logprob},
-          {"bytes", std::vector<uint8_t>(token.bytes.begin(), token.bytes.end())}};
+Json chat_token_json(const Score& score) {
+  return {{"token", spelling(*score.token)},
+          {"logprob", score.logprob},
+          {"bytes", std::vector<uint8_t>(score.token->bytes.begin(), score.token->bytes.end())}};
 }
 
-Json chat_scores_json(const TokenScores& scores) {
-  Json json = chat_token_json(scores.chosen);
+Json chat_scores_json(const Scores& scores) {
+  Json json = chat_token_json(scores.front());
   Json& likeliest = json["top_logprobs"] = Json::array();
-  for (const ScoredToken& token : scores.likeliest) likeliest.push_back(chat_token_json(token));
+  for (const Score& score : std::span(scores).subspan(1)) likeliest.push_back(chat_token_json(score));
   return json;
 }
 
 /// With the chosen token. Of tokens that spell the same, the likeliest stands.
-Json completion_scores_json(const TokenScores& scores) {
+Json completion_scores_json(const Scores& scores) {
   Json json = Json::object();
-  for (const ScoredToken& token : scores.likeliest) json.emplace(spelling(token), token.logprob);
-  json.emplace(spelling(scores.chosen), scores.chosen.logprob);
+  for (const Score& score : std::span(scores).subspan(1)) json.emplace(spelling(*score.token), score.logprob);
+  json.emplace(spelling(*scores.front().token), scores.front().logprob);
   return json;
+}
+
+/// Without the closing brace, so that more fields can follow.
+std::string open_object(const Json& fields) {
+  std::string text = dump_json(fields);
+  text.pop_back();
+  return text;
+}
+
+/// Adds the field `name`, which is a list, after `separator`.
+void add_list_field(LazyText& text, char separator, std::string_view name, size_t count,
+                    std::function<std::string(size_t)> item) {
+  text.add(fmt::format(R"({}"{}":[)", separator, name));
+  text.add_list(count, std::move(item));
+  text.add("]");
 }
 
 const char* error_type(HttpStatus status) {
@@ -60,107 +76,114 @@ const char* error_type(HttpStatus status) {
 
 }  // namespace
 
-OpenAiReply::OpenAiReply(OpenAiCall call, std::string model)
-    : call_(std::move(call)),
-      model_(std::move(model)),
-      id_((call_.is_chat ? "chatcmpl-" : "cmpl-") + random_id()),
-      created_(std::time(nullptr)),
-      choices_(call_.work.choices()) {}
+OpenAiReply::OpenAiReply(OpenAiCall call, const std::string& model)
+    : call_(std::move(call)), unsent_(call_.work.choices()) {
+  const char* chat_object = call_.work.streams ? "chat.completion.chunk" : "chat.completion";
+  const Json fields{{"id", (call_.is_chat ? "chatcmpl-" : "cmpl-") + random_id()},
+                    {"object", call_.is_chat ? chat_object : "text_completion"},
+                    {"created", std::time(nullptr)},
+                    {"model", model}};
+  opening_ = open_object(fields) + R"(,"choices":[)";
+  for (int index = 0; Entry & entry : unsent_) entry.index = index++;
+}
 
-std::string OpenAiReply::add(const Call::Update& update) {
-  Choice& choice = choices_.at(update.choice);
-  // Not before the job has taken the prompt, which bounds the size of these copies.
-  if (call_.echo && !std::exchange(choice.echoed, true)) {
-    choice.text = std::get<std::string>(call_.work.prompts.at(update.choice / call_.work.options.sequences));
+void OpenAiReply::add(Update update, LazyText& text) {
+  Entry& entry = unsent_.at(update.choice);
+  const int64_t characters = update.scores.empty() ? 0 : count_characters(update.scores.front().token->bytes);
+  entry.text += update.text;
+  if (!update.scores.empty()) entry.scores.push_back(std::move(update.scores));
+  if (update.end) {
+    count_usage(update.choice, *update.end);
+    entry.end = std::move(update.end);
   }
-  if (const auto* token = std::get_if<TokenGenerated>(&update.news)) {
-    choice.text += token->text;
-    if (token->scores) {
-      choice.pieces.push_back({*token->scores, choice.characters});
-      choice.characters += count_characters(token->scores->chosen.bytes);
-    }
-  } else {
-    choice.end = std::get<SequenceFinished>(update.news);
+  if (!call_.work.streams || (echo_of(entry).empty() && entry.text.empty() && entry.scores.empty() && !entry.end))
+    return;
+  text.add("data: " + opening_);
+  Entry next{.index = entry.index, .is_first = false, .offset = entry.offset + characters};
+  write_entry(std::exchange(entry, std::move(next)), text);
+  text.add(call_.stream_usage ? "],\"usage\":null}\n\n" : "]}\n\n");
+}
+
+void OpenAiReply::finish(LazyText& text) {
+  const std::string closing = fmt::format(R"(],"usage":{}}})", usage_json());
+  if (call_.work.streams) {
+    if (call_.stream_usage) text.add(stream_event(opening_ + closing));
+    return text.add(stream_event("[DONE]"));
   }
-  if (!call_.stream || (choice.text.empty() && choice.pieces.empty() && !choice.end)) return "";
-  std::string event = stream_event(dump_json(envelope(Json::array({choice_json(update.choice)}))));
-  choice.text.clear();
-  choice.pieces.clear();
-  choice.begun = true;
-  return event;
+  text.add(opening_);
+  for (Entry& entry : unsent_) {
+    if (entry.index > 0) text.add(",");
+    write_entry(std::move(entry), text);
+  }
+  text.add(closing);
 }
 
-std::string OpenAiReply::finish() const {
-  Json reply = envelope(Json::array());
-  reply["usage"] = usage_json();
-  if (call_.stream) return (call_.stream_usage ? stream_event(dump_json(reply)) : "") + stream_event("[DONE]");
-  for (int index = 0; index < std::ssize(choices_); ++index) reply["choices"].push_back(choice_json(index));
-  return dump_json(reply);
+void OpenAiReply::count_usage(int choice, const Answer& answer) {
+  completion_tokens_ += answer.tokens.size();
+  if (choice % call_.work.options.sequences > 0) return;  // A prompt counts once.
+  prompt_tokens_ += answer.prompt_tokens->size();
+  cached_tokens_ += answer.cached_tokens;
 }
 
-Json OpenAiReply::envelope(Json choices) const {
-  const char* chat_object = call_.stream ? "chat.completion.chunk" : "chat.completion";
-  Json json{{"id", id_},
-            {"object", call_.is_chat ? chat_object : "text_completion"},
-            {"created", created_},
-            {"model", model_},
-            {"choices", std::move(choices)}};
-  if (call_.stream_usage) json["usage"] = nullptr;
-  return json;
+std::string OpenAiReply::usage_json() const {
+  return dump_json({{"prompt_tokens", prompt_tokens_},
+                    {"completion_tokens", completion_tokens_},
+                    {"total_tokens", prompt_tokens_ + completion_tokens_},
+                    {"prompt_tokens_details", {{"cached_tokens", cached_tokens_}}}});
 }
 
-Json OpenAiReply::choice_json(int index) const {
-  const Choice& choice = choices_[index];
-  Json json{{"index", index},
-            {"logprobs", choice.pieces.empty() ? Json() : logprobs_json(choice)},
-            {"finish_reason", choice.end ? Json(to_string(choice.end->reason)) : Json()}};
+std::string_view OpenAiReply::echo_of(const Entry& entry) const {
+  if (!call_.echo || !entry.is_first) return {};
+  return std::get<std::string>(call_.work.prompts.at(entry.index / call_.work.options.sequences));
+}
+
+std::string OpenAiReply::leading_fields(const Entry& entry) const {
+  Json json{{"index", entry.index}, {"finish_reason", entry.end ? Json(to_string(entry.end->reason)) : Json()}};
+  if (entry.scores.empty()) json["logprobs"] = nullptr;
   if (call_.is_chat) {
-    Json& message = json[call_.stream ? "delta" : "message"] = Json::object();
-    if (!choice.begun) message["role"] = "assistant";
-    if (!choice.begun || !choice.text.empty()) message["content"] = choice.text;
+    Json& message = json[call_.work.streams ? "delta" : "message"] = Json::object();
+    if (entry.is_first) message["role"] = "assistant";
+    if (entry.is_first || !entry.text.empty()) message["content"] = entry.text;
   } else {
-    json["text"] = choice.text;
+    json["text"] = std::string(echo_of(entry)) + entry.text;
   }
-  if (choice.end && call_.token_ids) {
-    json["prompt_token_ids"] = choice.end->prompt_tokens;
-    json["token_ids"] = choice.end->tokens;
-    json["logits_digest"] = fmt::format("{:016x}", choice.end->logits_digest);
-    json["seed"] = choice.end->seed;
+  if (entry.end && call_.token_ids) {
+    json["logits_digest"] = fmt::format("{:016x}", entry.end->logits_digest);
+    json["seed"] = entry.end->seed;
   }
-  return json;
+  return open_object(json);
 }
 
-Json OpenAiReply::logprobs_json(const Choice& choice) const {
-  Json json;
-  for (const auto& [scores, offset] : choice.pieces) {
-    if (call_.is_chat) {
-      json["content"].push_back(chat_scores_json(scores));
-      json["refusal"] = nullptr;
-    } else {
-      json["tokens"].push_back(spelling(scores.chosen));
-      json["token_logprobs"].push_back(scores.chosen.logprob);
-      json["top_logprobs"].push_back(completion_scores_json(scores));
-      json["text_offset"].push_back(offset);
-    }
+void OpenAiReply::write_entry(Entry source, LazyText& text) const {
+  const auto entry = std::make_shared<Entry>(std::move(source));
+  text.add_list(1, [this, entry](size_t /*only*/) { return leading_fields(*entry); });
+  if (!entry->scores.empty()) write_logprobs(entry, text);
+  if (entry->end && call_.token_ids) {
+    add_list_field(text, ',', "prompt_token_ids", entry->end->prompt_tokens->size(),
+                   [entry](size_t at) { return std::to_string((*entry->end->prompt_tokens)[at]); });
+    add_list_field(text, ',', "token_ids", entry->end->tokens.size(),
+                   [entry](size_t at) { return std::to_string(entry->end->tokens[at]); });
   }
-  return json;
+  text.add("}");
 }
 
-Json OpenAiReply::usage_json() const {
-  size_t prompt = 0;
-  size_t cached = 0;
-  size_t completion = 0;
-  for (const Choice& choice : choices_) {
-    const SequenceFinished& end = choice.end.value();
-    completion += end.tokens.size();
-    if (end.sequence > 0) continue;  // A prompt counts once.
-    prompt += end.prompt_tokens.size();
-    cached += end.cached_tokens;
+void OpenAiReply::write_logprobs(const std::shared_ptr<Entry>& entry, LazyText& text) const {
+  const auto add_field = [&](char separator, std::string_view name, std::function<Json(const Scores&)> item) {
+    add_list_field(text, separator, name, entry->scores.size(),
+                   [entry, item = std::move(item)](size_t at) { return dump_json(item(entry->scores[at])); });
+  };
+  text.add(R"(,"logprobs":)");
+  if (call_.is_chat) {
+    add_field('{', "content", chat_scores_json);
+    return text.add(R"(,"refusal":null})");
   }
-  return {{"prompt_tokens", prompt},
-          {"completion_tokens", completion},
-          {"total_tokens", prompt + completion},
-          {"prompt_tokens_details", {{"cached_tokens", cached}}}};
+  add_field('{', "tokens", [](const Scores& scores) { return spelling(*scores.front().token); });
+  add_field(',', "token_logprobs", [](const Scores& scores) { return scores.front().logprob; });
+  add_field(',', "top_logprobs", completion_scores_json);
+  add_field(',', "text_offset", [entry](const Scores& scores) {
+    return std::exchange(entry->offset, entry->offset + count_characters(scores.front().token->bytes));
+  });
+  text.add("}");
 }
 
 std::string error_json(const ApiError& error) {

@@ -1,52 +1,50 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "engine/base/json.h"
-#include "engine/serving/dispatcher.h"
+#include "engine/serving/api_error.h"
+#include "engine/serving/call_reply.h"
 #include "engine/serving/openai_call.h"
 
 namespace lockstep {
 
 /// Writes the answer to an OpenAiCall: as one object, or as server-sent events.
-class OpenAiReply {
+class OpenAiReply final : public CallReply {
  public:
-  OpenAiReply(OpenAiCall call, std::string model);
+  OpenAiReply(OpenAiCall call, const std::string& model);
 
-  /// Takes an update. For a streamed call it returns the events that tell of it, if any.
-  std::string add(const Call::Update& update);
-
-  /// Once every choice has finished: the last events, or the whole object.
-  std::string finish() const;
+  const Work& work() const override { return call_.work; }
+  void add(Update update, LazyText& text) override;
+  void finish(LazyText& text) override;
 
  private:
-  struct ScoredPiece {
-    TokenScores scores;
-    int64_t offset = 0;  ///< In characters of the choice's text.
-  };
-
-  /// What has not been sent yet.
-  struct Choice {
+  /// What one entry of "choices" tells: all of a choice or, in a stream, one update.
+  struct Entry {
+    int index = 0;
+    bool is_first = true;  ///< Of its choice.
+    int64_t offset = 0;    ///< Of the next of `scores` to be written, in characters of the choice's text.
     std::string text;
-    std::vector<ScoredPiece> pieces;
-    std::optional<SequenceFinished> end;
-    int64_t characters = 0;
-    bool echoed = false;
-    bool begun = false;
+    std::vector<Scores> scores;
+    std::unique_ptr<Answer> end;
   };
 
-  Json envelope(Json choices) const;
-  Json choice_json(int index) const;
-  Json logprobs_json(const Choice& choice) const;
-  Json usage_json() const;
+  void count_usage(int choice, const Answer& answer);
+  std::string usage_json() const;
+  std::string_view echo_of(const Entry& entry) const;
+  std::string leading_fields(const Entry& entry) const;
+  void write_entry(Entry source, LazyText& text) const;
+  void write_logprobs(const std::shared_ptr<Entry>& entry, LazyText& text) const;
 
   OpenAiCall call_;
-  std::string model_;
-  std::string id_;
-  int64_t created_;
-  std::vector<Choice> choices_;
+  std::string opening_;        ///< Of the object or of each event, up to its first choice.
+  std::vector<Entry> unsent_;  ///< For each choice.
+  size_t prompt_tokens_ = 0;
+  size_t cached_tokens_ = 0;
+  size_t completion_tokens_ = 0;
 };
 
 /// OpenAI's {"error": {…}}, which every endpoint uses.

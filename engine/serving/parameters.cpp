@@ -5,12 +5,16 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engine/cluster/words.h"
+
 namespace lockstep {
 namespace {
 
 constexpr size_t kMaxQuotedBytes = 60;
 constexpr size_t kMaxPrompts = 2048;
 constexpr size_t kMaxStopBytes = 1024;
+constexpr size_t kMaxBiases = 1024;
+constexpr double kMaxBias = 100;
 constexpr double kMaxTemperature = 100;
 
 std::string quote(const Json& value) {
@@ -113,6 +117,20 @@ GenerationOptions read_common_options(Parameters& parameters, Dialect dialect) {
     throw parameters.invalid("stop", fmt::format("strings of at most {} bytes", kMaxStopBytes));
   }
   return options;
+}
+
+std::vector<TokenBias> read_logit_bias(Parameters& parameters) {
+  const Json* given = parameters.value("logit_bias");
+  if (given == nullptr) return {};
+  Parameters entries(*given, "logit_bias");
+  if (given->size() > kMaxBiases) throw parameters.invalid("logit_bias", fmt::format("at most {} entries", kMaxBiases));
+  std::vector<TokenBias> biases;
+  for (const auto& entry : given->items()) {
+    const std::optional<int> token = parse_digits(entry.key());
+    if (!token) throw parameters.invalid("logit_bias", "an object whose keys are token ids");
+    biases.push_back({*token, entries.number(entry.key(), -kMaxBias, kMaxBias).value_or(0)});
+  }
+  return biases;
 }
 
 Work checked_work(std::vector<Prompt> prompts, GenerationOptions options) {

@@ -60,6 +60,9 @@ class Parameters {
 /// Reads what OpenAI's API and MII's spell alike: temperature, top_p, top_k, seed, stop and ignore_eos.
 GenerationOptions read_common_options(Parameters& parameters, Dialect dialect);
 
+/// Reads logit_bias, an object from token ids to numbers.
+std::vector<TokenBias> read_logit_bias(Parameters& parameters);
+
 /// Throws if there are too many prompts, or the options are bad input.
 Work checked_work(std::vector<Prompt> prompts, GenerationOptions options);
 

@@ -10,6 +10,7 @@ namespace lockstep {
 struct Work {
   std::vector<Prompt> prompts;
   GenerationOptions options;  ///< For each of them.
+  bool streams = false;       ///< Its tokens are sent as they come.
 
   int choices() const { return static_cast<int>(prompts.size()) * options.sequences; }
 };

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/serving/call_reply.h"
+#include "engine/serving/dispatcher.h"
+#include "engine/serving/http_server.h"
+
+namespace lockstep {
+
+/// Starts the reply's work, or throws the dispatcher's refusal. The response is formatted a piece at a time, as the
+/// client reads. A stream's head waits for its first token, so that a prompt which the leader refuses still gets its
+/// own status.
+PendingResponse start_response(Dispatcher& dispatcher, std::unique_ptr<CallReply> reply, Wake wake);
+
+}  // namespace lockstep

@@ -1,0 +1,25 @@
+#include "engine/serving/update.h"
+
+#include <span>
+
+namespace lockstep {
+
+Scores SpellingTable::compact(const TokenScores& scores) {
+  Scores compacted;
+  compacted.reserve(1 + scores.likeliest.size());
+  const auto add = [&](const ScoredToken& token) {
+    const auto [entry, is_new] = spellings_.try_emplace(token.token);
+    if (is_new) entry->second = {token.token, token.bytes};
+    compacted.push_back({&entry->second, token.logprob});
+  };
+  add(scores.chosen);
+  for (const ScoredToken& token : scores.likeliest) add(token);
+  return compacted;
+}
+
+size_t Update::bytes() const {
+  const size_t end_bytes = end ? sizeof(Answer) + std::span(end->tokens).size_bytes() : 0;
+  return sizeof(Update) + text.size() + std::span(scores).size_bytes() + end_bytes;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/runtime/request.h"
+
+/// A call's answers, in the compact form in which the server holds them until the client takes them.
+namespace lockstep {
+
+struct TokenSpelling {
+  TokenId id = 0;
+  std::string bytes;
+};
+
+struct Score {
+  const TokenSpelling* token = nullptr;
+  double logprob = 0;
+};
+
+/// Of one position: the chosen token, and then the likeliest in falling order.
+using Scores = std::vector<Score>;
+
+/// Keeps each token's spelling once for all the Scores that it makes. Other threads may read those while it grows.
+class SpellingTable {
+ public:
+  Scores compact(const TokenScores& scores);
+
+ private:
+  std::unordered_map<TokenId, TokenSpelling> spellings_;
+};
+
+/// A finished sequence.
+struct Answer {
+  std::shared_ptr<const std::vector<TokenId>> prompt_tokens;  ///< Shared by the answers to one prompt.
+  std::vector<TokenId> tokens;
+  uint64_t logits_digest = 0;
+  uint64_t seed = 0;
+  int cached_tokens = 0;
+  FinishReason reason = FinishReason::Length;
+};
+
+/// A token of a choice, or its end. The texts of a choice's updates add up to its answer.
+struct Update {
+  int choice = 0;
+  std::string text;
+  Scores scores;
+  std::unique_ptr<Answer> end;
+
+  /// The memory that it takes, without what it shares.
+  size_t bytes() const;
+};
+
+}  // namespace lockstep
