@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <csignal>
-#include <thread>
 
 #include <poll.h>
 #include <unistd.h>
@@ -56,13 +55,9 @@ void heed_interrupt() {
   if (signal_count > 0) throw Interrupted(last_signal);
 }
 
-bool dismiss_interrupt() {
+bool dismiss_interrupt(int signal) {
   int single = 1;
-  return last_signal == SIGINT && signal_count.compare_exchange_strong(single, 0);
-}
-
-void await_interrupt() {
-  while (signal_count == 0) std::this_thread::sleep_for(kInterruptLatency);
+  return last_signal == signal && signal_count.compare_exchange_strong(single, 0);
 }
 
 }  // namespace lockstep::cli

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <csignal>
 #include <exception>
 
 /// Ctrl-C, SIGTERM and SIGHUP.
@@ -40,9 +41,7 @@ int interrupt_count();
 /// Throws Interrupted if a signal has been counted.
 void heed_interrupt();
 
-/// Forgets a single Ctrl-C. Returns false if that is not what has happened.
-bool dismiss_interrupt();
-
-void await_interrupt();
+/// Forgets a single `signal`. Returns false if that is not what has happened.
+bool dismiss_interrupt(int signal = SIGINT);
 
 }  // namespace lockstep::cli

@@ -1,5 +1,5 @@
 lockstep_library(options
-  SOURCES command_line.cpp console_arguments.cpp job_arguments.cpp output.cpp
+  SOURCES background_writer.cpp command_line.cpp console_arguments.cpp job_arguments.cpp output.cpp
   PUBLIC lockstep::backend
   PRIVATE lockstep::text CLI11::CLI11)
 # Parsing takes no time, and optimising CLI11 takes a long one.

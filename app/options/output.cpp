@@ -1,8 +1,12 @@
 #include "app/options/output.h"
 
+#include <cstdlib>
+#include <optional>
+
 #include <poll.h>
 #include <unistd.h>
 
+#include "app/options/background_writer.h"
 #include "engine/base/error.h"
 #include "engine/base/files.h"
 #include "engine/text/utf8.h"
@@ -14,6 +18,12 @@ namespace {
 constexpr std::string_view kWrapOff = "\x1b[?7l";
 constexpr std::string_view kWrapOn = "\x1b[?7h";
 
+constexpr size_t kMaxNoticeBacklogBytes = size_t{1} << 20;
+constexpr std::chrono::milliseconds kNoticeOrderTimeout{100};
+constexpr std::chrono::seconds kNoticeExitTimeout{2};
+
+std::optional<BackgroundWriter> notice_writer;
+
 /// Waits for room, since another program may have left the stream non-blocking.
 bool write_stream(int stream, std::string_view bytes) {
   while (!bytes.empty()) {
@@ -23,6 +33,11 @@ bool write_stream(int stream, std::string_view bytes) {
     if (pollfd room{stream, POLLOUT, 0}; count < 0) ::poll(&room, 1, -1);
   }
   return true;
+}
+
+void write_errors(std::string_view bytes) {
+  if (notice_writer) return notice_writer->write(bytes);
+  write_stream(STDERR_FILENO, bytes);
 }
 
 std::string spell_out(std::string_view text, bool (*is_unwanted)(char32_t)) {
@@ -60,17 +75,28 @@ std::string harmless_on_one_line(std::string_view text) {
 void write_result(std::string_view text, Spelling spelling) {
   const bool is_exact = spelling == Spelling::ExactOffScreen && ::isatty(STDOUT_FILENO) != 1;
   const std::string shown = is_exact ? std::string(text) : harmless(text);
+  if (notice_writer) notice_writer->flush(kNoticeOrderTimeout);  // The two may share a screen.
   if (!write_stream(STDOUT_FILENO, shown)) throw system_error("Cannot write to standard output");
 }
 
-void write_notice(std::string_view text) { write_stream(STDERR_FILENO, harmless(text)); }
+bool has_room_for_result() {
+  pollfd room{STDOUT_FILENO, POLLOUT, 0};
+  return ::poll(&room, 1, 0) > 0;
+}
+
+void write_notice(std::string_view text) { write_errors(harmless(text)); }
+
+void write_notices_in_background() {
+  notice_writer.emplace([](std::string_view bytes) { write_stream(STDERR_FILENO, bytes); }, kMaxNoticeBacklogBytes);
+  std::atexit([] { notice_writer->flush(kNoticeExitTimeout); });
+}
 
 bool notices_reach_a_screen() { return ::isatty(STDERR_FILENO) == 1 && environment_variable("TERM") != "dumb"; }
 
 void write_status(std::string_view status) {
   const std::string shown =
       status.empty() ? "" : fmt::format("{}{}{}", kWrapOff, harmless_on_one_line(status), kWrapOn);
-  write_stream(STDERR_FILENO, fmt::format("{}{}", kEraseLine, shown));
+  write_errors(fmt::format("{}{}", kEraseLine, shown));
 }
 
 }  // namespace lockstep

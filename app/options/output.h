@@ -27,8 +27,14 @@ enum class Spelling : uint8_t {
 /// To standard output. Throws if it cannot be written.
 void write_result(std::string_view text, Spelling spelling = Spelling::Harmless);
 
+/// Whether a short line can go to standard output without a wait.
+bool has_room_for_result();
+
 /// To standard error, and always harmless. If that fails there is nobody to tell.
 void write_notice(std::string_view text);
+
+/// From now on no notice or status waits for its reader. For a program that others depend on.
+void write_notices_in_background();
 
 bool notices_reach_a_screen();
 

@@ -1,6 +1,6 @@
 lockstep_test(serving
-  SOURCES batch_recovery_test.cpp dispatcher_test.cpp http_test.cpp records_test.cpp
-  LIBRARIES lockstep::test_program lockstep::agent lockstep::serving lockstep::test_processes lockstep::test_sshd
+  SOURCES background_writer_test.cpp batch_recovery_test.cpp batch_test.cpp dispatcher_test.cpp http_test.cpp records_test.cpp
+  LIBRARIES lockstep::test_program lockstep::agent lockstep::options lockstep::serving lockstep::test_processes lockstep::test_sshd
   PROGRAMS lockstep)
 
 foreach(suite api bad_days batch chat load server terminal)

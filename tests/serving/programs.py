@@ -53,9 +53,9 @@ def generate(*arguments):
 
 
 @contextlib.contextmanager
-def started(*arguments, **options):
+def started(*arguments, model=FIXTURES / "llama", **options):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"} | options
-    with subprocess.Popen(command_line(*arguments), **pipes) as process:
+    with subprocess.Popen(command_line(*arguments, model=model), **pipes) as process:
         try:
             yield process
         finally:
@@ -117,14 +117,14 @@ class Server:
         return found
 
     def stop(self):
-        self.process.send_signal(signal.SIGTERM)
+        self.process.send_signal(signal.SIGINT)
         return self.process.wait(PATIENCE)
 
 
 @contextlib.contextmanager
-def serving(*arguments, key=None):
+def serving(*arguments, key=None, **options):
     environment = os.environ | ({"LOCKSTEP_API_KEY": key} if key else {})
-    with started("serve", "--json", "--port", 0, *arguments, env=environment) as process:
+    with started("serve", "--json", "--port", 0, *arguments, env=environment, **options) as process:
         server = Server(process, key or "none")
         with server.client:
             yield server

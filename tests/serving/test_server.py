@@ -1,15 +1,24 @@
 """The server's limits and guards, clients that misbehave, and jobs that fail."""
 
 import contextlib
+import gzip
 import json
+import math
 import os
+import re
+import resource
+import shutil
 import signal
 import socket
+import struct
+import tempfile
 import unittest
+import zlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import openai
-from programs import PATIENCE, run, serving, wait_until
+from programs import FIXTURES, PATIENCE, run, serving, wait_until
 
 PATH = "/v1/completions"
 SHORT = {"prompt": "a", "max_tokens": 2}
@@ -25,6 +34,21 @@ def long_call(server, **options):
     return server.client.chat.completions.create(
         model="llama", messages=[{"role": "user", "content": "a"}], n=128, extra_body={"ignore_eos": True}, **options
     )
+
+
+def full_pipe():
+    """Both ends of a pipe that takes no further byte."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            os.write(writing, b"\n" * 4096)
+    os.set_blocking(writing, True)
+    return open(reading, "rb"), open(writing, "wb")
+
+
+def peak_kib(process):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
 
 
 class Limits(unittest.TestCase):
@@ -47,6 +71,19 @@ class Limits(unittest.TestCase):
         self.assertEqual(self.status("POST", PATH, iter([body[:9], body[9:]])), 200)
         for longer in (body + b" ", body * 100, iter([body, b" "])):
             self.assertEqual(self.status("POST", PATH, longer), 413)
+        for name, compress in (("gzip", gzip.compress), ("deflate", zlib.compress)):
+            for packed, status in ((compress(body), 200), (compress(body + b" "), 413), (compress(body)[:-9], 400)):
+                self.assertEqual(self.status("POST", PATH, packed, {"Content-Encoding": name}), status)
+
+    def test_one_connection_carries_calls_streams_and_refusals(self):
+        with contextlib.closing(self.server.send("GET", "/health")) as connection:
+            connection.getresponse().read()
+            first = connection.sock
+            for body, status in ((SHORT, 200), (SHORT | {"stream": True}, 200), ({}, 400), (SHORT, 200)):
+                connection.request("POST", PATH, json.dumps(body), {"Content-Type": "application/json"})
+                response = connection.getresponse()
+                response.read()
+                self.assertEqual((response.status, connection.sock), (status, first))
 
     def test_malformed_requests_get_an_error_and_harm_nothing(self):
         for body in (b"{", b"[]", b"[" * 5000, b'{"prompt": "\xff"}', b'{"prompt": "\\ud800"}', b""):
@@ -57,7 +94,7 @@ class Limits(unittest.TestCase):
         self.assertIn(b" 411 ", self.exchange(b"POST /mii/a HTTP/1.1\r\nContent-Type: application/json\r\n\r\n"))
         self.assertIn(b" 431 ", self.exchange(b"GET /health HTTP/1.1\r\n" + b"A: b\r\n" * 20000 + b"\r\n"))
         self.assertIn(b"path_too_long", self.exchange(b"GET /" + b"a" * 9000 + b" HTTP/1.1\r\n\r\n"))
-        for head in (b"NONSENSE", b"GET /health HTTP/1.1\r\nRange: bytes=" + b"0-1," * 2000 + b"5-2"):
+        for head in (b"NONSENSE", b"GET /health HTTP/1.1\r\nA: " + b"b" * 9000):
             self.assertIn(b"malformed_request", self.exchange(head + b"\r\n\r\n"))
         self.assertEqual(self.server.fetch("GET", "/health"), (200, {"status": "ok"}))
 
@@ -76,11 +113,16 @@ class Limits(unittest.TestCase):
         outer = b"POST /mii/a HTTP/1.1\r\nOrigin: null\r\nContent-Length: %d\r\n\r\n" % len(inner)
         self.assertEqual(self.exchange(outer + inner).count(b"HTTP/1.1 "), 1)
 
-    def test_idle_connections_hold_nobody_up(self):
+    def test_idle_and_slow_connections_hold_nobody_up(self):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        slow_post = b"POST /mii/a HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: 9\r\n\r\n{"
         with contextlib.ExitStack() as stack:
-            for _ in range(100):
-                stack.enter_context(socket.create_connection(("127.0.0.1", self.server.port)))
+            for start in [b"", b"GET /hea", slow_post] * 400:  # more than the server keeps
+                last = stack.enter_context(socket.create_connection(("127.0.0.1", self.server.port)))
+                last.sendall(start)
+            self.assertEqual(self.status("GET", "/health"), 200)
             self.assertEqual(short_call(self.server).usage.prompt_tokens, 2)
+            self.assertIsNone(self.server.metric("http_responses_total", status="408"), "Nobody had to time out.")
 
     def test_a_slow_reader_holds_only_its_place_in_the_queue(self):
         server = self.server
@@ -102,6 +144,32 @@ class Limits(unittest.TestCase):
         outcome = run("serve", "--port", self.server.port)
         self.assertEqual(outcome.returncode, 1)
         self.assertIn("Address already in use", outcome.stderr)
+
+
+class Neighbours(unittest.TestCase):
+    def test_a_call_of_many_sequences_leaves_a_turn_to_others(self):
+        with serving("--max-sequences", 4) as server, long_call(server, stream=True):
+            self.assertEqual(short_call(server).usage.prompt_tokens, 2)
+            self.assertLess(server.metric("sequences_total", reason="length"), 100)
+
+    def test_an_unread_standard_error_holds_up_neither_calls_nor_the_exit(self):
+        reading, writing = full_pipe()
+        drill = ["--inject", "rank=0,step=0,site=layer.1.mlp.output,fault=nan"]
+        with reading, writing, serving("--verbose", *drill, stderr=writing) as server:
+            self.assertRaises(openai.InternalServerError, short_call, server)  # Its verdict is written there.
+            self.assertEqual(short_call(server).usage.prompt_tokens, 2)
+            self.assertEqual(server.stop(), 128 + signal.SIGINT)
+
+    @unittest.skipIf("LOCKSTEP_SANITIZED" in os.environ, "A sanitizer holds on to what is freed.")
+    def test_a_whole_reply_takes_less_memory_than_its_text(self):
+        body = {"messages": [{"role": "user", "content": "a"}], "n": 32, "max_tokens": 400, "ignore_eos": True}
+        body |= {"logprobs": True, "top_logprobs": 20}
+        with serving() as server:
+            before = peak_kib(server.process)
+            with contextlib.closing(server.send("POST", "/v1/chat/completions", body)) as connection:
+                text = connection.getresponse().read()
+            self.assertEqual([len(c["logprobs"]["content"]) for c in json.loads(text)["choices"]], [400] * 32)
+            self.assertLess(peak_kib(server.process) - before, len(text) / 1024)
 
 
 class Keys(unittest.TestCase):
@@ -132,9 +200,9 @@ class Endings(unittest.TestCase):
                 self.assertGreater(server.metric("sequences_total", reason="cancelled"), cancelled)
             self.assertEqual(short_call(server).usage.prompt_tokens, 2)
 
-    def test_a_rank_that_dies_or_freezes_gives_everyone_the_verdict(self):
+    def test_a_rank_that_dies_or_freezes_gives_everyone_the_verdict_and_ends_the_server(self):
         for blow, kind in ((signal.SIGKILL, "exited"), (signal.SIGSTOP, "stalled")):
-            options = ["--ranks", 2, "--max-sequences", 1, "--stall-grace", 0]
+            options = ["--ranks", 2, "--max-sequences", 1, "--stall-grace", 0, "--no-recover"]
             with self.subTest(kind), ThreadPoolExecutor() as pool, serving(*options) as server:
                 stream = long_call(server, stream=True)
                 waiting = pool.submit(long_call, server)
@@ -142,12 +210,16 @@ class Endings(unittest.TestCase):
                 os.kill(server.rank(1), blow)
                 self.assertRaisesRegex(openai.APIError, "Rank 1", list, stream)
                 self.assertEqual((waiting.exception().status_code, waiting.exception().code), (503, kind))
-                wait_until(lambda server=server: server.fetch("GET", "/health")[1]["status"] == "failed")
-                status, health = server.fetch("GET", "/health")
-                self.assertEqual((status, health["verdict"]["kind"], health["verdict"]["ranks"]), (503, kind, [1]))
-                self.assertRaisesRegex(openai.InternalServerError, "Rank 1", short_call, server)
-                self.assertEqual(server.metric("healthy"), 0)
-                self.assertEqual(server.stop(), 3)
+                self.assertEqual(server.process.wait(PATIENCE), 3)
+                verdict = json.loads(server.process.stdout.readline())["verdict"]
+                self.assertEqual((verdict["kind"], verdict["ranks"]), (kind, [1]))
+
+    def test_a_server_whose_restarts_are_used_up_exits(self):
+        with serving("--restart-limit", 1) as server:
+            os.kill(server.rank(0), signal.SIGKILL)
+            wait_until(lambda: server.fetch("POST", PATH, SHORT)[0] == 200)
+            os.kill(server.rank(0), signal.SIGKILL)
+            self.assertEqual(server.process.wait(PATIENCE), 3)
 
     def test_a_stall_that_clears_loses_no_reply(self):
         with serving("--ranks", 2, "--stall-grace", PATIENCE) as server:
@@ -156,12 +228,15 @@ class Endings(unittest.TestCase):
             os.kill(rank, signal.SIGSTOP)
             with contextlib.closing(server.send("POST", PATH, SHORT | {"seed": 1})) as connection:
                 wait_until(lambda: server.fetch("GET", "/health")[1]["status"] == "stalled")
+                status, health = server.fetch("GET", "/health")
+                self.assertEqual((status, health["verdict"]["ranks"], server.metric("healthy")), (503, [1], 0))
+                self.assertRaisesRegex(openai.InternalServerError, "Rank 1", short_call, server)
                 os.kill(rank, signal.SIGCONT)
                 self.assertEqual(json.load(connection.getresponse())["choices"], expected)
             wait_until(lambda: server.fetch("GET", "/health")[0] == 200)
 
-    def test_with_recover_a_crash_loses_no_reply(self):
-        with serving("--ranks", 2, "--recover", "--inject", "rank=1,step=1,site=logits,fault=crash") as server:
+    def test_a_crash_loses_no_reply(self):
+        with serving("--ranks", 2, "--inject", "rank=1,step=1,site=logits,fault=crash") as server:
             call = SHORT | {"seed": 1, "max_tokens": 6, "ignore_eos": True}
             status, disturbed = server.fetch("POST", PATH, call)
             self.assertEqual(status, 200)
@@ -178,9 +253,41 @@ class Endings(unittest.TestCase):
             self.assertRaisesRegex(openai.InternalServerError, "Rank 0 .* had NaN", short_call, server)
             self.assertEqual(short_call(server).usage.prompt_tokens, 2)
 
-    def test_stopping_the_server_tells_open_streams(self):
-        with serving("--max-sequences", 1) as server:
-            stream = long_call(server, stream=True)
+    def test_a_model_that_gives_only_nan_is_not_healthy(self):
+        model = Path(self.enterContext(tempfile.TemporaryDirectory())) / "llama"
+        shutil.copytree(FIXTURES / "llama", model)
+        with (model / "model.safetensors").open("r+b") as weights:
+            header = json.loads(weights.read(int.from_bytes(weights.read(8), "little")))
+            weights.seek(header["model.norm.weight"]["data_offsets"][0], os.SEEK_CUR)
+            weights.write(struct.pack("<f", math.nan))
+        with serving(model=model) as server:
+            for _ in range(3):
+                self.assertEqual(server.fetch("POST", PATH, SHORT)[1]["error"]["code"], "nonfinite")
+            status, health = server.fetch("GET", "/health")
+            self.assertEqual((status, health["status"], health["verdict"]["kind"]), (503, "failing", "nonfinite"))
+
+    def test_sigterm_lets_open_calls_finish_and_refuses_new_ones(self):
+        options = ["--shutdown-grace", PATIENCE, "--stall-grace", PATIENCE]
+        with ThreadPoolExecutor() as pool, serving(*options) as server:
+            rank = server.rank(0)
+            os.kill(rank, signal.SIGSTOP)
+            waiting = pool.submit(server.fetch, "POST", PATH, LONG)
+            wait_until(lambda: server.metric("open_sequences") == 1)
             server.process.terminate()
-            self.assertRaisesRegex(openai.APIError, "stopping", list, stream)
+            wait_until(lambda: server.fetch("GET", "/health") == (503, {"status": "stopped"}))
+            self.assertRaisesRegex(openai.InternalServerError, "stopping", short_call, server)
+            os.kill(rank, signal.SIGCONT)
+            self.assertEqual(waiting.result()[1]["usage"]["completion_tokens"], LONG["max_tokens"])
             self.assertEqual(server.process.wait(PATIENCE), 128 + signal.SIGTERM)
+
+    def test_open_streams_are_told_after_the_grace_at_ctrl_c_and_at_a_second_signal(self):
+        term = signal.SIGTERM
+        for grace, signals in ((0.1, [term]), (PATIENCE, [signal.SIGINT]), (PATIENCE, [term, term])):
+            with self.subTest(signals), serving("--max-sequences", 1, "--shutdown-grace", grace) as server:
+                stream = long_call(server, stream=True)
+                server.process.send_signal(signals[0])
+                for another in signals[1:]:
+                    wait_until(lambda server=server: server.fetch("GET", "/health")[0] == 503)
+                    server.process.send_signal(another)
+                self.assertRaisesRegex(openai.APIError, "stopping", list, stream)
+                self.assertEqual(server.process.wait(PATIENCE), 128 + signals[0])
