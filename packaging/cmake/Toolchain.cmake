@@ -23,7 +23,8 @@ set(options -ffp-contract=off -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Wno-mis
 # Programs too, so that they can share the libraries' precompiled headers.
 list(APPEND options -fPIC)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  list(APPEND options -fpch-preprocess)  # For ccache.
+  # The first is for ccache. The second warning takes the sources of a unity build for headers.
+  list(APPEND options -fpch-preprocess -Wno-subobject-linkage)
 endif()
 if(LOCKSTEP_WERROR)
   list(APPEND options -Werror)

@@ -33,7 +33,7 @@ std::string_view write_files(const test::TempFolder& folder, std::string_view in
   return input;
 }
 
-void decode(const Tokenizer& tokenizer, const std::vector<TokenId>& tokens) {
+void check_decoding(const Tokenizer& tokenizer, const std::vector<TokenId>& tokens) {
   const std::string text = tokenizer.decode(tokens, SpecialTokens::Without);
   require(!utf8::find_invalid(text), "decoded text is UTF-8");
   TextStream stream(tokenizer, {"b a"}, /*continues_text=*/false);
@@ -54,7 +54,7 @@ const Target kTokenizerTarget("tokenizer", [](std::string_view input) {
     tokens.push_back(token);
     tokenizer.bytes_of(token);
   }
-  decode(tokenizer, tokens);
+  check_decoding(tokenizer, tokens);
 });
 
 }  // namespace
