@@ -90,6 +90,9 @@ class Backend {
   /// round probabilities differently, but a choice never depends on the others.
   virtual std::vector<ChosenToken> choose_tokens(MatrixView logits, std::span<const TokenChoice> choices) = 0;
 
+  /// After a step: top_logits() of each of these rows of the float32 `logits`.
+  virtual std::vector<std::vector<ChosenToken>> top_logits(MatrixView logits, std::span<const int> rows, int count) = 0;
+
   virtual DeviceSpeed measure_speed() = 0;
 };
 

@@ -53,10 +53,15 @@ constexpr int64_t cpu_thread_scratch_bytes(const WorkLimits& limits) {
   return 4 * (panel + kQueries * round_up(limits.context, kPageTokens) + int64_t{2} * limits.vocabulary);
 }
 
+/// The page tables of a step, and the description of its rows.
+constexpr int64_t step_state_bytes(const WorkLimits& limits) {
+  return int64_t{4} * limits.sequences * ceil_div(limits.context, kPageTokens) + int64_t{64} * limits.rows;
+}
+
 /// `threads` are those of a CPU rank.
 constexpr int64_t scratch_bytes(DeviceKind device, const WorkLimits& limits, int threads) {
   if (device == DeviceKind::Cpu) return cpu_scratch_bytes(limits) + threads * cpu_thread_scratch_bytes(limits);
-  return shared_scratch_bytes(limits) + widening_bytes(limits) + span_scratch_bytes(limits);
+  return shared_scratch_bytes(limits) + widening_bytes(limits) + span_scratch_bytes(limits) + step_state_bytes(limits);
 }
 
 /// The process itself. These are allowances: the true figure depends on the driver and the card.

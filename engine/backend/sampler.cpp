@@ -1,8 +1,9 @@
 #include "engine/backend/sampler.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
-#include <numeric>
+#include <ranges>
 #include <vector>
 
 #include "engine/backend/token_weights.h"
@@ -13,11 +14,16 @@ namespace {
 
 constexpr float kLargest = std::numeric_limits<float>::max();
 
-void penalize(std::vector<float>& scores, std::span<const float> logits, float penalty, std::span<const TokenId> seen) {
-  if (penalty == 1) return;
-  for (const TokenId token : seen) {
-    const float logit = logits[token];
-    scores[token] = std::clamp(logit < 0 ? logit * penalty : logit / penalty, -kLargest, kLargest);
+void apply(const LogitEdits& edits, float penalty, std::vector<float>& scores) {
+  for (const TokenId token : edits.penalized) {
+    if (token >= std::ssize(scores)) break;
+    float& score = scores[token];
+    score = std::clamp(score < 0 ? score * penalty : score / penalty, -kLargest, kLargest);
+  }
+  for (const auto& [token, amount] : edits.shifts) {
+    if (token >= std::ssize(scores)) break;
+    const double score = scores[token] + amount;
+    scores[token] = static_cast<float>(std::isinf(amount) ? amount : std::clamp<double>(score, -kLargest, kLargest));
   }
 }
 
@@ -31,21 +37,25 @@ float lowest_of_top(const std::vector<float>& scores, int k) {
 
 }  // namespace
 
+void LogitEdits::shift(TokenId token, double amount) {
+  const auto place = std::ranges::lower_bound(shifts, token, {}, &ScoreShift::token);
+  if (place != shifts.end() && place->token == token) {
+    place->amount += amount;
+  } else {
+    shifts.insert(place, {token, amount});
+  }
+}
+
 double random_draw(uint64_t seed, int sequence, int position) {
   return static_cast<double>(hash_combine(hash_combine(seed, sequence), position) >> 11) * 0x1p-53;
 }
 
-TokenId choose_token(std::span<const float> logits, const Sampling& sampling, std::span<const TokenId> seen,
-                     std::span<const TokenId> forbidden, double draw, size_t prompt_length) {
+TokenId choose_token(std::span<const float> logits, const Sampling& sampling, const LogitEdits& edits, double draw) {
   // Kept between tokens: fresh memory of a vocabulary's size costs more than the arithmetic on it.
   thread_local std::vector<float> scores;
   thread_local std::vector<float> weights;
   scores.assign(logits.begin(), logits.end());
-  penalize(scores, logits, static_cast<float>(sampling.repetition_penalty), seen);
-  for (const auto& [token, amount] : score_shifts(sampling, seen.subspan(prompt_length))) {
-    scores[token] = static_cast<float>(std::clamp<double>(scores[token] + amount, -kLargest, kLargest));
-  }
-  for (const TokenId token : forbidden) scores[token] = -std::numeric_limits<float>::infinity();
+  apply(edits, static_cast<float>(sampling.repetition_penalty), scores);
   const float best = highest(scores);
   if (sampling.temperature == 0 || best < -kLargest) {
     return static_cast<TokenId>(std::ranges::find(scores, best) - scores.begin());
@@ -65,13 +75,15 @@ TokenId choose_token(std::span<const float> logits, const Sampling& sampling, st
   return pick(weights, draw);
 }
 
-std::vector<TokenId> likeliest_tokens(std::span<const float> logits, int count) {
-  std::vector<TokenId> tokens(logits.size());
-  std::iota(tokens.begin(), tokens.end(), 0);
-  const auto end = tokens.begin() + std::min<ptrdiff_t>(count, std::ssize(tokens));
-  std::partial_sort(tokens.begin(), end, tokens.end(),
-                    [&](TokenId a, TokenId b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; });
-  return {tokens.begin(), end};
+std::vector<ChosenToken> top_logits(std::span<const float> logits, int count) {
+  const auto size = static_cast<TokenId>(logits.size());
+  std::vector<TokenId> tokens(std::min(count, size));
+  std::ranges::partial_sort_copy(std::views::iota(0, size), tokens, [&](TokenId a, TokenId b) {
+    return logits[a] != logits[b] ? logits[a] > logits[b] : a < b;
+  });
+  std::vector<ChosenToken> top;
+  for (const TokenId token : tokens) top.push_back({token, logits[token]});
+  return top;
 }
 
 }  // namespace lockstep

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -31,30 +33,44 @@ struct Sampling {
   }
 };
 
+struct ScoreShift {
+  TokenId token = 0;
+  double amount = 0;  ///< Minus infinity rules the token out.
+};
+
+/// What is done to a row of logits before the filters. Both lists are sorted by token, and hold each once.
+struct LogitEdits {
+  std::vector<TokenId> penalized;  ///< By the repetition penalty, which comes first.
+  std::vector<ScoreShift> shifts;
+
+  void shift(TokenId token, double amount);
+  void ban(TokenId token) { shift(token, -std::numeric_limits<double>::infinity()); }
+  bool is_shifted(TokenId token) const { return std::ranges::binary_search(shifts, token, {}, &ScoreShift::token); }
+};
+
 /// The arguments of choose_token(), for one row of a step's logits.
 struct TokenChoice {
   int row = 0;
   const Sampling* sampling = nullptr;
-  std::span<const TokenId> seen;
-  size_t prompt_length = 0;
-  std::span<const TokenId> forbidden;
+  LogitEdits edits;
   double draw = 0;
 };
 
 struct ChosenToken {
   TokenId token = 0;
   float logit = 0;  ///< The model's own.
+
+  bool operator==(const ChosenToken&) const = default;
 };
 
 /// A number in [0, 1) that depends on nothing else, so a sequence's text does not depend on its company.
 double random_draw(uint64_t seed, int sequence, int position);
 
-/// Chooses from finite logits, in transformers' order: the repetition penalty on tokens `seen`, the other penalties on
-/// those after the first `prompt_length`, the bias, the `forbidden` tokens, temperature, top-k, top-p, min-p.
-TokenId choose_token(std::span<const float> logits, const Sampling& sampling, std::span<const TokenId> seen,
-                     std::span<const TokenId> forbidden, double draw, size_t prompt_length = 0);
+/// Chooses from finite logits, in transformers' order: the edits, temperature, top-k, top-p, min-p. Edits of tokens
+/// beyond the logits are skipped.
+TokenId choose_token(std::span<const float> logits, const Sampling& sampling, const LogitEdits& edits, double draw);
 
-/// The tokens with the largest logits, in falling order. Of equals, the lower id comes first.
-std::vector<TokenId> likeliest_tokens(std::span<const float> logits, int count);
+/// The largest logits, in falling order. Of equals, the lower id comes first.
+std::vector<ChosenToken> top_logits(std::span<const float> logits, int count);
 
 }  // namespace lockstep

@@ -40,16 +40,6 @@ float power_of_two(float x) {
 
 }  // namespace
 
-std::map<TokenId, double> score_shifts(const Sampling& sampling, std::span<const TokenId> answer) {
-  std::map<TokenId, double> shifts;
-  if (sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
-    for (const TokenId token : answer)
-      shifts.try_emplace(token, -sampling.presence_penalty).first->second -= sampling.frequency_penalty;
-  }
-  for (const auto& [token, bias] : sampling.logit_bias) shifts[token] += bias;
-  return shifts;
-}
-
 float weight_factor(double temperature) {
   return static_cast<float>(std::clamp<double>(std::numbers::log2e / temperature, std::numeric_limits<float>::min(),
                                                std::numeric_limits<float>::max()));

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <span>
 
 #include "engine/backend/sampler.h"
@@ -13,9 +12,6 @@ struct ScoreLimits {
   float lowest;  ///< Tokens that score less are ruled out.
   float best;
 };
-
-/// What the presence and frequency penalties and the bias add to scores.
-std::map<TokenId, double> score_shifts(const Sampling& sampling, std::span<const TokenId> answer);
 
 /// From a difference of scores to the binary logarithm of a weight.
 float weight_factor(double temperature);

@@ -64,11 +64,19 @@ class CpuBackend final : public Backend {
     pool_.for_each(count, kInspectionCost * count * logits.columns, [&](int index, int /*thread*/) {
       const TokenChoice& choice = choices[index];
       const std::span<const float> row(floats(logits, choice.row), logits.columns);
-      const TokenId token =
-          choose_token(row, *choice.sampling, choice.seen, choice.forbidden, choice.draw, choice.prompt_length);
+      const TokenId token = choose_token(row, *choice.sampling, choice.edits, choice.draw);
       chosen[index] = {token, row[token]};
     });
     return chosen;
+  }
+
+  std::vector<std::vector<ChosenToken>> top_logits(MatrixView logits, std::span<const int> rows, int count) override {
+    std::vector<std::vector<ChosenToken>> tops(rows.size());
+    const int tasks = static_cast<int>(rows.size());
+    pool_.for_each(tasks, kInspectionCost * tasks * logits.columns, [&](int index, int /*thread*/) {
+      tops[index] = lockstep::top_logits(std::span<const float>(floats(logits, rows[index]), logits.columns), count);
+    });
+    return tops;
   }
 
   DeviceSpeed measure_speed() override {

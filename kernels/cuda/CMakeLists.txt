@@ -25,7 +25,7 @@ target_compile_options(lockstep_cuda_hopper PRIVATE -gencode=arch=compute_90a,co
 
 add_library(lockstep-cuda MODULE
   attention_decode.cu attention_float.cu attention_prefill.cu drill.cu exchange.cu product_float.cu product_stream.cu
-  rows.cu sampler_kernel.cu
+  rows.cu sampler_kernel.cu top_logits.cu
   backend.cpp communicator.cpp cublas_lt.cpp fetcher.cpp memory_speed.cpp nccl_links.cpp operations.cpp
   product_library.cpp product_tile.cpp products.cpp resources.cpp sampler.cpp step_state.cpp stream.cpp uploader.cpp
   version.cpp)

@@ -80,6 +80,10 @@ class CudaBackend final : public Backend {
     return sampler_.choose(logits, choices);
   }
 
+  std::vector<std::vector<ChosenToken>> top_logits(MatrixView logits, std::span<const int> rows, int count) override {
+    return sampler_.top_logits(logits, rows, count);
+  }
+
   DeviceSpeed measure_speed() override {
     return {measure_copy_speed(stream_), measure_host_speed(stream_), products_.measure_library()};
   }

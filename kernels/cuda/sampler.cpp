@@ -1,26 +1,19 @@
 #include "kernels/cuda/sampler.h"
 
 #include <algorithm>
-#include <limits>
-#include <map>
 
+#include "engine/backend/footprint.h"
+#include "engine/backend/shape_limits.h"
 #include "engine/backend/token_weights.h"
-#include "engine/base/error.h"
 
 namespace lockstep::cuda {
 
 std::vector<ChosenToken> Sampler::choose(MatrixView logits, std::span<const TokenChoice> choices) {
-  const auto penalized_of = [](const TokenChoice& choice) {
-    return choice.sampling->repetition_penalty == 1 ? std::span<const TokenId>() : choice.seen;
-  };
-  std::vector<std::map<TokenId, double>> shifts_of;
   size_t penalized_count = 0;
   size_t shift_count = 0;
   for (const TokenChoice& choice : choices) {
-    auto& shifts = shifts_of.emplace_back(score_shifts(*choice.sampling, choice.seen.subspan(choice.prompt_length)));
-    for (const TokenId token : choice.forbidden) shifts[token] = -std::numeric_limits<double>::infinity();
-    penalized_count += penalized_of(choice).size();
-    shift_count += shifts.size();
+    penalized_count += choice.edits.penalized.size();
+    shift_count += choice.edits.shifts.size();
   }
 
   DeviceChoice* staged = choices_.reserve(choices.size());
@@ -31,9 +24,9 @@ std::vector<ChosenToken> Sampler::choose(MatrixView logits, std::span<const Toke
     const Sampling& sampling = *choice.sampling;
     staged[index] = {.logits = reinterpret_cast<const float*>(logits.row(choice.row)),
                      .penalized = penalized,
-                     .penalized_count = static_cast<int>(penalized_of(choice).size()),
+                     .penalized_count = static_cast<int>(choice.edits.penalized.size()),
                      .shifts = shifts,
-                     .shift_count = static_cast<int>(shifts_of[index].size()),
+                     .shift_count = static_cast<int>(choice.edits.shifts.size()),
                      .repetition_penalty = static_cast<float>(sampling.repetition_penalty),
                      .factor = sampling.temperature == 0 ? 0 : weight_factor(sampling.temperature),
                      .top_k = sampling.top_k,
@@ -41,15 +34,15 @@ std::vector<ChosenToken> Sampler::choose(MatrixView logits, std::span<const Toke
                      .min_p = static_cast<float>(sampling.min_p),
                      .top_p_first = sampling.top_p_first,
                      .draw = choice.draw};
-    penalized = std::ranges::copy(penalized_of(choice), penalized).out;
-    for (const auto& [token, amount] : shifts_of[index]) *shifts++ = {token, amount};
+    penalized = std::ranges::copy(choice.edits.penalized, penalized).out;
+    shifts = std::ranges::copy(choice.edits.shifts, shifts).out;
   }
 
   const MatrixView scores{scratch_.data(), DType::Float32, 0, logits.columns,
                           int64_t{2} * round_up(logits.columns, kTile)};
   constexpr int64_t kMeetingBytes = int64_t{kChoiceMeetings} * kMeetingWords * sizeof(uint64_t);
   const auto at_once = static_cast<int>(std::ssize(scratch_) / (scores.stride_bytes() + kMeetingBytes));
-  if (at_once == 0) throw bad_input("A vocabulary of {} is too large to sample from on a GPU.", logits.columns);
+  static_assert(int64_t{8} * round_up(kMaxGpuVocabulary, kTile) + kMeetingBytes <= footprint::kLibraryScratchBytes);
   const auto count = static_cast<int>(choices.size());
   for (int first = 0; first < count; first += at_once) {
     const int rows = std::min(at_once, count - first);
@@ -62,6 +55,20 @@ std::vector<ChosenToken> Sampler::choose(MatrixView logits, std::span<const Toke
   std::vector<ChosenToken> chosen(count);
   std::transform(staged, staged + count, chosen.begin(), [](const DeviceChoice& choice) { return choice.chosen; });
   return chosen;
+}
+
+std::vector<std::vector<ChosenToken>> Sampler::top_logits(MatrixView logits, std::span<const int> rows, int count) {
+  count = std::min(count, logits.columns);
+  int* staged = rows_.reserve(rows.size());
+  std::ranges::copy(rows, staged);
+  ChosenToken* top = top_.reserve(rows.size() * count);
+  run_top_logits(stream_, {logits, staged, static_cast<int>(rows.size()), count, top});
+  stream_.wait([] {});
+
+  std::vector<std::vector<ChosenToken>> tops(rows.size());
+  for (size_t index = 0; index < rows.size(); ++index)
+    tops[index].assign(top + index * count, top + (index + 1) * count);
+  return tops;
 }
 
 }  // namespace lockstep::cuda

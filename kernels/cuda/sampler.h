@@ -9,11 +9,6 @@
 
 namespace lockstep::cuda {
 
-struct ScoreShift {
-  TokenId token;
-  double amount;  ///< Minus infinity rules the token out.
-};
-
 /// A TokenChoice as the kernel reads it, from host memory.
 struct DeviceChoice {
   const float* logits;
@@ -45,12 +40,23 @@ struct ChoiceWork {
 
 void run_choices(Stream& stream, const ChoiceWork& work);
 
-/// Backend::choose_tokens.
+struct TopLogitsWork {
+  MatrixView logits;
+  const int* rows;  ///< Like `top`, in host memory.
+  int row_count;
+  int count;         ///< At most the columns.
+  ChosenToken* top;  ///< [row_count][count]
+};
+
+void run_top_logits(Stream& stream, const TopLogitsWork& work);
+
+/// Backend::choose_tokens and Backend::top_logits.
 class Sampler {
  public:
   Sampler(Stream& stream, std::span<std::byte> scratch) : stream_(stream), scratch_(scratch) {}
 
   std::vector<ChosenToken> choose(MatrixView logits, std::span<const TokenChoice> choices);
+  std::vector<std::vector<ChosenToken>> top_logits(MatrixView logits, std::span<const int> rows, int count);
 
  private:
   /// Pinned memory that grows to the largest need so far.
@@ -72,6 +78,8 @@ class Sampler {
   Staging<DeviceChoice> choices_;
   Staging<TokenId> penalized_;
   Staging<ScoreShift> shifts_;
+  Staging<int> rows_;
+  Staging<ChosenToken> top_;
 };
 
 }  // namespace lockstep::cuda

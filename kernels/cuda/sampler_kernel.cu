@@ -258,7 +258,7 @@ __device__ void fill_scores(const Scores& row, const DeviceChoice& choice, int v
       row, [&](int token, float logit) { return token < vocabulary ? logit : -INFINITY; });
   for (int i = threadIdx.x; i < choice.penalized_count; i += kThreads) {
     const TokenId token = choice.penalized[i];
-    if (!row.quads.contains(token / 4)) continue;
+    if (token >= vocabulary || !row.quads.contains(token / 4)) continue;
     const float logit = choice.logits[token];
     const float score = logit < 0 ? logit * choice.repetition_penalty : logit / choice.repetition_penalty;
     row.at[token] = fminf(fmaxf(score, -FLT_MAX), FLT_MAX);
@@ -266,7 +266,7 @@ __device__ void fill_scores(const Scores& row, const DeviceChoice& choice, int v
   __syncthreads();
   for (int i = threadIdx.x; i < choice.shift_count; i += kThreads) {
     const ScoreShift shift = choice.shifts[i];
-    if (!row.quads.contains(shift.token / 4)) continue;
+    if (shift.token >= vocabulary || !row.quads.contains(shift.token / 4)) continue;
     float& score = row.at[shift.token];
     score = shift.amount == -INFINITY ? -INFINITY : fminf(fmaxf(score + shift.amount, -FLT_MAX), FLT_MAX);
   }

@@ -17,9 +17,10 @@ std::vector<double> shares(const std::vector<double>& probabilities, const Sampl
   std::vector<float> logits;
   logits.reserve(probabilities.size());
   for (const double probability : probabilities) logits.push_back(static_cast<float>(std::log(probability)));
+  LogitEdits edits;
+  for (const TokenId token : forbidden) edits.ban(token);
   std::vector<double> result(logits.size());
-  for (int i = 0; i < kDraws; ++i)
-    result[choose_token(logits, sampling, {}, forbidden, (i + 0.5) / kDraws)] += 1.0 / kDraws;
+  for (int i = 0; i < kDraws; ++i) result[choose_token(logits, sampling, edits, (i + 0.5) / kDraws)] += 1.0 / kDraws;
   return result;
 }
 
@@ -59,12 +60,12 @@ TEST(Sampler, TheNucleusOfALargeVocabularyIsThatOfASort) {
   }
 }
 
-TEST(Sampler, ThePenaltyCountsOnceAndLowersEitherSign) {
+TEST(Sampler, ThePenaltyLowersEitherSign) {
   const Sampling sampling{.repetition_penalty = 2};
-  const std::vector<TokenId> seen{0, 0, 0};
-  EXPECT_EQ(choose_token(std::vector{4.0F, 1.9F}, sampling, seen, {}, 0), 0);
-  EXPECT_EQ(choose_token(std::vector{4.0F, 2.1F}, sampling, seen, {}, 0), 1);
-  EXPECT_EQ(choose_token(std::vector{-1.0F, -1.9F}, sampling, seen, {}, 0), 1);
+  const LogitEdits seen{.penalized = {0}};
+  EXPECT_EQ(choose_token(std::vector{4.0F, 1.9F}, sampling, seen, 0), 0);
+  EXPECT_EQ(choose_token(std::vector{4.0F, 2.1F}, sampling, seen, 0), 1);
+  EXPECT_EQ(choose_token(std::vector{-1.0F, -1.9F}, sampling, seen, 0), 1);
 }
 
 TEST(Sampler, InMiisOrderTopPSeesTheModelsOwnProbabilities) {
@@ -75,12 +76,10 @@ TEST(Sampler, InMiisOrderTopPSeesTheModelsOwnProbabilities) {
   EXPECT_THAT(shares(p, {.temperature = 1, .top_k = 1, .top_p = 0.8, .top_p_first = true}), Near({0, 1, 0, 0}));
 }
 
-TEST(Sampler, PresenceAndFrequencyCountOnlyTheAnswer) {
-  const std::vector logits{4.0F, 2.5F};
-  const std::vector<TokenId> seen{0, 0, 0};
-  EXPECT_EQ(choose_token(logits, {.presence_penalty = 1}, seen, {}, 0, 1), 0);
-  EXPECT_EQ(choose_token(logits, {.frequency_penalty = 1}, seen, {}, 0, 1), 1);
-  EXPECT_EQ(choose_token(logits, {.frequency_penalty = 1}, seen, {}, 0, 2), 0);
+TEST(Sampler, TheTopLogitsFallAndEqualsKeepTheirOrder) {
+  const std::vector logits{1.0F, 3.0F, -2.0F, 3.0F, 2.0F};
+  EXPECT_EQ(top_logits(logits, 3), (std::vector<ChosenToken>{{1, 3}, {3, 3}, {4, 2}}));
+  EXPECT_EQ(top_logits(logits, 20).size(), 5);
 }
 
 TEST(Sampler, DrawsAreUniformAndDependOnEachOfTheirKeys) {

@@ -28,6 +28,9 @@ class WrappedBackend : public Backend {
   std::vector<ChosenToken> choose_tokens(MatrixView logits, std::span<const TokenChoice> choices) override {
     return inner_->choose_tokens(logits, choices);
   }
+  std::vector<std::vector<ChosenToken>> top_logits(MatrixView logits, std::span<const int> rows, int count) override {
+    return inner_->top_logits(logits, rows, count);
+  }
   DeviceSpeed measure_speed() override { return inner_->measure_speed(); }
 
  private:
