@@ -37,16 +37,16 @@ class Generate final : public Subcommand {
   }
 
  private:
-  /// NaN or infinity fails only its own request, so the others finish before that is raised.
+  /// NaN, infinity or a second crash fails only its own request, so the others finish before that is raised.
   void follow(JobSession& session, AnswerPrinter& printer) const {
     bool ready = false;
-    std::optional<RequestFailed> nonfinite;
+    std::optional<RequestFailed> lost;
     const auto fail = [&](RequestFailed failed) {
       if (ready && prompts_.size() > 1)
         failed.failure.message.insert(0, fmt::format("Prompt {}: ", failed.request + 1));
-      if (!failed.nonfinite_step) session.raise(failed);
+      if (!failed.nonfinite_step && !failed.crashed_ranks) session.raise(failed);
       printer.abandon(failed.request);
-      nonfinite = failed;
+      lost = failed;
     };
     const auto begin = [&](const JobReady& job) {
       ready = true;
@@ -62,7 +62,7 @@ class Generate final : public Subcommand {
                             fail,
                             [](const auto& /*others*/) {}};
     while (!printer.done()) std::visit(handle, session.next());
-    if (nonfinite) session.raise(*nonfinite);
+    if (lost) session.raise(*lost);
   }
 
   SessionOptions session_options_;

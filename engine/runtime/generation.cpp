@@ -10,17 +10,23 @@ Generation::Generation(std::shared_ptr<const Task> task, int sequence, const Tok
                        Clock::time_point arrival)
     : task_(std::move(task)),
       tokenizer_(tokenizer),
-      tokens_(task_->prompt),
-      length_(static_cast<int>(tokens_.size())),
+      length_(static_cast<int>(task_->prompt.size())),
       result_{
           .request = task_->id, .sequence = sequence, .seed = task_->seed, .sampled = task_->sampling.temperature > 0},
-      arrival_(arrival) {
-  if (tokenizer != nullptr) text_.emplace(*tokenizer, task_->stop, !task_->is_chat);
+      arrival_(arrival) {}
+
+void Generation::begin() {
+  if (logits_) return;
+  tokens_.reserve(task_->max_length);
+  tokens_.assign(task_->prompt.begin(), task_->prompt.end());
+  logits_.emplace(*task_);
+  if (tokenizer_ != nullptr) text_.emplace(*tokenizer_, task_->stops, !task_->is_chat);
 }
 
 bool Generation::is_end(TokenId token) const { return std::ranges::count(task_->end_tokens, token) > 0; }
 
 void Generation::restore(std::span<const AnswerToken> answer) {
+  if (!answer.empty()) begin();
   for (const AnswerToken& token : answer) {
     if (ended_) {
       throw bad_input("Sequence {} cannot be taken up: it has {} tokens, and this request ends it after {}.",
@@ -36,25 +42,17 @@ void Generation::assume(std::span<const TokenId> draft) {
 }
 
 std::optional<TokenChoice> Generation::choice(const LogitSummary& summary, int row, int position) const {
-  const bool may_end = position >= task_->min_length;
-  if (task_->sampling.is_plain_greedy() && (may_end || !is_end(summary.best_token))) return std::nullopt;
-  return TokenChoice{.row = row,
-                     .sampling = &task_->sampling,
-                     .seen = std::span(tokens_).first(position),
-                     .prompt_length = task_->prompt.size(),
-                     .forbidden = may_end ? std::span<const TokenId>() : task_->end_tokens,
-                     .draw = random_draw(task_->seed, sequence(), position)};
+  std::optional<LogitEdits> edits = logits_.value().edits_after(std::span(tokens_).first(position), summary.best_token);
+  if (!edits) return std::nullopt;
+  return TokenChoice{row, &task_->sampling, std::move(*edits), random_draw(task_->seed, sequence(), position)};
 }
 
-TokenGenerated Generation::advance(const LogitSummary& summary, ChosenToken chosen,
-                                   const std::function<std::span<const float>()>& fetch_logits) {
+TokenGenerated Generation::advance(const LogitSummary& summary, ChosenToken chosen, std::span<const ChosenToken> top) {
   const double seconds = std::chrono::duration<double>(Clock::now() - arrival_).count();
   if (result_.first_token_seconds == 0) result_.first_token_seconds = seconds;
   result_.decode_seconds = seconds - result_.first_token_seconds;
   TokenGenerated generated = append({chosen.token, chosen.logit - summary.log_sum_exp, summary.digest});
-  if (task_->top_logprobs) {
-    generated.scores = score(task_->top_logprobs > 0 ? fetch_logits() : std::span<const float>(), summary.log_sum_exp);
-  }
+  if (task_->top_logprobs) generated.scores = score(top, summary.log_sum_exp);
   return generated;
 }
 
@@ -69,13 +67,14 @@ TokenGenerated Generation::append(const AnswerToken& token) {
     tokens_.push_back(token.token);
   }
   ++length_;
+  logits_.value().accept(token.token);
   TokenGenerated generated = emit(is_end(token.token) ? end(FinishReason::Stop) : continue_text(token.token));
   generated.token = token;
   return generated;
 }
 
 std::string Generation::continue_text(TokenId token) {
-  std::string text = text_ ? text_->push(token) : std::string();
+  std::string text = text_ ? text_->push(token, /*may_stop=*/length_ > task_->min_length) : std::string();
   if (text_ && text_->stopped()) {
     text += end(FinishReason::Stop);
   } else if (length_ >= task_->max_length) {
@@ -84,14 +83,13 @@ std::string Generation::continue_text(TokenId token) {
   return text;
 }
 
-TokenScores Generation::score(std::span<const float> logits, double log_sum_exp) const {
+TokenScores Generation::score(std::span<const ChosenToken> top, double log_sum_exp) const {
   const auto scored = [&](TokenId token, double logprob) {
     return ScoredToken{token, tokenizer_ != nullptr ? tokenizer_->bytes_of(token) : std::string(), logprob};
   };
   TokenScores scores{scored(last_token(), result_.logprobs.back())};
-  if (task_->top_logprobs == 0) return scores;
-  for (const TokenId token : likeliest_tokens(logits, task_->top_logprobs.value_or(0))) {
-    scores.likeliest.push_back(scored(token, logits[token] - log_sum_exp));
+  for (const auto& [token, logit] : top.first(std::min<size_t>(top.size(), task_->top_logprobs.value_or(0)))) {
+    scores.likeliest.push_back(scored(token, logit - log_sum_exp));
   }
   return scores;
 }
@@ -107,11 +105,6 @@ std::string Generation::end(FinishReason reason) {
 TokenGenerated Generation::emit(std::string text) {
   result_.text += text;
   return {task_->id, sequence(), std::move(text)};
-}
-
-SequenceFinished Generation::take_result() {
-  result_.prompt_tokens = task_->prompt;
-  return std::move(result_);
 }
 
 }  // namespace lockstep

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <chrono>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 
 #include "engine/backend/logits.h"
-#include "engine/runtime/intake.h"
+#include "engine/runtime/logit_processor.h"
 #include "engine/text/text_stream.h"
 
 namespace lockstep {
@@ -24,6 +23,9 @@ class Generation {
   const Task& task() const { return *task_; }
   int sequence() const { return result_.sequence; }
 
+  /// Before its first step. Until then it holds no copy of the prompt, so that many can wait. Again, it does nothing.
+  void begin();
+
   /// Takes up an answer that an earlier job began, which may end it. One that goes on past its end is bad input.
   void restore(std::span<const AnswerToken> answer);
 
@@ -34,12 +36,11 @@ class Generation {
   void assume(std::span<const TokenId> draft);
 
   /// What the back end must work out for the token at `position`: the next, or one that follows a token of the draft.
-  /// Nothing if that is the summary's best. It is valid until advance().
+  /// Nothing if that is the summary's best.
   std::optional<TokenChoice> choice(const LogitSummary& summary, int row, int position) const;
 
-  /// Appends the next token. `fetch_logits` copies the whole row, and is called only for the likeliest tokens.
-  TokenGenerated advance(const LogitSummary& summary, ChosenToken chosen,
-                         const std::function<std::span<const float>()>& fetch_logits);
+  /// Appends the next token. `top` has at least the largest logits that the task asks for.
+  TokenGenerated advance(const LogitSummary& summary, ChosenToken chosen, std::span<const ChosenToken> top);
 
   /// With the prompt, and without the draft.
   std::span<const TokenId> tokens() const { return std::span(tokens_).first(length_); }
@@ -55,8 +56,8 @@ class Generation {
   /// Ends it early, and returns the text that was still held back.
   TokenGenerated cancel();
 
-  /// Once it has ended.
-  SequenceFinished take_result();
+  /// Once it has ended. It lacks the prompt's tokens.
+  SequenceFinished take_result() { return std::move(result_); }
 
  private:
   bool is_end(TokenId token) const;
@@ -64,12 +65,13 @@ class Generation {
   std::string end(FinishReason reason);
   std::string continue_text(TokenId token);
   TokenGenerated emit(std::string text);
-  TokenScores score(std::span<const float> logits, double log_sum_exp) const;
+  TokenScores score(std::span<const ChosenToken> top, double log_sum_exp) const;
 
   std::shared_ptr<const Task> task_;
   const Tokenizer* tokenizer_;
   std::vector<TokenId> tokens_;  ///< The prompt, the answer and the draft.
   int length_;                   ///< Of the first two.
+  std::optional<LogitProcessor> logits_;
   std::optional<TextStream> text_;
   SequenceFinished result_;
   Clock::time_point arrival_;

@@ -5,11 +5,7 @@
 #include <random>
 #include <set>
 
-#include "engine/base/files.h"
-#include "engine/base/model_files.h"
 #include "engine/base/units.h"
-#include "engine/model/config_reader.h"
-#include "engine/text/utf8.h"
 
 namespace lockstep {
 namespace {
@@ -31,70 +27,53 @@ Sampling with_options(Sampling defaults, const GenerationOptions& options) {
           options.dialect == Dialect::Mii};
 }
 
-/// A pipe in the folder is read too: a rank that waits for one gets a verdict that names it.
-ConfigReader read_config(const std::filesystem::path& file) {
-  const bool is_pipe = std::filesystem::is_fifo(std::filesystem::symlink_status(file));
-  return {is_pipe ? read_file(file, kMaxConfigBytes) : read_model_file(file, kMaxConfigBytes), file.filename()};
-}
-
-Sampling read_sampling(const ConfigReader& json) {
-  const Sampling sampling{json.flag("do_sample", false) ? json.number("temperature", 1) : 0,
-                          json.count("top_k").value_or(0), json.number("top_p", 1), json.number("min_p", 0),
-                          json.number("repetition_penalty", 1)};
-  if (sampling.top_p > 1) json.refuse("top_p", "values up to 1");
-  if (sampling.min_p > 1) json.refuse("min_p", "values up to 1");
-  if (sampling.repetition_penalty == 0) json.refuse("repetition_penalty", "values above 0");
-  return sampling;
-}
-
-/// Every running sequence waits while the leader encodes, so a huge text is refused on its beginning if that suffices.
-std::vector<TokenId> encode_text(const Tokenizer& tokenizer, std::string_view text, SpecialTokens special,
-                                 int context) {
-  const size_t sample_bytes = std::max(size_t{128} << 10, size_t{16} * context);
-  if (text.size() > 2 * sample_bytes) {
-    const std::string_view beginning =
-        utf8::trim_end(text.substr(0, sample_bytes), [](char32_t code) { return code == U'\uFFFD'; });
-    // Twice over, since the rest of the text may change how the end of its beginning is cut.
-    if (std::ssize(tokenizer.encode(beginning, special)) > int64_t{2} * context) {
-      throw bad_input("{}: its {} of text are far more than the context of {} tokens holds. Shorten it.",
-                      kPromptTooLong, format_bytes(std::ssize(text)), format_count(context));
-    }
-  }
-  return tokenizer.encode(text, special);
+std::vector<TokenId> sorted_once(std::vector<TokenId> tokens) {
+  std::ranges::sort(tokens);
+  return {tokens.begin(), std::unique(tokens.begin(), tokens.end())};
 }
 
 }  // namespace
 
 Intake::Intake(const std::filesystem::path& model_folder, const JobPlan& plan)
-    : vocabulary_(plan.vocabulary), context_(plan.context), kv_tokens_(plan.kv_tokens) {
-  read_defaults(model_folder);
-  if (!Tokenizer::exists_in(model_folder)) return;
-  tokenizer_.emplace(model_folder);
+    : vocabulary_(plan.vocabulary),
+      context_(plan.context),
+      kv_tokens_(plan.kv_tokens),
+      config_(read_generation_config(model_folder, plan.vocabulary)) {
+  if (Tokenizer::exists_in(model_folder)) {
+    tokenizer_.emplace(model_folder);
+    heed_tokenizer();
+  }
+  config_.suppressed = sorted_once(std::move(config_.suppressed));
   try {
-    if (ChatTemplate::exists_in(model_folder)) chat_template_.emplace(model_folder);
+    if (tokenizer_ && ChatTemplate::exists_in(model_folder)) {
+      chat_.emplace(model_folder, *tokenizer_, plan.engine.special_tokens_in_messages);
+    }
   } catch (const Error& error) {
     no_chat_reason_ = error.what();  // plain prompts do not need the template
   }
 }
 
-void Intake::read_defaults(const std::filesystem::path& model_folder) {
-  default_end_tokens_ = read_config(model_folder / "config.json").counts("eos_token_id");
-  if (const std::filesystem::path file = model_folder / "generation_config.json"; is_listed(file)) {
-    const ConfigReader json = read_config(file);
-    default_sampling_ = read_sampling(json);
-    for (const TokenId token : json.counts("eos_token_id")) default_end_tokens_.push_back(token);
+/// A fine-tune often names its end token in the tokenizer alone. And heads are padded with rows that have no token.
+void Intake::heed_tokenizer() {
+  const Tokenizer& tokenizer = tokenizer_.value();
+  if (const auto eos = tokenizer.eos_token(); eos && *eos < vocabulary_) config_.end_tokens.push_back(*eos);
+  const auto is_token = [&](TokenId id) {
+    return tokenizer.has_token(id) || std::ranges::count(config_.end_tokens, id) > 0;
+  };
+  int& rows = config_.rules.vocabulary;
+  while (rows > 1 && !is_token(rows - 1)) --rows;
+  for (TokenId id = 0; id < rows; ++id) {
+    if (!is_token(id)) config_.suppressed.push_back(id);
   }
-  std::erase_if(default_end_tokens_, [&](TokenId token) { return token >= vocabulary_; });
 }
 
 std::vector<TokenId> Intake::encode(const Prompt& prompt) const {
+  check_prompt_size(prompt, context_);
   if (const auto* tokens = std::get_if<std::vector<TokenId>>(&prompt)) return *tokens;
   if (!tokenizer_) throw bad_input("The model has no tokenizer files, so it takes token ids only (--prompt-ids).");
-  if (const auto* text = std::get_if<std::string>(&prompt))
-    return encode_text(*tokenizer_, *text, SpecialTokens::With, context_);
-  if (!chat_template_) throw bad_input("{}", no_chat_reason_);
-  return encode_text(*tokenizer_, chat_template_->render(std::get<std::vector<ChatMessage>>(prompt)),
-                     SpecialTokens::Without, context_);
+  if (const auto* text = std::get_if<std::string>(&prompt)) return tokenizer_->encode(*text, SpecialTokens::With);
+  if (!chat_) throw bad_input("{}", no_chat_reason_);
+  return chat_->encode(std::get<std::vector<ChatMessage>>(prompt));
 }
 
 void Intake::check_vocabulary(const std::vector<TokenId>& tokens, std::string_view what) const {
@@ -106,16 +85,40 @@ void Intake::check_vocabulary(const std::vector<TokenId>& tokens, std::string_vi
   }
 }
 
-int Intake::choose_max_length(const GenerationOptions& options, int prompt_tokens) const {
+int64_t Intake::default_length(const Task& task, Dialect dialect) const {
+  const int64_t prompt_tokens = std::ssize(task.prompt);
+  // The last token is never fed back, so the cache holds one token fewer than the sequence.
+  const int64_t most = std::max<int64_t>(kv_tokens_, prompt_tokens) + 1;
+  if (task.is_chat || dialect != Dialect::Transformers) return most;
+  if (config_.max_new_tokens) return std::min(most, prompt_tokens + *config_.max_new_tokens);
+  if (config_.max_length > prompt_tokens) return std::min<int64_t>(most, config_.max_length.value_or(0));
+  return prompt_tokens + kDefaultNewTokens;
+}
+
+int Intake::choose_min_length(const GenerationOptions& options, int prompt_tokens) const {
+  const bool is_given = options.min_new_tokens || options.min_length;
+  const std::optional<int> new_tokens = is_given ? options.min_new_tokens : config_.min_new_tokens;
+  if (new_tokens) return prompt_tokens + std::min(*new_tokens, context_);
+  return (is_given ? options.min_length : config_.min_length).value_or(0);
+}
+
+LogitEdits Intake::first_edits(const Task& task) const {
+  LogitEdits edits;
+  if (task.sampling.repetition_penalty != 1) edits.penalized = sorted_once(task.prompt);
+  for (const TokenId token : config_.suppressed) edits.ban(token);
+  for (const auto& [token, bias] : task.sampling.logit_bias) edits.shift(token, bias);
+  return edits;
+}
+
+int Intake::choose_max_length(const GenerationOptions& options, const Task& task) const {
+  const int prompt_tokens = static_cast<int>(task.prompt.size());
   if (prompt_tokens >= context_) {
     throw bad_input(
         "{}: it has {} tokens, and the context of {} must also hold the answer. Shorten it, or "
         "raise --context if the model allows.",
         kPromptTooLong, format_count(prompt_tokens), format_count(context_));
   }
-  // The last token is never fed back, so the cache holds one token fewer than the sequence.
-  int64_t length = int64_t{std::max(kv_tokens_, prompt_tokens)} + 1;
-  if (options.dialect == Dialect::Transformers) length = prompt_tokens + kDefaultNewTokens;
+  int64_t length = default_length(task, options.dialect);
   if (options.max_new_tokens) {
     length = int64_t{prompt_tokens} + *options.max_new_tokens;
     if (options.dialect == Dialect::Mii && options.max_length) length = std::min<int64_t>(length, *options.max_length);
@@ -135,10 +138,11 @@ int Intake::choose_max_length(const GenerationOptions& options, int prompt_token
 }
 
 void Intake::check_begun(const Request& request, const Task& task) const {
+  const int count = request.options.sequences;
   std::set<int> numbers;
   for (const auto& [sequence, answer] : request.begun) {
-    if (sequence < 0 || sequence >= task.sequences) {
-      throw bad_input("Sequence {} cannot be taken up: the request's last is {}.", sequence, task.sequences - 1);
+    if (sequence < 0 || sequence >= count) {
+      throw bad_input("Sequence {} cannot be taken up: the request's last is {}.", sequence, count - 1);
     }
     if (!numbers.insert(sequence).second) throw bad_input("Sequence {} cannot be taken up twice.", sequence);
     if (!answer.empty() && task.sampling.temperature > 0 && !request.options.seed) {
@@ -160,21 +164,24 @@ Task Intake::accept(const Request& request) const {
   for (const TokenBias& entry : options.logit_bias) check_vocabulary({entry.token}, "logit_bias: the token");
 
   Task task{.id = request.id,
-            .prompt = encode(request.prompt),
+            .caller = caller_of(request),
+            .paced = request.paced,
+            .prompt = request.encoded_prompt.empty() ? encode(request.prompt) : request.encoded_prompt,
             .is_chat = std::holds_alternative<std::vector<ChatMessage>>(request.prompt),
-            .sequences = options.sequences,
-            .sampling = with_options(default_sampling_, options),
+            .sequences = sequences_of(request),
+            .sampling = with_options(config_.sampling, options),
+            .rules = &config_.rules,
             .seed = options.seed ? *options.seed : std::random_device{}(),
-            .stop = options.stop,
+            .stops = StopStrings(options.stop.empty() && !options.ignore_end_tokens ? config_.stop : options.stop),
             .top_logprobs = options.top_logprobs};
   if (task.prompt.empty()) throw bad_input("The prompt is empty.");
   check_vocabulary(task.prompt, "The prompt's token");
-  const int prompt_tokens = static_cast<int>(task.prompt.size());
-  task.max_length = choose_max_length(options, prompt_tokens);
-  task.min_length = options.min_new_tokens ? prompt_tokens + std::min(*options.min_new_tokens, context_)
-                                           : options.min_length.value_or(0);
+  task.prompt.shrink_to_fit();
+  task.max_length = choose_max_length(options, task);
+  task.min_length = choose_min_length(options, static_cast<int>(task.prompt.size()));
+  task.edits = first_edits(task);
   if (!options.ignore_end_tokens)
-    task.end_tokens = options.end_tokens.empty() ? default_end_tokens_ : options.end_tokens;
+    task.end_tokens = options.end_tokens.empty() ? config_.end_tokens : options.end_tokens;
   check_begun(request, task);
   return task;
 }

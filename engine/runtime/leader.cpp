@@ -1,5 +1,7 @@
 #include "engine/runtime/leader.h"
 
+#include <utility>
+
 #include "engine/base/overloaded.h"
 #include "engine/plan/rank_share.h"
 #include "engine/runtime/step_plan.h"
@@ -20,7 +22,8 @@ Leader::Leader(const JobPlan& plan, const Intake& intake, Worker& worker, Record
                   .max_sequences = plan.max_sequences,
                   .step_tokens = plan.step_tokens,
                   .steps_in_flight = static_cast<int>(plan.stages.size()),
-                  .uses_buckets = plan.ranks[plan.leader()].device.kind == DeviceKind::Cuda}) {
+                  .uses_buckets = plan.ranks[plan.leader()].device.kind == DeviceKind::Cuda}),
+      codec_(static_cast<int>(plan.stages.size())) {
   if (drafter) speculator_.emplace(std::move(drafter), row_costs_of(plan));
 }
 
@@ -34,58 +37,78 @@ bool Leader::serve() {
     if (has_work() && !advance_pipeline()) return false;
   }
   if (PlanChannel* plans = worker_.plans())
-    plans->send_to_followers(encode_last_plan(), {0, plan_.stages.back().ranks.end});
+    plans->send_to_followers(StepPlanCodec::encode_last(), {0, plan_.stages.back().ranks.end});
   return true;
 }
 
 void Leader::take_commands() {
+  // While nothing runs, small requests that came together are accepted here, so that they also start together.
+  int64_t inline_bytes = has_work() ? 0 : int64_t{256} << 10;
   const Overloaded handle{
-      [&](const Request& request) { start(request); },
+      [&](Request& request) { take_in(std::move(request), inline_bytes); },
       [&](const CancelRequest& command) { cancel(command.request); },
       [&](const MeasureDevice&) { link_.report(worker_.backend().measure_speed()); },
   };
-  for (auto command = link_.next_command(has_work() ? 0ms : 50ms); command; command = link_.next_command(0ms)) {
+  const auto timeout = has_work() || !arrivals_.empty() ? (link_.congested() ? 1ms : 0ms) : 50ms;
+  for (auto command = link_.next_command(timeout); command; command = link_.next_command(0ms)) {
     std::visit(handle, *command);
+  }
+  if (arrivals_.empty()) return;
+  for (auto& [id, result] : intake_thread_.take(has_work() ? 0ms : 2ms)) {
+    start(std::move(result), arrivals_.extract(id).mapped().time);
   }
 }
 
-void Leader::start(const Request& request) {
-  const auto arrival = Generation::Clock::now();
-  std::vector<SequenceId> ids;
+void Leader::take_in(Request request, int64_t& inline_bytes) {
+  const auto now = Generation::Clock::now();
+  inline_bytes -= static_cast<int64_t>(prompt_bytes(request.prompt));
+  if (request.tracing) tracing_ = request.tracing;
+  if (inline_bytes > 0 || request.tracing) return start(try_accept(intake_, request), now);
+  Arrival& arrival = arrivals_[request.id] = {now};
+  for (const BegunSequence& begun : lockstep::sequences_of(request)) arrival.sequences.push_back(begun.sequence);
+  intake_thread_.submit(std::move(request));
+}
+
+void Leader::start(IntakeResult result, Generation::Clock::time_point arrival) {
+  if (auto* failure = std::get_if<RequestFailed>(&result)) return link_.report(std::move(*failure));
+  const auto task = std::make_shared<const Task>(std::get<Task>(std::move(result)));
   try {
-    const auto task = std::make_shared<const Task>(intake_.accept(request));
-    std::vector<BegunSequence> sequences = request.begun;
-    for (int index = 0; request.begun.empty() && index < task->sequences; ++index) sequences.push_back({index});
-    for (const BegunSequence& begun : sequences) {
+    for (const BegunSequence& begun : task->sequences) {
+      const SequenceId id = next_id_++;
+      requests_[task->id].sequences.insert(id);
       Generation& generation =
-          generations_.try_emplace(next_id_, task, begun.sequence, intake_.tokenizer(), arrival).first->second;
-      ids.push_back(next_id_++);
+          generations_.try_emplace(id, task, begun.sequence, intake_.tokenizer(), arrival).first->second;
+      std::vector<TokenId> answer;
+      for (const AnswerToken& token : begun.answer) answer.push_back(token.token);
+      scheduler_.add({id, {task, &task->prompt}, std::move(answer), task->caller, task->paced});
       generation.restore(begun.answer);
     }
   } catch (const Error& error) {
-    fail({request.id, to_failure(error)});
-    return;
+    return fail({task->id, to_failure(error)});
   }
-  if (request.tracing) tracing_ = request.tracing;
-  for (const SequenceId id : ids) {
-    const Generation& generation = generations_.at(id);
-    if (generation.ended()) {
-      finish(id);
-    } else {
-      scheduler_.add(id, {generation.tokens().begin(), generation.tokens().end()});
-    }
+  link_.report(RequestAccepted{task->id});
+  for (const SequenceId id : sequences_of(task->id)) {
+    if (generations_.at(id).ended()) finish(id);
   }
 }
 
-std::vector<SequenceId> Leader::sequences_of(RequestId request) const {
-  std::vector<SequenceId> ids;
-  for (const auto& [id, generation] : generations_) {
-    if (generation.task().id == request) ids.push_back(id);
-  }
-  return ids;
+std::set<SequenceId> Leader::sequences_of(RequestId request) const {
+  const auto found = requests_.find(request);
+  return found != requests_.end() ? found->second.sequences : std::set<SequenceId>();
+}
+
+std::vector<TokenId> Leader::unreported_prompt(const Task& task) {
+  if (std::exchange(requests_.at(task.id).prompt_reported, true)) return {};
+  return task.prompt;
 }
 
 void Leader::cancel(RequestId request) {
+  if (const auto arrival = arrivals_.extract(request)) {
+    intake_thread_.withdraw(request);
+    for (const int sequence : arrival.mapped().sequences) {
+      link_.report(SequenceFinished{.request = request, .sequence = sequence, .reason = FinishReason::Cancelled});
+    }
+  }
   for (const SequenceId id : sequences_of(request)) {
     if (TokenGenerated rest = generations_.at(id).cancel(); !rest.text.empty()) link_.report(std::move(rest));
     finish(id);
@@ -98,14 +121,19 @@ void Leader::fail(RequestFailed failure) {
 }
 
 void Leader::finish(SequenceId id) {
-  link_.report(generations_.at(id).take_result());
+  Generation& generation = generations_.at(id);
+  SequenceFinished result = generation.take_result();
+  result.prompt_tokens = unreported_prompt(generation.task());
+  link_.report(std::move(result));
   remove(id);
 }
 
 void Leader::remove(SequenceId id) {
   scheduler_.remove(id);
   if (speculator_) speculator_->forget(id);
-  generations_.erase(id);
+  const auto request = requests_.find(generations_.extract(id).mapped().task().id);
+  request->second.sequences.erase(id);
+  if (request->second.sequences.empty()) requests_.erase(request);
 }
 
 // Every step in flight moves on by one stage, a new one enters the first, and the leader works on the one that has
@@ -113,7 +141,7 @@ void Leader::remove(SequenceId id) {
 bool Leader::advance_pipeline() {
   recorder_.set_phase(RankPhase::Running);
   PlanChannel* plans = worker_.plans();
-  if (std::optional<Flight> flight = link_.closed() ? std::nullopt : plan_step())
+  if (std::optional<Flight> flight = link_.closed() || link_.congested() ? std::nullopt : plan_step())
     flights_.push_back(std::move(*flight));
   for (Flight& flight : flights_) {
     const Range ranks = plan_.stages[flight.stages_told++].ranks;
@@ -130,6 +158,7 @@ bool Leader::advance_pipeline() {
 std::optional<Leader::Flight> Leader::plan_step() {
   std::optional<ScheduledStep> step = scheduler_.next_step(tracing_ ? plan_.step_tokens : pacer_.tokens());
   if (!step) return std::nullopt;
+  for (const ScheduledStep::Entry& entry : step->entries) generations_.at(entry.sequence).begin();
   TraceLevel trace = TraceLevel::None;
   if (tracing_) {
     trace = tracing_->detailed_step == step->batch.step ? TraceLevel::Tiles : TraceLevel::Slices;
@@ -137,7 +166,9 @@ std::optional<Leader::Flight> Leader::plan_step() {
   } else if (speculator_ && step->batch.live_rows() == std::ssize(step->entries)) {
     add_drafts(*step);
   }
-  std::string plan = worker_.plans() != nullptr ? encode_step_plan(step->batch, trace) : std::string();
+  std::vector<int32_t> sequences;
+  for (const ScheduledStep::Entry& entry : step->entries) sequences.push_back(static_cast<int32_t>(entry.sequence));
+  std::string plan = worker_.plans() != nullptr ? codec_.encode(step->batch, sequences, trace) : std::string();
   return Flight{std::move(*step), trace, std::move(plan)};
 }
 
@@ -160,46 +191,56 @@ bool Leader::run(const Flight& flight) {
   const ScheduledStep& step = flight.step;
   const auto start = std::chrono::steady_clock::now();
   if (!worker_.run(step.batch, flight.trace)) return false;
-  const Pacer::Seconds time = std::chrono::steady_clock::now() - start;
-  if (step.paced_tokens > 0) {
-    pacer_.observe_mixed_step(step.paced_tokens, time);
-  } else if (step.batch.live_rows() == std::ssize(step.entries)) {
-    pacer_.observe_decode_step(time);
-  }
+  pacer_.observe(step.prompt_tokens, std::chrono::steady_clock::now() - start);
 
-  const std::vector<LogitSummary> summaries = worker_.backend().logit_summaries();
-  const std::vector<ChosenToken> chosen = choose_tokens(step, summaries);
+  const std::vector<Row> rows = read_logits(step);
   if (flight.trace != TraceLevel::None) {
+    std::vector<ChosenToken> chosen;
+    for (const Row& row : rows) chosen.push_back(row.chosen);
     StepTraced trace = worker_.take_trace();
-    trace.parts.push_back(trace_choice(summaries, chosen));
+    trace.parts.push_back(trace_choice(worker_.backend().logit_summaries(), chosen));
     link_.report(std::move(trace));
   }
-  for (int segment = 0; segment < std::ssize(step.entries); ++segment) {
-    continue_sequence(step, segment, summaries[segment], chosen[segment]);
-  }
+  for (int segment = 0; segment < std::ssize(rows); ++segment) continue_sequence(step, segment, rows[segment]);
   return true;
 }
 
-std::vector<ChosenToken> Leader::choose_tokens(const ScheduledStep& step, std::span<const LogitSummary> summaries) {
-  std::vector<ChosenToken> chosen;
-  chosen.reserve(step.entries.size());
+/// Logits stay on the device, which is asked only about the rows where their summary does not suffice.
+std::vector<Leader::Row> Leader::read_logits(const ScheduledStep& step) {
+  Backend& backend = worker_.backend();
+  const std::vector<LogitSummary> summaries = backend.logit_summaries();
+  std::vector<Row> rows;
   std::vector<TokenChoice> choices;
+  std::vector<int> scored;
+  int top_count = 0;
   for (int segment = 0; segment < std::ssize(step.entries); ++segment) {
     const LogitSummary& summary = summaries[segment];
-    chosen.push_back({summary.best_token, summary.best_logit});
+    rows.push_back({summary, {summary.best_token, summary.best_logit}});
     const ScheduledStep::Entry& entry = step.entries[segment];
     const auto found = generations_.find(entry.sequence);
     if (found == generations_.end() || !entry.needs_token || !summary.finite) continue;
-    if (const auto choice = found->second.choice(summary, segment, entry.cached_tokens)) choices.push_back(*choice);
+    const Generation& generation = found->second;
+    if (auto choice = generation.choice(summary, segment, entry.cached_tokens)) choices.push_back(std::move(*choice));
+    if (const int count = generation.task().top_logprobs.value_or(0); count > 0) {
+      scored.push_back(segment);
+      top_count = std::max(top_count, count);
+    }
   }
-  if (choices.empty()) return chosen;
-  const std::vector<ChosenToken> made = worker_.backend().choose_tokens(worker_.logits(step.batch), choices);
-  for (size_t index = 0; index < made.size(); ++index) chosen[choices[index].row] = made[index];
-  return chosen;
+
+  MatrixView logits = worker_.logits(step.batch);
+  logits.columns = intake_.config().rules.vocabulary;
+  if (!choices.empty()) {
+    const std::vector<ChosenToken> chosen = backend.choose_tokens(logits, choices);
+    for (size_t index = 0; index < chosen.size(); ++index) rows[choices[index].row].chosen = chosen[index];
+  }
+  if (!scored.empty()) {
+    std::vector<std::vector<ChosenToken>> tops = backend.top_logits(logits, scored, top_count);
+    for (size_t index = 0; index < tops.size(); ++index) rows[scored[index]].top = std::move(tops[index]);
+  }
+  return rows;
 }
 
-void Leader::continue_sequence(const ScheduledStep& step, int segment, const LogitSummary& summary,
-                               ChosenToken chosen) {
+void Leader::continue_sequence(const ScheduledStep& step, int segment, const Row& row) {
   const ScheduledStep::Entry& entry = step.entries[segment];
   // It may have been cancelled, or have ended or failed at an earlier segment.
   const auto found = generations_.find(entry.sequence);
@@ -211,7 +252,7 @@ void Leader::continue_sequence(const ScheduledStep& step, int segment, const Log
   if (is_rejected) return;
   const Task& task = generation.task();
   generation.note_cached_tokens(entry.reused_tokens);
-  if (!summary.finite) {
+  if (!row.summary.finite) {
     const std::string message = fmt::format("The logits of step {} hold NaN or infinity.", step.batch.step);
     fail({task.id, {ErrorKind::Fault, message}, step.batch.step});
     return;
@@ -223,7 +264,9 @@ void Leader::continue_sequence(const ScheduledStep& step, int segment, const Log
     link_.report(
         PrefillProgress{task.id, generation.sequence(), entry.cached_tokens, static_cast<int>(task.prompt.size())});
   } else {
-    link_.report(generation.advance(summary, chosen, [&] { return worker_.fetch_logits(step.batch, segment); }));
+    TokenGenerated token = generation.advance(row.summary, row.chosen, row.top);
+    token.prompt_tokens = unreported_prompt(task);
+    link_.report(std::move(token));
     if (generation.ended()) {
       finish(entry.sequence);
     } else {

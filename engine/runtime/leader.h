@@ -2,8 +2,10 @@
 
 #include <deque>
 #include <map>
+#include <set>
 
 #include "engine/runtime/generation.h"
+#include "engine/runtime/intake_thread.h"
 #include "engine/runtime/pacer.h"
 #include "engine/runtime/scheduler.h"
 #include "engine/runtime/speculator.h"
@@ -30,20 +32,41 @@ class Leader {
     size_t stages_told = 0;
   };
 
+  /// A request that is with the intake thread.
+  struct Arrival {
+    Generation::Clock::time_point time;
+    std::vector<int> sequences;
+  };
+
+  /// A request that has sequences in the scheduler.
+  struct Started {
+    std::set<SequenceId> sequences;
+    bool prompt_reported = false;
+  };
+
+  /// What a step gave for one of its segments.
+  struct Row {
+    LogitSummary summary;
+    ChosenToken chosen;
+    std::vector<ChosenToken> top;
+  };
+
   bool has_work() const { return scheduler_.has_work() || !flights_.empty(); }
   void take_commands();
-  void start(const Request& request);
+  void take_in(Request request, int64_t& inline_bytes);
+  void start(IntakeResult result, Generation::Clock::time_point arrival);
   void cancel(RequestId request);
   void fail(RequestFailed failure);
   void finish(SequenceId id);
   void remove(SequenceId id);
-  std::vector<SequenceId> sequences_of(RequestId request) const;
+  std::set<SequenceId> sequences_of(RequestId request) const;
+  std::vector<TokenId> unreported_prompt(const Task& task);
   bool advance_pipeline();
   std::optional<Flight> plan_step();
   void add_drafts(ScheduledStep& step);
   bool run(const Flight& flight);
-  std::vector<ChosenToken> choose_tokens(const ScheduledStep& step, std::span<const LogitSummary> summaries);
-  void continue_sequence(const ScheduledStep& step, int segment, const LogitSummary& summary, ChosenToken chosen);
+  std::vector<Row> read_logits(const ScheduledStep& step);
+  void continue_sequence(const ScheduledStep& step, int segment, const Row& row);
 
   const JobPlan& plan_;
   const Intake& intake_;
@@ -52,11 +75,15 @@ class Leader {
   RankLink& link_;
   Scheduler scheduler_;
   Pacer pacer_;
+  StepPlanCodec codec_;
   std::optional<Speculator> speculator_;
   std::optional<Tracing> tracing_;
   std::deque<Flight> flights_;  ///< Oldest first, each at another stage.
+  std::map<RequestId, Arrival> arrivals_;
+  std::map<RequestId, Started> requests_;
   std::map<SequenceId, Generation> generations_;
   SequenceId next_id_ = 0;
+  IntakeThread intake_thread_{intake_};
 };
 
 }  // namespace lockstep

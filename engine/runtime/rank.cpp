@@ -24,10 +24,11 @@ std::jthread start_heartbeat(Recorder& recorder) {
 }
 
 /// Returns false if it had to stop early, because a check failed.
-bool follow(Worker& worker, Recorder& recorder, RankLink& link) {
+bool follow(const JobPlan& job, Worker& worker, Recorder& recorder, RankLink& link) {
+  StepPlanCodec codec(static_cast<int>(job.stages.size()));
   while (true) {
     recorder.set_phase(RankPhase::Idle);
-    const std::optional<StepPlan> plan = decode_step_plan(worker.plans()->receive_from_leader());
+    const std::optional<StepPlan> plan = codec.decode(worker.plans()->receive_from_leader());
     if (!plan) return true;
     if (!worker.run(plan->batch, plan->trace)) return false;
     if (plan->trace != TraceLevel::None) link.report(worker.take_trace());
@@ -70,11 +71,11 @@ void run_rank(const RankSpec& spec, const RankParts& parts, Recorder& recorder, 
     worker.emplace(spec, parts, recorder, link);
     recorder.set_phase(RankPhase::Idle);
     link.report(intake ? RankReady{intake->tokenizer() != nullptr, intake->has_chat_template(),
-                                   describe_unlike(spec.plan, worker->unlike_ranks())}
+                                   describe_unlike(spec.plan, worker->unlike_ranks()), intake->config().notes}
                        : RankReady{});
     const bool healthy =
         intake ? Leader(spec.plan, *intake, *worker, recorder, link, make_drafter(spec.plan, parts)).serve()
-               : follow(*worker, recorder, link);
+               : follow(spec.plan, *worker, recorder, link);
     if (!healthy) halt(recorder, link, "a check of gathered data failed.");
   } catch (const PeerLost& lost) {
     halt(recorder, link, lost.what());

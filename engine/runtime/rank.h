@@ -21,6 +21,9 @@ class RankLink : public Rendezvous {
   /// Must not wait for the reader.
   virtual void report(RankReport report) = 0;
 
+  /// The reader of reports is far behind, so the leader should make no more for now.
+  virtual bool congested() { return false; }
+
   /// The job is over. The leader then sends its followers home.
   virtual bool closed() = 0;
 };

@@ -62,9 +62,15 @@ struct RankReady {
   bool has_tokenizer = false;
   bool has_chat_template = false;
   std::optional<std::string> inexact;  ///< For the user: which ranks round differently from the leader.
+  std::vector<std::string> notes;      ///< For the user: the model's generation settings that are not applied.
 };
 
-using RankReport =
-    std::variant<RankReady, PrefillProgress, TokenGenerated, SequenceFinished, RequestFailed, DeviceSpeed, StepTraced>;
+/// The leader has encoded a prompt, and has room for more.
+struct RequestAccepted {
+  RequestId request = 0;
+};
+
+using RankReport = std::variant<RankReady, PrefillProgress, TokenGenerated, SequenceFinished, RequestFailed,
+                                DeviceSpeed, StepTraced, RequestAccepted>;
 
 }  // namespace lockstep

@@ -3,12 +3,19 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
+
+#include "engine/base/overloaded.h"
+#include "engine/base/units.h"
+#include "engine/plan/request_memory.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int kMaxSequences = 1024;
 constexpr size_t kMaxStopStrings = 64;
+constexpr size_t kMaxStopBytes = size_t{256} << 10;
+constexpr size_t kMaxBiases = 4096;
 
 template <typename T, typename Accepts>
 void check(std::optional<T> value, std::string_view option, std::string_view expected, Accepts accepts) {
@@ -42,6 +49,34 @@ void validate(const GenerationOptions& options) {
   }
   if (options.stop.size() > kMaxStopStrings) throw bad_input("A request may have {} stop strings.", kMaxStopStrings);
   if (std::ranges::any_of(options.stop, &std::string::empty)) throw bad_input("A stop string cannot be empty.");
+  size_t stop_bytes = 0;
+  for (const std::string& stop : options.stop) stop_bytes += stop.size();
+  if (stop_bytes > kMaxStopBytes) throw bad_input("A request's stop strings may take {}.", format_bytes(kMaxStopBytes));
+  if (options.logit_bias.size() > kMaxBiases) throw bad_input("A request may bias {} tokens.", kMaxBiases);
+}
+
+std::vector<BegunSequence> sequences_of(const Request& request) {
+  std::vector<BegunSequence> sequences = request.begun;
+  for (int index = 0; request.begun.empty() && index < request.options.sequences; ++index) sequences.push_back({index});
+  return sequences;
+}
+
+size_t prompt_bytes(const Prompt& prompt) {
+  const auto of_messages = [](const std::vector<ChatMessage>& messages) {
+    size_t bytes = 0;
+    for (const ChatMessage& message : messages) bytes += sizeof message + message.role.size() + message.content.size();
+    return bytes;
+  };
+  return std::visit(Overloaded{of_messages, [](const auto& items) { return std::span(items).size_bytes(); }}, prompt);
+}
+
+void check_prompt_size(const Prompt& prompt, int context) {
+  const auto bytes = static_cast<int64_t>(prompt_bytes(prompt));
+  if (bytes <= max_prompt_bytes(context)) return;
+  const auto* tokens = std::get_if<std::vector<TokenId>>(&prompt);
+  throw bad_input("{}: its {} are far more than the context of {} tokens holds. Shorten it.", kPromptTooLong,
+                  tokens != nullptr ? format_count(std::ssize(*tokens)) + " tokens" : format_bytes(bytes) + " of text",
+                  format_count(context));
 }
 
 std::string_view to_string(FinishReason reason) {

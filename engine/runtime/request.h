@@ -14,6 +14,7 @@
 namespace lockstep {
 
 using RequestId = int64_t;
+using CallerId = int64_t;
 
 inline constexpr int kMaxTopLogprobs = 20;
 
@@ -26,7 +27,7 @@ enum class Dialect : uint8_t {
 
 /// As in transformers. What is not given comes from the model's generation_config.json, or else is off.
 struct GenerationOptions {
-  std::optional<int> max_new_tokens;  ///< Wins over max_length. With neither: 256, or what the context leaves.
+  std::optional<int> max_new_tokens;  ///< Wins over max_length. With neither, a chat may fill the context.
   std::optional<int> max_length;      ///< Counts the prompt.
   std::optional<int> min_new_tokens;
   std::optional<int> min_length;
@@ -80,7 +81,23 @@ struct Request {
   std::vector<BegunSequence> begun;
 
   std::optional<Tracing> tracing;
+
+  /// If not empty, what an earlier job encoded `prompt` to. A template may hold the date, so encoding again can differ.
+  std::vector<TokenId> encoded_prompt;
+
+  CallerId caller = 0;  ///< Positive. The requests of one caller share its turns. With 0, it is a caller by itself.
+  bool paced = true;    ///< Somebody is waiting for each token, so others' prompts are read in short chunks.
 };
+
+inline CallerId caller_of(const Request& request) { return request.caller != 0 ? request.caller : ~request.id; }
+
+/// The sequences that a request runs, each with its answer so far.
+std::vector<BegunSequence> sequences_of(const Request& request);
+
+size_t prompt_bytes(const Prompt& prompt);
+
+/// Refuses, without encoding it, a prompt that is too large for this context.
+void check_prompt_size(const Prompt& prompt, int context);
 
 /// A chunk of the prompt has been read, and more are to come.
 struct PrefillProgress {
@@ -107,7 +124,8 @@ struct TokenGenerated {
   int sequence = 0;
   std::string text;  ///< May be empty.
   std::optional<TokenScores> scores;
-  std::optional<AnswerToken> token;  ///< Nothing for the held-back text of a cancelled sequence.
+  std::optional<AnswerToken> token;    ///< Nothing for the held-back text of a cancelled sequence.
+  std::vector<TokenId> prompt_tokens;  ///< With the first token that the request gets from this job.
 };
 
 enum class FinishReason : uint8_t { Stop, Length, Cancelled };
@@ -120,10 +138,10 @@ struct SequenceFinished {
   RequestId request = 0;
   int sequence = 0;
   std::string text;
-  std::vector<TokenId> prompt_tokens;
-  std::vector<TokenId> tokens;   ///< With the end token, which `text` lacks.
-  std::vector<double> logprobs;  ///< The model's own, before penalties and temperature.
-  uint64_t logits_digest = 0;    ///< Of every logit behind `tokens`.
+  std::vector<TokenId> prompt_tokens;  ///< The leader sends them once for a request, and the controller fills them in.
+  std::vector<TokenId> tokens;         ///< With the end token, which `text` lacks.
+  std::vector<double> logprobs;        ///< The model's own, before penalties and temperature.
+  uint64_t logits_digest = 0;          ///< Of every logit behind `tokens`.
   FinishReason reason = FinishReason::Length;
   uint64_t seed = 0;
   bool sampled = false;            ///< Otherwise the seed played no part.
@@ -138,6 +156,7 @@ struct RequestFailed {
   RequestId request = 0;
   Failure failure;
   std::optional<int64_t> nonfinite_step;  ///< Set if the cause is NaN or infinity in that step's logits.
+  bool crashed_ranks = false;             ///< It crashed a rank twice, and was given up. The job goes on.
 };
 
 /// How every refusal begins that a shorter prompt would avoid.

@@ -28,7 +28,8 @@ std::vector<int> compare_fingerprints(const Topology& topology, uint64_t fingerp
 Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder, Rendezvous& rendezvous)
     : recorder_(recorder), rank_(spec.rank), stages_(static_cast<int>(spec.plan.stages.size())) {
   const JobPlan& plan = spec.plan;
-  const ModelConfig config = parse_model_config(describe_model(spec.model_folder, WeightSource::None).config_json);
+  const ModelConfig config =
+      parse_model_config(describe_model(spec.model_folder, WeightSource::None).config_json, plan.untied_head);
   head_size_ = config.head_size;
   const Share share = share_of(config, plan, spec.rank);
   const Capacity capacity = capacity_of(plan);
@@ -68,13 +69,6 @@ bool Worker::run(const Batch& batch, TraceLevel trace) {
     trace_ = {rank_, batch.step, tracer.take_parts()};
   });
   return recorder_.conclude_step();
-}
-
-std::span<const float> Worker::fetch_logits(const Batch& batch, int segment) {
-  const MatrixView row = logits(batch).sub_rows({segment, segment + 1});
-  logits_.resize(row.columns);
-  backend_->download(logits_.data(), row.data, int64_t{row.columns} * size_of(row.type));
-  return logits_;
 }
 
 }  // namespace lockstep

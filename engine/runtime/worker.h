@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <span>
 #include <vector>
 
 #include "engine/model/decoder.h"
@@ -25,9 +24,6 @@ class Worker {
   /// On the leader, after run(): a row for each segment, on the device.
   MatrixView logits(const Batch& batch) const { return decoder_->logits(batch); }
 
-  /// On the leader, after run(): the logits that follow a segment, valid until the next call.
-  std::span<const float> fetch_logits(const Batch& batch, int segment);
-
   /// On the leader: the ranks whose numeric fingerprint differs from its own.
   const std::vector<int>& unlike_ranks() const { return unlike_ranks_; }
 
@@ -44,7 +40,6 @@ class Worker {
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Decoder> decoder_;
   std::unique_ptr<PlanChannel> plans_;
-  std::vector<float> logits_;
   std::vector<int> unlike_ranks_;
   StepTraced trace_;
 };

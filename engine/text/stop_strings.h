@@ -1,6 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,30 +13,54 @@ namespace lockstep {
 
 /// Passes a text through until a stop string appears, holding back what may be the start of one. Where the text ends
 /// does not depend on how it was cut into pieces: the stop string that is complete first wins, and then the longest.
+///
+/// Copies share the strings, so many sequences can follow one request's.
 class StopStrings {
  public:
   /// Strings that are empty or not UTF-8 never match.
-  explicit StopStrings(std::vector<std::string> strings);
+  explicit StopStrings(std::span<const std::string> strings);
+  StopStrings(std::initializer_list<std::string> strings = {}) : StopStrings(std::span(strings)) {}
 
-  /// The text that is now certain.
-  std::string push(std::string_view text);
+  /// The text that is now certain. Unless `may_stop`, a stop string that `text` completes is ordinary text.
+  std::string push(std::string_view text, bool may_stop = true);
+
+  /// The same for a special token, which is not part of the text. Only the strings that spell it out see it.
+  std::string push_special(std::string_view token, bool may_stop = true);
 
   bool found() const { return found_; }
 
   std::string take_held();
 
  private:
-  /// Follows one string through the text, as Knuth, Morris and Pratt do.
-  struct Matcher {
+  /// A string, prepared as Knuth, Morris and Pratt do.
+  struct Pattern {
     std::string wanted;
-    std::vector<size_t> fallback;  ///< For each matched length, the longest shorter one that it ends with.
-    size_t matched = 0;
+    std::vector<uint32_t> fallback;  ///< For each matched length, the longest shorter one that it ends with.
 
-    size_t after(size_t length, char byte) const;
+    uint32_t after(uint32_t length, char byte) const;
   };
 
-  std::vector<Matcher> matchers_;
+  struct SpecialToken {
+    size_t position;  ///< The bytes of text before it.
+    size_t bytes;
+  };
+
+  /// How far a pattern has come.
+  struct Match {
+    uint32_t length = 0;
+    std::vector<SpecialToken> specials;  ///< Those that it may reach over.
+
+    /// The bytes of text in it, if it ends at `position`.
+    size_t text_bytes(size_t position);
+  };
+
+  std::string stop(size_t text_bytes);
+  std::string release();
+
+  std::shared_ptr<const std::vector<Pattern>> patterns_;
+  std::vector<Match> matches_;  ///< One for each pattern, from the first push on.
   std::string held_;
+  size_t position_ = 0;
   bool found_ = false;
 };
 

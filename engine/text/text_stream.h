@@ -2,8 +2,8 @@
 
 #include <memory>
 #include <string>
-#include <vector>
 
+#include "engine/text/stop_strings.h"
 #include "engine/text/tokenizer.h"
 
 namespace lockstep {
@@ -14,11 +14,11 @@ class TextStream {
  public:
   /// `continues_text` is true after a plain prompt, where a first token's leading space belongs to the text, and
   /// false for a chat reply, which starts a text of its own.
-  TextStream(const Tokenizer& tokenizer, std::vector<std::string> stop_strings, bool continues_text);
+  TextStream(const Tokenizer& tokenizer, StopStrings stops, bool continues_text);
   ~TextStream();
 
-  /// The text that is now certain.
-  std::string push(TokenId token);
+  /// The text that is now certain. Unless `may_stop`, a stop string that the token completes is ordinary text.
+  std::string push(TokenId token, bool may_stop = true);
 
   /// A stop string has appeared. Neither it nor anything after it is ever returned.
   bool stopped() const;

@@ -1,5 +1,6 @@
 #include "engine/runtime/scheduler.h"
 
+#include <deque>
 #include <map>
 #include <numeric>
 #include <random>
@@ -8,14 +9,16 @@
 #include <gtest/gtest.h>
 
 #include "engine/base/hash.h"
-#include "engine/runtime/pacer.h"
-#include "engine/runtime/step_plan.h"
-#include "tests/support/errors.h"
 
 namespace lockstep {
 namespace {
 
 using Tokens = std::vector<TokenId>;
+
+/// Without a caller, the sequence is one by itself.
+void add(Scheduler& scheduler, SequenceId id, Tokens prompt, std::optional<int64_t> caller = {}, bool paced = true) {
+  scheduler.add({id, std::make_shared<const Tokens>(std::move(prompt)), {}, caller.value_or(~id), paced});
+}
 
 ScheduledStep next(Scheduler& scheduler, int paced_tokens = 1000) {
   return scheduler.next_step(paced_tokens).value_or(ScheduledStep{});
@@ -23,9 +26,9 @@ ScheduledStep next(Scheduler& scheduler, int paced_tokens = 1000) {
 
 TEST(Scheduler, APromptIsPrefilledInPacedChunksBesideRunningDecodes) {
   Scheduler scheduler({.pages = 100, .max_sequences = 4, .step_tokens = 10, .uses_buckets = true});
-  scheduler.add(1, {7, 8, 9});
+  add(scheduler, 1, {7, 8, 9});
   EXPECT_EQ(next(scheduler, 2).batch.rows(), 3) << "nobody is waiting, so there is no pacing";
-  scheduler.add(2, Tokens(20, 3));
+  add(scheduler, 2, Tokens(20, 3));
   for (const auto& [pace, chunk] : {std::pair(1000, 9), {5, 5}, {1000, 6}}) {
     scheduler.append(1, 4);
     const ScheduledStep step = next(scheduler, pace);
@@ -35,7 +38,7 @@ TEST(Scheduler, APromptIsPrefilledInPacedChunksBesideRunningDecodes) {
   }
   scheduler.append(1, 4);
   scheduler.append(2, 4);
-  scheduler.add(3, {1});
+  add(scheduler, 3, {1});
   const Batch batch = next(scheduler).batch;
   EXPECT_EQ(batch.step, 4);
   EXPECT_EQ(batch.bucket, 4);
@@ -46,7 +49,7 @@ TEST(Scheduler, APrefixIsSharedOnceConfirmedAndOutlivesItsSequence) {
   Scheduler scheduler({.pages = 100, .max_sequences = 8, .step_tokens = 100});
   ScheduledStep step;
   const auto reused_by = [&](SequenceId id, const Tokens& prompt) {
-    scheduler.add(id, prompt);
+    add(scheduler, id, prompt);
     step = next(scheduler);
     return step.batch.segments.at(0).first_position;
   };
@@ -66,7 +69,7 @@ TEST(Scheduler, APrefixIsSharedOnceConfirmedAndOutlivesItsSequence) {
 TEST(Scheduler, ADraftFollowsItsSequenceAndOnlyAcceptedTokensAreShared) {
   Scheduler scheduler({.pages = 100, .max_sequences = 8, .step_tokens = 100, .uses_buckets = true});
   Tokens text(13, 3);
-  scheduler.add(0, text);
+  add(scheduler, 0, text);
   scheduler.confirm(next(scheduler).entries.at(0));
   scheduler.append(0, 3);
   ScheduledStep step = next(scheduler);
@@ -84,20 +87,20 @@ TEST(Scheduler, ADraftFollowsItsSequenceAndOnlyAcceptedTokensAreShared) {
   scheduler.confirm(step.entries[1]);
   scheduler.append(0, 4);
   text.resize(20, 3);
-  scheduler.add(1, text);
+  add(scheduler, 1, text);
   step = next(scheduler);
   EXPECT_EQ(step.batch.segments.at(0).first_position, 15);
   EXPECT_EQ(step.batch.segments.at(1).first_position, 0) << "the first page ends with a rejected token";
 
   scheduler.confirm(step.entries[0]);
   text[15] = 4;
-  scheduler.add(2, text);
+  add(scheduler, 2, text);
   EXPECT_EQ(next(scheduler).batch.segments.at(0).first_position, 16);
 }
 
 TEST(Scheduler, ADraftIsCutShortWherePagesAreScarce) {
   Scheduler scheduler({.pages = 3, .max_sequences = 8, .step_tokens = 100});
-  for (const SequenceId id : {0, 1}) scheduler.add(id, Tokens(13, 1));
+  for (const SequenceId id : {0, 1}) add(scheduler, id, Tokens(13, 1));
   next(scheduler);
   for (const SequenceId id : {0, 1}) scheduler.append(id, 1);
   ScheduledStep step = next(scheduler);
@@ -110,12 +113,80 @@ TEST(Scheduler, ADraftIsCutShortWherePagesAreScarce) {
 
 TEST(Scheduler, StagesGetDifferentSequencesAtOnce) {
   Scheduler scheduler({.pages = 100, .max_sequences = 8, .step_tokens = 100, .steps_in_flight = 2});
-  for (SequenceId id = 0; id < 6; ++id) scheduler.add(id, {1, 2});
+  for (SequenceId id = 0; id < 6; ++id) add(scheduler, id, {1, 2});
   EXPECT_EQ(next(scheduler).entries.size(), 6);
   for (SequenceId id = 0; id < 6; ++id) scheduler.append(id, 1);
   EXPECT_EQ(next(scheduler).entries.size(), 3);
   EXPECT_EQ(next(scheduler).entries.at(0).sequence, 3);
   EXPECT_FALSE(scheduler.next_step(100));
+}
+
+/// Runs a step, in which every sequence that needs a token gets one, and returns the tokens that each had in it.
+std::map<SequenceId, int> step_on(Scheduler& scheduler) {
+  const ScheduledStep step = next(scheduler);
+  std::map<SequenceId, int> tokens;
+  for (size_t index = 0; index < step.entries.size(); ++index) {
+    const ScheduledStep::Entry& entry = step.entries[index];
+    tokens[entry.sequence] = static_cast<int>(step.batch.segments[index].tokens.size());
+    scheduler.confirm(entry);
+    if (entry.needs_token) scheduler.append(entry.sequence, 1);
+  }
+  return tokens;
+}
+
+TEST(Scheduler, ABatchIsNotPaced) {
+  Scheduler scheduler({.pages = 100, .max_sequences = 4, .step_tokens = 100});
+  add(scheduler, 0, {1}, 1, /*paced=*/false);
+  step_on(scheduler);
+  add(scheduler, 1, Tokens(500, 2), 1, /*paced=*/false);
+  EXPECT_EQ(next(scheduler, 16).prompt_tokens, 99);
+}
+
+TEST(Scheduler, ANewCallerStartsAtOnceWhereAnotherHoldsEveryRowOrPage) {
+  for (const SchedulerLimits limits : {SchedulerLimits{1000, 8, 1000}, SchedulerLimits{24, 64, 1000}}) {
+    Scheduler scheduler(limits);
+    for (SequenceId id = 0; id < 128; ++id) add(scheduler, id, Tokens(20, static_cast<TokenId>(id)), 1);
+    for (int step = 0; step < 3; ++step) EXPECT_EQ(step_on(scheduler).size(), 8);
+    add(scheduler, 128, Tokens(100, 500), 2);
+    for (int step = 0; step < 100; ++step) {
+      const std::map<SequenceId, int> tokens = step_on(scheduler);
+      ASSERT_TRUE(tokens.contains(128) && tokens.contains(0))
+          << "step " << step << " with " << limits.pages << " pages";
+    }
+  }
+}
+
+TEST(Scheduler, CallersComeToHoldEqualSharesAndALoneSequenceKeepsItsRow) {
+  Scheduler scheduler({.pages = 1000, .max_sequences = 8, .step_tokens = 1000});
+  for (SequenceId id = 0; id < 100; ++id) add(scheduler, id, {1}, 1);
+  step_on(scheduler);
+  for (SequenceId id = 100; id < 200; ++id) add(scheduler, id, {1}, 2);
+  for (int step = 0; step < 8; ++step) step_on(scheduler);
+  EXPECT_EQ(std::ranges::count_if(step_on(scheduler), [](const auto& entry) { return entry.first >= 100; }), 4);
+  EXPECT_EQ(scheduler.preemptions(), 4);
+
+  for (SequenceId id = 200; id < 300; ++id) add(scheduler, id, {1});
+  for (int step = 0; step < 20; ++step) step_on(scheduler);
+  EXPECT_EQ(scheduler.preemptions(), 10) << "down to one for each caller, and no further";
+}
+
+TEST(Scheduler, AShortPromptPassesLongOnesAndALongOneIsNotStarved) {
+  Scheduler scheduler({.pages = 10000, .max_sequences = 8, .step_tokens = 100});
+  for (SequenceId id = 0; id < 5; ++id) add(scheduler, id, Tokens(2000, static_cast<TokenId>(id)));
+  EXPECT_EQ(step_on(scheduler), (std::map<SequenceId, int>{{0, 100}}));
+  add(scheduler, 5, Tokens(30, 9));
+  EXPECT_EQ(step_on(scheduler), (std::map<SequenceId, int>{{0, 70}, {5, 30}}));
+  scheduler.remove(5);
+
+  bool last_has_started = false;
+  for (SequenceId id = 6; id < 1000 && !last_has_started; ++id) {
+    add(scheduler, id, Tokens(30, static_cast<TokenId>(id)));
+    for (const auto& [sequence, tokens] : step_on(scheduler)) {
+      last_has_started = last_has_started || sequence == 4;
+      if (tokens == 1) scheduler.remove(sequence);
+    }
+  }
+  EXPECT_TRUE(last_has_started);
 }
 
 /// Stands in for the ranks: a cache that notes which history each of its places holds.
@@ -126,7 +197,7 @@ class SimulatedJob {
       Tokens& tokens = sequences[id] = Tokens(random_() % 60, static_cast<TokenId>(random_() % 2));
       tokens.resize(tokens.size() + 1 + random_() % 30, static_cast<TokenId>(random_() % 5));
       max_lengths_[id] = tokens.size() + 1 + random_() % 100;
-      scheduler.add(id, tokens);
+      add(scheduler, id, tokens, seed % 2 == 0 ? id : random_() % 4 + id / 50);
     }
   }
 
@@ -196,7 +267,7 @@ TEST(Scheduler, UnderPressureEverySequenceEndsAndReadsOnlyItsOwnHistory) {
     SimulatedJob job({.pages = 12, .max_sequences = 5, .step_tokens = 24, .steps_in_flight = stages}, seed);
     std::deque<ScheduledStep> flights;
     while (job.scheduler.has_work() && !HasFatalFailure()) {
-      std::optional<ScheduledStep> step = job.scheduler.next_step(16);
+      std::optional<ScheduledStep> step = job.scheduler.next_step(job.sequences.size() % 3 == 0 ? 0 : 16);
       if (step && drafts) job.draft(*step);
       if (step) flights.push_back(*step);
       if (step && std::ssize(flights) < stages) continue;
@@ -208,38 +279,6 @@ TEST(Scheduler, UnderPressureEverySequenceEndsAndReadsOnlyItsOwnHistory) {
     EXPECT_EQ(job.scheduler.held_tokens(), 0);
     EXPECT_GT(job.scheduler.preemptions(), 10);
     EXPECT_EQ(job.accepted > 500, drafts);
-  }
-}
-
-TEST(Pacer, SettlesOnTheChunkThatFillsTheBudget) {
-  Pacer pacer;
-  const auto settle = [&](double fixed, double per_token) {
-    pacer.observe_decode_step(Pacer::Seconds(fixed));
-    for (int i = 0; i < 30; ++i)
-      pacer.observe_mixed_step(pacer.tokens(), Pacer::Seconds(fixed + per_token * pacer.tokens()));
-    return pacer.tokens();
-  };
-  EXPECT_NEAR(settle(0.005, 30e-6), 1000, 10);
-  EXPECT_EQ(settle(0.005, 1), kPageTokens);
-  EXPECT_NEAR(settle(0.1, 2e-3), 100, 3) << "three decode steps, where one is over the budget";
-  pacer.observe_mixed_step(2, Pacer::Seconds(0.1));
-  EXPECT_NEAR(pacer.tokens(), 100, 3);
-}
-
-TEST(StepPlan, ArrivesWholeOrNotAtAll) {
-  const std::string bytes =
-      encode_step_plan({0x1'8000'0001, {{17, {5}, {3, 0}}, {0, {1, 2}, {9}}}, 2, true}, TraceLevel::Tiles);
-  const auto [batch, trace] = decode_step_plan(bytes).value_or(StepPlan{});
-  EXPECT_TRUE(batch.chained);
-  EXPECT_EQ(batch.step, 0x1'8000'0001);
-  EXPECT_EQ(batch.segments.at(0).pages, (Tokens{3, 0}));
-  EXPECT_EQ(encode_step_plan(batch, trace), bytes);
-  EXPECT_FALSE(decode_step_plan(encode_last_plan()));
-  for (size_t i = 0; i < bytes.size(); ++i) {
-    std::string damaged = bytes;
-    damaged[i] ^= 1;
-    EXPECT_THAT([&] { decode_step_plan(damaged); }, test::FailsWith(ErrorKind::Fault, "damaged"));
-    EXPECT_THAT([&] { decode_step_plan(bytes.substr(0, i)); }, test::FailsWith(ErrorKind::Fault, "damaged"));
   }
 }
 

@@ -52,10 +52,12 @@ class SharedLink final : public RankLink {
   void report(RankReport report) override {
     const std::lock_guard lock(mutex_);
     std::visit(Overloaded{[&](const TokenGenerated& token) {
+                            note_prompt(token);
                             outcome.streamed_text += outcome.pieces.emplace_back(token).text;
                           },
                           [&](const SequenceFinished& sequence) {
-                            outcome.sequences.push_back(sequence);
+                            note_prompt(sequence);
+                            outcome.sequences.emplace_back(sequence).prompt_tokens = prompts_[sequence.request];
                             if (--open_[sequence.request] == 0) open_.erase(sequence.request);
                           },
                           [&](const RequestFailed& failure) {
@@ -77,11 +79,17 @@ class SharedLink final : public RankLink {
   Outcome outcome;
 
  private:
+  void note_prompt(const auto& report) {
+    if (report.prompt_tokens.empty()) return;
+    EXPECT_TRUE(prompts_.emplace(report.request, report.prompt_tokens).second) << "a prompt is reported once";
+  }
+
   std::mutex mutex_;
   std::condition_variable published_;
   std::map<std::string, std::string> store_;
   std::deque<LeaderCommand> commands_;
   std::map<RequestId, int> open_;
+  std::map<RequestId, std::vector<TokenId>> prompts_;
 };
 
 }  // namespace
