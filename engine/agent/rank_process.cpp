@@ -17,6 +17,7 @@
 #include "engine/base/files.h"
 #include "engine/base/overloaded.h"
 #include "engine/base/queue.h"
+#include "engine/plan/request_memory.h"
 #include "engine/protocol/codec.h"
 #include "engine/protocol/framing.h"
 
@@ -50,7 +51,10 @@ class AgentLink : public RankLink {
     return spec_.value();
   }
 
-  void send(FromRank message) { outbox_.push(std::move(message)); }
+  void send(FromRank message) {
+    ++unsent_;
+    outbox_.push(std::move(message));
+  }
 
   void publish(const std::string& key, const std::string& value) override { send(Published{key, value}); }
 
@@ -71,6 +75,8 @@ class AgentLink : public RankLink {
   }
 
   void report(RankReport report) override { send(RankReported{rank_, std::move(report)}); }
+
+  bool congested() override { return unsent_ >= kMaxUnsentReports; }
 
   bool closed() override { return closed_; }
 
@@ -99,13 +105,16 @@ class AgentLink : public RankLink {
     changed_.notify_all();
   }
 
-  /// Writes all that is waiting at once, since a step makes a report for each of its sequences.
+  /// Writes many messages at once, since a step makes a report for each of its sequences.
   void write_until_done() {
+    constexpr size_t kMostBytes = size_t{256} << 10;
     std::string bytes = stream_header();
     for (bool done = false; !done; bytes.clear()) {
-      for (auto next = outbox_.pop(1h); next && !done; next = outbox_.pop()) {
+      for (auto next = outbox_.pop(1h); next; next = outbox_.pop()) {
         done = !next->has_value();
         if (!done) bytes += encode(**next);
+        --unsent_;
+        if (done || bytes.size() >= kMostBytes) break;
       }
       write_all(socket_.get(), bytes);
     }
@@ -114,6 +123,7 @@ class AgentLink : public RankLink {
   UniqueFd socket_;
   int rank_ = 0;
   Queue<std::optional<FromRank>> outbox_;  ///< Ends with nothing.
+  std::atomic<int> unsent_ = 0;
   std::atomic<bool> closed_ = false;
   std::atomic<bool> leaving_ = false;
 

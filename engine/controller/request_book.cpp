@@ -8,10 +8,11 @@ namespace {
 
 constexpr size_t kMaxOpenRequests = 65536;
 
-/// Of a message that holds this command alone.
-size_t wire_bytes(const LeaderCommand& command) {
+/// What the request takes in a message. One that the job cannot take is bad input.
+size_t wire_bytes(const Request& request, const JobPlan& plan) {
+  check_prompt_size(request.prompt, plan.context);
   try {
-    return encode<ToAgent>(LeaderCommands{{command}}).size();
+    return encode<ToAgent>(LeaderCommands{{request}}).size();
   } catch (const Error& error) {
     throw bad_input("{}. {}", kPromptTooLong, error.what());
   }
@@ -25,49 +26,45 @@ void check_admission(const Request& request, size_t open, bool id_is_taken) {
   validate(request.options);
 }
 
-std::vector<BegunSequence> sequences_of(const Request& request) {
-  std::vector<BegunSequence> sequences = request.begun;
-  for (int index = 0; request.begun.empty() && index < request.options.sequences; ++index) sequences.push_back({index});
-  return sequences;
-}
-
 void RequestBook::submit(Request request) {
   try {
     if (refusal_) throw Error(refusal_->kind, refusal_->message);
     check_admission(request, open_.size(), open_.contains(request.id));
-    wire_bytes(request);
   } catch (const Error& error) {
     sink_(RequestFailed{request.id, to_failure(error)});
     return;
   }
-  for (const BegunSequence& begun : sequences_of(request)) open_[request.id][begun.sequence] = "";
-  unsent_.emplace_back(std::move(request));
+  for (const BegunSequence& begun : sequences_of(request)) open_[request.id].texts[begun.sequence] = "";
+  window_.add(std::move(request));
 }
 
 void RequestBook::cancel(CancelRequest command) {
-  if (!open_.contains(command.request)) return;
-  const size_t withdrawn = std::erase_if(unsent_, [&](const LeaderCommand& unsent) {
-    const auto* request = std::get_if<Request>(&unsent);
-    return request != nullptr && request->id == command.request;
-  });
-  if (withdrawn > 0) {
+  if (window_.holds(command.request)) {
+    window_.remove(command.request);
     end_as_cancelled(command.request, open_.extract(command.request).mapped());
-  } else {
+  } else if (open_.contains(command.request)) {
     unsent_.emplace_back(command);
   }
 }
 
-std::vector<LeaderCommands> RequestBook::take_unsent() {
+std::vector<LeaderCommands> RequestBook::take_unsent(const JobPlan& plan) {
   std::vector<LeaderCommands> messages;
+  if (!unsent_.empty()) messages.push_back({std::exchange(unsent_, {})});
   size_t room = 0;
-  for (LeaderCommand& command : std::exchange(unsent_, {})) {
-    const size_t bytes = wire_bytes(command);
+  for (Request& request : window_.take(plan)) {
+    size_t bytes = 0;
+    try {
+      bytes = wire_bytes(request, plan);
+    } catch (const Error& error) {
+      accept(RequestFailed{request.id, to_failure(error)});
+      continue;
+    }
     if (bytes > room) {
       messages.emplace_back();
       room = kSafeFrameBytes;
     }
     room -= std::min(bytes, room);
-    messages.back().commands.push_back(std::move(command));
+    messages.back().commands.emplace_back(std::move(request));
   }
   return messages;
 }
@@ -77,37 +74,48 @@ void RequestBook::accept(const PrefillProgress& progress) {
 }
 
 void RequestBook::accept(const TokenGenerated& token) {
-  if (!open_.contains(token.request)) return;
-  open_[token.request][token.sequence] += token.text;
+  const auto request = open_.find(token.request);
+  if (request == open_.end()) return;
+  request->second.texts[token.sequence] += token.text;
+  if (!token.prompt_tokens.empty()) request->second.prompt_tokens = token.prompt_tokens;
   sink_(token);
 }
 
-void RequestBook::accept(const SequenceFinished& result) {
+void RequestBook::accept(SequenceFinished result) {
   const auto request = open_.find(result.request);
   if (request == open_.end()) return;
-  request->second.erase(result.sequence);
-  if (request->second.empty()) open_.erase(request);
-  sink_(result);
+  Open& open = request->second;
+  if (!result.prompt_tokens.empty()) open.prompt_tokens = result.prompt_tokens;
+  // Sequences that never started are cancelled by the thousand, and nobody needs a copy for each.
+  if (!result.tokens.empty()) result.prompt_tokens = open.prompt_tokens;
+  open.texts.erase(result.sequence);
+  if (open.texts.empty()) {
+    open_.erase(request);
+    window_.remove(result.request);
+  }
+  sink_(std::move(result));
 }
 
 void RequestBook::accept(const RequestFailed& failure) {
+  window_.remove(failure.request);
   if (open_.erase(failure.request) > 0) sink_(failure);
 }
 
 void RequestBook::close(const std::optional<Failure>& failure) {
   if (!refusal_) refusal_ = failure.value_or(Failure{ErrorKind::Environment, "The job has been stopped."});
   unsent_.clear();
-  for (const auto& [request, sequences] : std::exchange(open_, {})) {
+  window_ = {};
+  for (const auto& [request, open] : std::exchange(open_, {})) {
     if (failure) {
       sink_(RequestFailed{request, *failure});
     } else {
-      end_as_cancelled(request, sequences);
+      end_as_cancelled(request, open);
     }
   }
 }
 
-void RequestBook::end_as_cancelled(RequestId request, const Sequences& sequences) {
-  for (const auto& [sequence, text] : sequences) {
+void RequestBook::end_as_cancelled(RequestId request, const Open& open) {
+  for (const auto& [sequence, text] : open.texts) {
     sink_(SequenceFinished{.request = request, .sequence = sequence, .text = text, .reason = FinishReason::Cancelled});
   }
 }

@@ -6,15 +6,13 @@
 #include <vector>
 
 #include "engine/controller/controller.h"
+#include "engine/controller/request_window.h"
 #include "engine/protocol/messages.h"
 
 namespace lockstep {
 
 /// Throws bad input for a request that a job with `open` others must not take.
 void check_admission(const Request& request, size_t open, bool id_is_taken);
-
-/// The sequences that a request runs, each with its answer so far.
-std::vector<BegunSequence> sequences_of(const Request& request);
 
 /// A job's open requests. It sees to it that each ends exactly once, whatever becomes of the leader.
 class RequestBook {
@@ -28,27 +26,31 @@ class RequestBook {
   void cancel(CancelRequest command);
   void measure() { unsent_.emplace_back(MeasureDevice{}); }
 
-  /// What is queued for the leader, in as few messages as will hold it.
-  std::vector<LeaderCommands> take_unsent();
+  /// What is queued and may go to the leader now, in as few messages as will hold it.
+  std::vector<LeaderCommands> take_unsent(const JobPlan& plan);
 
   /// Passes the leader's report on, unless its request has ended.
+  void accept(const RequestAccepted& accepted) { window_.note_accepted(accepted.request); }
   void accept(const PrefillProgress& progress);
   void accept(const TokenGenerated& token);
-  void accept(const SequenceFinished& result);
+  void accept(SequenceFinished result);
   void accept(const RequestFailed& failure);
 
   /// Ends every open request, with the failure or else as cancelled, and refuses all later ones.
   void close(const std::optional<Failure>& failure);
 
  private:
-  /// The text so far of each unfinished sequence.
-  using Sequences = std::map<int, std::string>;
+  struct Open {
+    std::map<int, std::string> texts;  ///< So far, of each unfinished sequence.
+    std::vector<TokenId> prompt_tokens;
+  };
 
-  void end_as_cancelled(RequestId request, const Sequences& sequences);
+  void end_as_cancelled(RequestId request, const Open& open);
 
   EventSink sink_;
-  std::map<RequestId, Sequences> open_;
-  std::vector<LeaderCommand> unsent_;
+  std::map<RequestId, Open> open_;
+  RequestWindow window_;
+  std::vector<LeaderCommand> unsent_;  ///< Other than requests.
   std::optional<Failure> refusal_;
 };
 
