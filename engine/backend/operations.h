@@ -7,7 +7,15 @@
 
 namespace lockstep {
 
-enum class Activation : uint8_t { None, GeluTanh, Silu, Relu };
+enum class Activation : uint8_t {
+  None,
+  GeluTanh,
+  Silu,
+  Relu,
+  Gelu,       ///< x Φ(x), as gelu.h computes it
+  QuickGelu,  ///< x logistic(1.702 x)
+  ReluSquared,
+};
 
 /// This rank's output rows of a linear layer: activation(W x + b), or, with a gate, activation(G x + g) * (W x + b).
 struct Linear {

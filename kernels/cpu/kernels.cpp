@@ -11,6 +11,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "engine/backend/gelu.h"
 #include "engine/base/error.h"
 #include "engine/base/hash.h"
 #include "kernels/cpu/rows.h"

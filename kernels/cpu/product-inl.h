@@ -5,15 +5,42 @@
 
 namespace lockstep::cpu::HWY_NAMESPACE {
 
-HWY_INLINE Group activate(const Group& x, Activation activation) {
-  if (activation == Activation::None) return x;
-  if (activation == Activation::Relu) {
-    // Not a maximum, which would swallow NaN.
-    return Group::map([](Vector lanes) HWY_ATTR { return hn::IfThenZeroElse(hn::Lt(lanes, splat(0)), lanes); }, x);
+// Not a maximum, which would swallow NaN.
+HWY_INLINE Vector relu_lanes(Vector x) { return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x); }
+
+HWY_INLINE Vector gelu_lanes(Vector x) {
+  const Vector distance = hn::Abs(x);
+  Vector exponent = splat(gelu_coefficient(0));
+  LOCKSTEP_UNROLL for (int term = 1; term < kGeluTerms; ++term) {
+    exponent = hn::MulAdd(exponent, distance, splat(gelu_coefficient(term)));
   }
-  // Both are x / (1 + e^t). For GELU, (1 + tanh(u)) / 2 = 1 / (1 + e^-2u), where u = sqrt(2 / pi) (x + 0.044715 x³).
-  const Group t = activation == Activation::Silu ? Group::all(0) - x
-                                                 : Group::all(-1.5957691216F) * (x + Group::all(0.044715F) * x * x * x);
+  const Vector tail = exp_lanes(exponent * splat(0.693147181F));
+  return x * hn::IfThenElse(hn::Lt(x, splat(0)), tail, splat(1) - tail);
+}
+
+HWY_INLINE Group activate(const Group& x, Activation activation) {
+  // The last three are x / (1 + e^t).
+  Group t = x;
+  switch (activation) {
+    case Activation::None:
+      return x;
+    case Activation::Relu:
+      return Group::map([](Vector lanes) HWY_ATTR { return relu_lanes(lanes); }, x);
+    case Activation::ReluSquared:
+      return Group::map([](Vector lanes) HWY_ATTR { return relu_lanes(lanes) * relu_lanes(lanes); }, x);
+    case Activation::Gelu:
+      return Group::map([](Vector lanes) HWY_ATTR { return gelu_lanes(lanes); }, x);
+    case Activation::Silu:
+      t = Group::all(0) - x;
+      break;
+    case Activation::QuickGelu:
+      t = Group::all(-1.702F) * x;
+      break;
+    case Activation::GeluTanh:
+      // (1 + tanh(u)) / 2 = 1 / (1 + e^-2u), where u = sqrt(2 / pi) (x + 0.044715 x³).
+      t = Group::all(-1.5957691216F) * (x + Group::all(0.044715F) * x * x * x);
+      break;
+  }
   return x / (Group::all(1) + exp(t));
 }
 

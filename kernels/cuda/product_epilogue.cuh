@@ -1,15 +1,28 @@
 #pragma once
 
+#include "engine/backend/gelu.h"
 #include "engine/backend/operations.h"
 #include "kernels/cuda/device_math.cuh"
 
 namespace lockstep::cuda {
 
+__device__ inline float exact_gelu(float x) {
+  float exponent = gelu_coefficient(0);
+#pragma unroll
+  for (int term = 1; term < kGeluTerms; ++term) exponent = __fmaf_rn(exponent, fabsf(x), gelu_coefficient(term));
+  const float tail = power_of_two(exponent);
+  return x * (x < 0 ? tail : 1.0F - tail);
+}
+
 __device__ inline float activate(float x, Activation activation) {
   if (activation == Activation::None) return x;
   if (activation == Activation::Relu) return x < 0 ? 0 : x;  // keeps NaN
-  // Both are x times a logistic function; GELU's tanh(u) is 2 logistic(2u) - 1.
-  const float steepness = activation == Activation::Silu ? x : 1.5957691216F * (x + 0.044715F * x * x * x);
+  if (activation == Activation::ReluSquared) return x < 0 ? 0 : x * x;
+  if (activation == Activation::Gelu) return exact_gelu(x);
+  // The others are x times a logistic function; GELU's tanh(u) is 2 logistic(2u) - 1.
+  float steepness = x;
+  if (activation == Activation::QuickGelu) steepness = 1.702F * x;
+  if (activation == Activation::GeluTanh) steepness = 1.5957691216F * (x + 0.044715F * x * x * x);
   return __fdividef(x, 1.0F + power_of_two(-1.44269504089F * steepness));
 }
 

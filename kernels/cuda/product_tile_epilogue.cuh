@@ -97,6 +97,9 @@ __device__ void finish_tile(const MatrixView& out, const Linear& linear, int fir
   if (linear.activation == Activation::Silu) activate_tile<Activation::Silu>(sums, gated);
   if (linear.activation == Activation::GeluTanh) activate_tile<Activation::GeluTanh>(sums, gated);
   if (linear.activation == Activation::Relu) activate_tile<Activation::Relu>(sums, gated);
+  if (linear.activation == Activation::Gelu) activate_tile<Activation::Gelu>(sums, gated);
+  if (linear.activation == Activation::QuickGelu) activate_tile<Activation::QuickGelu>(sums, gated);
+  if (linear.activation == Activation::ReluSquared) activate_tile<Activation::ReluSquared>(sums, gated);
   if (gated) {
 #pragma unroll
     for (int i = 0; i < kCount / 2; ++i) sums[i] *= sums[kCount / 2 + i];

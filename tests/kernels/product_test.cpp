@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
 
 #include <fmt/core.h>
 #include <malloc.h>
@@ -29,12 +30,19 @@ const std::vector<Shape> kShapes{
     {.inputs = 1040, .outputs = 144, .activation = Activation::GeluTanh, .gated = true},
     {.inputs = 48, .outputs = 20011, .rows = 33},
     {.inputs = 136, .outputs = 40, .biased = true, .activation = Activation::Relu},
+    {.inputs = 144, .outputs = 150, .biased = true, .activation = Activation::Gelu},
+    {.inputs = 152, .outputs = 70, .activation = Activation::Gelu, .gated = true},
+    {.inputs = 160, .outputs = 150, .biased = true, .activation = Activation::QuickGelu},
+    {.inputs = 168, .outputs = 70, .biased = true, .activation = Activation::ReluSquared, .gated = true},
     {.inputs = 4096, .outputs = 80, .activation = Activation::Silu},
     {.inputs = 8192, .outputs = 33},
     {.inputs = 8200, .outputs = 40, .biased = true, .activation = Activation::GeluTanh},
     {.inputs = 14336, .outputs = 24, .biased = true, .activation = Activation::Silu, .gated = true},
     {.inputs = 28672, .outputs = 20, .biased = true},
 };
+
+constexpr std::array kActivations{Activation::GeluTanh, Activation::Silu,      Activation::Relu,
+                                  Activation::Gelu,     Activation::QuickGelu, Activation::ReluSquared};
 
 // Its outputs spread over about ±6, where the activations bend.
 Layer random_layer(const Shape& shape, DType type) {
@@ -201,16 +209,39 @@ TEST(CpuProducts, TakeTheScratchThatThePlanCounts) {
 TEST_P(Products, ActivateTheWholeRangeOfInputs) {
   const std::vector<float> extremes{-60000, -1000, -100, -88.5F, -87.5F, -30, 0, 1e-30F, 30, 87.5F, 88.5F, 1000, 60000};
   const Shape shape{.inputs = 16, .outputs = 1000};
-  const Values x(1, shape.inputs);
-  for (const Activation activation : {Activation::Silu, Activation::GeluTanh}) {
+  const Values x(67, shape.inputs);
+  for (const Activation activation : kActivations) {
+    SCOPED_TRACE(fmt::format("activation {}", static_cast<int>(activation)));
     Layer layer{.weight = Values(shape.outputs, shape.inputs),
                 .bias = random_values(1, shape.outputs, 1, DType::Float32, 15),
                 .activation = activation};
     std::ranges::copy(extremes, layer.bias.elements.begin());
+    std::optional<Values> first;
+    for_each_variant([&](int threads) {
+      TestRank rank(setup_for_product(shape, GetParam(), threads));
+      const Linear linear = rank.linear(layer, {0, shape.outputs}, GetParam());
+      const MatrixView in = rank.input(x, GetParam());
+      const Values out = project(rank, in, linear, DType::Float32);
+      if (!first) first = out;
+      EXPECT_TRUE(SameBits(out, *first));
+      EXPECT_TRUE(SameBits(project(rank, in.first_rows(1), linear, DType::Float32), out.sub_rows({0, 1})));
+    });
+    EXPECT_TRUE(Matches(first.value_or(x), DType::Float32, project_reference(x, layer)));
+  }
+}
+
+TEST_P(Products, ActivateNaNToNaN) {
+  const Shape shape{.inputs = 16, .outputs = 40};
+  for (const Activation activation : kActivations) {
+    Layer layer{
+        .weight = Values(shape.outputs, shape.inputs), .bias = Values(1, shape.outputs), .activation = activation};
+    layer.bias.at(0, 3) = NAN;
     TestRank rank(setup_for_product(shape, GetParam()));
     const Linear linear = rank.linear(layer, {0, shape.outputs}, GetParam());
-    const Values out = project(rank, rank.input(x, GetParam()), linear, DType::Float32);
-    EXPECT_TRUE(Matches(out, DType::Float32, project_reference(x, layer)));
+    for (const int rows : {1, 67}) {
+      const Values out = project(rank, rank.input(Values(rows, shape.inputs), GetParam()), linear, DType::Float32);
+      EXPECT_TRUE(std::isnan(out.at(0, 3))) << "activation " << static_cast<int>(activation) << ", rows " << rows;
+    }
   }
 }
 

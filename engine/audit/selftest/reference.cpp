@@ -34,14 +34,29 @@ Bounded affine(const Values& in, int row, const Values& weight, const Values& sc
 }
 
 Bounded activate(Bounded input, Activation activation) {
-  if (activation == Activation::None) return input;
-  if (activation == Activation::Relu) return {std::max(input.value, 0.0), input.error};
-  constexpr double kSteepestSlope = 1.13;
   const double x = input.value;
-  const double share = activation == Activation::Silu
-                           ? 1 / (1 + std::exp(-x))
-                           : (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
-  return {x * share, kSteepestSlope * input.error + 0x1p-21 * std::abs(x)};
+  const auto times = [&](double share) {
+    constexpr double kSteepestSlope = 1.13;
+    return Bounded{x * share, kSteepestSlope * input.error + 0x1p-21 * std::abs(x)};
+  };
+  const double positive = std::max(x, 0.0);
+  switch (activation) {
+    case Activation::None:
+      break;
+    case Activation::Relu:
+      return {positive, input.error};
+    case Activation::ReluSquared:
+      return {positive * positive, (2 * positive + input.error) * input.error + 0x1p-23 * positive * positive};
+    case Activation::Silu:
+      return times(1 / (1 + std::exp(-x)));
+    case Activation::QuickGelu:
+      return times(1 / (1 + std::exp(-1.702 * x)));
+    case Activation::GeluTanh:
+      return times((1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2);
+    case Activation::Gelu:
+      return times(std::erfc(-x / std::numbers::sqrt2) / 2);
+  }
+  return input;
 }
 
 Values head_of(const Values& qkv, int index, int size) { return qkv.sub_columns(Range{index, index + 1}.scaled(size)); }
