@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -20,6 +21,8 @@ struct StoredTensor {
   std::vector<int64_t> shape;
   int64_t offset = 0;            ///< Of the first element in the file.
   std::vector<int64_t> strides;  ///< In elements, for each dimension. Empty means row after row, without gaps.
+
+  bool is_empty() const { return std::find(shape.begin(), shape.end(), 0) != shape.end(); }
 };
 
 /// The weight files of a model folder, as safetensors or in PyTorch's format. Opening reads only their headers.

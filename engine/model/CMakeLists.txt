@@ -1,7 +1,8 @@
 lockstep_library(model
-  SOURCES config.cpp config_reader.cpp decoder.cpp description.cpp layer_stream.cpp loader.cpp quantize.cpp rotary.cpp
-          share.cpp tensor_table.cpp weights.cpp workspace.cpp families/gpt2.cpp families/gpt_neo.cpp families/gptj.cpp
-          families/llama.cpp families/mistral.cpp families/opt.cpp families/qwen.cpp families/shared_keys.cpp
+  SOURCES checkpoint_match.cpp config.cpp config_reader.cpp decoder.cpp description.cpp layer_stream.cpp loader.cpp
+          quantize.cpp rotary.cpp share.cpp tensor_table.cpp weights.cpp workspace.cpp
+          families/gpt2.cpp families/gpt_neo.cpp families/gptj.cpp families/llama.cpp families/mistral.cpp
+          families/opt.cpp families/qwen.cpp families/rotary_keys.cpp families/shared_keys.cpp
   PUBLIC lockstep::backend
   PRIVATE lockstep::checkpoint)
 

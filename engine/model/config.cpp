@@ -41,6 +41,14 @@ void check_generates_text(const ConfigReader& json) {
   }
 }
 
+/// "auto" names no type.
+std::optional<DType> read_declared_type(const ConfigReader& json) {
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (const auto type = json.has(key) ? parse_dtype(json.text(key)) : std::nullopt) return type;
+  }
+  return std::nullopt;
+}
+
 void check_sizes(const ModelConfig& config) {
   // With these and the limit on layers, a model has under 2^52 bytes, so no sum over its ranks overflows.
   const auto check_limit = [](const char* what, int size, int limit) {
@@ -68,13 +76,15 @@ void check_sizes(const ModelConfig& config) {
 
 }  // namespace
 
-ModelConfig parse_model_config(std::string_view json) {
+ModelConfig parse_model_config(std::string_view json, bool untied_head) {
   const ConfigReader reader(json, "config.json");
   const Family& family = find_family(reader);
   check_generates_text(reader);
   if (reader.has("quantization_config")) reader.refuse("quantization_config", "checkpoints that are not quantised");
   ModelConfig config = family.read(reader);
-  config.declared_type = parse_dtype(reader.text(reader.has("dtype") ? "dtype" : "torch_dtype", ""));
+  if (untied_head) config.tied_head = false;
+  config.declared_type = read_declared_type(reader);
+  config.draft_layers = reader.count("num_nextn_predict_layers").value_or(0);
   check_sizes(config);
   return config;
 }

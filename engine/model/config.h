@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "engine/backend/operations.h"
@@ -49,9 +50,27 @@ struct Llama3Scaling {
   int original_positions = 0;
 };
 
+/// Slows every frequency by `factor`.
+struct LinearScaling {
+  double factor = 1;
+};
+
+/// YaRN keeps the frequencies that make over `beta_fast` turns in the original positions, slows those that make under
+/// `beta_slow` by `factor`, and blends between them by the pair's index.
+struct YarnScaling {
+  double factor = 1;
+  int original_positions = 0;
+  double beta_fast = 32;
+  double beta_slow = 1;
+  bool truncate = true;         ///< Widens the blend to whole pairs.
+  double attention_factor = 1;  ///< Multiplies cosines and sines.
+};
+
+using RotaryScaling = std::variant<std::monostate, LinearScaling, Llama3Scaling, YarnScaling>;
+
 struct RotaryConfig {
   double theta = 10000;
-  std::optional<Llama3Scaling> scaling;
+  RotaryScaling scaling;
   int size = 0;  ///< The elements of a head that are turned.
   bool turns_neighbours = false;
 };
@@ -86,6 +105,7 @@ struct ModelConfig {
   bool scale_scores_by_layer = false;
   bool tied_head = false;
   std::optional<DType> declared_type;
+  int draft_layers = 0;  ///< Stored after the last layer, and not loaded.
 
   std::string_view base_prefix;            ///< Tensor names may or may not start with it.
   std::map<Module, StoredModule> modules;  ///< Those that the model has.
@@ -96,7 +116,7 @@ struct ModelConfig {
 };
 
 /// Reads the text of a config.json. A family or an option that changes the arithmetic and is not supported is refused
-/// by name, as bad input.
-ModelConfig parse_model_config(std::string_view json);
+/// by name, as bad input. `untied_head` is ModelDescription's, and overrules "tie_word_embeddings".
+ModelConfig parse_model_config(std::string_view json, bool untied_head = false);
 
 }  // namespace lockstep

@@ -40,6 +40,7 @@ Decoder::Decoder(ModelConfig config, Share share, const Capacity& capacity, cons
       project_out_(weights.linear(Module::ProjectOut)),
       head_(weights.linear(head_module(config_, share_))),
       stream_(weights.stream()) {
+  head_.bias = weights[{Module::Head, 0, true}];  // Its own, even if it is tied.
   for (const Slices& member : share_.members) vocabularies_.push_back(member.vocabulary);
 
   const int64_t cache_bytes = layer_cache_bytes(config_, share_, capacity);

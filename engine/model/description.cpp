@@ -1,9 +1,8 @@
 #include "engine/model/description.h"
 
-#include "engine/base/error.h"
 #include "engine/base/model_files.h"
 #include "engine/checkpoint/checkpoint.h"
-#include "engine/model/tensor_table.h"
+#include "engine/model/checkpoint_match.h"
 
 namespace lockstep {
 
@@ -13,17 +12,9 @@ ModelDescription describe_model(const std::filesystem::path& folder, WeightSourc
   if (weights == WeightSource::None) return description;
 
   const Checkpoint checkpoint(folder);
-  const Share everything{.layers = {0, config.layers}, .members = split_evenly(config, 1)};
-  for (const LocalTensor& tensor : tensor_table(config, DType::Float32, everything)) {
-    for (const TensorPiece& piece : tensor.pieces) find_stored(checkpoint, config, piece);
-  }
-  // Leaving out layers would give fluent nonsense, not an error.
-  const std::string surplus =
-      fmt::format(fmt::runtime(config.modules.at(Module::Down).name), config.layers) + ".weight";
-  if (checkpoint.find(surplus) != nullptr || checkpoint.find(std::string(config.base_prefix) + surplus) != nullptr) {
-    throw bad_input("The checkpoint holds {}, but its config.json has only {} layers.", surplus, config.layers);
-  }
   description.stored_type = checkpoint.main_type();
+  description.untied_head = stores_untied_head(checkpoint, config);
+  check_tensors(checkpoint, parse_model_config(description.config_json, description.untied_head));
   return description;
 }
 

@@ -71,20 +71,25 @@ class TableBuilder {
   void add(std::initializer_list<Module> modules, int layer = 0) {
     if (!config_.has(*modules.begin())) return;
     table_.push_back(stack(modules, layer, false));
-    if (stored_as(*modules.begin()).has_bias) table_.push_back(stack(modules, layer, true));
+    add_bias(modules, layer);
+  }
+
+  void add_bias(std::initializer_list<Module> modules, int layer = 0) {
+    if (config_.modules.at(*modules.begin()).has_bias) table_.push_back(stack(modules, layer, true));
   }
 
   std::vector<LocalTensor> take() { return std::move(table_); }
 
  private:
-  const StoredModule& stored_as(Module module) const {
-    return config_.modules.at(module == Module::Head && config_.tied_head ? Module::TokenEmbedding : module);
+  /// A tied head shares only its weight.
+  const StoredModule& stored_as(Module module, bool bias) const {
+    return config_.modules.at(module == Module::Head && config_.tied_head && !bias ? Module::TokenEmbedding : module);
   }
 
   LocalTensor stack(std::initializer_list<Module> modules, int layer, bool bias) const {
     LocalTensor tensor{.key = {*modules.begin(), layer, bias}};
     for (const Module module : modules) {
-      const StoredModule& stored = stored_as(module);
+      const StoredModule& stored = stored_as(module, bias);
       const Geometry whole = geometry(module, config_, share_.own());
       tensor.inputs = bias ? 0 : whole.inputs;
       TensorPiece piece{.name = fmt::format(fmt::runtime(stored.name), layer) + (bias ? ".bias" : ".weight"),
@@ -111,6 +116,15 @@ class TableBuilder {
   const Share& share_;
   std::vector<LocalTensor> table_;
 };
+
+std::string weight_name(const ModelConfig& config, Module module) {
+  return std::string(config.modules.at(module).name) + ".weight";
+}
+
+const StoredTensor* find_named(const Checkpoint& checkpoint, const ModelConfig& config, const std::string& name) {
+  const StoredTensor* stored = checkpoint.find(std::string(config.base_prefix) + name);
+  return stored != nullptr ? stored : checkpoint.find(name);
+}
 
 }  // namespace
 
@@ -161,14 +175,32 @@ std::vector<LocalTensor> tensor_table(const ModelConfig& config, DType type, con
   if (share.ends_model(config)) {
     table.add({Module::FinalNorm});
     table.add({Module::ProjectOut});
-    if (head_module(config, share) == Module::Head) table.add({Module::Head});
+    if (head_module(config, share) == Module::Head) {
+      table.add({Module::Head});
+    } else {
+      table.add_bias({Module::Head});
+    }
   }
   return table.take();
 }
 
+const StoredTensor* find_weight(const Checkpoint& checkpoint, const ModelConfig& config, Module module) {
+  const StoredTensor* stored = find_named(checkpoint, config, weight_name(config, module));
+  return stored != nullptr && !stored->is_empty() ? stored : nullptr;
+}
+
 const StoredTensor& find_stored(const Checkpoint& checkpoint, const ModelConfig& config, const TensorPiece& piece) {
-  const StoredTensor* stored = checkpoint.find(std::string(config.base_prefix) + piece.name);
-  if (stored == nullptr) stored = checkpoint.find(piece.name);
+  const StoredTensor* stored = find_named(checkpoint, config, piece.name);
+  // Of two tied weights, a writer may keep either.
+  if (stored == nullptr && config.tied_head && piece.name == weight_name(config, Module::TokenEmbedding)) {
+    stored = find_weight(checkpoint, config, Module::Head);
+  }
+  if (stored == nullptr && piece.name == weight_name(config, Module::Head)) {
+    throw bad_input(
+        "The checkpoint lacks the tensor {}, which its config.json calls for. If the model's head is its embedding, "
+        "set \"tie_word_embeddings\" to true there.",
+        piece.name);
+  }
   if (stored == nullptr) {
     throw bad_input("The checkpoint lacks the tensor {}, which its config.json calls for.", piece.name);
   }

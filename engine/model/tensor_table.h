@@ -67,8 +67,11 @@ WeightBytes count_bytes(std::span<const LocalTensor> table);
 /// Every tensor of a rank. Loading, validation and the memory plan all read this one table.
 std::vector<LocalTensor> tensor_table(const ModelConfig& config, DType type, const Share& share);
 
-/// The module that makes the logits: the embedding itself, if the head is tied and the rank holds both.
+/// The module whose weight makes the logits: the embedding itself, if the head is tied and the rank holds both.
 Module head_module(const ModelConfig& config, const Share& share);
+
+/// The stored weight of a module outside the layers. Null if there is none, or only an empty placeholder.
+const StoredTensor* find_weight(const Checkpoint& checkpoint, const ModelConfig& config, Module module);
 
 /// The stored tensor behind a piece. One that is missing, or has another shape or no weight type, is bad input.
 const StoredTensor& find_stored(const Checkpoint& checkpoint, const ModelConfig& config, const TensorPiece& piece);

@@ -26,7 +26,7 @@ def tensors(count: int) -> dict[str, list[int]]:
     parts = [f"self_attn.{part}" for part in "qkvo"] + [f"mlp.{part}" for part in ("gate", "up", "down")]
     matrices = ["embed_tokens", "lm_head", *(f"layers.0.{part}_proj" for part in parts)]
     vectors = ["norm", "layers.0.input_layernorm", "layers.0.post_attention_layernorm"]
-    vectors += [f"unused.{number}" for number in range(count)]
+    vectors += [f"vision_tower.{number}" for number in range(count)]
     return {f"{name}.weight": [2, 2] for name in matrices} | {f"{name}.weight": [2] for name in vectors}
 
 

@@ -1,5 +1,5 @@
 lockstep_test(cli
-  SOURCES commands_test.cpp generate_test.cpp
+  SOURCES commands_test.cpp edited_configs_test.cpp generate_test.cpp
   LIBRARIES lockstep::cli lockstep::text lockstep::test_program lockstep::test_sshd
   PROGRAMS lockstep)
 

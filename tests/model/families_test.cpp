@@ -3,11 +3,12 @@
 #include <cmath>
 
 #include <fmt/core.h>
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
 #include "engine/base/files.h"
 #include "engine/base/json.h"
+#include "tests/model/edited_model.h"
 #include "tests/model/whole_model.h"
 #include "tests/support/files.h"
 
@@ -43,6 +44,18 @@ TEST_P(Family, IsAsNearToFloat32TransformersAsItsTypeAllows) {
     }
   }
   fmt::print("{}\n", figures);
+}
+
+TEST(Families, MatchTransformersWithOtherActivationsAndRopeScalings) {
+  const Json reference = read_json_file(test::fixture("reference/variants.json"));
+  ASSERT_FALSE(reference["variants"].empty());
+  for (const Json& variant : reference["variants"]) {
+    SCOPED_TRACE(dump_json(variant["family"]) + dump_json(variant["keys"]));
+    test::EditedModel model(variant["family"].get<std::string>());
+    model.config.update(variant["keys"]);
+    const std::vector<double> got = test::WholeModel(model.save(), {.step_tokens = 16}).logprobs(reference["tokens"]);
+    EXPECT_THAT(got, testing::Pointwise(testing::DoubleNear(5e-5), variant["logprobs"].get<std::vector<double>>()));
+  }
 }
 
 }  // namespace

@@ -26,10 +26,10 @@ TEST(Config, WhatWouldChangeTheArithmeticIsRefusedByName) {
   const auto expect_refused = [](const std::string& keys, const char* cause) {
     EXPECT_THAT([&] { llama_with(keys); }, FailsWith(ErrorKind::BadInput, cause)) << keys;
   };
-  expect_refused(R"("rope_scaling": {"type": "yarn"})", "yarn");
-  expect_refused(R"("rope_parameters": {"rope_type": "dynamic"})", "dynamic");
+  expect_refused(R"("rope_scaling": {"type": "longrope"})", "longrope");
+  expect_refused(R"("rope_parameters": {"rope_type": "proportional"})", "proportional");
   expect_refused(R"("partial_rotary_factor": 0.5)", "partial_rotary_factor");
-  expect_refused(R"("hidden_act": "relu2")", "relu2");
+  expect_refused(R"("hidden_act": "xielu")", "xielu");
   expect_refused(R"("quantization_config": {"bits": 4})", "quantization_config");
   expect_refused(R"("architectures": ["LlamaForSequenceClassification"])", "SequenceClassification");
   expect_refused(R"("num_key_value_heads": 5)", "do not divide");

@@ -3,15 +3,16 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engine/base/files.h"
 #include "engine/checkpoint/checkpoint.h"
+#include "engine/model/description.h"
 #include "tests/support/device.h"
 
 namespace lockstep::test {
 
 WholeModel::WholeModel(const std::filesystem::path& folder, const WholeModelOptions& options)
     : capacity_{options.type, options.context, options.context, options.step_tokens, options.step_tokens} {
-  const ModelConfig config = parse_model_config(read_file(folder / "config.json"));
+  const ModelDescription model = describe_model(folder, WeightSource::Checkpoint);
+  const ModelConfig config = parse_model_config(model.config_json, model.untied_head);
   const Share share{.layers = {0, config.layers},
                     .members = split_evenly(config, 1),
                     .int8_weights = options.int8_weights,

@@ -2,12 +2,16 @@
 
 Beside each is forced.json: a random sequence, the float32 log-probability of each of its tokens, and how far from those
 transformers itself is in the 16-bit types (root mean square). The checkpoints of GPT-2 and Llama, which also have
-tokenizers, come from make_fixtures.py.
+tokenizers, come from make_fixtures.py. reference/variants.json has the log-probabilities of those checkpoints with
+other keys in their config.json.
 
 Usage: python tests/reference/make_families.py
 """
 
+import json
 import random
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +58,48 @@ CONFIGS = {
     "qwen3": tf.Qwen3Config(**LLAMA_LIKE, head_dim=36, rope_parameters={"rope_type": "default", "rope_theta": 1e6}),
 }
 
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
+
+
+def in_version_4(**scaling: Any) -> dict[str, Any]:
+    return {"rope_parameters": None, "rope_theta": 5000.0, "rope_scaling": scaling}
+
+
+def in_version_5(**parameters: Any) -> dict[str, Any]:
+    return {"rope_parameters": {"rope_theta": 5000.0} | parameters}
+
+
+VARIANT_LENGTH = 40
+VARIANTS: list[tuple[str, dict[str, Any]]] = [
+    *((name, {"activation_function": "gelu"}) for name in ("gpt2", "gpt-neo", "gpt-j", "opt")),
+    *(("opt", {"activation_function": name}) for name in ("quick_gelu", "relu2", "gelu_accurate", "linear")),
+    *(("mistral", {"hidden_act": name}) for name in ("gelu", "gelu_python", "gelu_python_tanh", "quick_gelu", "relu2")),
+    ("llama", in_version_4(type="linear", factor=2.5)),
+    ("mistral", in_version_5(rope_type="linear", factor=8.0)),
+    ("llama", in_version_4(type="dynamic", factor=2.0)),
+    ("qwen2", in_version_5(rope_type="dynamic", factor=2.0)),
+    ("qwen2", in_version_4(type="yarn", factor=4.0, original_max_position_embeddings=128)),
+    ("qwen3", in_version_4(type="yarn", factor=3.0)),
+    ("qwen3", in_version_5(**YARN) | {"original_max_position_embeddings": 32}),
+    *(
+        ("qwen3", in_version_5(**YARN | keys))
+        for keys in (
+            {},
+            {"factor": None},
+            {"attention_factor": 1.5},
+            {"beta_fast": 8.0, "beta_slow": 2.0},
+            {"beta_fast": 4.0, "beta_slow": 4.0, "truncate": False},
+            {"mscale": 2.0, "mscale_all_dim": 0.5},
+            {"mscale": 2.0, "mscale_all_dim": 0},
+            {"truncate": False},
+            {"truncate": None},
+        )
+    ),
+    ("mistral", in_version_5(rope_type="llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0)),
+    ("gpt-j", {"tie_word_embeddings": True}),
+    ("qwen3", {"tie_word_embeddings": True}),
+]
+
 
 def write_checkpoint(config: Any, folder: Path) -> None:
     """Stored as bfloat16, so that every type starts from the same weights. No bias is 0 and no norm weight is 1."""
@@ -85,6 +131,19 @@ def write_reference(folder: Path) -> None:
     write_json(folder / "forced.json", {"tokens": tokens, "logprobs": logprobs, "distances": distances})
 
 
+def write_variants() -> None:
+    tokens = random.Random(2).choices(range(200), k=VARIANT_LENGTH)
+    variants = []
+    for family, keys in VARIANTS:
+        with tempfile.TemporaryDirectory() as folder:
+            shutil.copy(FIXTURES / family / "model.safetensors", folder)
+            config = json.loads((FIXTURES / family / "config.json").read_text())
+            write_json(Path(folder, "config.json"), config | keys)
+            logprobs = forced_logprobs(Path(folder), torch.float32, tokens).tolist()
+        variants.append({"family": family, "keys": keys, "logprobs": [round(value, 6) for value in logprobs]})
+    write_json(FIXTURES / "reference/variants.json", {"tokens": tokens, "variants": variants})
+
+
 def main() -> None:
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
@@ -92,6 +151,7 @@ def main() -> None:
         write_checkpoint(config, FIXTURES / name)
     for name in ("gpt2", "llama", *CONFIGS):
         write_reference(FIXTURES / name)
+    write_variants()
 
 
 if __name__ == "__main__":

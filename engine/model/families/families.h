@@ -33,7 +33,9 @@ ModelConfig like_llama(const ConfigReader& json, const LlamaVariant& variant);
 int read_layers(const ConfigReader& json, const char* key, int fallback);
 float read_epsilon(const ConfigReader& json, const char* key, double fallback);
 Activation read_activation(const ConfigReader& json, const char* key, const char* fallback);
-RotaryConfig read_rotary(const ConfigReader& json, int head_size);
+
+/// Sets `config.rotary`, and raises `config.max_positions` to the length that the scaling reaches.
+void read_rotary(const ConfigReader& json, ModelConfig& config);
 
 /// For families whose heads make up the hidden size.
 int read_heads(const ConfigReader& json, const char* key, int fallback, int hidden_size);

@@ -4,13 +4,15 @@ namespace lockstep::families {
 namespace {
 
 std::vector<int> read_local_layers(const ConfigReader& json, int layers) {
-  std::vector<std::string> kinds = json.repeated_texts("attention_types");
-  for (int layer = 0; layer < layers && !json.has("attention_types"); ++layer) {
+  // The second key is the first one written out.
+  const char* key = json.either("attention_types", "attention_layers");
+  std::vector<std::string> kinds = json.has("attention_types") ? json.repeated_texts(key) : json.texts(key);
+  for (int layer = 0; layer < layers && !json.has(key); ++layer) {
     kinds.emplace_back(layer % 2 == 0 ? "global" : "local");
   }
   std::vector<int> windows;
   for (const std::string& kind : kinds) {
-    if (kind != "global" && kind != "local") json.refuse("attention_types", "global and local");
+    if (kind != "global" && kind != "local") json.refuse(key, "global and local");
     windows.push_back(kind == "local" ? json.size("window_size", 256) : 0);
   }
   return windows;
@@ -19,16 +21,16 @@ std::vector<int> read_local_layers(const ConfigReader& json, int layers) {
 }  // namespace
 
 ModelConfig gpt_neo(const ConfigReader& json) {
-  const int layers = read_layers(json, "num_layers", 24);
+  const int layers = read_layers(json, json.either("num_layers", "num_hidden_layers"), 24);
   const int hidden = json.size("hidden_size", 2048);
-  const int heads = read_heads(json, "num_heads", 16, hidden);
+  const int heads = read_heads(json, json.either("num_heads", "num_attention_heads"), 16, hidden);
   return {
       .layers = layers,
       .hidden_size = hidden,
       .query_heads = heads,
       .kv_heads = heads,
       .head_size = hidden / heads,
-      .mlp_size = json.size("intermediate_size", 4 * hidden),
+      .mlp_size = json.optional_size("intermediate_size").value_or(4 * hidden),
       .vocabulary = json.size("vocab_size", 50257),
       .max_positions = json.size("max_position_embeddings", 2048),
       .windows = read_local_layers(json, layers),

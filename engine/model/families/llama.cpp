@@ -5,21 +5,20 @@ namespace lockstep::families {
 ModelConfig like_llama(const ConfigReader& json, const LlamaVariant& variant) {
   const int hidden = json.size("hidden_size", 4096);
   const int heads = json.size("num_attention_heads", 32);
-  const int head_size = json.size("head_dim", variant.head_size.value_or(hidden / heads));
-  const int kv_heads = json.is_null("num_key_value_heads") ? heads : variant.kv_heads.value_or(heads);
-  return {
+  // An absent key has the family's default, but an unset one means a KV head for each query head.
+  const int kv_heads = json.is_unset("num_key_value_heads") ? heads : variant.kv_heads.value_or(heads);
+  ModelConfig config{
       .layers = read_layers(json, "num_hidden_layers", 32),
       .hidden_size = hidden,
       .query_heads = heads,
-      .kv_heads = json.size("num_key_value_heads", kv_heads),
-      .head_size = head_size,
+      .kv_heads = json.has("num_key_value_heads") ? json.size("num_key_value_heads") : kv_heads,
+      .head_size = json.optional_size("head_dim").value_or(variant.head_size.value_or(hidden / heads)),
       .mlp_size = json.size("intermediate_size", variant.mlp_size),
       .vocabulary = json.size("vocab_size", variant.vocabulary),
       .max_positions = json.size("max_position_embeddings", variant.max_positions),
       .norm = NormKind::Rms,
       .norm_epsilon = read_epsilon(json, "rms_norm_eps", 1e-6),
       .activation = read_activation(json, "hidden_act", "silu"),
-      .rotary = read_rotary(json, head_size),
       .tied_head = json.flag("tie_word_embeddings", false),
       .base_prefix = "model.",
       .modules =
@@ -38,6 +37,8 @@ ModelConfig like_llama(const ConfigReader& json, const LlamaVariant& variant) {
               {Module::Head, {"lm_head"}},
           },
   };
+  read_rotary(json, config);
+  return config;
 }
 
 ModelConfig llama(const ConfigReader& json) {

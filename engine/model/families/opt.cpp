@@ -41,7 +41,7 @@ ModelConfig opt(const ConfigReader& json) {
   if (config.wiring == Wiring::NormBefore && !json.flag("_remove_final_layer_norm", false)) {
     config.modules[Module::FinalNorm] = {"decoder.final_layer_norm", true};
   }
-  if (const int embedding = json.size("word_embed_proj_dim", hidden); embedding != hidden) {
+  if (const int embedding = json.optional_size("word_embed_proj_dim").value_or(hidden); embedding != hidden) {
     config.narrow_embedding = embedding;
     config.modules[Module::ProjectIn] = {"decoder.project_in"};
     config.modules[Module::ProjectOut] = {"decoder.project_out"};

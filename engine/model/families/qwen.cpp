@@ -12,7 +12,7 @@ ModelConfig qwen(const ConfigReader& json, std::optional<int> head_size, bool qk
                                          .qkv_bias = qkv_bias,
                                          .output_bias = output_bias});
   if (json.flag("use_sliding_window", false)) {
-    config.windows = read_windows(json, config.layers, json.count("max_window_layers").value_or(28));
+    config.windows = read_windows(json, config.layers, json.integer("max_window_layers", -1, 28));
   }
   return config;
 }
