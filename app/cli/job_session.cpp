@@ -1,6 +1,7 @@
 #include "app/cli/job_session.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "app/cli/cluster/host_dialogue.h"
@@ -12,14 +13,12 @@
 #include "engine/base/units.h"
 
 namespace lockstep::cli {
-namespace {
 
 void show_ready(const JobReady& ready) {
   terminal().clear_progress();
   if (ready.model.inexact) terminal().note(*ready.model.inexact);
+  for (const std::string& note : ready.model.notes) terminal().note(note);
 }
-
-}  // namespace
 
 void show_log(const LogLine& line) {
   terminal().note(line.rank ? fmt::format("[{} rank {}] {}", line.host, *line.rank, line.text)
@@ -35,7 +34,9 @@ void show_verdict(const Verdict& verdict, const std::optional<std::string>& inci
 }
 
 bool is_news(const VerdictChanged& change, const std::optional<Verdict>& shown) {
-  return change.permanent || !shown || shown->kind != change.verdict->kind || shown->ranks != change.verdict->ranks;
+  const Verdict& verdict = *change.verdict;
+  return change.permanent || !shown || shown->kind != verdict.kind || shown->ranks != verdict.ranks ||
+         (verdict.names_links && !shown->names_links);
 }
 
 void SessionOptions::declare(const OptionGroup& options) {
@@ -48,7 +49,7 @@ JobSession::JobSession(const SessionOptions& options, LaunchGoal goal)
     : JobSession(options,
                  [](EventSink sink) { return start_supervised_controller(default_node_program(), std::move(sink)); }) {
   owns_job_ = true;
-  send(LaunchJob{options.job, goal});
+  send(LaunchJob{options.job, goal, options.job.faults.recover});
 }
 
 JobSession::JobSession(const SessionOptions& options, const ControllerFactory& make_controller)
@@ -80,12 +81,11 @@ Event JobSession::next() {
 
 std::optional<Event> JobSession::poll(std::chrono::milliseconds patience) {
   heed_interrupt();
+  check_grace();
   std::optional<Event> event = events_.pop(patience);
   if (event) {
     loaded_ = loaded_ || std::holds_alternative<JobReady>(*event);
     show(*event);
-  } else {
-    check_grace();
   }
   return event;
 }
@@ -108,11 +108,9 @@ void JobSession::show(const Event& event) {
                         [&](const JobRestarting& restart) { show_restart(restart); }, ended,
                         [](const auto& /*for_the_command*/) {}},
              event);
-  if (std::holds_alternative<VerdictChanged>(event)) check_grace();
 }
 
 void JobSession::show_loading(const Telemetry& telemetry) const {
-  check_grace();  // Steady telemetry leaves no quiet moment for that.
   if (loaded_) return;
   int64_t loaded_bytes = 0;
   RankPhase slowest = RankPhase::Joining;
@@ -126,10 +124,10 @@ void JobSession::show_loading(const Telemetry& telemetry) const {
 }
 
 void JobSession::judge(const VerdictChanged& change) {
-  const std::optional<Verdict> before = clock_.stall() ? clock_.stall()->verdict : std::nullopt;
+  const VerdictChanged before = clock_.stall().value_or(VerdictChanged{});
   clock_.note(change);
   if (!change.verdict) {
-    if (before) terminal().note("The job is moving again.");
+    if (before.verdict) terminal().note("The job is moving again.");
     return;
   }
   const Verdict& verdict = *change.verdict;
@@ -138,31 +136,34 @@ void JobSession::judge(const VerdictChanged& change) {
     if (slow_ranks_.insert(verdict.ranks).second) show_verdict(verdict, change.incident);
     return;
   }
-  if (is_news(change, before)) show_verdict(verdict, change.incident);
+  if (is_news(change, before.verdict)) show_verdict(verdict, change.incident);
   if (change.permanent) throw fault_of(change);
-  if (verdict.kind == VerdictKind::NonFinite) {
-    request_verdict_ = change;
-    return;
-  }
-  const double grace = grace_seconds(options_.job, verdict.kind);
-  if (may_clear(verdict.kind) && grace > 0 && (!before || before->kind != verdict.kind)) {
-    terminal().note(fmt::format("{} the job unless it moves within {:g} s ({}).",
-                                options_.job.faults.recover ? "Restarting" : "Stopping", grace,
-                                verdict.kind == VerdictKind::Unreachable ? "--reconnect-grace" : "--stall-grace"));
-  }
+  request_verdict_ = change;
+  if (is_stall(change) && may_clear(verdict.kind) && !shares_grace(before, change)) show_grace(change);
+}
+
+void JobSession::show_grace(const VerdictChanged& change) const {
+  const double grace = grace_seconds(options_.job, change);
+  if (grace <= 0) return;
+  const bool is_back = change.backoff_seconds > 0;
+  terminal().note(
+      fmt::format("{}{} the job unless it moves within {:g} s ({}{}).", is_back ? "The hosts reach each other. " : "",
+                  options_.job.faults.recover ? "Restarting" : "Stopping", is_back ? std::ceil(grace) : grace,
+                  change.outage ? "--reconnect-grace" : "--stall-grace", is_back ? ", after TCP's back-off" : ""));
 }
 
 void JobSession::show_restart(const JobRestarting& restart) {
   clock_ = {};
   slow_ranks_.clear();
   loaded_ = false;
-  terminal().note(
-      fmt::format("{} This is attempt {} of {}.", restart.reason, restart.attempt, options_.job.faults.restart_limit));
+  const std::string count =
+      fmt::format(" This is attempt {} of {}.", restart.attempt, options_.job.faults.restart_limit);
+  terminal().note(restart.attempt > 0 ? restart.reason + count : restart.reason);
 }
 
-void JobSession::check_grace() const {
+void JobSession::check_grace() {
   if (!clock_.has_outlasted_grace(options_.job)) return;
-  if (options_.job.faults.stall_grace_seconds > 0) terminal().note("It has not moved.");
+  if (grace_seconds(options_.job, *clock_.stall()) > 0) terminal().note("It has not moved.");
   throw fault_of(*clock_.stall());
 }
 
@@ -171,7 +172,8 @@ JobFault JobSession::fault_of(const VerdictChanged& change) const {
 }
 
 void JobSession::raise(const RequestFailed& failed) const {
-  if (failed.nonfinite_step && request_verdict_) throw fault_of(*request_verdict_);
+  if (failed.crashed_ranks) terminal().note("lockstep: " + failed.failure.message);
+  if ((failed.nonfinite_step || failed.crashed_ranks) && request_verdict_) throw fault_of(*request_verdict_);
   throw Error(failed.failure.kind, failed.failure.message);
 }
 

@@ -81,8 +81,9 @@ class JobSession {
   void show(const Event& event);
   void show_loading(const Telemetry& telemetry) const;
   void judge(const VerdictChanged& change);
+  void show_grace(const VerdictChanged& change) const;
   void show_restart(const JobRestarting& restart);
-  void check_grace() const;
+  void check_grace();
   JobFault fault_of(const VerdictChanged& change) const;
 
   DeferredInterrupts interrupts_;
@@ -95,8 +96,8 @@ class JobSession {
   int64_t weight_bytes_ = 0;
   bool owns_job_ = false;
   bool saw_verdict_ = false;
-  std::set<std::vector<int>> slow_ranks_;  ///< That the user has been warned of.
-  std::optional<VerdictChanged> request_verdict_;
+  std::set<std::vector<int>> slow_ranks_;          ///< That the user has been warned of.
+  std::optional<VerdictChanged> request_verdict_;  ///< The latest that may have failed a single request.
   StallClock clock_;
   std::unique_ptr<Controller> controller_;
 };
@@ -104,6 +105,7 @@ class JobSession {
 /// These write to standard error.
 void show_verdict(const Verdict& verdict, const std::optional<std::string>& incident = std::nullopt);
 void show_log(const LogLine& line);
+void show_ready(const JobReady& ready);
 
 /// Whether the change, which has a verdict, does more than reword the one that has been shown.
 bool is_news(const VerdictChanged& change, const std::optional<Verdict>& shown);

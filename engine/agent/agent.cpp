@@ -17,6 +17,8 @@
 #include "engine/agent/supervised_rank.h"
 #include "engine/base/files.h"
 #include "engine/base/queue.h"
+#include "engine/base/secrets.h"
+#include "engine/checkpoint/hub_settings.h"
 #include "engine/protocol/codec.h"
 
 namespace lockstep {
@@ -100,7 +102,7 @@ class Agent {
     while (::read(signals_.get(), &signal, sizeof signal) > 0) {
       if (signal.ssi_signo == SIGCHLD) continue;
       log(fmt::format("The agent got signal {}, and stops the job.", signal.ssi_signo));
-      stop_within(0ms);
+      quit({.signal = static_cast<int>(signal.ssi_signo)});
     }
   }
 
@@ -112,9 +114,17 @@ class Agent {
         std::visit([this](const auto& message) { handle(message); }, std::get<ToAgent>(arrival));
       }
     }
-    const bool silent = controller_.silence() > limits_.silence;
-    if (silent && !kill_time_) log("The controller has gone silent, so the agent stops the job.");
-    if (silent || !controller_.open()) stop_within(0ms);
+    if (controller_.silence() > limits_.silence) {
+      if (!kill_time_) log("The controller has gone silent, so the agent stops the job.");
+      quit({.silence_seconds = std::chrono::duration<double>(controller_.silence()).count()});
+    }
+    if (!controller_.open()) stop_within(0ms);
+  }
+
+  /// The reason goes first, so that the ranks' ends are not taken for faults of theirs.
+  void quit(const AgentQuit& reason) {
+    if (!kill_time_) send(reason);
+    stop_within(0ms);
   }
 
   // The line has dealt with these.
@@ -137,7 +147,11 @@ class Agent {
   void handle(const FindModel& request) {
     answer_later(errands_, [this, request](ErrandThread::Line& line) -> FromAgent {
       try {
-        return find_model(request, reporter<DownloadProgress>(line), reporter<HashProgress>(line));
+        ModelFound model = find_model(request, reporter<DownloadProgress>(line), reporter<HashProgress>(line));
+        line.post([this, model] { model_ = model; });
+        return model;
+      } catch (const TokenNeeded& need) {
+        return TokenWanted{need.cached_commit};
       } catch (const ModelAbsent& error) {
         return ModelFailed{to_failure(error), true};
       } catch (const std::exception& error) {
@@ -177,14 +191,24 @@ class Agent {
 
   void handle(const StartRanks& request) {
     apply(request.environment);  // The errands that read it are over.
-    const auto forward = [this](const FromAgent& message) {
-      std::holds_alternative<RankLogged>(message) ? send_if_room(message) : send(message);
-    };
+    if (!secrets_) secrets_.emplace(own_environment());
+    for (const char* name : kHubTokenVariables) ::unsetenv(name);  // Ranks download nothing.
+    const auto forward = [this](const FromAgent& message) { forward_from_rank(message); };
     try {
-      for (const RankSpec& spec : request.ranks) ranks_.emplace_back(spec, request.crowded, forward);
+      for (const RankSpec& spec : request.ranks) ranks_.emplace_back(spec, request.crowded, *secrets_, forward);
     } catch (const std::exception& error) {
       send(to_failure(error));
     }
+  }
+
+  void forward_from_rank(const FromAgent& message) {
+    if (std::holds_alternative<RankLogged>(message)) return send_if_room(message);
+    const auto* reported = std::get_if<RankReported>(&message);
+    if (reported == nullptr || !std::holds_alternative<RankReady>(reported->report)) return send(message);
+    answer_later(side_errands_, [model = model_, message](auto& /*line*/) {
+      require_unchanged(model);
+      return message;
+    });
   }
 
   void handle(const Published& entry) { tell_ranks(entry); }
@@ -270,6 +294,8 @@ class Agent {
   ErrandThread side_errands_;  ///< For what must not wait behind a download or a sick driver.
   std::shared_ptr<Queue<std::string>> blocks_ = std::make_shared<Queue<std::string>>();
   std::optional<ProbeListener> probe_listener_;
+  ModelFound model_;
+  std::optional<Secrets> secrets_;  ///< Of the ranks' variables, among them those that only this host's login sets.
   std::list<SupervisedRank> ranks_;
   std::list<SupervisedRank> dismissed_;  ///< Kept, since an errand may still refer to them.
   bool dismissing_ = false;

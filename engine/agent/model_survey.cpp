@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "engine/base/files.h"
+#include "engine/base/hash.h"
 #include "engine/checkpoint/hub_cache.h"
 #include "engine/checkpoint/hub_settings.h"
 
@@ -14,27 +15,43 @@ namespace fs = std::filesystem;
 
 constexpr size_t kMaxEntries = 5000;
 
+uint64_t stamp_model(const fs::path& folder) {
+  return hash_combine(stamp_files(list_text_files(folder)), stamp_files(list_weight_files(folder)));
+}
+
 }  // namespace
 
 ModelFound find_model(const FindModel& wanted, const DownloadObserver& downloading, const DownloadObserver& hashing) {
+  std::error_code absent;
+  const std::string& name = fs::is_directory(wanted.pinned_folder, absent) ? wanted.pinned_folder : wanted.name;
+  const auto locate = [&](ModelParts parts) {
+    return fs::canonical(locate_model(name, parts, downloading, wanted.hub));
+  };
   // A config that cannot run, such as a quantised one, is refused before its weights are downloaded.
-  ModelFound model{.folder = fs::absolute(locate_model(wanted.name, ModelParts::Config, downloading))};
+  ModelFound model{.folder = locate(ModelParts::Config)};
   model.description = describe_model(model.folder, WeightSource::None);
+  if (wanted.weights == WeightNeed::Required) {
+    model.folder = locate(ModelParts::Everything);
+    model.stamp = stamp_model(model.folder);
+  }
+  if (wanted.hash_files) model.text_hashes = hash_files(list_text_files(model.folder), hashing);
   if (wanted.weights == WeightNeed::None) return model;
 
-  const bool required = wanted.weights == WeightNeed::Required;
-  if (required) model.folder = fs::absolute(locate_model(wanted.name, ModelParts::Everything, downloading));
   try {
     model.description = describe_model(model.folder, WeightSource::Checkpoint);
   } catch (const Error& error) {
-    if (required) throw;
-    if (std::error_code absent; fs::is_directory(expand_home(wanted.name), absent)) {
-      model.weights_failure = to_failure(error);
-    }
+    if (wanted.weights == WeightNeed::Required) throw;
+    if (fs::is_directory(expand_home(name), absent)) model.weights_failure = to_failure(error);
     return model;
   }
-  if (wanted.hash_weights) model.weight_hashes = hash_files(list_weight_files(model.folder), hashing);
+  if (wanted.hash_files) model.weight_hashes = hash_files(list_weight_files(model.folder), hashing);
   return model;
+}
+
+void require_unchanged(const ModelFound& model) {
+  if (!model.stamp || *model.stamp == stamp_model(model.folder)) return;
+  throw environment_error("The model in {} changed while it was being loaded. Launch again once it is written.",
+                          model.folder);
 }
 
 FolderListed list_folder(const std::string& path) {

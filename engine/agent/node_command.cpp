@@ -2,6 +2,8 @@
 
 #include <chrono>
 #include <iterator>
+#include <mutex>
+#include <set>
 #include <sstream>
 #include <thread>
 
@@ -26,6 +28,9 @@ std::optional<std::filesystem::path> bundle_folder_of(const std::filesystem::pat
 void keep_bundle_marked(const std::filesystem::path& program) {
   const std::optional<std::filesystem::path> bundle = bundle_folder_of(program);
   if (!bundle) return;
+  static std::mutex mutex;
+  static std::set<std::filesystem::path> marked;
+  if (const std::lock_guard lock(mutex); !marked.insert(*bundle).second) return;
   // Nobody waits for it, since a network disk can hold it up.
   std::thread([folder = bundle->string()] {
     for (;; std::this_thread::sleep_for(std::chrono::hours(1))) ::utime(folder.c_str(), nullptr);

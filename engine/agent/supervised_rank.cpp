@@ -32,8 +32,9 @@ std::vector<std::string> rank_command(int rank) {
 
 }  // namespace
 
-SupervisedRank::SupervisedRank(const RankSpec& spec, bool batch_scheduling, Forward forward)
-    : forward_(std::move(forward)),
+SupervisedRank::SupervisedRank(const RankSpec& spec, bool batch_scheduling, const Secrets& secrets, Forward forward)
+    : secrets_(secrets),
+      forward_(std::move(forward)),
       device_(spec.plan.ranks.at(spec.rank).device),
       leads_(spec.rank == spec.plan.leader()),
       stillness_(spec.model_folder, device_.kind == DeviceKind::Cuda) {
@@ -65,7 +66,7 @@ bool SupervisedRank::serve() {
   if (!exit) return false;
   forward_log(log_.finish());
   exit->failure = failure_;
-  exit->log_tail = log_.tail();
+  exit->log_tail = log_tail();
   status_.exit = std::move(exit);
   status_.process = ProcessState::Exited;
   last_move_ = Clock::now();
@@ -75,7 +76,7 @@ bool SupervisedRank::serve() {
 void SupervisedRank::read_link() {
   const Overloaded handle{[&](const RankStarted& started) { status_.process_id = started.process_id; },
                           [&](const Failure& failure) {
-                            failure_ = failure;
+                            failure_ = Failure{failure.kind, secrets_.redact(failure.message)};
                             failure_time_ = Clock::now();
                           },
                           [&](const auto& for_controller) { forward_(for_controller); }};
@@ -88,11 +89,18 @@ void SupervisedRank::read_link() {
 }
 
 void SupervisedRank::forward_log(const std::vector<std::string>& lines) {
-  for (const std::string& line : lines) {
+  for (const std::string& written : lines) {
+    const std::string line = secrets_.redact(written);
     if (const size_t warning = line.find("NCCL WARN "); warning != std::string::npos)
       status_.nccl_error = line.substr(warning);
     forward_(RankLogged{status_.rank, line});
   }
+}
+
+std::vector<std::string> SupervisedRank::log_tail() const {
+  std::vector<std::string> lines;
+  for (const std::string& line : log_.tail()) lines.push_back(secrets_.redact(line));
+  return lines;
 }
 
 const RankStatus& SupervisedRank::observe() {
@@ -116,7 +124,7 @@ const RankStatus& SupervisedRank::observe() {
   const RankPhase phase = status_.recorder.phase;
   const bool suspect = phase == RankPhase::Halted || status_.heartbeat_age_seconds > kStillSeconds ||
                        (phase != RankPhase::Idle && status_.unmoved_seconds > kStillSeconds);
-  status_.log_tail = suspect && !exited() ? log_.tail() : std::vector<std::string>();
+  status_.log_tail = suspect && !exited() ? log_tail() : std::vector<std::string>();
   return status_;
 }
 

@@ -7,6 +7,7 @@
 #include "engine/agent/connection.h"
 #include "engine/agent/inspection/stillness.h"
 #include "engine/agent/process.h"
+#include "engine/base/secrets.h"
 #include "engine/protocol/messages.h"
 
 namespace lockstep {
@@ -16,8 +17,8 @@ class SupervisedRank {
  public:
   using Forward = std::function<void(const FromAgent&)>;
 
-  /// Starts the rank. `forward` gets what it says and logs.
-  SupervisedRank(const RankSpec& spec, bool batch_scheduling, Forward forward);
+  /// Starts the rank. `forward` gets what it says and logs, without the secrets, which must outlive this.
+  SupervisedRank(const RankSpec& spec, bool batch_scheduling, const Secrets& secrets, Forward forward);
 
   const DeviceInfo& device() const { return device_; }
   int process_id() const { return status_.process_id; }
@@ -42,7 +43,9 @@ class SupervisedRank {
 
   void read_link();
   void forward_log(const std::vector<std::string>& lines);
+  std::vector<std::string> log_tail() const;
 
+  const Secrets& secrets_;
   Forward forward_;
   DeviceInfo device_;
   bool leads_;

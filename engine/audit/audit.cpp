@@ -113,8 +113,9 @@ class Audit {
     }
     VerdictChanged change{verdict_on(dispute, plan_, report_.replays), true};
     OpenRequests audited([](const Event&) {});
-    for (Request request : requests_) audited.add(request);
-    incidents_.record(change, audited);
+    for (const Request& request : requests_) audited.add(request);
+    incidents_.note_requests(audited);
+    incidents_.record(change);
     report_.verdict = change.verdict;
     report_.incident = change.incident;
     end(AuditOutcome::Faulty, change.verdict.value_or(Verdict{}).message);

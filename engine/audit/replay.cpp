@@ -5,13 +5,10 @@
 #include <utility>
 
 #include "engine/base/overloaded.h"
-#include "engine/supervisor/supervisor.h"
+#include "engine/supervisor/stall_clock.h"
 
 namespace lockstep {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-using Seconds = std::chrono::duration<double>;
 
 constexpr std::chrono::milliseconds kPatience{50};
 constexpr size_t kMostSurroundings = 4096;
@@ -27,7 +24,7 @@ class Follower {
   bool ended() const { return ended_; }
 
   bool is_done() {
-    if (stall_ && Clock::now() >= grace_end_) replay.fault = std::exchange(stall_, std::nullopt);
+    if (stall_.is_overdue(options_)) replay.fault = stall_.stall();
     if (replay.cancelled || replay.fault || replay.failure || is_incomparable(replay)) return true;
     if (reached_.empty()) return false;
     const int64_t slowest = std::ranges::min(reached_);
@@ -83,15 +80,8 @@ class Follower {
   void note(const RequestFailed& failed) { replay.failure = failed.failure; }
 
   void note(const VerdictChanged& change) {
-    if (!change.verdict || change.verdict->kind == VerdictKind::Slow) {
-      stall_.reset();
-    } else if (change.permanent || change.verdict->kind == VerdictKind::NonFinite) {
-      replay.fault = change;
-    } else {
-      if (!stall_) stall_named_ = Clock::now();
-      grace_end_ = stall_named_ + Seconds(grace_seconds(options_, change.verdict->kind));
-      stall_ = change;
-    }
+    stall_.note(change);
+    if (change.verdict && (change.permanent || change.verdict->kind == VerdictKind::NonFinite)) replay.fault = change;
   }
 
   void note(const JobEnded& end) {
@@ -106,9 +96,7 @@ class Follower {
   std::vector<int64_t> reached_;  ///< The last step that each rank has traced.
   bool ready_ = false;
   bool ended_ = false;
-  std::optional<VerdictChanged> stall_;
-  Clock::time_point stall_named_;
-  std::chrono::time_point<Clock, Seconds> grace_end_;
+  StallClock stall_;
 };
 
 }  // namespace

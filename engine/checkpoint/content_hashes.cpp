@@ -1,8 +1,10 @@
 #include "engine/checkpoint/content_hashes.h"
 
+#include <algorithm>
 #include <ctime>
 #include <fstream>
 #include <set>
+#include <utility>
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -11,6 +13,7 @@
 #include "engine/base/error.h"
 #include "engine/base/files.h"
 #include "engine/base/hash.h"
+#include "engine/base/model_files.h"
 #include "engine/base/unique_fd.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/checkpoint/hub_cache.h"
@@ -67,6 +70,13 @@ uint64_t hash_file(const fs::path& path, const Proceed& proceed) {
 
 }  // namespace
 
+std::optional<std::string> first_difference(const std::vector<FileHash>& one, const std::vector<FileHash>& other) {
+  const auto [ours, theirs] = std::ranges::mismatch(one, other);
+  if (ours == one.end()) return theirs == other.end() ? std::nullopt : std::optional(theirs->name);
+  const bool has_theirs = theirs == other.end() || std::ranges::count(one, theirs->name, &FileHash::name) > 0;
+  return has_theirs ? ours->name : theirs->name;
+}
+
 std::vector<FileHash> hash_files(const std::vector<fs::path>& files, const DownloadObserver& observer) {
   int64_t total_bytes = 0;
   for (const fs::path& file : files) total_bytes += size_on_disk(file);
@@ -87,6 +97,30 @@ std::vector<fs::path> list_weight_files(const fs::path& folder) {
   std::set<fs::path> files;
   for (const StoredTensor& tensor : checkpoint.tensors()) files.insert(tensor.file);
   return {files.begin(), files.end()};
+}
+
+std::vector<fs::path> list_text_files(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const std::string& name : text_file_names()) {
+    try {
+      check_model_file(folder / name);
+      if (std::cmp_less_equal(size_on_disk(folder / name), kMaxModelFileBytes)) files.push_back(folder / name);
+    } catch (const Error&) {
+      continue;  // Whoever needs it will say what is wrong with it.
+    }
+  }
+  return files;
+}
+
+uint64_t stamp_files(const std::vector<fs::path>& files) {
+  uint64_t stamp = 0;
+  for (const fs::path& file : files) {
+    struct stat state{};
+    ::stat(file.c_str(), &state);
+    stamp = hash_combine(hash_combine(stamp, state.st_ino), state.st_size);
+    stamp = hash_combine(hash_combine(stamp, state.st_mtim.tv_sec), state.st_mtim.tv_nsec);
+  }
+  return stamp;
 }
 
 }  // namespace lockstep

@@ -99,6 +99,10 @@ std::vector<std::string> cached_model_names(const fs::path& root) {
   return names;
 }
 
+std::string commit_of_snapshot(const fs::path& folder) {
+  return folder.parent_path().filename() == "snapshots" ? folder.filename().string() : "";
+}
+
 int64_t size_on_disk(const fs::path& path) {
   std::error_code absent;
   const uintmax_t size = fs::file_size(path, absent);

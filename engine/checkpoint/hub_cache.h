@@ -45,6 +45,9 @@ class HubCache {
 /// The names of the models of which the cache has a main branch, in order.
 std::vector<std::string> cached_model_names(const std::filesystem::path& root);
 
+/// The commit of a snapshot's folder. Empty for any other folder.
+std::string commit_of_snapshot(const std::filesystem::path& folder);
+
 /// Zero if there is no such file.
 int64_t size_on_disk(const std::filesystem::path& path);
 

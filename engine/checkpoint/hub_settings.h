@@ -1,10 +1,17 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <filesystem>
+#include <span>
 #include <string>
 
+#include "engine/base/setting.h"
+
 namespace lockstep {
+
+/// The variables that may hold the hub's token. The first that is set counts.
+inline constexpr std::array kHubTokenVariables = {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"};
 
 /// What the Hugging Face variables say, read as huggingface_hub reads them.
 struct HubSettings {
@@ -15,7 +22,8 @@ struct HubSettings {
   std::chrono::seconds lookup_patience{};
   std::chrono::seconds download_patience{};
 
-  static HubSettings from_environment();
+  /// `overrides` win over this process's variables, and a later one over an earlier.
+  static HubSettings from_environment(std::span<const Setting> overrides = {});
 };
 
 /// Replaces a leading `~` with the home folder.

@@ -22,6 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
+constexpr const char* kMainBranch = "main";
 constexpr const char* kConfigFile = "config.json";
 constexpr std::array kSettingsFiles = {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
                                        "added_tokens.json", "chat_template.jinja"};
@@ -59,8 +60,8 @@ bool has_text(const HubCache& cache, const std::string& commit) {
 }
 
 /// The snapshot to use without the hub, if it has the parts.
-std::optional<fs::path> cached_snapshot(const HubCache& cache, ModelParts parts) {
-  const auto commit = cache.main_commit();
+std::optional<fs::path> cached_snapshot(const HubCache& cache, ModelParts parts, const std::string& wanted = {}) {
+  const auto commit = wanted.empty() ? cache.main_commit() : wanted;
   if (!commit || !cache.holds(*commit, kConfigFile)) return std::nullopt;
   if (parts == ModelParts::Text && !has_text(cache, *commit)) return std::nullopt;
   if (parts == ModelParts::Everything && !has_weights(cache, *commit)) return std::nullopt;
@@ -76,6 +77,7 @@ class SnapshotUpdate {
   }
 
   const std::string& commit() const { return commit_; }
+  bool has_downloads() const { return !missing_.empty(); }
 
   void add_text() {
     for (const char* file : kSettingsFiles) add(file);
@@ -156,10 +158,10 @@ class SnapshotUpdate {
   std::vector<HubFile> missing_;
 };
 
-HubFile look_up_config(HubClient& hub, const std::string& model) {
-  const HubLookup found = hub.look_up("main", kConfigFile);
+HubFile look_up_config(HubClient& hub, const std::string& model, const std::string& revision) {
+  const HubLookup found = hub.look_up(revision, kConfigFile);
   if (found.certainly_absent) {
-    refuse_marked_model(model, [&](const std::string& file) { return hub.look_up("main", file).file.has_value(); });
+    refuse_marked_model(model, [&](const std::string& file) { return hub.look_up(revision, file).file.has_value(); });
     throw bad_input("{} has no {}, so it is not a transformers model. If it holds GGUF files, use their original.",
                     model, kConfigFile);
   }
@@ -167,37 +169,50 @@ HubFile look_up_config(HubClient& hub, const std::string& model) {
   return *found.file;
 }
 
-fs::path locate_on_hub(const std::string& model, ModelParts parts, const DownloadObserver& observer) {
-  const HubSettings settings = HubSettings::from_environment();
+fs::path locate_on_hub(const std::string& model, ModelParts parts, const DownloadObserver& observer,
+                       const HubAccess& access) {
+  HubSettings settings = HubSettings::from_environment();
+  if (!access.token.empty()) settings.token = access.token;
   const HubCache cache(settings.cache, model);
+  const bool follows_main = access.commit.empty();
+  const auto cached = [&] { return cached_snapshot(cache, parts, access.commit); };
   if (settings.offline) {
-    if (auto snapshot = cached_snapshot(cache, parts)) return *snapshot;
+    if (auto snapshot = cached()) return *snapshot;
     throw ModelAbsent(environment_error(
         "The model {} is not a folder here, is not complete in {}, and HF_HUB_OFFLINE forbids a download.", model,
         settings.cache.string()));
   }
 
-  // A newer commit could not be stored.
-  if (auto snapshot = cache.is_read_only() ? cached_snapshot(cache, parts) : std::nullopt) return *snapshot;
+  // A newer commit is not wanted, or could not be stored.
+  const bool is_final = !follows_main && (parts == ModelParts::Config || has_text(cache, access.commit));
+  if (auto snapshot = is_final || cache.is_read_only() ? cached() : std::nullopt) return *snapshot;
 
   HubClient hub(settings, model);
   std::optional<SnapshotUpdate> update;
   try {
-    update.emplace(hub, cache, look_up_config(hub, model));
+    update.emplace(hub, cache, look_up_config(hub, model, follows_main ? kMainBranch : access.commit));
     if (parts != ModelParts::Config) update->add_text();
     if (parts == ModelParts::Everything) update->add_weights(model);
   } catch (const Error& error) {
-    if (auto snapshot = cached_snapshot(cache, parts)) return *snapshot;
+    const std::optional<fs::path> snapshot = cached();
+    const bool was_refused = dynamic_cast<const NetworkError*>(&error) == nullptr;
+    if (access.token_on_request && was_refused && (follows_main || !snapshot)) {
+      throw TokenNeeded(snapshot ? snapshot->filename().string() : "");
+    }
+    if (snapshot) return *snapshot;
     if (error.kind() == ErrorKind::BadInput) throw;
     throw ModelAbsent(
         environment_error("The model {} is not a folder here, and cannot be downloaded. {}", model, error.what()));
   }
+  if (access.token_on_request && update->has_downloads()) throw TokenNeeded();
   update->check_room(settings.cache);
   update->download(observer);
 
   // Offline use follows the branch, so it stays with the old weights until the new ones are here.
   const std::string& commit = update->commit();
-  if (has_weights(cache, commit) || !cached_snapshot(cache, ModelParts::Everything)) cache.set_main_commit(commit);
+  if (follows_main && (has_weights(cache, commit) || !cached_snapshot(cache, ModelParts::Everything))) {
+    cache.set_main_commit(commit);
+  }
   return cache.snapshot(commit);
 }
 
@@ -208,7 +223,24 @@ bool is_hub_name(std::string_view name) {
   return is_hub_word(name.substr(0, slash)) && (slash == std::string_view::npos || is_hub_word(name.substr(slash + 1)));
 }
 
-fs::path locate_model(const std::string& name, ModelParts parts, const DownloadObserver& observer) {
+std::optional<std::string> find_main_commit(const std::string& model, HubSettings settings) {
+  try {
+    HubClient hub(std::move(settings), model);
+    return look_up_config(hub, model, kMainBranch).commit;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+std::vector<std::string> text_file_names() {
+  std::vector<std::string> names{kConfigFile, kMergesFile};
+  names.insert(names.end(), kSettingsFiles.begin(), kSettingsFiles.end());
+  names.insert(names.end(), kTokenizerFiles.begin(), kTokenizerFiles.end());
+  return names;
+}
+
+fs::path locate_model(const std::string& name, ModelParts parts, const DownloadObserver& observer,
+                      const HubAccess& access) {
   if (name.empty()) throw bad_input("No model is named. Give a folder, or a hub name such as openai-community/gpt2.");
   fs::path folder = expand_home(name);
   std::error_code failure;
@@ -225,7 +257,7 @@ fs::path locate_model(const std::string& name, ModelParts parts, const DownloadO
     throw Error(error);
   }
   try {
-    return locate_on_hub(name, parts, observer);
+    return locate_on_hub(name, parts, observer, access);
   } catch (const fs::filesystem_error& error) {
     const int cause = error.code().value();
     const bool is_full = cause == ENOSPC || cause == EDQUOT || cause == EFBIG;

@@ -3,10 +3,14 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "engine/base/error.h"
+#include "engine/checkpoint/hub_settings.h"
 
 namespace lockstep {
 
@@ -31,11 +35,36 @@ class ModelAbsent : public Error {
   explicit ModelAbsent(const Error& cause) : Error(cause) {}
 };
 
+/// How one job uses the hub, where that differs from what this process's variables say.
+struct HubAccess {
+  std::string commit;  ///< In place of the main branch. If the cache has it, the hub is not asked.
+  std::string token;
+  bool token_on_request = false;  ///< There is a token, which is to be asked for only if something needs it.
+};
+
+/// Asks for the token of HubAccess::token_on_request: there is something to download, or the hub wants to know who
+/// asks.
+class TokenNeeded : public Error {
+ public:
+  explicit TokenNeeded(std::string cached = {})
+      : Error(ErrorKind::Environment, "The download needs the hub's token."), cached_commit(std::move(cached)) {}
+
+  /// If given, the cache has this commit, and the token would only tell whether the main branch is still there.
+  std::string cached_commit;
+};
+
 /// "name" or "owner/name".
 bool is_hub_name(std::string_view name);
 
 /// The folder of a model: `name` itself if it is a folder, or else its snapshot in the Hugging Face cache, after
 /// downloading what is missing. A model that does not exist is bad input; a failed download is an environment error.
-std::filesystem::path locate_model(const std::string& name, ModelParts parts, const DownloadObserver& observer = {});
+std::filesystem::path locate_model(const std::string& name, ModelParts parts, const DownloadObserver& observer = {},
+                                   const HubAccess& access = {});
+
+/// The commit of a hub model's main branch. Nothing if the hub does not tell.
+std::optional<std::string> find_main_commit(const std::string& model, HubSettings settings);
+
+/// The files besides its weights that a model is read from, where it has them.
+std::vector<std::string> text_file_names();
 
 }  // namespace lockstep

@@ -19,8 +19,8 @@ constexpr std::chrono::milliseconds kLongestTick{500};
 
 class LocalController final : public Controller {
  public:
-  LocalController(std::filesystem::path node_program, EventSink sink)
-      : node_program_(std::move(node_program)), sink_(std::move(sink)) {
+  LocalController(std::filesystem::path node_program, EventSink sink, std::shared_ptr<LoginMemory> memory)
+      : node_program_(std::move(node_program)), sink_(std::move(sink)), memory_(std::move(memory)) {
     keep_bundle_marked(node_program_);
     loop_.start(sink_, {.has_job = [this] { return job_ != nullptr; },
                         .launch = [this](LaunchJob order) { launch(std::move(order)); },
@@ -41,11 +41,8 @@ class LocalController final : public Controller {
   };
 
   void launch(LaunchJob order) {
-    // Without its oldest host a job could take a newer back end, and carry its requests on with other bits.
-    if (order.options.avoided.empty()) last_backend_.reset();
     job_ = std::make_unique<RunningJob>(std::move(order), node_program_, memory_, sink_,
                                         [this](size_t host, HostNews news) { loop_.post({host, std::move(news)}); });
-    if (last_backend_) job_->launch().keep_backend(*last_backend_);
   }
 
   void hear(const FromHost& input) {
@@ -75,7 +72,6 @@ class LocalController final : public Controller {
   // Each link's last news has been read by then, so none is left over for the next job.
   void drop_job_if_ended() {
     if (std::optional<JobEnded> ended = job_->outcome()) {
-      if (!last_backend_) last_backend_ = job_->launch().common_backend();
       job_.reset();
       sink_(std::move(*ended));
     }
@@ -83,16 +79,17 @@ class LocalController final : public Controller {
 
   std::filesystem::path node_program_;
   EventSink sink_;
-  std::shared_ptr<LoginMemory> memory_ = std::make_shared<LoginMemory>();
-  std::optional<int> last_backend_;
+  std::shared_ptr<LoginMemory> memory_;
   ControllerLoop<FromHost> loop_;
   std::unique_ptr<RunningJob> job_;
 };
 
 }  // namespace
 
-std::unique_ptr<Controller> start_controller(std::filesystem::path node_program, EventSink sink) {
-  return std::make_unique<LocalController>(std::move(node_program), std::move(sink));
+std::unique_ptr<Controller> start_controller(std::filesystem::path node_program, EventSink sink,
+                                             std::shared_ptr<LoginMemory> logins) {
+  if (!logins) logins = std::make_shared<LoginMemory>();
+  return std::make_unique<LocalController>(std::move(node_program), std::move(sink), std::move(logins));
 }
 
 std::filesystem::path default_node_program() { return node_program(); }

@@ -13,15 +13,18 @@ namespace lockstep {
 
 enum class LaunchGoal : uint8_t {
   Run,
-  Plan,    ///< Download no weights, and end after JobPlanned.
-  Check,   ///< Report a HostCheck for every check of every host, whichever fail, and end. The model may be empty.
-  Survey,  ///< Report each host as HostSurveyed, or with a failed HostCheck, and answer ListFolder until StopJob.
+  Plan,      ///< Download no weights, and end after JobPlanned.
+  Check,     ///< Report a HostCheck for every check of every host, whichever fail, and end. The model may be empty.
+  Rehearse,  ///< Prepare the hosts as for a run, and end before any plan or rank. It disturbs no job that runs there.
+  Survey,    ///< Report each host as HostSurveyed, or with a failed HostCheck, and answer ListFolder until StopJob.
 };
 
 /// Always answered, in the end, by a JobEnded. A controller runs one job at a time, and refuses a second.
 struct LaunchJob {
   JobOptions options;
   LaunchGoal goal = LaunchGoal::Run;
+  bool restartable = true;    ///< Otherwise no pin is made, which spares a single host the hashing of its model.
+  std::optional<JobPin> pin;  ///< From the JobPlanned of the job that this one restarts.
 };
 
 struct AnswerHostKey {
@@ -43,6 +46,7 @@ struct ListFolder {
 /// Ends the job's processes and starts them again. Open requests carry on from their last token.
 struct RestartJob {
   bool without_suspects = false;  ///< Leave out the GPUs or hosts that the verdict names, if the rest hold the model.
+                                  ///< Otherwise all devices are used again.
   std::optional<Drill> drill;     ///< For the new ranks. A job's own drill is not repeated.
 };
 
@@ -73,7 +77,9 @@ class Controller {
 using EventSink = std::function<void(Event)>;
 
 /// A controller in this process. `node_program` is the `lockstep-node` to run here and to copy to hosts.
-std::unique_ptr<Controller> start_controller(std::filesystem::path node_program, EventSink sink);
+/// Controllers that share `logins` ask for no secret twice.
+std::unique_ptr<Controller> start_controller(std::filesystem::path node_program, EventSink sink,
+                                             std::shared_ptr<LoginMemory> logins = nullptr);
 
 /// The `lockstep-node` beside the running program.
 std::filesystem::path default_node_program();

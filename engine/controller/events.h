@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "engine/cluster/node_channel.h"
+#include "engine/controller/job_options.h"
+#include "engine/controller/job_pin.h"
 #include "engine/controller/watch_events.h"
 #include "engine/model/description.h"
 #include "engine/protocol/host_reports.h"
@@ -44,12 +46,22 @@ struct HostSurveyed {
 /// Ranks start now, unless the plan has a misfit.
 struct JobPlanned {
   JobPlan plan;
-  ModelDescription model;  ///< What the plan was made from.
+  ModelDescription model;              ///< What the plan was made from.
+  std::vector<AvoidedDevice> devices;  ///< For each rank: what to avoid, to do without it.
+  JobPin pin;                          ///< For a restart. A supervisor takes this out.
+};
+
+/// A device or a host that the job does without, until it is tried again.
+struct LeftOutDevice {
+  std::string host;
+  std::string device;  ///< "GPU 1" or "CPU rank 1". Empty for the whole host.
+  std::string reason;
 };
 
 /// Every rank has loaded and joined.
 struct JobReady {
   RankReady model;
+  std::vector<LeftOutDevice> left_out;  ///< A supervisor puts these in.
 };
 
 struct LogLine {
@@ -63,6 +75,8 @@ struct JobEnded {
   std::optional<Failure> failure;  ///< Why the launch failed, if it did.
   int ended_ranks = 0;
   std::vector<std::string> unreachable_hosts;
+  std::optional<AvoidedDevice> culprit;  ///< The host or device without which the launch might have worked.
+  bool model_lost = false;               ///< See ModelLost.
 };
 
 using Event = std::variant<HostProgress, HostKeyQuestion, SecretQuestion, HostSurveyed, HostCheck, FolderListed,

@@ -70,8 +70,8 @@ std::string read_part(const fs::path& path, const WantBytes& want) {
 
 Shipment pack_model(const FindModel& wanted, const DownloadObserver& downloading, const DownloadObserver& hashing) {
   const bool with_weights = wanted.weights == WeightNeed::Required;
-  const fs::path folder =
-      fs::canonical(locate_model(wanted.name, with_weights ? ModelParts::Everything : ModelParts::Config, downloading));
+  const ModelParts parts = with_weights ? ModelParts::Everything : ModelParts::Config;
+  const fs::path folder = fs::canonical(locate_model(wanted.name, parts, downloading, wanted.hub));
   std::vector<fs::path> files = settings_files(folder);
   if (with_weights) add_weights(files, folder);
   std::ranges::for_each(files, check_model_file);  // A link would arrive as a file, and the host would trust that.
@@ -126,6 +126,11 @@ void FileSender::serve(const Receiver& receiver, WantBytes want) {
   add(receiver, std::nullopt, [this, link = receiver.link, want](const std::stop_token& /*stop*/) {
     link->send_block(read_part(shipments_.at(want.cargo).paths.at(want.file), want));
   });
+}
+
+void FileSender::send_later(const Receiver& receiver, std::function<ToAgent()> make) {
+  add(receiver, std::nullopt,
+      [link = receiver.link, make = std::move(make)](const std::stop_token& /*stop*/) { link->send(make()); });
 }
 
 void FileSender::add(const Receiver& receiver, std::optional<Cargo> to_offer, Task task) {

@@ -43,6 +43,9 @@ class FileSender {
   /// Each cargo is packed once, for the first host that needs it.
   void offer(const Receiver& receiver, Cargo cargo, Pack pack);
   void serve(const Receiver& receiver, WantBytes want);
+
+  /// Sends a message that is slow to make.
+  void send_later(const Receiver& receiver, std::function<ToAgent()> make);
   void cancel() { thread_.request_stop(); }
 
  private:

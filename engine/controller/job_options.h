@@ -17,14 +17,19 @@ struct FaultOptions {
   bool keeps_prompts = false;                            ///< In incident files.
   bool recover = false;                                  ///< Restart without being told to.
   int restart_limit = 3;
-  std::optional<double> stall_seconds;  ///< In place of the limit that follows from a step's size.
-  double stall_grace_seconds = 10;      ///< How long a named stall may last, before a restart or a command's end.
+  std::optional<double> stall_seconds;      ///< In place of the limit that follows from a step's size.
+  double stall_grace_seconds = 10;          ///< How long a named stall may last, before a restart or a command's end.
+  std::optional<double> probation_seconds;  ///< Until restarts are regained, and a left-out device is tried again.
 };
 
 /// Something that a restart leaves out.
 struct AvoidedDevice {
   std::string host;
   std::optional<std::string> uuid;  ///< Of a GPU; empty for one of the host's CPU ranks. Nothing for the whole host.
+  int index = 0;                    ///< The GPU's number, or which of the CPU ranks it is.
+  std::optional<int> port;          ///< The hostfile's, which tells hosts of one name apart.
+
+  bool operator==(const AvoidedDevice&) const = default;
 };
 
 /// For an audit: this many hosts, and this many slots of each host, move from the front to the back.
@@ -50,7 +55,8 @@ struct JobOptions {
   bool copy_libraries = false;    ///< Send NCCL and cuBLAS to hosts that lack them, or differ.
   std::vector<AvoidedDevice> avoided;
   Rotation rotation;
-  std::vector<Host> hosts;  ///< If any, they are what job_hosts() gave elsewhere, and `hostfile` is only a label.
+  std::vector<Host> hosts;  ///< If any, they are what read_hosts() gave, and `hostfile` is only a label.
+  std::vector<std::string> variable_notes;  ///< For the user: the files from which those hosts have variables.
 };
 
 }  // namespace lockstep

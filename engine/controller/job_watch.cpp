@@ -1,7 +1,9 @@
 #include "engine/controller/job_watch.h"
 
 #include <algorithm>
+#include <limits>
 
+#include "engine/controller/clocks.h"
 #include "engine/controller/host_checks.h"
 
 namespace lockstep {
@@ -12,13 +14,23 @@ constexpr std::chrono::seconds kReportPatience{10};
 /// So that a rank near the limit does not make its warning flicker.
 constexpr std::chrono::seconds kWarningLinger{5};
 
+/// For how long no rank is known to have moved.
+double still_seconds(const JobObservation& seen) {
+  double least = std::numeric_limits<double>::infinity();
+  for (const RankObservation& rank : seen.ranks) {
+    least = std::min(least, rank.silence_seconds + (rank.status ? rank.status->unmoved_seconds : 0));
+  }
+  return least;
+}
+
 }  // namespace
 
-JobWatch::JobWatch(JobPlan plan, const FaultOptions& options, RequestBook& requests, EventSink sink)
+JobWatch::JobWatch(JobPlan plan, bool spans_hosts, const FaultOptions& options, RequestBook& requests, EventSink sink)
     : plan_(std::move(plan)),
       requests_(requests),
       sink_(std::move(sink)),
-      seen_{.ranks = std::vector<RankObservation>(plan_.ranks.size()), .stall_seconds = options.stall_seconds} {}
+      seen_{.ranks = std::vector<RankObservation>(plan_.ranks.size()), .stall_seconds = options.stall_seconds},
+      outage_(spans_hosts) {}
 
 void JobWatch::observe(RankStatus status) {
   require_rank_of(plan_, status);
@@ -27,11 +39,23 @@ void JobWatch::observe(RankStatus status) {
   fresh_ = true;
 }
 
-void JobWatch::observe_link(Range ranks, std::chrono::duration<double> silence, bool closed) {
+void JobWatch::observe_link(Range ranks, std::chrono::duration<double> silence, bool closed, bool is_local) {
   for (int rank = ranks.begin; rank < ranks.end; ++rank) {
     seen_.ranks[rank].silence_seconds = silence.count();
     seen_.ranks[rank].link_closed = closed;
+    seen_.ranks[rank].is_local = is_local;
   }
+}
+
+void JobWatch::observe_quit(Range ranks, const AgentQuit& quit) {
+  if (verdict_ && is_permanent(*verdict_)) return;
+  for (int rank = ranks.begin; rank < ranks.end; ++rank) seen_.ranks[rank].agent_quit = quit;
+}
+
+void JobWatch::observe_probe(std::vector<std::string> broken_links) {
+  if (!needs_probe()) return;
+  if (broken_links.empty()) outage_.note_links_work(steady_seconds());
+  seen_.broken_links = std::move(broken_links);
 }
 
 void JobWatch::explain(RequestFailed failure) {
@@ -45,6 +69,8 @@ void JobWatch::review() {
   std::optional<Verdict> latest = diagnose(plan_, seen_);
   std::optional<Verdict> warning;
   if (latest && latest->kind == VerdictKind::Slow) warning.swap(latest);
+  outage_.note(latest ? std::optional(latest->kind) : std::nullopt, still_seconds(seen_), steady_seconds());
+  if (!needs_probe()) seen_.broken_links.clear();
   update_verdict(std::move(latest));
   if (!verdict_) update_warning(std::move(warning));
 }
@@ -58,13 +84,18 @@ void JobWatch::publish_telemetry() {
 }
 
 void JobWatch::update_verdict(std::optional<Verdict> latest) {
-  const bool unchanged = latest && verdict_ ? latest->message == verdict_->message : !latest && !verdict_;
+  const bool unchanged = latest && verdict_ ? latest->message == verdict_->message && is_outage() == outage_published_
+                                            : !latest && !verdict_;
   const bool would_recant = verdict_ && is_permanent(*verdict_) && !(latest && is_permanent(*latest));
   if (!unchanged && !would_recant) {
     verdict_ = std::move(latest);
     warning_.reset();
-    if (!verdict_) seen_.broken_links.clear();
-    sink_(verdict_ ? VerdictChanged{.verdict = verdict_, .permanent = is_permanent(*verdict_), .basis = seen_}
+    outage_published_ = is_outage();
+    sink_(verdict_ ? VerdictChanged{.verdict = verdict_,
+                                    .permanent = is_permanent(*verdict_),
+                                    .basis = seen_,
+                                    .outage = outage_published_,
+                                    .backoff_seconds = outage_.backoff_seconds()}
                    : VerdictChanged{});
   }
   if (verdict_ && is_permanent(*verdict_)) requests_.close(Failure{ErrorKind::Fault, verdict_->message});
@@ -82,8 +113,18 @@ void JobWatch::update_warning(std::optional<Verdict> latest) {
   }
 }
 
+// A rank that has lost its connection to a peer does not get it back with the network.
+bool JobWatch::is_outage() const {
+  return outage_.may_be_down() && std::ranges::none_of(seen_.ranks, [](const RankObservation& rank) {
+           return rank.status && rank.status->recorder.phase == RankPhase::Halted;
+         });
+}
+
 bool JobWatch::is_permanent(const Verdict& verdict) const {
-  if (verdict.kind == VerdictKind::Unreachable) return std::ranges::any_of(seen_.ranks, &RankObservation::link_closed);
+  if (verdict.kind == VerdictKind::Unreachable) {
+    return std::ranges::any_of(seen_.ranks,
+                               [](const RankObservation& rank) { return rank.link_closed || rank.agent_quit; });
+  }
   return !may_clear(verdict.kind);
 }
 

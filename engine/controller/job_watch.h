@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/controller/controller.h"
+#include "engine/controller/outage_watch.h"
 #include "engine/controller/request_book.h"
 #include "engine/diagnosis/diagnose.h"
 
@@ -15,7 +16,7 @@ namespace lockstep {
 /// verdict dooms.
 class JobWatch {
  public:
-  JobWatch(JobPlan plan, const FaultOptions& options, RequestBook& requests, EventSink sink);
+  JobWatch(JobPlan plan, bool spans_hosts, const FaultOptions& options, RequestBook& requests, EventSink sink);
 
   const JobPlan& plan() const { return plan_; }
 
@@ -24,10 +25,14 @@ class JobWatch {
 
   /// A rank outside the plan is an environment error.
   void observe(RankStatus status);
-  void observe_link(Range ranks, std::chrono::duration<double> silence, bool closed);
+  void observe_link(Range ranks, std::chrono::duration<double> silence, bool closed, bool is_local);
 
-  /// The result of probing the hosts' links while a Transport verdict stands: a sentence for each broken one.
-  void observe_probe(std::vector<std::string> broken_links) { seen_.broken_links = std::move(broken_links); }
+  /// It explains whatever then becomes of the job, unless that had failed before.
+  void observe_quit(Range ranks, const AgentQuit& quit);
+
+  /// Whether the links between the hosts are to be probed, and the result: a sentence for each broken one.
+  bool needs_probe() const { return outage_.needs_probe(); }
+  void observe_probe(std::vector<std::string> broken_links);
 
   /// Holds back the failure of a request that met NaN or infinity, until reports can say where that arose.
   void explain(RequestFailed failure);
@@ -48,6 +53,7 @@ class JobWatch {
   void publish_telemetry();
   void update_verdict(std::optional<Verdict> latest);
   void update_warning(std::optional<Verdict> latest);
+  bool is_outage() const;
   bool is_permanent(const Verdict& verdict) const;
   void release_nonfinite(Clock::time_point now);
 
@@ -56,6 +62,8 @@ class JobWatch {
   EventSink sink_;
   JobObservation seen_;
   bool fresh_ = false;
+  OutageWatch outage_;
+  bool outage_published_ = false;
   std::optional<Verdict> verdict_;
   std::optional<Verdict> warning_;  ///< It stands only while no verdict does.
   Clock::time_point warning_seen_;

@@ -1,6 +1,7 @@
 #include "engine/controller/launch.h"
 
 #include <algorithm>
+#include <limits>
 #include <set>
 
 #include <fmt/format.h>
@@ -8,6 +9,8 @@
 
 #include "engine/backend/cuda_backends.h"
 #include "engine/base/json.h"
+#include "engine/base/secrets.h"
+#include "engine/checkpoint/hub_cache.h"
 #include "engine/controller/addresses.h"
 #include "engine/controller/gather_trial.h"
 
@@ -34,11 +37,10 @@ void check_same_weights(std::vector<Copy> copies) {
   const auto support = [&](const Copy& copy) { return std::ranges::count(copies, hashes(copy), hashes); };
   const auto usual = std::ranges::max_element(copies, {}, support);
   for (const Copy& copy : copies) {
-    const auto [ours, theirs] = std::ranges::mismatch(hashes(copy), hashes(*usual));
-    if (ours == hashes(copy).end() && theirs == hashes(*usual).end()) continue;
+    const std::optional<std::string> file = first_difference(hashes(copy), hashes(*usual));
+    if (!file) continue;
     throw bad_input("{} in {} on {} differs from the copy on {}. One is damaged, or of another model: copy it again.",
-                    ours != hashes(copy).end() ? ours->name : theirs->name, copy.model->folder, *copy.host,
-                    *usual->host);
+                    *file, copy.model->folder, *copy.host, *usual->host);
   }
 }
 
@@ -56,10 +58,21 @@ std::string address_on(const std::string& wanted, const std::string& host, const
                   fmt::join(offered, ", "));
 }
 
+bool is_hub_token(const Setting& setting) {
+  return std::ranges::find(kHubTokenVariables, setting.name) != kHubTokenVariables.end();
+}
+
+bool is_hub_secret(const Setting& setting) {
+  const bool is_secret = setting.name.starts_with("HF_") && is_secret_name(setting.name);
+  return is_hub_token(setting) || (is_secret && setting.name != "HF_TOKEN_PATH");
+}
+
 }  // namespace
 
-Launch::Launch(LaunchJob order)
-    : order_(std::move(order)), hosts_(job_hosts(order_.options)), findings_(hosts_.size()) {
+Launch::Launch(LaunchJob order) : order_(std::move(order)) {
+  read_hosts(order_.options);
+  hosts_ = job_hosts(order_.options);
+  findings_.resize(hosts_.size());
   if (order_.goal == LaunchGoal::Run || order_.goal == LaunchGoal::Plan) require_model(order_.options, hosts_);
   // An agent behind SSH starts in the home folder, not in this one.
   std::string& model = order_.options.model;
@@ -75,19 +88,17 @@ std::vector<size_t> Launch::members() const {
   return members;
 }
 
-std::optional<int> Launch::common_backend() const {
-  std::set<std::optional<int>> majors;
-  for (const size_t host : members()) majors.insert(findings_[host].cuda_major);
-  return majors.size() == 1 ? *majors.begin() : std::nullopt;
-}
-
-void Launch::keep_backend(int cuda_major) {
-  for (Host& host : hosts_) host.environment.push_back({kCudaBackendVariable, std::to_string(cuda_major)});
-}
-
 InspectHost Launch::connected(size_t host, std::string address) {
   findings_[host].reached_at = std::move(address);
-  return {order_.options.device, hosts_[host].environment, order_.options.reconnect_seconds, hosts_.size() > 1};
+  std::vector<Setting> environment = hosts_[host].environment;
+  std::erase_if(environment, is_hub_secret);
+  if (order_.pin && order_.pin->cuda_major) {
+    environment.push_back({kCudaBackendVariable, std::to_string(*order_.pin->cuda_major)});
+  }
+  // A pipe closes when the controller ends, so here silence only means that it has been suspended.
+  const double grace_seconds =
+      is_this_computer(hosts_[host]) ? std::numeric_limits<double>::infinity() : order_.options.reconnect_seconds;
+  return {order_.options.device, std::move(environment), grace_seconds, hosts_.size() > 1};
 }
 
 void Launch::inspected(size_t host, HostInspected inspection) {
@@ -104,10 +115,31 @@ void Launch::place_ranks(size_t host) {
 }
 
 FindModel Launch::model_request(size_t host) const {
-  const std::string name = model_on(hosts_[host], order_.options);
-  if (order_.options.random_weights) return {name, WeightNeed::None};
-  return {name, order_.goal == LaunchGoal::Run ? WeightNeed::Required : WeightNeed::IfPresent,
-          order_.goal != LaunchGoal::Plan && hosts_.size() > 1};
+  const bool runs = order_.goal == LaunchGoal::Run || order_.goal == LaunchGoal::Rehearse;
+  FindModel request{
+      .name = model_on(hosts_[host], order_.options),
+      .weights = runs ? WeightNeed::Required : WeightNeed::IfPresent,
+      .hash_files = (runs && order_.restartable) || (order_.goal != LaunchGoal::Plan && hosts_.size() > 1),
+      .hub = {.token_on_request = !hub_token(host).empty()}};
+  if (order_.options.random_weights) request.weights = WeightNeed::None;
+  if (const PinnedCopy* copy = order_.pin ? order_.pin->copy_on(hosts_[host]) : nullptr) {
+    request.pinned_folder = copy->folder;
+    request.hub.commit = commit_of_snapshot(copy->folder);
+  }
+  return request;
+}
+
+std::string Launch::hub_token(size_t host) const {
+  const std::vector<Setting>& environment = hosts_[host].environment;
+  const auto last = std::find_if(environment.rbegin(), environment.rend(), is_hub_token);
+  std::string token = last == environment.rend() ? "" : last->value;
+  std::erase_if(token, [](unsigned char letter) { return letter <= ' '; });
+  return token;
+}
+
+void Launch::found(size_t host, ModelFound model) {
+  if (order_.pin) order_.pin->check(hosts_[host], model);
+  findings_[host].model = std::move(model);
 }
 
 void Launch::choose_addresses() {
@@ -133,6 +165,7 @@ ModelDescription Launch::agreed_model() const {
   ModelDescription description = first.model->description;
   for (const Copy& other : copies) {
     ModelDescription theirs = other.model->description;
+    description.untied_head |= theirs.untied_head;
     // For a plan, only some hosts may have weights to look at.
     if (!description.stored_type) description.stored_type = theirs.stored_type;
     if (!theirs.stored_type) theirs.stored_type = description.stored_type;
@@ -154,7 +187,47 @@ std::vector<Placement> Launch::placements() const {
 JobPlan Launch::plan() const {
   JobPlan plan = make_plan(agreed_model(), placements(), order_.options.plan);
   if (order_.options.drill) check_drill(*order_.options.drill, plan);
+  if (order_.pin && !plan.misfit) {
+    const size_t leader = host_of(plan.leader());
+    order_.pin->check_leader(hosts_[leader], findings_[leader].model.value());
+  }
   return plan;
+}
+
+size_t Launch::host_of(int rank) const {
+  size_t ranks = 0;
+  const std::vector<size_t> hosts = members();
+  return *std::ranges::find_if(hosts, [&](size_t host) {
+    ranks += findings_[host].placements.size();
+    return std::cmp_less(rank, ranks);
+  });
+}
+
+JobPlanned Launch::announce(const JobPlan& plan) const {
+  const bool runs = order_.goal == LaunchGoal::Run && !plan.misfit;
+  return {plan, agreed_model(), devices(), runs && order_.restartable ? make_pin(plan) : JobPin{}};
+}
+
+std::vector<AvoidedDevice> Launch::devices() const {
+  std::vector<AvoidedDevice> all;
+  for (const size_t host : members()) {
+    std::ranges::move(devices_on_host(order_.options, hosts_[host], findings_[host].placements),
+                      std::back_inserter(all));
+  }
+  return all;
+}
+
+JobPin Launch::make_pin(const JobPlan& plan) const {
+  const ModelFound& leaders = findings_[host_of(plan.leader())].model.value();
+  JobPin pin{.weight_hashes = leaders.weight_hashes, .leader_text_hashes = leaders.text_hashes};
+  std::set<std::optional<int>> majors;
+  for (const size_t host : members()) {
+    const ModelFound& model = findings_[host].model.value();
+    pin.copies.push_back({hosts_[host].name, hosts_[host].port, model.folder, model.text_hashes});
+    majors.insert(findings_[host].cuda_major);
+  }
+  if (majors.size() == 1) pin.cuda_major = *majors.begin();
+  return pin;
 }
 
 JobPlan Launch::trial_plan() const {

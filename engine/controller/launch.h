@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/controller/controller.h"
@@ -21,6 +22,15 @@ struct Findings {
   std::vector<std::string> libraries;  ///< The paths of those that go with that.
 };
 
+/// A launch has failed on one host or device, and might work without it.
+class DeviceFailed : public Error {
+ public:
+  DeviceFailed(const Failure& failure, AvoidedDevice failed)
+      : Error(failure.kind, failure.message), device(std::move(failed)) {}
+
+  AvoidedDevice device;
+};
+
 /// The decisions between options and ranks that are ready. It takes the hosts' answers and says what to ask; it does
 /// no talking itself. Whatever ends a launch is thrown as an Error. Hosts go by their position in hosts().
 class Launch {
@@ -34,12 +44,7 @@ class Launch {
   /// The hosts that are not left out.
   std::vector<size_t> members() const;
 
-  /// The major version of the CUDA back end, once one has been chosen for all members.
-  std::optional<int> common_backend() const;
-
-  /// Takes that one, whatever else the hosts could run. Call it before any has connected.
-  void keep_backend(int cuda_major);
-
+  /// The host gets its variables, but no secret for the hub: it asks for the token if it has to download.
   InspectHost connected(size_t host, std::string address);
 
   /// Refuses another version of Lockstep.
@@ -49,12 +54,24 @@ class Launch {
   /// Its name is empty if there is no model to look for.
   FindModel model_request(size_t host) const;
 
+  /// Empty unless the job has one for the host.
+  std::string hub_token(size_t host) const;
+
+  /// Throws ModelLost if it is not the pinned one.
+  void found(size_t host, ModelFound model);
+
   /// Once every member has been inspected.
   void choose_addresses();
 
   /// The model on which the hosts that have one agree. Some host must.
   ModelDescription agreed_model() const;
   JobPlan plan() const;
+
+  /// That plan, with all that a restart needs to know.
+  JobPlanned announce(const JobPlan& plan) const;
+
+  /// For each rank: what to avoid, to do without it.
+  std::vector<AvoidedDevice> devices() const;
 
   /// All ranks side by side, for a GatherTrial.
   JobPlan trial_plan() const;
@@ -74,6 +91,8 @@ class Launch {
 
  private:
   std::vector<Placement> placements() const;
+  size_t host_of(int rank) const;
+  JobPin make_pin(const JobPlan& plan) const;
   int ranks_on_machine(const std::string& machine) const;
 
   LaunchJob order_;

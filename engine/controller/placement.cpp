@@ -58,14 +58,20 @@ void check_slots(std::span<const Host> hosts) {
   }
 }
 
-std::vector<Host> listed_hosts(const JobOptions& options) {
-  if (!options.hostfile) return apply_filter({{.name = kThisComputer}}, options.filter);
+void read_hostfile(const std::filesystem::path& hostfile, JobOptions& options) {
   std::vector<Setting> forwarded = portable_settings(environ);
-  std::ranges::move(read_deepspeed_env({home_folder(), "."}), std::back_inserter(forwarded));
-  std::vector<Host> hosts = apply_filter(load_hostfile(*options.hostfile), options.filter);
-  check_slots(hosts);
-  for (Host& host : hosts) host.environment.insert(host.environment.begin(), forwarded.begin(), forwarded.end());
-  return hosts;
+  for (const VariableFile& file : read_deepspeed_env({home_folder(), "."})) {
+    std::ranges::copy(file.settings, std::back_inserter(forwarded));
+    options.variable_notes.push_back(describe(file));
+  }
+  options.hosts = apply_filter(load_hostfile(hostfile), options.filter);
+  check_slots(options.hosts);
+  for (Host& host : options.hosts)
+    host.environment.insert(host.environment.begin(), forwarded.begin(), forwarded.end());
+}
+
+bool is_avoided(const JobOptions& options, const AvoidedDevice& device) {
+  return std::ranges::find(options.avoided, device) != options.avoided.end();
 }
 
 void leave_out(std::vector<Placement>& placements, const AvoidedDevice& avoided) {
@@ -78,7 +84,7 @@ void leave_out(std::vector<Placement>& placements, const AvoidedDevice& avoided)
 
 }  // namespace
 
-std::vector<Host> job_hosts(const JobOptions& options) {
+void read_hosts(JobOptions& options) {
   if (options.hostfile && options.ranks) {
     throw bad_input(
         "--ranks is for this computer, so it cannot go with --hostfile. Set slots= there, or use --num-gpus.");
@@ -86,11 +92,16 @@ std::vector<Host> job_hosts(const JobOptions& options) {
   if (options.ranks && (*options.ranks < 1 || *options.ranks > kMaxLocalRanks)) {
     throw bad_input("--ranks must be from 1 to {}, not {}.", kMaxLocalRanks, *options.ranks);
   }
-  std::vector<Host> hosts = options.hosts.empty() ? listed_hosts(options) : options.hosts;
-  std::erase_if(hosts, [&](const Host& host) {
-    return std::ranges::any_of(options.avoided,
-                               [&](const auto& avoided) { return avoided.host == host.name && !avoided.uuid; });
-  });
+  if (!options.hosts.empty()) return;
+  if (options.hostfile) return read_hostfile(*options.hostfile, options);
+  options.hosts = apply_filter({{.name = kThisComputer}}, options.filter);
+}
+
+std::vector<Host> job_hosts(const JobOptions& options) {
+  JobOptions read = options;
+  read_hosts(read);
+  std::vector<Host> hosts = std::move(read.hosts);
+  std::erase_if(hosts, [&](const Host& host) { return is_avoided(options, whole_host(host)); });
   if (hosts.empty()) throw bad_input("No host is left without those that are left out.");
   std::ranges::rotate(hosts, hosts.begin() + options.rotation.hosts % std::ssize(hosts));
   return hosts;
@@ -121,12 +132,30 @@ std::vector<Placement> place_on_host(const JobOptions& options, const Host& host
   std::vector<Placement> placements(options.ranks.value_or(slots.size()));
   for (size_t rank = 0; rank < placements.size(); ++rank) placements[rank] = {host.name, slots[rank % slots.size()]};
   for (const AvoidedDevice& avoided : options.avoided) {
-    if (avoided.host == host.name) leave_out(placements, avoided);
+    if (avoided.host == host.name && avoided.port == host.port) leave_out(placements, avoided);
   }
   if (!placements.empty()) {
     std::ranges::rotate(placements, placements.begin() + options.rotation.slots % std::ssize(placements));
   }
   return placements;
+}
+
+AvoidedDevice whole_host(const Host& host) { return {.host = host.name, .port = host.port}; }
+
+std::vector<AvoidedDevice> devices_on_host(const JobOptions& options, const Host& host,
+                                           std::span<const Placement> placements) {
+  std::vector<AvoidedDevice> devices;
+  AvoidedDevice cpu_rank{host.name, "", 0, host.port};
+  for (const Placement& placement : placements) {
+    if (placement.device.kind == DeviceKind::Cuda) {
+      devices.push_back({host.name, placement.device.uuid, placement.device.index, host.port});
+      continue;
+    }
+    while (is_avoided(options, cpu_rank)) ++cpu_rank.index;
+    devices.push_back(cpu_rank);
+    ++cpu_rank.index;
+  }
+  return devices;
 }
 
 JobPlan plan_offline(const JobOptions& options) {

@@ -29,7 +29,11 @@ bool forgoes_peer_copies(const Host& host) {
 
 Preparation::Preparation(Launch& launch, std::vector<FileSender::Receiver> hosts, std::filesystem::path node_program,
                          EventSink sink)
-    : launch_(launch), hosts_(std::move(hosts)), node_program_(std::move(node_program)), sink_(std::move(sink)) {}
+    : launch_(launch), hosts_(std::move(hosts)), node_program_(std::move(node_program)), sink_(std::move(sink)) {
+  for (const std::string& note : launch_.order().options.variable_notes) {
+    sink_(HostCheck{hosts_.front().name, "variables", CheckOutcome::Passed, note});
+  }
+}
 
 void Preparation::opened(size_t host, const std::string& address) {
   opened_.insert(host);
@@ -40,7 +44,7 @@ void Preparation::opened(size_t host, const std::string& address) {
 
 void Preparation::lost(size_t host, const Failure& failure) {
   if (launch_.findings(host).left_out) return;
-  if (!carries_on()) throw Error(failure.kind, failure.message);
+  if (!carries_on()) blame(host, failure);
   const bool logged_in = opened_.contains(host) || failure.message.starts_with("Cannot start Lockstep");
   report({failed_check(hosts_[host].name, logged_in ? "bundle" : "ssh", failure,
                        "Check that a login there, and its wrapper if it has one, lead to a working /bin/sh.")});
@@ -52,6 +56,7 @@ void Preparation::lost(size_t host, const Failure& failure) {
 }
 
 void Preparation::not_sent(size_t host, const SendingFailed& failed) {
+  if (failed.unoffered == Cargo::Model && launch_.order().pin) throw ModelLost(failed.cause.message);
   if (failed.unoffered != Cargo::Cublas) return lost(host, failed.cause);
   HostCheck check = failed_check(hosts_[host].name, "libraries", failed.cause, "");
   check.outcome = CheckOutcome::Warning;
@@ -65,17 +70,25 @@ void Preparation::receive(size_t host, const FromAgent& message) {
   if (launch_.findings(host).left_out) return;
   if (probe_) probe_->receive(host, message);
   if (trial_) trial_->receive(host, message);
-  std::visit(Overloaded{[&](const HostInspected& inspection) { inspected(host, inspection); },
-                        [&](const DownloadProgress& progress) { show(host, HostStage::Downloading, progress); },
-                        [&](const HashProgress& hashing) { show(host, HostStage::Hashing, hashing.progress); },
-                        [&](const ReceiveProgress& copy) { show(host, HostStage::Receiving, copy.progress); },
-                        [&](const ModelFound& model) { model_found(host, model); },
-                        [&](const ModelFailed& failed) { model_failed(host, failed); },
-                        [&](const WantBytes& want) { files_.serve(hosts_[host], want); },
-                        [&](const FilesReceived& files) { received(host, files); },
-                        [&](const Failure& failure) { lost(host, launch_.attribute(host, failure)); },
-                        [](const auto& /*others*/) {}},
-             message);
+  const auto inspect = [&](const HostInspected& inspection) {
+    try {
+      inspected(host, inspection);
+    } catch (const Error& error) {
+      blame(host, to_failure(error));
+    }
+  };
+  std::visit(
+      Overloaded{inspect, [&](const DownloadProgress& progress) { show(host, HostStage::Downloading, progress); },
+                 [&](const HashProgress& hashing) { show(host, HostStage::Hashing, hashing.progress); },
+                 [&](const ReceiveProgress& copy) { show(host, HostStage::Receiving, copy.progress); },
+                 [&](const ModelFound& model) { model_found(host, model); },
+                 [&](const ModelFailed& failed) { model_failed(host, failed); },
+                 [&](const TokenWanted& wanted) { token_wanted(host, wanted); },
+                 [&](const WantBytes& want) { files_.serve(hosts_[host], want); },
+                 [&](const FilesReceived& files) { received(host, files); },
+                 [&](const Failure& failure) { lost(host, launch_.attribute(host, failure)); },
+                 [](const auto& /*others*/) {}},
+      message);
   advance();
 }
 
@@ -132,7 +145,7 @@ void Preparation::check_host(size_t host) {
 
 void Preparation::model_found(size_t host, const ModelFound& model) {
   awaited_.erase({host, Cargo::Model});
-  launch_.findings(host).model = model;
+  launch_.found(host, model);
   show(host, HostStage::Prepared);
   if (goal() != LaunchGoal::Check) return;
   if (model.weights_failure) return refuse(host, "model", *model.weights_failure, "Copy the model there again.");
@@ -143,7 +156,8 @@ void Preparation::model_found(size_t host, const ModelFound& model) {
 
 void Preparation::model_failed(size_t host, const ModelFailed& failed) {
   const Host& entry = launch_.hosts()[host];
-  const FindModel request = launch_.model_request(host);
+  FindModel request = launch_.model_request(host);
+  request.hub = {.commit = request.hub.commit, .token = launch_.hub_token(host)};  // For a download on this computer.
   // A path that the hostfile gives for this very host is no invitation to send something else.
   const bool can_supply = failed.absent && !entry.model && !is_this_computer(entry) && supplied_.insert(host).second &&
                           (is_folder_here(request.name) || is_hub_name(request.name));
@@ -159,15 +173,36 @@ void Preparation::model_failed(size_t host, const ModelFailed& failed) {
     });
   }
   awaited_.erase({host, Cargo::Model});
+  if (launch_.order().pin) {
+    throw ModelLost(launch_.attribute(
+        entry.name, "The model that the job was launched with is gone or has changed. " + failed.failure.message));
+  }
   if (!can_supply) return refuse(host, "model", failed.failure, kModelRemedy);
   report({{entry.name, "model", CheckOutcome::Warning, failed.failure.message,
            "A launch will send it from this computer, if it is here or can be downloaded here."}});
+}
+
+// A host that has the model needs the token only to learn whether that is the latest, which can be asked from here.
+void Preparation::token_wanted(size_t host, const TokenWanted& wanted) {
+  const FindModel request = launch_.model_request(host);
+  FindModel with_token = request;
+  with_token.hub = {.commit = request.hub.commit, .token = launch_.hub_token(host)};
+  if (wanted.cached_commit.empty()) return send(host, with_token);
+  HubSettings hub = HubSettings::from_environment(launch_.hosts()[host].environment);
+  files_.send_later(hosts_[host], [this, request, with_token, hub = std::move(hub), cached = wanted.cached_commit] {
+    const auto [latest, is_new] = main_commits_.try_emplace(hub.endpoint);
+    if (is_new) latest->second = find_main_commit(request.name, hub);
+    FindModel from_cache = request;
+    from_cache.hub.commit = cached;
+    return latest->second.value_or(cached) == cached ? from_cache : with_token;
+  });
 }
 
 void Preparation::received(size_t host, const FilesReceived& files) {
   if (files.cargo == Cargo::Model) {
     FindModel request = launch_.model_request(host);
     request.name = files.path;
+    request.pinned_folder.clear();
     return send(host, request);
   }
   awaited_.erase({host, files.cargo});
@@ -260,6 +295,7 @@ void Preparation::supply_libraries() {
 }
 
 void Preparation::compare_models() {
+  if (goal() == LaunchGoal::Rehearse) return;
   if (goal() != LaunchGoal::Check) {
     plan_ = launch_.plan();
     return;
@@ -343,6 +379,10 @@ void Preparation::report(const std::vector<HostCheck>& checks) {
 void Preparation::refuse(size_t host, const std::string& check, const Failure& failure, const std::string& remedy) {
   if (!carries_on()) throw Error(failure.kind, launch_.attribute(host, failure).message);
   report({failed_check(hosts_[host].name, check, failure, remedy)});
+}
+
+void Preparation::blame(size_t host, const Failure& failure) const {
+  throw DeviceFailed(failure, whole_host(launch_.hosts()[host]));
 }
 
 void Preparation::show(size_t host, HostStage stage, const DownloadProgress& progress) const {

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <set>
 #include <vector>
@@ -49,6 +50,7 @@ class Preparation {
   void check_host(size_t host);
   void model_found(size_t host, const ModelFound& model);
   void model_failed(size_t host, const ModelFailed& failed);
+  void token_wanted(size_t host, const TokenWanted& wanted);
   void received(size_t host, const FilesReceived& files);
 
   void advance();
@@ -60,6 +62,7 @@ class Preparation {
 
   void report(const std::vector<HostCheck>& checks);
   void refuse(size_t host, const std::string& check, const Failure& failure, const std::string& remedy);
+  [[noreturn]] void blame(size_t host, const Failure& failure) const;
   void show(size_t host, HostStage stage, const DownloadProgress& progress = {}) const;
   void send(size_t host, const ToAgent& message) const { hosts_[host].link->send(message); }
   SendToHost sender() const;
@@ -80,6 +83,7 @@ class Preparation {
   std::optional<PairProbe> probe_;
   std::optional<GatherTrial> trial_;
   std::optional<JobPlan> plan_;
+  std::map<std::string, std::optional<std::string>> main_commits_;  ///< By hub. The FileSender's thread's.
   FileSender files_;
 };
 

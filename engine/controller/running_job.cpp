@@ -12,6 +12,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kSilenceWhilePreparing = 60s;
 constexpr auto kSilenceWhileStopping = 10s;
+constexpr auto kPauseBetweenProbes = 1s;
 
 }  // namespace
 
@@ -43,7 +44,7 @@ void RunningJob::handle(size_t host, const HostNews& news) {
                news);
     proceed();
   } catch (const std::exception& error) {
-    fail(to_failure(error));
+    fail(error);
   }
 }
 
@@ -130,6 +131,7 @@ void RunningJob::from_agent(size_t host, const FromAgent& message) {
 
 void RunningJob::from_agent_at_work(size_t host, const FromAgent& message) {
   if (const auto* entry = std::get_if<Published>(&message)) broadcast(*entry);
+  if (const auto* quit = std::get_if<AgentQuit>(&message)) return agent_quit(host, *quit);
   if (phase_ == Phase::Preparing) return preparation_->receive(host, message);
   if (probe_) probe_->receive(host, message);
   std::visit(Overloaded{[&](const Failure& failure) { fail(launch_.attribute(host, failure)); },
@@ -142,9 +144,9 @@ void RunningJob::proceed() {
   if (phase_ != Phase::Preparing || !preparation_->done()) return;
   const std::optional<JobPlan>& plan = preparation_->plan();
   if (!plan) return stop();
-  sink_(JobPlanned{*plan, launch_.agreed_model()});
+  sink_(launch_.announce(*plan));
   if (plan->misfit) {
-    fail({ErrorKind::BadInput, preparation_->explain_misfit()});
+    fail(Failure{ErrorKind::BadInput, preparation_->explain_misfit()});
   } else if (launch_.order().goal == LaunchGoal::Plan) {
     stop();
   } else {
@@ -154,7 +156,8 @@ void RunningJob::proceed() {
 
 void RunningJob::start_ranks(JobPlan plan) {
   const std::vector<StartRanks> orders = launch_.assign_ranks(plan);
-  watch_ = std::make_unique<JobWatch>(std::move(plan), launch_.order().options.faults, requests_, sink_);
+  watch_ = std::make_unique<JobWatch>(std::move(plan), launch_.members().size() > 1, launch_.order().options.faults,
+                                      requests_, sink_);
   phase_ = Phase::Starting;
   for (size_t host = 0; host < nodes_.size(); ++host) {
     if (orders[host].ranks.empty()) continue;
@@ -169,7 +172,6 @@ void RunningJob::from_rank(const RankReported& reported) {
     if (!model) return;
     phase_ = Phase::Ready;
     sink_(JobReady{*model});
-    dispatch();
   };
   const auto failed = [&](const RequestFailed& failure) {
     failure.nonfinite_step ? watch().explain(failure) : requests_.accept(failure);
@@ -178,6 +180,7 @@ void RunningJob::from_rank(const RankReported& reported) {
                         [&](const StepTraced& trace) { sink_(trace); },
                         [&](const auto& progress) { requests_.accept(progress); }},
              reported.report);
+  dispatch();
 }
 
 void RunningJob::observe(const RankStatuses& statuses) {
@@ -187,7 +190,12 @@ void RunningJob::observe(const RankStatuses& statuses) {
     some_exited = some_exited || status.exit;
     if (phase_ == Phase::Starting && status.exit && status.exit->failure) {
       const auto& [kind, message] = *status.exit->failure;
-      throw Error(kind, fmt::format("Rank {} on {}: {}", status.rank, watch().plan().ranks[status.rank].host, message));
+      const std::string text =
+          fmt::format("Rank {} on {}: {}", status.rank, watch().plan().ranks[status.rank].host, message);
+      // Once it has begun to join the others, the cause may be theirs.
+      const bool is_its_own = kind != ErrorKind::BadInput && status.recorder.phase < RankPhase::Joining;
+      if (is_its_own) throw DeviceFailed({kind, text}, launch_.devices().at(status.rank));
+      throw Error(kind, text);
     }
   }
   if (some_exited && !watch().verdict()) review();
@@ -197,11 +205,12 @@ void RunningJob::dispatch() {
   if (phase_ != Phase::Ready) return;
   for (const Node& node : nodes_) {
     if (!node.ranks.contains(watch().plan().leader())) continue;
-    for (const LeaderCommands& commands : requests_.take_unsent()) node.link->send(commands);
+    for (const LeaderCommands& commands : requests_.take_unsent(watch().plan())) node.link->send(commands);
   }
 }
 
 void RunningJob::tick(std::chrono::milliseconds elapsed) {
+  check_suspension();
   since_heartbeat_ += elapsed;
   if (since_heartbeat_ >= kHeartbeatInterval) {
     since_heartbeat_ = {};
@@ -215,12 +224,35 @@ void RunningJob::tick(std::chrono::milliseconds elapsed) {
     if (phase_ == Phase::Preparing) preparation_->tick(elapsed);
     proceed();
   } catch (const std::exception& error) {
-    fail(to_failure(error));
+    fail(error);
   }
   if (phase_ != Phase::Starting && phase_ != Phase::Ready) return;
-  if (probe_) probe_->tick(elapsed);
-  probe_transport();
+  probe_transport(elapsed);
   review();
+  dispatch();
+}
+
+void RunningJob::agent_quit(size_t host, const AgentQuit& quit) {
+  if (phase_ == Phase::Preparing && launch_.order().goal == LaunchGoal::Run) {
+    fail(Failure{ErrorKind::Environment, describe_quit(quit, name_of(host))});
+  } else if (watch_) {
+    watch_->observe_quit(nodes_[host].ranks, quit);
+  }
+}
+
+// The agents have said so too, but their last words may have found no room while nobody was reading.
+void RunningJob::check_suspension() {
+  const double now_seconds = boot_seconds();
+  const double gap_seconds = now_seconds - std::exchange(last_tick_seconds_, now_seconds);
+  if (gap_seconds <= silence_limit().count()) return;
+  for (size_t host = 0; host < nodes_.size(); ++host) {
+    const bool has_agent = nodes_[host].state != LinkState::Connecting && !launch_.findings(host).left_out;
+    if (has_agent && !is_this_computer(launch_.hosts()[host])) agent_quit(host, {.silence_seconds = gap_seconds});
+  }
+}
+
+std::chrono::duration<double> RunningJob::silence_limit() const {
+  return kSuspectSilence + std::chrono::duration<double>(launch_.order().options.reconnect_seconds);
 }
 
 void RunningJob::check_silence(size_t host) {
@@ -231,42 +263,49 @@ void RunningJob::check_silence(size_t host) {
 
   // By then an agent behind a dead network has ended its ranks. One on this computer can only be frozen.
   const bool local = is_this_computer(launch_.hosts()[host]);
-  const std::chrono::duration<double> grace(launch_.order().options.reconnect_seconds);
-  const std::chrono::duration<double> limit = local ? kSilenceWhilePreparing : kSuspectSilence + grace;
+  const std::chrono::duration<double> limit = local ? kSilenceWhilePreparing : silence_limit();
   if (node.silence > limit && (!local || phase_ == Phase::Preparing)) {
     node.link->give_up(
         fmt::format("its agent has not answered for {:g} s. Check the host and its network.", limit.count()));
   }
 }
 
-void RunningJob::probe_transport() {
-  if (probe_ && probe_->done()) {
-    std::vector<std::string> broken;
-    for (const HostCheck& check : std::exchange(probe_, std::nullopt).value().checks()) {
-      if (check.outcome == CheckOutcome::Failed) broken.push_back(check.detail);
-    }
-    if (probed_) watch().observe_probe(std::move(broken));
+void RunningJob::probe_transport(std::chrono::milliseconds elapsed) {
+  if (!probe_) {
+    until_probe_ -= elapsed;
+    if (until_probe_ <= 0ms && watch().needs_probe()) probe_ = preparation_->start_probe(false);
+    return;
   }
-  const std::optional<Verdict>& verdict = watch().verdict();
-  const bool stands = verdict && verdict->kind == VerdictKind::Transport;
-  if (stands == probed_ || (stands && probe_) || launch_.members().size() < 2) return;
-  probed_ = stands;
-  if (stands) {
-    probe_ = preparation_->start_probe(false);
-  } else {
-    watch().observe_probe({});
+  probe_->tick(elapsed);
+  if (!probe_->done()) return;
+  std::vector<std::string> broken;
+  for (const HostCheck& check : std::exchange(probe_, std::nullopt).value().checks()) {
+    if (check.outcome == CheckOutcome::Failed) broken.push_back(check.detail);
   }
+  watch().observe_probe(std::move(broken));
+  until_probe_ = kPauseBetweenProbes;
 }
 
 void RunningJob::review() {
-  for (const Node& node : nodes_) watch().observe_link(node.ranks, node.silence, node.state == LinkState::Ended);
+  for (size_t host = 0; host < nodes_.size(); ++host) {
+    const Node& node = nodes_[host];
+    watch().observe_link(node.ranks, node.silence, node.state == LinkState::Ended,
+                         is_this_computer(launch_.hosts()[host]));
+  }
   watch().review();
+}
+
+void RunningJob::fail(const std::exception& error) {
+  if (phase_ == Phase::Stopping) return;
+  if (const auto* failed = dynamic_cast<const DeviceFailed*>(&error)) ending_.culprit = failed->device;
+  ending_.model_lost = dynamic_cast<const ModelLost*>(&error) != nullptr;
+  fail(to_failure(error));
 }
 
 void RunningJob::fail(Failure failure) {
   if (phase_ == Phase::Stopping) return;
-  failure_ = std::move(failure);
-  requests_.close(failure_);
+  ending_.failure = std::move(failure);
+  requests_.close(ending_.failure);
   stop_hosts(false);
 }
 
@@ -300,7 +339,7 @@ JobWatch& RunningJob::watch() {
 
 std::optional<JobEnded> RunningJob::outcome() const {
   if (phase_ != Phase::Stopping) return std::nullopt;
-  JobEnded ended{.failure = failure_};
+  JobEnded ended = ending_;
   for (size_t host = 0; host < nodes_.size(); ++host) {
     const Node& node = nodes_[host];
     if (node.state != LinkState::Ended) return std::nullopt;

@@ -2,10 +2,12 @@
 
 #include <chrono>
 #include <deque>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "engine/controller/clocks.h"
 #include "engine/controller/host_link.h"
 #include "engine/controller/job_watch.h"
 #include "engine/controller/preparation.h"
@@ -29,8 +31,6 @@ class RunningJob {
   void answer(const AnswerSecret& answer);
   void list_folder(const ListFolder& request);
   void stop();
-
-  Launch& launch() { return launch_; }
 
   /// Takes the user's commands for the leader. Call dispatch() afterwards.
   RequestBook& requests() { return requests_; }
@@ -69,9 +69,13 @@ class RunningJob {
   void observe(const RankStatuses& statuses);
   void proceed();
   void start_ranks(JobPlan plan);
+  void agent_quit(size_t host, const AgentQuit& quit);
+  void check_suspension();
   void check_silence(size_t host);
+  std::chrono::duration<double> silence_limit() const;
   void review();
-  void probe_transport();
+  void probe_transport(std::chrono::milliseconds elapsed);
+  void fail(const std::exception& error);
   void fail(Failure failure);
   void stop_hosts(bool patient);
   void broadcast(const ToAgent& message);
@@ -83,14 +87,15 @@ class RunningJob {
   RequestBook requests_;
   std::unique_ptr<JobWatch> watch_;  ///< From the moment that ranks start.
   Phase phase_ = Phase::Preparing;
-  std::optional<Failure> failure_;
+  JobEnded ending_;  ///< Why the launch failed.
+  double last_tick_seconds_ = boot_seconds();
   std::chrono::milliseconds since_heartbeat_{};
   std::deque<Question> questions_;  ///< The first has been put to the user.
   bool refused_ = false;            ///< An answer has doomed the launch.
   std::vector<Node> nodes_;
   std::unique_ptr<Preparation> preparation_;  ///< Uses the nodes' links.
   std::optional<PairProbe> probe_;
-  bool probed_ = false;  ///< For the Transport verdict that stands.
+  std::chrono::milliseconds until_probe_{};
 };
 
 }  // namespace lockstep

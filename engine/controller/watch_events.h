@@ -25,12 +25,14 @@ struct VerdictChanged {
   bool permanent = false;               ///< The job cannot carry on, and will not restart by itself.
   std::optional<std::string> incident;  ///< The file that was written for it.
   std::optional<JobObservation> basis;  ///< What it was found from. A supervisor takes this out.
+  bool outage = false;                  ///< The network may be down, which has a grace of its own.
+  double backoff_seconds = 0;           ///< It is up, and ranks may take so long to send again. See OutageWatch.
 };
 
 /// The job's processes are being replaced, and its verdict is void. HostProgress, JobPlanned and JobReady follow as in
 /// a launch, or else a permanent verdict.
 struct JobRestarting {
-  int attempt = 1;
+  int attempt = 1;     ///< Against FaultOptions::restart_limit. 0 if it does not count.
   std::string reason;  ///< For the user: why, and what is left out.
 };
 

@@ -70,13 +70,13 @@ std::string known_keys(const SshTarget& target) {
 
 CarriedSsh carry_to_host(const Host& controller, JobOptions& options) {
   if (std::error_code absent; fs::is_directory(options.model, absent)) options.model = fs::absolute(options.model);
-  std::vector<Host> hosts = job_hosts(options);
+  read_hosts(options);
   const std::optional<fs::path>& config = options.ssh_config;
   const Cancellation never;
   const bool shares_loopback =
       !needs_ssh(controller) || leads_through_loopback(resolve_ssh_target(controller, config, never));
   CarriedSsh carried;
-  for (Host& host : hosts) {
+  for (Host& host : options.hosts) {
     if (!options.hostfile) {
       host = {.name = controller.name, .slots = host.slots, .environment = portable_settings(environ), .ssh = false};
     } else if (is_same_machine(host, controller)) {
@@ -94,7 +94,6 @@ CarriedSsh carry_to_host(const Host& controller, JobOptions& options) {
     carried.config += config_block(target);
     carried.known_hosts += known_keys(target);
   }
-  options.hosts = std::move(hosts);
   return carried;
 }
 

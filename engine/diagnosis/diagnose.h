@@ -15,6 +15,8 @@ struct RankObservation {
   std::optional<RankStatus> status;  ///< The latest; nothing before the first.
   double silence_seconds = 0;        ///< Since its agent was last heard.
   bool link_closed = false;          ///< The channel to its agent has ended.
+  std::optional<AgentQuit> agent_quit;
+  bool is_local = false;  ///< No network lies between the controller and its agent.
 };
 
 /// All that a verdict is found from, besides the plan.
@@ -27,6 +29,9 @@ struct JobObservation {
 
 /// What is wrong with the job, if anything. A pure function.
 std::optional<Verdict> diagnose(const JobPlan& plan, const JobObservation& seen);
+
+/// "The agent on node-b ended its ranks, since it got SIGTERM."
+std::string describe_quit(const AgentQuit& quit, const std::string& hosts);
 
 /// Where the NaN or infinity arose that failed a request in `step`. Nothing while the reports that would tell have
 /// not arrived.

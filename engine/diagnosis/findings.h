@@ -9,6 +9,9 @@ namespace lockstep {
 // Each gives a verdict of its kind if the evidence is conclusive, with only the evidence that is special to it.
 // Each assumes that those above it found nothing.
 
+/// Unreachable, with no rank at fault, in a job where some agent has ended its ranks.
+std::optional<Verdict> find_agent_quit(const JobView& job);
+
 /// Mismatch, in a job where some rank has skipped a collective.
 std::optional<Verdict> find_skip(const JobView& job);
 

@@ -4,6 +4,8 @@
 #include <csignal>
 #include <map>
 
+#include <fmt/format.h>
+
 #include "engine/diagnosis/findings.h"
 #include "engine/diagnosis/wording.h"
 
@@ -57,7 +59,44 @@ bool may_be_misled(const JobView& job, const RankView& failed) {
   });
 }
 
+std::string list_hosts(const JobView& job, const std::vector<int>& ranks) {
+  std::vector<std::string_view> hosts;
+  for (const int rank : ranks) {
+    if (hosts.empty() || hosts.back() != job[rank].plan.host) hosts.emplace_back(job[rank].plan.host);
+  }
+  return fmt::format("{}", fmt::join(hosts, ", "));
+}
+
+std::string advise_on_loss(const RankObservation& lost, const std::string& hosts) {
+  if (lost.is_local) {
+    return lost.link_closed ? "Something has ended 'lockstep-node agent' or its relay on this computer. Launch again."
+                            : "See whether 'lockstep-node agent' or its relay is stopped on this computer. The job "
+                              "goes on once they run again.";
+  }
+  return fmt::format("Check that {} can be reached over SSH. {}", hosts,
+                     lost.link_closed ? "Then launch again." : "The job goes on if the connection comes back in time.");
+}
+
 }  // namespace
+
+std::string describe_quit(const AgentQuit& quit, const std::string& hosts) {
+  return fmt::format("The agent on {} ended its ranks, since it {}.", hosts,
+                     quit.signal ? "got " + signal_name(*quit.signal)
+                                 : "had not heard from the controller for " + describe_duration(quit.silence_seconds));
+}
+
+std::optional<Verdict> find_agent_quit(const JobView& job) {
+  const std::vector<int> ended =
+      job.where([](const RankView& rank) { return rank.observation.agent_quit.has_value(); });
+  if (ended.empty()) return std::nullopt;
+  const AgentQuit quit = job[ended.front()].observation.agent_quit.value_or(AgentQuit{});
+  const std::string hosts = list_hosts(job, ended);
+  return Verdict{.kind = VerdictKind::Unreachable,
+                 .message = describe_quit(quit, hosts) + " No rank is at fault.",
+                 .advice = quit.signal ? fmt::format("See whether {} was shut down. Then launch again.", hosts)
+                                       : "Launch again. A job outlasts a suspended controller by --reconnect-grace, "
+                                         "and 'lockstep start --on HOST' makes it independent of this computer."};
+}
 
 std::optional<Verdict> find_exit(const JobView& job) {
   const std::vector<int> exited = job.where(&RankView::exited);
@@ -93,13 +132,7 @@ std::optional<Verdict> find_unreachable(const JobView& job) {
   });
   if (lost.empty()) return std::nullopt;
 
-  std::vector<std::string> hosts;
-  std::string host_list;
-  for (const int rank : lost) {
-    if (!hosts.empty() && hosts.back() == job[rank].plan.host) continue;
-    host_list += (hosts.empty() ? "" : ", ") + job[rank].plan.host;
-    hosts.push_back(job[rank].plan.host);
-  }
+  const std::string host_list = list_hosts(job, lost);
   const RankView& first = job.rearmost(lost);
   const bool closed = first.observation.link_closed;
   Verdict verdict{.kind = VerdictKind::Unreachable, .ranks = lost, .waiting = all_but(job, lost)};
@@ -111,8 +144,7 @@ std::optional<Verdict> find_unreachable(const JobView& job) {
       fmt::format(" {} last seen {}.", name_ranks(lost, "was", "were"), describe(first.place, first.phase()));
   verdict.evidence.push_back(
       fmt::format("What follows about {} is from the last report.", uncapitalised(name_ranks(lost))));
-  verdict.advice = fmt::format("Check that {} can be reached over SSH. {}", host_list,
-                               closed ? "Then launch again." : "The job goes on if the connection comes back in time.");
+  verdict.advice = advise_on_loss(first.observation, host_list);
   return verdict;
 }
 

@@ -31,6 +31,7 @@ struct Verdict {
   std::string message;                ///< One plain statement: rank, host, device, collective, who waits, how long.
   std::vector<std::string> evidence;  ///< A line each.
   std::string advice;                 ///< What to try.
+  bool names_links = false;           ///< A probe has found broken links, and the message has them.
 };
 
 }  // namespace lockstep

@@ -59,6 +59,7 @@ void locate(Verdict& verdict, const Place& place) {
 void name_broken_links(Verdict& verdict, const JobView& job) {
   constexpr size_t kLinksInMessage = 2;
   const std::vector<std::string>& links = job.seen().broken_links;
+  verdict.names_links = !links.empty();
   for (size_t index = 0; index < links.size(); ++index) {
     if (index < kLinksInMessage) {
       verdict.message += " " + links[index];

@@ -67,11 +67,13 @@ enum class WeightNeed : uint8_t {
   None,
 };
 
-/// Answered by DownloadProgress and HashProgress, and then a ModelFound or a ModelFailed.
+/// Answered by DownloadProgress and HashProgress, and then a ModelFound, a ModelFailed or a TokenWanted.
 struct FindModel {
   std::string name;
   WeightNeed weights = WeightNeed::Required;
-  bool hash_weights = false;
+  bool hash_files = false;
+  std::string pinned_folder;  ///< Where the job's first launch found it. It wins over the name, if it is still there.
+  HubAccess hub;
 };
 
 struct StartRanks {
@@ -117,11 +119,18 @@ struct ModelFailed {
   bool absent = false;  ///< See ModelAbsent.
 };
 
+/// See TokenNeeded. It is answered by another FindModel.
+struct TokenWanted {
+  std::string cached_commit;
+};
+
 struct ModelFound {
-  std::string folder;
+  std::string folder;  ///< Without links, which may come to lead elsewhere.
   ModelDescription description;
   std::vector<FileHash> weight_hashes;     ///< If they were asked for.
   std::optional<Failure> weights_failure;  ///< For WeightNeed::IfPresent: why those of a folder were not looked at.
+  std::vector<FileHash> text_hashes;       ///< Of its config, tokenizer and the like, if hashes were asked for.
+  std::optional<uint64_t> stamp;           ///< Of all those files before they were read, for WeightNeed::Required.
 };
 
 struct RankStatuses {
@@ -144,10 +153,10 @@ struct RanksEnded {
 
 struct RanksDismissed {};
 
-using FromAgent =
-    std::variant<Heartbeat, Resume, AgentStarted, HostInspected, FolderListed, DownloadProgress, HashProgress,
-                 ModelFound, ModelFailed, WantBytes, ReceiveProgress, FilesReceived, ProbeListening, PeersProbed,
-                 Failure, RankStatuses, RankLogged, RankReported, Published, RanksDismissed, RanksEnded>;
+using FromAgent = std::variant<Heartbeat, Resume, AgentStarted, HostInspected, FolderListed, DownloadProgress,
+                               HashProgress, ModelFound, ModelFailed, TokenWanted, WantBytes, ReceiveProgress,
+                               FilesReceived, ProbeListening, PeersProbed, Failure, RankStatuses, RankLogged,
+                               RankReported, Published, RanksDismissed, AgentQuit, RanksEnded>;
 
 // Between an agent and a rank.
 

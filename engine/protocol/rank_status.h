@@ -24,6 +24,12 @@ struct ProcessExit {
   std::vector<std::string> log_tail;  ///< Its last lines.
 };
 
+/// An agent ends its ranks without having been told to. It comes before their ends are reported.
+struct AgentQuit {
+  std::optional<int> signal;   ///< That the agent got. Without one, the controller has been silent for too long.
+  double silence_seconds = 0;  ///< The controller's.
+};
+
 /// What an agent sees of one rank. Durations are by the agent's clock, since hosts' clocks differ.
 struct RankStatus {
   int rank = 0;

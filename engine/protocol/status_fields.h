@@ -15,6 +15,7 @@ LOCKSTEP_FIELDS(Pace, lingering, waiting_seconds, window_end, working_seconds);
 LOCKSTEP_FIELDS(RecorderSnapshot, phase, heartbeat, loaded_bytes, kv_tokens_used, records, fault, nonfinite,
                 preemptions, skipped, setting_up, sending_plan, step_tokens, step_pairs, pace);
 LOCKSTEP_FIELDS(ProcessExit, code, signal, failure, log_tail);
+LOCKSTEP_FIELDS(AgentQuit, signal, silence_seconds);
 LOCKSTEP_FIELDS(RankStatus, rank, process_id, process, exit, recorder, heartbeat_age_seconds, unmoved_seconds,
                 unmoved_cpu_seconds, memory, asleep_seconds, nccl_error, log_tail, stack, awaited_file);
 

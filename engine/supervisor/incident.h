@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/secrets.h"
 #include "engine/base/setting.h"
 #include "engine/controller/events.h"
 
@@ -43,6 +44,9 @@ Incident load_incident(const std::filesystem::path& file);
 
 /// Replaces the file in one step. A new one can be read only by its owner.
 void save_incident(const Incident& incident, const std::filesystem::path& file);
+
+/// Takes the secrets out of every text that it holds.
+void redact(Incident& incident, const Secrets& secrets);
 
 /// Diagnoses the stored observation again. What that cannot explain keeps the stored verdict.
 Verdict diagnose_again(const Incident& incident);

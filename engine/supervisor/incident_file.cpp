@@ -77,6 +77,23 @@ void read_into(std::vector<T>& target, const Json& json) {
   for (const Json& element : json) read_into(target.emplace_back(), element);
 }
 
+// It follows the field lists, so that a new field cannot be forgotten.
+template <typename T>
+void redact_texts(T& value, const Secrets& secrets) {
+  const auto visit = [&](auto&... part) { (redact_texts(part, secrets), ...); };
+  if constexpr (std::same_as<T, std::string>) {
+    value = secrets.redact(value);
+  } else if constexpr (Described<T>) {
+    std::apply(visit, Fields<T>::of(value));
+  } else if constexpr (requires { value.has_value(); }) {
+    if (value) visit(*value);
+  } else if constexpr (requires { value.valueless_by_exception(); }) {
+    std::visit(visit, value);
+  } else if constexpr (requires { value.emplace_back(); }) {
+    std::ranges::for_each(value, visit);
+  }
+}
+
 void check_ranks(const Incident& incident) {
   const JobPlan& plan = incident.plan;
   if (plan.ranks.size() > kMaxRanks) throw bad_input("it has more than {} ranks", format_count(kMaxRanks));
@@ -125,6 +142,8 @@ Incident load_incident(const std::filesystem::path& file) {
     throw bad_input("The incident file {} is damaged: {}.", file.string(), error.what());
   }
 }
+
+void redact(Incident& incident, const Secrets& secrets) { redact_texts(incident, secrets); }
 
 void save_incident(const Incident& incident, const std::filesystem::path& file) {
   Json json = to_wire(incident);

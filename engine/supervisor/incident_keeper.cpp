@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cctype>
 #include <ctime>
+#include <iterator>
+#include <utility>
 
 #include <unistd.h>
 
 #include "engine/base/error.h"
-#include "engine/cluster/words.h"
 #include "engine/controller/placement.h"
 #include "engine/supervisor/folders.h"
 
@@ -25,7 +25,6 @@ constexpr int kWarningFiles = 50;
 constexpr size_t kFaultFiles = 50;
 constexpr size_t kFilesInDefaultFolder = 200;
 constexpr size_t kPromptBytes = size_t{4} << 20;  // Far below what load_incident() refuses.
-constexpr size_t kShortestSecret = 8;
 constexpr std::string_view kSuffix = ".incident.json";
 
 std::string utc_now() {
@@ -33,16 +32,6 @@ std::string utc_now() {
   std::tm parts{};
   std::array<char, 32> text{};
   return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", ::gmtime_r(&now, &parts))};
-}
-
-std::vector<Setting> own_environment() {
-  std::vector<Setting> settings;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string text = *entry;
-    const size_t equals = text.find('=');
-    if (equals != std::string::npos) settings.push_back({text.substr(0, equals), text.substr(equals + 1)});
-  }
-  return settings;
 }
 
 /// The controller's own, and those that it gives to hosts.
@@ -62,34 +51,6 @@ std::vector<Setting> job_environment(const JobOptions& options) {
   return settings;
 }
 
-bool is_secret(std::string name) {
-  for (char& letter : name) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
-  return std::ranges::any_of(std::array{"TOKEN", "KEY", "SECRET", "PASS", "CREDENTIAL"},
-                             [&](const char* word) { return name.find(word) != std::string::npos; });
-}
-
-void redact(std::string& text, const std::vector<std::string>& secrets) {
-  for (const std::string& secret : secrets) text = replace_all(text, secret, "[secret]");
-}
-
-/// Wherever a rank's own words may have got to.
-void redact(Incident& incident, const std::vector<std::string>& secrets) {
-  const auto clean = [&](std::string& text) { redact(text, secrets); };
-  clean(incident.verdict.message);
-  std::ranges::for_each(incident.verdict.evidence, clean);
-  std::ranges::for_each(incident.logs, clean, &LogLine::text);
-  std::ranges::for_each(incident.history, clean, &PastVerdict::message);
-  std::ranges::for_each(incident.history, clean, &PastVerdict::outcome);
-  for (RankObservation& rank : incident.observation.ranks) {
-    if (!rank.status) continue;
-    clean(rank.status->nccl_error);
-    std::ranges::for_each(rank.status->log_tail, clean);
-    if (!rank.status->exit) continue;
-    std::ranges::for_each(rank.status->exit->log_tail, clean);
-    if (rank.status->exit->failure) clean(rank.status->exit->failure->message);
-  }
-}
-
 // Names begin with the time.
 void remove_oldest(const fs::path& folder) {
   std::vector<fs::path> files;
@@ -103,20 +64,20 @@ void remove_oldest(const fs::path& folder) {
 
 }  // namespace
 
-IncidentKeeper::IncidentKeeper(const JobOptions& options)
-    : options_(options.faults), job_{.program = "Lockstep " LOCKSTEP_VERSION, .model = options.model} {
+IncidentKeeper::IncidentKeeper(const JobOptions& options, SaveIncident save)
+    : options_(options.faults),
+      save_(std::move(save)),
+      job_{.program = "Lockstep " LOCKSTEP_VERSION, .model = options.model} {
   if (options_.incident_folder) {
     if (options_.incident_folder->empty()) throw bad_input("The folder for incident files has no name.");
     options_.incident_folder = fs::absolute(*options_.incident_folder);
     make_writable_folder(*options_.incident_folder, "incident files");
   }
-  for (Setting& setting : job_environment(options)) {
-    if (is_secret(setting.name)) {
-      if (setting.value.size() >= kShortestSecret) secrets_.push_back(std::move(setting.value));
-    } else if (setting.name.starts_with("NCCL_") || setting.name.starts_with("CUDA_")) {
-      job_.environment.push_back(std::move(setting));
-    }
-  }
+  const std::vector<Setting> environment = job_environment(options);
+  secrets_ = Secrets(environment);
+  std::ranges::copy_if(environment, std::back_inserter(job_.environment), [](const Setting& setting) {
+    return (setting.name.starts_with("NCCL_") || setting.name.starts_with("CUDA_")) && !is_secret_name(setting.name);
+  });
 }
 
 void IncidentKeeper::note(const Event& event) {
@@ -131,22 +92,29 @@ void IncidentKeeper::note(const Event& event) {
   }
 }
 
-void IncidentKeeper::record(VerdictChanged& change, const OpenRequests& requests) {
+void IncidentKeeper::note_requests(const OpenRequests& requests) {
+  job_.open_requests = requests.size();
+  if (options_.keeps_prompts) job_.prompts = requests.prompts(kPromptBytes);
+}
+
+void IncidentKeeper::record(VerdictChanged& change) {
   if (!change.verdict) {
     const std::chrono::duration<double> lasted = Clock::now() - (standing_ ? standing_->opened : Clock::now());
     return close(fmt::format("It cleared {:.1f} s after it was named.", lasted.count()));
   }
-  const Verdict& verdict = *change.verdict;
+  Verdict& verdict = *change.verdict;
+  verdict.message = secrets_.redact(verdict.message);
+  for (std::string& line : verdict.evidence) line = secrets_.redact(line);
   std::optional<Case> passing;
   if (verdict.kind == VerdictKind::NonFinite) {
-    passing = open_case(change, requests);
+    passing = open_case(change);
   } else if (standing_ &&
              (standing_->permanent || (standing_->incident.verdict.kind == verdict.kind &&
                                        standing_->incident.verdict.ranks == verdict.ranks && !change.permanent))) {
     describe(*standing_, change);
   } else {
     close("Another verdict took its place.");
-    standing_ = open_case(change, requests);
+    standing_ = open_case(change);
   }
   const Case& current = passing ? *passing : *standing_;
   if (current.file) change.incident = current.file->string();
@@ -154,12 +122,10 @@ void IncidentKeeper::record(VerdictChanged& change, const OpenRequests& requests
   change.basis.reset();
 }
 
-IncidentKeeper::Case IncidentKeeper::open_case(VerdictChanged& change, const OpenRequests& requests) {
+IncidentKeeper::Case IncidentKeeper::open_case(VerdictChanged& change) {
   job_.time = utc_now();
   Case opened{.incident = job_, .permanent = change.permanent};
   opened.incident.history.push_back({.time = job_.time});
-  opened.incident.open_requests = requests.size();
-  if (options_.keeps_prompts) opened.incident.prompts = requests.prompts(kPromptBytes);
   describe(opened, change);
   const VerdictKind kind = opened.incident.verdict.kind;
   const bool is_warning = kind == VerdictKind::NonFinite || kind == VerdictKind::Slow;
@@ -170,7 +136,7 @@ IncidentKeeper::Case IncidentKeeper::open_case(VerdictChanged& change, const Ope
       throw environment_error("The job has written {} for 'slow' and 'nonfinite' verdicts.", kWarningFiles);
     }
     const fs::path file = choose_file(opened.incident);
-    save_incident(opened.incident, file);
+    save_(opened.incident, file);
     opened.file = file;
     if (!is_warning) keep_latest(file);
   } catch (const std::exception& error) {
@@ -202,11 +168,9 @@ void IncidentKeeper::close(const std::string& outcome) {
   if (!standing_) return;
   Case closed = *std::exchange(standing_, std::nullopt);
   closed.incident.history.back().outcome = outcome;
-  redact(closed.incident.history.back().outcome, secrets_);
   job_.history.push_back(closed.incident.history.back());
   try {
-    if (std::error_code absent; closed.file && fs::exists(*closed.file, absent))
-      save_incident(closed.incident, *closed.file);
+    if (std::error_code absent; closed.file && fs::exists(*closed.file, absent)) save_(closed.incident, *closed.file);
   } catch (const std::exception&) {
     return;  // The file stays as it was first written.
   }

@@ -1,29 +1,16 @@
 #include "engine/supervisor/open_requests.h"
 
 #include <random>
-#include <span>
+#include <utility>
 
-#include "engine/base/overloaded.h"
 #include "engine/controller/request_book.h"
 
 namespace lockstep {
-namespace {
-
-size_t bytes_of(const Prompt& prompt) {
-  const auto of_messages = [](const std::vector<ChatMessage>& messages) {
-    size_t bytes = 0;
-    for (const ChatMessage& message : messages) bytes += sizeof message + message.role.size() + message.content.size();
-    return bytes;
-  };
-  return std::visit(Overloaded{of_messages, [](const auto& items) { return std::span(items).size_bytes(); }}, prompt);
-}
-
-}  // namespace
 
 std::vector<Prompt> OpenRequests::prompts(size_t max_bytes) const {
   std::vector<Prompt> kept;
   for (const auto& [id, entry] : open_) {
-    const size_t bytes = bytes_of(entry.request.prompt);
+    const size_t bytes = prompt_bytes(entry.request.prompt);
     if (bytes > max_bytes) continue;
     max_bytes -= bytes;
     kept.push_back(entry.request.prompt);
@@ -31,22 +18,44 @@ std::vector<Prompt> OpenRequests::prompts(size_t max_bytes) const {
   return kept;
 }
 
-bool OpenRequests::add(Request& request) {
+void OpenRequests::add(Request request) {
   try {
     check_admission(request, open_.size(), open_.contains(request.id));
   } catch (const Error& error) {
-    sink_(RequestFailed{request.id, to_failure(error)});
-    return false;
+    return sink_(RequestFailed{request.id, to_failure(error)});
   }
   if (!request.options.seed) request.options.seed = std::random_device{}();
-  Entry& entry = open_[request.id] = {request, next_serial_++};
+  unsent_[next_serial_] = request.id;
+  Entry& entry = open_[request.id];
   for (const BegunSequence& begun : sequences_of(request)) entry.unfinished[begun.sequence].answer = begun.answer;
-  return true;
+  entry.request = std::move(request);
+  entry.serial = next_serial_++;
+}
+
+RequestGroup OpenRequests::take_unsent() {
+  RequestGroup group;
+  while (!unsent_.empty()) group.requests.push_back(take_first_unsent());
+  return group;
+}
+
+std::optional<Request> OpenRequests::take_orphan() {
+  if (unsent_.empty() || !open_.at(unsent_.begin()->second).orphaned) return std::nullopt;
+  return take_first_unsent();
+}
+
+Request OpenRequests::take_first_unsent() {
+  const Entry& entry = open_.at(unsent_.extract(unsent_.begin()).mapped());
+  Request request = entry.request;
+  if (!entry.orphaned) return request;
+  request.begun.clear();
+  for (const auto& [index, sequence] : entry.unfinished) request.begun.push_back({index, sequence.answer});
+  return request;
 }
 
 void OpenRequests::accept(const TokenGenerated& token) {
   const auto entry = open_.find(token.request);
   if (entry == open_.end()) return;
+  if (!token.prompt_tokens.empty()) entry->second.request.encoded_prompt = token.prompt_tokens;
   Sequence& sequence = entry->second.unfinished[token.sequence];
   if (token.token) sequence.answer.push_back(*token.token);
   if (!sequence.first_token) sequence.first_token = Clock::now();
@@ -66,21 +75,32 @@ void OpenRequests::accept(SequenceFinished result) {
     result.first_token_seconds = std::chrono::duration<double>(*sequence.first_token - entry.arrival).count();
     result.decode_seconds = std::chrono::duration<double>(Clock::now() - *sequence.first_token).count();
   }
-  if (entry.unfinished.empty()) open_.erase(found);
+  if (entry.unfinished.empty()) {
+    unsent_.erase(entry.serial);
+    open_.erase(found);
+  }
   sink_(std::move(result));
 }
 
 void OpenRequests::accept(const RequestFailed& failed) {
-  if (open_.erase(failed.request) > 0) sink_(failed);
-}
-
-void OpenRequests::note_cancel(RequestId request) {
-  if (const auto entry = open_.find(request); entry != open_.end()) entry->second.cancelled = true;
-}
-
-void OpenRequests::cancel(RequestId request) {
-  const auto entry = open_.extract(request);
+  const auto entry = open_.extract(failed.request);
   if (!entry) return;
+  unsent_.erase(entry.mapped().serial);
+  sink_(failed);
+}
+
+bool OpenRequests::cancel(RequestId request) {
+  const auto entry = open_.find(request);
+  if (entry == open_.end()) return false;
+  entry->second.cancelled = true;
+  if (!unsent_.contains(entry->second.serial)) return true;
+  end_as_cancelled(request);
+  return false;
+}
+
+void OpenRequests::end_as_cancelled(RequestId request) {
+  const auto entry = open_.extract(request);
+  unsent_.erase(entry.mapped().serial);
   for (const auto& [index, sequence] : entry.mapped().unfinished) {
     sink_(SequenceFinished{
         .request = request, .sequence = index, .text = sequence.text, .reason = FinishReason::Cancelled});
@@ -90,29 +110,17 @@ void OpenRequests::cancel(RequestId request) {
 void OpenRequests::end_all(const std::optional<Failure>& failure) {
   while (!open_.empty()) {
     const RequestId request = open_.begin()->first;
-    failure ? accept(RequestFailed{request, *failure}) : cancel(request);
+    failure ? accept(RequestFailed{request, *failure}) : end_as_cancelled(request);
   }
 }
 
 void OpenRequests::orphan() {
   std::vector<RequestId> cancelled;
   for (auto& [id, entry] : open_) {
-    entry.orphaned = true;
+    if (unsent_.emplace(entry.serial, id).second) entry.orphaned = true;
     if (entry.cancelled) cancelled.push_back(id);
   }
-  for (const RequestId request : cancelled) cancel(request);
-}
-
-RequestGroup OpenRequests::resumed() const {
-  std::map<int64_t, const Entry*> by_arrival;
-  for (const auto& [id, entry] : open_) by_arrival[entry.serial] = &entry;
-  RequestGroup group;
-  for (const auto& [serial, entry] : by_arrival) {
-    Request& request = group.requests.emplace_back(entry->request);
-    request.begun.clear();
-    for (const auto& [index, sequence] : entry->unfinished) request.begun.push_back({index, sequence.answer});
-  }
-  return group;
+  for (const RequestId request : cancelled) end_as_cancelled(request);
 }
 
 }  // namespace lockstep

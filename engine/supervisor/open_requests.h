@@ -20,26 +20,28 @@ class OpenRequests {
   /// Those that together take at most so much memory.
   std::vector<Prompt> prompts(size_t max_bytes) const;
 
-  /// Gives the request a seed if it has none. One that cannot be kept is answered as failed, and false is returned.
-  bool add(Request& request);
+  /// Gives the request a seed if it has none. One that cannot be kept is answered as failed.
+  void add(Request request);
+
+  /// The requests that the job does not have, in the order of their arrival, each from its last token.
+  RequestGroup take_unsent();
+
+  /// The first of them, if an earlier job has lost it.
+  std::optional<Request> take_orphan();
 
   /// Passes the job's report on, unless its request has ended.
   void accept(const TokenGenerated& token);
   void accept(SequenceFinished result);
   void accept(const RequestFailed& failed);
 
-  /// Remembers that the job has been told to cancel it.
-  void note_cancel(RequestId request);
+  /// Returns whether the job has it, and is to be told. Otherwise it ends now.
+  bool cancel(RequestId request);
 
-  /// These end requests that no job has.
-  void cancel(RequestId request);
+  /// For when no job has them.
   void end_all(const std::optional<Failure>& failure);
 
   /// The job has lost them all. Those that it was to cancel end now.
   void orphan();
-
-  /// In the order of their arrival, each from its last token.
-  RequestGroup resumed() const;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -58,8 +60,12 @@ class OpenRequests {
     bool orphaned = false;
   };
 
+  Request take_first_unsent();
+  void end_as_cancelled(RequestId request);
+
   EventSink sink_;
   std::map<RequestId, Entry> open_;
+  std::map<int64_t, RequestId> unsent_;  ///< By serial.
   int64_t next_serial_ = 0;
 };
 

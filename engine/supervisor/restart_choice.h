@@ -1,20 +1,39 @@
 #pragma once
 
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "engine/controller/job_options.h"
-#include "engine/diagnosis/verdict.h"
+#include "engine/controller/watch_events.h"
 
 namespace lockstep {
 
-/// What a restart could leave out, going by a verdict.
-struct Suspects {
+/// A fault that a request may have caused.
+struct RankCrash {
   std::vector<AvoidedDevice> devices;
-  std::string description;  ///< "GPU 1 of node-b".
+  bool killed = false;  ///< By SIGKILL: for lack of memory, or by somebody.
 };
 
-/// The hosts of an Unreachable verdict, or else the devices of its ranks. None if no rank would be left.
-Suspects find_suspects(const JobPlan& plan, const Verdict& verdict);
+/// What may be behind a verdict.
+struct Suspects {
+  std::vector<AvoidedDevice> devices;  ///< The hosts of an Unreachable verdict, or else the devices of its ranks.
+  bool are_silent = false;             ///< Logging in to those hosts has failed already.
+  std::optional<RankCrash> crash;
+  std::string reason;  ///< The verdict's message.
+};
+
+/// `devices` has one for each rank, and the change has a verdict.
+Suspects find_suspects(std::span<const AvoidedDevice> devices, const VerdictChanged& change);
+
+/// Whether avoiding `avoided` leaves out `device`: it is the same, or its host.
+bool covers(const AvoidedDevice& avoided, const AvoidedDevice& device);
+
+/// "GPU 1", "CPU rank 1", or empty for a whole host.
+std::string name_on_host(const AvoidedDevice& device);
+
+/// "GPU 1 of node-b, node-c".
+std::string list_devices(std::span<const AvoidedDevice> devices);
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "engine/controller/controller.h"
+#include "engine/supervisor/incident_keeper.h"
 
 namespace lockstep {
 
@@ -13,18 +14,16 @@ namespace lockstep {
 /// - A verdict's incident file is written before its VerdictChanged is passed on, and before anything is stopped.
 /// - A permanent verdict fails no request. Open and later ones wait: RestartJob carries them on from their last token,
 ///   and StopJob fails them with the verdict. So whoever will not restart must stop the job.
-/// - With FaultOptions::recover it restarts by itself, at once or after a stall's grace. Verdicts are then not
-///   permanent until the attempts are used up.
-/// - A restart sends no JobEnded. If it fails, the verdict comes again as permanent, with the cause in its evidence.
+/// - With FaultOptions::recover it restarts by itself, as its RecoveryPolicy decides. Verdicts are then not permanent
+///   until it gives up.
+/// - A restart has the hosts and the model of the first launch, and sends no JobEnded. If it fails for good, the
+///   verdict comes again as permanent, with the cause in its message.
 std::unique_ptr<Controller> start_supervised_controller(std::filesystem::path node_program, EventSink sink);
-
-/// How long a verdict that may clear is left to do so, before a restart or a command's end. A host that is out of reach
-/// has the time to reconnect, unless no grace at all is wanted.
-double grace_seconds(const JobOptions& options, VerdictKind kind);
 
 using ControllerFactory = std::function<std::unique_ptr<Controller>(EventSink)>;
 
-/// The same over any controller.
-std::unique_ptr<Controller> supervise(const ControllerFactory& make_controller, EventSink sink);
+/// The same over any controller. `make_controller` is kept, and called again for each Rehearsal.
+std::unique_ptr<Controller> supervise(ControllerFactory make_controller, EventSink sink,
+                                      SaveIncident save = save_incident);
 
 }  // namespace lockstep

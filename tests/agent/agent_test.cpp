@@ -140,6 +140,27 @@ TEST_F(AgentTest, GivesRanksTheControllersSettingsUnchanged) {
   EXPECT_THAT(await_exit().log_tail, ElementsAre("8(x3) it's $HOME", "{\"a\": 1}"));
 }
 
+TEST_F(AgentTest, KeepsTheHubsTokenFromRanksAndTheHostsSecretsFromTheLog) {
+  const test::ScopedVariable token("HF_TOKEN", "of the login");
+  const test::ScopedVariable password("DB_PASSWORD", "only on this host");
+  start();
+  start_rank("echo \"${HF_TOKEN-no token}\"; echo \"it is $DB_PASSWORD\"");
+  EXPECT_EQ(await<RankLogged>().line, "no token");
+  EXPECT_EQ(await<RankLogged>().line, "it is [secret]");
+  EXPECT_THAT(await_exit().log_tail, ElementsAre("no token", "it is [secret]"));
+}
+
+TEST_F(AgentTest, ARankIsNotReadyIfItsModelChangedWhileItLoaded) {
+  std::filesystem::copy(test::fixture("llama"), folder() / "model");
+  start();
+  send(FindModel{folder() / "model"});
+  await<ModelFound>();
+  const std::string ready = stream_header() + encode<FromRank>(RankReported{0, RankReady{}});
+  start_rank(
+      fmt::format("touch '{}/model/model.safetensors'; printf '{}' >&3; exec sleep 1000", folder().string(), ready));
+  EXPECT_THAT(await<Failure>().message, HasSubstr("changed while it was being loaded"));
+}
+
 TEST_F(AgentTest, PutsTheWrapperAndTheLoaderBeforeARank) {
   const test::ScopedVariable wrapper("LOCKSTEP_RANK_WRAPPER", "echo  --tool memcheck");
   const test::ScopedVariable loader("LOCKSTEP_NODE_LOADER", "ld.so");
@@ -202,6 +223,7 @@ TEST_F(AgentTest, ASecondStopWithdrawsPatience) {
 TEST_F(AgentTest, StopsTheJobWhenTheControllerFallsSilent) {
   start_rank("exec sleep 1000");
   start(/*silence=*/300ms);
+  EXPECT_GE(await<AgentQuit>().silence_seconds, 0.3) << "It says why, before the rank's end is told.";
   EXPECT_EQ(await_exit().signal, SIGKILL);
   EXPECT_EQ(await<RanksEnded>().count, 1);
 }

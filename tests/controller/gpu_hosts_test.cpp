@@ -73,7 +73,7 @@ class GpuHosts : public testing::Test {
 
   void launch(const std::string& hostfile, LaunchGoal goal = LaunchGoal::Run) {
     options.hostfile = folder.write("hostfile", hostfile);
-    controller->send(LaunchJob{options, goal});
+    controller->send(LaunchJob{options, goal, true, pin});
   }
 
   std::string refusal(const std::string& hostfile) {
@@ -99,6 +99,7 @@ class GpuHosts : public testing::Test {
   ProcessTag tag;
   TempFolder folder;
   fs::path node = folder.path() / "build/bin/lockstep-node";
+  std::optional<JobPin> pin;
   JobOptions options{.model = fixture("llama"), .plan = {.stages = 1}};
   EventLog events;
   std::unique_ptr<Controller> controller;
@@ -176,6 +177,7 @@ TEST_F(GpuHosts, HostsShareOneBackEndWhereTheyCanAndAreWarnedWhereNot) {
   EXPECT_THAT(details("backend", CheckOutcome::Passed), Contains(HasSubstr("as b cannot use the one for CUDA 13.")));
 
   options.avoided = {{"b"}};
+  pin = events.seen<JobPlanned>().back().pin;
   EXPECT_EQ(backends_used(hostfile).at(0), 12090) << "A restart without a host keeps the back end.";
 }
 

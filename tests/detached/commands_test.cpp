@@ -113,8 +113,8 @@ TEST_F(Commands, ABatchGoesOnAndFreesItsRanks) {
   EXPECT_EQ(run_json(on_fixture("batch", "llama") + batch_of(5)).at(0)["skipped"], 5);
 }
 
-TEST_F(Commands, RecoveryGoesOnWithNobodyAttached) {
-  run_json(on_fixture("start", "llama", "--ranks 2 --recover --watch --inject rank=1,step=2,site=logits,fault=crash") +
+TEST_F(Commands, RecoveryIsOnAndGoesOnWithNobodyAttached) {
+  run_json(on_fixture("start", "llama", "--ranks 2 --watch --inject rank=1,step=2,site=logits,fault=crash") +
            batch_of(1));
   ASSERT_TRUE(eventually([&] { return fs::exists(folder().path() / "out/0.json"); }));
   EXPECT_THAT(names_in(jobs_folder().parent_path() / "incidents"), SizeIs(1));
@@ -124,7 +124,8 @@ TEST_F(Commands, RecoveryGoesOnWithNobodyAttached) {
 
 TEST_F(Commands, AttachGivesTheVerdictAndRestarts) {
   const std::string url =
-      run_json(on_fixture("start", "llama", "--ranks 2 --port 0 --inject rank=1,step=2,site=logits,fault=crash"))
+      run_json(on_fixture("start", "llama",
+                          "--ranks 2 --port 0 --no-recover --inject rank=1,step=2,site=logits,fault=crash"))
           .at(0)["job"]["url"];
   for (const Arguments& options : {kRequest, Arguments{"--once"}}) {
     const Outcome outcome = Program(Arguments{"attach", "--json"} + options).wait();

@@ -112,9 +112,10 @@ std::vector<std::string> names_in(const fs::path& folder) {
 std::string call_api(const std::string& url, const std::string& path, const std::string& body) {
   UniqueFd socket = connect_to_loopback(std::stoi(url.substr(url.rfind(':') + 1)));
   if (!socket) return "";
-  const std::string request =
-      fmt::format("{} {} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{}",
-                  body.empty() ? "GET" : "POST", path, body.size(), body);
+  const std::string request = fmt::format(
+      "{} {} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n"
+      "Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{}",
+      body.empty() ? "GET" : "POST", path, body.size(), body);
   ::send(socket.get(), request.data(), request.size(), MSG_NOSIGNAL);
   return read_to_end(std::move(socket));
 }

@@ -322,6 +322,32 @@ TEST_F(Verdicts, BlameNoRankForASilentHost) {
   EXPECT_EQ(message(), "The connection to node-b has ended. Ranks 2–3 were last seen while starting.");
 }
 
+TEST_F(Verdicts, BlameNobodyForRanksThatTheirAgentEnded) {
+  start({4});
+  for (const int rank : {2, 3}) {
+    end(rank, {.signal = SIGKILL});
+    ranks[rank].agent_quit = AgentQuit{.silence_seconds = 65};
+  }
+  EXPECT_EQ(message(),
+            "The agent on node-b ended its ranks, since it had not heard from the controller for 65 s. "
+            "No rank is at fault.");
+  EXPECT_THAT(verdict().ranks, IsEmpty());
+  ranks[2].agent_quit = AgentQuit{.signal = SIGTERM};
+  EXPECT_THAT(message(), HasSubstr("since it got SIGTERM."));
+}
+
+TEST_F(Verdicts, AdviseOnSshOnlyWhereItIsUsed) {
+  start({1});
+  for (const bool closed : {false, true}) {
+    ranks[0].silence_seconds = 20;
+    ranks[0].link_closed = closed;
+    for (const bool local : {false, true}) {
+      ranks[0].is_local = local;
+      EXPECT_EQ(verdict().advice.find("SSH") == std::string::npos, local) << verdict().advice;
+    }
+  }
+}
+
 TEST_F(Verdicts, AdmitThatTheFaultLiesBetweenRanks) {
   start({2});
   inside({0, 1}, 3, "logits");

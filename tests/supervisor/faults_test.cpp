@@ -89,18 +89,44 @@ TEST_F(Faults, ARankStoppedOrKilledAtARandomMomentIsNamed) {
   }
 }
 
-TEST_F(Faults, ACutLinkIsBlamedOnNoRankAndClearsWhenMended) {
+TEST_F(Faults, ACutLinkIsNamedIsBlamedOnNoRankAndHasTheNetworksGrace) {
   const Arguments hosts = ssh_hosts(true);
   if (network() == nullptr) GTEST_SKIP() << "Network namespaces are not allowed here.";
-  const auto job = start_long_job(hosts + words("--stall-limit 4 --stall-grace 1000"));
+  const auto job = start_long_job(hosts + words("--stall-limit 3 --stall-grace 2 --reconnect-grace 1000"));
   network()->cut(0, 1);
-  EXPECT_TRUE(eventually_says(*job, "lockstep: transport: ")) << job->errors();
+  // The probe takes longer than a stall may last.
+  EXPECT_TRUE(eventually_says(*job, "node-a cannot reach node-b")) << job->errors();
+  EXPECT_THAT(job->errors(), HasSubstr("lockstep: transport: "));
   EXPECT_THAT(job->errors(), HasSubstr("No single rank is implicated."));
   EXPECT_THAT(job->errors(), testing::Not(HasSubstr("lockstep: stalled")));
   network()->mend();
   EXPECT_TRUE(eventually_says(*job, "moving again")) << job->errors();
   ::kill(job->id(), SIGTERM);
   EXPECT_EQ(job->wait().code, 128 + SIGTERM);
+}
+
+TEST_F(Faults, ASuspendedControllerCostsOnlyARemoteJobAndNobodyIsBlamed) {
+  const auto local = start_long_job(words("--reconnect-grace 0"));
+  const int local_rank = tag().node("rank 0");
+  ::kill(local->id(), SIGSTOP);
+  const auto remote = start_long_job(ssh_hosts() + words("--reconnect-grace 0"));
+  ::kill(remote->id(), SIGSTOP);
+  ASSERT_TRUE(eventually([&] { return tag().nodes("rank").size() <= 1; }));
+
+  ::kill(remote->id(), SIGCONT);
+  const Outcome outcome = remote->wait();
+  EXPECT_EQ(outcome.code, 3);
+  EXPECT_THAT(outcome.errors, HasSubstr("ended its ranks, since it had not heard from the controller"));
+  for (const char* blame : {"exited", "memory", "SSH"}) EXPECT_THAT(outcome.errors, testing::Not(HasSubstr(blame)));
+
+  EXPECT_THAT(tag().nodes("rank"), testing::ElementsAre(local_rank));
+  const size_t printed = local->out().size();
+  ::kill(local->id(), SIGCONT);
+  EXPECT_TRUE(eventually([&] { return local->out().size() > printed; }));
+  ::kill(local->id(), SIGTERM);
+  const Outcome survivor = local->wait();
+  EXPECT_EQ(survivor.code, 128 + SIGTERM);
+  EXPECT_THAT(survivor.errors, testing::Not(HasSubstr("unreachable")));
 }
 
 TEST_F(Faults, CtrlCStopsEverythingBeforeItReturns) {

@@ -98,7 +98,7 @@ TEST_F(Incidents, OfVersionOneOpenWhole) {
 
 TEST(OpenRequests, GiveAnIncidentOnlyThePromptsThatFit) {
   OpenRequests requests({});
-  for (Request request :
+  for (const Request& request :
        {Request{1, std::string(60, 'a')}, Request{2, std::vector<TokenId>(11)}, Request{3, std::string(40, 'b')}}) {
     requests.add(request);
   }

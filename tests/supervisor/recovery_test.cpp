@@ -9,6 +9,8 @@
 namespace lockstep::test {
 namespace {
 
+using testing::ElementsAre;
+using testing::FieldsAre;
 using testing::HasSubstr;
 
 int parent_of(int process_id) {
@@ -39,7 +41,7 @@ TEST_F(Recovery, GivesTheAnswersOfAnUndisturbedRunAfterAnyFault) {
         "--json --ranks 3 --recover --stall-grace 0 --inject rank=1,step=5,site=layer.1.mlp.output,fault={}", fault)));
     EXPECT_EQ(outcome.code, 0) << outcome.errors;
     EXPECT_EQ(outcome.out, undisturbed.out) << fault;
-    EXPECT_THAT(outcome.errors, HasSubstr("without one CPU rank of localhost"));
+    EXPECT_THAT(outcome.errors, HasSubstr("'. This is attempt 1 of 3.")) << "One fault leaves out no device.";
   }
 }
 
@@ -64,40 +66,65 @@ TEST_F(Recovery, EndsWithTheVerdictOnceTheAttemptsAreUsedUp) {
   EXPECT_EQ(count(outcome.errors, "lockstep: exited"), 2);
 }
 
-TEST_F(Recovery, ARankOrAnAgentKilledInMidAnswerIsLeftOut) {
+TEST_F(Recovery, GoesOnWithoutAHostThatRebootsAndTakesItBack) {
   const SshCluster cluster({.environment = {{ProcessTag::kVariable, tag().value()}}});
-  for (const bool kills_agent : {false, true}) {
-    EventLog events;
-    const auto controller = start_supervised_controller(program("lockstep-node"), events.sink());
-    controller->send(LaunchJob{{.model = fixture("llama"),
-                                .hostfile = cluster.write_hostfile(2),
-                                .device = DeviceKind::Cpu,
-                                .ssh_config = cluster.config_file(),
-                                // It keeps the answer from ending before the blow.
-                                .drill = Drill{0, 6, {SiteKind::Embedding}, DrillFault::Stall},
-                                .faults = {.recover = true, .stall_grace_seconds = 1000},
-                                .reconnect_seconds = 0}});
-    Request request{1, std::vector<TokenId>{1, 5}, {.max_new_tokens = 20, .temperature = 1, .ignore_end_tokens = true}};
-    controller->send(request);
-    events.await<TokenGenerated>();
-    const int rank = tag().node("rank 3");
-    ::kill(kills_agent ? parent_of(rank) : rank, SIGKILL);
-    EXPECT_EQ(events.await<JobPlanned>().plan.ranks.size(), kills_agent ? 2 : 3);
-    const auto carried_on = events.await<SequenceFinished>();
-    EXPECT_EQ(events.seen<TokenGenerated>().size(), 20);
+  const std::string gate = folder().write("gate", R"([ ! -e "$0.shut" ] && exec "$@")");
+  const std::filesystem::path hostfile =
+      folder().write("hosts", fmt::format("node-a slots=2\nnode-b slots=2 wrapper='sh {}'", gate));
+  EventLog events;
+  const auto controller = start_supervised_controller(program("lockstep-node"), events.sink());
+  controller->send(LaunchJob{{.model = fixture("llama"),
+                              .hostfile = hostfile,
+                              .device = DeviceKind::Cpu,
+                              .ssh_config = cluster.config_file(),
+                              // It keeps the answer from ending before the blow.
+                              .drill = Drill{0, 6, {SiteKind::Embedding}, DrillFault::Stall},
+                              .faults = {.recover = true, .stall_grace_seconds = 1000, .probation_seconds = 1}}});
+  controller->send(
+      Request{1, std::vector<TokenId>{1, 5}, {.max_new_tokens = 20, .temperature = 1, .ignore_end_tokens = true}});
+  events.await<TokenGenerated>();
+  write_file_atomically(hostfile, "another-host");
+  const std::filesystem::path shut = folder().write("gate.shut", "");
+  ::kill(parent_of(tag().node("rank 3")), SIGTERM);
+  EXPECT_THAT(events.await<JobReady>().left_out, ElementsAre(FieldsAre("node-b", "", HasSubstr("node-b"))));
+  EXPECT_EQ(events.seen<JobPlanned>().back().plan.ranks.size(), 2);
+  const auto carried_on = events.await<SequenceFinished>();
+  EXPECT_EQ(events.seen<TokenGenerated>().size(), 20);
+  const Json undisturbed =
+      Program(
+          on_fixture("generate", "llama",
+                     fmt::format("--prompt-ids 1,5 --max-new-tokens 20 --temperature 1 --ignore-eos --json --seed {}",
+                                 carried_on.seed)))
+          .wait()
+          .lines()
+          .at(0);
+  EXPECT_EQ(undisturbed.at("tokens"), Json(carried_on.tokens));
+  EXPECT_EQ(undisturbed.at("logprobs"), Json(carried_on.logprobs));
+  EXPECT_EQ(undisturbed.at("logits_digest"), fmt::format("{:016x}", carried_on.logits_digest));
 
-    const Json undisturbed =
-        Program(
-            on_fixture("generate", "llama",
-                       fmt::format("--prompt-ids 1,5 --max-new-tokens 20 --temperature 1 --ignore-eos --json --seed {}",
-                                   carried_on.seed)))
-            .wait()
-            .lines()
-            .at(0);
-    EXPECT_EQ(undisturbed.at("tokens"), Json(carried_on.tokens));
-    EXPECT_EQ(undisturbed.at("logprobs"), Json(carried_on.logprobs));
-    EXPECT_EQ(undisturbed.at("logits_digest"), fmt::format("{:016x}", carried_on.logits_digest));
+  const int leader = tag().node("rank 0");
+  events.await<LogLine>([](const LogLine& line) { return line.text.starts_with("The job stays without node-b"); });
+  EXPECT_EQ(tag().node("rank 0"), leader) << "A host that is still down costs the job no restart.";
+  std::filesystem::remove(shut);
+  EXPECT_THAT(events.await<JobReady>().left_out, testing::IsEmpty());
+  EXPECT_EQ(events.seen<JobPlanned>().back().plan.ranks.size(), 4);
+}
+
+TEST_F(Recovery, ADeviceIsLeftOutAtItsSecondFaultUntilARestartByHand) {
+  EventLog events;
+  const auto controller = start_supervised_controller(program("lockstep-node"), events.sink());
+  controller->send(
+      LaunchJob{{.model = fixture("llama"), .ranks = 2, .device = DeviceKind::Cpu, .faults = {.recover = true}}});
+  for (int fault = 0; fault < 2; ++fault) {
+    EXPECT_THAT(events.await<JobReady>().left_out, testing::IsEmpty());
+    ::kill(tag().node("rank 1"), SIGKILL);
   }
+  EXPECT_THAT(events.await<JobReady>().left_out,
+              ElementsAre(FieldsAre("localhost", "CPU rank 1", HasSubstr("SIGKILL"))));
+  EXPECT_EQ(tag().nodes("rank").size(), 1);
+  controller->send(RestartJob{});
+  EXPECT_THAT(events.await<JobReady>().left_out, testing::IsEmpty());
+  EXPECT_EQ(tag().nodes("rank").size(), 2);
 }
 
 }  // namespace

@@ -3,12 +3,13 @@
 #include "engine/supervisor/supervisor.h"
 
 #include <filesystem>
+#include <mutex>
 
 #include <gmock/gmock.h>
 
 #include "engine/base/files.h"
+#include "engine/supervisor/crash_trial.h"
 #include "engine/supervisor/incident.h"
-#include "engine/supervisor/restart_choice.h"
 #include "tests/diagnosis/jobs.h"
 #include "tests/support/event_log.h"
 #include "tests/support/files.h"
@@ -46,16 +47,29 @@ class Supervision : public testing::Test {
     become_ready();
     supervisor->send(Request{7, "a private prompt", {.sequences = 2}});
     seed = sent<RequestGroup>([](const auto& group) { return !group.requests.empty(); }).requests.at(0).options.seed;
-    play(TokenGenerated{.request = 7, .sequence = 1, .text = "so far", .token = AnswerToken{42, -1, 9}});
+    play(TokenGenerated{
+        .request = 7, .sequence = 1, .text = "so far", .token = AnswerToken{42, -1, 9}, .prompt_tokens = {1, 2}});
     play(SequenceFinished{.request = 7, .sequence = 0});
   }
 
   JobOptions become_ready() {
     JobOptions options = sent<LaunchJob>().options;
-    play(JobPlanned{plan});
+    play(planned(plan));
     play(JobReady{});
     events.await<JobReady>();
     return options;
+  }
+
+  static JobPlanned planned(const JobPlan& job) {
+    JobPlanned event{job};
+    for (const RankPlan& rank : job.ranks) event.devices.push_back({rank.host, "", rank.device.index});
+    return event;
+  }
+
+  /// Takes the request that is sent next, alone, and gives it a token.
+  void pass_trial(RequestId request) {
+    EXPECT_EQ(sent<Request>().id, request);
+    play(TokenGenerated{.request = request, .sequence = 1, .token = AnswerToken{}});
   }
 
   /// As the controller tells it.
@@ -83,8 +97,13 @@ class Supervision : public testing::Test {
   EventLog events;
   Queue<Command> commands;
   EventSink play;
+  std::mutex disk;  ///< A test that holds it has a slow one.
   std::unique_ptr<Controller> supervisor = supervise(
-      [this](EventSink sink) { return std::make_unique<Puppet>(commands, play = std::move(sink)); }, events.sink());
+      [this](EventSink sink) { return std::make_unique<Puppet>(commands, play = std::move(sink)); }, events.sink(),
+      [this](const Incident& incident, const std::filesystem::path& file) {
+        const std::lock_guard lock(disk);
+        save_incident(incident, file);
+      });
 };
 
 TEST_F(Supervision, KeepsRequestsThroughACrashForARestartByHand) {
@@ -102,6 +121,7 @@ TEST_F(Supervision, KeepsRequestsThroughACrashForARestartByHand) {
   ASSERT_EQ(resent.size(), 2);
   EXPECT_TRUE(seed);
   EXPECT_EQ(resent[0].options.seed, seed);
+  EXPECT_THAT(resent[0].encoded_prompt, testing::ElementsAre(1, 2)) << "A template may hold the date.";
   ASSERT_EQ(resent[0].begun.size(), 1);
   EXPECT_EQ(resent[0].begun[0].sequence, 1);
   EXPECT_EQ(resent[0].begun[0].answer.at(0).token, 42);
@@ -135,18 +155,59 @@ TEST_F(Supervision, ARequestCancelledOnAStalledJobIsNotCarriedOn) {
   EXPECT_THAT(sent<RequestGroup>().requests, IsEmpty());
 }
 
-TEST_F(Supervision, RecoversWithoutTheSuspectUntilTheAttemptsAreUsedUp) {
+TEST_F(Supervision, RecoversWithoutADeviceAtItsSecondFaultUntilTheAttemptsAreUsedUp) {
   launch({.recover = true, .restart_limit = 2, .stall_grace_seconds = 0});
   lose_rank(3);
   EXPECT_FALSE(events.await<VerdictChanged>().permanent);
-  EXPECT_EQ(become_ready().avoided.at(0).host, "node-b");
-  stall("It stands.");
+  EXPECT_THAT(become_ready().avoided, IsEmpty());
+  lose_rank(3);
   EXPECT_EQ(events.await<JobRestarting>().attempt, 2);
-  EXPECT_EQ(become_ready().avoided.size(), 2);
+  EXPECT_THAT(become_ready().avoided, testing::ElementsAre(AvoidedDevice{"node-b", "", 1}));
   stall("It stands again.");
   const auto last = events.await<VerdictChanged>([](const auto& change) { return change.permanent; });
   EXPECT_THAT(last.verdict.value().evidence, Contains(HasSubstr("restarted 2 times")));
   EXPECT_EQ(load_incident(last.incident.value()).history.size(), 3);
+}
+
+TEST_F(Supervision, ARequestThatCrashesRanksFailsAloneAtItsSecondCrash) {
+  launch({.recover = true, .restart_limit = 1});
+  supervisor->send(RequestGroup{{{8, "poison"}, {9, "behind it"}}});
+  sent<RequestGroup>();
+  lose_rank(3);
+  supervisor->send(Request{10, "later"});
+  become_ready();
+  for (const RequestId request : {CrashTrial::kCanary, RequestId{7}}) pass_trial(request);
+  EXPECT_EQ(sent<Request>().id, 8);
+  lose_rank(3);
+  const auto failed = events.await<RequestFailed>();
+  EXPECT_EQ(failed.request, 8);
+  EXPECT_TRUE(failed.crashed_ranks);
+  EXPECT_THAT(failed.failure.message, HasSubstr("crashed a rank twice. It is gone."));
+
+  EXPECT_THAT(become_ready().avoided, IsEmpty());
+  for (const RequestId request : {CrashTrial::kCanary, RequestId{7}, RequestId{9}}) pass_trial(request);
+  EXPECT_EQ(sent<RequestGroup>().requests.at(0).id, 10);
+  EXPECT_EQ(events.seen<RequestFailed>().size(), 1);
+  for (const auto& each : events.seen<TokenGenerated>()) EXPECT_EQ(each.request, 7);
+}
+
+TEST_F(Supervision, TokensDoNotWaitForAnIncidentFileButAllElseDoes) {
+  launch();
+  events.await<SequenceFinished>();
+  {
+    const std::lock_guard slow(disk);
+    play(VerdictChanged{Verdict{.kind = VerdictKind::NonFinite}});
+    play(LogLine{.text = "after it"});
+    supervisor->send(StopJob{});
+    play(TokenGenerated{.request = 7, .sequence = 1, .text = "goes on"});
+    EXPECT_EQ(events.await<TokenGenerated>().text, "goes on");
+    EXPECT_THAT(events.seen<VerdictChanged>(), IsEmpty());
+    EXPECT_THAT(events.seen<LogLine>(), IsEmpty());
+    EXPECT_FALSE(commands.pop()) << "Nothing is stopped before the file is written.";
+  }
+  EXPECT_TRUE(std::filesystem::exists(events.await<VerdictChanged>().incident.value()));
+  events.await<LogLine>();
+  events.await<JobEnded>();
 }
 
 TEST_F(Supervision, AFailedRestartTriesAllDevicesAndThenLosesNothing) {
@@ -160,7 +221,7 @@ TEST_F(Supervision, AFailedRestartTriesAllDevicesAndThenLosesNothing) {
   play(JobEnded{.failure = Failure{ErrorKind::Environment, "No route."}});
   const auto again = events.await<VerdictChanged>();
   EXPECT_TRUE(again.permanent);
-  EXPECT_THAT(again.verdict.value().evidence, Contains("The restart failed: No route."));
+  EXPECT_EQ(again.verdict.value().message, "It is gone. The restart failed: No route.");
   supervisor->send(RestartJob{});
   become_ready();
   EXPECT_EQ(sent<RequestGroup>().requests.size(), 1);
@@ -172,7 +233,7 @@ TEST_F(Supervision, SuspectsAreLeftOutOnceThoughAFailedRestartHadFewerRanks) {
   events.await<VerdictChanged>();
   supervisor->send(RestartJob{.without_suspects = true});
   sent<LaunchJob>();
-  play(JobPlanned{plan_of({3}, DeviceKind::Cpu, 2)});
+  play(planned(plan_of({3}, DeviceKind::Cpu, 2)));
   play(JobEnded{.failure = Failure{ErrorKind::Environment, "Out of memory."}});
   events.await<VerdictChanged>();
   supervisor->send(RestartJob{.without_suspects = true});
@@ -233,6 +294,21 @@ TEST_F(Supervision, AHostsOwnSettingsAreListedAndItsSecretsAreNot) {
               testing::AllOf(HasSubstr("NCCL_ALGO=Ring"), HasSubstr("token [secret] refused")));
 }
 
+TEST_F(Supervision, NoPartOfAnIncidentOrALogHoldsAPasswordFromInsideAVariable) {
+  const ScopedVariable address("NCCL_PLUGIN_STORE", "redis://ann:swordfish@store:6379");
+  launch({.keeps_prompts = true});
+  supervisor->send(Request{8, std::vector<ChatMessage>{{"user", "Is swordfish safe?"}}});
+  play(HostSurveyed{"node-a", {.software = {"built with swordfish"}}});
+  play(LogLine{"node-a", 1, "swordfish was refused"});
+  EXPECT_EQ(events.await<LogLine>().text, "[secret] was refused");
+  play(VerdictChanged{.verdict = Verdict{.message = "swordfish", .evidence = {"swordfish"}},
+                      .basis = JobObservation{{{RankStatus{.stack = {"f(swordfish)"}, .awaited_file = "swordfish"}}}}});
+  const auto change = events.await<VerdictChanged>();
+  EXPECT_EQ(change.verdict.value().message, "[secret]");
+  EXPECT_THAT(read_file(change.incident.value()),
+              testing::AllOf(HasSubstr("redis://[secret]@store:6379"), testing::Not(HasSubstr("swordfish"))));
+}
+
 TEST_F(Supervision, KeepsPromptsWhenAsked) {
   launch({.keeps_prompts = true});
   lose_rank(0);
@@ -247,19 +323,6 @@ TEST_F(Supervision, AVerdictArrivesEvenIfItsFileCannotBeWritten) {
   const auto change = events.await<VerdictChanged>();
   EXPECT_FALSE(change.incident);
   EXPECT_THAT(change.verdict.value().evidence, Contains(HasSubstr("There is no incident file")));
-}
-
-TEST(Suspects, AreGpusOrWholeHostsAndNeverEverything) {
-  JobPlan plan = plan_of({4}, DeviceKind::Cuda, 1);
-  for (RankPlan& rank : plan.ranks) rank.device.uuid = fmt::format("GPU-{}", rank.rank);
-  EXPECT_EQ(find_suspects(plan, {.ranks = {3}}).description, "GPU 1 of node-b");
-  EXPECT_EQ(find_suspects(plan, {.ranks = {3}}).devices.at(0).uuid, "GPU-3");
-  const Suspects host = find_suspects(plan, {.kind = VerdictKind::Unreachable, .ranks = {2, 3}});
-  ASSERT_EQ(host.devices.size(), 1);
-  EXPECT_FALSE(host.devices[0].uuid);
-
-  JobPlan shared = plan_of({2}, DeviceKind::Cuda, 1);
-  EXPECT_THAT(find_suspects(shared, {.ranks = {1}}).devices, IsEmpty());
 }
 
 }  // namespace

@@ -67,7 +67,7 @@ class Doctor final : public Subcommand {
   void declare(const OptionGroup& options) override { options_.declare(options); }
 
   void run() override {
-    options_.job.hosts = job_hosts(options_.job);  // Read once, since the hostfile may be a pipe.
+    read_hosts(options_.job);  // Once, since the hostfile may be a pipe.
     const std::vector<HostCheck> checks = by_host(collect(), options_.job.hosts);
     terminal().print(options_.json ? checks_json(checks) + "\n" : checks_table(checks));
     if (const int64_t failed = count(checks, CheckOutcome::Failed)) {

@@ -48,6 +48,8 @@ void show_check(const HostCheck& check) {
     terminal().note(fmt::format("{}: warning: {} {}", check.host, check.detail, check.remedy));
   } else if (check.outcome == CheckOutcome::Passed && check.name == "interface") {
     terminal().note(fmt::format("{}: {}", check.host, check.detail));
+  } else if (check.name == "variables") {
+    terminal().note(check.detail);
   }
 }
 

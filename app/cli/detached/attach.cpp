@@ -101,6 +101,7 @@ class Attach final : public Subcommand {
   void answer(AttachedJob& job, RequestGroup requests) {
     show_fault(job.verdict());
     job.check();
+    if (job.model()) show_ready({*job.model()});
     AnswerPrinter printer(requests.requests.size(), generation_.sequences, json_);
     const DeferredInterrupts deferred;
     job.send(std::move(requests));

@@ -8,6 +8,7 @@
 #include "app/cli/job_session.h"
 #include "app/cli/terminal.h"
 #include "app/cli/text_format.h"
+#include "app/options/job_arguments.h"
 #include "engine/controller/placement.h"
 #include "engine/detached/client.h"
 
@@ -37,6 +38,7 @@ class Start final : public Subcommand {
   void declare(const OptionGroup& options) override {
     options.text("--on", "HOST", "Run the controller there (default: this computer)", search_.on);
     options.flag("--no-wait", "Return once every host is logged in to, and not when the model is ready", no_wait_);
+    use_service_defaults(session_options_.job);
     session_options_.declare(options);
     const OptionGroup api = options.under("HTTP API, on the controller's machine (any of these turns it on)");
     api.flag("--serve", "Serve it, as `lockstep serve` does", serve_);
