@@ -25,6 +25,13 @@ Ordered rank_json(const RankPlan& rank) {
           {"offloaded_layers", rank.offloaded_layers}};
 }
 
+Ordered reasons_json(const SizeReasons& reasons) {
+  return {{"context", reasons.context},
+          {"kv_tokens", reasons.kv_tokens},
+          {"max_sequences", reasons.max_sequences},
+          {"step_tokens", reasons.step_tokens}};
+}
+
 }  // namespace
 
 // JSON itself escapes only the controls below U+0020.
@@ -86,6 +93,8 @@ std::string plan_json(const JobPlan& plan) {
                   {"kv_tokens", plan.kv_tokens},
                   {"max_sequences", plan.max_sequences},
                   {"step_tokens", plan.step_tokens},
+                  {"tune_for", to_string(plan.tuned_for)},
+                  {"reasons", reasons_json(plan.reasons)},
                   {"stages", stages},
                   {"ranks", ranks},
                   {"links", links},
@@ -103,7 +112,9 @@ std::string batch_json(const BatchProgress& progress) {
                   {"answered", progress.answered},
                   {"skipped", progress.skipped},
                   {"failed", progress.failed},
-                  {"remaining", progress.open}});
+                  {"remaining", progress.open},
+                  {"truncated", progress.truncated},
+                  {"replaced", progress.replaced}});
 }
 
 std::string url_json(const std::string& url) { return line_of({{"url", url}}); }

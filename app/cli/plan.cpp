@@ -26,6 +26,16 @@ std::string link_table(const JobPlan& plan) {
   return format_table(rows, 2) + "\n";
 }
 
+std::string sizes_table(const JobPlan& plan) {
+  const SizeReasons& why = plan.reasons;
+  return format_table({{fmt::format("Tuned for {}", to_string(plan.tuned_for)), "Chosen", "Why"},
+                       {"--context", format_count(plan.context), why.context},
+                       {"--kv-tokens", format_count(plan.kv_tokens), why.kv_tokens},
+                       {"--max-sequences", format_count(plan.max_sequences), why.max_sequences},
+                       {"--step-tokens", format_count(plan.step_tokens), why.step_tokens}},
+                      3);
+}
+
 std::string plan_table(const JobPlan& plan) {
   std::vector<std::vector<std::string>> rows{{"Rank", "Host", "Device", "Stage", "Layers", "Weights", "KV cache",
                                               "Workspace", "Overhead", "Total", "Capacity"}};
@@ -47,9 +57,9 @@ std::string plan_table(const JobPlan& plan) {
     }
   }
   return fmt::format(
-      "{}\n{}{}{}; a context of {} tokens; a KV cache of {}; up to {} sequences and {} tokens in a step.\n"
+      "{}\n{}{}\n{}{}; a context of {} tokens; a KV cache of {}; up to {} sequences and {} tokens in a step.\n"
       "Estimate, not a measurement: {} for one sequence.\n{}\n",
-      format_table(rows, kTextColumns), link_table(plan), to_string(plan.type),
+      format_table(rows, kTextColumns), link_table(plan), sizes_table(plan), to_string(plan.type),
       plan.engine.int8_weights ? " with int8 weights" : "", format_count(plan.context), format_count(plan.kv_tokens),
       format_count(plan.max_sequences), format_count(plan.step_tokens), describe_speed(plan),
       fits(plan) ? "The job fits." : "The job does not fit.");

@@ -73,8 +73,11 @@ void OptionGroup::value(const std::string& name, const std::string& placeholder,
   }
 }
 
-void OptionGroup::flag(const std::string& name, const std::string& help, bool& target) const {
-  app_->add_flag_callback(spellings(name), [&target] { target = true; }, help)->group(heading_);
+void OptionGroup::flag(const std::string& name, const std::string& help, bool& target, bool state) const {
+  app_->add_flag_callback(
+          spellings(name), [&target, state] { target = state; }, help)
+      ->group(heading_)
+      ->trigger_on_parse();
 }
 
 CommandLine::CommandLine(const std::string& program, const std::string& description)

@@ -46,7 +46,9 @@ class OptionGroup {
   /// A name without dashes declares a positional argument, which is required unless it is written "[name]".
   /// Shells complete the placeholders FILE, PATH and any that ends in FOLDER, and choices written as "a|b".
   void value(const std::string& name, const std::string& placeholder, const std::string& help, Handler handler) const;
-  void flag(const std::string& name, const std::string& help, bool& target) const;
+
+  /// Sets `target` to `state`. Of two flags with one target, the later on the command line wins.
+  void flag(const std::string& name, const std::string& help, bool& target, bool state = true) const;
 
   template <typename Target>
   void text(const std::string& name, const std::string& placeholder, const std::string& help, Target& target) const {

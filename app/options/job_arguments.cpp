@@ -18,6 +18,12 @@ DraftKind read_draft(const std::string& name) {
   throw bad_input("There is no kind of draft '{}'. Choose none or lookup.", name);
 }
 
+Tuning read_tuning(const std::string& name) {
+  if (name == "latency") return Tuning::Latency;
+  if (name == "throughput") return Tuning::Throughput;
+  throw bad_input("A job cannot be tuned for '{}'. Choose latency or throughput.", name);
+}
+
 /// DeepSpeed's scripts pass -1 for "all".
 std::optional<int> read_count_or_all(const std::string& text) {
   return text == "-1" ? std::nullopt : std::optional(parse_number(text, 1));
@@ -52,12 +58,21 @@ void declare_plan_options(const OptionGroup& group, PlanOptions& plan) {
               [&plan](const std::string& text) { plan.split = read_split(text); });
   group.value("--shares", "NUMBERS", "Each rank's share of its stage, such as 2,1,1 (default: by free memory)",
               [&plan](const std::string& text) { plan.portions = read_numbers(text, ",", "2,1,1"); });
-  group.number("--context", "The longest sequence (default: the model's, at most 8,192)", plan.context, 1);
-  group.number("--kv-tokens", "Tokens in the KV cache (default: four contexts)", plan.kv_tokens, 1);
-  group.number("--max-sequences", "The most sequences in a step (default: 64)", plan.max_sequences, 1);
+  group.value("--tune-for", "latency|throughput",
+              "Keep memory small, or take as much as pays (default: throughput for serve, batch and start)",
+              [&plan](const std::string& name) { plan.tune_for = read_tuning(name); });
+  group.number("--context", "The longest sequence (default: the model's; for latency, at most 32,768)", plan.context,
+               1);
+  group.value("--kv-tokens", "N", "Tokens in the KV cache, or max for all that fit (default: by --tune-for)",
+              [&plan](const std::string& text) {
+                plan.fills_memory = text == "max";
+                plan.kv_tokens = plan.fills_memory ? std::nullopt : std::optional(parse_number(text, 1));
+              });
+  group.number("--max-sequences", "The most sequences in a step (default: 64; for throughput on GPUs, up to 512)",
+               plan.max_sequences, 1);
   group.number("--step-tokens", "The most tokens in a step; longer prompts are read in chunks", plan.step_tokens, 1);
   group.value("--gpu-memory", "SIZE", "The most that a rank may use of its GPU, such as 24GiB (default: what is free)",
-              [&plan](const std::string& size) { plan.gpu_memory_bytes = parse_bytes(size); });
+              [&plan](const std::string& size) { plan.gpu_memory_bytes = parse_device_memory(size); });
   group.flag("--offload", "Keep the layers that do not fit a GPU in host memory", plan.offload);
   group.flag("--overcommit", "Launch even if the plan says that the job does not fit", plan.overcommit);
 }
@@ -69,8 +84,12 @@ void declare_fault_options(const OptionGroup& group, JobOptions& job) {
   group.seconds("--stall-limit", "Time without progress that makes a stall (default: by the step's size)",
                 faults.stall_seconds, 0.5);
   group.seconds("--stall-grace", "How long a named stall may last (default: 10)", faults.stall_grace_seconds, 0.0);
-  group.flag("--recover", "After a fault, restart and carry on", faults.recover);
+  group.flag("--recover", "After a fault, restart and carry on (the default for serve, batch and start)",
+             faults.recover);
+  group.flag("--no-recover", "After a fault, do not restart", faults.recover, false);
   group.number("--restart-limit", "The most restarts in a row (default: 3)", faults.restart_limit, 1);
+  group.seconds("--probation", "Time until restarts are regained and a left-out device is tried again (default: 300)",
+                faults.probation_seconds, 1.0);
   group.text("--incident-dir", "FOLDER", "Where incident files go (default: the user's state folder)",
              faults.incident_folder);
   group.flag("--incident-prompts", "Keep the open requests' prompts in incident files", faults.keeps_prompts);
@@ -101,6 +120,11 @@ void declare_filter_options(const OptionGroup& command, HostFilter& filter) {
                 [&filter](const std::string& count) { filter.num_gpus = read_count_or_all(count); });
 }
 
+void use_service_defaults(JobOptions& job) {
+  job.faults.recover = true;
+  job.plan.tune_for = Tuning::Throughput;
+}
+
 void declare_job_options(const OptionGroup& command, JobOptions& job) {
   const OptionGroup model = command.under("Model");
   model.text("--model", "NAME_OR_FOLDER", "A hub name or a checkpoint folder", job.model);
@@ -111,6 +135,8 @@ void declare_job_options(const OptionGroup& command, JobOptions& job) {
   model.value("--draft", "none|lookup", "lookup guesses ahead from the text so far; the answer stays the same",
               [&job](const std::string& name) { job.plan.engine.draft = read_draft(name); });
   model.flag("--random-weights", "Make up the weights; needs only config.json", job.random_weights);
+  model.flag("--special-tokens-in-messages", "A special token's text in a chat message becomes that token",
+             job.plan.engine.special_tokens_in_messages);
 
   const OptionGroup hosts = command.under("Hosts");
   hosts.text("--hostfile", "FILE", "Run on these hosts (default: this computer)", job.hostfile);

@@ -14,7 +14,11 @@ std::optional<DType> read_type(const std::string& name);
 /// --include, --exclude, --num-nodes and --num-gpus.
 void declare_filter_options(const OptionGroup& command, HostFilter& filter);
 
-/// The options of every program that plans or starts a job. Whether they go together is the controller's to say.
+/// The defaults of a job that runs unattended for many requests. Call it before the command line is parsed.
+void use_service_defaults(JobOptions& job);
+
+/// The options of every program that plans or starts a job. What is not given keeps its value in `job`. Whether they go
+/// together is the controller's to say.
 void declare_job_options(const OptionGroup& command, JobOptions& job);
 
 }  // namespace lockstep

@@ -8,17 +8,9 @@
 #include "engine/base/error.h"
 
 namespace lockstep {
+namespace {
 
-std::string format_bytes(int64_t bytes) {
-  if (bytes < 1024) return fmt::format("{} B", bytes);
-  constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
-  double value = static_cast<double>(bytes) / 1024;
-  size_t unit = 0;
-  for (; value >= 1023.95 && unit + 1 < kUnits.size(); ++unit) value /= 1024;
-  return fmt::format("{:.1f} {}", value, kUnits[unit]);
-}
-
-int64_t parse_bytes(std::string_view text) {
+int64_t parse_size(std::string_view text, double least_plain_bytes) {
   constexpr std::array<std::pair<std::string_view, double>, 14> kUnits{{{"", 1},
                                                                         {"b", 1},
                                                                         {"kb", 1e3},
@@ -39,12 +31,30 @@ int64_t parse_bytes(std::string_view text) {
   for (const char c : text.substr(rest - text.data())) {
     if (c != ' ') suffix += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   }
+  if (status == std::errc{} && suffix.empty() && value > 0 && value < least_plain_bytes) {
+    throw bad_input("'{0}' needs a unit, such as {1}GiB or {1}MiB.", text, value);
+  }
   for (const auto& [name, scale] : kUnits) {
     const double bytes = value * scale;
     if (status == std::errc{} && suffix == name && bytes >= 1 && bytes < 0x1p62) return static_cast<int64_t>(bytes);
   }
   throw bad_input("'{}' is not an amount of memory. Write it like 24GiB or 500MB.", text);
 }
+
+}  // namespace
+
+std::string format_bytes(int64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
+  double value = static_cast<double>(bytes) / 1024;
+  size_t unit = 0;
+  for (; value >= 1023.95 && unit + 1 < kUnits.size(); ++unit) value /= 1024;
+  return fmt::format("{:.1f} {}", value, kUnits[unit]);
+}
+
+int64_t parse_bytes(std::string_view text) { return parse_size(text, 0x1p10); }
+
+int64_t parse_device_memory(std::string_view text) { return parse_size(text, 0x1p26); }
 
 std::string format_count(int64_t count) {
   std::string text = std::to_string(count);

@@ -10,8 +10,12 @@ namespace lockstep {
 /// "512 B", "1.5 MiB", "14.0 GiB".
 std::string format_bytes(int64_t bytes);
 
-/// Reads "24GiB", "24 GB", "0.5g" (binary) or a plain number of bytes. Anything else is bad input.
+/// Reads "24GiB", "24 GB", "0.5g" (binary) or a plain number of bytes from 1,024: a smaller one has lost its unit.
+/// Anything else is bad input.
 int64_t parse_bytes(std::string_view text);
+
+/// The same for what a rank may use, where a plain number must be far larger to mean bytes.
+int64_t parse_device_memory(std::string_view text);
 
 /// "1,842".
 std::string format_count(int64_t count);

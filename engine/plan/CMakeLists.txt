@@ -1,2 +1,4 @@
-lockstep_library(plan SOURCES drill_check.cpp memory.cpp planner.cpp rank_share.cpp stages.cpp traffic.cpp
+lockstep_library(plan
+  SOURCES drill_check.cpp explanation.cpp fitting.cpp memory.cpp packer.cpp planner.cpp rank_share.cpp remedies.cpp
+    search.cpp shape_check.cpp sizes.cpp stages.cpp traffic.cpp
   PUBLIC lockstep::model)

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/backend/device.h"
@@ -61,7 +62,25 @@ enum class DraftKind : uint8_t {
 struct EngineOptions {
   bool int8_weights = false;  ///< The layers' matrices, with a scale for each output.
   DraftKind draft = DraftKind::None;
-  bool skips_recording = false;  ///< See BackendSetup.
+  bool skips_recording = false;             ///< See BackendSetup.
+  bool special_tokens_in_messages = false;  ///< A special token's text in a chat message becomes that token.
+};
+
+/// What the sizes that the user left open are chosen for.
+enum class Tuning : uint8_t {
+  Latency,     ///< A few requests at a time, in little memory.
+  Throughput,  ///< Many at once, in as much memory as pays.
+};
+
+/// "latency" or "throughput".
+std::string_view to_string(Tuning tuning);
+
+/// Why each size of a plan is what it is, as phrases for the user.
+struct SizeReasons {
+  std::string context;
+  std::string kv_tokens;
+  std::string max_sequences;
+  std::string step_tokens;
 };
 
 /// How a job is split and sized. It is fixed before any rank starts, and every rank gets the same one.
@@ -79,6 +98,9 @@ struct JobPlan {
   std::vector<LinkPlan> links;
   double estimated_tokens_per_second = 0;  ///< For one sequence, from a model and not from measurement.
   EngineOptions engine;
+  Tuning tuned_for = Tuning::Latency;
+  SizeReasons reasons;
+  bool untied_head = false;  ///< ModelDescription's, so that ranks load what was planned.
 
   int layers() const { return stages.back().layers.end; }
   int leader() const { return stages.back().ranks.begin; }
@@ -109,6 +131,8 @@ struct PlanOptions {
   bool offload = false;            ///< Layers that do not fit a GPU may lie in host memory.
   EngineOptions engine;
   bool overcommit = false;  ///< A job that does not fit gets a note in place of its misfit, and so is launched.
+  Tuning tune_for = Tuning::Latency;
+  bool fills_memory = false;  ///< Without `kv_tokens`, the KV cache takes all that fits.
 };
 
 }  // namespace lockstep

@@ -15,7 +15,7 @@ struct Placement {
 };
 
 /// Splits the model over a rank for each placement, in order. A plan that does not fit is returned with its `misfit`;
-/// a config or options that make no sense are bad input.
+/// a config or options that make no sense, and shapes that the ranks cannot run, are bad input.
 JobPlan make_plan(const ModelDescription& model, std::span<const Placement> placements, const PlanOptions& options);
 
 /// Refuses, as bad input, a drill that could never happen under this plan.

@@ -25,6 +25,14 @@ Capacity capacity_of(const JobPlan& plan) {
   return {plan.type, plan.context, plan.kv_tokens, plan.max_sequences, plan.step_tokens};
 }
 
+void set_capacity(const Capacity& capacity, JobPlan& plan) {
+  plan.type = capacity.type;
+  plan.context = capacity.context;
+  plan.kv_tokens = capacity.kv_tokens;
+  plan.max_sequences = capacity.sequences;
+  plan.step_tokens = capacity.step_tokens;
+}
+
 int ranks_on_device(const JobPlan& plan, int rank) {
   const RankPlan& own = plan.ranks.at(rank);
   return static_cast<int>(std::ranges::count_if(plan.ranks, [&](const RankPlan& other) {

@@ -1,6 +1,7 @@
 #include <stdexcept>
 
 #include "engine/backend/gather.h"
+#include "engine/backend/shape_limits.h"
 #include "engine/base/hash.h"
 #include "kernels/cuda/device_math.cuh"
 #include "kernels/cuda/exchange.h"
@@ -317,7 +318,8 @@ void mark_entered(Stream& stream, const Books& books, int record) {
 void unpack(Stream& stream, const Books& books, const Unpacking& unpacking) {
   const bool combines = unpacking.combine != Combine::Copy;
   const int passes = combines ? ceil_div(unpacking.target.columns, kPassColumns) : 0;
-  if (passes > 8) throw std::runtime_error("The CUDA back end takes hidden sizes of up to 16,384.");
+  static_assert(kMaxGpuHiddenSize == 8 * kPassColumns);
+  if (passes > 8) throw std::logic_error("A hidden size beyond kMaxGpuHiddenSize was planned.");
   const int blocks =
       (combines ? unpacking.target.rows : 0) + inspections_of(unpacking.slots) + inspections_of(unpacking.passed);
   const auto kernel = passes <= 2 ? unpack_kernel<2> : passes <= 4 ? unpack_kernel<4> : unpack_kernel<8>;

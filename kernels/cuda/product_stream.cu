@@ -5,6 +5,7 @@
 
 #include <stdexcept>
 
+#include "engine/backend/shape_limits.h"
 #include "kernels/cuda/product.h"
 #include "kernels/cuda/product_epilogue.cuh"
 #include "kernels/cuda/tensor_core.cuh"
@@ -338,9 +339,10 @@ void stream_product(Stream& stream, MatrixView out, MatrixView in, const Linear&
   const Segments segments = Segments::of(linear.weight.columns);
   Arguments args{out, in, linear, segments, segments.count * (linear.gate ? 2 : 1)};
   args.weight_stride = linear.weight.stride_bytes();
-  if (args.chains > kMaxChains) {
-    throw std::runtime_error("The CUDA back end takes layers of up to 65,536 inputs, or 32,768 with a gate.");
-  }
+  // A gate's inputs are the hidden state.
+  static_assert(Segments::of(kMaxGpuLinearInputs).count == kMaxChains);
+  static_assert(2 * Segments::of(kMaxGpuHiddenSize).count <= kMaxChains);
+  if (args.chains > kMaxChains) throw std::logic_error("A layer beyond kMaxGpuLinearInputs was planned.");
   for (int chain = 0; chain < args.chains; ++chain) {
     const int segment = chain % segments.count;
     const MatrixView& weight = chain < segments.count ? linear.weight : linear.gate;

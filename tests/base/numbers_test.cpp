@@ -64,6 +64,15 @@ TEST(Units, ReadsAmountsOfMemory) {
   }
 }
 
+TEST(Units, ASmallNumberNeedsAUnit) {
+  EXPECT_EQ(parse_bytes("24 B"), 24);
+  EXPECT_THAT([] { parse_bytes("4"); }, test::FailsWith(ErrorKind::BadInput, "'4' needs a unit"));
+  EXPECT_EQ(parse_device_memory("24000000000"), 24'000'000'000);
+  for (const char* text : {"0.9", "24", "24576", "24000000"}) {
+    EXPECT_THAT([&] { parse_device_memory(text); }, test::FailsWith(ErrorKind::BadInput, "needs a unit")) << text;
+  }
+}
+
 TEST(Units, WritesNumbersForPeople) {
   EXPECT_EQ(format_bytes(1023), "1023 B");
   EXPECT_EQ(format_bytes((1 << 20) - 1), "1.0 MiB");

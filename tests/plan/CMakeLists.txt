@@ -1,1 +1,2 @@
-lockstep_test(plan SOURCES planner_test.cpp small_cards_test.cpp LIBRARIES lockstep::plan)
+lockstep_test(plan SOURCES packing_test.cpp planner_test.cpp small_cards_test.cpp tuning_test.cpp
+  LIBRARIES lockstep::plan)

@@ -25,7 +25,7 @@ std::vector<int> stage_widths(const JobPlan& plan) {
 TEST(Planner, Llama70BFitsUnevenHostsOfSixAndFour) {
   const JobPlan plan = plan_on(test::kLlama70B, {6, 4});
   EXPECT_EQ(plan.misfit, std::nullopt);
-  EXPECT_EQ(plan.context, 8192);
+  EXPECT_EQ(plan.context, 32768);
   EXPECT_THAT(stage_widths(plan), ElementsAre(6, 4));
   EXPECT_EQ(plan.leader(), 6);
   for (const RankPlan& rank : plan.ranks) EXPECT_LT(rank.memory.weight_bytes, 14.6e9);
@@ -34,7 +34,7 @@ TEST(Planner, Llama70BFitsUnevenHostsOfSixAndFour) {
 TEST(Planner, TheCacheIsSizedForTheContextAndNotForWhatIsFree) {
   const JobPlan plan = plan_on(test::kLlama8B, {4});
   EXPECT_EQ(plan.type, DType::BFloat16);
-  EXPECT_EQ(plan.kv_tokens, 4 * 8192);
+  EXPECT_EQ(plan.kv_tokens, 32768);
   for (const RankPlan& rank : plan.ranks) {
     EXPECT_NEAR(rank.memory.weight_bytes, 4.016e9, 1e7);
     EXPECT_EQ(rank.memory.kv_bytes, kGiB);  // 32 layers × 2 heads × 128 × keys and values × 2 bytes × 32,768 tokens
@@ -45,7 +45,7 @@ TEST(Planner, TheCacheIsSizedForTheContextAndNotForWhatIsFree) {
 TEST(Planner, ACpuRanksWorkspaceGrowsWithItsShareOfTheCores) {
   const auto workspace_bytes = [](int cores, int ranks) {
     const std::vector placements(ranks, Placement{"host", {.free_bytes = 512 * kGiB, .cores = cores}});
-    return make_plan({test::kLlama70B}, placements, {}).ranks[0].memory.workspace_bytes;
+    return make_plan({test::kLlama70B}, placements, {.context = 8192}).ranks[0].memory.workspace_bytes;
   };
   // 64 outputs of 28,672 inputs and their sums, 6 queries of 8,192 keys, and twice 128,256 logits.
   constexpr int64_t kThreadBytes = 9'086'976;
@@ -59,7 +59,7 @@ TEST(Planner, ADecodeStepReadsAllButTheEmbedding) {
 }
 
 TEST(Planner, DefaultsAreLoweredAloudAndGivenValuesNever) {
-  const JobPlan lowered = plan_on(test::kLlama8B, {1}, {.gpu_memory_bytes = 18 * kGiB});
+  const JobPlan lowered = plan_on(test::kLlama8B, {1}, {.context = 8192, .gpu_memory_bytes = 18 * kGiB});
   EXPECT_EQ(lowered.misfit, std::nullopt);
   EXPECT_EQ(lowered.context, 8192);
   EXPECT_THAT(lowered.notes, ElementsAre(HasSubstr("KV cache was lowered from 32,768")));
@@ -98,7 +98,7 @@ TEST(Planner, OvercommitTurnsAMisfitIntoANoteAndChangesNoPlanThatFits) {
   const JobPlan plan = plan_on(test::kLlama70B, {2}, {.overcommit = true});
   EXPECT_EQ(plan.misfit, std::nullopt);
   EXPECT_THAT(plan.notes, ElementsAre(testing::AllOf(HasSubstr("too much"), HasSubstr("may run out of memory"))));
-  EXPECT_THAT(plan_on(test::kLlama8B, {1}, {.gpu_memory_bytes = 18 * kGiB, .overcommit = true}).notes,
+  EXPECT_THAT(plan_on(test::kLlama8B, {1}, {.context = 8192, .gpu_memory_bytes = 18 * kGiB, .overcommit = true}).notes,
               ElementsAre(HasSubstr("KV cache was lowered")));
 }
 
@@ -158,14 +158,14 @@ TEST(Planner, TheJobsThatFailedElsewhereFitTheirCardsUntuned) {
     const JobPlan plan = plan_on(config, gpus, {.type = type, .gpu_memory_bytes = 24'000'000'000});
     EXPECT_EQ(plan.misfit, std::nullopt) << config;
     EXPECT_EQ(plan.context, context) << config;
-    EXPECT_EQ(plan.kv_tokens, 4 * context) << config;
+    EXPECT_EQ(plan.kv_tokens, std::min(4 * context, 32768)) << config;
   };
-  expect_fit(test::kQwen32B, {2, 2}, DType::BFloat16, 8192);
-  expect_fit(test::kLlama8B, {2, 2}, DType::BFloat16, 8192);
-  expect_fit(test::kMistral7B, {2, 2}, DType::BFloat16, 8192);
+  expect_fit(test::kQwen32B, {2, 2}, DType::BFloat16, 32768);
+  expect_fit(test::kLlama8B, {2, 2}, DType::BFloat16, 32768);
+  expect_fit(test::kMistral7B, {2, 2}, DType::BFloat16, 32768);
   expect_fit(test::kGptNeo3B, {2}, DType::Float32, 2048);
   expect_fit(test::kLlama7B, {2}, DType::Float16, 2048);
-  expect_fit(test::kLlama70B, {6, 4}, DType::BFloat16, 8192);
+  expect_fit(test::kLlama70B, {6, 4}, DType::BFloat16, 32768);
   expect_fit(test::kGptJ6B, {1}, DType::Float16, 2048);
 }
 
@@ -173,7 +173,7 @@ TEST(Planner, AllRanksGetOneCacheAndTheLimitingRankIsNamed) {
   const auto gpu = [](int index, double gib) {
     return Placement{"a", {DeviceKind::Cuda, index, "", "", 0, static_cast<int64_t>(gib * kGiB)}};
   };
-  EXPECT_THAT(make_plan({test::kLlama8B}, std::vector{gpu(0, 10.9), gpu(1, 10)}, {}).notes,
+  EXPECT_THAT(make_plan({test::kLlama8B}, std::vector{gpu(0, 10.9), gpu(1, 10)}, {.context = 8192}).notes,
               ElementsAre(HasSubstr("to fit rank 1 (a, GPU 1)")));
 }
 

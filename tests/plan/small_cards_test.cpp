@@ -24,7 +24,7 @@ TEST(Int8Plan, Llama70BFitsFour24GBCards) {
     const JobPlan plan =
         plan_on(test::kLlama70B, gpus, {.gpu_memory_bytes = 24'000'000'000, .engine = {.int8_weights = true}});
     EXPECT_EQ(plan.misfit, std::nullopt);
-    EXPECT_EQ(plan.context, 8192);
+    EXPECT_GE(plan.context, 8192);
   }
 }
 
@@ -42,8 +42,8 @@ TEST(OffloadPlan, Qwen32BFitsOneCardWithAsFewLayersAsNeeded) {
   const JobPlan plan = plan_on(test::kQwen32B, {1}, options);
   const RankPlan& rank = plan.ranks[0];
   EXPECT_EQ(plan.misfit, std::nullopt);
-  EXPECT_EQ(plan.context, 8192);
-  EXPECT_GE(plan.kv_tokens, 8192);
+  EXPECT_GE(plan.context, 8192);
+  EXPECT_GE(plan.kv_tokens, plan.context);
   EXPECT_LE(rank.memory.total_bytes(), 24 * kGiB);
   EXPECT_EQ(rank.memory.host_bytes, rank.offloaded_layers * kQwenLayerBytes);
   EXPECT_EQ(rank.memory.weight_bytes + rank.memory.host_bytes - 2 * kQwenLayerBytes,
