@@ -182,11 +182,17 @@ void refuse_nested_settings(Parameters& given, const std::string& name, RecordOp
   }
 }
 
-/// A table with gaps writes them as null, NaN or "", and its whole numbers as 7.0.
-std::optional<Json> value_of_setting(const JsonField& field) {
+/// A converted table writes its gaps as null, NaN or "", whole numbers as 7.0, and perhaps every cell as a string.
+std::optional<Json> value_of_setting(const JsonField& field, const SettingName& setting) {
   constexpr double kLargestExact = 0x1p53;
+  constexpr size_t kMaxCellBytes = 40;
   if (field.json == "null" || field.json == "NaN" || field.json == R"("")") return std::nullopt;
   Json value = parse_settings_json(field.json, json_string(field.name));
+  const bool takes_text = setting.read == read_stop_setting || setting.read == read_system_setting;
+  if (value.is_string() && !takes_text && field.json.size() <= kMaxCellBytes) {
+    Json cell = Json::parse(ascii_lowercase(value.get<std::string>()), nullptr, /*allow_exceptions=*/false);
+    if (cell.is_number() || cell.is_boolean()) value = std::move(cell);
+  }
   const double number = value.is_number_float() ? value.get<double>() : kLargestExact;
   if (std::abs(number) < kLargestExact && number == std::floor(number)) value = static_cast<int64_t>(number);
   return std::optional<Json>(std::in_place, std::move(value));
@@ -200,7 +206,7 @@ RecordOptions options_of_record(const BatchOptions& batch, const std::vector<Jso
   for (const JsonField& field : fields) {
     const SettingName* setting = find_setting(field.name);
     if (setting == nullptr) continue;
-    std::optional<Json> value = value_of_setting(field);
+    std::optional<Json> value = value_of_setting(field, *setting);
     if (!value) continue;
     const auto [earlier, is_first] = turns.emplace(setting->turn, setting);
     if (is_first) {

@@ -308,6 +308,7 @@ TEST(RecordOptions, AreReadAsUsersSpellThem) {
       {R"("max_tokens": 5, "min_tokens": 2, "n": 3)",
        R"("max_new_tokens": 5, "min_new_tokens": 2, "num_return_sequences": 3)"},
       {R"("Max Tokens": 5.0, "maxOutputTokens": 5, "seed": 7.0)", R"("max_new_tokens": 5, "seed": 7)"},
+      {R"("top_p": "0.5", "ignore_eos": "TRUE", "stop": "1")", R"("top_p": 0.5, "ignore_eos": true, "stop": ["1"])"},
       {R"("top_k": -1, "top_p": 0.5, "min_p": 0.25)", R"("top_k": 0, "top_p": 0.5, "min_p": 0.25)"},
       {R"("do_sample": false, "temperature": 0.7)", R"("temperature": 0)"},
       {R"("do_sample": true, "temperature": 0.5)", R"("temperature": 0.5)"},
