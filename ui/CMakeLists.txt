@@ -20,11 +20,11 @@ lockstep_library(ui
     models/job.cpp models/job.h models/job_fields.cpp models/log_model.cpp models/memory_use.cpp models/plan_preview.cpp
     models/plan_preview.h models/rank_model.cpp models/sampling_fields.cpp models/selection.h models/services.cpp
     models/session.cpp models/session.h models/standing.cpp models/timeline.cpp models/token_model.cpp
-    models/wording.cpp
+    models/turn_tree.cpp models/wording.cpp
     widgets/controls.cpp widgets/dialogs.cpp widgets/evidence_view.cpp widgets/field_form.cpp widgets/field_form.h
     widgets/hostfile_editor.cpp widgets/legend.cpp widgets/login_questions.cpp widgets/markdown.cpp widgets/painting.cpp
     widgets/picker.cpp widgets/plan_picture.cpp widgets/rank_views.cpp widgets/text_fields.cpp widgets/theme.cpp
-    widgets/time_chart.cpp widgets/timeline_view.cpp widgets/transcript.cpp
+    widgets/interruption.cpp widgets/plan_sizes.cpp widgets/time_chart.cpp widgets/timeline_view.cpp widgets/transcript.cpp
     pages/api_card.cpp pages/batch_card.cpp pages/cluster_page.cpp pages/composer.cpp pages/diagnose_page.cpp
     pages/host_card.cpp pages/hostfile_card.cpp pages/job_commands.cpp pages/job_form.cpp pages/job_form.h
     pages/launch_page.cpp pages/log_view.cpp pages/model_browser.cpp pages/monitor_page.cpp pages/monitor_panel.cpp

@@ -22,7 +22,7 @@ std::string conversation_file(int turns) {
       .prompt = "Why?",
       .chat = true,
       .replies = {{.text = QString("Because **of** this. ").repeated(200), .state = ui::ReplyState::Finished}}};
-  QJsonObject document = ui::to_document(std::vector(turns, turn));
+  QJsonObject document = conversation_of(turn, turns);
   document["title"] = "Why?";
   return ui::document_text("conversation", document);
 }

@@ -105,7 +105,7 @@ class FilesTest : public QObject {
     console.press(QKeySequence("Ctrl+H"));
     console.choose("Grüß dich");
     EVENTUALLY(console.transcript().contains("seed 18446744073709551615"));
-    QJsonObject again = ui::to_document(console.session().conversation.turns());
+    QJsonObject again = console.session().conversation.tree().to_document();
     for (const char* key : {"title", "saved"}) again[key] = stored("conversation.json").value(key);
     QCOMPARE(ui::document_text("conversation", again), read_file(fixture("console/conversation.json")));
     QCOMPARE(console.text("message"), "");
@@ -155,6 +155,39 @@ class FilesTest : public QObject {
       EVENTUALLY(all_in(file.parent_path()).contains(R"("version": 1)"));
       QCOMPARE(read_file(file), later);
     }
+  }
+
+  void versions_that_form_no_tree_are_damage() {
+    const ui::Turn turn{.prompt = "x", .replies = {{.text = "y"}}};
+    const auto is_sound_with = [&](int number, int follows) {
+      QJsonObject other = ui::to_json(turn, 0);
+      other["number"] = number;
+      other["follows"] = follows;
+      QJsonObject document = conversation_of(turn, 2);
+      document["other_turns"] = QJsonArray{other};
+      return ui::is_conversation(document);
+    };
+    QVERIFY(is_sound_with(2, -1) && is_sound_with(2, 0));
+    QVERIFY(!is_sound_with(1, 0) && !is_sound_with(3, 0) && !is_sound_with(2, 2) && !is_sound_with(2, -2));
+  }
+
+  void what_another_window_added_to_a_conversation_is_not_overwritten() {
+    ScriptedConsole console;
+    console.launch();
+    const auto save_elsewhere = [&](const QString& answer) {
+      const ui::Turn turn{.prompt = "One", .replies = {{.text = answer, .state = ui::ReplyState::Finished}}};
+      return console.home().write("data/lockstep/conversations/a.json",
+                                  ui::document_text("conversation", conversation_of(turn, 1)));
+    };
+    const fs::path file = save_elsewhere("First");
+    fs::last_write_time(file, fs::last_write_time(file) - std::chrono::minutes(1));
+    console.session().conversation.open("a");
+    EVENTUALLY(console.transcript().contains("First"));
+    save_elsewhere("Theirs");
+    console.converse("Two", "Ours");
+    console.reopen();
+    QVERIFY(all_in(file.parent_path()).contains("Theirs") && all_in(file.parent_path()).contains("Ours"));
+    QCOMPARE(std::distance(fs::directory_iterator(file.parent_path()), {}), 2);
   }
 
   void an_open_answer_is_saved_as_it_grows_and_an_unsent_prompt_is_kept() {
@@ -210,7 +243,7 @@ class FilesTest : public QObject {
     console.launch();
     const ui::Turn turn{.prompt = QString(ui::kMostTextCharacters, 'x'), .replies = {{.text = "Yes"}}};
     console.home().write("data/lockstep/conversations/long.json",
-                         ui::document_text("conversation", ui::to_document(std::vector(8, turn))));
+                         ui::document_text("conversation", conversation_of(turn, 8)));
     console.session().conversation.open("long");
     EVENTUALLY(console.text("composer note").contains("limit of 32,000,000 characters"));
     console.click("New");
@@ -244,7 +277,7 @@ class FilesTest : public QObject {
     console.home().write(folder + "deep.json", std::string(100'000, '['));
     refuses("deep.json", "too deeply nested");
     const ui::Turn turn{.prompt = "x", .replies = std::vector<ui::Reply>(1025)};
-    console.home().write(folder + "wide.json", ui::document_text("conversation", ui::to_document({&turn, 1})));
+    console.home().write(folder + "wide.json", ui::document_text("conversation", conversation_of(turn, 1)));
     refuses("wide.json", "damaged");
     fs::resize_file(console.home().write(folder + "long.json", ""), ui::kMostDocumentBytes + 1);
     refuses("long.json", "256.0 MiB");

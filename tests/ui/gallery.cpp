@@ -1,6 +1,7 @@
 // Draws every page empty, busy and failed, for a person to look at. The job is simulated, so that it can have GPUs.
 
 #include <QApplication>
+#include <QComboBox>
 #include <QDialog>
 #include <QPainter>
 #include <QTabBar>
@@ -101,6 +102,9 @@ class Gallery {
                     DType::BFloat16}});
     planning.post(JobEnded{});
     shoot("busy-2a");
+    console_.find<QComboBox>("Tune for").setCurrentIndex(1);
+    QTest::qWait(400);
+    shoot("busy-2e");
     console_.click("More options");
     console_.type("Memory limit", "12GiB");
     QTest::qWait(400);
@@ -132,10 +136,13 @@ class Gallery {
     shoot("ready-3");
     summary_.api_url = "http://127.0.0.1:8000";
     summary_.batch = {
+        .input = "/data/prompts",
         .progress = BatchProgress{412, 100, 2, 486},
         .errors = {{"q17.json", "There is no \"prompt\"."}, {"q233.json", "The prompt is too long: 9,120 tokens."}}};
     for (int second = 1; second <= 55; ++second) advance();
-    console_.converse("How do I reverse a list in Python?", kAnswer);
+    console_.converse("How do I reverse a list in Python?", "With `reversed()`.");
+    console_.click("Regenerate");
+    console_.play(SequenceFinished{.request = console_.last_request(), .text = kAnswer, .reason = FinishReason::Stop});
     advance();
     shoot("busy-3a");
     console_.click("Options");
@@ -155,6 +162,9 @@ class Gallery {
     shoot_monitor("busy");
     advance();
     shoot_pages("busy", "56");
+    console_.click("Stop job");
+    shoot("dialog-stop");
+    console_.click("Cancel");
     console_.press(QKeySequence("Ctrl+Shift+P"));
     shoot("dialog-commands");
     console_.click("Close");
@@ -179,6 +189,7 @@ class Gallery {
     shoot("dialog-close");
     console_.click("Cancel");
     console_.click("Stop job");
+    console_.click("Stop anyway");
     console_.play(JobEnded{.ended_ranks = 4});
     shoot_pages("ended", "35");
   }

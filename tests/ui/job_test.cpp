@@ -224,7 +224,7 @@ class JobTest : public QObject {
     console.type("Output folder", (console.home().path() / "out").c_str());
     console.type("Max tokens", "4");
     console.click("Run batch");
-    EVENTUALLY(console.text("batch status") == "Done · 1 answered, 0 finished earlier, 1 failed, 0 to go");
+    EVENTUALLY(console.text("batch status").startsWith("Done · 1 answered, 0 finished earlier, 1 failed, 0 to go"));
     QVERIFY(console.rows("Errors of the batch").value(0).contains("bad.json"));
     QVERIFY(std::filesystem::exists(console.home().path() / "out/good.json"));
     console.type("Port", "0");
@@ -242,6 +242,8 @@ class JobTest : public QObject {
     console.press(QKeySequence("Ctrl+6"));
     QCOMPARE(console.text("api status"), "Serving · " + address);
     console.click("Stop job");
+    QVERIFY(console.question().contains(address.chopped(3)));
+    console.click("Stop anyway");
     EVENTUALLY(console.text("job status") == "Stopped\n2 ranks ended. No process remains.");
   }
 

@@ -228,14 +228,54 @@ class PlaygroundTest : public QObject {
     QCOMPARE(prompt_of(console.sent<Request>().back()), "user: One\nassistant: Right\nuser: Two");
   }
 
-  void regenerate_and_edit_replace_turns_and_lose_nothing_later() {
+  void regenerate_keeps_every_answer_and_the_chat_goes_on_from_the_one_shown() {
     ScriptedConsole console;
     console.launch();
     console.converse("One", "Two");
+    QVERIFY(console.button("←") == nullptr);
     console.click("Regenerate");
     QCOMPARE(prompt_of(console.sent<Request>().back()), "user: One");
+    console.press(QKeySequence("Ctrl+["));
     console.play(SequenceFinished{.request = console.last_request(), .text = "Again"});
+    QVERIFY(console.transcript().startsWith("One\nAgain\n") && !console.button("→")->isEnabled());
+    QCOMPARE(console.text("version"), "2 of 2");
+    console.press(QKeySequence("Ctrl+["));
+    QVERIFY(console.transcript().startsWith("One\nTwo\n") && !console.button("←")->isEnabled());
     console.converse("Three", "Four");
+    QCOMPARE(prompt_of(console.sent<Request>().back()), "user: One\nassistant: Two\nuser: Three");
+
+    console.reopen();
+    console.press(QKeySequence("Ctrl+H"));
+    console.choose("One");
+    console.click("→");
+    QVERIFY(console.transcript().startsWith("One\nAgain\n") && !console.transcript().contains("Four"));
+    console.click("←");
+    QVERIFY(console.transcript().startsWith("One\nTwo\n") && console.transcript().contains("Four"));
+  }
+
+  void only_an_attempt_without_text_is_replaced() {
+    ScriptedConsole console;
+    console.launch();
+    console.converse("One", "Two");
+    for (const char* text : {"", "Half", ""}) {
+      console.click("Regenerate");
+      console.post(TokenGenerated{console.last_request(), 0, text});
+      console.play(RequestFailed{console.last_request(), {}});
+    }
+    QCOMPARE(console.text("version"), "3 of 3");
+    for (const char* earlier : {"One\nHalf\n", "One\nTwo\n"}) {
+      console.click("←");
+      QVERIFY(console.transcript().startsWith(earlier));
+    }
+  }
+
+  void an_edit_keeps_the_old_turn_and_all_that_followed() {
+    ScriptedConsole console;
+    console.launch();
+    console.converse("One", "Two");
+    console.converse("Three", "Four");
+    console.press(QKeySequence("Ctrl+Shift+E"));
+    console.converse("Five", "Six");
     console.type("Prompt", "A draft");
     QTest::mouseClick(
         console.find("Conversation").findChild<QLabel*>("sent prompt")->parentWidget()->findChild<QPushButton*>(),
@@ -243,11 +283,12 @@ class PlaygroundTest : public QObject {
     QCOMPARE(console.text("Prompt"), "One");
     console.converse("Uno", "Dos");
     QCOMPARE(prompt_of(console.sent<Request>().back()), "user: Uno");
-    QVERIFY(console.transcript().startsWith("Uno\nDos\n") && !console.transcript().contains("Four"));
+    QVERIFY(console.transcript().startsWith("Uno\nDos\n") && !console.transcript().contains("Six"));
     QCOMPARE(console.text("Prompt"), "A draft");
-    console.click("History…");
-    console.choose("One");
-    EVENTUALLY(console.transcript().contains("Again") && console.transcript().contains("Four"));
+    console.click("←");
+    QVERIFY(console.transcript().startsWith("One\nTwo\n") && console.transcript().contains("Five\nSix"));
+    console.click("←");
+    QVERIFY(console.transcript().startsWith("One\nTwo\n") && console.transcript().contains("Three\nFour"));
   }
 
   void probabilities_are_asked_for_with_the_same_seed() {

@@ -96,6 +96,12 @@ Recording& Script::errand(LaunchGoal goal) {
   return *found;
 }
 
+QJsonObject conversation_of(const ui::Turn& turn, int times) {
+  ui::TurnTree tree;
+  for (int place = 0; place < times; ++place) tree.branch(place, turn);
+  return tree.to_document();
+}
+
 ScriptedConsole::ScriptedConsole(const JobOptions& given, bool first_run)
     : Driver([this](ui::Services& services) { adapt(services); }, {given}) {
   if (!first_run) Q_EMIT session().page_wanted(ui::Page::Launch);

@@ -22,6 +22,9 @@ RankStatus running_rank(int rank);
 /// Rank 2 holds up the others.
 Verdict stall_verdict();
 
+/// The document of a conversation that repeats this turn.
+QJsonObject conversation_of(const ui::Turn& turn, int times);
+
 /// What a controller that does nothing by itself has been told.
 struct Recording {
   JobHandlers handlers;

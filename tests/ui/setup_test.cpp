@@ -42,11 +42,13 @@ class SetupTest : public QObject {
     console.find<QComboBox>("Weights").setCurrentText("8-bit (int8)");
     console.click("Offload layers that do not fit");
     console.click("Draft ahead from the text so far");
+    console.click("Allow special tokens in messages");
     console.press(QKeySequence("Ctrl+R"));
     const JobOptions job = console.sent<LaunchJob>().at(0).options;
     QCOMPARE(job.model, "other/model");
     QVERIFY(job.ranks == 3 && job.plan.context == 128 && job.plan.stages == 2 && job.plan.type == DType::BFloat16);
     QVERIFY(job.plan.engine.int8_weights && job.plan.offload && job.plan.engine.draft == DraftKind::Lookup);
+    QVERIFY(job.plan.engine.special_tokens_in_messages);
     QVERIFY(job.device == DeviceKind::Cuda && job.plan.kv_tokens == 999 && job.ssh_config == "my-config" && job.drill);
   }
 
@@ -208,6 +210,13 @@ class SetupTest : public QObject {
                           "Rank 2 | node-b · CPU | 1 · layers 6–11 | Starting | 700.0 MiB of 1.0 GiB",
                           "Rank 3 | node-b · CPU | 1 · layers 6–11 | Ready | 700.0 MiB of 1.0 GiB"}));
     QVERIFY(console.text("plan notes").contains("The context was lowered."));
+
+    console.post(HostCheck{"node-a", "variables", CheckOutcome::Passed, "Using .deepspeed_env"});
+    console.play(JobReady{{.notes = {"num_beams is not applied."}}, {{"node-b", "GPU 1", "It failed twice."}}});
+    console.press(QKeySequence("Ctrl+2"));
+    for (const char* note : {"Using .deepspeed_env", "num_beams", "without GPU 1 of node-b: It failed twice."}) {
+      QVERIFY2(console.text("plan notes").contains(note), note);
+    }
   }
 
   void misfit_names_the_rank_and_the_remedy() {
@@ -464,7 +473,15 @@ class SetupTest : public QObject {
     console.find<QComboBox>("Weights").setCurrentText("8-bit (int8)");
     EVENTUALLY(console.rows("Plan and progress of ranks").filter("Fits").size() == 4);
     QCOMPARE(console.text("launch failure"), "");
+    QVERIFY(console.text("plan sizes").startsWith("Context 8,192: as given\n"));
+    console.find<QComboBox>("Tune for").setCurrentIndex(1);
+    console.click("More options");
+    console.type("KV cache tokens", "max");
+    EVENTUALLY(console.text("plan sizes").contains("all that fits") && !console.text("plan sizes").contains("quick"));
     QCOMPARE(hosts.sent<LaunchJob>().size(), 1U);
+    console.click("Launch");
+    const PlanOptions launched = console.sent<LaunchJob>().back().options.plan;
+    QVERIFY(launched.tune_for == Tuning::Throughput && launched.fills_memory && !launched.kv_tokens);
   }
 
   void cancel_confirms_what_ended() {

@@ -60,6 +60,57 @@ class WindowTest : public QObject {
     QVERIFY(console.sent<StopJob>().empty());
   }
 
+  void whatever_interrupts_the_api_or_a_batch_asks_first_and_names_them() {
+    ScriptedConsole console;
+    console.launch();
+    console.converse("One", "Two");
+    console.play(JobSummary{.api_url = "http://127.0.0.1:8000",
+                            .batch = BatchSummary{.input = "/<b>in", .progress = BatchProgress{.open = 1486}},
+                            .waiting_sequences = 2,
+                            .running_sequences = 3});
+    for (const char* command : {"job stop job", "job restart", "drill crash", "audit last prompt", "quit"}) {
+      console.command(command);
+      for (const char* part : {"API at http://127.0.0.1:8000", "batch of /<b>in, with 1,486 to go", "5 answers"}) {
+        QVERIFY2(console.question().contains(part), qPrintable(command + (": " + console.question())));
+      }
+      console.click("Cancel");
+    }
+    console.command("stop serving");
+    QVERIFY(console.question().contains("API at http://127.0.0.1:8000"));
+    console.click("Cancel");
+    QVERIFY(console.sent<StopJob>().empty() && console.sent<RestartJob>().empty() && console.api_orders.empty());
+
+    console.command("drill crash");
+    console.click("Run the drill");
+    EVENTUALLY(console.sent<RestartJob>().size() == 1 && console.sent<RestartJob>().back().drill);
+    console.click("Stop job");
+    console.click("Stop anyway");
+    EVENTUALLY(console.sent<StopJob>().size() == 1);
+  }
+
+  void nothing_is_asked_when_nobody_would_lose() {
+    ScriptedConsole console;
+    console.launch();
+    console.play(JobSummary{.api_url = "http://127.0.0.1:8000"});
+    console.play(VerdictChanged{stall_verdict()});
+    console.press(QKeySequence("Ctrl+Shift+R"));
+    QCOMPARE(console.sent<RestartJob>().size(), 1U);
+    console.play(JobSummary{.batch = BatchSummary{.ended = true}});
+    console.press(QKeySequence("Ctrl+."));
+    QCOMPARE(console.sent<StopJob>().size(), 1U);
+  }
+
+  void a_restart_that_is_confirmed_too_late_launches_nothing() {
+    ScriptedConsole console;
+    console.launch();
+    console.play(JobSummary{.api_url = "http://127.0.0.1:8000"});
+    console.press(QKeySequence("Ctrl+Shift+R"));
+    console.play(JobEnded{});
+    console.click("Restart anyway");
+    QCoreApplication::processEvents();
+    QVERIFY(console.sent<LaunchJob>().size() == 1 && console.sent<RestartJob>().empty());
+  }
+
   void a_signal_leaves_a_job_that_was_attached_to() {
     ScriptedConsole console;
     console.reopen([&] { console.running_jobs = {{.id = "j1", .detached = true, .options = {.model = "a/b"}}}; });
@@ -176,6 +227,9 @@ class WindowTest : public QObject {
     QVERIFY(console.batches.at(0).watch && console.batches.at(0).input == "/in");
     console.play(JobSummary{.batch = BatchSummary{.progress = BatchProgress{1, 0, 0, 3}}});
     QCOMPARE(console.text("Batch progress"), "25%");
+    console.play(JobSummary{
+        .batch = BatchSummary{.progress = BatchProgress{.answered = 3, .open = 1, .truncated = 2, .replaced = 1}}});
+    QVERIFY(console.text("batch status").endsWith("1 to go; 2 cut short; 1 earlier file moved to replaced/"));
     console.click("Stop batch");
     QCOMPARE(console.stop_batch_calls, 1);
 

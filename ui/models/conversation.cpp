@@ -21,16 +21,6 @@ constexpr int kCheckpointMilliseconds = 5000;
 /// Its file then stays within kMostDocumentBytes, even if every character takes an escape.
 constexpr qsizetype kMostCharacters = 32'000'000;
 
-qsizetype characters_of(const std::vector<Turn>& turns) {
-  qsizetype count = 0;
-  for (const Turn& turn : turns) {
-    count += turn.prompt.size();
-    for (const QString& option : turn.options) count += option.size();
-    for (const Reply& reply : turn.replies) count += reply.text.size();
-  }
-  return count;
-}
-
 ReplyState state_after(FinishReason reason) {
   if (reason == FinishReason::Cancelled) return ReplyState::Stopped;
   return reason == FinishReason::Stop ? ReplyState::Finished : ReplyState::Limited;
@@ -60,7 +50,7 @@ Conversation::~Conversation() {
 
 QString Conversation::title() const {
   constexpr qsizetype kLongest = 80;
-  return turns_.empty() ? QString() : turns_.front().prompt.left(4 * kLongest).simplified().left(kLongest);
+  return turns().empty() ? QString() : turns().front().prompt.left(4 * kLongest).simplified().left(kLongest);
 }
 
 Status Conversation::status(const Reply& reply) const {
@@ -86,13 +76,13 @@ Status Conversation::status(const Reply& reply) const {
 QString Conversation::obstacle() const {
   if (QString reason = text_obstacle(job_.state()); !reason.isEmpty()) return reason;
   if (busy()) return "An answer is being written.";
-  if (characters_of(turns_) < kMostCharacters) return {};
+  if (tree_.characters() < kMostCharacters) return {};
   return phrase("This conversation has reached the limit of {} characters. Start a new one.",
                 format_count(kMostCharacters));
 }
 
 void Conversation::ask(const QString& prompt, const FieldValues& options, bool chat) {
-  ask_again(turns_.size(), prompt, options, chat);
+  ask_again(turns().size(), prompt, options, chat);
 }
 
 void Conversation::ask_again(size_t turn, const QString& prompt, const FieldValues& options, bool chat) {
@@ -102,17 +92,29 @@ void Conversation::ask_again(size_t turn, const QString& prompt, const FieldValu
             .model = to_qt(job_.state().options.model),
             .chat = chat,
             .replies = std::vector<Reply>(read_sampling(options).sequences)};
-  if (turn + 1 < turns_.size()) id_ = Shelf::fresh_id();
-  turns_.resize(turn);
-  turns_.push_back(std::move(next));
+  tree_.branch(turn, std::move(next));
   activity_ = Activity::Queued;
   if (job_.state().phase == JobPhase::Ready) submit();
   save();
   Q_EMIT turns_changed(turn);
 }
 
+QString Conversation::version_obstacle(size_t turn, int step) const {
+  if (busy()) return "An answer is being written.";
+  const TurnTree::Versions versions = tree_.versions(turn);
+  if (versions.index + step < 0) return "There is no earlier version.";
+  return versions.index + step < versions.count ? "" : "There is no later version.";
+}
+
+void Conversation::step_version(size_t turn, int step) {
+  if (!version_obstacle(turn, step).isEmpty()) return;
+  tree_.show_version(turn, tree_.versions(turn).index + step);
+  save();
+  Q_EMIT turns_changed(turn);
+}
+
 void Conversation::choose_reply(size_t turn, int reply) {
-  turns_.at(turn).chosen = reply;
+  tree_.turn_at(turn).chosen = reply;
   save();
 }
 
@@ -127,7 +129,7 @@ void Conversation::cancel() {
 void Conversation::leave() {
   cancel();
   close_replies(ReplyState::Stopped);
-  turns_.clear();
+  tree_ = {};
 }
 
 void Conversation::start_new() {
@@ -141,7 +143,7 @@ void Conversation::open(const QString& id) {
   shelf_.load(id, [this, id](const QJsonObject& document) {
     leave();
     id_ = id;
-    turns_ = to_turns(document);
+    tree_ = TurnTree(document);
     Q_EMIT turns_changed(0);
     Q_EMIT opened();
   });
@@ -154,19 +156,19 @@ void Conversation::remove() {
 }
 
 void Conversation::submit() {
-  Turn& turn = turns_.back();
+  Turn& turn = tree_.last();
   turn.chat = turn.chat && job_.state().model.value_or(RankReady{}).has_chat_template;
   request_ = fresh_request_id();
   prefill_ = {};
   activity_ = Activity::Reading;
-  job_.send(Request{request_, make_prompt(turns_), read_sampling(turn.options)});
+  job_.send(Request{request_, make_prompt(turns()), read_sampling(turn.options)});
 }
 
 void Conversation::apply(const Event& event) {
   if (!busy()) return;
   const auto is_ours = [this](RequestId request, int sequence = 0) {
     return activity_ != Activity::Queued && request == request_ && sequence >= 0 &&
-           sequence < std::ssize(turns_.back().replies);
+           sequence < std::ssize(tree_.last().replies);
   };
   unannounced_ = unannounced_ || !std::holds_alternative<Telemetry>(event);
   std::visit(Overloaded{
@@ -178,7 +180,7 @@ void Conversation::apply(const Event& event) {
                  },
                  [&](const TokenGenerated& token) {
                    if (!is_ours(token.request, token.sequence)) return;
-                   Reply& reply = turns_.back().replies[token.sequence];
+                   Reply& reply = tree_.last().replies[token.sequence];
                    reply.text += to_qt(token.text);
                    ++reply.tokens;
                    if (activity_ == Activity::Reading) activity_ = Activity::Writing;
@@ -198,7 +200,7 @@ void Conversation::apply(const Event& event) {
 }
 
 void Conversation::finish(const SequenceFinished& result) {
-  std::vector<Reply>& replies = turns_.back().replies;
+  std::vector<Reply>& replies = tree_.last().replies;
   Reply& reply = replies[result.sequence];
   reply.text += to_qt(result.text).mid(reply.text.size());
   reply.tokens = static_cast<int>(result.tokens.size());
@@ -215,7 +217,7 @@ void Conversation::finish(const SequenceFinished& result) {
 
 void Conversation::close_replies(ReplyState state, const QString& failure) {
   if (std::exchange(activity_, Activity::None) == Activity::None) return;
-  for (Reply& reply : turns_.back().replies) {
+  for (Reply& reply : tree_.last().replies) {
     if (reply.state != ReplyState::Open) continue;
     reply.state = state;
     reply.failure = failure;
@@ -223,10 +225,10 @@ void Conversation::close_replies(ReplyState state, const QString& failure) {
   save();
   Q_EMIT last_turn_changed();
   Q_EMIT finished();
-  if (state == ReplyState::Failed) Q_EMIT failed(turns_.back().prompt);
+  if (state == ReplyState::Failed) Q_EMIT failed(tree_.last().prompt);
 }
 
-void Conversation::save() { shelf_.save(id_, title(), to_document(turns_)); }
+void Conversation::save() { shelf_.save(id_, title(), tree_.to_document()); }
 
 void Conversation::announce() {
   if (std::exchange(unannounced_, false) && busy()) Q_EMIT last_turn_changed();

@@ -3,7 +3,7 @@
 #include <QObject>
 
 #include "engine/controller/events.h"
-#include "ui/models/conversation_data.h"
+#include "ui/models/turn_tree.h"
 
 namespace lockstep::ui {
 
@@ -20,7 +20,8 @@ class Conversation : public QObject {
   /// Keeps what there is of an open answer.
   ~Conversation() override;
 
-  const std::vector<Turn>& turns() const { return turns_; }
+  const TurnTree& tree() const { return tree_; }
+  const std::vector<Turn>& turns() const { return tree_.shown(); }
   QString title() const;
   bool busy() const { return activity_ != Activity::None; }
 
@@ -34,8 +35,13 @@ class Conversation : public QObject {
   /// until the job is ready. The options must be ones that read_sampling() takes.
   void ask(const QString& prompt, const FieldValues& options, bool chat);
 
-  /// The same, in place of this turn and the later ones. If there are later ones, the old conversation stays saved.
+  /// The same, as a new version of this turn.
   void ask_again(size_t turn, const QString& prompt, const FieldValues& options, bool chat);
+
+  /// Goes so many versions of the turn forward or back, unless version_obstacle() says why not.
+  void step_version(size_t turn, int step);
+  QString version_obstacle(size_t turn, int step) const;
+
   void choose_reply(size_t turn, int reply);
   void cancel();
 
@@ -68,7 +74,7 @@ class Conversation : public QObject {
   Job& job_;
   Shelf& shelf_;
   QString id_;
-  std::vector<Turn> turns_;
+  TurnTree tree_;
   Activity activity_ = Activity::None;
   PrefillProgress prefill_;
   RequestId request_ = 0;  ///< Of the last turn.

@@ -36,13 +36,6 @@ bool is_reply(const QJsonValue& json) {
   return json["text"].isString() && state_names().contains(json["ending"].toString());
 }
 
-bool is_turn(const QJsonValue& json) {
-  const QJsonArray replies = json["replies"].toArray();
-  const int chosen = json["chosen"].toInt(-1);
-  return json["prompt"].isString() && chosen >= 0 && chosen < replies.size() && replies.size() <= kMostReplies &&
-         std::all_of(replies.begin(), replies.end(), is_reply);
-}
-
 Reply to_reply(const QJsonValue& json) {
   Reply reply{.text = json["text"].toString(),
               .tokens = json["tokens"].toInt(),
@@ -116,37 +109,34 @@ Status ending(const Reply& reply) {
   return status;
 }
 
-QJsonObject to_document(std::span<const Turn> turns) {
-  QJsonArray list;
-  for (const Turn& turn : turns) {
-    QJsonArray replies;
-    for (const Reply& reply : turn.replies) replies.push_back(to_json(reply));
-    list.push_back(QJsonObject{{"prompt", turn.prompt},
-                               {"options", to_json(turn.options)},
-                               {"model", turn.model},
-                               {"chat", turn.chat},
-                               {"replies", replies},
-                               {"chosen", turn.chosen}});
-  }
-  return {{"turns", list}};
+QJsonObject to_json(const Turn& turn, int place) {
+  QJsonArray replies;
+  for (const Reply& reply : turn.replies) replies.push_back(to_json(reply));
+  QJsonObject json{{"prompt", turn.prompt}, {"options", to_json(turn.options)},
+                   {"model", turn.model},   {"chat", turn.chat},
+                   {"replies", replies},    {"chosen", turn.chosen}};
+  if (turn.number != place) json["number"] = turn.number;
+  if (turn.follows != place - 1) json["follows"] = turn.follows;
+  return json;
 }
 
-bool is_conversation(const QJsonObject& document) {
-  const QJsonArray turns = document["turns"].toArray();
-  return !turns.empty() && std::all_of(turns.begin(), turns.end(), is_turn);
+bool is_turn(const QJsonValue& json) {
+  const QJsonArray replies = json["replies"].toArray();
+  const int chosen = json["chosen"].toInt(-1);
+  return json["prompt"].isString() && chosen >= 0 && chosen < replies.size() && replies.size() <= kMostReplies &&
+         std::all_of(replies.begin(), replies.end(), is_reply);
 }
 
-std::vector<Turn> to_turns(const QJsonObject& document) {
-  std::vector<Turn> turns;
-  for (const QJsonValue json : document["turns"].toArray()) {
-    Turn& turn = turns.emplace_back(Turn{.prompt = json["prompt"].toString(),
-                                         .options = to_fields(json["options"]),
-                                         .model = json["model"].toString(),
-                                         .chat = json["chat"].toBool(),
-                                         .chosen = json["chosen"].toInt()});
-    for (const QJsonValue reply : json["replies"].toArray()) turn.replies.push_back(to_reply(reply));
-  }
-  return turns;
+Turn to_turn(const QJsonValue& json, int place) {
+  Turn turn{.prompt = json["prompt"].toString(),
+            .options = to_fields(json["options"]),
+            .model = json["model"].toString(),
+            .chat = json["chat"].toBool(),
+            .chosen = json["chosen"].toInt(),
+            .number = json["number"].toInt(place),
+            .follows = json["follows"].toInt(place - 1)};
+  for (const QJsonValue reply : json["replies"].toArray()) turn.replies.push_back(to_reply(reply));
+  return turn;
 }
 
 QString to_markdown(std::span<const Turn> turns) {

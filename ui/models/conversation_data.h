@@ -37,7 +37,9 @@ struct Turn {
   QString model;
   bool chat = false;
   std::vector<Reply> replies;
-  int chosen = 0;  ///< The reply that a chat carries on from.
+  int chosen = 0;    ///< The reply that a chat carries on from.
+  int number = 0;    ///< Among all turns of its conversation, in the order in which they were made.
+  int follows = -1;  ///< The number of the turn before it; -1 at the start.
 };
 
 /// A reply's text, with what the model wrote between <think> and </think> apart.
@@ -55,9 +57,10 @@ Prompt make_prompt(std::span<const Turn> turns);
 /// How a reply ended, with its figures.
 Status ending(const Reply& reply);
 
-QJsonObject to_document(std::span<const Turn> turns);
-bool is_conversation(const QJsonObject& document);
-std::vector<Turn> to_turns(const QJsonObject& document);
+/// For the turn at `place` in a list. Its numbers are left out where they are those of that place in a single line.
+QJsonObject to_json(const Turn& turn, int place);
+bool is_turn(const QJsonValue& json);
+Turn to_turn(const QJsonValue& json, int place);
 
 QString to_markdown(std::span<const Turn> turns);
 

@@ -1,11 +1,13 @@
 #include "ui/models/job.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "engine/base/overloaded.h"
 #include "engine/detached/client.h"
 #include "ui/models/text.h"
+#include "ui/models/wording.h"
 
 namespace lockstep::ui {
 namespace {
@@ -147,14 +149,14 @@ void Job::apply(const Event& event) {
   std::visit(Overloaded{
                  [&](const HostProgress& progress) { apply_progress(progress); },
                  [&](const HostCheck& check) {
-                   if (check.outcome == CheckOutcome::Warning) state_.warnings.push_back(check);
+                   if (is_noteworthy(check)) state_.warnings.push_back(check);
                  },
                  [&](const Telemetry& telemetry) { concerns_state = apply_telemetry(telemetry); },
                  [&](const JobPlanned& planned) { state_.adopt(planned.plan); },
                  [&](const JobReady& ready) {
                    state_.model = ready.model;
                    state_.restart.reset();
-                   if (ready.model.inexact && state_.plan) state_.plan->notes.push_back(*ready.model.inexact);
+                   if (state_.plan) std::ranges::move(ready_notes(ready), std::back_inserter(state_.plan->notes));
                    if (state_.phase == JobPhase::Launching) state_.phase = JobPhase::Ready;
                  },
                  [&](const VerdictChanged& change) {

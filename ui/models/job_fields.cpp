@@ -56,12 +56,19 @@ std::span<const FieldSpec> job_specs() {
        {{"int8", "8-bit (int8)"}}},
       {"context", "Context", "Automatic", "The longest prompt and answer together, in tokens."},
       {"stages", "Stages", "Automatic", "Pipeline stages: groups of ranks that each hold some of the layers."},
+      {"tune-for",
+       "Tune for",
+       "Latency: a few requests, little memory",
+       "Chooses the context, the KV cache and the step. Throughput suits the API and batches.",
+       FieldKind::Choice,
+       {{"throughput", "Throughput: many requests at once"}},
+       2},
       flag("offload", "Offload layers that do not fit",
            "They lie in host memory, and stream to the GPU at every step. That is slow, and the plan says how slow."),
       flag("draft", "Draft ahead from the text so far",
            "Speculative decoding with looked-up drafts. The answer is the same, and comes sooner where it repeats."),
-      {"kv-tokens", "KV cache tokens", "Four contexts", "Room for all sequences together."},
-      {"max-sequences", "Max sequences", "64", "The most sequences in a step."},
+      {"kv-tokens", "KV cache tokens", "Automatic", "Room for all sequences together, or max for all that fits."},
+      {"max-sequences", "Max sequences", "Automatic", "The most sequences in a step."},
       {"step-tokens", "Step tokens", "Automatic", "The most tokens in a step. Longer prompts are read in chunks."},
       {"gpu-memory", "Memory limit", "What is free", "The most that a rank may use, such as 24GiB."},
       {"split", "Split", "Automatic", "The ranks and layers of each stage, such as 6:48,4:32."},
@@ -70,6 +77,8 @@ std::span<const FieldSpec> job_specs() {
       {"ssh-config", "SSH config", "~/.ssh/config", "The file that describes how hosts are reached."},
       flag("recover", "Restart by itself after a fault", "Open answers carry on from their last token."),
       flag("overcommit", "Launch even if it seems not to fit", "Overrides the plan's estimate of memory."),
+      flag("special-tokens-in-messages", "Allow special tokens in messages",
+           "A special token's text in a chat message becomes that token, so a message can pose as the system."),
       flag("copy-libraries", "Copy NCCL and cuBLAS to hosts", "For hosts that lack them, or have other versions."),
       flag("random-weights", "Make up the weights", "Needs only config.json. For trying out a split."),
   };
@@ -82,7 +91,7 @@ FieldValues job_fields(const JobOptions& job) {
   for (const StageChoice& stage : plan.split) split.push_back(phrase("{}:{}", stage.ranks, stage.layers));
   QStringList shares;
   for (const int portion : plan.portions) shares.push_back(QString::number(portion));
-  QString memory = text_of(plan.gpu_memory_bytes);
+  QString memory = plan.gpu_memory_bytes ? phrase("{} B", *plan.gpu_memory_bytes) : QString();
   if (plan.gpu_memory_bytes && parse_bytes(format_bytes(*plan.gpu_memory_bytes)) == plan.gpu_memory_bytes) {
     memory = to_qt(format_bytes(*plan.gpu_memory_bytes));
   }
@@ -98,9 +107,10 @@ FieldValues job_fields(const JobOptions& job) {
            {"weights", plan.engine.int8_weights ? "int8" : ""},
            {"context", text_of(plan.context)},
            {"stages", text_of(plan.stages)},
+           {"tune-for", plan.tune_for == Tuning::Throughput ? "throughput" : ""},
            {"offload", tick(plan.offload)},
            {"draft", tick(plan.engine.draft == DraftKind::Lookup)},
-           {"kv-tokens", text_of(plan.kv_tokens)},
+           {"kv-tokens", plan.fills_memory ? "max" : text_of(plan.kv_tokens)},
            {"max-sequences", text_of(plan.max_sequences)},
            {"step-tokens", text_of(plan.step_tokens)},
            {"gpu-memory", memory},
@@ -110,6 +120,7 @@ FieldValues job_fields(const JobOptions& job) {
            {"ssh-config", to_qt(job.ssh_config.value_or("").native())},
            {"recover", tick(job.faults.recover)},
            {"overcommit", tick(plan.overcommit)},
+           {"special-tokens-in-messages", tick(plan.engine.special_tokens_in_messages)},
            {"copy-libraries", tick(job.copy_libraries)},
            {"random-weights", tick(job.random_weights)}}) {
     put(fields, key, value);
@@ -136,15 +147,18 @@ JobOptions read_job(const FieldValues& fields, JobOptions base) {
   plan.type = parse_dtype(read.text("dtype"));
   plan.engine.int8_weights = read.text("weights") == "int8";
   plan.engine.draft = read.flag("draft") ? DraftKind::Lookup : DraftKind::None;
+  plan.engine.special_tokens_in_messages = read.flag("special-tokens-in-messages");
   plan.offload = read.flag("offload");
   plan.overcommit = read.flag("overcommit");
   plan.context = read.whole("context", 1);
   plan.stages = read.whole("stages", 1);
-  plan.kv_tokens = read.whole("kv-tokens", 1);
+  plan.tune_for = read.text("tune-for") == "throughput" ? Tuning::Throughput : Tuning::Latency;
+  plan.fills_memory = read.text("kv-tokens") == "max";
+  plan.kv_tokens = plan.fills_memory ? std::nullopt : read.whole("kv-tokens", 1);
   plan.max_sequences = read.whole("max-sequences", 1);
   plan.step_tokens = read.whole("step-tokens", 1);
   plan.gpu_memory_bytes.reset();
-  if (!read.text("gpu-memory").empty()) plan.gpu_memory_bytes = parse_bytes(read.text("gpu-memory"));
+  if (!read.text("gpu-memory").empty()) plan.gpu_memory_bytes = parse_device_memory(read.text("gpu-memory"));
   plan.portions = read_list(read, "shares", 1, "2,1,1");
   plan.split.clear();
   const std::vector<int> split = read_list(read, "split", 2, "6:48,4:32");

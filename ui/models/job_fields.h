@@ -12,7 +12,7 @@ inline constexpr const char* kIncludeKey = "include";
 
 /// The first of these are in sight, and the rest are folded away.
 std::span<const FieldSpec> job_specs();
-inline constexpr size_t kCommonJobSpecs = 8;
+inline constexpr size_t kCommonJobSpecs = 9;
 
 FieldValues job_fields(const JobOptions& job);
 

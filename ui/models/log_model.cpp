@@ -32,7 +32,7 @@ LogModel::LogModel(const Job& job) : TableModel({"Time", "Source", "Message"}) {
       },
       [this, &job](const JobReady& ready) {
         add("Ready: " + job_status(job.state()).detail, Tone::Good);
-        if (ready.model.inexact) add(to_qt(*ready.model.inexact), Tone::Warning);
+        for (const std::string& text : ready_notes(ready)) add(to_qt(text), Tone::Warning);
       },
       [this](const JobRestarting& restart) {
         verdict_title_.clear();

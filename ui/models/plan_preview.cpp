@@ -4,6 +4,7 @@
 
 #include "engine/plan/planner.h"
 #include "ui/models/text.h"
+#include "ui/models/wording.h"
 
 namespace lockstep::ui {
 namespace {
@@ -45,7 +46,7 @@ void PlanPreview::await_consent() {
 }
 
 void PlanPreview::apply(const Event& event) {
-  if (const auto* check = std::get_if<HostCheck>(&event); check != nullptr && check->outcome == CheckOutcome::Warning) {
+  if (const auto* check = std::get_if<HostCheck>(&event); check != nullptr && is_noteworthy(*check)) {
     return state_.warnings.push_back(*check);
   }
   if (const auto* planned = std::get_if<JobPlanned>(&event)) {

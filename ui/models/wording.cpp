@@ -146,6 +146,20 @@ QString check_text(const HostCheck& check) {
   return phrase("{}, {}: {} {}", check.host, check.name, check.detail, check.remedy).trimmed();
 }
 
+bool is_noteworthy(const HostCheck& check) {
+  return check.outcome == CheckOutcome::Warning || check.name == "variables";
+}
+
+std::vector<std::string> ready_notes(const JobReady& ready) {
+  std::vector<std::string> notes = ready.model.notes;
+  if (ready.model.inexact) notes.push_back(*ready.model.inexact);
+  for (const LeftOutDevice& left : ready.left_out) {
+    notes.push_back(fmt::format("Running without {}{}{}: {}", left.device, left.device.empty() ? "" : " of ", left.host,
+                                left.reason));
+  }
+  return notes;
+}
+
 QString job_shape(const JobState& job) {
   if (!job.plan) return to_qt(job.options.model);
   std::set<std::string> hosts;

@@ -13,6 +13,12 @@ Status rank_status(const JobState& job, const RankState& rank);
 /// "node-a, driver: what was found. What to do."
 QString check_text(const HostCheck& check);
 
+/// Whether it belongs beside the plan: a warning, or the variables that a file sets for the ranks.
+bool is_noteworthy(const HostCheck& check);
+
+/// What the user should know of a job that has just become ready.
+std::vector<std::string> ready_notes(const JobReady& ready);
+
 /// "org/model · 4 ranks on 2 hosts · 2 stages · bfloat16".
 QString job_shape(const JobState& job);
 

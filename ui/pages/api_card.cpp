@@ -10,6 +10,7 @@
 #include "ui/models/wording.h"
 #include "ui/pages/serving_cards.h"
 #include "ui/widgets/controls.h"
+#include "ui/widgets/dialogs.h"
 #include "ui/widgets/field_form.h"
 #include "ui/widgets/theme.h"
 
@@ -82,9 +83,19 @@ class ApiCard : public Card {
     return {};
   }
 
+  void stop_serving() {
+    const auto stop = [this] { session_.job.client().serve(std::nullopt); };
+    const int open = session_.job.state().running_sequences + session_.job.state().waiting_sequences;
+    if (open == 0) return stop();
+    ask(this, "Stop serving?",
+        "Clients of the API at " + address() + " lose their open calls." +
+            phrase("\n\nOpen now in the whole job: {}.", counted(open, "answer")),
+        {{"Stop anyway", stop}, {"Cancel"}});
+  }
+
   void toggle() {
     Q_EMIT session_.page_wanted(Page::Serve);
-    if (!address().isEmpty()) return session_.job.client().serve(std::nullopt);
+    if (!address().isEmpty()) return stop_serving();
     FieldValues values = form_->values();
     values.remove("key");
     session_.settings.set("api", to_json(values));

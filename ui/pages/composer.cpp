@@ -206,7 +206,7 @@ void Composer::refresh() {
 
   QString note = summarize(sampling_->values(), sampling_specs());
   if (chat_ && !system_->document()->isEmpty()) note += note.isEmpty() ? "System prompt" : " · System prompt";
-  if (edited_turn_) note = "Sending replaces that turn and the later ones.";
+  if (edited_turn_) note = "Sending makes a new version of that turn. The old one is kept.";
   note_->setText(busy || reason.isEmpty() ? note : reason);
 
   const std::optional<double> read =

@@ -16,6 +16,7 @@
 #include "ui/widgets/dialogs.h"
 #include "ui/widgets/evidence_view.h"
 #include "ui/widgets/field_form.h"
+#include "ui/widgets/interruption.h"
 #include "ui/widgets/legend.h"
 #include "ui/widgets/login_questions.h"
 #include "ui/widgets/painted_cell.h"
@@ -119,8 +120,9 @@ void DiagnosePage::add_commands(QMenu& menu) {
     Q_EMIT session_.page_wanted(Page::Diagnose);
     if (!session_.job.state().active()) return audit_.start();
     ask(this, "Stop the job and audit it?",
-        "The audit replays the last prompt on other splits and compares every rank's results. It launches the model at "
-        "least twice, on the same devices.",
+        with_affected("The audit replays the last prompt on other splits and compares every rank's results. It "
+                      "launches the model at least twice, on the same devices.",
+                      session_.job),
         {{"Stop and audit", [this] { audit_.start(); }}, {"Cancel"}});
   });
   start_audit_->setIconText("Audit…");

@@ -11,6 +11,7 @@
 #include "ui/models/text.h"
 #include "ui/models/wording.h"
 #include "ui/widgets/controls.h"
+#include "ui/widgets/interruption.h"
 #include "ui/widgets/picker.h"
 
 namespace lockstep::ui {
@@ -60,11 +61,10 @@ Pick job_pick(Session& session, const ControllerPlace& place, const JobSummary& 
 
 JobCommands::JobCommands(Session& session, const Menus& menus, QWidget* window, std::function<JobOptions()> job_options)
     : QObject(window),
-      stop(menus.job.addAction("&Stop job", QKeySequence("Ctrl+."), &session.job, &Job::stop)),
-      restart(
-          menus.job.addAction("&Restart", QKeySequence("Ctrl+Shift+R"), this, [&session] { session.job.restart(); })),
+      stop(menus.job.addAction("&Stop job", QKeySequence("Ctrl+."), this, &JobCommands::stop_job)),
+      restart(menus.job.addAction("&Restart", QKeySequence("Ctrl+Shift+R"), this, [this] { restart_job({}); })),
       restart_without_suspects(menus.job.addAction("Restart &without the suspect", this,
-                                                   [&session] { session.job.restart({.without_suspects = true}); })),
+                                                   [this] { restart_job({.without_suspects = true}); })),
       detach(menus.job.addAction("&Detach", QKeySequence("Ctrl+Shift+D"), &session.job, &Job::detach)),
       attach(menus.job.addAction("&Attach to a running job…", QKeySequence("Ctrl+J"), this, &JobCommands::pick_job)),
       session_(session),
@@ -86,13 +86,29 @@ JobCommands::JobCommands(Session& session, const Menus& menus, QWidget* window, 
   offer_local_jobs();
 }
 
+void JobCommands::stop_job() {
+  confirm_interruption(window_, session_.job, Interruption::Stop, [this] { session_.job.stop(); });
+}
+
+void JobCommands::restart_job(const RestartJob& order) {
+  confirm_interruption(window_, session_.job, Interruption::Restart, [this, order] { session_.job.restart(order); });
+}
+
+void JobCommands::run_drill(DrillFault fault) {
+  confirm_interruption(window_, session_.job, Interruption::Drill, [this, fault] {
+    // The job may have changed while the question stood.
+    if (const QString obstacle = drill_obstacle(session_, fault); !obstacle.isEmpty()) {
+      return session_.complain("The drill was not run", obstacle);
+    }
+    drilling_ = true;
+    session_.job.restart({.drill = make_drill(session_.job.state().plan.value(), session_.selection.rank(), fault)});
+  });
+}
+
 void JobCommands::add_drills(QMenu& menu) {
   menu.setToolTipsVisible(true);
   for (const auto& [fault, name] : kDrills) {
-    drills_.push_back(menu.addAction(name, this, [this, chosen = fault] {
-      drilling_ = true;
-      session_.job.restart({.drill = make_drill(session_.job.state().plan.value(), session_.selection.rank(), chosen)});
-    }));
+    drills_.push_back(menu.addAction(name, this, [this, chosen = fault] { run_drill(chosen); }));
   }
   connect(&session_.job, &Job::received, this, [this](const Event& event) {
     const bool begun = std::holds_alternative<JobRestarting>(event);

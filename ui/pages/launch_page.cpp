@@ -11,7 +11,6 @@
 #include <algorithm>
 #include <map>
 
-#include "engine/base/units.h"
 #include "engine/plan/traffic.h"
 #include "ui/models/job_fields.h"
 #include "ui/models/session.h"
@@ -25,6 +24,7 @@
 #include "ui/widgets/login_questions.h"
 #include "ui/widgets/picker.h"
 #include "ui/widgets/plan_picture.h"
+#include "ui/widgets/plan_sizes.h"
 #include "ui/widgets/rank_views.h"
 
 namespace lockstep::ui {
@@ -58,12 +58,13 @@ Status notes_status(const JobState& job) {
   QStringList notes = warning_lines(job.warnings);
   for (const std::string& note : job.plan ? job.plan->notes : std::vector<std::string>{}) notes.push_back(to_qt(note));
   if (notes.empty()) return {};
-  return {Icon::Info, job.warnings.empty() ? Tone::Accent : Tone::Warning, "About this plan", notes.join('\n')};
+  const bool warns = std::ranges::count(job.warnings, CheckOutcome::Warning, &HostCheck::outcome) > 0;
+  return {Icon::Info, warns ? Tone::Warning : Tone::Accent, "About this plan", notes.join('\n')};
 }
 
 QString plan_summary(const JobPlan& plan) {
-  return phrase("{} · context {} · KV cache {} tokens · estimate: {}", to_string(plan.type), format_count(plan.context),
-                format_count(plan.kv_tokens), describe_speed(plan));
+  return phrase("{} · tuned for {} · estimate: {}", to_string(plan.type), to_string(plan.tuned_for),
+                describe_speed(plan));
 }
 
 QString fingerprint(const FieldValues& values, const QString& hostfile_text) {
@@ -89,6 +90,7 @@ LaunchPage::LaunchPage(Session& session, const Menus& menus, HostfileCard& hostf
       host_table_(make_host_progress_table(hosts_)),
       rank_table_(make_plan_table(ranks_, session.selection)),
       picture_(new PlanPicture(ranks_, session.selection)),
+      sizes_(new PlanSizes),
       hint_(new Placeholder(Icon::Play, {}, {})),
       plan_or_hint_(new QStackedLayout) {
   launch_->setShortcut(QKeySequence("Ctrl+R"));
@@ -208,6 +210,7 @@ QLayout* LaunchPage::make_plan_column() {
   auto* plan = new QWidget;
   auto* parts = new QVBoxLayout(plan);
   parts->setContentsMargins({});
+  parts->addWidget(sizes_);
   parts->addWidget(picture_, 1);
   parts->addWidget(make_plan_legend(ranks_));
   parts->addWidget(rank_table_, 1);
@@ -302,6 +305,7 @@ void LaunchPage::refresh() {
   hosts_card_->setHidden(shown.hosts.empty() || (shown.plan && std::ranges::all_of(shown.hosts, is_prepared)));
   ranks_.show(shown);
   picture_->set_plan(shown.plan);
+  if (shown.plan) sizes_->set_plan(*shown.plan);
   plan_or_hint_->setCurrentIndex(shown.plan ? 1 : 0);
   plan_card_->set_subtitle(shown.plan ? plan_summary(*shown.plan) : QString());
 }

@@ -21,6 +21,7 @@ class JobForm;
 class Notice;
 class Placeholder;
 class PlanPicture;
+class PlanSizes;
 class Session;
 struct JobCommands;
 
@@ -71,6 +72,7 @@ class LaunchPage : public QWidget {
   QTableView* host_table_;
   QTableView* rank_table_;
   PlanPicture* picture_;
+  PlanSizes* sizes_;
 
   Placeholder* hint_;
   QStackedLayout* plan_or_hint_;

@@ -43,6 +43,7 @@ PlaygroundPage::PlaygroundPage(Session& session, const Menus& menus)
   });
   connect(&session.job, &Job::changed, this, &PlaygroundPage::refresh);
   connect(&session.conversation, &Conversation::turns_changed, this, &PlaygroundPage::refresh);
+  connect(&session.conversation, &Conversation::finished, this, &PlaygroundPage::refresh);
   connect(&session.conversation, &Conversation::opened, this, [this] {
     wants_chat_ = session_.conversation.turns().back().chat;
     refresh();
@@ -53,6 +54,14 @@ PlaygroundPage::PlaygroundPage(Session& session, const Menus& menus)
 
 void PlaygroundPage::add_commands(QMenu& menu) {
   Conversation* conversation = &session_.conversation;
+  const auto add_step = [&](const char* text, const char* keys, int step) {
+    return menu.addAction(text, QKeySequence(keys), this, [this, conversation, step] {
+      Q_EMIT session_.page_wanted(Page::Playground);
+      conversation->step_version(conversation->turns().size() - 1, step);
+    });
+  };
+  earlier_version_ = add_step("Earlier &version of the last turn", "Ctrl+[", -1);
+  later_version_ = add_step("&Later version of the last turn", "Ctrl+]", 1);
   probabilities_ = menu.addAction("Token &probabilities of the last answer", this, [this, conversation] {
     show_probabilities(this, session_, conversation->turns().size() - 1, conversation->turns().back().chosen);
   });
@@ -104,10 +113,10 @@ void PlaygroundPage::pick_conversation() {
 
 void PlaygroundPage::export_conversation() {
   pick_path(this, "Export as Markdown, or as JSON if the name ends in .json", PathKind::FileToSave, "conversation.md",
-            [this, turns = session_.conversation.turns()](const QString& path) {
-              session_.export_file(path, [turns, path] {
-                if (!path.endsWith(".json")) return to_markdown(turns).toStdString();
-                return document_text("conversation", to_document(turns));
+            [this, tree = session_.conversation.tree()](const QString& path) {
+              session_.export_file(path, [tree, path] {
+                if (!path.endsWith(".json")) return to_markdown(tree.shown()).toStdString();
+                return document_text("conversation", tree.to_document());
               });
             });
 }
@@ -140,6 +149,10 @@ void PlaygroundPage::refresh() {
   transcript_or_hint_->setCurrentIndex(empty ? 0 : 1);
   for (QAction* action : {probabilities_, new_, export_, delete_})
     set_obstacle(action, empty ? "The conversation is empty." : "");
+  const size_t last = session_.conversation.turns().size() - 1;
+  for (const auto& [action, step] : {std::pair{earlier_version_, -1}, {later_version_, 1}}) {
+    set_obstacle(action, empty ? "The conversation is empty." : session_.conversation.version_obstacle(last, step));
+  }
 }
 
 }  // namespace lockstep::ui

@@ -36,6 +36,8 @@ class PlaygroundPage : public QWidget {
   Placeholder* hint_;
   QList<QPushButton*> starters_;
   QStackedLayout* transcript_or_hint_;
+  QAction* earlier_version_ = nullptr;
+  QAction* later_version_ = nullptr;
   QAction* probabilities_ = nullptr;
   QAction* new_ = nullptr;
   QAction* open_ = nullptr;

@@ -68,21 +68,6 @@ Shelf::Entry entry_of(const QString& id, const QJsonObject& document) {
   return {id, document["title"].toString(), QDateTime::fromString(document["saved"].toString(), Qt::ISODateWithMs)};
 }
 
-/// Leaves those that could not be written, and returns why.
-QString write_each(std::map<QString, QJsonObject>& documents, const fs::path& folder, const QString& format) {
-  QString trouble;
-  std::erase_if(documents, [&](const auto& entry) {
-    try {
-      write_document(file_of(folder, entry.first), format, entry.second);
-      return true;
-    } catch (const std::exception& error) {
-      trouble = error.what();
-      return false;
-    }
-  });
-  return trouble;
-}
-
 }  // namespace
 
 std::string document_text(const QString& format, QJsonObject document) {
@@ -131,6 +116,25 @@ void Settings::write() {
       });
 }
 
+QString Shelf::DiskState::write_each(const fs::path& folder, const QString& format) {
+  QString trouble;
+  std::erase_if(held, [&](const auto& entry) {
+    try {
+      const fs::path file = file_of(folder, entry.first);
+      if (seen.contains(file) && is_present(file) && fs::last_write_time(file) != seen[file]) {
+        fs::rename(file, file_of(folder, fresh_id()));
+      }
+      write_document(file, format, entry.second);
+      seen[file] = fs::last_write_time(file);
+      return true;
+    } catch (const std::exception& error) {
+      trouble = error.what();
+      return false;
+    }
+  });
+  return trouble;
+}
+
 Shelf::Shelf(fs::path folder, QString format, bool (*is_sound)(const QJsonObject&), Worker& disk, Complaint complain)
     : folder_(std::move(folder)),
       format_(std::move(format)),
@@ -144,9 +148,9 @@ Shelf::Shelf(fs::path folder, QString format, bool (*is_sound)(const QJsonObject
 
 Shelf::~Shelf() {
   disk_.run(*this,
-            [held = held_, folder = folder_, format = format_] {
-              write_each(*held, folder, format);
-              for (const auto& [id, document] : *held) {
+            [state = state_, folder = folder_, format = format_] {
+              state->write_each(folder, format);
+              for (const auto& [id, document] : state->held) {
                 rescue("An unsaved " + format.toStdString(), document_text(format, document), {file_of(folder, id)});
               }
               return Worker::Reply();
@@ -161,18 +165,18 @@ Worker::FailureHandler Shelf::failure(const char* verb) const {
 }
 
 void Shelf::list(std::function<void(const std::vector<Entry>&)> listed) {
-  const auto task = [this, held = held_, folder = folder_, format = format_, is_sound = is_sound_,
+  const auto task = [this, state = state_, folder = folder_, format = format_, is_sound = is_sound_,
                      listed = std::move(listed)] {
     std::vector<Entry> entries;
     QStringList problems;
-    for (const auto& [id, document] : *held) entries.push_back(entry_of(id, document));
+    for (const auto& [id, document] : state->held) entries.push_back(entry_of(id, document));
     std::error_code unlisted;
     std::vector<fs::path> files;
     if (is_present(folder)) files.assign(fs::directory_iterator(folder, unlisted), {});
     if (unlisted) problems.push_back(fmt::format("Cannot list {}: {}.", folder.string(), unlisted.message()).c_str());
     for (const fs::path& file : files) {
       const QString id = QString::fromStdString(file.stem());
-      if (file.extension() != ".json" || held->contains(id)) continue;
+      if (file.extension() != ".json" || state->held.contains(id)) continue;
       try {
         entries.push_back(entry_of(id, read_document(file, format, is_sound)));
       } catch (const std::exception& error) {
@@ -191,8 +195,12 @@ void Shelf::list(std::function<void(const std::vector<Entry>&)> listed) {
 void Shelf::load(const QString& id, std::function<void(const QJsonObject&)> loaded) {
   disk_.run(
       *this,
-      [held = held_, id, folder = folder_, format = format_, is_sound = is_sound_, loaded = std::move(loaded)] {
-        QJsonObject document = held->contains(id) ? held->at(id) : read_document(file_of(folder, id), format, is_sound);
+      [state = state_, id, folder = folder_, format = format_, is_sound = is_sound_, loaded = std::move(loaded)] {
+        const fs::path file = file_of(folder, id);
+        const bool is_held = state->held.contains(id);
+        std::error_code unreadable;  // Reading it says why.
+        if (!is_held) state->seen[file] = fs::last_write_time(file, unreadable);
+        QJsonObject document = is_held ? state->held.at(id) : read_document(file, format, is_sound);
         return [loaded, document = std::move(document)] { loaded(document); };
       },
       failure("opened"));
@@ -226,9 +234,10 @@ void Shelf::discard_held() {
 }
 
 void Shelf::write_held(std::function<void(Documents&)> change, const fs::path& folder, std::function<void()> done) {
-  const auto task = [this, held = held_, folder, format = format_, change = std::move(change), done = std::move(done)] {
-    if (change) change(*held);
-    return [this, done, trouble = write_each(*held, folder, format)] {
+  const auto task = [this, state = state_, folder, format = format_, change = std::move(change),
+                     done = std::move(done)] {
+    if (change) change(state->held);
+    return [this, done, trouble = state->write_each(folder, format)] {
       if (std::exchange(trouble_, trouble).isEmpty() && !trouble.isEmpty()) {
         complain_("The " + format_ + " could not be saved",
                   trouble + "\nThis window keeps it, and saves it as soon as it can.");

@@ -49,7 +49,8 @@ class Settings : public QObject {
 };
 
 /// A folder of titled documents of one format. One that cannot be written is held in memory, where it is listed and
-/// loaded like the others, and is tried again until it can.
+/// loaded like the others, and is tried again until it can. If another window has changed a document since this one
+/// loaded or saved it, saving keeps that one too, under a new id.
 class Shelf : public QObject {
  public:
   struct Entry {
@@ -83,6 +84,15 @@ class Shelf : public QObject {
  private:
   using Documents = std::map<QString, QJsonObject>;
 
+  /// Only the disk's thread uses it.
+  struct DiskState {
+    /// Writes the held documents. Leaves those that could not be written, and returns why.
+    QString write_each(const std::filesystem::path& folder, const QString& format);
+
+    Documents held;                                                         ///< By id.
+    std::map<std::filesystem::path, std::filesystem::file_time_type> seen;  ///< As last loaded or saved.
+  };
+
   /// Changes the held documents and writes them to `folder`, on the disk's thread.
   void write_held(std::function<void(Documents&)> change, const std::filesystem::path& folder,
                   std::function<void()> done = {});
@@ -93,7 +103,7 @@ class Shelf : public QObject {
   bool (*is_sound_)(const QJsonObject&);
   Worker& disk_;
   Complaint complain_;
-  std::shared_ptr<Documents> held_ = std::make_shared<Documents>();  ///< By id. Only the disk's thread uses it.
+  std::shared_ptr<DiskState> state_ = std::make_shared<DiskState>();
   QString trouble_;
   QTimer retry_;
 };

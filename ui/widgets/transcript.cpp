@@ -162,6 +162,44 @@ QFrame* make_bubble(const QString& prompt, const std::function<void()>& edit) {
   return bubble;
 }
 
+/// "‹ 2 of 3 ›", to go between the versions of a turn. Hidden while it has only one.
+class VersionPager : public QWidget {
+ public:
+  VersionPager(Conversation& conversation, size_t turn) : conversation_(conversation), turn_(turn) {
+    position_->setObjectName("version");
+    setLayout(row_of({earlier_, position_, later_}));
+    layout()->setSpacing(2);
+    connect(&conversation, &Conversation::finished, this, &VersionPager::refresh);
+    connect(&conversation, &Conversation::turns_changed, this, &VersionPager::refresh);
+  }
+
+  void refresh() {
+    if (turn_ >= conversation_.turns().size()) return;  // Its view is about to be deleted.
+    const TurnTree::Versions versions = conversation_.tree().versions(turn_);
+    position_->setText(phrase("{} of {}", versions.index + 1, versions.count));
+    earlier_->setEnabled(conversation_.version_obstacle(turn_, -1).isEmpty());
+    later_->setEnabled(conversation_.version_obstacle(turn_, 1).isEmpty());
+    setHidden(versions.count == 1);
+  }
+
+ private:
+  QPushButton* make_step(const QString& arrow, const QString& name, int step) {
+    QPushButton* button = make_button(arrow, "link");
+    button->setObjectName("arrow");
+    button->setAccessibleName(name);
+    button->setToolTip(name);
+    button->setFixedWidth(2 * kIndent);
+    connect(button, &QPushButton::clicked, this, [this, step] { conversation_.step_version(turn_, step); });
+    return button;
+  }
+
+  Conversation& conversation_;
+  size_t turn_;
+  QPushButton* earlier_ = make_step("←", "Earlier version", -1);
+  QLabel* position_ = make_label({}, "caption");
+  QPushButton* later_ = make_step("→", "Later version", 1);
+};
+
 }  // namespace
 
 class TurnView : public QWidget {
@@ -197,11 +235,14 @@ class TurnView : public QWidget {
       reply->add_button(probabilities);
     }
     regenerate_ = make_button(commands.regenerate, "link");
+    auto* pager = new VersionPager(conversation, index);
     if (count == 1) {
       replies_.front()->add_button(regenerate_);
+      replies_.front()->add_button(pager);
     } else {
-      grid->addWidget(regenerate_, grid->rowCount(), 0, Qt::AlignLeft);
+      grid->addLayout(row_of({regenerate_, pager, nullptr}), grid->rowCount(), 0, 1, columns);
     }
+    pager->refresh();
     connect(choices, &QButtonGroup::idClicked, this,
             [this](int number) { conversation_.choose_reply(index_, number); });
     refresh();

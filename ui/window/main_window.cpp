@@ -27,6 +27,7 @@
 #include "ui/pages/serving_cards.h"
 #include "ui/pages/welcome_page.h"
 #include "ui/widgets/dialogs.h"
+#include "ui/widgets/interruption.h"
 #include "ui/widgets/login_questions.h"
 #include "ui/widgets/painting.h"
 #include "ui/window/held_documents.h"
@@ -252,8 +253,9 @@ void MainWindow::closeEvent(QCloseEvent* event) {
 void MainWindow::ask_about_job() {
   if (!session_->job.state().active()) return close_when_free(false);
   ask(this, "A job is running",
-      "Stop ends its ranks on every host. A detached job runs on, with its API and its batch, until you attach to it "
-      "again or stop it.",
+      with_affected("Stop ends its ranks on every host. A detached job runs on, with its API and its batch, until you "
+                    "attach to it again or stop it.",
+                    session_->job),
       {{"Stop and quit", [this] { close_when_free(false); }},
        {"Detach and quit", [this] { close_when_free(true); }},
        {"Cancel"}});
