@@ -4,8 +4,10 @@
 #include "app/cli/json_format.h"
 #include "app/cli/text_format.h"
 #include "app/options/console_arguments.h"
+#include "app/options/job_arguments.h"
 #include "app/options/output.h"
 #include "engine/agent/connection.h"
+#include "engine/backend/shape_limits.h"
 #include "engine/base/files.h"
 #include "engine/text/utf8.h"
 #include "tests/support/program.h"
@@ -45,7 +47,10 @@ TEST_F(BadInput, Options) {
            {"--dtype int4", "no number type 'int4'"},
            {"--device tpu", "no device 'tpu'"},
            {"--gpu-memory lots", "not an amount of memory"},
+           {"--gpu-memory 24", "'24' needs a unit, such as 24GiB"},
            {"--gpu-memory 1MiB", "too much"},
+           {"--tune-for speed", "Choose latency or throughput"},
+           {"--kv-tokens most", "'most' is not a whole number"},
            {"--context 513", "512, the model's positions"},
            {"--temperature nan", "'nan' is not a number"},
            {"--top-p 1.5", "top-p must be from 0 to 1"},
@@ -174,6 +179,31 @@ TEST_F(Commands, PlanWithGivenMemoryNeedsNoHostAndNoWeights) {
   expect_refusal(plan + words("--gpu-memory 24GiB"), 2, "no slots=");
 }
 
+TEST_F(Commands, PlanSaysWhatItChoseAndWhy) {
+  const Arguments plan = on_fixture("plan", "llama", "--gpu-memory 2GiB");
+  const Json lean = run_json(plan).at(0);
+  EXPECT_EQ(lean.at("tune_for"), "latency");
+  EXPECT_EQ(lean.at("reasons").at("context"), "the model's whole context");
+  const Json tuned = run_json(plan + words("--tune-for throughput")).at(0);
+  EXPECT_EQ(tuned.at("tune_for"), "throughput");
+  EXPECT_EQ(tuned.at("kv_tokens"), 64 * 512);  // A whole context for each sequence of a CPU rank.
+  EXPECT_GT(run_json(plan + words("--kv-tokens 64 --kv-tokens max")).at(0).at("kv_tokens"), tuned.at("kv_tokens"));
+  EXPECT_THAT(run(plan + words("--kv-tokens max --kv-tokens 64")).out,
+              testing::ContainsRegex("Tuned for latency.*\n--kv-tokens +64 +as given\n"));
+}
+
+TEST_F(Commands, AStageRunsAsManyLayersAsThePlanAllows) {
+  const auto generate = [&](int layers) {
+    folder().write("config.json", fmt::format(R"({{"model_type": "llama", "num_hidden_layers": {}, "hidden_size": 16,
+        "num_attention_heads": 1, "intermediate_size": 16, "vocab_size": 16, "max_position_embeddings": 16}})",
+                                              layers));
+    return Arguments{"generate", "--model", folder().path()} +
+           words("--device cpu --random-weights --prompt-ids 1 --max-new-tokens 2");
+  };
+  EXPECT_EQ(run(generate(kMaxStageLayers)).code, 0);
+  expect_refusal(generate(kMaxStageLayers + 1), 2, "Use more ranks and stages");
+}
+
 TEST_F(Commands, PlanAsksTheHosts) {
   EXPECT_THAT(run(on_fixture("plan", "gpt2", "--ranks 2 --stages 2")).out,
               testing::ContainsRegex("\n1 +localhost +CPU +1 .*The job fits"));
@@ -259,6 +289,21 @@ TEST_F(Commands, AModelsControlCharactersDoNotReachAScreen) {
     return shown.size() >= harmless(exact).size();
   });
   EXPECT_EQ(shown, harmless(exact));
+}
+
+TEST(JobArguments, AServiceRecoversAndIsTunedForThroughputUnlessToldOtherwise) {
+  const auto parsed = [](std::vector<const char*> line) {
+    JobOptions job;
+    use_service_defaults(job);
+    CommandLine command("serve", "");
+    declare_job_options(command.options(), job);
+    line.insert(line.begin(), "serve");
+    EXPECT_EQ(command.parse(static_cast<int>(line.size()), line.data()), std::nullopt);
+    return std::pair(job.faults.recover, job.plan.tune_for);
+  };
+  EXPECT_EQ(parsed({}), std::pair(true, Tuning::Throughput));
+  EXPECT_EQ(parsed({"--recover", "--no-recover", "--tune-for", "latency"}), std::pair(false, Tuning::Latency));
+  EXPECT_TRUE(parsed({"--no-recover", "--recover"}).first);
 }
 
 TEST(ConsoleArguments, TakeTheJobOptions) {
