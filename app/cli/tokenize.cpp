@@ -6,7 +6,7 @@
 #include "app/cli/terminal.h"
 #include "engine/checkpoint/locate.h"
 #include "engine/serving/saved_chat.h"
-#include "engine/text/chat_template.h"
+#include "engine/text/chat_encoder.h"
 #include "engine/text/tokenizer.h"
 
 namespace lockstep::cli {
@@ -39,6 +39,8 @@ class Tokenize final : public Subcommand {
     options.text("--model", "NAME_OR_FOLDER", "A hub name or a checkpoint folder", model_);
     options.text("--messages", "FILE",
                  "A conversation in JSON, for the chat template (default: standard input as text)", messages_);
+    options.flag("--special-tokens-in-messages", "Turn a special token's text in a message into that token",
+                 special_tokens_in_messages_);
     options.flag("--json", "Print JSON, with the tokens decoded again", json_);
   }
 
@@ -48,7 +50,7 @@ class Tokenize final : public Subcommand {
     terminal().clear_progress();
     const Tokenizer tokenizer(folder);
     const std::vector<TokenId> tokens =
-        messages_ ? tokenizer.encode(ChatTemplate(folder).render(read_conversation(*messages_)), SpecialTokens::Without)
+        messages_ ? ChatEncoder(folder, tokenizer, special_tokens_in_messages_).encode(read_conversation(*messages_))
                   : tokenizer.encode(read_input(), SpecialTokens::With);
     terminal().print_line(json_ ? tokens_json(tokens, tokenizer.decode(tokens, SpecialTokens::With))
                                 : fmt::to_string(fmt::join(tokens, ",")));
@@ -57,6 +59,7 @@ class Tokenize final : public Subcommand {
  private:
   std::string model_;
   std::optional<std::filesystem::path> messages_;
+  bool special_tokens_in_messages_ = false;
   bool json_ = false;
 };
 

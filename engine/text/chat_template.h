@@ -1,11 +1,14 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 
 #include "engine/text/chat_message.h"
+#include "engine/text/marked_text.h"
 
 namespace lockstep {
 
@@ -14,13 +17,17 @@ class ChatTemplate {
  public:
   static bool exists_in(const std::filesystem::path& folder);
 
-  /// A missing or malformed template is bad input.
-  explicit ChatTemplate(const std::filesystem::path& folder);
+  /// A missing or malformed template is bad input. `named_tokens`, such as "bos_token", add to those of the settings.
+  explicit ChatTemplate(const std::filesystem::path& folder,
+                        const std::map<std::string, std::string>& named_tokens = {});
   ~ChatTemplate();
 
-  /// The conversation, ready for a reply. Encode it with SpecialTokens::Without. A conversation that the template
-  /// refuses is bad input.
-  std::string render(std::span<const ChatMessage> messages) const;
+  /// The conversation, ready for a reply, with a mark on all that came from its messages. A conversation that the
+  /// template refuses is bad input.
+  MarkedText render(std::span<const ChatMessage> messages) const;
+
+  /// What the template writes around messages of each role: its renderings of short conversations.
+  std::set<std::string> render_samples() const;
 
  private:
   struct Program;

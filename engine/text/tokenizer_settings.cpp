@@ -25,6 +25,15 @@ Json read_listed_tokens(const Json& by_id, const fs::path& file) {
   return tokens;
 }
 
+/// Files spell "not set" as null, as an empty string, list or object, or as a token without text.
+bool is_unset(const Json& value) { return value.empty() || token_text(value) == ""; }
+
+Json read_set_values(const fs::path& file) {
+  Json values = read_optional_object(file);
+  std::erase_if(values.get_ref<Json::object_t&>(), [](const auto& member) { return is_unset(member.second); });
+  return values;
+}
+
 }  // namespace
 
 Json read_optional_object(const fs::path& file) {
@@ -52,22 +61,23 @@ std::optional<std::string> token_text(const Json& token) {
 TokenizerSettings::TokenizerSettings(const fs::path& model_folder)
     : folder(model_folder), values(read_optional_object(model_folder / kTokenizerSettingsFile)) {
   // As in transformers, the older files count unless the newer one lists the added tokens itself.
-  if (values.contains("added_tokens_decoder")) {
+  if (!is_unset(optional_member(values, "added_tokens_decoder"))) {
+    lists_flags = true;
     added_tokens = read_listed_tokens(values.at("added_tokens_decoder"), folder / kTokenizerSettingsFile);
     return;
   }
-  values.update(read_optional_object(folder / "special_tokens_map.json"));
+  values.update(read_set_values(folder / "special_tokens_map.json"));
   const fs::path file = folder / "added_tokens.json";
-  const Json ids = read_optional_object(file);
+  const Json ids = read_set_values(file);
   for (const auto& [text, id] : ids.items()) {
     if (!id.is_number_unsigned()) throw bad_input(R"(In {}, "{}" must have a token id.)", file.string(), excerpt(text));
     added_tokens.push_back({{"content", text}, {"id", id}});
   }
 }
 
-bool TokenizerSettings::flag(const char* key, bool fallback) const {
+std::optional<bool> TokenizerSettings::flag(const char* key) const {
   const Json& value = optional_member(values, key);
-  if (value.is_null()) return fallback;
+  if (is_unset(value)) return std::nullopt;
   if (!value.is_boolean()) {
     throw bad_input(R"("{}" in {} must be true or false, not {})", key, kTokenizerSettingsFile,
                     excerpt(dump_json(value)));
@@ -75,9 +85,23 @@ bool TokenizerSettings::flag(const char* key, bool fallback) const {
   return value.get<bool>();
 }
 
+std::string TokenizerSettings::named_class() const {
+  std::optional<std::string> named = string_member(values, "tokenizer_class");
+  if (named.value_or("").empty())
+    named = string_member(read_optional_object(folder / "config.json"), "tokenizer_class");
+  std::string name = named.value_or("");
+  if (name.ends_with("Fast")) name.resize(name.size() - 4);
+  return name;
+}
+
+std::string TokenizerSettings::model_type() const {
+  return string_member(read_optional_object(folder / "config.json"), "model_type").value_or("");
+}
+
 void TokenizerSettings::set_default_token(const char* key, const std::string& text) {
-  // Early conversions of Llama name each special token as "".
-  if (!values.contains(key) || token_text(values.at(key)) == "") values[key] = text;
+  const Json& named = optional_member(values, key);
+  const bool has_none = values.contains(key) && named.is_null() && flag(("add_" + std::string(key)).c_str()) != true;
+  if (is_unset(named) && !has_none) values[key] = text;  // Early conversions of Llama name each special token as "".
 }
 
 }  // namespace lockstep

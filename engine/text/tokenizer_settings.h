@@ -27,16 +27,22 @@ std::optional<std::string> token_text(const Json& token);
 struct TokenizerSettings {
   explicit TokenizerSettings(const std::filesystem::path& model_folder);
 
-  /// A value that is neither true, false nor null is bad input.
-  bool flag(const char* key, bool fallback) const;
+  /// A value that is neither true, false nor unset is bad input.
+  std::optional<bool> flag(const char* key) const;
 
-  /// Names a special token, such as "bos_token", unless the files do.
+  /// The "tokenizer_class" here or in config.json, without "Fast". Both are empty if they are not set.
+  std::string named_class() const;
+  std::string model_type() const;
+
+  /// Names a special token, such as "bos_token", unless the files do, or say by null that there is none and ask for
+  /// none.
   void set_default_token(const char* key, const std::string& text);
 
   std::filesystem::path folder;
   Json values;
   /// As tokenizer.json lists them: "content", "id" and flags.
   Json added_tokens = Json::array();
+  bool lists_flags = false;  ///< The older added_tokens.json has only texts and ids.
 };
 
 }  // namespace lockstep

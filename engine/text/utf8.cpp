@@ -60,6 +60,12 @@ std::string encode(char32_t code) {
   return {bytes.begin(), bytes.begin() + count};
 }
 
+int64_t count(std::string_view text) {
+  int64_t characters = 0;
+  for_each(text, [&](char32_t, std::string_view) { ++characters; });
+  return characters;
+}
+
 bool is_space(char32_t code) {
   if (code < 0x80) return code == ' ' || (code >= '\t' && code <= '\r');
   const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));

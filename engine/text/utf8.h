@@ -31,6 +31,9 @@ std::optional<size_t> find_invalid(std::string_view text);
 
 std::string encode(char32_t code);
 
+/// The number of characters.
+int64_t count(std::string_view text);
+
 /// Unicode's White_Space property.
 bool is_space(char32_t code);
 

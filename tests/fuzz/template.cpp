@@ -26,11 +26,17 @@ const Target kTemplateTarget("template", [](std::string_view input) {
     const jinja::WorkLimit limit(kMaxWork);
     return chat.render(messages);
   };
-  const std::string text = render();
+  const MarkedText prompt = render();
+  const std::string& text = prompt.bytes();
+  // A template can spell this character only as itself, or by an escape.
+  const size_t clef = text.find("𝄞");
+  require(clef == std::string::npos || prompt.view().is_marked(clef) || input.find("𝄞") != std::string_view::npos ||
+              input.find("\\U") != std::string_view::npos,
+          "a message's text stays marked");
   if (input.find("strftime_now") != std::string_view::npos) return;
   require(!utf8::find_invalid(text), "a prompt is UTF-8");
   std::string again;
-  require(accepts([&] { again = render(); }) && again == text, "rendering leaves nothing behind");
+  require(accepts([&] { again = render().bytes(); }) && again == text, "rendering leaves nothing behind");
 });
 
 }  // namespace

@@ -36,6 +36,9 @@ CONVERSATIONS: list[dict[str, Any]] = [
 # One a line, with ⏎ for a line break. Each is rendered with the first conversation.
 SNIPPETS = Path(__file__).with_name("template_snippets.txt")
 
+# It goes before each published template, so that no rendering holds the date.
+PRELUDE = "{% macro strftime_now(format) %}today{% endmacro %}"
+
 
 def render(tokenizer: Any, template: str, variables: dict[str, Any]) -> str | None:
     """None if it fails."""
@@ -44,7 +47,7 @@ def render(tokenizer: Any, template: str, variables: dict[str, Any]) -> str | No
         return str(
             tokenizer.apply_chat_template(variables["messages"], chat_template=template, tokenize=False, **others)
         )
-    except (TemplateError, TypeError, ValueError, ZeroDivisionError, SyntaxError):
+    except (TemplateError, TypeError, ValueError, ZeroDivisionError, SyntaxError, LookupError):
         return None
 
 
@@ -66,11 +69,15 @@ def main() -> None:
         "a\r\nb\rc\r\n"
     ]
     snippets = [{"template": text, "text": render(tokenizer, text, conversations[0])} for text in templates]
-    published = {
-        file.name: [fnv1a(render(tokenizer, file.read_text(encoding="utf-8"), each)) for each in conversations]
-        for file in sorted(Path(sys.argv[1]).glob("*.jinja"))
+    folder = Path(sys.argv[1])
+    sources = {
+        str(file.relative_to(folder)): PRELUDE + file.read_text(encoding="utf-8")
+        for file in sorted(folder.rglob("*.jinja"))
     }
-    goldens = {"conversations": conversations, "snippets": snippets, "published": published}
+    published = {
+        name: [fnv1a(render(tokenizer, source, each)) for each in conversations] for name, source in sources.items()
+    }
+    goldens = {"conversations": conversations, "snippets": snippets, "prelude": PRELUDE, "published": published}
     write_json(FIXTURES / "reference/templates.json", goldens)
 
 

@@ -1,4 +1,4 @@
-"""Records the tokens of generated strings: by `tokenizers` for each pipeline, and by transformers for each folder.
+"""Records the tokens of generated strings: by `tokenizers` for each pipeline, and by the originals for each folder.
 
 Without arguments it writes the small set in tests/fixtures. docs/models.md shows a wider comparison.
 """

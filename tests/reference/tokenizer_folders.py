@@ -1,18 +1,20 @@
-"""Model folders in the styles that the families ship, and what transformers' AutoTokenizer makes of them."""
+"""Model folders in the styles that the families ship, and what transformers or SentencePiece makes of them."""
 
 import io
 import json
+import re
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import sentencepiece
 from fixture_files import FIXTURES, write_json
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from transformers import AutoTokenizer
-from transformers.tokenization_utils_base import generate_merges
 
 Part = dict[str, Any]
+Encoder = Callable[[str], list[int]]
 
 VOCABULARIES = Path("vocabularies")  # Within the fixtures.
 
@@ -89,7 +91,7 @@ def sentencepiece_styles(size: int) -> dict[str, Part]:
     }
 
 
-def record(name: str, links: dict[str, Path], files: Part, texts: list[str]) -> Part:
+def record(name: str, links: dict[str, Path], files: Part, texts: list[str], encode: Encoder | None = None) -> Part:
     """For each text its tokens, and what they decode to without the special ones if that is not the text."""
     with tempfile.TemporaryDirectory() as folder:
         for file, target in links.items():
@@ -99,19 +101,46 @@ def record(name: str, links: dict[str, Path], files: Part, texts: list[str]) -> 
         tokenizer = AutoTokenizer.from_pretrained(folder)
     cases = []
     for text in texts:
-        tokens = tokenizer.encode(text)
+        tokens = (encode or tokenizer.encode)(text)
         decoded = tokenizer.decode(tokens, skip_special_tokens=True)
         cases.append([tokens] if decoded == text else [tokens, decoded])
     return {"name": name, "links": {file: str(path) for file, path in links.items()}, "files": files, "cases": cases}
 
 
+def sentencepiece_encoder(model: Path, files: Part) -> Encoder:
+    """SentencePiece itself, on each stretch between the tokens that it leaves to its caller."""
+    settings = files["tokenizer_config.json"]
+    proto = ModelProto.FromString(model.read_bytes())
+    special = (ModelProto.SentencePiece.CONTROL, ModelProto.SentencePiece.UNKNOWN)
+    added = {each.piece: index for index, each in enumerate(proto.pieces) if each.type in special}
+    added |= files.get("added_tokens.json", {})
+    listing = settings.get("added_tokens_decoder", {})
+    added |= {each["content"]: int(index) for index, each in listing.items()}
+    stripping = {each["content"] for each in listing.values() if each["rstrip"]}
+    cuts = re.compile("({})".format("|".join(map(re.escape, sorted(added, key=len, reverse=True)))))
+    with_prefix = sentencepiece.SentencePieceProcessor(model_proto=proto.SerializeToString())
+    proto.normalizer_spec.add_dummy_prefix = False
+    bare = sentencepiece.SentencePieceProcessor(model_proto=proto.SerializeToString())
+    first = with_prefix if settings.get("add_prefix_space", True) else bare
+    later = first if settings.get("legacy", True) else bare
+
+    def encode(text: str) -> list[int]:
+        opening, *rest = cuts.split(text)
+        tokens = [bare.bos_id()] * settings["add_bos_token"] + first.encode(opening)
+        for name, stretch in zip(rest[::2], rest[1::2], strict=True):
+            kept = re.sub(r"^[^\S\x1c-\x1f]+", "", stretch) if name in stripping else stretch
+            tokens += [added[name], *later.encode(kept)]
+        return list(tokens + [bare.eos_id()] * settings.get("add_eos_token", False))
+
+    return encode
+
+
 def record_sentencepiece(model: Path, texts: list[str]) -> list[Part]:
-    """For Llama, transformers 5 ranks merges by id. It is made to rank them by score, as SentencePiece does."""
-    pieces = sentencepiece.SentencePieceProcessor(str(FIXTURES / model))
-    scores = {pieces.id_to_piece(index): pieces.get_score(index) for index in range(len(pieces))}
-    with mock.patch("transformers.convert_slow_tokenizer.generate_merges", lambda ids: generate_merges(ids, scores)):
-        styles = sentencepiece_styles(len(pieces))
-        return [record(name, {"tokenizer.model": model}, files, texts) for name, files in styles.items()]
+    styles = sentencepiece_styles(len(sentencepiece.SentencePieceProcessor(str(FIXTURES / model))))
+    return [
+        record(name, {"tokenizer.model": model}, files, texts, sentencepiece_encoder(FIXTURES / model, files))
+        for name, files in styles.items()
+    ]
 
 
 def record_folders(texts: list[str], snapshots: dict[str, Path], models: list[Path]) -> list[Part]:

@@ -19,8 +19,11 @@ std::string field(int id, const std::string& bytes) {
   return std::string{static_cast<char>(id * 8 + 2), static_cast<char>(bytes.size())} + bytes;
 }
 
-std::string piece(const std::string& text, float score = 0) {
-  return field(1, field(1, text) + "\x15" + std::string(reinterpret_cast<const char*>(&score), sizeof score));
+enum PieceType : char { Normal = 1, UserDefined = 4, Unused = 5 };
+
+std::string piece(const std::string& text, float score = 0, PieceType type = Normal) {
+  const std::string bits(reinterpret_cast<const char*>(&score), sizeof score);
+  return field(1, field(1, text) + "\x15" + bits + "\x18" + static_cast<char>(type));
 }
 
 /// As in Llama, the run of spaces has a low id and the lowest score.
@@ -50,6 +53,17 @@ TEST_F(OlderFiles, ATokenizerModelAloneMergesByScoreAndAddsBos) {
   EXPECT_THAT(encode("a  a"), ElementsAre(1, 4, 5, 4));
   folder.write("tokenizer_config.json", R"({"tokenizer_class": "LLaMATokenizer", "bos_token": "", "eos_token": ""})");
   EXPECT_THAT(encode("a</s>"), ElementsAre(1, 4, 2));
+}
+
+TEST_F(OlderFiles, ATokenizerModelAloneIsSentencePieceInItsCorners) {
+  // From id 7 on. No piece is "c" alone.
+  folder.write("tokenizer.model", tiny_model() + piece("b", -9) + piece("ba", -4) + piece("ab", -4) + piece("bc", -5) +
+                                      piece("bb", -6, Unused) + piece("bbb", -7) + piece("a!", 0, UserDefined));
+  EXPECT_THAT(encode(" a"), ElementsAre(1, 5, 4)) << "a space in front does not stand for the prefix";
+  EXPECT_THAT(encode("aaba"), ElementsAre(1, 4, 9, 6)) << "of equal scores the leftmost wins, whatever its id";
+  EXPECT_THAT(encode("bccc"), ElementsAre(1, 5, 10, 0)) << "an unknown character may be part of a piece";
+  EXPECT_THAT(encode("bbb bb"), ElementsAre(1, 5, 12, 5, 7, 7)) << "an unused piece is only a step";
+  EXPECT_THAT(encode("a!a"), ElementsAre(1, 5, 13, 6)) << "a user-defined piece does not start a new text";
 }
 
 TEST_F(OlderFiles, TokenizerJsonWins) {

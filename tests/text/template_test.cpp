@@ -36,7 +36,7 @@ Value to_value(const OrderedJson& json) {
 std::string render(const std::string& source, const OrderedJson& given = OrderedJson::object()) {
   jinja::Variables variables;
   for (const auto& [name, value] : given.items()) variables[name] = to_value(value);
-  return jinja::render(jinja::parse(source), variables);
+  return jinja::render(jinja::parse(source), variables).bytes();
 }
 
 uint64_t fnv1a(std::string_view text) {
@@ -73,7 +73,7 @@ TEST(Jinja, RendersPublishedTemplatesAsTransformersDoes) {
   if (!folder) GTEST_SKIP() << "The published chat templates are not beside the checkout.";
   const OrderedJson goldens = read_template_goldens();
   for (const auto& [file, hashes] : goldens.at("published").items()) {
-    const std::string source = read_file(*folder / file);
+    const std::string source = goldens.at("prelude").get<std::string>() + read_file(*folder / file);
     for (size_t i = 0; i < hashes.size(); ++i) {
       const OrderedJson& variables = goldens.at("conversations").at(i);
       if (hashes.at(i).is_null()) {
@@ -92,7 +92,8 @@ TEST(Jinja, ErrorsNameTheLineAndTheCause) {
       {"\n{{ 1 | wordwrap }}", "line 2: the filter 'wordwrap' is not supported"},
       {"{% include 'other' %}", "line 1: the tag 'include' is out of place or not supported"},
       {"{% for x in y %}\na", "line 2: the tag 'endfor' is missing"},
-      {"{{ 'a'.format() }}", "the string method 'format' is not supported"},
+      {"{{ 'a'.encode() }}", "the string method 'encode' is not supported"},
+      {"{% for x in [1] recursive %}{{ loop['(recursion)'](1) }}{% endfor %}", "a loop is called through `loop`"},
       {"{{ 1 2 }}", "expected the end of the tag, found '2'"},
       {"{{ 9223372036854775807 + 1 }}", "beyond 64 bits"},
       {"\xFF", "not UTF-8"},
@@ -117,11 +118,20 @@ TEST(Jinja, BoundsWorkDepthAndSize) {
       {growing("[ns.x]"), "nests deeper"},
       {growing("[ns.x, ns.x]"), "beyond the limit"},
       {growing("ns.x + ns.x"), "beyond the limit"},
-      {growing("ns"), "a namespace cannot be put into another value"},
+      {growing("ns"), "a namespace cannot be put into another"},
+      {growing("[{'a': ns}]"), "a namespace cannot be put into another"},
       {"{{ range(10000000000) }}", "beyond the limit"},
       {"{{ 'abcdefgh' * 10000000000 }}", "beyond the limit"},
       {"{{ ('a' * 99999) | replace('a', 'b' * 99999) }}", "beyond the limit"},
       {"{% set x = 'a' * 999999 %}{% for i in range(999) %}{{ x }}{% endfor %}", "beyond the limit"},
+      {"{% for x in [1] recursive %}{{ loop([1]) }}{% endfor %}", "nests deeper"},
+      {"{% macro f() %}{{ caller() }}{% call f() %}{% endcall %}{% endmacro %}{{ f(caller=dict) }}", "nests deeper"},
+      {"{% set " + repeated("(", 50'000) + " %}", "nests deeper"},
+      {"{{ 2 ** 64 }}", "beyond 64 bits"},
+      {"{{ '%999999999s' % 'a' }}", "beyond the limit"},
+      {"{{ '{:.999999999f}'.format(1.0) }}", "more than 1000 digits"},
+      {"{{ [1] | batch(10000000000, 0) }}", "beyond the limit"},
+      {"{{ [1] | slice(10000000000) }}", "beyond the limit"},
       {repeated("x", 300'000), "longer than"},
   };
   for (const auto& sample : cases) {
@@ -136,8 +146,10 @@ TEST(Jinja, CountsTheWorkThatAStepHides) {
       "{% set ns = namespace(a=1, b=2, c=1, d=2) %}{% for i in range(12) %}"
       "{% set a, b, c, d = {ns.a: 0, ns.b: 0}, {ns.a: 0, ns.b: 1}, {ns.d: 0, ns.c: 0}, {ns.d: 1, ns.c: 0} %}"
       "{% set ns.a = a %}{% set ns.b = b %}{% set ns.c = c %}{% set ns.d = d %}{% endfor %}{{ ns.a == ns.c }}";
-  for (const std::string& source : {"{{ '' | indent(30000000) }}"s, "{{ ('a' * 50000) | first }}"s,
-                                    "{{ ('a' * 9000) | selectattr('x' * 3000) | list }}"s, keys}) {
+  for (const std::string& source :
+       {"{{ '' | indent(30000000) }}"s, "{{ ('a' * 50000) | first }}"s,
+        "{{ ('a' * 9000) | selectattr('x' * 3000) | list }}"s, keys, "{{ ([[1]] * 1000) | sum(start=[]) | length }}"s,
+        "{{ ('{0!r:.0}' * 999).format('a' * 9999) }}"s, "{{ ('%(a).0r' * 999) % {'a': 'a' * 9999} }}"s}) {
     const jinja::WorkLimit limit(2'000'000);
     EXPECT_THAT([&] { render(source); }, FailsWith(ErrorKind::BadInput, "more work")) << source;
   }
@@ -167,7 +179,7 @@ TEST(Jinja, AnyCutOfATemplateRendersOrIsBadInput) {
 }
 
 std::string ask(const std::filesystem::path& folder, const std::string& role = "user") {
-  return ChatTemplate(folder).render(std::vector<ChatMessage>{{role, " Hi "}});
+  return ChatTemplate(folder).render(std::vector<ChatMessage>{{role, " Hi "}}).bytes();
 }
 
 TEST(ChatTemplate, RendersAConversationWithOneBos) {
@@ -204,6 +216,17 @@ TEST(ChatTemplate, ReadsEachPlaceThatHoldsOne) {
   EXPECT_EQ(ask(folder.path()), "plain");
   folder.write("chat_template.jinja", "own file");
   EXPECT_EQ(ask(folder.path()), "own file");
+}
+
+TEST(ChatTemplate, AnUnsetOneHidesNoOther) {
+  const test::TempFolder folder;
+  folder.write("chat_template.jinja", "\n");
+  folder.write("tokenizer_config.json", R"({"chat_template": {"default": "named"}})");
+  EXPECT_EQ(ask(folder.path()), "named");
+  for (const char* unset : {"null", R"("")", "[]", "{}"}) {
+    folder.write("tokenizer_config.json", R"({"chat_template": )"s + unset + "}");
+    EXPECT_FALSE(ChatTemplate::exists_in(folder.path())) << unset;
+  }
 }
 
 TEST(ChatTemplate, CannotPutAnotherFileIntoAPrompt) {

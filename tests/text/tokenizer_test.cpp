@@ -72,7 +72,7 @@ TEST(TokenizerGoldens, EveryPipelineAgreesWithTheTokenizersLibrary) {
   }
 }
 
-TEST(TokenizerGoldens, EveryFolderAgreesWithTransformers) {
+TEST(TokenizerGoldens, EveryFolderAgreesWithTransformersOrSentencePiece) {
   const Json goldens = read_goldens();
   ASSERT_GE(goldens.at("folders").size(), 12);
   for (const Json& recorded : goldens.at("folders")) {

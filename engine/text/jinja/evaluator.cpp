@@ -1,5 +1,7 @@
 #include "engine/text/jinja/evaluator.h"
 
+#include <algorithm>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -7,6 +9,7 @@
 #include "engine/text/jinja/expression_parser.h"
 #include "engine/text/jinja/operators.h"
 #include "engine/text/jinja/print.h"
+#include "engine/text/jinja/scopes.h"
 #include "engine/text/jinja/work.h"
 
 namespace lockstep::jinja {
@@ -25,9 +28,12 @@ Value charged(Value value) {
   return value;
 }
 
-Value loop_variable(const List& items, int64_t index) {
+/// The member of a recursive loop's `loop` that a call of it runs.
+constexpr const char* kRecursion = "(recursion)";
+
+void advance_loop(const Value& loop, const List& items, int64_t index) {
+  charge(int64_t{8} * kLeastWeight);
   const int64_t count = std::ssize(items);
-  Value loop = Value::empty_namespace();
   loop.set_member("index0", Value(index));
   loop.set_member("index", Value(index + 1));
   loop.set_member("revindex0", Value(count - index - 1));
@@ -35,9 +41,8 @@ Value loop_variable(const List& items, int64_t index) {
   loop.set_member("first", Value(index == 0));
   loop.set_member("last", Value(index + 1 == count));
   loop.set_member("length", Value(count));
-  if (index > 0) loop.set_member("previtem", items[index - 1]);
-  if (index + 1 < count) loop.set_member("nextitem", items[index + 1]);
-  return loop;
+  loop.set_member("previtem", index > 0 ? items[index - 1] : Value::undefined("previtem"));
+  loop.set_member("nextitem", index + 1 < count ? items[index + 1] : Value::undefined("nextitem"));
 }
 
 /// The cost of counting a value's parts, or of finding one.
@@ -48,12 +53,9 @@ int64_t search_weight(const Value& value) {
 
 class Evaluator {
  public:
-  explicit Evaluator(Variables variables) {
-    variables.merge(function_variables());
-    scopes_.push_back(std::move(variables));
-  }
+  explicit Evaluator(Variables variables) : scopes_(std::move(variables)) {}
 
-  std::string render(const Block& program) {
+  MarkedText render(const Block& program) {
     try {
       run(program);
     } catch (const Refusal&) {
@@ -73,17 +75,32 @@ class Evaluator {
     return Flow::Next;
   }
 
-  Flow run_in_scope(const Block& block, Variables scope) {
-    scopes_.push_back(std::move(scope));
-    const Flow flow = run(block);
-    scopes_.pop_back();
-    return flow;
+  Flow run_in_scope(const Block& block) {
+    const Scopes::Entry scope(scopes_);
+    return run(block);
   }
 
-  Value capture(const Block& block) {
-    std::string outer = std::exchange(output_, {});
-    run_in_scope(block, {});
+  /// What `action` writes.
+  template <typename Action>
+  Value capture(const Action& action) {
+    const int outer_line = line_;
+    MarkedText outer = std::exchange(output_, MarkedText());
+    action();
+    line_ = outer_line;
     return Value(std::exchange(output_, std::move(outer)));
+  }
+
+  void write(const Value& value) { append(output_, to_text(charged(value)).text()); }
+
+  Value function_of(const Statement& macro) const { return Value(Function{macro.names[0], &macro, scopes_.current()}); }
+
+  /// The value of a statement that refers to its own body.
+  Value evaluate_with_body(const Statement& statement) {
+    Value body = statement.kind == StatementKind::Call ? function_of(statement.body.front())
+                                                       : capture([&] { run_in_scope(statement.body); });
+    const Scopes::Entry scope(scopes_);
+    scopes_.set(kBody, std::move(body));
+    return evaluate(statement.value);
   }
 
   Flow run(const Statement& statement) {
@@ -91,25 +108,28 @@ class Evaluator {
     charge(kLeastWeight);
     switch (statement.kind) {
       case StatementKind::Output:
-        append(output_, to_text(charged(evaluate(statement.value))));
+        write(evaluate(statement.value));
         break;
       case StatementKind::Group:
         return run(statement.body);
       case StatementKind::If:
         return run_if(statement);
       case StatementKind::For:
-        return run_for(statement);
+        return run_for(statement, evaluate(statement.value), 1);
       case StatementKind::Set:
-      case StatementKind::Capture:
-        assign(statement.names,
-               statement.kind == StatementKind::Set ? evaluate(statement.value) : capture(statement.body));
+        assign(statement.target, evaluate(statement.value));
         break;
-      case StatementKind::SetMember:
-        variable(statement.names[0]).set_member(statement.names[1], evaluate(statement.value));
+      case StatementKind::With:
+        return run_with(statement);
+      case StatementKind::Capture:
+        assign(statement.target, evaluate_with_body(statement));
+        break;
+      case StatementKind::Filter:
+      case StatementKind::Call:
+        write(evaluate_with_body(statement));
         break;
       case StatementKind::Macro:
-        macros_[statement.names[0]] = &statement;
-        scopes_.back()[statement.names[0]] = Value::function(statement.names[0]);
+        scopes_.set(statement.names[0], function_of(statement));
         break;
       case StatementKind::Break:
         return Flow::Break;
@@ -127,42 +147,62 @@ class Evaluator {
     return run(statement.otherwise);
   }
 
-  Flow run_for(const Statement& loop) {
-    const Value source = evaluate(loop.value);
-    List items;
-    scopes_.emplace_back();
-    for (Value& item : source.items()) {
-      assign(loop.names, item);
-      if (evaluate(loop.filter).truth()) items.push_back(std::move(item));
-    }
-    scopes_.pop_back();
-    if (items.empty()) return run_in_scope(loop.otherwise, {});
+  Flow run_with(const Statement& statement) {
+    const List values = evaluate_all(statement.value.operands);
+    const Scopes::Entry scope(scopes_);
+    for (size_t i = 0; i < values.size(); ++i) assign(statement.target.operands[i], values[i]);
+    return run(statement.body);
+  }
 
-    Flow flow = Flow::Next;
-    for (int64_t index = 0; index < std::ssize(items) && flow != Flow::Break; ++index) {
-      charge(int64_t{8} * kLeastWeight);
-      scopes_.push_back({{"loop", loop_variable(items, index)}});
-      assign(loop.names, items[index]);
-      flow = run(loop.body);
-      scopes_.pop_back();
+  List items_that_pass(const Statement& statement, const Value& source) {
+    const Scopes::Entry scope(scopes_);
+    List items;
+    for (Value& item : source.items()) {
+      assign(statement.target, item);
+      if (evaluate(statement.filter).truth()) items.push_back(std::move(item));
+    }
+    return items;
+  }
+
+  Flow run_for(const Statement& statement, const Value& source, int64_t depth) {
+    const List items = items_that_pass(statement, source);
+    if (items.empty()) return run_in_scope(statement.otherwise);
+
+    const Value loop = Value::empty_namespace().as(Subtype::Loop);
+    loop.set_member("depth", Value(depth));
+    loop.set_member("depth0", Value(depth - 1));
+    if (statement.recursive) loop.set_member(kRecursion, Value(Function{"loop", &statement, scopes_.current()}));
+    for (int64_t index = 0; index < std::ssize(items); ++index) {
+      advance_loop(loop, items, index);
+      const Scopes::Entry scope(scopes_);
+      scopes_.set("loop", loop);
+      assign(statement.target, items[index]);
+      if (run(statement.body) == Flow::Break) break;
     }
     return Flow::Next;
   }
 
-  void assign(const std::vector<std::string>& names, const Value& value) {
-    const List parts = names.size() == 1 ? List{value} : value.items();
-    if (parts.size() != names.size()) throw bad_input("{} values cannot set {} names", parts.size(), names.size());
-    charge(std::ssize(names) * kLeastWeight);
-    for (size_t i = 0; i < names.size(); ++i) scopes_.back()[names[i]] = parts[i];
+  void assign(const Expression& target, const Value& value) {
+    if (target.kind == Form::Variable) {
+      scopes_.set(target.name, value);
+    } else if (target.kind == Form::Subscript) {
+      const Value object = scopes_.get(target.operands[0].name);
+      if (!object.is(Subtype::Plain)) throw bad_input("only a namespace's members can be set");
+      object.set_member(target.operands[1].literal.string(), value);
+    } else {
+      const List parts = value.items();
+      if (parts.size() != target.operands.size()) {
+        throw bad_input("{} values cannot set {} names", parts.size(), target.operands.size());
+      }
+      charge(kLeastWeight);
+      for (size_t i = 0; i < parts.size(); ++i) assign(target.operands[i], parts[i]);
+    }
   }
 
-  /// A macro sees its own scopes and the outermost one, not its caller's.
-  Value variable(const std::string& name) const {
-    for (size_t level = scopes_.size(); level-- > 0;) {
-      if (level != 0 && level < macro_scope_) continue;
-      if (const auto found = scopes_[level].find(name); found != scopes_[level].end()) return found->second;
-    }
-    return Value::undefined(name);
+  List evaluate_all(const std::vector<Expression>& expressions) {
+    List values;
+    for (const Expression& expression : expressions) values.push_back(evaluate(expression));
+    return values;
   }
 
   Value evaluate(const Expression& expression) {
@@ -173,7 +213,7 @@ class Evaluator {
       case Form::Literal:
         return expression.literal;
       case Form::Variable:
-        return variable(expression.name);
+        return scopes_.get(expression.name);
       case Form::Not:
         return Value(!operand(0).truth());
       case Form::And:
@@ -208,8 +248,8 @@ class Evaluator {
 
   /// An expression that needs all of its operands.
   Value combine(const Expression& expression) {
-    List parts;
-    for (const Expression& operand : expression.operands) parts.push_back(evaluate(operand));
+    List parts = evaluate_all(expression.operands);
+    if (expression.kind == Form::MakeTuple) return Value::tuple(std::move(parts));
     if (expression.kind == Form::MakeList) return Value(std::move(parts));
     if (expression.kind == Form::Operator) {
       charge(parts[0].weight() + parts[1].weight());
@@ -226,15 +266,32 @@ class Evaluator {
     return slice(parts[0], parts[1], parts[2], parts[3]);
   }
 
+  Arguments evaluate_arguments(std::span<const Expression> expressions) {
+    Arguments arguments;
+    for (const Expression& argument : expressions) {
+      const Value value = evaluate(argument);
+      if (argument.keyword.starts_with('*')) charge(value.weight());
+      if (argument.keyword.empty()) {
+        arguments.positional.push_back(value);
+      } else if (argument.keyword == "*") {
+        for (Value& item : value.items()) append(arguments.positional, std::move(item));
+      } else if (argument.keyword == "**") {
+        for (const auto& [name, entry] : value.dict()) arguments.named.emplace_back(name, entry);
+      } else {
+        arguments.named.emplace_back(Value(argument.keyword), value);
+      }
+    }
+    return arguments;
+  }
+
   Value call(const Expression& expression) {
     const Value subject = evaluate(expression.operands.front());
-    Arguments arguments;
-    for (const Expression& argument : std::span(expression.operands).subspan(1)) {
-      if (argument.keyword.empty()) {
-        arguments.positional.push_back(evaluate(argument));
-      } else {
-        arguments.named.emplace_back(argument.keyword, evaluate(argument));
-      }
+    const Arguments arguments = evaluate_arguments(std::span(expression.operands).subspan(1));
+    if (expression.kind == Form::Call) return call_value(subject, arguments);
+    if (expression.kind == Form::Method && (subject.is(Kind::Namespace) || subject.is(Kind::Dict))) {
+      charge(search_weight(subject));
+      const Value member = subscript(subject, Value(expression.name));
+      if (member.is(Kind::Function)) return call_value(member, arguments);
     }
     // Loops often ask whether the whole conversation is defined, or how long it is.
     const bool is_glance =
@@ -243,45 +300,74 @@ class Evaluator {
 
     if (expression.kind == Form::Test) return Value(apply_test(expression.name, subject, arguments));
     if (expression.kind == Form::Filter) return charged(apply_filter(expression.name, subject, arguments));
-    if (expression.kind == Form::Method) return charged(call_method(expression.name, subject, arguments));
-    const auto macro = macros_.find(subject.function_name());
-    return macro != macros_.end() ? call_macro(*macro->second, arguments)
-                                  : charged(call_function(subject.function_name(), arguments));
+    return charged(call_method(expression.name, subject, arguments));
   }
 
-  Value call_macro(const Statement& macro, const Arguments& arguments) {
+  Value call_value(const Value& callee, const Arguments& arguments) {
+    if (callee.is(Subtype::Joiner)) return call_joiner(callee);
+    if (callee.is(Subtype::Loop)) {
+      const auto recursion = callee.members().find(kRecursion);
+      if (recursion == callee.members().end()) throw bad_input("a loop that calls itself must be marked 'recursive'");
+      return recurse(callee, recursion->second.function(), arguments.get(0, "iterable"));
+    }
+    const Function& function = callee.function();
+    if (function.definition == nullptr) {
+      charge(arguments.weight());
+      return charged(call_function(function.name, arguments));
+    }
+    if (function.definition->kind != StatementKind::Macro) throw bad_input("a loop is called through `loop`");
+    const Scopes::Entry scope(scopes_, function.scope);
+    bind(*function.definition, arguments);
+    return capture([&] { run(function.definition->body); });
+  }
+
+  Value recurse(const Value& loop, const Function& recursion, const Value& items) {
+    const Scopes::Entry scope(scopes_, recursion.scope);
+    return capture([&] { run_for(*recursion.definition, items, loop.members().at("depth").integer() + 1); });
+  }
+
+  /// Sets a macro's parameters in the present scope.
+  void bind(const Statement& macro, const Arguments& arguments) {
     const std::vector<Expression>& defaults = macro.value.operands;
-    if (arguments.positional.size() > defaults.size()) {
+    const List& positional = arguments.positional;
+    Dict named = arguments.named;
+    const auto take_named = [&](const std::string& name) -> std::optional<Value> {
+      const auto found = std::ranges::find(named, Value(name), &Dict::value_type::first);
+      if (found == named.end()) return std::nullopt;
+      Value value = found->second;
+      charge(std::ssize(named));
+      named.erase(found);
+      return value;
+    };
+    if (macro.takes_caller) scopes_.set("caller", take_named("caller").value_or(Value::undefined("caller")));
+    for (size_t i = 0; i < defaults.size(); ++i) {
+      const std::string& name = macro.names[i + 1];
+      const std::optional<Value> given = i < positional.size() ? positional[i] : take_named(name);
+      scopes_.set(name, given ? *given : evaluate(defaults[i]));
+    }
+
+    List others(positional.begin() + std::min(std::ssize(defaults), std::ssize(positional)), positional.end());
+    if (!others.empty() && !macro.takes_varargs) {
       throw bad_input("the macro '{}' gets too many arguments", macro.names[0]);
     }
-    const size_t outer_scope = std::exchange(macro_scope_, scopes_.size());
-    const int outer_line = line_;
-    scopes_.emplace_back();
-    for (size_t i = 0; i < defaults.size(); ++i) {
-      charge(std::ssize(arguments.named));
-      const std::string& name = macro.names[i + 1];
-      const Value given = arguments.get(i, name);
-      assign({name}, given.is(Kind::Undefined) ? evaluate(defaults[i]) : given);
+    if (!named.empty() && !macro.takes_kwargs) {
+      throw bad_input("the macro '{}' takes no argument '{}'", macro.names[0], excerpt(named.front().first.string()));
     }
-    Value result = capture(macro.body);
-    scopes_.pop_back();
-    macro_scope_ = outer_scope;
-    line_ = outer_line;
-    return result;
+    if (macro.takes_varargs) scopes_.set("varargs", Value::tuple(std::move(others)));
+    if (macro.takes_kwargs) scopes_.set("kwargs", Value(std::move(named)));
   }
 
-  std::vector<Variables> scopes_;
-  size_t macro_scope_ = 0;  ///< The first scope of the running macro.
-  std::map<std::string, const Statement*> macros_;
-  std::string output_;
+  Scopes scopes_;
+  MarkedText output_;
   int depth_ = 0;
   int line_ = 1;
 };
 
 }  // namespace
 
-std::string render(const Block& program, Variables variables) {
+MarkedText render(const Block& program, Variables variables) {
   const WorkLimit limit(kMaxWork);
+  variables.merge(function_variables());
   return Evaluator(std::move(variables)).render(program);
 }
 

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <string>
-
 #include "engine/text/jinja/syntax.h"
 
 namespace lockstep::jinja {
 
 /// Runs a template within fixed limits of work, depth and output. Errors start with their line, except a Refusal.
-std::string render(const Block& program, Variables variables);
+MarkedText render(const Block& program, Variables variables);
 
 }  // namespace lockstep::jinja

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "engine/base/excerpt.h"
+#include "engine/text/jinja/numbers.h"
 
 namespace lockstep::jinja {
 namespace {
@@ -30,20 +30,18 @@ std::vector<Expression> gather(Operands... operands) {
   return all;
 }
 
-template <typename Number>
 Value read_number(const std::string& text) {
-  Number number{};
-  if (std::from_chars(text.data(), text.data() + text.size(), number).ec != std::errc()) {
-    throw bad_input("the number {} is too large", text);
-  }
-  return Value(number);
+  if (const auto integer = parse_integer(text, 0)) return Value(*integer);
+  const auto real = text.find_first_of(".eE") != std::string::npos ? parse_float(text) : std::nullopt;
+  if (!real) throw bad_input("the number {} is malformed or too large", excerpt(text));
+  return Value(*real);
 }
 
 Expression word_value(const std::string& word) {
   if (word == "true" || word == "True") return literal(Value(true));
   if (word == "false" || word == "False") return literal(Value(false));
   if (word == "none" || word == "None") return literal(Value());
-  return node(Form::Variable, word, {});
+  return variable_named(word);
 }
 
 }  // namespace
@@ -54,6 +52,10 @@ Nesting::Nesting(int& depth) : depth_(depth) {
 }
 
 Expression literal(Value value) { return {.literal = std::move(value)}; }
+
+Expression variable_named(std::string name) { return node(Form::Variable, std::move(name), {}); }
+
+Expression tuple_of(std::vector<Expression> items) { return node(Form::MakeTuple, "", std::move(items)); }
 
 const Token& ExpressionParser::peek(size_t ahead) const {
   return tokens_[std::min(position_ + ahead, tokens_.size() - 1)];
@@ -93,12 +95,28 @@ void ExpressionParser::until(std::string_view end, const Reader& read_item) {
   }
 }
 
-Expression ExpressionParser::expressions() {
-  Expression first = conditional();
+Expression ExpressionParser::expressions(Expression (ExpressionParser::*read_one)()) {
+  Expression first = (this->*read_one)();
   if (!sees(",")) return first;
   std::vector<Expression> items = gather(std::move(first));
-  while (accept(",") && !sees(")") && peek().kind != TokenKind::TagEnd) items.push_back(conditional());
-  return node(Form::MakeList, "", std::move(items));
+  while (accept(",") && !sees(")") && !sees("in") && !sees("=") && peek().kind != TokenKind::TagEnd) {
+    items.push_back((this->*read_one)());
+  }
+  return tuple_of(std::move(items));
+}
+
+Expression ExpressionParser::targets() { return expressions(&ExpressionParser::target); }
+
+Expression ExpressionParser::target() {
+  const Nesting nesting(depth_);
+  if (accept("(")) {
+    Expression inner = targets();
+    expect(")");
+    return inner;
+  }
+  Expression variable = variable_named(name());
+  if (!accept(".")) return variable;
+  return node(Form::Subscript, "", gather(std::move(variable), literal(Value(name()))));
 }
 
 Expression ExpressionParser::conditional() {
@@ -150,7 +168,8 @@ Expression ExpressionParser::comparison() {
 }
 
 Expression ExpressionParser::arithmetic(size_t level) {
-  static const std::array<std::vector<std::string_view>, 3> kLevels = {{{"+", "-"}, {"~"}, {"*", "/", "//", "%"}}};
+  static const std::array<std::vector<std::string_view>, 4> kLevels = {
+      {{"+", "-"}, {"~"}, {"*", "/", "//", "%"}, {"**"}}};
   if (level == kLevels.size()) return filtered(unary());
   Expression result = arithmetic(level + 1);
   while (std::ranges::any_of(kLevels.at(level), [&](std::string_view symbol) { return sees(symbol); })) {
@@ -169,14 +188,14 @@ Expression ExpressionParser::unary() {
 
 Expression ExpressionParser::filtered(Expression subject) {
   while (sees("|") || sees("is")) {
-    if (take().text == "is") {
-      subject = test(std::move(subject));
-    } else {
-      const std::string filter = name();
-      subject = node(Form::Filter, filter, with_arguments(std::move(subject)));
-    }
+    subject = take().text == "is" ? test(std::move(subject)) : filter(std::move(subject));
   }
   return subject;
+}
+
+Expression ExpressionParser::filter(Expression subject) {
+  const std::string filter_name = name();
+  return node(Form::Filter, filter_name, with_arguments(std::move(subject)));
 }
 
 Expression ExpressionParser::test(Expression subject) {
@@ -185,8 +204,8 @@ Expression ExpressionParser::test(Expression subject) {
   // One argument needs no parentheses, as in `x is divisibleby 3`.
   const TokenKind next = peek().kind;
   const bool sees_keyword = sees("and") || sees("or") || sees("if") || sees("else");
-  const bool has_bare_argument =
-      next == TokenKind::String || next == TokenKind::Number || sees("[") || (next == TokenKind::Word && !sees_keyword);
+  const bool has_bare_argument = next == TokenKind::String || next == TokenKind::Number || sees("[") || sees("{") ||
+                                 (next == TokenKind::Word && !sees_keyword);
   Expression result =
       node(Form::Test, predicate,
            has_bare_argument ? gather(std::move(subject), postfix(primary())) : with_arguments(std::move(subject)));
@@ -201,6 +220,8 @@ std::vector<Expression> ExpressionParser::with_arguments(Expression subject) {
     if (sees("=", 1)) {
       keyword = name();
       take();
+    } else if (sees("*") || sees("**")) {
+      keyword = take().text;
     }
     operands.push_back(conditional());
     operands.back().keyword = keyword;
@@ -239,18 +260,17 @@ Expression ExpressionParser::subscription(Expression subject) {
 }
 
 Expression ExpressionParser::parenthesized() {
-  Expression inner = sees(")") ? literal(Value(List())) : expressions();
+  Expression inner = sees(")") ? tuple_of({}) : expressions();
   expect(")");
   return inner;
 }
 
 Expression ExpressionParser::primary() {
-  if (peek().kind == TokenKind::Word) return word_value(take().text);
-  if (peek().kind == TokenKind::Number) {
-    const std::string& text = take().text;
-    return literal(text.find_first_of(".e") == std::string::npos ? read_number<int64_t>(text)
-                                                                 : read_number<double>(text));
+  if (peek().kind == TokenKind::Word) {
+    ++mentions_[peek().text];
+    return word_value(take().text);
   }
+  if (peek().kind == TokenKind::Number) return literal(read_number(take().text));
   if (accept("(")) return parenthesized();
   std::vector<Expression> parts;
   if (accept("[")) {

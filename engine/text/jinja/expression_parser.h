@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,8 @@ class Nesting {
 };
 
 Expression literal(Value value);
+Expression variable_named(std::string name);
+Expression tuple_of(std::vector<Expression> items);
 
 /// A position in a template's tokens, from which expressions are read with Jinja's precedence.
 class ExpressionParser {
@@ -40,9 +43,18 @@ class ExpressionParser {
   std::string name() { return expect(TokenKind::Word, "a name").text; }
 
   /// An expression, or several with commas between them.
-  Expression expressions();
+  Expression expressions(Expression (ExpressionParser::*read_one)() = &ExpressionParser::conditional);
   Expression conditional();
   Expression disjunction();
+
+  /// What `set`, `for` or `with` assigns to.
+  Expression targets();
+
+  /// One filter's name and arguments.
+  Expression filter(Expression subject);
+
+  /// How often the variable has been read so far.
+  int mentions(const std::string& variable) { return mentions_[variable]; }
 
  private:
   Expression conjunction();
@@ -56,6 +68,7 @@ class ExpressionParser {
   Expression subscription(Expression subject);
   Expression primary();
   Expression parenthesized();
+  Expression target();
   std::string comparison_operator();
 
   /// The subject and, if a parenthesis follows, the arguments in it.
@@ -66,6 +79,7 @@ class ExpressionParser {
   void until(std::string_view end, const Reader& read_item);
 
   std::vector<Token> tokens_;
+  std::map<std::string, int> mentions_;
   size_t position_ = 0;
   int depth_ = 0;
 };

@@ -8,11 +8,17 @@
 namespace lockstep::jinja {
 namespace {
 
-using Function = Value (*)(const Arguments& arguments);
+using GlobalFunction = Value (*)(const Arguments& arguments);
 
 Value make_dict(const Arguments& arguments) {
-  Dict entries = arguments.positional.empty() ? Dict() : arguments.positional.front().dict();
-  for (const auto& [name, value] : arguments.named) entries.emplace_back(Value(name), value);
+  const Value source = arguments.get(0, "");
+  Dict entries = source.is(Kind::Dict) ? source.dict() : Dict();
+  for (const Value& pair : source.is(Kind::Dict) ? List() : source.items()) {
+    const List parts = pair.items();
+    if (parts.size() != 2) throw bad_input("an entry of a dictionary has {} parts", parts.size());
+    entries.emplace_back(parts[0], parts[1]);
+  }
+  entries.insert(entries.end(), arguments.named.begin(), arguments.named.end());
   return Value(std::move(entries));
 }
 
@@ -21,6 +27,21 @@ Value make_namespace(const Arguments& arguments) {
   Value result = Value::empty_namespace();
   for (const auto& [name, value] : initial.dict()) result.set_member(name.string(), value);
   return result;
+}
+
+Value make_cycler(const Arguments& arguments) {
+  if (arguments.positional.empty()) throw bad_input("a cycler needs an item");
+  Value cycler = Value::empty_namespace().as(Subtype::Cycler);
+  cycler.set_member("items", Value::tuple(arguments.positional));
+  call_method("reset", cycler, {});
+  return cycler;
+}
+
+Value make_joiner(const Arguments& arguments) {
+  Value joiner = Value::empty_namespace().as(Subtype::Joiner);
+  joiner.set_member("sep", arguments.get(0, "sep", Value(", ")));
+  joiner.set_member("used", Value(false));
+  return joiner;
 }
 
 Value range(const Arguments& arguments) {
@@ -36,7 +57,7 @@ Value range(const Arguments& arguments) {
   return Value(std::move(numbers));
 }
 
-Value raise_exception(const Arguments& arguments) { throw Refusal(to_text(arguments.get(0, "message"))); }
+Value raise_exception(const Arguments& arguments) { throw Refusal(to_text(arguments.get(0, "message")).string()); }
 
 Value strftime_now(const Arguments& arguments) {
   static const auto kEnglish = ::newlocale(LC_TIME_MASK, "C", nullptr);
@@ -44,17 +65,19 @@ Value strftime_now(const Arguments& arguments) {
   std::tm local{};
   ::localtime_r(&now, &local);
   std::array<char, 256> text{};
-  const size_t size =
-      ::strftime_l(text.data(), text.size(), arguments.get(0, "format").string().c_str(), &local, kEnglish);
-  return Value(std::string_view(text.data(), size));
+  const Value format = arguments.get(0, "format");
+  const size_t size = ::strftime_l(text.data(), text.size(), format.string().c_str(), &local, kEnglish);
+  return Value(MarkedText(std::string(text.data(), size), format.text().has_marks()));
 }
 
-const std::map<std::string_view, Function>& functions() {
-  static const std::map<std::string_view, Function> kFunctions = {{"dict", make_dict},
-                                                                  {"namespace", make_namespace},
-                                                                  {"raise_exception", raise_exception},
-                                                                  {"range", range},
-                                                                  {"strftime_now", strftime_now}};
+const std::map<std::string_view, GlobalFunction>& functions() {
+  static const std::map<std::string_view, GlobalFunction> kFunctions = {{"cycler", make_cycler},
+                                                                        {"dict", make_dict},
+                                                                        {"joiner", make_joiner},
+                                                                        {"namespace", make_namespace},
+                                                                        {"raise_exception", raise_exception},
+                                                                        {"range", range},
+                                                                        {"strftime_now", strftime_now}};
   return kFunctions;
 }
 
@@ -64,9 +87,15 @@ Value call_function(std::string_view name, const Arguments& arguments) {
   return look_up(functions(), "function", name)(arguments);
 }
 
+Value call_joiner(const Value& joiner) {
+  const bool used = joiner.members().at("used").truth();
+  joiner.set_member("used", Value(true));
+  return used ? joiner.members().at("sep") : Value("");
+}
+
 Variables function_variables() {
   Variables variables;
-  for (const auto& entry : functions()) variables.emplace(entry.first, Value::function(entry.first));
+  for (const auto& entry : functions()) variables.emplace(entry.first, Value(Function{std::string(entry.first)}));
   return variables;
 }
 

@@ -4,7 +4,7 @@
 #include <cctype>
 #include <charconv>
 
-#include "engine/text/jinja/builtins.h"
+#include "engine/text/jinja/characters.h"
 #include "engine/text/utf8.h"
 
 namespace lockstep::jinja {
@@ -27,13 +27,21 @@ std::string with_plain_line_ends(std::string_view source) {
   return plain;
 }
 
+/// `inside` follows the start of a tag.
+bool is_tag_of_one_word(std::string_view inside, std::string_view word) {
+  inside = utf8::trim_start(inside, is_python_space);
+  if (!inside.starts_with(word)) return false;
+  inside = utf8::trim_start(inside.substr(word.size()), is_python_space);
+  return inside.starts_with("%}") || inside.starts_with("-%}") || inside.starts_with("+%}");
+}
+
 class Lexer {
  public:
   explicit Lexer(std::string_view source) : rest_(source) {}
 
   std::vector<Token> run() && {
     while (!rest_.empty()) {
-      read_text();
+      read_text(next_tag());
       if (!rest_.empty()) read_tag();
     }
     emit(TokenKind::End, "the end of the template");
@@ -63,9 +71,10 @@ class Lexer {
     return at;
   }
 
-  void read_text() {
+  /// Up to a tag, or the end.
+  void read_text(size_t bytes) {
     const bool starts_line = at_line_start_;
-    std::string_view text = take(next_tag());
+    std::string_view text = take(bytes);
     const std::string_view sign = rest_.size() > 2 ? rest_.substr(2, 1) : "";
     if (sign == "-") {
       text = utf8::trim_end(text, is_python_space);
@@ -84,6 +93,7 @@ class Lexer {
       skip_comment();
       return;
     }
+    if (kind == '%' && read_raw_block()) return;
     const int first_line = line_;
     const std::string end = kind == '{' ? "}}" : "%}";
     emit(kind == '{' ? TokenKind::OutputStart : TokenKind::StatementStart, "");
@@ -93,6 +103,25 @@ class Lexer {
       read_token();
     }
     tokens_.push_back({TokenKind::TagEnd, end, tokens_.back().line});
+  }
+
+  /// After the start of a tag. Returns false if it is not `raw`.
+  bool read_raw_block() {
+    if (!is_tag_of_one_word(rest_, "raw")) return false;
+    const int first_line = line_;
+    take(rest_.find("%}") - 1);
+    if (take(3).starts_with('-')) take_while(is_python_space);
+    for (size_t at = 0; (at = rest_.find("{%", at)) != kNowhere; at += 2) {
+      const std::string_view inside = rest_.substr(at + 2);
+      if (!is_tag_of_one_word(inside.substr(inside.starts_with('-') || inside.starts_with('+') ? 1 : 0), "endraw")) {
+        continue;
+      }
+      read_text(at);
+      take(rest_.find("endraw") + std::string_view("endraw").size());
+      take_while(is_python_space);
+      return skip_tag_end("%}");
+    }
+    throw error_at(first_line, "the tag 'endraw' is missing");
   }
 
   bool skip_tag_end(const std::string& end) {
@@ -129,16 +158,27 @@ class Lexer {
     }
   }
 
+  /// Without the underscores that may group them.
+  std::string take_digits() {
+    std::string digits(take_while(is_digit));
+    while (rest_.size() > 1 && is_digit(rest_[1]) && skip("_")) digits += take_while(is_digit);
+    return digits;
+  }
+
   void read_number() {
-    std::string number(take_while(is_digit));
+    if (rest_.starts_with('0') && rest_.substr(1, 1).find_first_of("bBoOxX") != kNowhere) {
+      emit(TokenKind::Number, take_while(is_word_part));
+      return;
+    }
+    std::string number = take_digits();
     const auto take_part = [&](std::string_view start) {
       if (!rest_.starts_with(start) || rest_.size() == start.size() || !is_digit(rest_[start.size()])) return;
       number += take(start.size());
-      number += take_while(is_digit);
+      number += take_digits();
     };
     const bool is_index = tokens_.back().kind == TokenKind::Symbol && tokens_.back().text == ".";  // As in pairs.0.1
     if (!is_index) {
-      for (const char* start : {".", "e", "e-", "e+"}) take_part(start);
+      for (const char* start : {".", "e", "e-", "e+", "E", "E-", "E+"}) take_part(start);
     }
     emit(TokenKind::Number, number);
   }

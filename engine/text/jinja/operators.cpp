@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/base/error.h"
+#include "engine/text/jinja/format.h"
 #include "engine/text/jinja/print.h"
 #include "engine/text/jinja/work.h"
 #include "engine/text/utf8.h"
@@ -19,19 +20,24 @@ Error mismatch(std::string_view name, const Value& left, const Value& right) {
 
 bool is_sequence(const Value& value) { return value.is(Kind::String) || value.is(Kind::List); }
 
+Value list_like(const Value& model, List items) {
+  return model.is_tuple() ? Value::tuple(std::move(items)) : Value(std::move(items));
+}
+
 /// A string's characters by position, without making a value of each.
 class Characters {
  public:
-  explicit Characters(std::string_view text) : text_(text) {
+  explicit Characters(MarkedView text) : text_(text) {
     WorkLimit::charge(std::ssize(text) * int64_t{sizeof(uint32_t)});
-    utf8::for_each(text, [&](char32_t, std::string_view bytes) { starts_.push_back(starts_.back() + bytes.size()); });
+    utf8::for_each(text.bytes(),
+                   [&](char32_t, std::string_view bytes) { starts_.push_back(starts_.back() + bytes.size()); });
   }
 
   size_t size() const { return starts_.size() - 1; }
-  std::string_view operator[](size_t at) const { return text_.substr(starts_[at], starts_[at + 1] - starts_[at]); }
+  MarkedView operator[](size_t at) const { return text_.substr(starts_[at], starts_[at + 1] - starts_[at]); }
 
  private:
-  std::string_view text_;
+  MarkedView text_;
   std::vector<uint32_t> starts_{0};
 };
 
@@ -54,7 +60,22 @@ Value integer_arithmetic(std::string_view name, int64_t left, int64_t right) {
   return Value(result);
 }
 
+Value power(const Value& base, const Value& exponent) {
+  if (base.number() == 0 && exponent.number() < 0) throw bad_input("a number is divided by zero");
+  if (!base.is_integral() || !exponent.is_integral() || exponent.integer() < 0) {
+    return Value(std::pow(base.number(), exponent.number()));
+  }
+  int64_t result = 1;
+  int64_t square = base.integer();
+  for (int64_t bits = exponent.integer(); bits > 0; bits /= 2) {
+    if (bits % 2 != 0) result = integer_arithmetic("*", result, square).integer();
+    if (bits > 1) square = integer_arithmetic("*", square, square).integer();
+  }
+  return Value(result);
+}
+
 Value arithmetic(std::string_view name, const Value& left, const Value& right) {
+  if (name == "**") return power(left, right);
   const double a = left.number();
   const double b = right.number();
   if (b == 0 && (name.starts_with('/') || name == "%")) throw bad_input("a number is divided by zero");
@@ -63,27 +84,39 @@ Value arithmetic(std::string_view name, const Value& left, const Value& right) {
   if (name == "+") return Value(a + b);
   if (name == "-") return Value(a - b);
   if (name == "*") return Value(a * b);
-  return Value(name == "//" ? std::floor(a / b) : a - b * std::floor(a / b));
+  const double truncated = std::fmod(a, b);  // Exact, but with the sign of `a` where Python has that of `b`.
+  const double rest = truncated != 0 && (truncated < 0) != (b < 0) ? truncated + b : std::copysign(truncated, b);
+  return Value(name == "%" ? rest : std::copysign(std::round((a - rest) / b), a / b));
+}
+
+Value join_texts(const Value& left, const Value& right) {
+  MarkedText text(left.text());
+  text.append(right.text());
+  return Value(std::move(text));
 }
 
 Value concatenate(const Value& left, const Value& right) {
-  if (left.is(Kind::String)) return Value(left.string() + right.string());
+  if (left.is(Subtype::Markup) || right.is(Subtype::Markup)) {
+    return join_texts(escape_html(left), escape_html(right)).as(Subtype::Markup);
+  }
+  if (left.is(Kind::String)) return join_texts(left, right);
   List items = left.list();
   items.insert(items.end(), right.list().begin(), right.list().end());
-  return Value(std::move(items));
+  return list_like(left, std::move(items));
 }
 
 Value repeat(const Value& sequence, int64_t count) {
-  std::string text;
+  MarkedText text;
   List items;
-  for (int64_t i = 0; i < count && sequence.truth(); ++i) {
-    if (sequence.is(Kind::String)) {
-      append(text, sequence.string());
+  const bool is_string = sequence.is(Kind::String);
+  for (int64_t i = 0; i < count && !(is_string ? sequence.string().empty() : sequence.list().empty()); ++i) {
+    if (is_string) {
+      append(text, sequence.text());
     } else {
       for (const Value& item : sequence.list()) append(items, item);
     }
   }
-  return sequence.is(Kind::String) ? Value(std::move(text)) : Value(std::move(items));
+  return is_string ? Value(std::move(text)) : list_like(sequence, std::move(items));
 }
 
 bool contains(const Value& container, const Value& part) {
@@ -126,12 +159,19 @@ bool is_less(const Value& left, const Value& right) {
   return theirs != right.list().end() && (mine == left.list().end() || is_less(*mine, *theirs));
 }
 
+int64_t length_of(const Value& value) {
+  if (value.is(Kind::List)) return std::ssize(value.list());
+  if (value.is(Kind::Dict)) return std::ssize(value.dict());
+  return value.is(Kind::String) ? utf8::count(value.string()) : std::ssize(value.items());
+}
+
 Value apply_operator(std::string_view name, const Value& left, const Value& right) {
   if (name == "==" || name == "!=") return Value((left == right) == (name == "=="));
   if (name == "in" || name == "not in") return Value(contains(right, left) == (name == "in"));
   if (name == "<" || name == "<=") return Value(is_less(left, right) || (name == "<=" && left == right));
   if (name == ">" || name == ">=") return Value(is_less(right, left) || (name == ">=" && left == right));
-  if (name == "~") return Value(to_text(left) + to_text(right));
+  if (name == "~") return join_texts(to_text(left), to_text(right));
+  if (name == "%" && left.is(Kind::String)) return format_with_percent(left.text(), right);
   if (left.is_number() && right.is_number()) return arithmetic(name, left, right);
   if (name == "+" && left.kind() == right.kind() && is_sequence(left)) return concatenate(left, right);
   if (name == "*" && is_sequence(left) && right.is_integral()) return repeat(left, right.integer());
@@ -150,7 +190,9 @@ Value subscript(const Value& object, const Value& key) {
   } else if (object.is(Kind::List) && key.is_integral()) {
     return item_at(object.list(), key.integer());
   } else if (object.is(Kind::String) && key.is_integral()) {
-    return item_at(Characters(object.string()), key.integer());
+    return item_at(Characters(object.text()), key.integer());
+  } else if (object.is(Subtype::Group) && (key == Value("grouper") || key == Value("list"))) {
+    return object.list()[key.string() == "grouper" ? 0 : 1];
   }
   return Value::undefined(key.is(Kind::String) ? key.string() : "item");
 }
@@ -161,10 +203,10 @@ Value slice(const Value& object, const Value& start, const Value& stop, const Va
     const List& items = object.list();
     List chosen;
     for_each_in_slice(std::ssize(items), start, stop, step, [&](int64_t at) { chosen.push_back(items[at]); });
-    return Value(std::move(chosen));
+    return list_like(object, std::move(chosen));
   }
-  const Characters characters(object.string());
-  std::string chosen;
+  const Characters characters(object.text());
+  MarkedText chosen;
   for_each_in_slice(std::ssize(characters), start, stop, step, [&](int64_t at) { append(chosen, characters[at]); });
   return Value(std::move(chosen));
 }

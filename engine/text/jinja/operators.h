@@ -17,4 +17,7 @@ Value slice(const Value& object, const Value& start, const Value& stop, const Va
 
 bool is_less(const Value& left, const Value& right);
 
+/// The number of a string's characters, or of the items of anything else.
+int64_t length_of(const Value& value);
+
 }  // namespace lockstep::jinja

@@ -69,6 +69,16 @@ class Parser {
       read_set(statement);
     } else if (word == "macro") {
       read_macro(statement);
+    } else if (word == "call") {
+      read_call(statement);
+    } else if (word == "filter") {
+      statement.kind = StatementKind::Filter;
+      statement.value = filters(in_.filter(variable_named(kBody)));
+      statement.body = captured_body("endfilter");
+    } else if (word == "with") {
+      read_with(statement);
+    } else if (word == "print") {
+      statement.value = in_.expressions();
     } else if (word == "generation") {  // It marks the assistant's part for training.
       statement.kind = StatementKind::Group;
       statement.body = body("endgeneration");
@@ -82,7 +92,8 @@ class Parser {
   void read_if(Statement& statement) {
     statement.kind = StatementKind::If;
     do {
-      Statement branch{.kind = StatementKind::Group, .line = in_.peek().line, .value = in_.expressions()};
+      Statement branch{.kind = StatementKind::Group, .line = in_.peek().line};
+      branch.value = in_.expressions();  // If it threw inside the braces, GCC 12 would destroy the wrong members.
       end_tag();
       branch.body = block({"elif", "else", "endif"});
       statement.body.push_back(std::move(branch));
@@ -90,20 +101,13 @@ class Parser {
     if (in_.take().text == "else") statement.otherwise = body("endif");
   }
 
-  std::vector<std::string> targets() {
-    const bool in_parentheses = in_.accept("(");
-    std::vector<std::string> names{in_.name()};
-    while (in_.accept(",")) names.push_back(in_.name());
-    if (in_parentheses) in_.expect(")");
-    return names;
-  }
-
   void read_for(Statement& statement) {
     statement.kind = StatementKind::For;
-    statement.names = targets();
+    statement.target = in_.targets();
     in_.expect("in");
-    statement.value = in_.disjunction();
+    statement.value = in_.expressions(&ExpressionParser::disjunction);
     statement.filter = in_.accept("if") ? in_.conditional() : literal(Value(true));
+    statement.recursive = in_.accept("recursive");
     end_tag();
     const bool outer = std::exchange(in_loop_, true);
     statement.body = block({"else", "endfor"});
@@ -119,32 +123,78 @@ class Parser {
     return statements;
   }
 
-  void read_set(Statement& statement) {
-    statement.kind = StatementKind::Set;
-    statement.names = targets();
-    if (statement.names.size() == 1 && in_.accept(".")) {
-      statement.kind = StatementKind::SetMember;
-      statement.names.push_back(in_.name());
-    } else if (!in_.sees("=")) {
-      statement.kind = StatementKind::Capture;
-      statement.body = captured_body("endset");
-      return;
-    }
-    in_.expect("=");
-    statement.value = in_.expressions();
+  Expression filters(Expression subject) {
+    while (in_.accept("|")) subject = in_.filter(std::move(subject));
+    return subject;
   }
 
-  void read_macro(Statement& statement) {
-    statement.kind = StatementKind::Macro;
-    statement.names = {in_.name()};
+  void read_set(Statement& statement) {
+    statement.target = in_.targets();
+    if (in_.accept("=")) {
+      statement.kind = StatementKind::Set;
+      statement.value = in_.expressions();
+    } else {
+      statement.kind = StatementKind::Capture;
+      statement.value = filters(variable_named(kBody));
+      statement.body = captured_body("endset");
+    }
+  }
+
+  void read_with(Statement& statement) {
+    std::vector<Expression> targets;
+    std::vector<Expression> values;
+    while (in_.peek().kind != TokenKind::TagEnd) {
+      if (!targets.empty()) in_.expect(",");
+      targets.push_back(in_.targets());
+      in_.expect("=");
+      values.push_back(in_.conditional());
+    }
+    statement.kind = StatementKind::With;
+    statement.target = tuple_of(std::move(targets));
+    statement.value = tuple_of(std::move(values));
+    statement.body = body("endwith");
+  }
+
+  void read_macro(Statement& macro) {
+    macro.kind = StatementKind::Macro;
+    macro.names = {in_.name()};
     in_.expect("(");
+    read_parameters(macro);
+    read_macro_body(macro, "endmacro");
+  }
+
+  /// The body becomes a macro, which the call passes as `caller`.
+  void read_call(Statement& statement) {
+    Statement caller{.kind = StatementKind::Macro, .line = statement.line, .names = {"caller"}};
+    if (in_.accept("(")) read_parameters(caller);
+    statement.kind = StatementKind::Call;
+    statement.value = in_.conditional();
+    if (statement.value.kind != ExpressionKind::Call && statement.value.kind != ExpressionKind::Method) {
+      throw bad_input("the tag 'call' needs a call");
+    }
+    statement.value.operands.push_back(variable_named(kBody));
+    statement.value.operands.back().keyword = "caller";
+    read_macro_body(caller, "endcall");
+    statement.body.push_back(std::move(caller));
+  }
+
+  void read_parameters(Statement& macro) {
     while (!in_.accept(")")) {
-      statement.names.push_back(in_.name());
-      statement.value.operands.push_back(in_.accept("=") ? in_.conditional()
-                                                         : literal(Value::undefined(statement.names.back())));
+      macro.names.push_back(in_.name());
+      macro.value.operands.push_back(in_.accept("=") ? in_.conditional()
+                                                     : literal(Value::undefined(macro.names.back())));
       if (!in_.sees(")")) in_.expect(",");
     }
-    statement.body = captured_body("endmacro");
+  }
+
+  void read_macro_body(Statement& macro, std::string_view ender) {
+    const int varargs = in_.mentions("varargs");
+    const int kwargs = in_.mentions("kwargs");
+    const int caller = in_.mentions("caller");
+    macro.body = captured_body(ender);
+    macro.takes_varargs = in_.mentions("varargs") > varargs;
+    macro.takes_kwargs = in_.mentions("kwargs") > kwargs;
+    macro.takes_caller = in_.mentions("caller") > caller;
   }
 
   ExpressionParser in_;

@@ -18,9 +18,9 @@ constexpr int kCompareWork = 8;
 constexpr int kMaxDepth = 64;
 constexpr size_t kMaxEntries = 256;  // They are searched one by one.
 
-/// A namespace that held itself would never be freed.
-void refuse_namespace(const Value& part) {
-  if (part.is(Kind::Namespace)) throw bad_input("a namespace cannot be put into another value");
+void pay_for_growth(const MarkedText& text, size_t bytes) {
+  check_weight(std::ssize(text) + static_cast<int64_t>(bytes));
+  WorkLimit::charge(kAppendWork + static_cast<int64_t>(bytes));
 }
 
 }  // namespace
@@ -29,10 +29,14 @@ void check_weight(int64_t weight) {
   if (weight > kMaxWeight) throw bad_input("a value grows beyond the limit of {}", format_bytes(kMaxWeight));
 }
 
-void append(std::string& text, std::string_view more) {
-  check_weight(std::ssize(text) + std::ssize(more));
-  WorkLimit::charge(kAppendWork + std::ssize(more));
-  text += more;
+void append(MarkedText& text, MarkedView more) {
+  pay_for_growth(text, more.size());
+  text.append(more);
+}
+
+void append(MarkedText& text, std::string_view more, bool marked) {
+  pay_for_growth(text, more.size());
+  text.append(more, marked);
 }
 
 void append(List& items, Value item) {
@@ -40,11 +44,11 @@ void append(List& items, Value item) {
   items.push_back(std::move(item));
 }
 
-Value::Value(std::string text) {
+Value::Value(MarkedText text) {
   check_weight(std::ssize(text));
   WorkLimit::charge(kLeastWeight);
   weight_ += static_cast<int32_t>(text.size());
-  content_ = std::make_shared<const std::string>(std::move(text));
+  content_ = std::make_shared<const MarkedText>(std::move(text));
 }
 
 Value::Value(List items) {
@@ -68,10 +72,12 @@ Value::Value(Dict entries) {
   content_ = std::make_shared<const Dict>(std::move(distinct));
 }
 
+Value::Value(Function function) : content_(std::make_shared<const Function>(std::move(function))) {}
+
 void Value::contain(const Value& part) {
-  refuse_namespace(part);
+  holds_namespace_ = holds_namespace_ || part.holds_namespace_;
   if (part.depth_ >= kMaxDepth) throw bad_input("a value nests deeper than {} levels", kMaxDepth);
-  depth_ = std::max(depth_, part.depth_ + 1);
+  depth_ = std::max(depth_, static_cast<int16_t>(part.depth_ + 1));
   weight_ += part.weight_;
   check_weight(weight_);
 }
@@ -82,15 +88,16 @@ Value Value::undefined(std::string_view name) {
   return value;
 }
 
-Value Value::function(std::string_view name) {
-  Value value;
-  value.content_ = std::make_shared<const Function>(Function{std::string(name)});
-  return value;
-}
-
 Value Value::empty_namespace() {
   Value value;
   value.content_ = std::make_shared<Variables>();
+  value.holds_namespace_ = true;
+  return value;
+}
+
+Value Value::as(Subtype subtype) const {
+  Value value = *this;
+  value.subtype_ = subtype;
   return value;
 }
 
@@ -106,7 +113,9 @@ int64_t Value::integer() const {
 
 double Value::number() const { return is_integral() ? static_cast<double>(integer()) : expect<double>("a number"); }
 
-const std::string& Value::string() const { return *expect<std::shared_ptr<const std::string>>("a string"); }
+const std::string& Value::string() const { return expect<std::shared_ptr<const MarkedText>>("a string")->bytes(); }
+
+MarkedView Value::text() const { return expect<std::shared_ptr<const MarkedText>>("a string")->view(); }
 
 const List& Value::list() const { return *expect<std::shared_ptr<const List>>("a list"); }
 
@@ -114,17 +123,18 @@ const Dict& Value::dict() const { return *expect<std::shared_ptr<const Dict>>("a
 
 const Variables& Value::members() const { return *expect<std::shared_ptr<Variables>>("a namespace"); }
 
-const std::string& Value::function_name() const { return expect<std::shared_ptr<const Function>>("a function")->name; }
+const Function& Value::function() const { return *expect<std::shared_ptr<const Function>>("a function"); }
 
 void Value::set_member(const std::string& name, Value value) const {
-  refuse_namespace(value);
+  // A namespace that held itself would never be freed.
+  if (value.holds_namespace_) throw bad_input("a namespace cannot be put into another");
   (*expect<std::shared_ptr<Variables>>("a namespace"))[name] = std::move(value);
 }
 
 bool Value::truth() const {
   if (is_number()) return number() != 0;
   if (is(Kind::String)) return !string().empty();
-  if (is(Kind::List)) return !list().empty();
+  if (is(Kind::List)) return !list().empty() || is(Subtype::Generator);
   if (is(Kind::Dict)) return !dict().empty();
   return !is_absent();
 }
@@ -132,7 +142,7 @@ bool Value::truth() const {
 List Value::items() const {
   List items;
   if (is(Kind::String)) {
-    utf8::for_each(string(), [&](char32_t, std::string_view character) { append(items, Value(character)); });
+    utf8::for_each(string(), [&](char32_t, std::string_view bytes) { append(items, Value(text().part(bytes))); });
   } else if (is(Kind::Dict)) {
     for (const auto& entry : dict()) items.push_back(entry.first);
   } else if (!is(Kind::Undefined)) {
@@ -157,7 +167,7 @@ bool Value::operator==(const Value& other) const {
   WorkLimit::charge(is(Kind::String) ? kCompareWork + std::min(weight_, other.weight_) / kLeastWeight : kCompareWork);
   if (is_integral() && other.is_integral()) return integer() == other.integer();
   if (is_number() && other.is_number()) return number() == other.number();
-  if (kind() != other.kind()) return false;
+  if (kind() != other.kind() || is_tuple() != other.is_tuple()) return false;
   if (is_absent() || content_ == other.content_) return true;
   if (is(Kind::String)) return string() == other.string();
   if (is(Kind::List)) return list() == other.list();
@@ -173,14 +183,19 @@ Value Arguments::get(size_t position, std::string_view name) const {
 
 Value Arguments::get(size_t position, std::string_view name, const Value& fallback) const {
   if (position < positional.size()) return positional[position];
-  const auto found = std::ranges::find_if(named, [&](const auto& argument) { return argument.first == name; });
+  const auto found = std::ranges::find_if(named, [&](const auto& argument) { return argument.first.string() == name; });
   return found != named.end() ? found->second : fallback;
+}
+
+int64_t Arguments::integer(size_t position, std::string_view name, int64_t fallback) const {
+  const Value given = get(position, name);
+  return given.is_absent() ? fallback : given.integer();
 }
 
 int64_t Arguments::weight() const {
   int64_t sum = 0;
   for (const Value& argument : positional) sum += argument.weight();
-  for (const auto& argument : named) sum += argument.second.weight();
+  for (const auto& [name, argument] : named) sum += name.weight() + argument.weight();
   return sum;
 }
 

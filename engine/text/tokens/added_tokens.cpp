@@ -32,23 +32,29 @@ void AddedTokens::add(std::string_view content, const AddedToken& token) {
   trie_[node].token = token;
 }
 
-AddedTokens::Match AddedTokens::longest_at_start(std::string_view text) const {
+AddedTokens::Match AddedTokens::longest_at(MarkedView text, size_t start, const TokenSet& controls) const {
   Match longest;
   const Node* node = trie_.data();
-  for (size_t i = 0; i < text.size(); ++i) {
-    const auto child = node->children.find(text[i]);
+  size_t marked_bytes = 0;  // Up to and including the last that is marked.
+  for (size_t at = start; at < text.size(); ++at) {
+    const auto child = node->children.find(text.bytes()[at]);
     if (child == node->children.end()) break;
     node = &trie_[child->second];
-    if (node->token) longest = {&*node->token, i + 1};
+    if (text.is_marked(at)) marked_bytes = at + 1 - start;
+    const std::optional<AddedToken>& token = node->token;
+    if (token && (marked_bytes <= token->prefix_bytes || !controls.contains(token->id))) {
+      longest = {&*token, at + 1 - start};
+    }
   }
   return longest;
 }
 
-std::vector<Segment> AddedTokens::cut(std::string_view text) const {
+std::vector<Segment> AddedTokens::cut(MarkedView input, const TokenSet& controls) const {
+  const std::string_view text = input.bytes();
   std::vector<Segment> segments;
   size_t done = 0;
   for (size_t at = 0; at < text.size();) {
-    const auto [token, bytes] = longest_at_start(text.substr(at));
+    const auto [token, bytes] = longest_at(input, at, controls);
     std::string_view after = text.substr(at + bytes);
     if (token == nullptr || (token->whole_word_only && touches_word(text.substr(0, at), after))) {
       at += std::max<size_t>(bytes, 1);

@@ -5,7 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/backend/batch.h"
+#include "engine/text/marked_text.h"
+#include "engine/text/token_set.h"
 
 namespace lockstep::tokens {
 
@@ -14,6 +15,7 @@ struct AddedToken {
   bool takes_space_before = false;
   bool takes_space_after = false;
   bool whole_word_only = false;
+  size_t prefix_bytes = 0;  ///< What the normalizer put before its text. A message's last space may match that.
 };
 
 /// A stretch of text that is one added token, or that holds none and is not empty.
@@ -27,8 +29,8 @@ class AddedTokens {
  public:
   void add(std::string_view content, const AddedToken& token);
 
-  /// The leftmost token wins, and then the longest.
-  std::vector<Segment> cut(std::string_view text) const;
+  /// The leftmost token wins, and then the longest. One of `controls` counts only if none of its bytes is marked.
+  std::vector<Segment> cut(MarkedView input, const TokenSet& controls) const;
 
  private:
   struct Node {
@@ -41,7 +43,7 @@ class AddedTokens {
     size_t bytes = 0;
   };
 
-  Match longest_at_start(std::string_view text) const;
+  Match longest_at(MarkedView text, size_t start, const TokenSet& controls) const;
 
   std::vector<Node> trie_{1};
 };

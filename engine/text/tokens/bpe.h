@@ -7,16 +7,15 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/backend/batch.h"
 #include "engine/text/tokens/flat_table.h"
+#include "engine/text/tokens/model.h"
 
 namespace lockstep::tokens {
 
-constexpr size_t kMaxTokens = size_t{1} << 22;
 constexpr size_t kMaxMerges = size_t{1} << 21;
 
 /// Byte-pair encoding: a vocabulary, and ranked merges of two neighbouring tokens into one.
-class Bpe {
+class Bpe final : public Model {
  public:
   struct Options {
     std::optional<TokenId> unknown;  ///< Without it, a character that has no token is dropped.
@@ -28,17 +27,15 @@ class Bpe {
   Options options;
 
   /// No more than these may be added.
-  explicit Bpe(size_t pieces = 0, size_t merges = 0) : ids_(pieces), merges_(merges) {}
+  Bpe(size_t pieces, size_t merges) : ids_(pieces), merges_(merges) {}
 
   void add_piece(const std::string& piece, TokenId id);
 
   /// Each merge ranks below those added before it. One whose parts or result have no token is bad input.
   void add_merge(std::string_view left, std::string_view right);
 
-  std::optional<TokenId> find(std::string_view piece) const;
-
-  /// Appends the tokens of a word of valid UTF-8, in time n log n.
-  void encode(std::string_view word, std::vector<TokenId>& tokens) const;
+  std::optional<TokenId> find(std::string_view piece) const override;
+  void encode(std::string_view word, const TokenSet& avoided, std::vector<TokenId>& tokens) const override;
 
  private:
   struct Merge {
@@ -46,9 +43,7 @@ class Bpe {
     TokenId result;
   };
 
-  std::vector<TokenId> spell(std::string_view word) const;
-  bool spell_bytes(std::string_view character, std::vector<TokenId>& symbols) const;
-  const Merge* find_merge(TokenId left, TokenId right) const;
+  std::vector<TokenId> spell(std::string_view word, const TokenSet& avoided) const;
 
   FlatTable<std::string, TokenId, std::string_view> ids_;
   FlatTable<uint64_t, Merge> merges_;  ///< By the two ids.

@@ -6,12 +6,13 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/text/marked_text.h"
 #include "engine/text/tokens/pattern.h"
 
 namespace lockstep::tokens {
 
-/// Rewrites valid UTF-8.
-using Rewrite = std::function<std::string(std::string_view)>;
+/// Rewrites valid UTF-8. What it makes of marked bytes is marked.
+using Rewrite = std::function<MarkedText(MarkedView)>;
 
 enum class UnicodeForm : uint8_t { Nfc, Nfd, Nfkc, Nfkd };
 
@@ -23,6 +24,7 @@ Rewrite prepend(std::string prefix);
 Rewrite replace(Pattern pattern, std::string replacement);
 
 /// Applies the steps in order.
+MarkedText rewrite(MarkedView text, const std::vector<Rewrite>& steps);
 std::string rewrite(std::string_view text, const std::vector<Rewrite>& steps);
 
 }  // namespace lockstep::tokens

@@ -9,6 +9,7 @@
 #include "engine/base/excerpt.h"
 #include "engine/base/units.h"
 #include "engine/text/tokenizer_settings.h"
+#include "engine/text/tokens/bpe.h"
 
 namespace lockstep::tokens {
 namespace {
@@ -146,10 +147,9 @@ void read_model(const Json& model, Pipeline& pipeline) {
   }
   if (member_or(model, "dropout", 0.0) != 0) throw unsupported("BPE option", "dropout");
 
-  Bpe& bpe = pipeline.model;
   const auto& vocabulary = model.at("vocab").get_ref<const Json::object_t&>();
   if (model.at("merges").size() > kMaxMerges) throw bad_input("it has more than {} merges", kMaxMerges);
-  bpe = Bpe(vocabulary.size(), model.at("merges").size());
+  Bpe bpe(vocabulary.size(), model.at("merges").size());
   for (const auto& [piece, id] : vocabulary) {
     bpe.add_piece(piece, read_id(id));
     set_piece(pipeline.decoding, read_id(id), piece, false);
@@ -159,27 +159,21 @@ void read_model(const Json& model, Pipeline& pipeline) {
                  .fuse_unknown = member_or(model, "fuse_unk", false),
                  .byte_fallback = member_or(model, "byte_fallback", false),
                  .ignore_merges = member_or(model, "ignore_merges", false)};
+  pipeline.model = std::make_unique<Bpe>(std::move(bpe));
 }
 
 /// Returns the length of its text.
-int64_t read_added_token(const Json& entry, Pipeline& pipeline) {
+int64_t read_added_token(const Json& entry, size_t normalizer_prefix_bytes, Pipeline& pipeline) {
   const std::string content = checked_piece(text_of(entry.at("content")));
   const bool special = member_or(entry, "special", false);
-  const AddedToken token{read_id(entry.at("id")), member_or(entry, "lstrip", false), member_or(entry, "rstrip", false),
-                         member_or(entry, "single_word", false)};
   const bool normalized = member_or(entry, "normalized", !special);
+  const AddedToken token{read_id(entry.at("id")), member_or(entry, "lstrip", false), member_or(entry, "rstrip", false),
+                         member_or(entry, "single_word", false), normalized ? normalizer_prefix_bytes : 0};
   const std::string text = normalized ? rewrite(content, pipeline.normalizer) : content;
   set_piece(pipeline.decoding, token.id, text, special);
   (normalized ? pipeline.normalized_tokens : pipeline.raw_tokens).add(text, token);
+  pipeline.added_tokens.push_back({token.id, content, special});
   return std::ssize(text);
-}
-
-void read_added_tokens(const Json& entries, Pipeline& pipeline) {
-  int64_t bytes = 0;
-  for (const Json& entry : entries) {
-    bytes += read_added_token(entry, pipeline);
-    if (bytes > kMaxAddedBytes) throw bad_input("its added tokens are longer than {}", format_bytes(kMaxAddedBytes));
-  }
 }
 
 void read_post_processor(const Json& step, Pipeline& pipeline) {
@@ -240,7 +234,6 @@ Pipeline build_pipeline(const Json& file) {
   for (const Json* step : steps_of(optional_member(file, "normalizer"), "normalizers")) {
     pipeline.normalizer.push_back(read_normalizer(*step));
   }
-  read_added_tokens(optional_member(file, "added_tokens"), pipeline);
   for (const Json* step : steps_of(optional_member(file, "pre_tokenizer"), "pretokenizers")) {
     pipeline.pre_tokenizer.push_back(read_pre_tokenizer(*step));
   }
@@ -252,6 +245,16 @@ Pipeline build_pipeline(const Json& file) {
   DecoderStage stage = DecoderStage::Pieces;
   for (const Json* step : steps_of(decoder, "decoders")) stage = read_decoder(*step, stage, pipeline.decoding);
   return pipeline;
+}
+
+void add_tokens(const Json& entries, Pipeline& pipeline) {
+  const std::string letter = rewrite("a", pipeline.normalizer);
+  const size_t prefix_bytes = letter.ends_with('a') ? letter.size() - 1 : 0;
+  int64_t bytes = 0;
+  for (const Json& entry : entries) {
+    bytes += read_added_token(entry, prefix_bytes, pipeline);
+    if (bytes > kMaxAddedBytes) throw bad_input("its added tokens are longer than {}", format_bytes(kMaxAddedBytes));
+  }
 }
 
 }  // namespace lockstep::tokens

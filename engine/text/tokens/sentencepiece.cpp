@@ -1,12 +1,10 @@
 #include "engine/text/tokens/sentencepiece.h"
 
-#include <algorithm>
 #include <cmath>
 #include <optional>
-#include <unordered_set>
 
 #include "engine/base/error.h"
-#include "engine/text/tokens/bpe.h"
+#include "engine/text/tokens/model.h"
 #include "engine/text/utf8.h"
 
 namespace lockstep::tokens {
@@ -140,27 +138,6 @@ SentencePieceModel parse_sentencepiece(std::string_view bytes) {
   read_trainer(*trainer, model);
   read_normalizer(*normalizer, model);
   return model;
-}
-
-std::vector<std::pair<std::string_view, std::string_view>> rank_merges(const SentencePieceModel& model) {
-  std::vector<const Piece*> ranked;
-  std::unordered_set<std::string_view> known;
-  for (const Piece& piece : model.pieces) {
-    if (piece.role == Role::Normal && known.insert(piece.text).second) ranked.push_back(&piece);
-  }
-  std::ranges::sort(ranked, {}, [](const Piece* piece) { return std::pair(-piece->score, piece); });  // Then by id.
-
-  std::vector<std::pair<std::string_view, std::string_view>> merges;
-  for (const Piece* piece : ranked) {
-    const std::string_view text = piece->text;
-    for (size_t cut = 1; cut < text.size(); ++cut) {
-      if (known.contains(text.substr(0, cut)) && known.contains(text.substr(cut))) {
-        merges.emplace_back(text.substr(0, cut), text.substr(cut));
-      }
-    }
-    if (merges.size() > kMaxMerges) throw bad_input("it has more than {} merges", kMaxMerges);
-  }
-  return merges;
 }
 
 }  // namespace lockstep::tokens

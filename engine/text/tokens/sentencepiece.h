@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 namespace lockstep::tokens {
@@ -28,8 +27,5 @@ struct SentencePieceModel {
 
 /// A model that is damaged, is not BPE or rewrites its text is bad input.
 SentencePieceModel parse_sentencepiece(std::string_view bytes);
-
-/// SentencePiece joins the two neighbours whose union scores highest. These are the ranked merges that do the same.
-std::vector<std::pair<std::string_view, std::string_view>> rank_merges(const SentencePieceModel& model);
 
 }  // namespace lockstep::tokens

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <set>
 
 #include "engine/base/error.h"
 #include "engine/base/excerpt.h"
@@ -17,13 +18,41 @@ namespace fs = std::filesystem;
 
 constexpr size_t kMaxCauseBytes = 1000;
 
+/// For a few classes the settings overrule tokenizer.json, in transformers 4 at least, with which their models were
+/// trained. For the others this drops those settings.
+Pipeline read_tokenizer_json(Json description, TokenizerSettings& settings, Json& added_tokens) {
+  std::string name = settings.named_class();
+  if (name.empty() && std::set<std::string>{"llama", "mistral"}.contains(settings.model_type()))
+    name = "LlamaTokenizer";
+  const auto is_class = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::count(names, name) > 0;
+  };
+
+  if (is_class({"GPT2Tokenizer", "GPTNeoXTokenizer"}) && settings.flag("add_prefix_space").has_value() &&
+      string_member(optional_member(description, "pre_tokenizer"), "type") == "ByteLevel") {
+    description["pre_tokenizer"]["add_prefix_space"] = settings.values.at("add_prefix_space");
+  }
+  Pipeline pipeline = build_pipeline(description);
+  added_tokens = optional_member(description, "added_tokens");
+
+  if (is_class({"LlamaTokenizer", "LLaMATokenizer", "CodeLlamaTokenizer"})) {
+    for (const auto& [key, text] : {std::pair("bos_token", "<s>"), {"eos_token", "</s>"}, {"unk_token", "<unk>"}}) {
+      if (pipeline.model->find(text)) settings.set_default_token(key, text);
+    }
+  } else if (!is_class({"GemmaTokenizer", "GPTNeoXTokenizer", "CohereTokenizer"})) {
+    settings.values.erase("add_bos_token");
+    settings.values.erase("add_eos_token");
+  }
+  return pipeline;
+}
+
 struct Format {
   const char* file;
-  Json (*describe)(const fs::path& file, TokenizerSettings& settings);  ///< Null for tokenizer.json itself.
+  Pipeline (*read)(const fs::path& file, TokenizerSettings& settings, Json& added_tokens);  ///< Null for the first.
 };
 
 constexpr auto kFormats = std::to_array<Format>(
-    {{"tokenizer.json", nullptr}, {"tokenizer.model", describe_sentencepiece}, {"vocab.json", describe_byte_level}});
+    {{"tokenizer.json", nullptr}, {"tokenizer.model", read_sentencepiece}, {"vocab.json", read_byte_level}});
 
 /// In the order in which transformers gives them ids.
 constexpr std::array kNamedTokens = {"bos_token", "eos_token", "unk_token", "sep_token",
@@ -35,12 +64,12 @@ const Format* find_format(const fs::path& folder) {
   return format != kFormats.end() ? format : nullptr;
 }
 
-/// The added tokens of a description, by their text.
+/// The added tokens for a pipeline that has none yet, by their text.
 class AddedTokenList {
  public:
-  explicit AddedTokenList(const Json& description) : vocabulary_(description.at("model").at("vocab")) {
-    for (const Json& id : vocabulary_) reserve(id);
-    for (const Json& token : optional_member(description, "added_tokens")) set(token);
+  AddedTokenList(const Pipeline& pipeline, const Json& listed)
+      : vocabulary_(*pipeline.model), next_id_(pipeline.decoding.pieces.size()) {
+    for (const Json& token : listed) set(token);
   }
 
   /// Replaces any of the same text. An id in the vocabulary wins over the token's own, and that over a new one.
@@ -49,9 +78,9 @@ class AddedTokenList {
     const auto known = tokens_.find(text);
     if (known != tokens_.end()) {
       token["id"] = known->second.at("id");
-    } else if (vocabulary_.contains(text)) {
-      token["id"] = vocabulary_.at(text);
-    } else if (!token.contains("id")) {
+    } else if (const std::optional<TokenId> id = vocabulary_.find(text)) {
+      token["id"] = static_cast<uint64_t>(*id);
+    } else if (optional_member(token, "id").is_null()) {
       token["id"] = next_id_;
     }
     reserve(token.at("id"));
@@ -63,13 +92,11 @@ class AddedTokenList {
     const std::string text = token_text(token).value_or("");
     if (text.empty()) return;
     if (!contains(text)) set(token.is_object() ? token : Json{{"content", text}});
-    Json& listed = tokens_.at(text);
-    if (token.is_object() && !listed.contains("normalized")) listed["normalized"] = false;
-    listed["special"] = true;
+    tokens_.at(text)["special"] = true;
   }
 
   bool contains(const std::string& text) const { return tokens_.contains(text); }
-  const Json& id_of(const std::string& text) const { return tokens_.at(text).at("id"); }
+  TokenId id_of(const std::string& text) const { return tokens_.at(text).at("id").get<TokenId>(); }
 
   Json to_json() const {
     Json list = Json::array();
@@ -82,15 +109,14 @@ class AddedTokenList {
     if (id.is_number_unsigned()) next_id_ = std::max(next_id_, id.get<uint64_t>() + 1);
   }
 
-  const Json& vocabulary_;
+  const Model& vocabulary_;
   std::map<std::string, Json> tokens_;
-  uint64_t next_id_ = 0;
+  uint64_t next_id_;
 };
 
 void add_configured_tokens(const TokenizerSettings& settings, AddedTokenList& list) {
-  const bool has_flags = settings.values.contains("added_tokens_decoder");
   for (const Json& token : settings.added_tokens) {
-    if (has_flags || !list.contains(token.at("content"))) list.set(token);
+    if (settings.lists_flags || !list.contains(token.at("content"))) list.set(token);
   }
   for (const char* key : kNamedTokens) list.set_special(optional_member(settings.values, key));
   for (const auto& [key, token] : settings.values.items()) {
@@ -101,12 +127,23 @@ void add_configured_tokens(const TokenizerSettings& settings, AddedTokenList& li
   }
 }
 
-/// The token that a setting such as "add_bos_token" asks for, if any.
-std::vector<TokenId> token_if(const TokenizerSettings& settings, const char* flag, const char* key,
-                              const AddedTokenList& list) {
-  const std::string text = token_text(optional_member(settings.values, key)).value_or("");
-  if (!settings.flag(flag, false) || text.empty()) return {};
-  return {list.id_of(text).get<TokenId>()};
+void apply_named_tokens(const TokenizerSettings& settings, const AddedTokenList& list, Pipeline& pipeline) {
+  for (const auto& [key, token] : settings.values.items()) {
+    const std::optional<std::string> text = token_text(token);
+    if (text && !text->empty() && key.ends_with("_token")) pipeline.named_tokens[key] = *text;
+  }
+  const auto id_of = [&](const char* key) {
+    const auto named = pipeline.named_tokens.find(key);
+    return named != pipeline.named_tokens.end() ? std::optional(list.id_of(named->second)) : std::nullopt;
+  };
+  const auto surround = [&](const char* flag, const char* key, std::vector<TokenId>& side) {
+    const std::optional<bool> wanted = settings.flag(flag);
+    if (wanted == false) side.clear();
+    if (const auto token = id_of(key); token && wanted == true) side = {*token};
+  };
+  surround("add_bos_token", "bos_token", pipeline.prefix);
+  surround("add_eos_token", "eos_token", pipeline.suffix);
+  pipeline.eos_token = id_of("eos_token");
 }
 
 }  // namespace
@@ -119,19 +156,17 @@ Pipeline read_tokenizer_files(const fs::path& folder) {
     throw bad_input("{} has no tokenizer.json, tokenizer.model, or vocab.json with merges.txt.", folder.string());
   }
   const fs::path file = folder / format->file;
-  const bool is_older = format->describe != nullptr;
+  const bool is_older = format->read != nullptr;
   TokenizerSettings settings(folder);
   Json description = is_older ? Json() : parse_json(read_model_file(file), file.string());
   try {
-    if (is_older) description = format->describe(file, settings);
-    AddedTokenList added(description);
+    Json listed = Json::array();
+    Pipeline pipeline =
+        is_older ? format->read(file, settings, listed) : read_tokenizer_json(std::move(description), settings, listed);
+    AddedTokenList added(pipeline, listed);
     add_configured_tokens(settings, added);
-    description["added_tokens"] = added.to_json();
-    Pipeline pipeline = build_pipeline(description);
-    if (is_older) {
-      pipeline.prefix = token_if(settings, "add_bos_token", "bos_token", added);
-      pipeline.suffix = token_if(settings, "add_eos_token", "eos_token", added);
-    }
+    add_tokens(added.to_json(), pipeline);
+    apply_named_tokens(settings, added, pipeline);
     return pipeline;
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();
