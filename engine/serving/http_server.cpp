@@ -43,6 +43,7 @@ using Clock = asio::steady_timer::clock_type;
 
 constexpr size_t kReceiveBytes = size_t{16} << 10;
 constexpr size_t kSmallBodyBytes = size_t{64} << 10;
+constexpr size_t kMediumBodyBytes = size_t{1} << 20;
 constexpr rlim_t kOtherDescriptors = 256;
 constexpr auto kAcceptPause = 100ms;
 constexpr auto kLingerTime = 5s;
@@ -56,6 +57,7 @@ struct ServerState {
   const HttpHandlers handlers;
   asio::io_context io{1};
   asio::thread_pool small_bodies{1};
+  asio::thread_pool medium_bodies{1};
   asio::thread_pool large_bodies{1};
   std::list<std::shared_ptr<Connection>> connections;  ///< The one that has been silent for longest comes first.
   size_t upload_bytes = 0;
@@ -264,10 +266,16 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
   }
 
+  asio::thread_pool& worker_for(size_t body_bytes) {
+    if (is_compressed_ || body_bytes > kMediumBodyBytes) return server_.large_bodies;
+    return body_bytes > kSmallBodyBytes ? server_.medium_bodies : server_.small_bodies;
+  }
+
   void hand_body_to_worker() {
     keeps_alive_ = asks_to_keep_alive_;
     enter(Phase::Handling);
-    asio::post(is_compressed_ || upload_bytes_ > 0 ? server_.large_bodies : server_.small_bodies,
+    asio::thread_pool& worker = worker_for(parser_->get().body().size());
+    asio::post(worker,
                [self = shared_from_this(), handler = std::move(handler_), body = std::move(parser_->get().body()),
                 is_compressed = is_compressed_, work = asio::make_work_guard(server_.io)]() mutable {
                  PendingResponse pending = self->handle_body(handler, body, is_compressed);
@@ -420,6 +428,7 @@ class HttpServer::Listener {
     asio::post(server_.io, [this] { stop(); });
     thread_.join();
     server_.small_bodies.join();
+    server_.medium_bodies.join();
     server_.large_bodies.join();
   }
 

@@ -57,7 +57,8 @@ struct HttpOptions {
 };
 
 /// HTTP/1.1 with keep-alive, on Boost.Beast. One thread serves every connection and never waits for any. Bodies are
-/// handled on two more: one for small bodies, and one for large ones, which therefore cannot delay the small.
+/// handled on three more, by size, so that none waits behind far larger ones, and the largest are handled one at a
+/// time.
 class HttpServer {
  public:
   /// Listens at once, or throws.

@@ -30,7 +30,7 @@ using testing::StartsWith;
 constexpr size_t kLargeBodyBytes = 100'000;
 constexpr HttpTimeouts kNoTimeouts{.head = 1h, .body = 1h, .write = 1h};
 const HttpOptions kHttpOptions{
-    .host = "127.0.0.1", .max_connections = 8, .max_body_bytes = 1 << 20, .timeouts = kNoTimeouts};
+    .host = "127.0.0.1", .max_connections = 8, .max_body_bytes = 4 << 20, .timeouts = kNoTimeouts};
 
 HttpResponse plain_refusal(const std::exception& error) {
   return {dynamic_cast<const ApiError&>(error).status, error.what()};
@@ -153,19 +153,21 @@ TEST(HttpServer, GivesANewcomerThePlaceOfAnIdleOrSlowClientButNotOfOneThatAwaits
 }
 
 TEST(HttpServer, ALargeBodyHoldsUpNoOtherRequest) {
+  constexpr size_t kHugeBodyBytes = 2'000'000;
   Queue<bool> entered;
   Queue<bool> released;
   const HttpServer server(kHttpOptions, echo_handlers([&](std::string_view body, const Wake& wake) {
-                            if (body.size() == kLargeBodyBytes) {
+                            if (body.size() == kHugeBodyBytes) {
                               entered.push(true);
                               EXPECT_TRUE(released.pop(2min));
                             }
                             return echo_body(body, wake);
                           }));
-  UniqueFd large = send_to(server, post_request(kLargeBodyBytes));
+  UniqueFd large = send_to(server, post_request(kHugeBodyBytes));
   ASSERT_TRUE(entered.pop(2min));
   EXPECT_THAT(response_to(server, "GET /health HTTP/1.0\r\n\r\n"), EndsWith("/health"));
   EXPECT_THAT(response_to(server, post_request(3)), EndsWith("aaa"));
+  EXPECT_THAT(response_to(server, post_request(kLargeBodyBytes)), StartsWith("HTTP/1.1 200"));
   released.push(true);
   EXPECT_THAT(test::read_to_end(std::move(large)), StartsWith("HTTP/1.1 200"));
 }
