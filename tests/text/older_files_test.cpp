@@ -58,11 +58,13 @@ TEST_F(OlderFiles, ATokenizerModelAloneMergesByScoreAndAddsBos) {
 TEST_F(OlderFiles, ATokenizerModelAloneIsSentencePieceInItsCorners) {
   // From id 7 on. No piece is "c" alone.
   folder.write("tokenizer.model", tiny_model() + piece("b", -9) + piece("ba", -4) + piece("ab", -4) + piece("bc", -5) +
-                                      piece("bb", -6, Unused) + piece("bbb", -7) + piece("a!", 0, UserDefined));
+                                      piece("bb", -6, Unused) + piece("bbb", -7) + piece("a!", 0, UserDefined) +
+                                      piece("d", 0, Unused));
   EXPECT_THAT(encode(" a"), ElementsAre(1, 5, 4)) << "a space in front does not stand for the prefix";
   EXPECT_THAT(encode("aaba"), ElementsAre(1, 4, 9, 6)) << "of equal scores the leftmost wins, whatever its id";
   EXPECT_THAT(encode("bccc"), ElementsAre(1, 5, 10, 0)) << "an unknown character may be part of a piece";
   EXPECT_THAT(encode("bbb bb"), ElementsAre(1, 5, 12, 5, 7, 7)) << "an unused piece is only a step";
+  EXPECT_THAT(encode("d"), ElementsAre(1, 5, 0)) << "an unused character is unknown";
   EXPECT_THAT(encode("a!a"), ElementsAre(1, 5, 13, 6)) << "a user-defined piece does not start a new text";
 }
 

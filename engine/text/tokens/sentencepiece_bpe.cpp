@@ -45,6 +45,7 @@ class SentencePieceBpe::Speller {
       emit(piece.substr(cut->second));
       return;
     }
+    if (entry != nullptr && entry->role == Role::Unused) entry = nullptr;  // A single character.
     const bool wants_bytes = entry == nullptr || avoided_.contains(entry->id);
     const bool in_bytes = wants_bytes && model_.byte_fallback_ && model_.spell_bytes(piece, tokens_);
     const bool unknown = entry == nullptr && !in_bytes;
