@@ -47,7 +47,7 @@ class Unit:
 @functools.cache
 def direct_includes(file: Path) -> list[Path]:
     candidates = (folder / name for name in INCLUDE.findall(file.read_text()) for folder in (file.parent, ROOT))
-    return [candidate.resolve() for candidate in candidates if candidate.is_file()]
+    return list(dict.fromkeys(candidate.resolve() for candidate in candidates if candidate.is_file()))
 
 
 @functools.cache
