@@ -11,8 +11,8 @@ phase Build cmake --build --preset test --parallel "$jobs"
 log=build/test/Testing/Temporary/LastTest.log
 rm -f "$log"
 status=0
-# Many tests start several ranks of their own.
-phase Tests ctest --preset test --parallel $(((jobs + 1) / 2)) "$@" || status=$?
+# Most suites spend their time waiting for graces and time-outs.
+phase Tests ctest --preset test --parallel $((jobs + 1)) "$@" || status=$?
 
 # ctest shows nothing of a suite that passed, not even the cases that it skipped.
 if [[ -f $log ]]; then
