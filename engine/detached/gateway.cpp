@@ -55,16 +55,16 @@ UniqueFd start_server() {
   return std::move(ends.near);
 }
 
-std::atomic<bool> terminated = false;
+std::atomic<bool> signalled = false;
 
 void serve() {
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, [](int /*number*/) { terminated = true; });
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, [](int /*number*/) { signalled = true; });
   ::fcntl(kOwnerDescriptor, F_SETFD, FD_CLOEXEC);
   const std::string id = fresh_job_id();
   log_crash_to(crash_log_of(id));
   run_job_server(
       id, UniqueFd(kOwnerDescriptor),
-      [](EventSink sink) { return start_supervised_controller(node_program(), std::move(sink)); }, terminated);
+      [](EventSink sink) { return start_supervised_controller(node_program(), std::move(sink)); }, signalled);
 }
 
 UniqueFd connect_to_job(const std::string& id) {
