@@ -59,8 +59,8 @@ def check_kernels(programs, _):
 
 
 def check_families(programs, _):
-    run_tests(programs, "test_model", "Each/*Family.*")
-    run_tests(programs, "test_runtime", "Speculation*:Exactness*:Resume*")
+    run_tests(programs, "test_model", "Each/*Family.*:Families.*:*TiedHead*")
+    run_tests(programs, "test_runtime", "Speculation*:Exactness*:Resume*:ModelSettings*:Stops*:PaddedHead*")
     done = programs.run(programs.build / "bin/lockstep", "selftest", "--device", "cuda")
     programs.expect(done.returncode == 0, f"selftest: {(done.stdout + done.stderr)[-200:]!r}")
 
@@ -252,6 +252,8 @@ PARTS = {
     "hosts": hosts.check_hosts,
     "memory": loads.check_memory,
     "serving": loads.check_serving,
+    "throughput": loads.check_throughput,
+    "neighbours": loads.check_neighbours,
     "decode": speed.check_decode,
     "prefill": speed.check_prefill,
     "steps": speed.check_steps,
@@ -265,7 +267,7 @@ PARTS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(PARTS)} (default: all)")
-    parser.add_argument("--build", type=Path, default=Path("build/test"), help="a build folder, or pack.sh's, unpacked")
+    parser.add_argument("--build", type=Path, default=Path("build/gpu"), help="a build folder, or pack.sh's, unpacked")
     parser.add_argument("--trained", type=Path, help="a trained model's folder, or a file from small_copy.py")
     options = parser.parse_args()
     parts = options.parts or [name for name in PARTS if name != "trained" or options.trained]

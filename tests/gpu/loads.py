@@ -1,16 +1,22 @@
 """Full-size models with random weights: their memory, their speed, and how serving feels."""
 
+import contextlib
 import itertools
 import json
 import random
+import shutil
 import statistics
 import subprocess
+import sys
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pynvml
 from programs import as_prompts
+
+TESTS = Path(__file__).resolve().parents[1]
 
 
 def random_ids(count, seed):
@@ -60,14 +66,18 @@ def check_memory(programs, _):
         programs.expect(abs(peak / planned - 1) <= 0.03 and peak < 24e9, f"memory of {name} {options}: {figures}")
 
 
-def token_times(url, prompt, new_tokens):
-    """When the request was sent, and when each of its tokens came."""
-    body = {"prompt": prompt, "max_tokens": new_tokens, "temperature": 0, "stream": True, "logprobs": 0}
+def complete(url, body):
     request = urllib.request.Request(
         f"{url}/v1/completions", json.dumps(body).encode(), {"Content-Type": "application/json"}
     )
+    return urllib.request.urlopen(request, timeout=120)
+
+
+def token_times(url, prompt, new_tokens):
+    """When the request was sent, and when each of its tokens came."""
+    body = {"prompt": prompt, "max_tokens": new_tokens, "temperature": 0, "stream": True, "logprobs": 0}
     times = [time.perf_counter()]
-    with urllib.request.urlopen(request, timeout=60) as reply:
+    with complete(url, body) as reply:
         return times + [time.perf_counter() for line in reply if line.startswith(b"data: {")]
 
 
@@ -76,28 +86,73 @@ def first_token_time(url, prompt):
     return answered - sent
 
 
-def check_serving(programs, _):
-    job = ("--model", programs.scratch / "llama-8b", "--random-weights", "--device", "cuda")
+@contextlib.contextmanager
+def serve(programs, *options):
+    """The URL of a server of the 8B shape."""
+    job = ("--model", programs.scratch / "llama-8b", "--random-weights", "--device", "cuda", *map(str, options))
     command = [programs.build / "bin/lockstep", "serve", "--port", "0", "--json", *job]
     with subprocess.Popen(command, env=programs.environment(), stdout=subprocess.PIPE) as server:
         try:
-            url = json.loads(server.stdout.readline())["url"]
-            token_times(url, random_ids(3000, 0), 4)
-            cold, warm = (
-                statistics.median(first_token_time(url, random_ids(4000, n) + random_ids(20, tail)) for n in (1, 2, 3))
-                for tail in (5, 6)
-            )
-            programs.expect(
-                cold >= 5 * warm, f"first token: {cold * 1e3:.0f} ms, or {warm * 1e3:.0f} ms with 4,000 cached"
-            )
-
-            with ThreadPoolExecutor(4) as pool:
-                streams = [pool.submit(token_times, url, random_ids(50, 10 + i), 300) for i in range(4)]
-                time.sleep(0.5)
-                sent, answered, *_ = token_times(url, random_ids(8000, 4), 1)
-            gaps = [pair for stream in streams for pair in itertools.pairwise(stream.result()[1:])]
-            pause = max(end - start for start, end in gaps if end > sent and start < answered)
-            figures = f"{pause * 1e3:.0f} ms, while 8,000 tokens are read in {(answered - sent) * 1e3:.0f} ms"
-            programs.expect(pause <= 0.05, f"longest pause of 4 streams: {figures}")
+            yield json.loads(server.stdout.readline())["url"]
         finally:
             server.terminate()
+
+
+def check_serving(programs, _):
+    with serve(programs) as url:
+        token_times(url, random_ids(3000, 0), 4)
+        cold, warm = (
+            statistics.median(first_token_time(url, random_ids(4000, n) + random_ids(20, tail)) for n in (1, 2, 3))
+            for tail in (5, 6)
+        )
+        programs.expect(cold >= 5 * warm, f"first token: {cold * 1e3:.0f} ms, or {warm * 1e3:.0f} ms with 4,000 cached")
+
+        with ThreadPoolExecutor(4) as pool:
+            streams = [pool.submit(token_times, url, random_ids(50, 10 + i), 300) for i in range(4)]
+            time.sleep(0.5)
+            sent, answered, *_ = token_times(url, random_ids(8000, 4), 1)
+        gaps = [pair for stream in streams for pair in itertools.pairwise(stream.result()[1:])]
+        pause = max(end - start for start, end in gaps if end > sent and start < answered)
+        figures = f"{pause * 1e3:.0f} ms, while 8,000 tokens are read in {(answered - sent) * 1e3:.0f} ms"
+        programs.expect(pause <= 0.05, f"longest pause of 4 streams: {figures}")
+
+
+def serving_job(url, requests, seed):
+    """Tokens out a second, with all requests sent at once. Their lengths are the same for every seed."""
+    lengths = random.Random(1)
+    bodies = [
+        {
+            "prompt": random_ids(lengths.randint(800, 1200), seed * requests + index),
+            "max_tokens": lengths.randint(150, 250),
+        }
+        for index in range(requests)
+    ]
+
+    def tokens_out(body):
+        with complete(url, body | {"temperature": 0, "ignore_eos": True}) as reply:
+            return json.load(reply)["usage"]["completion_tokens"]
+
+    start = time.perf_counter()
+    with ThreadPoolExecutor(requests) as pool:
+        return sum(pool.map(tokens_out, bodies)) / (time.perf_counter() - start)
+
+
+def check_throughput(programs, _):
+    def speed(*options):
+        with serve(programs, *options) as url:
+            serving_job(url, 8, seed=1000)
+            return serving_job(url, 512, seed=1)
+
+    default = speed()
+    by_hand = speed("--tune-for", "latency", "--context", 8192, "--kv-tokens", 440_000, "--max-sequences", 512)
+    figures = f"{default:,.0f} tokens/s with no options, {by_hand:,.0f} with sizes set by hand"
+    programs.expect(default >= by_hand, f"512 requests at once: {figures}")
+
+
+def check_neighbours(programs, _):
+    model = shutil.copytree(programs.scratch / "llama-8b", programs.scratch / "llama-8b-with-text")
+    for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
+        shutil.copy(TESTS / "fixtures/llama" / name, model)
+    benchmark = (TESTS / "benchmarks/noisy_neighbours.py", "--seconds", 3, programs.build / "bin/lockstep", model)
+    done = programs.run(sys.executable, *benchmark, "--random-weights", "--context", 8192)
+    programs.expect(done.returncode == 0, f"beside the largest calls:\n{done.stdout}{done.stderr[-1000:]}")
