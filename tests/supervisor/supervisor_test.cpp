@@ -174,6 +174,7 @@ TEST_F(Supervision, ARequestThatCrashesRanksFailsAloneAtItsSecondCrash) {
   supervisor->send(RequestGroup{{{8, "poison"}, {9, "behind it"}}});
   sent<RequestGroup>();
   lose_rank(3);
+  events.await<JobRestarting>();
   supervisor->send(Request{10, "later"});
   become_ready();
   for (const RequestId request : {CrashTrial::kCanary, RequestId{7}}) pass_trial(request);
