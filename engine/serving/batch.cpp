@@ -211,7 +211,7 @@ void BatchRun::enrol_all(std::vector<BatchRecord> records) {
       record_failure(record, error.what());
     }
   }
-  std::ranges::stable_sort(order, {}, [](const auto& entry) { return entry.first.standing; });
+  std::ranges::sort(order, {}, [](const auto& entry) { return std::pair(entry.first.standing, entry.second); });
   for (const auto& [found, record] : order) enrol(std::move(*record), found);
 }
 

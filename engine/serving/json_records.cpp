@@ -43,7 +43,7 @@ struct ValueText {
 /// Removes the first token or, if that is an opening bracket, all up to its partner.
 ValueText take_value(std::string_view& text) {
   skip_blanks(text);
-  const char* begin = text.data();
+  const auto begin = text.begin();
   int depth = 0;
   int levels = 0;
   do {
@@ -51,7 +51,7 @@ ValueText take_value(std::string_view& text) {
     if (token == "{" || token == "[") levels = std::max(levels, ++depth);
     if (token == "}" || token == "]") --depth;
   } while (depth > 0 && !text.empty());
-  return {{begin, text.data()}, levels};
+  return {{begin, text.begin()}, levels};
 }
 
 /// The parser's error, if there is one. Python's words for missing numbers pass.
@@ -146,10 +146,10 @@ std::optional<std::string> read_values(std::string_view text, const BatchLimits&
                                        std::vector<JsonRecord>& records) {
   RecordCount count(limits);
   int64_t line = 1;
-  const char* counted = text.data();
+  auto counted = text.begin();
   for (skip_to_value(text); !text.empty();) {
-    line += std::count(counted, text.data(), '\n');
-    counted = text.data();
+    line += std::count(counted, text.begin(), '\n');
+    counted = text.begin();
     const ValueText value = take_value(text);
     if (const std::optional<std::string> error = syntax_error_of(value.text)) {
       return line > 1 ? fmt::format("counting from line {}, {}", line, *error) : *error;

@@ -34,7 +34,7 @@ MAX_BODY = 4 << 20
 MAX_PROMPTS = 2048
 MIB = 1 << 20
 TIMEOUT = 600  # seconds
-WORDS = "the of and to in is that it was for on are as with his they at be this from have or by one had not".split()
+WORDS = ("the", "of", "and", "to", "in", "is", "that", "it", "was", "for", "on", "are", "as", "with", "they", "from")
 
 
 @dataclass

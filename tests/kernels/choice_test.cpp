@@ -90,7 +90,7 @@ TEST_P(Choosing, FindsTheTopLogitsOfARowWithoutItsPadding) {
     for (size_t index = 0; index < rows.size(); ++index) {
       std::vector<ChosenToken> sorted;
       for (int token = 0; token < view.columns; ++token) sorted.push_back({token, logits.at(rows[index], token)});
-      std::ranges::stable_sort(sorted, std::greater{}, &ChosenToken::logit);
+      std::ranges::sort(sorted, {}, [](ChosenToken each) { return std::pair(-each.logit, each.token); });
       sorted.resize(std::min(count, view.columns));
       EXPECT_EQ(tops[index], sorted) << "row " << rows[index];
     }
