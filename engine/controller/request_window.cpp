@@ -14,8 +14,7 @@ constexpr int64_t kWaitingSequenceBytes = 1024;
 }  // namespace
 
 RequestWindow::Size RequestWindow::size_of(const Request& request, int context) {
-  int64_t settings = std::ssize(request.options.logit_bias) * int64_t{sizeof(TokenBias)};
-  for (const std::string& stop : request.options.stop) settings += std::ssize(stop);
+  auto settings = static_cast<int64_t>(option_bytes(request.options));
   for (const BegunSequence& begun : request.begun) settings += std::ssize(begun.answer) * int64_t{sizeof(AnswerToken)};
   const auto prompt = static_cast<int64_t>(prompt_bytes(request.prompt));
   // A byte of text makes at most a token, which is kept in the prompt and among those to penalise. A byte of a stop

@@ -22,6 +22,12 @@ void check(std::optional<T> value, std::string_view option, std::string_view exp
   if (value && !accepts(*value)) throw bad_input("{} must be {}, not {}.", option, expected, *value);
 }
 
+size_t stop_bytes(const GenerationOptions& options) {
+  size_t bytes = 0;
+  for (const std::string& stop : options.stop) bytes += stop.size();
+  return bytes;
+}
+
 }  // namespace
 
 void validate(const GenerationOptions& options) {
@@ -49,9 +55,8 @@ void validate(const GenerationOptions& options) {
   }
   if (options.stop.size() > kMaxStopStrings) throw bad_input("A request may have {} stop strings.", kMaxStopStrings);
   if (std::ranges::any_of(options.stop, &std::string::empty)) throw bad_input("A stop string cannot be empty.");
-  size_t stop_bytes = 0;
-  for (const std::string& stop : options.stop) stop_bytes += stop.size();
-  if (stop_bytes > kMaxStopBytes) throw bad_input("A request's stop strings may take {}.", format_bytes(kMaxStopBytes));
+  if (stop_bytes(options) > kMaxStopBytes)
+    throw bad_input("A request's stop strings may take {}.", format_bytes(kMaxStopBytes));
   if (options.logit_bias.size() > kMaxBiases) throw bad_input("A request may bias {} tokens.", kMaxBiases);
 }
 
@@ -68,6 +73,10 @@ size_t prompt_bytes(const Prompt& prompt) {
     return bytes;
   };
   return std::visit(Overloaded{of_messages, [](const auto& items) { return std::span(items).size_bytes(); }}, prompt);
+}
+
+size_t option_bytes(const GenerationOptions& options) {
+  return stop_bytes(options) + std::span(options.logit_bias).size_bytes();
 }
 
 void check_prompt_size(const Prompt& prompt, int context) {

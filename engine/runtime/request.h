@@ -96,6 +96,9 @@ std::vector<BegunSequence> sequences_of(const Request& request);
 
 size_t prompt_bytes(const Prompt& prompt);
 
+/// Of the stop strings and biases.
+size_t option_bytes(const GenerationOptions& options);
+
 /// Refuses, without encoding it, a prompt that is too large for this context.
 void check_prompt_size(const Prompt& prompt, int context);
 

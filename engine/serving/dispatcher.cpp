@@ -26,9 +26,7 @@ ApiError to_api_error(const RequestFailed& failed) {
 
 /// What the work's requests take in memory. Each has a copy of the options.
 size_t request_bytes(const Work& work) {
-  size_t option_bytes = std::span(work.options.logit_bias).size_bytes();
-  for (const std::string& stop : work.options.stop) option_bytes += stop.size();
-  size_t bytes = work.prompts.size() * option_bytes;
+  size_t bytes = work.prompts.size() * option_bytes(work.options);
   for (const Prompt& prompt : work.prompts) bytes += prompt_bytes(prompt);
   return bytes;
 }

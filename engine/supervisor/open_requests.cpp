@@ -33,8 +33,13 @@ void OpenRequests::add(Request request) {
 }
 
 RequestGroup OpenRequests::take_unsent() {
+  constexpr size_t kMostGroupBytes = size_t{2} << 20;
   RequestGroup group;
-  while (!unsent_.empty()) group.requests.push_back(take_first_unsent());
+  for (size_t bytes = 0; !unsent_.empty() && bytes < kMostGroupBytes;) {
+    const Request& request = group.requests.emplace_back(take_first_unsent());
+    // An audit's requests must all start together.
+    if (!request.tracing) bytes += prompt_bytes(request.prompt) + option_bytes(request.options);
+  }
   return group;
 }
 

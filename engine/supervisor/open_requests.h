@@ -23,8 +23,10 @@ class OpenRequests {
   /// Gives the request a seed if it has none. One that cannot be kept is answered as failed.
   void add(Request request);
 
-  /// The requests that the job does not have, in the order of their arrival, each from its last token.
+  /// The requests that the job does not have, in the order of their arrival, each from its last token. Copying them
+  /// holds up every stream, so a few megabytes come at a time.
   RequestGroup take_unsent();
+  bool has_unsent() const { return !unsent_.empty(); }
 
   /// The first of them, if an earlier job has lost it.
   std::optional<Request> take_orphan();

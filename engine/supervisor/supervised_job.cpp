@@ -51,8 +51,11 @@ void SupervisedJob::hear(Input input) {
     waiting_.emplace_back(std::in_place_type<Input>, std::move(input));
   } else if (event != nullptr) {
     handle(std::move(*event));
+  } else if (const auto* rehearsed = std::get_if<Rehearsed>(&input)) {
+    conclude_rehearsal(rehearsed->end);
   } else {
-    conclude_rehearsal(std::get<Rehearsed>(input).end);
+    expects_send_more_ = false;
+    if (requests_.has_unsent()) dispatch();
   }
 }
 
@@ -123,15 +126,18 @@ void SupervisedJob::dispatch() {
     }
     trial.finish();
   }
+  if (expects_send_more_) return;
   services_.inner.send(requests_.take_unsent());
+  expects_send_more_ = requests_.has_unsent();
+  if (expects_send_more_) services_.post(SendMore{});
 }
 
 template <typename Report>
-void SupervisedJob::accept(Report report) {
+void SupervisedJob::accept(Report&& report) {
   // What a job still says of requests that it has lost will be said again by the next.
   if (holds_requests_) return;
   const RequestId request = report.request;
-  requests_.accept(std::move(report));
+  requests_.accept(std::forward<Report>(report));
   if (policy_ && policy_->trial().note_progress(request)) dispatch();
 }
 

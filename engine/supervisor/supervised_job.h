@@ -26,7 +26,9 @@ class SupervisedJob {
   struct Rehearsed {
     JobEnded end;
   };
-  using Input = std::variant<Event, Recorded, Rehearsed>;
+  /// More requests wait to be sent, after whatever has come meanwhile.
+  struct SendMore {};
+  using Input = std::variant<Event, Recorded, Rehearsed, SendMore>;
 
   struct Services {
     Controller& inner;
@@ -63,7 +65,7 @@ class SupervisedJob {
   void submit(RequestGroup group);
   void dispatch();
   template <typename Report>
-  void accept(Report report);
+  void accept(Report&& report);
   void adopt(JobPlanned planned);
   void resume(JobReady ready);
   void record(VerdictChanged change);
@@ -93,6 +95,7 @@ class SupervisedJob {
   IncidentKeeper incidents_;
   OpenRequests requests_;
   Phase phase_ = Phase::Launching;
+  bool expects_send_more_ = false;
   bool holds_requests_ = false;  ///< The inner job has none of them, and gets none.
 
   std::optional<RecoveryPolicy> policy_;  ///< From the first plan on, as are the next three.

@@ -106,6 +106,18 @@ class Supervision : public testing::Test {
       });
 };
 
+TEST_F(Supervision, ALargeGroupOfRequestsGoesOnInPartsAndInOrder) {
+  launch();
+  RequestGroup group;
+  for (RequestId id = 100; id < 110; ++id) group.requests.push_back({id, std::string(size_t{1} << 20, 'x')});
+  supervisor->send(std::move(group));
+  for (RequestId next = 100; next < 110;) {
+    const RequestGroup part = sent<RequestGroup>([](const auto& each) { return !each.requests.empty(); });
+    ASSERT_EQ(part.requests.size(), 2);
+    for (const Request& request : part.requests) EXPECT_EQ(request.id, next++);
+  }
+}
+
 TEST_F(Supervision, KeepsRequestsThroughACrashForARestartByHand) {
   launch();
   lose_rank(3);
