@@ -35,7 +35,7 @@ std::string cache_reason(const PlanInput& input, const JobPlan& plan, const Capa
   if (input.options.kv_tokens) return "as given";
   if (plan.kv_tokens < goal.kv_tokens && !plan.misfit) {
     const RankPlan& rank = tightest_rank(plan);
-    const std::string all = "all that fits rank " + describe_rank(rank);
+    std::string all = "all that fits rank " + describe_rank(rank);
     const bool has_margin = plan.kv_tokens > input.wanted.kv_tokens && !input.options.fills_memory;
     if (!has_margin) return all;
     return fmt::format("{}, with {} left free", all,

@@ -9,4 +9,4 @@ lockstep_library(serving
   PRIVATE lockstep::checkpoint lockstep::cluster lockstep::text OpenSSL::Crypto Boost::headers ZLIB::ZLIB PkgConfig::XxHash)
 
 # Beast 1.74 asserts on a valid chunked body that is cut at an unlucky byte, which would let a client end the process.
-lockstep_compile_alone(http_server.cpp -DBOOST_DISABLE_ASSERTS)
+lockstep_compile_alone(http_server.cpp -DBOOST_DISABLE_ASSERTS -DBOOST_ASIO_NO_DEPRECATED)
