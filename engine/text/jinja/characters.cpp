@@ -39,7 +39,8 @@ std::u32string lowered(char32_t code, bool ends_word) {
 /// A letter without a capital of its own, such as ß, takes those of the letters that it folds into.
 std::u32string raised(char32_t code, bool first_only) {
   std::u32string parts = folded(code);
-  if (parts.size() == 1 || in_categories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LU)) parts = {code};
+  if (parts.size() == 1 || in_categories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LU))
+    parts = std::u32string(1, code);
   for (size_t i = 0; i < (first_only ? 1 : parts.size()); ++i) parts[i] = simple_upper(parts[i]);
   return parts;
 }
