@@ -47,12 +47,12 @@ def takes(command, option):
 
 @functools.cache
 def tiny_model():
-    """It answers with 8 tokens and never sooner, so that every drill is reached."""
+    """It never ends an answer by itself, so that every drill is reached."""
     folder = CLUSTER / "model"
     shutil.copytree(ROOT / "tests/fixtures/llama", folder)
     config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"eos_token_id": None}))
-    (folder / "generation_config.json").write_text(json.dumps({"max_new_tokens": 8}))
+    settings = {"max_new_tokens": 8, "suppress_tokens": [config["eos_token_id"]]}
+    (folder / "generation_config.json").write_text(json.dumps(settings))
     for name in HUB_MODELS:
         cached = CLUSTER / "huggingface/hub" / ("models--" + name.replace("/", "--"))
         shutil.copytree(folder, cached / "snapshots" / ("a" * 40))

@@ -107,7 +107,7 @@ def two_hosts(stage):
             f"{family}: two hosts of two ranks finish all 12 files, 128 tokens each, with the answers of one rank",
         )
 
-    drill = ("--inject", "rank=3,step=3,site=layer.3.mlp.output,fault=stall", "--stall-grace", 0)
+    drill = ("--inject", "rank=3,step=3,site=layer.3.mlp.output,fault=stall", "--stall-grace", 0, "--no-recover")
     folders = ("--input", prompts, "--output", stage.scratch / "stalled")
     verdict = stage.run("batch", FIXTURES / "llama", *folders, *stage.hosts(2, 2), *drill, exit_code=3)[-1]["verdict"]
     named = [verdict[key] for key in ("kind", "ranks", "step", "site")] == ["stalled", [3], 3, "layer.3.mlp.output"]

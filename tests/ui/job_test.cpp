@@ -18,8 +18,8 @@
 namespace lockstep::test {
 namespace {
 
-/// Puts the tiny Llama in a Hugging Face cache as tiny/llama. It gets a long context and loses its end token, so that
-/// a reply can last for as long as the test needs it to.
+/// Puts the tiny Llama in a Hugging Face cache as tiny/llama. It gets a long context and never chooses its end token,
+/// so that a reply can last for as long as the test needs it to.
 std::map<std::string, std::string> offline_hub(const TempFolder& home) {
   const std::string commit(40, 'a');
   const std::string model = "hub/models--tiny--llama/";
@@ -28,7 +28,7 @@ std::map<std::string, std::string> offline_hub(const TempFolder& home) {
     home.write(model + "snapshots/" + commit + "/" + file, read_file(fixture("llama") / file));
   }
   QJsonObject config = QJsonDocument::fromJson(read_file(fixture("llama/config.json")).c_str()).object();
-  config.remove("eos_token_id");
+  config["suppress_tokens"] = config["eos_token_id"];
   config["max_position_embeddings"] = 1 << 16;
   home.write(model + "snapshots/" + commit + "/config.json", QJsonDocument(config).toJson().toStdString());
   return {{"HF_HOME", home.path()}, {"HF_HUB_OFFLINE", "1"}};
