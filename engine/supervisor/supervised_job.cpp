@@ -240,9 +240,8 @@ void SupervisedJob::conclude_rehearsal(const JobEnded& end) {
 void SupervisedJob::restart_as_told(const RestartJob& order) {
   const bool can_restart = is_running() || !is_launched();
   if (order_.goal != LaunchGoal::Run || !order_.restartable || !policy_ || !can_restart) return;
-  Suspects suspects = fault_ ? std::exchange(suspects_, {}) : Suspects{};
-  policy_->restart_by_hand(order.without_suspects ? std::optional(std::move(suspects)) : std::nullopt,
-                           steady_seconds());
+  const Suspects suspects = fault_ ? std::exchange(suspects_, {}) : Suspects{};
+  policy_->restart_by_hand(order.without_suspects ? std::optional(suspects) : std::nullopt, steady_seconds());
   restart(policy_->attempts(), "", order.drill);
 }
 

@@ -7,7 +7,7 @@
 namespace lockstep::cuda {
 namespace {
 
-constexpr int kRounds = 10;
+constexpr int kCopyRounds = 10;
 
 int64_t borrowed_bytes(size_t wanted) {
   size_t free_bytes = 0;
@@ -18,7 +18,7 @@ int64_t borrowed_bytes(size_t wanted) {
 
 double bytes_per_second(Stream& stream, const void* source, int64_t bytes) {
   const DeviceMemory<> target = allocate_device_bytes(bytes);
-  return static_cast<double>(bytes) / stream.best_seconds(kRounds, [&] {
+  return static_cast<double>(bytes) / stream.best_seconds(kCopyRounds, [&] {
     check(cudaMemcpyAsync(target.get(), source, bytes, cudaMemcpyDefault, stream.for_other_work()), "copy memory");
   });
 }
