@@ -59,7 +59,6 @@ std::string sequences_reason(const PlanInput& input, const JobPlan& plan, const 
 std::string step_reason(const PlanInput& input, const JobPlan& plan) {
   if (input.options.step_tokens) return "as given";
   if (plan.step_tokens == plan.max_sequences) return "one for each sequence";
-  if (plan.step_tokens > input.wanted.step_tokens) return "room for long prompts beside a full batch";
   if (plan.step_tokens == input.wanted.kv_tokens) return "as many as the KV cache holds";
   return "enough to read prompts at full speed";
 }

@@ -15,9 +15,8 @@ constexpr int kLatencySequences = 64;
 constexpr int kGpuStepTokens = 2048;
 constexpr int kCpuStepTokens = 256;
 
-// A CPU is bound by arithmetic already in the steps above. A GPU gains up to these.
+// A CPU is bound by arithmetic already in the steps above. A GPU gains from more sequences, but not from longer steps.
 constexpr int kThroughputSequences = 512;
-constexpr int kThroughputStepTokens = 4096;
 
 int sequences_within_step(int sequences, const PlanOptions& options) {
   return options.max_sequences.value_or(std::min(sequences, options.step_tokens.value_or(sequences)));
@@ -64,10 +63,7 @@ Capacity raised_sizes(const ModelConfig& config, const PlanOptions& options, con
   const int requests = load_tokens / std::min(kShortRequestTokens, plan.context) / static_cast<int>(plan.stages.size());
   const int sequences = std::min(requests / kLatencySequences * kLatencySequences, kThroughputSequences);
   sizes.sequences = std::max(plan.max_sequences, sequences_within_step(sequences, options));
-  if (!options.step_tokens) {
-    sizes.step_tokens =
-        std::max({plan.step_tokens, sizes.sequences, load_tokens > kLatencyTokens ? kThroughputStepTokens : 0});
-  }
+  if (!options.step_tokens) sizes.step_tokens = std::max(plan.step_tokens, sizes.sequences);
   return sizes;
 }
 

@@ -43,7 +43,7 @@ TEST(Latency, TakesUpTo32768TokensHoweverMuchIsFree) {
 
 TEST(Throughput, FillsALargeCardUpToAMargin) {
   const JobPlan plan = plan_on_device(test::kLlama8B, card_of(78), {.tune_for = Tuning::Throughput});
-  EXPECT_EQ(std::tuple(plan.context, plan.max_sequences, plan.step_tokens), std::tuple(131072, 512, 4096));
+  EXPECT_EQ(std::tuple(plan.context, plan.max_sequences, plan.step_tokens), std::tuple(131072, 512, 2048));
   EXPECT_GT(plan.kv_tokens, 440'000);
   EXPECT_NEAR(spare_bytes(plan), 78.0 * kGiB / 32, 4e6);
   EXPECT_THAT(plan.reasons.kv_tokens, HasSubstr("with 2.4 GiB left free"));
