@@ -40,8 +40,10 @@ function(lockstep_benchmark name)
   add_dependencies(benchmarks ${name})
 endfunction()
 
-foreach(folder base backend checkpoint text model plan runtime protocol agent diagnosis cluster controller kernels cli
-               supervisor audit serving detached manual gpu fuzz package)
+foreach(folder
+    base inference/backend inference/checkpoint inference/text inference/model inference/planner inference/runtime
+    cluster/protocol cluster/agent cluster diagnosis/verdicts diagnosis/audit job/launch job/recovery job/daemon
+    serving kernels cli manual gpu fuzz package)
   add_subdirectory(${folder})
 endforeach()
 if(LOCKSTEP_CONSOLE)

@@ -10,29 +10,38 @@ add_compile_options($<$<CONFIG:Release>:-O1>)
 lockstep_headers(ui HEADERS ${LOCKSTEP_QT_HEADERS} LIBRARIES Qt6::Widgets Qt6::Charts)
 
 # Headers are listed only where they declare signals, for moc.
-lockstep_library(ui
+lockstep_library(ui BY_FOLDER
   SOURCES
-    storage/documents.cpp storage/rescue.cpp storage/worker.cpp
-    models/audit.cpp models/audit.h models/casebook.cpp models/casebook.h models/cluster.cpp models/cluster.h
-    models/controller_link.cpp models/controller_link.h models/conversation.cpp models/conversation.h
-    models/conversation_data.cpp models/errand.cpp models/errand.h models/fields.cpp models/history.cpp models/history.h
-    models/host_models.cpp models/hostfile_document.cpp models/hostfile_document.h models/hostfile_edits.cpp
-    models/job.cpp models/job.h models/job_fields.cpp models/log_model.cpp models/memory_use.cpp models/plan_preview.cpp
-    models/plan_preview.h models/rank_model.cpp models/sampling_fields.cpp models/selection.h models/services.cpp
-    models/session.cpp models/session.h models/standing.cpp models/timeline.cpp models/token_model.cpp
-    models/turn_tree.cpp models/wording.cpp
-    widgets/controls.cpp widgets/dialogs.cpp widgets/evidence_view.cpp widgets/field_form.cpp widgets/field_form.h
-    widgets/hostfile_editor.cpp widgets/legend.cpp widgets/login_questions.cpp widgets/markdown.cpp widgets/painting.cpp
-    widgets/picker.cpp widgets/plan_picture.cpp widgets/rank_views.cpp widgets/text_fields.cpp widgets/theme.cpp
-    widgets/interruption.cpp widgets/plan_sizes.cpp widgets/time_chart.cpp widgets/timeline_view.cpp widgets/transcript.cpp
-    pages/api_card.cpp pages/batch_card.cpp pages/cluster_page.cpp pages/composer.cpp pages/diagnose_page.cpp
-    pages/host_card.cpp pages/hostfile_card.cpp pages/job_commands.cpp pages/job_form.cpp pages/job_form.h
-    pages/launch_page.cpp pages/log_view.cpp pages/model_browser.cpp pages/monitor_page.cpp pages/monitor_panel.cpp
-    pages/playground_page.cpp pages/timeline_panel.cpp pages/token_dialog.cpp pages/welcome_page.cpp
     help/manual.cpp help/manual_view.cpp help/manual_window.cpp
+    item_models/host_models.cpp item_models/incident_list.cpp item_models/incident_list.h item_models/log_model.cpp
+    item_models/rank_model.cpp item_models/standing.cpp item_models/token_model.cpp
+    pages/job_commands.cpp
+    pages/cluster/cluster_page.cpp pages/cluster/host_card.cpp pages/cluster/hostfile_card.cpp
+    pages/diagnose/diagnose_page.cpp
+    pages/launch/job_form.cpp pages/launch/job_form.h pages/launch/launch_page.cpp pages/launch/model_browser.cpp
+    pages/monitor/log_view.cpp pages/monitor/monitor_page.cpp pages/monitor/timeline_panel.cpp
+    pages/playground/composer.cpp pages/playground/monitor_panel.cpp pages/playground/playground_page.cpp
+    pages/playground/token_dialog.cpp
+    pages/serving/api_card.cpp pages/serving/batch_card.cpp
+    pages/welcome/welcome_page.cpp
+    state/selection.h state/session.cpp state/session.h state/wording.cpp
+    state/chat/conversation.cpp state/chat/conversation.h state/chat/conversation_data.cpp state/chat/turn_tree.cpp
+    state/cluster/cluster.cpp state/cluster/cluster.h state/cluster/host_query.cpp state/cluster/host_query.h
+    state/cluster/hostfile_document.cpp state/cluster/hostfile_document.h state/cluster/hostfile_edits.cpp
+    state/fields/fields.cpp state/fields/job_fields.cpp state/fields/sampling_fields.cpp
+    state/job/audit.cpp state/job/audit.h state/job/controller_link.cpp state/job/controller_link.h
+    state/job/history.cpp state/job/history.h state/job/job.cpp state/job/job.h state/job/memory_use.cpp
+    state/job/plan_preview.cpp state/job/plan_preview.h state/job/services.cpp state/job/timeline.cpp
+    storage/documents.cpp storage/rescue.cpp storage/worker.cpp
+    widgets/controls.cpp widgets/dialogs.cpp widgets/field_form.cpp widgets/field_form.h widgets/interruption.cpp
+    widgets/login_questions.cpp widgets/painting.cpp widgets/picker.cpp widgets/theme.cpp
+    widgets/charts/legend.cpp widgets/charts/plan_picture.cpp widgets/charts/plan_sizes.cpp
+    widgets/charts/rank_views.cpp widgets/charts/time_chart.cpp widgets/charts/timeline_view.cpp
+    widgets/text/evidence_view.cpp widgets/text/hostfile_editor.cpp widgets/text/markdown.cpp
+    widgets/text/text_fields.cpp widgets/text/transcript.cpp
     window/held_documents.cpp window/help_commands.cpp window/main_window.cpp window/verdict_banner.cpp
     window/view_commands.cpp
     ${PROJECT_SOURCE_DIR}/resources/console.qrc ${CMAKE_CURRENT_BINARY_DIR}/manual.qrc
-  PUBLIC lockstep::detached Qt6::Widgets Qt6::Charts
-  PRIVATE lockstep::audit lockstep::checkpoint lockstep::supervisor)
+  PUBLIC lockstep::daemon Qt6::Widgets Qt6::Charts
+  PRIVATE lockstep::audit lockstep::hub lockstep::supervisor)
 set_target_properties(lockstep_ui PROPERTIES AUTOMOC ON AUTORCC ON)

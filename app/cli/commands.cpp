@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "engine/detached/gateway.h"
+#include "engine/job/daemon/gateway.h"
 
 namespace lockstep::cli {
 

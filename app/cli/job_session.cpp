@@ -4,10 +4,10 @@
 #include <cmath>
 #include <utility>
 
-#include "app/cli/cluster/host_dialogue.h"
 #include "app/cli/commands.h"
-#include "app/cli/terminal.h"
-#include "app/cli/text_format.h"
+#include "app/cli/terminal/host_dialogue.h"
+#include "app/cli/terminal/terminal.h"
+#include "app/cli/terminal/text_format.h"
 #include "app/options/job_arguments.h"
 #include "engine/base/overloaded.h"
 #include "engine/base/units.h"

@@ -8,11 +8,11 @@
 #include <set>
 #include <string>
 
-#include "app/cli/interrupts.h"
+#include "app/cli/terminal/interrupts.h"
 #include "app/options/command_line.h"
 #include "engine/base/queue.h"
-#include "engine/supervisor/stall_clock.h"
-#include "engine/supervisor/supervisor.h"
+#include "engine/job/recovery/stall_clock.h"
+#include "engine/job/recovery/supervisor.h"
 
 namespace lockstep::cli {
 

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "app/cli/commands.h"
-#include "app/cli/interrupts.h"
 #include "app/cli/job_session.h"
-#include "app/cli/json_format.h"
-#include "app/cli/terminal.h"
+#include "app/cli/terminal/interrupts.h"
+#include "app/cli/terminal/json_format.h"
+#include "app/cli/terminal/terminal.h"
 
 namespace lockstep::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "app/options/command_line.h"
-#include "engine/runtime/request.h"
+#include "engine/api/request.h"
 
 namespace lockstep::cli {
 

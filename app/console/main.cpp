@@ -7,9 +7,9 @@
 #include "app/console/desktop.h"
 #include "app/options/console_arguments.h"
 #include "app/options/output.h"
-#include "ui/models/session.h"
-#include "ui/models/text.h"
-#include "ui/models/wording.h"
+#include "ui/state/session.h"
+#include "ui/state/text.h"
+#include "ui/state/wording.h"
 #include "ui/window/main_window.h"
 
 namespace lockstep {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "app/options/command_line.h"
-#include "engine/controller/job_options.h"
+#include "engine/job/job_options.h"
 
 namespace lockstep {
 

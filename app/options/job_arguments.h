@@ -1,7 +1,7 @@
 #pragma once
 
 #include "app/options/command_line.h"
-#include "engine/controller/job_options.h"
+#include "engine/job/job_options.h"
 
 namespace lockstep {
 

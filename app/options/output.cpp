@@ -9,7 +9,7 @@
 #include "app/options/background_writer.h"
 #include "engine/base/error.h"
 #include "engine/base/files.h"
-#include "engine/text/utf8.h"
+#include "engine/base/unicode/utf8.h"
 
 namespace lockstep {
 namespace {

@@ -1,8 +1,9 @@
 lockstep_library(cluster
   SOURCES
-    authentication.cpp bootstrap.cpp bundle.cpp file_trust.cpp forwarded_settings.cpp
-    host_filter.cpp host_names.cpp hostfile.cpp
-    hostfile_line.cpp hostfile_text.cpp known_hosts.cpp login_memory.cpp node_channel.cpp relay_channel.cpp
-    ssh_command.cpp ssh_config.cpp ssh_connection.cpp ssh_login.cpp subprocess.cpp tcp_connect.cpp waiting.cpp words.cpp
-  PUBLIC lockstep::base
-  PRIVATE lockstep::node_command lockstep::text PkgConfig::LibSsh PkgConfig::Utf8proc PkgConfig::XxHash)
+    bundle/bootstrap.cpp bundle/bundle.cpp bundle/node_channel.cpp bundle/relay_channel.cpp
+    hostfile/forwarded_settings.cpp hostfile/host_filter.cpp hostfile/host_names.cpp hostfile/hostfile.cpp
+    hostfile/hostfile_line.cpp hostfile/hostfile_text.cpp
+    ssh/authentication.cpp ssh/known_hosts.cpp ssh/login_memory.cpp ssh/ssh_command.cpp ssh/ssh_config.cpp
+    ssh/ssh_connection.cpp ssh/ssh_login.cpp ssh/tcp_connect.cpp
+  PUBLIC lockstep::os
+  PRIVATE lockstep::protocol lockstep::unicode PkgConfig::LibSsh PkgConfig::Utf8proc PkgConfig::XxHash)

@@ -1,12 +1,16 @@
 lockstep_library(serving
   SOURCES
-    access.cpp api_response.cpp api_server.cpp dispatcher.cpp health.cpp http_message.cpp http_server.cpp lazy_text.cpp
-    metrics.cpp mii.cpp openai_call.cpp openai_reply.cpp parameters.cpp update.cpp verdict_json.cpp
-    batch.cpp batch_folder.cpp batch_input.cpp batch_options.cpp batch_output.cpp batch_permissions.cpp
-    batch_record_options.cpp batch_result.cpp json_records.cpp model_stamp.cpp
-    chat.cpp saved_chat.cpp
+    api_response.cpp api_server.cpp dispatcher.cpp health.cpp metrics.cpp parameters.cpp update.cpp verdict_json.cpp
+    batch/batch.cpp batch/batch_folder.cpp batch/batch_input.cpp batch/batch_options.cpp batch/batch_output.cpp
+    batch/batch_permissions.cpp batch/batch_record_options.cpp batch/batch_result.cpp batch/json_records.cpp
+    batch/model_stamp.cpp
+    chat/chat.cpp chat/saved_chat.cpp
+    http/access.cpp http/http_message.cpp http/http_server.cpp http/lazy_text.cpp
+    mii/mii.cpp
+    openai/openai_call.cpp openai/openai_reply.cpp
   PUBLIC lockstep::supervisor
-  PRIVATE lockstep::checkpoint lockstep::cluster lockstep::text OpenSSL::Crypto Boost::headers ZLIB::ZLIB PkgConfig::XxHash)
+  PRIVATE lockstep::checkpoint lockstep::hub lockstep::unicode OpenSSL::Crypto Boost::headers ZLIB::ZLIB
+    PkgConfig::XxHash)
 
 # Beast 1.74 asserts on a valid chunked body that is cut at an unlucky byte, which would let a client end the process.
-lockstep_compile_alone(http_server.cpp -DBOOST_DISABLE_ASSERTS -DBOOST_ASIO_NO_DEPRECATED)
+lockstep_compile_alone(http/http_server.cpp -DBOOST_DISABLE_ASSERTS -DBOOST_ASIO_NO_DEPRECATED)

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "engine/serving/openai_reply.h"
+#include "engine/serving/openai/openai_reply.h"
 
 namespace lockstep {
 namespace {

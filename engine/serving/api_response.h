@@ -4,7 +4,7 @@
 
 #include "engine/serving/call_reply.h"
 #include "engine/serving/dispatcher.h"
-#include "engine/serving/http_server.h"
+#include "engine/serving/http/http_server.h"
 
 namespace lockstep {
 

@@ -5,10 +5,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/serving/access.h"
 #include "engine/serving/api_response.h"
-#include "engine/serving/mii.h"
-#include "engine/serving/openai_reply.h"
+#include "engine/serving/http/access.h"
+#include "engine/serving/mii/mii.h"
+#include "engine/serving/openai/openai_reply.h"
 
 namespace lockstep {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "engine/serving/call_reply.h"
 #include "engine/serving/dispatcher.h"
-#include "engine/serving/http_server.h"
-#include "engine/serving/openai_call.h"
+#include "engine/serving/http/http_server.h"
+#include "engine/serving/openai/openai_call.h"
 
 namespace lockstep {
 

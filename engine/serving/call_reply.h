@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/serving/lazy_text.h"
+#include "engine/serving/http/lazy_text.h"
 #include "engine/serving/update.h"
 #include "engine/serving/work.h"
 

@@ -9,9 +9,9 @@
 #include <set>
 #include <vector>
 
-#include "engine/controller/controller.h"
-#include "engine/serving/api_error.h"
+#include "engine/job/controller.h"
 #include "engine/serving/health.h"
+#include "engine/serving/http/api_error.h"
 #include "engine/serving/metrics.h"
 #include "engine/serving/update.h"
 #include "engine/serving/work.h"

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/controller/events.h"
-#include "engine/serving/api_error.h"
+#include "engine/job/events.h"
+#include "engine/serving/http/api_error.h"
 
 namespace lockstep {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/controller/events.h"
+#include "engine/job/events.h"
 #include "engine/serving/health.h"
 
 namespace lockstep {

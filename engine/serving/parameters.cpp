@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/cluster/words.h"
+#include "engine/base/strings.h"
 
 namespace lockstep {
 namespace {

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "engine/api/request.h"
 #include "engine/base/json.h"
-#include "engine/runtime/request.h"
-#include "engine/serving/api_error.h"
+#include "engine/serving/http/api_error.h"
 #include "engine/serving/work.h"
 
 namespace lockstep {

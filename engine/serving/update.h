@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/runtime/request.h"
+#include "engine/api/request.h"
 
 /// A call's answers, in the compact form in which the server holds them until the client takes them.
 namespace lockstep {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/base/json.h"
-#include "engine/diagnosis/verdict.h"
+#include "engine/diagnosis/verdicts/verdict.h"
 
 namespace lockstep {
 

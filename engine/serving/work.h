@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "engine/runtime/request.h"
+#include "engine/api/request.h"
 
 namespace lockstep {
 

@@ -1,6 +1,9 @@
 lockstep_library(cpu
-  SOURCES attention.cpp backend.cpp block.cpp communicator.cpp kernels.cpp links.cpp monitor.cpp operations.cpp plan_channel.cpp
-          products.cpp rows.cpp thread_pool.cpp
+  SOURCES
+    backend.cpp block.cpp kernels.cpp monitor.cpp operations.cpp rows.cpp thread_pool.cpp
+    attention/attention.cpp
+    comm/communicator.cpp comm/links.cpp comm/plan_channel.cpp
+    gemm/gemm.cpp
   PUBLIC lockstep::backend
   PRIVATE PkgConfig::Highway ${GLOO_LIBRARY})
 

@@ -3,9 +3,9 @@
 #include <chrono>
 #include <cstring>
 
-#include "engine/backend/random_weight.h"
+#include "engine/inference/backend/random_weight.h"
 #include "kernels/cpu/block.h"
-#include "kernels/cpu/communicator.h"
+#include "kernels/cpu/comm/communicator.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/operations.h"
 #include "kernels/cpu/rows.h"

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "engine/backend/backend.h"
+#include "engine/inference/backend/backend.h"
 
 namespace lockstep::cpu {
 

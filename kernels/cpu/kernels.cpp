@@ -11,9 +11,9 @@
 #include <type_traits>
 #include <utility>
 
-#include "engine/backend/gelu.h"
 #include "engine/base/error.h"
 #include "engine/base/hash.h"
+#include "engine/inference/backend/gelu.h"
 #include "kernels/cpu/rows.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -33,11 +33,11 @@ const Kernels* table() { return nullptr; }
 HWY_BEFORE_NAMESPACE();
 #include "kernels/cpu/vectors-inl.h"
 // The others build on it.
-#include "kernels/cpu/attention-inl.h"
-#include "kernels/cpu/product-inl.h"
+#include "kernels/cpu/attention/attention-inl.h"
+#include "kernels/cpu/gemm/gemm-inl.h"
 #include "kernels/cpu/rows-inl.h"
 // It builds on the products.
-#include "kernels/cpu/panels-inl.h"
+#include "kernels/cpu/gemm/panels-inl.h"
 HWY_AFTER_NAMESPACE();
 
 namespace lockstep::cpu::HWY_NAMESPACE {

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <span>
 
-#include "engine/backend/logits.h"
-#include "engine/backend/operations.h"
+#include "engine/inference/backend/logits.h"
+#include "engine/inference/backend/operations.h"
 #include "kernels/cpu/rows.h"
 
 namespace lockstep::cpu {

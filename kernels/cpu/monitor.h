@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "engine/backend/device.h"
+#include "engine/api/device.h"
 
 namespace lockstep::cpu {
 

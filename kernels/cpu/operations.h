@@ -4,10 +4,10 @@
 #include <optional>
 #include <vector>
 
-#include "engine/backend/operations.h"
-#include "kernels/cpu/attention.h"
+#include "engine/inference/backend/operations.h"
+#include "kernels/cpu/attention/attention.h"
+#include "kernels/cpu/gemm/gemm.h"
 #include "kernels/cpu/kernels.h"
-#include "kernels/cpu/products.h"
 #include "kernels/cpu/thread_pool.h"
 
 namespace lockstep::cpu {

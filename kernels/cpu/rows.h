@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "engine/backend/batch.h"
-#include "engine/backend/matrix.h"
+#include "engine/inference/backend/batch.h"
+#include "engine/inference/backend/matrix.h"
 
 /// Small tools for the rows of a step.
 namespace lockstep::cpu {

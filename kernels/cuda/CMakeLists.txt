@@ -1,4 +1,4 @@
-lockstep_library(cuda_loader SOURCES loader.cpp monitor.cpp PUBLIC lockstep::backend)
+lockstep_library(cuda_loader SOURCES loader.cpp monitor.cpp PUBLIC lockstep::backend lockstep::os)
 
 # packaging/cmake/CudaBackends.cmake looks for the toolkit and NCCL's header.
 if(NOT LOCKSTEP_USE_FOUND_TOOLKIT)
@@ -19,20 +19,23 @@ set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA_STANDARD 20)
 
 # Warp-group products exist on compute capability 9.0 alone.
-add_library(lockstep_cuda_hopper OBJECT attention_prefill_hopper.cu product_tile_kernel.cu)
+add_library(lockstep_cuda_hopper OBJECT attention/attention_prefill_sm90.cu gemm/gemm_sm90_kernel.cu)
 set_target_properties(lockstep_cuda_hopper PROPERTIES CUDA_ARCHITECTURES OFF CUDA_VISIBILITY_PRESET hidden)
 target_compile_options(lockstep_cuda_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)
 
 add_library(lockstep-cuda MODULE
-  attention_decode.cu attention_float.cu attention_prefill.cu drill.cu exchange.cu product_float.cu product_stream.cu
-  rows.cu sampler_kernel.cu top_logits.cu
-  backend.cpp communicator.cpp cublas_lt.cpp fetcher.cpp memory_speed.cpp nccl_links.cpp operations.cpp
-  product_library.cpp product_tile.cpp products.cpp resources.cpp sampler.cpp step_state.cpp stream.cpp uploader.cpp
-  version.cpp)
-lockstep_compile_by_folder(lockstep-cuda)
+  backend.cpp operations.cpp rows.cu version.cpp
+  attention/attention_decode.cu attention/attention_float32.cu attention/attention_prefill.cu
+  comm/communicator.cpp comm/drill.cu comm/exchange.cu comm/nccl_links.cpp
+  gemm/cublas_lt.cpp gemm/gemm_cublaslt.cpp gemm/gemm_dispatch.cpp gemm/gemm_float32.cu gemm/gemm_skinny.cu
+  gemm/gemm_sm90.cpp
+  runtime/fetcher.cpp runtime/memory_speed.cpp runtime/resources.cpp runtime/step_state.cpp runtime/stream.cpp
+  runtime/uploader.cpp
+  sampling/sampler.cpp sampling/sampler_kernel.cu sampling/top_logits.cu)
+lockstep_compile_together(lockstep-cuda)
 add_dependencies(cuda_backends lockstep-cuda)
 set_target_properties(lockstep-cuda PROPERTIES OUTPUT_NAME lockstep-cuda${CUDAToolkit_VERSION_MAJOR})
-target_link_libraries(lockstep-cuda PRIVATE lockstep_cuda_hopper lockstep::backend CUDA::cudart_static)
+target_link_libraries(lockstep-cuda PRIVATE lockstep_cuda_hopper lockstep::backend lockstep::os CUDA::cudart_static)
 target_include_directories(lockstep-cuda SYSTEM PRIVATE "${NCCL_INCLUDE_DIR}")
 foreach(target lockstep_cuda_hopper lockstep-cuda)
   # Without contraction, results are rounded only where the source says.

@@ -2,14 +2,14 @@
 #include <map>
 #include <tuple>
 
-#include "engine/backend/footprint.h"
-#include "kernels/cuda/communicator.h"
+#include "engine/inference/backend/footprint.h"
+#include "kernels/cuda/comm/communicator.h"
 #include "kernels/cuda/entry.h"
-#include "kernels/cuda/memory_speed.h"
 #include "kernels/cuda/operations.h"
 #include "kernels/cuda/rows.h"
-#include "kernels/cuda/sampler.h"
-#include "kernels/cuda/uploader.h"
+#include "kernels/cuda/runtime/memory_speed.h"
+#include "kernels/cuda/runtime/uploader.h"
+#include "kernels/cuda/sampling/sampler.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -61,7 +61,7 @@ class CudaBackend final : public Backend {
   void join(Rendezvous& rendezvous) override { communicator_.join(rendezvous); }
 
   void run(const Batch& batch, const Forward& forward) override {
-    recorder_.note_size(batch);
+    recorder_.note_size(batch.rows(), batch.attention_pairs());
     step_.upload(batch, recorder_.first_of_step(), recorder_.announced(0).collective, stream_);
     const bool drilled = communicator_.begin_step(batch.step);
     if (batch.bucket == 0) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/backend/backend.h"
+#include "engine/inference/backend/backend.h"
 
 // All that a CUDA back end exports.
 

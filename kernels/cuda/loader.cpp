@@ -8,10 +8,10 @@
 #include <ifaddrs.h>
 #include <netdb.h>
 
-#include "engine/backend/cuda_backends.h"
+#include "engine/api/cuda_backends.h"
 #include "engine/base/error.h"
 #include "engine/base/files.h"
-#include "engine/base/shared_library.h"
+#include "engine/os/shared_library.h"
 #include "kernels/cuda/entry.h"
 
 namespace lockstep::cuda {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "engine/backend/backend.h"
-#include "engine/backend/gpu_driver.h"
+#include "engine/api/gpu_driver.h"
+#include "engine/inference/backend/backend.h"
 
 /// The door to the CUDA back ends. This part is built without a toolkit too.
 namespace lockstep::cuda {

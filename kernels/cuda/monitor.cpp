@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "engine/base/error.h"
-#include "engine/base/shared_library.h"
+#include "engine/os/shared_library.h"
 #include "kernels/cuda/loader.h"
 
 namespace lockstep::cuda {

@@ -1,7 +1,7 @@
 #include "kernels/cuda/operations.h"
 
-#include "engine/backend/footprint.h"
-#include "kernels/cuda/attention.h"
+#include "engine/inference/backend/footprint.h"
+#include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/rows.h"
 
 namespace lockstep::cuda {

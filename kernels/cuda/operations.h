@@ -2,10 +2,10 @@
 
 #include <vector>
 
-#include "engine/backend/backend.h"
-#include "kernels/cuda/exchange.h"
-#include "kernels/cuda/fetcher.h"
-#include "kernels/cuda/products.h"
+#include "engine/inference/backend/backend.h"
+#include "kernels/cuda/comm/exchange.h"
+#include "kernels/cuda/gemm/gemm_dispatch.h"
+#include "kernels/cuda/runtime/fetcher.h"
 
 namespace lockstep::cuda {
 

@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "engine/backend/random_weight.h"
-#include "kernels/cuda/device_math.cuh"
+#include "engine/inference/backend/random_weight.h"
+#include "kernels/cuda/primitives/device_math.cuh"
 #include "kernels/cuda/rows.h"
 
 namespace lockstep::cuda {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "engine/backend/logits.h"
-#include "engine/backend/matrix.h"
-#include "kernels/cuda/step_state.h"
+#include "engine/inference/backend/logits.h"
+#include "engine/inference/backend/matrix.h"
+#include "kernels/cuda/runtime/step_state.h"
 
 /// Small kernels that work row by row. Operations and Backend say what they do.
 namespace lockstep::cuda {

@@ -1,5 +1,5 @@
-# Parsing headers costs more than compiling our short files. So a target's sources in one folder are compiled as one
-# file (a unity build), on top of precompiled headers that targets with the same options share.
+# Parsing headers costs more than compiling our short files. So a target's sources are compiled as one file (a unity
+# build), on top of precompiled headers that targets with the same options share.
 
 # lockstep_headers(NAME HEADERS headers... [LIBRARIES libraries...])
 # Precompiles other projects' headers with the options of the present folder. The targets that are declared after it,
@@ -18,15 +18,18 @@ function(lockstep_headers name)
   set(LOCKSTEP_HEADERS lockstep_${name}_headers PARENT_SCOPE)
 endfunction()
 
-# Compiles the C++ sources that a target has so far by folder. .ci/lint.py checks them in the same groups.
-function(lockstep_compile_by_folder target)
+# lockstep_compile_together(TARGET [BY_FOLDER])
+# Compiles the C++ sources that a target has so far as one file, or as one for each of its top folders. .ci/lint.py
+# checks them in the same groups.
+function(lockstep_compile_together target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${LOCKSTEP_FAST_BUILD} UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")
   foreach(source IN LISTS sources)
-    cmake_path(ABSOLUTE_PATH source NORMALIZE OUTPUT_VARIABLE path)
-    cmake_path(GET path PARENT_PATH folder)
-    cmake_path(GET folder FILENAME group)
+    set(group all)
+    if("BY_FOLDER" IN_LIST ARGN AND source MATCHES "^([a-z_]+)/")
+      set(group ${CMAKE_MATCH_1})
+    endif()
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()
 endfunction()
@@ -39,20 +42,20 @@ function(lockstep_compile_alone source)
 endfunction()
 
 function(lockstep_build_fast target)
-  lockstep_compile_by_folder(${target})
+  lockstep_compile_together(${target} ${ARGN})
   if(LOCKSTEP_HEADERS)
     target_precompile_headers(${target} REUSE_FROM ${LOCKSTEP_HEADERS})
   endif()
 endfunction()
 
-# lockstep_library(NAME SOURCES files... [PUBLIC libraries...] [PRIVATE libraries...])
+# lockstep_library(NAME [BY_FOLDER] SOURCES files... [PUBLIC libraries...] [PRIVATE libraries...])
 # Declares the static library lockstep::NAME.
 function(lockstep_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "BY_FOLDER" "" "SOURCES;PUBLIC;PRIVATE")
   add_library(lockstep_${name} STATIC ${arg_SOURCES})
   add_library(lockstep::${name} ALIAS lockstep_${name})
   target_link_libraries(lockstep_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
-  lockstep_build_fast(lockstep_${name})
+  lockstep_build_fast(lockstep_${name} ${ARGN})
 endfunction()
 
 # lockstep_program(NAME [EXCLUDE_FROM_ALL] SOURCES files... [LIBRARIES libraries...] [PROGRAMS targets it runs...])

@@ -12,7 +12,7 @@
 
 #include "tests/ui/scripted.h"
 #include "tests/ui/simulated_job.h"
-#include "ui/models/text.h"
+#include "ui/state/text.h"
 
 namespace lockstep::test {
 namespace {

@@ -14,12 +14,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "engine/agent/connection.h"
 #include "engine/base/error.h"
-#include "engine/cluster/forwarded_settings.h"
-#include "engine/cluster/hostfile.h"
-#include "engine/cluster/known_hosts.h"
-#include "engine/protocol/codec.h"
+#include "engine/cluster/agent/connection.h"
+#include "engine/cluster/hostfile/forwarded_settings.h"
+#include "engine/cluster/hostfile/hostfile.h"
+#include "engine/cluster/protocol/codec.h"
+#include "engine/cluster/ssh/known_hosts.h"
 #include "tests/support/files.h"
 #include "tests/support/sshd.h"
 

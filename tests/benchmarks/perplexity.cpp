@@ -13,9 +13,9 @@
 #include "engine/base/error.h"
 #include "engine/base/files.h"
 #include "engine/base/units.h"
-#include "engine/model/description.h"
-#include "engine/text/tokenizer.h"
-#include "tests/model/whole_model.h"
+#include "engine/inference/model/description.h"
+#include "engine/inference/text/tokenizer.h"
+#include "tests/inference/model/whole_model.h"
 
 namespace lockstep {
 namespace {

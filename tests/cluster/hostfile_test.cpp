@@ -1,4 +1,4 @@
-#include "engine/cluster/hostfile.h"
+#include "engine/cluster/hostfile/hostfile.h"
 
 #include <filesystem>
 #include <random>
@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "engine/base/units.h"
-#include "engine/cluster/forwarded_settings.h"
-#include "engine/cluster/host_names.h"
+#include "engine/cluster/hostfile/forwarded_settings.h"
+#include "engine/cluster/hostfile/host_names.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 #include "tests/support/scoped.h"

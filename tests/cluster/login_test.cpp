@@ -8,8 +8,8 @@
 #include <libssh/server.h>
 #include <sys/socket.h>
 
-#include "engine/cluster/login_memory.h"
-#include "engine/cluster/ssh_login.h"
+#include "engine/cluster/ssh/login_memory.h"
+#include "engine/cluster/ssh/ssh_login.h"
 #include "tests/support/errors.h"
 #include "tests/support/loopback.h"
 #include "tests/support/sshd.h"

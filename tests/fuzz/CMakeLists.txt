@@ -19,7 +19,7 @@ function(lockstep_fuzz_target name)
 endfunction()
 
 # What a model brings.
-lockstep_fuzz_target(config LIBRARIES lockstep::plan)
+lockstep_fuzz_target(config LIBRARIES lockstep::planner)
 lockstep_fuzz_target(template LIBRARIES lockstep::text)
 lockstep_fuzz_target(tokenizer LIBRARIES lockstep::text)
 lockstep_fuzz_target(safetensors LIBRARIES lockstep::checkpoint)
@@ -27,10 +27,10 @@ lockstep_fuzz_target(torch LIBRARIES lockstep::checkpoint)
 
 # What describes a cluster, or crosses it.
 lockstep_fuzz_target(hostfile LIBRARIES lockstep::cluster)
-lockstep_fuzz_target(frames LIBRARIES lockstep::controller lockstep::detached)
+lockstep_fuzz_target(frames LIBRARIES lockstep::controller lockstep::daemon)
 
 # What a user or a client hands in.
 lockstep_fuzz_target(incident LIBRARIES lockstep::supervisor)
 lockstep_fuzz_target(request LIBRARIES lockstep::serving)
 
-lockstep_compile_by_folder(test_fuzz)
+lockstep_compile_together(test_fuzz)

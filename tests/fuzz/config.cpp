@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/model/rotary.h"
-#include "engine/model/tensor_table.h"
-#include "engine/plan/planner.h"
+#include "engine/inference/model/rope.h"
+#include "engine/inference/model/tensor_table.h"
+#include "engine/inference/planner/planner.h"
 #include "tests/fuzz/target.h"
 
 namespace lockstep::fuzz {

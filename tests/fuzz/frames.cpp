@@ -6,13 +6,13 @@
 #include <variant>
 #include <vector>
 
-#include "engine/controller/gather_trial.h"
-#include "engine/controller/host_checks.h"
-#include "engine/controller/library_choice.h"
-#include "engine/controller/pair_probe.h"
-#include "engine/detached/messages.h"
-#include "engine/protocol/codec.h"
-#include "engine/protocol/framing.h"
+#include "engine/cluster/protocol/codec.h"
+#include "engine/cluster/protocol/framing.h"
+#include "engine/job/daemon/messages.h"
+#include "engine/job/launch/gather_trial.h"
+#include "engine/job/launch/host_checks.h"
+#include "engine/job/launch/library_choice.h"
+#include "engine/job/launch/pair_probe.h"
 #include "tests/fuzz/target.h"
 
 namespace lockstep::fuzz {

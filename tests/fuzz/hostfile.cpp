@@ -1,4 +1,4 @@
-#include "engine/cluster/hostfile.h"
+#include "engine/cluster/hostfile/hostfile.h"
 
 #include <algorithm>
 #include <optional>
@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/cluster/forwarded_settings.h"
-#include "engine/cluster/host_names.h"
-#include "engine/cluster/words.h"
+#include "engine/base/strings.h"
+#include "engine/cluster/hostfile/forwarded_settings.h"
+#include "engine/cluster/hostfile/host_names.h"
 #include "tests/fuzz/target.h"
 
 namespace lockstep::fuzz {

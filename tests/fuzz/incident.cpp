@@ -1,4 +1,4 @@
-#include "engine/supervisor/incident.h"
+#include "engine/diagnosis/incidents/incident.h"
 
 #include <string_view>
 

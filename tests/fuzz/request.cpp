@@ -6,10 +6,10 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/json.h"
-#include "engine/serving/batch_input.h"
-#include "engine/serving/mii.h"
-#include "engine/serving/openai_reply.h"
-#include "engine/serving/saved_chat.h"
+#include "engine/serving/batch/batch_input.h"
+#include "engine/serving/chat/saved_chat.h"
+#include "engine/serving/mii/mii.h"
+#include "engine/serving/openai/openai_reply.h"
 #include "tests/fuzz/target.h"
 
 namespace lockstep::fuzz {

@@ -2,9 +2,9 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/text/chat_template.h"
-#include "engine/text/jinja/work.h"
-#include "engine/text/utf8.h"
+#include "engine/base/unicode/utf8.h"
+#include "engine/inference/text/chat_template.h"
+#include "engine/inference/text/jinja/work.h"
 #include "tests/fuzz/target.h"
 
 namespace lockstep::fuzz {

@@ -1,4 +1,4 @@
-#include "engine/text/tokenizer.h"
+#include "engine/inference/text/tokenizer.h"
 
 #include <array>
 #include <filesystem>
@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/text/text_stream.h"
-#include "engine/text/utf8.h"
+#include "engine/base/unicode/utf8.h"
+#include "engine/inference/text/text_stream.h"
 #include "tests/fuzz/target.h"
 
 namespace lockstep::fuzz {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/checkpoint/checkpoint.h"
+#include "engine/inference/checkpoint/checkpoint.h"
 #include "tests/fuzz/target.h"
 
 namespace lockstep::fuzz {

@@ -1,3 +1,3 @@
 lockstep_benchmark(time_steps
   SOURCES time_steps.cpp
-  LIBRARIES lockstep::plan lockstep::test_device lockstep::test_support)
+  LIBRARIES lockstep::planner lockstep::test_device lockstep::test_support)

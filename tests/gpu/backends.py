@@ -6,7 +6,7 @@ import shutil
 import checkpoints
 from programs import as_prompts
 
-# A descriptor fills an even register and the next. See copy_unit_with() in kernels/cuda/async_copy.cuh.
+# A descriptor fills an even register and the next. See copy_unit_with() in kernels/cuda/primitives/async_copy.cuh.
 ODD_DESCRIPTOR = re.compile(r"desc\[UR\d*[13579]\]")
 
 

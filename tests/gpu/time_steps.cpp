@@ -7,9 +7,9 @@
 
 #include <fmt/core.h>
 
-#include "engine/model/decoder.h"
-#include "engine/plan/planner.h"
-#include "engine/plan/rank_share.h"
+#include "engine/inference/model/decoder.h"
+#include "engine/inference/planner/planner.h"
+#include "engine/inference/planner/rank_shard.h"
 #include "tests/support/device.h"
 #include "tests/support/model_shapes.h"
 

@@ -9,7 +9,7 @@
 #include <netinet/in.h>
 #include <unistd.h>
 
-#include "engine/backend/peer_lost.h"
+#include "engine/inference/backend/peer_lost.h"
 #include "kernels/cpu/cpu.h"
 #include "tests/kernels/exchange.h"
 

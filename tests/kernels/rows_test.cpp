@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "engine/backend/random_weight.h"
+#include "engine/inference/backend/random_weight.h"
 #include "tests/kernels/test_rank.h"
 
 namespace lockstep::test {

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <string>
 
-#include "engine/backend/backend.h"
+#include "engine/inference/backend/backend.h"
 #include "tests/kernels/values.h"
 #include "tests/support/device.h"
 

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "engine/audit/selftest/device_values.h"
+#include "engine/diagnosis/selftest/device_values.h"
 
 /// The self-test's values and references, as assertions.
 namespace lockstep::test {

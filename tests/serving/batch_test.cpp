@@ -1,6 +1,6 @@
 // A batch with a scripted job.
 
-#include "engine/serving/batch.h"
+#include "engine/serving/batch/batch.h"
 
 #include <filesystem>
 #include <set>
@@ -14,7 +14,7 @@
 
 #include "engine/base/files.h"
 #include "engine/base/json.h"
-#include "engine/cluster/words.h"
+#include "engine/base/strings.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 #include "tests/support/scoped.h"

@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/serving/api_response.h"
-#include "engine/serving/openai_reply.h"
+#include "engine/serving/openai/openai_reply.h"
 
 namespace lockstep {
 namespace {

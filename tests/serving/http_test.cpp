@@ -11,9 +11,9 @@
 #include "engine/base/files.h"
 #include "engine/base/queue.h"
 #include "engine/base/unique_fd.h"
-#include "engine/serving/http_server.h"
-#include "engine/serving/mii.h"
-#include "engine/serving/openai_call.h"
+#include "engine/serving/http/http_server.h"
+#include "engine/serving/mii/mii.h"
+#include "engine/serving/openai/openai_call.h"
 #include "tests/support/loopback.h"
 
 namespace lockstep {

@@ -5,11 +5,11 @@
 #include <gmock/gmock.h>
 
 #include "engine/base/files.h"
-#include "engine/serving/access.h"
-#include "engine/serving/batch.h"
-#include "engine/serving/json_records.h"
-#include "engine/serving/saved_chat.h"
-#include "engine/text/encoding.h"
+#include "engine/base/unicode/encoding.h"
+#include "engine/serving/batch/batch.h"
+#include "engine/serving/batch/json_records.h"
+#include "engine/serving/chat/saved_chat.h"
+#include "engine/serving/http/access.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 

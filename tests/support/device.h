@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "engine/backend/backend.h"
+#include "engine/inference/backend/backend.h"
 
 /// Tests of arithmetic run on the back end that LOCKSTEP_TEST_DEVICE names: cpu, the default, or cuda.
 namespace lockstep::test {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/base/queue.h"
-#include "engine/controller/controller.h"
+#include "engine/job/controller.h"
 #include "tests/support/variants.h"
 
 namespace lockstep::test {

@@ -4,7 +4,7 @@
 #include <sched.h>
 
 #include "engine/base/error.h"
-#include "engine/cluster/subprocess.h"
+#include "engine/os/subprocess.h"
 #include "tests/support/files.h"
 
 namespace lockstep::test {

@@ -6,8 +6,8 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
-#include "engine/agent/process.h"
 #include "engine/base/json.h"
+#include "engine/cluster/agent/process.h"
 #include "tests/support/files.h"
 #include "tests/support/processes.h"
 

@@ -4,8 +4,8 @@
 
 #include "engine/base/error.h"
 #include "engine/base/files.h"
-#include "engine/cluster/subprocess.h"
-#include "engine/cluster/words.h"
+#include "engine/base/strings.h"
+#include "engine/os/subprocess.h"
 #include "tests/support/loopback.h"
 
 namespace lockstep::test {

@@ -5,9 +5,9 @@
 #include <fcntl.h>
 #include <termios.h>
 
-#include "engine/agent/connection.h"
 #include "engine/base/error.h"
 #include "engine/base/files.h"
+#include "engine/cluster/agent/connection.h"
 
 namespace lockstep::test {
 

@@ -6,12 +6,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "engine/agent/process.h"
 #include "engine/base/files.h"
 #include "engine/base/unique_fd.h"
-#include "tests/controller/stand_ins/contents.h"
+#include "engine/cluster/agent/process.h"
+#include "tests/job/launch/stand_ins/contents.h"
 #include "tests/ui/real_job.h"
-#include "ui/models/text.h"
+#include "ui/state/text.h"
 
 namespace lockstep::test {
 namespace {

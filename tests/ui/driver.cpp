@@ -17,7 +17,7 @@
 #include <QTextDocumentFragment>
 #include <QXYSeries>
 
-#include "ui/models/text.h"
+#include "ui/state/text.h"
 
 namespace lockstep::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "tests/support/files.h"
-#include "ui/models/session.h"
+#include "ui/state/session.h"
 #include "ui/window/main_window.h"
 
 /// Runs the event loop until the condition holds. The limit is generous, for a loaded machine.

@@ -15,9 +15,9 @@
 #include "engine/base/units.h"
 #include "tests/support/scoped.h"
 #include "tests/ui/scripted.h"
-#include "ui/models/text.h"
+#include "ui/state/text.h"
 #include "ui/storage/rescue.h"
-#include "ui/widgets/text_fields.h"
+#include "ui/widgets/text/text_fields.h"
 #include "ui/widgets/theme.h"
 
 namespace lockstep::test {

@@ -9,7 +9,7 @@
 #include "engine/base/files.h"
 #include "tests/ui/scripted.h"
 #include "tests/ui/simulated_job.h"
-#include "ui/models/text.h"
+#include "ui/state/text.h"
 #include "ui/widgets/theme.h"
 
 namespace lockstep::test {

@@ -12,7 +12,7 @@
 
 #include "tests/ui/scripted.h"
 #include "ui/help/manual_window.h"
-#include "ui/models/text.h"
+#include "ui/state/text.h"
 #include "ui/widgets/theme.h"
 #include "ui/window/help_commands.h"
 

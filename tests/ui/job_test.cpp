@@ -12,8 +12,8 @@
 #include "engine/base/files.h"
 #include "engine/base/units.h"
 #include "tests/ui/real_job.h"
-#include "ui/models/text.h"
-#include "ui/models/wording.h"
+#include "ui/state/text.h"
+#include "ui/state/wording.h"
 
 namespace lockstep::test {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "engine/base/files.h"
 #include "tests/ui/real_job.h"
-#include "ui/models/text.h"
+#include "ui/state/text.h"
 #include "ui/widgets/theme.h"
 
 namespace lockstep::test {

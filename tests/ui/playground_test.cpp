@@ -11,8 +11,8 @@
 
 #include "engine/base/files.h"
 #include "tests/ui/scripted.h"
-#include "ui/models/text.h"
-#include "ui/widgets/markdown.h"
+#include "ui/state/text.h"
+#include "ui/widgets/text/markdown.h"
 
 namespace lockstep::test {
 namespace {

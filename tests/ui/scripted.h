@@ -4,8 +4,8 @@
 #include <deque>
 #include <vector>
 
-#include "engine/detached/client.h"
-#include "engine/detached/finder.h"
+#include "engine/job/daemon/client.h"
+#include "engine/job/daemon/finder.h"
 #include "tests/support/variants.h"
 #include "tests/ui/driver.h"
 

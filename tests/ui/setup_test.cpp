@@ -9,8 +9,8 @@
 
 #include "engine/base/files.h"
 #include "tests/ui/scripted.h"
-#include "ui/models/hostfile_edits.h"
-#include "ui/models/job_fields.h"
+#include "ui/state/cluster/hostfile_edits.h"
+#include "ui/state/fields/job_fields.h"
 
 namespace lockstep::test {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/controller/events.h"
+#include "engine/job/events.h"
 
 namespace lockstep::test {
 

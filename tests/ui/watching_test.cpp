@@ -8,10 +8,10 @@
 #include "engine/base/files.h"
 #include "tests/ui/scripted.h"
 #include "tests/ui/simulated_job.h"
-#include "ui/models/standing.h"
-#include "ui/models/text.h"
-#include "ui/models/wording.h"
-#include "ui/widgets/timeline_view.h"
+#include "ui/item_models/standing.h"
+#include "ui/state/text.h"
+#include "ui/state/wording.h"
+#include "ui/widgets/charts/timeline_view.h"
 
 namespace lockstep::test {
 

@@ -10,7 +10,7 @@
 
 #include "engine/base/files.h"
 #include "tests/ui/scripted.h"
-#include "ui/models/text.h"
+#include "ui/state/text.h"
 #include "ui/widgets/theme.h"
 
 namespace lockstep::test {

@@ -15,7 +15,7 @@
 #include <utility>
 
 #include "ui/help/manual_view.h"
-#include "ui/models/text.h"
+#include "ui/state/text.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/painted_cell.h"
 #include "ui/widgets/painting.h"

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ui/help/manual.h"
-#include "ui/models/table_model.h"
+#include "ui/item_models/table_model.h"
 
 class QLineEdit;
 class QTableView;

@@ -5,11 +5,11 @@
 #include <array>
 #include <utility>
 
-#include "engine/detached/finder.h"
-#include "engine/plan/planner.h"
-#include "ui/models/session.h"
-#include "ui/models/text.h"
-#include "ui/models/wording.h"
+#include "engine/inference/planner/planner.h"
+#include "engine/job/daemon/finder.h"
+#include "ui/state/session.h"
+#include "ui/state/text.h"
+#include "ui/state/wording.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/interruption.h"
 #include "ui/widgets/picker.h"

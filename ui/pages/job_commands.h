@@ -3,7 +3,7 @@
 #include <QObject>
 #include <functional>
 
-#include "engine/backend/drill.h"
+#include "engine/api/drill.h"
 #include "ui/pages/menus.h"
 
 class QAction;

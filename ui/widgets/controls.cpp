@@ -21,7 +21,7 @@
 #include <memory>
 #include <utility>
 
-#include "ui/models/text.h"
+#include "ui/state/text.h"
 #include "ui/widgets/painting.h"
 #include "ui/widgets/theme.h"
 

@@ -4,7 +4,7 @@
 #include <initializer_list>
 #include <utility>
 
-#include "ui/models/status.h"
+#include "ui/state/status.h"
 
 class QAbstractItemModel;
 class QAbstractScrollArea;

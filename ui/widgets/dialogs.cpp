@@ -7,10 +7,10 @@
 #include <QMessageBox>
 #include <QPushButton>
 
-#include "ui/models/text.h"
+#include "ui/state/text.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/painting.h"
-#include "ui/widgets/text_fields.h"
+#include "ui/widgets/text/text_fields.h"
 
 namespace lockstep::ui {
 

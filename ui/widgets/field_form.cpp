@@ -7,9 +7,9 @@
 #include <QStyledItemDelegate>
 #include <QWheelEvent>
 
-#include "ui/models/text.h"
+#include "ui/state/text.h"
 #include "ui/widgets/controls.h"
-#include "ui/widgets/text_fields.h"
+#include "ui/widgets/text/text_fields.h"
 
 namespace lockstep::ui {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <QWidget>
 
-#include "ui/models/fields.h"
+#include "ui/state/fields/fields.h"
 
 class QComboBox;
 

@@ -4,10 +4,10 @@
 #include <array>
 
 #include "engine/base/units.h"
-#include "engine/detached/job_summary.h"
-#include "ui/models/job.h"
-#include "ui/models/text.h"
-#include "ui/models/wording.h"
+#include "engine/job/daemon/job_summary.h"
+#include "ui/state/job/job.h"
+#include "ui/state/text.h"
+#include "ui/state/wording.h"
 #include "ui/widgets/dialogs.h"
 
 namespace lockstep::ui {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "ui/models/errand.h"
-#include "ui/models/text.h"
+#include "ui/state/cluster/host_query.h"
+#include "ui/state/text.h"
 #include "ui/widgets/dialogs.h"
 
 namespace lockstep::ui {

@@ -4,7 +4,7 @@
 #include <QWidget>
 #include <functional>
 
-#include "engine/controller/controller.h"
+#include "engine/job/controller.h"
 
 namespace lockstep::ui {
 

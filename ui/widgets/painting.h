@@ -2,7 +2,7 @@
 
 #include <QRectF>
 
-#include "ui/models/status.h"
+#include "ui/state/status.h"
 
 class QColor;
 class QFont;

@@ -4,8 +4,8 @@
 #include <functional>
 #include <vector>
 
-#include "ui/models/status.h"
-#include "ui/models/table_model.h"
+#include "ui/item_models/table_model.h"
+#include "ui/state/status.h"
 
 class QLineEdit;
 class QTableView;

@@ -3,7 +3,7 @@
 #include <QColor>
 #include <QFont>
 
-#include "ui/models/status.h"
+#include "ui/state/status.h"
 
 namespace lockstep::ui {
 

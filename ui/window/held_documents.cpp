@@ -1,6 +1,6 @@
 #include "ui/window/held_documents.h"
 
-#include "ui/models/session.h"
+#include "ui/state/session.h"
 #include "ui/widgets/dialogs.h"
 
 namespace lockstep::ui {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "ui/models/page.h"
+#include "ui/state/page.h"
 
 class QMenu;
 class QUrl;

@@ -4,9 +4,9 @@
 #include <memory>
 #include <optional>
 
-#include "ui/models/page.h"
-#include "ui/models/services.h"
-#include "ui/models/status.h"
+#include "ui/state/job/services.h"
+#include "ui/state/page.h"
+#include "ui/state/status.h"
 
 class QActionGroup;
 class QPushButton;

@@ -6,11 +6,11 @@
 #include <QPushButton>
 #include <utility>
 
-#include "ui/models/casebook.h"
-#include "ui/models/session.h"
-#include "ui/models/text.h"
-#include "ui/models/wording.h"
+#include "ui/item_models/incident_list.h"
 #include "ui/pages/job_commands.h"
+#include "ui/state/session.h"
+#include "ui/state/text.h"
+#include "ui/state/wording.h"
 
 namespace lockstep::ui {
 

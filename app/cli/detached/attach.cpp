@@ -1,15 +1,15 @@
 #include <unistd.h>
 
-#include "app/cli/answer_printer.h"
 #include "app/cli/commands.h"
 #include "app/cli/detached/attached_job.h"
 #include "app/cli/detached/job_report.h"
 #include "app/cli/generation_arguments.h"
 #include "app/cli/job_session.h"
-#include "app/cli/json_format.h"
 #include "app/cli/prompt_arguments.h"
-#include "app/cli/terminal.h"
-#include "engine/supervisor/stall_clock.h"
+#include "app/cli/terminal/answer_printer.h"
+#include "app/cli/terminal/json_format.h"
+#include "app/cli/terminal/terminal.h"
+#include "engine/job/recovery/stall_clock.h"
 
 namespace lockstep::cli {
 namespace {

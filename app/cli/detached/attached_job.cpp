@@ -1,8 +1,8 @@
 #include "app/cli/detached/attached_job.h"
 
-#include "app/cli/cluster/host_dialogue.h"
 #include "app/cli/job_session.h"
-#include "app/cli/terminal.h"
+#include "app/cli/terminal/host_dialogue.h"
+#include "app/cli/terminal/terminal.h"
 #include "engine/base/overloaded.h"
 
 namespace lockstep::cli {

@@ -7,7 +7,7 @@
 
 #include "app/cli/detached/job_search.h"
 #include "engine/base/queue.h"
-#include "engine/detached/client.h"
+#include "engine/job/daemon/client.h"
 
 namespace lockstep::cli {
 

@@ -1,5 +1,5 @@
 #include "app/cli/commands.h"
-#include "engine/detached/gateway.h"
+#include "engine/job/daemon/gateway.h"
 
 namespace lockstep::cli {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "app/cli/json_format.h"
-#include "app/cli/text_format.h"
+#include "app/cli/terminal/json_format.h"
+#include "app/cli/terminal/text_format.h"
 #include "app/options/output.h"
 #include "engine/base/units.h"
 #include "engine/serving/verdict_json.h"

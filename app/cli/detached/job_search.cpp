@@ -4,11 +4,11 @@
 
 #include <fmt/format.h>
 
-#include "app/cli/cluster/host_dialogue.h"
 #include "app/cli/detached/until_interrupted.h"
-#include "app/cli/terminal.h"
-#include "engine/cluster/login_memory.h"
-#include "engine/controller/placement.h"
+#include "app/cli/terminal/host_dialogue.h"
+#include "app/cli/terminal/terminal.h"
+#include "engine/cluster/ssh/login_memory.h"
+#include "engine/job/launch/placement.h"
 
 namespace lockstep::cli {
 namespace {

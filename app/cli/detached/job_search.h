@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "app/options/command_line.h"
-#include "engine/detached/finder.h"
+#include "engine/job/daemon/finder.h"
 
 namespace lockstep::cli {
 

@@ -1,6 +1,6 @@
 #include "app/cli/commands.h"
 #include "app/cli/detached/job_report.h"
-#include "app/cli/terminal.h"
+#include "app/cli/terminal/terminal.h"
 
 namespace lockstep::cli {
 namespace {

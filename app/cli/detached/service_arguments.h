@@ -4,7 +4,7 @@
 
 #include "app/options/command_line.h"
 #include "engine/serving/api_server.h"
-#include "engine/serving/batch_options.h"
+#include "engine/serving/batch/batch_options.h"
 
 /// The options that `start` shares with `serve` and `batch`.
 namespace lockstep::cli {

@@ -6,11 +6,11 @@
 #include "app/cli/detached/service_arguments.h"
 #include "app/cli/generation_arguments.h"
 #include "app/cli/job_session.h"
-#include "app/cli/terminal.h"
-#include "app/cli/text_format.h"
+#include "app/cli/terminal/terminal.h"
+#include "app/cli/terminal/text_format.h"
 #include "app/options/job_arguments.h"
-#include "engine/controller/placement.h"
-#include "engine/detached/client.h"
+#include "engine/job/daemon/client.h"
+#include "engine/job/launch/placement.h"
 
 namespace lockstep::cli {
 namespace {

@@ -1,10 +1,10 @@
 #include <fmt/format.h>
 
-#include "app/cli/cluster/host_dialogue.h"
 #include "app/cli/commands.h"
 #include "app/cli/detached/job_report.h"
 #include "app/cli/detached/until_interrupted.h"
-#include "app/cli/terminal.h"
+#include "app/cli/terminal/host_dialogue.h"
+#include "app/cli/terminal/terminal.h"
 
 namespace lockstep::cli {
 namespace {

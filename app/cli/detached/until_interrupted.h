@@ -3,7 +3,7 @@
 #include <stop_token>
 #include <thread>
 
-#include "app/cli/interrupts.h"
+#include "app/cli/terminal/interrupts.h"
 #include "engine/base/error.h"
 
 namespace lockstep::cli {

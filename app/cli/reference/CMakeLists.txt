@@ -1,7 +1,7 @@
 # The man pages and shell completions, written from the options that the programs declare.
 add_executable(write_reference completions.cpp main.cpp man_page.cpp)
 target_link_libraries(write_reference PRIVATE lockstep::cli)
-lockstep_compile_by_folder(write_reference)
+lockstep_compile_together(write_reference)
 target_compile_options(write_reference PRIVATE -O0)
 set_target_properties(write_reference PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 

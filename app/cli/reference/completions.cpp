@@ -5,8 +5,8 @@
 
 #include <fmt/format.h>
 
-#include "app/cli/text_format.h"
-#include "engine/cluster/words.h"
+#include "app/cli/terminal/text_format.h"
+#include "engine/base/strings.h"
 
 namespace lockstep::cli {
 namespace {

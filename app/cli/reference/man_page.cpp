@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "engine/cluster/words.h"
+#include "engine/base/strings.h"
 
 namespace lockstep::cli {
 namespace {

@@ -1,0 +1,112 @@
+#include "engine/serving/batch/batch.h"
+
+#include "app/cli/commands.h"
+#include "app/cli/detached/job_report.h"
+#include "app/cli/detached/service_arguments.h"
+#include "app/cli/generation_arguments.h"
+#include "app/cli/job_session.h"
+#include "app/cli/terminal/json_format.h"
+#include "app/cli/terminal/terminal.h"
+#include "app/options/job_arguments.h"
+#include "engine/base/units.h"
+
+namespace lockstep::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A bar on a screen, and an occasional line in a log.
+class ProgressDisplay {
+ public:
+  void show(const BatchProgress& progress) {
+    const auto now = std::chrono::steady_clock::now();
+    if (now - drawn_ < 100ms) return;
+    drawn_ = now;
+    const std::string label = describe(progress);
+    const bool is_due = now - logged_ >= 10s && label != logged_label_;
+    if (is_due) std::tie(logged_, logged_label_) = std::pair(now, label);
+    if (terminal().shows_progress()) {
+      terminal().show_progress(label, progress.total() - progress.open, progress.total());
+    } else if (is_due) {
+      terminal().note(label);
+    }
+  }
+
+ private:
+  std::chrono::steady_clock::time_point drawn_;
+  std::chrono::steady_clock::time_point logged_;
+  std::string logged_label_;
+};
+
+class BatchCommand final : public Subcommand {
+ public:
+  void declare(const OptionGroup& options) override {
+    declare_batch_options(options, options_);
+    use_service_defaults(session_options_.job);
+    session_options_.declare(options);
+    declare_length_options(options, options_.generation);
+    declare_sampling_options(options, options_.generation);
+  }
+
+  void run() override {
+    options_.job = session_options_.job;
+    BatchRun batch(options_, {[](const BatchRecord& record, const std::string& message) {
+                                terminal().note(fmt::format("{}: {}", harmless_on_one_line(record.origin()), message));
+                              },
+                              [](const std::string& text) { terminal().note(text); }});
+    try {
+      if (!batch.done()) answer(batch);
+    } catch (...) {
+      terminal().print_last_line(summary_of(batch));
+      throw;
+    }
+    terminal().print_line(summary_of(batch));
+    if (const int64_t truncated = batch.progress().truncated; truncated > 0) {
+      terminal().note(fmt::format(
+          R"({} cut short, as "cut_by" in each result says. For a length limit, raise --max-new-tokens. For a lowered )"
+          "context, run this again with more memory.",
+          truncated == 1 ? "1 answer is" : format_count(truncated) + " answers are"));
+    }
+    if (const int64_t failed = batch.progress().failed; failed > 0) {
+      throw environment_error("{} failed. The reasons are in {}.", format_count(failed),
+                              batch.failure_folder().string());
+    }
+  }
+
+ private:
+  void answer(BatchRun& batch) const {
+    JobSession session(session_options_);
+    ProgressDisplay display;
+    std::optional<RequestFailed> nonfinite;
+    // The plan alone may show that there is nothing to do.
+    for (bool ready = false;;) {
+      if (ready) batch.advance(session.controller());
+      if (batch.done()) break;
+      if (ready) display.show(batch.progress());
+      const std::optional<Event> event = session.poll();
+      if (!event) continue;
+      batch.handle(*event);
+      if (const auto* loaded = std::get_if<JobReady>(&*event)) {
+        require_text(loaded->model, options_.chat);
+        ready = true;
+      }
+      if (const auto* failed = std::get_if<RequestFailed>(&*event); failed != nullptr && failed->nonfinite_step) {
+        nonfinite = *failed;
+      }
+    }
+    if (nonfinite) session.raise(*nonfinite);
+  }
+
+  std::string summary_of(const BatchRun& batch) const {
+    return session_options_.json ? batch_json(batch.progress()) : describe(batch.progress()) + ".";
+  }
+
+  SessionOptions session_options_;
+  BatchOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Subcommand> batch_command() { return std::make_unique<BatchCommand>(); }
+
+}  // namespace lockstep::cli

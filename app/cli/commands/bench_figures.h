@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "engine/api/plan.h"
+#include "engine/api/request.h"
+#include "engine/diagnosis/recorder/recorder_layout.h"
+
+namespace lockstep::cli {
+
+struct BenchFigures {
+  std::string device;
+  int batch = 1;
+  int prompt_tokens = 128;
+  int new_tokens = 256;
+  double ready_seconds = 0;
+  double start_to_token_seconds = 0;
+  double first_token_seconds = 0;
+  double decode_tokens_per_second = 0;
+  double copy_bytes_per_second = 0;
+  int64_t step_bytes = 0;      ///< From decode_step_bytes().
+  int64_t streamed_bytes = 0;  ///< Of those, by the rank that takes the most from host memory.
+  double host_bytes_per_second = 0;
+  std::optional<double> prefill_floor_seconds;  ///< For whole steps of a single stage, on a GPU.
+  std::optional<double> collective_fraction;    ///< For several ranks.
+
+  /// The speed at which a step would take no longer than reading its bytes.
+  double floor_tokens_per_second() const;
+  double floor_fraction() const { return decode_tokens_per_second / floor_tokens_per_second(); }
+};
+
+/// What a decode step must read one after another: the weights of the busiest device of each stage, and its part of so
+/// many cached tokens.
+int64_t decode_step_bytes(const JobPlan& plan, int64_t cached_tokens);
+
+/// How much of a rank's time goes by inside collectives, from samples of its recorder.
+class CollectiveClock {
+ public:
+  /// Consecutive records, oldest first.
+  void observe(std::span<const Record> records);
+  std::optional<double> fraction() const;
+
+ private:
+  uint64_t inside_ns_ = 0;
+  uint64_t total_ns_ = 0;
+};
+
+struct BatchTiming {
+  double first_token_seconds = 0;       ///< Until every sequence has one.
+  double decode_tokens_per_second = 0;  ///< From the batch's first token to its last.
+};
+
+/// For sequences that were requested together.
+BatchTiming time_batch(std::span<const SequenceFinished> sequences);
+
+/// The median of each figure.
+BatchTiming median(std::span<const BatchTiming> runs);
+
+}  // namespace lockstep::cli

@@ -1,0 +1,94 @@
+#include "app/cli/commands.h"
+#include "app/cli/job_session.h"
+#include "app/cli/terminal/json_format.h"
+#include "app/cli/terminal/terminal.h"
+#include "app/cli/terminal/text_format.h"
+#include "engine/base/units.h"
+#include "engine/inference/planner/memory.h"
+#include "engine/inference/planner/traffic.h"
+#include "engine/job/launch/placement.h"
+
+namespace lockstep::cli {
+namespace {
+
+constexpr size_t kTextColumns = 5;
+
+std::string link_table(const JobPlan& plan) {
+  if (plan.links.empty()) return "";
+  std::vector<std::vector<std::string>> rows{{"Link", "Over", "Transfers a token", "Bytes a token"}};
+  for (const LinkPlan& link : plan.links) {
+    const Range ranks = link.ranks;
+    rows.push_back({link.is_handover ? fmt::format("rank {} to {}", ranks.begin, ranks.end)
+                                     : fmt::format("among ranks {}–{}", ranks.begin, ranks.end - 1),
+                    std::string(to_string(link.kind)), std::to_string(link.transfers_per_token),
+                    format_bytes(link.bytes_per_token)});
+  }
+  return format_table(rows, 2) + "\n";
+}
+
+std::string sizes_table(const JobPlan& plan) {
+  const SizeReasons& why = plan.reasons;
+  return format_table({{fmt::format("Tuned for {}", to_string(plan.tuned_for)), "Chosen", "Why"},
+                       {"--context", format_count(plan.context), why.context},
+                       {"--kv-tokens", format_count(plan.kv_tokens), why.kv_tokens},
+                       {"--max-sequences", format_count(plan.max_sequences), why.max_sequences},
+                       {"--step-tokens", format_count(plan.step_tokens), why.step_tokens}},
+                      3);
+}
+
+std::string plan_table(const JobPlan& plan) {
+  std::vector<std::vector<std::string>> rows{{"Rank", "Host", "Device", "Stage", "Layers", "Weights", "KV cache",
+                                              "Workspace", "Overhead", "Total", "Capacity"}};
+  const bool offloads = offloaded_bytes(plan) > 0;
+  if (offloads) rows.back().insert(rows.back().end(), {"Offloaded", "Host memory"});
+  for (const RankPlan& rank : plan.ranks) {
+    const MemoryPlan& memory = rank.memory;
+    const Range layers = plan.stages[rank.stage].layers;
+    rows.push_back(
+        {std::to_string(rank.rank), rank.host, label(rank.device), std::to_string(rank.stage),
+         layers.size() == 1 ? std::to_string(layers.begin) : fmt::format("{}–{}", layers.begin, layers.end - 1)});
+    for (const int64_t bytes : {memory.weight_bytes, memory.kv_bytes, memory.workspace_bytes, memory.overhead_bytes,
+                                memory.total_bytes(), memory.capacity_bytes}) {
+      rows.back().push_back(format_bytes(bytes));
+    }
+    if (offloads) {
+      rows.back().push_back(fmt::format("{} layers", rank.offloaded_layers));
+      rows.back().push_back(format_bytes(memory.host_bytes));
+    }
+  }
+  return fmt::format(
+      "{}\n{}{}\n{}{}; a context of {} tokens; a KV cache of {}; up to {} sequences and {} tokens in a step.\n"
+      "Estimate, not a measurement: {} for one sequence.\n{}\n",
+      format_table(rows, kTextColumns), link_table(plan), sizes_table(plan), to_string(plan.type),
+      plan.engine.int8_weights ? " with int8 weights" : "", format_count(plan.context), format_count(plan.kv_tokens),
+      format_count(plan.max_sequences), format_count(plan.step_tokens), describe_speed(plan),
+      fits(plan) ? "The job fits." : "The job does not fit.");
+}
+
+class Plan final : public Subcommand {
+ public:
+  void declare(const OptionGroup& options) override { options_.declare(options); }
+
+  void run() override {
+    const JobPlan plan = options_.job.plan.gpu_memory_bytes ? assume() : ask_hosts();
+    terminal().print(options_.json ? plan_json(plan) + "\n" : plan_table(plan));
+    if (plan.misfit) throw Error(ErrorKind::BadInput, *plan.misfit);
+  }
+
+ private:
+  JobPlan assume() const {
+    JobPlan plan = plan_offline(options_.job);
+    for (const std::string& note : plan.notes) terminal().note(note);
+    return plan;
+  }
+
+  JobPlan ask_hosts() const { return JobSession(options_, LaunchGoal::Plan).await<JobPlanned>().plan; }
+
+  SessionOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Subcommand> plan_command() { return std::make_unique<Plan>(); }
+
+}  // namespace lockstep::cli

@@ -1,0 +1,77 @@
+#include <chrono>
+#include <csignal>
+
+#include "app/cli/commands.h"
+#include "app/cli/detached/service_arguments.h"
+#include "app/cli/job_session.h"
+#include "app/cli/terminal/json_format.h"
+#include "app/cli/terminal/terminal.h"
+#include "app/options/job_arguments.h"
+#include "engine/serving/api_server.h"
+
+namespace lockstep::cli {
+namespace {
+
+class Serve final : public Subcommand {
+ public:
+  void declare(const OptionGroup& options) override {
+    declare_api_options(options, api_);
+    options.seconds("--shutdown-grace", "How long open calls may go on after SIGTERM (default: 25)",
+                    shutdown_grace_seconds_, 0);
+    use_service_defaults(session_options_.job);
+    session_options_.declare(options);
+  }
+
+  void run() override {
+    api_ = completed(api_.value_or(ApiOptions{}), session_options_.job);
+    write_notices_in_background();  // This thread also carries every call's tokens.
+    JobSession session(session_options_);
+    session.keep_telemetry();
+    ApiServer server(session.controller(), *api_);
+    try {
+      while (true) follow(session, server);
+    } catch (const Interrupted&) {
+      if (server.has_open_calls() && dismiss_interrupt(SIGTERM)) drain(session, server);
+      throw;
+    }
+  }
+
+ private:
+  /// Passes on the job's next event, if one comes soon.
+  void follow(JobSession& session, ApiServer& server) {
+    try {
+      if (const std::optional<Event> event = session.poll()) {
+        server.handle(*event);
+        was_ready_ = was_ready_ || std::holds_alternative<JobReady>(*event);
+      }
+    } catch (const JobFault& fault) {
+      server.fail(fault.verdict);
+      throw;
+    }
+    if (!was_ready_ || announced_ || !has_room_for_result()) return;
+    announced_ = true;
+    terminal().print_line(session_options_.json ? url_json(server.url())
+                                                : fmt::format("Serving {} at {}", api_->model, server.url()));
+  }
+
+  void drain(JobSession& session, ApiServer& server) {
+    using Clock = std::chrono::steady_clock;
+    server.drain();
+    terminal().note(fmt::format("Open calls have {:g} s to finish (--shutdown-grace). Another signal ends them now.",
+                                shutdown_grace_seconds_));
+    const auto deadline = Clock::now() + std::chrono::duration<double>(shutdown_grace_seconds_);
+    while (server.has_open_calls() && Clock::now() < deadline) follow(session, server);
+  }
+
+  SessionOptions session_options_;
+  std::optional<ApiOptions> api_;
+  double shutdown_grace_seconds_ = 25;  ///< Within the 30 s after which Kubernetes kills.
+  bool was_ready_ = false;
+  bool announced_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Subcommand> serve_command() { return std::make_unique<Serve>(); }
+
+}  // namespace lockstep::cli

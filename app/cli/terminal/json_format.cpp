@@ -1,0 +1,122 @@
+#include "app/cli/terminal/json_format.h"
+
+#include <nlohmann/json.hpp>
+
+#include "app/options/output.h"
+#include "engine/base/unicode/utf8.h"
+#include "engine/serving/verdict_json.h"
+
+namespace lockstep::cli {
+namespace {
+
+using Ordered = nlohmann::ordered_json;
+
+Ordered rank_json(const RankPlan& rank) {
+  return {{"rank", rank.rank},
+          {"host", rank.host},
+          {"device", label(rank.device)},
+          {"stage", rank.stage},
+          {"weight_bytes", rank.memory.weight_bytes},
+          {"kv_bytes", rank.memory.kv_bytes},
+          {"workspace_bytes", rank.memory.workspace_bytes},
+          {"overhead_bytes", rank.memory.overhead_bytes},
+          {"capacity_bytes", rank.memory.capacity_bytes},
+          {"host_bytes", rank.memory.host_bytes},
+          {"offloaded_layers", rank.offloaded_layers}};
+}
+
+Ordered reasons_json(const SizeReasons& reasons) {
+  return {{"context", reasons.context},
+          {"kv_tokens", reasons.kv_tokens},
+          {"max_sequences", reasons.max_sequences},
+          {"step_tokens", reasons.step_tokens}};
+}
+
+}  // namespace
+
+// JSON itself escapes only the controls below U+0020.
+std::string line_of(const Ordered& json) {
+  std::string line;
+  utf8::for_each(
+      json.dump(-1, ' ', false, Ordered::error_handler_t::replace), [&](char32_t code, std::string_view bytes) {
+        line += steers_terminals(code) ? fmt::format("\\u{:04x}", static_cast<uint32_t>(code)) : std::string(bytes);
+      });
+  return line;
+}
+
+std::string sequence_json(const SequenceFinished& sequence) {
+  return line_of({{"text", sequence.text},
+                  {"prompt_tokens", sequence.prompt_tokens},
+                  {"tokens", sequence.tokens},
+                  {"logprobs", sequence.logprobs},
+                  {"logits_digest", fmt::format("{:016x}", sequence.logits_digest)},
+                  {"finish_reason", to_string(sequence.reason)},
+                  {"seed", sequence.seed},
+                  {"drafted_tokens", sequence.drafted_tokens},
+                  {"accepted_tokens", sequence.accepted_tokens}});
+}
+
+std::string verdict_json(const Verdict& verdict, const std::optional<std::string>& incident) {
+  return line_of({{"verdict", verdict_fields(verdict)}, {"incident", or_null(incident)}});
+}
+
+std::string hosts_json(std::span<const Host> hosts) {
+  Ordered list = Ordered::array();
+  for (const Host& host : hosts) {
+    list.push_back({{"name", host.name},
+                    {"user", or_null(host.user)},
+                    {"port", or_null(host.port)},
+                    {"slots", or_null(host.slots)}});
+  }
+  return line_of({{"hosts", list}});
+}
+
+std::string plan_json(const JobPlan& plan) {
+  Ordered ranks = Ordered::array();
+  for (const RankPlan& rank : plan.ranks) ranks.push_back(rank_json(rank));
+  Ordered stages = Ordered::array();
+  for (const StagePlan& stage : plan.stages) {
+    stages.push_back({{"first_layer", stage.layers.begin}, {"layers", stage.layers.size()}});
+  }
+  Ordered links = Ordered::array();
+  for (const LinkPlan& link : plan.links) {
+    links.push_back({{"stage", plan.ranks[link.ranks.begin].stage},
+                     {"carries", link.is_handover ? "handover" : "gathers"},
+                     {"over", to_string(link.kind)},
+                     {"transfers_per_token", link.transfers_per_token},
+                     {"bytes_per_token", link.bytes_per_token}});
+  }
+  return line_of({{"fits", !plan.misfit},
+                  {"dtype", to_string(plan.type)},
+                  {"weights", to_string(plan.engine.int8_weights ? DType::Int8 : plan.type)},
+                  {"context", plan.context},
+                  {"kv_tokens", plan.kv_tokens},
+                  {"max_sequences", plan.max_sequences},
+                  {"step_tokens", plan.step_tokens},
+                  {"tune_for", to_string(plan.tuned_for)},
+                  {"reasons", reasons_json(plan.reasons)},
+                  {"stages", stages},
+                  {"ranks", ranks},
+                  {"links", links},
+                  {"estimated_tokens_per_second", plan.estimated_tokens_per_second},
+                  {"notes", plan.notes},
+                  {"misfit", or_null(plan.misfit)}});
+}
+
+std::string tokens_json(const std::vector<TokenId>& tokens, const std::string& text) {
+  return line_of({{"tokens", tokens}, {"text", text}});
+}
+
+std::string batch_json(const BatchProgress& progress) {
+  return line_of({{"total", progress.total()},
+                  {"answered", progress.answered},
+                  {"skipped", progress.skipped},
+                  {"failed", progress.failed},
+                  {"remaining", progress.open},
+                  {"truncated", progress.truncated},
+                  {"replaced", progress.replaced}});
+}
+
+std::string url_json(const std::string& url) { return line_of({{"url", url}}); }
+
+}  // namespace lockstep::cli

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/api/plan.h"
+#include "engine/api/request.h"
+#include "engine/base/json.h"
+#include "engine/cluster/hostfile/hostfile.h"
+#include "engine/diagnosis/verdicts/verdict.h"
+#include "engine/serving/batch/batch.h"
+
+/// The JSON that `lockstep` prints. Scripts rely on these keys: add, but never rename. Each result is one
+/// line without its newline, and holds no control character.
+namespace lockstep::cli {
+
+std::string line_of(const nlohmann::ordered_json& json);
+
+template <typename T, typename Value = nlohmann::ordered_json>
+Value or_null(const std::optional<T>& value) {
+  return value ? Value(*value) : Value();
+}
+
+std::string sequence_json(const SequenceFinished& sequence);
+std::string verdict_json(const Verdict& verdict, const std::optional<std::string>& incident = std::nullopt);
+std::string hosts_json(std::span<const Host> hosts);
+std::string plan_json(const JobPlan& plan);
+std::string tokens_json(const std::vector<TokenId>& tokens, const std::string& text);
+std::string batch_json(const BatchProgress& progress);
+std::string url_json(const std::string& url);
+
+}  // namespace lockstep::cli

@@ -1,0 +1,11 @@
+# A library links only to those listed before it.
+foreach(folder
+    base base/unicode os api diagnosis/recorder
+    inference/backend inference/checkpoint inference/hub inference/text inference/model inference/planner
+    inference/runtime
+    cluster/protocol cluster cluster/agent
+    diagnosis/verdicts diagnosis/selftest
+    job diagnosis/incidents job/recovery diagnosis/audit
+    serving job/daemon)
+  add_subdirectory(${folder})
+endforeach()

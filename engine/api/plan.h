@@ -1,0 +1,138 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/api/device.h"
+#include "engine/api/topology.h"
+#include "engine/base/dtype.h"
+
+namespace lockstep {
+
+/// What one rank will take of its device.
+struct MemoryPlan {
+  int64_t weight_bytes = 0;
+  int64_t kv_bytes = 0;
+  int64_t workspace_bytes = 0;
+  int64_t overhead_bytes = 0;  ///< The process itself: driver context, libraries, communicator.
+  int64_t capacity_bytes = 0;  ///< What it may use.
+  int64_t host_bytes = 0;      ///< Pinned memory of its host, for the weights of offloaded layers.
+
+  int64_t total_bytes() const { return weight_bytes + kv_bytes + workspace_bytes + overhead_bytes; }
+};
+
+struct RankPlan {
+  int rank = 0;
+  std::string host;
+  DeviceInfo device;
+  int stage = 0;
+  MemoryPlan memory;
+  int64_t decode_bytes = 0;  ///< The weights that a decode step reads.
+  int portion = 1;           ///< Of each layer of its stage, against the other ranks' portions.
+  int offloaded_layers = 0;  ///< Their weights lie in host memory, and are streamed in at every step.
+};
+
+struct StagePlan {
+  Range ranks;
+  Range layers;
+};
+
+/// The traffic of one token among the ranks of a stage, or from that stage to the next.
+struct LinkPlan {
+  Range ranks;
+  bool is_handover = false;
+  LinkKind kind = LinkKind::Network;
+  int transfers_per_token = 0;
+  int64_t bytes_per_token = 0;  ///< What one rank receives.
+};
+
+/// "NVLink", "PCIe", "host memory", "loopback" or "network".
+std::string_view to_string(LinkKind kind);
+
+/// Where the tokens come from that a step verifies ahead of time.
+enum class DraftKind : uint8_t {
+  None,
+  Lookup,  ///< From the prompt and the text so far.
+};
+
+/// Choices that need no planning to settle, and that reach the ranks as they were given.
+struct EngineOptions {
+  bool int8_weights = false;  ///< The layers' matrices, with a scale for each output.
+  DraftKind draft = DraftKind::None;
+  bool skips_recording = false;             ///< See BackendSetup.
+  bool special_tokens_in_messages = false;  ///< A special token's text in a chat message becomes that token.
+};
+
+/// What the sizes that the user left open are chosen for.
+enum class Tuning : uint8_t {
+  Latency,     ///< A few requests at a time, in little memory.
+  Throughput,  ///< Many at once, in as much memory as pays.
+};
+
+/// "latency" or "throughput".
+std::string_view to_string(Tuning tuning);
+
+/// Why each size of a plan is what it is, as phrases for the user.
+struct SizeReasons {
+  std::string context;
+  std::string kv_tokens;
+  std::string max_sequences;
+  std::string step_tokens;
+};
+
+/// How a job is split and sized. It is fixed before any rank starts, and every rank gets the same one.
+struct JobPlan {
+  DType type = DType::Float32;
+  int vocabulary = 0;
+  int context = 0;
+  int kv_tokens = 0;
+  int max_sequences = 0;
+  int step_tokens = 0;  ///< The most tokens in one step; longer prompts are prefilled in chunks.
+  std::vector<StagePlan> stages;
+  std::vector<RankPlan> ranks;
+  std::vector<std::string> notes;     ///< Defaults that were lowered to fit, for the user.
+  std::optional<std::string> misfit;  ///< Why the job does not fit, and what would.
+  std::vector<LinkPlan> links;
+  double estimated_tokens_per_second = 0;  ///< For one sequence, from a model and not from measurement.
+  EngineOptions engine;
+  Tuning tuned_for = Tuning::Latency;
+  SizeReasons reasons;
+  bool untied_head = false;  ///< ModelDescription's, so that ranks load what was planned.
+
+  int layers() const { return stages.back().layers.end; }
+  int leader() const { return stages.back().ranks.begin; }
+  Topology topology(int rank) const {
+    Topology result{rank, {}};
+    for (const StagePlan& stage : stages) result.stages.push_back(stage.ranks);
+    return result;
+  }
+};
+
+/// A stage of a split that is set by hand.
+struct StageChoice {
+  int ranks = 0;
+  int layers = 0;
+};
+
+/// The user's choices. What is given is never changed.
+struct PlanOptions {
+  std::optional<DType> type;
+  std::optional<int> stages;
+  std::optional<int> context;
+  std::optional<int> kv_tokens;
+  std::optional<int> max_sequences;
+  std::optional<int> step_tokens;
+  std::optional<int64_t> gpu_memory_bytes;
+  std::vector<StageChoice> split;  ///< Every stage, or none.
+  std::vector<int> portions;       ///< RankPlan::portion for every rank, or none.
+  bool offload = false;            ///< Layers that do not fit a GPU may lie in host memory.
+  EngineOptions engine;
+  bool overcommit = false;  ///< A job that does not fit gets a note in place of its misfit, and so is launched.
+  Tuning tune_for = Tuning::Latency;
+  bool fills_memory = false;  ///< Without `kv_tokens`, the KV cache takes all that fits.
+};
+
+}  // namespace lockstep

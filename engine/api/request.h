@@ -1,0 +1,167 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "engine/api/chat_message.h"
+#include "engine/api/token.h"
+#include "engine/base/error.h"
+
+namespace lockstep {
+
+using RequestId = int64_t;
+using CallerId = int64_t;
+
+inline constexpr int kMaxTopLogprobs = 20;
+
+/// Whose habits a request follows, where they differ.
+enum class Dialect : uint8_t {
+  Transformers,
+  OpenAi,  ///< The default length is what the context leaves, and a model that gives no temperature samples at 1.
+  Mii,     ///< That length, or the first limit reached. Top-p, top-k, then temperature; no sampling from the model.
+};
+
+/// As in transformers. What is not given comes from the model's generation_config.json, or else is off.
+struct GenerationOptions {
+  std::optional<int> max_new_tokens;  ///< Wins over max_length. With neither, a chat may fill the context.
+  std::optional<int> max_length;      ///< Counts the prompt.
+  std::optional<int> min_new_tokens;
+  std::optional<int> min_length;
+  std::optional<double> temperature;  ///< 0 is greedy.
+  std::optional<int> top_k;           ///< 0 is off.
+  std::optional<double> top_p;
+  std::optional<double> min_p;
+  std::optional<double> repetition_penalty;
+  std::optional<uint64_t> seed;  ///< Random if not given.
+  int sequences = 1;
+  std::vector<std::string> stop;
+  std::vector<TokenId> end_tokens;  ///< In place of the model's.
+  bool ignore_end_tokens = false;
+  double presence_penalty = 0;   ///< Taken off the logit of each token that the answer holds already.
+  double frequency_penalty = 0;  ///< The same, for each time that it does.
+  std::vector<TokenBias> logit_bias;
+  std::optional<int> top_logprobs;  ///< Asks for TokenGenerated::scores, with this many of the likeliest tokens.
+  Dialect dialect = Dialect::Transformers;
+};
+
+/// Refuses values that no model could take, as bad input that names the option.
+void validate(const GenerationOptions& options);
+
+/// Plain text, token ids, or a conversation for the chat template.
+using Prompt = std::variant<std::string, std::vector<TokenId>, std::vector<ChatMessage>>;
+
+/// A token of an answer, with all that the final result needs of it.
+struct AnswerToken {
+  TokenId token = 0;
+  double logprob = 0;
+  uint64_t logits_digest = 0;  ///< Of the row that it was chosen from.
+};
+
+/// A sequence that an earlier job began.
+struct BegunSequence {
+  int sequence = 0;
+  std::vector<AnswerToken> answer;  ///< These are not reported again, nor is their text.
+};
+
+/// For an audit: from now on every rank reports a StepTraced for each step, and no step's size depends on the clock.
+struct Tracing {
+  std::optional<int64_t> detailed_step;  ///< Its slices also get a digest for each tile.
+};
+
+struct Request {
+  RequestId id = 0;  ///< Chosen by the sender; unique within the job.
+  Prompt prompt;
+  GenerationOptions options;
+
+  /// If there are any, only these sequences run, each from its last token. Give the earlier seed.
+  std::vector<BegunSequence> begun;
+
+  std::optional<Tracing> tracing;
+
+  /// If not empty, what an earlier job encoded `prompt` to. A template may hold the date, so encoding again can differ.
+  std::vector<TokenId> encoded_prompt;
+
+  CallerId caller = 0;  ///< Positive. The requests of one caller share its turns. With 0, it is a caller by itself.
+  bool paced = true;    ///< Somebody is waiting for each token, so others' prompts are read in short chunks.
+};
+
+inline CallerId caller_of(const Request& request) { return request.caller != 0 ? request.caller : ~request.id; }
+
+/// The sequences that a request runs, each with its answer so far.
+std::vector<BegunSequence> sequences_of(const Request& request);
+
+size_t prompt_bytes(const Prompt& prompt);
+
+/// Of the stop strings and biases.
+size_t option_bytes(const GenerationOptions& options);
+
+/// Refuses, without encoding it, a prompt that is too large for this context.
+void check_prompt_size(const Prompt& prompt, int context);
+
+/// A chunk of the prompt has been read, and more are to come.
+struct PrefillProgress {
+  RequestId request = 0;
+  int sequence = 0;
+  int done_tokens = 0;
+  int total_tokens = 0;
+};
+
+struct ScoredToken {
+  TokenId token = 0;
+  std::string bytes;   ///< What it spells, which may be part of a character.
+  double logprob = 0;  ///< The model's own.
+};
+
+struct TokenScores {
+  ScoredToken chosen;
+  std::vector<ScoredToken> likeliest;  ///< In falling order.
+};
+
+/// A sequence has a new token. The pieces of text add up to SequenceFinished::text.
+struct TokenGenerated {
+  RequestId request = 0;
+  int sequence = 0;
+  std::string text;  ///< May be empty.
+  std::optional<TokenScores> scores;
+  std::optional<AnswerToken> token;    ///< Nothing for the held-back text of a cancelled sequence.
+  std::vector<TokenId> prompt_tokens;  ///< With the first token that the request gets from this job.
+};
+
+enum class FinishReason : uint8_t { Stop, Length, Cancelled };
+
+/// "stop", "length" or "cancelled".
+std::string_view to_string(FinishReason reason);
+
+/// A request ends with one of these for each of its sequences, or with a RequestFailed.
+struct SequenceFinished {
+  RequestId request = 0;
+  int sequence = 0;
+  std::string text;
+  std::vector<TokenId> prompt_tokens;  ///< The leader sends them once for a request, and the controller fills them in.
+  std::vector<TokenId> tokens;         ///< With the end token, which `text` lacks.
+  std::vector<double> logprobs;        ///< The model's own, before penalties and temperature.
+  uint64_t logits_digest = 0;          ///< Of every logit behind `tokens`.
+  FinishReason reason = FinishReason::Length;
+  uint64_t seed = 0;
+  bool sampled = false;            ///< Otherwise the seed played no part.
+  double first_token_seconds = 0;  ///< From the request's arrival, by the leader's clock.
+  double decode_seconds = 0;       ///< From the first token to the last.
+  int cached_tokens = 0;           ///< Of the prompt, which the prefix cache already had.
+  int drafted_tokens = 0;          ///< Proposed by speculation.
+  int accepted_tokens = 0;         ///< Of those.
+};
+
+struct RequestFailed {
+  RequestId request = 0;
+  Failure failure;
+  std::optional<int64_t> nonfinite_step;  ///< Set if the cause is NaN or infinity in that step's logits.
+  bool crashed_ranks = false;             ///< It crashed a rank twice, and was given up. The job goes on.
+};
+
+/// How every refusal begins that a shorter prompt would avoid.
+inline constexpr std::string_view kPromptTooLong = "The prompt is too long";
+
+}  // namespace lockstep

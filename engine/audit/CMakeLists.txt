@@ -1,5 +1,0 @@
-lockstep_library(audit
-  SOURCES audit.cpp comparison.cpp findings.cpp replay.cpp splits.cpp
-  PUBLIC lockstep::controller
-  PRIVATE lockstep::supervisor)
-add_subdirectory(selftest)

@@ -1,3 +1,0 @@
-lockstep_library(selftest
-  SOURCES attention_checks.cpp device_values.cpp product_checks.cpp reference.cpp row_checks.cpp selftest.cpp values.cpp
-  PUBLIC lockstep::backend)

@@ -1,0 +1,160 @@
+#include "engine/cluster/agent/rank_process.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <map>
+#include <thread>
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include "engine/api/request_memory.h"
+#include "engine/base/files.h"
+#include "engine/base/overloaded.h"
+#include "engine/base/queue.h"
+#include "engine/cluster/agent/gather_rank.h"
+#include "engine/cluster/agent/inspection/inspection.h"
+#include "engine/cluster/agent/process.h"
+#include "engine/cluster/protocol/codec.h"
+#include "engine/cluster/protocol/framing.h"
+#include "engine/cluster/protocol/node_command.h"
+
+namespace lockstep {
+namespace {
+
+using namespace std::chrono_literals;
+
+UniqueFd inherit(int descriptor) {
+  if (::fcntl(descriptor, F_SETFD, FD_CLOEXEC) != 0) throw bad_input("Only an agent can start a rank.");
+  return UniqueFd(descriptor);
+}
+
+/// A thread reads the socket and another writes it, so the rank's own thread spends no time on JSON or system calls.
+class AgentLink : public RankLink {
+ public:
+  explicit AgentLink(UniqueFd socket) : socket_(std::move(socket)) { send(RankStarted{::getpid()}); }
+
+  ~AgentLink() override {
+    leaving_ = true;
+    outbox_.push(std::nullopt);
+    writer_.join();
+    ::shutdown(socket_.get(), SHUT_RDWR);
+    reader_.join();
+  }
+
+  RankSpec await_spec() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return spec_.has_value(); });
+    rank_ = spec_.value().rank;
+    return spec_.value();
+  }
+
+  void send(FromRank message) {
+    ++unsent_;
+    outbox_.push(std::move(message));
+  }
+
+  void publish(const std::string& key, const std::string& value) override { send(Published{key, value}); }
+
+  std::string await(const std::string& key) override {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return closed_ || store_.contains(key); });
+    if (!store_.contains(key)) throw environment_error("The job was stopped while its ranks were connecting.");
+    return store_.at(key);
+  }
+
+  std::optional<LeaderCommand> next_command(std::chrono::milliseconds patience) override {
+    std::unique_lock lock(mutex_);
+    if (patience > 0ms) changed_.wait_for(lock, patience, [this] { return closed_ || !commands_.empty(); });
+    if (commands_.empty()) return std::nullopt;
+    LeaderCommand command = std::move(commands_.front());
+    commands_.pop_front();
+    return command;
+  }
+
+  void report(RankReport report) override { send(RankReported{rank_, std::move(report)}); }
+
+  bool congested() override { return unsent_ >= kMaxUnsentReports; }
+
+  bool closed() override { return closed_; }
+
+ private:
+  void read_until_closed() {
+    FrameReader frames;
+    std::array<char, 65536> chunk{};
+    ssize_t count = 0;
+    while ((count = TEMP_FAILURE_RETRY(::read(socket_.get(), chunk.data(), chunk.size()))) > 0) {
+      for (const std::string& frame : frames.read({chunk.data(), static_cast<size_t>(count)})) {
+        accept(decode<ToRank>(frame));
+      }
+    }
+    // Nobody is left to stop this rank, wherever it is stuck.
+    if (!leaving_) std::_Exit(static_cast<int>(ErrorKind::Environment));
+  }
+
+  void accept(ToRank message) {
+    const std::lock_guard lock(mutex_);
+    std::visit(
+        Overloaded{[&](RankSpec& spec) { spec_ = std::move(spec); },
+                   [&](Published& entry) { store_[entry.key] = std::move(entry.value); },
+                   [&](LeaderCommands& batch) { std::ranges::move(batch.commands, std::back_inserter(commands_)); },
+                   [&](JobOver&) { closed_ = true; }},
+        message);
+    changed_.notify_all();
+  }
+
+  /// Writes many messages at once, since a step makes a report for each of its sequences.
+  void write_until_done() {
+    constexpr size_t kMostBytes = size_t{256} << 10;
+    std::string bytes = stream_header();
+    for (bool done = false; !done; bytes.clear()) {
+      for (auto next = outbox_.pop(1h); next; next = outbox_.pop()) {
+        done = !next->has_value();
+        if (!done) bytes += encode(**next);
+        --unsent_;
+        if (done || bytes.size() >= kMostBytes) break;
+      }
+      write_all(socket_.get(), bytes);
+    }
+  }
+
+  UniqueFd socket_;
+  int rank_ = 0;
+  Queue<std::optional<FromRank>> outbox_;  ///< Ends with nothing.
+  std::atomic<int> unsent_ = 0;
+  std::atomic<bool> closed_ = false;
+  std::atomic<bool> leaving_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::optional<RankSpec> spec_;
+  std::map<std::string, std::string> store_;
+  std::deque<LeaderCommand> commands_;
+
+  std::thread reader_{[this] { read_until_closed(); }};
+  std::thread writer_{[this] { write_until_done(); }};
+};
+
+}  // namespace
+
+int run_rank_process(const RankParts& parts) {
+  die_with_parent();
+  allow_inspection();
+  UniqueFd socket = inherit(kRankLinkDescriptor);
+  Recorder recorder(inherit(kRankRecorderDescriptor));
+  AgentLink link(std::move(socket));
+  try {
+    const RankSpec spec = link.await_spec();
+    (is_trial(spec) ? run_gather_rank : run_rank)(spec, parts, recorder, link);
+    return 0;
+  } catch (const std::exception& error) {
+    const Failure failure = to_failure(error);
+    write_all(STDERR_FILENO, failure.message + "\n");
+    link.send(failure);
+    return static_cast<int>(failure.kind);
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "engine/api/device.h"
+#include "engine/api/drill.h"
+#include "engine/base/error.h"
+#include "engine/base/range.h"
+#include "engine/base/setting.h"
+#include "engine/cluster/protocol/field_list.h"
+
+namespace lockstep {
+
+LOCKSTEP_VALUES(ErrorKind, Environment, Fault);
+LOCKSTEP_VALUES(SiteKind, Embedding, Logits);
+LOCKSTEP_VALUES(DrillFault, Stall, Miscompute);
+LOCKSTEP_VALUES(DeviceKind, Cpu, Cuda);
+LOCKSTEP_VALUES(LinkKind, NvLink, Network);
+
+LOCKSTEP_FIELDS(Failure, kind, message);
+LOCKSTEP_FIELDS(Range, begin, end);
+LOCKSTEP_FIELDS(Setting, name, value);
+LOCKSTEP_FIELDS(Site, kind, index);
+LOCKSTEP_FIELDS(Drill, rank, step, site, fault);
+LOCKSTEP_FIELDS(DeviceInfo, kind, index, name, uuid, total_bytes, free_bytes, memory_bytes_per_second, peer_link,
+                host_free_bytes, cores);
+LOCKSTEP_FIELDS(DeviceUsage, total_bytes, used_bytes, process_bytes, busy_percent, condition);
+LOCKSTEP_FIELDS(DeviceSpeed, copy_bytes_per_second, host_bytes_per_second, products_seconds);
+
+}  // namespace lockstep

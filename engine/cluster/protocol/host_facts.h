@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/api/gpu_driver.h"
+#include "engine/base/error.h"
+
+namespace lockstep {
+
+enum class GpuLibraryKind : uint8_t { Nccl, Cublas };
+
+/// One of NVIDIA's libraries that has been seen to load.
+struct GpuLibrary {
+  GpuLibraryKind kind = GpuLibraryKind::Nccl;
+  std::string path;
+  int version = 0;     ///< 22809 for 2.28.9.
+  int cuda_major = 0;  ///< Of the back end that it serves.
+};
+
+/// What the checks need to know of a host, beyond its Inventory.
+struct HostFacts {
+  std::string program;                         ///< Where its lockstep-node lies.
+  std::vector<std::string> interfaces;         ///< The name for each of Inventory::addresses.
+  std::optional<int64_t> shared_memory_bytes;  ///< Free in /dev/shm.
+  std::string model_cache;
+  std::optional<int64_t> model_cache_free_bytes;
+
+  std::optional<Failure> device_failure;  ///< Why its GPUs cannot be used. The Inventory then lists the CPU.
+  std::optional<GpuDriver> driver;
+  std::vector<int> cuda_backends;     ///< The CUDA versions that built them, the newest first.
+  bool backend_is_forced = false;     ///< LOCKSTEP_CUDA_BACKEND has narrowed that list.
+  std::vector<GpuLibrary> libraries;  ///< The preferred ones first.
+};
+
+}  // namespace lockstep

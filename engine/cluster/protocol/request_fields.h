@@ -1,0 +1,36 @@
+#pragma once
+
+#include "engine/api/rank_messages.h"
+#include "engine/cluster/protocol/plan_fields.h"
+
+namespace lockstep {
+
+LOCKSTEP_VALUES(Dialect, Transformers, Mii);
+LOCKSTEP_VALUES(FinishReason, Stop, Cancelled);
+LOCKSTEP_VALUES(TracedPart, Slice, Choice);
+
+LOCKSTEP_FIELDS(ChatMessage, role, content);
+LOCKSTEP_FIELDS(RankSpec, rank, plan, model_folder, random_weights, threads, address, drill);
+LOCKSTEP_FIELDS(TokenBias, token, bias);
+LOCKSTEP_FIELDS(GenerationOptions, max_new_tokens, max_length, min_new_tokens, min_length, temperature, top_k, top_p,
+                min_p, repetition_penalty, seed, sequences, stop, end_tokens, ignore_end_tokens, presence_penalty,
+                frequency_penalty, logit_bias, top_logprobs, dialect);
+LOCKSTEP_FIELDS(AnswerToken, token, logprob, logits_digest);
+LOCKSTEP_FIELDS(BegunSequence, sequence, answer);
+LOCKSTEP_FIELDS(Tracing, detailed_step);
+LOCKSTEP_FIELDS(Request, id, prompt, options, begun, tracing, encoded_prompt, caller, paced);
+LOCKSTEP_FIELDS(CancelRequest, request);
+LOCKSTEP_FIELDS(MeasureDevice);
+LOCKSTEP_FIELDS(RankReady, has_tokenizer, has_chat_template, inexact, notes);
+LOCKSTEP_FIELDS(PrefillProgress, request, sequence, done_tokens, total_tokens);
+LOCKSTEP_FIELDS(ScoredToken, token, bytes, logprob);
+LOCKSTEP_FIELDS(TokenScores, chosen, likeliest);
+LOCKSTEP_FIELDS(TokenGenerated, request, sequence, text, scores, token, prompt_tokens);
+LOCKSTEP_FIELDS(SequenceFinished, request, sequence, text, prompt_tokens, tokens, logprobs, logits_digest, reason, seed,
+                sampled, first_token_seconds, decode_seconds, cached_tokens, drafted_tokens, accepted_tokens);
+LOCKSTEP_FIELDS(RequestFailed, request, failure, nonfinite_step, crashed_ranks);
+LOCKSTEP_FIELDS(RequestAccepted, request);
+LOCKSTEP_FIELDS(PartDigest, site, part, columns, digest, impossible, tile_columns, tiles);
+LOCKSTEP_FIELDS(StepTraced, rank, step, parts);
+
+}  // namespace lockstep

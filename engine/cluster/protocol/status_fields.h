@@ -1,0 +1,22 @@
+#pragma once
+
+#include "engine/cluster/protocol/base_fields.h"
+#include "engine/diagnosis/recorder/rank_status.h"
+
+namespace lockstep {
+
+LOCKSTEP_VALUES(CollectiveKind, AllGather, Receive);
+LOCKSTEP_VALUES(RankPhase, Starting, Halted);
+LOCKSTEP_VALUES(ProcessState, Alive, Exited);
+
+LOCKSTEP_FIELDS(Record, collective, step, bytes, site, kind, check, entered_ns, left_ns, digest);
+LOCKSTEP_FIELDS(Lingering, first, steps, seconds);
+LOCKSTEP_FIELDS(Pace, lingering, waiting_seconds, window_end, working_seconds);
+LOCKSTEP_FIELDS(RecorderSnapshot, phase, heartbeat, loaded_bytes, kv_tokens_used, records, fault, nonfinite,
+                preemptions, skipped, setting_up, sending_plan, step_tokens, step_pairs, pace);
+LOCKSTEP_FIELDS(ProcessExit, code, signal, failure, log_tail);
+LOCKSTEP_FIELDS(AgentQuit, signal, silence_seconds);
+LOCKSTEP_FIELDS(RankStatus, rank, process_id, process, exit, recorder, heartbeat_age_seconds, unmoved_seconds,
+                unmoved_cpu_seconds, memory, asleep_seconds, nccl_error, log_tail, stack, awaited_file);
+
+}  // namespace lockstep

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/cluster/hostfile/hostfile.h"
+#include "engine/os/waiting.h"
+
+namespace lockstep {
+
+/// What to do about a host key that is not known. A changed one is always refused.
+enum class NewKeyPolicy : uint8_t { Ask, Accept, Refuse };
+
+/// How to reach a host, once the user's SSH config has had its say.
+struct SshTarget {
+  std::string alias;        ///< The name in the hostfile.
+  std::string ssh_command;  ///< What the user would type to log in there; for messages.
+  std::string host_name;
+  int port = 22;
+  std::string user;
+  std::chrono::seconds connect_timeout{20};
+  std::vector<std::string> proxy;  ///< A program that carries the connection, with its arguments; or empty.
+
+  std::vector<std::filesystem::path> identity_files;
+  bool identities_only = false;
+  std::optional<std::filesystem::path> agent_socket;
+  bool may_prompt = true;  ///< BatchMode is off.
+  bool tries_password = true;
+  bool tries_keyboard = true;
+
+  std::optional<std::string> host_key_alias;
+  std::vector<std::filesystem::path> user_known_hosts;  ///< New keys go into the first.
+  std::vector<std::filesystem::path> global_known_hosts;
+  NewKeyPolicy new_keys = NewKeyPolicy::Ask;
+};
+
+/// Asks OpenSSH's client where it is installed, since libssh reads many configs differently, and else libssh.
+SshTarget resolve_ssh_target(const Host& host, const std::optional<std::filesystem::path>& config_file,
+                             const Cancellation& cancel);
+
+}  // namespace lockstep

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "engine/base/unique_fd.h"
+#include "engine/cluster/ssh/ssh_config.h"
+
+namespace lockstep {
+
+/// Looks the target's name up and tries each of its addresses. The socket sends small writes at once.
+UniqueFd connect_tcp(const SshTarget& target, const Cancellation& cancel);
+
+}  // namespace lockstep

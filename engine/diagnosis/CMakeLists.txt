@@ -1,4 +1,0 @@
-lockstep_library(diagnosis
-  SOURCES checks.cpp diagnose.cpp evidence.cpp hangs.cpp job_view.cpp launch_hangs.cpp limits.cpp losses.cpp
-          slowness.cpp verdict.cpp wording.cpp
-  PUBLIC lockstep::backend)

@@ -1,0 +1,3 @@
+lockstep_library(incidents
+  SOURCES incident.cpp incident_file.cpp trace.cpp
+  PUBLIC lockstep::controller)

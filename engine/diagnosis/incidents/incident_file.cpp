@@ -1,0 +1,162 @@
+// An incident as a JSON file. Fields that a file lacks keep their defaults, and unknown ones are passed over, so the
+// version changes only when a field changes its meaning.
+
+#include <algorithm>
+#include <initializer_list>
+
+#include <fcntl.h>
+
+#include "engine/base/files.h"
+#include "engine/base/unique_fd.h"
+#include "engine/base/units.h"
+#include "engine/cluster/protocol/wire.h"
+#include "engine/diagnosis/incidents/incident.h"
+#include "engine/job/fields.h"
+
+namespace lockstep {
+
+LOCKSTEP_FIELDS(PastVerdict, time, kind, message, outcome);
+LOCKSTEP_FIELDS(Incident, program, time, model, plan, verdict, observation, hosts, environment, logs, history,
+                open_requests, prompts);
+
+namespace {
+
+constexpr const char* kFormat = "lockstep-incident";
+constexpr int kVersion = 1;
+
+constexpr size_t kMaxFileBytes = size_t{64} << 20;
+constexpr size_t kMaxListItems = 65536;
+constexpr size_t kMaxRanks = 16384;
+
+/// Far beyond any real count, and small enough for sums and differences.
+constexpr int64_t kMaxCount = int64_t{1} << 60;
+
+void check_counts(std::initializer_list<int64_t> counts) {
+  for (const int64_t count : counts) {
+    if (count < 0 || count > kMaxCount) throw bad_input("{} is no count", count);
+  }
+}
+
+// What a diagnosis calculates with.
+void check(const Range& range) { check_counts({range.begin, range.end}); }
+void check(const Record& record) { check_counts({record.collective, record.step, record.bytes}); }
+void check(const Pace& pace) { check_counts({pace.window_end}); }
+void check(const MemoryPlan& plan) {
+  check_counts({plan.weight_bytes, plan.kv_bytes, plan.workspace_bytes, plan.overhead_bytes, plan.host_bytes});
+}
+
+template <typename T>
+void read_into(std::optional<T>& target, const Json& json);
+template <typename T>
+void read_into(std::vector<T>& target, const Json& json);
+
+template <typename T>
+void read_into(T& target, const Json& json) {
+  if constexpr (Described<T>) {
+    if (!json.is_object()) throw unexpected(json, "an object");
+    std::string_view names = Fields<T>::kFieldNames;
+    const auto read_field = [&](auto& field) {
+      if (const auto found = json.find(take_name(names)); found != json.end()) read_into(field, *found);
+    };
+    std::apply([&](auto&... field) { (read_field(field), ...); }, Fields<T>::of(target));
+  } else {
+    target = from_wire<T>(json);
+  }
+  if constexpr (requires { check(target); }) check(target);
+}
+
+template <typename T>
+void read_into(std::optional<T>& target, const Json& json) {
+  if (!json.is_null()) read_into(target.emplace(), json);
+}
+
+template <typename T>
+void read_into(std::vector<T>& target, const Json& json) {
+  if (!json.is_array()) throw unexpected(json, "an array");
+  if (json.size() > kMaxListItems) throw bad_input("a list has more than {} items", format_count(kMaxListItems));
+  for (const Json& element : json) read_into(target.emplace_back(), element);
+}
+
+// It follows the field lists, so that a new field cannot be forgotten.
+template <typename T>
+void redact_texts(T& value, const Secrets& secrets) {
+  const auto visit = [&](auto&... part) { (redact_texts(part, secrets), ...); };
+  if constexpr (std::same_as<T, std::string>) {
+    value = secrets.redact(value);
+  } else if constexpr (Described<T>) {
+    std::apply(visit, Fields<T>::of(value));
+  } else if constexpr (requires { value.has_value(); }) {
+    if (value) visit(*value);
+  } else if constexpr (requires { value.valueless_by_exception(); }) {
+    std::visit(visit, value);
+  } else if constexpr (requires { value.emplace_back(); }) {
+    std::ranges::for_each(value, visit);
+  }
+}
+
+void check_ranks(const Incident& incident) {
+  const JobPlan& plan = incident.plan;
+  if (plan.ranks.size() > kMaxRanks) throw bad_input("it has more than {} ranks", format_count(kMaxRanks));
+  const auto count = static_cast<int>(plan.ranks.size());
+  int next = 0;
+  for (int stage = 0; stage < std::ssize(plan.stages); ++stage) {
+    const Range ranks = plan.stages[stage].ranks;
+    if (ranks.begin != next || ranks.end <= next || ranks.end > count)
+      throw bad_input("its stages do not fit its ranks");
+    for (; next < ranks.end; ++next) {
+      if (plan.ranks[next].rank != next || plan.ranks[next].stage != stage) throw bad_input("rank {} is amiss", next);
+    }
+  }
+  if (count == 0 || next != count) throw bad_input("its plan is incomplete");
+  if (std::ssize(incident.observation.ranks) != count) throw bad_input("it lacks an observation for each rank");
+  for (int rank = 0; rank < count; ++rank) {
+    const std::optional<RankStatus>& status = incident.observation.ranks[rank].status;
+    if (status && status->rank != rank) throw bad_input("the report of rank {} is amiss", rank);
+  }
+  const auto is_outside = [&](int rank) { return rank < 0 || rank >= count; };
+  if (std::ranges::any_of(incident.verdict.ranks, is_outside) ||
+      std::ranges::any_of(incident.verdict.waiting, is_outside)) {
+    throw bad_input("its verdict names a rank outside the job");
+  }
+}
+
+}  // namespace
+
+Incident load_incident(const std::filesystem::path& file) {
+  const Json json = read_json_file(file, kMaxFileBytes);
+  if (!json.contains("format") || json["format"] != kFormat) {
+    throw bad_input("{} is not an incident file of Lockstep.", file.string());
+  }
+  if (const Json version = json.value("version", Json()); version != kVersion) {
+    throw bad_input(
+        "{} is an incident file of version {}, and this Lockstep reads version {}. Use the one that wrote it.",
+        file.string(), dump_json(version).substr(0, 60), kVersion);
+  }
+  try {
+    Incident incident;
+    read_into(incident, json);
+    if (!json.contains("verdict")) throw bad_input("it has no verdict");
+    check_ranks(incident);
+    return incident;
+  } catch (const std::exception& error) {
+    throw bad_input("The incident file {} is damaged: {}.", file.string(), error.what());
+  }
+}
+
+void redact(Incident& incident, const Secrets& secrets) { redact_texts(incident, secrets); }
+
+void save_incident(const Incident& incident, const std::filesystem::path& file) {
+  Json json = to_wire(incident);
+  json["format"] = kFormat;
+  json["version"] = kVersion;
+  // The replacement takes over these permissions.
+  const UniqueFd reserved(::open(file.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  try {
+    write_file_atomically(file, dump_json(json) + "\n");
+  } catch (const Error&) {
+    if (reserved) ::unlink(file.c_str());
+    throw;
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,3 @@
+lockstep_library(recorder
+  SOURCES recorder.cpp
+  PUBLIC lockstep::api)

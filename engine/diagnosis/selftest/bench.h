@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+
+#include "engine/diagnosis/selftest/device_values.h"
+#include "engine/diagnosis/selftest/selftest.h"
+
+namespace lockstep::selftest {
+
+/// A fresh back end, as the only rank of a job.
+class Bench final : private Rendezvous {
+ public:
+  Bench(const BackendMaker& make_backend, const WorkLimits& limits) : backend_(make_backend(limits, recorder_)) {}
+
+  Backend& backend() { return *backend_; }
+
+  /// Runs a step that fills `out`, and reads it. What the step leaves out is NaN.
+  Values run(const Batch& batch, MatrixView out, const std::function<void(Operations&)>& forward);
+
+ private:
+  void publish(const std::string& key, const std::string& value) override { published_[key] = value; }
+  std::string await(const std::string& key) override { return published_.at(key); }
+
+  Recorder recorder_;
+  std::unique_ptr<Backend> backend_;
+  std::map<std::string, std::string> published_;
+  bool joined_ = false;
+};
+
+/// Keeps the first thing that a check finds wrong.
+class Findings {
+ public:
+  Findings(DType type, std::string name) : check_{type, std::move(name)} {}
+
+  void note(const std::optional<std::string>& difference, std::string_view circumstances);
+  const Check& check() const { return check_; }
+
+ private:
+  Check check_;
+};
+
+/// A chunk of a prompt from position 0, with the first pages.
+Batch prompt_of(int tokens);
+
+std::vector<Check> check_norms(const BackendMaker& make_backend, DType type);
+std::vector<Check> check_products(const BackendMaker& make_backend, DType type, bool int8_weights);
+std::vector<Check> check_attention(const BackendMaker& make_backend, DType type);
+std::vector<Check> check_logits(const BackendMaker& make_backend, DType type);
+
+}  // namespace lockstep::selftest

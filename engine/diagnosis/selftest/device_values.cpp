@@ -1,0 +1,58 @@
+#include "engine/diagnosis/selftest/device_values.h"
+
+#include <algorithm>
+
+namespace lockstep::selftest {
+
+MatrixView upload(Backend& backend, const Values& values, DType type) {
+  if (values.rows == 0 && values.columns == 0) return {};
+  MatrixView view{nullptr, type, values.rows, values.columns, round_up(values.columns, kTile)};
+  view.data = backend.allocate(round_up(values.rows, kTile) * view.stride_bytes());
+  write_values(backend, view, values);
+  return view;
+}
+
+Linear upload(Backend& backend, const Layer& layer, Range outputs, DType type, int max_rows) {
+  const auto weight = [&](const Values& all) {
+    return all.rows > 0 ? upload(backend, all.sub_rows(outputs), type) : MatrixView{};
+  };
+  const auto bias = [&](const Values& all) {
+    return all.rows > 0 ? upload(backend, all.sub_columns(outputs), DType::Float32) : MatrixView{};
+  };
+  const Linear result{weight(layer.weight), bias(layer.bias),  weight(layer.gate),    bias(layer.gate_bias),
+                      layer.activation,     bias(layer.scale), bias(layer.gate_scale)};
+  backend.prepare(result, max_rows);
+  return result;
+}
+
+void write_values(Backend& backend, MatrixView view, const Values& values) {
+  if (values.elements.empty()) return;
+  std::vector<std::byte> bytes = read_bytes(backend, view.first_rows(values.rows));
+  for (int row = 0; row < values.rows; ++row) {
+    std::byte* target = &bytes[row * view.stride_bytes()];
+    if (view.type == DType::Int8) {
+      std::copy_n(&values.at(row, 0), values.columns, reinterpret_cast<int8_t*>(target));
+    } else {
+      convert(&values.at(row, 0), DType::Float32, target, view.type, values.columns);
+    }
+  }
+  if (view.type == DType::Int8) return backend.upload_int8(view.data, bytes.data(), std::ssize(bytes));
+  backend.upload(view.data, bytes.data(), std::ssize(bytes));
+}
+
+Values read_values(Backend& backend, MatrixView view) {
+  const std::vector<std::byte> bytes = read_bytes(backend, view);
+  Values values(view.rows, view.columns);
+  for (int row = 0; row < view.rows && view.columns > 0; ++row) {
+    convert(&bytes[row * view.stride_bytes()], view.type, &values.at(row, 0), DType::Float32, view.columns);
+  }
+  return values;
+}
+
+std::vector<std::byte> read_bytes(Backend& backend, MatrixView view) {
+  std::vector<std::byte> bytes(view.rows * view.stride_bytes());
+  if (!bytes.empty()) backend.download(bytes.data(), view.data, std::ssize(bytes));
+  return bytes;
+}
+
+}  // namespace lockstep::selftest

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "engine/diagnosis/selftest/values.h"
+#include "engine/inference/backend/operations.h"
+
+/// The operations in double precision, written for clarity. Each result comes with the error that float32 arithmetic
+/// in any sensible order may add, before the rounding of the output.
+namespace lockstep::selftest {
+
+/// A Linear on the host. What it lacks has no rows.
+struct Layer {
+  Values weight;
+  Values bias;
+  Values gate;
+  Values gate_bias;
+  Activation activation = Activation::None;
+  Values scale;
+  Values gate_scale;
+};
+
+Reference project_reference(const Values& in, const Layer& layer);
+
+/// `bias` may have no rows.
+Reference normalize_reference(const Values& hidden, NormKind kind, float epsilon, const Values& weight,
+                              const Values& bias);
+
+/// One whole sequence from position 0. `rotary` has no rows if there are no rotary positions.
+Reference attend_reference(const Values& qkv, const Attention& attention, const Values& rotary, DType type);
+
+}  // namespace lockstep::selftest

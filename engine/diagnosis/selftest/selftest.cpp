@@ -1,0 +1,42 @@
+#include "engine/diagnosis/selftest/selftest.h"
+
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "engine/diagnosis/selftest/bench.h"
+
+namespace lockstep::selftest {
+
+Values Bench::run(const Batch& batch, MatrixView out, const std::function<void(Operations&)>& forward) {
+  if (!std::exchange(joined_, true)) backend_->join(*this);
+  write_values(*backend_, out, Values(out.rows, out.columns, NAN));
+  recorder_.announce({});
+  backend_->run(batch, [&](Operations& operations, Communicator& /*communicator*/) { forward(operations); });
+  return read_values(*backend_, out);
+}
+
+void Findings::note(const std::optional<std::string>& difference, std::string_view circumstances) {
+  if (difference && !check_.failure) check_.failure = fmt::format("{}: {}", circumstances, *difference);
+}
+
+Batch prompt_of(int tokens) {
+  Segment segment{0, std::vector<TokenId>(tokens), std::vector<int32_t>(ceil_div(tokens, kPageTokens))};
+  std::iota(segment.pages.begin(), segment.pages.end(), 0);
+  return {.segments = {std::move(segment)}};
+}
+
+void check_kernels(const BackendMaker& make_backend, DType type, const std::function<void(const Check&)>& report) {
+  const auto report_all = [&](const std::vector<Check>& checks) {
+    for (const Check& check : checks) report(check);
+  };
+  report_all(check_norms(make_backend, type));
+  report_all(check_products(make_backend, type, false));
+  report_all(check_products(make_backend, type, true));
+  report_all(check_attention(make_backend, type));
+  report_all(check_logits(make_backend, type));
+}
+
+}  // namespace lockstep::selftest

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/api/device.h"
+#include "engine/api/drill.h"
+#include "engine/api/topology.h"
+#include "engine/diagnosis/recorder/recorder.h"
+#include "engine/inference/backend/communicator.h"
+#include "engine/inference/backend/logits.h"
+#include "engine/inference/backend/sampler.h"
+
+namespace lockstep {
+
+/// The largest work that a rank will be given, from which a back end sizes its own buffers before the first step.
+struct WorkLimits {
+  DType type = DType::Float32;
+  int rows = 0;       ///< Tokens in a step; at least `sequences`.
+  int sequences = 0;  ///< Segments in a step.
+  int context = 0;
+  int query_heads = 0;  ///< This rank's.
+  int head_size = 0;
+  int vocabulary = 0;            ///< The whole vocabulary.
+  int64_t product_elements = 0;  ///< The most of rows × padded outputs in one project(), a gate's counted too.
+  bool int8_weights = false;
+  int product_inputs = 0;  ///< The most inputs of one project().
+};
+
+struct BackendSetup {
+  Topology topology;
+  DeviceInfo device;
+  WorkLimits limits;
+  bool shares_device = false;         ///< Another rank of the job uses the same GPU.
+  int threads = 1;                    ///< For a CPU.
+  std::string address = "127.0.0.1";  ///< Where this rank listens for its peers.
+  std::optional<Drill> drill;         ///< Only ever this rank's.
+
+  /// For benchmarks alone, and heeded by GPUs alone: what a step costs without marks and digests, or without peers.
+  bool skips_recording = false;
+  bool skips_transfers = false;
+};
+
+/// One rank's device. Used from one thread, except where noted.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// Zeroed device memory, aligned to 256 bytes, that lives as long as the back end.
+  virtual void* allocate(int64_t bytes) = 0;
+
+  /// The same in pinned host memory, for Operations::fetch(). upload() and fill_random() can write it.
+  virtual void* allocate_host(int64_t bytes) = 0;
+
+  /// Whether the device's memory is the host's RAM, so that the process's own buffers count against the plan.
+  virtual bool uses_host_memory() const { return false; }
+
+  /// Copies from and to host memory, and waits. Several threads may upload at once. Within a step that has no bucket,
+  /// download() sees the results of the calls so far.
+  virtual void upload(void* target, const void* source, int64_t bytes) = 0;
+  virtual void download(void* target, const void* source, int64_t bytes) = 0;
+
+  /// Like upload(), for whole padded rows of Int8 weights. A back end may keep each kTile of them in an order of its
+  /// own.
+  virtual void upload_int8(void* target, const void* source, int64_t bytes) { upload(target, source, bytes); }
+
+  /// Fills `out` with random_weight() of `key`, as the part of a larger tensor that starts at `first_row`.
+  virtual void fill_random(MatrixView out, uint64_t key, int first_row, float centre, float spread) = 0;
+
+  /// Announces a layer before the first step, with the most rows that it will get, so that the back end can choose
+  /// and check its algorithms.
+  virtual void prepare(const Linear& linear, int max_rows) = 0;
+
+  /// Connects to the other ranks. All ranks call it, once, before the first step.
+  virtual void join(Rendezvous& rendezvous) = 0;
+
+  /// Runs one step and waits for its end. `forward` must make the same calls for every batch of one bucket, since a
+  /// back end may record them once and replay them. The step's collectives have been announced to the recorder.
+  /// Throws PeerLost if a connection breaks.
+  virtual void run(const Batch& batch, const std::function<void(Operations&, Communicator&)>& forward) = 0;
+
+  /// After a step that called Operations::summarize: a summary for each segment.
+  virtual std::vector<LogitSummary> logit_summaries() = 0;
+
+  /// After a step: makes each choice from its row of the float32 `logits`, as choose_token() describes. Back ends may
+  /// round probabilities differently, but a choice never depends on the others.
+  virtual std::vector<ChosenToken> choose_tokens(MatrixView logits, std::span<const TokenChoice> choices) = 0;
+
+  /// After a step: top_logits() of each of these rows of the float32 `logits`.
+  virtual std::vector<std::vector<ChosenToken>> top_logits(MatrixView logits, std::span<const int> rows, int count) = 0;
+
+  virtual DeviceSpeed measure_speed() = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,60 @@
+#include "engine/inference/checkpoint/binary_file.h"
+
+#include <algorithm>
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "engine/base/excerpt.h"
+#include "engine/base/lfs.h"
+#include "engine/base/units.h"
+
+namespace lockstep {
+
+bool is_tensor_name(std::string_view name) {
+  return name.size() <= kMaxNameBytes && std::ranges::none_of(name, is_control_byte);
+}
+
+BinaryFile::BinaryFile(std::filesystem::path path)
+    : path_(std::move(path)), file_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  struct stat status{};
+  if (!file_ || ::fstat(file_.get(), &status) != 0) {
+    throw bad_input("Cannot read {}: {}.", path_.string(), std::generic_category().message(errno));
+  }
+  if (!S_ISREG(status.st_mode)) throw bad_input("Cannot read {}: it is not a regular file.", path_.string());
+  size_bytes_ = status.st_size;
+  refuse_lfs_pointer(read({0, std::min<int64_t>(size_bytes_, std::ssize(kLfsPointerStart))}), path_.string());
+}
+
+void BinaryFile::require_size(int64_t bytes) const {
+  if (bytes <= size_bytes_) return;
+  throw bad_input("{} is incomplete: it has {} bytes and needs {}. Download or copy it again.", path_.string(),
+                  format_count(size_bytes_), format_count(bytes));
+}
+
+bool BinaryFile::starts_with(std::string_view bytes) const {
+  return size_bytes_ >= std::ssize(bytes) && read({0, std::ssize(bytes)}) == bytes;
+}
+
+void BinaryFile::read(int64_t offset, void* out, int64_t bytes) const {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t count = ::pread(file_.get(), static_cast<char*>(out) + done, bytes - done, offset + done);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw system_error("Cannot read {}", path_.string());
+    if (count == 0) throw damaged("it became shorter while it was being read");
+    done += count;
+  }
+}
+
+std::string BinaryFile::read(FileSpan span) const {
+  require_size(span.end());
+  std::string bytes(span.bytes, '\0');
+  read(span.offset, bytes.data(), span.bytes);
+  return bytes;
+}
+
+Error BinaryFile::damaged(std::string_view cause) const {
+  return bad_input("{} is damaged: {}.", path_.string(), excerpt(cause, 2 * kMaxNameBytes));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/inference/checkpoint/binary_file.h"
+#include "engine/inference/checkpoint/checkpoint.h"
+
+namespace lockstep {
+
+/// Reads the header, and checks that its tensors cover the rest of the file exactly.
+std::vector<StoredTensor> list_safetensors(const BinaryFile& file);
+
+}  // namespace lockstep

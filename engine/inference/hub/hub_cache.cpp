@@ -1,0 +1,112 @@
+#include "engine/inference/hub/hub_cache.h"
+
+#include <algorithm>
+#include <cerrno>
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "engine/base/files.h"
+#include "engine/base/unique_fd.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kFolderPrefix = "models--";
+constexpr size_t kMaxReferenceBytes = 4096;
+
+std::string folder_name(std::string model) {
+  if (const size_t slash = model.find('/'); slash != std::string::npos) model.replace(slash, 1, "--");
+  return std::string(kFolderPrefix) + model;
+}
+
+bool is_file(const fs::path& path) {
+  std::error_code absent;
+  return fs::is_regular_file(path, absent);
+}
+
+}  // namespace
+
+HubCache::HubCache(const fs::path& root, const std::string& model)
+    : folder_(root / folder_name(model)), locks_(root / ".locks" / folder_name(model)) {}
+
+bool HubCache::is_read_only() const {
+  return ::faccessat(AT_FDCWD, folder_.c_str(), W_OK, AT_EACCESS) != 0 && errno != ENOENT;
+}
+
+std::optional<std::string> HubCache::main_commit() const {
+  const fs::path reference = folder_ / "refs/main";
+  if (!is_file(reference)) return std::nullopt;
+  const std::string text = read_file(reference, kMaxReferenceBytes);
+  return text.substr(0, text.find_first_of(" \r\n"));
+}
+
+void HubCache::set_main_commit(const std::string& commit) const {
+  if (main_commit() == commit || is_read_only()) return;
+  fs::create_directories(folder_ / "refs");
+  write_file_atomically(folder_ / "refs/main", commit);
+}
+
+bool HubCache::holds(const std::string& commit, const std::string& file) const {
+  return is_file(snapshot(commit) / file);
+}
+
+bool HubCache::rules_out(const std::string& commit, const std::string& file) const {
+  return is_file(folder_ / ".no_exist" / commit / file);
+}
+
+void HubCache::rule_out(const std::string& commit, const std::string& file) const {
+  // The note only saves a request, so a cache that is read-only does without.
+  const fs::path note = folder_ / ".no_exist" / commit / file;
+  std::error_code ignored;
+  fs::create_directories(note.parent_path(), ignored);
+  const UniqueFd created(::open(note.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+}
+
+int64_t HubCache::bytes_present(const HubFile& file) const {
+  int64_t most = 0;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_ / "blobs", absent)) {
+    if (entry.path().filename().string().starts_with(file.etag)) most = std::max(most, size_on_disk(entry));
+  }
+  return std::min(most, file.size_bytes);
+}
+
+void HubCache::publish(const HubFile& file) const {
+  const fs::path link = snapshot(file.commit) / file.name;
+  fs::create_directories(link.parent_path());
+  if (is_file(link)) return;
+  fs::remove(link);  // A link whose blob has been deleted.
+  std::error_code failure;
+  fs::create_symlink(fs::path("../../blobs") / file.etag, link, failure);
+  // Where the file system has no links, the snapshot holds the file itself.
+  if (failure && failure != std::errc::file_exists) fs::rename(blob(file), link);
+}
+
+std::vector<std::string> cached_model_names(const fs::path& root) {
+  std::vector<std::string> names;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(root, absent)) {
+    std::string name = entry.path().filename();
+    if (!name.starts_with(kFolderPrefix) || !is_file(entry.path() / "refs/main")) continue;
+    name.erase(0, kFolderPrefix.size());
+    if (const size_t dashes = name.find("--"); dashes != std::string::npos) name.replace(dashes, 2, "/");
+    names.push_back(std::move(name));
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+std::string commit_of_snapshot(const fs::path& folder) {
+  return folder.parent_path().filename() == "snapshots" ? folder.filename().string() : "";
+}
+
+int64_t size_on_disk(const fs::path& path) {
+  std::error_code absent;
+  const uintmax_t size = fs::file_size(path, absent);
+  return absent ? 0 : static_cast<int64_t>(size);
+}
+
+}  // namespace lockstep

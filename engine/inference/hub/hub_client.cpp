@@ -1,0 +1,139 @@
+#include "engine/inference/hub/hub_client.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+
+namespace lockstep {
+namespace {
+
+constexpr int kMaxRedirects = 10;
+
+bool is_hash(std::string_view text) {
+  return !text.empty() && text.size() <= 128 &&
+         std::ranges::all_of(text, [](unsigned char c) { return std::isalnum(c) != 0 || c == '-'; });
+}
+
+std::string bare_etag(std::string etag) {
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  return etag;
+}
+
+std::optional<int64_t> leading_count(std::string_view text) {
+  int64_t count = -1;
+  std::from_chars(text.data(), text.data() + text.size(), count);
+  return count >= 0 && count < (int64_t{1} << 50) ? std::optional(count) : std::nullopt;
+}
+
+/// What the responses along a chain of redirects say about a file. The first word counts: the hub describes a large
+/// file in its redirect, and the store behind it has hashes of its own.
+struct Description {
+  std::string commit;
+  std::string etag;
+  std::optional<int64_t> size_bytes;
+
+  void add(const IncomingResponse& response) {
+    const bool is_file = response.redirect.empty();
+    if (commit.empty()) commit = response.header("x-repo-commit");
+    if (etag.empty()) etag = bare_etag(response.header("x-linked-etag"));
+    if (etag.empty() && is_file) etag = bare_etag(response.header("etag"));
+    if (!size_bytes) size_bytes = leading_count(response.header("x-linked-size"));
+    if (!size_bytes && is_file) size_bytes = leading_count(response.header("content-length"));
+  }
+};
+
+/// Where the body of a response starts in the file.
+std::optional<int64_t> body_offset(const IncomingResponse& response) {
+  if (response.status != 206) return 0;
+  constexpr std::string_view kUnit = "bytes ";
+  const std::string range = response.header("content-range");
+  return range.starts_with(kUnit) ? leading_count(range.substr(kUnit.size())) : std::nullopt;
+}
+
+}  // namespace
+
+HubClient::HubClient(HubSettings settings, std::string model)
+    : settings_(std::move(settings)), model_(std::move(model)) {}
+
+HubLookup HubClient::look_up(const std::string& revision, const std::string& file) {
+  Description found;
+  const IncomingResponse last = send({.url = address(revision, file), .patience = settings_.lookup_patience},
+                                     [&](const IncomingResponse& response) {
+                                       found.add(response);
+                                       return !found.commit.empty() && !found.etag.empty() && found.size_bytes;
+                                     });
+  if (last.status == 404) return {.certainly_absent = last.header("x-error-code") == "EntryNotFound"};
+  check(last, file);
+  if (!is_hash(found.commit) || !is_hash(found.etag) || !found.size_bytes) {
+    throw environment_error("{} does not answer as a model hub does: it gave no valid commit, hash and size for {}.",
+                            settings_.endpoint, file);
+  }
+  model_exists_ = true;
+  return {HubFile{file, found.commit, found.etag, *found.size_bytes}};
+}
+
+void HubClient::download(const HubFile& file, int64_t offset, const Sink& sink, const std::function<void()>& on_tick) {
+  std::optional<int64_t> position;
+  OutgoingRequest request{
+      .url = address(file.commit, file.name), .patience = settings_.download_patience, .on_tick = on_tick};
+  if (offset > 0) request.headers.push_back(fmt::format("Range: bytes={}-", offset));
+  request.on_body = [&](const IncomingResponse& response, std::string_view bytes) {
+    if (!position) position = body_offset(response);
+    if (!position || *position + std::ssize(bytes) > file.size_bytes) {
+      throw environment_error("{} sent other bytes of {} than were asked for.", settings_.endpoint, file.name);
+    }
+    sink(*position, bytes);
+    *position += std::ssize(bytes);
+  };
+  check(send(std::move(request), [](const IncomingResponse&) { return false; }), file.name);
+  if (position.value_or(offset) != file.size_bytes) {
+    throw NetworkError(fmt::format("{} sent only a part of {}.", settings_.endpoint, file.name));
+  }
+}
+
+Error HubClient::unknown_model() const {
+  return bad_input(
+      "The model {} was not found: it is not a folder here, and {} has no such model. If it is private, {}.", model_,
+      settings_.endpoint, token_advice());
+}
+
+std::string HubClient::address(const std::string& revision, const std::string& file) const {
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, model_, revision, escape_url_part(file));
+}
+
+IncomingResponse HubClient::send(OutgoingRequest request,
+                                 const std::function<bool(const IncomingResponse&)>& is_enough) {
+  request.headers.emplace_back("Accept-Encoding: identity");
+  for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
+    OutgoingRequest hop = request;
+    if (!settings_.token.empty() && origin_of(hop.url) == origin_of(settings_.endpoint)) {
+      hop.headers.push_back("Authorization: Bearer " + settings_.token);
+    }
+    IncomingResponse response = http_.send(hop);
+    if (is_enough(response) || response.redirect.empty()) return response;
+    request.url = response.redirect;
+  }
+  throw environment_error("{} redirected a request more than {} times.", settings_.endpoint, kMaxRedirects);
+}
+
+void HubClient::check(const IncomingResponse& response, const std::string& file) const {
+  const int status = response.status;
+  if (status / 100 == 2 || !response.redirect.empty()) return;
+  if (response.header("x-error-code") == "GatedRepo") {
+    throw bad_input("The model {0} is gated. Accept its terms at {1}/{0}, and {2}.", model_, settings_.endpoint,
+                    token_advice());
+  }
+  // The hub answers alike for a model that does not exist and for a private one, before it has shown any file.
+  if (!model_exists_ && (status == 401 || status == 403)) throw unknown_model();
+  const std::string message =
+      fmt::format("{} answered HTTP {} for {} of {}.", settings_.endpoint, status, file, model_);
+  if (status >= 500 || status == 408 || status == 429) throw NetworkError(message);
+  throw Error(ErrorKind::Environment, message);
+}
+
+std::string HubClient::token_advice() const {
+  return settings_.token.empty() ? "set HF_TOKEN to a token that may read it" : "check that your token may read it";
+}
+
+}  // namespace lockstep

@@ -1,0 +1,21 @@
+#include "engine/inference/model/description.h"
+
+#include "engine/base/model_files.h"
+#include "engine/inference/checkpoint/checkpoint.h"
+#include "engine/inference/model/checkpoint_match.h"
+
+namespace lockstep {
+
+ModelDescription describe_model(const std::filesystem::path& folder, WeightSource weights) {
+  ModelDescription description{.config_json = read_model_file(folder / "config.json", kMaxConfigBytes)};
+  const ModelConfig config = parse_model_config(description.config_json);
+  if (weights == WeightSource::None) return description;
+
+  const Checkpoint checkpoint(folder);
+  description.stored_type = checkpoint.main_type();
+  description.untied_head = stores_untied_head(checkpoint, config);
+  check_tensors(checkpoint, parse_model_config(description.config_json, description.untied_head));
+  return description;
+}
+
+}  // namespace lockstep

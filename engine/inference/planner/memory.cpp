@@ -1,0 +1,131 @@
+#include "engine/inference/planner/memory.h"
+
+#include <algorithm>
+#include <optional>
+
+#include <fmt/core.h>
+
+#include "engine/api/request_memory.h"
+#include "engine/base/units.h"
+#include "engine/inference/backend/footprint.h"
+#include "engine/inference/model/tensor_table.h"
+#include "engine/inference/planner/rank_shard.h"
+
+namespace lockstep {
+namespace {
+
+/// A launch shares a host's cores among its ranks, and gives fewer where two hosts are one machine.
+int most_threads(const JobPlan& plan, const RankPlan& rank) {
+  return rank.device.cores > 1 ? std::max(1, rank.device.cores / ranks_on_device(plan, rank.rank)) : 1;
+}
+
+/// Nothing if every host that told its free RAM can hold its ranks' offloaded layers.
+std::optional<std::string> host_shortfall(const JobPlan& plan) {
+  for (const RankPlan& rank : plan.ranks) {
+    if (rank.memory.host_bytes == 0 || rank.device.host_free_bytes == 0) continue;
+    int64_t pinned_bytes = 0;
+    int64_t process_bytes = 0;
+    for (const RankPlan& other : plan.ranks) {
+      if (other.host != rank.host) continue;
+      pinned_bytes += other.memory.host_bytes;
+      process_bytes += kHostOverheadBytes;
+    }
+    const int64_t excess_bytes = pinned_bytes + process_bytes - rank.device.host_free_bytes;
+    if (excess_bytes <= 0) continue;
+    return fmt::format("{} needs {} of RAM for offloaded layers and {} for its ranks, and has {} free: {} too much.",
+                       rank.host, format_bytes(pinned_bytes), format_bytes(process_bytes),
+                       format_bytes(rank.device.host_free_bytes), format_bytes(excess_bytes));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+int64_t workspace_bytes(const ModelConfig& config, const JobPlan& plan, const RankPlan& rank, const Share& share) {
+  const Capacity capacity = capacity_of(plan);
+  return Workspace(config, share, capacity, nullptr).bytes +
+         footprint::scratch_bytes(rank.device.kind, work_limits(config, share, capacity), most_threads(plan, rank));
+}
+
+int64_t overhead_bytes(const JobPlan& plan, const RankPlan& rank, bool is_leader) {
+  const bool holds_requests = is_leader && rank.device.kind == DeviceKind::Cpu;
+  return footprint::overhead_bytes(rank.device.kind, plan.ranks.size() > 1) +
+         (holds_requests ? leader_request_bytes(plan) : 0);
+}
+
+void count_weights(const ModelConfig& config, JobPlan& plan) {
+  for (RankPlan& rank : plan.ranks) {
+    const Share share = share_of(config, plan, rank.rank);
+    const std::vector<LocalTensor> table = tensor_table(config, plan.type, share);
+    const WeightBytes bytes = count_bytes(table);
+    rank.memory.weight_bytes = bytes.on_device();
+    rank.memory.host_bytes = bytes.host;
+    rank.decode_bytes = 0;
+    for (const LocalTensor& tensor : table) {
+      const Module module = tensor.key.module;
+      const bool makes_logits = share.ends_model(config) && module == head_module(config, share);
+      const bool only_looked_up = module == Module::TokenEmbedding || module == Module::PositionEmbedding;
+      if (makes_logits || !only_looked_up) rank.decode_bytes += tensor.bytes();
+    }
+  }
+}
+
+void resize(const ModelConfig& config, const Capacity& sizes, JobPlan& plan) {
+  set_capacity(sizes, plan);
+  for (RankPlan& rank : plan.ranks) {
+    const Share share = share_of(config, plan, rank.rank);
+    rank.memory.kv_bytes = share.layers.size() * layer_cache_bytes(config, share, sizes);
+    rank.memory.workspace_bytes = workspace_bytes(config, plan, rank, share);
+    rank.memory.overhead_bytes = overhead_bytes(plan, rank, rank.rank == plan.leader());
+  }
+}
+
+void offload_layers(const ModelConfig& config, std::span<const int> most_layers, JobPlan& plan) {
+  for (RankPlan& rank : plan.ranks) {
+    const Share share = share_of(config, plan, rank.rank);
+    const int64_t layer_bytes = count_bytes(tensor_table(config, plan.type, share)).layer;
+    const int64_t excess_bytes = rank.memory.total_bytes() - rank.memory.capacity_bytes;
+    const int most = std::min(most_layers[rank.rank], share.layers.size());
+    // The first layers to leave only make room for the slots.
+    if (excess_bytes <= 0 || layer_bytes == 0 || most <= kFetchSlots) continue;
+    const int64_t needed = std::max(rank.offloaded_layers, kFetchSlots) + ceil_div(excess_bytes, layer_bytes);
+    rank.offloaded_layers = static_cast<int>(std::min<int64_t>(needed, most));
+  }
+  count_weights(config, plan);
+}
+
+bool fits_devices(const JobPlan& plan) {
+  const MemoryPlan& tightest = tightest_rank(plan).memory;
+  return tightest.total_bytes() <= tightest.capacity_bytes;
+}
+
+bool fits(const JobPlan& plan) { return fits_devices(plan) && !host_shortfall(plan); }
+
+const RankPlan& tightest_rank(const JobPlan& plan) {
+  return *std::ranges::min_element(
+      plan.ranks, {}, [](const RankPlan& rank) { return rank.memory.capacity_bytes - rank.memory.total_bytes(); });
+}
+
+std::string describe_rank(const RankPlan& rank) {
+  return fmt::format("{} ({}, {})", rank.rank, rank.host, label(rank.device));
+}
+
+int64_t offloaded_bytes(const JobPlan& plan) {
+  int64_t bytes = 0;
+  for (const RankPlan& rank : plan.ranks) bytes += rank.memory.host_bytes;
+  return bytes;
+}
+
+std::string describe_shortfall(const JobPlan& plan) {
+  if (const std::optional<std::string> shortfall = host_shortfall(plan)) return *shortfall;
+  const RankPlan& rank = tightest_rank(plan);
+  const MemoryPlan& memory = rank.memory;
+  return fmt::format(
+      "Rank {} needs {} and may use {}: {} too much. That is {} of weights, {} of KV cache, {} of workspace and {} of "
+      "overhead.",
+      describe_rank(rank), format_bytes(memory.total_bytes()), format_bytes(memory.capacity_bytes),
+      format_bytes(memory.total_bytes() - memory.capacity_bytes), format_bytes(memory.weight_bytes),
+      format_bytes(memory.kv_bytes), format_bytes(memory.workspace_bytes), format_bytes(memory.overhead_bytes));
+}
+
+}  // namespace lockstep

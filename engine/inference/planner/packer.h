@@ -1,0 +1,60 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <tuple>
+#include <vector>
+
+#include "engine/api/plan.h"
+#include "engine/inference/model/shard.h"
+
+namespace lockstep {
+
+/// Searches for a split in which every rank fits, by the bytes that each would take. It is for jobs that the usual
+/// split (stages.h) does not hold. What `options` set by hand is kept.
+class Packer {
+ public:
+  /// `plan` gives the ranks and the sizes. Layers are offloaded only if `offloads`.
+  Packer(const ModelConfig& config, const PlanOptions& options, JobPlan plan, bool offloads);
+
+  /// The plan with layers and portions that fit its own groups of ranks. Its memory is still to be counted.
+  std::optional<JobPlan> repack();
+
+  /// Groups of ranks that can be packed: within hosts if possible, and the fewest.
+  std::optional<std::vector<Range>> regroup();
+
+ private:
+  /// What a rank has for its layers, before it is given any share.
+  struct Room {
+    int64_t device_bytes = 0;
+    int64_t pinned_bytes = 0;
+  };
+
+  /// So many layers fit a group of ranks with these portions.
+  struct Packing {
+    int layers = 0;
+    std::vector<int> portions;
+  };
+
+  /// Whether a group starts and ends the model, and what each of its ranks offers. Like groups are packed alike.
+  using GroupKey = std::tuple<bool, bool, std::vector<std::array<int64_t, 4>>>;
+
+  bool has_room_in_all() const;
+  int layers_held(Range group, int rank, Share share) const;
+  Packing packing_with(Range group, std::vector<int> portions) const;
+  std::optional<std::vector<int>> portions_for(Range group, int layers) const;
+  const Packing& tightest_packing(Range group);
+  std::optional<std::vector<Range>> find_groups(bool across_hosts);
+
+  const ModelConfig& config_;
+  const PlanOptions& options_;
+  JobPlan plan_;
+  ModelConfig one_layer_;  ///< The model with a single layer, for a stage that has both of its ends.
+  std::vector<Room> rooms_;
+  std::map<GroupKey, Packing> packings_;
+};
+
+}  // namespace lockstep

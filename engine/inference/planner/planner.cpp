@@ -1,0 +1,112 @@
+#include "engine/inference/planner/planner.h"
+
+#include <utility>
+
+#include "engine/base/error.h"
+#include "engine/base/units.h"
+#include "engine/inference/planner/explanation.h"
+#include "engine/inference/planner/rank_shard.h"
+#include "engine/inference/planner/remedies.h"
+#include "engine/inference/planner/search.h"
+#include "engine/inference/planner/shape_check.h"
+#include "engine/inference/planner/sizes.h"
+
+namespace lockstep {
+namespace {
+
+void check_range(std::optional<int> value, std::string_view option, int most, std::string_view why = "") {
+  if (value && (*value < 1 || *value > most)) {
+    throw bad_input("{} must be from 1 to {}{}, not {}.", option, format_count(most), why, format_count(*value));
+  }
+}
+
+void check_options(const ModelConfig& config, const PlanOptions& options, size_t ranks) {
+  if (options.stages && !options.split.empty() && *options.stages != std::ssize(options.split)) {
+    throw bad_input("--stages {} contradicts --split, which has {}.", *options.stages, options.split.size());
+  }
+  if (!options.portions.empty() && options.portions.size() != ranks) {
+    throw bad_input("--shares needs a number for each of the {} ranks, and has {}.", ranks, options.portions.size());
+  }
+  for (const int portion : options.portions) check_range(portion, "Each of --shares", 1 << 20);
+  check_range(options.context, "--context", config.max_positions, ", the model's positions");
+  check_range(options.stages, "--stages", 1024);
+  check_range(options.kv_tokens, "--kv-tokens", kMaxKvTokens);
+  check_range(options.max_sequences, "--max-sequences", 4096);
+  check_range(options.step_tokens, "--step-tokens", 32768);
+  if (options.step_tokens && options.max_sequences > options.step_tokens) {
+    throw bad_input("--step-tokens {} leaves no token for each of --max-sequences {}.", *options.step_tokens,
+                    *options.max_sequences);
+  }
+}
+
+void check_stages(const ModelConfig& config, const PlanOptions& options, int ranks) {
+  if (options.split.empty()) {
+    const int count = options.stages.value_or(1);
+    if (count > ranks) throw bad_input("{} stages need as many ranks, and the job has {}.", count, ranks);
+    if (count <= config.layers) return;
+    throw bad_input("{} stages need as many layers, and the model has {}.", count, config.layers);
+  }
+  int64_t all_ranks = 0;
+  int64_t all_layers = 0;
+  for (const StageChoice& stage : options.split) {
+    if (stage.ranks < 1 || stage.layers < 1 || stage.ranks > ranks || stage.layers > config.layers) {
+      throw bad_input("Each stage of --split needs 1 to {} ranks and 1 to {} layers.", ranks, config.layers);
+    }
+    all_ranks += stage.ranks;
+    all_layers += stage.layers;
+  }
+  if (all_ranks != ranks || all_layers != config.layers) {
+    throw bad_input("--split adds up to {} ranks and {} layers, but the job has {} ranks and the model {} layers.",
+                    all_ranks, all_layers, ranks, config.layers);
+  }
+}
+
+void check_placements(std::span<const Placement> placements) {
+  if (placements.empty()) throw bad_input("A job needs at least one rank.");
+  for (const Placement& placement : placements) {
+    if (placement.device.kind != placements.front().device.kind) {
+      throw bad_input("A job cannot mix GPUs and CPUs, as {} and {} would. Choose one kind with --device.",
+                      placements.front().host, placement.host);
+    }
+  }
+}
+
+void note_surprises(const PlanOptions& options, JobPlan& plan) {
+  if (plan.untied_head) {
+    plan.notes.emplace_back(
+        "config.json ties the head to the embedding, but the checkpoint has a head that differs, and that one is "
+        "used.");
+  }
+  if (options.offload && !uses_gpus(plan)) plan.notes.emplace_back("--offload has no effect on CPU ranks.");
+  if (plan.engine.draft != DraftKind::None && plan.max_sequences == 1) {
+    plan.notes.emplace_back(
+        "--draft has no effect with room for one sequence: each draft token takes a row of --max-sequences.");
+  }
+}
+
+}  // namespace
+
+JobPlan make_plan(const ModelDescription& model, std::span<const Placement> placements, const PlanOptions& options) {
+  check_placements(placements);
+  const ModelConfig config = parse_model_config(model.config_json, model.untied_head);
+  check_options(config, options, placements.size());
+  check_stages(config, options, static_cast<int>(placements.size()));
+
+  PlanOptions typed = options;
+  if (!typed.type) typed.type = model.stored_type.value_or(config.declared_type.value_or(DType::Float32));
+  const PlanInput input(config, placements, std::move(typed));
+  JobPlan plan = choose_plan(input);
+  if (const std::optional<std::string> limit = exceeded_limit(config, plan)) throw bad_input("{}", *limit);
+
+  plan.untied_head = model.untied_head;
+  note_surprises(options, plan);
+  explain_sizes(input, plan);
+  if (plan.misfit && options.overcommit) {
+    plan.notes.push_back(*plan.misfit + " --overcommit lets the job start, and it may run out of memory.");
+    plan.misfit.reset();
+  }
+  if (plan.misfit) plan.misfit = *plan.misfit + " " + suggest_remedies(input, plan);
+  return plan;
+}
+
+}  // namespace lockstep

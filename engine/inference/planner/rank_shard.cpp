@@ -1,0 +1,45 @@
+#include "engine/inference/planner/rank_shard.h"
+
+#include <algorithm>
+
+namespace lockstep {
+
+std::vector<int> portions_of(const std::vector<RankPlan>& ranks, Range group) {
+  std::vector<int> portions;
+  for (int rank = group.begin; rank < group.end; ++rank) portions.push_back(ranks[rank].portion);
+  return portions;
+}
+
+Share share_of(const ModelConfig& config, const JobPlan& plan, int rank) {
+  const int index = plan.ranks.at(rank).stage;
+  const StagePlan& stage = plan.stages.at(index);
+  return {stage.layers,
+          index,
+          rank - stage.ranks.begin,
+          split_by_portions(config, portions_of(plan.ranks, stage.ranks)),
+          plan.engine.int8_weights,
+          plan.ranks[rank].offloaded_layers};
+}
+
+Capacity capacity_of(const JobPlan& plan) {
+  return {plan.type, plan.context, plan.kv_tokens, plan.max_sequences, plan.step_tokens};
+}
+
+void set_capacity(const Capacity& capacity, JobPlan& plan) {
+  plan.type = capacity.type;
+  plan.context = capacity.context;
+  plan.kv_tokens = capacity.kv_tokens;
+  plan.max_sequences = capacity.sequences;
+  plan.step_tokens = capacity.step_tokens;
+}
+
+int ranks_on_device(const JobPlan& plan, int rank) {
+  const RankPlan& own = plan.ranks.at(rank);
+  return static_cast<int>(std::ranges::count_if(plan.ranks, [&](const RankPlan& other) {
+    // Two names in a hostfile may lead to one machine, which only a GPU's UUID reveals.
+    if (own.device.kind == DeviceKind::Cuda && !own.device.uuid.empty()) return other.device.uuid == own.device.uuid;
+    return other.host == own.host && other.device.index == own.device.index;
+  }));
+}
+
+}  // namespace lockstep

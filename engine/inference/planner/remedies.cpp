@@ -1,0 +1,152 @@
+#include "engine/inference/planner/remedies.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include <fmt/ranges.h>
+
+#include "engine/base/units.h"
+#include "engine/inference/planner/memory.h"
+#include "engine/inference/planner/rank_shard.h"
+#include "engine/inference/planner/shape_check.h"
+#include "engine/inference/planner/sizes.h"
+#include "engine/inference/planner/traffic.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kShortStepTokens = 256;
+constexpr const char* kSixteenBits = "a 16-bit type (--dtype bfloat16 or float16)";
+
+/// Nothing if the job would be refused with these options too.
+std::optional<JobPlan> plan_instead(const PlanInput& input, PlanOptions options) {
+  JobPlan plan = choose_plan({input.config, input.placements, std::move(options)});
+  if (plan.misfit || exceeded_limit(input.config, plan)) return std::nullopt;
+  return plan;
+}
+
+std::optional<JobPlan> plan_in_16_bits(const PlanInput& input) {
+  if (input.options.type != DType::Float32) return std::nullopt;
+  PlanOptions options = input.options;
+  options.type = DType::BFloat16;
+  return plan_instead(input, options);
+}
+
+/// Nothing if the job has either already.
+std::optional<JobPlan> plan_with_weights(const PlanInput& input, bool int8, bool offload) {
+  PlanOptions options = input.options;
+  if ((int8 && options.engine.int8_weights) || (offload && options.offload)) return std::nullopt;
+  options.engine.int8_weights |= int8;
+  options.offload |= offload;
+  return plan_instead(input, options);
+}
+
+/// Lowers the context and the cache as if they were defaults, with the step that `options` give.
+std::optional<std::string> smaller_cache(const PlanInput& input, const PlanOptions& options) {
+  PlanInput open(input.config, input.placements, options);
+  open.options.context = open.options.kv_tokens = std::nullopt;
+  const JobPlan most = choose_split(open);
+  if (most.misfit) return std::nullopt;
+
+  std::vector<std::string> changes;
+  const auto change = [&](std::string_view option, int tokens, int limit) {
+    changes.push_back(fmt::format("{} {}", option, tokens));
+    if (tokens < limit) changes.back() += fmt::format(" ({} would leave nothing to spare)", format_count(limit));
+  };
+  const int context = most.context < open.wanted.context ? round_tokens(most.context) : most.context;
+  if (context < open.wanted.context) change("--context", context, most.context);
+  if (options.kv_tokens > most.kv_tokens) {
+    change("--kv-tokens", std::max(round_tokens(most.kv_tokens), context), changes.empty() ? most.kv_tokens : 0);
+  }
+  return fmt::format("{}", fmt::join(changes, " and "));
+}
+
+std::optional<std::string> smaller_sizes(const PlanInput& input) {
+  PlanOptions options = input.options;
+  const auto with_step = [&](const std::string& step) -> std::optional<std::string> {
+    const std::optional<std::string> cache = smaller_cache(input, options);
+    if (!cache) return std::nullopt;
+    return fmt::format("{}{}{}", step, step.empty() || cache->empty() ? "" : " and ", *cache);
+  };
+
+  const Capacity usual = PlanInput(input.config, input.placements, {.type = options.type}).wanted;
+  if (options.max_sequences > usual.sequences) options.max_sequences.reset();
+  if (options.step_tokens > usual.step_tokens) options.step_tokens.reset();
+  const bool step_shrinks =
+      options.max_sequences != input.options.max_sequences || options.step_tokens != input.options.step_tokens;
+  if (std::optional<std::string> sizes = with_step(step_shrinks ? "the default size of a step" : "")) return sizes;
+
+  options.step_tokens = kShortStepTokens;
+  const bool has_fewer_sequences = options.max_sequences != input.options.max_sequences;
+  return with_step(fmt::format("--step-tokens {}{}", kShortStepTokens,
+                               has_fewer_sequences ? fmt::format(" --max-sequences {}", usual.sequences) : ""));
+}
+
+/// The fewest GPUs like the job's smallest that would hold it, four to a host.
+std::optional<int> gpus_needed(const ModelConfig& config, const JobPlan& plan, const PlanOptions& options) {
+  constexpr int kGpusPerHost = 4;
+  if (!uses_gpus(plan)) return std::nullopt;
+  DeviceInfo gpu{.kind = DeviceKind::Cuda,
+                 .free_bytes = plan.ranks.front().memory.capacity_bytes,
+                 .host_free_bytes = plan.ranks.front().device.host_free_bytes};
+  for (const RankPlan& rank : plan.ranks) gpu.free_bytes = std::min(gpu.free_bytes, rank.memory.capacity_bytes);
+  std::vector<Placement> placements;
+  for (; gpu.index < kMaxStageGpus; ++gpu.index) {
+    placements.push_back({std::to_string(gpu.index / kGpusPerHost), gpu});
+    if (placements.size() <= plan.ranks.size()) continue;
+    if (!plan_by_host({config, placements, options}).misfit) return gpu.index + 1;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string suggest_remedies(const PlanInput& input, const JobPlan& plan) {
+  std::vector<std::string> remedies;
+  if (plan_in_16_bits(input)) remedies.emplace_back(kSixteenBits);
+  if (std::optional<std::string> sizes = smaller_sizes(input)) remedies.push_back(std::move(*sizes));
+
+  const auto offer_weights = [&](bool int8, bool offload, std::string_view flags) {
+    const std::optional<JobPlan> other = plan_with_weights(input, int8, offload);
+    if (!other) return false;
+    remedies.emplace_back(flags);
+    if (const int64_t bytes = offloaded_bytes(*other); bytes > 0) {
+      remedies.back() += fmt::format(" ({} of host memory, {})", format_bytes(bytes), describe_speed(*other));
+    }
+    return true;
+  };
+  const bool int8_fits = offer_weights(true, false, "--weights int8");
+  if (uses_gpus(plan) && !offer_weights(false, true, "--offload") && !int8_fits) {
+    offer_weights(true, true, "--weights int8 --offload");
+  }
+
+  PlanOptions own_split = input.options;
+  own_split.stages.reset();
+  own_split.split.clear();
+  own_split.portions.clear();
+  const bool is_by_hand = input.options.stages || !input.options.split.empty() || !input.options.portions.empty();
+  if (is_by_hand && plan_instead(input, own_split)) {
+    remedies.emplace_back("the planner's own split");
+  } else if (const std::optional<int> gpus = gpus_needed(input.config, plan, own_split)) {
+    remedies.push_back(fmt::format("{} such GPUs", *gpus));
+  }
+  if (remedies.empty()) return "It needs more hosts, or more free memory on them.";
+  return fmt::format("It would fit with {}.", fmt::join(remedies, ", or with "));
+}
+
+std::optional<std::string> suggest_longer_context(const PlanInput& input, const JobPlan& plan) {
+  std::vector<std::string> remedies;
+  const auto offer = [&](const std::optional<JobPlan>& other, std::string_view change) {
+    if (!other || other->context <= plan.context) return;
+    const bool is_whole = other->context == input.config.max_positions;
+    remedies.push_back(
+        fmt::format("{}{} tokens with {}", is_whole ? "the whole " : "", format_count(other->context), change));
+  };
+  offer(plan_in_16_bits(input), kSixteenBits);
+  offer(plan_with_weights(input, true, false), "--weights int8");
+  if (remedies.empty()) return std::nullopt;
+  return fmt::format("The context would be {}.", fmt::join(remedies, ", or "));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/inference/model/config.h"
+#include "engine/inference/planner/planner.h"
+
+/// The usual split of a model, which balances the ranks' work and asks nothing of their exact bytes.
+namespace lockstep {
+
+/// Ranks of each host, in order.
+std::vector<Range> ranks_by_host(std::span<const Placement> placements);
+
+/// Groups ranks into `count` stages, with gathers inside a host wherever the count allows.
+std::vector<Range> group_ranks(std::span<const Placement> placements, int count);
+std::vector<Range> groups_by_hand(std::span<const StageChoice> split);
+
+/// Those that `options` give. Otherwise even ones, or for GPUs that are not alike, in proportion to their capacities.
+std::vector<int> usual_portions(const PlanOptions& options, const std::vector<RankPlan>& ranks, Range group);
+void set_portions(std::span<const int> portions, Range group, JobPlan& plan);
+
+/// Shares out the layers, up to `most_layers` for each stage, so that the fullest device is as empty as can be.
+void deal_layers(const ModelConfig& config, std::span<const int> most_layers, JobPlan& plan);
+
+/// Makes each group a stage, with the usual portions and its layers. Each rank of the plan needs its device and
+/// capacity.
+void split_model(const ModelConfig& config, const PlanOptions& options, std::span<const Range> groups, JobPlan& plan);
+
+}  // namespace lockstep

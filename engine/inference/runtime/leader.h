@@ -1,0 +1,89 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <set>
+
+#include "engine/inference/runtime/requests/input_thread.h"
+#include "engine/inference/runtime/requests/sequence.h"
+#include "engine/inference/runtime/scheduling/prefill_budget.h"
+#include "engine/inference/runtime/scheduling/scheduler.h"
+#include "engine/inference/runtime/scheduling/speculator.h"
+#include "engine/inference/runtime/worker.h"
+
+namespace lockstep {
+
+/// The one rank that decides: it takes requests, plans each step for all ranks, and samples.
+class Leader {
+ public:
+  /// `drafter` may be null.
+  Leader(const JobPlan& plan, const Intake& intake, Worker& worker, Recorder& recorder, RankLink& link,
+         std::unique_ptr<Drafter> drafter);
+
+  /// Serves until the link closes. Returns false if it had to stop earlier, because a check failed.
+  [[nodiscard]] bool serve();
+
+ private:
+  /// A step on its way through the pipeline.
+  struct Flight {
+    ScheduledStep step;
+    TraceLevel trace;
+    std::string plan;
+    size_t stages_told = 0;
+  };
+
+  /// A request that is with the intake thread.
+  struct Arrival {
+    Generation::Clock::time_point time;
+    std::vector<int> sequences;
+  };
+
+  /// A request that has sequences in the scheduler.
+  struct Started {
+    std::set<SequenceId> sequences;
+    bool prompt_reported = false;
+  };
+
+  /// What a step gave for one of its segments.
+  struct Row {
+    LogitSummary summary;
+    ChosenToken chosen;
+    std::vector<ChosenToken> top;
+  };
+
+  bool has_work() const { return scheduler_.has_work() || !flights_.empty(); }
+  void take_commands();
+  void take_in(Request request, int64_t& inline_bytes);
+  void start(IntakeResult result, Generation::Clock::time_point arrival);
+  void cancel(RequestId request);
+  void fail(RequestFailed failure);
+  void finish(SequenceId id);
+  void remove(SequenceId id);
+  std::set<SequenceId> sequences_of(RequestId request) const;
+  std::vector<TokenId> unreported_prompt(const Task& task);
+  bool advance_pipeline();
+  std::optional<Flight> plan_step();
+  void add_drafts(ScheduledStep& step);
+  bool run(const Flight& flight);
+  std::vector<Row> read_logits(const ScheduledStep& step);
+  void continue_sequence(const ScheduledStep& step, int segment, const Row& row);
+
+  const JobPlan& plan_;
+  const Intake& intake_;
+  Worker& worker_;
+  Recorder& recorder_;
+  RankLink& link_;
+  Scheduler scheduler_;
+  Pacer pacer_;
+  StepPlanCodec codec_;
+  std::optional<Speculator> speculator_;
+  std::optional<Tracing> tracing_;
+  std::deque<Flight> flights_;  ///< Oldest first, each at another stage.
+  std::map<RequestId, Arrival> arrivals_;
+  std::map<RequestId, Started> requests_;
+  std::map<SequenceId, Generation> generations_;
+  SequenceId next_id_ = 0;
+  IntakeThread intake_thread_{intake_};
+};
+
+}  // namespace lockstep

@@ -1,0 +1,85 @@
+#include "engine/inference/runtime/rank.h"
+
+#include <cstdio>
+#include <thread>
+
+#include "engine/base/units.h"
+#include "engine/inference/backend/peer_lost.h"
+#include "engine/inference/runtime/leader.h"
+#include "engine/inference/runtime/scheduling/lookup_drafter.h"
+#include "engine/inference/runtime/step_plan.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::chrono::milliseconds kHeartbeatPeriod{50};
+
+std::jthread start_heartbeat(Recorder& recorder) {
+  return std::jthread([&recorder](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      recorder.add(Gauge::Heartbeat, 1);
+      std::this_thread::sleep_for(kHeartbeatPeriod);
+    }
+  });
+}
+
+/// Returns false if it had to stop early, because a check failed.
+bool follow(const JobPlan& job, Worker& worker, Recorder& recorder, RankLink& link) {
+  StepPlanCodec codec(static_cast<int>(job.stages.size()));
+  while (true) {
+    recorder.set_phase(RankPhase::Idle);
+    const std::optional<StepPlan> plan = codec.decode(worker.plans()->receive_from_leader());
+    if (!plan) return true;
+    if (!worker.run(plan->batch, plan->trace)) return false;
+    if (plan->trace != TraceLevel::None) link.report(worker.take_trace());
+  }
+}
+
+/// Null if the job does not speculate.
+std::unique_ptr<Drafter> make_drafter(const JobPlan& plan, const RankParts& parts) {
+  if (plan.engine.draft == DraftKind::None) return nullptr;
+  return parts.make_drafter ? parts.make_drafter() : std::make_unique<LookupDrafter>();
+}
+
+std::optional<std::string> describe_unlike(const JobPlan& plan, const std::vector<int>& unlike) {
+  if (unlike.empty()) return std::nullopt;
+  return fmt::format(
+      "This job is not exact: {} {} ({}) {} differently from rank {} ({}). Its answers are sound, but another split "
+      "may give other bits.",
+      unlike.size() == 1 ? "rank" : "ranks", format_ranges(unlike), plan.ranks[unlike.front()].device.name,
+      unlike.size() == 1 ? "rounds" : "round", plan.leader(), plan.ranks[plan.leader()].device.name);
+}
+
+void halt(Recorder& recorder, RankLink& link, std::string_view reason) {
+  if (link.closed()) return;
+  recorder.set_phase(RankPhase::Halted);
+  fmt::print(stderr, "Halted: {}\n", reason);
+  while (!link.closed()) std::this_thread::sleep_for(kHeartbeatPeriod);
+}
+
+}  // namespace
+
+void run_rank(const RankSpec& spec, const RankParts& parts, Recorder& recorder, RankLink& link) {
+  const std::jthread heartbeat = start_heartbeat(recorder);
+  // Read first, so that a bad tokenizer is refused before a long load.
+  std::optional<Intake> intake;
+  if (spec.rank == spec.plan.leader()) intake.emplace(spec.model_folder, spec.plan);
+
+  // It outlives a halt, so that peers see this rank as waiting and not as gone.
+  std::optional<Worker> worker;
+  try {
+    worker.emplace(spec, parts, recorder, link);
+    recorder.set_phase(RankPhase::Idle);
+    link.report(intake ? RankReady{intake->tokenizer() != nullptr, intake->has_chat_template(),
+                                   describe_unlike(spec.plan, worker->unlike_ranks()), intake->config().notes}
+                       : RankReady{});
+    const bool healthy =
+        intake ? Leader(spec.plan, *intake, *worker, recorder, link, make_drafter(spec.plan, parts)).serve()
+               : follow(spec.plan, *worker, recorder, link);
+    if (!healthy) halt(recorder, link, "a check of gathered data failed.");
+  } catch (const PeerLost& lost) {
+    halt(recorder, link, lost.what());
+  }
+}
+
+}  // namespace lockstep

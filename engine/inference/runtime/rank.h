@@ -1,0 +1,44 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+
+#include "engine/api/rank_messages.h"
+#include "engine/inference/backend/backend.h"
+
+namespace lockstep {
+
+class Drafter;
+
+/// A rank's line to its agent. Called from the rank's main thread only.
+class RankLink : public Rendezvous {
+ public:
+  /// The leader's next command, or nothing if none arrives within `patience`. Called at every step with a patience of
+  /// zero, so that must be cheap.
+  virtual std::optional<LeaderCommand> next_command(std::chrono::milliseconds patience) = 0;
+
+  /// Must not wait for the reader.
+  virtual void report(RankReport report) = 0;
+
+  /// The reader of reports is far behind, so the leader should make no more for now.
+  virtual bool congested() { return false; }
+
+  /// The job is over. The leader then sends its followers home.
+  virtual bool closed() = 0;
+};
+
+/// The implementations that a program has chosen.
+struct RankParts {
+  std::function<std::unique_ptr<Backend>(const BackendSetup&, Recorder&)> make_backend;
+  std::function<std::unique_ptr<PlanChannel>(const BackendSetup&, Rendezvous&)> connect_plan_channel;
+
+  /// For a job that speculates, in place of the drafter that its plan names.
+  std::function<std::unique_ptr<Drafter>()> make_drafter = nullptr;
+};
+
+/// Loads, joins, and serves as leader or follower until the leader's link is closed. After a lost peer or a failed
+/// check it stays Halted until its own link is closed. Any other failure is thrown.
+void run_rank(const RankSpec& spec, const RankParts& parts, Recorder& recorder, RankLink& link);
+
+}  // namespace lockstep

@@ -1,0 +1,70 @@
+#include "engine/inference/runtime/requests/input_thread.h"
+
+#include <utility>
+
+#include <sys/resource.h>
+
+namespace lockstep {
+
+IntakeResult try_accept(const Intake& intake, const Request& request) {
+  try {
+    return intake.accept(request);
+  } catch (const std::exception& error) {
+    return RequestFailed{request.id, to_failure(error)};
+  }
+}
+
+void IntakeThread::submit(Request request) {
+  const std::lock_guard lock(mutex_);
+  const RequestId id = request.id;
+  order_.push(id, caller_of(request), static_cast<int64_t>(prompt_bytes(request.prompt)));
+  queued_[id] = std::move(request);
+  changed_.notify_all();
+}
+
+void IntakeThread::withdraw(RequestId request) {
+  const std::lock_guard lock(mutex_);
+  order_.erase(request);
+  queued_.erase(request);
+  results_.erase(request);
+  if (current_ != nullptr && current_->id == request) current_ = nullptr;
+}
+
+bool IntakeThread::is_ready(const IntakeResult& result) const {
+  const auto* task = std::get_if<Task>(&result);
+  if (task == nullptr) return true;
+  return !order_.has_caller(task->caller) && (current_ == nullptr || caller_of(*current_) != task->caller);
+}
+
+std::map<RequestId, IntakeResult> IntakeThread::take(std::chrono::milliseconds timeout) {
+  std::map<RequestId, IntakeResult> ready;
+  const auto collect = [&] {
+    for (auto next = results_.begin(); next != results_.end();) {
+      const auto entry = next++;
+      if (is_ready(entry->second)) ready.insert(results_.extract(entry));
+    }
+    return !ready.empty();
+  };
+  std::unique_lock lock(mutex_);
+  if (!collect() && timeout.count() > 0) changed_.wait_for(lock, timeout, collect);
+  return ready;
+}
+
+void IntakeThread::work(const std::stop_token& stop) {
+  // A CPU rank's steps want every core. On Linux, this lowers the priority of this thread alone.
+  constexpr int kNiceness = 10;
+  ::setpriority(PRIO_PROCESS, 0, kNiceness);
+
+  std::unique_lock lock(mutex_);
+  while (changed_.wait(lock, stop, [this] { return !order_.empty(); }) && !stop.stop_requested()) {
+    const Request request = std::move(queued_.extract(order_.pop()).mapped());
+    current_ = &request;
+    lock.unlock();
+    IntakeResult result = try_accept(intake_, request);
+    lock.lock();
+    if (std::exchange(current_, nullptr) != nullptr) results_.emplace(request.id, std::move(result));
+    changed_.notify_all();
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "engine/inference/backend/logits.h"
+#include "engine/inference/runtime/requests/logit_processor.h"
+#include "engine/inference/text/text_stream.h"
+
+namespace lockstep {
+
+/// One sequence of a task as it grows: its tokens, its text, and when it ends.
+class Generation {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  /// `tokenizer` may be null, and then there is no text.
+  Generation(std::shared_ptr<const Task> task, int sequence, const Tokenizer* tokenizer, Clock::time_point arrival);
+
+  const Task& task() const { return *task_; }
+  int sequence() const { return result_.sequence; }
+
+  /// Before its first step. Until then it holds no copy of the prompt, so that many can wait. Again, it does nothing.
+  void begin();
+
+  /// Takes up an answer that an earlier job began, which may end it. One that goes on past its end is bad input.
+  void restore(std::span<const AnswerToken> answer);
+
+  /// The longest draft that the length limit leaves room for.
+  int most_drafted() const { return task_->max_length - length_ - 1; }
+
+  /// Guesses at the next tokens. They stand until advance() gets another token than the next of them.
+  void assume(std::span<const TokenId> draft);
+
+  /// What the back end must work out for the token at `position`: the next, or one that follows a token of the draft.
+  /// Nothing if that is the summary's best.
+  std::optional<TokenChoice> choice(const LogitSummary& summary, int row, int position) const;
+
+  /// Appends the next token. `top` has at least the largest logits that the task asks for.
+  TokenGenerated advance(const LogitSummary& summary, ChosenToken chosen, std::span<const ChosenToken> top);
+
+  /// With the prompt, and without the draft.
+  std::span<const TokenId> tokens() const { return std::span(tokens_).first(length_); }
+
+  /// The count may reach into a restored answer.
+  void note_cached_tokens(int count) {
+    result_.cached_tokens = std::min(count, static_cast<int>(task_->prompt.size()));
+  }
+
+  TokenId last_token() const { return tokens().back(); }
+  bool ended() const { return ended_; }
+
+  /// Ends it early, and returns the text that was still held back.
+  TokenGenerated cancel();
+
+  /// Once it has ended. It lacks the prompt's tokens.
+  SequenceFinished take_result() { return std::move(result_); }
+
+ private:
+  bool is_end(TokenId token) const;
+  TokenGenerated append(const AnswerToken& token);
+  std::string end(FinishReason reason);
+  std::string continue_text(TokenId token);
+  TokenGenerated emit(std::string text);
+  TokenScores score(std::span<const ChosenToken> top, double log_sum_exp) const;
+
+  std::shared_ptr<const Task> task_;
+  const Tokenizer* tokenizer_;
+  std::vector<TokenId> tokens_;  ///< The prompt, the answer and the draft.
+  int length_;                   ///< Of the first two.
+  std::optional<LogitProcessor> logits_;
+  std::optional<TextStream> text_;
+  SequenceFinished result_;
+  Clock::time_point arrival_;
+  bool ended_ = false;
+};
+
+}  // namespace lockstep

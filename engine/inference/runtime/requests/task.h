@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "engine/api/request.h"
+#include "engine/inference/runtime/requests/generation_config.h"
+#include "engine/inference/text/stop_strings.h"
+
+namespace lockstep {
+
+/// A request with its prompt encoded, every default filled in and every limit checked. Its sequences share it.
+struct Task {
+  RequestId id = 0;
+  CallerId caller = 0;
+  bool paced = true;
+  std::vector<TokenId> prompt;
+  bool is_chat = false;
+  std::vector<BegunSequence> sequences;  ///< Those to run, each with its answer so far.
+  int max_length = 0;                    ///< Both count the prompt.
+  int min_length = 0;
+  Sampling sampling;
+  LogitEdits edits;  ///< For the first token, apart from `rules`.
+  const TokenRules* rules = nullptr;
+  uint64_t seed = 0;
+  StopStrings stops;
+  std::vector<TokenId> end_tokens;
+  std::optional<int> top_logprobs;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,56 @@
+#include "engine/inference/runtime/scheduling/page_pool.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace lockstep {
+
+PagePool::PagePool(int pages) : pages_(pages), blank_(pages) { std::iota(blank_.rbegin(), blank_.rend(), 0); }
+
+PagePool::Key PagePool::key_of(Prefix before, Tokens tokens) {
+  Key key{before, {}};
+  std::ranges::copy(tokens, key.second.begin());
+  return key;
+}
+
+int32_t PagePool::take() {
+  if (blank_.empty()) {
+    const int32_t oldest = idle_.front();
+    hold(oldest);
+    if (const auto entry = std::exchange(pages_[oldest].entry, std::nullopt)) index_.erase(*entry);
+    return oldest;
+  }
+  const int32_t page = blank_.back();
+  blank_.pop_back();
+  pages_[page].holders = 1;
+  return page;
+}
+
+std::optional<PagePool::Match> PagePool::find(Prefix before, Tokens tokens) const {
+  const auto entry = index_.find(key_of(before, tokens));
+  return entry != index_.end() ? std::optional(entry->second) : std::nullopt;
+}
+
+void PagePool::hold(int32_t page) {
+  if (pages_[page].holders++ == 0) idle_.erase(pages_[page].idle_place);
+}
+
+void PagePool::release(int32_t page) {
+  Page& state = pages_[page];
+  if (--state.holders > 0) return;
+  if (state.entry) {
+    state.idle_place = idle_.insert(idle_.end(), page);
+  } else {
+    blank_.push_back(page);
+  }
+}
+
+PagePool::Prefix PagePool::describe(int32_t page, Prefix before, Tokens tokens) {
+  // If another sequence got there first, its page stays the one to find.
+  const auto [entry, is_new] = index_.try_emplace(key_of(before, tokens), Match{page, ++last_prefix_});
+  if (is_new) pages_[page].entry = entry;
+  return entry->second.prefix;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/inference/model/decoder.h"
+#include "engine/inference/runtime/rank.h"
+#include "engine/inference/runtime/step_plan.h"
+
+namespace lockstep {
+
+/// What every rank is, leader or not: a loaded part of the model, joined to its peers, that runs steps.
+class Worker {
+ public:
+  /// Opens the device, loads and joins, showing each phase in the recorder.
+  Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder, Rendezvous& rendezvous);
+
+  /// Returns false if a check has failed, here or on a peer. Nothing computed since may be used.
+  [[nodiscard]] bool run(const Batch& batch, TraceLevel trace);
+
+  /// After a run() that was traced.
+  StepTraced take_trace() { return std::move(trace_); }
+
+  /// On the leader, after run(): a row for each segment, on the device.
+  MatrixView logits(const Batch& batch) const { return decoder_->logits(batch); }
+
+  /// On the leader: the ranks whose numeric fingerprint differs from its own.
+  const std::vector<int>& unlike_ranks() const { return unlike_ranks_; }
+
+  Backend& backend() { return *backend_; }
+
+  /// Null in a job of one rank.
+  PlanChannel* plans() { return plans_.get(); }
+
+ private:
+  Recorder& recorder_;
+  int rank_;
+  int stages_;
+  int head_size_ = 0;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Decoder> decoder_;
+  std::unique_ptr<PlanChannel> plans_;
+  std::vector<int> unlike_ranks_;
+  StepTraced trace_;
+};
+
+}  // namespace lockstep

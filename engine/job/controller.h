@@ -1,0 +1,87 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <variant>
+#include <vector>
+
+#include "engine/job/events.h"
+#include "engine/job/job_options.h"
+
+namespace lockstep {
+
+enum class LaunchGoal : uint8_t {
+  Run,
+  Plan,      ///< Download no weights, and end after JobPlanned.
+  Check,     ///< Report a HostCheck for every check of every host, whichever fail, and end. The model may be empty.
+  Rehearse,  ///< Prepare the hosts as for a run, and end before any plan or rank. It disturbs no job that runs there.
+  Survey,    ///< Report each host as HostSurveyed, or with a failed HostCheck, and answer ListFolder until StopJob.
+};
+
+/// Always answered, in the end, by a JobEnded. A controller runs one job at a time, and refuses a second.
+struct LaunchJob {
+  JobOptions options;
+  LaunchGoal goal = LaunchGoal::Run;
+  bool restartable = true;    ///< Otherwise no pin is made, which spares a single host the hashing of its model.
+  std::optional<JobPin> pin;  ///< From the JobPlanned of the job that this one restarts.
+};
+
+struct AnswerHostKey {
+  std::string host;
+  bool trust = false;
+};
+
+struct AnswerSecret {
+  std::string host;
+  std::optional<std::string> secret;  ///< Nothing gives up. Never store or log it.
+};
+
+/// Answered by a FolderListed.
+struct ListFolder {
+  std::string host;
+  std::string path;  ///< Empty for the home folder.
+};
+
+/// Ends the job's processes and starts them again. Open requests carry on from their last token.
+struct RestartJob {
+  bool without_suspects = false;  ///< Leave out the GPUs or hosts that the verdict names, if the rest hold the model.
+                                  ///< Otherwise all devices are used again.
+  std::optional<Drill> drill;     ///< For the new ranks. A job's own drill is not repeated.
+};
+
+/// Cancels a launch, or ends a job's processes, frozen ones too. The ranks of a healthy job get a moment to end by
+/// themselves; a second StopJob cuts that short.
+struct StopJob {};
+
+/// Requests that reach the leader between the same two steps.
+struct RequestGroup {
+  std::vector<Request> requests;
+};
+
+/// A Request sent during the launch waits until the job is ready.
+using Command = std::variant<LaunchJob, AnswerHostKey, AnswerSecret, ListFolder, RestartJob, StopJob, Request,
+                             RequestGroup, CancelRequest, MeasureDevice>;
+
+/// Runs jobs for the window and the terminal alike: commands in, events out, as plain values.
+class Controller {
+ public:
+  /// Stops the job, and waits for that.
+  virtual ~Controller() = default;
+
+  /// Never waits and never throws: failures come back as events.
+  virtual void send(Command command) = 0;
+};
+
+/// Called in order, from the controller's own thread. It must not wait.
+using EventSink = std::function<void(Event)>;
+
+/// A controller in this process. `node_program` is the `lockstep-node` to run here and to copy to hosts.
+/// Controllers that share `logins` ask for no secret twice.
+std::unique_ptr<Controller> start_controller(std::filesystem::path node_program, EventSink sink,
+                                             std::shared_ptr<LoginMemory> logins = nullptr);
+
+/// The `lockstep-node` beside the running program.
+std::filesystem::path default_node_program();
+
+}  // namespace lockstep

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "engine/base/queue.h"
+#include "engine/job/host_link.h"
+
+namespace lockstep {
+
+/// Files of this computer that a host lacks.
+struct Shipment {
+  OfferFiles offer;
+  std::vector<std::filesystem::path> paths;  ///< For each of the offer's files.
+};
+
+/// A model as far as it is needed, from a folder or the hub's cache, after downloading it if need be.
+Shipment pack_model(const FindModel& wanted, const DownloadObserver& downloading, const DownloadObserver& hashing);
+
+/// This computer's NCCL or cuBLASLt. Throws, with a way to get one, if it has none.
+Shipment pack_library(GpuLibraryKind kind, int cuda_major, const std::filesystem::path& node_program,
+                      const DownloadObserver& hashing);
+
+/// Offers files to hosts, and reads the parts that they ask for, on a thread of its own. No method waits but the
+/// destructor, and the links must outlive it.
+class FileSender {
+ public:
+  using Pack = std::function<Shipment(const DownloadObserver& downloading, const DownloadObserver& hashing)>;
+
+  /// Who is served. `news` hears of progress on this computer, and of failure.
+  struct Receiver {
+    std::string name;
+    HostLink* link = nullptr;
+    HostLink::NewsSink news;
+  };
+
+  ~FileSender();
+
+  /// Each cargo is packed once, for the first host that needs it.
+  void offer(const Receiver& receiver, Cargo cargo, Pack pack);
+  void serve(const Receiver& receiver, WantBytes want);
+
+  /// Sends a message that is slow to make.
+  void send_later(const Receiver& receiver, std::function<ToAgent()> make);
+  void cancel() { thread_.request_stop(); }
+
+ private:
+  using Task = std::function<void(const std::stop_token&)>;
+
+  void add(const Receiver& receiver, std::optional<Cargo> to_offer, Task task);
+
+  Queue<Task> tasks_;
+  std::map<Cargo, Shipment> shipments_;  ///< The thread's.
+  std::jthread thread_;                  ///< From the first task on.
+};
+
+}  // namespace lockstep

@@ -1,0 +1,301 @@
+#include "engine/job/launch/launch.h"
+
+#include <algorithm>
+#include <limits>
+#include <set>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "engine/api/cuda_backends.h"
+#include "engine/base/json.h"
+#include "engine/base/secrets.h"
+#include "engine/inference/hub/hub_cache.h"
+#include "engine/job/launch/addresses.h"
+#include "engine/job/launch/gather_trial.h"
+
+namespace lockstep {
+namespace {
+
+/// Line ends and the order of keys may differ between two copies of one model.
+bool same_model(const ModelDescription& one, const ModelDescription& other) {
+  return one.stored_type == other.stored_type &&
+         (one.config_json == other.config_json ||
+          parse_settings_json(one.config_json, "config.json") == parse_settings_json(other.config_json, "config.json"));
+}
+
+struct Copy {
+  const std::string* host;
+  const ModelFound* model;
+};
+
+// Hosts with different bytes would each compute a sound slice of a model that nobody has.
+void check_same_weights(std::vector<Copy> copies) {
+  const auto hashes = [](const Copy& copy) -> const std::vector<FileHash>& { return copy.model->weight_hashes; };
+  std::erase_if(copies, [&](const Copy& copy) { return hashes(copy).empty(); });
+  if (copies.empty() || std::ranges::count(copies, hashes(copies.front()), hashes) == std::ssize(copies)) return;
+  const auto support = [&](const Copy& copy) { return std::ranges::count(copies, hashes(copy), hashes); };
+  const auto usual = std::ranges::max_element(copies, {}, support);
+  for (const Copy& copy : copies) {
+    const std::optional<std::string> file = first_difference(hashes(copy), hashes(*usual));
+    if (!file) continue;
+    throw bad_input("{} in {} on {} differs from the copy on {}. One is damaged, or of another model: copy it again.",
+                    *file, copy.model->folder, *copy.host, *usual->host);
+  }
+}
+
+// `wanted` names an interface, or one of its addresses.
+std::string address_on(const std::string& wanted, const std::string& host, const HostInspected& inspection) {
+  if (wanted == "lo") return "127.0.0.1";
+  const std::vector<std::string>& addresses = inspection.inventory.addresses;
+  std::vector<std::string> offered;
+  for (size_t at = 0; at < addresses.size(); ++at) {
+    if (inspection.facts.interfaces.at(at) == wanted || addresses[at] == wanted) return addresses[at];
+    offered.push_back(fmt::format("{} ({})", inspection.facts.interfaces[at], addresses[at]));
+  }
+  offered.emplace_back("lo");
+  throw bad_input("{} has no interface {} that is up and has an address. Set interface= to one of {}.", host, wanted,
+                  fmt::join(offered, ", "));
+}
+
+bool is_hub_token(const Setting& setting) {
+  return std::ranges::find(kHubTokenVariables, setting.name) != kHubTokenVariables.end();
+}
+
+bool is_hub_secret(const Setting& setting) {
+  const bool is_secret = setting.name.starts_with("HF_") && is_secret_name(setting.name);
+  return is_hub_token(setting) || (is_secret && setting.name != "HF_TOKEN_PATH");
+}
+
+}  // namespace
+
+Launch::Launch(LaunchJob order) : order_(std::move(order)) {
+  read_hosts(order_.options);
+  hosts_ = job_hosts(order_.options);
+  findings_.resize(hosts_.size());
+  if (order_.goal == LaunchGoal::Run || order_.goal == LaunchGoal::Plan) require_model(order_.options, hosts_);
+  // An agent behind SSH starts in the home folder, not in this one.
+  std::string& model = order_.options.model;
+  std::error_code absent;
+  if (std::filesystem::is_directory(model, absent)) model = std::filesystem::absolute(model);
+}
+
+std::vector<size_t> Launch::members() const {
+  std::vector<size_t> members;
+  for (size_t host = 0; host < hosts_.size(); ++host) {
+    if (!findings_[host].left_out) members.push_back(host);
+  }
+  return members;
+}
+
+InspectHost Launch::connected(size_t host, std::string address) {
+  findings_[host].reached_at = std::move(address);
+  std::vector<Setting> environment = hosts_[host].environment;
+  std::erase_if(environment, is_hub_secret);
+  if (order_.pin && order_.pin->cuda_major) {
+    environment.push_back({kCudaBackendVariable, std::to_string(*order_.pin->cuda_major)});
+  }
+  // A pipe closes when the controller ends, so here silence only means that it has been suspended.
+  const double grace_seconds =
+      is_this_computer(hosts_[host]) ? std::numeric_limits<double>::infinity() : order_.options.reconnect_seconds;
+  return {order_.options.device, std::move(environment), grace_seconds, hosts_.size() > 1};
+}
+
+void Launch::inspected(size_t host, HostInspected inspection) {
+  if (inspection.inventory.version != LOCKSTEP_VERSION) {
+    throw environment_error("{} runs Lockstep {}, and this is {}. Use the lockstep-node of this build.",
+                            hosts_[host].name, inspection.inventory.version, LOCKSTEP_VERSION);
+  }
+  findings_[host].inspection = std::move(inspection);
+}
+
+void Launch::place_ranks(size_t host) {
+  Findings& findings = findings_[host];
+  findings.placements = place_on_host(order_.options, hosts_[host], findings.inspection.value().inventory.devices);
+}
+
+FindModel Launch::model_request(size_t host) const {
+  const bool runs = order_.goal == LaunchGoal::Run || order_.goal == LaunchGoal::Rehearse;
+  FindModel request{
+      .name = model_on(hosts_[host], order_.options),
+      .weights = runs ? WeightNeed::Required : WeightNeed::IfPresent,
+      .hash_files = (runs && order_.restartable) || (order_.goal != LaunchGoal::Plan && hosts_.size() > 1),
+      .hub = {.token_on_request = !hub_token(host).empty()}};
+  if (order_.options.random_weights) request.weights = WeightNeed::None;
+  if (const PinnedCopy* copy = order_.pin ? order_.pin->copy_on(hosts_[host]) : nullptr) {
+    request.pinned_folder = copy->folder;
+    request.hub.commit = commit_of_snapshot(copy->folder);
+  }
+  return request;
+}
+
+std::string Launch::hub_token(size_t host) const {
+  const std::vector<Setting>& environment = hosts_[host].environment;
+  const auto last = std::find_if(environment.rbegin(), environment.rend(), is_hub_token);
+  std::string token = last == environment.rend() ? "" : last->value;
+  std::erase_if(token, [](unsigned char letter) { return letter <= ' '; });
+  return token;
+}
+
+void Launch::found(size_t host, ModelFound model) {
+  if (order_.pin) order_.pin->check(hosts_[host], model);
+  findings_[host].model = std::move(model);
+}
+
+void Launch::choose_addresses() {
+  const std::vector<size_t> hosts = members();
+  std::vector<HostNetwork> networks;
+  for (const size_t host : hosts) {
+    const HostInspected& inspection = findings_[host].inspection.value();
+    const Inventory& inventory = inspection.inventory;
+    networks.push_back({hosts_[host].name, inventory.network, findings_[host].reached_at, inventory.addresses});
+    if (const auto& wanted = hosts_[host].interface)
+      networks.back().chosen = address_on(*wanted, hosts_[host].name, inspection);
+  }
+  const std::vector<std::string> addresses = lockstep::choose_addresses(networks);
+  for (size_t at = 0; at < hosts.size(); ++at) findings_[hosts[at]].address = addresses[at];
+}
+
+ModelDescription Launch::agreed_model() const {
+  std::vector<Copy> copies;
+  for (const size_t host : members()) {
+    if (const auto& model = findings_[host].model) copies.push_back({&hosts_[host].name, &*model});
+  }
+  const Copy& first = copies.at(0);
+  ModelDescription description = first.model->description;
+  for (const Copy& other : copies) {
+    ModelDescription theirs = other.model->description;
+    description.untied_head |= theirs.untied_head;
+    // For a plan, only some hosts may have weights to look at.
+    if (!description.stored_type) description.stored_type = theirs.stored_type;
+    if (!theirs.stored_type) theirs.stored_type = description.stored_type;
+    if (!same_model(description, theirs)) {
+      throw bad_input("The model in {} on {} differs from the one in {} on {}, in config.json or in its number type.",
+                      other.model->folder, *other.host, first.model->folder, *first.host);
+    }
+  }
+  check_same_weights(copies);
+  return description;
+}
+
+std::vector<Placement> Launch::placements() const {
+  std::vector<Placement> all;
+  for (const size_t host : members()) std::ranges::copy(findings_[host].placements, std::back_inserter(all));
+  return all;
+}
+
+JobPlan Launch::plan() const {
+  JobPlan plan = make_plan(agreed_model(), placements(), order_.options.plan);
+  if (order_.options.drill) check_drill(*order_.options.drill, plan);
+  if (order_.pin && !plan.misfit) {
+    const size_t leader = host_of(plan.leader());
+    order_.pin->check_leader(hosts_[leader], findings_[leader].model.value());
+  }
+  return plan;
+}
+
+size_t Launch::host_of(int rank) const {
+  size_t ranks = 0;
+  const std::vector<size_t> hosts = members();
+  return *std::ranges::find_if(hosts, [&](size_t host) {
+    ranks += findings_[host].placements.size();
+    return std::cmp_less(rank, ranks);
+  });
+}
+
+JobPlanned Launch::announce(const JobPlan& plan) const {
+  const bool runs = order_.goal == LaunchGoal::Run && !plan.misfit;
+  return {plan, agreed_model(), devices(), runs && order_.restartable ? make_pin(plan) : JobPin{}};
+}
+
+std::vector<AvoidedDevice> Launch::devices() const {
+  std::vector<AvoidedDevice> all;
+  for (const size_t host : members()) {
+    std::ranges::move(devices_on_host(order_.options, hosts_[host], findings_[host].placements),
+                      std::back_inserter(all));
+  }
+  return all;
+}
+
+JobPin Launch::make_pin(const JobPlan& plan) const {
+  const ModelFound& leaders = findings_[host_of(plan.leader())].model.value();
+  JobPin pin{.weight_hashes = leaders.weight_hashes, .leader_text_hashes = leaders.text_hashes};
+  std::set<std::optional<int>> majors;
+  for (const size_t host : members()) {
+    const ModelFound& model = findings_[host].model.value();
+    pin.copies.push_back({hosts_[host].name, hosts_[host].port, model.folder, model.text_hashes});
+    majors.insert(findings_[host].cuda_major);
+  }
+  if (majors.size() == 1) pin.cuda_major = *majors.begin();
+  return pin;
+}
+
+JobPlan Launch::trial_plan() const {
+  const std::vector<Placement> all = placements();
+  const int ranks = static_cast<int>(all.size());
+  const int stages = ceil_div(ranks, kMaxStageGpus);
+  JobPlan plan;
+  for (int stage = 0; stage < stages; ++stage) {
+    const Range group{stage * ranks / stages, (stage + 1) * ranks / stages};
+    plan.stages.push_back({group});
+    for (int rank = group.begin; rank < group.end; ++rank)
+      plan.ranks.push_back({rank, all[rank].host, all[rank].device, stage});
+  }
+  return plan;
+}
+
+void Launch::forgo_peer_copies() {
+  forgoes_peer_copies_ = true;
+  for (Findings& findings : findings_) {
+    for (Placement& placement : findings.placements) placement.device.peer_link = LinkKind::HostMemory;
+  }
+}
+
+std::vector<StartRanks> Launch::assign_ranks(const JobPlan& plan) const {
+  std::vector<StartRanks> orders(hosts_.size());
+  RankSpec spec{.plan = plan, .random_weights = order_.options.random_weights, .drill = order_.options.drill};
+  for (const size_t host : members()) {
+    const Findings& findings = findings_[host];
+    if (findings.placements.empty()) continue;
+    const Inventory& inventory = findings.inspection.value().inventory;
+    const int neighbours = ranks_on_machine(inventory.machine);
+    // A rank with peers also has a thread for its links, which then competes for a core.
+    orders[host].crowded = plan.ranks.size() > 1 && 2 * neighbours > inventory.cores;
+    orders[host].environment.push_back(
+        {"LOCKSTEP_GPU_LIBRARIES", fmt::format("{}", fmt::join(findings.libraries, "\n"))});
+    if (findings.cuda_major)
+      orders[host].environment.push_back({kCudaBackendVariable, std::to_string(*findings.cuda_major)});
+    if (forgoes_peer_copies_) orders[host].environment.push_back(kNoPeerCopies);
+    spec.threads = std::max(1, inventory.cores / neighbours);
+    spec.model_folder = findings.model ? findings.model->folder : "";
+    spec.address = findings.address;
+    for (size_t slot = 0; slot < findings.placements.size(); ++slot, ++spec.rank) orders[host].ranks.push_back(spec);
+  }
+  return orders;
+}
+
+int Launch::ranks_on_machine(const std::string& machine) const {
+  int ranks = 0;
+  for (const Findings& findings : findings_) {
+    if (findings.inspection && findings.inspection->inventory.machine == machine) {
+      ranks += static_cast<int>(findings.placements.size());
+    }
+  }
+  return ranks;
+}
+
+std::optional<RankReady> Launch::ready(const JobPlan& plan, int rank, const RankReady& report) {
+  if (rank == plan.leader()) leader_report_ = report;
+  return ++ready_ranks_ == plan.ranks.size() ? std::optional(leader_report_) : std::nullopt;
+}
+
+Failure Launch::attribute(size_t host, Failure failure) const {
+  failure.message = attribute(hosts_[host].name, failure.message);
+  return failure;
+}
+
+std::string Launch::attribute(const std::string& host, const std::string& message) const {
+  return order_.options.hostfile ? fmt::format("On {}: {}", host, message) : message;
+}
+
+}  // namespace lockstep

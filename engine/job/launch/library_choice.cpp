@@ -1,0 +1,159 @@
+#include "engine/job/launch/library_choice.h"
+
+#include <algorithm>
+#include <optional>
+#include <tuple>
+
+#include "engine/api/cuda_backends.h"
+#include "engine/cluster/agent/survey/gpu_libraries.h"
+
+namespace lockstep {
+namespace {
+
+/// A host with one of its back ends.
+struct Pick {
+  const LibraryHost* host;
+  int backend;
+
+  const GpuLibrary* find(GpuLibraryKind kind, std::optional<int> version = std::nullopt) const {
+    const auto found = std::ranges::find_if(host->libraries, [&](const GpuLibrary& library) {
+      return library.kind == kind && library.cuda_major == cuda_major(backend) &&
+             library.version == version.value_or(library.version);
+    });
+    return found != host->libraries.end() ? &*found : nullptr;
+  }
+};
+
+/// One for each host.
+using Picks = std::vector<Pick>;
+
+bool runs(const LibraryHost& host, int backend) { return std::ranges::count(host.backends, backend) > 0; }
+
+bool is_uniform(const Picks& picks) {
+  return std::ranges::count(picks, picks.front().backend, &Pick::backend) == std::ssize(picks);
+}
+
+std::optional<int> common_nccl(const Picks& picks) {
+  for (const GpuLibrary& library : picks.front().host->libraries) {
+    const auto has_it = [&](const Pick& pick) { return pick.find(GpuLibraryKind::Nccl, library.version) != nullptr; };
+    if (library.kind == GpuLibraryKind::Nccl && std::ranges::all_of(picks, has_it)) return library.version;
+  }
+  return std::nullopt;
+}
+
+/// Of two that are equal, the one with the newer back end comes first, and wins.
+auto merit(const Picks& picks, bool needs_nccl, bool may_copy) {
+  const auto hosts_with = [&](GpuLibraryKind kind) {
+    return std::ranges::count_if(picks, [&](const Pick& pick) { return pick.find(kind) != nullptr; });
+  };
+  const bool uniform = is_uniform(picks);
+  const bool runs_now = !needs_nccl || common_nccl(picks);
+  return std::tuple(runs_now || (may_copy && uniform), uniform, runs_now,
+                    needs_nccl ? hosts_with(GpuLibraryKind::Nccl) : 0, hosts_with(GpuLibraryKind::Cublas));
+}
+
+Picks pick_backends(std::span<const LibraryHost> hosts, bool needs_nccl, bool may_copy) {
+  std::vector<Picks> candidates;
+  for (const int backend : hosts.front().backends) {
+    if (!std::ranges::all_of(hosts, [&](const LibraryHost& host) { return runs(host, backend); })) continue;
+    Picks& alike = candidates.emplace_back();
+    for (const LibraryHost& host : hosts) alike.push_back({&host, backend});
+  }
+  if (hosts.size() > 1) {
+    Picks& own_best = candidates.emplace_back();
+    for (const LibraryHost& host : hosts) own_best.push_back(pick_backends({&host, 1}, needs_nccl, may_copy).front());
+  }
+  return *std::ranges::max_element(candidates, {},
+                                   [&](const Picks& picks) { return merit(picks, needs_nccl, may_copy); });
+}
+
+HostCheck check_backend(const Picks& picks, const Pick& pick) {
+  const int newest = pick.host->backends.front();
+  HostCheck check{pick.host->name, "backend", CheckOutcome::Passed,
+                  fmt::format("Ranks use the back end that was built with CUDA {}", format_cuda_version(pick.backend))};
+  const auto unlike = std::ranges::find_if(picks, [&](const Pick& other) { return other.backend != pick.backend; });
+  const auto older = std::ranges::find_if(picks, [&](const Pick& other) { return !runs(*other.host, newest); });
+  if (unlike != picks.end()) {
+    check.outcome = CheckOutcome::Warning;
+    check.detail +=
+        fmt::format(", and those on {} the one with {}, so answers may differ from one host's in their last bits",
+                    unlike->host->name, format_cuda_version(unlike->backend));
+    check.remedy = fmt::format(
+        "For one back end on all hosts, give them NCCL for CUDA {}, as --copy-libraries does, and do not set {} host "
+        "by host.",
+        cuda_major(std::min(pick.backend, unlike->backend)), kCudaBackendVariable);
+  } else if (older != picks.end()) {
+    check.detail += fmt::format(", as {} cannot use the one for CUDA {}", older->host->name, cuda_major(newest));
+  } else if (pick.backend != newest) {
+    check.detail += fmt::format(", as libraries for CUDA {} are missing", cuda_major(newest));
+  }
+  check.detail += '.';
+  return check;
+}
+
+HostCheck passed(const Pick& pick, const GpuLibrary& library) {
+  return {pick.host->name, "libraries", CheckOutcome::Passed,
+          fmt::format("{} in {}.", describe(library), library.path)};
+}
+
+HostCheck missing(const Pick& pick, GpuLibraryKind kind, CheckOutcome outcome, std::string_view consequence) {
+  const int major = cuda_major(pick.backend);
+  return {pick.host->name, "libraries", outcome,
+          fmt::format("There is no {} for CUDA {} in the system, a CUDA toolkit or a Python environment, {}.",
+                      library_file(kind, major), major, consequence),
+          fmt::format("Add --copy-libraries to send this computer's, run 'pip install --user {}' there, or name its "
+                      "folder with env=LOCKSTEP_LIBRARY_PATH=… in the hostfile.",
+                      wheel_of(kind, major))};
+}
+
+// Why a host has no NCCL that all share, or else the one that it has.
+HostCheck judge_nccl(const Picks& picks, const Pick& pick) {
+  const GpuLibrary* own = pick.find(GpuLibraryKind::Nccl);
+  if (own == nullptr)
+    return missing(pick, GpuLibraryKind::Nccl, CheckOutcome::Failed, "and several GPU ranks need NCCL");
+  for (const Pick& other : picks) {
+    const GpuLibrary* theirs = other.find(GpuLibraryKind::Nccl);
+    if (theirs == nullptr || other.find(GpuLibraryKind::Nccl, own->version) != nullptr) continue;
+    return {pick.host->name, "libraries", CheckOutcome::Failed,
+            fmt::format("{} has {}, and {} has {}. All hosts need the same.", pick.host->name, describe(*own),
+                        other.host->name, describe(*theirs)),
+            "Add --copy-libraries to send this computer's to all of them."};
+  }
+  return passed(pick, *own);
+}
+
+}  // namespace
+
+std::vector<LibraryChoice> choose_libraries(std::span<const LibraryHost> hosts, bool needs_nccl, bool may_copy) {
+  if (hosts.empty()) return {};
+  const Picks picks = pick_backends(hosts, needs_nccl, may_copy);
+  const std::optional<int> nccl = common_nccl(picks);
+  const bool copies = may_copy && is_uniform(picks);  // All get the same files.
+  std::vector<LibraryChoice> choices;
+  for (const Pick& pick : picks) {
+    LibraryChoice& choice = choices.emplace_back(
+        LibraryChoice{.cuda_major = cuda_major(pick.backend), .checks = {check_backend(picks, pick)}});
+    const auto take = [&](const GpuLibrary& library) {
+      choice.paths.push_back(library.path);
+      choice.checks.push_back(passed(pick, library));
+    };
+    if (nccl) {
+      take(*pick.find(GpuLibraryKind::Nccl, nccl));
+    } else if (needs_nccl && copies) {
+      choice.copies.push_back(GpuLibraryKind::Nccl);
+    } else if (needs_nccl) {
+      choice.checks.push_back(judge_nccl(picks, pick));
+    }
+    if (const GpuLibrary* cublas = pick.find(GpuLibraryKind::Cublas)) {
+      take(*cublas);
+    } else if (copies) {
+      choice.copies.push_back(GpuLibraryKind::Cublas);
+    } else {
+      choice.checks.push_back(
+          missing(pick, GpuLibraryKind::Cublas, CheckOutcome::Warning, "so long prompts are read slowly"));
+    }
+  }
+  return choices;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/cluster/protocol/host_facts.h"
+#include "engine/cluster/protocol/host_reports.h"
+
+namespace lockstep {
+
+struct LibraryHost {
+  std::string name;
+  std::vector<int> backends;  ///< The CUDA versions of those that it can run, the newest first. Never empty.
+  std::vector<GpuLibrary> libraries;
+};
+
+struct LibraryChoice {
+  int cuda_major = 0;                  ///< Of the back end that its ranks are to load.
+  std::vector<std::string> paths;      ///< Of the libraries that go with that.
+  std::vector<GpuLibraryKind> copies;  ///< Those that it is to receive first.
+  std::vector<HostCheck> checks;
+};
+
+/// For each host that runs GPU ranks. Two compilers need not round alike, so all get one back end where that can work:
+/// the one for which they have the libraries, or else the newest. NCCL refuses peers of another version, so all get one
+/// that all have. cuBLASLt only adds speed, and any will do.
+std::vector<LibraryChoice> choose_libraries(std::span<const LibraryHost> hosts, bool needs_nccl, bool may_copy);
+
+}  // namespace lockstep

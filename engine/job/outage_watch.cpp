@@ -1,0 +1,28 @@
+#include "engine/job/outage_watch.h"
+
+#include <algorithm>
+
+namespace lockstep {
+namespace {
+
+/// Linux's TCP_RTO_MAX.
+constexpr double kLongestBackoffSeconds = 120;
+
+/// The kernel lets a timer run late by up to an eighth of its length.
+constexpr double kTimerSlack = 1.125;
+
+}  // namespace
+
+void OutageWatch::note(std::optional<VerdictKind> kind, double still_seconds, double now_seconds) {
+  kind_ = kind;
+  if (kind != VerdictKind::Transport) backoff_seconds_.reset();
+  if (!may_be_down()) return;
+  const double wait_seconds = kTimerSlack * std::min(still_seconds, kLongestBackoffSeconds);
+  last_retry_seconds_ = std::max(last_retry_seconds_, now_seconds + wait_seconds);
+}
+
+void OutageWatch::note_links_work(double now_seconds) {
+  if (needs_probe()) backoff_seconds_ = std::max(0.0, last_retry_seconds_ - now_seconds);
+}
+
+}  // namespace lockstep

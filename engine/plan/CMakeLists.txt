@@ -1,4 +1,0 @@
-lockstep_library(plan
-  SOURCES drill_check.cpp explanation.cpp fitting.cpp memory.cpp packer.cpp planner.cpp rank_share.cpp remedies.cpp
-    search.cpp shape_check.cpp sizes.cpp stages.cpp traffic.cpp
-  PUBLIC lockstep::model)

@@ -1,0 +1,47 @@
+#include "engine/serving/batch/batch_options.h"
+
+#include <nlohmann/json.hpp>
+
+#include "engine/base/json.h"
+#include "engine/serving/batch/batch_record_options.h"
+
+namespace lockstep {
+
+std::string batch_settings(const BatchOptions& options, const std::vector<JsonField>& fields) {
+  const RecordOptions own = options_of_record(options, fields);
+  Json settings{{"model", options.job.model}};
+  const auto note = [&](const char* name, const auto& value) {
+    if (value) settings[name] = *value;
+  };
+  const auto note_unless = [&]<typename T>(const char* name, const T& value, const T& usual = {}) {
+    if (value != usual) settings[name] = value;
+  };
+  const GenerationOptions& generation = own.generation;
+  if (options.job.plan.type) settings["dtype"] = to_string(*options.job.plan.type);
+  note("context", options.job.plan.context);
+  note_unless("random_weights", options.job.random_weights);
+  note_unless("int8_weights", options.job.plan.engine.int8_weights);
+  note_unless("chat", options.chat);
+  note_unless("special_tokens_in_messages", options.chat && options.job.plan.engine.special_tokens_in_messages);
+  note("system", own.system);
+  note("max_new_tokens", generation.max_new_tokens);
+  note("max_length", generation.max_length);
+  note("min_new_tokens", generation.min_new_tokens);
+  note("min_length", generation.min_length);
+  note("temperature", generation.temperature);
+  note("top_k", generation.top_k);
+  note("top_p", generation.top_p);
+  note("min_p", generation.min_p);
+  note("repetition_penalty", generation.repetition_penalty);
+  note_unless("presence_penalty", generation.presence_penalty);
+  note_unless("frequency_penalty", generation.frequency_penalty);
+  for (const TokenBias& entry : generation.logit_bias) settings["logit_bias"][std::to_string(entry.token)] = entry.bias;
+  note("seed", generation.seed);
+  note_unless("num_return_sequences", generation.sequences, 1);
+  note_unless("stop", generation.stop);
+  note_unless("eos_token_id", generation.end_tokens);
+  note_unless("ignore_eos", generation.ignore_end_tokens);
+  return dump_json(settings);
+}
+
+}  // namespace lockstep

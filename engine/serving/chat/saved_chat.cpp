@@ -1,0 +1,49 @@
+#include "engine/serving/chat/saved_chat.h"
+
+#include <string>
+
+#include <nlohmann/json.hpp>
+
+#include "engine/base/error.h"
+#include "engine/base/files.h"
+#include "engine/base/json.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kFormat = 1;
+constexpr size_t kMaxFileBytes = size_t{64} << 20;
+
+}  // namespace
+
+void save_chat(std::span<const ChatMessage> messages, const std::filesystem::path& file) {
+  using Ordered = nlohmann::ordered_json;
+  Ordered list = Ordered::array();
+  for (const auto& [role, content] : messages) list.push_back({{"role", role}, {"content", content}});
+  const Ordered document{{"format", kFormat}, {"messages", list}};
+  write_file_atomically(file, document.dump(2, ' ', false, Ordered::error_handler_t::replace) + "\n");
+}
+
+std::vector<ChatMessage> load_chat(const std::filesystem::path& file) {
+  const Json document = read_json_file(file, kMaxFileBytes);
+  if (document.contains("format") && document["format"] != kFormat) {
+    throw bad_input("{} has format {:.60}, and this version of Lockstep reads format {}.", file.string(),
+                    dump_json(document["format"]), kFormat);
+  }
+  const Json& list = document.contains("messages") ? document["messages"] : document;
+  if (!list.is_array()) {
+    throw bad_input(R"({} must hold a list of messages, like [{{"role": "user", "content": "Hello"}}].)",
+                    file.string());
+  }
+  std::vector<ChatMessage> messages;
+  for (const Json& message : list) {
+    const auto text = [&](const char* key) {
+      if (message.contains(key) && message[key].is_string()) return message[key].get<std::string>();
+      throw bad_input(R"(Message {} of {} needs a "{}" that is a string.)", messages.size() + 1, file.string(), key);
+    };
+    messages.push_back({text("role"), text("content")});
+  }
+  return messages;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "engine/serving/http/http_message.h"
+
+namespace lockstep {
+
+/// "localhost", or a numeric loopback address. No name is resolved: its owner could point it anywhere.
+bool is_loopback(std::string_view host);
+
+/// Throws an ApiError for what a web page could make the user's browser send. A page on another site gives its Origin
+/// and cannot send JSON unasked. One whose name was pointed at this computer gives that name as the Host, which matters
+/// only if no key keeps it out.
+void refuse_web_pages(const HttpRequest& request, bool server_has_key);
+
+/// True also if no key is needed. The time it takes says nothing about the key.
+bool presents_key(const HttpRequest& request, const std::optional<std::string>& key);
+
+}  // namespace lockstep

@@ -1,0 +1,239 @@
+#include "kernels/cpu/comm/communicator.h"
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <cstring>
+#include <limits>
+#include <thread>
+
+#include <unistd.h>
+
+#include "kernels/cpu/rows.h"
+
+namespace lockstep::cpu {
+namespace {
+
+std::byte* seal_of(const MatrixView& slot, int row) { return slot.row(row + 1) - sizeof(RowSeal); }
+
+// In every row of the first segment, since in a model's last layer only its last row still matters.
+void plant_nan(const MatrixView& slice, const Batch& batch, Site site) {
+  const float nan = std::numeric_limits<float>::quiet_NaN();
+  const auto rows = site.kind == SiteKind::Logits ? 1 : std::ssize(batch.segments.front().tokens);
+  for (int row = 0; row < rows && slice.columns > 0; ++row)
+    convert(&nan, DType::Float32, slice.row(row), slice.type, 1);
+}
+
+void miscompute(const MatrixView& slice) {
+  for (int row = 0; row < slice.rows && slice.columns > 0; ++row) {
+    float value = 0;
+    convert(slice.row(row), slice.type, &value, DType::Float32, 1);
+    value = miscomputed(value);
+    convert(&value, DType::Float32, slice.row(row), slice.type, 1);
+  }
+}
+
+// All that arrives from an empty slice is its seal.
+void flip_first_bit(const MatrixView& slice) {
+  *(slice.columns > 0 ? slice.row(0) : seal_of(slice, 0)) ^= std::byte{1};
+}
+
+// The size is the tag. Gloo would pair transfers of different sizes and then abort or deliver garbage; this way both
+// ranks wait inside, and their records show the mismatch.
+void start_send(Links& links, int peer, std::span<const std::byte> bytes) { links.send(peer, bytes, bytes.size()); }
+void start_receive(Links& links, int peer, std::span<std::byte> bytes) { links.receive(peer, bytes, bytes.size()); }
+
+/// With the spare rows, and the seals.
+std::span<std::byte> bytes_of(const MatrixView& slot, int rows) { return {slot.row(0), slot.row(rows)}; }
+
+}  // namespace
+
+void CpuCommunicator::join(Rendezvous& rendezvous) {
+  const Topology& topology = setup_.topology;
+  std::vector<int> peers;
+  for (int rank = topology.peers().begin; rank < topology.peers().end; ++rank) {
+    if (rank != topology.rank) peers.push_back(rank);
+  }
+  if (topology.member() == 0) {
+    if (!topology.in_first_stage()) peers.push_back(topology.stages[topology.stage() - 1].begin);
+    if (!topology.in_last_stage()) peers.push_back(topology.peers().end);
+  }
+  links_ = std::make_unique<Links>("collectives", setup_, peers, rendezvous);
+}
+
+void CpuCommunicator::begin_step(const Batch& batch) {
+  batch_ = &batch;
+  record_ = -1;
+  recorder_.note_size(batch.rows(), batch.attention_pairs());
+}
+
+MatrixView CpuCommunicator::gather(const Gather& slices, Site site, MatrixView whole) {
+  const bool alone = slices.layout->ranks() == 1;
+  all_gather(slices, site, [&](const Slot& slot, int /*index*/, int row) {
+    if (!alone) {
+      std::byte* target = whole.row(row) + int64_t{slot.columns.begin} * size_of(whole.type);
+      convert(slot.rows.row(row), slot.rows.type, target, whole.type, slot.columns.size());
+    }
+    return true;
+  });
+  return alone ? slices.own_slot() : whole;
+}
+
+void CpuCommunicator::gather_and_add(const Gather& update, Site site, MatrixView hidden, const Norm* norm,
+                                     MatrixView normed) {
+  all_gather(update, site, [&](const Slot& slot, int /*index*/, int row) {
+    kernels_.add(slot.rows.row(row), slot.rows.type, floats(hidden, row) + slot.columns.begin, slot.columns.size());
+    return true;
+  });
+  if (norm != nullptr) operations_.normalize(normed, hidden, *norm);
+}
+
+void CpuCommunicator::gather_and_select(const Gather& candidates, Site site, std::span<const Range> vocabularies,
+                                        MatrixView hidden) {
+  std::vector<TokenId> tokens;
+  for_each_token(*batch_, [&](int /*row*/, TokenId token, int /*position*/) { tokens.push_back(token); });
+  all_gather(candidates, site, [&](const Slot& slot, int index, int row) {
+    if (!vocabularies[index].contains(tokens[row])) return false;
+    kernels_.widen(slot.rows.row(row), slot.rows.type, floats(hidden, row), hidden.columns);
+    return true;
+  });
+}
+
+void CpuCommunicator::send(MatrixView hidden, Site site, void* staging) {
+  const std::optional<DrillFault> drill = begin_collective(site);
+  if (drill == DrillFault::Skip) return;
+  const Slot slot = handover_slot(hidden, staging, setup_.topology.rank);
+  for (int row = 0; row < slot.rows.rows; ++row)
+    std::copy_n(floats(hidden, row), hidden.columns, floats(slot.rows, row));
+  if (drill == DrillFault::NaN) plant_nan(slot.rows, *batch_, site);
+  if (drill == DrillFault::Miscompute) miscompute(slot.rows);
+  seal(slot);
+
+  recorder_.mark_entered(record_);
+  start_send(*links_, setup_.topology.peers().end, bytes_of(slot.rows, hidden.rows));
+  links_->wait();
+  recorder_.mark_left(record_);
+  conclude({&slot, 1}, [](const Slot&, int, int) { return true; });
+}
+
+void CpuCommunicator::receive(MatrixView hidden, Site site, void* staging) {
+  const std::optional<DrillFault> drill = begin_collective(site);
+  if (drill == DrillFault::Skip) return;
+  const Topology& topology = setup_.topology;
+  const Range stage = topology.peers();
+  const Slot slot = handover_slot(hidden, staging, topology.stages[topology.stage() - 1].begin);
+  const std::span<std::byte> bytes = bytes_of(slot.rows, hidden.rows);
+
+  recorder_.mark_entered(record_);
+  start_receive(*links_, topology.member() == 0 ? slot.sender : stage.begin, bytes);
+  links_->wait();
+  if (topology.member() == 0) {
+    for (int peer = stage.begin + 1; peer < stage.end; ++peer) start_send(*links_, peer, bytes);
+    links_->wait();
+  }
+  recorder_.mark_left(record_);
+
+  if (drill == DrillFault::Corrupt) flip_first_bit(slot.rows);
+  conclude({&slot, 1}, [&](const Slot&, int /*index*/, int row) {
+    std::copy_n(floats(slot.rows, row), hidden.columns, floats(hidden, row));
+    return true;
+  });
+}
+
+void CpuCommunicator::all_gather(const Gather& gather, Site site, const Unpack& unpack) {
+  const std::optional<DrillFault> drill = begin_collective(site);
+  if (drill == DrillFault::Skip) return;
+  std::vector<Slot> slots;
+  slots.reserve(gather.layout->ranks());
+  for (int member = 0; member < gather.layout->ranks(); ++member) {
+    slots.push_back({gather.slot(member).first_rows(live_rows(*batch_, gather.rows)), gather.layout->slices[member],
+                     setup_.topology.peers().begin + member});
+  }
+  const Slot& own = slots[gather.member];
+  if (drill == DrillFault::NaN) plant_nan(own.rows, *batch_, site);
+  if (drill == DrillFault::Miscompute) miscompute(own.rows);
+  if (slots.size() > 1) seal(own);
+
+  recorder_.mark_entered(record_);
+  const Slot* first_received = nullptr;
+  for (const Slot& slot : slots) {
+    if (&slot == &own) continue;
+    start_receive(*links_, slot.sender, bytes_of(slot.rows, gather.rows));
+    start_send(*links_, slot.sender, bytes_of(own.rows, gather.rows));
+    if (first_received == nullptr || first_received->columns.empty()) first_received = &slot;
+  }
+  if (first_received != nullptr) links_->wait();
+  recorder_.mark_left(record_);
+
+  if (drill == DrillFault::Corrupt && first_received != nullptr) flip_first_bit(first_received->rows);
+  conclude(slots, unpack);
+}
+
+CpuCommunicator::Slot CpuCommunicator::handover_slot(MatrixView hidden, void* staging, int sender) const {
+  const int64_t stride = handover_row_bytes(hidden.columns) / size_of(DType::Float32);
+  return {
+      {staging, DType::Float32, live_rows(*batch_, hidden.rows), hidden.columns, stride}, {0, hidden.columns}, sender};
+}
+
+// Moves to the next record. Returns the drill that is due there, if the rank survives it.
+std::optional<DrillFault> CpuCommunicator::begin_collective(Site site) {
+  // What follows a skipped collective is garbage, and later stages must be told.
+  if (record_ >= 0 && recorder_.announced(record_).entered_ns == 0) faulted_ = true;
+  ++record_;
+  const std::optional<Drill>& drill = setup_.drill;
+  if (!drill || !drill->acts_in(batch_->step) || drill->site != site) return std::nullopt;
+  if (drill->fault == DrillFault::Slow) std::this_thread::sleep_for(std::chrono::milliseconds(kDrillDelayMs));
+  if (drill->fault == DrillFault::Crash) std::raise(SIGKILL);
+  if (drill->fault == DrillFault::Stall) {
+    for (;;) ::pause();
+  }
+  return drill->fault;
+}
+
+void CpuCommunicator::seal(const Slot& slot) {
+  const auto collective = static_cast<uint32_t>(recorder_.announced(record_).collective);
+  pool_.for_each(slot.rows.rows, kInspectionCost * slot.rows.rows * slot.columns.size(), [&](int row, int /*thread*/) {
+    const RowSeal seal{inspect(slot.rows.row(row), slot.rows.type, slot.columns).digest, collective,
+                       faulted_ ? 1U : 0U};
+    std::memcpy(seal_of(slot.rows, row), &seal, sizeof seal);
+  });
+}
+
+CheckKind CpuCommunicator::check_seal(const Slot& slot, int row, uint64_t digest) const {
+  if (slot.sender == setup_.topology.rank) return CheckKind::Passed;
+  RowSeal seal{};
+  std::memcpy(&seal, seal_of(slot.rows, row), sizeof seal);
+  if (seal.collective != static_cast<uint32_t>(recorder_.announced(record_).collective)) return CheckKind::Mismatch;
+  if (seal.digest != digest) return CheckKind::Diverged;
+  return seal.faulted != 0 ? CheckKind::PeerFault : CheckKind::Passed;
+}
+
+// Checks and unpacks every live row, and completes the record.
+void CpuCommunicator::conclude(std::span<const Slot> slots, const Unpack& unpack) {
+  struct Result {
+    uint64_t digest = 0;
+    uint32_t check = 0;
+  };
+  const int rows = slots.front().rows.rows;
+  std::vector<Result> results(rows);
+  pool_.for_each(rows, kInspectionCost * rows * slots.back().columns.end, [&](int row, int /*thread*/) {
+    Result& result = results[row];
+    for (int index = 0; index < std::ssize(slots); ++index) {
+      const Slot& slot = slots[index];
+      const Inspection seen = inspect(slot.rows.row(row), slot.rows.type, slot.columns);
+      CheckKind kind = check_seal(slot, row, seen.digest);
+      if (unpack(slot, index, row)) {
+        result.digest += seen.digest;
+        if (!seen.finite) kind = std::max(kind, CheckKind::NonFinite);
+      }
+      if (kind != CheckKind::Passed) result.check = std::max(result.check, check_word(kind, slot.sender));
+    }
+  });
+
+  Result total;
+  for (const Result& result : results) total = {total.digest + result.digest, std::max(total.check, result.check)};
+  faulted_ = faulted_ || check_kind(total.check) >= CheckKind::PeerFault;
+  recorder_.mark_result(record_, total.digest, total.check);
+}
+
+}  // namespace lockstep::cpu

@@ -1,0 +1,82 @@
+#include "kernels/cpu/gemm/gemm.h"
+
+#include <algorithm>
+
+#include "kernels/cpu/rows.h"
+
+namespace lockstep::cpu {
+namespace {
+
+/// The rows of one task. More spread the cost of laying out its weights; its sums should stay in the second-level
+/// cache.
+constexpr int kFewestTaskRows = 48;
+constexpr int kMostTaskRows = 384;
+constexpr int kTasksPerThread = 4;
+
+float* room_for(Block& block, int64_t floats) {
+  const int64_t bytes = floats * size_of(DType::Float32);
+  if (block.bytes() < bytes) block = Block(bytes);
+  return reinterpret_cast<float*>(block.data());
+}
+
+int64_t elements_of(const MatrixView& out, const MatrixView& in, const Linear& linear) {
+  return int64_t{in.rows} * out.columns * in.columns * (linear.gate ? 2 : 1);
+}
+
+/// A panel pays for itself later where it outgrows the second-level cache.
+int most_streamed_rows(int inputs) { return inputs > 4096 ? kStreamedRows : kStreamedRows / 2; }
+
+/// Rows are cut up further only if the panels alone would leave threads idle.
+int rows_per_task(int rows, int panels, int threads) {
+  const int for_threads = threads == 1 ? 1 : ceil_div(kTasksPerThread * threads, panels);
+  const int cuts = std::max(ceil_div(rows, kMostTaskRows), std::min(for_threads, rows / kFewestTaskRows));
+  return round_up(ceil_div(rows, cuts), kBlockRows);
+}
+
+}  // namespace
+
+void Products::run(MatrixView out, MatrixView in, const Linear& linear) {
+  if (out.columns == 0) return;
+  if (in.rows <= most_streamed_rows(in.columns)) {
+    run_in_tiles(out, in, linear);
+  } else {
+    run_in_panels(out, in, linear);
+  }
+}
+
+void Products::run_in_tiles(MatrixView out, MatrixView in, const Linear& linear) {
+  const int padded = round_up(in.columns, kTile);
+  const int64_t stride = padded + kTile;  // The spare cache line keeps rows out of one another's cache sets.
+  const MatrixView wide{room_for(input_, in.rows * stride), DType::Float32, in.rows, in.columns, stride};
+  for (int row = 0; row < in.rows; ++row) {
+    kernels_.widen(in.row(row), in.type, floats(wide, row), in.columns);
+    std::fill(floats(wide, row) + in.columns, floats(wide, row) + padded, 0.0F);
+  }
+  pool_.for_each(ceil_div(out.columns, kTile), elements_of(out, in, linear),
+                 [&](int tile, int /*thread*/) { kernels_.project_tile(out, wide, linear, tile * kTile); });
+}
+
+void Products::run_in_panels(MatrixView out, MatrixView in, const Linear& linear) {
+  DealtRows dealt{.terms = ceil_div(in.columns, kPartials)};
+  dealt.partial_stride = int64_t{round_up(in.rows, kBlockRows)} * dealt.row_stride() + kTile;
+  dealt.data = room_for(input_, kPartials * dealt.partial_stride);
+  pool_.for_each(in.rows, int64_t{in.rows} * in.columns, [&](int row, int /*thread*/) {
+    kernels_.deal_row(in.row(row), in.type, in.columns, dealt.from_row(row));
+  });
+
+  const int panels = ceil_div(out.columns, kPanelOutputs);
+  const int task_rows = rows_per_task(in.rows, panels, pool_.threads());
+  const int64_t weight_floats = kPartials * PanelScratch::partial_floats(dealt.terms);
+  std::vector<PanelScratch> scratch;
+  for (Block& block : panels_) {
+    float* room = room_for(block, weight_floats + PanelScratch::kSumLevels * PanelScratch::level_floats(task_rows));
+    scratch.push_back({room, room + weight_floats});
+  }
+  pool_.for_each(ceil_div(in.rows, task_rows) * panels, elements_of(out, in, linear), [&](int task, int thread) {
+    const int first_row = task / panels * task_rows;
+    kernels_.project_panel(out.sub_rows({first_row, std::min(first_row + task_rows, in.rows)}),
+                           dealt.from_row(first_row), linear, task % panels * kPanelOutputs, scratch[thread]);
+  });
+}
+
+}  // namespace lockstep::cpu

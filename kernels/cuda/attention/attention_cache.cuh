@@ -1,0 +1,196 @@
+#pragma once
+
+#include <cmath>
+
+#include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/primitives/device_math.cuh"
+
+/// The KV cache, and the softmax arithmetic that all attention kernels share.
+///
+/// A page is [KV head][keys, values][16 tokens × padded head size]. In float32 that block is row-major. In 16 bits it
+/// is cut into chunks of 16 dimensions, each stored as the lanes of a warp hold two B operands (tensor_core.cuh), so
+/// that one 16-byte load a lane takes a chunk from memory straight into a product.
+namespace lockstep::cuda {
+
+__device__ inline int padded_head(const Attention& layer) { return round_up(layer.head_size, kTile); }
+
+/// The keys of a local KV head in a page. Its values follow, after kPageTokens * padded_head() elements.
+template <typename Element>
+__device__ Element* keys_in_page(const Attention& layer, int page, int kv_head) {
+  return static_cast<Element*>(layer.cache) +
+         (int64_t{page} * layer.kv_heads.size() + kv_head) * 2 * kPageTokens * padded_head(layer);
+}
+
+__device__ inline int page_of(const AttentionCall& call, const RowInfo& info) {
+  return call.step.pages[info.first_page + info.position / kPageTokens];
+}
+
+/// The place in a chunk of the operands' element at `column` (of 16) and `depth`, the index that is summed over.
+__device__ inline int operand_index(unsigned column, unsigned depth) {
+  return (column % 8 * 4 + depth % 8 / 2) * 8 + column / 8 * 4 + depth / 8 * 2 + depth % 2;
+}
+
+/// One element of a query or key, turned to its position; 0 beyond the head's size. `head` counts the heads in a row of
+/// `qkv`. It has no branch, so that the loads of several calls are under way at once.
+__device__ inline float turned(const AttentionCall& call, int row, int position, int head, int dimension) {
+  const Attention& layer = call.layer;
+  const float* x = row_of<float>(call.qkv, row) + head * layer.head_size;
+  const bool turns = dimension < layer.rotary.columns;
+  const int pairs = layer.rotary.columns / 2;
+  const int distance = layer.turns_neighbours ? 1 : pairs;
+  const bool low = layer.turns_neighbours ? dimension % 2 == 0 : dimension < pairs;
+  const int pair = layer.turns_neighbours ? dimension / 2 : low ? dimension : dimension - pairs;
+  const float* angle = turns ? row_of<float>(layer.rotary, position) + pair : x;
+  const float own = x[min(dimension, layer.head_size - 1)];
+  const float partner = x[!turns ? 0 : low ? dimension + distance : dimension - distance];
+  const float result = own * angle[0] + (low ? -partner : partner) * angle[pairs];
+  return turns ? result : dimension < layer.head_size ? own : 0;
+}
+
+/// Whether turned_quads() can do the work of turned(), which takes many more instructions.
+__device__ inline bool turns_by_quads(const Attention& layer) {
+  return layer.head_size % kTile == 0 && layer.rotary.columns == layer.head_size && !layer.turns_neighbours;
+}
+
+/// Four dimensions of a head's first half, and those that they are turned with.
+struct QuadPair {
+  Quad low;
+  Quad high;
+};
+
+/// The arithmetic of turned(), for the dimensions from 4 × `quad` on. It has no branch either.
+__device__ inline QuadPair turned_quads(const AttentionCall& call, int row, int position, int head, int quad,
+                                        bool turns = true) {
+  const int half = call.layer.head_size / 8;
+  const Quad* x = row_of<Quad, float>(call.qkv, row) + 2 * head * half + quad;
+  const Quad* angles = row_of<Quad, float>(call.layer.rotary, position) + quad;
+  const Quad low = x[0], high = x[half], cosine = angles[0], sine = angles[half];
+  QuadPair pair;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    pair.low.at[i] = turns ? low.at[i] * cosine.at[i] + -high.at[i] * sine.at[i] : low.at[i];
+    pair.high.at[i] = turns ? high.at[i] * cosine.at[i] + low.at[i] * sine.at[i] : high.at[i];
+  }
+  return pair;
+}
+
+/// A warp calls visit(query, dimension, quad) for the turned dimensions of one head in consecutive rows. What lies
+/// beyond the first `rows`, or the head's size, is zero.
+template <int kRows, int kDimensions, typename Visit>
+__device__ void for_each_turned_quad(const AttentionCall& call, int first_row, int first_position, int rows, int head,
+                                     Visit visit) {
+  constexpr int kQuads = kDimensions / 4;
+  if (call.layer.head_size != kDimensions || !turns_by_quads(call.layer) || rows <= 0) {
+#pragma unroll 2
+    for (int index = threadIdx.x % kWarp; index < kRows * kQuads; index += kWarp) {
+      const int query = index / kQuads;
+      Quad quad{};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        if (query < rows)
+          quad.at[i] = turned(call, first_row + query, first_position + query, head, index % kQuads * 4 + i);
+      }
+      visit(query, index % kQuads * 4, quad);
+    }
+    return;
+  }
+#pragma unroll 4
+  for (int index = threadIdx.x % kWarp; index < kRows * kQuads / 2; index += kWarp) {
+    const int query = index / (kQuads / 2);
+    const int quad = index % (kQuads / 2);
+    const int read = min(query, rows - 1);
+    const QuadPair pair = turned_quads(call, first_row + read, first_position + read, head, quad);
+    visit(query, 4 * quad, query < rows ? pair.low : Quad{});
+    visit(query, 4 * quad + kDimensions / 2, query < rows ? pair.high : Quad{});
+  }
+}
+
+/// A warp turns a row's key for one local KV head, and puts it and the value among the `keys` of a page, or of its
+/// likeness in shared memory. Elements are of kType.
+template <DType kType, typename Element>
+__device__ void store_token(const AttentionCall& call, int row, int position, int kv_head, Element* keys) {
+  const Attention& layer = call.layer;
+  const int padded = padded_head(layer);
+  const int token = position % kPageTokens;
+  const int key_head = layer.query_heads.size() + kv_head;
+  const int value_head = key_head + layer.kv_heads.size();
+  const auto place = [&](bool of_value, unsigned dimension) {
+    Element* start = keys + (of_value ? kPageTokens * padded : 0);
+    if constexpr (kType == DType::Float32) return start + token * padded + dimension;
+    return start + dimension / kTile * kTile * kPageTokens +
+           (of_value ? operand_index(dimension % kTile, token) : operand_index(token, dimension % kTile));
+  };
+  const auto rounded = [](float value) {
+    if constexpr (kType == DType::Float32) {
+      return value;
+    } else {
+      return narrow(value, kType);
+    }
+  };
+
+  if (kType != DType::Float32 && turns_by_quads(layer)) {
+    for (unsigned index = threadIdx.x % kWarp; index < padded / 4; index += kWarp) {
+      const bool of_value = index % 2 == 1;
+      const int quad = index / 2;
+      const QuadPair pair = turned_quads(call, row, position, of_value ? value_head : key_head, quad, !of_value);
+      Element* low = place(of_value, 4 * quad);
+      Element* high = place(of_value, 4 * quad + padded / 2);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int offset = of_value ? operand_index(i, 0) : operand_index(0, i);
+        low[offset] = rounded(pair.low.at[i]);
+        high[offset] = rounded(pair.high.at[i]);
+      }
+    }
+    return;
+  }
+  constexpr int kAtOnce = 4;
+  const float* values = row_of<float>(call.qkv, row) + value_head * layer.head_size;
+  for (int first = threadIdx.x % kWarp; first < padded; first += kAtOnce * kWarp) {
+    float2 entries[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int dimension = first + i * kWarp;
+      const float value = values[min(dimension, layer.head_size - 1)];
+      entries[i] = {turned(call, row, position, key_head, dimension), dimension < layer.head_size ? value : 0};
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce && first + i * kWarp < padded; ++i) {
+      *place(false, first + i * kWarp) = rounded(entries[i].x);
+      *place(true, first + i * kWarp) = rounded(entries[i].y);
+    }
+  }
+}
+
+/// Scores are kept in units of log2.
+__device__ inline float score_factor(const Attention& layer) { return layer.scale * 1.44269504089F; }
+
+/// How the weighted sums over two runs of keys become one.
+struct Blend {
+  float earlier;
+  float later;
+
+  __device__ float operator()(float earlier_sum, float later_sum) const {
+    return fmaf(later_sum, later, earlier_sum * earlier);
+  }
+};
+
+/// A query's softmax over a run of keys. Appending an empty run changes nothing, and neither does appending to one.
+struct Softmax {
+  float maximum = -INFINITY;
+  float weight = 0;  ///< The sum of 2^(score - maximum).
+
+  __device__ Blend append(const Softmax& later) {
+    const float joint = fmaxf(maximum, later.maximum);
+    const Blend blend{maximum == joint ? 1.0F : power_of_two(maximum - joint),
+                      later.maximum == joint ? 1.0F : power_of_two(later.maximum - joint)};
+    weight = blend(weight, later.weight);
+    maximum = joint;
+    return blend;
+  }
+
+  /// Adding zero hides the one trace that an empty run leaves: the sign of a zero.
+  __device__ float finish(float sum) const { return sum / weight + 0.0F; }
+};
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,178 @@
+#include "kernels/cuda/comm/communicator.h"
+
+#include <atomic>
+#include <csignal>
+
+#include "engine/base/error.h"
+#include "kernels/cuda/comm/drill.h"
+#include "kernels/cuda/rows.h"
+
+namespace lockstep::cuda {
+namespace {
+
+// A kernel cannot end its process, and the main thread may be held up inside a launch.
+std::jthread die_when_set(int* flag) {
+  return std::jthread([flag](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      if (std::atomic_ref(*flag).load() != 0) std::raise(SIGKILL);
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  });
+}
+
+/// The first element of the first slot with any, among this rank's own or among the others. Null if there is none.
+std::byte* first_element(const Slots& slots, int own_member, bool own) {
+  for (int member = 0; member < slots.members; ++member) {
+    if ((member == own_member) == own && (slots.by_token || slots.bounds[member] < slots.bounds[member + 1])) {
+      return slots.data + int64_t{member} * slots.rows * slots.row_bytes;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+CudaCommunicator::CudaCommunicator(const BackendSetup& setup, Recorder& recorder, Stream& stream, const StepView& step)
+    : topology_(setup.topology),
+      drill_(setup.drill),
+      records_(!setup.skips_recording),
+      transfers_(!setup.skips_transfers),
+      stream_(stream) {
+  if (!records_ && topology_.ranks() > 1) throw bad_input("Only a job of one rank can run without its recorder.");
+  if (topology_.peers().size() > kMaxStageGpus) {
+    throw bad_input("A stage may have {} GPUs, not {}. Use more stages.", kMaxStageGpus, topology_.peers().size());
+  }
+  const std::span<Record> ring = recorder.ring();
+  check(cudaHostRegister(ring.data(), ring.size_bytes(), cudaHostRegisterMapped), "map the flight recorder");
+  ring_.reset(ring.data());
+  void* on_device = nullptr;
+  check(cudaHostGetDevicePointer(&on_device, ring.data(), 0), "map the flight recorder");
+  books_ = {step, static_cast<Record*>(on_device), tallies_.get(), faulted_.get()};
+  if (drill_ && drill_->fault == DrillFault::Crash) crash_watch_ = die_when_set(drill_reached_.get());
+}
+
+void CudaCommunicator::join(Rendezvous& rendezvous) {
+  if (topology_.ranks() > 1 && transfers_) links_.emplace(topology_, rendezvous, stream_);
+}
+
+void CudaCommunicator::check_health() const {
+  if (links_) links_->check_health();
+}
+
+Slots CudaCommunicator::slots_of(const Gather& gather, Site site, std::span<const Range> bounds) {
+  const GatherLayout& layout = *gather.layout;
+  Slots slots{.data = static_cast<std::byte*>(gather.slots),
+              .type = layout.type,
+              .row_bytes = layout.row_bytes(),
+              .rows = gather.rows,
+              .columns = layout.columns(),
+              .record = collectives_++,
+              .first_sender = topology_.peers().begin,
+              .sealed = layout.ranks() > 1,
+              .of_logits = site.kind == SiteKind::Logits,
+              .recorded = records_ && fault_at(site) != DrillFault::Skip,
+              .members = layout.ranks()};
+  for (int member = 0; member < slots.members; ++member) slots.bounds[member + 1] = bounds[member].end;
+  return slots;
+}
+
+Slots CudaCommunicator::handover_slots(MatrixView hidden, Site site, void* staging, int sender) {
+  return {.data = static_cast<std::byte*>(staging),
+          .row_bytes = handover_row_bytes(hidden.columns),
+          .rows = hidden.rows,
+          .columns = hidden.columns,
+          .record = collectives_++,
+          .first_sender = sender,
+          .sealed = true,
+          .recorded = fault_at(site) != DrillFault::Skip,
+          .bounds = {0, hidden.columns}};
+}
+
+bool CudaCommunicator::begin_step(int64_t step) { return drilled_ = drill_ && drill_->acts_in(step); }
+
+std::optional<DrillFault> CudaCommunicator::fault_at(Site site) const {
+  return drilled_ && drill_ && drill_->site == site ? std::optional(drill_->fault) : std::nullopt;
+}
+
+void CudaCommunicator::drill_before(Site site, const Slots& slots, std::byte* own_element) {
+  const std::optional<DrillFault> fault = fault_at(site);
+  if (!fault || fault == DrillFault::Corrupt) return;
+  if ((fault == DrillFault::NaN || fault == DrillFault::Miscompute) && own_element == nullptr) return;
+  finish({});
+  run_drill(stream_, books_, *fault, slots, own_element, drill_reached_.get());
+}
+
+void CudaCommunicator::drill_after(Site site, const Slots& slots, std::byte* received_element) {
+  if (fault_at(site) != DrillFault::Corrupt || received_element == nullptr) return;
+  run_drill(stream_, books_, DrillFault::Corrupt, slots, received_element, drill_reached_.get());
+}
+
+void CudaCommunicator::exchange(const Slots& slots, Site site) {
+  const int member = topology_.member();
+  drill_before(site, slots, first_element(slots, member, true));
+  if (!slots.sealed || !slots.recorded) return;
+  seal(stream_, books_, slots, member);
+  if (links_) links_->all_gather(slots.data, slots.rows * slots.row_bytes);
+  drill_after(site, slots, first_element(slots, member, false));
+}
+
+void CudaCommunicator::finish(Unpacking unpacking) {
+  unpacking.passed = std::exchange(passed_, {});
+  unpack(stream_, books_, unpacking);
+}
+
+MatrixView CudaCommunicator::gather(const Gather& slices, Site site, MatrixView whole) {
+  const Slots slots = slots_of(slices, site, slices.layout->slices);
+  exchange(slots, site);
+  if (slots.sealed) {
+    finish({.slots = slots, .target = whole});
+    return whole;
+  }
+  finish({});
+  passed_ = slots;
+  return slices.own_slot();
+}
+
+void CudaCommunicator::gather_and_add(const Gather& update, Site site, MatrixView hidden, const Norm* norm,
+                                      MatrixView normed) {
+  const Slots slots = slots_of(update, site, update.layout->slices);
+  exchange(slots, site);
+  finish({slots, Combine::Add, hidden, norm != nullptr ? *norm : Norm{}, norm != nullptr ? normed : MatrixView{}});
+}
+
+void CudaCommunicator::gather_and_select(const Gather& candidates, Site site, std::span<const Range> vocabularies,
+                                         MatrixView hidden) {
+  Slots slots = slots_of(candidates, site, vocabularies);
+  slots.by_token = true;
+  exchange(slots, site);
+  finish({slots, Combine::Select, hidden});
+}
+
+void CudaCommunicator::send(MatrixView hidden, Site site, void* staging) {
+  const Slots slots = handover_slots(hidden, site, staging, topology_.rank);
+  copy_rows(stream_, {staging, hidden.type, hidden.rows, hidden.columns, slots.row_bytes / size_of(hidden.type)},
+            hidden);
+  drill_before(site, slots, slots.data);
+  if (!slots.recorded) return;
+  seal(stream_, books_, slots, 0);
+  if (links_) links_->send_to_next_stage(slots.data, slots.rows * slots.row_bytes);
+  finish({slots});
+}
+
+void CudaCommunicator::receive(MatrixView hidden, Site site, void* staging) {
+  const Slots slots = handover_slots(hidden, site, staging, topology_.stages[topology_.stage() - 1].begin);
+  drill_before(site, slots, nullptr);
+  if (!slots.recorded) return;
+  mark_entered(stream_, books_, slots.record);
+  if (links_) links_->receive_from_previous_stage(slots.data, slots.rows * slots.row_bytes);
+  drill_after(site, slots, slots.data);
+  finish({.slots = slots, .target = hidden});
+}
+
+void CudaCommunicator::end_step() {
+  finish({});
+  const int collectives = std::exchange(collectives_, 0);
+  if (records_) publish_tallies(stream_, books_, collectives);
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+#include <thread>
+
+#include "engine/inference/backend/backend.h"
+#include "kernels/cuda/comm/exchange.h"
+#include "kernels/cuda/comm/nccl_links.h"
+
+namespace lockstep::cuda {
+
+/// Queues each collective as a kernel that seals, an NCCL call, and a kernel that unpacks.
+class CudaCommunicator final : public Communicator {
+ public:
+  CudaCommunicator(const BackendSetup& setup, Recorder& recorder, Stream& stream, const StepView& step);
+
+  void join(Rendezvous& rendezvous);
+  void leave() { links_.reset(); }
+  void check_health() const;
+
+  /// Says whether the drill acts in this step, which then makes other calls than the rest.
+  bool begin_step(int64_t step);
+
+  /// Queues what a step does after its last collective.
+  void end_step();
+
+  const Books& books() const { return books_; }
+
+  MatrixView gather(const Gather& slices, Site site, MatrixView whole) override;
+  void gather_and_add(const Gather& update, Site site, MatrixView hidden, const Norm* norm, MatrixView normed) override;
+  void gather_and_select(const Gather& candidates, Site site, std::span<const Range> vocabularies,
+                         MatrixView hidden) override;
+  void send(MatrixView hidden, Site site, void* staging) override;
+  void receive(MatrixView hidden, Site site, void* staging) override;
+
+ private:
+  Slots slots_of(const Gather& gather, Site site, std::span<const Range> bounds);
+  Slots handover_slots(MatrixView hidden, Site site, void* staging, int sender);
+  std::optional<DrillFault> fault_at(Site site) const;
+  void exchange(const Slots& slots, Site site);
+  void drill_before(Site site, const Slots& slots, std::byte* own_element);
+  void drill_after(Site site, const Slots& slots, std::byte* received_element);
+  void finish(Unpacking unpacking);
+
+  Topology topology_;
+  std::optional<Drill> drill_;
+  bool records_;
+  bool transfers_;
+  Stream& stream_;
+  Handle<Record*, cudaHostUnregister> ring_;
+  DeviceMemory<Tally> tallies_ = allocate_device<Tally>(kRecorderCapacity / 2);
+  DeviceMemory<uint32_t> faulted_ = allocate_device<uint32_t>(1);
+  HostMemory<int> drill_reached_ = allocate_host<int>(1);
+  Books books_{};
+  std::optional<NcclLinks> links_;  ///< Nothing for a rank that is alone, or skips its transfers.
+  std::jthread crash_watch_;
+
+  bool drilled_ = false;
+  int collectives_ = 0;  ///< So far in this step.
+  Slots passed_;
+};
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,150 @@
+#include "kernels/cuda/gemm/gemm_dispatch.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "engine/base/error.h"
+#include "engine/inference/backend/footprint.h"
+#include "kernels/cuda/gemm/cublas_lt.h"
+#include "kernels/cuda/rows.h"
+
+namespace lockstep::cuda {
+namespace {
+
+/// Up to here, several passes over 8-bit weights cost less than widening them.
+constexpr int kStreamedInt8Rows = 4 * kStreamedRows;
+
+MatrixView sub_columns(MatrixView matrix, Range columns) {
+  if (!matrix) return matrix;
+  matrix.data = matrix.row(0) + int64_t{columns.begin} * size_of(matrix.type);
+  matrix.columns = columns.size();
+  return matrix;
+}
+
+}  // namespace
+
+Products::Products(const WorkLimits& limits, Stream& stream, std::span<std::byte> scratch)
+    : limits_(limits),
+      stream_(stream),
+      scratch_(scratch),
+      widened_(allocate_device<uint16_t>(footprint::widening_bytes(limits) / 2)) {
+  if (limits.type == DType::Float32) return;
+  if (stream.has_warp_groups()) tiles_.emplace(stream, scratch);
+  if (tiles_ && tiles_are_exact()) return;
+  tiles_.reset();
+  try {
+    library_.emplace(stream, scratch);
+  } catch (const Error& error) {
+    fmt::print(stderr, "{}\nAnswers are the same without it, but long prompts and large batches are slower.\n",
+               error.what());
+  }
+}
+
+// NVIDIA does not promise that a warp group's product rounds as a warp's does.
+bool Products::tiles_are_exact() {
+  constexpr int kSize = 128;
+  constexpr int kInputs = 4096;
+  const RandomMatrix in(stream_, limits_.type, kSize, kInputs);
+  const RandomMatrix weight(stream_, limits_.type, kSize, kInputs, 2);
+  const RandomMatrix streamed(stream_, DType::Float32, kSize, kSize, 3);
+  const RandomMatrix tiled(stream_, DType::Float32, kSize, kSize, 4);
+  stream_product(stream_, streamed.view, in.view, {.weight = weight.view});
+  if (tiles_.value().project(tiled.view, in.view, {.weight = weight.view}) &&
+      digest_of(stream_, tiled.view) == digest_of(stream_, streamed.view)) {
+    return true;
+  }
+  fmt::print(stderr, "This GPU's warp-group products give other bits, and are not used.\n");
+  return false;
+}
+
+template <typename Use>
+void Products::for_each_widened(const Linear& linear, Use use) {
+  const int64_t stride = round_up(linear.weight.columns, kTile);
+  const int64_t room = footprint::widening_bytes(limits_) / 2 / (linear.gate ? 2 : 1);
+  const int most = static_cast<int>(room / stride / kTile * kTile);
+  const int each = round_up(ceil_div(linear.weight.rows, ceil_div(linear.weight.rows, most)), kTile);
+  for (int first = 0; first < linear.weight.rows; first += each) {
+    const Range outputs{first, std::min(first + each, linear.weight.rows)};
+    const auto widen = [&](const MatrixView& weight, uint16_t* target) {
+      if (!weight) return weight;
+      const MatrixView wide{target, limits_.type, outputs.size(), weight.columns, stride};
+      widen_weights(stream_, wide, weight.sub_rows(outputs));
+      return wide;
+    };
+    use(outputs, Linear{.weight = widen(linear.weight, widened_.get()),
+                        .bias = sub_columns(linear.bias, outputs),
+                        .gate = widen(linear.gate, widened_.get() + each * stride),
+                        .gate_bias = sub_columns(linear.gate_bias, outputs),
+                        .activation = linear.activation,
+                        .scale = sub_columns(linear.scale, outputs),
+                        .gate_scale = sub_columns(linear.gate_scale, outputs)});
+  }
+}
+
+void Products::prepare(const Linear& linear, int max_rows) {
+  if (linear.weight.rows == 0 || limits_.type == DType::Float32) return;
+  if (linear.weight.type == DType::Int8) {
+    if (!library_ || max_rows <= kStreamedInt8Rows) return;
+    if (!widened_shapes_.emplace(linear.weight.rows, linear.weight.columns, static_cast<bool>(linear.gate)).second)
+      return;
+    for_each_widened(linear, [&](Range /*outputs*/, const Linear& part) { library_->prepare(part.weight, max_rows); });
+    return;
+  }
+  if (max_rows == limits_.rows) {
+    LayerShape& shape = layer_shapes_[{linear.weight.rows, linear.weight.columns}];
+    shape = {linear.weight, shape.count + (linear.gate ? 2 : 1)};
+  }
+  if (library_) library_->prepare(linear.weight, max_rows);
+}
+
+void Products::project(MatrixView out, MatrixView in, const Linear& linear) {
+  if (linear.weight.rows == 0) return;
+  if (in.type == DType::Float32) {
+    float_product(stream_, out, in, linear);
+  } else if (linear.weight.type != DType::Int8) {
+    project_16_bits(out, in, linear);
+  } else if (in.rows <= kStreamedInt8Rows || (!tiles_ && !library_)) {
+    stream_product(stream_, out, in, linear);
+  } else {
+    for_each_widened(linear,
+                     [&](Range outputs, const Linear& part) { project_16_bits(sub_columns(out, outputs), in, part); });
+  }
+}
+
+void Products::project_16_bits(MatrixView out, MatrixView in, const Linear& linear) {
+  if (tiles_ && in.rows > kStreamedRows / 2 && tiles_->project(out, in, linear)) return;
+  if (library_ && in.rows > kStreamedRows && library_->project(out, in, linear)) return;
+  stream_product(stream_, out, in, linear);
+}
+
+double Products::measure_library() {
+  constexpr int kRounds = 5;
+  const std::span<std::byte> workspace = scratch_.first(footprint::kLibraryScratchBytes);
+  std::optional<CublasLt> library;
+  try {
+    library.emplace(workspace, CublasLt::Splitting::Allowed);
+  } catch (const Error&) {
+    return 0;
+  }
+  double total = 0;
+  for (const auto& [key, shape] : layer_shapes_) {
+    const int outputs = round_up(shape.weight.rows, kTile);
+    const RandomMatrix in(stream_, limits_.type, limits_.rows, shape.weight.columns);
+    const CublasLt::Operands operands{
+        {workspace.data() + workspace.size(), limits_.type, limits_.rows, outputs, outputs},
+        in.view,
+        shape.weight,
+        {0, round_up(shape.weight.columns, kTile)}};
+    double least = 0;
+    for (const cublasLtMatmulAlgo_t& algorithm : library->candidates(operands)) {
+      bool done = true;
+      const double seconds =
+          stream_.best_seconds(kRounds, [&] { done = library->multiply(algorithm, operands, stream_); });
+      if (done && (least == 0 || seconds < least)) least = seconds;
+    }
+    total += shape.count * least;
+  }
+  return total;
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <tuple>
+#include <utility>
+
+#include "engine/inference/backend/backend.h"
+#include "kernels/cuda/gemm/gemm_cublaslt.h"
+#include "kernels/cuda/gemm/gemm_sm90.h"
+
+namespace lockstep::cuda {
+
+/// Chooses the kernel for each matrix product. Whichever it chooses gives the same bits.
+class Products {
+ public:
+  /// `scratch` has footprint::shared_scratch_bytes(), and keeps nothing from one product to the next.
+  Products(const WorkLimits& limits, Stream& stream, std::span<std::byte> scratch);
+
+  void prepare(const Linear& linear, int max_rows);
+  void project(MatrixView out, MatrixView in, const Linear& linear);
+
+  /// The GPU has them, and they were seen to give the bits of single warps.
+  bool uses_warp_groups() const { return tiles_.has_value(); }
+
+  /// DeviceSpeed::products_seconds.
+  double measure_library();
+
+ private:
+  struct LayerShape {
+    MatrixView weight;
+    int count = 0;
+  };
+
+  bool tiles_are_exact();
+  void project_16_bits(MatrixView out, MatrixView in, const Linear& linear);
+
+  /// Turns 8-bit weights into 16-bit ones, as many outputs at a time as there is room for.
+  template <typename Use>
+  void for_each_widened(const Linear& linear, Use use);
+
+  WorkLimits limits_;
+  Stream& stream_;
+  std::span<std::byte> scratch_;
+  DeviceMemory<uint16_t> widened_;
+  std::optional<TileProducts> tiles_;
+  std::optional<LibraryProducts> library_;                  ///< Only without `tiles_`.
+  std::map<std::pair<int, int>, LayerShape> layer_shapes_;  ///< For measure_library().
+  std::set<std::tuple<int, int, bool>> widened_shapes_;     ///< Prepared: outputs, inputs, and whether there is a gate.
+};
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "engine/inference/backend/gelu.h"
+#include "engine/inference/backend/operations.h"
+#include "kernels/cuda/primitives/device_math.cuh"
+
+namespace lockstep::cuda {
+
+__device__ inline float exact_gelu(float x) {
+  float exponent = gelu_coefficient(0);
+#pragma unroll
+  for (int term = 1; term < kGeluTerms; ++term) exponent = __fmaf_rn(exponent, fabsf(x), gelu_coefficient(term));
+  const float tail = power_of_two(exponent);
+  return x * (x < 0 ? tail : 1.0F - tail);
+}
+
+__device__ inline float activate(float x, Activation activation) {
+  if (activation == Activation::None) return x;
+  if (activation == Activation::Relu) return x < 0 ? 0 : x;  // keeps NaN
+  if (activation == Activation::ReluSquared) return x < 0 ? 0 : x * x;
+  if (activation == Activation::Gelu) return exact_gelu(x);
+  // The others are x times a logistic function; GELU's tanh(u) is 2 logistic(2u) - 1.
+  float steepness = x;
+  if (activation == Activation::QuickGelu) steepness = 1.702F * x;
+  if (activation == Activation::GeluTanh) steepness = 1.5957691216F * (x + 0.044715F * x * x * x);
+  return __fdividef(x, 1.0F + power_of_two(-1.44269504089F * steepness));
+}
+
+/// What becomes of one output's sums. Every product kernel ends here or in finish_tile(), so all round alike.
+class OutputFinisher {
+ public:
+  /// Reads only weights, so it need not wait for earlier kernels.
+  __device__ OutputFinisher(const Linear& linear, int output)
+      : linear_(linear),
+        of_weight_(linear.scale, linear.bias, output),
+        of_gate_(linear.gate_scale, linear.gate_bias, output) {}
+
+  __device__ float operator()(float sum, float gate_sum) const {
+    if (linear_.gate.data == nullptr) return activate(of_weight_(sum), linear_.activation);
+    return activate(of_gate_(gate_sum), linear_.activation) * of_weight_(sum);
+  }
+
+ private:
+  struct Affine {
+    float scale;
+    float bias;
+
+    /// Multiplying by 1 and adding -0 change no bit.
+    __device__ Affine(const MatrixView& scales, const MatrixView& biases, int output)
+        : scale(scales.data != nullptr ? row_of<float>(scales, 0)[output] : 1.0F),
+          bias(biases.data != nullptr ? row_of<float>(biases, 0)[output] : -0.0F) {}
+
+    __device__ float operator()(float sum) const { return sum * scale + bias; }
+  };
+
+  const Linear& linear_;
+  Affine of_weight_;
+  Affine of_gate_;
+};
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,119 @@
+// Products on the ordinary float units: whole ones for float32 models, and the end of those that cuBLASLt began.
+
+#include "kernels/cuda/gemm/gemm.h"
+#include "kernels/cuda/gemm/gemm_epilogue.cuh"
+
+namespace lockstep::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int kOutputsPerWarp = 4;
+constexpr int kManyRows = 8;
+
+struct ProductArguments {
+  MatrixView out;
+  MatrixView in;
+  Linear linear;
+};
+
+template <typename Weight>
+__device__ Quad load_weights(const MatrixView& weight, int output, int input) {
+  if constexpr (sizeof(Weight) == 1) {
+    const uint4 tile = row_of<uint4, int8_t>(weight, output)[input / kTile];
+    const auto pair = [&](uint32_t word) { return widen_int8_pair<DType::BFloat16>(word, input / 8 % 2); };
+    const uint2 four = input % 8 == 0 ? uint2{pair(tile.x), pair(tile.y)} : uint2{pair(tile.z), pair(tile.w)};
+    return load_quad(&four, DType::BFloat16, 0);
+  } else {
+    return load_quad(row_of<float>(weight, output), DType::Float32, input);
+  }
+}
+
+/// Lane l adds inputs 4l to 4l + 3 of every 128, in order, and the lanes are then combined. Returns the sum for
+/// row lane / 4 and output lane % 4 of the warp's tile.
+template <typename Weight, int kRows>
+__device__ float tile_sums(const MatrixView& weight, int first_output, const MatrixView& in, int first_row) {
+  const int lane = threadIdx.x % kWarp;
+  float sums[kRows][kOutputsPerWarp] = {};
+#pragma unroll 2
+  for (int input = 4 * lane; input < weight.columns; input += 4 * kWarp) {
+    Quad weights[kOutputsPerWarp];
+#pragma unroll
+    for (int output = 0; output < kOutputsPerWarp; ++output) {
+      weights[output] = load_weights<Weight>(weight, first_output + output, input);
+    }
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      const Quad x = load_quad(row_of<float>(in, min(first_row + row, in.rows - 1)), DType::Float32, input);
+#pragma unroll
+      for (int i = 0; i < 4 * kOutputsPerWarp; ++i) {
+        sums[row][i / 4] = fmaf(weights[i / 4].at[i % 4], x.at[i % 4], sums[row][i / 4]);
+      }
+    }
+  }
+  float own = 0;
+#pragma unroll
+  for (int i = 0; i < kRows * kOutputsPerWarp; ++i) {
+    const float sum = reduce_lanes(sums[i / kOutputsPerWarp][i % kOutputsPerWarp], Sum{});
+    if (i == lane) own = sum;
+  }
+  return own;
+}
+
+template <typename Weight, int kRows>
+__global__ void __launch_bounds__(kThreads) float_product_kernel(const __grid_constant__ ProductArguments args) {
+  wait_for_earlier_kernels();
+  const int first_output = blockIdx.x * kTile + threadIdx.x / kWarp * kOutputsPerWarp;
+  const int first_row = blockIdx.y * kRows;
+  const Linear& linear = args.linear;
+  const float sum = tile_sums<Weight, kRows>(linear.weight, first_output, args.in, first_row);
+  const float gate_sum =
+      linear.gate.data != nullptr ? tile_sums<Weight, kRows>(linear.gate, first_output, args.in, first_row) : 0;
+
+  const int lane = threadIdx.x % kWarp;
+  const int row = first_row + lane / kOutputsPerWarp;
+  const int output = first_output + lane % kOutputsPerWarp;
+  if (lane < kRows * kOutputsPerWarp && row < args.in.rows && output < args.out.columns) {
+    store(args.out, row, output, OutputFinisher(linear, output)(sum, gate_sum));
+  }
+}
+
+struct FinishArguments {
+  MatrixView out;
+  MatrixView sums;
+  MatrixView gate_sums;
+  Linear linear;
+};
+
+__global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant__ FinishArguments args) {
+  wait_for_earlier_kernels();
+  const int row = blockIdx.y;
+  const int column = 4 * (blockIdx.x * kThreads + threadIdx.x);
+  if (column >= args.out.columns) return;
+  Quad values = load_quad(row_of<float>(args.sums, row), DType::Float32, column);
+  Quad gates{};
+  if (args.linear.gate.data != nullptr) gates = load_quad(row_of<float>(args.gate_sums, row), DType::Float32, column);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (column + i < args.out.columns)
+      values.at[i] = OutputFinisher(args.linear, column + i)(values.at[i], gates.at[i]);
+  }
+  store_quad(args.out, row, column, values);
+}
+
+}  // namespace
+
+void float_product(Stream& stream, MatrixView out, MatrixView in, const Linear& linear) {
+  static_assert(kThreads / kWarp * kOutputsPerWarp == kTile && kManyRows * kOutputsPerWarp <= kWarp);
+  const LaunchShape shape{
+      .grid = dim3(ceil_div(out.columns, kTile), ceil_div(in.rows, kManyRows)), .threads = kThreads, .wants_l1 = true};
+  const auto for_floats = in.rows == 1 ? float_product_kernel<float, 1> : float_product_kernel<float, kManyRows>;
+  const auto for_int8 = in.rows == 1 ? float_product_kernel<int8_t, 1> : float_product_kernel<int8_t, kManyRows>;
+  stream.launch(linear.weight.type == DType::Int8 ? for_int8 : for_floats, shape, {out, in, linear});
+}
+
+void finish_product(Stream& stream, MatrixView out, MatrixView sums, MatrixView gate_sums, const Linear& linear) {
+  stream.launch(finish_kernel, {dim3(ceil_div(out.columns, 4 * kThreads), out.rows), kThreads},
+                {out, sums, gate_sums, linear});
+}
+
+}  // namespace lockstep::cuda

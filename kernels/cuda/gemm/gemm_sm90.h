@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include <cuda.h>
+
+#include "kernels/cuda/gemm/gemm.h"
+#include "kernels/cuda/runtime/vendor_library.h"
+
+namespace lockstep::cuda {
+
+/// What one thread block multiplies. With a gate, half of its weight rows are the gate's.
+struct TileShape {
+  int rows;
+  int weight_rows;
+};
+
+inline constexpr TileShape kTileShapes[] = {{128, 256}, {128, 128}, {128, 64}, {64, 256},
+                                            {64, 128},  {64, 64},   {64, 48},  {64, 32}};
+
+/// A matrix that is copied in boxes of rows. A copy is very slow where it reaches past the last row, so the last box
+/// has a description of its own.
+struct BoxedMatrix {
+  CUtensorMap whole_box;
+  CUtensorMap last_box;
+  int rows;
+  int box_rows;
+};
+
+/// Thread blocks work in pairs, on neighbouring tiles, and each fetches half of the operand that they share.
+struct TileWork {
+  BoxedMatrix in;
+  BoxedMatrix weight;
+  BoxedMatrix gate;
+  MatrixView out;
+  Linear linear;
+  Segments segments;
+  bool shares_weights;  ///< Otherwise the pair shares its input rows.
+  int pairs_down;       ///< Along the rows.
+  int pairs_across;     ///< Along the outputs.
+  float* partial_sums;  ///< With several segments: [tile][segment], in the order of the threads' registers.
+  int* arrivals;        ///< [tile][warp]; zero between kernels.
+
+  LOCKSTEP_HOST_DEVICE int pairs() const { return pairs_down * pairs_across; }
+  LOCKSTEP_HOST_DEVICE int weight_boxes() const { return shares_weights || linear.gate.data != nullptr ? 2 : 1; }
+};
+
+void launch_tiles(Stream& stream, int shape_index, const TileWork& work);
+
+/// 16-bit products of many rows on Hopper, with the epilogue in the same kernel.
+class TileProducts {
+ public:
+  TileProducts(Stream& stream, std::span<std::byte> scratch);
+
+  /// Operations::project. Returns false, leaving `out` alone, if the segments' sums would not fit the scratch.
+  bool project(MatrixView out, MatrixView in, const Linear& linear);
+
+ private:
+  BoxedMatrix cut_into_boxes(const MatrixView& matrix, int box_rows) const;
+  CUtensorMap describe(const MatrixView& matrix, int box_rows) const;
+
+  SharedLibrary library{{"libcuda.so.1"}, "NVIDIA's driver"};
+  LOCKSTEP_IMPORT(cuTensorMapEncodeTiled);  // NOLINT(readability-identifier-naming): the library's own name
+  Stream& stream_;
+  std::span<std::byte> scratch_;
+  DeviceMemory<int> arrivals_;
+};
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "engine/inference/backend/batch.h"
+#include "kernels/cuda/runtime/stream.h"
+
+namespace lockstep {
+struct WorkLimits;
+}  // namespace lockstep
+
+namespace lockstep::cuda {
+
+struct StepHeader {
+  int64_t step;
+  int first_record;           ///< The step's place in the recorder's ring.
+  uint32_t first_collective;  ///< The low bits of its first collective's number.
+  int live_rows;
+  int segments;
+  int decodes;
+};
+
+struct RowInfo {
+  TokenId token;
+  int position;
+  int first_page;  ///< Where its sequence's page table starts in StepView::pages.
+};
+
+/// Up to kTileRows consecutive rows of one segment.
+struct PrefillTile {
+  int first_row;
+  int rows;
+};
+
+inline constexpr int kTileRows = 64;
+
+/// The batch as kernels see it. The addresses never change, so a recorded graph reads each step's own.
+struct StepView {
+  const StepHeader* header;
+  const int* last_rows;    ///< Of each segment.
+  const int* decode_rows;  ///< Those that are a segment by themselves.
+  const PrefillTile* tiles;
+  const RowInfo* rows;
+  const int32_t* pages;
+};
+
+/// Carries each batch to the device, in one copy.
+class StepState {
+ public:
+  explicit StepState(const WorkLimits& limits);
+
+  /// The previous step must have ended.
+  void upload(const Batch& batch, int first_record, int64_t first_collective, Stream& stream);
+
+  const StepView& view() const { return view_; }
+
+  /// Grid sizes, which are the same for every batch of one bucket.
+  int decode_slots() const { return decode_slots_; }
+  int tiles() const { return tiles_; }
+  int segments() const { return segments_; }
+  bool chained() const { return chained_; }
+
+ private:
+  template <typename T>
+  T* staged(const T* on_device) const;
+
+  HostMemory<std::byte> host_;
+  DeviceMemory<std::byte> device_;
+  StepView view_{};
+  int decode_slots_ = 0;
+  int tiles_ = 0;
+  int segments_ = 0;
+  bool chained_ = false;
+};
+
+}  // namespace lockstep::cuda

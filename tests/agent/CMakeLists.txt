@@ -1,3 +1,0 @@
-lockstep_test(agent
-  SOURCES agent_test.cpp file_receiver_test.cpp host_memory_test.cpp
-  LIBRARIES lockstep::agent lockstep::checkpoint lockstep::cpu lockstep::test_processes)

@@ -1,0 +1,149 @@
+// One layer of each public model's size, in any batch and any slice. Only here do products have several segments and
+// does cuBLASLt choose the algorithms that real models get. It is too slow for a CPU.
+
+#include <cstring>
+#include <numeric>
+
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include "engine/inference/model/weights.h"
+#include "engine/inference/model/workspace.h"
+#include "tests/support/device.h"
+#include "tests/support/model_shapes.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kRows = 2048;
+
+/// A rank's columns of an activation, on the host.
+struct Slice {
+  Range columns;
+  std::vector<uint16_t> elements;
+};
+
+/// One rank's part of a layer, whose every operation is fed the same made-up input on any split.
+class LayerPart {
+ public:
+  LayerPart(const ModelConfig& config, DType type, bool int8, int ranks, int member)
+      : config_(config),
+        share_{.layers = {1, 2}, .member = member, .members = split_evenly(config, ranks), .int8_weights = int8},
+        capacity_{type, kRows, kRows, 1, kRows},
+        backend_(test::make_test_backend({.limits = work_limits(config, share_, capacity_)}, recorder_)),
+        weights_(config, type, share_, nullptr, *backend_, [](int64_t) {}),
+        hidden_(random(type, kRows, config.hidden_size)),
+        wide_(random(type, kRows, config.mlp_size)),
+        qkv_(random(DType::Float32, kRows, weights_[{Module::Query, 1}].rows)) {
+    const Slices& own = share_.own();
+    attention_ = {own.query_heads, own.kv_heads, config.group_size(), config.head_size, 0.1F};
+    attention_.cache = backend_->allocate(layer_cache_bytes(config, share_, capacity_));
+    attention_.window = config.windows.empty() ? 0 : config.windows[1];
+    if (config.rotary) attention_.rotary = random(DType::Float32, kRows, config.rotary->size);
+    columns_ = {own.query_heads.scaled(config.head_size), own.hidden, own.mlp, own.hidden};
+    for (size_t i = 0; i < kModules.size(); ++i) {
+      outputs_[i] = random(type, kRows, columns_[i].size());
+      backend_->prepare(linear(kModules[i]), kRows);
+    }
+  }
+
+  /// Computes the rows in steps of these sizes, and then in one step of the rest.
+  std::array<Slice, 4> run(std::vector<int> steps) {
+    steps.push_back(kRows - std::accumulate(steps.begin(), steps.end(), 0));
+    std::vector<int32_t> pages(capacity_.pages());
+    std::iota(pages.begin(), pages.end(), 0);
+    Range rows;
+    for (const int count : steps) {
+      rows = {rows.end, rows.end + count};
+      backend_->run({.segments = {{rows.begin, std::vector<TokenId>(count), pages}}},
+                    [&](Operations& ops, Communicator&) {
+                      ops.project(qkv_.sub_rows(rows), hidden_.sub_rows(rows), linear(Module::Query));
+                      ops.attend(outputs_[0].sub_rows(rows), qkv_.sub_rows(rows), attention_);
+                      ops.project(outputs_[1].sub_rows(rows), hidden_.sub_rows(rows), linear(Module::AttentionOutput));
+                      ops.project(outputs_[2].sub_rows(rows), hidden_.sub_rows(rows), linear(Module::Up));
+                      ops.project(outputs_[3].sub_rows(rows), wide_.sub_rows(rows), linear(Module::Down));
+                    });
+    }
+    std::array<Slice, 4> slices;
+    for (size_t i = 0; i < slices.size(); ++i) {
+      slices[i] = {columns_[i], std::vector<uint16_t>(kRows * outputs_[i].stride)};
+      backend_->download(slices[i].elements.data(), outputs_[i].data, kRows * outputs_[i].stride_bytes());
+      backend_->fill_random(outputs_[i], 0, 0, 0, 1);  // so that the next run must write it again
+    }
+    return slices;
+  }
+
+ private:
+  static constexpr std::array kModules{Module::Query, Module::AttentionOutput, Module::Up, Module::Down};
+
+  MatrixView random(DType type, int rows, int columns) {
+    const MatrixView matrix{backend_->allocate(int64_t{rows} * columns * size_of(type)), type, rows, columns, columns};
+    backend_->fill_random(matrix, columns, 0, 0, 1);
+    return matrix;
+  }
+
+  Linear linear(Module module) const {
+    Linear result = weights_.linear(module, 1);
+    if (module == Module::Up) result.activation = config_.activation;
+    return result;
+  }
+
+  const ModelConfig& config_;
+  Share share_;
+  Capacity capacity_;
+  Recorder recorder_;
+  std::unique_ptr<Backend> backend_;
+  Weights weights_;
+  MatrixView hidden_;
+  MatrixView wide_;
+  MatrixView qkv_;
+  Attention attention_;
+  std::array<Range, 4> columns_;
+  std::array<MatrixView, 4> outputs_;
+};
+
+void expect_parts_of(const std::array<Slice, 4>& wholes, const std::array<Slice, 4>& parts) {
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const size_t width = parts[i].columns.size();
+    for (size_t row = 0; row < kRows; ++row) {
+      const uint16_t* expected = &wholes[i].elements[row * wholes[i].columns.size() + parts[i].columns.begin];
+      ASSERT_EQ(std::memcmp(expected, &parts[i].elements[row * width], 2 * width), 0)
+          << "operation " << i << ", row " << row;
+    }
+  }
+}
+
+class FullSize : public testing::TestWithParam<std::pair<const char*, DType>> {};
+INSTANTIATE_TEST_SUITE_P(
+    Each, FullSize,
+    testing::Values(std::pair(test::kLlama1B, DType::BFloat16), std::pair(test::kLlama7B, DType::Float16),
+                    std::pair(test::kLlama8B, DType::BFloat16), std::pair(test::kLlama70B, DType::BFloat16),
+                    std::pair(test::kMistral7B, DType::Float16), std::pair(test::kQwen32B, DType::BFloat16),
+                    std::pair(test::kGptJ6B, DType::Float16), std::pair(test::kGptNeo3B, DType::Float16)));
+
+void expect_same_bits(const char* shape, DType type, bool int8, int most_ranks) {
+  const ModelConfig config = parse_model_config(shape);
+  const std::array<Slice, 4> wholes = LayerPart(config, type, int8, 1, 0).run({});
+  for (int ranks = 1; ranks <= most_ranks; ++ranks) {
+    // The first slice is the widest, and the last is among the narrowest.
+    for (int member = 0; member < ranks; member += std::max(1, ranks - 1)) {
+      SCOPED_TRACE(fmt::format("rank {} of {}", member, ranks));
+      LayerPart part(config, type, int8, ranks, member);
+      expect_parts_of(wholes, part.run({}));
+      expect_parts_of(wholes, part.run({1, 2, 8, 9, 16, 17, 32, 33, 64, 100, 129, 1, 300, 513, 1}));
+    }
+  }
+}
+
+TEST_P(FullSize, ALayerHasTheSameBitsInAnyBatchAndSlice) {
+  if (test::on_cpu()) GTEST_SKIP() << "Needs LOCKSTEP_TEST_DEVICE=cuda.";
+  expect_same_bits(GetParam().first, GetParam().second, false, 10);
+}
+
+TEST_P(FullSize, SoHasALayerOfInt8Weights) {
+  if (test::on_cpu()) GTEST_SKIP() << "Needs LOCKSTEP_TEST_DEVICE=cuda.";
+  expect_same_bits(GetParam().first, GetParam().second, true, 3);
+}
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,66 @@
+#include <atomic>
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "engine/base/files.h"
+#include "kernels/cpu/cpu.h"
+#include "tests/inference/model/whole_model.h"
+#include "tests/support/families.h"
+#include "tests/support/files.h"
+
+namespace lockstep {
+namespace {
+
+using testing::ElementsAre;
+
+std::vector<int> offloaded(Range layers, int count) {
+  const Share share{.layers = layers, .offloaded_layers = count};
+  std::vector<int> chosen;
+  for (int layer = layers.begin; layer < layers.end; ++layer) {
+    if (share.offloads(layer)) chosen.push_back(layer);
+  }
+  return chosen;
+}
+
+TEST(Offload, LayersAreSpreadEvenlyAndEndTheStage) {
+  EXPECT_THAT(offloaded({10, 22}, 3), ElementsAre(13, 17, 21));
+  EXPECT_THAT(offloaded({0, 6}, 4), ElementsAre(1, 2, 4, 5));
+  for (int count = 0; count <= 64; ++count) EXPECT_EQ(offloaded({7, 71}, count).size(), count);
+}
+
+TEST(Offload, ProgressAddsUpAndEveryLayerCanBePrepared) {
+  const ModelConfig config = parse_model_config(read_file(test::fixture("llama") / "config.json"));
+  const Share share{.layers = {0, 4}, .members = split_evenly(config, 1), .offloaded_layers = 4};
+  Recorder recorder;
+  const auto backend = cpu::make_backend({}, recorder);
+  std::atomic<int64_t> reported = 0;
+  const Weights weights(config, DType::Float32, share, nullptr, *backend, [&](int64_t more) { reported += more; });
+
+  const WeightBytes bytes = count_bytes(tensor_table(config, DType::Float32, share));
+  EXPECT_EQ(bytes.host, 4 * bytes.layer);
+  EXPECT_EQ(bytes.slots, 2 * bytes.layer);
+  EXPECT_EQ(reported, bytes.on_device() + bytes.host);
+  for (int layer = 0; layer < 4; ++layer) {
+    EXPECT_NE(*static_cast<const float*>(weights.linear(Module::Down, layer).weight.data), 0.0F);
+  }
+}
+
+class OffloadedFamily : public testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(Each, OffloadedFamily, testing::ValuesIn(test::kFamilies));
+
+// The CPU back end spoils a slot from the start of a fetch until it is awaited, and refuses a fetch that never is.
+TEST_P(OffloadedFamily, HasTheBitsOfResidentLayers) {
+  const std::filesystem::path folder = test::fixture(GetParam());
+  const int layers = parse_model_config(read_file(folder / "config.json")).layers;
+  for (const bool int8 : {false, true}) {
+    const auto run = [&](int offloaded_layers) {
+      return test::WholeModel(folder, {DType::BFloat16, int8, offloaded_layers}).logprobs({5, 17, 99, 3, 150, 42});
+    };
+    const std::vector<double> resident = run(0);
+    for (int count = 1; count <= layers; ++count) EXPECT_EQ(run(count), resident) << count << " layers, int8 " << int8;
+  }
+}
+
+}  // namespace
+}  // namespace lockstep

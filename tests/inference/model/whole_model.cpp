@@ -1,0 +1,52 @@
+#include "tests/inference/model/whole_model.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "engine/inference/checkpoint/checkpoint.h"
+#include "engine/inference/model/description.h"
+#include "tests/support/device.h"
+
+namespace lockstep::test {
+
+WholeModel::WholeModel(const std::filesystem::path& folder, const WholeModelOptions& options)
+    : capacity_{options.type, options.context, options.context, options.step_tokens, options.step_tokens} {
+  const ModelDescription model = describe_model(folder, WeightSource::Checkpoint);
+  const ModelConfig config = parse_model_config(model.config_json, model.untied_head);
+  const Share share{.layers = {0, config.layers},
+                    .members = split_evenly(config, 1),
+                    .int8_weights = options.int8_weights,
+                    .offloaded_layers = options.offloaded_layers};
+  capacity_.context = std::min(capacity_.context, config.max_positions);
+  backend_ =
+      make_test_backend({.limits = work_limits(config, share, capacity_), .threads = options.threads}, recorder_);
+  const Checkpoint checkpoint(folder);
+  const Weights weights(config, options.type, share, &checkpoint, *backend_, [](int64_t) {});
+  decoder_ = std::make_unique<Decoder>(config, share, capacity_, weights, *backend_);
+}
+
+std::vector<double> WholeModel::logprobs(const std::vector<TokenId>& tokens) {
+  std::vector<int32_t> pages(capacity_.pages());
+  std::iota(pages.begin(), pages.end(), 0);
+  const int length = static_cast<int>(tokens.size()) - 1;
+  std::vector<double> logprobs;
+  for (int first = 0; first < length; first += capacity_.step_tokens) {
+    // Each token is a segment of its own, so that each has logits.
+    const int rows = std::min(capacity_.step_tokens, length - first);
+    Batch batch{.step = steps_++, .bucket = bucket_for(rows, capacity_.sequences), .chained = rows > 1};
+    for (int row = 0; row < rows; ++row) batch.segments.push_back({first + row, {tokens[first + row]}, pages});
+    recorder_.announce(decoder_->collectives(batch, 1));
+    backend_->run(batch, [&](Operations& ops, Communicator& comm) { decoder_->forward(batch, ops, comm); });
+
+    const std::vector<LogitSummary> summaries = backend_->logit_summaries();
+    for (int row = 0; row < rows; ++row) {
+      const auto* logits = reinterpret_cast<const float*>(decoder_->logits(batch).row(row));
+      float logit = 0;
+      backend_->download(&logit, logits + tokens[first + row + 1], sizeof logit);
+      logprobs.push_back(logit - summaries.at(row).log_sum_exp);
+    }
+  }
+  return logprobs;
+}
+
+}  // namespace lockstep::test

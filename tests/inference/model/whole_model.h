@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "engine/inference/model/decoder.h"
+
+namespace lockstep::test {
+
+struct WholeModelOptions {
+  DType type = DType::Float32;
+  bool int8_weights = false;
+  int offloaded_layers = 0;
+  int context = 1024;
+  int step_tokens = 1;
+  int threads = 1;
+};
+
+/// A checkpoint on one rank of the test device, without scheduler or sampler.
+class WholeModel {
+ public:
+  WholeModel(const std::filesystem::path& folder, const WholeModelOptions& options);
+
+  /// The log-probability of each token but the first, after those before it.
+  std::vector<double> logprobs(const std::vector<TokenId>& tokens);
+
+ private:
+  Capacity capacity_;
+  Recorder recorder_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Decoder> decoder_;
+  int64_t steps_ = 0;
+};
+
+}  // namespace lockstep::test

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <vector>
+
+#include <fmt/core.h>
+
+#include "engine/inference/planner/planner.h"
+
+namespace lockstep::test {
+
+inline constexpr int64_t kGiB = int64_t{1} << 30;
+
+/// Plans for hosts with these numbers of 24 GiB cards.
+inline JobPlan plan_on(const char* config, const std::vector<int>& gpus_of_hosts, const PlanOptions& options = {},
+                       int64_t host_free_bytes = 0) {
+  DeviceInfo gpu{.kind = DeviceKind::Cuda, .free_bytes = 24 * kGiB, .host_free_bytes = host_free_bytes};
+  std::vector<Placement> placements;
+  for (size_t host = 0; host < gpus_of_hosts.size(); ++host) {
+    for (gpu.index = 0; gpu.index < gpus_of_hosts[host]; ++gpu.index) {
+      placements.push_back({fmt::format("host-{}", host), gpu});
+    }
+  }
+  return make_plan({config}, placements, options);
+}
+
+}  // namespace lockstep::test

@@ -1,0 +1,76 @@
+#include <gtest/gtest.h>
+
+#include "engine/inference/runtime/requests/input_thread.h"
+#include "engine/inference/runtime/requests/logit_processor.h"
+#include "tests/inference/runtime/thread_job.h"
+#include "tests/support/errors.h"
+#include "tests/support/files.h"
+
+namespace lockstep {
+namespace {
+
+using Tokens = std::vector<TokenId>;
+
+Intake llama_intake(int context) {
+  return {test::fixture("llama"), JobPlan{.vocabulary = 499, .context = context, .kv_tokens = context}};
+}
+
+TEST(Intake, RefusesAHugePromptByItsSizeAndTakesAnEarlierEncoding) {
+  const Intake intake = llama_intake(100);
+  Request request{0, std::string(300 << 10, 'x')};
+  EXPECT_THAT([&] { intake.accept(request); }, test::FailsWith(ErrorKind::BadInput, "300.0 KiB of text are far more"));
+  request = {.prompt = std::vector<ChatMessage>{{"user", "Hi"}}, .encoded_prompt = {5, 6}};
+  EXPECT_EQ(intake.accept(request).prompt, (Tokens{5, 6}));
+  EXPECT_TRUE(intake.accept(request).is_chat);
+}
+
+TEST(IntakeThread, GivesEachRequestOneResultUnlessItIsWithdrawn) {
+  const Intake intake = llama_intake(100);
+  IntakeThread thread(intake);
+  for (RequestId id = 0; id < 30; ++id) thread.submit({id, std::string(id % 2 == 0 ? 10 : 5000, 'x')});
+  for (RequestId id = 0; id < 30; id += 3) thread.withdraw(id);
+  std::map<RequestId, IntakeResult> results;
+  while (results.size() < 20) results.merge(thread.take(std::chrono::seconds(1)));
+  for (const auto& [id, result] : results) {
+    EXPECT_NE(id % 3, 0);
+    EXPECT_EQ(std::holds_alternative<Task>(result), id % 2 == 0) << id;
+  }
+}
+
+TEST(Leader, RequestsThatPassTheIntakeThreadEndLikeAnyOthers) {
+  const GenerationOptions options{.max_new_tokens = 4, .ignore_end_tokens = true};
+  std::vector<LeaderCommand> commands{Request{0, Tokens{5, 17}, options}};
+  for (RequestId id = 1; id < 4; ++id) commands.emplace_back(Request{id, std::string(256 << 10, 'x'), options});
+  commands.emplace_back(Request{4, "Hello", options});
+  commands.emplace_back(Request{5, "Hello", {.sequences = 2}});
+  commands.emplace_back(CancelRequest{5});
+  const test::Outcome outcome = test::run_job({test::fixture("llama")}, commands);
+  EXPECT_EQ(outcome.failures.size(), 3);
+  ASSERT_EQ(outcome.sequences.size(), 4);
+  test::expect_same(outcome.sequences[1],
+                    test::run_job({test::fixture("llama")}, {Request{4, "Hello", options}}).sequences.at(0));
+  EXPECT_EQ(outcome.sequences[3].reason, FinishReason::Cancelled);
+}
+
+TEST(LogitProcessor, PresenceAndFrequencyCountTheAnswerAndItsDraftButNotThePrompt) {
+  const Intake intake = llama_intake(100);
+  const Task task = intake.accept(
+      {0,
+       Tokens{9, 7, 9},
+       {.repetition_penalty = 2, .presence_penalty = 1, .frequency_penalty = 0.25, .logit_bias = {{8, 10}}}});
+  LogitProcessor processor(task);
+  for (const TokenId token : {8, 7, 8}) processor.accept(token);
+  const auto shifts_after = [&](const Tokens& tokens) {
+    const LogitEdits edits = processor.edits_after(tokens, 0).value_or(LogitEdits{});
+    std::map<TokenId, double> shifts;
+    for (const auto& [token, amount] : edits.shifts) shifts[token] = amount;
+    return std::pair(edits.penalized, shifts);
+  };
+  using Shifts = std::map<TokenId, double>;
+  EXPECT_EQ(shifts_after({9, 7, 9, 8, 7, 8, 7, 3}),
+            std::pair(Tokens{3, 7, 8, 9}, Shifts{{3, -1.25}, {7, -1.5}, {8, 8.5}}));
+  EXPECT_EQ(shifts_after({9, 7, 9, 8, 7, 8}), std::pair(Tokens{7, 8, 9}, Shifts{{7, -1.25}, {8, 8.5}}));
+}
+
+}  // namespace
+}  // namespace lockstep

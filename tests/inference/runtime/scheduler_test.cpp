@@ -1,0 +1,286 @@
+#include "engine/inference/runtime/scheduling/scheduler.h"
+
+#include <deque>
+#include <map>
+#include <numeric>
+#include <random>
+#include <utility>
+
+#include <gtest/gtest.h>
+
+#include "engine/base/hash.h"
+
+namespace lockstep {
+namespace {
+
+using Tokens = std::vector<TokenId>;
+
+/// Without a caller, the sequence is one by itself.
+void add(Scheduler& scheduler, SequenceId id, Tokens prompt, std::optional<int64_t> caller = {}, bool paced = true) {
+  scheduler.add({id, std::make_shared<const Tokens>(std::move(prompt)), {}, caller.value_or(~id), paced});
+}
+
+ScheduledStep next(Scheduler& scheduler, int paced_tokens = 1000) {
+  return scheduler.next_step(paced_tokens).value_or(ScheduledStep{});
+}
+
+TEST(Scheduler, APromptIsPrefilledInPacedChunksBesideRunningDecodes) {
+  Scheduler scheduler({.pages = 100, .max_sequences = 4, .step_tokens = 10, .uses_buckets = true});
+  add(scheduler, 1, {7, 8, 9});
+  EXPECT_EQ(next(scheduler, 2).batch.rows(), 3) << "nobody is waiting, so there is no pacing";
+  add(scheduler, 2, Tokens(20, 3));
+  for (const auto& [pace, chunk] : {std::pair(1000, 9), {5, 5}, {1000, 6}}) {
+    scheduler.append(1, 4);
+    const ScheduledStep step = next(scheduler, pace);
+    EXPECT_EQ(step.batch.segments.at(0).tokens, Tokens{4});
+    EXPECT_EQ(step.batch.segments.at(1).tokens.size(), chunk);
+    EXPECT_EQ(step.entries.at(1).needs_token, chunk == 6);
+  }
+  scheduler.append(1, 4);
+  scheduler.append(2, 4);
+  add(scheduler, 3, {1});
+  const Batch batch = next(scheduler).batch;
+  EXPECT_EQ(batch.step, 4);
+  EXPECT_EQ(batch.bucket, 4);
+  EXPECT_EQ(batch.segments.at(1).first_position, 20);
+}
+
+TEST(Scheduler, APrefixIsSharedOnceConfirmedAndOutlivesItsSequence) {
+  Scheduler scheduler({.pages = 100, .max_sequences = 8, .step_tokens = 100});
+  ScheduledStep step;
+  const auto reused_by = [&](SequenceId id, const Tokens& prompt) {
+    add(scheduler, id, prompt);
+    step = next(scheduler);
+    return step.batch.segments.at(0).first_position;
+  };
+  Tokens prompt(50, 3);
+  EXPECT_EQ(reused_by(0, prompt), 0);
+  EXPECT_EQ(reused_by(1, prompt), 0) << "the first step could yet turn out to hold NaN";
+  scheduler.confirm(step.entries.at(0));
+  scheduler.remove(0);
+  scheduler.remove(1);
+  EXPECT_EQ(scheduler.held_tokens(), 0);
+  EXPECT_EQ(reused_by(2, prompt), 48);
+  EXPECT_EQ(reused_by(3, Tokens(48, 3)), 32) << "the last token is computed for its logits";
+  prompt[20] = 4;
+  EXPECT_EQ(reused_by(4, prompt), 16);
+}
+
+TEST(Scheduler, ADraftFollowsItsSequenceAndOnlyAcceptedTokensAreShared) {
+  Scheduler scheduler({.pages = 100, .max_sequences = 8, .step_tokens = 100, .uses_buckets = true});
+  Tokens text(13, 3);
+  add(scheduler, 0, text);
+  scheduler.confirm(next(scheduler).entries.at(0));
+  scheduler.append(0, 3);
+  ScheduledStep step = next(scheduler);
+  std::vector<Tokens> drafts{{3, 3, 3, 3}};
+  scheduler.add_drafts(step, drafts);
+  EXPECT_TRUE(step.batch.chained);
+  EXPECT_EQ(step.batch.bucket, 8);
+  ASSERT_EQ(step.batch.segments.size(), 5);
+  EXPECT_EQ(step.batch.segments[2].pages.size(), 1);
+  EXPECT_EQ(step.batch.segments[3].first_position, 16);
+  EXPECT_EQ(step.batch.segments[3].pages.size(), 2);
+
+  scheduler.confirm(step.entries[0]);
+  scheduler.append(0, 3);
+  scheduler.confirm(step.entries[1]);
+  scheduler.append(0, 4);
+  text.resize(20, 3);
+  add(scheduler, 1, text);
+  step = next(scheduler);
+  EXPECT_EQ(step.batch.segments.at(0).first_position, 15);
+  EXPECT_EQ(step.batch.segments.at(1).first_position, 0) << "the first page ends with a rejected token";
+
+  scheduler.confirm(step.entries[0]);
+  text[15] = 4;
+  add(scheduler, 2, text);
+  EXPECT_EQ(next(scheduler).batch.segments.at(0).first_position, 16);
+}
+
+TEST(Scheduler, ADraftIsCutShortWherePagesAreScarce) {
+  Scheduler scheduler({.pages = 3, .max_sequences = 8, .step_tokens = 100});
+  for (const SequenceId id : {0, 1}) add(scheduler, id, Tokens(13, 1));
+  next(scheduler);
+  for (const SequenceId id : {0, 1}) scheduler.append(id, 1);
+  ScheduledStep step = next(scheduler);
+  std::vector<Tokens> drafts{{5, 6, 7, 8}, {}};
+  scheduler.add_drafts(step, drafts);
+  EXPECT_EQ(drafts[0], (Tokens{5, 6}));
+  EXPECT_EQ(step.entries.size(), 4);
+  EXPECT_EQ(scheduler.held_tokens(), 32);
+}
+
+TEST(Scheduler, StagesGetDifferentSequencesAtOnce) {
+  Scheduler scheduler({.pages = 100, .max_sequences = 8, .step_tokens = 100, .steps_in_flight = 2});
+  for (SequenceId id = 0; id < 6; ++id) add(scheduler, id, {1, 2});
+  EXPECT_EQ(next(scheduler).entries.size(), 6);
+  for (SequenceId id = 0; id < 6; ++id) scheduler.append(id, 1);
+  EXPECT_EQ(next(scheduler).entries.size(), 3);
+  EXPECT_EQ(next(scheduler).entries.at(0).sequence, 3);
+  EXPECT_FALSE(scheduler.next_step(100));
+}
+
+/// Runs a step, in which every sequence that needs a token gets one, and returns the tokens that each had in it.
+std::map<SequenceId, int> step_on(Scheduler& scheduler) {
+  const ScheduledStep step = next(scheduler);
+  std::map<SequenceId, int> tokens;
+  for (size_t index = 0; index < step.entries.size(); ++index) {
+    const ScheduledStep::Entry& entry = step.entries[index];
+    tokens[entry.sequence] = static_cast<int>(step.batch.segments[index].tokens.size());
+    scheduler.confirm(entry);
+    if (entry.needs_token) scheduler.append(entry.sequence, 1);
+  }
+  return tokens;
+}
+
+TEST(Scheduler, ABatchIsNotPaced) {
+  Scheduler scheduler({.pages = 100, .max_sequences = 4, .step_tokens = 100});
+  add(scheduler, 0, {1}, 1, /*paced=*/false);
+  step_on(scheduler);
+  add(scheduler, 1, Tokens(500, 2), 1, /*paced=*/false);
+  EXPECT_EQ(next(scheduler, 16).prompt_tokens, 99);
+}
+
+TEST(Scheduler, ANewCallerStartsAtOnceWhereAnotherHoldsEveryRowOrPage) {
+  for (const SchedulerLimits limits : {SchedulerLimits{1000, 8, 1000}, SchedulerLimits{24, 64, 1000}}) {
+    Scheduler scheduler(limits);
+    for (SequenceId id = 0; id < 128; ++id) add(scheduler, id, Tokens(20, static_cast<TokenId>(id)), 1);
+    for (int step = 0; step < 3; ++step) EXPECT_EQ(step_on(scheduler).size(), 8);
+    add(scheduler, 128, Tokens(100, 500), 2);
+    for (int step = 0; step < 100; ++step) {
+      const std::map<SequenceId, int> tokens = step_on(scheduler);
+      ASSERT_TRUE(tokens.contains(128) && tokens.contains(0))
+          << "step " << step << " with " << limits.pages << " pages";
+    }
+  }
+}
+
+TEST(Scheduler, CallersComeToHoldEqualSharesAndALoneSequenceKeepsItsRow) {
+  Scheduler scheduler({.pages = 1000, .max_sequences = 8, .step_tokens = 1000});
+  for (SequenceId id = 0; id < 100; ++id) add(scheduler, id, {1}, 1);
+  step_on(scheduler);
+  for (SequenceId id = 100; id < 200; ++id) add(scheduler, id, {1}, 2);
+  for (int step = 0; step < 8; ++step) step_on(scheduler);
+  EXPECT_EQ(std::ranges::count_if(step_on(scheduler), [](const auto& entry) { return entry.first >= 100; }), 4);
+  EXPECT_EQ(scheduler.preemptions(), 4);
+
+  for (SequenceId id = 200; id < 300; ++id) add(scheduler, id, {1});
+  for (int step = 0; step < 20; ++step) step_on(scheduler);
+  EXPECT_EQ(scheduler.preemptions(), 10) << "down to one for each caller, and no further";
+}
+
+TEST(Scheduler, AShortPromptPassesLongOnesAndALongOneIsNotStarved) {
+  Scheduler scheduler({.pages = 10000, .max_sequences = 8, .step_tokens = 100});
+  for (SequenceId id = 0; id < 5; ++id) add(scheduler, id, Tokens(2000, static_cast<TokenId>(id)));
+  EXPECT_EQ(step_on(scheduler), (std::map<SequenceId, int>{{0, 100}}));
+  add(scheduler, 5, Tokens(30, 9));
+  EXPECT_EQ(step_on(scheduler), (std::map<SequenceId, int>{{0, 70}, {5, 30}}));
+  scheduler.remove(5);
+
+  bool last_has_started = false;
+  for (SequenceId id = 6; id < 1000 && !last_has_started; ++id) {
+    add(scheduler, id, Tokens(30, static_cast<TokenId>(id)));
+    for (const auto& [sequence, tokens] : step_on(scheduler)) {
+      last_has_started = last_has_started || sequence == 4;
+      if (tokens == 1) scheduler.remove(sequence);
+    }
+  }
+  EXPECT_TRUE(last_has_started);
+}
+
+/// Stands in for the ranks: a cache that notes which history each of its places holds.
+class SimulatedJob {
+ public:
+  SimulatedJob(const SchedulerLimits& limits, unsigned seed) : scheduler(limits), limits_(limits), random_(seed) {
+    for (SequenceId id = 0; id < 150; ++id) {
+      Tokens& tokens = sequences[id] = Tokens(random_() % 60, static_cast<TokenId>(random_() % 2));
+      tokens.resize(tokens.size() + 1 + random_() % 30, static_cast<TokenId>(random_() % 5));
+      max_lengths_[id] = tokens.size() + 1 + random_() % 100;
+      add(scheduler, id, tokens, seed % 2 == 0 ? id : random_() % 4 + id / 50);
+    }
+  }
+
+  void run(const ScheduledStep& step) {
+    ASSERT_LE(step.entries.size(), limits_.max_sequences);
+    ASSERT_LE(step.batch.live_rows(), limits_.step_tokens);
+    for (size_t i = 0; i < step.entries.size(); ++i) {
+      const uint64_t history = compute(step.batch.segments[i]);
+      const auto& [id, cached, reused, needs_token, is_draft] = step.entries[i];
+      if (!sequences.contains(id)) continue;
+      Tokens& tokens = sequences[id];
+      if (is_draft && (std::ssize(tokens) != cached || tokens.back() != step.batch.segments[i].tokens[0])) continue;
+      if (is_draft) ++accepted;
+      ASSERT_EQ(history, std::accumulate(tokens.begin(), tokens.begin() + cached, uint64_t{0}, hash_combine));
+      ASSERT_TRUE(!needs_token || cached == std::ssize(tokens));
+      scheduler.confirm(step.entries[i]);
+      if (needs_token) scheduler.append(id, tokens.emplace_back(random_() % 2));
+      if (tokens.size() == max_lengths_[id] || random_() % 200 == 0) {
+        scheduler.remove(id);
+        sequences.erase(id);
+      }
+    }
+  }
+
+  /// Fills a decode step with guesses, each of which is right half the time.
+  void draft(ScheduledStep& step) {
+    if (step.batch.live_rows() != std::ssize(step.entries)) return;
+    std::vector<Tokens> drafts(step.entries.size());
+    for (size_t row = drafts.size(); std::cmp_less(row, limits_.max_sequences); ++row) {
+      const size_t index = random_() % drafts.size();
+      const ScheduledStep::Entry& entry = step.entries[index];
+      const bool fits = entry.cached_tokens + drafts[index].size() + 1 < max_lengths_[entry.sequence];
+      if (entry.needs_token && fits) drafts[index].push_back(static_cast<TokenId>(random_() % 2));
+    }
+    scheduler.add_drafts(step, drafts);
+  }
+
+  Scheduler scheduler;
+  std::map<SequenceId, Tokens> sequences;
+  int accepted = 0;
+
+ private:
+  /// Reads the whole context, as attention does, and writes the segment's own places.
+  uint64_t compute(const Segment& segment) {
+    uint64_t history = 0;
+    for (int position = 0; position < segment.first_position + std::ssize(segment.tokens); ++position) {
+      auto& [token, before] = cache_[segment.pages.at(position / kPageTokens) * kPageTokens + position % kPageTokens];
+      if (position >= segment.first_position) {
+        token = segment.tokens[position - segment.first_position];
+        before = history;
+      }
+      history = before == history ? hash_combine(history, token) : 0;
+    }
+    return history;
+  }
+
+  SchedulerLimits limits_;
+  std::mt19937 random_;
+  std::map<SequenceId, size_t> max_lengths_;
+  std::map<int, std::pair<TokenId, uint64_t>> cache_;
+};
+
+TEST(Scheduler, UnderPressureEverySequenceEndsAndReadsOnlyItsOwnHistory) {
+  for (unsigned seed = 0; seed < 6; ++seed) {
+    const int stages = 1 + static_cast<int>(seed % 3);
+    const bool drafts = seed >= 3;
+    SimulatedJob job({.pages = 12, .max_sequences = 5, .step_tokens = 24, .steps_in_flight = stages}, seed);
+    std::deque<ScheduledStep> flights;
+    while (job.scheduler.has_work() && !HasFatalFailure()) {
+      std::optional<ScheduledStep> step = job.scheduler.next_step(job.sequences.size() % 3 == 0 ? 0 : 16);
+      if (step && drafts) job.draft(*step);
+      if (step) flights.push_back(*step);
+      if (step && std::ssize(flights) < stages) continue;
+      ASSERT_FALSE(flights.empty()) << "deadlock";
+      job.run(flights.front());
+      flights.pop_front();
+    }
+    EXPECT_TRUE(job.sequences.empty());
+    EXPECT_EQ(job.scheduler.held_tokens(), 0);
+    EXPECT_GT(job.scheduler.preemptions(), 10);
+    EXPECT_EQ(job.accepted > 500, drafts);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep

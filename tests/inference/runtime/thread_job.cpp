@@ -1,0 +1,139 @@
+#include "tests/inference/runtime/thread_job.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <future>
+#include <map>
+
+#include <gtest/gtest.h>
+#include <sched.h>
+
+#include "engine/base/overloaded.h"
+#include "engine/inference/planner/planner.h"
+#include "engine/inference/runtime/rank.h"
+#include "kernels/cpu/cpu.h"
+#include "tests/support/device.h"
+
+namespace lockstep::test {
+namespace {
+
+/// Shared by all ranks; only the leader takes commands and reports results.
+class SharedLink final : public RankLink {
+ public:
+  explicit SharedLink(const std::vector<LeaderCommand>& commands) : commands_(commands.begin(), commands.end()) {
+    for (const LeaderCommand& command : commands) {
+      const auto* request = std::get_if<Request>(&command);
+      if (request == nullptr) continue;
+      open_[request->id] =
+          request->begun.empty() ? request->options.sequences : static_cast<int>(request->begun.size());
+    }
+  }
+
+  void publish(const std::string& key, const std::string& value) override {
+    const std::lock_guard lock(mutex_);
+    store_[key] = value;
+    published_.notify_all();
+  }
+
+  std::string await(const std::string& key) override {
+    std::unique_lock lock(mutex_);
+    published_.wait(lock, [&] { return store_.contains(key); });
+    return store_[key];
+  }
+
+  std::optional<LeaderCommand> next_command(std::chrono::milliseconds) override {
+    if (commands_.empty()) return std::nullopt;
+    std::optional<LeaderCommand> command = std::move(commands_.front());
+    commands_.pop_front();
+    return command;
+  }
+
+  void report(RankReport report) override {
+    const std::lock_guard lock(mutex_);
+    std::visit(Overloaded{[&](const TokenGenerated& token) {
+                            note_prompt(token);
+                            outcome.streamed_text += outcome.pieces.emplace_back(token).text;
+                          },
+                          [&](const SequenceFinished& sequence) {
+                            note_prompt(sequence);
+                            outcome.sequences.emplace_back(sequence).prompt_tokens = prompts_[sequence.request];
+                            if (--open_[sequence.request] == 0) open_.erase(sequence.request);
+                          },
+                          [&](const RequestFailed& failure) {
+                            outcome.failures.push_back(failure);
+                            open_.erase(failure.request);
+                          },
+                          [&](const RankReady& ready) {
+                            if (ready.inexact) outcome.inexact = ready.inexact;
+                          },
+                          [](const auto&) {}},
+               std::as_const(report));
+  }
+
+  bool closed() override {
+    const std::lock_guard lock(mutex_);
+    return open_.empty();
+  }
+
+  Outcome outcome;
+
+ private:
+  void note_prompt(const auto& report) {
+    if (report.prompt_tokens.empty()) return;
+    EXPECT_TRUE(prompts_.emplace(report.request, report.prompt_tokens).second) << "a prompt is reported once";
+  }
+
+  std::mutex mutex_;
+  std::condition_variable published_;
+  std::map<std::string, std::string> store_;
+  std::deque<LeaderCommand> commands_;
+  std::map<RequestId, int> open_;
+  std::map<RequestId, std::vector<TokenId>> prompts_;
+};
+
+}  // namespace
+
+Outcome run_job(ThreadJob job, const std::vector<LeaderCommand>& commands) {
+  if (!job.make_backend) job.make_backend = make_test_backend;
+  if (!on_cpu()) {
+    job.ranks = 1;
+    job.plan.stages = 1;
+    job.plan.portions.clear();
+    job.planned_device = DeviceKind::Cuda;
+  }
+  const std::vector<Placement> placements(job.ranks,
+                                          {"localhost", {.kind = job.planned_device, .free_bytes = int64_t{1} << 40}});
+  const WeightSource source = job.random_weights ? WeightSource::None : WeightSource::Checkpoint;
+  JobPlan plan = make_plan(describe_model(job.model, source), placements, job.plan);
+  for (RankPlan& rank : plan.ranks)
+    rank.offloaded_layers = std::min(job.offloaded_layers, plan.stages[rank.stage].layers.size());
+
+  SharedLink link(commands);
+  std::vector<std::future<void>> ranks;
+  ranks.reserve(job.ranks);
+  for (int rank = 0; rank < job.ranks; ++rank) {
+    ranks.push_back(std::async(std::launch::async, [&, rank] {
+      // Gloo spins while it waits, which starves the other ranks where they outnumber the cores.
+      const sched_param priority{};
+      ::sched_setscheduler(0, SCHED_BATCH, &priority);
+      Recorder recorder;
+      run_rank({rank, plan, job.model, job.random_weights, job.threads},
+               {job.make_backend, cpu::connect_plan_channel, job.make_drafter}, recorder, link);
+      if (rank == plan.leader()) link.outcome.preemptions = recorder.snapshot(0).preemptions;
+    }));
+  }
+  for (std::future<void>& rank : ranks) rank.get();
+  std::ranges::sort(link.outcome.sequences, {}, [](const auto& s) { return std::pair(s.request, s.sequence); });
+  return std::move(link.outcome);
+}
+
+void expect_same(const SequenceFinished& got, const SequenceFinished& expected) {
+  EXPECT_EQ(got.logits_digest, expected.logits_digest);
+  EXPECT_EQ(got.tokens, expected.tokens);
+  EXPECT_EQ(got.logprobs, expected.logprobs);
+  EXPECT_EQ(got.text, expected.text);
+  EXPECT_EQ(got.reason, expected.reason);
+}
+
+}  // namespace lockstep::test

@@ -1,0 +1,233 @@
+#include "ui/state/job/job.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "engine/base/overloaded.h"
+#include "engine/job/daemon/client.h"
+#include "ui/state/text.h"
+#include "ui/state/wording.h"
+
+namespace lockstep::ui {
+namespace {
+
+constexpr int kTickMilliseconds = 1000;  // Ages grow even when nothing is reported.
+constexpr double kRateSeconds = 0.9;
+
+/// The controller repeats the last status of a rank whose agent is silent. A live agent's durations always move.
+bool repeats(const RankStatus& latest, const RankStatus& before) {
+  return latest.recorder.heartbeat == before.recorder.heartbeat &&
+         latest.heartbeat_age_seconds == before.heartbeat_age_seconds &&
+         latest.unmoved_seconds == before.unmoved_seconds;
+}
+
+/// Anything else can wait for the next tick, which keeps an idle window cheap.
+bool has_moved(const RankStatus& latest, const RankStatus& before) {
+  const std::vector<Record>& now = latest.recorder.records;
+  const std::vector<Record>& then = before.recorder.records;
+  return latest.process != before.process || latest.recorder.phase != before.recorder.phase ||
+         latest.recorder.phase != RankPhase::Idle || now.size() != then.size() ||
+         (!now.empty() && now.back().collective != then.back().collective);
+}
+
+}  // namespace
+
+Job::Job(const Services& services) : services_(services) {
+  tick_.setInterval(kTickMilliseconds);
+  connect(&tick_, &QTimer::timeout, this, [this] {
+    unannounced_ = true;
+    link_.drain();
+  });
+  connect(&link_, &ControllerLink::received, this, &Job::apply);
+  connect(&link_, &ControllerLink::drained, this, [this] {
+    const double quiet_seconds = state_.now_seconds - announced_at_seconds_;
+    if (unannounced_ || quiet_seconds * 1000 > 1.5 * kTickMilliseconds) announce();
+  });
+  replace_client(services_.open_job);
+}
+
+Job::~Job() = default;
+
+bool Job::detached() const { return summary_ != nullptr && summary_->detached; }
+
+void Job::replace_client(const std::function<std::unique_ptr<JobClient>(JobHandlers)>& make_client) {
+  const ControllerLink::Sink sink = link_.open_sink();
+  std::shared_ptr<JobClient> next =
+      make_client({[sink](Event event) { sink(std::move(event)); },
+                   [this, sink](const JobSummary& summary) { sink([this, summary] { apply_summary(summary); }); }});
+  const auto last = std::make_shared<std::shared_ptr<JobClient>>(std::exchange(client_, std::move(next)));
+  undertaker_.run(
+      *this,
+      [last] {
+        last->reset();
+        return Worker::Reply();
+      },
+      [](const QString&) {});
+}
+
+void Job::begin(JobState state) {
+  state_ = std::move(state);
+  summary_.reset();
+  counted_tokens_.reset();
+  leaving_ = false;
+  launched_at_seconds_ = services_.now_seconds();
+  tick_.start();
+  Q_EMIT launched();
+  announce();
+}
+
+void Job::launch(JobOptions options) {
+  if (state_.active()) return;
+  send(LaunchJob{options});
+  begin({.phase = JobPhase::Launching, .options = std::move(options)});
+}
+
+void Job::attach(const ControllerPlace& place, const JobSummary& job) {
+  if (state_.active()) return;
+  replace_client([&](JobHandlers handlers) {
+    // The controller may be on a host, which must get no secret without the user's seeing the question.
+    handlers.event = [pass_on = std::move(handlers.event)](Event event) {
+      if (auto* question = std::get_if<SecretQuestion>(&event)) question->prompt.subject.clear();
+      pass_on(std::move(event));
+    };
+    return services_.attach_to_job(std::move(handlers), place, job.id);
+  });
+  begin({.phase = JobPhase::Launching, .options = job.options});
+  summary_ = std::make_unique<JobSummary>(job);
+}
+
+void Job::stop() {
+  if (!state_.active()) return;
+  leaving_ = false;
+  state_.phase = JobPhase::Stopping;
+  send(StopJob{});
+  announce();
+}
+
+void Job::restart(const RestartJob& order) {
+  state_.options.drill = order.drill;
+  state_.active() ? send(order) : launch(state_.options);
+}
+
+void Job::detach() {
+  if (!state_.active()) return;
+  if (detached()) return leave();
+  leaving_ = true;
+  client_->detach();
+}
+
+void Job::leave() {
+  const QString id = to_qt(summary_->id);
+  replace_client(services_.open_job);
+  begin({});
+  Q_EMIT left(id);
+}
+
+void Job::dismiss_verdict() {
+  state_.verdict.reset();
+  announce();
+}
+
+void Job::send(Command command) { client_->send(std::move(command)); }
+
+void Job::announce() {
+  if (state_.active()) {
+    state_.now_seconds = services_.now_seconds() - launched_at_seconds_;
+  } else {
+    tick_.stop();
+  }
+  unannounced_ = false;
+  announced_at_seconds_ = state_.now_seconds;
+  Q_EMIT changed();
+}
+
+void Job::apply(const Event& event) {
+  state_.now_seconds = services_.now_seconds() - launched_at_seconds_;
+  const bool stopping = state_.phase == JobPhase::Stopping;
+  bool concerns_state = true;
+  std::visit(Overloaded{
+                 [&](const HostProgress& progress) { apply_progress(progress); },
+                 [&](const HostCheck& check) {
+                   if (is_noteworthy(check)) state_.warnings.push_back(check);
+                 },
+                 [&](const Telemetry& telemetry) { concerns_state = apply_telemetry(telemetry); },
+                 [&](const JobPlanned& planned) { state_.adopt(planned.plan); },
+                 [&](const JobReady& ready) {
+                   state_.model = ready.model;
+                   state_.restart.reset();
+                   if (state_.plan) std::ranges::move(ready_notes(ready), std::back_inserter(state_.plan->notes));
+                   if (state_.phase == JobPhase::Launching) state_.phase = JobPhase::Ready;
+                 },
+                 [&](const VerdictChanged& change) {
+                   // Stopping disturbs the ranks, and must not replace the evidence of why the user stopped them.
+                   if (stopping) return;
+                   state_.verdict = change.verdict;
+                   state_.broken = change.permanent;
+                   if (change.permanent) state_.restart.reset();
+                   if (change.incident || !change.verdict) state_.incident = change.incident;
+                 },
+                 [&](const JobRestarting& restart) {
+                   if (stopping) return;
+                   state_ = {.phase = JobPhase::Launching,
+                             .now_seconds = state_.now_seconds,
+                             .options = state_.options,
+                             .plan = state_.plan,
+                             .restart = restart};
+                   if (state_.plan) state_.adopt(JobPlan(*state_.plan));
+                 },
+                 [&](const JobEnded& end) {
+                   // A detached job stays listed until somebody has seen its end.
+                   if (detached() && !stopping) send(StopJob{});
+                   state_.end = end;
+                   state_.restart.reset();
+                   state_.phase = JobPhase::Ended;
+                 },
+                 [&](const auto&) { concerns_state = false; },
+             },
+             event);
+  unannounced_ = unannounced_ || concerns_state;
+  Q_EMIT received(event);
+}
+
+void Job::apply_progress(const HostProgress& progress) {
+  const auto known = std::ranges::find(state_.hosts, progress.host, &HostProgress::host);
+  if (known == state_.hosts.end()) {
+    state_.hosts.push_back(progress);
+  } else {
+    *known = progress;
+  }
+}
+
+/// Returns whether any rank has moved.
+bool Job::apply_telemetry(const Telemetry& telemetry) {
+  bool moved = false;
+  for (const RankStatus& status : telemetry.ranks) {
+    if (status.rank < 0 || std::cmp_greater_equal(status.rank, state_.ranks.size())) continue;
+    RankState& rank = state_.ranks[status.rank];
+    if (rank.status && repeats(status, *rank.status) && !has_moved(status, *rank.status)) continue;
+    if (!rank.status || !repeats(status, *rank.status)) rank.heard_at_seconds = state_.now_seconds;
+    moved = moved || !rank.status || has_moved(status, *rank.status);
+    rank.status = status;
+    rank.peak_bytes = std::max(rank.peak_bytes, rank.used_bytes().value_or(0));
+  }
+  return moved;
+}
+
+void Job::apply_summary(const JobSummary& summary) {
+  unannounced_ = unannounced_ || summary_ == nullptr || summary.batch || summary.api_url != summary_->api_url ||
+                 summary.api_failure.has_value() != summary_->api_failure.has_value();
+  summary_ = std::make_unique<JobSummary>(summary);
+  state_.waiting_sequences = summary.waiting_sequences;
+  state_.running_sequences = summary.running_sequences;
+  const double now = services_.now_seconds();
+  if (!counted_tokens_ || now - counted_at_seconds_ >= kRateSeconds) {
+    const int64_t tokens = summary.generated_tokens - counted_tokens_.value_or(summary.generated_tokens);
+    state_.tokens_per_second = tokens > 0 ? static_cast<double>(tokens) / (now - counted_at_seconds_) : 0;
+    counted_tokens_ = summary.generated_tokens;
+    counted_at_seconds_ = now;
+  }
+  if (leaving_ && summary.detached) leave();
+}
+
+}  // namespace lockstep::ui
