@@ -46,9 +46,9 @@ void declare_length_options(const OptionGroup& command, GenerationOptions& optio
               [&options](const std::string& text) { options.stop.push_back(text); });
   group.value("--eos-token-id", "IDS", "End tokens, in place of the model's; repeatable",
               [&options](const std::string& ids) {
-                std::ranges::copy(parse_token_ids(ids), std::back_inserter(options.end_tokens));
+                std::ranges::copy(parse_token_ids(ids), std::back_inserter(options.eos_tokens));
               });
-  group.flag("--ignore-eos", "Carry on past end tokens", options.ignore_end_tokens);
+  group.flag("--ignore-eos", "Carry on past end tokens", options.ignore_eos);
 }
 
 }  // namespace lockstep::cli

@@ -79,10 +79,10 @@ Event JobSession::next() {
   }
 }
 
-std::optional<Event> JobSession::poll(std::chrono::milliseconds patience) {
-  heed_interrupt();
+std::optional<Event> JobSession::poll(std::chrono::milliseconds timeout) {
+  check_interrupt();
   check_grace();
-  std::optional<Event> event = events_.pop(patience);
+  std::optional<Event> event = events_.pop(timeout);
   if (event) {
     loaded_ = loaded_ || std::holds_alternative<JobReady>(*event);
     show(*event);
@@ -179,9 +179,9 @@ void JobSession::raise(const RequestFailed& failed) const {
 
 // The first signal stops the job, and the second hurries that.
 void JobSession::stop() {
-  for (int signals_heeded = -1; !ended_;) {
-    if (signals_heeded != interrupt_count()) {
-      signals_heeded = interrupt_count();
+  for (int signals_handled = -1; !ended_;) {
+    if (signals_handled != interrupt_count()) {
+      signals_handled = interrupt_count();
       send(StopJob{});
     }
     const std::optional<Event> event = events_.pop(kInterruptLatency);

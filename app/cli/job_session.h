@@ -34,7 +34,7 @@ struct JobFault : std::exception {
   std::optional<std::string> incident;
 };
 
-/// A job as the terminal runs it: shows its progress and logs, asks about host keys, reports verdicts, heeds Ctrl-C,
+/// A job as the terminal runs it: shows its progress and logs, asks about host keys, reports verdicts, handles Ctrl-C,
 /// and stops it at the end of the scope.
 class JobSession {
  public:
@@ -51,8 +51,8 @@ class JobSession {
   /// grace, and Interrupted after a signal.
   Event next();
 
-  /// The same, if one comes within `patience`.
-  std::optional<Event> poll(std::chrono::milliseconds patience = kInterruptLatency);
+  /// The same, if one comes within `timeout`.
+  std::optional<Event> poll(std::chrono::milliseconds timeout = kInterruptLatency);
 
   /// Ends the job before the end of the scope.
   void stop();

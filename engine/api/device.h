@@ -40,7 +40,7 @@ inline std::string label(const DeviceInfo& device) {
 struct DeviceSpeed {
   double copy_bytes_per_second = 0;  ///< Within the device, read plus written.
   double host_bytes_per_second = 0;  ///< From pinned host memory to the device.
-  double products_seconds = 0;       ///< The vendor's library on the products of the rank's layers, in a full step.
+  double gemm_seconds = 0;           ///< The vendor's library on the GEMMs of the rank's layers, in a full step.
 };
 
 struct DeviceUsage {

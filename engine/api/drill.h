@@ -15,7 +15,8 @@ enum class DrillFault : uint8_t {
   NaN,         ///< Has a NaN in the first element of its own slice.
   Skip,        ///< Leaves the collective out, marks and all, and goes on.
   Slow,        ///< Waits kDrillDelayMs before entering it, in this step and every later one.
-  Miscompute,  ///< Has the first element of its own slice made miscomputed(), in every row, before it is sealed.
+  Miscompute,  ///< Has the first element of its own slice made miscomputed(), in every row, before its checksum is
+               ///< taken.
 };
 
 inline constexpr int kDrillDelayMs = 250;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -28,6 +29,9 @@ struct DownloadProgress {
   int64_t done_bytes = 0;  ///< Over all files that have to be fetched.
   int64_t total_bytes = 0;
 };
+
+/// Returns false to give up, which makes the download throw.
+using DownloadObserver = std::function<bool(const DownloadProgress&)>;
 
 struct FileHash {
   std::string name;  ///< Without its folder.

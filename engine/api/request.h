@@ -38,12 +38,12 @@ struct GenerationOptions {
   std::optional<uint64_t> seed;  ///< Random if not given.
   int sequences = 1;
   std::vector<std::string> stop;
-  std::vector<TokenId> end_tokens;  ///< In place of the model's.
-  bool ignore_end_tokens = false;
+  std::vector<TokenId> eos_tokens;  ///< In place of the model's.
+  bool ignore_eos = false;
   double presence_penalty = 0;   ///< Taken off the logit of each token that the answer holds already.
   double frequency_penalty = 0;  ///< The same, for each time that it does.
   std::vector<TokenBias> logit_bias;
-  std::optional<int> top_logprobs;  ///< Asks for TokenGenerated::scores, with this many of the likeliest tokens.
+  std::optional<int> top_logprobs;  ///< Asks for TokenGenerated::scores, with this many of the most likely tokens.
   Dialect dialect = Dialect::Transformers;
 };
 
@@ -117,7 +117,7 @@ struct ScoredToken {
 
 struct TokenScores {
   ScoredToken chosen;
-  std::vector<ScoredToken> likeliest;  ///< In falling order.
+  std::vector<ScoredToken> top_k;  ///< In falling order.
 };
 
 /// A sequence has a new token. The pieces of text add up to SequenceFinished::text.
@@ -141,7 +141,7 @@ struct SequenceFinished {
   int sequence = 0;
   std::string text;
   std::vector<TokenId> prompt_tokens;  ///< The leader sends them once for a request, and the controller fills them in.
-  std::vector<TokenId> tokens;         ///< With the end token, which `text` lacks.
+  std::vector<TokenId> tokens;         ///< With the EOS token, which `text` lacks.
   std::vector<double> logprobs;        ///< The model's own, before penalties and temperature.
   uint64_t logits_digest = 0;          ///< Of every logit behind `tokens`.
   FinishReason reason = FinishReason::Length;

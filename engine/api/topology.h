@@ -21,7 +21,7 @@ struct Topology {
     return index;
   }
   Range peers() const { return stages[stage()]; }
-  int member() const { return rank - peers().begin; }
+  int tp_rank() const { return rank - peers().begin; }
   bool in_first_stage() const { return stages.front().contains(rank); }
   bool in_last_stage() const { return stages.back().contains(rank); }
 

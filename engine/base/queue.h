@@ -19,10 +19,10 @@ class Queue {
     filled_.notify_one();
   }
 
-  /// The oldest value, or nothing if none arrives within `patience`.
-  std::optional<T> pop(std::chrono::milliseconds patience = {}) {
+  /// The oldest value, or nothing if none arrives within `timeout`.
+  std::optional<T> pop(std::chrono::milliseconds timeout = {}) {
     std::unique_lock lock(mutex_);
-    if (patience.count() > 0) filled_.wait_for(lock, patience, [this] { return !values_.empty(); });
+    if (timeout.count() > 0) filled_.wait_for(lock, timeout, [this] { return !values_.empty(); });
     if (values_.empty()) return std::nullopt;
     std::optional<T> value(std::move(values_.front()));
     values_.pop_front();

@@ -24,8 +24,8 @@ class LocalController final : public Controller {
     keep_bundle_marked(node_program_);
     loop_.start(sink_, {.has_job = [this] { return job_ != nullptr; },
                         .launch = [this](LaunchJob order) { launch(std::move(order)); },
-                        .obey = [this](Command command) { obey(std::move(command)); },
-                        .hear = [this](const FromHost& input) { hear(input); },
+                        .handle_command = [this](Command command) { handle_command(std::move(command)); },
+                        .handle_event = [this](const FromHost& input) { handle_event(input); },
                         .tick = [this](auto elapsed) { job_->tick(std::min(elapsed, kLongestTick)); },
                         .drop_job_if_ended = [this] { drop_job_if_ended(); }});
   }
@@ -37,19 +37,19 @@ class LocalController final : public Controller {
  private:
   struct FromHost {
     size_t host;
-    HostNews news;
+    HostEvent event;
   };
 
   void launch(LaunchJob order) {
     job_ = std::make_unique<RunningJob>(std::move(order), node_program_, memory_, sink_,
-                                        [this](size_t host, HostNews news) { loop_.post({host, std::move(news)}); });
+                                        [this](size_t host, HostEvent event) { loop_.post({host, std::move(event)}); });
   }
 
-  void hear(const FromHost& input) {
-    if (job_) job_->handle(input.host, input.news);
+  void handle_event(const FromHost& input) {
+    if (job_) job_->handle(input.host, input.event);
   }
 
-  void obey(Command command) {
+  void handle_command(Command command) {
     if (!job_) {
       if (const auto* request = std::get_if<ListFolder>(&command)) {
         sink_(FolderListed{.host = request->host, .path = request->path, .failure = to_failure(no_job_running())});
@@ -69,7 +69,7 @@ class LocalController final : public Controller {
     job_->dispatch();
   }
 
-  // Each link's last news has been read by then, so none is left over for the next job.
+  // Each link's last event has been read by then, so none is left over for the next job.
   void drop_job_if_ended() {
     if (std::optional<JobEnded> ended = job_->outcome()) {
       job_.reset();

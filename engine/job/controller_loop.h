@@ -15,17 +15,17 @@ namespace lockstep {
 inline Error no_job_running() { return environment_error("No job is running."); }
 inline Error job_running_already() { return bad_input("A job is running already. Stop it first."); }
 
-/// The thread behind a Controller. It takes commands and its owner's `News` from one queue, so a job's state needs no
-/// lock. It refuses a second job, and requests while there is none.
-template <typename News>
+/// The thread behind a Controller. It takes commands and its owner's `Notification` from one queue, so a job's state
+/// needs no lock. It refuses a second job, and requests while there is none.
+template <typename Notification>
 class ControllerLoop {
  public:
   /// Called on that thread.
   struct Handlers {
     std::function<bool()> has_job;
-    std::function<void(LaunchJob)> launch;  ///< What it throws becomes a JobEnded.
-    std::function<void(Command)> obey;      ///< Any other command that is not refused.
-    std::function<void(News)> hear;
+    std::function<void(LaunchJob)> launch;        ///< What it throws becomes a JobEnded.
+    std::function<void(Command)> handle_command;  ///< Any other command that is not refused.
+    std::function<void(Notification)> handle_event;
     std::function<void(std::chrono::milliseconds elapsed)> tick;  ///< Ten times a second, while there is a job.
     std::function<void()> drop_job_if_ended;                      ///< After each of the above, while there is one.
   };
@@ -44,11 +44,11 @@ class ControllerLoop {
   }
 
   void send(Command command) { inbox_.push(Input(std::in_place_type<Command>, std::move(command))); }
-  void post(News news) { inbox_.push(Input(std::in_place_type<News>, std::move(news))); }
+  void post(Notification event) { inbox_.push(Input(std::in_place_type<Notification>, std::move(event))); }
 
  private:
   struct Quit {};
-  using Input = std::variant<Command, News, Quit>;
+  using Input = std::variant<Command, Notification, Quit>;
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds kTickInterval{100};
 
@@ -71,10 +71,10 @@ class ControllerLoop {
 
   void take(Quit /*unused*/) {
     quitting_ = true;
-    if (handlers_.has_job()) handlers_.obey(StopJob{});
+    if (handlers_.has_job()) handlers_.handle_command(StopJob{});
   }
 
-  void take(News news) { handlers_.hear(std::move(news)); }
+  void take(Notification event) { handlers_.handle_event(std::move(event)); }
 
   void take(Command command) {
     if (auto* order = std::get_if<LaunchJob>(&command)) return launch(std::move(*order));
@@ -85,7 +85,7 @@ class ControllerLoop {
         return;
       }
     }
-    handlers_.obey(std::move(command));
+    handlers_.handle_command(std::move(command));
   }
 
   void launch(LaunchJob order) {

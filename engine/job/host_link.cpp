@@ -13,7 +13,7 @@ constexpr std::chrono::seconds kPauseBetweenAttempts{1};
 
 }  // namespace
 
-HostLink::HostLink(Host host, LinkSettings settings, NewsSink sink)
+HostLink::HostLink(Host host, LinkSettings settings, HostEventSink sink)
     : host_(std::move(host)),
       settings_(std::move(settings)),
       sink_(std::move(sink)),
@@ -154,7 +154,7 @@ void HostLink::open(Line& line, const BundleCommand& command, const std::stop_to
   line.channel = open_channel(host_, settings_.node_program, command, settings, std::move(handlers), stop);
 }
 
-std::optional<std::string> HostLink::ask(HostNews question, const std::stop_token& stop) {
+std::optional<std::string> HostLink::ask(HostEvent question, const std::stop_token& stop) {
   Lock lock(mutex_);
   if (refused_) return std::nullopt;
   answered_ = false;

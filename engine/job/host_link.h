@@ -21,7 +21,7 @@ struct LinkOpened {
   std::string address;
 };
 
-/// A link's last news.
+/// A link's last event.
 struct LinkEnded {
   Failure cause;  ///< Of no interest after HostLink::close().
 };
@@ -29,11 +29,11 @@ struct LinkEnded {
 /// Files could not be sent to the host.
 struct SendingFailed {
   Failure cause;
-  std::optional<Cargo> unoffered;  ///< If it failed before the host had heard of them.
+  std::optional<Artifact> unoffered;  ///< If it failed before the host had heard of them.
 };
 
-using HostNews = std::variant<HostKeyQuestion, SecretQuestion, LinkOpened, FromAgent, HostProgress, HostCheck, LogLine,
-                              SendingFailed, LinkEnded>;
+using HostEvent = std::variant<HostKeyQuestion, SecretQuestion, LinkOpened, FromAgent, HostProgress, HostCheck, LogLine,
+                               SendingFailed, LinkEnded>;
 
 /// What the links of a controller share.
 struct LinkSettings {
@@ -47,9 +47,9 @@ struct LinkSettings {
 class HostLink {
  public:
   /// Called from other threads, and never after the destructor has returned.
-  using NewsSink = std::function<void(HostNews)>;
+  using HostEventSink = std::function<void(HostEvent)>;
 
-  HostLink(Host host, LinkSettings settings, NewsSink sink);
+  HostLink(Host host, LinkSettings settings, HostEventSink sink);
 
   /// These do nothing unless the link is open.
   void send(const ToAgent& message);
@@ -90,7 +90,7 @@ class HostLink {
   void hold(std::list<Line>& lines, const std::stop_token& stop);
   void reconnect(std::list<Line>& lines, Lock& lock, const std::stop_token& stop);
   void open(Line& line, const BundleCommand& command, const std::stop_token& stop);
-  std::optional<std::string> ask(HostNews question, const std::stop_token& stop);
+  std::optional<std::string> ask(HostEvent question, const std::stop_token& stop);
   void receive(Line& line, std::string_view bytes);
   void accept(const Line& line, FromAgent message);
   void end(Line& line, const std::string& reason, bool lost);
@@ -99,7 +99,7 @@ class HostLink {
 
   Host host_;
   LinkSettings settings_;
-  NewsSink sink_;
+  HostEventSink sink_;
   std::shared_ptr<const Bundle> bundle_;  ///< Held through an outage, so that each attempt need not read it again.
 
   std::mutex mutex_;

@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::chrono::seconds kReportPatience{10};
+constexpr std::chrono::seconds kReportTimeout{10};
 
 /// So that a rank near the limit does not make its warning flicker.
 constexpr std::chrono::seconds kWarningLinger{5};
@@ -59,7 +59,7 @@ void JobWatch::observe_probe(std::vector<std::string> broken_links) {
 }
 
 void JobWatch::explain(RequestFailed failure) {
-  unexplained_.push_back({std::move(failure), Clock::now() + kReportPatience});
+  unexplained_.push_back({std::move(failure), Clock::now() + kReportTimeout});
 }
 
 void JobWatch::review() {

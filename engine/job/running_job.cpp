@@ -17,19 +17,19 @@ constexpr auto kPauseBetweenProbes = 1s;
 }  // namespace
 
 RunningJob::RunningJob(LaunchJob order, const std::filesystem::path& node_program, std::shared_ptr<LoginMemory> memory,
-                       EventSink sink, const NewsSink& news)
+                       EventSink sink, const HostEventSink& host_events)
     : sink_(std::move(sink)), launch_(std::move(order)), requests_(sink_), nodes_(launch_.hosts().size()) {
   const LinkSettings settings{node_program, launch_.order().options.ssh_config, std::move(memory)};
   std::vector<FileSender::Receiver> receivers;
   for (size_t host = 0; host < nodes_.size(); ++host) {
-    const auto tell = [news, host](HostNews item) { news(host, std::move(item)); };
+    const auto tell = [host_events, host](HostEvent item) { host_events(host, std::move(item)); };
     nodes_[host].link = std::make_unique<HostLink>(launch_.hosts()[host], settings, tell);
     receivers.push_back({name_of(host), nodes_[host].link.get(), tell});
   }
   preparation_ = std::make_unique<Preparation>(launch_, std::move(receivers), node_program, sink_);
 }
 
-void RunningJob::handle(size_t host, const HostNews& news) {
+void RunningJob::handle(size_t host, const HostEvent& event) {
   const auto sending_failed = [&](const SendingFailed& failed) {
     if (phase_ == Phase::Preparing) preparation_->not_sent(host, failed);
   };
@@ -41,7 +41,7 @@ void RunningJob::handle(size_t host, const HostNews& news) {
                           [&](const HostProgress& progress) { sink_(progress); },
                           [&](const LogLine& line) { sink_(line); }, [&](const HostCheck& check) { sink_(check); },
                           [&](const LinkEnded& ended) { link_ended(host, ended); }},
-               news);
+               event);
     proceed();
   } catch (const std::exception& error) {
     fail(error);

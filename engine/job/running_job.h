@@ -20,13 +20,13 @@ namespace lockstep {
 class RunningJob {
  public:
   /// Called from the links' threads, with what the job's own thread must then pass to handle().
-  using NewsSink = std::function<void(size_t host, HostNews)>;
+  using HostEventSink = std::function<void(size_t host, HostEvent)>;
 
   /// Starts connecting. Bad options or a bad hostfile are thrown.
   RunningJob(LaunchJob order, const std::filesystem::path& node_program, std::shared_ptr<LoginMemory> memory,
-             EventSink sink, const NewsSink& news);
+             EventSink sink, const HostEventSink& host_events);
 
-  void handle(size_t host, const HostNews& news);
+  void handle(size_t host, const HostEvent& event);
   void answer(const AnswerHostKey& answer);
   void answer(const AnswerSecret& answer);
   void list_folder(const ListFolder& request);

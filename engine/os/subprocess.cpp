@@ -18,8 +18,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kExitPatience = 2s;
-constexpr auto kHelperPatience = 60s;
+constexpr auto kExitTimeout = 2s;
+constexpr auto kHelperTimeout = 60s;
 
 std::vector<std::string> environment_with(const std::map<std::string, std::optional<std::string>>& changes) {
   std::vector<std::string> variables;
@@ -138,7 +138,7 @@ bool Subprocess::wait(int interrupt, const Deadline& deadline) {
 
 // A program closes its output an instant before it can be reaped.
 void Subprocess::reap() {
-  const Deadline deadline = deadline_in(kExitPatience);
+  const Deadline deadline = deadline_in(kExitTimeout);
   int status = 0;
   while (::waitpid(id_, &status, WNOHANG) == 0) {
     if (has_passed(deadline)) {
@@ -163,9 +163,8 @@ const CommandOutput& Subprocess::finish(const Deadline& deadline, const Cancella
 
 CommandOutput run_program(const std::vector<std::string>& arguments, const Cancellation& cancel) {
   Subprocess program(arguments);
-  const CommandOutput& output = program.finish(deadline_in(kHelperPatience), cancel);
-  if (!output.ending)
-    throw environment_error("{} did not end within {} s.", arguments.front(), kHelperPatience.count());
+  const CommandOutput& output = program.finish(deadline_in(kHelperTimeout), cancel);
+  if (!output.ending) throw environment_error("{} did not end within {} s.", arguments.front(), kHelperTimeout.count());
   return output;
 }
 

@@ -21,19 +21,19 @@ bool poll_until(std::span<pollfd> descriptors, const Deadline& deadline) {
   }
 }
 
-Doorbell::Doorbell() : event_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+WakeFd::WakeFd() : event_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!event_) throw system_error("Cannot create an event descriptor");
 }
 
-void Doorbell::ring() const { ::eventfd_write(event_.get(), 1); }
+void WakeFd::ring() const { ::eventfd_write(event_.get(), 1); }
 
-void Doorbell::silence() const {
+void WakeFd::silence() const {
   eventfd_t rings = 0;
   ::eventfd_read(event_.get(), &rings);
 }
 
 Cancellation::Cancellation(std::stop_token token)
-    : token_(std::move(token)), on_stop_(token_, [this] { bell_.ring(); }) {}
+    : token_(std::move(token)), on_stop_(token_, [this] { wake_fd_.ring(); }) {}
 
 void Cancellation::check() const {
   if (token_.stop_requested()) throw environment_error("The connection was cancelled.");

@@ -24,9 +24,9 @@ inline bool has_passed(const Deadline& deadline) { return deadline && std::chron
 bool poll_until(std::span<pollfd> descriptors, const Deadline& deadline);
 
 /// A descriptor that any thread can make readable, to end another's wait.
-class Doorbell {
+class WakeFd {
  public:
-  Doorbell();
+  WakeFd();
 
   int descriptor() const { return event_.get(); }
   void ring() const;
@@ -42,14 +42,14 @@ class Cancellation {
   explicit Cancellation(std::stop_token token = {});
 
   const std::stop_token& token() const { return token_; }
-  int descriptor() const { return bell_.descriptor(); }
+  int descriptor() const { return wake_fd_.descriptor(); }
 
   /// Throws once a stop is requested.
   void check() const;
 
  private:
   std::stop_token token_;
-  Doorbell bell_;
+  WakeFd wake_fd_;
   std::stop_callback<std::function<void()>> on_stop_;
 };
 

@@ -109,7 +109,7 @@ GenerationOptions read_common_options(Parameters& parameters, Dialect dialect) {
                             .top_p = parameters.number("top_p", 0, 1),
                             .seed = parameters.seed("seed"),
                             .stop = parameters.texts("stop"),
-                            .ignore_end_tokens = parameters.flag("ignore_eos").value_or(false),
+                            .ignore_eos = parameters.flag("ignore_eos").value_or(false),
                             .dialect = dialect};
   if (options.top_k == -1) options.top_k = 0;  // Some clients spell "off" so.
   std::erase(options.stop, "");                // And some spell "none" so.

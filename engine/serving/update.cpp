@@ -6,14 +6,14 @@ namespace lockstep {
 
 Scores SpellingTable::compact(const TokenScores& scores) {
   Scores compacted;
-  compacted.reserve(1 + scores.likeliest.size());
+  compacted.reserve(1 + scores.top_k.size());
   const auto add = [&](const ScoredToken& token) {
     const auto [entry, is_new] = spellings_.try_emplace(token.token);
     if (is_new) entry->second = {token.token, token.bytes};
     compacted.push_back({&entry->second, token.logprob});
   };
   add(scores.chosen);
-  for (const ScoredToken& token : scores.likeliest) add(token);
+  for (const ScoredToken& token : scores.top_k) add(token);
   return compacted;
 }
 

@@ -21,7 +21,7 @@ struct Score {
   double logprob = 0;
 };
 
-/// Of one position: the chosen token, and then the likeliest in falling order.
+/// Of one position: the chosen token, and then the most likely in falling order.
 using Scores = std::vector<Score>;
 
 /// Keeps each token's spelling once for all the Scores that it makes. Other threads may read those while it grows.

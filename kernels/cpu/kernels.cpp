@@ -36,14 +36,14 @@ HWY_BEFORE_NAMESPACE();
 #include "kernels/cpu/attention/attention-inl.h"
 #include "kernels/cpu/gemm/gemm-inl.h"
 #include "kernels/cpu/rows-inl.h"
-// It builds on the products.
+// It builds on the GEMMs.
 #include "kernels/cpu/gemm/panels-inl.h"
 HWY_AFTER_NAMESPACE();
 
 namespace lockstep::cpu::HWY_NAMESPACE {
 const Kernels* table() {
-  static constexpr Kernels kTable{widen,    narrow,        add,    normalize, project_tile,
-                                  deal_row, project_panel, attend, inspect,   reduce_logits};
+  static constexpr Kernels kTable{widen,    narrow,     add,    normalize, gemm_tile,
+                                  deal_row, gemm_panel, attend, inspect,   reduce_logits};
   return &kTable;
 }
 }  // namespace lockstep::cpu::HWY_NAMESPACE

@@ -13,17 +13,17 @@ namespace lockstep::cpu {
 /// Every sum has this many partial sums: term i goes to partial sum i % kPartials.
 inline constexpr int kPartials = 16;
 
-/// The most rows in one call of Kernels::project_tile.
-inline constexpr int kStreamedRows = 36;
+/// The most rows in one call of Kernels::gemm_tile.
+inline constexpr int kSkinnyRows = 36;
 
-/// The outputs in one call of Kernels::project_panel, and the rows that it computes together.
+/// The outputs in one call of Kernels::gemm_panel, and the rows that it computes together.
 inline constexpr int kPanelOutputs = 4 * kTile;
 inline constexpr int kBlockRows = 6;
 
 /// The most queries in one call of Kernels::attend.
 inline constexpr int kQueriesAtOnce = 6;
 
-/// The rows of a product's input as float32, dealt to the partial sums: [partial sum][row][term].
+/// The rows of a GEMM's input as float32, dealt to the partial sums: [partial sum][row][term].
 struct DealtRows {
   float* data = nullptr;
   int64_t partial_stride = 0;
@@ -34,7 +34,7 @@ struct DealtRows {
   DealtRows from_row(int row) const { return {at(0, row), partial_stride, terms}; }
 };
 
-/// One thread's room for Kernels::project_panel.
+/// One thread's room for Kernels::gemm_panel.
 struct PanelScratch {
   /// The levels of the reduction tree, and one for a weight's sums to wait for the gate's.
   static constexpr int kSumLevels = 5;
@@ -64,7 +64,7 @@ struct CachedHead {
 };
 
 struct Query {
-  const float* elements = nullptr;  ///< Turned and rounded.
+  const float* elements = nullptr;  ///< Rotated and rounded.
   Range visible;                    ///< The positions that it sees.
   std::byte* out = nullptr;         ///< In the cache's type.
 };
@@ -80,14 +80,14 @@ struct Kernels {
   void (*normalize)(const float* row, int columns, const Norm& norm, void* out, DType type);
 
   /// Computes the kTile columns of `out` from `first_output`. `in` is float32, and padded.
-  void (*project_tile)(MatrixView out, MatrixView in, const Linear& linear, int first_output);
+  void (*gemm_tile)(MatrixView out, MatrixView in, const Linear& linear, int first_output);
 
   /// Writes the first row of `target`.
   void (*deal_row)(const void* source, DType type, int count, const DealtRows& target);
 
   /// Computes the kPanelOutputs columns of `out` from `first_output`. `in` has room for whole blocks of rows.
-  void (*project_panel)(MatrixView out, const DealtRows& in, const Linear& linear, int first_output,
-                        const PanelScratch& scratch);
+  void (*gemm_panel)(MatrixView out, const DealtRows& in, const Linear& linear, int first_output,
+                     const PanelScratch& scratch);
 
   /// `queries` rise in position. `scores` has room for all up to the last, rounded up to a page, for each of them.
   void (*attend)(std::span<const Query> queries, const CachedHead& head, float scale, float* scores);

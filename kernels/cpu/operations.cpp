@@ -50,18 +50,18 @@ void CpuOperations::copy(MatrixView out, MatrixView in) {
 void CpuOperations::select_last_rows(MatrixView out, MatrixView in) {
   int row = 0;
   int end = 0;
-  for (const Segment& segment : batch_->segments) {
-    end += static_cast<int>(segment.tokens.size());
+  for (const SequenceChunk& chunk : batch_->chunks) {
+    end += static_cast<int>(chunk.tokens.size());
     convert(in.row(end - 1), in.type, out.row(row++), out.type, in.columns);
   }
 }
 
-void CpuOperations::project(MatrixView out, MatrixView in, const Linear& linear) {
+void CpuOperations::linear(MatrixView out, MatrixView in, const Linear& linear) {
   const int rows = live_rows(*batch_, in.rows);
-  products_.run(out.first_rows(rows), in.first_rows(rows), linear);
+  gemm_.run(out.first_rows(rows), in.first_rows(rows), linear);
 }
 
-void CpuOperations::attend(MatrixView out, MatrixView qkv, const Attention& attention) {
+void CpuOperations::attention(MatrixView out, MatrixView qkv, const Attention& attention) {
   attention_.run(*batch_, out, qkv, attention);
 }
 
@@ -79,8 +79,8 @@ void CpuOperations::await_fetch(int slot) {
   std::copy_n(static_cast<const std::byte*>(fetch->source), fetch->bytes, static_cast<std::byte*>(fetch->target));
 }
 
-void CpuOperations::summarize(MatrixView logits) {
-  const auto rows = static_cast<int>(batch_->segments.size());
+void CpuOperations::reduce_logits(MatrixView logits) {
+  const auto rows = static_cast<int>(batch_->chunks.size());
   const int parts_per_row = ceil_div(logits.columns, kLogitPartColumns);
   std::vector<LogitPart> parts(static_cast<size_t>(rows) * parts_per_row);
   pool_.for_each(rows * parts_per_row, kInspectionCost * rows * logits.columns, [&](int index, int /*thread*/) {

@@ -16,7 +16,7 @@ namespace lockstep::cpu {
 class CpuOperations final : public Operations {
  public:
   CpuOperations(const Kernels& kernels, ThreadPool& pool)
-      : kernels_(kernels), pool_(pool), products_(kernels, pool), attention_(kernels, pool) {}
+      : kernels_(kernels), pool_(pool), gemm_(kernels, pool), attention_(kernels, pool) {}
 
   /// `batch` must outlive the step.
   void begin_step(const Batch& batch);
@@ -27,9 +27,9 @@ class CpuOperations final : public Operations {
   void normalize(MatrixView out, MatrixView hidden, const Norm& norm) override;
   void copy(MatrixView out, MatrixView in) override;
   void select_last_rows(MatrixView out, MatrixView in) override;
-  void project(MatrixView out, MatrixView in, const Linear& linear) override;
-  void attend(MatrixView out, MatrixView qkv, const Attention& attention) override;
-  void summarize(MatrixView logits) override;
+  void linear(MatrixView out, MatrixView in, const Linear& linear) override;
+  void attention(MatrixView out, MatrixView qkv, const Attention& attention) override;
+  void reduce_logits(MatrixView logits) override;
   void fetch(int slot, void* target, const void* source, int64_t bytes) override;
   void await_fetch(int slot) override;
 
@@ -45,7 +45,7 @@ class CpuOperations final : public Operations {
 
   const Kernels& kernels_;
   ThreadPool& pool_;
-  Products products_;
+  GemmDispatcher gemm_;
   PagedAttention attention_;
   const Batch* batch_ = nullptr;
   std::vector<LogitSummary> summaries_;

@@ -10,16 +10,16 @@ namespace lockstep::cpu {
 
 /// How many of a matrix's `rows` are not the spare rows of a bucket. The CPU computes no others.
 inline int live_rows(const Batch& batch, int rows) {
-  return batch.bucket > 0 ? static_cast<int>(batch.segments.size()) : rows;
+  return batch.bucket > 0 ? static_cast<int>(batch.chunks.size()) : rows;
 }
 
 /// Calls `visit(row, token, position)` for each live row.
 template <typename Visit>
 void for_each_token(const Batch& batch, const Visit& visit) {
   int row = 0;
-  for (const Segment& segment : batch.segments) {
-    int position = segment.first_position;
-    for (const TokenId token : segment.tokens) visit(row++, token, position++);
+  for (const SequenceChunk& chunk : batch.chunks) {
+    int position = chunk.first_position;
+    for (const TokenId token : chunk.tokens) visit(row++, token, position++);
   }
 }
 

@@ -18,10 +18,10 @@ set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA_STANDARD 20)
 
-# Warp-group products exist on compute capability 9.0 alone.
-add_library(lockstep_cuda_hopper OBJECT attention/attention_prefill_sm90.cu gemm/gemm_sm90_kernel.cu)
-set_target_properties(lockstep_cuda_hopper PROPERTIES CUDA_ARCHITECTURES OFF CUDA_VISIBILITY_PRESET hidden)
-target_compile_options(lockstep_cuda_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)
+# WGMMA exists on compute capability 9.0 alone.
+add_library(lockstep_cuda_sm90 OBJECT attention/attention_prefill_sm90.cu gemm/gemm_sm90_kernel.cu)
+set_target_properties(lockstep_cuda_sm90 PROPERTIES CUDA_ARCHITECTURES OFF CUDA_VISIBILITY_PRESET hidden)
+target_compile_options(lockstep_cuda_sm90 PRIVATE -gencode=arch=compute_90a,code=sm_90a)
 
 add_library(lockstep-cuda MODULE
   backend.cpp operations.cpp rows.cu version.cpp
@@ -35,9 +35,9 @@ add_library(lockstep-cuda MODULE
 lockstep_compile_together(lockstep-cuda)
 add_dependencies(cuda_backends lockstep-cuda)
 set_target_properties(lockstep-cuda PROPERTIES OUTPUT_NAME lockstep-cuda${CUDAToolkit_VERSION_MAJOR})
-target_link_libraries(lockstep-cuda PRIVATE lockstep_cuda_hopper lockstep::backend lockstep::os CUDA::cudart_static)
+target_link_libraries(lockstep-cuda PRIVATE lockstep_cuda_sm90 lockstep::backend lockstep::os CUDA::cudart_static)
 target_include_directories(lockstep-cuda SYSTEM PRIVATE "${NCCL_INCLUDE_DIR}")
-foreach(target lockstep_cuda_hopper lockstep-cuda)
+foreach(target lockstep_cuda_sm90 lockstep-cuda)
   # Without contraction, results are rounded only where the source says.
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;$<$<BOOL:${LOCKSTEP_WERROR}>:--Werror=all-warnings>>")

@@ -25,9 +25,9 @@ class CudaBackend final : public Backend {
         step_(setup.limits),
         communicator_(setup, recorder, stream_, step_.view()),
         scratch_(take_scratch(footprint::shared_scratch_bytes(setup.limits))),
-        products_(setup.limits, stream_, scratch_),
+        gemm_(setup.limits, stream_, scratch_),
         sampler_(stream_, scratch_),
-        operations_(setup.limits, stream_, step_, communicator_.books(), products_) {}
+        operations_(setup.limits, stream_, step_, communicator_.recorder_view(), gemm_) {}
 
   // Freeing memory waits for the device, which a transfer to a lost peer would keep busy for ever.
   ~CudaBackend() override {
@@ -56,7 +56,7 @@ class CudaBackend final : public Backend {
     cuda::fill_random(stream_, out, key, first_row, centre, spread);
   }
 
-  void prepare(const Linear& linear, int max_rows) override { products_.prepare(linear, max_rows); }
+  void prepare(const Linear& linear, int max_rows) override { gemm_.prepare(linear, max_rows); }
 
   void join(Rendezvous& rendezvous) override { communicator_.join(rendezvous); }
 
@@ -85,7 +85,7 @@ class CudaBackend final : public Backend {
   }
 
   DeviceSpeed measure_speed() override {
-    return {measure_copy_speed(stream_), measure_host_speed(stream_), products_.measure_library()};
+    return {measure_copy_speed(stream_), measure_host_speed(stream_), gemm_.measure_library()};
   }
 
  private:
@@ -128,7 +128,7 @@ class CudaBackend final : public Backend {
   std::vector<HostMemory<>> pinned_;
   Uploader uploader_{stream_.device()};
   std::span<std::byte> scratch_;
-  Products products_;
+  GemmDispatcher gemm_;
   Sampler sampler_;
   CudaOperations operations_;
   std::map<std::tuple<int, bool, bool>, Graph> graphs_;  ///< By bucket, and whether the step is chained and drilled.

@@ -12,8 +12,8 @@ namespace lockstep::cuda {
 /// Chooses the kernel for each operation. Whichever it chooses gives the same bits.
 class CudaOperations final : public Operations {
  public:
-  CudaOperations(const WorkLimits& limits, Stream& stream, const StepState& step, const Books& books,
-                 Products& products);
+  CudaOperations(const WorkLimits& limits, Stream& stream, const StepState& step, const RecorderView& recorder_view,
+                 GemmDispatcher& products);
 
   std::vector<LogitSummary> logit_summaries() const;
 
@@ -22,9 +22,9 @@ class CudaOperations final : public Operations {
   void normalize(MatrixView out, MatrixView hidden, const Norm& norm) override;
   void copy(MatrixView out, MatrixView in) override;
   void select_last_rows(MatrixView out, MatrixView in) override;
-  void project(MatrixView out, MatrixView in, const Linear& linear) override;
-  void attend(MatrixView out, MatrixView qkv, const Attention& attention) override;
-  void summarize(MatrixView logits) override;
+  void linear(MatrixView out, MatrixView in, const Linear& linear) override;
+  void attention(MatrixView out, MatrixView qkv, const Attention& attention) override;
+  void reduce_logits(MatrixView logits) override;
   void fetch(int slot, void* target, const void* source, int64_t bytes) override {
     fetcher_.fetch(slot, target, source, bytes);
   }
@@ -33,12 +33,12 @@ class CudaOperations final : public Operations {
  private:
   Stream& stream_;
   const StepState& step_;
-  Books books_;
-  Products& products_;
+  RecorderView recorder_view_;
+  GemmDispatcher& gemm_;
   Fetcher fetcher_{stream_};
-  int max_spans_;
-  DeviceMemory<> span_results_;
-  DeviceMemory<int> span_arrivals_;
+  int max_kv_splits_;
+  DeviceMemory<> kv_split_results_;
+  DeviceMemory<int> kv_split_arrivals_;
   int parts_per_row_;
   HostMemory<LogitPart> logit_parts_;
 };

@@ -19,7 +19,7 @@ struct Fill {
 
 template <typename Value>
 __global__ void __launch_bounds__(kThreads) fill_kernel(const __grid_constant__ Fill<Value> args) {
-  take_turn();
+  pdl_wait();
   const int row = blockIdx.x;
 #pragma unroll
   for (int offset = 0; offset < kColumnsPerBlock; offset += kThreads) {
@@ -60,7 +60,7 @@ struct LastRow {
   MatrixView in;
 
   __device__ float operator()(int row, int column) const {
-    return row < step.header->segments ? load(in, step.last_rows[row], column) : 0;
+    return row < step.header->chunks ? load(in, step.last_rows[row], column) : 0;
   }
 };
 
@@ -81,18 +81,18 @@ struct Random {
   }
 };
 
-struct WidenArguments {
+struct DequantiseArguments {
   MatrixView out;
   MatrixView weights;
 };
 
 template <DType kType>
-__global__ void __launch_bounds__(kThreads) widen_kernel(const __grid_constant__ WidenArguments args) {
+__global__ void __launch_bounds__(kThreads) dequantise_kernel(const __grid_constant__ DequantiseArguments args) {
   wait_for_earlier_kernels();
 #pragma unroll 2
   for (int unit = threadIdx.x; unit < args.out.stride / 8; unit += kThreads) {
     const uint4 tile = reinterpret_cast<const uint4*>(row_of<int8_t>(args.weights, blockIdx.x))[unit / 2];
-    const auto pair = [&](uint32_t word) { return widen_int8_pair<kType>(word, unit % 2); };
+    const auto pair = [&](uint32_t word) { return dequantise_int8_pair<kType>(word, unit % 2); };
     row_of<uint4, uint16_t>(args.out, blockIdx.x)[unit] = {pair(tile.x), pair(tile.y), pair(tile.z), pair(tile.w)};
   }
 }
@@ -105,8 +105,8 @@ struct SummaryArguments {
 
 __global__ void __launch_bounds__(kThreads) summary_kernel(const __grid_constant__ SummaryArguments args) {
   constexpr int kPerThread = kLogitPartColumns / kThreads;
-  take_turn();
-  if (blockIdx.y >= args.step.header->segments) return;
+  pdl_wait();
+  if (blockIdx.y >= args.step.header->chunks) return;
 
   const int first = blockIdx.x * kLogitPartColumns + threadIdx.x;
   float values[kPerThread];
@@ -172,13 +172,13 @@ void fill_random(Stream& stream, MatrixView out, uint64_t key, int first_row, fl
   stream.synchronize();  // later kernels read weights without waiting
 }
 
-void widen_weights(Stream& stream, MatrixView out, MatrixView weights) {
-  stream.launch(out.type == DType::BFloat16 ? widen_kernel<DType::BFloat16> : widen_kernel<DType::Float16>,
+void dequantise(Stream& stream, MatrixView out, MatrixView weights) {
+  stream.launch(out.type == DType::BFloat16 ? dequantise_kernel<DType::BFloat16> : dequantise_kernel<DType::Float16>,
                 {dim3(round_up(out.rows, kTile)), kThreads}, {out, weights});
   stream.for_other_work();  // the next kernel would read its weights without waiting
 }
 
-void summarize_logits(Stream& stream, const StepView& step, MatrixView logits, LogitPart* parts) {
+void reduce_logits(Stream& stream, const StepView& step, MatrixView logits, LogitPart* parts) {
   stream.launch(summary_kernel, {dim3(ceil_div(logits.columns, kLogitPartColumns), logits.rows), kThreads},
                 {step, logits, parts});
 }

@@ -26,10 +26,10 @@ struct RandomMatrix {
 };
 
 /// Copies 8-bit weights, with their padding, to a 16-bit matrix.
-void widen_weights(Stream& stream, MatrixView out, MatrixView weights);
+void dequantise(Stream& stream, MatrixView out, MatrixView weights);
 
-/// `parts` is [segment][part].
-void summarize_logits(Stream& stream, const StepView& step, MatrixView logits, LogitPart* parts);
+/// `parts` is [chunk][part].
+void reduce_logits(Stream& stream, const StepView& step, MatrixView logits, LogitPart* parts);
 
 /// A digest of a float32 matrix that depends on each element's row and column. Waits for the stream.
 uint64_t digest_of(Stream& stream, MatrixView matrix);

@@ -32,12 +32,12 @@ void survey_hosts(ScriptedConsole& console, int hosts) {
   for (int host = 0; host < hosts; ++host) text += fmt::format("gpu-{} slots=8\n", host);
   console.press(QKeySequence("Ctrl+1"));
   console.session().hostfile.open(console.home().write("hosts", text).c_str());
-  const Recording& survey = console.errand(LaunchGoal::Survey);
+  const Recording& survey = console.query(LaunchGoal::Survey);
   for (int host = 0; host < hosts; ++host) {
     survey.post(HostProgress{.host = fmt::format("gpu-{}", host)});
     survey.post(HostSurveyed{fmt::format("gpu-{}", host), {.devices = std::vector<DeviceInfo>(8)}});
   }
-  eventually([&] { return !console.session().cluster.errand().busy(); });
+  eventually([&] { return !console.session().cluster.query().busy(); });
 }
 
 void open_conversation(ScriptedConsole& console, int turns) {

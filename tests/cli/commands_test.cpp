@@ -237,9 +237,10 @@ TEST(BenchFigures, TheFloorAddsStagesAndRanksThatShareADevice) {
   EXPECT_EQ(cli::decode_step_bytes(plan, 5), 90 + 40);
   const cli::BenchFigures offloaded{
       .copy_bytes_per_second = 1000, .step_bytes = 100, .streamed_bytes = 50, .host_bytes_per_second = 100};
-  EXPECT_EQ(offloaded.floor_tokens_per_second(), 2);
-  EXPECT_EQ((cli::BenchFigures{.batch = 2, .copy_bytes_per_second = 1000, .step_bytes = 100}.floor_tokens_per_second()),
-            20);
+  EXPECT_EQ(offloaded.roofline_tokens_per_second(), 2);
+  EXPECT_EQ(
+      (cli::BenchFigures{.batch = 2, .copy_bytes_per_second = 1000, .step_bytes = 100}.roofline_tokens_per_second()),
+      20);
 }
 
 TEST(BenchFigures, CollectivesCountFromEnteringToLeaving) {

@@ -28,7 +28,7 @@ using testing::IsEmpty;
 using testing::SizeIs;
 using testing::StartsWith;
 
-constexpr auto kPatience = 120s;
+constexpr auto kTimeout = 120s;
 constexpr ErrorKind kEnvironment = ErrorKind::Environment;
 constexpr const char* kNode = STAND_IN_NODE;
 
@@ -70,7 +70,7 @@ class Listener {
   }
   std::string await(const std::string& text, const std::function<bool()>& condition) {
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, kPatience, [&] { return condition() || !closed_.empty(); });
+    changed_.wait_for(lock, kTimeout, [&] { return condition() || !closed_.empty(); });
     return text;
   }
 
@@ -295,7 +295,7 @@ TEST_F(Ssh, ReachesHostsInNamespaces) {
   cluster->prepend_config("Host node-a\n ConnectTimeout 1");
   cluster->network()->cut(NamespaceNetwork::kController, 0);
   EXPECT_THAT(visiting(), FailsWith(kEnvironment, "no answer within 1 s"));
-  cluster->network()->mend();
+  cluster->network()->restore();
   cluster->prepend_config("Host node-a\n ConnectTimeout 120");
   cluster->network()->block_new_connections(NamespaceNetwork::kController, 0);
   expect_login();
@@ -523,7 +523,7 @@ TEST_F(Ssh, CancelEndsAHandshakeThatHangs) {
   const LoopbackPort silent(true);
   const std::jthread canceller([&] {
     std::array<pollfd, 1> caller{{{silent.socket.get(), POLLIN}}};
-    poll_until(caller, deadline_in(kPatience));
+    poll_until(caller, deadline_in(kTimeout));
     cancel.request_stop();
   });
   EXPECT_THAT(visiting({.name = "node-a", .port = silent.port}), FailsWith(kEnvironment, "cancelled"));

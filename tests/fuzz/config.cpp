@@ -15,9 +15,9 @@ namespace {
 
 int64_t rows_of_mlp(const ModelConfig& config, int ranks) {
   int64_t rows = 0;
-  for (int member = 0; member < ranks; ++member) {
-    const Share share{.layers = {0, 1}, .member = member, .members = split_evenly(config, ranks)};
-    for (const LocalTensor& tensor : tensor_table(config, DType::BFloat16, share)) {
+  for (int tp_rank = 0; tp_rank < ranks; ++tp_rank) {
+    const Shard shard{.layers = {0, 1}, .tp_rank = tp_rank, .ranges = split_evenly(config, ranks)};
+    for (const LocalTensor& tensor : tensor_table(config, DType::BFloat16, shard)) {
       require(tensor.bytes() >= 0, "a tensor's size does not overflow");
       if (tensor.key == TensorKey{Module::Up}) rows += tensor.outputs;
     }
@@ -46,9 +46,9 @@ void plan(const ModelConfig& config, std::string_view input) {
 const Target kConfigTarget("config", [](std::string_view input) {
   const ModelConfig config = parse_model_config(input);
   require(std::isfinite(config.norm_epsilon), "the norms' epsilon is finite");
-  if (config.rotary) {
+  if (config.rope) {
     const auto is_finite = [](float value) { return std::isfinite(value); };
-    require(std::ranges::all_of(rotary_table(*config.rotary, 2, config.rotary->size), is_finite), "angles are finite");
+    require(std::ranges::all_of(rope_table(*config.rope, 2, config.rope->size), is_finite), "angles are finite");
   }
   require(rows_of_mlp(config, 3) == config.mlp_size, "the ranks hold each row once");
   if (config.layers <= 6) plan(config, input);  // More take longer, for the same arithmetic.

@@ -56,7 +56,7 @@ void judge(const HostInspected& host) {
 }
 
 /// The parts of a launch that listen to agents.
-void hear(const std::vector<FromAgent>& messages) {
+void handle_event(const std::vector<FromAgent>& messages) {
   const auto drop = [](size_t /*host*/, const ToAgent& /*message*/) {};
   const JobPlan plan{.stages = {{{0, 2}}}, .ranks = {{0, "a"}, {1, "b"}}};
   GatherTrial trial({{{{0, plan}}}, {{{1, plan}}}}, true, drop);
@@ -88,7 +88,7 @@ const Target kFramesTarget("frames", [](std::string_view input) {
     read_as<FromController>(frame);
     if (std::optional<FromAgent> message = read_as<FromAgent>(frame)) from_agent.push_back(std::move(*message));
   }
-  hear(from_agent);
+  handle_event(from_agent);
 });
 
 }  // namespace

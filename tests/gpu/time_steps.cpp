@@ -18,7 +18,7 @@ namespace {
 
 constexpr int kPosition = 256;
 
-/// The rank with the most weights to read, on GPUs of 24 GB. It seals and unpacks, but exchanges nothing.
+/// The rank with the most weights to read, on GPUs of 24 GB. It trailers and unpacks, but exchanges nothing.
 class LoneRank {
  public:
   LoneRank(const char* config_json, const std::vector<int>& gpus_of_hosts) {
@@ -35,16 +35,16 @@ class LoneRank {
     decode_bytes_ = rank.decode_bytes;
     stages_ = static_cast<int>(plan.stages.size());
     const ModelConfig config = parse_model_config(config_json);
-    const Share share = share_of(config, plan, rank.rank);
+    const Shard shard = shard_of(config, plan, rank.rank);
     backend_ = test::make_test_backend({.topology = plan.topology(rank.rank),
-                                        .limits = work_limits(config, share, capacity_of(plan)),
+                                        .limits = work_limits(config, shard, capacity_of(plan)),
                                         .skips_transfers = true},
                                        recorder_);
-    const Weights weights(config, plan.type, share, nullptr, *backend_, [](int64_t) {});
-    decoder_ = std::make_unique<Decoder>(config, share, capacity_of(plan), weights, *backend_);
+    const Weights weights(config, plan.type, shard, nullptr, *backend_, [](int64_t) {});
+    decoder_ = std::make_unique<Decoder>(config, shard, capacity_of(plan), weights, *backend_);
   }
 
-  double floor_seconds() {
+  double roofline_seconds() {
     return static_cast<double>(decode_bytes_) / backend_->measure_speed().copy_bytes_per_second;
   }
 
@@ -53,7 +53,7 @@ class LoneRank {
     std::vector<int32_t> pages(kPosition / kPageTokens + 1);
     std::iota(pages.begin(), pages.end(), 0);
     Batch batch{.bucket = bucket_for(1 + drafts, 64), .chained = drafts > 0};
-    for (int row = 0; row <= drafts; ++row) batch.segments.push_back({kPosition + row, {row}, pages});
+    for (int row = 0; row <= drafts; ++row) batch.chunks.push_back({kPosition + row, {row}, pages});
     std::vector<double> times;
     for (; batch.step < 101; ++batch.step) {
       const auto start = std::chrono::steady_clock::now();
@@ -78,9 +78,9 @@ class LoneRank {
 
 int main() {
   using namespace lockstep;
-  LoneRank share(test::kLlama70B, {6, 4});
+  LoneRank shard(test::kLlama70B, {6, 4});
   LoneRank whole(test::kLlama8B, {1});
   fmt::print(R"({{"share_seconds": {}, "share_floor_seconds": {}, "plain_seconds": {}, "four_drafts_seconds": {}}})"
              "\n",
-             share.step_seconds(0), share.floor_seconds(), whole.step_seconds(0), whole.step_seconds(4));
+             shard.step_seconds(0), shard.roofline_seconds(), whole.step_seconds(0), whole.step_seconds(4));
 }

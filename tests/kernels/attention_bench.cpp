@@ -18,9 +18,9 @@ Range kv_heads_of(const Heads& heads) {
 
 int qkv_columns(const Heads& heads) { return (heads.queries.size() + 2 * kv_heads_of(heads).size()) * heads.size; }
 
-Values rotary_table(const Heads& heads) {
-  if (!heads.rotary) return {};
-  Values table(heads.context, heads.turned_neighbours > 0 ? heads.turned_neighbours : heads.size);
+Values rope_table(const Heads& heads) {
+  if (!heads.rope) return {};
+  Values table(heads.context, heads.rotated_neighbours > 0 ? heads.rotated_neighbours : heads.size);
   const int half = table.columns / 2;
   for (int position = 0; position < table.rows; ++position) {
     for (int i = 0; i < half; ++i) {
@@ -59,7 +59,7 @@ Values random_qkv(const Heads& heads, int length, uint64_t seed) {
 AttentionBench::AttentionBench(DType type, const Heads& heads, int threads)
     : type_(type),
       rank_(setup_for_attention(type, heads, threads)),
-      rotary_(rotary_table(heads)),
+      rotary_(rope_table(heads)),
       // The scale lets a few keys take most of the weight, so that a wrong key or value shows.
       attention_{heads.queries,
                  kv_heads_of(heads),
@@ -71,7 +71,7 @@ AttentionBench::AttentionBench(DType type, const Heads& heads, int threads)
       pages_(3 * ceil_div(heads.context, kPageTokens) + kSequences + 1) {
   const int rows = setup_for_attention(type, heads, threads).limits.rows;
   attention_.cache = rank_.backend().allocate(pages_ * page_bytes_);
-  attention_.turns_neighbours = heads.turned_neighbours > 0;
+  attention_.interleaved = heads.rotated_neighbours > 0;
   attention_.window = heads.window;
   qkv_ = rank_.input(Values(rows, qkv_columns(heads)), DType::Float32);
   out_ = rank_.output(rows, heads.queries.size() * heads.size, type);
@@ -99,10 +99,9 @@ void AttentionBench::step(const std::vector<Piece>& pieces, int bucket) {
     }
     if (bucket > 0 && tokens > 1) {
       batch.chained = true;
-      for (int token = 0; token < tokens; ++token)
-        batch.segments.push_back({sequence.done + token, {0}, sequence.pages});
+      for (int token = 0; token < tokens; ++token) batch.chunks.push_back({sequence.done + token, {0}, sequence.pages});
     } else {
-      batch.segments.push_back({sequence.done, std::vector<TokenId>(tokens), sequence.pages});
+      batch.chunks.push_back({sequence.done, std::vector<TokenId>(tokens), sequence.pages});
     }
   }
   Values qkv(batch.rows(), qkv_.columns, NAN);
@@ -114,7 +113,7 @@ void AttentionBench::step(const std::vector<Piece>& pieces, int bucket) {
   rank_.write(qkv_, qkv);
 
   const MatrixView out = rank_.wiped(out_, batch.rows());
-  rank_.run(batch, [&](Operations& operations) { operations.attend(out, qkv_.first_rows(out.rows), attention_); });
+  rank_.run(batch, [&](Operations& operations) { operations.attention(out, qkv_.first_rows(out.rows), attention_); });
   const Values results = rank_.collect(out);
   row = 0;
   for (const auto [index, tokens] : pieces) {

@@ -11,10 +11,10 @@ struct Heads {
   int size = 0;
   int group = 1;
   Range queries;
-  bool rotary = false;
+  bool rope = false;
   int context = 0;
   int window = 0;
-  int turned_neighbours = 0;  ///< If not 0, only so many elements are turned, each with its neighbour.
+  int rotated_neighbours = 0;  ///< If not 0, only so many elements are turned, each with its neighbour.
 };
 
 /// The same for every range of heads: a head's inputs depend on its number in the model. They lie on a grid on which
@@ -35,13 +35,13 @@ class AttentionBench {
   AttentionBench(DType type, const Heads& heads, int threads = 2);
 
   void set_scale(float scale) { attention_.scale = scale; }
-  Reference reference(const Values& qkv) const { return attend_reference(qkv, attention_, rotary_, type_); }
+  Reference reference(const Values& qkv) const { return attention_reference(qkv, attention_, rotary_, type_); }
 
   /// Forgets all sequences, and starts these.
   void start(const std::vector<Values>& inputs);
   int remaining(int sequence) const { return sequences_[sequence].qkv.rows - sequences_[sequence].done; }
 
-  /// A bucket's spare rows hold NaN, and its pieces of several tokens are chained segments.
+  /// A bucket's spare rows hold NaN, and its pieces of several tokens are chained chunks.
   void step(const std::vector<Piece>& pieces, int bucket = 0);
   const Values& result(int sequence) const { return sequences_[sequence].out; }
 

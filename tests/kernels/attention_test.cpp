@@ -10,20 +10,20 @@ namespace lockstep::test {
 namespace {
 
 const std::vector<Heads> kHeads{
-    {.size = 16, .group = 1, .queries = {0, 3}, .rotary = false, .context = 1030},
-    {.size = 24, .group = 1, .queries = {1, 3}, .rotary = false, .context = 270},
-    {.size = 24, .group = 3, .queries = {2, 7}, .rotary = true, .context = 70},
-    {.size = 64, .group = 3, .queries = {0, 3}, .rotary = true, .context = 1030},
-    {.size = 64, .group = 20, .queries = {0, 20}, .rotary = true, .context = 70},
-    {.size = 16, .group = 20, .queries = {17, 40}, .rotary = false, .context = 270},
-    {.size = 80, .group = 1, .queries = {0, 2}, .rotary = true, .context = 270},
-    {.size = 128, .group = 4, .queries = {3, 9}, .rotary = true, .context = 290},
-    {.size = 128, .group = 4, .queries = {5, 6}, .rotary = false, .context = 530},
-    {.size = 256, .group = 4, .queries = {3, 5}, .rotary = true, .context = 270},
-    {.size = 16, .group = 1, .queries = {0, 2}, .rotary = false, .context = 290, .window = 4},
-    {.size = 32, .group = 1, .queries = {0, 1}, .rotary = false, .context = 70, .window = 1},
-    {.size = 32, .group = 2, .queries = {1, 3}, .rotary = true, .context = 700, .window = 300},
-    {.size = 40, .group = 1, .queries = {0, 2}, .rotary = true, .context = 70, .turned_neighbours = 12},
+    {.size = 16, .group = 1, .queries = {0, 3}, .rope = false, .context = 1030},
+    {.size = 24, .group = 1, .queries = {1, 3}, .rope = false, .context = 270},
+    {.size = 24, .group = 3, .queries = {2, 7}, .rope = true, .context = 70},
+    {.size = 64, .group = 3, .queries = {0, 3}, .rope = true, .context = 1030},
+    {.size = 64, .group = 20, .queries = {0, 20}, .rope = true, .context = 70},
+    {.size = 16, .group = 20, .queries = {17, 40}, .rope = false, .context = 270},
+    {.size = 80, .group = 1, .queries = {0, 2}, .rope = true, .context = 270},
+    {.size = 128, .group = 4, .queries = {3, 9}, .rope = true, .context = 290},
+    {.size = 128, .group = 4, .queries = {5, 6}, .rope = false, .context = 530},
+    {.size = 256, .group = 4, .queries = {3, 5}, .rope = true, .context = 270},
+    {.size = 16, .group = 1, .queries = {0, 2}, .rope = false, .context = 290, .window = 4},
+    {.size = 32, .group = 1, .queries = {0, 1}, .rope = false, .context = 70, .window = 1},
+    {.size = 32, .group = 2, .queries = {1, 3}, .rope = true, .context = 700, .window = 300},
+    {.size = 40, .group = 1, .queries = {0, 2}, .rope = true, .context = 70, .rotated_neighbours = 12},
 };
 
 class Attend : public testing::TestWithParam<std::tuple<DType, Heads>> {
@@ -90,7 +90,7 @@ TEST_P(Attend, HasTheSameBitsInAnyBatch) {
 INSTANTIATE_TEST_SUITE_P(All, Attend, testing::Combine(kAllTypes, testing::ValuesIn(kHeads)), [](const auto& test) {
   const Heads& heads = std::get<1>(test.param);
   return fmt::format("{}_size{}_group{}_heads{}to{}_context{}{}", to_string(std::get<0>(test.param)), heads.size,
-                     heads.group, heads.queries.begin, heads.queries.end, heads.context, heads.rotary ? "_rotary" : "");
+                     heads.group, heads.queries.begin, heads.queries.end, heads.context, heads.rope ? "_rotary" : "");
 });
 
 using Attending = testing::TestWithParam<DType>;
@@ -102,7 +102,7 @@ Values prefill_and_decode(DType type, const Heads& heads, int threads = 2) {
 }
 
 TEST_P(Attending, HasTheSameBitsInAnyRangeOfHeads) {
-  Heads heads{.size = 64, .group = 4, .queries = {0, 12}, .rotary = true, .context = 270};
+  Heads heads{.size = 64, .group = 4, .queries = {0, 12}, .rope = true, .context = 270};
   const Values all = prefill_and_decode(GetParam(), heads);
   for (const Range range : {Range{0, 1}, Range{1, 6}, Range{6, 12}, Range{12, 12}}) {
     heads.queries = range;
@@ -112,7 +112,7 @@ TEST_P(Attending, HasTheSameBitsInAnyRangeOfHeads) {
 }
 
 TEST_P(Attending, HasTheSameBitsWithAnyThreadsAndInstructionSet) {
-  const Heads heads{.size = 80, .group = 3, .queries = {1, 9}, .rotary = true, .context = 300};
+  const Heads heads{.size = 80, .group = 3, .queries = {1, 9}, .rope = true, .context = 300};
   const Values expected = prefill_and_decode(GetParam(), heads);
   for_each_variant(
       [&](int threads) { EXPECT_TRUE(SameBits(prefill_and_decode(GetParam(), heads, threads), expected)); });
@@ -141,7 +141,7 @@ TEST_P(Attending, MatchesTheReferenceWithSteepScores) {
 }
 
 TEST_P(Attending, KeepsNaNInItsOwnSequence) {
-  const Heads heads{.size = 24, .group = 3, .queries = {0, 3}, .rotary = true, .context = 40};
+  const Heads heads{.size = 24, .group = 3, .queries = {0, 3}, .rope = true, .context = 40};
   AttentionBench bench(GetParam(), heads);
   const Values healthy = random_qkv(heads, 21, 1);
   const Values expected = bench.run_alone(healthy, {21});

@@ -11,14 +11,14 @@ constexpr int kMostRows = 300;
 }  // namespace
 
 Exchange::Exchange(TestRank& rank, DType type, const std::vector<Range>& slices, std::vector<Range> vocabularies,
-                   int member)
+                   int tp_rank)
     : rank_(rank),
       type_(type),
       vocabularies_(std::move(vocabularies)),
-      member_(member),
+      member_(tp_rank),
       candidates_{type, std::vector(slices.size(), Range{0, kColumns})},
       split_{type, slices},
-      own_table_(rank.input(table_.sub_rows(vocabularies_[member]), type)),
+      own_table_(rank.input(table_.sub_rows(vocabularies_[tp_rank]), type)),
       norm_{NormKind::Layer, kEpsilon, rank.input(norm_weight_, DType::Float32),
             rank.input(norm_bias_, DType::Float32)},
       whole_(rank.output(kMostRows, kColumns, type)),
@@ -36,8 +36,8 @@ Exchange::Tensors Exchange::draw(Batch& batch) const {
                   random_values(rows, kColumns, 11 + 2 * batch.step, type_)};
   std::mt19937 random(batch.step);
   int row = 0;
-  for (Segment& segment : batch.segments) {
-    for (TokenId& token : segment.tokens) {
+  for (SequenceChunk& chunk : batch.chunks) {
+    for (TokenId& token : chunk.tokens) {
       token = static_cast<TokenId>(random() % kTokens);
       tensors.embedded.paste(table_.sub_rows({token, token + 1}), row++);
     }

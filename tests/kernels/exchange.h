@@ -32,7 +32,7 @@ class Exchange {
   };
 
   /// `slices` and `vocabularies` have a range for each rank of the stage.
-  Exchange(TestRank& rank, DType type, const std::vector<Range>& slices, std::vector<Range> vocabularies, int member);
+  Exchange(TestRank& rank, DType type, const std::vector<Range>& slices, std::vector<Range> vocabularies, int tp_rank);
 
   /// Draws the batch's tokens and the tensors from its step.
   Tensors draw(Batch& batch) const;

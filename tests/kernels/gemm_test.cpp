@@ -54,16 +54,16 @@ Layer random_layer(const Shape& shape, DType type) {
   return layer;
 }
 
-BackendSetup setup_for_product(const Shape& shape, DType type, int threads = 2) {
+BackendSetup setup_for_gemm(const Shape& shape, DType type, int threads = 2) {
   BackendSetup setup = setup_for(type, threads);
   setup.limits.rows = shape.rows;
-  setup.limits.product_elements = int64_t{shape.rows} * round_up(shape.outputs, kTile) * (shape.gated ? 2 : 1);
+  setup.limits.gemm_elements = int64_t{shape.rows} * round_up(shape.outputs, kTile) * (shape.gated ? 2 : 1);
   return setup;
 }
 
-Values project(TestRank& rank, MatrixView in, const Linear& linear, DType out_type) {
+Values run_linear(TestRank& rank, MatrixView in, const Linear& linear, DType out_type) {
   const MatrixView out = rank.output(in.rows, linear.weight.rows, out_type);
-  rank.run(batch_of({in.rows}), [&](Operations& operations) { operations.project(out, in, linear); });
+  rank.run(batch_of({in.rows}), [&](Operations& operations) { operations.linear(out, in, linear); });
   return rank.collect(out);
 }
 
@@ -76,22 +76,22 @@ class Product : public testing::TestWithParam<std::tuple<DType, Shape>> {
 };
 
 TEST_P(Product, MatchesTheReferenceWithTheSameBitsForAnyRows) {
-  const Reference expected = project_reference(x, layer);
-  TestRank rank(setup_for_product(shape, type));
+  const Reference expected = linear_reference(x, layer);
+  TestRank rank(setup_for_gemm(shape, type));
   const Linear linear = rank.linear(layer, {0, shape.outputs}, type);
   const MatrixView in = rank.input(x, type);
-  const Values all = project(rank, in, linear, DType::Float32);
+  const Values all = run_linear(rank, in, linear, DType::Float32);
   EXPECT_TRUE(Matches(all, DType::Float32, expected)) << shape.rows << " rows";
 
   for (const int count : {1, 2, 7, 8, 9, 16, 17, 33, 67, 200, 300}) {
     if (count > shape.rows) break;
     SCOPED_TRACE(fmt::format("the last {} rows alone", count));
     const Range rows{shape.rows - count, shape.rows};
-    const Values wide = project(rank, in.sub_rows(rows), linear, DType::Float32);
+    const Values wide = run_linear(rank, in.sub_rows(rows), linear, DType::Float32);
     ASSERT_TRUE(Matches(wide, DType::Float32, expected, rows.begin));
     EXPECT_TRUE(SameBits(wide, all.sub_rows(rows)));
     if (type != DType::Float32) {
-      EXPECT_TRUE(SameBits(project(rank, in.sub_rows(rows), linear, type), wide.rounded(type))) << "16-bit output";
+      EXPECT_TRUE(SameBits(run_linear(rank, in.sub_rows(rows), linear, type), wide.rounded(type))) << "16-bit output";
     }
   }
 }
@@ -100,7 +100,7 @@ TEST_P(Product, HasTheSameBitsInAnySlice) {
   const int first_cut = std::min(kTile, shape.outputs);
   const int second_cut = std::max(first_cut, shape.outputs * 2 / 3 / kTile * kTile);
   const std::array<Range, 4> slices{{{0, first_cut}, {first_cut, second_cut}, {second_cut, shape.outputs}, {0, 0}}};
-  TestRank rank(setup_for_product(shape, type));
+  TestRank rank(setup_for_gemm(shape, type));
   const Linear whole = rank.linear(layer, {0, shape.outputs}, type);
   std::map<const Range*, Linear> parts;
   for (const Range& slice : slices) parts[&slice] = rank.linear(layer, slice, type);
@@ -108,9 +108,9 @@ TEST_P(Product, HasTheSameBitsInAnySlice) {
   const MatrixView all_rows = rank.input(x, type);
   for (const int count : {1, 9, std::min(67, shape.rows)}) {
     const MatrixView in = all_rows.first_rows(count);
-    const Values expected = project(rank, in, whole, DType::Float32);
+    const Values expected = run_linear(rank, in, whole, DType::Float32);
     for (const auto& [slice, linear] : parts) {
-      EXPECT_TRUE(SameBits(project(rank, in, linear, DType::Float32), expected.sub_columns(*slice)))
+      EXPECT_TRUE(SameBits(run_linear(rank, in, linear, DType::Float32), expected.sub_columns(*slice)))
           << count << " rows, outputs " << slice->begin << " to " << slice->end;
     }
   }
@@ -127,15 +127,15 @@ TEST_P(Product, MatchesTheReferenceWithInt8Weights) {
   integers.scale = random_values(1, shape.outputs, 6, DType::Float32, step / 2, step);
   if (shape.gated) integers.gate_scale = random_values(1, shape.outputs, 7, DType::Float32, step / 2, step);
 
-  BackendSetup setup = setup_for_product(shape, type);
+  BackendSetup setup = setup_for_gemm(shape, type);
   setup.limits.int8_weights = true;
   TestRank rank(setup);
   const Linear linear = rank.linear(integers, {0, shape.outputs}, DType::Int8);
   const MatrixView in = rank.input(x, type);
-  const Values all = project(rank, in, linear, DType::Float32);
-  EXPECT_TRUE(Matches(all, DType::Float32, project_reference(x, integers)));
+  const Values all = run_linear(rank, in, linear, DType::Float32);
+  EXPECT_TRUE(Matches(all, DType::Float32, linear_reference(x, integers)));
   for (const int count : {1, 8, 9, 33}) {
-    EXPECT_TRUE(SameBits(project(rank, in.first_rows(count), linear, DType::Float32), all.sub_rows({0, count})))
+    EXPECT_TRUE(SameBits(run_linear(rank, in.first_rows(count), linear, DType::Float32), all.sub_rows({0, count})))
         << count << " rows";
   }
 }
@@ -146,25 +146,25 @@ INSTANTIATE_TEST_SUITE_P(All, Product, testing::Combine(kAllTypes, testing::Valu
                      shape.gated ? "_gated" : "");
 });
 
-using Products = testing::TestWithParam<DType>;
+using GemmDispatcher = testing::TestWithParam<DType>;
 
-TEST_P(Products, HaveTheSameBitsWithAnyThreadsAndInstructionSet) {
+TEST_P(GemmDispatcher, HaveTheSameBitsWithAnyThreadsAndInstructionSet) {
   const Shape shape{.inputs = 1100, .outputs = 330, .biased = true, .activation = Activation::GeluTanh, .gated = true};
   const Layer layer = random_layer(shape, GetParam());
   std::map<int, Values> first;
   for_each_variant([&](int threads) {
-    TestRank rank(setup_for_product(shape, GetParam(), threads));
+    TestRank rank(setup_for_gemm(shape, GetParam(), threads));
     const Linear linear = rank.linear(layer, {0, shape.outputs}, GetParam());
     const MatrixView in = rank.input(random_values(110, shape.inputs, 5, GetParam()), GetParam());
     for (const int rows : {1, 5, 110, 1, 5, 110}) {
-      const Values out = project(rank, in.first_rows(rows), linear, DType::Float32);
+      const Values out = run_linear(rank, in.first_rows(rows), linear, DType::Float32);
       EXPECT_TRUE(SameBits(out, first.try_emplace(rows, out).first->second)) << rows << " rows";
     }
   });
 }
 
 // Hosts with vector widths that this one lacks agree with it if each keeps the order that is written down.
-TEST_P(Products, KeepTheWrittenOrderOnTheCpu) {
+TEST_P(GemmDispatcher, KeepTheWrittenOrderOnTheCpu) {
   if (!on_cpu()) GTEST_SKIP() << "A GPU has its own order.";
   const Shape shape{.inputs = 1100, .outputs = 18, .rows = 20};
   const Layer layer = random_layer(shape, GetParam());
@@ -182,31 +182,31 @@ TEST_P(Products, KeepTheWrittenOrderOnTheCpu) {
     }
   }
   for_each_variant([&](int threads) {
-    TestRank rank(setup_for_product(shape, GetParam(), threads));
+    TestRank rank(setup_for_gemm(shape, GetParam(), threads));
     const Linear linear = rank.linear(layer, {0, shape.outputs}, GetParam());
-    EXPECT_TRUE(SameBits(project(rank, rank.input(x, GetParam()), linear, DType::Float32), expected));
+    EXPECT_TRUE(SameBits(run_linear(rank, rank.input(x, GetParam()), linear, DType::Float32), expected));
   });
 }
 
-TEST(CpuProducts, TakeTheScratchThatThePlanCounts) {
+TEST(CpuGemm, TakeTheScratchThatThePlanCounts) {
   const auto heap_bytes = [] { return static_cast<int64_t>(::mallinfo2().uordblks + ::mallinfo2().hblkhd); };
   if (!on_cpu() || heap_bytes() == 0) GTEST_SKIP() << "It measures glibc's heap, which a GPU or a sanitizer bypasses.";
   constexpr int kThreads = 4;
   const Shape shape{.inputs = 1024, .outputs = 1024, .rows = 384};
-  TestRank rank(setup_for_product(shape, DType::Float32, kThreads));
+  TestRank rank(setup_for_gemm(shape, DType::Float32, kThreads));
   const Linear linear = rank.linear(random_layer(shape, DType::Float32), {0, shape.outputs}, DType::Float32);
   const MatrixView in = rank.input(random_values(shape.rows, shape.inputs, 5, DType::Float32), DType::Float32);
   const MatrixView out = rank.output(shape.rows, shape.outputs, DType::Float32);
 
   const int64_t before = heap_bytes();
-  rank.run(batch_of({shape.rows}), [&](Operations& operations) { operations.project(out, in, linear); });
+  rank.run(batch_of({shape.rows}), [&](Operations& operations) { operations.linear(out, in, linear); });
   const int64_t planned =
-      footprint::scratch_bytes(DeviceKind::Cpu, {.rows = shape.rows, .product_inputs = shape.inputs}, kThreads);
+      footprint::scratch_bytes(DeviceKind::Cpu, {.rows = shape.rows, .gemm_inputs = shape.inputs}, kThreads);
   EXPECT_LE(heap_bytes() - before, planned);
   EXPECT_GE(heap_bytes() - before, planned * 9 / 10);
 }
 
-TEST_P(Products, ActivateTheWholeRangeOfInputs) {
+TEST_P(GemmDispatcher, ActivateTheWholeRangeOfInputs) {
   const std::vector<float> extremes{-60000, -1000, -100, -88.5F, -87.5F, -30, 0, 1e-30F, 30, 87.5F, 88.5F, 1000, 60000};
   const Shape shape{.inputs = 16, .outputs = 1000};
   const Values x(67, shape.inputs);
@@ -218,49 +218,49 @@ TEST_P(Products, ActivateTheWholeRangeOfInputs) {
     std::ranges::copy(extremes, layer.bias.elements.begin());
     std::optional<Values> first;
     for_each_variant([&](int threads) {
-      TestRank rank(setup_for_product(shape, GetParam(), threads));
+      TestRank rank(setup_for_gemm(shape, GetParam(), threads));
       const Linear linear = rank.linear(layer, {0, shape.outputs}, GetParam());
       const MatrixView in = rank.input(x, GetParam());
-      const Values out = project(rank, in, linear, DType::Float32);
+      const Values out = run_linear(rank, in, linear, DType::Float32);
       if (!first) first = out;
       EXPECT_TRUE(SameBits(out, *first));
-      EXPECT_TRUE(SameBits(project(rank, in.first_rows(1), linear, DType::Float32), out.sub_rows({0, 1})));
+      EXPECT_TRUE(SameBits(run_linear(rank, in.first_rows(1), linear, DType::Float32), out.sub_rows({0, 1})));
     });
-    EXPECT_TRUE(Matches(first.value_or(x), DType::Float32, project_reference(x, layer)));
+    EXPECT_TRUE(Matches(first.value_or(x), DType::Float32, linear_reference(x, layer)));
   }
 }
 
-TEST_P(Products, ActivateNaNToNaN) {
+TEST_P(GemmDispatcher, ActivateNaNToNaN) {
   const Shape shape{.inputs = 16, .outputs = 40};
   for (const Activation activation : kActivations) {
     Layer layer{
         .weight = Values(shape.outputs, shape.inputs), .bias = Values(1, shape.outputs), .activation = activation};
     layer.bias.at(0, 3) = NAN;
-    TestRank rank(setup_for_product(shape, GetParam()));
+    TestRank rank(setup_for_gemm(shape, GetParam()));
     const Linear linear = rank.linear(layer, {0, shape.outputs}, GetParam());
     for (const int rows : {1, 67}) {
-      const Values out = project(rank, rank.input(Values(rows, shape.inputs), GetParam()), linear, DType::Float32);
+      const Values out = run_linear(rank, rank.input(Values(rows, shape.inputs), GetParam()), linear, DType::Float32);
       EXPECT_TRUE(std::isnan(out.at(0, 3))) << "activation " << static_cast<int>(activation) << ", rows " << rows;
     }
   }
 }
 
-TEST_P(Products, KeepNaNInItsOwnRow) {
+TEST_P(GemmDispatcher, KeepNaNInItsOwnRow) {
   const Shape shape{.inputs = 72, .outputs = 50, .biased = true, .activation = Activation::Silu, .gated = true};
-  TestRank rank(setup_for_product(shape, GetParam()));
+  TestRank rank(setup_for_gemm(shape, GetParam()));
   const Linear linear = rank.linear(random_layer(shape, GetParam()), {0, shape.outputs}, GetParam());
   for (const int rows : {3, 67}) {
     Values x = random_values(rows, shape.inputs, 5, GetParam());
-    Values clean = project(rank, rank.input(x, GetParam()), linear, GetParam());
+    Values clean = run_linear(rank, rank.input(x, GetParam()), linear, GetParam());
     x.at(1, 0) = NAN;
-    const Values out = project(rank, rank.input(x, GetParam()), linear, GetParam());
+    const Values out = run_linear(rank, rank.input(x, GetParam()), linear, GetParam());
     for (int output = 0; output < shape.outputs; ++output) ASSERT_TRUE(std::isnan(out.at(1, output))) << output;
     clean.paste(out.sub_rows({1, 2}), 1);
     EXPECT_TRUE(SameBits(out, clean));
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Products, kAllTypes, type_name);
+INSTANTIATE_TEST_SUITE_P(All, GemmDispatcher, kAllTypes, type_name);
 
 }  // namespace
 }  // namespace lockstep::test

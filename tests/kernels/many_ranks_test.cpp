@@ -131,7 +131,7 @@ TEST_F(ManyRanks, HandTheHiddenStateThroughStages) {
     std::vector<Site> sites;
     if (stage > 0) sites.push_back({SiteKind::StageInput, stage});
     if (sends) sites.push_back({SiteKind::StageInput, stage + 1});
-    void* staging = rank.backend().allocate(40 * handover_row_bytes(kColumns));
+    void* staging = rank.backend().allocate(40 * transfer_row_bytes(kColumns));
     int step = 0;
     for (Batch batch : {batch_of({33, 7}), batch_of({1, 1, 1}, 4), batch_of({1})}) {
       batch.step = step++;

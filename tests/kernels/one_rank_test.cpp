@@ -111,8 +111,8 @@ TEST_P(OneRank, ReplaysABucketWithTheBitsOfAPlainStep) {
       operations.add_positions(hidden.first_rows(rows), positions);
       operations.normalize(normed.first_rows(rows), hidden.first_rows(rows), norm);
       operations.select_last_rows(last.first_rows(rows), normed.first_rows(rows));
-      operations.project(logits.first_rows(rows), last.first_rows(rows), head);
-      operations.summarize(logits.first_rows(rows));
+      operations.linear(logits.first_rows(rows), last.first_rows(rows), head);
+      operations.reduce_logits(logits.first_rows(rows));
     });
     std::vector<uint64_t> result;
     for (const LogitSummary& summary : rank.backend().logit_summaries()) result.push_back(summary.digest);
@@ -121,9 +121,9 @@ TEST_P(OneRank, ReplaysABucketWithTheBitsOfAPlainStep) {
   int count = 0;
   for (const int sequences : {5, 8, 6, 1, 3, 1, 7}) {
     Batch batch = batch_of(std::vector(sequences, 1), bucket_for(sequences, 8));
-    for (Segment& segment : batch.segments) {
-      segment.first_position = ++count % kPageTokens;
-      segment.tokens = {count * 37 % kTokens};
+    for (SequenceChunk& chunk : batch.chunks) {
+      chunk.first_position = ++count % kPageTokens;
+      chunk.tokens = {count * 37 % kTokens};
     }
     const std::vector<uint64_t> replayed = digests(batch);
     batch.bucket = 0;

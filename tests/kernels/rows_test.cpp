@@ -13,7 +13,7 @@ namespace {
 using Rows = testing::TestWithParam<DType>;
 
 // Rows of tokens 3 40 41 | 99 | 40 0 70, at positions 0 1 2 | 37 | 14 15 16.
-Batch mixed_batch() { return {.segments = {{0, {3, 40, 41}, {0}}, {37, {99}, {1, 2, 3}}, {14, {40, 0, 70}, {4, 5}}}}; }
+Batch mixed_batch() { return {.chunks = {{0, {3, 40, 41}, {0}}, {37, {99}, {1, 2, 3}}, {14, {40, 0, 70}, {4, 5}}}}; }
 
 Values pick_rows(const Values& table, const std::vector<int>& rows) {
   Values picked(static_cast<int>(rows.size()), table.columns);
@@ -131,12 +131,12 @@ void expect_summary(const LogitSummary& summary, const Values& row) {
   EXPECT_NEAR(summary.log_sum_exp, *best + std::log(sum), 0x1p-18);
 }
 
-std::vector<LogitSummary> summarize(const Values& logits, const Batch& batch, int threads = 2) {
+std::vector<LogitSummary> reduce_logits(const Values& logits, const Batch& batch, int threads = 2) {
   BackendSetup setup = setup_for(DType::BFloat16, threads);
   setup.limits.vocabulary = logits.columns;
   TestRank rank(setup);
   const MatrixView in = rank.input(logits.with_spare_rows(batch.logit_rows()), DType::Float32);
-  rank.run(batch, [&](Operations& operations) { operations.summarize(in); });
+  rank.run(batch, [&](Operations& operations) { operations.reduce_logits(in); });
   return rank.backend().logit_summaries();
 }
 
@@ -147,14 +147,14 @@ TEST(Summarize, MatchesTheReferenceWithTheSameBitsAnywhere) {
     logits.paste(random_values(1, columns, 2, DType::Float32, 3, -200), 1);
     for (const int column : {columns / 3, columns / 3 + 1, columns / 2, columns - 1}) logits.at(2, column) = 13;
     logits.at(3, columns - 1) = 500;
-    const std::vector<LogitSummary> summaries = summarize(logits, batch_of({3, 1, 20, 1}));
+    const std::vector<LogitSummary> summaries = reduce_logits(logits, batch_of({3, 1, 20, 1}));
     ASSERT_EQ(summaries.size(), 4U);
     for (int row = 0; row < 4; ++row) {
       SCOPED_TRACE(fmt::format("row {} of {} columns", row, columns));
       expect_summary(summaries[row], logits.sub_rows({row, row + 1}));
     }
     for_each_variant([&](int threads) {
-      const std::vector<LogitSummary> again = summarize(logits.sub_rows({0, 3}), batch_of({1, 1, 1}, 4), threads);
+      const std::vector<LogitSummary> again = reduce_logits(logits.sub_rows({0, 3}), batch_of({1, 1, 1}, 4), threads);
       ASSERT_EQ(again.size(), 3U);
       for (int row = 0; row < 3; ++row) EXPECT_EQ(again[row].log_sum_exp, summaries[row].log_sum_exp) << row;
     });
@@ -166,7 +166,7 @@ TEST(Summarize, FindsNaNAndInfinityInTheirOwnRows) {
   logits.at(0, 4999) = NAN;
   logits.at(1, 2048) = INFINITY;
   logits.at(3, 7) = -INFINITY;
-  const std::vector<LogitSummary> summaries = summarize(logits, batch_of({1, 1, 1, 1}));
+  const std::vector<LogitSummary> summaries = reduce_logits(logits, batch_of({1, 1, 1, 1}));
   ASSERT_EQ(summaries.size(), 4U);
   expect_summary(summaries[2], logits.sub_rows({2, 3}));
   for (const int row : {0, 1, 3}) {

@@ -32,8 +32,8 @@ Batch batch_of(const std::vector<int>& lengths, int bucket) {
   Batch batch{.bucket = bucket};
   int32_t next_page = 0;
   for (const int length : lengths) {
-    Segment& segment = batch.segments.emplace_back(Segment{.tokens = std::vector<TokenId>(length)});
-    for (int position = 0; position < length; position += kPageTokens) segment.pages.push_back(next_page++);
+    SequenceChunk& chunk = batch.chunks.emplace_back(SequenceChunk{.tokens = std::vector<TokenId>(length)});
+    for (int position = 0; position < length; position += kPageTokens) chunk.pages.push_back(next_page++);
   }
   return batch;
 }
@@ -60,14 +60,15 @@ BackendSetup setup_for(DType type, int threads) {
                      .query_heads = 1,
                      .head_size = 16,
                      .vocabulary = 1000,
-                     .product_elements = int64_t{300} * 1024},
+                     .gemm_elements = int64_t{300} * 1024},
           .threads = threads};
 }
 
 TestRank::TestRank(BackendSetup setup) : setup_(std::move(setup)), backend_(make_test_backend(setup_, recorder)) {}
 
 MatrixView TestRank::output(int rows, int columns, DType type) {
-  MatrixView view{nullptr, type, rows, columns, round_up(columns, kTile) + int{sizeof(RowSeal)} / size_of(type)};
+  MatrixView view{nullptr, type, rows, columns,
+                  round_up(columns, kTile) + int{sizeof(ChecksumTrailer)} / size_of(type)};
   view.data = backend_->allocate((rows + 1) * view.stride_bytes());
   return wiped(view, rows);
 }

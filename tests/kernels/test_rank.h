@@ -21,7 +21,7 @@ void for_each_variant(const std::function<void(int threads)>& check);
 inline const auto kAllTypes = testing::Values(DType::Float32, DType::BFloat16, DType::Float16);
 inline std::string type_name(const testing::TestParamInfo<DType>& info) { return std::string(to_string(info.param)); }
 
-/// A step of these segments. Each starts at position 0 with token 0, and has pages of its own.
+/// A step of these chunks. Each starts at position 0 with token 0, and has pages of its own.
 Batch batch_of(const std::vector<int>& lengths, int bucket = 0);
 
 /// Ranks that are threads of this process meet here.

@@ -83,7 +83,7 @@ void NamespaceNetwork::block_new_connections(int from, int to) const {
   add_rule(to, fmt::format("ip saddr {} tcp dport != 22 tcp flags & (syn | ack) == syn", address(from)));
 }
 
-void NamespaceNetwork::mend() const {
+void NamespaceNetwork::restore() const {
   for (int host = kController; host < std::ssize(processes_); ++host) run(host, "nft flush chain inet test in");
 }
 

@@ -41,7 +41,7 @@ class NamespaceNetwork {
   void block_new_connections(int from, int to) const;
 
   /// Undoes both, everywhere.
-  void mend() const;
+  void restore() const;
 
  private:
   void add_rule(int host, const std::string& rule) const;

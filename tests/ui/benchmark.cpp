@@ -63,7 +63,7 @@ void measure_delay() {
   console.send_prompt("Go on.");
   Queue<Clock::time_point> rings;
   std::vector<double> delays;
-  const ui::Doorbell bell([&] {
+  const ui::WakeFd bell([&] {
     while (const auto rung = rings.pop()) delays.push_back(Milliseconds(Clock::now() - *rung).count());
   });
   const std::jthread engine([&, request = console.last_request(), start = Clock::now()](const std::stop_token& stop) {

@@ -33,8 +33,8 @@ Dialog* open_dialog(const QWidget& window) {
 }  // namespace
 
 bool eventually(const std::function<bool()>& condition, int seconds) {
-  const int patience = qEnvironmentVariableIntValue("LOCKSTEP_TEST_PATIENCE");
-  return QTest::qWaitFor(condition, (patience > 0 ? patience : seconds) * 1000);
+  const int timeout = qEnvironmentVariableIntValue("LOCKSTEP_TEST_TIMEOUT");
+  return QTest::qWaitFor(condition, (timeout > 0 ? timeout : seconds) * 1000);
 }
 
 PrivateHome::PrivateHome() {

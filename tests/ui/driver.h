@@ -14,7 +14,7 @@
 
 namespace lockstep::test {
 
-/// LOCKSTEP_TEST_PATIENCE, in seconds, makes a failing test fail sooner.
+/// LOCKSTEP_TEST_TIMEOUT, in seconds, makes a failing test fail sooner.
 bool eventually(const std::function<bool()>& condition, int seconds = 120);
 
 /// Points the user's settings, data and state at a fresh folder, for this process and those that it starts.

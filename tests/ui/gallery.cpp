@@ -75,7 +75,7 @@ class Gallery {
         ui::to_qt(console_.home()
                       .write("hostfile", "# The lab\ngpu-01 slots=2\ngpu-02 slots=2\nann@spare port=2201\n")
                       .native()));
-    const Recording& survey = console_.errand(LaunchGoal::Survey);
+    const Recording& survey = console_.query(LaunchGoal::Survey);
     const std::vector<RankPlan>& ranks = job_.plan().ranks;
     for (const char* host : {"gpu-01", "gpu-02"}) {
       survey.post(HostCheck{host, "ssh", CheckOutcome::Passed, "Logged in as ann with a key, in 0.2 s."});
@@ -93,7 +93,7 @@ class Gallery {
 
     go_to('2');
     QTest::qWait(600);  // For the window to ask about these hosts, in place of this computer.
-    const Recording& planning = console_.errand(LaunchGoal::Plan);
+    const Recording& planning = console_.query(LaunchGoal::Plan);
     planning.post(
         JobPlanned{job_.plan(),
                    {R"({"model_type": "qwen2", "hidden_size": 5120, "intermediate_size": 27648, "num_hidden_layers": 64,

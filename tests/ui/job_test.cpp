@@ -18,7 +18,7 @@
 namespace lockstep::test {
 namespace {
 
-/// Puts the tiny Llama in a Hugging Face cache as tiny/llama. It gets a long context and never chooses its end token,
+/// Puts the tiny Llama in a Hugging Face cache as tiny/llama. It gets a long context and never chooses its EOS token,
 /// so that a reply can last for as long as the test needs it to.
 std::map<std::string, std::string> offline_hub(const TempFolder& home) {
   const std::string commit(40, 'a');

@@ -12,8 +12,8 @@ namespace lockstep::test {
 namespace {
 
 void wait_for(const char* what, const std::function<bool()>& condition) {
-  constexpr int kPatienceSeconds = 900;  // The model may have to be downloaded.
-  if (!eventually(condition, kPatienceSeconds)) throw environment_error("Gave up waiting for {}.", what);
+  constexpr int kTimeoutSeconds = 900;  // The model may have to be downloaded.
+  if (!eventually(condition, kTimeoutSeconds)) throw environment_error("Gave up waiting for {}.", what);
 }
 
 void save(const QPixmap& picture, const std::filesystem::path& file) {

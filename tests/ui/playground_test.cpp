@@ -104,7 +104,7 @@ class PlaygroundTest : public QObject {
     console.click("Send");
     const GenerationOptions options = console.sent<Request>().at(0).options;
     QVERIFY(options.temperature == 0.5 && options.top_p == 0.9 && options.max_new_tokens == 12);
-    QVERIFY(options.seed == UINT64_MAX && options.ignore_end_tokens);
+    QVERIFY(options.seed == UINT64_MAX && options.ignore_eos);
     QVERIFY(options.logit_bias.at(1).token == 7 && options.logit_bias.at(1).bias == 2.5);
     QVERIFY(options.stop == std::vector<std::string>({"\n\n", "a|b"}));
     QCOMPARE(prompt_of(console.sent<Request>().at(0)), "system: Be brief.\nuser: Hi");

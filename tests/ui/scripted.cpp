@@ -16,10 +16,10 @@ class ScriptedClient : public JobClient {
   Script& script_;
 };
 
-class ScriptedErrand : public Controller {
+class ScriptedQuery : public Controller {
  public:
-  explicit ScriptedErrand(Recording& recording) : recording_(recording) {}
-  ~ScriptedErrand() override { recording_.commands.clear(); }
+  explicit ScriptedQuery(Recording& recording) : recording_(recording) {}
+  ~ScriptedQuery() override { recording_.commands.clear(); }
 
   void send(Command command) override {
     if (std::holds_alternative<StopJob>(command)) recording_.post(JobEnded{});
@@ -73,7 +73,7 @@ void Script::adapt(ui::Services& services) {
     return open(std::move(given));
   };
   services.ask_hosts = services.run_replays = [this](EventSink sink) {
-    return std::make_unique<ScriptedErrand>(errands_.emplace_back(Recording{{std::move(sink)}}));
+    return std::make_unique<ScriptedQuery>(queries_.emplace_back(Recording{{std::move(sink)}}));
   };
   services.find_jobs = [jobs = running_jobs](const std::vector<ControllerPlace>& places, const std::stop_token&) {
     return std::vector<JobsFound>{{places.front(), jobs}};
@@ -82,10 +82,10 @@ void Script::adapt(ui::Services& services) {
   services.now_seconds = [this] { return clock_seconds.load(); };
 }
 
-Recording& Script::errand(LaunchGoal goal) {
+Recording& Script::query(LaunchGoal goal) {
   Recording* found = nullptr;
   const auto has_begun = [&] {
-    for (Recording& recording : errands_) {
+    for (Recording& recording : queries_) {
       const std::vector<LaunchJob> orders = recording.sent<LaunchJob>();
       if (orders.empty() || std::holds_alternative<StopJob>(recording.commands.back())) continue;
       if (orders.back().goal == goal) found = &recording;

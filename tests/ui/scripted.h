@@ -53,13 +53,13 @@ struct Script : Recording {
   std::atomic<double> clock_seconds = 0;  ///< The window's clock, which stands still unless a test moves it.
 
   /// Waits until the window has a survey, check or plan under way, and returns its controller. That ends when told to.
-  Recording& errand(LaunchGoal goal);
+  Recording& query(LaunchGoal goal);
 
  protected:
   void adapt(ui::Services& services);
 
  private:
-  std::deque<Recording> errands_;
+  std::deque<Recording> queries_;
 };
 
 class ScriptedConsole : public Script, public Driver {

@@ -59,13 +59,13 @@ class SetupTest : public QObject {
     console.press(QKeySequence::Open);
     console.pick_file(hostfile);
     EVENTUALLY(console.text("Hostfile text") == "node-a slots=2\n");
-    console.errand(LaunchGoal::Survey).post(HostSurveyed{"node-a", {.devices = {{}}}});
+    console.query(LaunchGoal::Survey).post(HostSurveyed{"node-a", {.devices = {{}}}});
     EVENTUALLY(console.rows("Hosts of the hostfile").front().contains("Reachable"));
     console.press(QKeySequence("Ctrl+2"));
     console.click("Browse…");
     console.find<QComboBox>("Host to browse").setCurrentText("node-a");
     console.find<QTabBar>("Source").setCurrentIndex(2);
-    const Recording& host = console.errand(LaunchGoal::Survey);
+    const Recording& host = console.query(LaunchGoal::Survey);
     QCOMPARE(host.sent<LaunchJob>().back().options.filter.include, "node-a");
     host.post(HostSurveyed{"node-a"});
     host.post(FolderListed{"node-a", "/home/ann", {{"models", "/home/ann/models"}}});
@@ -294,7 +294,7 @@ class SetupTest : public QObject {
 
     console.play(JobEnded{});
     console.press(QKeySequence("Ctrl+1"));
-    const Recording& survey = console.errand(LaunchGoal::Survey);
+    const Recording& survey = console.query(LaunchGoal::Survey);
     survey.post(SecretQuestion{password});
     EVENTUALLY(!survey.sent<AnswerSecret>().empty());
     QVERIFY(survey.sent<AnswerSecret>().at(0).secret == "sesame");
@@ -341,7 +341,7 @@ class SetupTest : public QObject {
     const TempFolder folder;
     ScriptedConsole console({.hostfile = folder.write("hosts", "node-a\n")});
     console.press(QKeySequence("Ctrl+1"));
-    const Recording& hosts = console.errand(LaunchGoal::Survey);
+    const Recording& hosts = console.query(LaunchGoal::Survey);
     console.click_cell("Hosts of the hostfile", 0, ui::Cluster::UserColumn);
     console.press(QKeySequence("F2"));
     QTest::keyClicks(&console.find("cell editor"), "ann");
@@ -392,7 +392,7 @@ class SetupTest : public QObject {
     const TempFolder folder;
     ScriptedConsole console({.hostfile = folder.write("hosts", "node-a\nnode-b\n")});
     console.press(QKeySequence("Ctrl+1"));
-    const Recording& hosts = console.errand(LaunchGoal::Survey);
+    const Recording& hosts = console.query(LaunchGoal::Survey);
     const DeviceInfo gpu{
         .kind = DeviceKind::Cuda, .name = "A10", .total_bytes = 4 * kMebibyte, .free_bytes = kMebibyte};
     hosts.post(HostSurveyed{"node-a", {.version = "0.1.0", .devices = {gpu, gpu}}});
@@ -405,7 +405,7 @@ class SetupTest : public QObject {
     console.click_cell("Hosts of the hostfile", 1);
     QVERIFY(console.find("Failed: ssh · Its key is unknown.\nCompare it.").isVisible());
     console.click("Test connections");
-    console.errand(LaunchGoal::Check).post(HostKeyQuestion{{"node-b", "ssh-ed25519", "SHA256:abc"}});
+    console.query(LaunchGoal::Check).post(HostKeyQuestion{{"node-b", "ssh-ed25519", "SHA256:abc"}});
     console.click("Trust and connect");
     EVENTUALLY(hosts.sent<AnswerHostKey>().back().trust);
   }
@@ -458,7 +458,7 @@ class SetupTest : public QObject {
 
   void plan_is_redrawn_without_asking_the_hosts_again() {
     ScriptedConsole console;
-    const Recording& hosts = console.errand(LaunchGoal::Plan);
+    const Recording& hosts = console.query(LaunchGoal::Plan);
     JobPlan plan = two_host_plan(DeviceKind::Cuda);
     for (RankPlan& rank : plan.ranks)
       rank.device.total_bytes = rank.device.free_bytes = rank.device.host_free_bytes = 6000 * kMebibyte;

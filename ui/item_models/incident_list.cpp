@@ -48,22 +48,22 @@ JobState state_of(const Incident& incident, const std::string& file) {
 
 }  // namespace
 
-Casebook::Casebook(Session& session) : session_(session) {
-  connect(&session.job, &Job::received, this, &Casebook::follow);
+IncidentList::IncidentList(Session& session) : session_(session) {
+  connect(&session.job, &Job::received, this, &IncidentList::follow);
   connect(&session.job, &Job::launched, this, [this] {
     live_case_.reset();
     show(std::nullopt);
   });
 }
 
-const JobState& Casebook::shown() const { return shown_ ? cases_.at(*shown_).job : session_.job.state(); }
+const JobState& IncidentList::shown() const { return shown_ ? cases_.at(*shown_).job : session_.job.state(); }
 
-void Casebook::show(std::optional<size_t> index) {
+void IncidentList::show(std::optional<size_t> index) {
   shown_ = index;
   Q_EMIT cases_changed();
 }
 
-void Casebook::add(Case found) {
+void IncidentList::add(Case found) {
   if (cases_.size() == kMostCases) {
     cases_.pop_front();
     live_case_ = live_case_ > 0U ? std::optional(*live_case_ - 1) : std::nullopt;
@@ -71,7 +71,7 @@ void Casebook::add(Case found) {
   cases_.push_back(std::move(found));
 }
 
-void Casebook::follow(const Event& event) {
+void IncidentList::follow(const Event& event) {
   const JobState& job = session_.job.state();
   if (!job.verdict) live_case_.reset();
   if (live_case_ && std::holds_alternative<JobEnded>(event)) show(live_case_);
@@ -86,7 +86,7 @@ void Casebook::follow(const Event& event) {
   show(std::nullopt);
 }
 
-void Casebook::open(const QString& path) {
+void IncidentList::open(const QString& path) {
   session_.disk.run(
       *this,
       [this, path] {
@@ -102,19 +102,19 @@ void Casebook::open(const QString& path) {
       [this](const QString& why) { session_.complain("The incident could not be opened", why); });
 }
 
-void Casebook::copy_report(const JobState& job) {
+void IncidentList::copy_report(const JobState& job) {
   session_.disk.run(
       *this,
       [job] { return [text = to_qt(report_text(incident_of(job)))] { QGuiApplication::clipboard()->setText(text); }; },
       [this](const QString& why) { session_.complain("There is no report", why); });
 }
 
-void Casebook::save_incident(const JobState& job, const QString& path) {
+void IncidentList::save_incident(const JobState& job, const QString& path) {
   session_.save_file(path,
                      [job](const std::filesystem::path& file) { lockstep::save_incident(incident_of(job), file); });
 }
 
-void Casebook::save_trace(const JobState& job, const QString& path) {
+void IncidentList::save_trace(const JobState& job, const QString& path) {
   session_.export_file(path, [job] { return chrome_trace(job.plan.value(), statuses_of(job), job.verdict); });
 }
 

@@ -17,11 +17,11 @@ struct Case {
 
 /// Keeps each verdict with its evidence, through its clearing, a restart and the job's end, beside incident files that
 /// are opened. One of them is shown, or else the live job.
-class Casebook : public QObject {
+class IncidentList : public QObject {
   Q_OBJECT
 
  public:
-  explicit Casebook(Session& session);
+  explicit IncidentList(Session& session);
 
   const std::deque<Case>& cases() const { return cases_; }
 

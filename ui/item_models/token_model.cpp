@@ -10,7 +10,7 @@
 namespace lockstep::ui {
 namespace {
 
-constexpr int kLikeliest = 5;
+constexpr int kTopK = 5;
 
 QString spelled(const ScoredToken& token) {
   if (token.bytes.empty()) return phrase("token {}", token.token);
@@ -33,7 +33,7 @@ TokenModel::TokenModel(Job& job, std::span<const Turn> turns, int sequence, std:
   options.seed = reply_.figures.value_or(ReplyFigures{}).seed;
   options.sequences = sequence + 1;
   options.max_new_tokens = std::max(reply_.tokens, 1);
-  options.top_logprobs = kLikeliest;
+  options.top_logprobs = kTopK;
   connect(&job, &Job::received, this, &TokenModel::apply);
   job.send(Request{request_, make_prompt(turns), std::move(options)});
 }
@@ -68,7 +68,7 @@ QString TokenModel::text(const TokenScores& token, int column) const {
   if (column == TokenColumn) return spelled(token.chosen);
   if (column == ProbabilityColumn) return percent(token.chosen);
   QStringList others;
-  for (const ScoredToken& other : token.likeliest) {
+  for (const ScoredToken& other : token.top_k) {
     if (other.token != token.chosen.token) others.push_back(spelled(other) + " " + percent(other));
   }
   return others.join("    ");

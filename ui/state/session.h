@@ -41,8 +41,8 @@ class Session : public QObject {
   Worker disk;
   Worker slow;  ///< For the network and other processes, which must not hold up the disk.
   Settings settings;
-  Shelf profiles;
-  Shelf conversations;
+  DocumentStore profiles;
+  DocumentStore conversations;
   Secrets secrets;
   Job job;
   RankModel ranks;

@@ -64,7 +64,7 @@ QJsonObject read_settings(const fs::path& file) {
 
 fs::path file_of(const fs::path& folder, const QString& id) { return folder / (id.toStdString() + ".json"); }
 
-Shelf::Entry entry_of(const QString& id, const QJsonObject& document) {
+DocumentStore::Entry entry_of(const QString& id, const QJsonObject& document) {
   return {id, document["title"].toString(), QDateTime::fromString(document["saved"].toString(), Qt::ISODateWithMs)};
 }
 
@@ -116,7 +116,7 @@ void Settings::write() {
       });
 }
 
-QString Shelf::DiskState::write_each(const fs::path& folder, const QString& format) {
+QString DocumentStore::DiskState::write_each(const fs::path& folder, const QString& format) {
   QString trouble;
   std::erase_if(held, [&](const auto& entry) {
     try {
@@ -135,7 +135,8 @@ QString Shelf::DiskState::write_each(const fs::path& folder, const QString& form
   return trouble;
 }
 
-Shelf::Shelf(fs::path folder, QString format, bool (*is_sound)(const QJsonObject&), Worker& disk, Complaint complain)
+DocumentStore::DocumentStore(fs::path folder, QString format, bool (*is_sound)(const QJsonObject&), Worker& disk,
+                             Complaint complain)
     : folder_(std::move(folder)),
       format_(std::move(format)),
       is_sound_(is_sound),
@@ -146,7 +147,7 @@ Shelf::Shelf(fs::path folder, QString format, bool (*is_sound)(const QJsonObject
   connect(&retry_, &QTimer::timeout, this, [this] { write_held({}, folder_); });
 }
 
-Shelf::~Shelf() {
+DocumentStore::~DocumentStore() {
   disk_.run(*this,
             [state = state_, folder = folder_, format = format_] {
               state->write_each(folder, format);
@@ -158,13 +159,13 @@ Shelf::~Shelf() {
             {});
 }
 
-QString Shelf::fresh_id() { return QUuid::createUuid().toString(QUuid::WithoutBraces); }
+QString DocumentStore::fresh_id() { return QUuid::createUuid().toString(QUuid::WithoutBraces); }
 
-Worker::FailureHandler Shelf::failure(const char* verb) const {
+Worker::FailureHandler DocumentStore::failure(const char* verb) const {
   return [this, verb](const QString& message) { complain_("The " + format_ + " could not be " + verb, message); };
 }
 
-void Shelf::list(std::function<void(const std::vector<Entry>&)> listed) {
+void DocumentStore::list(std::function<void(const std::vector<Entry>&)> listed) {
   const auto task = [this, state = state_, folder = folder_, format = format_, is_sound = is_sound_,
                      listed = std::move(listed)] {
     std::vector<Entry> entries;
@@ -192,7 +193,7 @@ void Shelf::list(std::function<void(const std::vector<Entry>&)> listed) {
   disk_.run(*this, task, failure("looked for"));
 }
 
-void Shelf::load(const QString& id, std::function<void(const QJsonObject&)> loaded) {
+void DocumentStore::load(const QString& id, std::function<void(const QJsonObject&)> loaded) {
   disk_.run(
       *this,
       [state = state_, id, folder = folder_, format = format_, is_sound = is_sound_, loaded = std::move(loaded)] {
@@ -206,13 +207,13 @@ void Shelf::load(const QString& id, std::function<void(const QJsonObject&)> load
       failure("opened"));
 }
 
-void Shelf::save(const QString& id, const QString& title, QJsonObject document) {
+void DocumentStore::save(const QString& id, const QString& title, QJsonObject document) {
   document["title"] = title;
   document["saved"] = QDateTime::currentDateTimeUtc().toString(Qt::ISODateWithMs);
   write_held([id, document](Documents& held) { held[id] = document; }, folder_);
 }
 
-void Shelf::remove(const QString& id) {
+void DocumentStore::remove(const QString& id) {
   write_held([id](Documents& held) { held.erase(id); }, folder_);
   disk_.run(
       *this,
@@ -225,15 +226,16 @@ void Shelf::remove(const QString& id) {
       failure("deleted"));
 }
 
-void Shelf::save_held(const std::optional<fs::path>& folder, std::function<void()> done) {
+void DocumentStore::save_held(const std::optional<fs::path>& folder, std::function<void()> done) {
   write_held({}, folder.value_or(folder_), std::move(done));
 }
 
-void Shelf::discard_held() {
+void DocumentStore::discard_held() {
   write_held([](Documents& held) { held.clear(); }, folder_);
 }
 
-void Shelf::write_held(std::function<void(Documents&)> change, const fs::path& folder, std::function<void()> done) {
+void DocumentStore::write_held(std::function<void(Documents&)> change, const fs::path& folder,
+                               std::function<void()> done) {
   const auto task = [this, state = state_, folder, format = format_, change = std::move(change),
                      done = std::move(done)] {
     if (change) change(state->held);

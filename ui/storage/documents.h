@@ -51,7 +51,7 @@ class Settings : public QObject {
 /// A folder of titled documents of one format. One that cannot be written is held in memory, where it is listed and
 /// loaded like the others, and is tried again until it can. If another window has changed a document since this one
 /// loaded or saved it, saving keeps that one too, under a new id.
-class Shelf : public QObject {
+class DocumentStore : public QObject {
  public:
   struct Entry {
     QString id;
@@ -60,11 +60,11 @@ class Shelf : public QObject {
   };
 
   /// `is_sound` tells a damaged document from a whole one. It is called on the disk's thread.
-  Shelf(std::filesystem::path folder, QString format, bool (*is_sound)(const QJsonObject&), Worker& disk,
-        Complaint complain);
+  DocumentStore(std::filesystem::path folder, QString format, bool (*is_sound)(const QJsonObject&), Worker& disk,
+                Complaint complain);
 
   /// Whatever still cannot be written is rescued.
-  ~Shelf() override;
+  ~DocumentStore() override;
 
   static QString fresh_id();
 

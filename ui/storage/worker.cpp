@@ -8,7 +8,7 @@
 
 namespace lockstep::ui {
 
-Doorbell::Doorbell(std::function<void()> answer)
+WakeFd::WakeFd(std::function<void()> answer)
     : event_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)), notifier_(event_.get(), QSocketNotifier::Read) {
   if (!event_) throw system_error("Cannot make an event descriptor");
   QObject::connect(&notifier_, &QSocketNotifier::activated, &notifier_, [this, answer = std::move(answer)] {
@@ -17,10 +17,10 @@ Doorbell::Doorbell(std::function<void()> answer)
   });
 }
 
-void Doorbell::ring() const { ::eventfd_write(event_.get(), 1); }
+void WakeFd::ring() const { ::eventfd_write(event_.get(), 1); }
 
 Worker::Worker()
-    : doorbell_([this] {
+    : wake_fd_([this] {
         while (const std::optional<Reply> reply = replies_.pop()) (*reply)();
       }),
       thread_([this] {
@@ -53,7 +53,7 @@ void Worker::run(QObject& owner, Task task, FailureHandler failed) {
 
 void Worker::post(Reply reply) {
   replies_.push(std::move(reply));
-  doorbell_.ring();
+  wake_fd_.ring();
 }
 
 }  // namespace lockstep::ui

@@ -11,9 +11,9 @@
 namespace lockstep::ui {
 
 /// Wakes the GUI thread from any other. Qt's queued calls would too, but ThreadSanitizer cannot follow them.
-class Doorbell {
+class WakeFd {
  public:
-  explicit Doorbell(std::function<void()> answer);
+  explicit WakeFd(std::function<void()> answer);
   void ring() const;
 
  private:
@@ -43,7 +43,7 @@ class Worker {
  private:
   Queue<std::function<void()>> tasks_;
   Queue<Reply> replies_;
-  Doorbell doorbell_;
+  WakeFd wake_fd_;
   std::thread thread_;
 };
 

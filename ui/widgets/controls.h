@@ -65,7 +65,8 @@ QVBoxLayout* captioned(const QString& caption, QWidget* field);
 
 QTableView* make_table(QAbstractItemModel* model, const QString& name);
 
-/// Lets a table's cells be typed in. News from the model does not replace what is being typed, as it would in Qt's own.
+/// Lets a table's cells be typed in. An update from the model does not replace what is being typed, as it would in Qt's
+/// own.
 void allow_cell_edits(QTableView& table);
 
 /// Hands what is being typed in a cell of the window to its model.

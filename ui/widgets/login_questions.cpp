@@ -11,10 +11,10 @@ namespace lockstep::ui {
 LoginQuestions::LoginQuestions(QWidget* parent, Secrets& secrets, std::function<void(Command)> answer)
     : QObject(parent), parent_(parent), secrets_(secrets), answer_(std::move(answer)) {}
 
-LoginQuestions::LoginQuestions(QWidget* parent, Errand& errand)
-    : LoginQuestions(parent, errand.secrets(), [&errand](Command command) { errand.send(std::move(command)); }) {
-  connect(&errand, &Errand::received, this, &LoginQuestions::handle);
-  connect(&errand, &Errand::questions_void, this, &LoginQuestions::withdraw);
+LoginQuestions::LoginQuestions(QWidget* parent, HostQuery& query)
+    : LoginQuestions(parent, query.secrets(), [&query](Command command) { query.send(std::move(command)); }) {
+  connect(&query, &HostQuery::received, this, &LoginQuestions::handle);
+  connect(&query, &HostQuery::questions_void, this, &LoginQuestions::withdraw);
 }
 
 void LoginQuestions::handle(const Event& event) {

@@ -8,14 +8,14 @@
 
 namespace lockstep::ui {
 
-class Errand;
+class HostQuery;
 class Secrets;
 
 /// Puts a controller's questions about host keys, passphrases and passwords to the user. It belongs to `parent`.
 class LoginQuestions : public QObject {
  public:
   LoginQuestions(QWidget* parent, Secrets& secrets, std::function<void(Command)> answer);
-  LoginQuestions(QWidget* parent, Errand& errand);
+  LoginQuestions(QWidget* parent, HostQuery& query);
 
   void handle(const Event& event);
 

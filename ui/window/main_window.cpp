@@ -76,7 +76,7 @@ MainWindow::MainWindow(Services services, const Start& start)
       !session_->settings.get(kWelcomedKey).toBool() && !start.launch && !start.job.hostfile && !start.incident;
   show_page(is_new ? Page::Welcome : Page::Launch);
   launch_->restore(start.launch);
-  if (start.incident) diagnose_->casebook().open(*start.incident);
+  if (start.incident) diagnose_->incidents().open(*start.incident);
 }
 
 // All that is in the window refers to the session, so it must go first.
@@ -163,7 +163,7 @@ QWidget* MainWindow::make_frame() {
   content->setContentsMargins(14, 10, 14, 14);
   content->setSpacing(10);
   content->addLayout(header);
-  content->addWidget(new VerdictBanner(*session_, diagnose_->casebook(), *commands_));
+  content->addWidget(new VerdictBanner(*session_, diagnose_->incidents(), *commands_));
   content->addWidget(make_message_bar());
   content->addWidget(pages_, 1);
   // Pages make do with the room that is left, so that no banner can push the window off a small screen.

@@ -14,7 +14,7 @@
 
 namespace lockstep::ui {
 
-VerdictBanner::VerdictBanner(Session& session, Casebook& casebook, const JobCommands& commands)
+VerdictBanner::VerdictBanner(Session& session, IncidentList& incidents, const JobCommands& commands)
     : session_(session), stop_(make_button(commands.stop)), dismiss_(make_button("Dismiss")) {
   setObjectName("verdict");
   QPushButton* evidence = make_button("Evidence");
@@ -22,11 +22,11 @@ VerdictBanner::VerdictBanner(Session& session, Casebook& casebook, const JobComm
   confirm_copying(copy);
   for (QPushButton* button : {evidence, copy, make_button(commands.restart), stop_, dismiss_})
     header()->addWidget(button);
-  connect(evidence, &QPushButton::clicked, this, [&session, &casebook] {
-    if (session.job.state().active()) casebook.show(std::nullopt);
+  connect(evidence, &QPushButton::clicked, this, [&session, &incidents] {
+    if (session.job.state().active()) incidents.show(std::nullopt);
     Q_EMIT session.page_wanted(Page::Diagnose);
   });
-  connect(copy, &QPushButton::clicked, this, [&session, &casebook] { casebook.copy_report(session.job.state()); });
+  connect(copy, &QPushButton::clicked, this, [&session, &incidents] { incidents.copy_report(session.job.state()); });
   connect(dismiss_, &QPushButton::clicked, &session.job, &Job::dismiss_verdict);
   connect(&session.job, &Job::changed, this, &VerdictBanner::refresh);
 }

@@ -4,7 +4,7 @@
 
 namespace lockstep::ui {
 
-class Casebook;
+class IncidentList;
 class Session;
 struct JobCommands;
 
@@ -12,7 +12,7 @@ struct JobCommands;
 /// verdict is also announced to screen readers and on the desktop.
 class VerdictBanner : public Notice {
  public:
-  VerdictBanner(Session& session, Casebook& casebook, const JobCommands& commands);
+  VerdictBanner(Session& session, IncidentList& incidents, const JobCommands& commands);
 
  private:
   void refresh();

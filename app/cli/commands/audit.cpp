@@ -42,7 +42,7 @@ class Audit final : public Subcommand {
   }
 
  private:
-  /// The session launches nothing here. It shows what the audit passes on, and heeds Ctrl-C.
+  /// The session launches nothing here. It shows what the audit passes on, and handles Ctrl-C.
   AuditReport audit() const {
     std::vector<Request> requests = prompts_.requests(generation_);
     Queue<Event> events;

@@ -8,6 +8,7 @@
 #include "app/cli/terminal/terminal.h"
 #include "engine/base/hash.h"
 #include "engine/base/units.h"
+#include "engine/inference/backend/batch.h"
 
 namespace lockstep::cli {
 namespace {
@@ -27,7 +28,7 @@ class Bench final : public Subcommand {
 
   void run() override {
     generation_.max_new_tokens = figures_.new_tokens;
-    generation_.ignore_end_tokens = true;
+    generation_.ignore_eos = true;
     generation_.seed = generation_.seed.value_or(0);
     validate(generation_);
     for (bool measured = false; !measured;) measured = measure();
@@ -78,11 +79,11 @@ class Bench final : public Subcommand {
     figures_.decode_tokens_per_second = typical.decode_tokens_per_second;
     if (plan.ranks.size() > 1) figures_.collective_fraction = collectives_.fraction();
     session.send(MeasureDevice{});
-    note_floors(plan, session.await<DeviceSpeed>());
+    note_rooflines(plan, session.await<DeviceSpeed>());
     return true;
   }
 
-  void note_floors(const JobPlan& plan, const DeviceSpeed& speed) {
+  void note_rooflines(const JobPlan& plan, const DeviceSpeed& speed) {
     const int64_t mean_length = figures_.prompt_tokens + figures_.new_tokens / 2;
     figures_.step_bytes = decode_step_bytes(plan, figures_.batch * mean_length);
     for (const RankPlan& rank : plan.ranks)
@@ -90,8 +91,8 @@ class Bench final : public Subcommand {
     figures_.copy_bytes_per_second = speed.copy_bytes_per_second;
     figures_.host_bytes_per_second = speed.host_bytes_per_second;
     const double steps = static_cast<double>(figures_.batch) * figures_.prompt_tokens / plan.step_tokens;
-    if (speed.products_seconds > 0 && plan.stages.size() == 1 && steps >= 1) {
-      figures_.prefill_floor_seconds = steps * speed.products_seconds;
+    if (speed.gemm_seconds > 0 && plan.stages.size() == 1 && steps >= 1) {
+      figures_.prefill_roofline_seconds = steps * speed.gemm_seconds;
     }
   }
 

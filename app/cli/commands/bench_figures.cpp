@@ -15,7 +15,7 @@ double median_of(std::span<const BatchTiming> runs, double BatchTiming::* figure
 
 }  // namespace
 
-double BenchFigures::floor_tokens_per_second() const {
+double BenchFigures::roofline_tokens_per_second() const {
   const double streaming =
       streamed_bytes > 0 && host_bytes_per_second > 0 ? static_cast<double>(streamed_bytes) / host_bytes_per_second : 0;
   return batch / std::max(streaming, static_cast<double>(step_bytes) / copy_bytes_per_second);

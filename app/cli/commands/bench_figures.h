@@ -24,12 +24,12 @@ struct BenchFigures {
   int64_t step_bytes = 0;      ///< From decode_step_bytes().
   int64_t streamed_bytes = 0;  ///< Of those, by the rank that takes the most from host memory.
   double host_bytes_per_second = 0;
-  std::optional<double> prefill_floor_seconds;  ///< For whole steps of a single stage, on a GPU.
-  std::optional<double> collective_fraction;    ///< For several ranks.
+  std::optional<double> prefill_roofline_seconds;  ///< For whole steps of a single stage, on a GPU.
+  std::optional<double> collective_fraction;       ///< For several ranks.
 
   /// The speed at which a step would take no longer than reading its bytes.
-  double floor_tokens_per_second() const;
-  double floor_fraction() const { return decode_tokens_per_second / floor_tokens_per_second(); }
+  double roofline_tokens_per_second() const;
+  double roofline_fraction() const { return decode_tokens_per_second / roofline_tokens_per_second(); }
 };
 
 /// What a decode step must read one after another: the weights of the busiest device of each stage, and its part of so

@@ -10,10 +10,10 @@ namespace lockstep::cli {
 
 std::string bench_table(const BenchFigures& figures, int repeats) {
   std::string first_token = fmt::format("{:.1f} ms", figures.first_token_seconds * 1e3);
-  if (figures.prefill_floor_seconds) {
-    first_token +=
-        fmt::format(", {:.2f} times the {:.1f} ms of its products in cuBLASLt",
-                    figures.first_token_seconds / *figures.prefill_floor_seconds, *figures.prefill_floor_seconds * 1e3);
+  if (figures.prefill_roofline_seconds) {
+    first_token += fmt::format(", {:.2f} times the {:.1f} ms of its products in cuBLASLt",
+                               figures.first_token_seconds / *figures.prefill_roofline_seconds,
+                               *figures.prefill_roofline_seconds * 1e3);
   }
   std::vector<std::vector<std::string>> rows{
       {"Device", figures.device},
@@ -23,10 +23,10 @@ std::string bench_table(const BenchFigures& figures, int repeats) {
                             figures.start_to_token_seconds)},
       {"First token", first_token},
       {"Decode", fmt::format("{:.1f} tokens/s, {:.1f}% of the floor", figures.decode_tokens_per_second,
-                             figures.floor_fraction() * 100)},
+                             figures.roofline_fraction() * 100)},
       {"Copy speed", fmt::format("{:.1f} GB/s, read plus written", figures.copy_bytes_per_second / 1e9)},
       {"Bandwidth floor", fmt::format("{:.1f} tokens/s, for {} of weights and KV cache a step",
-                                      figures.floor_tokens_per_second(), format_bytes(figures.step_bytes))}};
+                                      figures.roofline_tokens_per_second(), format_bytes(figures.step_bytes))}};
   if (figures.streamed_bytes > 0) {
     rows.push_back({"Offload", fmt::format("{} of those come from the host, at {:.1f} GB/s at best",
                                            format_bytes(figures.streamed_bytes), figures.host_bytes_per_second / 1e9)});
@@ -46,12 +46,12 @@ std::string bench_json(const BenchFigures& figures) {
                   {"ready_seconds", figures.ready_seconds},
                   {"start_to_token_seconds", figures.start_to_token_seconds},
                   {"first_token_seconds", figures.first_token_seconds},
-                  {"prefill_floor_seconds", or_null(figures.prefill_floor_seconds)},
+                  {"prefill_floor_seconds", or_null(figures.prefill_roofline_seconds)},
                   {"decode_tokens_per_second", figures.decode_tokens_per_second},
                   {"copy_bytes_per_second", figures.copy_bytes_per_second},
                   {"host_bytes_per_second", figures.host_bytes_per_second},
-                  {"floor_tokens_per_second", figures.floor_tokens_per_second()},
-                  {"floor_fraction", figures.floor_fraction()},
+                  {"floor_tokens_per_second", figures.roofline_tokens_per_second()},
+                  {"floor_fraction", figures.roofline_fraction()},
                   {"collective_fraction", or_null(figures.collective_fraction)}});
 }
 

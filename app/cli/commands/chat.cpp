@@ -56,7 +56,7 @@ class Dialogue {
     if (interactive_) terminal().note(kHelp);
     while (const std::optional<std::string> text = read_message()) {
       try {
-        obey(*text);
+        handle_command(*text);
       } catch (const Error& error) {
         if (error.kind() != ErrorKind::BadInput) throw;
         terminal().note(error.what());
@@ -121,7 +121,7 @@ class Dialogue {
     if (interactive_) write_notice(cue);
   }
 
-  void obey(const std::string& text) {
+  void handle_command(const std::string& text) {
     const std::string_view line = trim_blanks(text);
     const std::string_view word = line.substr(0, line.find(' '));
     if (word == "/save") {
@@ -132,7 +132,7 @@ class Dialogue {
     } else if (line == "/help") {
       terminal().note(kHelp);
     } else if (!line.empty()) {
-      take_turn(text);
+      pdl_wait(text);
     }
   }
 
@@ -148,7 +148,7 @@ class Dialogue {
         fmt::format("The conversation is saved. To carry it on: lockstep chat --messages {}", shell_word(path)));
   }
 
-  void take_turn(const std::string& text) {
+  void pdl_wait(const std::string& text) {
     const size_t hidden_before = chat_.hidden();
     chat_.ask(text);
     auto outcome = request_reply();

@@ -85,7 +85,7 @@ class Doctor final : public Subcommand {
     std::vector<HostCheck> checks;
     while (true) {
       const std::optional<Event> event = events.pop(kInterruptLatency);
-      heed_interrupt();
+      check_interrupt();
       if (!event) continue;
       if (const auto* check = std::get_if<HostCheck>(&*event)) {
         checks.push_back(*check);

@@ -40,10 +40,10 @@ AttachedJob::AttachedJob(PlacedJob placed, bool json, bool answers)
   terminal().clear_progress();
 }
 
-void AttachedJob::push(News news, bool is_spare) {
+void AttachedJob::push(Notification notification, bool is_spare) {
   if (is_spare && backlog_ >= kMaxBacklog) return;
   ++backlog_;
-  news_.push(std::move(news));
+  notifications_.push(std::move(notification));
 }
 
 void AttachedJob::restart() {
@@ -53,21 +53,21 @@ void AttachedJob::restart() {
 }
 
 std::optional<Event> AttachedJob::next() {
-  std::optional<News> news;
-  while (!news) {
-    heed_interrupt();
-    news = news_.pop(kInterruptLatency);
+  std::optional<Notification> notification;
+  while (!notification) {
+    check_interrupt();
+    notification = notifications_.pop(kInterruptLatency);
   }
   --backlog_;
-  if (auto* summary = std::get_if<JobSummary>(&*news)) {
+  if (auto* summary = std::get_if<JobSummary>(&*notification)) {
     placed_.job = std::move(*summary);
     logged_in_ = true;
   }
-  if (const auto* attached = std::get_if<Attached>(&*news)) {
+  if (const auto* attached = std::get_if<Attached>(&*notification)) {
     if (!attached->succeeded) check();
     attached_ = true;
   }
-  auto* event = std::get_if<Event>(&*news);
+  auto* event = std::get_if<Event>(&*notification);
   if (event == nullptr) return std::nullopt;
   if (is_question(*event) && logged_in_ && !answers_) {
     terminal().note("A login has a question. Attach from a terminal, without --once, to answer it.");

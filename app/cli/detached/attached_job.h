@@ -42,9 +42,9 @@ class AttachedJob {
   struct Attached {
     bool succeeded;
   };
-  using News = std::variant<Event, JobSummary, Attached>;
+  using Notification = std::variant<Event, JobSummary, Attached>;
 
-  void push(News news, bool is_spare);
+  void push(Notification notification, bool is_spare);
   void apply(const Event& event);
 
   PlacedJob placed_;
@@ -59,7 +59,7 @@ class AttachedJob {
   std::optional<JobEnded> end_;
   bool attached_ = false;
 
-  Queue<News> news_;
+  Queue<Notification> notifications_;
   std::atomic<int> backlog_ = 0;
   std::unique_ptr<JobClient> client_;
 };

@@ -20,10 +20,10 @@ auto until_interrupted(const Work& work) {
   });
   try {
     auto result = work(cancel.get_token());
-    heed_interrupt();
+    check_interrupt();
     return result;
   } catch (const Error&) {
-    heed_interrupt();
+    check_interrupt();
     throw;
   }
 }

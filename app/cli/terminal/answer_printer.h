@@ -22,7 +22,7 @@ class AnswerPrinter {
   void add(const TokenGenerated& token);
   void add(const SequenceFinished& result);
 
-  /// Passes over what the request has not finished.
+  /// Skips what the request has not finished.
   void abandon(RequestId request);
 
   /// The same for all, when the command has failed.

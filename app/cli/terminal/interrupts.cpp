@@ -51,7 +51,7 @@ DeferredInterrupts::~DeferredInterrupts() { --deferrals; }
 
 int interrupt_count() { return signal_count; }
 
-void heed_interrupt() {
+void check_interrupt() {
   if (signal_count > 0) throw Interrupted(last_signal);
 }
 

@@ -29,7 +29,7 @@ class DeferredInterrupts {
   DeferredInterrupts(const DeferredInterrupts&) = delete;
   DeferredInterrupts& operator=(const DeferredInterrupts&) = delete;
 
-  /// No other was there to heed a signal later.
+  /// No other was there to handle a signal later.
   bool is_outermost() const { return is_outermost_; }
 
  private:
@@ -39,7 +39,7 @@ class DeferredInterrupts {
 int interrupt_count();
 
 /// Throws Interrupted if a signal has been counted.
-void heed_interrupt();
+void check_interrupt();
 
 /// Forgets a single `signal`. Returns false if that is not what has happened.
 bool dismiss_interrupt(int signal = SIGINT);

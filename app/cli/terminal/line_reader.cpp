@@ -20,12 +20,12 @@ bool read_more_input(std::string& text) {
   return count != 0;
 }
 
-std::optional<std::string> LineReader::next(std::chrono::milliseconds patience) {
+std::optional<std::string> LineReader::next(std::chrono::milliseconds timeout) {
   pollfd interest{STDIN_FILENO, POLLIN, 0};
   while (!at_end_ && unread_.find('\n', searched_) == std::string::npos) {
     searched_ = unread_.size();
     if (searched_ > kMaxLineBytes) throw bad_input("A line is longer than {} MiB.", kMaxLineBytes >> 20);
-    if (::poll(&interest, 1, static_cast<int>(patience.count())) <= 0) return std::nullopt;
+    if (::poll(&interest, 1, static_cast<int>(timeout.count())) <= 0) return std::nullopt;
     at_end_ = !read_more_input(unread_);
   }
   if (ended()) return std::nullopt;

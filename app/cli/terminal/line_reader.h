@@ -14,8 +14,8 @@ class LineReader {
  public:
   static constexpr size_t kMaxLineBytes = size_t{16} << 20;
 
-  /// A line without its ending, if one comes within `patience`. The last one needs no newline.
-  std::optional<std::string> next(std::chrono::milliseconds patience);
+  /// A line without its ending, if one comes within `timeout`. The last one needs no newline.
+  std::optional<std::string> next(std::chrono::milliseconds timeout);
 
   bool ended() const { return at_end_ && unread_.empty(); }
 

@@ -91,7 +91,7 @@ std::optional<std::string> Terminal::ask(const std::string& question, bool echo)
   ::explicit_bzero(typed.data(), typed.size());
   if (!echo || !answer) write_notice("\n");
   if (length > 0 && last == static_cast<char>(usual.c_cc[VINTR])) std::raise(SIGINT);
-  if (deferred.is_outermost()) heed_interrupt();
+  if (deferred.is_outermost()) check_interrupt();
   return answer;
 }
 

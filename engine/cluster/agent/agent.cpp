@@ -55,7 +55,7 @@ void apply(const std::vector<Setting>& environment) {
   for (const Setting& setting : environment) ::setenv(setting.name.c_str(), setting.value.c_str(), 1);
 }
 
-/// One thread and one poll(). Whatever can be slow is an errand for another, so that reports never pause.
+/// One thread and one poll(). Whatever can be slow is a query for another, so that reports never pause.
 class Agent {
  public:
   Agent(UniqueFd controller, UniqueFd listener, DeviceMonitors monitors, const AgentLimits& limits)
@@ -67,8 +67,8 @@ class Agent {
       wait();
       read_signals();
       read_controller();
-      errands_.run_posted();
-      side_errands_.run_posted();
+      queries_.run_posted();
+      side_queries_.run_posted();
       bool some_exited = false;
       for (SupervisedRank& rank : ranks_) some_exited |= rank.serve();
       if (some_exited || due(next_status_, kStatusInterval)) report_ranks();
@@ -90,11 +90,11 @@ class Agent {
   }
 
   void wait() {
-    std::vector<pollfd> interests{errands_.interest(), side_errands_.interest(), {signals_.get(), POLLIN, 0}};
+    std::vector<pollfd> interests{queries_.interest(), side_queries_.interest(), {signals_.get(), POLLIN, 0}};
     controller_.add_interests(interests);
     for (const SupervisedRank& rank : ranks_) rank.add_interests(interests);
-    const auto patience = std::chrono::ceil<std::chrono::milliseconds>(next_status_ - Clock::now());
-    ::poll(interests.data(), interests.size(), static_cast<int>(std::max(patience, 0ms).count()));
+    const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(next_status_ - Clock::now());
+    ::poll(interests.data(), interests.size(), static_cast<int>(std::max(timeout, 0ms).count()));
   }
 
   void read_signals() {
@@ -132,20 +132,20 @@ class Agent {
   void handle(const Resume& /*unused*/) {}
 
   void handle(const InspectHost& request) {
-    apply(request.environment);  // There has been no errand yet, so nothing is reading it.
+    apply(request.environment);  // There has been no query yet, so nothing is reading it.
     if (request.reconnect_seconds) {
       const std::chrono::duration<double> grace(std::min(*request.reconnect_seconds, kLongestGraceSeconds));
       limits_.silence = kSuspectSilence + std::chrono::ceil<std::chrono::milliseconds>(grace);
     }
-    answer_later(errands_, [monitors = monitors_, request](auto& /*line*/) { return survey_host(monitors, request); });
+    answer_later(queries_, [monitors = monitors_, request](auto& /*line*/) { return survey_host(monitors, request); });
   }
 
   void handle(const BrowseFolder& request) {
-    answer_later(side_errands_, [request](auto& /*line*/) { return list_folder(request.path); });
+    answer_later(side_queries_, [request](auto& /*line*/) { return list_folder(request.path); });
   }
 
   void handle(const FindModel& request) {
-    answer_later(errands_, [this, request](ErrandThread::Line& line) -> FromAgent {
+    answer_later(queries_, [this, request](QueryThread::Line& line) -> FromAgent {
       try {
         ModelFound model = find_model(request, reporter<DownloadProgress>(line), reporter<HashProgress>(line));
         line.post([this, model] { model_ = model; });
@@ -161,7 +161,7 @@ class Agent {
   }
 
   void handle(const OfferFiles& offer) {
-    answer_later(errands_, [this, offer, blocks = blocks_](ErrandThread::Line& line) {
+    answer_later(queries_, [this, offer, blocks = blocks_](QueryThread::Line& line) {
       const auto ask = [&](const WantBytes& want) { line.post([this, want] { send(want); }); };
       const auto next_block = [&] {
         do {
@@ -182,7 +182,7 @@ class Agent {
   }
 
   void handle(const ProbePeers& request) {
-    answer_later(side_errands_, [request](auto& /*line*/) { return probe_peers(request); });
+    answer_later(side_queries_, [request](auto& /*line*/) { return probe_peers(request); });
   }
 
   void handle(const EndProbes& /*unused*/) { probe_listener_.reset(); }
@@ -190,7 +190,7 @@ class Agent {
   void handle(const DismissRanks& /*unused*/) { dismissing_ = true; }
 
   void handle(const StartRanks& request) {
-    apply(request.environment);  // The errands that read it are over.
+    apply(request.environment);  // The queries that read it are over.
     if (!secrets_) secrets_.emplace(own_environment());
     for (const char* name : kHubTokenVariables) ::unsetenv(name);  // Ranks download nothing.
     const auto forward = [this](const FromAgent& message) { forward_from_rank(message); };
@@ -205,7 +205,7 @@ class Agent {
     if (std::holds_alternative<RankLogged>(message)) return send_if_room(message);
     const auto* reported = std::get_if<RankReported>(&message);
     if (reported == nullptr || !std::holds_alternative<RankReady>(reported->report)) return send(message);
-    answer_later(side_errands_, [model = model_, message](auto& /*line*/) {
+    answer_later(side_queries_, [model = model_, message](auto& /*line*/) {
       require_unchanged(model);
       return message;
     });
@@ -221,13 +221,13 @@ class Agent {
   void handle(const StopRanks& request) {
     const bool frozen = std::ranges::any_of(
         ranks_, [](SupervisedRank& rank) { return rank.observe().process == ProcessState::Stopped; });
-    const auto patience = rank_wrapper().empty() ? limits_.rank_exit : limits_.wrapped_rank_exit;
+    const auto timeout = rank_wrapper().empty() ? limits_.rank_exit : limits_.wrapped_rank_exit;
     tell_ranks(JobOver{});
-    stop_within(request.patient && !frozen ? patience : 0ms);
+    stop_within(request.patient && !frozen ? timeout : 0ms);
   }
 
-  void stop_within(Clock::duration patience) {
-    kill_time_ = std::min(kill_time_.value_or(Clock::time_point::max()), Clock::now() + patience);
+  void stop_within(Clock::duration timeout) {
+    kill_time_ = std::min(kill_time_.value_or(Clock::time_point::max()), Clock::now() + timeout);
   }
 
   void dismiss_ranks() {
@@ -238,17 +238,17 @@ class Agent {
     send(RanksDismissed{});
   }
 
-  /// For an errand: passes its progress on as a `Message`, a few times a second.
+  /// For a query: passes its progress on as a `Message`, a few times a second.
   template <typename Message>
-  DownloadObserver reporter(ErrandThread::Line& line) {
+  DownloadObserver reporter(QueryThread::Line& line) {
     return [this, &line, next = Clock::time_point()](const DownloadProgress& progress) mutable {
       return !due(next, kStatusInterval) || line.post([this, progress] { send_if_room(Message{progress}); });
     };
   }
 
   /// Sends the result of a slow question, or its failure.
-  void answer_later(ErrandThread& thread, std::function<FromAgent(ErrandThread::Line&)> question) {
-    thread.run([this, question = std::move(question)](ErrandThread::Line& line) {
+  void answer_later(QueryThread& thread, std::function<FromAgent(QueryThread::Line&)> question) {
+    thread.run([this, question = std::move(question)](QueryThread::Line& line) {
       FromAgent answer;
       try {
         answer = question(line);
@@ -263,7 +263,7 @@ class Agent {
     if (samples_pending_ > 0) return;
     for (SupervisedRank& rank : ranks_) {
       ++samples_pending_;
-      errands_.run([this, &rank, monitors = monitors_, device = rank.device(), id = rank.process_id()](auto& line) {
+      queries_.run([this, &rank, monitors = monitors_, device = rank.device(), id = rank.process_id()](auto& line) {
         line.post([this, &rank, usage = monitors.of(device.kind).usage(device, id)] {
           rank.set_memory(usage);
           --samples_pending_;
@@ -286,18 +286,18 @@ class Agent {
   void send(const FromAgent& message) { controller_.send(message); }
   void send_if_room(const FromAgent& message) { controller_.send_if_room(message); }
 
-  UniqueFd signals_ = take_signals();  // Before the errands' thread, which inherits the mask.
+  UniqueFd signals_ = take_signals();  // Before the queries' thread, which inherits the mask.
   ControllerLine controller_;
   DeviceMonitors monitors_;
   AgentLimits limits_;
-  ErrandThread errands_;
-  ErrandThread side_errands_;  ///< For what must not wait behind a download or a sick driver.
+  QueryThread queries_;
+  QueryThread side_queries_;  ///< For what must not wait behind a download or a sick driver.
   std::shared_ptr<Queue<std::string>> blocks_ = std::make_shared<Queue<std::string>>();
   std::optional<ProbeListener> probe_listener_;
   ModelFound model_;
   std::optional<Secrets> secrets_;  ///< Of the ranks' variables, among them those that only this host's login sets.
   std::list<SupervisedRank> ranks_;
-  std::list<SupervisedRank> dismissed_;  ///< Kept, since an errand may still refer to them.
+  std::list<SupervisedRank> dismissed_;  ///< Kept, since a query may still refer to them.
   bool dismissing_ = false;
 
   Clock::time_point next_status_;

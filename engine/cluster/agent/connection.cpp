@@ -17,7 +17,7 @@ constexpr size_t kChunkBytes = size_t{16} << 10;
 constexpr size_t kMaxReadBytes = size_t{1} << 20;
 constexpr size_t kCongestedBytes = size_t{1} << 20;
 constexpr size_t kMaxUnsentBytes = 8 * kMaxFrameBytes;
-constexpr std::chrono::seconds kDrainPatience{2};
+constexpr std::chrono::seconds kDrainTimeout{2};
 
 }  // namespace
 
@@ -68,7 +68,7 @@ std::vector<std::string> Connection::exchange() {
 }
 
 void Connection::drain() {
-  const auto deadline = std::chrono::steady_clock::now() + kDrainPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kDrainTimeout;
   while (!outgoing_.empty() && std::chrono::steady_clock::now() < deadline) {
     pollfd writable{socket_.get(), POLLOUT, 0};
     ::poll(&writable, 1, 100);

@@ -22,7 +22,7 @@ void ControllerLine::add_interests(std::vector<pollfd>& interests) const {
 }
 
 std::vector<ControllerLine::Arrival> ControllerLine::exchange() {
-  hear_callers();
+  read_callers();
   std::vector<Arrival> arrivals;
   for (const std::string& frame : current_.exchange()) {
     last_heard_ = std::chrono::steady_clock::now();
@@ -42,7 +42,7 @@ std::vector<ControllerLine::Arrival> ControllerLine::exchange() {
   return arrivals;
 }
 
-void ControllerLine::hear_callers() {
+void ControllerLine::read_callers() {
   if (UniqueFd socket = listener_ ? accept_own_user(listener_) : UniqueFd()) callers_.emplace_back(std::move(socket));
   callers_.remove_if([this](Connection& caller) {
     ToAgent first;

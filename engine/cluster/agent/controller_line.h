@@ -39,7 +39,7 @@ class ControllerLine {
   void drain() { current_.drain(); }
 
  private:
-  void hear_callers();
+  void read_callers();
 
   Connection current_;
   UniqueFd listener_;

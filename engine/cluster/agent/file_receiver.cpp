@@ -89,7 +89,7 @@ class Receipt {
     if (!out) throw write_failure(path);
     for (int64_t written = size_on_disk(path), asked = written; written < file.bytes;) {
       for (; asked < std::min(file.bytes, written + kWindowBytes); asked += kBlockBytes) {
-        source_.ask({offer_.cargo, index, asked, std::min(kBlockBytes, file.bytes - asked)});
+        source_.ask({offer_.artifact, index, asked, std::min(kBlockBytes, file.bytes - asked)});
       }
       const std::string block = source_.next_block();
       if (!write_all(out.get(), block)) throw write_failure(path);
@@ -109,14 +109,14 @@ class Receipt {
 
 }  // namespace
 
-fs::path cargo_folder(Cargo cargo) {
-  return fs::absolute(cache_home()) / (cargo == Cargo::Model ? "lockstep-models" : "lockstep-libraries");
+fs::path artifact_folder(Artifact artifact) {
+  return fs::absolute(cache_home()) / (artifact == Artifact::Model ? "lockstep-models" : "lockstep-libraries");
 }
 
 FilesReceived receive_files(const OfferFiles& offer, const FileSource& source) {
   std::optional<HubCache> hub;
   if (!offer.hub_model.empty()) hub.emplace(HubSettings::from_environment().cache, offer.hub_model);
-  const fs::path folder = hub ? hub->snapshot(offer.folder) : cargo_folder(offer.cargo) / offer.folder;
+  const fs::path folder = hub ? hub->snapshot(offer.folder) : artifact_folder(offer.artifact) / offer.folder;
   try {
     Receipt(offer, folder, source).run();
     if (hub) hub->set_main_commit(offer.folder);
@@ -124,7 +124,7 @@ FilesReceived receive_files(const OfferFiles& offer, const FileSource& source) {
     throw environment_error("Cannot write {}: {}. Make room, or set {} to another folder.", error.path1().string(),
                             error.code().message(), variable_that_moves(offer));
   }
-  return {offer.cargo, offer.cargo == Cargo::Model ? folder : folder / offer.files.at(0).name};
+  return {offer.artifact, offer.artifact == Artifact::Model ? folder : folder / offer.files.at(0).name};
 }
 
 }  // namespace lockstep

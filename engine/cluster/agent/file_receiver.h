@@ -16,7 +16,7 @@ struct FileSource {
 };
 
 /// Where received files lie, unless they belong in the hub's cache.
-std::filesystem::path cargo_folder(Cargo cargo);
+std::filesystem::path artifact_folder(Artifact artifact);
 
 /// Brings a folder up to what is offered, each file checked against its hash. It checks the free disk first, resumes an
 /// unfinished copy, and leaves one behind if it fails. Of several hosts that share the folder, one fetches it and the

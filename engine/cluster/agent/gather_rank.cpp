@@ -24,10 +24,10 @@ float value_at(int64_t step, int row, int column) {
   return static_cast<float>(mix64((step * kMostRows + row) << 32 | column) >> 40);
 }
 
-GatherLayout layout_for(int members) {
+GatherLayout layout_for(int tp_size) {
   GatherLayout layout;
-  for (int member = 0; member < members; ++member) {
-    layout.slices.push_back({member * kSliceColumns, (member + 1) * kSliceColumns});
+  for (int tp_rank = 0; tp_rank < tp_size; ++tp_rank) {
+    layout.slices.push_back({tp_rank * kSliceColumns, (tp_rank + 1) * kSliceColumns});
   }
   return layout;
 }
@@ -52,10 +52,10 @@ class Gatherer {
 
  private:
   double gather(int rows) {
-    const Gather slices{&layout_, slots_, rows, topology_.member()};
+    const Gather slices{&layout_, slots_, rows, topology_.tp_rank()};
     fill(slices.own_slot());
     const Batch batch{.step = step_,
-                      .segments = {{0, std::vector<TokenId>(rows), std::vector<int32_t>(kMostRows / kPageTokens)}}};
+                      .chunks = {{0, std::vector<TokenId>(rows), std::vector<int32_t>(kMostRows / kPageTokens)}}};
     const Record record{.collective = step_, .step = step_, .bytes = layout_.slot_bytes(rows), .site = kSite};
     recorder_.announce({&record, 1});
 
@@ -71,7 +71,7 @@ class Gatherer {
     std::vector<float> values(slot.rows * slot.stride);
     for (int row = 0; row < slot.rows; ++row) {
       for (int column = 0; column < kSliceColumns; ++column) {
-        values[row * slot.stride + column] = value_at(step_, row, topology_.member() * kSliceColumns + column);
+        values[row * slot.stride + column] = value_at(step_, row, topology_.tp_rank() * kSliceColumns + column);
       }
     }
     backend_.upload(slot.data, values.data(), slot.rows * slot.stride_bytes());
@@ -109,7 +109,7 @@ void run_gather_rank(const RankSpec& spec, const RankParts& parts, Recorder& rec
                                       .query_heads = 1,
                                       .head_size = 64,
                                       .vocabulary = kTile,
-                                      .product_elements = int64_t{kMostRows} * kTile},
+                                      .gemm_elements = int64_t{kMostRows} * kTile},
                            .shares_device = ranks_on_device(spec.plan, spec.rank) > 1,
                            .address = spec.address};
   const std::unique_ptr<Backend> backend = parts.make_backend(setup, recorder);

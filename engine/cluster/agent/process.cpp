@@ -78,8 +78,8 @@ ChildProcess::ChildProcess(const Setup& setup) {
   }
 }
 
-std::optional<ProcessExit> ChildProcess::exit(std::chrono::milliseconds patience) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+std::optional<ProcessExit> ChildProcess::exit(std::chrono::milliseconds timeout) {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (!exit_) {
     // It stays a zombie for the moment, so that its id cannot pass to a stranger before its group is killed.
     siginfo_t end{};

@@ -29,8 +29,8 @@ class ChildProcess {
 
   int id() const { return id_; }
 
-  /// Its code or signal, if it has ended or does so within `patience`. What it leaves in its group is killed then.
-  std::optional<ProcessExit> exit(std::chrono::milliseconds patience = {});
+  /// Its code or signal, if it has ended or does so within `timeout`. What it leaves in its group is killed then.
+  std::optional<ProcessExit> exit(std::chrono::milliseconds timeout = {});
 
   /// SIGKILL to its process group, which also ends stopped processes. Does not wait.
   void kill() const;

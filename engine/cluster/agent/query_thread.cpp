@@ -13,9 +13,9 @@ namespace lockstep {
 
 using namespace std::chrono_literals;
 
-struct ErrandThread::Shared : Line {
+struct QueryThread::Shared : Line {
   UniqueFd bell{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-  Queue<Errand> errands;
+  Queue<HostQuery> queries;
   Queue<Task> posted;
   Queue<bool> finished;
   std::atomic<bool> wanted = true;
@@ -28,27 +28,27 @@ struct ErrandThread::Shared : Line {
   }
 };
 
-ErrandThread::ErrandThread() : shared_(std::make_shared<Shared>()) {
+QueryThread::QueryThread() : shared_(std::make_shared<Shared>()) {
   if (!shared_->bell) throw system_error("Cannot start the agent's second thread");
   std::thread([shared = shared_] {
     while (shared->wanted) {
-      if (const auto errand = shared->errands.pop(1h)) (*errand)(*shared);
+      if (const auto query = shared->queries.pop(1h)) (*query)(*shared);
     }
     shared->finished.push(true);
   }).detach();
 }
 
-ErrandThread::~ErrandThread() {
+QueryThread::~QueryThread() {
   shared_->wanted = false;
   run([](Line&) {});
   shared_->finished.pop(1s);
 }
 
-void ErrandThread::run(Errand errand) { shared_->errands.push(std::move(errand)); }
+void QueryThread::run(HostQuery query) { shared_->queries.push(std::move(query)); }
 
-pollfd ErrandThread::interest() const { return {shared_->bell.get(), POLLIN, 0}; }
+pollfd QueryThread::interest() const { return {shared_->bell.get(), POLLIN, 0}; }
 
-void ErrandThread::run_posted() {
+void QueryThread::run_posted() {
   eventfd_t rings = 0;
   ::eventfd_read(shared_->bell.get(), &rings);
   while (const auto task = shared_->posted.pop()) (*task)();

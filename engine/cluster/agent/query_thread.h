@@ -7,30 +7,30 @@
 
 namespace lockstep {
 
-/// A thread for an event loop's slow errands, such as a download or a question to a sick GPU's driver.
-class ErrandThread {
+/// A thread for an event loop's slow queries, such as a download or a question to a sick GPU's driver.
+class QueryThread {
  public:
   using Task = std::function<void()>;
 
-  /// An errand's way back to the loop.
+  /// A query's way back to the loop.
   class Line {
    public:
     virtual ~Line() = default;
 
-    /// Has the loop run `task`. Returns false once its owner is gone, when the errand should give up.
+    /// Has the loop run `task`. Returns false once its owner is gone, when the query should give up.
     virtual bool post(Task task) = 0;
   };
-  using Errand = std::function<void(Line&)>;
+  using HostQuery = std::function<void(Line&)>;
 
-  ErrandThread();
+  QueryThread();
 
-  /// Waits briefly for the errand at hand and then abandons it, so an errand must own all that it touches.
-  ~ErrandThread();
-  ErrandThread(const ErrandThread&) = delete;
-  ErrandThread& operator=(const ErrandThread&) = delete;
+  /// Waits briefly for the query at hand and then abandons it, so a query must own all that it touches.
+  ~QueryThread();
+  QueryThread(const QueryThread&) = delete;
+  QueryThread& operator=(const QueryThread&) = delete;
 
-  /// Errands run one at a time, in order, and must not throw.
-  void run(Errand errand);
+  /// Queries run one at a time, in order, and must not throw.
+  void run(HostQuery query);
 
   /// What the loop waits for before it calls run_posted().
   pollfd interest() const;

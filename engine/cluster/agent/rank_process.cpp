@@ -65,9 +65,9 @@ class AgentLink : public RankLink {
     return store_.at(key);
   }
 
-  std::optional<LeaderCommand> next_command(std::chrono::milliseconds patience) override {
+  std::optional<LeaderCommand> next_command(std::chrono::milliseconds timeout) override {
     std::unique_lock lock(mutex_);
-    if (patience > 0ms) changed_.wait_for(lock, patience, [this] { return closed_ || !commands_.empty(); });
+    if (timeout > 0ms) changed_.wait_for(lock, timeout, [this] { return closed_ || !commands_.empty(); });
     if (commands_.empty()) return std::nullopt;
     LeaderCommand command = std::move(commands_.front());
     commands_.pop_front();

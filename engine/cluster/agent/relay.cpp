@@ -20,7 +20,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// An agent that takes longer to end, once its channel has closed, is frozen. Killing it kills its ranks.
-constexpr auto kAgentPatience = 3s;
+constexpr auto kAgentTimeout = 3s;
 
 enum class Direction : uint8_t { ToAgent, FromAgent };
 
@@ -29,9 +29,9 @@ struct Line {
   Queue<Direction> ended;
 };
 
-bool hangs_up(const UniqueFd& socket, std::chrono::milliseconds patience) {
+bool hangs_up(const UniqueFd& socket, std::chrono::milliseconds timeout) {
   pollfd watched{socket.get(), POLLRDHUP, 0};
-  return TEMP_FAILURE_RETRY(::poll(&watched, 1, static_cast<int>(patience.count()))) > 0;
+  return TEMP_FAILURE_RETRY(::poll(&watched, 1, static_cast<int>(timeout.count()))) > 0;
 }
 
 /// Copies until either side ends. Returns false if the agent then does not hang up.
@@ -52,8 +52,8 @@ bool carry(UniqueFd socket) {
   std::optional<Direction> first;
   while (!first && !hangs_up(line->socket, 0ms)) first = line->ended.pop(1s);
   ::shutdown(line->socket.get(), SHUT_WR);
-  if (!hangs_up(line->socket, kAgentPatience)) return false;
-  if (first != Direction::FromAgent) line->ended.pop(kAgentPatience);  // Its last words are still on their way.
+  if (!hangs_up(line->socket, kAgentTimeout)) return false;
+  if (first != Direction::FromAgent) line->ended.pop(kAgentTimeout);  // Its last words are still on their way.
   return true;
 }
 
@@ -77,10 +77,10 @@ void run_relay() {
   listener.reset();
   if (!carry(std::move(connection))) {
     agent.kill();
-    agent.exit(kAgentPatience);
+    agent.exit(kAgentTimeout);
     throw killed_agent();
   }
-  const std::optional<ProcessExit> exit = agent.exit(kAgentPatience);
+  const std::optional<ProcessExit> exit = agent.exit(kAgentTimeout);
   if (!exit) return agent.release();  // Another relay has taken over.
   if (exit->signal) throw environment_error("The agent was ended by signal {}.", *exit->signal);
   if (exit->code != 0) throw environment_error("The agent ended with code {}.", exit->code.value_or(0));

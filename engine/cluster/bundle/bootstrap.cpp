@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::chrono::seconds kPatience{120};
+constexpr std::chrono::seconds kTimeout{120};
 constexpr size_t kMaxGreetingBytes = size_t{1} << 20;
 constexpr size_t kProgressBytes = size_t{1} << 20;
 constexpr std::string_view kMarker = "@lockstep-bootstrap ";
@@ -33,7 +33,7 @@ exec "$@"
 // Follows the variables of script_for(). It needs only coreutils: minimal hosts have no tar.
 //
 // A file gets its final name only when it is whole, and is never replaced. So hosts that share a home may copy at the
-// same time, a copy that is cut off leaves nothing, and a bundle that has lost files is mended.
+// same time, a copy that is cut off leaves nothing, and a bundle that has lost files is repaired.
 constexpr std::string_view kScript = R"sh(
 [ "$(uname -sm)" = "$system" ] || fail "it is $(uname -sm), and this build is for $system"
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep
@@ -132,18 +132,18 @@ class Conversation {
 
   // Gives up early if the shell has ended; next_message() then says why.
   void send(std::string_view bytes) {
-    for (Deadline deadline = deadline_in(kPatience); !output_.ending;) {
+    for (Deadline deadline = deadline_in(kTimeout); !output_.ending;) {
       cancel_.check();
       const size_t sent = shell_.write_some(bytes);
       bytes.remove_prefix(sent);
       if (bytes.empty()) return;
-      if (sent > 0) deadline = deadline_in(kPatience);
+      if (sent > 0) deadline = deadline_in(kTimeout);
       wait(deadline);
     }
   }
 
   std::string next_message() {
-    const Deadline deadline = deadline_in(kPatience);
+    const Deadline deadline = deadline_in(kTimeout);
     while (true) {
       if (const std::optional<std::string> message = take_message()) {
         if (message->starts_with("failed ")) throw failure(message->substr(message->find(' ') + 1));
@@ -185,7 +185,7 @@ class Conversation {
     }
     if (has_passed(deadline)) {
       throw failure(fmt::format("no answer for {} s. Check that the {} starts without asking anything",
-                                kPatience.count(), host_.wrapper.empty() ? "login shell" : "wrapper"));
+                                kTimeout.count(), host_.wrapper.empty() ? "login shell" : "wrapper"));
     }
     shell_.wait(cancel_.descriptor(), deadline);
     cancel_.check();

@@ -9,7 +9,7 @@ namespace lockstep {
 namespace {
 
 constexpr size_t kMaxQueuedBytes = size_t{256} << 20;
-constexpr std::chrono::seconds kClosingPatience{5};
+constexpr std::chrono::seconds kClosingTimeout{5};
 
 }  // namespace
 
@@ -26,7 +26,7 @@ RelayChannel::~RelayChannel() {
     const std::lock_guard lock(mutex_);
     state_ = State::Closing;
   }
-  bell_.ring();
+  wake_fd_.ring();
   thread_.join();
 }
 
@@ -40,7 +40,7 @@ void RelayChannel::write(std::string_view bytes) {
       queued_ += bytes;
     }
   }
-  bell_.ring();
+  wake_fd_.ring();
 }
 
 void RelayChannel::run() {
@@ -65,17 +65,17 @@ std::string RelayChannel::carry_bytes() {
   std::string_view unsent;
   Deadline closing_deadline;
   while (!has_passed(closing_deadline)) {
-    bell_.silence();
+    wake_fd_.silence();
     const bool drained = unsent.empty();
     if (drained) batch.clear();
     const State state = take_queued(batch);
     if (drained) unsent = batch;
     if (state == State::Overflowed) return name_ + " has stopped reading its input";
-    if (state == State::Closing && !closing_deadline) closing_deadline = deadline_in(kClosingPatience);
+    if (state == State::Closing && !closing_deadline) closing_deadline = deadline_in(kClosingTimeout);
 
     if (!unsent.empty()) {
       unsent.remove_prefix(relay_->write_some(unsent));
-      if (unsent.empty()) bell_.ring();  // More may have been queued behind this batch.
+      if (unsent.empty()) wake_fd_.ring();  // More may have been queued behind this batch.
     } else if (state == State::Closing) {
       relay_->end_input();
     }
@@ -84,7 +84,7 @@ std::string RelayChannel::carry_bytes() {
       const bool explain = !ending->succeeded && !last_logged_.empty();
       return name_ + " " + ending->description + (explain ? " (last message: " + last_logged_ + ")" : "");
     }
-    relay_->wait(bell_.descriptor(), closing_deadline);
+    relay_->wait(wake_fd_.descriptor(), closing_deadline);
   }
   return name_ + " did not end in time";
 }

@@ -39,7 +39,7 @@ class RelayChannel final : public NodeChannel {
   std::mutex mutex_;
   std::string queued_;
   State state_ = State::Open;
-  Doorbell bell_;
+  WakeFd wake_fd_;
   std::thread thread_;
 };
 

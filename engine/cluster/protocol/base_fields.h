@@ -23,6 +23,6 @@ LOCKSTEP_FIELDS(Drill, rank, step, site, fault);
 LOCKSTEP_FIELDS(DeviceInfo, kind, index, name, uuid, total_bytes, free_bytes, memory_bytes_per_second, peer_link,
                 host_free_bytes, cores);
 LOCKSTEP_FIELDS(DeviceUsage, total_bytes, used_bytes, process_bytes, busy_percent, condition);
-LOCKSTEP_FIELDS(DeviceSpeed, copy_bytes_per_second, host_bytes_per_second, products_seconds);
+LOCKSTEP_FIELDS(DeviceSpeed, copy_bytes_per_second, host_bytes_per_second, gemm_seconds);
 
 }  // namespace lockstep

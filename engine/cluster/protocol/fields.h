@@ -9,7 +9,7 @@ namespace lockstep {
 LOCKSTEP_VALUES(WeightNeed, Required, None);
 LOCKSTEP_VALUES(CheckOutcome, Passed, Failed);
 LOCKSTEP_VALUES(GpuLibraryKind, Nccl, Cublas);
-LOCKSTEP_VALUES(Cargo, Model, Cublas);
+LOCKSTEP_VALUES(Artifact, Model, Cublas);
 
 LOCKSTEP_FIELDS(DownloadProgress, file, done_bytes, total_bytes);
 LOCKSTEP_FIELDS(ModelDescription, config_json, stored_type, untied_head);
@@ -59,9 +59,9 @@ LOCKSTEP_FIELDS(PeersProbed, results);
 LOCKSTEP_FIELDS(EndProbes);
 
 LOCKSTEP_FIELDS(OfferedFile, name, bytes, hash);
-LOCKSTEP_FIELDS(OfferFiles, cargo, hub_model, folder, files);
-LOCKSTEP_FIELDS(WantBytes, cargo, file, offset, bytes);
+LOCKSTEP_FIELDS(OfferFiles, artifact, hub_model, folder, files);
+LOCKSTEP_FIELDS(WantBytes, artifact, file, offset, bytes);
 LOCKSTEP_FIELDS(ReceiveProgress, progress);
-LOCKSTEP_FIELDS(FilesReceived, cargo, path);
+LOCKSTEP_FIELDS(FilesReceived, artifact, path);
 
 }  // namespace lockstep

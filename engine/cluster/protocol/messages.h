@@ -88,7 +88,7 @@ inline bool is_trial(const RankSpec& spec) { return spec.model_folder.empty(); }
 /// Kills the ranks of a trial, to make way for others. Answered by RanksDismissed.
 struct DismissRanks {};
 
-/// Answered by RanksEnded, after which the agent ends too. A second one can withdraw the patience of the first.
+/// Answered by RanksEnded, after which the agent ends too. A second one can cut short the wait that the first allowed.
 struct StopRanks {
   bool patient = false;  ///< Let the ranks end by themselves, for a bounded time.
 };

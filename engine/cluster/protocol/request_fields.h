@@ -13,7 +13,7 @@ LOCKSTEP_FIELDS(ChatMessage, role, content);
 LOCKSTEP_FIELDS(RankSpec, rank, plan, model_folder, random_weights, threads, address, drill);
 LOCKSTEP_FIELDS(TokenBias, token, bias);
 LOCKSTEP_FIELDS(GenerationOptions, max_new_tokens, max_length, min_new_tokens, min_length, temperature, top_k, top_p,
-                min_p, repetition_penalty, seed, sequences, stop, end_tokens, ignore_end_tokens, presence_penalty,
+                min_p, repetition_penalty, seed, sequences, stop, eos_tokens, ignore_eos, presence_penalty,
                 frequency_penalty, logit_bias, top_logprobs, dialect);
 LOCKSTEP_FIELDS(AnswerToken, token, logprob, logits_digest);
 LOCKSTEP_FIELDS(BegunSequence, sequence, answer);
@@ -24,7 +24,7 @@ LOCKSTEP_FIELDS(MeasureDevice);
 LOCKSTEP_FIELDS(RankReady, has_tokenizer, has_chat_template, inexact, notes);
 LOCKSTEP_FIELDS(PrefillProgress, request, sequence, done_tokens, total_tokens);
 LOCKSTEP_FIELDS(ScoredToken, token, bytes, logprob);
-LOCKSTEP_FIELDS(TokenScores, chosen, likeliest);
+LOCKSTEP_FIELDS(TokenScores, chosen, top_k);
 LOCKSTEP_FIELDS(TokenGenerated, request, sequence, text, scores, token, prompt_tokens);
 LOCKSTEP_FIELDS(SequenceFinished, request, sequence, text, prompt_tokens, tokens, logprobs, logits_digest, reason, seed,
                 sampled, first_token_seconds, decode_seconds, cached_tokens, drafted_tokens, accepted_tokens);

@@ -9,7 +9,7 @@
 /// The controller sends files to a host. The host asks for the parts that it lacks.
 namespace lockstep {
 
-enum class Cargo : uint8_t { Model, Nccl, Cublas };
+enum class Artifact : uint8_t { Model, Nccl, Cublas };
 
 struct OfferedFile {
   std::string name;
@@ -19,7 +19,7 @@ struct OfferedFile {
 
 /// Answered by WantBytes and ReceiveProgress, and then by FilesReceived or a Failure.
 struct OfferFiles {
-  Cargo cargo = Cargo::Model;
+  Artifact artifact = Artifact::Model;
   std::string hub_model;  ///< If given, the files go into the host's hub cache.
   std::string folder;     ///< There, the commit. Otherwise a name that stands for this content alone.
   std::vector<OfferedFile> files;
@@ -27,7 +27,7 @@ struct OfferFiles {
 
 /// Answered by a block of bytes (framing.h), in the order of asking.
 struct WantBytes {
-  Cargo cargo = Cargo::Model;
+  Artifact artifact = Artifact::Model;
   int file = 0;
   int64_t offset = 0;
   int64_t bytes = 0;
@@ -38,7 +38,7 @@ struct ReceiveProgress {
 };
 
 struct FilesReceived {
-  Cargo cargo = Cargo::Model;
+  Artifact artifact = Artifact::Model;
   std::string path;  ///< Of the model's folder, or of the library.
 };
 

@@ -13,7 +13,7 @@ namespace lockstep {
 std::string fingerprint_of(ssh_key key);
 std::string type_of(ssh_key key);
 
-/// What the known-hosts files say of one host. libssh's own check reads two files only, passes over revoked keys, and
+/// What the known-hosts files say of one host. libssh's own check reads two files only, skips revoked keys, and
 /// takes no name with an underscore.
 class KnownHosts {
  public:

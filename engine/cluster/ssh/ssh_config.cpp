@@ -193,7 +193,7 @@ std::string typed_command(const Host& host, const std::optional<fs::path>& confi
 SshTarget resolve_ssh_target(const Host& host, const std::optional<fs::path>& config_file, const Cancellation& cancel) {
   check_host_name(host.name);
   if (host.user) check_user_name(*host.user);
-  if (config_file) read_file(*config_file, kMaxConfigBytes);  // libssh would pass over a missing one.
+  if (config_file) read_file(*config_file, kMaxConfigBytes);  // libssh would skip a missing one.
   const Config config = find_in_path("ssh") ? ask_openssh(host, config_file, cancel) : ask_libssh(host, config_file);
 
   SshTarget target{.alias = host.name,

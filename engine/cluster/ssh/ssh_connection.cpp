@@ -18,7 +18,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kReplyPatience = 60s;
+constexpr auto kReplyTimeout = 60s;
 
 // AES-GCM first: with AES instructions it keeps up with a fast link.
 constexpr const char* kCiphers =
@@ -91,7 +91,7 @@ SshConnection::SshConnection(const SshTarget& target, const std::string& host_ke
       cancel.check();
       throw Error(ErrorKind::Environment, explain_failed_handshake(target));
     }
-    set_timeout(session(), kReplyPatience);
+    set_timeout(session(), kReplyTimeout);
   } catch (...) {
     close();
     throw;

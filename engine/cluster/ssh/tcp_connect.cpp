@@ -37,7 +37,7 @@ Addresses look_up(const SshTarget& target, const Cancellation& cancel) {
   struct Lookup {
     Addresses addresses;
     std::atomic<int> status = EAI_AGAIN;  // Publishes `addresses`.
-    Doorbell done;
+    WakeFd done;
   };
   const auto lookup = std::make_shared<Lookup>();
   std::thread([lookup, name = target.host_name, port = std::to_string(target.port)] {

@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::chrono::milliseconds kPatience{50};
+constexpr std::chrono::milliseconds kTimeout{50};
 constexpr size_t kMostSurroundings = 4096;
 
 /// Follows a replay's events, and knows when it has all that is wanted.
@@ -114,7 +114,7 @@ Replay run_replay(const JobOptions& options, std::vector<Request> requests, Trac
   client.controller.send(LaunchJob{options});
   bool sent = false;
   while (!follower.is_done()) {
-    std::optional<Event> event = client.events.pop(kPatience);
+    std::optional<Event> event = client.events.pop(kTimeout);
     // Not before, or a launch that is refused at once would leave their failures for the next replay to find.
     if (event && std::holds_alternative<JobReady>(*event) && !std::exchange(sent, true)) {
       client.controller.send(RequestGroup{requests});
@@ -124,7 +124,7 @@ Replay run_replay(const JobOptions& options, std::vector<Request> requests, Trac
   }
   if (!follower.ended()) client.controller.send(StopJob{});
   while (!follower.ended()) {
-    if (const std::optional<Event> event = client.events.pop(kPatience)) follower.handle_late(*event);
+    if (const std::optional<Event> event = client.events.pop(kTimeout)) follower.handle_late(*event);
     follower.replay.cancelled = client.cancelled() || follower.replay.cancelled;
   }
   return std::move(follower.replay);

@@ -1,4 +1,4 @@
-// An incident as a JSON file. Fields that a file lacks keep their defaults, and unknown ones are passed over, so the
+// An incident as a JSON file. Fields that a file lacks keep their defaults, and unknown ones are skipped, so the
 // version changes only when a field changes its meaning.
 
 #include <algorithm>

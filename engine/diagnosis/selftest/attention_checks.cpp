@@ -8,7 +8,7 @@
 namespace lockstep::selftest {
 namespace {
 
-constexpr int kTokens = 280;  ///< More than one span of keys.
+constexpr int kTokens = 280;  ///< More than one KV split of keys.
 constexpr int kPages = ceil_div(kTokens, kPageTokens);
 constexpr int kBucket = 8;
 constexpr int kGroup = 2;
@@ -23,8 +23,8 @@ Values on_grid(Values values, float steps) {
 /// Some query heads of one sequence, with a cache of their own. All heads share one KV head.
 class Heads {
  public:
-  Heads(const BackendMaker& make_backend, DType type, const Values& all_qkv, const Values& rotary, Range queries)
-      : size_(rotary.columns),
+  Heads(const BackendMaker& make_backend, DType type, const Values& all_qkv, const Values& rope, Range queries)
+      : size_(rope.columns),
         bench_(make_backend, {.type = type,
                               .rows = kTokens,
                               .sequences = kBucket,
@@ -32,14 +32,14 @@ class Heads {
                               .query_heads = queries.size(),
                               .head_size = size_,
                               .vocabulary = kTile,
-                              .product_elements = int64_t{kTokens} * kTile}),
+                              .gemm_elements = int64_t{kTokens} * kTile}),
         values_(kTokens, (queries.size() + 2) * size_),
         attention_{.query_heads = queries,
                    .kv_heads = {0, 1},
                    .group_size = kGroup,
                    .head_size = size_,
                    .scale = 2 / std::sqrt(static_cast<float>(size_)),
-                   .rotary = upload(bench_.backend(), rotary, DType::Float32),
+                   .rope = upload(bench_.backend(), rope, DType::Float32),
                    .cache = bench_.backend().allocate(2 * kPages * page_bytes(1, size_, type))},
         qkv_(upload(bench_.backend(), values_, DType::Float32)),
         out_(upload(bench_.backend(), Values(kTokens, queries.size() * size_), type)) {
@@ -50,24 +50,23 @@ class Heads {
   const Attention& attention() const { return attention_; }
 
   /// The sequence's first `tokens`, as one chunk.
-  Values prefill(int tokens) { return run({.segments = {segment({0, tokens}, 0)}}); }
+  Values prefill(int tokens) { return run({.chunks = {chunk({0, tokens}, 0)}}); }
 
   /// The tokens that follow those so far. The second sequence is the same text in other pages, from its start.
   Values chunk_in_company(Range tokens) {
-    return run({.segments = {segment({0, 19}, kPages), segment(tokens, 0)}}).sub_rows({19, 19 + tokens.size()});
+    return run({.chunks = {chunk({0, 19}, kPages), chunk(tokens, 0)}}).sub_rows({19, 19 + tokens.size()});
   }
 
   /// The same as one decode step: of one token, or of one and a draft.
   Values decode(Range tokens) {
     Batch batch{.bucket = bucket_for(tokens.size(), kBucket), .chained = tokens.size() > 1};
-    for (int token = tokens.begin; token < tokens.end; ++token)
-      batch.segments.push_back(segment({token, token + 1}, 0));
+    for (int token = tokens.begin; token < tokens.end; ++token) batch.chunks.push_back(chunk({token, token + 1}, 0));
     return run(batch).sub_rows({0, tokens.size()});
   }
 
  private:
-  static Segment segment(Range tokens, int first_page) {
-    Segment result{tokens.begin, std::vector<TokenId>(tokens.size())};
+  static SequenceChunk chunk(Range tokens, int first_page) {
+    SequenceChunk result{tokens.begin, std::vector<TokenId>(tokens.size())};
     for (int page = 0; page * kPageTokens < tokens.end; ++page) result.pages.push_back(first_page + kPages - 1 - page);
     return result;
   }
@@ -75,14 +74,14 @@ class Heads {
   Values run(const Batch& batch) {
     Values rows(batch.rows(), values_.columns);
     int row = 0;
-    for (const Segment& each : batch.segments) {
+    for (const SequenceChunk& each : batch.chunks) {
       const int count = static_cast<int>(each.tokens.size());
       rows.paste(values_.sub_rows(Range{0, count}.shifted(each.first_position)), row);
       row += count;
     }
     write_values(bench_.backend(), qkv_, rows);
     const MatrixView out = out_.first_rows(rows.rows);
-    return bench_.run(batch, out, [&](Operations& ops) { ops.attend(out, qkv_.first_rows(out.rows), attention_); });
+    return bench_.run(batch, out, [&](Operations& ops) { ops.attention(out, qkv_.first_rows(out.rows), attention_); });
   }
 
   int size_;
@@ -101,16 +100,16 @@ std::vector<Check> check_attention(const BackendMaker& make_backend, DType type)
   Findings slices(type, "attention has the same bits for any heads");
   for (const int size : {64, 128}) {
     const Values qkv = on_grid(random_values(kTokens, (kAllHeads.size() + 2) * size, 1, DType::Float32, 2), 4096);
-    const Values rotary = on_grid(random_values(kTokens, size, 2, DType::Float32), 256);
+    const Values rope = on_grid(random_values(kTokens, size, 2, DType::Float32), 256);
     const std::string name = fmt::format("heads of {}", size);
     Values all;
     {
-      Heads whole(make_backend, type, qkv, rotary, kAllHeads);
+      Heads whole(make_backend, type, qkv, rope, kAllHeads);
       all = whole.prefill(kTokens);
-      right.note(find_errors(all, type, attend_reference(qkv, whole.attention(), rotary, type)), name);
+      right.note(find_errors(all, type, attention_reference(qkv, whole.attention(), rope, type)), name);
     }
     {
-      Heads pieces(make_backend, type, qkv, rotary, kAllHeads);
+      Heads pieces(make_backend, type, qkv, rope, kAllHeads);
       const auto compare = [&](const Values& got, Range tokens) {
         batches.note(find_changed_bits(got, all.sub_rows(tokens)),
                      fmt::format("{}, tokens {} to {}", name, tokens.begin, tokens.end - 1));
@@ -121,7 +120,7 @@ std::vector<Check> check_attention(const BackendMaker& make_backend, DType type)
         compare(pieces.decode(tokens), tokens);
       }
     }
-    Heads second(make_backend, type, qkv, rotary, {1, 2});
+    Heads second(make_backend, type, qkv, rope, {1, 2});
     slices.note(find_changed_bits(second.prefill(kTokens), all.sub_columns({size, 2 * size})), name);
   }
   return {right.check(), batches.check(), slices.check()};

@@ -19,7 +19,7 @@ struct Shape {
   bool gated = false;
 };
 
-// Ragged edges; more inputs than one segment takes; and enough outputs to reach every part of a large GPU.
+// Ragged edges; more inputs than one chunk takes; and enough outputs to reach every part of a large GPU.
 constexpr std::array kShapes{Shape{1048, 150, 200, Activation::Silu, true}, Shape{8200, 48, 40, Activation::GeluTanh},
                              Shape{64, 16400, 20}};
 
@@ -39,7 +39,7 @@ Layer random_layer(const Shape& shape, DType type, bool int8_weights) {
 
 }  // namespace
 
-std::vector<Check> check_products(const BackendMaker& make_backend, DType type, bool int8_weights) {
+std::vector<Check> check_gemm(const BackendMaker& make_backend, DType type, bool int8_weights) {
   const char* what = int8_weights ? "products with int8 weights" : "products";
   Findings right(type, fmt::format("{} match the reference", what));
   Findings batches(type, fmt::format("{} have the same bits in any batch", what));
@@ -52,7 +52,7 @@ std::vector<Check> check_products(const BackendMaker& make_backend, DType type, 
                                .query_heads = 1,
                                .head_size = kTile,
                                .vocabulary = kTile,
-                               .product_elements = int64_t{2} * shape.rows * round_up(shape.outputs, kTile),
+                               .gemm_elements = int64_t{2} * shape.rows * round_up(shape.outputs, kTile),
                                .int8_weights = int8_weights});
     const Layer layer = random_layer(shape, type, int8_weights);
     const Values x = random_values(shape.rows, shape.inputs, 6, type);
@@ -65,25 +65,25 @@ std::vector<Check> check_products(const BackendMaker& make_backend, DType type, 
       outs[part] = upload(bench.backend(), Values(shape.rows, parts[part].size()), DType::Float32);
     }
     const MatrixView in = upload(bench.backend(), x, type);
-    const auto project = [&](size_t part, Range rows) {
+    const auto linear = [&](size_t part, Range rows) {
       const MatrixView out = outs[part].first_rows(rows.size());
       return bench.run(prompt_of(rows.size()), out,
-                       [&](Operations& ops) { ops.project(out, in.sub_rows(rows), linears[part]); });
+                       [&](Operations& ops) { ops.linear(out, in.sub_rows(rows), linears[part]); });
     };
 
     const std::string name = fmt::format("{} inputs, {} outputs", shape.inputs, shape.outputs);
-    const Values all = project(0, {0, shape.rows});
+    const Values all = linear(0, {0, shape.rows});
     const Range checked{0, kReferenceRows};
-    right.note(find_errors(all.sub_rows(checked), DType::Float32, project_reference(x.sub_rows(checked), layer)), name);
+    right.note(find_errors(all.sub_rows(checked), DType::Float32, linear_reference(x.sub_rows(checked), layer)), name);
     for (const int count : {1, 2, 9, 16, 17, 39, 130}) {
       if (count > shape.rows) break;
       const Range rows{shape.rows - count, shape.rows};
-      batches.note(find_changed_bits(project(0, rows), all.sub_rows(rows)),
+      batches.note(find_changed_bits(linear(0, rows), all.sub_rows(rows)),
                    fmt::format("{}, the last {} rows alone", name, count));
     }
     for (const Range rows : {Range{0, 1}, Range{0, shape.rows}}) {
       for (const size_t part : {1, 2}) {
-        slices.note(find_changed_bits(project(part, rows), all.part(rows, parts[part])),
+        slices.note(find_changed_bits(linear(part, rows), all.part(rows, parts[part])),
                     fmt::format("{}, the slice from {}, {} rows", name, parts[part].begin, rows.size()));
       }
     }

@@ -61,15 +61,15 @@ Bounded activate(Bounded input, Activation activation) {
 
 Values head_of(const Values& qkv, int index, int size) { return qkv.sub_columns(Range{index, index + 1}.scaled(size)); }
 
-Values turned(const Values& head, const Values& rotary, bool neighbours) {
+Values rotated(const Values& head, const Values& rope, bool neighbours) {
   Values result = head;
-  const int pairs = rotary.columns / 2;
+  const int pairs = rope.columns / 2;
   for (int position = 0; position < head.rows; ++position) {
     for (int i = 0; i < pairs; ++i) {
       const int low = neighbours ? 2 * i : i;
       const int high = neighbours ? 2 * i + 1 : pairs + i;
-      const double cosine = rotary.at(position, i);
-      const double sine = rotary.at(position, pairs + i);
+      const double cosine = rope.at(position, i);
+      const double sine = rope.at(position, pairs + i);
       result.at(position, low) = static_cast<float>(head.at(position, low) * cosine - head.at(position, high) * sine);
       result.at(position, high) = static_cast<float>(head.at(position, high) * cosine + head.at(position, low) * sine);
     }
@@ -107,7 +107,7 @@ void attend_one(const float* query, const Values& keys, const Values& values, Ra
 
 }  // namespace
 
-Reference project_reference(const Values& in, const Layer& layer) {
+Reference linear_reference(const Values& in, const Layer& layer) {
   Reference result{layer.weight.rows};
   for (int row = 0; row < in.rows; ++row) {
     for (int output = 0; output < result.columns; ++output) {
@@ -148,14 +148,14 @@ Reference normalize_reference(const Values& hidden, NormKind kind, float epsilon
   return result;
 }
 
-Reference attend_reference(const Values& qkv, const Attention& attention, const Values& rotary, DType type) {
+Reference attention_reference(const Values& qkv, const Attention& attention, const Values& rope, DType type) {
   const int size = attention.head_size;
   const int heads = attention.query_heads.size();
   Reference result{heads * size, std::vector<Bounded>(static_cast<size_t>(qkv.rows) * heads * size)};
   for (int head = 0; head < heads; ++head) {
     const int key_head = heads + (attention.query_heads.begin + head) / attention.group_size - attention.kv_heads.begin;
-    const Values queries = turned(head_of(qkv, head, size), rotary, attention.turns_neighbours).rounded(type);
-    const Values keys = turned(head_of(qkv, key_head, size), rotary, attention.turns_neighbours).rounded(type);
+    const Values queries = rotated(head_of(qkv, head, size), rope, attention.interleaved).rounded(type);
+    const Values keys = rotated(head_of(qkv, key_head, size), rope, attention.interleaved).rounded(type);
     const Values values = head_of(qkv, key_head + attention.kv_heads.size(), size).rounded(type);
     for (int row = 0; row < qkv.rows; ++row) {
       attend_one(&queries.at(row, 0), keys, values,

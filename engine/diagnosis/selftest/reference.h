@@ -18,13 +18,13 @@ struct Layer {
   Values gate_scale;
 };
 
-Reference project_reference(const Values& in, const Layer& layer);
+Reference linear_reference(const Values& in, const Layer& layer);
 
 /// `bias` may have no rows.
 Reference normalize_reference(const Values& hidden, NormKind kind, float epsilon, const Values& weight,
                               const Values& bias);
 
 /// One whole sequence from position 0. `rotary` has no rows if there are no rotary positions.
-Reference attend_reference(const Values& qkv, const Attention& attention, const Values& rotary, DType type);
+Reference attention_reference(const Values& qkv, const Attention& attention, const Values& rope, DType type);
 
 }  // namespace lockstep::selftest

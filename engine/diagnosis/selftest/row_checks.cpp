@@ -19,7 +19,7 @@ WorkLimits limits_for(DType type) {
           .query_heads = 1,
           .head_size = kTile,
           .vocabulary = kVocabulary,
-          .product_elements = int64_t{kRows} * kTile};
+          .gemm_elements = int64_t{kRows} * kTile};
 }
 
 std::optional<std::string> find_wrong_summary(const LogitSummary& summary, const Values& row) {
@@ -71,8 +71,8 @@ std::vector<Check> check_logits(const BackendMaker& make_backend, DType type) {
   Bench bench(make_backend, limits_for(type));
   const Values values = random_values(kSequences, kVocabulary, 1, DType::Float32, 12);
   const MatrixView logits = upload(bench.backend(), values, DType::Float32);
-  const Batch batch{.segments = std::vector(kSequences, prompt_of(1).segments.front())};
-  bench.run(batch, {}, [&](Operations& ops) { ops.summarize(logits); });
+  const Batch batch{.chunks = std::vector(kSequences, prompt_of(1).chunks.front())};
+  bench.run(batch, {}, [&](Operations& ops) { ops.reduce_logits(logits); });
   const std::vector<LogitSummary> summaries = bench.backend().logit_summaries();
   for (int row = 0; row < kSequences; ++row) {
     right.note(find_wrong_summary(summaries.at(row), values.sub_rows({row, row + 1})), fmt::format("row {}", row));

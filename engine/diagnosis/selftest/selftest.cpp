@@ -23,9 +23,9 @@ void Findings::note(const std::optional<std::string>& difference, std::string_vi
 }
 
 Batch prompt_of(int tokens) {
-  Segment segment{0, std::vector<TokenId>(tokens), std::vector<int32_t>(ceil_div(tokens, kPageTokens))};
-  std::iota(segment.pages.begin(), segment.pages.end(), 0);
-  return {.segments = {std::move(segment)}};
+  SequenceChunk chunk{0, std::vector<TokenId>(tokens), std::vector<int32_t>(ceil_div(tokens, kPageTokens))};
+  std::iota(chunk.pages.begin(), chunk.pages.end(), 0);
+  return {.chunks = {std::move(chunk)}};
 }
 
 void check_kernels(const BackendMaker& make_backend, DType type, const std::function<void(const Check&)>& report) {
@@ -33,8 +33,8 @@ void check_kernels(const BackendMaker& make_backend, DType type, const std::func
     for (const Check& check : checks) report(check);
   };
   report_all(check_norms(make_backend, type));
-  report_all(check_products(make_backend, type, false));
-  report_all(check_products(make_backend, type, true));
+  report_all(check_gemm(make_backend, type, false));
+  report_all(check_gemm(make_backend, type, true));
   report_all(check_attention(make_backend, type));
   report_all(check_logits(make_backend, type));
 }

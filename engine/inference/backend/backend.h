@@ -25,10 +25,10 @@ struct WorkLimits {
   int context = 0;
   int query_heads = 0;  ///< This rank's.
   int head_size = 0;
-  int vocabulary = 0;            ///< The whole vocabulary.
-  int64_t product_elements = 0;  ///< The most of rows × padded outputs in one project(), a gate's counted too.
+  int vocabulary = 0;         ///< The whole vocabulary.
+  int64_t gemm_elements = 0;  ///< The most of rows × padded outputs in one linear(), a gate's counted too.
   bool int8_weights = false;
-  int product_inputs = 0;  ///< The most inputs of one project().
+  int gemm_inputs = 0;  ///< The most inputs of one linear().
 };
 
 struct BackendSetup {
@@ -40,7 +40,7 @@ struct BackendSetup {
   std::string address = "127.0.0.1";  ///< Where this rank listens for its peers.
   std::optional<Drill> drill;         ///< Only ever this rank's.
 
-  /// For benchmarks alone, and heeded by GPUs alone: what a step costs without marks and digests, or without peers.
+  /// For benchmarks alone, and used by GPUs alone: what a step costs without marks and digests, or without peers.
   bool skips_recording = false;
   bool skips_transfers = false;
 };
@@ -83,7 +83,7 @@ class Backend {
   /// Throws PeerLost if a connection breaks.
   virtual void run(const Batch& batch, const std::function<void(Operations&, Communicator&)>& forward) = 0;
 
-  /// After a step that called Operations::summarize: a summary for each segment.
+  /// After a step that called Operations::reduce_logits: a summary for each chunk.
   virtual std::vector<LogitSummary> logit_summaries() = 0;
 
   /// After a step: makes each choice from its row of the float32 `logits`, as choose_token() describes. Back ends may

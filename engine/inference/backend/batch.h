@@ -12,44 +12,44 @@ namespace lockstep {
 inline constexpr int kPageTokens = 16;
 
 /// Consecutive tokens of one sequence: a chunk of its prompt, or its newest token.
-struct Segment {
+struct SequenceChunk {
   int first_position = 0;
   std::vector<TokenId> tokens;
   std::vector<int32_t> pages;  ///< Position p is cached in pages[p / kPageTokens], up to the last of `tokens`.
 };
 
-/// The work of one step. Activations have a row for each token, segment after segment. Logits have a row for each
-/// segment, which follows its last token.
+/// The work of one step. Activations have a row for each token, chunk after chunk. Logits have a row for each
+/// chunk, which follows its last token.
 struct Batch {
   int64_t step = 0;
-  std::vector<Segment> segments;
+  std::vector<SequenceChunk> chunks;
 
-  /// For a step in which every segment has one token: the number of rows, at least that of the segments, that every
+  /// For a step in which every chunk has one token: the number of rows, at least that of the chunks, that every
   /// rank computes and exchanges, so that a recorded step can be replayed. The spare rows may hold anything, and touch
   /// no cache, digest or check. Otherwise 0.
   int bucket = 0;
 
-  /// Some one-token segment continues the segment before it: the same sequence and pages, at the next position. That
+  /// Some one-token chunk continues the chunk before it: the same sequence and pages, at the next position. That
   /// is how draft tokens are verified. It attends to what the others store in this very step.
   bool chained = false;
 
   int live_rows() const {
     size_t count = 0;
-    for (const Segment& segment : segments) count += segment.tokens.size();
+    for (const SequenceChunk& chunk : chunks) count += chunk.tokens.size();
     return static_cast<int>(count);
   }
 
   /// Pairs of a token and a key that it may attend to.
   int64_t attention_pairs() const {
     int64_t pairs = 0;
-    for (const Segment& segment : segments) {
-      pairs += std::ssize(segment.tokens) * (segment.first_position + std::ssize(segment.tokens));
+    for (const SequenceChunk& chunk : chunks) {
+      pairs += std::ssize(chunk.tokens) * (chunk.first_position + std::ssize(chunk.tokens));
     }
     return pairs;
   }
 
   int rows() const { return bucket > 0 ? bucket : live_rows(); }
-  int logit_rows() const { return bucket > 0 ? bucket : static_cast<int>(segments.size()); }
+  int logit_rows() const { return bucket > 0 ? bucket : static_cast<int>(chunks.size()); }
 };
 
 /// The buckets are the powers of two below `max_sequences`, and `max_sequences` itself.

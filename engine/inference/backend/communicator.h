@@ -11,9 +11,10 @@ namespace lockstep {
 /// The collectives of a step. They only move bytes: no sum crosses a rank.
 ///
 /// Each call belongs to the next record that the step announced (Recorder::announce). In order, it acts on a drill,
-/// seals the rows that it sends, stamps `entered`, exchanges, stamps `left`, and checks the seals of the live rows. By
-/// the end of the step the record has its digest, and its check if one failed. A stage of one rank does the same,
-/// less the seals and the exchange; it may look at a slot as late as the next collective, so leave it unchanged.
+/// writes the trailers of the rows that it sends, stamps `entered`, exchanges, stamps `left`, and checks the trailers
+/// of the live rows. By the end of the step the record has its digest, and its check if one failed. A stage of one rank
+/// does the same, less the trailers and the exchange; it may look at a slot as late as the next collective, so leave it
+/// unchanged.
 class Communicator {
  public:
   virtual ~Communicator() = default;
@@ -30,7 +31,7 @@ class Communicator {
   virtual void gather_and_select(const Gather& candidates, Site site, std::span<const Range> vocabularies,
                                  MatrixView hidden) = 0;
 
-  /// On the first rank of a stage: hands `hidden` to the next stage. `staging` has handover_row_bytes() for each row.
+  /// On the first rank of a stage: hands `hidden` to the next stage. `staging` has transfer_row_bytes() for each row.
   virtual void send(MatrixView hidden, Site site, void* staging) = 0;
 
   /// On every rank of a later stage: takes `hidden` from the stage before.

@@ -8,39 +8,39 @@
 /// planner needs it on a computer that has no back end; the CUDA back end allocates by these same functions.
 namespace lockstep::footprint {
 
-/// Keys in one span of attention on a GPU.
-inline constexpr int kSpanTokens = 256;
+/// Keys in one KV split of attention on a GPU.
+inline constexpr int kKvSplitTokens = 256;
 
 inline constexpr int64_t kLibraryScratchBytes = int64_t{32} << 20;
 
-/// The float32 sums of a product of many rows, before they are finished.
-constexpr int64_t product_scratch_bytes(const WorkLimits& limits) {
-  return limits.type == DType::Float32 ? 0 : limits.product_elements * 4;
+/// The float32 sums of a GEMM of many rows, before they are finished.
+constexpr int64_t gemm_scratch_bytes(const WorkLimits& limits) {
+  return limits.type == DType::Float32 ? 0 : limits.gemm_elements * 4;
 }
 
-/// Floats in a span's result for one head: its sums, then its maximum and its weight, each padded to 16 bytes.
-LOCKSTEP_HOST_DEVICE constexpr int span_result_floats(int head_size) { return round_up(head_size, kTile) + 4; }
+/// Floats in a KV split's result for one head: its sums, then its maximum and its weight, each padded to 16 bytes.
+LOCKSTEP_HOST_DEVICE constexpr int kv_split_result_floats(int head_size) { return round_up(head_size, kTile) + 4; }
 
-/// The results of every span of every decoding sequence.
-constexpr int64_t span_scratch_bytes(const WorkLimits& limits) {
+/// The results of every KV split of every decoding sequence.
+constexpr int64_t kv_split_scratch_bytes(const WorkLimits& limits) {
   if (limits.type == DType::Float32) return 0;
-  return int64_t{4} * limits.sequences * limits.query_heads * ceil_div(limits.context, kSpanTokens) *
-         span_result_floats(limits.head_size);
+  return int64_t{4} * limits.sequences * limits.query_heads * ceil_div(limits.context, kKvSplitTokens) *
+         kv_split_result_floats(limits.head_size);
 }
 
-/// What products and the sampler use in turn.
+/// What GEMMs and the sampler use in turn.
 constexpr int64_t shared_scratch_bytes(const WorkLimits& limits) {
-  return kLibraryScratchBytes + product_scratch_bytes(limits);
+  return kLibraryScratchBytes + gemm_scratch_bytes(limits);
 }
 
-/// Where 8-bit weights become 16-bit ones, part by part, for products of many rows.
-constexpr int64_t widening_bytes(const WorkLimits& limits) {
+/// Where 8-bit weights become 16-bit ones, part by part, for GEMMs of many rows.
+constexpr int64_t dequantised_bytes(const WorkLimits& limits) {
   return limits.int8_weights && limits.type != DType::Float32 ? int64_t{128} << 20 : 0;
 }
 
-/// On a CPU: float32 copies of the input of one product, padded, and of the queries of a step with their descriptions.
+/// On a CPU: float32 copies of the input of one GEMM, padded, and of the queries of a step with their descriptions.
 constexpr int64_t cpu_scratch_bytes(const WorkLimits& limits) {
-  const int64_t input = int64_t{limits.rows + kTile} * (round_up(limits.product_inputs, kTile * kTile) + kTile);
+  const int64_t input = int64_t{limits.rows + kTile} * (round_up(limits.gemm_inputs, kTile * kTile) + kTile);
   return 4 * (input + int64_t{limits.rows} * limits.query_heads * (limits.head_size + kTile));
 }
 
@@ -49,7 +49,7 @@ constexpr int64_t cpu_thread_scratch_bytes(const WorkLimits& limits) {
   constexpr int64_t kPanelOutputs = 64;
   constexpr int64_t kSumRows = 2048;
   constexpr int64_t kQueries = 6;
-  const int64_t panel = kPanelOutputs * (round_up(limits.product_inputs, kTile) + kSumRows);
+  const int64_t panel = kPanelOutputs * (round_up(limits.gemm_inputs, kTile) + kSumRows);
   return 4 * (panel + kQueries * round_up(limits.context, kPageTokens) + int64_t{2} * limits.vocabulary);
 }
 
@@ -61,7 +61,8 @@ constexpr int64_t step_state_bytes(const WorkLimits& limits) {
 /// `threads` are those of a CPU rank.
 constexpr int64_t scratch_bytes(DeviceKind device, const WorkLimits& limits, int threads) {
   if (device == DeviceKind::Cpu) return cpu_scratch_bytes(limits) + threads * cpu_thread_scratch_bytes(limits);
-  return shared_scratch_bytes(limits) + widening_bytes(limits) + span_scratch_bytes(limits) + step_state_bytes(limits);
+  return shared_scratch_bytes(limits) + dequantised_bytes(limits) + kv_split_scratch_bytes(limits) +
+         step_state_bytes(limits);
 }
 
 /// The process itself. These are allowances: the true figure depends on the driver and the card.

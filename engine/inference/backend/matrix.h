@@ -8,12 +8,12 @@
 
 namespace lockstep {
 
-/// Slices of a linear layer start at multiples of this many rows, and matrices are padded to it.
+/// ShardRanges of a linear layer start at multiples of this many rows, and matrices are padded to it.
 inline constexpr int kTile = 16;
 
 /// A row-major matrix in a back end's memory. It owns nothing.
 ///
-/// Rows start on 16-byte boundaries. Whatever enters a matrix product is padded with zeros to a multiple of kTile
+/// Rows start on 16-byte boundaries. Whatever enters a GEMM is padded with zeros to a multiple of kTile
 /// columns, and a weight also to a multiple of kTile rows. Operations may read the padding and never write it.
 struct MatrixView {
   void* data = nullptr;

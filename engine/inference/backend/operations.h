@@ -51,18 +51,18 @@ struct Attention {
   int head_size = 0;  ///< Even, up to kMaxHeadSize.
   float scale = 1;    ///< Multiplies the scores.
 
-  /// [position][2n] float32: n cosines, then as many sines. They turn the first 2n elements of queries and keys,
+  /// [position][2n] float32: n cosines, then as many sines. They rotate the first 2n elements of queries and keys,
   /// element i with i + n. None if the model has no rotary positions.
-  MatrixView rotary;
+  MatrixView rope;
 
   /// This layer's pages, of page_bytes() each. The order within a page is the back end's own. A page keeps whatever
   /// an earlier sequence left there, NaN included, and that must not reach a result.
   void* cache = nullptr;
 
-  bool turns_neighbours = false;  ///< Rotary pairs are elements 2i and 2i + 1 instead.
-  int window = 0;                 ///< A query sees this many positions, its own included. 0 for all.
+  bool interleaved = false;  ///< Rotary pairs are elements 2i and 2i + 1 instead.
+  int window = 0;            ///< A query sees this many positions, its own included. 0 for all.
 
-  /// RMS norms over each head, before it is turned. Both or neither have a weight.
+  /// RMS norms over each head, before RoPE. Both or neither have a weight.
   Norm query_norm;
   Norm key_norm;
 
@@ -100,18 +100,18 @@ class Operations {
   /// Rounds the float32 `in` to the type of `out`.
   virtual void copy(MatrixView out, MatrixView in) = 0;
 
-  /// Copies the row of each segment's last token.
+  /// Copies the row of each chunk's last token.
   virtual void select_last_rows(MatrixView out, MatrixView in) = 0;
 
   /// `in` has the job's type, as has the weight unless it is Int8. `out` has that type or float32.
-  virtual void project(MatrixView out, MatrixView in, const Linear& linear) = 0;
+  virtual void linear(MatrixView out, MatrixView in, const Linear& linear) = 0;
 
-  /// `qkv` is float32: the local query heads, then keys, then values. Normalises queries and keys in place, turns
+  /// `qkv` is float32: the local query heads, then keys, then values. Normalises queries and keys in place, rotates
   /// them, rounds all three to the type of `out`, stores keys and values in the cache, and attends to the cache.
-  virtual void attend(MatrixView out, MatrixView qkv, const Attention& attention) = 0;
+  virtual void attention(MatrixView out, MatrixView qkv, const Attention& attention) = 0;
 
   /// Reduces each row of the float32 `logits` for Backend::logit_summaries().
-  virtual void summarize(MatrixView logits) = 0;
+  virtual void reduce_logits(MatrixView logits) = 0;
 
   /// Starts to copy from Backend::allocate_host() memory, once the operations so far have ended, and lets later ones
   /// run meanwhile. `slot` is below kFetchSlots, and is free again after its await_fetch().

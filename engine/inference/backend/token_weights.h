@@ -4,7 +4,7 @@
 
 #include "engine/inference/backend/sampler.h"
 
-/// The parts of sampling. A weight is a probability up to a common factor: 1 for the likeliest
+/// The parts of sampling. A weight is a probability up to a common factor: 1 for the most likely
 /// token, and 0 for one that is ruled out.
 namespace lockstep {
 

@@ -148,7 +148,7 @@ StoredTensor read_tensor(const BinaryFile& file, const std::string& name, const 
   return tensor;
 }
 
-/// Entries that are not tensors hold no weights, and are passed over.
+/// Entries that are not tensors hold no weights, and are skipped.
 std::vector<StoredTensor> read_tensors(const BinaryFile& file, const Value& dictionary, const StoragePlaces& places) {
   std::map<std::string_view, const Value*> entries;  // As in Python, the last of a name wins.
   for (size_t i = 0; i < dictionary.items.size(); i += 2) {

@@ -31,7 +31,7 @@ struct IncomingResponse {
 struct OutgoingRequest {
   std::string url;
   std::vector<std::string> headers;
-  std::chrono::seconds patience{10};  ///< How long the server may be silent.
+  std::chrono::seconds timeout{10};  ///< How long the server may be silent.
   /// Receives the body of a successful response, piece by piece. Without it, the request is a HEAD.
   std::function<void(const IncomingResponse&, std::string_view)> on_body;
   /// Called at least once a second. Either callback may throw to end the request.

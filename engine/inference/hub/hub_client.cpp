@@ -58,7 +58,7 @@ HubClient::HubClient(HubSettings settings, std::string model)
 
 HubLookup HubClient::look_up(const std::string& revision, const std::string& file) {
   Description found;
-  const IncomingResponse last = send({.url = address(revision, file), .patience = settings_.lookup_patience},
+  const IncomingResponse last = send({.url = address(revision, file), .timeout = settings_.lookup_timeout},
                                      [&](const IncomingResponse& response) {
                                        found.add(response);
                                        return !found.commit.empty() && !found.etag.empty() && found.size_bytes;
@@ -76,7 +76,7 @@ HubLookup HubClient::look_up(const std::string& revision, const std::string& fil
 void HubClient::download(const HubFile& file, int64_t offset, const Sink& sink, const std::function<void()>& on_tick) {
   std::optional<int64_t> position;
   OutgoingRequest request{
-      .url = address(file.commit, file.name), .patience = settings_.download_patience, .on_tick = on_tick};
+      .url = address(file.commit, file.name), .timeout = settings_.download_timeout, .on_tick = on_tick};
   if (offset > 0) request.headers.push_back(fmt::format("Range: bytes={}-", offset));
   request.on_body = [&](const IncomingResponse& response, std::string_view bytes) {
     if (!position) position = body_offset(response);

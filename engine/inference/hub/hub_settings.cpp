@@ -68,8 +68,8 @@ HubSettings HubSettings::from_environment(std::span<const Setting> overrides) {
           .token = read_token(variables, hub_home),
           .cache = variables.path({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home / "hub"),
           .offline = is_true(variables.first_set({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}).value_or("")),
-          .lookup_patience = variables.timeout("HF_HUB_ETAG_TIMEOUT", 10),
-          .download_patience = variables.timeout("HF_HUB_DOWNLOAD_TIMEOUT", 30)};
+          .lookup_timeout = variables.timeout("HF_HUB_ETAG_TIMEOUT", 10),
+          .download_timeout = variables.timeout("HF_HUB_DOWNLOAD_TIMEOUT", 30)};
 }
 
 fs::path expand_home(const std::string& path) {

@@ -19,8 +19,8 @@ struct HubSettings {
   std::string token;     ///< Empty if there is none.
   std::filesystem::path cache;
   bool offline = false;
-  std::chrono::seconds lookup_patience{};
-  std::chrono::seconds download_patience{};
+  std::chrono::seconds lookup_timeout{};
+  std::chrono::seconds download_timeout{};
 
   /// `overrides` win over this process's variables, and a later one over an earlier.
   static HubSettings from_environment(std::span<const Setting> overrides = {});

@@ -21,9 +21,6 @@ enum class ModelParts : uint8_t {
   Everything,
 };
 
-/// Returns false to give up, which makes locate_model throw.
-using DownloadObserver = std::function<bool(const DownloadProgress&)>;
-
 /// The model is not here and cannot be fetched from here, so another computer might supply it.
 class ModelAbsent : public Error {
  public:

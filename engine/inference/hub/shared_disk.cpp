@@ -19,7 +19,7 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kLockPoll = 100ms;
-constexpr std::chrono::minutes kLockPatience = 15min;  // Without any progress by the holder.
+constexpr std::chrono::minutes kLockTimeout = 15min;  // Without any progress by the holder.
 
 }  // namespace
 
@@ -60,9 +60,9 @@ UniqueFd take_lock(const fs::path& path, std::string_view what, const std::funct
 
     const int64_t bytes = watch();
     if (std::exchange(seen_bytes, bytes) != bytes) last_change = Clock::now();
-    if (Clock::now() - last_change > kLockPatience) {
+    if (Clock::now() - last_change > kLockTimeout) {
       throw environment_error("Another process holds {} and has fetched nothing of {} for {} minutes.", path.string(),
-                              what, kLockPatience.count());
+                              what, kLockTimeout.count());
     }
   }
 }

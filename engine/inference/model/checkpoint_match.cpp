@@ -57,7 +57,7 @@ std::optional<int> layer_in_name(std::string_view name, const ModelConfig& confi
 class LoadedTensors {
  public:
   LoadedTensors(const Checkpoint& checkpoint, const ModelConfig& config) : checkpoint_(checkpoint) {
-    const Share everything{.layers = {0, config.layers}, .members = split_evenly(config, 1)};
+    const Shard everything{.layers = {0, config.layers}, .ranges = split_evenly(config, 1)};
     for (const LocalTensor& tensor : tensor_table(config, DType::Float32, everything)) {
       for (const TensorPiece& piece : tensor.pieces) by_name_[piece.name] = &find_stored(checkpoint, config, piece);
     }

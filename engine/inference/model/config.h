@@ -66,20 +66,20 @@ struct YarnScaling {
   double attention_factor = 1;  ///< Multiplies cosines and sines.
 };
 
-using RotaryScaling = std::variant<std::monostate, LinearScaling, Llama3Scaling, YarnScaling>;
+using RopeScaling = std::variant<std::monostate, LinearScaling, Llama3Scaling, YarnScaling>;
 
-struct RotaryConfig {
+struct RopeConfig {
   double theta = 10000;
-  RotaryScaling scaling;
-  int size = 0;  ///< The elements of a head that are turned.
-  bool turns_neighbours = false;
+  RopeScaling scaling;
+  int size = 0;  ///< The elements of a head that RoPE rotates.
+  bool interleaved = false;
 };
 
 /// Where a layer's norms stand.
-enum class Wiring : uint8_t {
-  NormBefore,  ///< Before attention, and before the MLP.
-  NormAfter,   ///< After each is added, on the residual stream itself.
-  Parallel,    ///< One norm feeds attention and the MLP, side by side.
+enum class NormPlacement : uint8_t {
+  Pre,       ///< Before attention, and before the MLP.
+  Post,      ///< After each is added, on the residual stream itself.
+  Parallel,  ///< One norm feeds attention and the MLP, side by side.
 };
 
 /// A model in the decoder's terms. A family (families/) translates its config.json into this.
@@ -96,11 +96,11 @@ struct ModelConfig {
   std::optional<int> narrow_embedding;
   std::vector<int> windows;  ///< Attention::window for each layer, or none.
 
-  Wiring wiring = Wiring::NormBefore;
+  NormPlacement norm_placement = NormPlacement::Pre;
   NormKind norm = NormKind::Rms;
   float norm_epsilon = 0;
   Activation activation = Activation::None;
-  std::optional<RotaryConfig> rotary;
+  std::optional<RopeConfig> rope;
   bool scale_scores = true;  ///< By 1 / sqrt(head_size).
   bool scale_scores_by_layer = false;
   bool tied_head = false;

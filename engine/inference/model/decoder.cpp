@@ -9,12 +9,12 @@ namespace {
 
 constexpr int kSitesPerLayer = 4;
 
-Workspace allocate_workspace(const ModelConfig& config, const Share& share, const Capacity& capacity,
+Workspace allocate_workspace(const ModelConfig& config, const Shard& shard, const Capacity& capacity,
                              Backend& backend) {
-  Workspace work(config, share, capacity, backend.allocate(Workspace(config, share, capacity, nullptr).bytes));
-  if (config.rotary) {
-    const std::vector<float> table = rotary_table(*config.rotary, work.rotary.rows, work.rotary.stride);
-    backend.upload(work.rotary.data, table.data(), work.rotary.rows * work.rotary.stride_bytes());
+  Workspace work(config, shard, capacity, backend.allocate(Workspace(config, shard, capacity, nullptr).bytes));
+  if (config.rope) {
+    const std::vector<float> table = rope_table(*config.rope, work.rope.rows, work.rope.stride);
+    backend.upload(work.rope.data, table.data(), work.rope.rows * work.rope.stride_bytes());
   }
   return work;
 }
@@ -29,23 +29,23 @@ struct Decoder::Step {
   MatrixView normed;
 };
 
-Decoder::Decoder(ModelConfig config, Share share, const Capacity& capacity, const Weights& weights, Backend& backend)
+Decoder::Decoder(ModelConfig config, Shard shard, const Capacity& capacity, const Weights& weights, Backend& backend)
     : config_(std::move(config)),
-      share_(std::move(share)),
-      work_(allocate_workspace(config_, share_, capacity, backend)),
+      shard_(std::move(shard)),
+      work_(allocate_workspace(config_, shard_, capacity, backend)),
       token_embedding_(weights[{Module::TokenEmbedding}]),
       position_embedding_(weights[{Module::PositionEmbedding}]),
       final_norm_(make_norm(weights, Module::FinalNorm, 0)),
       project_in_(weights.linear(Module::ProjectIn)),
       project_out_(weights.linear(Module::ProjectOut)),
-      head_(weights.linear(head_module(config_, share_))),
+      head_(weights.linear(head_module(config_, shard_))),
       stream_(weights.stream()) {
   head_.bias = weights[{Module::Head, 0, true}];  // Its own, even if it is tied.
-  for (const Slices& member : share_.members) vocabularies_.push_back(member.vocabulary);
+  for (const ShardRanges& tp_rank : shard_.ranges) vocabularies_.push_back(tp_rank.vocabulary);
 
-  const int64_t cache_bytes = layer_cache_bytes(config_, share_, capacity);
-  auto* cache = static_cast<std::byte*>(backend.allocate(cache_bytes * share_.layers.size()));
-  for (int index = share_.layers.begin; index < share_.layers.end; ++index, cache += cache_bytes) {
+  const int64_t cache_bytes = layer_cache_bytes(config_, shard_, capacity);
+  auto* cache = static_cast<std::byte*>(backend.allocate(cache_bytes * shard_.layers.size()));
+  for (int index = shard_.layers.begin; index < shard_.layers.end; ++index, cache += cache_bytes) {
     const Layer& layer = layers_.emplace_back(make_layer(index, weights, cache));
     for (const Linear* linear : {&layer.qkv, &layer.attention_output, &layer.up, &layer.down}) {
       backend.prepare(*linear, capacity.step_tokens);
@@ -53,7 +53,7 @@ Decoder::Decoder(ModelConfig config, Share share, const Capacity& capacity, cons
   }
   if (project_in_.weight) backend.prepare(project_in_, capacity.step_tokens);
   if (project_out_.weight) backend.prepare(project_out_, capacity.sequences);
-  if (share_.ends_model(config_)) backend.prepare(head_, capacity.sequences);
+  if (shard_.ends_model(config_)) backend.prepare(head_, capacity.sequences);
 }
 
 Norm Decoder::make_norm(const Weights& weights, Module module, int layer) const {
@@ -68,14 +68,14 @@ Decoder::Layer Decoder::make_layer(int index, const Weights& weights, void* cach
   return {.index = index,
           .attention_norm = make_norm(weights, Module::AttentionNorm, index),
           .qkv = weights.linear(Module::Query, index),
-          .attention = {.query_heads = share_.own().query_heads,
-                        .kv_heads = share_.own().kv_heads,
+          .attention = {.query_heads = shard_.own().query_heads,
+                        .kv_heads = shard_.own().kv_heads,
                         .group_size = config_.group_size(),
                         .head_size = config_.head_size,
                         .scale = static_cast<float>(scale),
-                        .rotary = work_.rotary,
+                        .rope = work_.rope,
                         .cache = cache,
-                        .turns_neighbours = config_.rotary && config_.rotary->turns_neighbours,
+                        .interleaved = config_.rope && config_.rope->interleaved,
                         .window = config_.windows.empty() ? 0 : config_.windows[index],
                         .query_norm = make_norm(weights, Module::QueryNorm, index),
                         .key_norm = make_norm(weights, Module::KeyNorm, index)},
@@ -88,7 +88,7 @@ Decoder::Layer Decoder::make_layer(int index, const Weights& weights, void* cach
 std::vector<Record> Decoder::collectives(const Batch& batch, int stages) const {
   // Each stage has one site before its layers, and the last stage one more after them.
   const int64_t sites_per_step = kSitesPerLayer * config_.layers + stages + 1;
-  int64_t number = batch.step * sites_per_step + int64_t{kSitesPerLayer} * share_.layers.begin + share_.stage;
+  int64_t number = batch.step * sites_per_step + int64_t{kSitesPerLayer} * shard_.layers.begin + shard_.stage;
   std::vector<Record> records;
   records.reserve(kSitesPerLayer * layers_.size() + 2);
   const auto add = [&](Site site, int64_t bytes, CollectiveKind kind = CollectiveKind::AllGather) {
@@ -96,14 +96,14 @@ std::vector<Record> Decoder::collectives(const Batch& batch, int stages) const {
   };
 
   const int rows = batch.rows();
-  const int64_t handover_bytes = rows * handover_row_bytes(config_.hidden_size);
+  const int64_t transfer_bytes = rows * transfer_row_bytes(config_.hidden_size);
   const int64_t heads_bytes = work_.heads.layout.slot_bytes(rows);
   const int64_t mlp_bytes = work_.mlp.layout.slot_bytes(rows);
   const int64_t update_bytes = work_.update.layout.slot_bytes(rows);
-  if (share_.starts_model()) {
+  if (shard_.starts_model()) {
     add({SiteKind::Embedding}, work_.embedding.layout.slot_bytes(rows));
   } else {
-    add({SiteKind::StageInput, share_.stage}, handover_bytes, CollectiveKind::Receive);
+    add({SiteKind::StageInput, shard_.stage}, transfer_bytes, CollectiveKind::Receive);
   }
   for (const Layer& layer : layers_) {
     add({SiteKind::AttentionHeads, layer.index}, heads_bytes);
@@ -111,8 +111,8 @@ std::vector<Record> Decoder::collectives(const Batch& batch, int stages) const {
     add({SiteKind::MlpHidden, layer.index}, mlp_bytes);
     add({SiteKind::MlpOutput, layer.index}, update_bytes);
   }
-  if (share_.ends_model(config_)) add({SiteKind::Logits}, work_.logits.layout.slot_bytes(batch.logit_rows()));
-  if (hands_over()) add({SiteKind::StageInput, share_.stage + 1}, handover_bytes, CollectiveKind::Send);
+  if (shard_.ends_model(config_)) add({SiteKind::Logits}, work_.logits.layout.slot_bytes(batch.logit_rows()));
+  if (sends_to_next_stage()) add({SiteKind::StageInput, shard_.stage + 1}, transfer_bytes, CollectiveKind::Send);
   return records;
 }
 
@@ -125,27 +125,27 @@ void Decoder::forward(const Batch& batch, Operations& ops, Communicator& comm) c
   enter(step);
   for (size_t i = 0; i < layers_.size(); ++i) {
     stream_.before_layer(ops, layers_[i].index);
-    attend(step, layers_[i]);
+    attention(step, layers_[i]);
     feed_forward(step, layers_[i], i + 1 < layers_.size() ? &layers_[i + 1].attention_norm : last_norm);
     stream_.after_layer(ops, layers_[i].index);
   }
-  if (share_.ends_model(config_)) make_logits(step, batch);
-  if (hands_over()) comm.send(step.hidden, {SiteKind::StageInput, share_.stage + 1}, work_.handover);
+  if (shard_.ends_model(config_)) make_logits(step, batch);
+  if (sends_to_next_stage()) comm.send(step.hidden, {SiteKind::StageInput, shard_.stage + 1}, work_.transfer);
 }
 
 void Decoder::enter(Step& step) const {
   auto& [ops, comm, rows, hidden, normed] = step;
-  if (share_.starts_model()) {
+  if (shard_.starts_model()) {
     const Gather candidates = work_.embedding.for_rows(rows);
     const MatrixView looked_up = project_in_.weight ? work_.narrow.first_rows(rows) : candidates.own_slot();
-    ops.embed(looked_up, token_embedding_, share_.own().vocabulary);
-    if (project_in_.weight) ops.project(candidates.own_slot(), looked_up, project_in_);
+    ops.embed(looked_up, token_embedding_, shard_.own().vocabulary);
+    if (project_in_.weight) ops.linear(candidates.own_slot(), looked_up, project_in_);
     comm.gather_and_select(candidates, {SiteKind::Embedding}, vocabularies_, hidden);
     if (position_embedding_) ops.add_positions(hidden, position_embedding_);
   } else {
-    comm.receive(hidden, {SiteKind::StageInput, share_.stage}, work_.handover);
+    comm.receive(hidden, {SiteKind::StageInput, shard_.stage}, work_.transfer);
   }
-  if (config_.wiring == Wiring::NormAfter) {
+  if (config_.norm_placement == NormPlacement::Post) {
     ops.copy(normed, hidden);
   } else {
     ops.normalize(normed, hidden, layers_.front().attention_norm);
@@ -155,26 +155,26 @@ void Decoder::enter(Step& step) const {
 // Adds the gathered update to the residual stream, and leaves in `normed` what the next operation reads.
 void Decoder::add_update(Step& step, Site site, const Norm& own_norm, const Norm* next_norm) const {
   auto& [ops, comm, rows, hidden, normed] = step;
-  const bool norms_after = config_.wiring == Wiring::NormAfter;
+  const bool norms_after = config_.norm_placement == NormPlacement::Post;
   comm.gather_and_add(work_.update.for_rows(rows), site, hidden, norms_after ? &own_norm : next_norm, normed);
   if (norms_after) ops.normalize(hidden, hidden, own_norm);
 }
 
 // Each operation fills this rank's slot, and a gather completes the tensor on every rank.
-void Decoder::attend(Step& step, const Layer& layer) const {
+void Decoder::attention(Step& step, const Layer& layer) const {
   auto& [ops, comm, rows, hidden, normed] = step;
   const MatrixView qkv = work_.qkv.first_rows(rows);
   const Gather heads = work_.heads.for_rows(rows);
   const Gather update = work_.update.for_rows(rows);
 
-  ops.project(qkv, normed, layer.qkv);
-  ops.attend(heads.own_slot(), qkv, layer.attention);
+  ops.linear(qkv, normed, layer.qkv);
+  ops.attention(heads.own_slot(), qkv, layer.attention);
   const MatrixView all_heads =
       comm.gather(heads, {SiteKind::AttentionHeads, layer.index}, work_.heads.whole.first_rows(rows));
 
-  ops.project(update.own_slot(), all_heads, layer.attention_output);
+  ops.linear(update.own_slot(), all_heads, layer.attention_output);
   add_update(step, {SiteKind::AttentionOutput, layer.index}, layer.attention_norm,
-             config_.wiring == Wiring::Parallel ? nullptr : &layer.mlp_norm);
+             config_.norm_placement == NormPlacement::Parallel ? nullptr : &layer.mlp_norm);
 }
 
 void Decoder::feed_forward(Step& step, const Layer& layer, const Norm* next_norm) const {
@@ -182,10 +182,10 @@ void Decoder::feed_forward(Step& step, const Layer& layer, const Norm* next_norm
   const Gather wide = work_.mlp.for_rows(rows);
   const Gather update = work_.update.for_rows(rows);
 
-  ops.project(wide.own_slot(), normed, layer.up);
+  ops.linear(wide.own_slot(), normed, layer.up);
   const MatrixView all_wide = comm.gather(wide, {SiteKind::MlpHidden, layer.index}, work_.mlp.whole.first_rows(rows));
 
-  ops.project(update.own_slot(), all_wide, layer.down);
+  ops.linear(update.own_slot(), all_wide, layer.down);
   add_update(step, {SiteKind::MlpOutput, layer.index}, layer.mlp_norm, next_norm);
 }
 
@@ -198,19 +198,19 @@ void Decoder::make_logits(Step& step, const Batch& batch) const {
     step.ops.select_last_rows(last_rows, step.normed);
   }
   if (project_out_.weight) {
-    step.ops.project(work_.narrow.first_rows(rows), last_rows, project_out_);
+    step.ops.linear(work_.narrow.first_rows(rows), last_rows, project_out_);
     last_rows = work_.narrow.first_rows(rows);
   }
   const Gather logits = work_.logits.for_rows(rows);
-  step.ops.project(logits.own_slot(), last_rows, head_);
+  step.ops.linear(logits.own_slot(), last_rows, head_);
   const MatrixView all_logits = step.comm.gather(logits, {SiteKind::Logits}, work_.logits.whole.first_rows(rows));
-  if (share_.member == 0) step.ops.summarize(all_logits);
+  if (shard_.tp_rank == 0) step.ops.reduce_logits(all_logits);
 }
 
 MatrixView Decoder::logits(const Batch& batch) const {
   const SplitBuffer& logits = work_.logits;
   const MatrixView all = logits.whole ? logits.whole : logits.for_rows(batch.logit_rows()).own_slot();
-  return all.first_rows(static_cast<int>(batch.segments.size()));
+  return all.first_rows(static_cast<int>(batch.chunks.size()));
 }
 
 }  // namespace lockstep

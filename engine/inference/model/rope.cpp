@@ -23,45 +23,45 @@ double kept_by(const Llama3Scaling& scaling, float frequency) {
       1.0);
 }
 
-double kept_by(const YarnScaling& scaling, const RotaryConfig& rotary, int pair) {
+double kept_by(const YarnScaling& scaling, const RopeConfig& rope, int pair) {
   const auto pair_that_makes = [&](double turns) {
     const double log_period = exact::log(scaling.original_positions / (2 * std::numbers::pi)) - exact::log(turns);
-    return rotary.size * log_period / (2 * exact::log(rotary.theta));
+    return rope.size * log_period / (2 * exact::log(rope.theta));
   };
   const double fast = pair_that_makes(scaling.beta_fast);
   const double slow = pair_that_makes(scaling.beta_slow);
   const double first = std::max(scaling.truncate ? std::floor(fast) : fast, 0.0);
-  const double last = std::min(scaling.truncate ? std::ceil(slow) : slow, rotary.size - 1.0);
+  const double last = std::min(scaling.truncate ? std::ceil(slow) : slow, rope.size - 1.0);
   return 1 - std::clamp((pair - first) / (last == first ? 0.001 : last - first), 0.0, 1.0);
 }
 
-float scaled(float frequency, const RotaryConfig& rotary, int pair) {
+float scaled(float frequency, const RopeConfig& rope, int pair) {
   return std::visit(
       Overloaded{
           [&](std::monostate) { return frequency; },
           [&](const LinearScaling& linear) { return frequency / static_cast<float>(linear.factor); },
           [&](const Llama3Scaling& llama) { return blended(frequency, kept_by(llama, frequency), llama.factor); },
-          [&](const YarnScaling& yarn) { return blended(frequency, kept_by(yarn, rotary, pair), yarn.factor); }},
-      rotary.scaling);
+          [&](const YarnScaling& yarn) { return blended(frequency, kept_by(yarn, rope, pair), yarn.factor); }},
+      rope.scaling);
 }
 
 }  // namespace
 
 // Frequencies and angles are rounded to float32 where transformers rounds them, since models were trained with that.
-std::vector<float> rotary_frequencies(const RotaryConfig& rotary) {
+std::vector<float> rotary_frequencies(const RopeConfig& rope) {
   std::vector<float> frequencies;
-  for (int pair = 0; pair < rotary.size / 2; ++pair) {
-    const float exponent = static_cast<float>(2 * pair) / static_cast<float>(rotary.size);
-    const float frequency = 1.0F / static_cast<float>(exact::exp(exponent * exact::log(rotary.theta)));
-    frequencies.push_back(scaled(frequency, rotary, pair));
+  for (int pair = 0; pair < rope.size / 2; ++pair) {
+    const float exponent = static_cast<float>(2 * pair) / static_cast<float>(rope.size);
+    const float frequency = 1.0F / static_cast<float>(exact::exp(exponent * exact::log(rope.theta)));
+    frequencies.push_back(scaled(frequency, rope, pair));
   }
   return frequencies;
 }
 
-std::vector<float> rotary_table(const RotaryConfig& rotary, int positions, int64_t stride) {
-  const std::vector<float> frequencies = rotary_frequencies(rotary);
+std::vector<float> rope_table(const RopeConfig& rope, int positions, int64_t stride) {
+  const std::vector<float> frequencies = rotary_frequencies(rope);
   const size_t pairs = frequencies.size();
-  const auto* yarn = std::get_if<YarnScaling>(&rotary.scaling);
+  const auto* yarn = std::get_if<YarnScaling>(&rope.scaling);
   const float magnitude = yarn != nullptr ? static_cast<float>(yarn->attention_factor) : 1;
   std::vector<float> table(positions * stride);
   for (int position = 0; position < positions; ++position) {

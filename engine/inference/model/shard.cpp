@@ -5,11 +5,11 @@
 
 namespace lockstep {
 
-std::vector<Slices> split_by_portions(const ModelConfig& config, std::span<const int> portions) {
+std::vector<ShardRanges> split_by_portions(const ModelConfig& config, std::span<const int> portions) {
   const int64_t whole = std::accumulate(portions.begin(), portions.end(), int64_t{0});
   int64_t before = 0;
-  std::vector<Slices> members;
-  members.reserve(portions.size());
+  std::vector<ShardRanges> ranges;
+  ranges.reserve(portions.size());
   for (const int portion : portions) {
     const auto part_of = [&](int total, int unit) {
       const auto boundary = [&](int64_t at) {
@@ -19,7 +19,7 @@ std::vector<Slices> split_by_portions(const ModelConfig& config, std::span<const
     };
     const Range heads = part_of(config.query_heads, 1);
     const int first_kv_head = heads.begin / config.group_size();
-    members.push_back({
+    ranges.push_back({
         .query_heads = heads,
         .kv_heads = {first_kv_head, heads.empty() ? first_kv_head : ceil_div(heads.end, config.group_size())},
         .hidden = part_of(config.hidden_size, kTile),
@@ -28,10 +28,10 @@ std::vector<Slices> split_by_portions(const ModelConfig& config, std::span<const
     });
     before += portion;
   }
-  return members;
+  return ranges;
 }
 
-std::vector<Slices> split_evenly(const ModelConfig& config, int ranks) {
+std::vector<ShardRanges> split_evenly(const ModelConfig& config, int ranks) {
   return split_by_portions(config, std::vector(ranks, 1));
 }
 

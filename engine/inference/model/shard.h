@@ -8,7 +8,7 @@
 namespace lockstep {
 
 /// The output rows that one rank computes. Any of them may be empty.
-struct Slices {
+struct ShardRanges {
   Range query_heads;
   Range kv_heads;  ///< All that its query heads read, so neighbours may both hold one.
   Range hidden;
@@ -17,15 +17,15 @@ struct Slices {
 };
 
 /// One rank's part of a model: its stage's layers, and how the stage's ranks split each of them.
-struct Share {
+struct Shard {
   Range layers;
   int stage = 0;
-  int member = 0;  ///< The rank's place in its stage.
-  std::vector<Slices> members;
+  int tp_rank = 0;  ///< The rank's place in its stage.
+  std::vector<ShardRanges> ranges;
   bool int8_weights = false;  ///< For the layers' matrices.
   int offloaded_layers = 0;   ///< Their matrices lie in host memory.
 
-  const Slices& own() const { return members[member]; }
+  const ShardRanges& own() const { return ranges[tp_rank]; }
   bool starts_model() const { return layers.begin == 0; }
   bool ends_model(const ModelConfig& config) const { return layers.end == config.layers; }
 
@@ -37,8 +37,8 @@ struct Share {
 };
 
 /// Splits every layer in proportion to the ranks' `portions`, as nearly as whole heads and whole tiles allow.
-std::vector<Slices> split_by_portions(const ModelConfig& config, std::span<const int> portions);
+std::vector<ShardRanges> split_by_portions(const ModelConfig& config, std::span<const int> portions);
 
-std::vector<Slices> split_evenly(const ModelConfig& config, int ranks);
+std::vector<ShardRanges> split_evenly(const ModelConfig& config, int ranks);
 
 }  // namespace lockstep

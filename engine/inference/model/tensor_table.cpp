@@ -17,7 +17,7 @@ struct Geometry {
   Range slice;
 };
 
-Geometry geometry(Module module, const ModelConfig& config, const Slices& own) {
+Geometry geometry(Module module, const ModelConfig& config, const ShardRanges& own) {
   const int hidden = config.hidden_size;
   const int head = config.head_size;
   switch (module) {
@@ -64,8 +64,8 @@ int64_t padded_bytes(DType type, int outputs, int inputs) {
 
 class TableBuilder {
  public:
-  TableBuilder(const ModelConfig& config, DType type, const Share& share)
-      : config_(config), type_(type), share_(share) {}
+  TableBuilder(const ModelConfig& config, DType type, const Shard& shard)
+      : config_(config), type_(type), shard_(shard) {}
 
   /// Adds the weight and the bias that stack these modules, if the model has them.
   void add(std::initializer_list<Module> modules, int layer = 0) {
@@ -90,7 +90,7 @@ class TableBuilder {
     LocalTensor tensor{.key = {*modules.begin(), layer, bias}};
     for (const Module module : modules) {
       const StoredModule& stored = stored_as(module, bias);
-      const Geometry whole = geometry(module, config_, share_.own());
+      const Geometry whole = geometry(module, config_, shard_.own());
       tensor.inputs = bias ? 0 : whole.inputs;
       TensorPiece piece{.name = fmt::format(fmt::runtime(stored.name), layer) + (bias ? ".bias" : ".weight"),
                         .stored_shape = {int64_t{whole.outputs} * stored.fused_count},
@@ -106,14 +106,14 @@ class TableBuilder {
     }
     tensor.type = tensor.is_vector() ? DType::Float32 : type_;
     // A rank whose slice is empty has nothing to offload.
-    tensor.offloaded = is_layer_matrix(tensor) && tensor.outputs > 0 && share_.offloads(layer);
-    if (is_layer_matrix(tensor) && share_.int8_weights) tensor.type = DType::Int8;
+    tensor.offloaded = is_layer_matrix(tensor) && tensor.outputs > 0 && shard_.offloads(layer);
+    if (is_layer_matrix(tensor) && shard_.int8_weights) tensor.type = DType::Int8;
     return tensor;
   }
 
   const ModelConfig& config_;
   DType type_;
-  const Share& share_;
+  const Shard& shard_;
   std::vector<LocalTensor> table_;
 };
 
@@ -153,18 +153,18 @@ WeightBytes count_bytes(std::span<const LocalTensor> table) {
   return bytes;
 }
 
-Module head_module(const ModelConfig& config, const Share& share) {
-  return config.tied_head && share.starts_model() ? Module::TokenEmbedding : Module::Head;
+Module head_module(const ModelConfig& config, const Shard& shard) {
+  return config.tied_head && shard.starts_model() ? Module::TokenEmbedding : Module::Head;
 }
 
-std::vector<LocalTensor> tensor_table(const ModelConfig& config, DType type, const Share& share) {
-  TableBuilder table(config, type, share);
-  if (share.starts_model()) {
+std::vector<LocalTensor> tensor_table(const ModelConfig& config, DType type, const Shard& shard) {
+  TableBuilder table(config, type, shard);
+  if (shard.starts_model()) {
     table.add({Module::TokenEmbedding});
     table.add({Module::PositionEmbedding});
     table.add({Module::ProjectIn});
   }
-  for (int layer = share.layers.begin; layer < share.layers.end; ++layer) {
+  for (int layer = shard.layers.begin; layer < shard.layers.end; ++layer) {
     table.add({Module::AttentionNorm}, layer);
     table.add({Module::Query, Module::Key, Module::Value}, layer);
     for (const Module module : {Module::QueryNorm, Module::KeyNorm, Module::AttentionOutput, Module::MlpNorm,
@@ -172,10 +172,10 @@ std::vector<LocalTensor> tensor_table(const ModelConfig& config, DType type, con
       table.add({module}, layer);
     }
   }
-  if (share.ends_model(config)) {
+  if (shard.ends_model(config)) {
     table.add({Module::FinalNorm});
     table.add({Module::ProjectOut});
-    if (head_module(config, share) == Module::Head) {
+    if (head_module(config, shard) == Module::Head) {
       table.add({Module::Head});
     } else {
       table.add_bias({Module::Head});

@@ -65,10 +65,10 @@ struct WeightBytes {
 WeightBytes count_bytes(std::span<const LocalTensor> table);
 
 /// Every tensor of a rank. Loading, validation and the memory plan all read this one table.
-std::vector<LocalTensor> tensor_table(const ModelConfig& config, DType type, const Share& share);
+std::vector<LocalTensor> tensor_table(const ModelConfig& config, DType type, const Shard& shard);
 
 /// The module whose weight makes the logits: the embedding itself, if the head is tied and the rank holds both.
-Module head_module(const ModelConfig& config, const Share& share);
+Module head_module(const ModelConfig& config, const Shard& shard);
 
 /// The stored weight of a module outside the layers. Null if there is none, or only an empty placeholder.
 const StoredTensor* find_weight(const Checkpoint& checkpoint, const ModelConfig& config, Module module);

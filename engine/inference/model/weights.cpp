@@ -12,9 +12,9 @@ MatrixView find(const std::map<TensorKey, MatrixView>& views, TensorKey key) {
 
 }  // namespace
 
-Weights::Weights(const ModelConfig& config, DType type, const Share& share, const Checkpoint* checkpoint,
+Weights::Weights(const ModelConfig& config, DType type, const Shard& shard, const Checkpoint* checkpoint,
                  Backend& backend, const LoadObserver& loaded) {
-  const std::vector<LocalTensor> table = tensor_table(config, type, share);
+  const std::vector<LocalTensor> table = tensor_table(config, type, shard);
   const WeightBytes bytes = count_bytes(table);
   std::vector<LocalTensor> resident;
   std::map<int, std::vector<LocalTensor>> offloaded;

@@ -13,7 +13,7 @@ class Weights {
  public:
   /// Reads only the rank's slices of `checkpoint`. Without one, makes up weights that are the same on any split. What
   /// `loaded` is told adds up to the WeightBytes on the device and on the host.
-  Weights(const ModelConfig& config, DType type, const Share& share, const Checkpoint* checkpoint, Backend& backend,
+  Weights(const ModelConfig& config, DType type, const Shard& shard, const Checkpoint* checkpoint, Backend& backend,
           const LoadObserver& loaded);
 
   /// None if the model has no such tensor. An offloaded one is in its slot only while stream() has it there; before

@@ -9,7 +9,7 @@ namespace {
 
 class Carver {
  public:
-  Carver(void* memory, const Share& share) : memory_(static_cast<std::byte*>(memory)), share_(share) {}
+  Carver(void* memory, const Shard& shard) : memory_(static_cast<std::byte*>(memory)), shard_(shard) {}
 
   int64_t used_bytes() const { return used_bytes_; }
 
@@ -27,8 +27,8 @@ class Carver {
   /// For an activation that is only added or selected, and so needs no place as a whole.
   template <typename SliceOf>
   SplitBuffer slots(DType type, int rows, SliceOf slice_of) {
-    SplitBuffer buffer{.layout = {.type = type}, .member = share_.member};
-    for (const Slices& member : share_.members) buffer.layout.slices.push_back(slice_of(member));
+    SplitBuffer buffer{.layout = {.type = type}, .tp_rank = shard_.tp_rank};
+    for (const ShardRanges& tp_rank : shard_.ranges) buffer.layout.slices.push_back(slice_of(tp_rank));
     buffer.slots = take(buffer.layout.bytes(rows));
     return buffer;
   }
@@ -42,51 +42,53 @@ class Carver {
 
  private:
   std::byte* memory_;
-  const Share& share_;
+  const Shard& shard_;
   int64_t used_bytes_ = 0;
 };
 
-int qkv_columns(const ModelConfig& config, const Slices& own) {
+int qkv_columns(const ModelConfig& config, const ShardRanges& own) {
   return (own.query_heads.size() + 2 * own.kv_heads.size()) * config.head_size;
 }
 
 }  // namespace
 
-Workspace::Workspace(const ModelConfig& config, const Share& share, const Capacity& capacity, void* memory) {
-  Carver carver(memory, share);
+Workspace::Workspace(const ModelConfig& config, const Shard& shard, const Capacity& capacity, void* memory) {
+  Carver carver(memory, shard);
   const int rows = capacity.step_tokens;
   const DType type = capacity.type;
   hidden = carver.matrix(DType::Float32, rows, config.hidden_size);
   normed = carver.matrix(type, rows, config.hidden_size);
-  qkv = carver.matrix(DType::Float32, rows, qkv_columns(config, share.own()));
-  heads = carver.slots_and_whole(type, rows, [&](const Slices& s) { return s.query_heads.scaled(config.head_size); });
-  mlp = carver.slots_and_whole(type, rows, [](const Slices& s) { return s.mlp; });
-  update = carver.slots(type, rows, [](const Slices& s) { return s.hidden; });
-  if (config.rotary) rotary = carver.matrix(DType::Float32, capacity.context, config.rotary->size);
+  qkv = carver.matrix(DType::Float32, rows, qkv_columns(config, shard.own()));
+  heads =
+      carver.slots_and_whole(type, rows, [&](const ShardRanges& s) { return s.query_heads.scaled(config.head_size); });
+  mlp = carver.slots_and_whole(type, rows, [](const ShardRanges& s) { return s.mlp; });
+  update = carver.slots(type, rows, [](const ShardRanges& s) { return s.hidden; });
+  if (config.rope) rope = carver.matrix(DType::Float32, capacity.context, config.rope->size);
   if (config.narrow_embedding) narrow = carver.matrix(type, rows, *config.narrow_embedding);
-  if (share.starts_model()) {
-    embedding = carver.slots(type, rows, [&](const Slices&) { return Range{0, config.hidden_size}; });
+  if (shard.starts_model()) {
+    embedding = carver.slots(type, rows, [&](const ShardRanges&) { return Range{0, config.hidden_size}; });
   }
-  if (share.ends_model(config)) {
+  if (shard.ends_model(config)) {
     last_rows = carver.matrix(type, capacity.sequences, config.hidden_size);
-    logits = carver.slots_and_whole(DType::Float32, capacity.sequences, [](const Slices& s) { return s.vocabulary; });
+    logits =
+        carver.slots_and_whole(DType::Float32, capacity.sequences, [](const ShardRanges& s) { return s.vocabulary; });
   }
-  if (share.layers.size() < config.layers) handover = carver.take(rows * handover_row_bytes(config.hidden_size));
+  if (shard.layers.size() < config.layers) transfer = carver.take(rows * transfer_row_bytes(config.hidden_size));
   bytes = carver.used_bytes();
 }
 
-int64_t layer_cache_bytes(const ModelConfig& config, const Share& share, const Capacity& capacity) {
-  return capacity.pages() * page_bytes(share.own().kv_heads.size(), config.head_size, capacity.type);
+int64_t layer_cache_bytes(const ModelConfig& config, const Shard& shard, const Capacity& capacity) {
+  return capacity.pages() * page_bytes(shard.own().kv_heads.size(), config.head_size, capacity.type);
 }
 
-WorkLimits work_limits(const ModelConfig& config, const Share& share, const Capacity& capacity) {
-  const Slices& own = share.own();
+WorkLimits work_limits(const ModelConfig& config, const Shard& shard, const Capacity& capacity) {
+  const ShardRanges& own = shard.own();
   const auto padded = [](int outputs) { return int64_t{round_up(outputs, kTile)}; };
   const int64_t widest =
       std::max({padded(qkv_columns(config, own)), padded(own.hidden.size()),
                 config.narrow_embedding ? padded(std::max(config.hidden_size, *config.narrow_embedding)) : 0,
                 padded(own.mlp.size()) * (config.has(Module::Gate) ? 2 : 1)});
-  const int64_t head = share.ends_model(config) ? capacity.sequences * padded(own.vocabulary.size()) : 0;
+  const int64_t head = shard.ends_model(config) ? capacity.sequences * padded(own.vocabulary.size()) : 0;
   return {.type = capacity.type,
           .rows = capacity.step_tokens,
           .sequences = capacity.sequences,
@@ -94,9 +96,9 @@ WorkLimits work_limits(const ModelConfig& config, const Share& share, const Capa
           .query_heads = own.query_heads.size(),
           .head_size = config.head_size,
           .vocabulary = config.vocabulary,
-          .product_elements = std::max(capacity.step_tokens * widest, head),
-          .int8_weights = share.int8_weights,
-          .product_inputs = std::max(
+          .gemm_elements = std::max(capacity.step_tokens * widest, head),
+          .int8_weights = shard.int8_weights,
+          .gemm_inputs = std::max(
               {config.hidden_size, config.embedding_size(), config.query_heads * config.head_size, config.mlp_size})};
 }
 

@@ -22,35 +22,35 @@ struct Capacity {
 struct SplitBuffer {
   GatherLayout layout;
   void* slots = nullptr;
-  int member = 0;
+  int tp_rank = 0;
   MatrixView whole;  ///< Where it is completed, if that needs a place of its own.
 
-  Gather for_rows(int rows) const { return {&layout, slots, rows, member}; }
+  Gather for_rows(int rows) const { return {&layout, slots, rows, tp_rank}; }
 };
 
 /// A rank's buffers for the activations of one step, at their largest.
 struct Workspace {
   /// Lays the buffers out from `memory`, which may be null to learn `bytes`.
-  Workspace(const ModelConfig& config, const Share& share, const Capacity& capacity, void* memory);
+  Workspace(const ModelConfig& config, const Shard& shard, const Capacity& capacity, void* memory);
 
   MatrixView hidden;     ///< The residual stream, float32.
   MatrixView normed;     ///< `hidden` after the norm of whatever comes next.
   MatrixView last_rows;  ///< Of `normed`, for the head.
   MatrixView narrow;     ///< Of the embedding's width, where that is not the hidden size.
   MatrixView qkv;
-  MatrixView rotary;
+  MatrixView rope;
   SplitBuffer embedding;
   SplitBuffer heads;
   SplitBuffer mlp;
   SplitBuffer update;  ///< To `hidden`, from attention and from the MLP.
   SplitBuffer logits;
-  void* handover = nullptr;
+  void* transfer = nullptr;
   int64_t bytes = 0;
 };
 
 /// The KV cache of one of the rank's layers.
-int64_t layer_cache_bytes(const ModelConfig& config, const Share& share, const Capacity& capacity);
+int64_t layer_cache_bytes(const ModelConfig& config, const Shard& shard, const Capacity& capacity);
 
-WorkLimits work_limits(const ModelConfig& config, const Share& share, const Capacity& capacity);
+WorkLimits work_limits(const ModelConfig& config, const Shard& shard, const Capacity& capacity);
 
 }  // namespace lockstep

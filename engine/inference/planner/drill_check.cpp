@@ -5,7 +5,7 @@ namespace lockstep {
 namespace {
 
 bool sends_at(const Drill& drill, const Topology& topology) {
-  return drill.site == Site{SiteKind::StageInput, topology.stage() + 1} && topology.member() == 0 &&
+  return drill.site == Site{SiteKind::StageInput, topology.stage() + 1} && topology.tp_rank() == 0 &&
          !topology.in_last_stage();
 }
 
@@ -29,13 +29,13 @@ void check_drill(const Drill& drill, const JobPlan& plan) {
     throw bad_input("The drill can never happen: rank {} is in stage {}, with layers {} to {}, and does not pass {}.",
                     drill.rank, topology.stage(), layers.begin, layers.end - 1, site);
   }
-  const bool handover = drill.site.kind == SiteKind::StageInput;
-  const bool receives = handover ? !sends_at(drill, topology) : topology.peers().size() > 1;
+  const bool transfer = drill.site.kind == SiteKind::StageInput;
+  const bool receives = transfer ? !sends_at(drill, topology) : topology.peers().size() > 1;
   if (drill.fault == DrillFault::Corrupt && !receives) {
     throw bad_input("The drill can never happen: rank {} receives nothing at {}.", drill.rank, site);
   }
   const bool alters_slice = drill.fault == DrillFault::NaN || drill.fault == DrillFault::Miscompute;
-  if (alters_slice && handover && receives) {
+  if (alters_slice && transfer && receives) {
     throw bad_input("The drill can never happen: rank {} computes nothing at {}.", drill.rank, site);
   }
 }

@@ -41,10 +41,10 @@ std::optional<std::string> host_shortfall(const JobPlan& plan) {
 
 }  // namespace
 
-int64_t workspace_bytes(const ModelConfig& config, const JobPlan& plan, const RankPlan& rank, const Share& share) {
+int64_t workspace_bytes(const ModelConfig& config, const JobPlan& plan, const RankPlan& rank, const Shard& shard) {
   const Capacity capacity = capacity_of(plan);
-  return Workspace(config, share, capacity, nullptr).bytes +
-         footprint::scratch_bytes(rank.device.kind, work_limits(config, share, capacity), most_threads(plan, rank));
+  return Workspace(config, shard, capacity, nullptr).bytes +
+         footprint::scratch_bytes(rank.device.kind, work_limits(config, shard, capacity), most_threads(plan, rank));
 }
 
 int64_t overhead_bytes(const JobPlan& plan, const RankPlan& rank, bool is_leader) {
@@ -55,15 +55,15 @@ int64_t overhead_bytes(const JobPlan& plan, const RankPlan& rank, bool is_leader
 
 void count_weights(const ModelConfig& config, JobPlan& plan) {
   for (RankPlan& rank : plan.ranks) {
-    const Share share = share_of(config, plan, rank.rank);
-    const std::vector<LocalTensor> table = tensor_table(config, plan.type, share);
+    const Shard shard = shard_of(config, plan, rank.rank);
+    const std::vector<LocalTensor> table = tensor_table(config, plan.type, shard);
     const WeightBytes bytes = count_bytes(table);
     rank.memory.weight_bytes = bytes.on_device();
     rank.memory.host_bytes = bytes.host;
     rank.decode_bytes = 0;
     for (const LocalTensor& tensor : table) {
       const Module module = tensor.key.module;
-      const bool makes_logits = share.ends_model(config) && module == head_module(config, share);
+      const bool makes_logits = shard.ends_model(config) && module == head_module(config, shard);
       const bool only_looked_up = module == Module::TokenEmbedding || module == Module::PositionEmbedding;
       if (makes_logits || !only_looked_up) rank.decode_bytes += tensor.bytes();
     }
@@ -73,19 +73,19 @@ void count_weights(const ModelConfig& config, JobPlan& plan) {
 void resize(const ModelConfig& config, const Capacity& sizes, JobPlan& plan) {
   set_capacity(sizes, plan);
   for (RankPlan& rank : plan.ranks) {
-    const Share share = share_of(config, plan, rank.rank);
-    rank.memory.kv_bytes = share.layers.size() * layer_cache_bytes(config, share, sizes);
-    rank.memory.workspace_bytes = workspace_bytes(config, plan, rank, share);
+    const Shard shard = shard_of(config, plan, rank.rank);
+    rank.memory.kv_bytes = shard.layers.size() * layer_cache_bytes(config, shard, sizes);
+    rank.memory.workspace_bytes = workspace_bytes(config, plan, rank, shard);
     rank.memory.overhead_bytes = overhead_bytes(plan, rank, rank.rank == plan.leader());
   }
 }
 
 void offload_layers(const ModelConfig& config, std::span<const int> most_layers, JobPlan& plan) {
   for (RankPlan& rank : plan.ranks) {
-    const Share share = share_of(config, plan, rank.rank);
-    const int64_t layer_bytes = count_bytes(tensor_table(config, plan.type, share)).layer;
+    const Shard shard = shard_of(config, plan, rank.rank);
+    const int64_t layer_bytes = count_bytes(tensor_table(config, plan.type, shard)).layer;
     const int64_t excess_bytes = rank.memory.total_bytes() - rank.memory.capacity_bytes;
-    const int most = std::min(most_layers[rank.rank], share.layers.size());
+    const int most = std::min(most_layers[rank.rank], shard.layers.size());
     // The first layers to leave only make room for the slots.
     if (excess_bytes <= 0 || layer_bytes == 0 || most <= kFetchSlots) continue;
     const int64_t needed = std::max(rank.offloaded_layers, kFetchSlots) + ceil_div(excess_bytes, layer_bytes);

@@ -31,8 +31,8 @@ int64_t pinnable_bytes(const JobPlan& plan, const RankPlan& rank) {
 }
 
 /// The slices of the widest rank in a stage, moved to the end of each layer. A gather pads every slot to these.
-Slices widest_slices(const ModelConfig& config, int portion, int whole) {
-  const Slices first = split_by_portions(config, std::array{portion, whole - portion}).front();
+ShardRanges widest_slices(const ModelConfig& config, int portion, int whole) {
+  const ShardRanges first = split_by_portions(config, std::array{portion, whole - portion}).front();
   const auto ending_at = [](Range range, int end) { return range.shifted(end - range.end); };
   return {.query_heads = ending_at(first.query_heads, config.query_heads),
           .hidden = ending_at(first.hidden, config.hidden_size),
@@ -45,7 +45,7 @@ Slices widest_slices(const ModelConfig& config, int portion, int whole) {
 Packer::Packer(const ModelConfig& config, const PlanOptions& options, JobPlan plan, bool offloads)
     : config_(config), options_(options), plan_(std::move(plan)), one_layer_(config) {
   one_layer_.layers = 1;
-  const Share nothing{.layers = {1, 1}, .members = {Slices{}}};
+  const Shard nothing{.layers = {1, 1}, .ranges = {ShardRanges{}}};
   for (const RankPlan& rank : plan_.ranks) {
     const int64_t taken = workspace_bytes(config_, plan_, rank, nothing) + overhead_bytes(plan_, rank, false);
     rooms_.push_back({rank.memory.capacity_bytes - taken, offloads ? pinnable_bytes(plan_, rank) : 0});
@@ -54,8 +54,8 @@ Packer::Packer(const ModelConfig& config, const PlanOptions& options, JobPlan pl
 
 /// No split can do with less than one copy of the weights and of the cache, which spares most jobs the search.
 bool Packer::has_room_in_all() const {
-  const Share all{
-      .layers = {0, config_.layers}, .members = split_evenly(config_, 1), .int8_weights = plan_.engine.int8_weights};
+  const Shard all{
+      .layers = {0, config_.layers}, .ranges = split_evenly(config_, 1), .int8_weights = plan_.engine.int8_weights};
   int64_t needed = count_bytes(tensor_table(config_, plan_.type, all)).resident +
                    config_.layers * layer_cache_bytes(config_, all, capacity_of(plan_));
   for (const Room& room : rooms_) {
@@ -65,19 +65,19 @@ bool Packer::has_room_in_all() const {
   return needed == 0;
 }
 
-/// Layers are alike, so the rank's bytes are counted with one. `share` needs only its slices.
-int Packer::layers_held(Range group, int rank, Share share) const {
+/// Layers are alike, so the rank's bytes are counted with one. `shard` needs only its slices.
+int Packer::layers_held(Range group, int rank, Shard shard) const {
   const bool starts = group.begin == 0;
   const bool ends = std::cmp_equal(group.end, plan_.ranks.size());
   const ModelConfig& model = starts && ends ? one_layer_ : config_;
-  share.layers = Range{0, 1}.shifted(starts ? 0 : ends ? model.layers - 1 : 1);
-  share.int8_weights = plan_.engine.int8_weights;
+  shard.layers = Range{0, 1}.shifted(starts ? 0 : ends ? model.layers - 1 : 1);
+  shard.int8_weights = plan_.engine.int8_weights;
 
   const RankPlan& own = plan_.ranks[rank];
-  int64_t room = own.memory.capacity_bytes - workspace_bytes(model, plan_, own, share) -
+  int64_t room = own.memory.capacity_bytes - workspace_bytes(model, plan_, own, shard) -
                  overhead_bytes(plan_, own, ends && rank == group.begin);
-  int64_t layer_bytes = layer_cache_bytes(model, share, capacity_of(plan_));
-  const std::vector<LocalTensor> table = tensor_table(model, plan_.type, share);
+  int64_t layer_bytes = layer_cache_bytes(model, shard, capacity_of(plan_));
+  const std::vector<LocalTensor> table = tensor_table(model, plan_.type, shard);
   for (const LocalTensor& tensor : table) {
     if (tensor.key.is_in_layer()) {
       layer_bytes += tensor.bytes();
@@ -97,10 +97,10 @@ int Packer::layers_held(Range group, int rank, Share share) const {
 }
 
 Packer::Packing Packer::packing_with(Range group, std::vector<int> portions) const {
-  Share share{.members = split_by_portions(config_, portions)};
+  Shard shard{.ranges = split_by_portions(config_, portions)};
   int layers = config_.layers;
-  for (; share.member < group.size(); ++share.member) {
-    layers = std::min(layers, layers_held(group, group.begin + share.member, share));
+  for (; shard.tp_rank < group.size(); ++shard.tp_rank) {
+    layers = std::min(layers, layers_held(group, group.begin + shard.tp_rank, shard));
   }
   return {layers, std::move(portions)};
 }
@@ -110,13 +110,13 @@ Packer::Packing Packer::packing_with(Range group, std::vector<int> portions) con
 std::optional<std::vector<int>> Packer::portions_for(Range group, int layers) const {
   const int whole = round_up(std::max(kFinePortions, group.size()), config_.query_heads);
   for (int bound = ceil_div(whole, group.size());;) {
-    Share share{.members = std::vector(group.size(), widest_slices(config_, bound, whole))};
+    Shard shard{.ranges = std::vector(group.size(), widest_slices(config_, bound, whole))};
     std::vector<int> portions;
     int taken = 0;
     for (int rank = group.begin; rank < group.end; ++rank) {
       const auto holds = [&](int portion) {
-        share.members.front() = split_by_portions(config_, std::array{taken, portion, whole - taken - portion})[1];
-        return layers_held(group, rank, share) >= layers;
+        shard.ranges.front() = split_by_portions(config_, std::array{taken, portion, whole - taken - portion})[1];
+        return layers_held(group, rank, shard) >= layers;
       };
       const int most = std::min(bound, whole - taken - (group.end - rank - 1));
       const int portion = holds(most) ? most : largest_that(0, most - 1, holds);

@@ -27,7 +27,7 @@ class Packer {
   std::optional<std::vector<Range>> regroup();
 
  private:
-  /// What a rank has for its layers, before it is given any share.
+  /// What a rank has for its layers, before it is given any shard.
   struct Room {
     int64_t device_bytes = 0;
     int64_t pinned_bytes = 0;
@@ -43,7 +43,7 @@ class Packer {
   using GroupKey = std::tuple<bool, bool, std::vector<std::array<int64_t, 4>>>;
 
   bool has_room_in_all() const;
-  int layers_held(Range group, int rank, Share share) const;
+  int layers_held(Range group, int rank, Shard shard) const;
   Packing packing_with(Range group, std::vector<int> portions) const;
   std::optional<std::vector<int>> portions_for(Range group, int layers) const;
   const Packing& tightest_packing(Range group);

@@ -10,7 +10,7 @@ std::vector<int> portions_of(const std::vector<RankPlan>& ranks, Range group) {
   return portions;
 }
 
-Share share_of(const ModelConfig& config, const JobPlan& plan, int rank) {
+Shard shard_of(const ModelConfig& config, const JobPlan& plan, int rank) {
   const int index = plan.ranks.at(rank).stage;
   const StagePlan& stage = plan.stages.at(index);
   return {stage.layers,

@@ -6,7 +6,7 @@
 namespace lockstep {
 
 /// A plan in the model's terms. The planner counts bytes from these, and a rank allocates from them.
-Share share_of(const ModelConfig& config, const JobPlan& plan, int rank);
+Shard shard_of(const ModelConfig& config, const JobPlan& plan, int rank);
 Capacity capacity_of(const JobPlan& plan);
 void set_capacity(const Capacity& capacity, JobPlan& plan);
 std::vector<int> portions_of(const std::vector<RankPlan>& ranks, Range group);

@@ -30,7 +30,7 @@ std::optional<std::string> exceeded_limit(const ModelConfig& config, const JobPl
   if (config.vocabulary > kMaxGpuVocabulary) {
     return refusal("a vocabulary", config.vocabulary, kMaxGpuVocabulary, "--device cpu");
   }
-  const int inputs = work_limits(config, share_of(config, plan, 0), capacity_of(plan)).product_inputs;
+  const int inputs = work_limits(config, shard_of(config, plan, 0), capacity_of(plan)).gemm_inputs;
   if (plan.type != DType::Float32 && inputs > kMaxGpuLinearInputs) {
     return refusal("a linear layer with an input size", inputs, kMaxGpuLinearInputs, "--dtype float32 or --device cpu");
   }

@@ -33,17 +33,17 @@ struct StageLoad {
 
 StageLoad stage_load(const ModelConfig& config, const JobPlan& plan, Range group) {
   const std::vector<RankPlan>& ranks = plan.ranks;
-  Share share{.layers = {0, 1},
-              .members = split_by_portions(config, portions_of(ranks, group)),
+  Shard shard{.layers = {0, 1},
+              .ranges = split_by_portions(config, portions_of(ranks, group)),
               .int8_weights = plan.engine.int8_weights};
   const int ends = (group.begin == 0 ? 1 : 0) + (group.end == static_cast<int>(ranks.size()) ? 1 : 0);
   StageLoad load;
-  for (share.member = 0; share.member < group.size(); ++share.member) {
+  for (shard.tp_rank = 0; shard.tp_rank < group.size(); ++shard.tp_rank) {
     // Free RAM changes by the second and says nothing of speed, so CPU ranks count as equal.
-    const RankPlan& rank = ranks[group.begin + share.member];
+    const RankPlan& rank = ranks[group.begin + shard.tp_rank];
     const double room = rank.device.kind == DeviceKind::Cpu ? 1 : 1 + static_cast<double>(rank.memory.capacity_bytes);
     StageLoad own;
-    for (const LocalTensor& tensor : tensor_table(config, plan.type, share)) {
+    for (const LocalTensor& tensor : tensor_table(config, plan.type, shard)) {
       const double part = static_cast<double>(tensor.bytes()) / room;
       if (tensor.key.module == Module::TokenEmbedding) own.fixed = ends * part;  // the head is as large
       if (tensor.key.is_in_layer()) own.per_layer += part;
@@ -98,7 +98,7 @@ std::vector<Range> groups_by_hand(std::span<const StageChoice> split) {
   return groups;
 }
 
-// Slices are padded to the widest in a gather, so cards that are nearly alike are best split evenly.
+// ShardRanges are padded to the widest in a gather, so cards that are nearly alike are best split evenly.
 std::vector<int> usual_portions(const PlanOptions& options, const std::vector<RankPlan>& ranks, Range group) {
   constexpr double kNearlyAlike = 1.1;
   constexpr int64_t kUnitBytes = 64 << 20;
@@ -117,7 +117,8 @@ std::vector<int> usual_portions(const PlanOptions& options, const std::vector<Ra
 }
 
 void set_portions(std::span<const int> portions, Range group, JobPlan& plan) {
-  for (int member = 0; member < group.size(); ++member) plan.ranks[group.begin + member].portion = portions[member];
+  for (int tp_rank = 0; tp_rank < group.size(); ++tp_rank)
+    plan.ranks[group.begin + tp_rank].portion = portions[tp_rank];
 }
 
 void deal_layers(const ModelConfig& config, std::span<const int> most_layers, JobPlan& plan) {

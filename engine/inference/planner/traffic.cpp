@@ -40,8 +40,8 @@ LinkKind slowest_link(const JobPlan& plan, std::span<const RankPlan> ranks) {
 }
 
 LinkPlan plan_gathers(const ModelConfig& config, const JobPlan& plan, const StagePlan& stage) {
-  const Share share = share_of(config, plan, stage.ranks.begin);
-  const Workspace work(config, share, capacity_of(plan), nullptr);
+  const Shard shard = shard_of(config, plan, stage.ranks.begin);
+  const Workspace work(config, shard, capacity_of(plan), nullptr);
   LinkPlan link{stage.ranks, false,
                 slowest_link(plan, std::span(plan.ranks).subspan(stage.ranks.begin, stage.ranks.size()))};
   const auto add = [&](const SplitBuffer& buffer, int times) {
@@ -51,8 +51,8 @@ LinkPlan plan_gathers(const ModelConfig& config, const JobPlan& plan, const Stag
   add(work.heads, stage.layers.size());
   add(work.mlp, stage.layers.size());
   add(work.update, 2 * stage.layers.size());
-  if (share.starts_model()) add(work.embedding, 1);
-  if (share.ends_model(config)) add(work.logits, 1);
+  if (shard.starts_model()) add(work.embedding, 1);
+  if (shard.ends_model(config)) add(work.logits, 1);
   return link;
 }
 
@@ -64,7 +64,7 @@ std::vector<LinkPlan> plan_links(const ModelConfig& config, const JobPlan& plan)
     if (stage.ranks.size() > 1) links.push_back(plan_gathers(config, plan, stage));
     if (stage.layers.end == config.layers) break;
     const std::array ends{plan.ranks[stage.ranks.begin], plan.ranks[stage.ranks.end]};
-    links.push_back({stage.ranks, true, slowest_link(plan, ends), 1, handover_row_bytes(config.hidden_size)});
+    links.push_back({stage.ranks, true, slowest_link(plan, ends), 1, transfer_row_bytes(config.hidden_size)});
   }
   return links;
 }

@@ -9,7 +9,7 @@
 /// What crosses each link for one token, and a model of how long that takes. docs/memory.md states the model.
 namespace lockstep {
 
-/// The gathers of each stage of several ranks, and each handover between stages.
+/// The gathers of each stage of several ranks, and each transfer between stages.
 std::vector<LinkPlan> plan_links(const ModelConfig& config, const JobPlan& plan);
 
 /// For one sequence with a short context. Needs the plan's links and each rank's `decode_bytes` and memory.

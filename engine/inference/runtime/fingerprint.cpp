@@ -30,12 +30,12 @@ uint64_t numeric_fingerprint(Backend& backend, const WorkLimits& limits) {
   const MatrixView head = random(limits.type, rows, kHeadSize);
   const Linear to_result{.weight = random(limits.type, kWidth, kHeadSize), .activation = Activation::Silu};
 
-  const Batch batch{.step = -1, .segments = {{0, std::vector<TokenId>(rows), {0}}}};
+  const Batch batch{.step = -1, .chunks = {{0, std::vector<TokenId>(rows), {0}}}};
   backend.run(batch, [&](Operations& ops, Communicator& /*comm*/) {
     ops.normalize(normed, hidden, norm);
-    ops.project(qkv, normed, to_qkv);
-    ops.attend(head, qkv, attention);
-    ops.project(hidden, head, to_result);
+    ops.linear(qkv, normed, to_qkv);
+    ops.attention(head, qkv, attention);
+    ops.linear(hidden, head, to_result);
   });
 
   std::vector<uint32_t> bits(static_cast<size_t>(rows) * kWidth);

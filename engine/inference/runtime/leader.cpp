@@ -11,10 +11,10 @@ namespace lockstep {
 
 using namespace std::chrono_literals;
 
-Leader::Leader(const JobPlan& plan, const Intake& intake, Worker& worker, Recorder& recorder, RankLink& link,
+Leader::Leader(const JobPlan& plan, const InputProcessor& processor, Worker& worker, Recorder& recorder, RankLink& link,
                std::unique_ptr<Drafter> drafter)
     : plan_(plan),
-      intake_(intake),
+      input_processor_(processor),
       worker_(worker),
       recorder_(recorder),
       link_(link),
@@ -29,7 +29,7 @@ Leader::Leader(const JobPlan& plan, const Intake& intake, Worker& worker, Record
 
 bool Leader::serve() {
   // Earlier stages cannot end while they hold a step for later ones.
-  while (!link_.closed() || !flights_.empty()) {
+  while (!link_.closed() || !microbatches_.empty()) {
     recorder_.set(Gauge::KvTokensUsed, scheduler_.held_tokens());
     recorder_.set(Gauge::Preemptions, scheduler_.preemptions());
     if (!has_work()) recorder_.set_phase(RankPhase::Idle);
@@ -54,41 +54,41 @@ void Leader::take_commands() {
     std::visit(handle, *command);
   }
   if (arrivals_.empty()) return;
-  for (auto& [id, result] : intake_thread_.take(has_work() ? 0ms : 2ms)) {
+  for (auto& [id, result] : input_thread_.take(has_work() ? 0ms : 2ms)) {
     start(std::move(result), arrivals_.extract(id).mapped().time);
   }
 }
 
 void Leader::take_in(Request request, int64_t& inline_bytes) {
-  const auto now = Generation::Clock::now();
+  const auto now = Sequence::Clock::now();
   inline_bytes -= static_cast<int64_t>(prompt_bytes(request.prompt));
   if (request.tracing) tracing_ = request.tracing;
-  if (inline_bytes > 0 || request.tracing) return start(try_accept(intake_, request), now);
+  if (inline_bytes > 0 || request.tracing) return start(try_accept(input_processor_, request), now);
   Arrival& arrival = arrivals_[request.id] = {now};
   for (const BegunSequence& begun : lockstep::sequences_of(request)) arrival.sequences.push_back(begun.sequence);
-  intake_thread_.submit(std::move(request));
+  input_thread_.submit(std::move(request));
 }
 
-void Leader::start(IntakeResult result, Generation::Clock::time_point arrival) {
+void Leader::start(ProcessedInput result, Sequence::Clock::time_point arrival) {
   if (auto* failure = std::get_if<RequestFailed>(&result)) return link_.report(std::move(*failure));
   const auto task = std::make_shared<const Task>(std::get<Task>(std::move(result)));
   try {
     for (const BegunSequence& begun : task->sequences) {
       const SequenceId id = next_id_++;
       requests_[task->id].sequences.insert(id);
-      Generation& generation =
-          generations_.try_emplace(id, task, begun.sequence, intake_.tokenizer(), arrival).first->second;
+      Sequence& sequence =
+          sequences_.try_emplace(id, task, begun.sequence, input_processor_.tokenizer(), arrival).first->second;
       std::vector<TokenId> answer;
       for (const AnswerToken& token : begun.answer) answer.push_back(token.token);
       scheduler_.add({id, {task, &task->prompt}, std::move(answer), task->caller, task->paced});
-      generation.restore(begun.answer);
+      sequence.restore(begun.answer);
     }
   } catch (const Error& error) {
     return fail({task->id, to_failure(error)});
   }
   link_.report(RequestAccepted{task->id});
   for (const SequenceId id : sequences_of(task->id)) {
-    if (generations_.at(id).ended()) finish(id);
+    if (sequences_.at(id).ended()) finish(id);
   }
 }
 
@@ -104,13 +104,13 @@ std::vector<TokenId> Leader::unreported_prompt(const Task& task) {
 
 void Leader::cancel(RequestId request) {
   if (const auto arrival = arrivals_.extract(request)) {
-    intake_thread_.withdraw(request);
+    input_thread_.withdraw(request);
     for (const int sequence : arrival.mapped().sequences) {
       link_.report(SequenceFinished{.request = request, .sequence = sequence, .reason = FinishReason::Cancelled});
     }
   }
   for (const SequenceId id : sequences_of(request)) {
-    if (TokenGenerated rest = generations_.at(id).cancel(); !rest.text.empty()) link_.report(std::move(rest));
+    if (TokenGenerated rest = sequences_.at(id).cancel(); !rest.text.empty()) link_.report(std::move(rest));
     finish(id);
   }
 }
@@ -121,9 +121,9 @@ void Leader::fail(RequestFailed failure) {
 }
 
 void Leader::finish(SequenceId id) {
-  Generation& generation = generations_.at(id);
-  SequenceFinished result = generation.take_result();
-  result.prompt_tokens = unreported_prompt(generation.task());
+  Sequence& sequence = sequences_.at(id);
+  SequenceFinished result = sequence.take_result();
+  result.prompt_tokens = unreported_prompt(sequence.task());
   link_.report(std::move(result));
   remove(id);
 }
@@ -131,7 +131,7 @@ void Leader::finish(SequenceId id) {
 void Leader::remove(SequenceId id) {
   scheduler_.remove(id);
   if (speculator_) speculator_->forget(id);
-  const auto request = requests_.find(generations_.extract(id).mapped().task().id);
+  const auto request = requests_.find(sequences_.extract(id).mapped().task().id);
   request->second.sequences.erase(id);
   if (request->second.sequences.empty()) requests_.erase(request);
 }
@@ -141,27 +141,27 @@ void Leader::remove(SequenceId id) {
 bool Leader::advance_pipeline() {
   recorder_.set_phase(RankPhase::Running);
   PlanChannel* plans = worker_.plans();
-  if (std::optional<Flight> flight = link_.closed() || link_.congested() ? std::nullopt : plan_step())
-    flights_.push_back(std::move(*flight));
-  for (Flight& flight : flights_) {
-    const Range ranks = plan_.stages[flight.stages_told++].ranks;
+  if (std::optional<Microbatch> microbatch = link_.closed() || link_.congested() ? std::nullopt : plan_step())
+    microbatches_.push_back(std::move(*microbatch));
+  for (Microbatch& microbatch : microbatches_) {
+    const Range ranks = plan_.stages[microbatch.stages_told++].ranks;
     if (plans == nullptr) continue;
     const RaisedGauge sending(recorder_, Gauge::SendingPlan);
-    plans->send_to_followers(flight.plan, ranks);
+    plans->send_to_followers(microbatch.plan, ranks);
   }
-  if (flights_.empty() || flights_.front().stages_told < plan_.stages.size()) return true;
-  const bool healthy = run(flights_.front());
-  flights_.pop_front();
+  if (microbatches_.empty() || microbatches_.front().stages_told < plan_.stages.size()) return true;
+  const bool healthy = run(microbatches_.front());
+  microbatches_.pop_front();
   return healthy;
 }
 
-std::optional<Leader::Flight> Leader::plan_step() {
-  std::optional<ScheduledStep> step = scheduler_.next_step(tracing_ ? plan_.step_tokens : pacer_.tokens());
+std::optional<Leader::Microbatch> Leader::plan_step() {
+  std::optional<ScheduledStep> step = scheduler_.next_step(tracing_ ? plan_.step_tokens : prefill_budget_.tokens());
   if (!step) return std::nullopt;
-  for (const ScheduledStep::Entry& entry : step->entries) generations_.at(entry.sequence).begin();
+  for (const ScheduledStep::Entry& entry : step->entries) sequences_.at(entry.sequence).begin();
   TraceLevel trace = TraceLevel::None;
   if (tracing_) {
-    trace = tracing_->detailed_step == step->batch.step ? TraceLevel::Tiles : TraceLevel::Slices;
+    trace = tracing_->detailed_step == step->batch.step ? TraceLevel::Tiles : TraceLevel::ShardRanges;
     step->batch.bucket = 0;  // A recorded step cannot be looked into.
   } else if (speculator_ && step->batch.live_rows() == std::ssize(step->entries)) {
     add_drafts(*step);
@@ -169,7 +169,7 @@ std::optional<Leader::Flight> Leader::plan_step() {
   std::vector<int32_t> sequences;
   for (const ScheduledStep::Entry& entry : step->entries) sequences.push_back(static_cast<int32_t>(entry.sequence));
   std::string plan = worker_.plans() != nullptr ? codec_.encode(step->batch, sequences, trace) : std::string();
-  return Flight{std::move(*step), trace, std::move(plan)};
+  return Microbatch{std::move(*step), trace, std::move(plan)};
 }
 
 void Leader::add_drafts(ScheduledStep& step) {
@@ -177,31 +177,31 @@ void Leader::add_drafts(ScheduledStep& step) {
   std::vector<DraftQuery> queries;
   queries.reserve(step.entries.size());
   for (const ScheduledStep::Entry& entry : step.entries) {
-    const Generation& generation = generations_.at(entry.sequence);
-    queries.push_back({entry.sequence, generation.tokens(), entry.needs_token ? generation.most_drafted() : 0});
+    const Sequence& sequence = sequences_.at(entry.sequence);
+    queries.push_back({entry.sequence, sequence.tokens(), entry.needs_token ? sequence.most_drafted() : 0});
   }
   std::vector<std::vector<TokenId>> drafts = speculator_->choose(queries);
   scheduler_.add_drafts(step, drafts);
   for (size_t index = 0; index < drafts.size(); ++index) {
-    if (!drafts[index].empty()) generations_.at(queries[index].sequence).assume(drafts[index]);
+    if (!drafts[index].empty()) sequences_.at(queries[index].sequence).assume(drafts[index]);
   }
 }
 
-bool Leader::run(const Flight& flight) {
-  const ScheduledStep& step = flight.step;
+bool Leader::run(const Microbatch& microbatch) {
+  const ScheduledStep& step = microbatch.step;
   const auto start = std::chrono::steady_clock::now();
-  if (!worker_.run(step.batch, flight.trace)) return false;
-  pacer_.observe(step.prompt_tokens, std::chrono::steady_clock::now() - start);
+  if (!worker_.run(step.batch, microbatch.trace)) return false;
+  prefill_budget_.observe(step.prompt_tokens, std::chrono::steady_clock::now() - start);
 
   const std::vector<Row> rows = read_logits(step);
-  if (flight.trace != TraceLevel::None) {
+  if (microbatch.trace != TraceLevel::None) {
     std::vector<ChosenToken> chosen;
     for (const Row& row : rows) chosen.push_back(row.chosen);
     StepTraced trace = worker_.take_trace();
     trace.parts.push_back(trace_choice(worker_.backend().logit_summaries(), chosen));
     link_.report(std::move(trace));
   }
-  for (int segment = 0; segment < std::ssize(rows); ++segment) continue_sequence(step, segment, rows[segment]);
+  for (int chunk = 0; chunk < std::ssize(rows); ++chunk) continue_sequence(step, chunk, rows[chunk]);
   return true;
 }
 
@@ -213,22 +213,22 @@ std::vector<Leader::Row> Leader::read_logits(const ScheduledStep& step) {
   std::vector<TokenChoice> choices;
   std::vector<int> scored;
   int top_count = 0;
-  for (int segment = 0; segment < std::ssize(step.entries); ++segment) {
-    const LogitSummary& summary = summaries[segment];
+  for (int chunk = 0; chunk < std::ssize(step.entries); ++chunk) {
+    const LogitSummary& summary = summaries[chunk];
     rows.push_back({summary, {summary.best_token, summary.best_logit}});
-    const ScheduledStep::Entry& entry = step.entries[segment];
-    const auto found = generations_.find(entry.sequence);
-    if (found == generations_.end() || !entry.needs_token || !summary.finite) continue;
-    const Generation& generation = found->second;
-    if (auto choice = generation.choice(summary, segment, entry.cached_tokens)) choices.push_back(std::move(*choice));
-    if (const int count = generation.task().top_logprobs.value_or(0); count > 0) {
-      scored.push_back(segment);
+    const ScheduledStep::Entry& entry = step.entries[chunk];
+    const auto found = sequences_.find(entry.sequence);
+    if (found == sequences_.end() || !entry.needs_token || !summary.finite) continue;
+    const Sequence& sequence = found->second;
+    if (auto choice = sequence.choice(summary, chunk, entry.cached_tokens)) choices.push_back(std::move(*choice));
+    if (const int count = sequence.task().top_logprobs.value_or(0); count > 0) {
+      scored.push_back(chunk);
       top_count = std::max(top_count, count);
     }
   }
 
   MatrixView logits = worker_.logits(step.batch);
-  logits.columns = intake_.config().rules.vocabulary;
+  logits.columns = input_processor_.config().rules.vocabulary;
   if (!choices.empty()) {
     const std::vector<ChosenToken> chosen = backend.choose_tokens(logits, choices);
     for (size_t index = 0; index < chosen.size(); ++index) rows[choices[index].row].chosen = chosen[index];
@@ -240,18 +240,18 @@ std::vector<Leader::Row> Leader::read_logits(const ScheduledStep& step) {
   return rows;
 }
 
-void Leader::continue_sequence(const ScheduledStep& step, int segment, const Row& row) {
-  const ScheduledStep::Entry& entry = step.entries[segment];
-  // It may have been cancelled, or have ended or failed at an earlier segment.
-  const auto found = generations_.find(entry.sequence);
-  if (found == generations_.end()) return;
-  Generation& generation = found->second;
+void Leader::continue_sequence(const ScheduledStep& step, int chunk, const Row& row) {
+  const ScheduledStep::Entry& entry = step.entries[chunk];
+  // It may have been cancelled, or have ended or failed at an earlier chunk.
+  const auto found = sequences_.find(entry.sequence);
+  if (found == sequences_.end()) return;
+  Sequence& sequence = found->second;
   // A draft's row counts only if the sequence has come to hold just the tokens that it was computed from.
-  const bool is_rejected = entry.is_draft && (std::ssize(generation.tokens()) != entry.cached_tokens ||
-                                              generation.last_token() != step.batch.segments[segment].tokens.front());
+  const bool is_rejected = entry.is_draft && (std::ssize(sequence.tokens()) != entry.cached_tokens ||
+                                              sequence.last_token() != step.batch.chunks[chunk].tokens.front());
   if (is_rejected) return;
-  const Task& task = generation.task();
-  generation.note_cached_tokens(entry.reused_tokens);
+  const Task& task = sequence.task();
+  sequence.note_cached_tokens(entry.reused_tokens);
   if (!row.summary.finite) {
     const std::string message = fmt::format("The logits of step {} hold NaN or infinity.", step.batch.step);
     fail({task.id, {ErrorKind::Fault, message}, step.batch.step});
@@ -262,15 +262,15 @@ void Leader::continue_sequence(const ScheduledStep& step, int segment, const Row
     // After a pre-emption the answer so far is read again too, which is no news.
     if (entry.cached_tokens >= std::ssize(task.prompt)) return;
     link_.report(
-        PrefillProgress{task.id, generation.sequence(), entry.cached_tokens, static_cast<int>(task.prompt.size())});
+        PrefillProgress{task.id, sequence.sequence(), entry.cached_tokens, static_cast<int>(task.prompt.size())});
   } else {
-    TokenGenerated token = generation.advance(row.summary, row.chosen, row.top);
+    TokenGenerated token = sequence.advance(row.summary, row.chosen, row.top);
     token.prompt_tokens = unreported_prompt(task);
     link_.report(std::move(token));
-    if (generation.ended()) {
+    if (sequence.ended()) {
       finish(entry.sequence);
     } else {
-      scheduler_.append(entry.sequence, generation.last_token());
+      scheduler_.append(entry.sequence, sequence.last_token());
     }
   }
 }

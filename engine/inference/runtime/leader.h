@@ -17,7 +17,7 @@ namespace lockstep {
 class Leader {
  public:
   /// `drafter` may be null.
-  Leader(const JobPlan& plan, const Intake& intake, Worker& worker, Recorder& recorder, RankLink& link,
+  Leader(const JobPlan& plan, const InputProcessor& processor, Worker& worker, Recorder& recorder, RankLink& link,
          std::unique_ptr<Drafter> drafter);
 
   /// Serves until the link closes. Returns false if it had to stop earlier, because a check failed.
@@ -25,16 +25,16 @@ class Leader {
 
  private:
   /// A step on its way through the pipeline.
-  struct Flight {
+  struct Microbatch {
     ScheduledStep step;
     TraceLevel trace;
     std::string plan;
     size_t stages_told = 0;
   };
 
-  /// A request that is with the intake thread.
+  /// A request that is with the input thread.
   struct Arrival {
-    Generation::Clock::time_point time;
+    Sequence::Clock::time_point time;
     std::vector<int> sequences;
   };
 
@@ -44,17 +44,17 @@ class Leader {
     bool prompt_reported = false;
   };
 
-  /// What a step gave for one of its segments.
+  /// What a step gave for one of its chunks.
   struct Row {
     LogitSummary summary;
     ChosenToken chosen;
     std::vector<ChosenToken> top;
   };
 
-  bool has_work() const { return scheduler_.has_work() || !flights_.empty(); }
+  bool has_work() const { return scheduler_.has_work() || !microbatches_.empty(); }
   void take_commands();
   void take_in(Request request, int64_t& inline_bytes);
-  void start(IntakeResult result, Generation::Clock::time_point arrival);
+  void start(ProcessedInput result, Sequence::Clock::time_point arrival);
   void cancel(RequestId request);
   void fail(RequestFailed failure);
   void finish(SequenceId id);
@@ -62,28 +62,28 @@ class Leader {
   std::set<SequenceId> sequences_of(RequestId request) const;
   std::vector<TokenId> unreported_prompt(const Task& task);
   bool advance_pipeline();
-  std::optional<Flight> plan_step();
+  std::optional<Microbatch> plan_step();
   void add_drafts(ScheduledStep& step);
-  bool run(const Flight& flight);
+  bool run(const Microbatch& microbatch);
   std::vector<Row> read_logits(const ScheduledStep& step);
-  void continue_sequence(const ScheduledStep& step, int segment, const Row& row);
+  void continue_sequence(const ScheduledStep& step, int chunk, const Row& row);
 
   const JobPlan& plan_;
-  const Intake& intake_;
+  const InputProcessor& input_processor_;
   Worker& worker_;
   Recorder& recorder_;
   RankLink& link_;
   Scheduler scheduler_;
-  Pacer pacer_;
+  PrefillBudget prefill_budget_;
   StepPlanCodec codec_;
   std::optional<Speculator> speculator_;
   std::optional<Tracing> tracing_;
-  std::deque<Flight> flights_;  ///< Oldest first, each at another stage.
+  std::deque<Microbatch> microbatches_;  ///< Oldest first, each at another stage.
   std::map<RequestId, Arrival> arrivals_;
   std::map<RequestId, Started> requests_;
-  std::map<SequenceId, Generation> generations_;
+  std::map<SequenceId, Sequence> sequences_;
   SequenceId next_id_ = 0;
-  IntakeThread intake_thread_{intake_};
+  InputThread input_thread_{input_processor_};
 };
 
 }  // namespace lockstep

@@ -62,20 +62,20 @@ void halt(Recorder& recorder, RankLink& link, std::string_view reason) {
 void run_rank(const RankSpec& spec, const RankParts& parts, Recorder& recorder, RankLink& link) {
   const std::jthread heartbeat = start_heartbeat(recorder);
   // Read first, so that a bad tokenizer is refused before a long load.
-  std::optional<Intake> intake;
-  if (spec.rank == spec.plan.leader()) intake.emplace(spec.model_folder, spec.plan);
+  std::optional<InputProcessor> processor;
+  if (spec.rank == spec.plan.leader()) processor.emplace(spec.model_folder, spec.plan);
 
   // It outlives a halt, so that peers see this rank as waiting and not as gone.
   std::optional<Worker> worker;
   try {
     worker.emplace(spec, parts, recorder, link);
     recorder.set_phase(RankPhase::Idle);
-    link.report(intake ? RankReady{intake->tokenizer() != nullptr, intake->has_chat_template(),
-                                   describe_unlike(spec.plan, worker->unlike_ranks()), intake->config().notes}
-                       : RankReady{});
+    link.report(processor ? RankReady{processor->tokenizer() != nullptr, processor->has_chat_template(),
+                                      describe_unlike(spec.plan, worker->unlike_ranks()), processor->config().notes}
+                          : RankReady{});
     const bool healthy =
-        intake ? Leader(spec.plan, *intake, *worker, recorder, link, make_drafter(spec.plan, parts)).serve()
-               : follow(spec.plan, *worker, recorder, link);
+        processor ? Leader(spec.plan, *processor, *worker, recorder, link, make_drafter(spec.plan, parts)).serve()
+                  : follow(spec.plan, *worker, recorder, link);
     if (!healthy) halt(recorder, link, "a check of gathered data failed.");
   } catch (const PeerLost& lost) {
     halt(recorder, link, lost.what());

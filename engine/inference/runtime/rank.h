@@ -14,9 +14,9 @@ class Drafter;
 /// A rank's line to its agent. Called from the rank's main thread only.
 class RankLink : public Rendezvous {
  public:
-  /// The leader's next command, or nothing if none arrives within `patience`. Called at every step with a patience of
+  /// The leader's next command, or nothing if none arrives within `timeout`. Called at every step with a timeout of
   /// zero, so that must be cheap.
-  virtual std::optional<LeaderCommand> next_command(std::chrono::milliseconds patience) = 0;
+  virtual std::optional<LeaderCommand> next_command(std::chrono::milliseconds timeout) = 0;
 
   /// Must not wait for the reader.
   virtual void report(RankReport report) = 0;

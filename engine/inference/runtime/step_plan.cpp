@@ -10,7 +10,7 @@ namespace lockstep {
 namespace {
 
 // 32-bit words in the host's order, since all ranks run one build: kind, then step, bucket, chaining,
-// trace level and segments, then a checksum. A segment is its first position, its tokens, its sequence, the number of
+// trace level and chunks, then a checksum. A chunk is its first position, its tokens, its sequence, the number of
 // pages that it keeps, the pages after those, and the checksum of all its pages. A list is its length and its items.
 constexpr int32_t kLastPlan = 0;
 constexpr int32_t kStepPlan = 1;
@@ -77,18 +77,18 @@ std::string StepPlanCodec::encode(const Batch& batch, std::span<const int32_t> s
                              batch.bucket,
                              batch.chained ? 1 : 0,
                              static_cast<int32_t>(trace),
-                             static_cast<int32_t>(batch.segments.size())};
-  for (size_t index = 0; index < batch.segments.size(); ++index) {
-    const Segment& segment = batch.segments[index];
+                             static_cast<int32_t>(batch.chunks.size())};
+  for (size_t index = 0; index < batch.chunks.size(); ++index) {
+    const SequenceChunk& chunk = batch.chunks[index];
     PageTable& table = tables_[sequences[index]];
-    const auto changed = std::ranges::mismatch(segment.pages, table.pages).in1;
-    words.push_back(segment.first_position);
-    append_list(words, segment.tokens);
+    const auto changed = std::ranges::mismatch(chunk.pages, table.pages).in1;
+    words.push_back(chunk.first_position);
+    append_list(words, chunk.tokens);
     words.push_back(sequences[index]);
-    words.push_back(static_cast<int32_t>(changed - segment.pages.begin()));
-    append_list(words, {changed, segment.pages.end()});
-    words.push_back(checksum(segment.pages));
-    table.pages = segment.pages;
+    words.push_back(static_cast<int32_t>(changed - chunk.pages.begin()));
+    append_list(words, {changed, chunk.pages.end()});
+    words.push_back(checksum(chunk.pages));
+    table.pages = chunk.pages;
     table.step = batch.step;
   }
   return sealed(std::move(words));
@@ -106,7 +106,7 @@ std::optional<StepPlan> StepPlanCodec::decode(std::string_view bytes) {
   const auto trace = static_cast<TraceLevel>(reader.word());
   forget_before(batch.step);
   for (int32_t left = reader.word(); left > 0; --left) {
-    Segment& segment = batch.segments.emplace_back(Segment{reader.word(), reader.list()});
+    SequenceChunk& chunk = batch.chunks.emplace_back(SequenceChunk{reader.word(), reader.list()});
     PageTable& table = tables_[reader.word()];
     const int32_t kept = reader.word();
     require(kept >= 0 && kept <= std::ssize(table.pages));
@@ -114,7 +114,7 @@ std::optional<StepPlan> StepPlanCodec::decode(std::string_view bytes) {
     std::ranges::copy(reader.list(), std::back_inserter(table.pages));
     require(reader.word() == checksum(table.pages));
     table.step = batch.step;
-    segment.pages = table.pages;
+    chunk.pages = table.pages;
   }
   return StepPlan{std::move(batch), trace};
 }

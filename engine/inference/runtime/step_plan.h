@@ -13,7 +13,7 @@
 namespace lockstep {
 
 /// What a step reports for an audit.
-enum class TraceLevel : uint8_t { None, Slices, Tiles };
+enum class TraceLevel : uint8_t { None, ShardRanges, Tiles };
 
 /// The leader's numbered batch. It goes to every rank of every stage and holds all that they need.
 struct StepPlan {
@@ -27,7 +27,7 @@ class StepPlanCodec {
  public:
   explicit StepPlanCodec(int stages) : stages_(stages) {}
 
-  /// `sequences` has a number for each segment, which is the same in every step of that sequence.
+  /// `sequences` has a number for each chunk, which is the same in every step of that sequence.
   std::string encode(const Batch& batch, std::span<const int32_t> sequences, TraceLevel trace);
 
   /// The plan that ends the job.

@@ -58,10 +58,10 @@ void Tracer::gather_and_select(const Gather& candidates, Site site, std::span<co
                                MatrixView hidden) {
   inner_.gather_and_select(candidates, site, vocabularies, hidden);
   const MatrixView slot = download(candidates.own_slot());
-  PartDigest part{.site = site, .columns = vocabularies[candidates.member]};
+  PartDigest part{.site = site, .columns = vocabularies[candidates.tp_rank]};
   int row = 0;
-  for (const Segment& segment : batch_.segments) {
-    for (const TokenId token : segment.tokens) {
+  for (const SequenceChunk& chunk : batch_.chunks) {
+    for (const TokenId token : chunk.tokens) {
       if (part.columns.contains(token)) {
         part.digest += digest_rows(slot, {row, row + 1}, {0, slot.columns}, 0);
       } else if (!is_zero(slot, row)) {
@@ -78,14 +78,14 @@ void Tracer::gather_and_select(const Gather& candidates, Site site, std::span<co
 void Tracer::send(MatrixView hidden, Site site, void* staging) {
   const uint64_t held = digest_of(hidden);
   inner_.send(hidden, site, staging);
-  const int64_t stride = handover_row_bytes(hidden.columns) / size_of(DType::Float32);
+  const int64_t stride = transfer_row_bytes(hidden.columns) / size_of(DType::Float32);
   const uint64_t sent = digest_of({staging, DType::Float32, hidden.rows, hidden.columns, stride});
   if (sent != held) parts_.push_back({.site = site, .columns = {0, hidden.columns}, .impossible = true});
 }
 
 void Tracer::receive(MatrixView hidden, Site site, void* staging) {
   inner_.receive(hidden, site, staging);
-  const int64_t stride = handover_row_bytes(hidden.columns) / size_of(DType::Float32);
+  const int64_t stride = transfer_row_bytes(hidden.columns) / size_of(DType::Float32);
   const uint64_t received = digest_of({staging, DType::Float32, hidden.rows, hidden.columns, stride});
   if (digest_of(hidden) != received) {
     parts_.push_back({.site = site, .columns = {0, hidden.columns}, .impossible = true});
@@ -106,7 +106,7 @@ uint64_t Tracer::digest_of(MatrixView matrix) {
 
 void Tracer::trace_slice(const Gather& slices, Site site) {
   const MatrixView slot = download(slices.own_slot());
-  PartDigest part{.site = site, .columns = slices.layout->slices[slices.member]};
+  PartDigest part{.site = site, .columns = slices.layout->slices[slices.tp_rank]};
   const int tile = site.kind == SiteKind::AttentionHeads ? head_size_ : kTile;
   if (level_ == TraceLevel::Tiles) part.tile_columns = tile;
   for (int first = 0; first < slot.columns; first += tile) {

@@ -31,11 +31,11 @@ Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder,
   const ModelConfig config =
       parse_model_config(describe_model(spec.model_folder, WeightSource::None).config_json, plan.untied_head);
   head_size_ = config.head_size;
-  const Share share = share_of(config, plan, spec.rank);
+  const Shard shard = shard_of(config, plan, spec.rank);
   const Capacity capacity = capacity_of(plan);
   const BackendSetup setup{.topology = plan.topology(spec.rank),
                            .device = plan.ranks[spec.rank].device,
-                           .limits = work_limits(config, share, capacity),
+                           .limits = work_limits(config, shard, capacity),
                            .shares_device = ranks_on_device(plan, spec.rank) > 1,
                            .threads = spec.threads,
                            .address = spec.address,
@@ -45,9 +45,9 @@ Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder,
 
   recorder.set_phase(RankPhase::Loading);
   const auto checkpoint = spec.random_weights ? nullptr : std::make_unique<Checkpoint>(spec.model_folder);
-  const Weights weights(config, plan.type, share, checkpoint.get(), *backend_,
+  const Weights weights(config, plan.type, shard, checkpoint.get(), *backend_,
                         [&](int64_t bytes) { recorder.add(Gauge::LoadedBytes, bytes); });
-  decoder_ = std::make_unique<Decoder>(config, share, capacity, weights, *backend_);
+  decoder_ = std::make_unique<Decoder>(config, shard, capacity, weights, *backend_);
 
   recorder.set_phase(RankPhase::Joining);
   if (plan.ranks.size() > 1) plans_ = parts.connect_plan_channel(setup, rendezvous);

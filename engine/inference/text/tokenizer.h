@@ -45,7 +45,7 @@ class Tokenizer {
   /// False for an id that the files do not define, such as a padding row of the model's head.
   bool has_token(TokenId token) const;
 
-  /// The end token that the tokenizer's files name, if any.
+  /// The EOS token that the tokenizer's files name, if any.
   std::optional<TokenId> eos_token() const;
 
   /// The texts of "bos_token" and the like, with the defaults of the tokenizer's class.

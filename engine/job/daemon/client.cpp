@@ -19,7 +19,7 @@ constexpr int kSilentIntervals = 30;
 
 constexpr RequestRouter::Sender kSelf = 0;
 
-/// One thread takes the caller's messages and the link's news from one queue, so the state needs no lock.
+/// One thread takes the caller's messages and the link's events from one queue, so the state needs no lock.
 class RemoteController final : public JobClient {
  public:
   RemoteController(std::filesystem::path node_program, JobHandlers handlers, ControllerPlace own_place)
@@ -45,7 +45,7 @@ class RemoteController final : public JobClient {
   };
   struct FromLink {
     int link_number;
-    GatewayNews news;
+    GatewayEvent event;
   };
 
   void run() {
@@ -67,8 +67,9 @@ class RemoteController final : public JobClient {
 
   void open(const ControllerPlace& place, const char* action, const std::string& id) {
     place_name_ = place.name();
-    link_.emplace(node_program_, place, action, id,
-                  [this, number = link_number_](GatewayNews news) { inbox_.push(FromLink{number, std::move(news)}); });
+    link_.emplace(node_program_, place, action, id, [this, number = link_number_](GatewayEvent event) {
+      inbox_.push(FromLink{number, std::move(event)});
+    });
   }
 
   void hang_up() {
@@ -94,7 +95,7 @@ class RemoteController final : public JobClient {
 
   void handle(Quit /*unused*/) {
     quitting_ = true;
-    if (active_ && owns_) obey(StopJob{});
+    if (active_ && owns_) handle_command(StopJob{});
   }
 
   void handle(const Attach& order) {
@@ -106,14 +107,14 @@ class RemoteController final : public JobClient {
 
   void handle(ToController message) {
     if (auto* command = std::get_if<Command>(&message)) {
-      return std::visit([this](auto& item) { obey(std::move(item)); }, *command);
+      return std::visit([this](auto& item) { handle_command(std::move(item)); }, *command);
     }
     if (!active_) return;
     link_->post(message);
     if (std::holds_alternative<DetachJob>(message)) owns_ = false;
   }
 
-  void obey(LaunchJob order) {
+  void handle_command(LaunchJob order) {
     if (active_) {
       return handlers_.event(JobEnded{to_failure(job_running_already())});
     }
@@ -130,14 +131,14 @@ class RemoteController final : public JobClient {
     link_->post(Command(std::move(order)));
   }
 
-  void obey(StopJob order) {
+  void handle_command(StopJob order) {
     if (opened_ || (link_ && !owns_)) return link_->send(order);
     end(std::nullopt);  // Nothing has started yet.
   }
 
-  void obey(Request request) { obey(RequestGroup{{std::move(request)}}); }
+  void handle_command(Request request) { handle_command(RequestGroup{{std::move(request)}}); }
 
-  void obey(RequestGroup given) {
+  void handle_command(RequestGroup given) {
     RequestGroup admitted;
     for (Request& request : given.requests) {
       try {
@@ -164,12 +165,12 @@ class RemoteController final : public JobClient {
     }
   }
 
-  void obey(CancelRequest given) {
+  void handle_command(CancelRequest given) {
     if (const auto shared = requests_.shared_id(kSelf, given.request)) link_->send(CancelRequest{*shared});
   }
 
   template <typename Other>
-  void obey(Other command) {
+  void handle_command(Other command) {
     if (link_) link_->send(std::move(command));
   }
 
@@ -183,7 +184,7 @@ class RemoteController final : public JobClient {
                           [&](CaughtUp /*unused*/) { finish_attaching(true); },
                           [&](GatewayOpened /*unused*/) { opened_ = true; },
                           [&](const GatewayClosed& closed) { end(explain(closed)); }, [](const JobList& /*unused*/) {}},
-               std::move(input.news));
+               std::move(input.event));
   }
 
   Failure explain(const GatewayClosed& closed) const {
@@ -211,7 +212,7 @@ class RemoteController final : public JobClient {
   Queue<std::variant<ToController, FromLink, Attach, Quit>> inbox_;
 
   std::optional<GatewayLink> link_;
-  int link_number_ = 0;  ///< Tells the present link's news from that of earlier ones.
+  int link_number_ = 0;  ///< Tells the present link's events from those of earlier ones.
   std::string place_name_;
   bool opened_ = false;
   int silent_intervals_ = 0;

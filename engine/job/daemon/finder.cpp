@@ -17,10 +17,10 @@ using namespace std::chrono_literals;
 constexpr auto kCancelLatency = 100ms;
 
 /// After the login. A gateway's own waits are all shorter.
-constexpr auto kGatewayPatience = 60s;
+constexpr auto kGatewayTimeout = 60s;
 
 /// A controller that takes longer to stop its job is ended by signals.
-constexpr auto kStopPatience = 30s;
+constexpr auto kStopTimeout = 30s;
 
 void attend(const Event& event, GatewayLink& link, const Attendant& attendant) {
   if (attendant) return attendant(event, link);
@@ -32,31 +32,31 @@ void attend(const Event& event, GatewayLink& link, const Attendant& attendant) {
 std::vector<JobsFound> ask_all(const std::filesystem::path& node_program, const std::vector<ControllerPlace>& places,
                                const char* action, const std::string& id, const Attendant& attendant,
                                const std::stop_token& cancel) {
-  Queue<std::pair<size_t, GatewayNews>> inbox;
+  Queue<std::pair<size_t, GatewayEvent>> inbox;
   std::deque<GatewayLink> links;
   std::vector<JobsFound> results;
   std::set<size_t> waiting;
   for (size_t index = 0; index < places.size(); ++index) {
     links.emplace_back(node_program, places[index], action, id,
-                       [&inbox, index](GatewayNews news) { inbox.push({index, std::move(news)}); });
+                       [&inbox, index](GatewayEvent event) { inbox.push({index, std::move(event)}); });
     results.push_back({places[index]});
     waiting.insert(index);
   }
   std::set<size_t> logging_in = waiting;
-  for (auto silence = 0ms; !waiting.empty() && !cancel.stop_requested() && silence < kGatewayPatience;) {
+  for (auto silence = 0ms; !waiting.empty() && !cancel.stop_requested() && silence < kGatewayTimeout;) {
     auto item = inbox.pop(kCancelLatency);
     silence = item || !logging_in.empty() ? 0ms : silence + kCancelLatency;
     if (!item) continue;
-    auto& [index, news] = *item;
-    if (const auto* event = std::get_if<Event>(&news)) {
+    auto& [index, input] = *item;
+    if (const auto* event = std::get_if<Event>(&input)) {
       attend(*event, links[index], attendant);
       continue;
     }
     logging_in.erase(index);
-    if (auto* list = std::get_if<JobList>(&news); list != nullptr && waiting.erase(index) > 0) {
+    if (auto* list = std::get_if<JobList>(&input); list != nullptr && waiting.erase(index) > 0) {
       results[index].jobs = std::move(list->jobs);
     }
-    if (const auto* closed = std::get_if<GatewayClosed>(&news); closed != nullptr && waiting.erase(index) > 0) {
+    if (const auto* closed = std::get_if<GatewayClosed>(&input); closed != nullptr && waiting.erase(index) > 0) {
       results[index].failure = closed->cause;
     }
   }
@@ -69,22 +69,22 @@ std::vector<JobsFound> ask_all(const std::filesystem::path& node_program, const 
 /// Returns the job's last event, if it came and the controller then hung up.
 std::optional<JobEnded> ask_to_stop(const std::filesystem::path& node_program, const ControllerPlace& place,
                                     const JobSummary& job, const Attendant& attendant, const std::stop_token& cancel) {
-  Queue<GatewayNews> inbox;
+  Queue<GatewayEvent> inbox;
   GatewayLink link(node_program, place, kAttachAction, job.id,
-                   [&inbox](GatewayNews news) { inbox.push(std::move(news)); });
+                   [&inbox](GatewayEvent event) { inbox.push(std::move(event)); });
   link.post(FollowJob{});
   link.post(Command(StopJob{}));
   std::optional<JobEnded> end;
   for (Deadline deadline; !has_passed(deadline);) {
     if (cancel.stop_requested()) throw environment_error("The wait for job {} was cancelled.", job.id);
-    const std::optional<GatewayNews> news = inbox.pop(kCancelLatency);
-    if (!news) continue;
-    if (std::holds_alternative<GatewayOpened>(*news)) deadline = deadline_in(kStopPatience);
-    if (const auto* closed = std::get_if<GatewayClosed>(&*news)) {
+    const std::optional<GatewayEvent> input = inbox.pop(kCancelLatency);
+    if (!input) continue;
+    if (std::holds_alternative<GatewayOpened>(*input)) deadline = deadline_in(kStopTimeout);
+    if (const auto* closed = std::get_if<GatewayClosed>(&*input)) {
       if (!deadline) throw Error(closed->cause.kind, closed->cause.message);  // The login failed.
       return end;
     }
-    if (const auto* event = std::get_if<Event>(&*news)) {
+    if (const auto* event = std::get_if<Event>(&*input)) {
       if (const auto* ended = std::get_if<JobEnded>(event)) end = *ended;
       if (!deadline) attend(*event, link, attendant);
     }

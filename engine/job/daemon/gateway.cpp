@@ -27,7 +27,7 @@ using namespace std::chrono_literals;
 constexpr int kOwnerDescriptor = 3;
 
 /// For the controller's last words, once the client has said its own.
-constexpr auto kClosingPatience = 3s;
+constexpr auto kClosingTimeout = 3s;
 
 void reply(const FromController& message) { write_all(STDOUT_FILENO, stream_header() + encode(message)); }
 
@@ -80,7 +80,7 @@ UniqueFd connect_to_job(const std::string& id) {
   std::thread([&socket] {
     copy_bytes(STDIN_FILENO, socket.get());
     ::shutdown(socket.get(), SHUT_WR);
-    std::this_thread::sleep_for(kClosingPatience);
+    std::this_thread::sleep_for(kClosingTimeout);
     std::_Exit(0);
   }).detach();
   copy_bytes(socket.get(), STDOUT_FILENO);

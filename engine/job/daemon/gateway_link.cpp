@@ -6,7 +6,7 @@
 namespace lockstep {
 
 GatewayLink::GatewayLink(std::filesystem::path node_program, ControllerPlace place, const std::string& action,
-                         const std::string& id, std::function<void(GatewayNews)> sink)
+                         const std::string& id, std::function<void(GatewayEvent)> sink)
     : node_program_(std::move(node_program)),
       place_(std::move(place)),
       command_{"lockstep", {kGatewayCommand, action}},
@@ -90,9 +90,9 @@ void GatewayLink::receive(std::string_view bytes) {
   if (damaged_) return;
   try {
     for (const std::string& frame : frames_.read(bytes)) {
-      std::visit(
-          Overloaded{[&](Failure failure) { close({std::move(failure)}); }, [&](auto news) { sink_(std::move(news)); }},
-          decode<FromController>(frame));
+      std::visit(Overloaded{[&](Failure failure) { close({std::move(failure)}); },
+                            [&](auto event) { sink_(std::move(event)); }},
+                 decode<FromController>(frame));
     }
   } catch (const Error& error) {
     damaged_ = true;

@@ -18,21 +18,21 @@ namespace lockstep {
 /// The login is over, and the gateway has been started.
 struct GatewayOpened {};
 
-/// The last news of a link.
+/// The last event of a link.
 struct GatewayClosed {
   Failure cause;
   bool hung_up = false;  ///< It opened, and all that came through it was in order.
 };
 
 /// The login's progress and questions come as events.
-using GatewayNews = std::variant<Event, JobSummary, CaughtUp, JobList, GatewayOpened, GatewayClosed>;
+using GatewayEvent = std::variant<Event, JobSummary, CaughtUp, JobList, GatewayOpened, GatewayClosed>;
 
 /// A channel to `lockstep controller ACTION` at some place, opened and held by a thread of its own.
 class GatewayLink final : public Controller {
  public:
   /// `sink` is called from other threads, and must not wait. `id` is empty for an action that takes none.
   GatewayLink(std::filesystem::path node_program, ControllerPlace place, const std::string& action,
-              const std::string& id, std::function<void(GatewayNews)> sink);
+              const std::string& id, std::function<void(GatewayEvent)> sink);
 
   /// Takes the answer to a question of its own login, and posts all else. What is too long to send is dropped.
   void send(Command command) override;
@@ -51,7 +51,7 @@ class GatewayLink final : public Controller {
   const std::filesystem::path node_program_;
   const ControllerPlace place_;
   BundleCommand command_;
-  const std::function<void(GatewayNews)> sink_;
+  const std::function<void(GatewayEvent)> sink_;
   FrameReader frames_;  ///< The channel's thread's, as is the next.
   bool damaged_ = false;
 

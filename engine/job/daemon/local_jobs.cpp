@@ -17,8 +17,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kAnswerPatience = 10s;
-constexpr auto kEndPatience = 20s;
+constexpr auto kAnswerTimeout = 10s;
+constexpr auto kEndTimeout = 20s;
 
 /// What has come, which is nothing at the deadline and at the stream's end.
 std::string read_until(UniqueFd& socket, const Deadline& deadline) {
@@ -50,7 +50,7 @@ std::optional<JobSummary> await_summary(JobSummary entry, UniqueFd socket, const
   }
   if (connected && !socket) return std::nullopt;
   if (entry.standing == JobStanding::Silent) {
-    entry.detail = fmt::format("Its controller has not answered for {} s. It may be frozen.", kAnswerPatience.count());
+    entry.detail = fmt::format("Its controller has not answered for {} s. It may be frozen.", kAnswerTimeout.count());
   }
   return entry;
 }
@@ -65,7 +65,7 @@ std::string explain_loss(const std::string& id) {
 
 /// The connection closes when the process ends, even if it was never accepted.
 bool await_end(UniqueFd& socket) {
-  const Deadline deadline = deadline_in(kEndPatience);
+  const Deadline deadline = deadline_in(kEndTimeout);
   while (socket && !has_passed(deadline)) read_until(socket, deadline);
   return !socket;
 }
@@ -78,7 +78,7 @@ std::vector<JobSummary> list_local_jobs() {
   for (const std::string& id : list_entries()) asked.emplace_back(read_entry(id), contact_job(id));
 
   std::vector<JobSummary> jobs;
-  const Deadline deadline = deadline_in(kAnswerPatience);
+  const Deadline deadline = deadline_in(kAnswerTimeout);
   for (auto& [entry, contact] : asked) {
     if (contact.listens) {
       if (auto job = await_summary(entry, std::move(contact.socket), deadline)) jobs.push_back(std::move(*job));

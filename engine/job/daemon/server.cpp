@@ -68,7 +68,7 @@ class JobServer {
   EventSink sink() {
     return [this](Event event) {
       events_.push(std::move(event));
-      bell_.ring();
+      wake_fd_.ring();
     };
   }
 
@@ -76,11 +76,11 @@ class JobServer {
   bool is_detached() const { return job_ && job_->detached(); }
 
   void wait() {
-    std::vector<pollfd> watched{{bell_.descriptor(), POLLIN, 0},
+    std::vector<pollfd> watched{{wake_fd_.descriptor(), POLLIN, 0},
                                 {clients_.size() < kMaxClients ? listener_.get() : -1, POLLIN, 0}};
     for (const auto& [id, client] : clients_) watched.push_back(client.connection.interest());
     poll_until(watched, next_tick_);
-    bell_.silence();
+    wake_fd_.silence();
   }
 
   void dismiss() {
@@ -98,7 +98,8 @@ class JobServer {
   /// Returns false once the client has gone.
   bool attend(ClientId id, Client& client) {
     try {
-      for (const std::string& frame : client.connection.exchange()) obey(id, client, decode<ToController>(frame));
+      for (const std::string& frame : client.connection.exchange())
+        handle_command(id, client, decode<ToController>(frame));
       if (client.connection.open() && !client.outlived_job) return true;
     } catch (const Error&) {
       // Its stream is damaged, or of another version, which it can tell from ours.
@@ -111,8 +112,8 @@ class JobServer {
     return false;
   }
 
-  void obey(ClientId id, Client& client, ToController message) {
-    if (auto* command = std::get_if<Command>(&message)) return obey(id, client, std::move(*command));
+  void handle_command(ClientId id, Client& client, ToController message) {
+    if (auto* command = std::get_if<Command>(&message)) return handle_command(id, client, std::move(*command));
     if (auto* carried = std::get_if<CarriedSsh>(&message)) carried_ = std::move(*carried);
     if (!job_) return;
     if (std::holds_alternative<FollowJob>(message) && !std::exchange(client.follows, true)) {
@@ -126,7 +127,7 @@ class JobServer {
     publish_summary();
   }
 
-  void obey(ClientId id, Client& client, Command command) {
+  void handle_command(ClientId id, Client& client, Command command) {
     const auto cancel = [&](CancelRequest given) {
       if (const auto shared = router_.shared_id(id, given.request)) controller_->send(CancelRequest{*shared});
     };
@@ -173,7 +174,7 @@ class JobServer {
       if (!event) return;
       relay(std::move(*event));
     }
-    bell_.ring();
+    wake_fd_.ring();
   }
 
   void relay(Event event) {
@@ -256,7 +257,7 @@ class JobServer {
   std::optional<CarriedSsh> carried_;
 
   Queue<Event> events_;
-  Doorbell bell_;
+  WakeFd wake_fd_;
   std::unique_ptr<Controller> controller_;
   std::optional<ServedJob> job_;
 };

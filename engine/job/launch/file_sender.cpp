@@ -10,8 +10,10 @@
 #include "engine/base/unique_fd.h"
 #include "engine/cluster/agent/survey/gpu_libraries.h"
 #include "engine/cluster/protocol/node_command.h"
+#include "engine/inference/hub/content_hashes.h"
 #include "engine/inference/hub/hub_cache.h"
 #include "engine/inference/hub/hub_settings.h"
+#include "engine/inference/hub/locate.h"
 
 namespace lockstep {
 namespace {
@@ -44,8 +46,9 @@ void add_weights(std::vector<fs::path>& files, const fs::path& folder) {
   if (fs::exists(index)) files.push_back(index);
 }
 
-Shipment pack(Cargo cargo, const std::string& label, std::vector<fs::path> paths, const DownloadObserver& hashing) {
-  Shipment shipment{{cargo}, std::move(paths)};
+Shipment pack(Artifact artifact, const std::string& label, std::vector<fs::path> paths,
+              const DownloadObserver& hashing) {
+  Shipment shipment{{artifact}, std::move(paths)};
   const std::vector<FileHash> hashes = hash_files(shipment.paths, hashing);
   uint64_t content = 0;
   for (size_t file = 0; file < hashes.size(); ++file) {
@@ -75,7 +78,7 @@ Shipment pack_model(const FindModel& wanted, const DownloadObserver& downloading
   std::vector<fs::path> files = settings_files(folder);
   if (with_weights) add_weights(files, folder);
   std::ranges::for_each(files, check_model_file);  // A link would arrive as a file, and the host would trust that.
-  Shipment shipment = pack(Cargo::Model, folder.filename(), std::move(files), hashing);
+  Shipment shipment = pack(Artifact::Model, folder.filename(), std::move(files), hashing);
   if (!fs::is_directory(expand_home(wanted.name))) {
     shipment.offer.hub_model = wanted.name;
     shipment.offer.folder = folder.filename();
@@ -94,7 +97,7 @@ Shipment pack_library(GpuLibraryKind kind, int cuda_major, const fs::path& node_
         "This computer has no {} for CUDA {} to copy. Install one here with 'pip install --user {}'.", name_of(kind),
         cuda_major, wheel_of(kind, cuda_major));
   }
-  return pack(nccl ? Cargo::Nccl : Cargo::Cublas, name_of(kind), {found.front().path}, hashing);
+  return pack(nccl ? Artifact::Nccl : Artifact::Cublas, name_of(kind), {found.front().path}, hashing);
 }
 
 FileSender::~FileSender() {
@@ -102,29 +105,29 @@ FileSender::~FileSender() {
   tasks_.push([](const std::stop_token& /*stop*/) {});
 }
 
-void FileSender::offer(const Receiver& receiver, Cargo cargo, Pack pack) {
-  add(receiver, cargo, [this, receiver, cargo, pack = std::move(pack)](const std::stop_token& stop) {
+void FileSender::offer(const Receiver& receiver, Artifact artifact, Pack pack) {
+  add(receiver, artifact, [this, receiver, artifact, pack = std::move(pack)](const std::stop_token& stop) {
     std::chrono::steady_clock::time_point next_report;
     const auto observer = [&](HostStage stage) {
       return [&, stage](const DownloadProgress& progress) {
         if (const auto now = std::chrono::steady_clock::now(); now >= next_report) {
           next_report = now + kReportInterval;
-          receiver.news(HostProgress{receiver.name, stage, progress.file + " on this computer", progress.done_bytes,
+          receiver.sink(HostProgress{receiver.name, stage, progress.file + " on this computer", progress.done_bytes,
                                      progress.total_bytes});
         }
         return !stop.stop_requested();
       };
     };
-    if (!shipments_.contains(cargo)) {
-      shipments_.emplace(cargo, pack(observer(HostStage::Downloading), observer(HostStage::Hashing)));
+    if (!shipments_.contains(artifact)) {
+      shipments_.emplace(artifact, pack(observer(HostStage::Downloading), observer(HostStage::Hashing)));
     }
-    receiver.link->send(shipments_.at(cargo).offer);
+    receiver.link->send(shipments_.at(artifact).offer);
   });
 }
 
 void FileSender::serve(const Receiver& receiver, WantBytes want) {
   add(receiver, std::nullopt, [this, link = receiver.link, want](const std::stop_token& /*stop*/) {
-    link->send_block(read_part(shipments_.at(want.cargo).paths.at(want.file), want));
+    link->send_block(read_part(shipments_.at(want.artifact).paths.at(want.file), want));
   });
 }
 
@@ -133,12 +136,12 @@ void FileSender::send_later(const Receiver& receiver, std::function<ToAgent()> m
       [link = receiver.link, make = std::move(make)](const std::stop_token& /*stop*/) { link->send(make()); });
 }
 
-void FileSender::add(const Receiver& receiver, std::optional<Cargo> to_offer, Task task) {
-  tasks_.push([news = receiver.news, to_offer, task = std::move(task)](const std::stop_token& stop) {
+void FileSender::add(const Receiver& receiver, std::optional<Artifact> to_offer, Task task) {
+  tasks_.push([sink = receiver.sink, to_offer, task = std::move(task)](const std::stop_token& stop) {
     try {
       task(stop);
     } catch (const std::exception& error) {
-      news(SendingFailed{to_failure(error), to_offer});
+      sink(SendingFailed{to_failure(error), to_offer});
     }
   });
   if (thread_.joinable()) return;

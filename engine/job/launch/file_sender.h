@@ -31,17 +31,17 @@ class FileSender {
  public:
   using Pack = std::function<Shipment(const DownloadObserver& downloading, const DownloadObserver& hashing)>;
 
-  /// Who is served. `news` hears of progress on this computer, and of failure.
+  /// Who is served. `sink` hears of progress on this computer, and of failure.
   struct Receiver {
     std::string name;
     HostLink* link = nullptr;
-    HostLink::NewsSink news;
+    HostLink::HostEventSink sink;
   };
 
   ~FileSender();
 
-  /// Each cargo is packed once, for the first host that needs it.
-  void offer(const Receiver& receiver, Cargo cargo, Pack pack);
+  /// Each artifact is packed once, for the first host that needs it.
+  void offer(const Receiver& receiver, Artifact artifact, Pack pack);
   void serve(const Receiver& receiver, WantBytes want);
 
   /// Sends a message that is slow to make.
@@ -51,11 +51,11 @@ class FileSender {
  private:
   using Task = std::function<void(const std::stop_token&)>;
 
-  void add(const Receiver& receiver, std::optional<Cargo> to_offer, Task task);
+  void add(const Receiver& receiver, std::optional<Artifact> to_offer, Task task);
 
   Queue<Task> tasks_;
-  std::map<Cargo, Shipment> shipments_;  ///< The thread's.
-  std::jthread thread_;                  ///< From the first task on.
+  std::map<Artifact, Shipment> shipments_;  ///< The thread's.
+  std::jthread thread_;                     ///< From the first task on.
 };
 
 }  // namespace lockstep

@@ -13,8 +13,8 @@ namespace lockstep {
 namespace {
 
 // Opening eight GPUs that have been idle can take a minute.
-constexpr std::chrono::seconds kOpeningPatience{180};
-constexpr std::chrono::seconds kGatherPatience{45};
+constexpr std::chrono::seconds kOpeningTimeout{180};
+constexpr std::chrono::seconds kGatherTimeout{45};
 
 }  // namespace
 
@@ -83,8 +83,8 @@ void GatherTrial::note_transport(const std::string& line) {
 void GatherTrial::tick(std::chrono::milliseconds elapsed) {
   if (check_) return;
   const bool all_joining = attempt_.joining.size() == plan_.ranks.size();
-  const std::chrono::seconds patience = all_joining || attempt_.dismissed ? kGatherPatience : kOpeningPatience;
-  if ((attempt_.waited += elapsed) < patience) return;
+  const std::chrono::seconds timeout = all_joining || attempt_.dismissed ? kGatherTimeout : kOpeningTimeout;
+  if ((attempt_.waited += elapsed) < timeout) return;
   if (attempt_.dismissed) {
     attempt_.failure = attempt_.failure.value_or("It passed.") + " Its ranks were killed, and have not ended.";
     may_retry_ = false;
@@ -92,7 +92,7 @@ void GatherTrial::tick(std::chrono::milliseconds elapsed) {
   } else {
     may_retry_ = may_retry_ && all_joining;
     dismiss(fmt::format("{} within {} s.", all_joining ? "It did not finish" : "Not every rank opened its device",
-                        patience.count()));
+                        timeout.count()));
   }
 }
 

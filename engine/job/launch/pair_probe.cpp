@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::chrono::seconds kRoundPatience{45};
+constexpr std::chrono::seconds kRoundTimeout{45};
 
 }  // namespace
 
@@ -46,7 +46,7 @@ void PairProbe::receive(size_t host, const FromAgent& message) {
 }
 
 void PairProbe::tick(std::chrono::milliseconds elapsed) {
-  if (done_ || (waited_ += elapsed) < kRoundPatience) return;
+  if (done_ || (waited_ += elapsed) < kRoundTimeout) return;
   awaited_.clear();
   last_round_ = 1;  // A late answer would be taken for that of another round.
   while (awaited_.empty() && !done_) next_round();

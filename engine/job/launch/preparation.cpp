@@ -56,13 +56,13 @@ void Preparation::lost(size_t host, const Failure& failure) {
 }
 
 void Preparation::not_sent(size_t host, const SendingFailed& failed) {
-  if (failed.unoffered == Cargo::Model && launch_.order().pin) throw ModelLost(failed.cause.message);
-  if (failed.unoffered != Cargo::Cublas) return lost(host, failed.cause);
+  if (failed.unoffered == Artifact::Model && launch_.order().pin) throw ModelLost(failed.cause.message);
+  if (failed.unoffered != Artifact::Cublas) return lost(host, failed.cause);
   HostCheck check = failed_check(hosts_[host].name, "libraries", failed.cause, "");
   check.outcome = CheckOutcome::Warning;
   check.detail += " Without it, long prompts are read slowly.";
   report({check});
-  awaited_.erase({host, Cargo::Cublas});
+  awaited_.erase({host, Artifact::Cublas});
   advance();
 }
 
@@ -119,7 +119,7 @@ void Preparation::inspected(size_t host, const HostInspected& inspection) {
   }
   check_host(host);
   if (const FindModel request = launch_.model_request(host); !request.name.empty()) {
-    awaited_.emplace(host, Cargo::Model);
+    awaited_.emplace(host, Artifact::Model);
     send(host, request);
   }
 }
@@ -144,7 +144,7 @@ void Preparation::check_host(size_t host) {
 }
 
 void Preparation::model_found(size_t host, const ModelFound& model) {
-  awaited_.erase({host, Cargo::Model});
+  awaited_.erase({host, Artifact::Model});
   launch_.found(host, model);
   show(host, HostStage::Prepared);
   if (goal() != LaunchGoal::Check) return;
@@ -163,7 +163,7 @@ void Preparation::model_failed(size_t host, const ModelFailed& failed) {
                           (is_folder_here(request.name) || is_hub_name(request.name));
   if (can_supply && goal() != LaunchGoal::Check) {
     const Failure lack = launch_.attribute(host, failed.failure);
-    return files_.offer(hosts_[host], Cargo::Model, [request, lack](const auto& downloading, const auto& hashing) {
+    return files_.offer(hosts_[host], Artifact::Model, [request, lack](const auto& downloading, const auto& hashing) {
       try {
         return pack_model(request, downloading, hashing);
       } catch (const Error& error) {
@@ -172,7 +172,7 @@ void Preparation::model_failed(size_t host, const ModelFailed& failed) {
       }
     });
   }
-  awaited_.erase({host, Cargo::Model});
+  awaited_.erase({host, Artifact::Model});
   if (launch_.order().pin) {
     throw ModelLost(launch_.attribute(
         entry.name, "The model that the job was launched with is gone or has changed. " + failed.failure.message));
@@ -199,13 +199,13 @@ void Preparation::token_wanted(size_t host, const TokenWanted& wanted) {
 }
 
 void Preparation::received(size_t host, const FilesReceived& files) {
-  if (files.cargo == Cargo::Model) {
+  if (files.artifact == Artifact::Model) {
     FindModel request = launch_.model_request(host);
     request.name = files.path;
     request.pinned_folder.clear();
     return send(host, request);
   }
-  awaited_.erase({host, files.cargo});
+  awaited_.erase({host, files.artifact});
   launch_.findings(host).libraries.push_back(files.path);
   report({{hosts_[host].name, "libraries", CheckOutcome::Passed, fmt::format("Copied to {}.", files.path)}});
 }
@@ -285,9 +285,9 @@ void Preparation::supply_libraries() {
     launch_.findings(host).cuda_major = major;
     launch_.findings(host).libraries = std::move(choices[at].paths);
     for (const GpuLibraryKind kind : choices[at].copies) {
-      const Cargo cargo = kind == GpuLibraryKind::Nccl ? Cargo::Nccl : Cargo::Cublas;
-      awaited_.emplace(host, cargo);
-      files_.offer(hosts_[host], cargo, [kind, major, node = node_program_](const auto&, const auto& hashing) {
+      const Artifact artifact = kind == GpuLibraryKind::Nccl ? Artifact::Nccl : Artifact::Cublas;
+      awaited_.emplace(host, artifact);
+      files_.offer(hosts_[host], artifact, [kind, major, node = node_program_](const auto&, const auto& hashing) {
         return pack_library(kind, major, node, hashing);
       });
     }

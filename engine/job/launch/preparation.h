@@ -76,9 +76,9 @@ class Preparation {
 
   Stage stage_ = Stage::Inspecting;
   std::set<size_t> opened_;
-  std::set<std::pair<size_t, Cargo>> awaited_;  ///< What each host has yet to find or receive.
-  std::set<size_t> supplied_;                   ///< Hosts that have been offered the model.
-  std::string busy_gpus_;                       ///< A line for each.
+  std::set<std::pair<size_t, Artifact>> awaited_;  ///< What each host has yet to find or receive.
+  std::set<size_t> supplied_;                      ///< Hosts that have been offered the model.
+  std::string busy_gpus_;                          ///< A line for each.
   bool ranks_could_run_ = true;
   std::optional<PairProbe> probe_;
   std::optional<GatherTrial> trial_;

@@ -25,7 +25,7 @@ SupervisedJob::SupervisedJob(LaunchJob order, const Services& services)
   order_.options.variable_notes.clear();
 }
 
-void SupervisedJob::obey(Command command) {
+void SupervisedJob::handle_command(Command command) {
   const bool ends_ranks = std::holds_alternative<StopJob>(command) || std::holds_alternative<RestartJob>(command);
   if (ends_ranks && recorder_.joinable()) {
     waiting_.emplace_back(std::in_place_type<Command>, std::move(command));
@@ -41,7 +41,7 @@ void SupervisedJob::obey(Command command) {
              command);
 }
 
-void SupervisedJob::hear(Input input) {
+void SupervisedJob::handle_event(Input input) {
   auto* event = std::get_if<Event>(&input);
   if (auto* recorded = std::get_if<Recorded>(&input)) {
     recorder_.join();
@@ -69,9 +69,9 @@ bool SupervisedJob::can_pass_verdict(const Event& event) const {
 void SupervisedJob::catch_up() {
   for (auto& next : std::exchange(waiting_, {})) {
     if (ended()) return;
-    std::visit(
-        Overloaded{[&](Input& input) { hear(std::move(input)); }, [&](Command& command) { obey(std::move(command)); }},
-        next);
+    std::visit(Overloaded{[&](Input& input) { handle_event(std::move(input)); },
+                          [&](Command& command) { handle_command(std::move(command)); }},
+               next);
   }
 }
 

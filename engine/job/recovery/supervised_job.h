@@ -43,8 +43,8 @@ class SupervisedJob {
 
   bool ended() const { return phase_ == Phase::Ended; }
 
-  void obey(Command command);
-  void hear(Input input);
+  void handle_command(Command command);
+  void handle_event(Input input);
 
   /// Call it several times a second.
   void tick();

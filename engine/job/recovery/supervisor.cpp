@@ -17,8 +17,8 @@ class Supervisor final : public Controller {
                   [this](SupervisedJob::Input input) { loop_.post(std::move(input)); }} {
     loop_.start(services_.sink, {.has_job = [this] { return job_ != nullptr; },
                                  .launch = [this](LaunchJob order) { launch(std::move(order)); },
-                                 .obey = [this](Command command) { obey(std::move(command)); },
-                                 .hear = [this](SupervisedJob::Input input) { hear(std::move(input)); },
+                                 .handle_command = [this](Command command) { handle_command(std::move(command)); },
+                                 .handle_event = [this](SupervisedJob::Input input) { handle_event(std::move(input)); },
                                  .tick = [this](auto /*elapsed*/) { job_->tick(); },
                                  .drop_job_if_ended = [this] { drop_job_if_ended(); }});
   }
@@ -30,10 +30,12 @@ class Supervisor final : public Controller {
  private:
   void launch(LaunchJob order) { job_ = std::make_unique<SupervisedJob>(std::move(order), services_); }
 
-  void obey(Command command) { job_ ? job_->obey(std::move(command)) : inner_->send(std::move(command)); }
+  void handle_command(Command command) {
+    job_ ? job_->handle_command(std::move(command)) : inner_->send(std::move(command));
+  }
 
-  void hear(SupervisedJob::Input input) {
-    if (job_) return job_->hear(std::move(input));
+  void handle_event(SupervisedJob::Input input) {
+    if (job_) return job_->handle_event(std::move(input));
     // A request that crossed its job's end has ended with the job.
     auto* event = std::get_if<Event>(&input);
     if (event != nullptr && !std::holds_alternative<RequestFailed>(*event)) services_.sink(std::move(*event));

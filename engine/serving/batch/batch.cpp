@@ -61,11 +61,11 @@ BatchRun::BatchRun(BatchOptions options, BatchObserver observer, const BatchLimi
       output_(options_, list_batch_files(options_.input, limits_)),
       caller_(fresh_request_id()) {
   const BatchListing listing = list_batch_files(options_.input, limits_);
-  if (!listing.passed_over.empty()) {
+  if (!listing.skipped.empty()) {
     observer_.note(
         fmt::format("Passing over {} of the input folder's entries, such as {}: only .json and .jsonl files "
                     "are read, and no subfolders.",
-                    format_count(std::ssize(listing.passed_over)), std::ranges::min(listing.passed_over)));
+                    format_count(std::ssize(listing.skipped)), std::ranges::min(listing.skipped)));
   }
   reread(listing.files, {});
 }
@@ -77,7 +77,7 @@ BatchProgress BatchRun::progress() const {
 void BatchRun::adopt_plan(const JobPlanned& planned) {
   if (planned.plan.misfit) return;
   plan_ = planned.plan;
-  for (const TokenId token : options_.generation.end_tokens) {
+  for (const TokenId token : options_.generation.eos_tokens) {
     if (token < plan_->vocabulary) continue;
     throw bad_input("The end token {} is outside the model's vocabulary, which runs from 0 to {}.", token,
                     plan_->vocabulary - 1);

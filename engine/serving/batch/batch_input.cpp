@@ -123,7 +123,7 @@ BatchListing list_batch_files(const fs::path& input, const BatchLimits& limits) 
     if (has_input_name(file) && (entry->is_regular_file(dangling) || dangling)) {
       listing.files[file] = stamp_of(file);
     } else {
-      listing.passed_over.push_back(file.filename());
+      listing.skipped.push_back(file.filename());
     }
   }
   if (error) throw bad_input("Cannot read the input {}: {}.", fs::absolute(input).string(), error.message());

@@ -43,7 +43,7 @@ FileStamp stamp_of(const std::filesystem::path& file);
 
 struct BatchListing {
   std::map<std::filesystem::path, FileStamp> files;
-  std::vector<std::string> passed_over;  ///< Visible entries that are no input.
+  std::vector<std::string> skipped;  ///< Visible entries that are no input.
 };
 
 /// A file itself, or the JSON files directly in a folder. An input that is not there, or has too many entries, is bad

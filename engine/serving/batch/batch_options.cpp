@@ -39,8 +39,8 @@ std::string batch_settings(const BatchOptions& options, const std::vector<JsonFi
   note("seed", generation.seed);
   note_unless("num_return_sequences", generation.sequences, 1);
   note_unless("stop", generation.stop);
-  note_unless("eos_token_id", generation.end_tokens);
-  note_unless("ignore_eos", generation.ignore_end_tokens);
+  note_unless("eos_token_id", generation.eos_tokens);
+  note_unless("ignore_eos", generation.ignore_eos);
   return dump_json(settings);
 }
 

@@ -60,11 +60,11 @@ void read_eos_setting(Parameters& given, const std::string& name, RecordOptions&
   const Json ids = value.is_array() ? value : Json::array({value});
   const auto is_token = [](const Json& id) { return id.is_number_integer() && id >= 0 && id <= Parameters::kMany; };
   if (!std::ranges::all_of(ids, is_token)) throw given.invalid(name, "a token id or a list of them");
-  options.generation.end_tokens = ids.get<std::vector<TokenId>>();
+  options.generation.eos_tokens = ids.get<std::vector<TokenId>>();
 }
 
 void read_ignore_eos_setting(Parameters& given, const std::string& name, RecordOptions& options) {
-  options.generation.ignore_end_tokens = given.flag(name).value();
+  options.generation.ignore_eos = given.flag(name).value();
 }
 
 void read_bias_setting(Parameters& given, const std::string& /*name*/, RecordOptions& options) {

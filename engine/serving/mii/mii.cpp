@@ -15,7 +15,7 @@ MiiCall read_mii_call(const Json& body) {
   options.max_new_tokens = parameters.count("max_new_tokens", 1);
   options.min_new_tokens = parameters.count("min_new_tokens", 0);
   if (!parameters.flag("do_sample").value_or(true)) options.temperature = 0;
-  if (!options.stop.empty()) options.ignore_end_tokens = true;  // In MII, stop strings replace the end token.
+  if (!options.stop.empty()) options.ignore_eos = true;  // In MII, stop strings replace the EOS token.
   const bool full_text = parameters.flag("return_full_text").value_or(false);
   parameters.unsupported("stream", {"false"});
   parameters.refuse_the_rest();

@@ -40,12 +40,12 @@ Json chat_token_json(const Score& score) {
 
 Json chat_scores_json(const Scores& scores) {
   Json json = chat_token_json(scores.front());
-  Json& likeliest = json["top_logprobs"] = Json::array();
-  for (const Score& score : std::span(scores).subspan(1)) likeliest.push_back(chat_token_json(score));
+  Json& top_k = json["top_logprobs"] = Json::array();
+  for (const Score& score : std::span(scores).subspan(1)) top_k.push_back(chat_token_json(score));
   return json;
 }
 
-/// With the chosen token. Of tokens that spell the same, the likeliest stands.
+/// With the chosen token. Of tokens that spell the same, the most likely stands.
 Json completion_scores_json(const Scores& scores) {
   Json json = Json::object();
   for (const Score& score : std::span(scores).subspan(1)) json.emplace(spelling(*score.token), score.logprob);

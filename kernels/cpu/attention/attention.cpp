@@ -9,30 +9,30 @@
 namespace lockstep::cpu {
 namespace {
 
-CachedHead cached_head(const Attention& attention, const Segment& segment, int local_head, DType type) {
+CachedHead cached_head(const Attention& attention, const SequenceChunk& chunk, int local_head, DType type) {
   return {static_cast<std::byte*>(attention.cache) + page_bytes(local_head, attention.head_size, type),
-          page_bytes(attention.kv_heads.size(), attention.head_size, type), segment.pages.data(), type,
+          page_bytes(attention.kv_heads.size(), attention.head_size, type), chunk.pages.data(), type,
           attention.head_size};
 }
 
 /// Room for a head in any type.
 using HeadBytes = std::array<std::byte, kMaxHeadSize * sizeof(float)>;
 
-void turn_and_round(const Kernels& kernels, float* head, const Norm& norm, const Attention& attention, int position,
-                    DType type, HeadBytes& rounded) {
+void rotate_and_round(const Kernels& kernels, float* head, const Norm& norm, const Attention& attention, int position,
+                      DType type, HeadBytes& rounded) {
   if (norm.weight) kernels.normalize(head, attention.head_size, norm, head, DType::Float32);
-  std::array<float, kMaxHeadSize> turned;
-  std::copy_n(head, attention.head_size, turned.begin());
-  const int pairs = attention.rotary.columns / 2;
+  std::array<float, kMaxHeadSize> rotated;
+  std::copy_n(head, attention.head_size, rotated.begin());
+  const int pairs = attention.rope.columns / 2;
   for (int pair = 0; pair < pairs; ++pair) {
-    const float cosine = floats(attention.rotary, position)[pair];
-    const float sine = floats(attention.rotary, position)[pairs + pair];
-    const int low = attention.turns_neighbours ? 2 * pair : pair;
-    const int high = low + (attention.turns_neighbours ? 1 : pairs);
-    turned[low] = head[low] * cosine - head[high] * sine;
-    turned[high] = head[high] * cosine + head[low] * sine;
+    const float cosine = floats(attention.rope, position)[pair];
+    const float sine = floats(attention.rope, position)[pairs + pair];
+    const int low = attention.interleaved ? 2 * pair : pair;
+    const int high = low + (attention.interleaved ? 1 : pairs);
+    rotated[low] = head[low] * cosine - head[high] * sine;
+    rotated[high] = head[high] * cosine + head[low] * sine;
   }
-  kernels.narrow(turned.data(), rounded.data(), type, attention.head_size);
+  kernels.narrow(rotated.data(), rounded.data(), type, attention.head_size);
 }
 
 template <size_t ElementBytes>
@@ -49,16 +49,16 @@ void PagedAttention::run(const Batch& batch, MatrixView out, MatrixView qkv, con
   if (attention.query_heads.empty()) return;
   const int rows = batch.live_rows();
   const int width = attention.query_heads.size() * attention.head_size;
-  turned_.resize(std::max(turned_.size(), static_cast<size_t>(rows) * width));
-  const MatrixView turned{turned_.data(), DType::Float32, rows, width, width};
+  rotated_.resize(std::max(rotated_.size(), static_cast<size_t>(rows) * width));
+  const MatrixView rotated{rotated_.data(), DType::Float32, rows, width, width};
 
   queries_.clear();
   tasks_.clear();
   Range own;
-  for (const Segment& segment : batch.segments) {
-    own = {own.end, own.end + static_cast<int>(segment.tokens.size())};
-    store_segment(segment, qkv.sub_rows(own), attention, turned.sub_rows(own), out.type);
-    list_tasks(segment, out.sub_rows(own), attention, turned.sub_rows(own));
+  for (const SequenceChunk& chunk : batch.chunks) {
+    own = {own.end, own.end + static_cast<int>(chunk.tokens.size())};
+    store_chunk(chunk, qkv.sub_rows(own), attention, rotated.sub_rows(own), out.type);
+    list_tasks(chunk, out.sub_rows(own), attention, rotated.sub_rows(own));
   }
 
   int longest = 0;
@@ -80,21 +80,21 @@ void PagedAttention::run(const Batch& batch, MatrixView out, MatrixView qkv, con
   });
 }
 
-void PagedAttention::store_segment(const Segment& segment, MatrixView qkv, const Attention& attention,
-                                   MatrixView turned, DType type) {
+void PagedAttention::store_chunk(const SequenceChunk& chunk, MatrixView qkv, const Attention& attention,
+                                 MatrixView rotated, DType type) {
   const int size = attention.head_size;
   const int kv_heads = attention.kv_heads.size();
   pool_.for_each(qkv.rows, int64_t{qkv.rows} * qkv.columns, [&](int row, int /*thread*/) {
-    const int position = segment.first_position + row;
+    const int position = chunk.first_position + row;
     alignas(float) HeadBytes rounded;
-    for (int column = 0; column < turned.columns; column += size) {
-      turn_and_round(kernels_, floats(qkv, row) + column, attention.query_norm, attention, position, type, rounded);
-      kernels_.widen(rounded.data(), type, floats(turned, row) + column, size);
+    for (int column = 0; column < rotated.columns; column += size) {
+      rotate_and_round(kernels_, floats(qkv, row) + column, attention.query_norm, attention, position, type, rounded);
+      kernels_.widen(rounded.data(), type, floats(rotated, row) + column, size);
     }
     for (int local_head = 0; local_head < kv_heads; ++local_head) {
-      const CachedHead head = cached_head(attention, segment, local_head, type);
-      float* key = floats(qkv, row) + turned.columns + local_head * size;
-      turn_and_round(kernels_, key, attention.key_norm, attention, position, type, rounded);
+      const CachedHead head = cached_head(attention, chunk, local_head, type);
+      float* key = floats(qkv, row) + rotated.columns + local_head * size;
+      rotate_and_round(kernels_, key, attention.key_norm, attention, position, type, rounded);
       (type == DType::Float32 ? store_key<4> : store_key<2>)(rounded, head, position);
       std::byte* value = head.values(position) + position % kPageTokens * head.padded_size() * size_of(type);
       kernels_.narrow(key + kv_heads * size, value, type, size);
@@ -102,22 +102,23 @@ void PagedAttention::store_segment(const Segment& segment, MatrixView qkv, const
   });
 }
 
-void PagedAttention::list_tasks(const Segment& segment, MatrixView out, const Attention& attention, MatrixView turned) {
+void PagedAttention::list_tasks(const SequenceChunk& chunk, MatrixView out, const Attention& attention,
+                                MatrixView rotated) {
   for (int kv_head = attention.kv_heads.begin; kv_head < attention.kv_heads.end; ++kv_head) {
     const Range group{std::max(kv_head * attention.group_size, attention.query_heads.begin),
                       std::min((kv_head + 1) * attention.group_size, attention.query_heads.end)};
     const auto first = static_cast<int>(queries_.size());
     for (int row = 0; row < out.rows; ++row) {
-      const int position = segment.first_position + row;
+      const int position = chunk.first_position + row;
       for (int query_head = group.begin; query_head < group.end; ++query_head) {
         const int column = (query_head - attention.query_heads.begin) * attention.head_size;
-        queries_.push_back({floats(turned, row) + column,
+        queries_.push_back({floats(rotated, row) + column,
                             {attention.first_visible(position), position + 1},
                             out.row(row) + column * size_of(out.type)});
       }
     }
     const auto end = static_cast<int>(queries_.size());
-    const CachedHead head = cached_head(attention, segment, kv_head - attention.kv_heads.begin, out.type);
+    const CachedHead head = cached_head(attention, chunk, kv_head - attention.kv_heads.begin, out.type);
     for (int begin = first; begin < end; begin += kQueriesAtOnce) {
       tasks_.push_back({{begin, std::min(begin + kQueriesAtOnce, end)}, head});
     }

@@ -8,7 +8,7 @@
 
 namespace lockstep::cpu {
 
-/// Operations::attend: fills the cache, then shares the queries among the threads. Keeps its buffers between calls.
+/// Operations::attention: fills the cache, then shares the queries among the threads. Keeps its buffers between calls.
 class PagedAttention {
  public:
   PagedAttention(const Kernels& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool), scores_(pool.threads()) {}
@@ -22,12 +22,13 @@ class PagedAttention {
     CachedHead head;
   };
 
-  void store_segment(const Segment& segment, MatrixView qkv, const Attention& attention, MatrixView turned, DType type);
-  void list_tasks(const Segment& segment, MatrixView out, const Attention& attention, MatrixView turned);
+  void store_chunk(const SequenceChunk& chunk, MatrixView qkv, const Attention& attention, MatrixView rotated,
+                   DType type);
+  void list_tasks(const SequenceChunk& chunk, MatrixView out, const Attention& attention, MatrixView rotated);
 
   const Kernels& kernels_;
   ThreadPool& pool_;
-  std::vector<float> turned_;  ///< [row][local query head][head size]
+  std::vector<float> rotated_;  ///< [row][local query head][head size]
   std::vector<Query> queries_;
   std::vector<Task> tasks_;
   std::vector<std::vector<float>> scores_;  ///< For each thread.

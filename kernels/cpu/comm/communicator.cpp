@@ -14,12 +14,12 @@
 namespace lockstep::cpu {
 namespace {
 
-std::byte* seal_of(const MatrixView& slot, int row) { return slot.row(row + 1) - sizeof(RowSeal); }
+std::byte* trailer_of(const MatrixView& slot, int row) { return slot.row(row + 1) - sizeof(ChecksumTrailer); }
 
-// In every row of the first segment, since in a model's last layer only its last row still matters.
+// In every row of the first chunk, since in a model's last layer only its last row still matters.
 void plant_nan(const MatrixView& slice, const Batch& batch, Site site) {
   const float nan = std::numeric_limits<float>::quiet_NaN();
-  const auto rows = site.kind == SiteKind::Logits ? 1 : std::ssize(batch.segments.front().tokens);
+  const auto rows = site.kind == SiteKind::Logits ? 1 : std::ssize(batch.chunks.front().tokens);
   for (int row = 0; row < rows && slice.columns > 0; ++row)
     convert(&nan, DType::Float32, slice.row(row), slice.type, 1);
 }
@@ -33,9 +33,9 @@ void miscompute(const MatrixView& slice) {
   }
 }
 
-// All that arrives from an empty slice is its seal.
+// All that arrives from an empty slice is its trailer.
 void flip_first_bit(const MatrixView& slice) {
-  *(slice.columns > 0 ? slice.row(0) : seal_of(slice, 0)) ^= std::byte{1};
+  *(slice.columns > 0 ? slice.row(0) : trailer_of(slice, 0)) ^= std::byte{1};
 }
 
 // The size is the tag. Gloo would pair transfers of different sizes and then abort or deliver garbage; this way both
@@ -43,7 +43,7 @@ void flip_first_bit(const MatrixView& slice) {
 void start_send(Links& links, int peer, std::span<const std::byte> bytes) { links.send(peer, bytes, bytes.size()); }
 void start_receive(Links& links, int peer, std::span<std::byte> bytes) { links.receive(peer, bytes, bytes.size()); }
 
-/// With the spare rows, and the seals.
+/// With the spare rows, and the trailers.
 std::span<std::byte> bytes_of(const MatrixView& slot, int rows) { return {slot.row(0), slot.row(rows)}; }
 
 }  // namespace
@@ -54,7 +54,7 @@ void CpuCommunicator::join(Rendezvous& rendezvous) {
   for (int rank = topology.peers().begin; rank < topology.peers().end; ++rank) {
     if (rank != topology.rank) peers.push_back(rank);
   }
-  if (topology.member() == 0) {
+  if (topology.tp_rank() == 0) {
     if (!topology.in_first_stage()) peers.push_back(topology.stages[topology.stage() - 1].begin);
     if (!topology.in_last_stage()) peers.push_back(topology.peers().end);
   }
@@ -102,12 +102,12 @@ void CpuCommunicator::gather_and_select(const Gather& candidates, Site site, std
 void CpuCommunicator::send(MatrixView hidden, Site site, void* staging) {
   const std::optional<DrillFault> drill = begin_collective(site);
   if (drill == DrillFault::Skip) return;
-  const Slot slot = handover_slot(hidden, staging, setup_.topology.rank);
+  const Slot slot = transfer_slot(hidden, staging, setup_.topology.rank);
   for (int row = 0; row < slot.rows.rows; ++row)
     std::copy_n(floats(hidden, row), hidden.columns, floats(slot.rows, row));
   if (drill == DrillFault::NaN) plant_nan(slot.rows, *batch_, site);
   if (drill == DrillFault::Miscompute) miscompute(slot.rows);
-  seal(slot);
+  write_trailers(slot);
 
   recorder_.mark_entered(record_);
   start_send(*links_, setup_.topology.peers().end, bytes_of(slot.rows, hidden.rows));
@@ -121,13 +121,13 @@ void CpuCommunicator::receive(MatrixView hidden, Site site, void* staging) {
   if (drill == DrillFault::Skip) return;
   const Topology& topology = setup_.topology;
   const Range stage = topology.peers();
-  const Slot slot = handover_slot(hidden, staging, topology.stages[topology.stage() - 1].begin);
+  const Slot slot = transfer_slot(hidden, staging, topology.stages[topology.stage() - 1].begin);
   const std::span<std::byte> bytes = bytes_of(slot.rows, hidden.rows);
 
   recorder_.mark_entered(record_);
-  start_receive(*links_, topology.member() == 0 ? slot.sender : stage.begin, bytes);
+  start_receive(*links_, topology.tp_rank() == 0 ? slot.sender : stage.begin, bytes);
   links_->wait();
-  if (topology.member() == 0) {
+  if (topology.tp_rank() == 0) {
     for (int peer = stage.begin + 1; peer < stage.end; ++peer) start_send(*links_, peer, bytes);
     links_->wait();
   }
@@ -145,14 +145,14 @@ void CpuCommunicator::all_gather(const Gather& gather, Site site, const Unpack& 
   if (drill == DrillFault::Skip) return;
   std::vector<Slot> slots;
   slots.reserve(gather.layout->ranks());
-  for (int member = 0; member < gather.layout->ranks(); ++member) {
-    slots.push_back({gather.slot(member).first_rows(live_rows(*batch_, gather.rows)), gather.layout->slices[member],
-                     setup_.topology.peers().begin + member});
+  for (int tp_rank = 0; tp_rank < gather.layout->ranks(); ++tp_rank) {
+    slots.push_back({gather.slot(tp_rank).first_rows(live_rows(*batch_, gather.rows)), gather.layout->slices[tp_rank],
+                     setup_.topology.peers().begin + tp_rank});
   }
-  const Slot& own = slots[gather.member];
+  const Slot& own = slots[gather.tp_rank];
   if (drill == DrillFault::NaN) plant_nan(own.rows, *batch_, site);
   if (drill == DrillFault::Miscompute) miscompute(own.rows);
-  if (slots.size() > 1) seal(own);
+  if (slots.size() > 1) write_trailers(own);
 
   recorder_.mark_entered(record_);
   const Slot* first_received = nullptr;
@@ -169,8 +169,8 @@ void CpuCommunicator::all_gather(const Gather& gather, Site site, const Unpack& 
   conclude(slots, unpack);
 }
 
-CpuCommunicator::Slot CpuCommunicator::handover_slot(MatrixView hidden, void* staging, int sender) const {
-  const int64_t stride = handover_row_bytes(hidden.columns) / size_of(DType::Float32);
+CpuCommunicator::Slot CpuCommunicator::transfer_slot(MatrixView hidden, void* staging, int sender) const {
+  const int64_t stride = transfer_row_bytes(hidden.columns) / size_of(DType::Float32);
   return {
       {staging, DType::Float32, live_rows(*batch_, hidden.rows), hidden.columns, stride}, {0, hidden.columns}, sender};
 }
@@ -190,22 +190,22 @@ std::optional<DrillFault> CpuCommunicator::begin_collective(Site site) {
   return drill->fault;
 }
 
-void CpuCommunicator::seal(const Slot& slot) {
+void CpuCommunicator::write_trailers(const Slot& slot) {
   const auto collective = static_cast<uint32_t>(recorder_.announced(record_).collective);
   pool_.for_each(slot.rows.rows, kInspectionCost * slot.rows.rows * slot.columns.size(), [&](int row, int /*thread*/) {
-    const RowSeal seal{inspect(slot.rows.row(row), slot.rows.type, slot.columns).digest, collective,
-                       faulted_ ? 1U : 0U};
-    std::memcpy(seal_of(slot.rows, row), &seal, sizeof seal);
+    const ChecksumTrailer trailer{inspect(slot.rows.row(row), slot.rows.type, slot.columns).digest, collective,
+                                  faulted_ ? 1U : 0U};
+    std::memcpy(trailer_of(slot.rows, row), &trailer, sizeof trailer);
   });
 }
 
-CheckKind CpuCommunicator::check_seal(const Slot& slot, int row, uint64_t digest) const {
+CheckKind CpuCommunicator::check_trailer(const Slot& slot, int row, uint64_t digest) const {
   if (slot.sender == setup_.topology.rank) return CheckKind::Passed;
-  RowSeal seal{};
-  std::memcpy(&seal, seal_of(slot.rows, row), sizeof seal);
-  if (seal.collective != static_cast<uint32_t>(recorder_.announced(record_).collective)) return CheckKind::Mismatch;
-  if (seal.digest != digest) return CheckKind::Diverged;
-  return seal.faulted != 0 ? CheckKind::PeerFault : CheckKind::Passed;
+  ChecksumTrailer trailer{};
+  std::memcpy(&trailer, trailer_of(slot.rows, row), sizeof trailer);
+  if (trailer.collective != static_cast<uint32_t>(recorder_.announced(record_).collective)) return CheckKind::Mismatch;
+  if (trailer.digest != digest) return CheckKind::Diverged;
+  return trailer.faulted != 0 ? CheckKind::PeerFault : CheckKind::Passed;
 }
 
 // Checks and unpacks every live row, and completes the record.
@@ -221,7 +221,7 @@ void CpuCommunicator::conclude(std::span<const Slot> slots, const Unpack& unpack
     for (int index = 0; index < std::ssize(slots); ++index) {
       const Slot& slot = slots[index];
       const Inspection seen = inspect(slot.rows.row(row), slot.rows.type, slot.columns);
-      CheckKind kind = check_seal(slot, row, seen.digest);
+      CheckKind kind = check_trailer(slot, row, seen.digest);
       if (unpack(slot, index, row)) {
         result.digest += seen.digest;
         if (!seen.finite) kind = std::max(kind, CheckKind::NonFinite);

@@ -44,10 +44,10 @@ class CpuCommunicator final : public Communicator {
   using Unpack = std::function<bool(const Slot& slot, int index, int row)>;
 
   void all_gather(const Gather& gather, Site site, const Unpack& unpack);
-  Slot handover_slot(MatrixView hidden, void* staging, int sender) const;
+  Slot transfer_slot(MatrixView hidden, void* staging, int sender) const;
   std::optional<DrillFault> begin_collective(Site site);
-  void seal(const Slot& slot);
-  CheckKind check_seal(const Slot& slot, int row, uint64_t digest) const;
+  void write_trailers(const Slot& slot);
+  CheckKind check_trailer(const Slot& slot, int row, uint64_t digest) const;
   void conclude(std::span<const Slot> slots, const Unpack& unpack);
 
   const BackendSetup& setup_;

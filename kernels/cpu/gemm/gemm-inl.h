@@ -1,4 +1,4 @@
-// Part of kernels.cpp, included once for each instruction set: what ends every matrix product, and those of few rows.
+// Part of kernels.cpp, included once for each instruction set: what ends every GEMM, and those of few rows.
 //
 // An output is kPartials chains of fused multiply-adds over rising k, reduced as Group::sum does. The way here and that
 // of panels-inl.h differ only in the order in which they visit the chains, so they give the same bits.
@@ -64,7 +64,7 @@ HWY_INLINE void finish_tile(const MatrixView& out, int row, int first_output, co
 
 // ---- Few rows: memory sets the pace, so each weight goes straight from there to a register.
 
-using TileSums = std::array<std::array<float, kTile>, kStreamedRows>;
+using TileSums = std::array<std::array<float, kTile>, kSkinnyRows>;
 
 /// kTile rows of a weight, in their own type.
 template <typename Element>
@@ -117,7 +117,7 @@ void multiply_tile(const MatrixView& in, const MatrixView& weight, int first_out
   });
 }
 
-void project_tile(MatrixView out, MatrixView in, const Linear& linear, int first_output) {
+void gemm_tile(MatrixView out, MatrixView in, const Linear& linear, int first_output) {
   TileSums sums;
   TileSums gates;
   multiply_tile(in, linear.weight, first_output, sums);

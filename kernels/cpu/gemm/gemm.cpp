@@ -24,7 +24,7 @@ int64_t elements_of(const MatrixView& out, const MatrixView& in, const Linear& l
 }
 
 /// A panel pays for itself later where it outgrows the second-level cache.
-int most_streamed_rows(int inputs) { return inputs > 4096 ? kStreamedRows : kStreamedRows / 2; }
+int most_streamed_rows(int inputs) { return inputs > 4096 ? kSkinnyRows : kSkinnyRows / 2; }
 
 /// Rows are cut up further only if the panels alone would leave threads idle.
 int rows_per_task(int rows, int panels, int threads) {
@@ -35,7 +35,7 @@ int rows_per_task(int rows, int panels, int threads) {
 
 }  // namespace
 
-void Products::run(MatrixView out, MatrixView in, const Linear& linear) {
+void GemmDispatcher::run(MatrixView out, MatrixView in, const Linear& linear) {
   if (out.columns == 0) return;
   if (in.rows <= most_streamed_rows(in.columns)) {
     run_in_tiles(out, in, linear);
@@ -44,7 +44,7 @@ void Products::run(MatrixView out, MatrixView in, const Linear& linear) {
   }
 }
 
-void Products::run_in_tiles(MatrixView out, MatrixView in, const Linear& linear) {
+void GemmDispatcher::run_in_tiles(MatrixView out, MatrixView in, const Linear& linear) {
   const int padded = round_up(in.columns, kTile);
   const int64_t stride = padded + kTile;  // The spare cache line keeps rows out of one another's cache sets.
   const MatrixView wide{room_for(input_, in.rows * stride), DType::Float32, in.rows, in.columns, stride};
@@ -53,10 +53,10 @@ void Products::run_in_tiles(MatrixView out, MatrixView in, const Linear& linear)
     std::fill(floats(wide, row) + in.columns, floats(wide, row) + padded, 0.0F);
   }
   pool_.for_each(ceil_div(out.columns, kTile), elements_of(out, in, linear),
-                 [&](int tile, int /*thread*/) { kernels_.project_tile(out, wide, linear, tile * kTile); });
+                 [&](int tile, int /*thread*/) { kernels_.gemm_tile(out, wide, linear, tile * kTile); });
 }
 
-void Products::run_in_panels(MatrixView out, MatrixView in, const Linear& linear) {
+void GemmDispatcher::run_in_panels(MatrixView out, MatrixView in, const Linear& linear) {
   DealtRows dealt{.terms = ceil_div(in.columns, kPartials)};
   dealt.partial_stride = int64_t{round_up(in.rows, kBlockRows)} * dealt.row_stride() + kTile;
   dealt.data = room_for(input_, kPartials * dealt.partial_stride);
@@ -74,8 +74,8 @@ void Products::run_in_panels(MatrixView out, MatrixView in, const Linear& linear
   }
   pool_.for_each(ceil_div(in.rows, task_rows) * panels, elements_of(out, in, linear), [&](int task, int thread) {
     const int first_row = task / panels * task_rows;
-    kernels_.project_panel(out.sub_rows({first_row, std::min(first_row + task_rows, in.rows)}),
-                           dealt.from_row(first_row), linear, task % panels * kPanelOutputs, scratch[thread]);
+    kernels_.gemm_panel(out.sub_rows({first_row, std::min(first_row + task_rows, in.rows)}), dealt.from_row(first_row),
+                        linear, task % panels * kPanelOutputs, scratch[thread]);
   });
 }
 

@@ -8,11 +8,11 @@
 
 namespace lockstep::cpu {
 
-/// Operations::project: lays the input out as float32, then shares the outputs among the threads. Keeps its buffers
+/// Operations::linear: lays the input out as float32, then shares the outputs among the threads. Keeps its buffers
 /// between calls.
-class Products {
+class GemmDispatcher {
  public:
-  Products(const Kernels& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool), panels_(pool.threads()) {}
+  GemmDispatcher(const Kernels& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool), panels_(pool.threads()) {}
 
   void run(MatrixView out, MatrixView in, const Linear& linear);
 

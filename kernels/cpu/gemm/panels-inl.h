@@ -1,4 +1,4 @@
-// Part of kernels.cpp, included once for each instruction set: matrix products of many rows.
+// Part of kernels.cpp, included once for each instruction set: GEMMs of many rows.
 //
 // Arithmetic sets the pace, so a lane holds an output, and each of the kPartials partial sums is a product of its own
 // over every sixteenth input. A block of rows × outputs then stays in registers for a whole chain, and the reduction
@@ -119,8 +119,8 @@ void multiply_panel(const DealtRows& in, int rows, const MatrixView& weight, int
   }
 }
 
-void project_panel(MatrixView out, const DealtRows& in, const Linear& linear, int first_output,
-                   const PanelScratch& scratch) {
+void gemm_panel(MatrixView out, const DealtRows& in, const Linear& linear, int first_output,
+                const PanelScratch& scratch) {
   const int64_t level_floats = PanelScratch::level_floats(out.rows);
   float* gates = scratch.sums + level_floats;
   multiply_panel(in, out.rows, linear.weight, first_output, scratch.weights, {scratch.sums, level_floats});

@@ -8,14 +8,14 @@
 
 /// A warp's attention of 16 queries to one block of keys, on tensor cores.
 ///
-/// Blocks and spans lie at fixed positions. Each block is computed from zero, a span's blocks are appended in order,
-/// and so are the spans. Prefill and decode differ only in who does which, and so give the same bits.
+/// Blocks and splits lie at fixed positions. Each block is computed from zero, a split's blocks are appended in order,
+/// and so are the splits. Prefill and decode differ only in who does which, and so give the same bits.
 namespace lockstep::cuda {
 
-using footprint::kSpanTokens;
+using footprint::kKvSplitTokens;
 inline constexpr int kBlockPages = 4;
 inline constexpr int kBlockTokens = kBlockPages * kPageTokens;
-inline constexpr int kSpanBlocks = kSpanTokens / kBlockTokens;
+inline constexpr int kKvSplitBlocks = kKvSplitTokens / kBlockTokens;
 inline constexpr int kQueries = 16;
 
 /// Rounded queries in shared memory. The padding puts the rows in different banks.
@@ -75,7 +75,7 @@ struct BlockWeights {
   Softmax softmax[2];
   uint4 of_page[kBlockPages];
 
-  /// `scores` are a product's sums for each eight keys in turn. Unless kMasked, every query sees every key.
+  /// `scores` are an MMA's sums for each eight keys in turn. Unless kMasked, every query sees every key.
   template <bool kMasked>
   __device__ void weigh(float (&scores)[8 * kBlockPages], int first_key, const int (&positions)[2],
                         const Attention& layer) {

@@ -9,7 +9,7 @@
 ///
 /// A page is [KV head][keys, values][16 tokens × padded head size]. In float32 that block is row-major. In 16 bits it
 /// is cut into chunks of 16 dimensions, each stored as the lanes of a warp hold two B operands (tensor_core.cuh), so
-/// that one 16-byte load a lane takes a chunk from memory straight into a product.
+/// that one 16-byte load a lane takes a chunk from memory straight into an MMA.
 namespace lockstep::cuda {
 
 __device__ inline int padded_head(const Attention& layer) { return round_up(layer.head_size, kTile); }
@@ -30,57 +30,57 @@ __device__ inline int operand_index(unsigned column, unsigned depth) {
   return (column % 8 * 4 + depth % 8 / 2) * 8 + column / 8 * 4 + depth / 8 * 2 + depth % 2;
 }
 
-/// One element of a query or key, turned to its position; 0 beyond the head's size. `head` counts the heads in a row of
-/// `qkv`. It has no branch, so that the loads of several calls are under way at once.
-__device__ inline float turned(const AttentionCall& call, int row, int position, int head, int dimension) {
+/// One element of a query or key, rotated to its position; 0 beyond the head's size. `head` counts the heads in a row
+/// of `qkv`. It has no branch, so that the loads of several calls are under way at once.
+__device__ inline float rotated(const AttentionCall& call, int row, int position, int head, int dimension) {
   const Attention& layer = call.layer;
   const float* x = row_of<float>(call.qkv, row) + head * layer.head_size;
-  const bool turns = dimension < layer.rotary.columns;
-  const int pairs = layer.rotary.columns / 2;
-  const int distance = layer.turns_neighbours ? 1 : pairs;
-  const bool low = layer.turns_neighbours ? dimension % 2 == 0 : dimension < pairs;
-  const int pair = layer.turns_neighbours ? dimension / 2 : low ? dimension : dimension - pairs;
-  const float* angle = turns ? row_of<float>(layer.rotary, position) + pair : x;
+  const bool rotates = dimension < layer.rope.columns;
+  const int pairs = layer.rope.columns / 2;
+  const int distance = layer.interleaved ? 1 : pairs;
+  const bool low = layer.interleaved ? dimension % 2 == 0 : dimension < pairs;
+  const int pair = layer.interleaved ? dimension / 2 : low ? dimension : dimension - pairs;
+  const float* angle = rotates ? row_of<float>(layer.rope, position) + pair : x;
   const float own = x[min(dimension, layer.head_size - 1)];
-  const float partner = x[!turns ? 0 : low ? dimension + distance : dimension - distance];
+  const float partner = x[!rotates ? 0 : low ? dimension + distance : dimension - distance];
   const float result = own * angle[0] + (low ? -partner : partner) * angle[pairs];
-  return turns ? result : dimension < layer.head_size ? own : 0;
+  return rotates ? result : dimension < layer.head_size ? own : 0;
 }
 
-/// Whether turned_quads() can do the work of turned(), which takes many more instructions.
-__device__ inline bool turns_by_quads(const Attention& layer) {
-  return layer.head_size % kTile == 0 && layer.rotary.columns == layer.head_size && !layer.turns_neighbours;
+/// Whether rotated_quads() can do the work of rotated(), which takes many more instructions.
+__device__ inline bool rotates_by_quads(const Attention& layer) {
+  return layer.head_size % kTile == 0 && layer.rope.columns == layer.head_size && !layer.interleaved;
 }
 
-/// Four dimensions of a head's first half, and those that they are turned with.
+/// Four dimensions of a head's first half, and those that they are rotated with.
 struct QuadPair {
   Quad low;
   Quad high;
 };
 
-/// The arithmetic of turned(), for the dimensions from 4 × `quad` on. It has no branch either.
-__device__ inline QuadPair turned_quads(const AttentionCall& call, int row, int position, int head, int quad,
-                                        bool turns = true) {
+/// The arithmetic of rotated(), for the dimensions from 4 × `quad` on. It has no branch either.
+__device__ inline QuadPair rotated_quads(const AttentionCall& call, int row, int position, int head, int quad,
+                                         bool rotates = true) {
   const int half = call.layer.head_size / 8;
   const Quad* x = row_of<Quad, float>(call.qkv, row) + 2 * head * half + quad;
-  const Quad* angles = row_of<Quad, float>(call.layer.rotary, position) + quad;
+  const Quad* angles = row_of<Quad, float>(call.layer.rope, position) + quad;
   const Quad low = x[0], high = x[half], cosine = angles[0], sine = angles[half];
   QuadPair pair;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    pair.low.at[i] = turns ? low.at[i] * cosine.at[i] + -high.at[i] * sine.at[i] : low.at[i];
-    pair.high.at[i] = turns ? high.at[i] * cosine.at[i] + low.at[i] * sine.at[i] : high.at[i];
+    pair.low.at[i] = rotates ? low.at[i] * cosine.at[i] + -high.at[i] * sine.at[i] : low.at[i];
+    pair.high.at[i] = rotates ? high.at[i] * cosine.at[i] + low.at[i] * sine.at[i] : high.at[i];
   }
   return pair;
 }
 
-/// A warp calls visit(query, dimension, quad) for the turned dimensions of one head in consecutive rows. What lies
+/// A warp calls visit(query, dimension, quad) for the rotated dimensions of one head in consecutive rows. What lies
 /// beyond the first `rows`, or the head's size, is zero.
 template <int kRows, int kDimensions, typename Visit>
-__device__ void for_each_turned_quad(const AttentionCall& call, int first_row, int first_position, int rows, int head,
-                                     Visit visit) {
+__device__ void for_each_rotated_quad(const AttentionCall& call, int first_row, int first_position, int rows, int head,
+                                      Visit visit) {
   constexpr int kQuads = kDimensions / 4;
-  if (call.layer.head_size != kDimensions || !turns_by_quads(call.layer) || rows <= 0) {
+  if (call.layer.head_size != kDimensions || !rotates_by_quads(call.layer) || rows <= 0) {
 #pragma unroll 2
     for (int index = threadIdx.x % kWarp; index < kRows * kQuads; index += kWarp) {
       const int query = index / kQuads;
@@ -88,7 +88,7 @@ __device__ void for_each_turned_quad(const AttentionCall& call, int first_row, i
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         if (query < rows)
-          quad.at[i] = turned(call, first_row + query, first_position + query, head, index % kQuads * 4 + i);
+          quad.at[i] = rotated(call, first_row + query, first_position + query, head, index % kQuads * 4 + i);
       }
       visit(query, index % kQuads * 4, quad);
     }
@@ -99,13 +99,13 @@ __device__ void for_each_turned_quad(const AttentionCall& call, int first_row, i
     const int query = index / (kQuads / 2);
     const int quad = index % (kQuads / 2);
     const int read = min(query, rows - 1);
-    const QuadPair pair = turned_quads(call, first_row + read, first_position + read, head, quad);
+    const QuadPair pair = rotated_quads(call, first_row + read, first_position + read, head, quad);
     visit(query, 4 * quad, query < rows ? pair.low : Quad{});
     visit(query, 4 * quad + kDimensions / 2, query < rows ? pair.high : Quad{});
   }
 }
 
-/// A warp turns a row's key for one local KV head, and puts it and the value among the `keys` of a page, or of its
+/// A warp rotates a row's key for one local KV head, and puts it and the value among the `keys` of a page, or of its
 /// likeness in shared memory. Elements are of kType.
 template <DType kType, typename Element>
 __device__ void store_token(const AttentionCall& call, int row, int position, int kv_head, Element* keys) {
@@ -128,11 +128,11 @@ __device__ void store_token(const AttentionCall& call, int row, int position, in
     }
   };
 
-  if (kType != DType::Float32 && turns_by_quads(layer)) {
+  if (kType != DType::Float32 && rotates_by_quads(layer)) {
     for (unsigned index = threadIdx.x % kWarp; index < padded / 4; index += kWarp) {
       const bool of_value = index % 2 == 1;
       const int quad = index / 2;
-      const QuadPair pair = turned_quads(call, row, position, of_value ? value_head : key_head, quad, !of_value);
+      const QuadPair pair = rotated_quads(call, row, position, of_value ? value_head : key_head, quad, !of_value);
       Element* low = place(of_value, 4 * quad);
       Element* high = place(of_value, 4 * quad + padded / 2);
 #pragma unroll
@@ -152,7 +152,7 @@ __device__ void store_token(const AttentionCall& call, int row, int position, in
     for (int i = 0; i < kAtOnce; ++i) {
       const int dimension = first + i * kWarp;
       const float value = values[min(dimension, layer.head_size - 1)];
-      entries[i] = {turned(call, row, position, key_head, dimension), dimension < layer.head_size ? value : 0};
+      entries[i] = {rotated(call, row, position, key_head, dimension), dimension < layer.head_size ? value : 0};
     }
 #pragma unroll
     for (int i = 0; i < kAtOnce && first + i * kWarp < padded; ++i) {

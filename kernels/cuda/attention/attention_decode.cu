@@ -1,5 +1,5 @@
-// Attention for a sequence's newest token. A thread block takes the query heads of one KV head through some spans of
-// keys, a warp for each block of keys. If there are several spans, the thread block that ends last appends them all.
+// Attention for a sequence's newest token. A thread block takes the query heads of one KV head through some splits of
+// keys, a warp for each block of keys. If there are several splits, the thread block that ends last appends them all.
 
 #include <algorithm>
 
@@ -8,11 +8,11 @@
 namespace lockstep::cuda {
 namespace {
 
-constexpr int kThreads = kSpanBlocks * kWarp;
+constexpr int kThreads = kKvSplitBlocks * kWarp;
 
 struct Arguments {
   AttentionCall call;
-  SpanScratch scratch;
+  KvSplitScratch scratch;
   int tiles_per_kv_head;
   bool stored;
 };
@@ -24,11 +24,11 @@ struct Work {
   int kv_head;
   Range heads;   // local; at most kQueries
   Range blocks;  // those with a visible key
-  int spans;     // likewise, counted from the first of them
+  int splits;    // likewise, counted from the first of them
   int result_floats;
 
   __device__ int quads() const { return result_floats / 4 - 1; }
-  __device__ int first_block(int span) const { return (blocks.begin / kSpanBlocks + span) * kSpanBlocks; }
+  __device__ int first_block(int split) const { return (blocks.begin / kKvSplitBlocks + split) * kKvSplitBlocks; }
 };
 
 /// Four dimensions of one head, over a run of keys. In memory a run is its sums, then its Softmax.
@@ -69,35 +69,35 @@ struct QuadRun {
 __device__ Work find_work(const Arguments& args) {
   const Attention& layer = args.call.layer;
   Work work{.kv_head = static_cast<int>(blockIdx.y) / args.tiles_per_kv_head,
-            .result_floats = footprint::span_result_floats(layer.head_size)};
+            .result_floats = footprint::kv_split_result_floats(layer.head_size)};
   if (blockIdx.z >= args.call.step.header->decodes) return work;
   work.row = args.call.step.decode_rows[blockIdx.z];
   work.info = args.call.step.rows[work.row];
   work.heads = heads_of(layer, work.kv_head, blockIdx.y % args.tiles_per_kv_head, kQueries);
   work.blocks = {layer.first_visible(work.info.position) / kBlockTokens, work.info.position / kBlockTokens + 1};
-  if (!work.heads.empty()) work.spans = ceil_div(work.blocks.end, kSpanBlocks) - work.blocks.begin / kSpanBlocks;
+  if (!work.heads.empty()) work.splits = ceil_div(work.blocks.end, kKvSplitBlocks) - work.blocks.begin / kKvSplitBlocks;
   return work;
 }
 
 /// Old keys and values do not depend on the kernel before this one, so they can be on their way while it ends.
 template <typename Chunks>
-__device__ void prefetch_span(const AttentionCall& call, const Work& work, int span) {
-  const int block = work.first_block(span) + threadIdx.x / kWarp;
+__device__ void prefetch_split(const AttentionCall& call, const Work& work, int split) {
+  const int block = work.first_block(split) + threadIdx.x / kWarp;
   if (!work.blocks.contains(block)) return;
   Chunks::prefetch({call, work.info.first_page, work.kv_head, block * kBlockTokens, work.info.position});
-  if (const int column = threadIdx.x % kWarp * 8; column < call.layer.rotary.columns)
-    prefetch_to_l2(row_of<float>(call.layer.rotary, work.info.position) + column);
+  if (const int column = threadIdx.x % kWarp * 8; column < call.layer.rope.columns)
+    prefetch_to_l2(row_of<float>(call.layer.rope, work.info.position) + column);
 }
 
-/// Turns and rounds the queries. The next token waits for this, so loads come before what needs them.
+/// Rotates and rounds the queries. The next token waits for this, so loads come before what needs them.
 template <DType kType, int kChunks>
 __device__ void take_in_queries(const AttentionCall& call, const Work& work, QueryTile<kChunks>& queries) {
   constexpr unsigned kDimensions = kChunks * kTile;
   const int position = work.info.position;
-  if (call.layer.head_size == kDimensions && turns_by_quads(call.layer)) {
+  if (call.layer.head_size == kDimensions && rotates_by_quads(call.layer)) {
     constexpr unsigned kPairs = kDimensions / 8;
     for (unsigned index = threadIdx.x; index < work.heads.size() * kPairs; index += kThreads) {
-      const QuadPair pair = turned_quads(call, work.row, position, work.heads.begin + index / kPairs, index % kPairs);
+      const QuadPair pair = rotated_quads(call, work.row, position, work.heads.begin + index / kPairs, index % kPairs);
       uint2* quads = reinterpret_cast<uint2*>(queries.at[index / kPairs]) + index % kPairs;
       quads[0] = narrow_quad(pair.low, kType);
       quads[kPairs] = narrow_quad(pair.high, kType);
@@ -111,7 +111,7 @@ __device__ void take_in_queries(const AttentionCall& call, const Work& work, Que
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
       const int index = min(first + i * kThreads, count - 1);
-      values[i] = turned(call, work.row, position, work.heads.begin + index / kDimensions, index % kDimensions);
+      values[i] = rotated(call, work.row, position, work.heads.begin + index / kDimensions, index % kDimensions);
     }
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i, first += kThreads) {
@@ -154,9 +154,9 @@ __device__ void attend_block(const AttentionCall& call, const Work& work, const 
   }
 }
 
-__device__ float* span_result(const Arguments& args, const Work& work, int head, int span) {
+__device__ float* split_result(const Arguments& args, const Work& work, int head, int split) {
   const int64_t sequence_head = int64_t{blockIdx.z} * args.call.layer.query_heads.size() + head;
-  return args.scratch.results + (sequence_head * args.scratch.max_spans + span) * work.result_floats;
+  return args.scratch.results + (sequence_head * args.scratch.max_splits + split) * work.result_floats;
 }
 
 /// True in the last of the thread blocks that share these heads, which then sees all their results.
@@ -166,7 +166,7 @@ __device__ bool arrives_last(const Arguments& args, const Work& work) {
   bool last = false;
   if (threadIdx.x == 0) {
     int* arrivals = args.scratch.arrivals + blockIdx.z * args.call.layer.query_heads.size() + work.heads.begin;
-    last = arrive_last(arrivals, min(static_cast<int>(gridDim.x), work.spans));
+    last = arrive_last(arrivals, min(static_cast<int>(gridDim.x), work.splits));
   }
   return __syncthreads_or(last) != 0;
 }
@@ -181,15 +181,15 @@ __global__ void __launch_bounds__(kThreads, Chunks::kBlocksPerMultiprocessor)
   const AttentionCall& call = args.call;
   let_next_kernel_start();
   const Work work = find_work(args);
-  const bool idle = blockIdx.x >= work.spans;
+  const bool idle = blockIdx.x >= work.splits;
   // One block that waits is enough to keep kernels in order. The others make room for the next kernel.
   if (idle && blockIdx.x + blockIdx.y + blockIdx.z > 0) return;
-  if (!idle) prefetch_span<Chunks>(call, work, blockIdx.x);
+  if (!idle) prefetch_split<Chunks>(call, work, blockIdx.x);
   for (int i = threadIdx.x; i < sizeof queries / sizeof(uint4); i += kThreads)
     reinterpret_cast<uint4*>(&queries)[i] = {};
-  // The last warp, since it is the least likely to have queries to turn.
+  // The last warp, since it is the least likely to have queries to rotate.
   const bool stores =
-      !idle && !args.stored && (work.spans - 1) % gridDim.x == blockIdx.x && threadIdx.x >= kThreads - kWarp;
+      !idle && !args.stored && (work.splits - 1) % gridDim.x == blockIdx.x && threadIdx.x >= kThreads - kWarp;
   uint16_t* newest_keys = stores ? keys_in_page<uint16_t>(call.layer, page_of(call, work.info), work.kv_head) : nullptr;
   __syncthreads();
   wait_for_earlier_kernels();
@@ -201,11 +201,11 @@ __global__ void __launch_bounds__(kThreads, Chunks::kBlocksPerMultiprocessor)
   const int warp = threadIdx.x / kWarp;
   const int block_floats = work.heads.size() * work.result_floats;
   const int quad_count = work.heads.size() * work.quads();
-  const bool merges_here = work.spans == 1 || (gridDim.x == 1 && quad_count <= kThreads);
+  const bool merges_here = work.splits == 1 || (gridDim.x == 1 && quad_count <= kThreads);
   QuadRun earlier;
-  for (int span = blockIdx.x; span < work.spans; span += gridDim.x) {
+  for (int split = blockIdx.x; split < work.splits; split += gridDim.x) {
     __syncthreads();
-    const int first = work.first_block(span);
+    const int first = work.first_block(split);
     if (work.blocks.contains(first + warp)) {
       attend_block<kType, Chunks>(call, work, queries, (first + warp) * kBlockTokens,
                                   block_results + warp * block_floats);
@@ -215,20 +215,20 @@ __global__ void __launch_bounds__(kThreads, Chunks::kBlocksPerMultiprocessor)
       const int query = i / work.quads();
       const int quad = i % work.quads();
       QuadRun run;
-      for (int block = 0; block < kSpanBlocks; ++block) {
+      for (int block = 0; block < kKvSplitBlocks; ++block) {
         if (!work.blocks.contains(first + block)) continue;
         run.append(block_results + block * block_floats + query * work.result_floats, work, quad);
       }
       if (!merges_here) {
-        run.save(span_result(args, work, work.heads.begin + query, span), work, quad);
+        run.save(split_result(args, work, work.heads.begin + query, split), work, quad);
         continue;
       }
-      if (span == 0) {
+      if (split == 0) {
         earlier = run;
       } else {
         earlier.append(run.softmax, run.sums);
       }
-      if (span + 1 == work.spans) earlier.finish(call, work, work.heads.begin + query, quad);
+      if (split + 1 == work.splits) earlier.finish(call, work, work.heads.begin + query, quad);
     }
   }
 
@@ -238,24 +238,25 @@ __global__ void __launch_bounds__(kThreads, Chunks::kBlocksPerMultiprocessor)
     const int quad = i % work.quads();
     QuadRun total;
 #pragma unroll 8
-    for (int span = 0; span < work.spans; ++span) total.append(span_result(args, work, head, span), work, quad);
+    for (int split = 0; split < work.splits; ++split) total.append(split_result(args, work, head, split), work, quad);
     total.finish(call, work, head, quad);
   }
 }
 
 }  // namespace
 
-void attend_decode(Stream& stream, const AttentionCall& call, int slots, const SpanScratch& scratch, bool stored) {
+void attention_decode(Stream& stream, const AttentionCall& call, int slots, const KvSplitScratch& scratch,
+                      bool stored) {
   if (slots == 0) return;
   const Attention& layer = call.layer;
   const int group = std::min(layer.group_size, layer.query_heads.size());
   const int tiles_per_kv_head = ceil_div(group, kQueries);
   const int tiles = layer.kv_heads.size() * tiles_per_kv_head;
   const int room = HeldChunks<1>::kBlocksPerMultiprocessor * stream.multiprocessors();
-  // A recorded grid serves every length, so spans are shared among only as many thread blocks as fill the GPU.
-  const dim3 grid(std::min(scratch.max_spans, ceil_div(room, tiles * slots)), tiles, slots);
+  // A recorded grid serves every length, so splits are shared among only as many thread blocks as fill the GPU.
+  const dim3 grid(std::min(scratch.max_splits, ceil_div(room, tiles * slots)), tiles, slots);
   const size_t result_bytes =
-      sizeof(float) * kSpanBlocks * std::min(group, kQueries) * footprint::span_result_floats(layer.head_size);
+      sizeof(float) * kKvSplitBlocks * std::min(group, kQueries) * footprint::kv_split_result_floats(layer.head_size);
   const Arguments args{call, scratch, tiles_per_kv_head, stored};
   dispatch_attention(call, [&](auto type, auto chunks) {
     constexpr DType kType = decltype(type)::value;

@@ -52,7 +52,7 @@ template <int kChunks>
 struct StagedChunks {
   static constexpr int kBlocksPerMultiprocessor = 4;
   static constexpr int kDepth = 5;
-  using Ring = uint4[kDepth][kBlockPages][kSpanBlocks * kWarp];
+  using Ring = uint4[kDepth][kBlockPages][kKvSplitBlocks * kWarp];
   static constexpr int kSharedBytes = sizeof(Ring);
 
   BlockPages pages;

@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(kPageTokens* kWarp, 3) store_kernel(const __gr
 
 /// A warp for each query or key head. Lane l adds the squares of every 32nd element from l on.
 __global__ void __launch_bounds__(kWarps* kWarp) head_norm_kernel(const __grid_constant__ AttentionCall call) {
-  take_turn();
+  pdl_wait();
   const Attention& layer = call.layer;
   const int head = blockIdx.y * kWarps + threadIdx.x / kWarp;
   if (head >= layer.query_heads.size() + layer.kv_heads.size()) return;
@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, 3) float_kernel(const __grid_co
   };
 
   static_assert(kWarps * kWarp == kMaxHeadSize);
-  query[threadIdx.x] = turned(call, row, info.position, head, threadIdx.x);
+  query[threadIdx.x] = rotated(call, row, info.position, head, threadIdx.x);
   __syncthreads();
 
   Softmax softmax;
@@ -133,7 +133,7 @@ void store_in_cache(Stream& stream, const AttentionCall& call) {
                 call);
 }
 
-void attend_float(Stream& stream, const AttentionCall& call) {
+void attention_float32(Stream& stream, const AttentionCall& call) {
   stream.launch(
       float_kernel,
       {.grid = dim3(call.qkv.rows, call.layer.query_heads.size()), .threads = kWarps * kWarp, .wants_l1 = true}, call);

@@ -83,12 +83,12 @@ __global__ void __launch_bounds__(kWarps* kWarp) prefill_kernel(const __grid_con
   const uint4* page = own_page(keys.begin);
   staged.start_copy(staged.kKeys, page, chunks);
 
-  const int rows = min(kQueries, tile.rows - warp * kQueries);  // none, or fewer, in a segment's last tile
+  const int rows = min(kQueries, tile.rows - warp * kQueries);  // none, or fewer, in a chunk's last tile
   const int first_row = tile.first_row + warp * kQueries;
   const int first_position = start.position + warp * kQueries;
   const int last_position = first_position + rows - 1;
   QueryTile<kChunks>& queries = query_tiles[warp];
-  for_each_turned_quad<kQueries, kChunks * kTile>(
+  for_each_rotated_quad<kQueries, kChunks * kTile>(
       call, first_row, first_position, rows, head, [&](int query, int dimension, const Quad& quad) {
         *reinterpret_cast<uint2*>(&queries.at[query][dimension]) = narrow_quad(quad, kType);
       });
@@ -96,10 +96,11 @@ __global__ void __launch_bounds__(kWarps* kWarp) prefill_kernel(const __grid_con
   const int positions[2] = {min(first_position + lane / 4, last_position),
                             min(first_position + lane / 4 + 8, last_position)};
   Run<kChunks> total;
-  for (int span_key = keys.begin / kSpanTokens * kSpanTokens; span_key < keys.end; span_key += kSpanTokens) {
-    Run<kChunks> span;
+  for (int split_key = keys.begin / kKvSplitTokens * kKvSplitTokens; split_key < keys.end;
+       split_key += kKvSplitTokens) {
+    Run<kChunks> split;
 #pragma unroll 1
-    for (int key = max(span_key, keys.begin); key < min(span_key + kSpanTokens, keys.end); key += kBlockTokens) {
+    for (int key = max(split_key, keys.begin); key < min(split_key + kKvSplitTokens, keys.end); key += kBlockTokens) {
       const bool attends = rows > 0 && key <= last_position;
 
       BlockAttention<kType, kChunks> block;
@@ -110,17 +111,17 @@ __global__ void __launch_bounds__(kWarps* kWarp) prefill_kernel(const __grid_con
       staged.finish_copy();
       if (key + kBlockTokens < keys.end) staged.start_copy(staged.kKeys, page, chunks);
       if (!attends) continue;
-      const Blend blends[2] = {span.softmax[0].append(block.softmax[0]), span.softmax[1].append(block.softmax[1])};
+      const Blend blends[2] = {split.softmax[0].append(block.softmax[0]), split.softmax[1].append(block.softmax[1])};
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; ++chunk) {
         float sums[2][4] = {};
         block.weigh_values(staged, chunk, sums);
-        span.append_chunk(chunk, blends, sums);
+        split.append_chunk(chunk, blends, sums);
       }
     }
-    const Blend blends[2] = {total.softmax[0].append(span.softmax[0]), total.softmax[1].append(span.softmax[1])};
+    const Blend blends[2] = {total.softmax[0].append(split.softmax[0]), total.softmax[1].append(split.softmax[1])};
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) total.append_chunk(chunk, blends, span.sums[chunk]);
+    for (int chunk = 0; chunk < kChunks; ++chunk) total.append_chunk(chunk, blends, split.sums[chunk]);
   }
 
 #pragma unroll
@@ -135,7 +136,7 @@ __global__ void __launch_bounds__(kWarps* kWarp) prefill_kernel(const __grid_con
 
 }  // namespace
 
-void attend_prefill(Stream& stream, const AttentionCall& call, int tiles) {
+void attention_prefill(Stream& stream, const AttentionCall& call, int tiles) {
   dispatch_attention(call, [&](auto type, auto chunks) {
     constexpr int kChunks = decltype(chunks)::value;
     stream.launch(prefill_kernel<decltype(type)::value, kChunks>,

@@ -1,6 +1,6 @@
 // Attention for chunks of prompts on Hopper, with the arithmetic of attention_block.cuh. A thread block takes a tile's
 // tokens for two query heads that share their keys, with a group of four warps for each. A third group brings blocks
-// of keys and values from the cache, and lays them out for warp-group products.
+// of keys and values from the cache, and lays them out for WGMMA.
 
 #include <algorithm>
 
@@ -21,7 +21,7 @@ struct Shared {
   Square keys[kStages][kChunks][kBlockPages];
   Square values[kStages][kBlockPages][kChunks];
   Square queries[kHeadsAtOnce][kChunks][kTileRows / kQueries];
-  Quad totals[kHeadsAtOnce][2 * kChunks][kGroupThreads];  ///< Over the spans so far. They would not fit the registers.
+  Quad totals[kHeadsAtOnce][2 * kChunks][kGroupThreads];  ///< Over the splits so far. They would not fit the registers.
   uint64_t barriers[kStages][2];
 
   __device__ CopyBarrier filled(int slot) const { return {shared_address(&barriers[slot][0])}; }
@@ -87,22 +87,22 @@ __device__ void bring_blocks(const AttentionCall& call, const Work& work, Shared
       store_square(shared.values[slot][page][chunk],
                    {value.x & mask.x, value.y & mask.y, value.z & mask.x, value.w & mask.y});
     }
-    show_to_group_products();
+    fence_proxy_async();
     shared.filled(slot).arrive_as_warp();
   }
 }
 
-/// Each warp turns and rounds its own 16 queries.
+/// Each warp rotates and rounds its own 16 queries.
 template <DType kType, int kChunks>
 __device__ void stage_queries(const AttentionCall& call, const Work& work, int head, Square (&queries)[kChunks][4]) {
   const int warp = threadIdx.x / kWarp % 4;
-  for_each_turned_quad<kQueries, kChunks * kTile>(
+  for_each_rotated_quad<kQueries, kChunks * kTile>(
       call, work.tile.first_row + warp * kQueries, work.start.position + warp * kQueries,
       work.tile.rows - warp * kQueries, head, [&](int query, int dimension, const Quad& quad) {
         uint4& unit = queries[dimension / kTile][warp][query / 8 * 16 + dimension / 8 % 2 * 8 + query % 8];
         reinterpret_cast<uint2*>(&unit)[dimension / 4 % 2] = narrow_quad(quad, kType);
       });
-  show_to_group_products();
+  fence_proxy_async();
   synchronize_threads(1 + head - work.heads.begin, kGroupThreads);
 }
 
@@ -119,20 +119,20 @@ __device__ void attend_head(const AttentionCall& call, const Work& work, Shared<
   stage_queries<kType>(call, work, work.heads.begin + group, shared.queries[group]);
 
   Softmax total[2];
-  Softmax span[2];
-  float span_sums[8 * kChunks] = {};
+  Softmax split[2];
+  float split_sums[8 * kChunks] = {};
   for (int count = 0; count < work.blocks.size(); ++count) {
     const int block = work.blocks.begin + count;
     const int slot = count % kStages;
     float scores[8 * kBlockPages];
     shared.filled(slot).wait(count / kStages % 2);
-    open_group_products();
+    wgmma_fence();
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       group_multiply_add<kType>(scores, square_operand(shared.queries[group][chunk]),
                                 square_operand(shared.keys[slot][chunk]), chunk > 0);
     }
-    finish_group_products(scores);
+    wgmma_finish(scores);
 
     BlockWeights<kType> weights;
     const int first_key = block * kBlockTokens;
@@ -143,27 +143,27 @@ __device__ void attend_head(const AttentionCall& call, const Work& work, Shared<
     }
 
     float sums[8 * kChunks];
-    open_group_products();
+    wgmma_fence();
 #pragma unroll
     for (int page = 0; page < kBlockPages; ++page) {
       group_multiply_add<kType>(sums, weights.of_page[page], square_operand(shared.values[slot][page]), page > 0);
     }
-    const Blend blends[2] = {span[0].append(weights.softmax[0]), span[1].append(weights.softmax[1])};
-    finish_group_products(sums);
+    const Blend blends[2] = {split[0].append(weights.softmax[0]), split[1].append(weights.softmax[1])};
+    wgmma_finish(sums);
     shared.emptied(slot).arrive_as_warp();
 #pragma unroll
-    for (int i = 0; i < 8 * kChunks; ++i) span_sums[i] = blends[i % 4 / 2](span_sums[i], sums[i]);
+    for (int i = 0; i < 8 * kChunks; ++i) split_sums[i] = blends[i % 4 / 2](split_sums[i], sums[i]);
 
-    if ((block + 1) % kSpanBlocks != 0 && block + 1 < work.blocks.end) continue;
-    const Blend ends[2] = {total[0].append(span[0]), total[1].append(span[1])};
-    span[0] = span[1] = {};
+    if ((block + 1) % kKvSplitBlocks != 0 && block + 1 < work.blocks.end) continue;
+    const Blend ends[2] = {total[0].append(split[0]), total[1].append(split[1])};
+    split[0] = split[1] = {};
 #pragma unroll
     for (int quad = 0; quad < 2 * kChunks; ++quad) {
       Quad sum = shared.totals[group][quad][member];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        sum.at[i] = ends[i / 2](sum.at[i], span_sums[4 * quad + i]);
-        span_sums[4 * quad + i] = 0;
+        sum.at[i] = ends[i / 2](sum.at[i], split_sums[4 * quad + i]);
+        split_sums[4 * quad + i] = 0;
       }
       shared.totals[group][quad][member] = sum;
     }
@@ -206,7 +206,7 @@ __global__ void __launch_bounds__((kHeadsAtOnce + 1) * kGroupThreads, 1)
 
 }  // namespace
 
-void attend_prefill_on_hopper(Stream& stream, const AttentionCall& call, int tiles) {
+void attention_prefill_sm90(Stream& stream, const AttentionCall& call, int tiles) {
   const Attention& layer = call.layer;
   const int pairs = ceil_div(std::min(layer.group_size, layer.query_heads.size()), kHeadsAtOnce);
   dispatch_attention(call, [&](auto type, auto chunks) {
@@ -217,7 +217,7 @@ void attend_prefill_on_hopper(Stream& stream, const AttentionCall& call, int til
           {dim3(layer.kv_heads.size() * pairs, tiles), (kHeadsAtOnce + 1) * kGroupThreads, sizeof(Shared<kChunks>)},
           call);
     } else {
-      attend_prefill(stream, call, tiles);  // the sums would not fit the registers
+      attention_prefill(stream, call, tiles);  // the sums would not fit the registers
     }
   });
 }

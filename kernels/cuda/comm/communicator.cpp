@@ -21,10 +21,10 @@ std::jthread die_when_set(int* flag) {
 }
 
 /// The first element of the first slot with any, among this rank's own or among the others. Null if there is none.
-std::byte* first_element(const Slots& slots, int own_member, bool own) {
-  for (int member = 0; member < slots.members; ++member) {
-    if ((member == own_member) == own && (slots.by_token || slots.bounds[member] < slots.bounds[member + 1])) {
-      return slots.data + int64_t{member} * slots.rows * slots.row_bytes;
+std::byte* first_element(const Slots& slots, int own_tp_rank, bool own) {
+  for (int tp_rank = 0; tp_rank < slots.tp_size; ++tp_rank) {
+    if ((tp_rank == own_tp_rank) == own && (slots.by_token || slots.bounds[tp_rank] < slots.bounds[tp_rank + 1])) {
+      return slots.data + int64_t{tp_rank} * slots.rows * slots.row_bytes;
     }
   }
   return nullptr;
@@ -47,7 +47,7 @@ CudaCommunicator::CudaCommunicator(const BackendSetup& setup, Recorder& recorder
   ring_.reset(ring.data());
   void* on_device = nullptr;
   check(cudaHostGetDevicePointer(&on_device, ring.data(), 0), "map the flight recorder");
-  books_ = {step, static_cast<Record*>(on_device), tallies_.get(), faulted_.get()};
+  recorder_view_ = {step, static_cast<Record*>(on_device), accumulators_.get(), faulted_.get()};
   if (drill_ && drill_->fault == DrillFault::Crash) crash_watch_ = die_when_set(drill_reached_.get());
 }
 
@@ -68,22 +68,22 @@ Slots CudaCommunicator::slots_of(const Gather& gather, Site site, std::span<cons
               .columns = layout.columns(),
               .record = collectives_++,
               .first_sender = topology_.peers().begin,
-              .sealed = layout.ranks() > 1,
+              .has_trailers = layout.ranks() > 1,
               .of_logits = site.kind == SiteKind::Logits,
               .recorded = records_ && fault_at(site) != DrillFault::Skip,
-              .members = layout.ranks()};
-  for (int member = 0; member < slots.members; ++member) slots.bounds[member + 1] = bounds[member].end;
+              .tp_size = layout.ranks()};
+  for (int tp_rank = 0; tp_rank < slots.tp_size; ++tp_rank) slots.bounds[tp_rank + 1] = bounds[tp_rank].end;
   return slots;
 }
 
-Slots CudaCommunicator::handover_slots(MatrixView hidden, Site site, void* staging, int sender) {
+Slots CudaCommunicator::transfer_slots(MatrixView hidden, Site site, void* staging, int sender) {
   return {.data = static_cast<std::byte*>(staging),
-          .row_bytes = handover_row_bytes(hidden.columns),
+          .row_bytes = transfer_row_bytes(hidden.columns),
           .rows = hidden.rows,
           .columns = hidden.columns,
           .record = collectives_++,
           .first_sender = sender,
-          .sealed = true,
+          .has_trailers = true,
           .recorded = fault_at(site) != DrillFault::Skip,
           .bounds = {0, hidden.columns}};
 }
@@ -99,32 +99,32 @@ void CudaCommunicator::drill_before(Site site, const Slots& slots, std::byte* ow
   if (!fault || fault == DrillFault::Corrupt) return;
   if ((fault == DrillFault::NaN || fault == DrillFault::Miscompute) && own_element == nullptr) return;
   finish({});
-  run_drill(stream_, books_, *fault, slots, own_element, drill_reached_.get());
+  run_drill(stream_, recorder_view_, *fault, slots, own_element, drill_reached_.get());
 }
 
 void CudaCommunicator::drill_after(Site site, const Slots& slots, std::byte* received_element) {
   if (fault_at(site) != DrillFault::Corrupt || received_element == nullptr) return;
-  run_drill(stream_, books_, DrillFault::Corrupt, slots, received_element, drill_reached_.get());
+  run_drill(stream_, recorder_view_, DrillFault::Corrupt, slots, received_element, drill_reached_.get());
 }
 
 void CudaCommunicator::exchange(const Slots& slots, Site site) {
-  const int member = topology_.member();
-  drill_before(site, slots, first_element(slots, member, true));
-  if (!slots.sealed || !slots.recorded) return;
-  seal(stream_, books_, slots, member);
+  const int tp_rank = topology_.tp_rank();
+  drill_before(site, slots, first_element(slots, tp_rank, true));
+  if (!slots.has_trailers || !slots.recorded) return;
+  write_trailers(stream_, recorder_view_, slots, tp_rank);
   if (links_) links_->all_gather(slots.data, slots.rows * slots.row_bytes);
-  drill_after(site, slots, first_element(slots, member, false));
+  drill_after(site, slots, first_element(slots, tp_rank, false));
 }
 
 void CudaCommunicator::finish(Unpacking unpacking) {
   unpacking.passed = std::exchange(passed_, {});
-  unpack(stream_, books_, unpacking);
+  unpack(stream_, recorder_view_, unpacking);
 }
 
 MatrixView CudaCommunicator::gather(const Gather& slices, Site site, MatrixView whole) {
   const Slots slots = slots_of(slices, site, slices.layout->slices);
   exchange(slots, site);
-  if (slots.sealed) {
+  if (slots.has_trailers) {
     finish({.slots = slots, .target = whole});
     return whole;
   }
@@ -149,21 +149,21 @@ void CudaCommunicator::gather_and_select(const Gather& candidates, Site site, st
 }
 
 void CudaCommunicator::send(MatrixView hidden, Site site, void* staging) {
-  const Slots slots = handover_slots(hidden, site, staging, topology_.rank);
+  const Slots slots = transfer_slots(hidden, site, staging, topology_.rank);
   copy_rows(stream_, {staging, hidden.type, hidden.rows, hidden.columns, slots.row_bytes / size_of(hidden.type)},
             hidden);
   drill_before(site, slots, slots.data);
   if (!slots.recorded) return;
-  seal(stream_, books_, slots, 0);
+  write_trailers(stream_, recorder_view_, slots, 0);
   if (links_) links_->send_to_next_stage(slots.data, slots.rows * slots.row_bytes);
   finish({slots});
 }
 
 void CudaCommunicator::receive(MatrixView hidden, Site site, void* staging) {
-  const Slots slots = handover_slots(hidden, site, staging, topology_.stages[topology_.stage() - 1].begin);
+  const Slots slots = transfer_slots(hidden, site, staging, topology_.stages[topology_.stage() - 1].begin);
   drill_before(site, slots, nullptr);
   if (!slots.recorded) return;
-  mark_entered(stream_, books_, slots.record);
+  mark_entered(stream_, recorder_view_, slots.record);
   if (links_) links_->receive_from_previous_stage(slots.data, slots.rows * slots.row_bytes);
   drill_after(site, slots, slots.data);
   finish({.slots = slots, .target = hidden});
@@ -172,7 +172,7 @@ void CudaCommunicator::receive(MatrixView hidden, Site site, void* staging) {
 void CudaCommunicator::end_step() {
   finish({});
   const int collectives = std::exchange(collectives_, 0);
-  if (records_) publish_tallies(stream_, books_, collectives);
+  if (records_) publish_digests(stream_, recorder_view_, collectives);
 }
 
 }  // namespace lockstep::cuda

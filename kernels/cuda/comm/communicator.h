@@ -9,7 +9,7 @@
 
 namespace lockstep::cuda {
 
-/// Queues each collective as a kernel that seals, an NCCL call, and a kernel that unpacks.
+/// Queues each collective as a kernel that writes trailers, an NCCL call, and a kernel that unpacks.
 class CudaCommunicator final : public Communicator {
  public:
   CudaCommunicator(const BackendSetup& setup, Recorder& recorder, Stream& stream, const StepView& step);
@@ -24,7 +24,7 @@ class CudaCommunicator final : public Communicator {
   /// Queues what a step does after its last collective.
   void end_step();
 
-  const Books& books() const { return books_; }
+  const RecorderView& recorder_view() const { return recorder_view_; }
 
   MatrixView gather(const Gather& slices, Site site, MatrixView whole) override;
   void gather_and_add(const Gather& update, Site site, MatrixView hidden, const Norm* norm, MatrixView normed) override;
@@ -35,7 +35,7 @@ class CudaCommunicator final : public Communicator {
 
  private:
   Slots slots_of(const Gather& gather, Site site, std::span<const Range> bounds);
-  Slots handover_slots(MatrixView hidden, Site site, void* staging, int sender);
+  Slots transfer_slots(MatrixView hidden, Site site, void* staging, int sender);
   std::optional<DrillFault> fault_at(Site site) const;
   void exchange(const Slots& slots, Site site);
   void drill_before(Site site, const Slots& slots, std::byte* own_element);
@@ -48,10 +48,10 @@ class CudaCommunicator final : public Communicator {
   bool transfers_;
   Stream& stream_;
   Handle<Record*, cudaHostUnregister> ring_;
-  DeviceMemory<Tally> tallies_ = allocate_device<Tally>(kRecorderCapacity / 2);
+  DeviceMemory<DigestAccumulator> accumulators_ = allocate_device<DigestAccumulator>(kRecorderCapacity / 2);
   DeviceMemory<uint32_t> faulted_ = allocate_device<uint32_t>(1);
   HostMemory<int> drill_reached_ = allocate_host<int>(1);
-  Books books_{};
+  RecorderView recorder_view_{};
   std::optional<NcclLinks> links_;  ///< Nothing for a rank that is alone, or skips its transfers.
   std::jthread crash_watch_;
 

@@ -7,7 +7,7 @@ namespace {
 constexpr unsigned kNsPerMs = 1000000;
 
 struct Arguments {
-  Books books;
+  RecorderView recorder_view;
   DrillFault fault;
   Slots slots;
   std::byte* element;
@@ -22,13 +22,13 @@ __global__ void drill_kernel(const __grid_constant__ Arguments args) {
   if (args.fault == DrillFault::Corrupt) {
     *reinterpret_cast<uint8_t*>(args.element) ^= 1;
   } else if (args.fault == DrillFault::NaN) {
-    const int rows = args.slots.of_logits ? 1 : args.books.step.last_rows[0] + 1;
+    const int rows = args.slots.of_logits ? 1 : args.recorder_view.step.last_rows[0] + 1;
     for (int row = 0; row < rows; ++row) store(element_of(row), 0, 0, NAN);
   } else if (args.fault == DrillFault::Miscompute) {
     for (int row = 0; row < args.slots.rows; ++row)
       store(element_of(row), 0, 0, miscomputed(load(element_of(row), 0, 0)));
   } else if (args.fault == DrillFault::Skip) {
-    *args.books.faulted = 1;
+    *args.recorder_view.faulted = 1;
   } else if (args.fault == DrillFault::Slow) {
     const uint64_t end = device_time_ns() + uint64_t{kDrillDelayMs} * kNsPerMs;
     while (device_time_ns() < end) __nanosleep(kNsPerMs);
@@ -41,9 +41,9 @@ __global__ void drill_kernel(const __grid_constant__ Arguments args) {
 
 }  // namespace
 
-void run_drill(Stream& stream, const Books& books, DrillFault fault, const Slots& slots, std::byte* element,
-               int* reached) {
-  stream.launch(drill_kernel, {dim3(1), 1}, {books, fault, slots, element, reached});
+void run_drill(Stream& stream, const RecorderView& recorder_view, DrillFault fault, const Slots& slots,
+               std::byte* element, int* reached) {
+  stream.launch(drill_kernel, {dim3(1), 1}, {recorder_view, fault, slots, element, reached});
 }
 
 }  // namespace lockstep::cuda

@@ -5,10 +5,10 @@
 
 namespace lockstep::cuda {
 
-/// Causes a fault from a kernel. Corrupt changes `element`, NaN its column in the first segment, and Miscompute its
+/// Causes a fault from a kernel. Corrupt changes `element`, NaN its column in the first chunk, and Miscompute its
 /// column in every row. Skip sets the fault word. Stall and Crash never end, and first set `reached`, which is in host
 /// memory.
-void run_drill(Stream& stream, const Books& books, DrillFault fault, const Slots& slots, std::byte* element,
-               int* reached);
+void run_drill(Stream& stream, const RecorderView& recorder_view, DrillFault fault, const Slots& slots,
+               std::byte* element, int* reached);
 
 }  // namespace lockstep::cuda

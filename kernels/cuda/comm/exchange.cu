@@ -14,41 +14,41 @@ constexpr int kPassColumns = 4 * kThreads;
 constexpr int kPieceColumns = 8 * kThreads;
 constexpr int kScannedRows = 4;
 
-__device__ volatile Record& record_at(const Books& books, int index) {
-  return books.ring[(books.step.header->first_record + index) % kRecorderCapacity];
+__device__ volatile Record& record_at(const RecorderView& recorder_view, int index) {
+  return recorder_view.ring[(recorder_view.step.header->first_record + index) % kRecorderCapacity];
 }
 
-__device__ int live_rows(const Books& books, const Slots& slots) {
-  return slots.of_logits ? books.step.header->segments : books.step.header->live_rows;
+__device__ int live_rows(const RecorderView& recorder_view, const Slots& slots) {
+  return slots.of_logits ? recorder_view.step.header->chunks : recorder_view.step.header->live_rows;
 }
 
-__device__ std::byte* slot_row(const Slots& slots, int member, int row) {
-  return slots.data + (int64_t{member} * slots.rows + row) * slots.row_bytes;
+__device__ std::byte* slot_row(const Slots& slots, int tp_rank, int row) {
+  return slots.data + (int64_t{tp_rank} * slots.rows + row) * slots.row_bytes;
 }
 
-__device__ RowSeal& seal_of(const Slots& slots, int member, int row) {
-  return reinterpret_cast<RowSeal*>(slot_row(slots, member, row) + slots.row_bytes)[-1];
+__device__ ChecksumTrailer& trailer_of(const Slots& slots, int tp_rank, int row) {
+  return reinterpret_cast<ChecksumTrailer*>(slot_row(slots, tp_rank, row) + slots.row_bytes)[-1];
 }
 
-__device__ Range columns_of(const Slots& slots, int member) {
-  return slots.by_token ? Range{0, slots.columns} : Range{slots.bounds[member], slots.bounds[member + 1]};
+__device__ Range columns_of(const Slots& slots, int tp_rank) {
+  return slots.by_token ? Range{0, slots.columns} : Range{slots.bounds[tp_rank], slots.bounds[tp_rank + 1]};
 }
 
 __device__ int member_holding(const Slots& slots, int index) {
-  int member = 0;
-  while (member + 1 < slots.members && index >= slots.bounds[member + 1]) ++member;
-  return member;
+  int tp_rank = 0;
+  while (tp_rank + 1 < slots.tp_size && index >= slots.bounds[tp_rank + 1]) ++tp_rank;
+  return tp_rank;
 }
 
-/// Sealed slots are inspected a slice at a time, as they were digested. An unsealed one is cut to spread the work.
+/// Slots with trailers are inspected a slice at a time, as they were digested. One without is cut to spread the work.
 __host__ __device__ int pieces_of(const Slots& slots) {
   if (slots.data == nullptr || !slots.recorded) return 0;
-  return slots.sealed ? slots.members : ceil_div(slots.columns, kPieceColumns);
+  return slots.has_trailers ? slots.tp_size : ceil_div(slots.columns, kPieceColumns);
 }
 
-/// Each sealed row has a digest of its own to match. Others are taken several at once, where there are enough.
+/// Each row with a trailer has a digest of its own to match. Others are taken several at once, where there are enough.
 __host__ __device__ int rows_at_once(const Slots& slots) {
-  return slots.sealed || slots.rows < 8 * kScannedRows ? 1 : kScannedRows;
+  return slots.has_trailers || slots.rows < 8 * kScannedRows ? 1 : kScannedRows;
 }
 
 __host__ __device__ int inspections_of(const Slots& slots) {
@@ -117,48 +117,50 @@ __device__ Scan scan_patch(const Patch& patch, DType type, void* copy) {
   return scan_elements<uint16_t>(patch, type == DType::BFloat16 ? 0x7F80 : 0x7C00, static_cast<uint16_t*>(copy));
 }
 
-struct SealArguments {
-  Books books;
+struct TrailerArguments {
+  RecorderView recorder_view;
   Slots slots;
-  int member;
+  int tp_rank;
 };
 
-__global__ void __launch_bounds__(kThreads) seal_kernel(const __grid_constant__ SealArguments args) {
-  const auto& [books, slots, member] = args;
-  take_turn();
+__global__ void __launch_bounds__(kThreads) write_trailers_kernel(const __grid_constant__ TrailerArguments args) {
+  const auto& [recorder_view, slots, tp_rank] = args;
+  pdl_wait();
   const int row = blockIdx.x;
-  if (row == 0 && threadIdx.x == 0) record_at(books, slots.record).entered_ns = device_time_ns();
-  if (slots.data == nullptr || row >= live_rows(books, slots)) return;
-  const Scan scan = scan_patch({slot_row(slots, member, row), columns_of(slots, member)}, slots.type, nullptr);
+  if (row == 0 && threadIdx.x == 0) record_at(recorder_view, slots.record).entered_ns = device_time_ns();
+  if (slots.data == nullptr || row >= live_rows(recorder_view, slots)) return;
+  const Scan scan = scan_patch({slot_row(slots, tp_rank, row), columns_of(slots, tp_rank)}, slots.type, nullptr);
   if (threadIdx.x == 0) {
-    seal_of(slots, member, row) = {scan.digest, books.step.header->first_collective + slots.record, *books.faulted};
+    trailer_of(slots, tp_rank, row) = {scan.digest, recorder_view.step.header->first_collective + slots.record,
+                                       *recorder_view.faulted};
   }
 }
 
-__device__ CheckKind check_seal(const Books& books, const Slots& slots, const RowSeal& seal, uint64_t digest) {
-  if (seal.collective != books.step.header->first_collective + slots.record) return CheckKind::Mismatch;
-  if (seal.digest != digest) return CheckKind::Diverged;
-  return seal.faulted != 0 ? CheckKind::PeerFault : CheckKind::Passed;
+__device__ CheckKind check_trailer(const RecorderView& recorder_view, const Slots& slots,
+                                   const ChecksumTrailer& trailer, uint64_t digest) {
+  if (trailer.collective != recorder_view.step.header->first_collective + slots.record) return CheckKind::Mismatch;
+  if (trailer.digest != digest) return CheckKind::Diverged;
+  return trailer.faulted != 0 ? CheckKind::PeerFault : CheckKind::Passed;
 }
 
-/// A collective without seals had no kernel before it, and is entered and left at once.
-__device__ void mark_left(const Books& books, const Slots& slots, uint64_t time) {
+/// A collective without trailers had no kernel before it, and is entered and left at once.
+__device__ void mark_left(const RecorderView& recorder_view, const Slots& slots, uint64_t time) {
   if (slots.data == nullptr || !slots.recorded) return;
-  volatile Record& record = record_at(books, slots.record);
-  if (!slots.sealed) record.entered_ns = time;
+  volatile Record& record = record_at(recorder_view, slots.record);
+  if (!slots.has_trailers) record.entered_ns = time;
   record.left_ns = time;
 }
 
-__device__ void inspect(const Books& books, const Slots& slots, int index, const MatrixView* copy) {
+__device__ void inspect(const RecorderView& recorder_view, const Slots& slots, int index, const MatrixView* copy) {
   const int piece = index % pieces_of(slots);
   const int row = index / pieces_of(slots) * rows_at_once(slots);
-  const int rows = min(rows_at_once(slots), live_rows(books, slots) - row);
+  const int rows = min(rows_at_once(slots), live_rows(recorder_view, slots) - row);
   wait_for_earlier_kernels();
   if (rows <= 0) return;
 
-  const int member = slots.sealed ? piece : 0;
-  Patch patch{slot_row(slots, member, row), columns_of(slots, member), rows, slots.row_bytes};
-  if (!slots.sealed) {
+  const int tp_rank = slots.has_trailers ? piece : 0;
+  Patch patch{slot_row(slots, tp_rank, row), columns_of(slots, tp_rank), rows, slots.row_bytes};
+  if (!slots.has_trailers) {
     patch.columns = {piece * kPieceColumns, min((piece + 1) * kPieceColumns, slots.columns)};
     patch.start += patch.columns.begin * size_of(slots.type);
   }
@@ -167,18 +169,19 @@ __device__ void inspect(const Books& books, const Slots& slots, int index, const
   const Scan scan = scan_patch(patch, slots.type, target);
   if (threadIdx.x != 0) return;
 
-  const bool counts = !slots.by_token || member == member_holding(slots, books.step.rows[row].token);
-  CheckKind kind =
-      slots.sealed ? check_seal(books, slots, seal_of(slots, member, row), scan.digest) : CheckKind::Passed;
+  const bool counts = !slots.by_token || tp_rank == member_holding(slots, recorder_view.step.rows[row].token);
+  CheckKind kind = slots.has_trailers
+                       ? check_trailer(recorder_view, slots, trailer_of(slots, tp_rank, row), scan.digest)
+                       : CheckKind::Passed;
   if (kind == CheckKind::Passed && counts && !scan.finite) kind = CheckKind::NonFinite;
-  Tally& tally = books.tallies[slots.record];
-  if (counts) atomicAdd(&tally.digest, scan.digest);
+  DigestAccumulator& accumulator = recorder_view.accumulators[slots.record];
+  if (counts) atomicAdd(&accumulator.digest, scan.digest);
   if (kind == CheckKind::Passed) return;
-  const uint32_t word = check_word(kind, slots.first_sender + member);
-  atomicMax(&tally.check, word);
+  const uint32_t word = check_word(kind, slots.first_sender + tp_rank);
+  atomicMax(&accumulator.check, word);
   if (kind >= CheckKind::PeerFault) {
-    *books.faulted = 1;
-    record_at(books, slots.record).check = word;  // at once, since the step may never end
+    *recorder_view.faulted = 1;
+    record_at(recorder_view, slots.record).check = word;  // at once, since the step may never end
   }
 }
 
@@ -207,8 +210,8 @@ __device__ Quad combined_quad(const Unpacking& job, int row, int column, int own
   if (job.combine == Combine::Select) return load_quad(slot_row(slots, owner, row), slots.type, column);
   Quad quad = load_quad(row_of<float>(job.target, row), DType::Float32, column);
   if (job.combine == Combine::Add) {
-    const int member = member_holding(slots, column);
-    const Quad update = load_quad(slot_row(slots, member, row), slots.type, column - slots.bounds[member]);
+    const int tp_rank = member_holding(slots, column);
+    const Quad update = load_quad(slot_row(slots, tp_rank, row), slots.type, column - slots.bounds[tp_rank]);
 #pragma unroll
     for (int i = 0; i < 4; ++i) quad.at[i] += update.at[i];
   }
@@ -216,12 +219,13 @@ __device__ Quad combined_quad(const Unpacking& job, int row, int column, int own
 }
 
 template <int kPasses>
-__device__ void combine_and_normalize(const Books& books, const Unpacking& job, int row) {
+__device__ void combine_and_normalize(const RecorderView& recorder_view, const Unpacking& job, int row) {
   using Row = HiddenRow<kPasses>;
   Row hidden{.columns = job.target.columns};
-  const bool live = row < books.step.header->live_rows;
+  const bool live = row < recorder_view.step.header->live_rows;
   const bool normalizes = job.normed.data != nullptr;
-  const int owner = live && job.combine == Combine::Select ? member_holding(job.slots, books.step.rows[row].token) : 0;
+  const int owner =
+      live && job.combine == Combine::Select ? member_holding(job.slots, recorder_view.step.rows[row].token) : 0;
   Quad gains[kPasses] = {};
 #pragma unroll
   for (int pass = 0; pass < kPasses; ++pass) {
@@ -258,7 +262,7 @@ __device__ void combine_and_normalize(const Books& books, const Unpacking& job, 
 }
 
 struct UnpackArguments {
-  Books books;
+  RecorderView recorder_view;
   Unpacking job;
 };
 
@@ -267,7 +271,7 @@ struct UnpackArguments {
 template <int kPasses>
 __global__ void __launch_bounds__(kThreads, kPasses <= 2 ? 2 : 1)
     unpack_kernel(const __grid_constant__ UnpackArguments args) {
-  const auto& [books, job] = args;
+  const auto& [recorder_view, job] = args;
   let_next_kernel_start();
   const bool copies = job.combine == Combine::Copy;
   const unsigned rows = copies ? 0 : job.target.rows;
@@ -275,47 +279,47 @@ __global__ void __launch_bounds__(kThreads, kPasses <= 2 ? 2 : 1)
     return static_cast<int>(ceil_div<uint64_t>(block * rows, gridDim.x));
   };
   const int row = rows_before(blockIdx.x);
-  if (rows_before(blockIdx.x + 1) > row) return combine_and_normalize<kPasses>(books, job, row);
+  if (rows_before(blockIdx.x + 1) > row) return combine_and_normalize<kPasses>(recorder_view, job, row);
   const int index = blockIdx.x - row;
   if (index == 0 && threadIdx.x == kThreads - 1) {
     wait_for_earlier_kernels();
     const uint64_t now = device_time_ns();
-    mark_left(books, job.passed, now);
-    mark_left(books, job.slots, now);
+    mark_left(recorder_view, job.passed, now);
+    mark_left(recorder_view, job.slots, now);
   }
   const int own_count = inspections_of(job.slots);
   const bool own = index < own_count;
-  inspect(books, own ? job.slots : job.passed, own ? index : index - own_count,
+  inspect(recorder_view, own ? job.slots : job.passed, own ? index : index - own_count,
           own && copies && job.target.data != nullptr ? &job.target : nullptr);
 }
 
 struct PublishArguments {
-  Books books;
+  RecorderView recorder_view;
   int collectives;
 };
 
 __global__ void __launch_bounds__(kThreads) publish_kernel(const __grid_constant__ PublishArguments args) {
   wait_for_earlier_kernels();
   for (int index = threadIdx.x; index < args.collectives; index += kThreads) {
-    Tally& tally = args.books.tallies[index];
-    volatile Record& record = record_at(args.books, index);
-    record.digest = tally.digest;
-    if (tally.check != 0) record.check = tally.check;
-    tally = {};
+    DigestAccumulator& accumulator = args.recorder_view.accumulators[index];
+    volatile Record& record = record_at(args.recorder_view, index);
+    record.digest = accumulator.digest;
+    if (accumulator.check != 0) record.check = accumulator.check;
+    accumulator = {};
   }
 }
 
 }  // namespace
 
-void seal(Stream& stream, const Books& books, const Slots& slots, int member) {
-  stream.launch(seal_kernel, {dim3(slots.rows), kThreads}, {books, slots, member});
+void write_trailers(Stream& stream, const RecorderView& recorder_view, const Slots& slots, int tp_rank) {
+  stream.launch(write_trailers_kernel, {dim3(slots.rows), kThreads}, {recorder_view, slots, tp_rank});
 }
 
-void mark_entered(Stream& stream, const Books& books, int record) {
-  seal(stream, books, {.rows = 1, .record = record}, 0);
+void mark_entered(Stream& stream, const RecorderView& recorder_view, int record) {
+  write_trailers(stream, recorder_view, {.rows = 1, .record = record}, 0);
 }
 
-void unpack(Stream& stream, const Books& books, const Unpacking& unpacking) {
+void unpack(Stream& stream, const RecorderView& recorder_view, const Unpacking& unpacking) {
   const bool combines = unpacking.combine != Combine::Copy;
   const int passes = combines ? ceil_div(unpacking.target.columns, kPassColumns) : 0;
   static_assert(kMaxGpuHiddenSize == 8 * kPassColumns);
@@ -323,11 +327,11 @@ void unpack(Stream& stream, const Books& books, const Unpacking& unpacking) {
   const int blocks =
       (combines ? unpacking.target.rows : 0) + inspections_of(unpacking.slots) + inspections_of(unpacking.passed);
   const auto kernel = passes <= 2 ? unpack_kernel<2> : passes <= 4 ? unpack_kernel<4> : unpack_kernel<8>;
-  stream.launch(kernel, {dim3(blocks), kThreads}, {books, unpacking});
+  stream.launch(kernel, {dim3(blocks), kThreads}, {recorder_view, unpacking});
 }
 
-void publish_tallies(Stream& stream, const Books& books, int collectives) {
-  if (collectives > 0) stream.launch(publish_kernel, {dim3(1), kThreads}, {books, collectives});
+void publish_digests(Stream& stream, const RecorderView& recorder_view, int collectives) {
+  if (collectives > 0) stream.launch(publish_kernel, {dim3(1), kThreads}, {recorder_view, collectives});
 }
 
 }  // namespace lockstep::cuda

@@ -11,20 +11,20 @@
 /// The kernels on either side of a collective. They are what writes the flight recorder on a GPU.
 namespace lockstep::cuda {
 
-/// What a step's collectives add up on the device, until publish_tallies() moves it to the recorder.
-struct Tally {
+/// What a step's collectives add up on the device, until publish_digests() moves it to the recorder.
+struct DigestAccumulator {
   unsigned long long digest;
   uint32_t check;
 };
 
-struct Books {
+struct RecorderView {
   StepView step;
-  Record* ring;       ///< The recorder's, in host memory.
-  Tally* tallies;     ///< One for each collective of the step; zero between steps.
-  uint32_t* faulted;  ///< The sticky fault word.
+  Record* ring;                     ///< The recorder's, in host memory.
+  DigestAccumulator* accumulators;  ///< One for each collective of the step; zero between steps.
+  uint32_t* faulted;                ///< The sticky fault word.
 };
 
-/// A Gather, or a handover between stages, as kernels see it.
+/// A Gather, or a transfer between stages, as kernels see it.
 struct Slots {
   std::byte* data = nullptr;  ///< Null stands for no collective.
   DType type = DType::Float32;
@@ -33,11 +33,11 @@ struct Slots {
   int columns = 0;
   int record = 0;        ///< The collective's place in its step.
   int first_sender = 0;  ///< The job rank of slot 0.
-  bool sealed = false;
-  bool of_logits = false;  ///< There is a live row for each segment, not for each token.
+  bool has_trailers = false;
+  bool of_logits = false;  ///< There is a live row for each chunk, not for each token.
   bool by_token = false;   ///< Every slot spans all columns, and `bounds` cut the vocabulary instead.
   bool recorded = true;    ///< Otherwise it gets no marks, digest or checks, and is not copied.
-  int members = 1;
+  int tp_size = 1;
   int bounds[kMaxStageGpus + 1] = {};  ///< Slot m holds columns bounds[m] to bounds[m + 1].
 };
 
@@ -59,15 +59,15 @@ struct Unpacking {
   Slots passed;
 };
 
-/// Stamps `entered`, and seals the rows of one slot.
-void seal(Stream& stream, const Books& books, const Slots& slots, int member);
+/// Stamps `entered`, and writes the trailers of one slot.
+void write_trailers(Stream& stream, const RecorderView& recorder_view, const Slots& slots, int tp_rank);
 
 /// For a rank that has nothing to send.
-void mark_entered(Stream& stream, const Books& books, int record);
+void mark_entered(Stream& stream, const RecorderView& recorder_view, int record);
 
 /// Stamps `left`, checks and digests the slots, and combines them.
-void unpack(Stream& stream, const Books& books, const Unpacking& unpacking);
+void unpack(Stream& stream, const RecorderView& recorder_view, const Unpacking& unpacking);
 
-void publish_tallies(Stream& stream, const Books& books, int collectives);
+void publish_digests(Stream& stream, const RecorderView& recorder_view, int collectives);
 
 }  // namespace lockstep::cuda

@@ -92,12 +92,12 @@ void NcclLinks::try_out(std::byte* buffer) {
     all_gather(buffer, kSmallTrialBytes);
     all_gather(buffer, kLargeTrialBytes / kSmallTrialBytes / topology_.peers().size() * kSmallTrialBytes);
   }
-  if (!topology_.in_last_stage() && topology_.member() == 0) send_to_next_stage(buffer, kSmallTrialBytes);
+  if (!topology_.in_last_stage() && topology_.tp_rank() == 0) send_to_next_stage(buffer, kSmallTrialBytes);
   stream_.wait([this] { check_health(); });
 }
 
 void NcclLinks::all_gather(std::byte* slots, int64_t slot_bytes) {
-  nccl_->require(nccl_->ncclAllGather(slots + topology_.member() * slot_bytes, slots, slot_bytes, ncclChar, stage_,
+  nccl_->require(nccl_->ncclAllGather(slots + topology_.tp_rank() * slot_bytes, slots, slot_bytes, ncclChar, stage_,
                                       stream_.for_other_work()),
                  "gather");
 }
@@ -107,7 +107,7 @@ void NcclLinks::send_to_next_stage(const std::byte* data, int64_t bytes) {
 }
 
 void NcclLinks::receive_from_previous_stage(std::byte* data, int64_t bytes) {
-  if (topology_.member() == 0) {
+  if (topology_.tp_rank() == 0) {
     const int sender = topology_.stages[topology_.stage() - 1].begin;
     nccl_->require(nccl_->ncclRecv(data, bytes, ncclChar, sender, job_, stream_.for_other_work()), "receive");
   }

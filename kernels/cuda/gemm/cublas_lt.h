@@ -11,7 +11,7 @@
 
 namespace lockstep::cuda {
 
-/// NVIDIA's library of matrix products, loaded at run time.
+/// NVIDIA's library of GEMMs, loaded at run time.
 class CublasLt {
  public:
   enum class Splitting : uint8_t { Forbidden, Allowed };

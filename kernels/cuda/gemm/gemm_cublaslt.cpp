@@ -17,46 +17,44 @@ std::pair<int, int> padded_shape(const MatrixView& weight) {
 }
 
 Range inputs_of(const MatrixView& weight, int segment) {
-  const Segments segments = Segments::of(weight.columns);
+  const KSplit segments = KSplit::of(weight.columns);
   return Range{0, segments.length_of(segment)}.shifted(segment * segments.length);
 }
 
 }  // namespace
 
-LibraryProducts::LibraryProducts(Stream& stream, std::span<std::byte> scratch)
+CublasLtGemm::CublasLtGemm(Stream& stream, std::span<std::byte> scratch)
     : stream_(stream),
       library_(scratch.first(footprint::kLibraryScratchBytes), CublasLt::Splitting::Forbidden),
       sums_(reinterpret_cast<float*>(scratch.data() + footprint::kLibraryScratchBytes)) {}
 
-bool LibraryProducts::multiply(const cublasLtMatmulAlgo_t& algorithm, MatrixView sums, MatrixView in,
-                               MatrixView weight) {
-  for (int segment = 0; segment < Segments::of(weight.columns).count; ++segment) {
+bool CublasLtGemm::multiply(const cublasLtMatmulAlgo_t& algorithm, MatrixView sums, MatrixView in, MatrixView weight) {
+  for (int segment = 0; segment < KSplit::of(weight.columns).count; ++segment) {
     if (!library_.multiply(algorithm, {sums, in, weight, inputs_of(weight, segment)}, stream_)) return false;
   }
   return true;
 }
 
-MatrixView LibraryProducts::sums_for(const MatrixView& weight, int rows, int index) const {
+MatrixView CublasLtGemm::sums_for(const MatrixView& weight, int rows, int index) const {
   const int outputs = round_up(weight.rows, kTile);
   return {sums_ + int64_t{index} * rows * outputs, DType::Float32, rows, outputs, outputs};
 }
 
-void LibraryProducts::prepare(const MatrixView& weight, int max_rows) {
-  if (max_rows <= kStreamedRows) return;
+void CublasLtGemm::prepare(const MatrixView& weight, int max_rows) {
+  if (max_rows <= kSkinnyRows) return;
   Algorithms& algorithms = algorithms_[padded_shape(weight)];
   if (algorithms.lower_bound(max_rows) != algorithms.end()) return;
 
   const RandomMatrix in(stream_, weight.type, max_rows, weight.columns);
-  for (int rows = kStreamedRows; rows < max_rows;) {
+  for (int rows = kSkinnyRows; rows < max_rows;) {
     rows = std::min(2 * rows, max_rows);
     algorithms[rows] = find_exact_algorithm(in.view.first_rows(rows), weight);
   }
 }
 
-std::optional<cublasLtMatmulAlgo_t> LibraryProducts::find_exact_algorithm(const MatrixView& in,
-                                                                          const MatrixView& weight) {
+std::optional<cublasLtMatmulAlgo_t> CublasLtGemm::find_exact_algorithm(const MatrixView& in, const MatrixView& weight) {
   const MatrixView sums = sums_for(weight, in.rows, 0);
-  stream_product(stream_, sums, in, {.weight = weight});
+  gemm_skinny(stream_, sums, in, {.weight = weight});
   const uint64_t expected = digest_of(stream_, sums);
   const auto is_exact = [&](const cublasLtMatmulAlgo_t& algorithm) {
     check(cudaMemsetAsync(sums.data, 0xFF, sums.rows * sums.stride_bytes(), stream_.for_other_work()), "clear memory");
@@ -73,7 +71,7 @@ std::optional<cublasLtMatmulAlgo_t> LibraryProducts::find_exact_algorithm(const 
   // So its offers for more rows are tried as well, and all are timed.
   std::optional<cublasLtMatmulAlgo_t> fastest;
   double least_seconds =
-      stream_.best_seconds(kTimedRounds, [&] { stream_product(stream_, sums, in, {.weight = weight}); });
+      stream_.best_seconds(kTimedRounds, [&] { gemm_skinny(stream_, sums, in, {.weight = weight}); });
   for (const int rows : {kManyRows, in.rows}) {
     for (const auto& candidate :
          library_.candidates({sums.first_rows(rows), in.first_rows(rows), weight, inputs_of(weight, 0)})) {
@@ -86,7 +84,7 @@ std::optional<cublasLtMatmulAlgo_t> LibraryProducts::find_exact_algorithm(const 
   return fastest;
 }
 
-bool LibraryProducts::project(MatrixView out, MatrixView in, const Linear& linear) {
+bool CublasLtGemm::run(MatrixView out, MatrixView in, const Linear& linear) {
   const auto shape = algorithms_.find(padded_shape(linear.weight));
   if (shape == algorithms_.end()) return false;
   const auto row_class = shape->second.lower_bound(in.rows);
@@ -97,7 +95,7 @@ bool LibraryProducts::project(MatrixView out, MatrixView in, const Linear& linea
   const MatrixView gate_sums = sums_for(linear.weight, in.rows, 1);
   if (!algorithm || !multiply(*algorithm, sums, in, linear.weight)) return false;
   if (linear.gate && !multiply(*algorithm, gate_sums, in, linear.gate)) return false;
-  finish_product(stream_, out, sums, gate_sums, linear);
+  gemm_epilogue(stream_, out, sums, gate_sums, linear);
   return true;
 }
 

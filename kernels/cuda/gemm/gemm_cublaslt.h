@@ -9,19 +9,19 @@
 
 namespace lockstep::cuda {
 
-/// 16-bit products of many rows, through cuBLASLt.
+/// 16-bit GEMMs of many rows, through cuBLASLt.
 ///
-/// Without split-K most of its algorithms give the bits of stream_product, but nothing promises that. So one is used
+/// Without split-K most of its algorithms give the bits of gemm_skinny, but nothing promises that. So one is used
 /// only after its whole output has equalled ours, for that shape of weight and that class of row counts.
-class LibraryProducts {
+class CublasLtGemm {
  public:
   /// Throws if the host lacks cuBLASLt.
-  LibraryProducts(Stream& stream, std::span<std::byte> scratch);
+  CublasLtGemm(Stream& stream, std::span<std::byte> scratch);
 
   void prepare(const MatrixView& weight, int max_rows);
 
-  /// Operations::project. Returns false, leaving `out` alone, if stream_product has to do it, or is faster.
-  bool project(MatrixView out, MatrixView in, const Linear& linear);
+  /// Operations::linear. Returns false, leaving `out` alone, if gemm_skinny has to do it, or is faster.
+  bool run(MatrixView out, MatrixView in, const Linear& linear);
 
  private:
   using Shape = std::pair<int, int>;

@@ -11,8 +11,8 @@
 namespace lockstep::cuda {
 namespace {
 
-/// Up to here, several passes over 8-bit weights cost less than widening them.
-constexpr int kStreamedInt8Rows = 4 * kStreamedRows;
+/// Up to here, several passes over 8-bit weights cost less than dequantising them.
+constexpr int kStreamedInt8Rows = 4 * kSkinnyRows;
 
 MatrixView sub_columns(MatrixView matrix, Range columns) {
   if (!matrix) return matrix;
@@ -23,11 +23,11 @@ MatrixView sub_columns(MatrixView matrix, Range columns) {
 
 }  // namespace
 
-Products::Products(const WorkLimits& limits, Stream& stream, std::span<std::byte> scratch)
+GemmDispatcher::GemmDispatcher(const WorkLimits& limits, Stream& stream, std::span<std::byte> scratch)
     : limits_(limits),
       stream_(stream),
       scratch_(scratch),
-      widened_(allocate_device<uint16_t>(footprint::widening_bytes(limits) / 2)) {
+      dequantised_(allocate_device<uint16_t>(footprint::dequantised_bytes(limits) / 2)) {
   if (limits.type == DType::Float32) return;
   if (stream.has_warp_groups()) tiles_.emplace(stream, scratch);
   if (tiles_ && tiles_are_exact()) return;
@@ -40,16 +40,16 @@ Products::Products(const WorkLimits& limits, Stream& stream, std::span<std::byte
   }
 }
 
-// NVIDIA does not promise that a warp group's product rounds as a warp's does.
-bool Products::tiles_are_exact() {
+// NVIDIA does not promise that WGMMA rounds as a warp's MMA does.
+bool GemmDispatcher::tiles_are_exact() {
   constexpr int kSize = 128;
   constexpr int kInputs = 4096;
   const RandomMatrix in(stream_, limits_.type, kSize, kInputs);
   const RandomMatrix weight(stream_, limits_.type, kSize, kInputs, 2);
   const RandomMatrix streamed(stream_, DType::Float32, kSize, kSize, 3);
   const RandomMatrix tiled(stream_, DType::Float32, kSize, kSize, 4);
-  stream_product(stream_, streamed.view, in.view, {.weight = weight.view});
-  if (tiles_.value().project(tiled.view, in.view, {.weight = weight.view}) &&
+  gemm_skinny(stream_, streamed.view, in.view, {.weight = weight.view});
+  if (tiles_.value().run(tiled.view, in.view, {.weight = weight.view}) &&
       digest_of(stream_, tiled.view) == digest_of(stream_, streamed.view)) {
     return true;
   }
@@ -58,9 +58,9 @@ bool Products::tiles_are_exact() {
 }
 
 template <typename Use>
-void Products::for_each_widened(const Linear& linear, Use use) {
+void GemmDispatcher::for_each_dequantised(const Linear& linear, Use use) {
   const int64_t stride = round_up(linear.weight.columns, kTile);
-  const int64_t room = footprint::widening_bytes(limits_) / 2 / (linear.gate ? 2 : 1);
+  const int64_t room = footprint::dequantised_bytes(limits_) / 2 / (linear.gate ? 2 : 1);
   const int most = static_cast<int>(room / stride / kTile * kTile);
   const int each = round_up(ceil_div(linear.weight.rows, ceil_div(linear.weight.rows, most)), kTile);
   for (int first = 0; first < linear.weight.rows; first += each) {
@@ -68,12 +68,12 @@ void Products::for_each_widened(const Linear& linear, Use use) {
     const auto widen = [&](const MatrixView& weight, uint16_t* target) {
       if (!weight) return weight;
       const MatrixView wide{target, limits_.type, outputs.size(), weight.columns, stride};
-      widen_weights(stream_, wide, weight.sub_rows(outputs));
+      dequantise(stream_, wide, weight.sub_rows(outputs));
       return wide;
     };
-    use(outputs, Linear{.weight = widen(linear.weight, widened_.get()),
+    use(outputs, Linear{.weight = widen(linear.weight, dequantised_.get()),
                         .bias = sub_columns(linear.bias, outputs),
-                        .gate = widen(linear.gate, widened_.get() + each * stride),
+                        .gate = widen(linear.gate, dequantised_.get() + each * stride),
                         .gate_bias = sub_columns(linear.gate_bias, outputs),
                         .activation = linear.activation,
                         .scale = sub_columns(linear.scale, outputs),
@@ -81,13 +81,14 @@ void Products::for_each_widened(const Linear& linear, Use use) {
   }
 }
 
-void Products::prepare(const Linear& linear, int max_rows) {
+void GemmDispatcher::prepare(const Linear& linear, int max_rows) {
   if (linear.weight.rows == 0 || limits_.type == DType::Float32) return;
   if (linear.weight.type == DType::Int8) {
     if (!library_ || max_rows <= kStreamedInt8Rows) return;
-    if (!widened_shapes_.emplace(linear.weight.rows, linear.weight.columns, static_cast<bool>(linear.gate)).second)
+    if (!dequantised_shapes_.emplace(linear.weight.rows, linear.weight.columns, static_cast<bool>(linear.gate)).second)
       return;
-    for_each_widened(linear, [&](Range /*outputs*/, const Linear& part) { library_->prepare(part.weight, max_rows); });
+    for_each_dequantised(linear,
+                         [&](Range /*outputs*/, const Linear& part) { library_->prepare(part.weight, max_rows); });
     return;
   }
   if (max_rows == limits_.rows) {
@@ -97,27 +98,27 @@ void Products::prepare(const Linear& linear, int max_rows) {
   if (library_) library_->prepare(linear.weight, max_rows);
 }
 
-void Products::project(MatrixView out, MatrixView in, const Linear& linear) {
+void GemmDispatcher::run(MatrixView out, MatrixView in, const Linear& linear) {
   if (linear.weight.rows == 0) return;
   if (in.type == DType::Float32) {
-    float_product(stream_, out, in, linear);
+    gemm_float32(stream_, out, in, linear);
   } else if (linear.weight.type != DType::Int8) {
-    project_16_bits(out, in, linear);
+    gemm_16_bits(out, in, linear);
   } else if (in.rows <= kStreamedInt8Rows || (!tiles_ && !library_)) {
-    stream_product(stream_, out, in, linear);
+    gemm_skinny(stream_, out, in, linear);
   } else {
-    for_each_widened(linear,
-                     [&](Range outputs, const Linear& part) { project_16_bits(sub_columns(out, outputs), in, part); });
+    for_each_dequantised(linear,
+                         [&](Range outputs, const Linear& part) { gemm_16_bits(sub_columns(out, outputs), in, part); });
   }
 }
 
-void Products::project_16_bits(MatrixView out, MatrixView in, const Linear& linear) {
-  if (tiles_ && in.rows > kStreamedRows / 2 && tiles_->project(out, in, linear)) return;
-  if (library_ && in.rows > kStreamedRows && library_->project(out, in, linear)) return;
-  stream_product(stream_, out, in, linear);
+void GemmDispatcher::gemm_16_bits(MatrixView out, MatrixView in, const Linear& linear) {
+  if (tiles_ && in.rows > kSkinnyRows / 2 && tiles_->run(out, in, linear)) return;
+  if (library_ && in.rows > kSkinnyRows && library_->run(out, in, linear)) return;
+  gemm_skinny(stream_, out, in, linear);
 }
 
-double Products::measure_library() {
+double GemmDispatcher::measure_library() {
   constexpr int kRounds = 5;
   const std::span<std::byte> workspace = scratch_.first(footprint::kLibraryScratchBytes);
   std::optional<CublasLt> library;

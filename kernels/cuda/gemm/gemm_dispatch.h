@@ -13,19 +13,19 @@
 
 namespace lockstep::cuda {
 
-/// Chooses the kernel for each matrix product. Whichever it chooses gives the same bits.
-class Products {
+/// Chooses the kernel for each matrix GEMM. Whichever it chooses gives the same bits.
+class GemmDispatcher {
  public:
-  /// `scratch` has footprint::shared_scratch_bytes(), and keeps nothing from one product to the next.
-  Products(const WorkLimits& limits, Stream& stream, std::span<std::byte> scratch);
+  /// `scratch` has footprint::shared_scratch_bytes(), and keeps nothing from one GEMM to the next.
+  GemmDispatcher(const WorkLimits& limits, Stream& stream, std::span<std::byte> scratch);
 
   void prepare(const Linear& linear, int max_rows);
-  void project(MatrixView out, MatrixView in, const Linear& linear);
+  void run(MatrixView out, MatrixView in, const Linear& linear);
 
   /// The GPU has them, and they were seen to give the bits of single warps.
-  bool uses_warp_groups() const { return tiles_.has_value(); }
+  bool uses_wgmma() const { return tiles_.has_value(); }
 
-  /// DeviceSpeed::products_seconds.
+  /// DeviceSpeed::gemm_seconds.
   double measure_library();
 
  private:
@@ -35,20 +35,21 @@ class Products {
   };
 
   bool tiles_are_exact();
-  void project_16_bits(MatrixView out, MatrixView in, const Linear& linear);
+  void gemm_16_bits(MatrixView out, MatrixView in, const Linear& linear);
 
-  /// Turns 8-bit weights into 16-bit ones, as many outputs at a time as there is room for.
+  /// Dequantises 8-bit weights to 16 bits, as many outputs at a time as there is room for.
   template <typename Use>
-  void for_each_widened(const Linear& linear, Use use);
+  void for_each_dequantised(const Linear& linear, Use use);
 
   WorkLimits limits_;
   Stream& stream_;
   std::span<std::byte> scratch_;
-  DeviceMemory<uint16_t> widened_;
-  std::optional<TileProducts> tiles_;
-  std::optional<LibraryProducts> library_;                  ///< Only without `tiles_`.
+  DeviceMemory<uint16_t> dequantised_;
+  std::optional<Sm90Gemm> tiles_;
+  std::optional<CublasLtGemm> library_;                     ///< Only without `tiles_`.
   std::map<std::pair<int, int>, LayerShape> layer_shapes_;  ///< For measure_library().
-  std::set<std::tuple<int, int, bool>> widened_shapes_;     ///< Prepared: outputs, inputs, and whether there is a gate.
+  std::set<std::tuple<int, int, bool>>
+      dequantised_shapes_;  ///< Prepared: outputs, inputs, and whether there is a gate.
 };
 
 }  // namespace lockstep::cuda

@@ -26,7 +26,7 @@ __device__ inline float activate(float x, Activation activation) {
   return __fdividef(x, 1.0F + power_of_two(-1.44269504089F * steepness));
 }
 
-/// What becomes of one output's sums. Every product kernel ends here or in finish_tile(), so all round alike.
+/// What becomes of one output's sums. Every GEMM kernel ends here or in finish_tile(), so all round alike.
 class OutputFinisher {
  public:
   /// Reads only weights, so it need not wait for earlier kernels.

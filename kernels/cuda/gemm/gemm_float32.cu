@@ -1,4 +1,4 @@
-// Products on the ordinary float units: whole ones for float32 models, and the end of those that cuBLASLt began.
+// GEMMs on the ordinary float units: whole ones for float32 models, and the end of those that cuBLASLt began.
 
 #include "kernels/cuda/gemm/gemm.h"
 #include "kernels/cuda/gemm/gemm_epilogue.cuh"
@@ -10,7 +10,7 @@ constexpr int kThreads = 128;
 constexpr int kOutputsPerWarp = 4;
 constexpr int kManyRows = 8;
 
-struct ProductArguments {
+struct GemmArguments {
   MatrixView out;
   MatrixView in;
   Linear linear;
@@ -20,7 +20,7 @@ template <typename Weight>
 __device__ Quad load_weights(const MatrixView& weight, int output, int input) {
   if constexpr (sizeof(Weight) == 1) {
     const uint4 tile = row_of<uint4, int8_t>(weight, output)[input / kTile];
-    const auto pair = [&](uint32_t word) { return widen_int8_pair<DType::BFloat16>(word, input / 8 % 2); };
+    const auto pair = [&](uint32_t word) { return dequantise_int8_pair<DType::BFloat16>(word, input / 8 % 2); };
     const uint2 four = input % 8 == 0 ? uint2{pair(tile.x), pair(tile.y)} : uint2{pair(tile.z), pair(tile.w)};
     return load_quad(&four, DType::BFloat16, 0);
   } else {
@@ -60,7 +60,7 @@ __device__ float tile_sums(const MatrixView& weight, int first_output, const Mat
 }
 
 template <typename Weight, int kRows>
-__global__ void __launch_bounds__(kThreads) float_product_kernel(const __grid_constant__ ProductArguments args) {
+__global__ void __launch_bounds__(kThreads) gemm_float32_kernel(const __grid_constant__ GemmArguments args) {
   wait_for_earlier_kernels();
   const int first_output = blockIdx.x * kTile + threadIdx.x / kWarp * kOutputsPerWarp;
   const int first_row = blockIdx.y * kRows;
@@ -102,16 +102,16 @@ __global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant_
 
 }  // namespace
 
-void float_product(Stream& stream, MatrixView out, MatrixView in, const Linear& linear) {
+void gemm_float32(Stream& stream, MatrixView out, MatrixView in, const Linear& linear) {
   static_assert(kThreads / kWarp * kOutputsPerWarp == kTile && kManyRows * kOutputsPerWarp <= kWarp);
   const LaunchShape shape{
       .grid = dim3(ceil_div(out.columns, kTile), ceil_div(in.rows, kManyRows)), .threads = kThreads, .wants_l1 = true};
-  const auto for_floats = in.rows == 1 ? float_product_kernel<float, 1> : float_product_kernel<float, kManyRows>;
-  const auto for_int8 = in.rows == 1 ? float_product_kernel<int8_t, 1> : float_product_kernel<int8_t, kManyRows>;
+  const auto for_floats = in.rows == 1 ? gemm_float32_kernel<float, 1> : gemm_float32_kernel<float, kManyRows>;
+  const auto for_int8 = in.rows == 1 ? gemm_float32_kernel<int8_t, 1> : gemm_float32_kernel<int8_t, kManyRows>;
   stream.launch(linear.weight.type == DType::Int8 ? for_int8 : for_floats, shape, {out, in, linear});
 }
 
-void finish_product(Stream& stream, MatrixView out, MatrixView sums, MatrixView gate_sums, const Linear& linear) {
+void gemm_epilogue(Stream& stream, MatrixView out, MatrixView sums, MatrixView gate_sums, const Linear& linear) {
   stream.launch(finish_kernel, {dim3(ceil_div(out.columns, 4 * kThreads), out.rows), kThreads},
                 {out, sums, gate_sums, linear});
 }

@@ -1,4 +1,4 @@
-// The product for few rows, which is bound by reading the weights.
+// The GEMM for few rows, which is bound by reading the weights.
 //
 // A block makes 16 outputs. It has one warp for each chain (a segment of the weight or of the gate), and four more that
 // only copy: they keep a ring of stages in shared memory full, and fill it before the previous kernel has ended.
@@ -24,7 +24,7 @@ struct Arguments {
   MatrixView out;
   MatrixView in;
   Linear linear;
-  Segments segments;
+  KSplit segments;
   int chains;
   int stages;
   int stage_bytes;
@@ -112,7 +112,7 @@ struct Copier {
     const uint32_t input = chunk * S::kChunk + input_unit * Inputs::kUnitElements;
 #pragma unroll 1
     for (uint32_t row = first_input_row; row < rows; row += Inputs::kRowsAtOnce) {
-      const uint16_t* source = row_of<uint16_t>(args.in, blockIdx.y * kStreamedRows + row) + input;
+      const uint16_t* source = row_of<uint16_t>(args.in, blockIdx.y * kSkinnyRows + row) + input;
 #pragma unroll 1
       for (int segment = 0; segment < args.segments.count && input < args.chain_lengths[segment]; ++segment) {
         copy_unit(stage + S::weight_bytes(args) + Inputs::offset(segment * rows + row, input_unit), source);
@@ -169,8 +169,8 @@ struct Chain {
     uint4 a[2] = {operands.a[0], operands.a[kWeightLoads - 1]};
     if constexpr (kWeightLoads == 1) {
       const auto widen = [](uint32_t upper, uint32_t lower) {
-        return uint4{widen_int8_pair<kType>(upper, 0), widen_int8_pair<kType>(lower, 0),
-                     widen_int8_pair<kType>(upper, 1), widen_int8_pair<kType>(lower, 1)};
+        return uint4{dequantise_int8_pair<kType>(upper, 0), dequantise_int8_pair<kType>(lower, 0),
+                     dequantise_int8_pair<kType>(upper, 1), dequantise_int8_pair<kType>(lower, 1)};
       };
       a[0] = widen(a[0].x, a[0].y);
       a[1] = widen(a[1].z, a[1].w);
@@ -270,11 +270,11 @@ __device__ void run_chain(const Progress& progress, int index, int rows, float* 
 
 template <DType kType, typename S, int kGroups>
 __global__ void __launch_bounds__(kCopiers + kMaxChains * kWarp, 2)
-    product_kernel(const __grid_constant__ Arguments args) {
-  constexpr int kChainFloats = kStreamedRows * kTile;
+    gemm_kernel(const __grid_constant__ Arguments args) {
+  constexpr int kChainFloats = kSkinnyRows * kTile;
   extern __shared__ __align__(128) float ring[];
-  const int first_row = blockIdx.y * kStreamedRows;
-  const int rows = min(kStreamedRows, args.in.rows - first_row);
+  const int first_row = blockIdx.y * kSkinnyRows;
+  const int rows = min(kSkinnyRows, args.in.rows - first_row);
   const int output = blockIdx.x * kTile + threadIdx.x % kTile;
   const OutputFinisher finish(args.linear, min(output, args.out.columns - 1));
   const Progress progress{args, shared_address(ring), ceil_div(args.segments.length_of(0), S::kChunk)};
@@ -321,27 +321,27 @@ int choose_ring_bytes(const Stream& stream, const Arguments& args) {
 template <DType kType, typename Weight, int kChunk = 1024>
 void launch(Stream& stream, Arguments args, int ring_bytes) {
   using S = Stage<Weight, kChunk>;
-  const int rows = std::min(args.in.rows, kStreamedRows);
+  const int rows = std::min(args.in.rows, kSkinnyRows);
   args.stage_bytes = S::weight_bytes(args) + args.segments.count * rows * S::Inputs::kRowBytes;
   args.stages = std::clamp(ring_bytes / args.stage_bytes, 2, kMaxStages);
   if constexpr (S::Weights::kUnits > 8) {
     if (ring_bytes < kMinStages * args.stage_bytes) return launch<kType, Weight, kChunk / 2>(stream, args, ring_bytes);
   }
-  const LaunchShape shape{.grid = dim3(ceil_div(args.out.columns, kTile), ceil_div(args.in.rows, kStreamedRows)),
+  const LaunchShape shape{.grid = dim3(ceil_div(args.out.columns, kTile), ceil_div(args.in.rows, kSkinnyRows)),
                           .threads = kCopiers + args.chains * kWarp,
                           .shared_bytes = static_cast<size_t>(args.stages) * args.stage_bytes};
-  stream.launch(rows <= 8 ? product_kernel<kType, S, 1> : product_kernel<kType, S, 2>, shape, args);
+  stream.launch(rows <= 8 ? gemm_kernel<kType, S, 1> : gemm_kernel<kType, S, 2>, shape, args);
 }
 
 }  // namespace
 
-void stream_product(Stream& stream, MatrixView out, MatrixView in, const Linear& linear) {
-  const Segments segments = Segments::of(linear.weight.columns);
+void gemm_skinny(Stream& stream, MatrixView out, MatrixView in, const Linear& linear) {
+  const KSplit segments = KSplit::of(linear.weight.columns);
   Arguments args{out, in, linear, segments, segments.count * (linear.gate ? 2 : 1)};
   args.weight_stride = linear.weight.stride_bytes();
   // A gate's inputs are the hidden state.
-  static_assert(Segments::of(kMaxGpuLinearInputs).count == kMaxChains);
-  static_assert(2 * Segments::of(kMaxGpuHiddenSize).count <= kMaxChains);
+  static_assert(KSplit::of(kMaxGpuLinearInputs).count == kMaxChains);
+  static_assert(2 * KSplit::of(kMaxGpuHiddenSize).count <= kMaxChains);
   if (args.chains > kMaxChains) throw std::logic_error("A layer beyond kMaxGpuLinearInputs was planned.");
   for (int chain = 0; chain < args.chains; ++chain) {
     const int segment = chain % segments.count;

@@ -34,10 +34,10 @@ double estimate_time(const TileWork& work, TileShape shape, int multiprocessors)
 
 }  // namespace
 
-TileProducts::TileProducts(Stream& stream, std::span<std::byte> scratch)
+Sm90Gemm::Sm90Gemm(Stream& stream, std::span<std::byte> scratch)
     : stream_(stream), scratch_(scratch), arrivals_(allocate_device<int>(kArrivalCounters)) {}
 
-CUtensorMap TileProducts::describe(const MatrixView& matrix, int box_rows) const {
+CUtensorMap Sm90Gemm::describe(const MatrixView& matrix, int box_rows) const {
   const std::array size{static_cast<cuuint64_t>(matrix.columns), static_cast<cuuint64_t>(matrix.rows)};
   const auto stride = static_cast<cuuint64_t>(matrix.stride_bytes());
   const std::array<cuuint32_t, 2> box{64, static_cast<cuuint32_t>(box_rows)};
@@ -54,14 +54,14 @@ CUtensorMap TileProducts::describe(const MatrixView& matrix, int box_rows) const
   return tensor;
 }
 
-BoxedMatrix TileProducts::cut_into_boxes(const MatrixView& matrix, int box_rows) const {
+BoxedMatrix Sm90Gemm::cut_into_boxes(const MatrixView& matrix, int box_rows) const {
   return {describe(matrix, box_rows), describe(matrix, (matrix.rows - 1) % box_rows + 1), matrix.rows, box_rows};
 }
 
-bool TileProducts::project(MatrixView out, MatrixView in, const Linear& linear) {
+bool Sm90Gemm::run(MatrixView out, MatrixView in, const Linear& linear) {
   TileWork work{.out = out,
                 .linear = linear,
-                .segments = Segments::of(linear.weight.columns),
+                .segments = KSplit::of(linear.weight.columns),
                 .partial_sums = reinterpret_cast<float*>(scratch_.data()),
                 .arrivals = arrivals_.get()};
   int best = -1;

@@ -35,7 +35,7 @@ struct TileWork {
   BoxedMatrix gate;
   MatrixView out;
   Linear linear;
-  Segments segments;
+  KSplit segments;
   bool shares_weights;  ///< Otherwise the pair shares its input rows.
   int pairs_down;       ///< Along the rows.
   int pairs_across;     ///< Along the outputs.
@@ -48,13 +48,13 @@ struct TileWork {
 
 void launch_tiles(Stream& stream, int shape_index, const TileWork& work);
 
-/// 16-bit products of many rows on Hopper, with the epilogue in the same kernel.
-class TileProducts {
+/// 16-bit GEMMs of many rows on Hopper, with the epilogue in the same kernel.
+class Sm90Gemm {
  public:
-  TileProducts(Stream& stream, std::span<std::byte> scratch);
+  Sm90Gemm(Stream& stream, std::span<std::byte> scratch);
 
-  /// Operations::project. Returns false, leaving `out` alone, if the segments' sums would not fit the scratch.
-  bool project(MatrixView out, MatrixView in, const Linear& linear);
+  /// Operations::linear. Returns false, leaving `out` alone, if the segments' sums would not fit the scratch.
+  bool run(MatrixView out, MatrixView in, const Linear& linear);
 
  private:
   BoxedMatrix cut_into_boxes(const MatrixView& matrix, int box_rows) const;

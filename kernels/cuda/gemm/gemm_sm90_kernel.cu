@@ -1,5 +1,5 @@
-// The product for many rows on Hopper. A thread block stays on its multiprocessor and takes tile after tile. A warp for
-// each operand keeps a ring of stages full by tensor copies, and a group of four warps multiplies each 64 rows.
+// The GEMM for many rows on Hopper. A thread block stays on its multiprocessor and takes tile after tile. A warp for
+// each operand keeps a ring of stages full by TMA copies, and a group of four warps multiplies each 64 rows.
 
 #include <iterator>
 #include <utility>
@@ -195,18 +195,18 @@ __device__ void multiply_tiles(const TileWork& work, Ring<L> ring, int warp) {
       const uint64_t stage_inputs = moved_operand(inputs, ring.slot * L::kStageBytes);
       const uint64_t stage_weights = moved_operand(weights, ring.slot * L::kStageBytes);
       ring.filled().wait(ring.parity);
-      open_group_products();
+      wgmma_fence();
 #pragma unroll
       for (int step = 0; step < L::kStageInputs / kTile; ++step) {
         const int offset = step * kTile / kBoxColumns * L::kChunkBytes + step * kTile % kBoxColumns * 2;
         group_multiply_add<kType>(sums, moved_operand(stage_inputs, offset), moved_operand(stage_weights, offset));
       }
-      close_group_products();
-      wait_for_group_products<1>();
+      wgmma_commit();
+      wgmma_wait<1>();
       if (stage > 0) release(previous);
       previous = ring.emptied();
     }
-    wait_for_group_products<0>();
+    wgmma_wait<0>();
     pin(sums);
     release(previous);
     if (work.segments.count > 1 && !merge_segments(work, task, sums)) return;

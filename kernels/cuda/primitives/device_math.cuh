@@ -27,7 +27,7 @@ __device__ inline void let_next_kernel_start() {
 }
 
 /// For a short kernel with nothing to prepare.
-__device__ inline void take_turn() {
+__device__ inline void pdl_wait() {
   let_next_kernel_start();
   wait_for_earlier_kernels();
 }
@@ -112,7 +112,7 @@ __device__ inline uint32_t mask_and_flip(uint32_t bits, uint32_t mask, uint32_t 
 /// A: inputs 2q and 2q + 1 in its first `half`, and the same + 8 in its second. This makes a pair of 16-bit numbers of
 /// them. Each is planted in the mantissa of a constant, which is then taken off.
 template <DType kType>
-__device__ uint32_t widen_int8_pair(uint32_t word, int half) {
+__device__ uint32_t dequantise_int8_pair(uint32_t word, int half) {
   const uint32_t spread = word >> 8 * half;
   uint32_t pair;
   if constexpr (kType == DType::BFloat16) {

@@ -5,12 +5,12 @@
 #include "kernels/cuda/primitives/async_copy.cuh"
 #include "kernels/cuda/primitives/device_math.cuh"
 
-/// Instructions that only compute capability 9.0 has: tensor copies, their barriers, and warp-group products.
+/// Instructions that only compute capability 9.0 has: TMA copies, their barriers, and WGMMA.
 namespace lockstep::cuda {
 
 inline constexpr int kGroupThreads = 4 * kWarp;
 
-/// A box that a tensor copy brings is this many 16-bit columns wide, and is swizzled in groups of eight rows.
+/// A box that a TMA copy brings is this many 16-bit columns wide, and is swizzled in groups of eight rows.
 inline constexpr int kBoxColumns = 64;
 inline constexpr int kBoxRowBytes = 2 * kBoxColumns;
 inline constexpr int kBoxAlignment = 8 * kBoxRowBytes;
@@ -19,7 +19,7 @@ __device__ inline void synchronize_cluster() {
   asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
 }
 
-/// True in one lane of the warp. Unlike a test of the lane's number, it lets the compiler issue tensor copies directly.
+/// True in one lane of the warp. Unlike a test of the lane's number, it lets the compiler issue TMA copies directly.
 __device__ inline bool is_elected() {
   uint32_t elected;
   asm volatile("{\n.reg .pred one;\nelect.sync _|one, 0xFFFFFFFF;\nselp.u32 %0, 1, 0, one;\n}" : "=r"(elected));
@@ -100,14 +100,14 @@ __device__ inline uint64_t moved_operand(uint64_t operand, int bytes) {
   return operand >> 32 << 32 | (static_cast<uint32_t>(operand) + bytes / 16);
 }
 
-/// After ordinary writes to shared memory, and before the barrier that hands them to warp-group products.
-__device__ inline void show_to_group_products() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+/// After ordinary writes to shared memory, and before the barrier that hands them to WGMMA.
+__device__ inline void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-__device__ inline void open_group_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-__device__ inline void close_group_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+__device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 template <int kPending>
-__device__ void wait_for_group_products() {
+__device__ void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
@@ -119,9 +119,9 @@ __device__ void pin(float (&sums)[kCount]) {
 }
 
 template <int kCount>
-__device__ void finish_group_products(float (&sums)[kCount]) {
-  close_group_products();
-  wait_for_group_products<0>();
+__device__ void wgmma_finish(float (&sums)[kCount]) {
+  wgmma_commit();
+  wgmma_wait<0>();
   pin(sums);
 }
 
@@ -153,7 +153,7 @@ __device__ void finish_group_products(float (&sums)[kCount]) {
                "}, " rest ";\n}"                                                                               \
                : LOCKSTEP_SUMS_##count(0)                                                                      \
                : "r"(int{adds}), __VA_ARGS__)
-#define LOCKSTEP_PRODUCT(A, width, count, ...)                                                 \
+#define LOCKSTEP_WGMMA(A, width, count, ...)                                                   \
   template <DType kType>                                                                       \
   __device__ void group_multiply_add(float(&sums)[count], A a, uint64_t b, bool adds = true) { \
     if constexpr (kType == DType::BFloat16) {                                                  \
@@ -163,9 +163,9 @@ __device__ void finish_group_products(float (&sums)[kCount]) {
     }                                                                                          \
   }
 #define LOCKSTEP_FROM_SHARED(width, count, operands) \
-  LOCKSTEP_PRODUCT(uint64_t, width, count, operands ", adds, 1, 1, 0, 0", "l"(a), "l"(b))
+  LOCKSTEP_WGMMA(uint64_t, width, count, operands ", adds, 1, 1, 0, 0", "l"(a), "l"(b))
 #define LOCKSTEP_FROM_REGISTERS(width, count, operands) \
-  LOCKSTEP_PRODUCT(uint4, width, count, operands ", adds, 1, 1, 0", "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b))
+  LOCKSTEP_WGMMA(uint4, width, count, operands ", adds, 1, 1, 0", "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b))
 
 /// Four warps multiply 64 rows of `a` by so many rows of `b`, and add that to their sums, or else replace them. A warp
 /// has 16 rows, and a lane's sums[4j] to sums[4j + 3] are those of multiply_add() for columns 8j to 8j + 7.

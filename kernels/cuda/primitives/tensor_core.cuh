@@ -3,7 +3,7 @@
 #include "kernels/cuda/primitives/async_copy.cuh"
 #include "kernels/cuda/primitives/device_math.cuh"
 
-/// The m16n8k16 product, and how its operands get into registers. With g = lane / 4 and q = lane % 4, a lane holds
+/// The m16n8k16 MMA, and how its operands get into registers. With g = lane / 4 and q = lane % 4, a lane holds
 /// - of A (16 × 16): rows g and g + 8, columns 2q, 2q + 1 and the same + 8;
 /// - of B (16 × 8): column g, rows 2q, 2q + 1 and the same + 8;
 /// - of the sums (16 × 8): columns 2q and 2q + 1 of row g, then of row g + 8.

@@ -34,9 +34,9 @@ void StepState::upload(const Batch& batch, int first_record, int64_t first_colle
   int decodes = 0;
   chained_ = batch.chained;
   tiles_ = 0;
-  segments_ = 0;
-  for (const Segment& segment : batch.segments) {
-    const int count = static_cast<int>(segment.tokens.size());
+  chunks_ = 0;
+  for (const SequenceChunk& chunk : batch.chunks) {
+    const int count = static_cast<int>(chunk.tokens.size());
     if (count == 1) {
       staged(view_.decode_rows)[decodes++] = rows;
     } else {
@@ -44,13 +44,13 @@ void StepState::upload(const Batch& batch, int first_record, int64_t first_colle
         staged(view_.tiles)[tiles_++] = {rows + done, std::min(kTileRows, count - done)};
       }
     }
-    for (int i = 0; i < count; ++i) staged(view_.rows)[rows++] = {segment.tokens[i], segment.first_position + i, pages};
-    staged(view_.last_rows)[segments_++] = rows - 1;
-    const int used_pages = ceil_div(segment.first_position + count, kPageTokens);
-    std::copy_n(segment.pages.begin(), used_pages, staged(view_.pages) + pages);
+    for (int i = 0; i < count; ++i) staged(view_.rows)[rows++] = {chunk.tokens[i], chunk.first_position + i, pages};
+    staged(view_.last_rows)[chunks_++] = rows - 1;
+    const int used_pages = ceil_div(chunk.first_position + count, kPageTokens);
+    std::copy_n(chunk.pages.begin(), used_pages, staged(view_.pages) + pages);
     pages += used_pages;
   }
-  *staged(view_.header) = {batch.step, first_record, static_cast<uint32_t>(first_collective), rows, segments_, decodes};
+  *staged(view_.header) = {batch.step, first_record, static_cast<uint32_t>(first_collective), rows, chunks_, decodes};
   decode_slots_ = batch.bucket > 0 ? batch.bucket : decodes;
 
   const auto bytes = reinterpret_cast<std::byte*>(staged(view_.pages) + pages) - host_.get();

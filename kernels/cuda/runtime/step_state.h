@@ -17,7 +17,7 @@ struct StepHeader {
   int first_record;           ///< The step's place in the recorder's ring.
   uint32_t first_collective;  ///< The low bits of its first collective's number.
   int live_rows;
-  int segments;
+  int chunks;
   int decodes;
 };
 
@@ -27,7 +27,7 @@ struct RowInfo {
   int first_page;  ///< Where its sequence's page table starts in StepView::pages.
 };
 
-/// Up to kTileRows consecutive rows of one segment.
+/// Up to kTileRows consecutive rows of one chunk.
 struct PrefillTile {
   int first_row;
   int rows;
@@ -38,8 +38,8 @@ inline constexpr int kTileRows = 64;
 /// The batch as kernels see it. The addresses never change, so a recorded graph reads each step's own.
 struct StepView {
   const StepHeader* header;
-  const int* last_rows;    ///< Of each segment.
-  const int* decode_rows;  ///< Those that are a segment by themselves.
+  const int* last_rows;    ///< Of each chunk.
+  const int* decode_rows;  ///< Those that are a chunk by themselves.
   const PrefillTile* tiles;
   const RowInfo* rows;
   const int32_t* pages;
@@ -58,7 +58,7 @@ class StepState {
   /// Grid sizes, which are the same for every batch of one bucket.
   int decode_slots() const { return decode_slots_; }
   int tiles() const { return tiles_; }
-  int segments() const { return segments_; }
+  int chunks() const { return chunks_; }
   bool chained() const { return chained_; }
 
  private:
@@ -70,7 +70,7 @@ class StepState {
   StepView view_{};
   int decode_slots_ = 0;
   int tiles_ = 0;
-  int segments_ = 0;
+  int chunks_ = 0;
   bool chained_ = false;
 };
 

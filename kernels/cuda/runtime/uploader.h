@@ -13,7 +13,7 @@ class Uploader {
  public:
   enum class Order : uint8_t {
     Plain,
-    Woven,  ///< As widen_int8_pair() describes.
+    Woven,  ///< As dequantise_int8_pair() describes.
   };
 
   explicit Uploader(int device) : device_(device) {}

@@ -124,7 +124,7 @@ class SimulatedCluster final : public Controller {
 
   PartDigest compute(int rank, int64_t step, int layer, uint64_t input, uint64_t& damage) const {
     PartDigest part{.site = {SiteKind::MlpHidden, layer},
-                    .columns = share_of(config_, plan_, rank).own().mlp,
+                    .columns = shard_of(config_, plan_, rank).own().mlp,
                     .tile_columns = kTile};
     const int gpu = std::stoi(plan_.ranks[rank].device.uuid);
     for (int column = part.columns.begin; column < part.columns.end; column += kTile) {

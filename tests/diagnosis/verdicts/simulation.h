@@ -16,7 +16,7 @@ enum class FaultKind : uint8_t {
   Crash,    ///< Likewise.
   Freeze,   ///< At any moment.
   Kill,     ///< Likewise.
-  Skip,     ///< Its peers hang, see a wrong seal, get garbage, or fail.
+  Skip,     ///< Its peers hang, see a wrong trailer, get garbage, or fail.
   Corrupt,  ///< What it receives.
   Cut,      ///< A collective that all enter never ends.
   Silence,  ///< Nothing more is heard of its host.

@@ -51,7 +51,7 @@ void check_verdict(const Verdict& verdict, const SimulatedFault& fault, int rank
 }
 
 // When the verdict is due, after the last move. Half a second of each is for the reports to arrive.
-double patience_for(const SimulatedJob& job) {
+double timeout_for(const SimulatedJob& job) {
   const SimulatedFault& fault = job.fault();
   const bool on_gpu = job.plan().ranks.front().device.kind == DeviceKind::Cuda;
   if (fault.kind == FaultKind::Crash || fault.kind == FaultKind::Kill || fault.kind == FaultKind::Skip) return 0.51;
@@ -69,7 +69,7 @@ void check_job(uint32_t seed, FaultKind kind) {
   const std::vector<double> moments = job.moments();
   const double last = std::max(moments.back(), kind == FaultKind::None ? 0 : fault.time);
 
-  // A false alarm is likeliest just before and after the end of a long stillness.
+  // A false alarm is most likely just before and after the end of a long stillness.
   std::vector<double> ends;
   for (size_t index = 1; index < moments.size(); ++index) {
     if (moments[index] - moments[index - 1] >= 1) ends.push_back(moments[index]);
@@ -86,7 +86,7 @@ void check_job(uint32_t seed, FaultKind kind) {
     if (verdict) check_verdict(*verdict, fault, ranks, times[look]);
   }
   if (kind == FaultKind::None) return;
-  const double due = last + patience_for(job);
+  const double due = last + timeout_for(job);
   const std::optional<Verdict> verdict = diagnose(job.plan(), job.observe(due, false));
   ASSERT_TRUE(verdict) << "A silent hang";
   check_verdict(*verdict, fault, ranks, due);

@@ -18,7 +18,7 @@ ModelConfig config_of(const char* family, const std::string& keys) {
 }
 
 std::vector<float> angles_of(const std::string& keys) {
-  return rotary_table(config_of("llama", keys).rotary.value_or(RotaryConfig{}), 2, 128);
+  return rope_table(config_of("llama", keys).rope.value_or(RopeConfig{}), 2, 128);
 }
 
 class Unset : public testing::TestWithParam<const char*> {

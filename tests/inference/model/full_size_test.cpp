@@ -1,4 +1,4 @@
-// One layer of each public model's size, in any batch and any slice. Only here do products have several segments and
+// One layer of each public model's size, in any batch and any slice. Only here do products have several chunks and
 // does cuBLASLt choose the algorithms that real models get. It is too slow for a CPU.
 
 #include <cstring>
@@ -26,20 +26,20 @@ struct Slice {
 /// One rank's part of a layer, whose every operation is fed the same made-up input on any split.
 class LayerPart {
  public:
-  LayerPart(const ModelConfig& config, DType type, bool int8, int ranks, int member)
+  LayerPart(const ModelConfig& config, DType type, bool int8, int ranks, int tp_rank)
       : config_(config),
-        share_{.layers = {1, 2}, .member = member, .members = split_evenly(config, ranks), .int8_weights = int8},
+        shard_{.layers = {1, 2}, .tp_rank = tp_rank, .ranges = split_evenly(config, ranks), .int8_weights = int8},
         capacity_{type, kRows, kRows, 1, kRows},
-        backend_(test::make_test_backend({.limits = work_limits(config, share_, capacity_)}, recorder_)),
-        weights_(config, type, share_, nullptr, *backend_, [](int64_t) {}),
+        backend_(test::make_test_backend({.limits = work_limits(config, shard_, capacity_)}, recorder_)),
+        weights_(config, type, shard_, nullptr, *backend_, [](int64_t) {}),
         hidden_(random(type, kRows, config.hidden_size)),
         wide_(random(type, kRows, config.mlp_size)),
         qkv_(random(DType::Float32, kRows, weights_[{Module::Query, 1}].rows)) {
-    const Slices& own = share_.own();
+    const ShardRanges& own = shard_.own();
     attention_ = {own.query_heads, own.kv_heads, config.group_size(), config.head_size, 0.1F};
-    attention_.cache = backend_->allocate(layer_cache_bytes(config, share_, capacity_));
+    attention_.cache = backend_->allocate(layer_cache_bytes(config, shard_, capacity_));
     attention_.window = config.windows.empty() ? 0 : config.windows[1];
-    if (config.rotary) attention_.rotary = random(DType::Float32, kRows, config.rotary->size);
+    if (config.rope) attention_.rope = random(DType::Float32, kRows, config.rope->size);
     columns_ = {own.query_heads.scaled(config.head_size), own.hidden, own.mlp, own.hidden};
     for (size_t i = 0; i < kModules.size(); ++i) {
       outputs_[i] = random(type, kRows, columns_[i].size());
@@ -55,13 +55,13 @@ class LayerPart {
     Range rows;
     for (const int count : steps) {
       rows = {rows.end, rows.end + count};
-      backend_->run({.segments = {{rows.begin, std::vector<TokenId>(count), pages}}},
+      backend_->run({.chunks = {{rows.begin, std::vector<TokenId>(count), pages}}},
                     [&](Operations& ops, Communicator&) {
-                      ops.project(qkv_.sub_rows(rows), hidden_.sub_rows(rows), linear(Module::Query));
-                      ops.attend(outputs_[0].sub_rows(rows), qkv_.sub_rows(rows), attention_);
-                      ops.project(outputs_[1].sub_rows(rows), hidden_.sub_rows(rows), linear(Module::AttentionOutput));
-                      ops.project(outputs_[2].sub_rows(rows), hidden_.sub_rows(rows), linear(Module::Up));
-                      ops.project(outputs_[3].sub_rows(rows), wide_.sub_rows(rows), linear(Module::Down));
+                      ops.linear(qkv_.sub_rows(rows), hidden_.sub_rows(rows), linear(Module::Query));
+                      ops.attention(outputs_[0].sub_rows(rows), qkv_.sub_rows(rows), attention_);
+                      ops.linear(outputs_[1].sub_rows(rows), hidden_.sub_rows(rows), linear(Module::AttentionOutput));
+                      ops.linear(outputs_[2].sub_rows(rows), hidden_.sub_rows(rows), linear(Module::Up));
+                      ops.linear(outputs_[3].sub_rows(rows), wide_.sub_rows(rows), linear(Module::Down));
                     });
     }
     std::array<Slice, 4> slices;
@@ -89,7 +89,7 @@ class LayerPart {
   }
 
   const ModelConfig& config_;
-  Share share_;
+  Shard shard_;
   Capacity capacity_;
   Recorder recorder_;
   std::unique_ptr<Backend> backend_;
@@ -126,9 +126,9 @@ void expect_same_bits(const char* shape, DType type, bool int8, int most_ranks) 
   const std::array<Slice, 4> wholes = LayerPart(config, type, int8, 1, 0).run({});
   for (int ranks = 1; ranks <= most_ranks; ++ranks) {
     // The first slice is the widest, and the last is among the narrowest.
-    for (int member = 0; member < ranks; member += std::max(1, ranks - 1)) {
-      SCOPED_TRACE(fmt::format("rank {} of {}", member, ranks));
-      LayerPart part(config, type, int8, ranks, member);
+    for (int tp_rank = 0; tp_rank < ranks; tp_rank += std::max(1, ranks - 1)) {
+      SCOPED_TRACE(fmt::format("rank {} of {}", tp_rank, ranks));
+      LayerPart part(config, type, int8, ranks, tp_rank);
       expect_parts_of(wholes, part.run({}));
       expect_parts_of(wholes, part.run({1, 2, 8, 9, 16, 17, 32, 33, 64, 100, 129, 1, 300, 513, 1}));
     }

@@ -44,8 +44,8 @@ TEST(Quantize, ExtremeRowsStayInRangeAndFaultsStayVisible) {
 
 /// A rank's weights in this process's memory.
 struct HostWeights {
-  HostWeights(const ModelConfig& config, DType type, const Share& share, const Checkpoint* checkpoint)
-      : weights(config, type, share, checkpoint, *backend, [](int64_t) {}) {}
+  HostWeights(const ModelConfig& config, DType type, const Shard& shard, const Checkpoint* checkpoint)
+      : weights(config, type, shard, checkpoint, *backend, [](int64_t) {}) {}
 
   Recorder recorder;
   std::unique_ptr<Backend> backend = cpu::make_backend({}, recorder);
@@ -74,12 +74,12 @@ TEST(Int8Weights, AreWithinHalfAStepOnAnySplitStoredOrMadeUp) {
     const Checkpoint stored(test::fixture(family));
     for (const Checkpoint* checkpoint : std::array<const Checkpoint*, 2>{&stored, nullptr}) {
       for (const int ranks : {1, 3}) {
-        Share share{.layers = {0, config.layers}, .member = ranks - 1, .members = split_evenly(config, ranks)};
-        const HostWeights exact(config, DType::Float32, share, checkpoint);
-        share.int8_weights = true;
-        const HostWeights small(config, DType::BFloat16, share, checkpoint);
+        Shard shard{.layers = {0, config.layers}, .tp_rank = ranks - 1, .ranges = split_evenly(config, ranks)};
+        const HostWeights exact(config, DType::Float32, shard, checkpoint);
+        shard.int8_weights = true;
+        const HostWeights small(config, DType::BFloat16, shard, checkpoint);
         EXPECT_EQ(small.weights[{Module::TokenEmbedding}].type, DType::BFloat16);
-        EXPECT_EQ(small.weights.linear(head_module(config, share)).weight.type, DType::BFloat16);
+        EXPECT_EQ(small.weights.linear(head_module(config, shard)).weight.type, DType::BFloat16);
         for (const Module module : {Module::Query, Module::AttentionOutput, Module::Up, Module::Down}) {
           const Linear got = small.weights.linear(module, 1);
           const Linear wanted = exact.weights.linear(module, 1);

@@ -68,7 +68,7 @@ TEST(Config, SizesHaveLimits) {
 TEST(Config, ThetaIsReadFromEitherVersionOfTransformers) {
   for (const char* keys : {R"("rope_theta": 500000, "rope_scaling": null)",
                            R"("rope_parameters": {"rope_type": "default", "rope_theta": 500000.0})"}) {
-    EXPECT_NEAR(rotary_frequencies(llama_with(keys).rotary.value_or(RotaryConfig{})).at(1), 0.814617, 1e-6);
+    EXPECT_NEAR(rotary_frequencies(llama_with(keys).rope.value_or(RopeConfig{})).at(1), 0.814617, 1e-6);
   }
 }
 
@@ -87,11 +87,12 @@ TEST(Split, CoversEverythingOnceInWholeTiles) {
   const ModelConfig config = llama_with(R"("hidden_size": 72, "intermediate_size": 136, "vocab_size": 499,
       "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 16)");
   for (int ranks = 1; ranks <= 12; ++ranks) {
-    Slices reached;
-    for (const Slices& own : split_evenly(config, ranks)) {
-      for (const auto part : {&Slices::query_heads, &Slices::hidden, &Slices::mlp, &Slices::vocabulary}) {
+    ShardRanges reached;
+    for (const ShardRanges& own : split_evenly(config, ranks)) {
+      for (const auto part :
+           {&ShardRanges::query_heads, &ShardRanges::hidden, &ShardRanges::mlp, &ShardRanges::vocabulary}) {
         EXPECT_EQ((own.*part).begin, (reached.*part).end);
-        EXPECT_TRUE(part == &Slices::query_heads || (own.*part).empty() || (own.*part).begin % kTile == 0);
+        EXPECT_TRUE(part == &ShardRanges::query_heads || (own.*part).empty() || (own.*part).begin % kTile == 0);
       }
       for (int head = own.query_heads.begin; head < own.query_heads.end; ++head) {
         EXPECT_TRUE(own.kv_heads.contains(head / 4));
@@ -108,7 +109,7 @@ TEST(TensorTable, CountsThePublishedParametersOfLlama8B) {
   const ModelConfig config = parse_model_config(test::kLlama8B);
   int64_t parameters = 0;
   for (const LocalTensor& tensor :
-       tensor_table(config, DType::BFloat16, {.layers = {0, 32}, .members = split_evenly(config, 1)})) {
+       tensor_table(config, DType::BFloat16, {.layers = {0, 32}, .ranges = split_evenly(config, 1)})) {
     parameters += int64_t{tensor.outputs} * std::max(tensor.inputs, 1);
   }
   EXPECT_EQ(parameters, 8'030'261'248);
@@ -132,10 +133,10 @@ TEST(Description, ACheckpointThatContradictsItsConfigIsRefused) {
 TEST(Weights, EachOfFourRanksReadsAndHoldsAQuarterOf256MiB) {
   const ModelConfig config = llama_with(R"("hidden_size": 1024, "intermediate_size": 2048, "vocab_size": 12288,
       "num_attention_heads": 16, "num_hidden_layers": 4)");
-  Share share{.layers = {0, config.layers}, .members = split_evenly(config, 1)};
+  Shard shard{.layers = {0, config.layers}, .ranges = split_evenly(config, 1)};
   std::string header;
   int64_t bytes = 0;
-  for (const LocalTensor& tensor : tensor_table(config, DType::Float32, share)) {
+  for (const LocalTensor& tensor : tensor_table(config, DType::Float32, shard)) {
     for (const TensorPiece& piece : tensor.pieces) {
       const int64_t begin =
           std::exchange(bytes, bytes + int64_t{4} * piece.outputs.size() * std::max(tensor.inputs, 1));
@@ -151,13 +152,13 @@ TEST(Weights, EachOfFourRanksReadsAndHoldsAQuarterOf256MiB) {
   resize_file(file, file_size(file) + bytes);
   ASSERT_EQ(bytes >> 20, 256);
 
-  share.members = split_evenly(config, 4);
-  for (; share.member < 4; ++share.member) {
+  shard.ranges = split_evenly(config, 4);
+  for (; shard.tp_rank < 4; ++shard.tp_rank) {
     Recorder recorder;
     const auto backend = cpu::make_backend({}, recorder);
     const Checkpoint checkpoint(folder.path());
     std::atomic<int64_t> held_bytes = 0;
-    const Weights weights(config, DType::Float32, share, &checkpoint, *backend,
+    const Weights weights(config, DType::Float32, shard, &checkpoint, *backend,
                           [&](int64_t more) { held_bytes += more; });
     EXPECT_EQ(checkpoint.bytes_read() >> 20, 64);
     EXPECT_EQ(held_bytes >> 20, 64);
@@ -167,10 +168,10 @@ TEST(Weights, EachOfFourRanksReadsAndHoldsAQuarterOf256MiB) {
 TEST(Weights, EachRankReadsOnlyItsSlice) {
   for (const char* family : {"gpt2", "llama"}) {
     const ModelConfig config = parse_model_config(read_file(test::fixture(family) / "config.json"));
-    const Share share{.layers = {0, config.layers}, .member = 1, .members = split_evenly(config, 3)};
+    const Shard shard{.layers = {0, config.layers}, .tp_rank = 1, .ranges = split_evenly(config, 3)};
     int64_t slice_bytes = 0;
     int64_t planned_bytes = 0;
-    for (const LocalTensor& tensor : tensor_table(config, DType::Float32, share)) {
+    for (const LocalTensor& tensor : tensor_table(config, DType::Float32, shard)) {
       slice_bytes += int64_t{4} * tensor.outputs * std::max(tensor.inputs, 1);
       planned_bytes += tensor.bytes();
     }
@@ -179,7 +180,7 @@ TEST(Weights, EachRankReadsOnlyItsSlice) {
     const auto backend = cpu::make_backend({}, recorder);
     const Checkpoint checkpoint(test::fixture(family));
     std::atomic<int64_t> reported_bytes = 0;
-    const Weights weights(config, DType::Float32, share, &checkpoint, *backend,
+    const Weights weights(config, DType::Float32, shard, &checkpoint, *backend,
                           [&](int64_t bytes) { reported_bytes += bytes; });
     EXPECT_EQ(checkpoint.bytes_read(), slice_bytes);
     EXPECT_LT(checkpoint.bytes_read(), file_size(test::fixture(family) / "model.safetensors") / 2);

@@ -15,10 +15,10 @@ namespace {
 using testing::ElementsAre;
 
 std::vector<int> offloaded(Range layers, int count) {
-  const Share share{.layers = layers, .offloaded_layers = count};
+  const Shard shard{.layers = layers, .offloaded_layers = count};
   std::vector<int> chosen;
   for (int layer = layers.begin; layer < layers.end; ++layer) {
-    if (share.offloads(layer)) chosen.push_back(layer);
+    if (shard.offloads(layer)) chosen.push_back(layer);
   }
   return chosen;
 }
@@ -31,13 +31,13 @@ TEST(Offload, LayersAreSpreadEvenlyAndEndTheStage) {
 
 TEST(Offload, ProgressAddsUpAndEveryLayerCanBePrepared) {
   const ModelConfig config = parse_model_config(read_file(test::fixture("llama") / "config.json"));
-  const Share share{.layers = {0, 4}, .members = split_evenly(config, 1), .offloaded_layers = 4};
+  const Shard shard{.layers = {0, 4}, .ranges = split_evenly(config, 1), .offloaded_layers = 4};
   Recorder recorder;
   const auto backend = cpu::make_backend({}, recorder);
   std::atomic<int64_t> reported = 0;
-  const Weights weights(config, DType::Float32, share, nullptr, *backend, [&](int64_t more) { reported += more; });
+  const Weights weights(config, DType::Float32, shard, nullptr, *backend, [&](int64_t more) { reported += more; });
 
-  const WeightBytes bytes = count_bytes(tensor_table(config, DType::Float32, share));
+  const WeightBytes bytes = count_bytes(tensor_table(config, DType::Float32, shard));
   EXPECT_EQ(bytes.host, 4 * bytes.layer);
   EXPECT_EQ(bytes.slots, 2 * bytes.layer);
   EXPECT_EQ(reported, bytes.on_device() + bytes.host);

@@ -13,16 +13,16 @@ WholeModel::WholeModel(const std::filesystem::path& folder, const WholeModelOpti
     : capacity_{options.type, options.context, options.context, options.step_tokens, options.step_tokens} {
   const ModelDescription model = describe_model(folder, WeightSource::Checkpoint);
   const ModelConfig config = parse_model_config(model.config_json, model.untied_head);
-  const Share share{.layers = {0, config.layers},
-                    .members = split_evenly(config, 1),
+  const Shard shard{.layers = {0, config.layers},
+                    .ranges = split_evenly(config, 1),
                     .int8_weights = options.int8_weights,
                     .offloaded_layers = options.offloaded_layers};
   capacity_.context = std::min(capacity_.context, config.max_positions);
   backend_ =
-      make_test_backend({.limits = work_limits(config, share, capacity_), .threads = options.threads}, recorder_);
+      make_test_backend({.limits = work_limits(config, shard, capacity_), .threads = options.threads}, recorder_);
   const Checkpoint checkpoint(folder);
-  const Weights weights(config, options.type, share, &checkpoint, *backend_, [](int64_t) {});
-  decoder_ = std::make_unique<Decoder>(config, share, capacity_, weights, *backend_);
+  const Weights weights(config, options.type, shard, &checkpoint, *backend_, [](int64_t) {});
+  decoder_ = std::make_unique<Decoder>(config, shard, capacity_, weights, *backend_);
 }
 
 std::vector<double> WholeModel::logprobs(const std::vector<TokenId>& tokens) {
@@ -31,10 +31,10 @@ std::vector<double> WholeModel::logprobs(const std::vector<TokenId>& tokens) {
   const int length = static_cast<int>(tokens.size()) - 1;
   std::vector<double> logprobs;
   for (int first = 0; first < length; first += capacity_.step_tokens) {
-    // Each token is a segment of its own, so that each has logits.
+    // Each token is a chunk of its own, so that each has logits.
     const int rows = std::min(capacity_.step_tokens, length - first);
     Batch batch{.step = steps_++, .bucket = bucket_for(rows, capacity_.sequences), .chained = rows > 1};
-    for (int row = 0; row < rows; ++row) batch.segments.push_back({first + row, {tokens[first + row]}, pages});
+    for (int row = 0; row < rows; ++row) batch.chunks.push_back({first + row, {tokens[first + row]}, pages});
     recorder_.announce(decoder_->collectives(batch, 1));
     backend_->run(batch, [&](Operations& ops, Communicator& comm) { decoder_->forward(batch, ops, comm); });
 

@@ -28,7 +28,7 @@ struct HandMadeJob {
     for (int stages_left = draw(1, 3); stages_left > 0; --stages_left) {
       options.split.push_back({draw(1, 3), stages_left == 1 ? layers_left : draw(1, layers_left - stages_left + 1)});
       layers_left -= options.split.back().layers;
-      for (int member = 0; member < options.split.back().ranks; ++member) {
+      for (int tp_rank = 0; tp_rank < options.split.back().ranks; ++tp_rank) {
         const int index = static_cast<int>(placements.size());
         const bool is_new_host = index == 0 || kind == DeviceKind::Cpu || draw(0, 2) == 0;
         placements.push_back({is_new_host ? std::to_string(index) : placements.back().host,

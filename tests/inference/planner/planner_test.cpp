@@ -136,7 +136,7 @@ TEST(Planner, CountsTheBytesOnEachLink) {
   ASSERT_EQ(plan.links.size(), 2);
   EXPECT_EQ(plan.links[0].kind, LinkKind::Pcie);
   EXPECT_EQ(plan.links[0].transfers_per_token, 81);
-  // Half of each 16-bit activation, the embedding, and a seal for each.
+  // Half of each 16-bit activation, the embedding, and a trailer for each.
   EXPECT_EQ(plan.links[0].bytes_per_token, 20 * (3 * 4096 + 14336) + 2 * 4096 + 81 * 16);
   EXPECT_EQ(plan.links[1].kind, LinkKind::Network);
   EXPECT_EQ(plan.links[1].bytes_per_token, 4 * 4096 + 16);

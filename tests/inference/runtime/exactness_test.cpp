@@ -39,7 +39,7 @@ class Draws {
 /// Makes the answer long, and of so few tokens that lookup finds drafts, of which some miss.
 void make_repetitive(Request& request) {
   request.options.max_new_tokens = 24;
-  request.options.ignore_end_tokens = true;
+  request.options.ignore_eos = true;
   request.options.logit_bias = {{7, 100}, {8, 98}, {9, 98}};
   request.options.frequency_penalty = 0.25;
 }
@@ -119,7 +119,7 @@ TEST(Exactness, NeitherPreemptionNorAReusedPrefixChangesABit) {
   for (RequestId id = 0; id < 12; ++id) {
     Request request = draw.request(id, id % 3 == 0 ? Tokens{} : shared, draw.number(1, 20));
     request.options.max_new_tokens = 50;
-    request.options.ignore_end_tokens = true;
+    request.options.ignore_eos = true;
     requests.emplace_back(request);
   }
   const test::ThreadJob roomy{.model = test::fixture("mistral")};

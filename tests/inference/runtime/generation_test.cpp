@@ -18,7 +18,7 @@ using testing::HasSubstr;
 using Tokens = std::vector<TokenId>;
 
 class FromText : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(Generation, FromText, testing::Values("gpt2", "llama"));
+INSTANTIATE_TEST_SUITE_P(Sequence, FromText, testing::Values("gpt2", "llama"));
 
 TEST_P(FromText, MatchesTransformers) {
   const Json cases = read_json_file(test::fixture(GetParam()) / "reference.json")["cases"];
@@ -26,7 +26,7 @@ TEST_P(FromText, MatchesTransformers) {
   for (const Json& reference : cases) {
     requests.emplace_back(Request{std::ssize(requests),
                                   reference["prompt"].get<std::string>(),
-                                  {.max_new_tokens = 32, .temperature = 0, .ignore_end_tokens = true}});
+                                  {.max_new_tokens = 32, .temperature = 0, .ignore_eos = true}});
   }
   const test::Outcome outcome = run_job({test::fixture(GetParam())}, requests);
   ASSERT_EQ(outcome.sequences.size(), cases.size());
@@ -45,21 +45,21 @@ SequenceFinished generate(GenerationOptions options, const std::filesystem::path
   return outcome.sequences.at(0);
 }
 
-TEST(Generation, AnEndTokenIsInTheTokensAndNotInTheText) {
+TEST(Sequence, AnEndTokenIsInTheTokensAndNotInTheText) {
   const SequenceFinished free = generate({.max_new_tokens = 8});
   EXPECT_EQ(free.reason, FinishReason::Length);
-  const SequenceFinished ended = generate({.max_new_tokens = 8, .end_tokens = {free.tokens[0]}});
+  const SequenceFinished ended = generate({.max_new_tokens = 8, .eos_tokens = {free.tokens[0]}});
   EXPECT_EQ(ended.reason, FinishReason::Stop);
   EXPECT_EQ(ended.tokens, Tokens{free.tokens[0]});
   EXPECT_EQ(ended.text, "");
   EXPECT_NE(ended.logits_digest, free.logits_digest);
 
-  const SequenceFinished held = generate({.max_new_tokens = 4, .min_length = 50, .end_tokens = {free.tokens[0]}});
+  const SequenceFinished held = generate({.max_new_tokens = 4, .min_length = 50, .eos_tokens = {free.tokens[0]}});
   EXPECT_EQ(held.tokens.size(), 4) << "the maximum wins";
   EXPECT_THAT(held.tokens, testing::Not(testing::Contains(free.tokens[0])));
 }
 
-TEST(Generation, DefaultsComeFromTheGenerationConfig) {
+TEST(Sequence, DefaultsComeFromTheGenerationConfig) {
   const test::TempFolder model;
   std::filesystem::copy(test::fixture("gpt2"), model.path());
   const SequenceFinished sampled = generate({.max_new_tokens = 8, .temperature = 1.5, .top_k = 9, .seed = 7});
@@ -72,11 +72,11 @@ TEST(Generation, DefaultsComeFromTheGenerationConfig) {
   EXPECT_NE(generate({.max_new_tokens = 8, .temperature = 1.5, .top_k = 9, .seed = 8}).tokens, sampled.tokens);
 }
 
-TEST(Generation, TheGenerationConfigMustBeShortAndLieInTheModelsFolder) {
+TEST(Sequence, TheGenerationConfigMustBeShortAndLieInTheModelsFolder) {
   const test::TempFolder model;
   std::filesystem::copy(test::fixture("gpt2"), model.path());
   const std::filesystem::path file = model.path() / "generation_config.json";
-  const auto read = [&] { return Intake(model.path(), JobPlan{}).has_chat_template(); };
+  const auto read = [&] { return InputProcessor(model.path(), JobPlan{}).has_chat_template(); };
 
   model.write("generation_config.json", "{}" + std::string(kMaxConfigBytes, ' '));
   EXPECT_THAT(read, test::FailsWith(ErrorKind::BadInput, "longer than the limit of 4.0 MiB"));
@@ -88,14 +88,14 @@ TEST(Generation, TheGenerationConfigMustBeShortAndLieInTheModelsFolder) {
   }
 }
 
-TEST(Generation, EndsAtTheContext) {
-  const Request request{0, Tokens(30, 1), {.max_new_tokens = 1000, .ignore_end_tokens = true}};
+TEST(Sequence, EndsAtTheContext) {
+  const Request request{0, Tokens(30, 1), {.max_new_tokens = 1000, .ignore_eos = true}};
   EXPECT_EQ(
       run_job({.model = test::fixture("llama"), .plan = {.context = 40}}, {request}).sequences.at(0).tokens.size(), 10);
 }
 
-TEST(Generation, ASmallCacheQueuesAndBadRequestsFailAlone) {
-  const GenerationOptions options{.max_new_tokens = 10, .ignore_end_tokens = true};
+TEST(Sequence, ASmallCacheQueuesAndBadRequestsFailAlone) {
+  const GenerationOptions options{.max_new_tokens = 10, .ignore_eos = true};
   const test::Outcome outcome = run_job(
       {.model = test::fixture("gpt2"), .plan = {.context = 200, .kv_tokens = 64}},
       {Request{0, Tokens(20, 1), options}, Request{1, Tokens(20, 1), options}, Request{2, Tokens(20, 1), options},

@@ -11,25 +11,26 @@ namespace {
 
 using Tokens = std::vector<TokenId>;
 
-Intake llama_intake(int context) {
+InputProcessor llama_input_processor(int context) {
   return {test::fixture("llama"), JobPlan{.vocabulary = 499, .context = context, .kv_tokens = context}};
 }
 
-TEST(Intake, RefusesAHugePromptByItsSizeAndTakesAnEarlierEncoding) {
-  const Intake intake = llama_intake(100);
+TEST(InputProcessor, RefusesAHugePromptByItsSizeAndTakesAnEarlierEncoding) {
+  const InputProcessor processor = llama_input_processor(100);
   Request request{0, std::string(300 << 10, 'x')};
-  EXPECT_THAT([&] { intake.accept(request); }, test::FailsWith(ErrorKind::BadInput, "300.0 KiB of text are far more"));
+  EXPECT_THAT([&] { processor.accept(request); },
+              test::FailsWith(ErrorKind::BadInput, "300.0 KiB of text are far more"));
   request = {.prompt = std::vector<ChatMessage>{{"user", "Hi"}}, .encoded_prompt = {5, 6}};
-  EXPECT_EQ(intake.accept(request).prompt, (Tokens{5, 6}));
-  EXPECT_TRUE(intake.accept(request).is_chat);
+  EXPECT_EQ(processor.accept(request).prompt, (Tokens{5, 6}));
+  EXPECT_TRUE(processor.accept(request).is_chat);
 }
 
-TEST(IntakeThread, GivesEachRequestOneResultUnlessItIsWithdrawn) {
-  const Intake intake = llama_intake(100);
-  IntakeThread thread(intake);
+TEST(InputThread, GivesEachRequestOneResultUnlessItIsWithdrawn) {
+  const InputProcessor processor = llama_input_processor(100);
+  InputThread thread(processor);
   for (RequestId id = 0; id < 30; ++id) thread.submit({id, std::string(id % 2 == 0 ? 10 : 5000, 'x')});
   for (RequestId id = 0; id < 30; id += 3) thread.withdraw(id);
-  std::map<RequestId, IntakeResult> results;
+  std::map<RequestId, ProcessedInput> results;
   while (results.size() < 20) results.merge(thread.take(std::chrono::seconds(1)));
   for (const auto& [id, result] : results) {
     EXPECT_NE(id % 3, 0);
@@ -38,7 +39,7 @@ TEST(IntakeThread, GivesEachRequestOneResultUnlessItIsWithdrawn) {
 }
 
 TEST(Leader, RequestsThatPassTheIntakeThreadEndLikeAnyOthers) {
-  const GenerationOptions options{.max_new_tokens = 4, .ignore_end_tokens = true};
+  const GenerationOptions options{.max_new_tokens = 4, .ignore_eos = true};
   std::vector<LeaderCommand> commands{Request{0, Tokens{5, 17}, options}};
   for (RequestId id = 1; id < 4; ++id) commands.emplace_back(Request{id, std::string(256 << 10, 'x'), options});
   commands.emplace_back(Request{4, "Hello", options});
@@ -53,15 +54,15 @@ TEST(Leader, RequestsThatPassTheIntakeThreadEndLikeAnyOthers) {
 }
 
 TEST(LogitProcessor, PresenceAndFrequencyCountTheAnswerAndItsDraftButNotThePrompt) {
-  const Intake intake = llama_intake(100);
-  const Task task = intake.accept(
+  const InputProcessor processor = llama_input_processor(100);
+  const Task task = processor.accept(
       {0,
        Tokens{9, 7, 9},
        {.repetition_penalty = 2, .presence_penalty = 1, .frequency_penalty = 0.25, .logit_bias = {{8, 10}}}});
-  LogitProcessor processor(task);
-  for (const TokenId token : {8, 7, 8}) processor.accept(token);
+  LogitProcessor logits(task);
+  for (const TokenId token : {8, 7, 8}) logits.accept(token);
   const auto shifts_after = [&](const Tokens& tokens) {
-    const LogitEdits edits = processor.edits_after(tokens, 0).value_or(LogitEdits{});
+    const LogitEdits edits = logits.edits_after(tokens, 0).value_or(LogitEdits{});
     std::map<TokenId, double> shifts;
     for (const auto& [token, amount] : edits.shifts) shifts[token] = amount;
     return std::pair(edits.penalized, shifts);

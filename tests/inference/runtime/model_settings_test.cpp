@@ -83,10 +83,10 @@ TEST(ModelSettings, ThoseThatChangeAnAnswerAreApplied) {
 }
 
 TEST(ModelSettings, ARequestsOwnLengthsWin) {
-  EXPECT_EQ(tokens_with(R"({"max_new_tokens": 5})", {.ignore_end_tokens = true}).size(), 5);
-  EXPECT_EQ(tokens_with(R"({"max_length": 9})", {.ignore_end_tokens = true}).size(), 3);
-  EXPECT_EQ(tokens_with(R"({"max_length": 20})", {.ignore_end_tokens = true}).size(), 122) << "20 means unset";
-  EXPECT_EQ(tokens_with(R"({"max_new_tokens": 5})", {.max_length = 13, .ignore_end_tokens = true}).size(), 7);
+  EXPECT_EQ(tokens_with(R"({"max_new_tokens": 5})", {.ignore_eos = true}).size(), 5);
+  EXPECT_EQ(tokens_with(R"({"max_length": 9})", {.ignore_eos = true}).size(), 3);
+  EXPECT_EQ(tokens_with(R"({"max_length": 20})", {.ignore_eos = true}).size(), 122) << "20 means unset";
+  EXPECT_EQ(tokens_with(R"({"max_new_tokens": 5})", {.max_length = 13, .ignore_eos = true}).size(), 7);
   EXPECT_EQ(tokens_with(R"({"eos_token_id": 169, "min_new_tokens": 8})", {.min_new_tokens = 0}), Tokens{169});
 }
 
@@ -117,7 +117,7 @@ TEST(ModelSettings, ThoseThatAreNotAppliedAreNamed) {
   EXPECT_THAT(model.config().notes, testing::ElementsAre(testing::HasSubstr("num_beams, typical_p, token_healing")));
 }
 
-// This model answers OK<|im_end|>xyxy..., and its config names another end token.
+// This model answers OK<|im_end|>xyxy..., and its config names another EOS token.
 const Tokens kOk{49, 45, 2};
 
 TEST(ModelSettings, TheTokenizersEndTokenEndsAnAnswer) {
@@ -132,7 +132,7 @@ TEST(ModelSettings, AChatRunsAsFarAsTheContextUnlessALengthIsGiven) {
   Model model{"says-ok"};
   model.with("config.json", R"({"max_position_embeddings": 400})")
       .with("generation_config.json", R"({"max_new_tokens": 5})");
-  const SequenceFinished answer = model.chat({.ignore_end_tokens = true});
+  const SequenceFinished answer = model.chat({.ignore_eos = true});
   EXPECT_EQ(answer.prompt_tokens.size() + answer.tokens.size(), 400);
 }
 
@@ -163,10 +163,10 @@ TEST(Stops, AStopStringWithinTheLeastLengthIsText) {
 TEST(PaddedHead, ARowWithoutATokenIsNeverChosenOrListed) {
   const Model model{"padded-head", "says-ok"};
   EXPECT_EQ(model.tokens({.max_new_tokens = 1, .top_logprobs = 20}), Tokens{66});
-  const std::vector<ScoredToken> top = model.pieces.at(0).scores.value_or(TokenScores{}).likeliest;
+  const std::vector<ScoredToken> top = model.pieces.at(0).scores.value_or(TokenScores{}).top_k;
   ASSERT_EQ(top.size(), 20);
   EXPECT_EQ(top[0].token, 66);
-  EXPECT_THAT(model.tokens({.max_new_tokens = 100, .temperature = 30, .seed = 1, .ignore_end_tokens = true}),
+  EXPECT_THAT(model.tokens({.max_new_tokens = 100, .temperature = 30, .seed = 1, .ignore_eos = true}),
               testing::Each(testing::Lt(259)));
   EXPECT_EQ(Model{"padded-head"}.tokens({.max_new_tokens = 1}), Tokens{262}) << "with no tokenizer, any row may be one";
 }

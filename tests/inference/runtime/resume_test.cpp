@@ -84,7 +84,7 @@ TEST(Resume, AnAnswerThatTheRequestCouldNotHaveMadeIsRefused) {
   std::vector<LeaderCommand> requests;
   const auto add = [&](std::vector<BegunSequence> begun, std::optional<uint64_t> seed = 1) {
     const GenerationOptions options{
-        .max_new_tokens = 2, .temperature = 1, .seed = seed, .sequences = 2, .end_tokens = {7}};
+        .max_new_tokens = 2, .temperature = 1, .seed = seed, .sequences = 2, .eos_tokens = {7}};
     requests.emplace_back(Request{std::ssize(requests), std::vector<TokenId>{1}, options, std::move(begun)});
   };
   add({{2}});

@@ -32,8 +32,8 @@ TEST(Scheduler, APromptIsPrefilledInPacedChunksBesideRunningDecodes) {
   for (const auto& [pace, chunk] : {std::pair(1000, 9), {5, 5}, {1000, 6}}) {
     scheduler.append(1, 4);
     const ScheduledStep step = next(scheduler, pace);
-    EXPECT_EQ(step.batch.segments.at(0).tokens, Tokens{4});
-    EXPECT_EQ(step.batch.segments.at(1).tokens.size(), chunk);
+    EXPECT_EQ(step.batch.chunks.at(0).tokens, Tokens{4});
+    EXPECT_EQ(step.batch.chunks.at(1).tokens.size(), chunk);
     EXPECT_EQ(step.entries.at(1).needs_token, chunk == 6);
   }
   scheduler.append(1, 4);
@@ -42,7 +42,7 @@ TEST(Scheduler, APromptIsPrefilledInPacedChunksBesideRunningDecodes) {
   const Batch batch = next(scheduler).batch;
   EXPECT_EQ(batch.step, 4);
   EXPECT_EQ(batch.bucket, 4);
-  EXPECT_EQ(batch.segments.at(1).first_position, 20);
+  EXPECT_EQ(batch.chunks.at(1).first_position, 20);
 }
 
 TEST(Scheduler, APrefixIsSharedOnceConfirmedAndOutlivesItsSequence) {
@@ -51,7 +51,7 @@ TEST(Scheduler, APrefixIsSharedOnceConfirmedAndOutlivesItsSequence) {
   const auto reused_by = [&](SequenceId id, const Tokens& prompt) {
     add(scheduler, id, prompt);
     step = next(scheduler);
-    return step.batch.segments.at(0).first_position;
+    return step.batch.chunks.at(0).first_position;
   };
   Tokens prompt(50, 3);
   EXPECT_EQ(reused_by(0, prompt), 0);
@@ -77,10 +77,10 @@ TEST(Scheduler, ADraftFollowsItsSequenceAndOnlyAcceptedTokensAreShared) {
   scheduler.add_drafts(step, drafts);
   EXPECT_TRUE(step.batch.chained);
   EXPECT_EQ(step.batch.bucket, 8);
-  ASSERT_EQ(step.batch.segments.size(), 5);
-  EXPECT_EQ(step.batch.segments[2].pages.size(), 1);
-  EXPECT_EQ(step.batch.segments[3].first_position, 16);
-  EXPECT_EQ(step.batch.segments[3].pages.size(), 2);
+  ASSERT_EQ(step.batch.chunks.size(), 5);
+  EXPECT_EQ(step.batch.chunks[2].pages.size(), 1);
+  EXPECT_EQ(step.batch.chunks[3].first_position, 16);
+  EXPECT_EQ(step.batch.chunks[3].pages.size(), 2);
 
   scheduler.confirm(step.entries[0]);
   scheduler.append(0, 3);
@@ -89,13 +89,13 @@ TEST(Scheduler, ADraftFollowsItsSequenceAndOnlyAcceptedTokensAreShared) {
   text.resize(20, 3);
   add(scheduler, 1, text);
   step = next(scheduler);
-  EXPECT_EQ(step.batch.segments.at(0).first_position, 15);
-  EXPECT_EQ(step.batch.segments.at(1).first_position, 0) << "the first page ends with a rejected token";
+  EXPECT_EQ(step.batch.chunks.at(0).first_position, 15);
+  EXPECT_EQ(step.batch.chunks.at(1).first_position, 0) << "the first page ends with a rejected token";
 
   scheduler.confirm(step.entries[0]);
   text[15] = 4;
   add(scheduler, 2, text);
-  EXPECT_EQ(next(scheduler).batch.segments.at(0).first_position, 16);
+  EXPECT_EQ(next(scheduler).batch.chunks.at(0).first_position, 16);
 }
 
 TEST(Scheduler, ADraftIsCutShortWherePagesAreScarce) {
@@ -127,7 +127,7 @@ std::map<SequenceId, int> step_on(Scheduler& scheduler) {
   std::map<SequenceId, int> tokens;
   for (size_t index = 0; index < step.entries.size(); ++index) {
     const ScheduledStep::Entry& entry = step.entries[index];
-    tokens[entry.sequence] = static_cast<int>(step.batch.segments[index].tokens.size());
+    tokens[entry.sequence] = static_cast<int>(step.batch.chunks[index].tokens.size());
     scheduler.confirm(entry);
     if (entry.needs_token) scheduler.append(entry.sequence, 1);
   }
@@ -205,11 +205,11 @@ class SimulatedJob {
     ASSERT_LE(step.entries.size(), limits_.max_sequences);
     ASSERT_LE(step.batch.live_rows(), limits_.step_tokens);
     for (size_t i = 0; i < step.entries.size(); ++i) {
-      const uint64_t history = compute(step.batch.segments[i]);
+      const uint64_t history = compute(step.batch.chunks[i]);
       const auto& [id, cached, reused, needs_token, is_draft] = step.entries[i];
       if (!sequences.contains(id)) continue;
       Tokens& tokens = sequences[id];
-      if (is_draft && (std::ssize(tokens) != cached || tokens.back() != step.batch.segments[i].tokens[0])) continue;
+      if (is_draft && (std::ssize(tokens) != cached || tokens.back() != step.batch.chunks[i].tokens[0])) continue;
       if (is_draft) ++accepted;
       ASSERT_EQ(history, std::accumulate(tokens.begin(), tokens.begin() + cached, uint64_t{0}, hash_combine));
       ASSERT_TRUE(!needs_token || cached == std::ssize(tokens));
@@ -240,13 +240,13 @@ class SimulatedJob {
   int accepted = 0;
 
  private:
-  /// Reads the whole context, as attention does, and writes the segment's own places.
-  uint64_t compute(const Segment& segment) {
+  /// Reads the whole context, as attention does, and writes the chunk's own places.
+  uint64_t compute(const SequenceChunk& chunk) {
     uint64_t history = 0;
-    for (int position = 0; position < segment.first_position + std::ssize(segment.tokens); ++position) {
-      auto& [token, before] = cache_[segment.pages.at(position / kPageTokens) * kPageTokens + position % kPageTokens];
-      if (position >= segment.first_position) {
-        token = segment.tokens[position - segment.first_position];
+    for (int position = 0; position < chunk.first_position + std::ssize(chunk.tokens); ++position) {
+      auto& [token, before] = cache_[chunk.pages.at(position / kPageTokens) * kPageTokens + position % kPageTokens];
+      if (position >= chunk.first_position) {
+        token = chunk.tokens[position - chunk.first_position];
         before = history;
       }
       history = before == history ? hash_combine(history, token) : 0;
@@ -265,15 +265,15 @@ TEST(Scheduler, UnderPressureEverySequenceEndsAndReadsOnlyItsOwnHistory) {
     const int stages = 1 + static_cast<int>(seed % 3);
     const bool drafts = seed >= 3;
     SimulatedJob job({.pages = 12, .max_sequences = 5, .step_tokens = 24, .steps_in_flight = stages}, seed);
-    std::deque<ScheduledStep> flights;
+    std::deque<ScheduledStep> microbatches;
     while (job.scheduler.has_work() && !HasFatalFailure()) {
       std::optional<ScheduledStep> step = job.scheduler.next_step(job.sequences.size() % 3 == 0 ? 0 : 16);
       if (step && drafts) job.draft(*step);
-      if (step) flights.push_back(*step);
-      if (step && std::ssize(flights) < stages) continue;
-      ASSERT_FALSE(flights.empty()) << "deadlock";
-      job.run(flights.front());
-      flights.pop_front();
+      if (step) microbatches.push_back(*step);
+      if (step && std::ssize(microbatches) < stages) continue;
+      ASSERT_FALSE(microbatches.empty()) << "deadlock";
+      job.run(microbatches.front());
+      microbatches.pop_front();
     }
     EXPECT_TRUE(job.sequences.empty());
     EXPECT_EQ(job.scheduler.held_tokens(), 0);

@@ -185,8 +185,8 @@ TEST(Speculation, NoOptionOfARequestShowsADraft) {
   cases[1] = {.max_new_tokens = 30, .repetition_penalty = 1.5, .presence_penalty = 0.5, .frequency_penalty = 0.5};
   cases[2].sequences = 2;
   cases[3].stop = {free.pieces.at(20).text + free.pieces.at(21).text};
-  cases[4].end_tokens = {tokens.at(17)};
-  cases[5].end_tokens = {tokens.at(4), tokens.at(9)};
+  cases[4].eos_tokens = {tokens.at(17)};
+  cases[5].eos_tokens = {tokens.at(4), tokens.at(9)};
   cases[5].min_new_tokens = 9;
   cases[6].max_new_tokens = 2;
   cases[7].logit_bias = {{7, 4}};
@@ -201,7 +201,7 @@ TEST(Speculation, NoOptionOfARequestShowsADraft) {
     std::map<std::pair<RequestId, int>, std::string> stream;
     for (const TokenGenerated& piece : outcome.pieces) {
       std::string& told = stream[{piece.request, piece.sequence}] += piece.text + "|";
-      for (const ScoredToken& likely : piece.scores.value_or(TokenScores{}).likeliest) {
+      for (const ScoredToken& likely : piece.scores.value_or(TokenScores{}).top_k) {
         told += fmt::format("{}:{} ", likely.token, likely.logprob);
       }
     }
@@ -222,7 +222,7 @@ TEST(Speculation, NeitherPreemptionNorStagesNorAReusedPrefixShowADraft) {
   const test::ThreadJob roomy{test::fixture("mistral")};
   std::vector<LeaderCommand> requests;
   for (TokenId id = 0; id < 6; ++id) {
-    const GenerationOptions options{.max_new_tokens = 60, .temperature = id % 2, .seed = id, .ignore_end_tokens = true};
+    const GenerationOptions options{.max_new_tokens = 60, .temperature = id % 2, .seed = id, .ignore_eos = true};
     requests.emplace_back(Request{id, Tokens(5 + id, id), options});
   }
   // Later requests read the pages that were filled under speculation.
@@ -230,7 +230,7 @@ TEST(Speculation, NeitherPreemptionNorStagesNorAReusedPrefixShowADraft) {
   for (const SequenceFinished& first : {earlier.sequences.at(5), earlier.sequences.at(4)}) {
     Tokens prompt = first.prompt_tokens;
     prompt.insert(prompt.end(), first.tokens.begin(), first.tokens.begin() + 45);
-    requests.emplace_back(Request{std::ssize(requests), prompt, {.max_new_tokens = 20, .ignore_end_tokens = true}});
+    requests.emplace_back(Request{std::ssize(requests), prompt, {.max_new_tokens = 20, .ignore_eos = true}});
   }
   const test::Outcome plain = run_job(roomy, requests);
   for (const int stages : {1, 3}) {
@@ -260,7 +260,7 @@ TEST(Speculation, NaNInARejectedRowDoesNoHarmAndInAnAcceptedOneFailsTheRequest) 
   const test::TempFolder model;
   std::filesystem::copy(test::fixture("mistral"), model.path());
   const std::vector<LeaderCommand> requests{
-      Request{0, Tokens{5, 17}, {.max_new_tokens = 50, .temperature = 1, .seed = 2, .ignore_end_tokens = true}}};
+      Request{0, Tokens{5, 17}, {.max_new_tokens = 50, .temperature = 1, .seed = 2, .ignore_eos = true}}};
   const test::Outcome plain = run_job({model.path()}, requests);
   const Tokens& tokens = plain.sequences.at(0).tokens;
   TokenId unused = 20;
@@ -281,8 +281,7 @@ TEST(Speculation, NaNInARejectedRowDoesNoHarmAndInAnAcceptedOneFailsTheRequest) 
 }
 
 TEST(Speculation, LookupHitsWhereAModelRepeatsItselfUpToTheEndOfTheContext) {
-  const Request request{
-      0, Tokens{5, 17, 9}, {.max_new_tokens = 500, .ignore_end_tokens = true, .logit_bias = {{7, 50}}}};
+  const Request request{0, Tokens{5, 17, 9}, {.max_new_tokens = 500, .ignore_eos = true, .logit_bias = {{7, 50}}}};
   test::ThreadJob job{.model = test::fixture("llama"), .plan = {.context = 96, .kv_tokens = 96}};
   const SequenceFinished plain = run_job(job, {request}).sequences.at(0);
   EXPECT_EQ(plain.drafted_tokens, 0);

@@ -18,7 +18,7 @@ TEST(StepPlan, ArrivesWholeOrNotAtAll) {
   const auto [batch, trace] = StepPlanCodec(1).decode(bytes).value_or(StepPlan{});
   EXPECT_TRUE(batch.chained);
   EXPECT_EQ(batch.step, 0x1'8000'0001);
-  EXPECT_EQ(batch.segments.at(0).pages, (Pages{3, 0}));
+  EXPECT_EQ(batch.chunks.at(0).pages, (Pages{3, 0}));
   EXPECT_EQ(StepPlanCodec(1).encode(batch, sequences, trace), bytes);
   EXPECT_FALSE(StepPlanCodec(1).decode(StepPlanCodec::encode_last()));
   for (size_t i = 0; i < bytes.size(); ++i) {
@@ -39,7 +39,7 @@ TEST(StepPlan, CarriesOnlyTheChangesToAPageTable) {
   };
   const auto send = [&](int64_t step) {
     const std::string bytes = encode(step);
-    EXPECT_EQ(follower.decode(bytes).value_or(StepPlan{}).batch.segments.at(0).pages, pages);
+    EXPECT_EQ(follower.decode(bytes).value_or(StepPlan{}).batch.chunks.at(0).pages, pages);
     return bytes.size();
   };
   EXPECT_GT(send(0), 8192);

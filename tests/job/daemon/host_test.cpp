@@ -52,7 +52,7 @@ TEST_F(OnHost, AJobOutlivesItsTerminalAndAnotherAttaches) {
   }
   write_file_atomically(first.home / "in/a.json", R"({"id": "a", "prompt": "Hello"})");
   ASSERT_TRUE(eventually([&] { return fs::exists(first.home / "out/a.json"); }));
-  if (cluster.network() != nullptr) cluster.network()->mend();
+  if (cluster.network() != nullptr) cluster.network()->restore();
 
   const ScopedVariable another_computer("XDG_STATE_HOME", folder().path() / "other");
   EXPECT_EQ(run_json(Arguments{"jobs"} + through(cluster)).at(0)["jobs"].at(0)["id"], job["id"]);
@@ -128,7 +128,7 @@ TEST_F(OnHost, StopNamesAHostThatItCannotReach) {
   run_json(on_fixture("start", "llama", "--on node-a --reconnect-grace 10") + through(cluster));
   cluster.network()->cut(0, 1);
   const Outcome stopped = Program({"stop", "--json", "--on", "node-a", "--ssh-config", cluster.config_file()}).wait();
-  cluster.network()->mend();
+  cluster.network()->restore();
 
   EXPECT_EQ(stopped.code, 1);
   EXPECT_THAT(stopped.errors, HasSubstr("node-b could not be reached"));

@@ -18,7 +18,7 @@ JobOptions small_job(int ranks) {
 }
 
 Request small_request(RequestId id, std::vector<TokenId> prompt, int tokens) {
-  return {id, std::move(prompt), {.max_new_tokens = tokens, .temperature = 0, .ignore_end_tokens = true}};
+  return {id, std::move(prompt), {.max_new_tokens = tokens, .temperature = 0, .ignore_eos = true}};
 }
 
 Follower::Follower(const ControllerPlace& place)

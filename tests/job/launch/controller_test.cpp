@@ -23,7 +23,7 @@ using testing::IsEmpty;
 JobOptions llama(int ranks) { return {.model = test::fixture("llama"), .ranks = ranks, .device = DeviceKind::Cpu}; }
 
 Request request(RequestId id, int tokens = 8, int sequences = 1) {
-  return {id, "The ferry l", {.max_new_tokens = tokens, .sequences = sequences, .ignore_end_tokens = true}};
+  return {id, "The ferry l", {.max_new_tokens = tokens, .sequences = sequences, .ignore_eos = true}};
 }
 
 /// Far more work than any test waits for.

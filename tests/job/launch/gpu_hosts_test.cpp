@@ -82,7 +82,7 @@ class GpuHosts : public testing::Test {
   }
 
   void expect_answer_and_stop() {
-    controller->send(Request{1, "The ferry", {.max_new_tokens = 3, .ignore_end_tokens = true}});
+    controller->send(Request{1, "The ferry", {.max_new_tokens = 3, .ignore_eos = true}});
     EXPECT_EQ(events.await<SequenceFinished>().tokens.size(), 3);
     controller->send(StopJob{});
     EXPECT_FALSE(events.await<JobEnded>().failure);

@@ -104,7 +104,7 @@ TEST_F(Launching, OfTwoJobsOnTheSameHostsOneCanBeStopped) {
   send(LaunchJob{job(kBoth)});
   events().await<JobReady>();
   EXPECT_EQ(Program(generate() + on(kBoth)).wait().code, 0);
-  send(Request{1, "The ferry", {.max_new_tokens = 3, .ignore_end_tokens = true}});
+  send(Request{1, "The ferry", {.max_new_tokens = 3, .ignore_eos = true}});
   EXPECT_THAT(events().await<SequenceFinished>().tokens, SizeIs(3));
 }
 
@@ -206,7 +206,7 @@ TEST_F(Launching, CtrlCWhileTheBundleIsCopiedLeavesNoPartOfIt) {
 
 TEST_F(Launching, CtrlCWhileHashingLoadingOrGeneratingLeavesNothingRunning) {
   start({.shared_home = true});
-  // A tensor that is passed over, and takes no room on the disk, makes the file too long to hash.
+  // A tensor that is skipped, and takes no room on the disk, makes the file too long to hash.
   constexpr uint64_t kPaddingBytes = uint64_t{1} << 40;
   fs::copy(fixture("llama"), folder().path() / "long");
   const std::string weights = read_file(fixture("llama/model.safetensors"));

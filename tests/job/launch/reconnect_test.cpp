@@ -35,7 +35,7 @@ class Reconnect : public ClusterTest {
   static Request request(RequestId id, int sequences) {
     return {id,
             "The ferry",
-            {.max_new_tokens = 200, .temperature = 1, .seed = 7, .sequences = sequences, .ignore_end_tokens = true}};
+            {.max_new_tokens = 200, .temperature = 1, .seed = 7, .sequences = sequences, .ignore_eos = true}};
   }
 
   void await_log(const std::string& start) {

@@ -68,20 +68,20 @@ class Alarms : public CliTest {
 
 TEST_F(Alarms, HoweverASequenceEndsAllRanksDropItInOneStep) {
   launch(fixture("llama"), 4);
-  const GenerationOptions plain{.max_new_tokens = 12, .temperature = 0, .ignore_end_tokens = true};
+  const GenerationOptions plain{.max_new_tokens = 12, .temperature = 0, .ignore_eos = true};
   const SequenceFinished whole = answer(plain);
   const auto expect_sound_afterwards = [&] {
     const std::vector<int64_t> steps = await_rest(0.2);
     EXPECT_THAT(steps, testing::Each(steps.at(0)));
     EXPECT_EQ(answer(plain).logits_digest, whole.logits_digest);
   };
-  EXPECT_EQ(answer({.temperature = 0, .end_tokens = {whole.tokens[5]}}).reason, FinishReason::Stop);
+  EXPECT_EQ(answer({.temperature = 0, .eos_tokens = {whole.tokens[5]}}).reason, FinishReason::Stop);
   expect_sound_afterwards();
-  EXPECT_EQ(answer({.temperature = 0, .stop = {whole.text}, .ignore_end_tokens = true}).reason, FinishReason::Stop);
+  EXPECT_EQ(answer({.temperature = 0, .stop = {whole.text}, .ignore_eos = true}).reason, FinishReason::Stop);
   expect_sound_afterwards();
 
-  controller->send(Request{
-      ++request, std::vector<TokenId>{1}, {.max_new_tokens = 500, .sequences = 1000, .ignore_end_tokens = true}});
+  controller->send(
+      Request{++request, std::vector<TokenId>{1}, {.max_new_tokens = 500, .sequences = 1000, .ignore_eos = true}});
   events.await<TokenGenerated>();
   controller->send(CancelRequest{request});
   int ended = 0;
@@ -125,7 +125,7 @@ TEST_F(Alarms, ARankThatStopsReadingIsNamedWithItsFileUntilItGoesOn) {
   write_all(writer.get(), "{}");
   writer.reset();
   events.await<VerdictChanged>([](const VerdictChanged& change) { return !change.verdict; });
-  EXPECT_EQ(answer({.max_new_tokens = 2, .ignore_end_tokens = true}).tokens.size(), 2);
+  EXPECT_EQ(answer({.max_new_tokens = 2, .ignore_eos = true}).tokens.size(), 2);
 }
 
 TEST(ThreadWatch, TellsAMainThreadThatWaitsForAWorkerFromOneThatOnlySleeps) {

@@ -99,7 +99,7 @@ TEST_F(Faults, ACutLinkIsNamedIsBlamedOnNoRankAndHasTheNetworksGrace) {
   EXPECT_THAT(job->errors(), HasSubstr("lockstep: transport: "));
   EXPECT_THAT(job->errors(), HasSubstr("No single rank is implicated."));
   EXPECT_THAT(job->errors(), testing::Not(HasSubstr("lockstep: stalled")));
-  network()->mend();
+  network()->restore();
   EXPECT_TRUE(eventually_says(*job, "moving again")) << job->errors();
   ::kill(job->id(), SIGTERM);
   EXPECT_EQ(job->wait().code, 128 + SIGTERM);

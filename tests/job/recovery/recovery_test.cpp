@@ -81,7 +81,7 @@ TEST_F(Recovery, GoesOnWithoutAHostThatRebootsAndTakesItBack) {
                               .drill = Drill{0, 6, {SiteKind::Embedding}, DrillFault::Stall},
                               .faults = {.recover = true, .stall_grace_seconds = 1000, .probation_seconds = 1}}});
   controller->send(
-      Request{1, std::vector<TokenId>{1, 5}, {.max_new_tokens = 20, .temperature = 1, .ignore_end_tokens = true}});
+      Request{1, std::vector<TokenId>{1, 5}, {.max_new_tokens = 20, .temperature = 1, .ignore_eos = true}});
   events.await<TokenGenerated>();
   write_file_atomically(hostfile, "another-host");
   const std::filesystem::path shut = folder().write("gate.shut", "");

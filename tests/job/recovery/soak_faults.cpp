@@ -185,7 +185,7 @@ class Soak {
     signal_host(host, "", SIGTERM);
     network().run(host, "nft add rule inet test in tcp dport 22 reject with tcp reset");
     job_.wait_for(up_to(kReconnectSeconds / 2));
-    network().mend();
+    network().restore();
   }
 
   void cut_power() {
@@ -194,7 +194,7 @@ class Soak {
     isolate(host);
     signal_host(host, "", SIGKILL);
     job_.wait_for(up_to(2 * kReconnectSeconds));
-    network().mend();
+    network().restore();
   }
 
   /// Of a whole host, of its SSH alone, or of the link between two hosts.
@@ -209,7 +209,7 @@ class Soak {
     if (kind == 2) network().cut(host, NamespaceNetwork::kController);
     if (kind == 3) network().cut(host, (host + 1) % kHosts);
     job_.wait_for(end_seconds - steady_seconds());
-    network().mend();
+    network().restore();
   }
 
   /// For less than the grace, or for more than the agents wait.

@@ -25,7 +25,7 @@ Request question(RequestId id) {
   const int kind = static_cast<int>(id % kQuestions);
   return {id,
           fmt::format("The ferry {} leaves at", std::string(1 + 5 * kind, 'a')),
-          {.max_new_tokens = 30 + 7 * kind, .temperature = 1, .seed = kind, .ignore_end_tokens = true}};
+          {.max_new_tokens = 30 + 7 * kind, .temperature = 1, .seed = kind, .ignore_eos = true}};
 }
 
 std::vector<uint64_t> undisturbed_digests(const std::string& model) {

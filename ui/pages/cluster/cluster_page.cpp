@@ -32,7 +32,7 @@ ClusterPage::ClusterPage(Session& session, const Menus& menus, std::function<Job
   QSplitter* lower = make_splitter("cluster columns", Qt::Horizontal, {{text_, 1}, {host_, 1}});
   setLayout(row_of({make_splitter("cluster rows", Qt::Vertical, {{hosts_card_, 2}, {lower, 3}})}));
   setFocusProxy(&text_->editor());
-  new LoginQuestions(this, session.cluster.errand());
+  new LoginQuestions(this, session.cluster.query());
 
   connect(&session.cluster, &Cluster::changed, this, &ClusterPage::refresh);
   connect(&session.cluster, &Cluster::edit_refused, this,

@@ -43,7 +43,7 @@ void paint_passage(QPainter& painter, const QRectF& cell, Passage passage) {
 
 DiagnosePage::DiagnosePage(Session& session, const Menus& menus, const JobCommands& commands)
     : session_(session),
-      casebook_(session),
+      incidents_(session),
       audit_(session),
       cases_(make_combo_box()),
       audit_notice_(new Notice),
@@ -76,7 +76,7 @@ DiagnosePage::DiagnosePage(Session& session, const Menus& menus, const JobComman
   connect(&audit_, &Audit::received, questions, &LoginQuestions::handle);
   connect(&audit_, &Audit::changed, questions, &LoginQuestions::withdraw);
   connect(&audit_, &Audit::changed, this, &DiagnosePage::show_audit);
-  connect(&audit_, &Audit::found_fault, &casebook_, &Casebook::open);
+  connect(&audit_, &Audit::found_fault, &incidents_, &IncidentList::open);
   connect(end_audit_, &QPushButton::clicked, this,
           [this] { audit_.running() ? audit_.cancel() : audit_notice_->set_status({}); });
   pace_.setSingleShot(true);
@@ -87,9 +87,10 @@ DiagnosePage::DiagnosePage(Session& session, const Menus& menus, const JobComman
   });
   connect(&session.selection, &Selection::changed, this, &DiagnosePage::refresh);
   connect(&session.conversation, &Conversation::turns_changed, this, &DiagnosePage::refresh);
-  connect(&casebook_, &Casebook::cases_changed, this, &DiagnosePage::list_cases);
-  connect(cases_, &QComboBox::activated, this,
-          [this](int row) { casebook_.show(row == 0 ? std::nullopt : std::optional(casebook_.cases().size() - row)); });
+  connect(&incidents_, &IncidentList::cases_changed, this, &DiagnosePage::list_cases);
+  connect(cases_, &QComboBox::activated, this, [this](int row) {
+    incidents_.show(row == 0 ? std::nullopt : std::optional(incidents_.cases().size() - row));
+  });
   list_cases();
 }
 
@@ -98,22 +99,22 @@ DiagnosePage::~DiagnosePage() { delete content_; }
 
 void DiagnosePage::add_commands(QMenu& menu) {
   const auto save_as = [this](const char* title, const char* name,
-                              void (Casebook::*save)(const JobState&, const QString&)) {
+                              void (IncidentList::*save)(const JobState&, const QString&)) {
     return [this, title, name, save] {
       pick_path(this, title, PathKind::FileToSave, name,
-                [this, save, job = casebook_.shown()](const QString& path) { (casebook_.*save)(job, path); });
+                [this, save, job = incidents_.shown()](const QString& path) { (incidents_.*save)(job, path); });
     };
   };
   copy_ = menu.addAction("&Copy report", QKeySequence("Ctrl+Shift+C"), this,
-                         [this] { casebook_.copy_report(casebook_.shown()); });
+                         [this] { incidents_.copy_report(incidents_.shown()); });
   save_ = menu.addAction("&Save incident…", this,
-                         save_as("Save incident", "lockstep.incident.json", &Casebook::save_incident));
-  trace_ =
-      menu.addAction("Save &trace…", this, save_as("Save a trace for Perfetto", "trace.json", &Casebook::save_trace));
+                         save_as("Save incident", "lockstep.incident.json", &IncidentList::save_incident));
+  trace_ = menu.addAction("Save &trace…", this,
+                          save_as("Save a trace for Perfetto", "trace.json", &IncidentList::save_trace));
   open_ = menu.addAction("&Open incident…", QKeySequence("Ctrl+I"), this, [this] {
     const std::filesystem::path folder = session_.given.faults.incident_folder.value_or(default_incident_folder());
     pick_path(this, "Open incident", PathKind::FileToOpen, to_qt((folder / "").native()),
-              [this](const QString& path) { casebook_.open(path); });
+              [this](const QString& path) { incidents_.open(path); });
   });
   menu.addSeparator();
   start_audit_ = menu.addAction("&Audit the last prompt…", this, [this] {
@@ -196,11 +197,11 @@ Card* DiagnosePage::make_evidence_card(const JobCommands& commands) {
 }
 
 void DiagnosePage::list_cases() {
-  const std::deque<Case>& cases = casebook_.cases();
+  const std::deque<Case>& cases = incidents_.cases();
   cases_->clear();
   cases_->addItem("Now");
   for (const Case& past : cases) cases_->insertItem(1, past.title);
-  cases_->setCurrentIndex(static_cast<int>(cases.size() - casebook_.shown_case().value_or(cases.size())));
+  cases_->setCurrentIndex(static_cast<int>(cases.size() - incidents_.shown_case().value_or(cases.size())));
   refresh();
 }
 
@@ -216,15 +217,15 @@ void DiagnosePage::showEvent(QShowEvent* event) {
 }
 
 void DiagnosePage::refresh() {
-  const JobState& job = casebook_.shown();
+  const JobState& job = incidents_.shown();
   for (QAction* action : {copy_, save_}) set_obstacle(action, job.verdict && job.plan ? "" : "There is no verdict.");
   set_obstacle(trace_, job.plan ? "" : "No job has been launched.");
   set_obstacle(start_audit_, audit_.obstacle());
   if (!isVisible()) return;
-  content_or_hint_->setCurrentIndex(job.ranks.empty() && casebook_.cases().empty() ? 0 : 1);
+  content_or_hint_->setCurrentIndex(job.ranks.empty() && incidents_.cases().empty() ? 0 : 1);
   groups_.show(job);
   grid_.show(job);
-  evidence_->show_job(job, session_.selection.rank(), casebook_.shown_case() ? nullptr : &session_.log);
+  evidence_->show_job(job, session_.selection.rank(), incidents_.shown_case() ? nullptr : &session_.log);
   if (const QModelIndex odd = grid_.odd_cell(); std::exchange(odd_cell_, odd) != odd)
     grid_table_->scrollTo(odd, QAbstractItemView::PositionAtCenter);
 }

@@ -26,7 +26,7 @@ class DiagnosePage : public QWidget {
   DiagnosePage(Session& session, const Menus& menus, const JobCommands& commands);
   ~DiagnosePage() override;
 
-  Casebook& casebook() { return casebook_; }
+  IncidentList& incidents() { return incidents_; }
 
  protected:
   void showEvent(QShowEvent* event) override;
@@ -41,7 +41,7 @@ class DiagnosePage : public QWidget {
   void refresh();
 
   Session& session_;
-  Casebook casebook_;
+  IncidentList incidents_;
   Audit audit_;
   GroupModel groups_;
   CollectiveGrid grid_;

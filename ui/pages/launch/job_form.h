@@ -53,7 +53,7 @@ class JobForm : public Card {
   void refresh();
 
   Session& session_;
-  Errand browsing_;
+  HostQuery browsing_;
   QWidget* fields_;
   QLineEdit* model_;
   QRadioButton* on_this_computer_;

@@ -107,17 +107,17 @@ LaunchPage::LaunchPage(Session& session, const Menus& menus, HostfileCard& hostf
 
   preview_delay_.setSingleShot(true);
   preview_delay_.setInterval(kPreviewDelayMilliseconds);
-  new LoginQuestions(this, preview_.errand());
+  new LoginQuestions(this, preview_.query());
   connect(launch_, &QAction::triggered, this, &LaunchPage::launch);
   connect(replan_, &QAction::triggered, this, [this] {
     Q_EMIT session_.page_wanted(Page::Launch);
     launched_form_.clear();
     preview_.expire();
-    update_preview(Errand::Manner::Asking);
+    update_preview(HostQuery::Manner::Asking);
   });
-  connect(&preview_delay_, &QTimer::timeout, this, [this] { update_preview(Errand::Manner::Quiet); });
+  connect(&preview_delay_, &QTimer::timeout, this, [this] { update_preview(HostQuery::Manner::Quiet); });
   connect(&preview_, &PlanPreview::changed, this, &LaunchPage::refresh);
-  connect(&preview_.errand(), &Errand::received, &session.cluster, &Cluster::note);
+  connect(&preview_.query(), &HostQuery::received, &session.cluster, &Cluster::note);
   connect(form_, &JobForm::changed, this, &LaunchPage::follow_form);
   connect(&session.job, &Job::launched, this, [this] {
     preview_.expire();
@@ -171,9 +171,9 @@ void LaunchPage::add_profile_commands(QMenu& menu) {
 }
 
 void LaunchPage::pick_profile(const QString& title, const std::function<void(const QString&)>& picked) {
-  session_.profiles.list([this, title, picked](const std::vector<Shelf::Entry>& entries) {
+  session_.profiles.list([this, title, picked](const std::vector<DocumentStore::Entry>& entries) {
     std::vector<Pick> picks;
-    for (const Shelf::Entry& entry : entries) {
+    for (const DocumentStore::Entry& entry : entries) {
       picks.push_back({entry.title, time_text(entry.saved), [picked, id = entry.id] { picked(id); }});
     }
     auto* picker = new Picker(this, title, "Filter by name");
@@ -192,9 +192,9 @@ void LaunchPage::save_profile() {
     ask_text(this, question, [this, values](const std::optional<QString>& answer) {
       if (!answer) return;
       const QString name = answer->trimmed().isEmpty() ? "Unnamed" : answer->trimmed();
-      session_.profiles.list([this, name, values](const std::vector<Shelf::Entry>& entries) {
-        const auto same = std::ranges::find(entries, name, &Shelf::Entry::title);
-        session_.profiles.save(same == entries.end() ? Shelf::fresh_id() : same->id, name,
+      session_.profiles.list([this, name, values](const std::vector<DocumentStore::Entry>& entries) {
+        const auto same = std::ranges::find(entries, name, &DocumentStore::Entry::title);
+        session_.profiles.save(same == entries.end() ? DocumentStore::fresh_id() : same->id, name,
                                {{"options", to_json(values)}});
       });
     });
@@ -268,10 +268,10 @@ QString LaunchPage::preview_obstacle() const {
   return unsaved && form_->obstacle().isEmpty() ? "Save the hostfile to see the plan." : form_->obstacle();
 }
 
-void LaunchPage::update_preview(Errand::Manner manner) {
+void LaunchPage::update_preview(HostQuery::Manner manner) {
   const bool shows_failure = !launched_form_.isEmpty() && !failure_status(session_.job.state()).word.isEmpty();
   if (!isVisible() || shows_failure || form_->is_typing_model() || !preview_obstacle().isEmpty()) return;
-  if (manner == Errand::Manner::Quiet && form_->uses_hostfile() && session_.cluster.needs_consent())
+  if (manner == HostQuery::Manner::Quiet && form_->uses_hostfile() && session_.cluster.needs_consent())
     return preview_.await_consent();
   preview_.update(form_->options(), form_->uses_hostfile() ? session_.hostfile.text().toPlainText() : "", manner);
 }

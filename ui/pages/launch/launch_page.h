@@ -49,7 +49,7 @@ class LaunchPage : public QWidget {
   void pick_profile(const QString& title, const std::function<void(const QString& id)>& picked);
   void follow_form();
   QString preview_obstacle() const;
-  void update_preview(Errand::Manner manner);
+  void update_preview(HostQuery::Manner manner);
   void refresh();
 
   Session& session_;

@@ -31,10 +31,10 @@ constexpr std::array<std::pair<const char*, const char*>, 10> kSuggestions{{
 
 }  // namespace
 
-ModelBrowser::ModelBrowser(QWidget* parent, Errand& errand, JobOptions options, const QStringList& hosts,
+ModelBrowser::ModelBrowser(QWidget* parent, HostQuery& query, JobOptions options, const QStringList& hosts,
                            std::function<void(const QString&)> picked)
     : Picker(parent, "Choose a model", {}),
-      errand_(errand),
+      query_(query),
       options_(std::move(options)),
       picked_(std::move(picked)),
       source_(make_tabs("Source", {"Hub", "Cache", "Folders"})),
@@ -45,9 +45,9 @@ ModelBrowser::ModelBrowser(QWidget* parent, Errand& errand, JobOptions options, 
   host_->addItem("This computer");
   host_->addItems(hosts);
   body()->insertLayout(1, row_of({source_, nullptr, host_}));
-  new LoginQuestions(this, errand);
-  connect(&errand, &Errand::received, this, &ModelBrowser::apply);
-  connect(this, &QDialog::finished, &errand, &Errand::stop);
+  new LoginQuestions(this, query);
+  connect(&query, &HostQuery::received, this, &ModelBrowser::apply);
+  connect(this, &QDialog::finished, &query, &HostQuery::stop);
   connect(host_, &QComboBox::currentIndexChanged, this, &ModelBrowser::connect_to_host);
   connect(source_, &QTabBar::currentChanged, this, [this] {
     search()->clear();
@@ -69,14 +69,14 @@ void ModelBrowser::connect_to_host() {
   connecting_ = true;
   listing_.reset();
   progress_ = {Icon::Busy, Tone::Accent, "Connecting"};
-  errand_.start({std::move(where), LaunchGoal::Survey}, Errand::Manner::Asking);
+  query_.start({std::move(where), LaunchGoal::Survey}, HostQuery::Manner::Asking);
   refresh();
 }
 
 void ModelBrowser::apply(const Event& event) {
   if (const auto* surveyed = std::get_if<HostSurveyed>(&event)) {
     connected_host_ = surveyed->host;
-    errand_.send(ListFolder{connected_host_});
+    query_.send(ListFolder{connected_host_});
   } else if (const auto* listed = std::get_if<FolderListed>(&event)) {
     progress_ = listed->failure ? Status{Icon::Cross, Tone::Bad, to_qt(listed->failure->message)} : Status{};
     if (!listed->failure || !listing_) listing_ = *listed;
@@ -96,7 +96,7 @@ Pick ModelBrowser::model_pick(const QString& title, const QString& model, const 
 
 Pick ModelBrowser::folder_pick(const QString& title, const QString& path) {
   return {
-      title, {}, [this, path] { errand_.send(ListFolder{connected_host_, path.toStdString()}); }, Icon::Folder, true};
+      title, {}, [this, path] { query_.send(ListFolder{connected_host_, path.toStdString()}); }, Icon::Folder, true};
 }
 
 std::optional<Pick> ModelBrowser::pick_for(const QString& typed) {

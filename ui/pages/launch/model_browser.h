@@ -14,8 +14,8 @@ inline constexpr const char* kStarterModel = "HuggingFaceTB/SmolLM2-135M-Instruc
 /// Picks a model from the hub, or from the cache or the folders of this computer or a host.
 class ModelBrowser : public Picker {
  public:
-  /// `hosts` are those of the hostfile in `options`, if it has one. `errand` must outlive the dialog.
-  ModelBrowser(QWidget* parent, Errand& errand, JobOptions options, const QStringList& hosts,
+  /// `hosts` are those of the hostfile in `options`, if it has one. `query` must outlive the dialog.
+  ModelBrowser(QWidget* parent, HostQuery& query, JobOptions options, const QStringList& hosts,
                std::function<void(const QString&)> picked);
 
  private:
@@ -28,7 +28,7 @@ class ModelBrowser : public Picker {
   void apply(const Event& event);
   void refresh();
 
-  Errand& errand_;
+  HostQuery& query_;
   JobOptions options_;
   std::function<void(const QString&)> picked_;
   QTabBar* source_;

@@ -99,9 +99,9 @@ QWidget* PlaygroundPage::make_conversation_card() {
 }
 
 void PlaygroundPage::pick_conversation() {
-  session_.conversations.list([this](const std::vector<Shelf::Entry>& entries) {
+  session_.conversations.list([this](const std::vector<DocumentStore::Entry>& entries) {
     std::vector<Pick> picks;
-    for (const Shelf::Entry& entry : entries) {
+    for (const DocumentStore::Entry& entry : entries) {
       picks.push_back({entry.title, time_text(entry.saved), [this, id = entry.id] { session_.conversation.open(id); }});
     }
     auto* picker = new Picker(this, "Conversations", "Filter by first prompt");

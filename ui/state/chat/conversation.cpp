@@ -28,7 +28,7 @@ ReplyState state_after(FinishReason reason) {
 
 }  // namespace
 
-Conversation::Conversation(Job& job, Shelf& shelf) : job_(job), shelf_(shelf), id_(Shelf::fresh_id()) {
+Conversation::Conversation(Job& job, DocumentStore& store) : job_(job), store_(store), id_(DocumentStore::fresh_id()) {
   connect(&job, &Job::received, this, &Conversation::apply);
   connect(&job.link(), &ControllerLink::drained, this, &Conversation::announce);
   connect(&job, &Job::left, this, [this] { close_replies(ReplyState::Failed, "The window has left the job."); });
@@ -134,13 +134,13 @@ void Conversation::leave() {
 
 void Conversation::start_new() {
   leave();
-  id_ = Shelf::fresh_id();
+  id_ = DocumentStore::fresh_id();
   Q_EMIT turns_changed(0);
 }
 
 void Conversation::open(const QString& id) {
   if (id == id_) return;
-  shelf_.load(id, [this, id](const QJsonObject& document) {
+  store_.load(id, [this, id](const QJsonObject& document) {
     leave();
     id_ = id;
     tree_ = TurnTree(document);
@@ -152,7 +152,7 @@ void Conversation::open(const QString& id) {
 void Conversation::remove() {
   const QString id = id_;
   start_new();
-  shelf_.remove(id);
+  store_.remove(id);
 }
 
 void Conversation::submit() {
@@ -228,7 +228,7 @@ void Conversation::close_replies(ReplyState state, const QString& failure) {
   if (state == ReplyState::Failed) Q_EMIT failed(tree_.last().prompt);
 }
 
-void Conversation::save() { shelf_.save(id_, title(), tree_.to_document()); }
+void Conversation::save() { store_.save(id_, title(), tree_.to_document()); }
 
 void Conversation::announce() {
   if (std::exchange(unannounced_, false) && busy()) Q_EMIT last_turn_changed();

@@ -8,14 +8,14 @@
 namespace lockstep::ui {
 
 class Job;
-class Shelf;
+class DocumentStore;
 
 /// The playground's prompts and answers, one request at a time. It saves itself whenever a turn begins or ends.
 class Conversation : public QObject {
   Q_OBJECT
 
  public:
-  Conversation(Job& job, Shelf& shelf);
+  Conversation(Job& job, DocumentStore& store);
 
   /// Keeps what there is of an open answer.
   ~Conversation() override;
@@ -72,7 +72,7 @@ class Conversation : public QObject {
   void announce();
 
   Job& job_;
-  Shelf& shelf_;
+  DocumentStore& store_;
   QString id_;
   TurnTree tree_;
   Activity activity_ = Activity::None;

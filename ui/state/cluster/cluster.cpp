@@ -50,14 +50,14 @@ Status check_status(const HostCheck& check) {
 Cluster::Cluster(HostfileDocument& hostfile, ControllerFactory ask_hosts, Secrets& secrets)
     : TableModel({"Host", "User", "Port", "Slots", "State", "GPUs", "Free memory", "Version", "Last contact"}),
       hostfile_(hostfile),
-      errand_(std::move(ask_hosts), secrets) {
+      query_(std::move(ask_hosts), secrets) {
   connect(&hostfile, &HostfileDocument::changed, this, &Cluster::refresh);
   connect(&hostfile, &HostfileDocument::replaced, this, [this] {
-    errand_.stop();
+    query_.stop();
     unticked_.clear();
     findings_.clear();
   });
-  connect(&errand_, &Errand::received, this, &Cluster::follow_probe);
+  connect(&query_, &HostQuery::received, this, &Cluster::follow_probe);
 }
 
 bool Cluster::needs_consent() const {
@@ -77,7 +77,8 @@ void Cluster::probe(JobOptions options, LaunchGoal goal) {
     findings.checks.clear();
     findings.status = {Icon::Busy, Tone::Accent, "Connecting"};
   }
-  errand_.start({std::move(options), goal}, goal == LaunchGoal::Check ? Errand::Manner::Asking : Errand::Manner::Quiet);
+  query_.start({std::move(options), goal},
+               goal == LaunchGoal::Check ? HostQuery::Manner::Asking : HostQuery::Manner::Quiet);
   refresh();
 }
 
@@ -120,7 +121,7 @@ void Cluster::follow_probe(const Event& event) {
              },
              event);
   const bool all_answered = std::ranges::none_of(findings_, [](const auto& entry) { return is_busy(entry.second); });
-  if (goal_ == LaunchGoal::Survey && all_answered) errand_.stop();
+  if (goal_ == LaunchGoal::Survey && all_answered) query_.stop();
   refresh_soon();
 }
 

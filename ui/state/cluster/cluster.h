@@ -50,7 +50,7 @@ class Cluster : public TableModel<ClusterRow> {
   /// looking at such a hostfile must not act on it.
   bool needs_consent() const;
 
-  Errand& errand() { return errand_; }
+  HostQuery& query() { return query_; }
 
   /// Learns from the events of a job or a plan too.
   void note(const Event& event);
@@ -88,7 +88,7 @@ class Cluster : public TableModel<ClusterRow> {
   std::set<std::pair<std::string, int>> unticked_;  ///< Slot -1 stands for a host whose slots are not known.
   bool outdated_ = false;
   LaunchGoal goal_ = LaunchGoal::Survey;
-  Errand errand_;
+  HostQuery query_;
 };
 
 Status check_status(const HostCheck& check);

@@ -4,12 +4,12 @@
 
 namespace lockstep::ui {
 
-Errand::Errand(ControllerFactory make_controller, Secrets& secrets)
+HostQuery::HostQuery(ControllerFactory make_controller, Secrets& secrets)
     : make_controller_(std::move(make_controller)), secrets_(secrets) {
-  connect(&link_, &ControllerLink::received, this, &Errand::apply);
+  connect(&link_, &ControllerLink::received, this, &HostQuery::apply);
 }
 
-void Errand::start(LaunchJob order, Manner manner) {
+void HostQuery::start(LaunchJob order, Manner manner) {
   if (!controller_) controller_ = make_controller_(link_.open_sink());
   manner_ = manner;
   declined_ = false;
@@ -19,12 +19,12 @@ void Errand::start(LaunchJob order, Manner manner) {
   Q_EMIT questions_void();
 }
 
-void Errand::stop() {
+void HostQuery::stop() {
   next_.reset();
   if (running_ && !std::exchange(stopping_, true)) send(StopJob{});
 }
 
-void Errand::apply(const Event& event) {
+void HostQuery::apply(const Event& event) {
   const bool ended = std::holds_alternative<JobEnded>(event);
   if (ended) stopping_ = false;
   if (next_) {

@@ -9,14 +9,14 @@ namespace lockstep::ui {
 
 /// Asks hosts something beside the job: a survey, a check or a plan. A new order supersedes the one before, whose
 /// remaining events are discarded.
-class Errand : public QObject {
+class HostQuery : public QObject {
   Q_OBJECT
 
  public:
   /// Whether a login may ask the user. What runs unasked must not interrupt, and so gives up instead.
   enum class Manner : uint8_t { Quiet, Asking };
 
-  Errand(ControllerFactory make_controller, Secrets& secrets);
+  HostQuery(ControllerFactory make_controller, Secrets& secrets);
 
   void start(LaunchJob order, Manner manner);
 

@@ -73,12 +73,12 @@ GenerationOptions read_sampling(const FieldValues& fields) {
                             .seed = read.unsigned_whole("seed"),
                             .sequences = read.whole("sequences", 1).value_or(1),
                             .stop = read_stop_strings(fields.value("stop")),
-                            .ignore_end_tokens = read.flag("ignore-eos"),
+                            .ignore_eos = read.flag("ignore-eos"),
                             .presence_penalty = read.number("presence-penalty").value_or(0),
                             .frequency_penalty = read.number("frequency-penalty").value_or(0)};
   for (const QString& word : words(fields.value("end-tokens"))) {
     bool is_id = false;
-    options.end_tokens.push_back(word.toInt(&is_id));
+    options.eos_tokens.push_back(word.toInt(&is_id));
     if (!is_id) read.refuse("end-tokens", "token ids, such as 2, 50256");
   }
   for (const QString& word : words(fields.value("logit-bias"))) {

@@ -17,7 +17,7 @@ bool is(const ControllerLink::Message& message) {
 }  // namespace
 
 ControllerLink::ControllerLink()
-    : doorbell_([this] {
+    : wake_fd_([this] {
         const qint64 early = kPaceMilliseconds - since_drain_.elapsed();
         if (early <= 0) return drain();
         pace_.start(static_cast<int>(early));
@@ -37,7 +37,7 @@ void ControllerLink::push(int generation, Message message) {
   const std::lock_guard lock(mutex_);
   if (generation != generation_) return;
   if (is<LogLine>(message) && ++log_lines_ > kMostQueuedLogLines) return;
-  if (messages_.empty()) doorbell_.ring();
+  if (messages_.empty()) wake_fd_.ring();
   if (is<Telemetry>(message)) std::erase_if(messages_, is<Telemetry>);
   messages_.push_back(std::move(message));
 }

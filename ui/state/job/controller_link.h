@@ -45,7 +45,7 @@ class ControllerLink : public QObject {
   int generation_ = 0;
   QElapsedTimer since_drain_;
   QTimer pace_;
-  Doorbell doorbell_;
+  WakeFd wake_fd_;
 };
 
 }  // namespace lockstep::ui

@@ -57,7 +57,7 @@ void Job::replace_client(const std::function<std::unique_ptr<JobClient>(JobHandl
       make_client({[sink](Event event) { sink(std::move(event)); },
                    [this, sink](const JobSummary& summary) { sink([this, summary] { apply_summary(summary); }); }});
   const auto last = std::make_shared<std::shared_ptr<JobClient>>(std::exchange(client_, std::move(next)));
-  undertaker_.run(
+  reaper_.run(
       *this,
       [last] {
         last->reset();

@@ -82,7 +82,7 @@ class Job : public QObject {
   std::optional<int64_t> counted_tokens_;
   QTimer tick_;
   ControllerLink link_;
-  Worker undertaker_;  ///< Destroys clients, which may wait.
+  Worker reaper_;  ///< Destroys clients, which may wait.
   std::shared_ptr<JobClient> client_;
 };
 

@@ -13,11 +13,11 @@ Status failed(const QString& why) { return {Icon::Cross, Tone::Bad, "There is no
 
 }  // namespace
 
-PlanPreview::PlanPreview(ControllerFactory ask_hosts, Secrets& secrets) : errand_(std::move(ask_hosts), secrets) {
-  connect(&errand_, &Errand::received, this, &PlanPreview::apply);
+PlanPreview::PlanPreview(ControllerFactory ask_hosts, Secrets& secrets) : query_(std::move(ask_hosts), secrets) {
+  connect(&query_, &HostQuery::received, this, &PlanPreview::apply);
 }
 
-void PlanPreview::update(const JobOptions& options, const QString& hosts, Errand::Manner manner) {
+void PlanPreview::update(const JobOptions& options, const QString& hosts, HostQuery::Manner manner) {
   state_.options = options;
   const QString subject =
       hosts + phrase("\n{}\n{}\n{}\n{} {} {}", options.model, options.filter.include,
@@ -29,17 +29,17 @@ void PlanPreview::update(const JobOptions& options, const QString& hosts, Errand
   JobOptions question = options;
   question.plan = {};
   question.drill.reset();
-  errand_.start({std::move(question), LaunchGoal::Plan}, manner);
+  query_.start({std::move(question), LaunchGoal::Plan}, manner);
   show({Icon::Busy, Tone::Accent, "Planning", "Looking at the devices and the model. No weights are downloaded."});
 }
 
 void PlanPreview::expire() {
   subject_.clear();
-  errand_.stop();
+  query_.stop();
 }
 
 void PlanPreview::await_consent() {
-  if (errand_.busy() || status_.tone == Tone::Bad) return;
+  if (query_.busy() || status_.tone == Tone::Bad) return;
   subject_.clear();
   show({Icon::Info, Tone::Accent, "This hostfile runs commands of its own",
         "It has a wrapper or sets variables. Press Refresh to use it."});
@@ -55,7 +55,7 @@ void PlanPreview::apply(const Event& event) {
   }
   const auto* end = std::get_if<JobEnded>(&event);
   if (end == nullptr || !end->failure || answer_) return;
-  if (!errand_.declined()) return show(failed(to_qt(end->failure->message)));
+  if (!query_.declined()) return show(failed(to_qt(end->failure->message)));
   show({Icon::Info, Tone::Accent, "A host needs your answer",
         "It has an unknown key, or asks for a password. Press Refresh to log in."});
 }

@@ -15,7 +15,7 @@ class PlanPreview : public QObject {
   PlanPreview(ControllerFactory ask_hosts, Secrets& secrets);
 
   /// `hosts` stands for the hostfile's content, which the options only name.
-  void update(const JobOptions& options, const QString& hosts, Errand::Manner manner = Errand::Manner::Quiet);
+  void update(const JobOptions& options, const QString& hosts, HostQuery::Manner manner = HostQuery::Manner::Quiet);
 
   /// What the hosts have said is out of date, so the next update asks them again.
   void expire();
@@ -28,7 +28,7 @@ class PlanPreview : public QObject {
 
   /// Why there is no plan; empty if there is one.
   const Status& status() const { return status_; }
-  Errand& errand() { return errand_; }
+  HostQuery& query() { return query_; }
 
  Q_SIGNALS:
   void changed();
@@ -43,7 +43,7 @@ class PlanPreview : public QObject {
   JobState state_;
   Status status_;
   int serial_ = 0;
-  Errand errand_;
+  HostQuery query_;
   Worker planner_;
 };
 

@@ -22,7 +22,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::chrono::seconds kPatience{3};
+constexpr std::chrono::seconds kTimeout{3};
 constexpr std::string_view kFileLine = "file ";
 constexpr std::string_view kFrameLine = "frame ";
 
@@ -77,7 +77,7 @@ Inspection::Inspection(int process_id, const std::string& model_folder) {
 }
 
 std::optional<Inspection::Findings> Inspection::findings() {
-  if (std::chrono::steady_clock::now() - started_ > kPatience) process_->kill();
+  if (std::chrono::steady_clock::now() - started_ > kTimeout) process_->kill();
   const bool ended = process_->exit().has_value();
   text_ += read_available(output_);
   if (!ended) return std::nullopt;

@@ -23,7 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kMaxCandidates = 32;
-constexpr std::chrono::seconds kLoadPatience{30};
+constexpr std::chrono::seconds kLoadTimeout{30};
 
 std::vector<std::string> folders_of(const char* variable) {
   std::vector<std::string> folders;
@@ -54,7 +54,7 @@ std::vector<std::string> candidates(const std::string& file) {
   for (const std::string& folder : pinned.empty() ? folders_of("LD_LIBRARY_PATH") : pinned)
     add_matches(paths, folder, file);
   if (pinned.empty()) paths.push_back(file);  // The loader knows the system's folders.
-  add_matches(paths, cargo_folder(Cargo::Nccl), "*/" + file);
+  add_matches(paths, artifact_folder(Artifact::Nccl), "*/" + file);
   if (!pinned.empty()) return paths;
 
   // Below the root of a toolkit, a conda environment or a Python environment.
@@ -82,7 +82,7 @@ std::optional<GpuLibrary> try_to_load(GpuLibraryKind kind, int cuda_major, const
   command.insert(command.end(), {"library", path});
   StreamEnds output = make_output_pipe();
   ChildProcess child({.command = command, .descriptors = {-1, output.far.get(), -1}, .dies_with_parent = true});
-  if (child.exit(kLoadPatience).value_or(ProcessExit{}).code != 0) return std::nullopt;
+  if (child.exit(kLoadTimeout).value_or(ProcessExit{}).code != 0) return std::nullopt;
   std::istringstream answer(read_available(output.near));
   GpuLibrary library{.kind = kind, .cuda_major = cuda_major};
   int built_with = 0;

@@ -22,8 +22,8 @@ using Clock = std::chrono::steady_clock;
 using Address = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 
 // The peer's kernel completes a connection, however busy the peer is. Answers need its agent to be scheduled.
-constexpr auto kConnectPatience = 4s;
-constexpr auto kAnswerPatience = 15s;
+constexpr auto kConnectTimeout = 4s;
+constexpr auto kAnswerTimeout = 15s;
 constexpr auto kBulkTime = 200ms;
 constexpr int kPings = 20;
 constexpr size_t kBulkChunkBytes = size_t{64} << 10;
@@ -40,8 +40,8 @@ Address resolve(const std::string& address, int port) {
   return {found, ::freeaddrinfo};
 }
 
-void configure(const UniqueFd& socket, std::chrono::seconds patience) {
-  const timeval limit{.tv_sec = patience.count()};
+void configure(const UniqueFd& socket, std::chrono::seconds timeout) {
+  const timeval limit{.tv_sec = timeout.count()};
   const int on = 1;
   ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
   ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
@@ -53,7 +53,7 @@ bool send_all(const UniqueFd& socket, std::string_view bytes) {
 }
 
 void answer(const UniqueFd& socket, const std::string& token) {
-  configure(socket, kAnswerPatience);
+  configure(socket, kAnswerTimeout);
   std::string chunk(token.size(), 0);
   if (::recv(socket.get(), chunk.data(), chunk.size(), MSG_WAITALL) != std::ssize(token) || chunk != token) return;
   chunk.resize(kBulkChunkBytes);
@@ -67,12 +67,12 @@ double seconds_since(Clock::time_point start) { return std::chrono::duration<dou
 ProbeResult probe(const ProbeTarget& peer, const ProbePeers& request) {
   const Address address = resolve(peer.address, peer.port);
   const UniqueFd socket(::socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  configure(socket, kConnectPatience);
+  configure(socket, kConnectTimeout);
   if (::connect(socket.get(), address->ai_addr, address->ai_addrlen) != 0) {
-    if (errno == EINPROGRESS) return {fmt::format("no answer within {} s", kConnectPatience.count())};
+    if (errno == EINPROGRESS) return {fmt::format("no answer within {} s", kConnectTimeout.count())};
     return {std::generic_category().message(errno)};
   }
-  configure(socket, kAnswerPatience);
+  configure(socket, kAnswerTimeout);
   const auto ping = [&] {
     char heard = 0;
     return send_all(socket, {&kPing, 1}) && ::recv(socket.get(), &heard, 1, 0) == 1 && heard == kPing;
@@ -83,7 +83,7 @@ ProbeResult probe(const ProbeTarget& peer, const ProbePeers& request) {
   if (!send_all(socket, zeros) || !ping()) return {"small packets pass and large ones do not, so the MTUs may differ"};
   if (!request.measure) return {};
 
-  ProbeResult result{.round_trip_seconds = std::chrono::duration<double>(kAnswerPatience).count()};
+  ProbeResult result{.round_trip_seconds = std::chrono::duration<double>(kAnswerTimeout).count()};
   bool answered = true;
   for (int round = 0; round < kPings && answered; ++round) {
     const Clock::time_point start = Clock::now();

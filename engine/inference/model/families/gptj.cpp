@@ -18,11 +18,11 @@ ModelConfig gptj(const ConfigReader& json) {
       .mlp_size = json.optional_size("n_inner").value_or(4 * hidden),
       .vocabulary = json.size("vocab_size", 50400),
       .max_positions = json.size(json.either("n_positions", "max_position_embeddings"), 2048),
-      .wiring = Wiring::Parallel,
+      .norm_placement = NormPlacement::Parallel,
       .norm = NormKind::Layer,
       .norm_epsilon = read_epsilon(json, "layer_norm_epsilon", 1e-5),
       .activation = read_activation(json, "activation_function", "gelu_new"),
-      .rotary = RotaryConfig{.size = turned, .turns_neighbours = true},
+      .rope = RopeConfig{.size = turned, .interleaved = true},
       .tied_head = json.flag("tie_word_embeddings", false),
       .base_prefix = "transformer.",
       .modules =

@@ -17,7 +17,7 @@ ModelConfig opt(const ConfigReader& json) {
       .vocabulary = json.size("vocab_size", 50272),
       .max_positions = json.size("max_position_embeddings", 2048),
       .position_offset = 2,
-      .wiring = json.flag("do_layer_norm_before", true) ? Wiring::NormBefore : Wiring::NormAfter,
+      .norm_placement = json.flag("do_layer_norm_before", true) ? NormPlacement::Pre : NormPlacement::Post,
       .norm = NormKind::Layer,
       .norm_epsilon = 1e-5F,
       .activation = read_activation(json, "activation_function", "relu"),
@@ -38,7 +38,7 @@ ModelConfig opt(const ConfigReader& json) {
               {Module::Head, {"lm_head"}},
           },
   };
-  if (config.wiring == Wiring::NormBefore && !json.flag("_remove_final_layer_norm", false)) {
+  if (config.norm_placement == NormPlacement::Pre && !json.flag("_remove_final_layer_norm", false)) {
     config.modules[Module::FinalNorm] = {"decoder.final_layer_norm", true};
   }
   if (const int embedding = json.optional_size("word_embed_proj_dim").value_or(hidden); embedding != hidden) {

@@ -23,7 +23,7 @@ double read_theta(const ConfigReader& json, std::initializer_list<std::optional<
   return theta;
 }
 
-void check_turns_all_heads_alike(const std::optional<ConfigReader>& source) {
+void check_one_rope_for_all_heads(const std::optional<ConfigReader>& source) {
   if (!source) return;
   if (source->optional_number("partial_rotary_factor").value_or(1) != 1) source->refuse("partial_rotary_factor", "1");
   for (const char* layer_type : {"full_attention", "sliding_attention"}) {
@@ -83,7 +83,7 @@ void stretch(int& positions, int original, double factor) {
   positions = std::max(positions, static_cast<int>(std::min<double>(original * factor, kMaxScaledPositions)));
 }
 
-RotaryScaling read_scaling(const ConfigReader& json, const ConfigReader& rope, int& positions) {
+RopeScaling read_scaling(const ConfigReader& json, const ConfigReader& rope, int& positions) {
   const std::string type = rope.has(rope_type_key(rope)) ? rope.text(rope_type_key(rope)) : "default";
   // Dynamic scaling sets in only past the model's positions, where it would depend on how a prompt is cut.
   if (type == "default" || type == "dynamic") return {};
@@ -105,17 +105,17 @@ void read_rotary(const ConfigReader& json, ModelConfig& config) {
   // Version 5 of transformers moved rope_theta and rope_scaling into rope_parameters. A config may have all three.
   const std::optional<ConfigReader> older = json.section("rope_scaling");
   const std::optional<ConfigReader> newer = json.section("rope_parameters");
-  for (const auto& source : {std::optional(json), older, newer}) check_turns_all_heads_alike(source);
+  for (const auto& source : {std::optional(json), older, newer}) check_one_rope_for_all_heads(source);
 
   const bool older_rules = older && older->has(rope_type_key(*older));
-  RotaryConfig rotary{
+  RopeConfig rope{
       .theta = older_rules ? read_theta(json, {older, json, newer}) : read_theta(json, {older, newer, json}),
       .size = config.head_size};
-  if (const auto& rope = older_rules ? older : newer) rotary.scaling = read_scaling(json, *rope, config.max_positions);
-  if (rotary.theta == 1 && std::holds_alternative<YarnScaling>(rotary.scaling)) {
+  if (const auto& keys = older_rules ? older : newer) rope.scaling = read_scaling(json, *keys, config.max_positions);
+  if (rope.theta == 1 && std::holds_alternative<YarnScaling>(rope.scaling)) {
     throw bad_input("config.json asks for YaRN, which needs a \"rope_theta\" above 1.");
   }
-  config.rotary = rotary;
+  config.rope = rope;
 }
 
 }  // namespace lockstep::families

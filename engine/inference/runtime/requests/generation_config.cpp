@@ -80,7 +80,7 @@ void read_rules(const ConfigReader& json, int vocabulary, GenerationConfig& conf
     if (word.empty() || word.back() >= vocabulary) continue;
     if (word.size() > 1) {
       rules.bad_words.push_back(std::move(word));
-    } else if (std::ranges::count(config.end_tokens, word.back()) == 0) {
+    } else if (std::ranges::count(config.eos_tokens, word.back()) == 0) {
       config.suppressed.push_back(word.back());
     }
   }
@@ -112,10 +112,10 @@ GenerationConfig read_generation_config(const std::filesystem::path& model_folde
                           .max_length = json.optional_size("max_length"),
                           .min_new_tokens = json.optional_size("min_new_tokens"),
                           .min_length = json.optional_size("min_length"),
-                          .end_tokens = read_tokens(model, "eos_token_id", vocabulary),
+                          .eos_tokens = read_tokens(model, "eos_token_id", vocabulary),
                           .stop = read_stop_strings(json)};
   if (config.max_length == kUnsetMaxLength) config.max_length.reset();
-  if (has_own_file) std::ranges::copy(read_tokens(json, "eos_token_id", vocabulary), back_inserter(config.end_tokens));
+  if (has_own_file) std::ranges::copy(read_tokens(json, "eos_token_id", vocabulary), back_inserter(config.eos_tokens));
   read_rules(json, vocabulary, config);
   if (const std::vector<const char*> names = unsupported_keys(json); !names.empty()) {
     config.notes.push_back(

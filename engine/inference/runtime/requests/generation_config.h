@@ -26,7 +26,7 @@ struct GenerationConfig {
   std::optional<int> max_length;
   std::optional<int> min_new_tokens;
   std::optional<int> min_length;
-  std::vector<TokenId> end_tokens;  ///< From both files.
+  std::vector<TokenId> eos_tokens;  ///< From both files.
   std::vector<std::string> stop;
   std::vector<TokenId> suppressed;  ///< Never chosen.
   TokenRules rules;

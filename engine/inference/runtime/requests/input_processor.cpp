@@ -34,14 +34,14 @@ std::vector<TokenId> sorted_once(std::vector<TokenId> tokens) {
 
 }  // namespace
 
-Intake::Intake(const std::filesystem::path& model_folder, const JobPlan& plan)
+InputProcessor::InputProcessor(const std::filesystem::path& model_folder, const JobPlan& plan)
     : vocabulary_(plan.vocabulary),
       context_(plan.context),
       kv_tokens_(plan.kv_tokens),
       config_(read_generation_config(model_folder, plan.vocabulary)) {
   if (Tokenizer::exists_in(model_folder)) {
     tokenizer_.emplace(model_folder);
-    heed_tokenizer();
+    check_tokenizer();
   }
   config_.suppressed = sorted_once(std::move(config_.suppressed));
   try {
@@ -53,12 +53,12 @@ Intake::Intake(const std::filesystem::path& model_folder, const JobPlan& plan)
   }
 }
 
-/// A fine-tune often names its end token in the tokenizer alone. And heads are padded with rows that have no token.
-void Intake::heed_tokenizer() {
+/// A fine-tune often names its EOS token in the tokenizer alone. And heads are padded with rows that have no token.
+void InputProcessor::check_tokenizer() {
   const Tokenizer& tokenizer = tokenizer_.value();
-  if (const auto eos = tokenizer.eos_token(); eos && *eos < vocabulary_) config_.end_tokens.push_back(*eos);
+  if (const auto eos = tokenizer.eos_token(); eos && *eos < vocabulary_) config_.eos_tokens.push_back(*eos);
   const auto is_token = [&](TokenId id) {
-    return tokenizer.has_token(id) || std::ranges::count(config_.end_tokens, id) > 0;
+    return tokenizer.has_token(id) || std::ranges::count(config_.eos_tokens, id) > 0;
   };
   int& rows = config_.rules.vocabulary;
   while (rows > 1 && !is_token(rows - 1)) --rows;
@@ -67,7 +67,7 @@ void Intake::heed_tokenizer() {
   }
 }
 
-std::vector<TokenId> Intake::encode(const Prompt& prompt) const {
+std::vector<TokenId> InputProcessor::encode(const Prompt& prompt) const {
   check_prompt_size(prompt, context_);
   if (const auto* tokens = std::get_if<std::vector<TokenId>>(&prompt)) return *tokens;
   if (!tokenizer_) throw bad_input("The model has no tokenizer files, so it takes token ids only (--prompt-ids).");
@@ -76,7 +76,7 @@ std::vector<TokenId> Intake::encode(const Prompt& prompt) const {
   return chat_->encode(std::get<std::vector<ChatMessage>>(prompt));
 }
 
-void Intake::check_vocabulary(const std::vector<TokenId>& tokens, std::string_view what) const {
+void InputProcessor::check_vocabulary(const std::vector<TokenId>& tokens, std::string_view what) const {
   for (const TokenId token : tokens) {
     if (token < 0 || token >= vocabulary_) {
       throw bad_input("{} {} is outside the model's vocabulary, which runs from 0 to {}.", what, token,
@@ -85,7 +85,7 @@ void Intake::check_vocabulary(const std::vector<TokenId>& tokens, std::string_vi
   }
 }
 
-int64_t Intake::default_length(const Task& task, Dialect dialect) const {
+int64_t InputProcessor::default_length(const Task& task, Dialect dialect) const {
   const int64_t prompt_tokens = std::ssize(task.prompt);
   // The last token is never fed back, so the cache holds one token fewer than the sequence.
   const int64_t most = std::max<int64_t>(kv_tokens_, prompt_tokens) + 1;
@@ -95,14 +95,14 @@ int64_t Intake::default_length(const Task& task, Dialect dialect) const {
   return prompt_tokens + kDefaultNewTokens;
 }
 
-int Intake::choose_min_length(const GenerationOptions& options, int prompt_tokens) const {
+int InputProcessor::choose_min_length(const GenerationOptions& options, int prompt_tokens) const {
   const bool is_given = options.min_new_tokens || options.min_length;
   const std::optional<int> new_tokens = is_given ? options.min_new_tokens : config_.min_new_tokens;
   if (new_tokens) return prompt_tokens + std::min(*new_tokens, context_);
   return (is_given ? options.min_length : config_.min_length).value_or(0);
 }
 
-LogitEdits Intake::first_edits(const Task& task) const {
+LogitEdits InputProcessor::first_edits(const Task& task) const {
   LogitEdits edits;
   if (task.sampling.repetition_penalty != 1) edits.penalized = sorted_once(task.prompt);
   for (const TokenId token : config_.suppressed) edits.ban(token);
@@ -110,7 +110,7 @@ LogitEdits Intake::first_edits(const Task& task) const {
   return edits;
 }
 
-int Intake::choose_max_length(const GenerationOptions& options, const Task& task) const {
+int InputProcessor::choose_max_length(const GenerationOptions& options, const Task& task) const {
   const int prompt_tokens = static_cast<int>(task.prompt.size());
   if (prompt_tokens >= context_) {
     throw bad_input(
@@ -137,7 +137,7 @@ int Intake::choose_max_length(const GenerationOptions& options, const Task& task
   return static_cast<int>(length);
 }
 
-void Intake::check_begun(const Request& request, const Task& task) const {
+void InputProcessor::check_begun(const Request& request, const Task& task) const {
   const int count = request.options.sequences;
   std::set<int> numbers;
   for (const auto& [sequence, answer] : request.begun) {
@@ -156,11 +156,11 @@ void Intake::check_begun(const Request& request, const Task& task) const {
   }
 }
 
-Task Intake::accept(const Request& request) const {
+Task InputProcessor::accept(const Request& request) const {
   const GenerationOptions& options = request.options;
   validate(options);
   if (!options.stop.empty() && !tokenizer_) throw bad_input("Stop strings need a tokenizer, and the model has none.");
-  check_vocabulary(options.end_tokens, "The end token");
+  check_vocabulary(options.eos_tokens, "The end token");
   for (const TokenBias& entry : options.logit_bias) check_vocabulary({entry.token}, "logit_bias: the token");
 
   Task task{.id = request.id,
@@ -172,7 +172,7 @@ Task Intake::accept(const Request& request) const {
             .sampling = with_options(config_.sampling, options),
             .rules = &config_.rules,
             .seed = options.seed ? *options.seed : std::random_device{}(),
-            .stops = StopStrings(options.stop.empty() && !options.ignore_end_tokens ? config_.stop : options.stop),
+            .stops = StopStrings(options.stop.empty() && !options.ignore_eos ? config_.stop : options.stop),
             .top_logprobs = options.top_logprobs};
   if (task.prompt.empty()) throw bad_input("The prompt is empty.");
   check_vocabulary(task.prompt, "The prompt's token");
@@ -180,8 +180,7 @@ Task Intake::accept(const Request& request) const {
   task.max_length = choose_max_length(options, task);
   task.min_length = choose_min_length(options, static_cast<int>(task.prompt.size()));
   task.edits = first_edits(task);
-  if (!options.ignore_end_tokens)
-    task.end_tokens = options.end_tokens.empty() ? config_.end_tokens : options.end_tokens;
+  if (!options.ignore_eos) task.eos_tokens = options.eos_tokens.empty() ? config_.eos_tokens : options.eos_tokens;
   check_begun(request, task);
   return task;
 }

@@ -11,9 +11,9 @@
 namespace lockstep {
 
 /// Makes tasks of requests, with the model's tokenizer, chat template and generation settings. Threads may share it.
-class Intake {
+class InputProcessor {
  public:
-  Intake(const std::filesystem::path& model_folder, const JobPlan& plan);
+  InputProcessor(const std::filesystem::path& model_folder, const JobPlan& plan);
 
   /// A request that cannot be served is bad input.
   Task accept(const Request& request) const;
@@ -24,7 +24,7 @@ class Intake {
   const GenerationConfig& config() const { return config_; }
 
  private:
-  void heed_tokenizer();
+  void check_tokenizer();
   std::vector<TokenId> encode(const Prompt& prompt) const;
   void check_vocabulary(const std::vector<TokenId>& tokens, std::string_view what) const;
   void check_begun(const Request& request, const Task& task) const;

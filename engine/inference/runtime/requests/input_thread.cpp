@@ -6,15 +6,15 @@
 
 namespace lockstep {
 
-IntakeResult try_accept(const Intake& intake, const Request& request) {
+ProcessedInput try_accept(const InputProcessor& processor, const Request& request) {
   try {
-    return intake.accept(request);
+    return processor.accept(request);
   } catch (const std::exception& error) {
     return RequestFailed{request.id, to_failure(error)};
   }
 }
 
-void IntakeThread::submit(Request request) {
+void InputThread::submit(Request request) {
   const std::lock_guard lock(mutex_);
   const RequestId id = request.id;
   order_.push(id, caller_of(request), static_cast<int64_t>(prompt_bytes(request.prompt)));
@@ -22,7 +22,7 @@ void IntakeThread::submit(Request request) {
   changed_.notify_all();
 }
 
-void IntakeThread::withdraw(RequestId request) {
+void InputThread::withdraw(RequestId request) {
   const std::lock_guard lock(mutex_);
   order_.erase(request);
   queued_.erase(request);
@@ -30,14 +30,14 @@ void IntakeThread::withdraw(RequestId request) {
   if (current_ != nullptr && current_->id == request) current_ = nullptr;
 }
 
-bool IntakeThread::is_ready(const IntakeResult& result) const {
+bool InputThread::is_ready(const ProcessedInput& result) const {
   const auto* task = std::get_if<Task>(&result);
   if (task == nullptr) return true;
   return !order_.has_caller(task->caller) && (current_ == nullptr || caller_of(*current_) != task->caller);
 }
 
-std::map<RequestId, IntakeResult> IntakeThread::take(std::chrono::milliseconds timeout) {
-  std::map<RequestId, IntakeResult> ready;
+std::map<RequestId, ProcessedInput> InputThread::take(std::chrono::milliseconds timeout) {
+  std::map<RequestId, ProcessedInput> ready;
   const auto collect = [&] {
     for (auto next = results_.begin(); next != results_.end();) {
       const auto entry = next++;
@@ -50,7 +50,7 @@ std::map<RequestId, IntakeResult> IntakeThread::take(std::chrono::milliseconds t
   return ready;
 }
 
-void IntakeThread::work(const std::stop_token& stop) {
+void InputThread::work(const std::stop_token& stop) {
   // A CPU rank's steps want every core. On Linux, this lowers the priority of this thread alone.
   constexpr int kNiceness = 10;
   ::setpriority(PRIO_PROCESS, 0, kNiceness);
@@ -60,7 +60,7 @@ void IntakeThread::work(const std::stop_token& stop) {
     const Request request = std::move(queued_.extract(order_.pop()).mapped());
     current_ = &request;
     lock.unlock();
-    IntakeResult result = try_accept(intake_, request);
+    ProcessedInput result = try_accept(input_processor_, request);
     lock.lock();
     if (std::exchange(current_, nullptr) != nullptr) results_.emplace(request.id, std::move(result));
     changed_.notify_all();

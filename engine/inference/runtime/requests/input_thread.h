@@ -13,15 +13,15 @@
 
 namespace lockstep {
 
-using IntakeResult = std::variant<Task, RequestFailed>;
+using ProcessedInput = std::variant<Task, RequestFailed>;
 
-IntakeResult try_accept(const Intake& intake, const Request& request);
+ProcessedInput try_accept(const InputProcessor& processor, const Request& request);
 
 /// Accepts requests beside the loop that runs steps, so that templates and tokenizing hold up no answer. Callers get
 /// fair turns, by the sizes of their prompts.
-class IntakeThread {
+class InputThread {
  public:
-  explicit IntakeThread(const Intake& intake) : intake_(intake) {}
+  explicit InputThread(const InputProcessor& processor) : input_processor_(processor) {}
 
   void submit(Request request);
 
@@ -30,19 +30,19 @@ class IntakeThread {
 
   /// The results so far. Waits up to `timeout` for the first. A caller's tasks wait for its other requests, so that it
   /// learns of a refusal before any answer starts.
-  std::map<RequestId, IntakeResult> take(std::chrono::milliseconds timeout);
+  std::map<RequestId, ProcessedInput> take(std::chrono::milliseconds timeout);
 
  private:
-  bool is_ready(const IntakeResult& result) const;
+  bool is_ready(const ProcessedInput& result) const;
   void work(const std::stop_token& stop);
 
-  const Intake& intake_;
+  const InputProcessor& input_processor_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
   FairQueue order_;
   std::map<RequestId, Request> queued_;
   const Request* current_ = nullptr;  ///< The one that is being worked on, unless it was withdrawn.
-  std::map<RequestId, IntakeResult> results_;
+  std::map<RequestId, ProcessedInput> results_;
   std::jthread thread_{[this](const std::stop_token& stop) { work(stop); }};
 };
 

@@ -33,7 +33,7 @@ std::vector<TokenId> LogitProcessor::banned_after(std::span<const TokenId> token
   const TokenRules& rules = *task_.rules;
   std::vector<TokenId> banned;
   if (tokens.size() == task_.prompt.size()) banned = rules.begin_suppressed;
-  if (std::ssize(tokens) < task_.min_length) std::ranges::copy(task_.end_tokens, std::back_inserter(banned));
+  if (std::ssize(tokens) < task_.min_length) std::ranges::copy(task_.eos_tokens, std::back_inserter(banned));
   for (const std::span<const TokenId> word : rules.bad_words) {
     if (ends_with(tokens, word.first(word.size() - 1))) banned.push_back(word.back());
   }

@@ -6,8 +6,8 @@
 
 namespace lockstep {
 
-Generation::Generation(std::shared_ptr<const Task> task, int sequence, const Tokenizer* tokenizer,
-                       Clock::time_point arrival)
+Sequence::Sequence(std::shared_ptr<const Task> task, int sequence, const Tokenizer* tokenizer,
+                   Clock::time_point arrival)
     : task_(std::move(task)),
       tokenizer_(tokenizer),
       length_(static_cast<int>(task_->prompt.size())),
@@ -15,7 +15,7 @@ Generation::Generation(std::shared_ptr<const Task> task, int sequence, const Tok
           .request = task_->id, .sequence = sequence, .seed = task_->seed, .sampled = task_->sampling.temperature > 0},
       arrival_(arrival) {}
 
-void Generation::begin() {
+void Sequence::begin() {
   if (logits_) return;
   tokens_.reserve(task_->max_length);
   tokens_.assign(task_->prompt.begin(), task_->prompt.end());
@@ -23,9 +23,9 @@ void Generation::begin() {
   if (tokenizer_ != nullptr) text_.emplace(*tokenizer_, task_->stops, !task_->is_chat);
 }
 
-bool Generation::is_end(TokenId token) const { return std::ranges::count(task_->end_tokens, token) > 0; }
+bool Sequence::is_end(TokenId token) const { return std::ranges::count(task_->eos_tokens, token) > 0; }
 
-void Generation::restore(std::span<const AnswerToken> answer) {
+void Sequence::restore(std::span<const AnswerToken> answer) {
   if (!answer.empty()) begin();
   for (const AnswerToken& token : answer) {
     if (ended_) {
@@ -36,18 +36,18 @@ void Generation::restore(std::span<const AnswerToken> answer) {
   }
 }
 
-void Generation::assume(std::span<const TokenId> draft) {
+void Sequence::assume(std::span<const TokenId> draft) {
   tokens_.insert(tokens_.end(), draft.begin(), draft.end());
   result_.drafted_tokens += static_cast<int>(draft.size());
 }
 
-std::optional<TokenChoice> Generation::choice(const LogitSummary& summary, int row, int position) const {
+std::optional<TokenChoice> Sequence::choice(const LogitSummary& summary, int row, int position) const {
   std::optional<LogitEdits> edits = logits_.value().edits_after(std::span(tokens_).first(position), summary.best_token);
   if (!edits) return std::nullopt;
   return TokenChoice{row, &task_->sampling, std::move(*edits), random_draw(task_->seed, sequence(), position)};
 }
 
-TokenGenerated Generation::advance(const LogitSummary& summary, ChosenToken chosen, std::span<const ChosenToken> top) {
+TokenGenerated Sequence::advance(const LogitSummary& summary, ChosenToken chosen, std::span<const ChosenToken> top) {
   const double seconds = std::chrono::duration<double>(Clock::now() - arrival_).count();
   if (result_.first_token_seconds == 0) result_.first_token_seconds = seconds;
   result_.decode_seconds = seconds - result_.first_token_seconds;
@@ -56,7 +56,7 @@ TokenGenerated Generation::advance(const LogitSummary& summary, ChosenToken chos
   return generated;
 }
 
-TokenGenerated Generation::append(const AnswerToken& token) {
+TokenGenerated Sequence::append(const AnswerToken& token) {
   result_.tokens.push_back(token.token);
   result_.logprobs.push_back(token.logprob);
   result_.logits_digest = hash_combine(result_.logits_digest, token.logits_digest);
@@ -73,7 +73,7 @@ TokenGenerated Generation::append(const AnswerToken& token) {
   return generated;
 }
 
-std::string Generation::continue_text(TokenId token) {
+std::string Sequence::continue_text(TokenId token) {
   std::string text = text_ ? text_->push(token, /*may_stop=*/length_ > task_->min_length) : std::string();
   if (text_ && text_->stopped()) {
     text += end(FinishReason::Stop);
@@ -83,26 +83,26 @@ std::string Generation::continue_text(TokenId token) {
   return text;
 }
 
-TokenScores Generation::score(std::span<const ChosenToken> top, double log_sum_exp) const {
+TokenScores Sequence::score(std::span<const ChosenToken> top, double log_sum_exp) const {
   const auto scored = [&](TokenId token, double logprob) {
     return ScoredToken{token, tokenizer_ != nullptr ? tokenizer_->bytes_of(token) : std::string(), logprob};
   };
   TokenScores scores{scored(last_token(), result_.logprobs.back())};
   for (const auto& [token, logit] : top.first(std::min<size_t>(top.size(), task_->top_logprobs.value_or(0)))) {
-    scores.likeliest.push_back(scored(token, logit - log_sum_exp));
+    scores.top_k.push_back(scored(token, logit - log_sum_exp));
   }
   return scores;
 }
 
-TokenGenerated Generation::cancel() { return emit(end(FinishReason::Cancelled)); }
+TokenGenerated Sequence::cancel() { return emit(end(FinishReason::Cancelled)); }
 
-std::string Generation::end(FinishReason reason) {
+std::string Sequence::end(FinishReason reason) {
   ended_ = true;
   result_.reason = reason;
   return text_ ? text_->finish() : std::string();
 }
 
-TokenGenerated Generation::emit(std::string text) {
+TokenGenerated Sequence::emit(std::string text) {
   result_.text += text;
   return {task_->id, sequence(), std::move(text)};
 }

@@ -13,12 +13,12 @@
 namespace lockstep {
 
 /// One sequence of a task as it grows: its tokens, its text, and when it ends.
-class Generation {
+class Sequence {
  public:
   using Clock = std::chrono::steady_clock;
 
   /// `tokenizer` may be null, and then there is no text.
-  Generation(std::shared_ptr<const Task> task, int sequence, const Tokenizer* tokenizer, Clock::time_point arrival);
+  Sequence(std::shared_ptr<const Task> task, int sequence, const Tokenizer* tokenizer, Clock::time_point arrival);
 
   const Task& task() const { return *task_; }
   int sequence() const { return result_.sequence; }

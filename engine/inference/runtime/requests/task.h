@@ -24,7 +24,7 @@ struct Task {
   const TokenRules* rules = nullptr;
   uint64_t seed = 0;
   StopStrings stops;
-  std::vector<TokenId> end_tokens;
+  std::vector<TokenId> eos_tokens;
   std::optional<int> top_logprobs;
 };
 

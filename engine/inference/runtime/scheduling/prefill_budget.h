@@ -9,7 +9,7 @@ namespace lockstep {
 
 /// Sizes the chunks of prompts that share a step with decoding sequences, so that a long prompt does not make running
 /// answers stutter. From all steps it fits a fixed cost, and a cost for each token of a prompt.
-class Pacer {
+class PrefillBudget {
  public:
   using Seconds = std::chrono::duration<double>;
 

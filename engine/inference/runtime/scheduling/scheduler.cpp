@@ -145,11 +145,11 @@ bool Scheduler::make_room(Sequence& sequence) {
   return true;
 }
 
-void Scheduler::add_segment(ScheduledStep& step, Sequence& sequence, int count) {
+void Scheduler::add_chunk(ScheduledStep& step, Sequence& sequence, int count) {
   const auto pages = sequence.pages.begin();
-  Segment& segment = step.batch.segments.emplace_back(Segment{
+  SequenceChunk& chunk = step.batch.chunks.emplace_back(SequenceChunk{
       sequence.cached, std::vector<TokenId>(count), {pages, pages + ceil_div(sequence.cached + count, kPageTokens)}});
-  sequence.copy_tokens(sequence.cached, segment.tokens);
+  sequence.copy_tokens(sequence.cached, chunk.tokens);
   sequence.cached += count;
   sequence.awaits_token = sequence.pending() == 0;
   step.entries.push_back({sequence.id, sequence.cached, sequence.reused.value_or(0), sequence.awaits_token});
@@ -165,7 +165,7 @@ void Scheduler::add_decodes(ScheduledStep& step) {
   }
   // Making room for one may have pre-empted another.
   for (Sequence* sequence : chosen) {
-    if (sequence->decodes()) add_segment(step, *sequence, 1);
+    if (sequence->decodes()) add_chunk(step, *sequence, 1);
   }
 }
 
@@ -203,7 +203,7 @@ void Scheduler::add_chunks(ScheduledStep& step, int budget, bool admits) {
       if (is_much_shorter(tokens, pending)) left_over = std::min(left_over + tokens, budget / 2);
     }
     const int count = std::min(pending, budget - left_over);
-    add_segment(step, *prompts[index], count);
+    add_chunk(step, *prompts[index], count);
     step.prompt_tokens += count;
     budget -= count;
   }
@@ -231,16 +231,16 @@ std::optional<ScheduledStep> Scheduler::next_step(int paced_tokens) {
 }
 
 void Scheduler::choose_bucket(Batch& batch) const {
-  const int segments = static_cast<int>(batch.segments.size());
-  if (limits_.uses_buckets && batch.live_rows() == segments) batch.bucket = bucket_for(segments, limits_.max_sequences);
+  const int chunks = static_cast<int>(batch.chunks.size());
+  if (limits_.uses_buckets && batch.live_rows() == chunks) batch.bucket = bucket_for(chunks, limits_.max_sequences);
 }
 
 void Scheduler::add_drafts(ScheduledStep& step, std::span<std::vector<TokenId>> drafts) {
   if (std::ranges::all_of(drafts, &std::vector<TokenId>::empty)) return;
-  std::vector<Segment> segments = std::exchange(step.batch.segments, {});
+  std::vector<SequenceChunk> chunks = std::exchange(step.batch.chunks, {});
   const std::vector<ScheduledStep::Entry> entries = std::exchange(step.entries, {});
   for (size_t index = 0; index < entries.size(); ++index) {
-    step.batch.segments.push_back(std::move(segments[index]));
+    step.batch.chunks.push_back(std::move(chunks[index]));
     ScheduledStep::Entry entry = step.entries.emplace_back(entries[index]);
     std::vector<TokenId>& draft = drafts[index];
     std::vector<int32_t>& pages = sequences_.at(entry.sequence).pages;
@@ -253,7 +253,7 @@ void Scheduler::add_drafts(ScheduledStep& step, std::span<std::vector<TokenId>> 
     entry.is_draft = true;
     for (const TokenId token : draft) {
       const int position = entry.cached_tokens++;
-      step.batch.segments.push_back({position, {token}, {pages.begin(), pages.begin() + position / kPageTokens + 1}});
+      step.batch.chunks.push_back({position, {token}, {pages.begin(), pages.begin() + position / kPageTokens + 1}});
       step.entries.push_back(entry);
       step.batch.chained = true;
     }

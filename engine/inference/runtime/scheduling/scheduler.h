@@ -28,13 +28,13 @@ struct NewSequence {
   bool paced = true;  ///< While it decodes, steps take only short chunks of prompts.
 };
 
-/// A step's batch, and whose each segment is.
+/// A step's batch, and whose each chunk is.
 struct ScheduledStep {
   struct Entry {
     SequenceId sequence;
     int cached_tokens;      ///< After this step.
     int reused_tokens;      ///< Of its prompt, found in the cache when it first started.
-    bool needs_token;       ///< The segment ends with the sequence's last token, so its logits choose the next.
+    bool needs_token;       ///< The chunk ends with the sequence's last token, so its logits choose the next.
     bool is_draft = false;  ///< Its token is a guess at what the entry before it will choose.
   };
 
@@ -46,8 +46,8 @@ struct ScheduledStep {
 /// Decides which tokens each step computes, and which pages of the KV cache they use. It knows nothing of models, and
 /// relies on their exactness: nothing that it decides changes an answer.
 ///
-/// Sequences start in the order of the WaitingLine, from the longest prefix that the cache has. A step takes a token of
-/// each decoding sequence, and fills up with chunks of prompts. When rows or pages run out, the caller that has the
+/// Sequences start in the order of the WaitingQueue, from the longest prefix that the cache has. A step takes a token
+/// of each decoding sequence, and fills up with chunks of prompts. When rows or pages run out, the caller that has the
 /// most sequences gives up its youngest, which starts again later. The oldest sequence of all is never pre-empted, so
 /// there is always progress.
 ///
@@ -79,7 +79,7 @@ class Scheduler {
   /// steps that are under way.
   std::optional<ScheduledStep> next_step(int paced_tokens);
 
-  /// Adds a draft after each entry of the newest step, all of whose segments have one token. A draft never costs
+  /// Adds a draft after each entry of the newest step, all of whose chunks have one token. A draft never costs
   /// another sequence its pages: it is cut short instead, in `drafts` too.
   void add_drafts(ScheduledStep& step, std::span<std::vector<TokenId>> drafts);
 
@@ -109,14 +109,14 @@ class Scheduler {
   void add_decodes(ScheduledStep& step);
   std::vector<Sequence*> choose_prompts(int budget, int most, bool admits);
   void add_chunks(ScheduledStep& step, int budget, bool admits);
-  static void add_segment(ScheduledStep& step, Sequence& sequence, int count);
+  static void add_chunk(ScheduledStep& step, Sequence& sequence, int count);
   void choose_bucket(Batch& batch) const;
 
   SchedulerLimits limits_;
   PagePool pool_;
   std::map<SequenceId, Sequence> sequences_;
   std::vector<Sequence*> running_;  ///< In the order in which they started.
-  WaitingLine waiting_;
+  WaitingQueue waiting_;
   int64_t next_step_ = 0;
   int64_t preemptions_ = 0;
 };

@@ -6,7 +6,7 @@
 namespace lockstep {
 namespace {
 
-// A GPU's products take up to 16 rows in one pass over the weights. A CPU pays for each row's arithmetic.
+// A GPU's GEMMs take up to 16 rows in one pass over the weights. A CPU pays for each row's arithmetic.
 constexpr int kMostRows = 16;
 constexpr double kGpuRowCost = 0.02;
 constexpr double kCpuRowCost = 0.25;

@@ -5,7 +5,7 @@
 namespace lockstep {
 
 template <typename Change>
-void WaitingLine::update(int64_t caller, Change change) {
+void WaitingQueue::update(int64_t caller, Change change) {
   Caller& state = callers_[caller];
   const auto head = [&] { return Head{state.running, state.waiting.begin()->second, state.waiting.begin()->first}; };
   if (!state.waiting.empty()) heads_.erase(head());
@@ -17,11 +17,11 @@ void WaitingLine::update(int64_t caller, Change change) {
   }
 }
 
-void WaitingLine::add(SequenceId id, int64_t caller, int prompt_tokens) {
+void WaitingQueue::add(SequenceId id, int64_t caller, int prompt_tokens) {
   update(caller, [&](Caller& state) { state.waiting[id] = now_ + prompt_tokens; });
 }
 
-void WaitingLine::start(SequenceId id, int64_t caller, int prompt_tokens) {
+void WaitingQueue::start(SequenceId id, int64_t caller, int prompt_tokens) {
   now_ += ceil_div<int64_t>(prompt_tokens, std::ssize(heads_));
   update(caller, [&](Caller& state) {
     state.waiting.erase(id);
@@ -29,14 +29,14 @@ void WaitingLine::start(SequenceId id, int64_t caller, int prompt_tokens) {
   });
 }
 
-void WaitingLine::preempt(SequenceId id, int64_t caller) {
+void WaitingQueue::preempt(SequenceId id, int64_t caller) {
   update(caller, [&](Caller& state) {
     state.waiting[id] = 0;
     --state.running;
   });
 }
 
-void WaitingLine::remove(SequenceId id, int64_t caller) {
+void WaitingQueue::remove(SequenceId id, int64_t caller) {
   update(caller, [&](Caller& state) {
     if (state.waiting.erase(id) == 0) --state.running;
   });

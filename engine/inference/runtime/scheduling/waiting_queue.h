@@ -11,7 +11,7 @@ using SequenceId = int64_t;
 
 /// The order in which waiting sequences start: first those of the callers that have the fewest running. Among these, a
 /// short prompt passes longer ones that came shortly before it. One caller's sequences keep the order of their ids.
-class WaitingLine {
+class WaitingQueue {
  public:
   bool empty() const { return heads_.empty(); }
   SequenceId front() const { return std::get<2>(*heads_.begin()); }
