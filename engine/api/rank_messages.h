@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "engine/api/drill.h"
 #include "engine/api/plan.h"
@@ -70,7 +71,8 @@ struct RequestAccepted {
   RequestId request = 0;
 };
 
-using RankReport = std::variant<RankReady, PrefillProgress, TokenGenerated, SequenceFinished, RequestFailed,
-                                DeviceSpeed, StepTraced, RequestAccepted>;
+/// What a rank says once it is ready. A follower has only traces to report.
+using RankReport = std::variant<RequestAccepted, PrefillProgress, TokenGenerated, SequenceFinished, RequestFailed,
+                                DeviceSpeed, StepTraced>;
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <span>
+#include <utility>
 
 #include "engine/api/request_memory.h"
 #include "engine/base/overloaded.h"
@@ -58,6 +59,11 @@ void validate(const GenerationOptions& options) {
   if (stop_bytes(options) > kMaxStopBytes)
     throw bad_input("A request's stop strings may take {}.", format_bytes(kMaxStopBytes));
   if (options.logit_bias.size() > kMaxBiases) throw bad_input("A request may bias {} tokens.", kMaxBiases);
+}
+
+void set_encoded_prompt(Request& request, std::vector<TokenId> tokens) {
+  request.encodes_chat = is_chat(request);
+  request.prompt = std::move(tokens);
 }
 
 std::vector<BegunSequence> sequences_of(const Request& request) {

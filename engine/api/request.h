@@ -81,14 +81,21 @@ struct Request {
 
   std::optional<Tracing> tracing;
 
-  /// If not empty, what an earlier job encoded `prompt` to. A template may hold the date, so encoding again can differ.
-  std::vector<TokenId> encoded_prompt;
+  bool encodes_chat = false;  ///< The prompt's token ids were made from a conversation.
 
   CallerId caller = 0;  ///< Positive. The requests of one caller share its turns. With 0, it is a caller by itself.
   bool paced = true;    ///< Somebody is waiting for each token, so others' prompts are read in short chunks.
 };
 
 inline CallerId caller_of(const Request& request) { return request.caller != 0 ? request.caller : ~request.id; }
+
+inline bool is_chat(const Request& request) {
+  return request.encodes_chat || std::holds_alternative<std::vector<ChatMessage>>(request.prompt);
+}
+
+/// Replaces the prompt by what an earlier job encoded it to. A template may hold the date, so encoding again can
+/// differ.
+void set_encoded_prompt(Request& request, std::vector<TokenId> tokens);
 
 /// The sequences that a request runs, each with its answer so far.
 std::vector<BegunSequence> sequences_of(const Request& request);

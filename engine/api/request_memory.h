@@ -27,6 +27,12 @@ inline constexpr int64_t kNewcomerBytes = int64_t{2} << 20;
 /// The leader starts no step while this many of its reports wait to be sent.
 inline constexpr int kMaxUnsentReports = 4096;
 
+/// What a token's report takes while it waits, with all the top log-probabilities that it may have.
+inline constexpr int64_t kTokenReportBytes = 1536;
+
+/// A step's reports are one message, unless they take more than this in memory.
+inline constexpr int64_t kReportMessageBytes = int64_t{128} << 10;
+
 inline int64_t leader_request_bytes(const JobPlan& plan) {
   const int64_t unaccepted = 4 * (kUnacceptedBytes + kNewcomerBytes);  // As JSON too.
   const int64_t encoding = 64 * max_prompt_bytes(plan.context);
@@ -35,7 +41,7 @@ inline int64_t leader_request_bytes(const JobPlan& plan) {
   const int64_t sequences = started * 12 * plan.context;
   const int64_t answers = int64_t{96} * plan.kv_tokens;
   const int64_t draft_indexes = plan.engine.draft == DraftKind::None ? 0 : int64_t{16} * 128 * plan.context;
-  const int64_t reports = int64_t{2048} * kMaxUnsentReports;
+  const int64_t reports = kMaxUnsentReports * kTokenReportBytes + 16 * kReportMessageBytes;  // One as JSON.
   return request_window_bytes(plan) + kNewcomerBytes + unaccepted + encoding + sequences + answers + draft_indexes +
          reports;
 }

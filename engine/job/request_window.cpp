@@ -19,7 +19,7 @@ RequestWindow::Size RequestWindow::size_of(const Request& request, int context) 
   const auto prompt = static_cast<int64_t>(prompt_bytes(request.prompt));
   // A byte of text makes at most a token, which is kept in the prompt and among those to penalise. A byte of a stop
   // string is kept with an entry of its table.
-  return {prompt + 4 * std::ssize(request.encoded_prompt) + settings,
+  return {prompt + settings,
           8 * std::min<int64_t>(prompt, context) + 5 * settings + kWaitingSequenceBytes * request.options.sequences};
 }
 

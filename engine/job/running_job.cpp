@@ -136,6 +136,7 @@ void RunningJob::from_agent_at_work(size_t host, const FromAgent& message) {
   if (probe_) probe_->receive(host, message);
   std::visit(Overloaded{[&](const Failure& failure) { fail(launch_.attribute(host, failure)); },
                         [&](const RankStatuses& statuses) { observe(statuses); },
+                        [&](const RankJoined& joined) { rank_joined(joined); },
                         [&](const RankReported& reported) { from_rank(reported); }, [](const auto& /*others*/) {}},
              message);
 }
@@ -166,20 +167,22 @@ void RunningJob::start_ranks(JobPlan plan) {
   }
 }
 
+void RunningJob::rank_joined(const RankJoined& joined) {
+  const std::optional<RankReady> model = launch_.ready(watch().plan(), joined.rank, joined.ready);
+  if (!model) return;
+  phase_ = Phase::Ready;
+  sink_(JobReady{*model});
+  dispatch();
+}
+
 void RunningJob::from_rank(const RankReported& reported) {
-  const auto ready = [&](const RankReady& report) {
-    const std::optional<RankReady> model = launch_.ready(watch().plan(), reported.rank, report);
-    if (!model) return;
-    phase_ = Phase::Ready;
-    sink_(JobReady{*model});
-  };
   const auto failed = [&](const RequestFailed& failure) {
     failure.nonfinite_step ? watch().explain(failure) : requests_.accept(failure);
   };
-  std::visit(Overloaded{ready, failed, [&](const DeviceSpeed& speed) { sink_(speed); },
-                        [&](const StepTraced& trace) { sink_(trace); },
-                        [&](const auto& progress) { requests_.accept(progress); }},
-             reported.report);
+  const Overloaded handle_report{failed, [&](const DeviceSpeed& speed) { sink_(speed); },
+                                 [&](const StepTraced& trace) { sink_(trace); },
+                                 [&](const auto& progress) { requests_.accept(progress); }};
+  for (const RankReport& report : reported.reports) std::visit(handle_report, report);
   dispatch();
 }
 

@@ -65,6 +65,7 @@ class RunningJob {
   void link_ended(size_t host, const LinkEnded& ended);
   void from_agent(size_t host, const FromAgent& message);
   void from_agent_at_work(size_t host, const FromAgent& message);
+  void rank_joined(const RankJoined& joined);
   void from_rank(const RankReported& reported);
   void observe(const RankStatuses& statuses);
   void proceed();

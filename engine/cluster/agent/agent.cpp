@@ -193,21 +193,21 @@ class Agent {
     apply(request.environment);  // The queries that read it are over.
     if (!secrets_) secrets_.emplace(own_environment());
     for (const char* name : kHubTokenVariables) ::unsetenv(name);  // Ranks download nothing.
-    const auto forward = [this](const FromAgent& message) { forward_from_rank(message); };
+    const auto on_join = [this](const RankJoined& joined) { confirm_model(joined); };
     try {
-      for (const RankSpec& spec : request.ranks) ranks_.emplace_back(spec, request.crowded, *secrets_, forward);
+      for (const RankSpec& spec : request.ranks) {
+        ranks_.emplace_back(spec, request.crowded, *secrets_, controller_, on_join);
+      }
     } catch (const std::exception& error) {
       send(to_failure(error));
     }
   }
 
-  void forward_from_rank(const FromAgent& message) {
-    if (std::holds_alternative<RankLogged>(message)) return send_if_room(message);
-    const auto* reported = std::get_if<RankReported>(&message);
-    if (reported == nullptr || !std::holds_alternative<RankReady>(reported->report)) return send(message);
-    answer_later(side_queries_, [model = model_, message](auto& /*line*/) {
+  /// A rank counts as ready only if the model's files are still those that were found before it loaded them.
+  void confirm_model(const RankJoined& joined) {
+    answer_later(side_queries_, [model = model_, joined](auto& /*line*/) {
       require_unchanged(model);
-      return message;
+      return joined;
     });
   }
 

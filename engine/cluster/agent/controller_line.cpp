@@ -71,6 +71,12 @@ void ControllerLine::send(const FromAgent& message) {
   if (is_numbered(message)) unconfirmed_.keep(std::move(frame));
 }
 
+void ControllerLine::forward(std::string frame) {
+  frame += '\n';
+  current_.send(frame);
+  unconfirmed_.keep(std::move(frame));
+}
+
 void ControllerLine::send_if_room(const FromAgent& message) {
   if (!current_.congested() && (!is_numbered(message) || unconfirmed_.bytes() < kCrowdedBytes)) send(message);
 }

@@ -33,6 +33,9 @@ class ControllerLine {
   void send(const FromAgent& message);
   void send_heartbeat() { send(Heartbeat{received_}); }
 
+  /// Sends a numbered message as a FrameReader returned it.
+  void forward(std::string frame);
+
   /// For what a later message supersedes, and for logs, whose tail a rank's exit carries anyway.
   void send_if_room(const FromAgent& message);
 

@@ -3,17 +3,18 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <condition_variable>
 #include <cstdlib>
+#include <deque>
 #include <map>
+#include <mutex>
 #include <thread>
 
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "engine/api/request_memory.h"
 #include "engine/base/files.h"
 #include "engine/base/overloaded.h"
-#include "engine/base/queue.h"
 #include "engine/cluster/agent/gather_rank.h"
 #include "engine/cluster/agent/inspection/inspection.h"
 #include "engine/cluster/agent/process.h"
@@ -31,15 +32,16 @@ UniqueFd inherit(int descriptor) {
   return UniqueFd(descriptor);
 }
 
-/// A thread reads the socket and another writes it, so the rank's own thread spends no time on JSON or system calls.
+/// A thread reads the socket, so the leader's loop finds its commands parsed. Messages are written by their senders.
 class AgentLink : public RankLink {
  public:
-  explicit AgentLink(UniqueFd socket) : socket_(std::move(socket)) { send(RankStarted{::getpid()}); }
+  explicit AgentLink(UniqueFd socket) : socket_(std::move(socket)) {
+    write_all(socket_.get(), stream_header());
+    send(RankStarted{::getpid()});
+  }
 
   ~AgentLink() override {
     leaving_ = true;
-    outbox_.push(std::nullopt);
-    writer_.join();
     ::shutdown(socket_.get(), SHUT_RDWR);
     reader_.join();
   }
@@ -51,9 +53,10 @@ class AgentLink : public RankLink {
     return spec_.value();
   }
 
-  void send(FromRank message) {
-    ++unsent_;
-    outbox_.push(std::move(message));
+  void send(const FromRank& message) {
+    const std::string frame = encode(message);
+    const std::lock_guard lock(writing_);
+    write_all(socket_.get(), frame);
   }
 
   void publish(const std::string& key, const std::string& value) override { send(Published{key, value}); }
@@ -74,9 +77,9 @@ class AgentLink : public RankLink {
     return command;
   }
 
-  void report(RankReport report) override { send(RankReported{rank_, std::move(report)}); }
+  void report_ready(RankReady ready) override { send(RankJoined{rank_, std::move(ready)}); }
 
-  bool congested() override { return unsent_ >= kMaxUnsentReports; }
+  void report(std::vector<RankReport> reports) override { send(RankReported{std::move(reports)}); }
 
   bool closed() override { return closed_; }
 
@@ -105,25 +108,9 @@ class AgentLink : public RankLink {
     changed_.notify_all();
   }
 
-  /// Writes many messages at once, since a step makes a report for each of its sequences.
-  void write_until_done() {
-    constexpr size_t kMostBytes = size_t{256} << 10;
-    std::string bytes = stream_header();
-    for (bool done = false; !done; bytes.clear()) {
-      for (auto next = outbox_.pop(1h); next; next = outbox_.pop()) {
-        done = !next->has_value();
-        if (!done) bytes += encode(**next);
-        --unsent_;
-        if (done || bytes.size() >= kMostBytes) break;
-      }
-      write_all(socket_.get(), bytes);
-    }
-  }
-
   UniqueFd socket_;
   int rank_ = 0;
-  Queue<std::optional<FromRank>> outbox_;  ///< Ends with nothing.
-  std::atomic<int> unsent_ = 0;
+  std::mutex writing_;
   std::atomic<bool> closed_ = false;
   std::atomic<bool> leaving_ = false;
 
@@ -134,7 +121,6 @@ class AgentLink : public RankLink {
   std::deque<LeaderCommand> commands_;
 
   std::thread reader_{[this] { read_until_closed(); }};
-  std::thread writer_{[this] { write_until_done(); }};
 };
 
 }  // namespace

@@ -32,9 +32,11 @@ std::vector<std::string> rank_command(int rank) {
 
 }  // namespace
 
-SupervisedRank::SupervisedRank(const RankSpec& spec, bool batch_scheduling, const Secrets& secrets, Forward forward)
+SupervisedRank::SupervisedRank(const RankSpec& spec, bool batch_scheduling, const Secrets& secrets,
+                               ControllerLine& controller, JoinHandler on_join)
     : secrets_(secrets),
-      forward_(std::move(forward)),
+      controller_(controller),
+      on_join_(std::move(on_join)),
       device_(spec.plan.ranks.at(spec.rank).device),
       leads_(spec.rank == spec.plan.leader()),
       stillness_(spec.model_folder, device_.kind == DeviceKind::Cuda) {
@@ -79,9 +81,16 @@ void SupervisedRank::read_link() {
                             failure_ = Failure{failure.kind, secrets_.redact(failure.message)};
                             failure_time_ = Clock::now();
                           },
-                          [&](const auto& for_controller) { forward_(for_controller); }};
+                          [&](const RankJoined& joined) { on_join_(joined); },
+                          [&](const auto& for_controller) { controller_.send(for_controller); }};
   try {
-    for (const std::string& frame : link_->exchange()) std::visit(handle, decode<FromRank>(frame));
+    for (std::string& frame : link_->exchange()) {
+      if (is_rank_reported(frame)) {
+        controller_.forward(std::move(frame));
+      } else {
+        std::visit(handle, decode<FromRank>(frame));
+      }
+    }
   } catch (const Error& damage) {
     handle(to_failure(damage));
     kill();
@@ -93,7 +102,7 @@ void SupervisedRank::forward_log(const std::vector<std::string>& lines) {
     const std::string line = secrets_.redact(written);
     if (const size_t warning = line.find("NCCL WARN "); warning != std::string::npos)
       status_.nccl_error = line.substr(warning);
-    forward_(RankLogged{status_.rank, line});
+    controller_.send_if_room(RankLogged{status_.rank, line});
   }
 }
 

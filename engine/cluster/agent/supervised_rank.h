@@ -6,6 +6,7 @@
 
 #include "engine/base/secrets.h"
 #include "engine/cluster/agent/connection.h"
+#include "engine/cluster/agent/controller_line.h"
 #include "engine/cluster/agent/inspection/stillness.h"
 #include "engine/cluster/agent/process.h"
 #include "engine/cluster/protocol/messages.h"
@@ -15,10 +16,12 @@ namespace lockstep {
 /// An agent's hold on one rank: its process, flight recorder, link and log. Nothing here waits for the rank.
 class SupervisedRank {
  public:
-  using Forward = std::function<void(const FromAgent&)>;
+  using JoinHandler = std::function<void(const RankJoined&)>;
 
-  /// Starts the rank. `forward` gets what it says and logs, without the secrets, which must outlive this.
-  SupervisedRank(const RankSpec& spec, bool batch_scheduling, const Secrets& secrets, Forward forward);
+  /// Starts the rank. What it says goes to `controller`, and so does its log, without the secrets. Both must outlive
+  /// this. Only its RankJoined goes to `on_join` instead.
+  SupervisedRank(const RankSpec& spec, bool batch_scheduling, const Secrets& secrets, ControllerLine& controller,
+                 JoinHandler on_join);
 
   const DeviceInfo& device() const { return device_; }
   int process_id() const { return status_.process_id; }
@@ -46,7 +49,8 @@ class SupervisedRank {
   std::vector<std::string> log_tail() const;
 
   const Secrets& secrets_;
-  Forward forward_;
+  ControllerLine& controller_;
+  JoinHandler on_join_;
   DeviceInfo device_;
   bool leads_;
   Recorder recorder_;

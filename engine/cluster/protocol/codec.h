@@ -17,4 +17,7 @@ std::string encode(const Message& message);
 template <typename Message>
 Message decode(std::string_view frame);
 
+/// Whether the frame begins as a RankReported does, which is written the same from a rank as from an agent.
+inline bool is_rank_reported(std::string_view frame) { return frame.starts_with(R"({"RankReported":)"); }
+
 }  // namespace lockstep

@@ -140,9 +140,14 @@ struct RankLogged {
   std::string line;
 };
 
-struct RankReported {
+struct RankJoined {
   int rank = 0;
-  RankReport report;
+  RankReady ready;
+};
+
+/// What a rank has to say after a step, or after the commands before one, in order. The agent passes it on unparsed.
+struct RankReported {
+  std::vector<RankReport> reports;
 };
 
 struct RanksEnded {
@@ -154,7 +159,7 @@ struct RanksDismissed {};
 using FromAgent = std::variant<Heartbeat, Resume, AgentStarted, HostInspected, FolderListed, DownloadProgress,
                                HashProgress, ModelFound, ModelFailed, TokenWanted, WantBytes, ReceiveProgress,
                                FilesReceived, ProbeListening, PeersProbed, Failure, RankStatuses, RankLogged,
-                               RankReported, Published, RanksDismissed, AgentQuit, RanksEnded>;
+                               RankJoined, RankReported, Published, RanksDismissed, AgentQuit, RanksEnded>;
 
 // Between an agent and a rank.
 
@@ -170,6 +175,6 @@ struct RankStarted {
 };
 
 /// A Failure is a rank's last word.
-using FromRank = std::variant<RankStarted, Published, RankReported, Failure>;
+using FromRank = std::variant<RankStarted, Published, RankJoined, RankReported, Failure>;
 
 }  // namespace lockstep

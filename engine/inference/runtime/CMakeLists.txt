@@ -1,8 +1,8 @@
 lockstep_library(runtime
   SOURCES
     fingerprint.cpp leader.cpp rank.cpp step_plan.cpp tracer.cpp worker.cpp
-    requests/generation_config.cpp requests/input_processor.cpp requests/input_thread.cpp requests/logit_processor.cpp
-    requests/sequence.cpp
+    requests/answer_stream.cpp requests/generation_config.cpp requests/input_processor.cpp requests/input_thread.cpp
+    requests/logit_processor.cpp requests/output_processor.cpp requests/output_thread.cpp requests/sequence.cpp
     scheduling/lookup_drafter.cpp scheduling/page_pool.cpp scheduling/scheduler.cpp scheduling/speculator.cpp
     scheduling/waiting_queue.cpp
   PUBLIC lockstep::planner lockstep::text

@@ -34,7 +34,11 @@ bool Leader::serve() {
     recorder_.set(Gauge::Preemptions, scheduler_.preemptions());
     if (!has_work()) recorder_.set_phase(RankPhase::Idle);
     take_commands();
-    if (has_work() && !advance_pipeline()) return false;
+    output_.flush();
+    // A gap in the pipeline would change what later steps hold, so an audit stands still instead.
+    if (!has_work() || (tracing_ && output_.congested())) continue;
+    if (!advance_pipeline()) return false;
+    output_.flush();
   }
   if (PlanChannel* plans = worker_.plans())
     plans->send_to_followers(StepPlanCodec::encode_last(), {0, plan_.stages.back().ranks.end});
@@ -47,14 +51,14 @@ void Leader::take_commands() {
   const Overloaded handle{
       [&](Request& request) { take_in(std::move(request), inline_bytes); },
       [&](const CancelRequest& command) { cancel(command.request); },
-      [&](const MeasureDevice&) { link_.report(worker_.backend().measure_speed()); },
+      [&](const MeasureDevice&) { output_.add(worker_.backend().measure_speed()); },
   };
-  const auto timeout = has_work() || !arrivals_.empty() ? (link_.congested() ? 1ms : 0ms) : 50ms;
+  const auto timeout = has_work() || !arrivals_.empty() ? (output_.congested() ? 1ms : 0ms) : 50ms;
   for (auto command = link_.next_command(timeout); command; command = link_.next_command(0ms)) {
     std::visit(handle, *command);
   }
   if (arrivals_.empty()) return;
-  for (auto& [id, result] : input_thread_.take(has_work() ? 0ms : 2ms)) {
+  for (auto& [id, result] : input_.take(has_work() ? 0ms : 2ms)) {
     start(std::move(result), arrivals_.extract(id).mapped().time);
   }
 }
@@ -66,16 +70,16 @@ void Leader::take_in(Request request, int64_t& inline_bytes) {
   if (inline_bytes > 0 || request.tracing) return start(try_accept(input_processor_, request), now);
   Arrival& arrival = arrivals_[request.id] = {now};
   for (const BegunSequence& begun : lockstep::sequences_of(request)) arrival.sequences.push_back(begun.sequence);
-  input_thread_.submit(std::move(request));
+  input_.submit(std::move(request));
 }
 
 void Leader::start(ProcessedInput result, Sequence::Clock::time_point arrival) {
-  if (auto* failure = std::get_if<RequestFailed>(&result)) return link_.report(std::move(*failure));
+  if (auto* failure = std::get_if<RequestFailed>(&result)) return output_.add(std::move(*failure));
   const auto task = std::make_shared<const Task>(std::get<Task>(std::move(result)));
   try {
     for (const BegunSequence& begun : task->sequences) {
       const SequenceId id = next_id_++;
-      requests_[task->id].sequences.insert(id);
+      requests_[task->id].insert(id);
       Sequence& sequence =
           sequences_.try_emplace(id, task, begun.sequence, input_processor_.tokenizer(), arrival).first->second;
       std::vector<TokenId> answer;
@@ -86,7 +90,7 @@ void Leader::start(ProcessedInput result, Sequence::Clock::time_point arrival) {
   } catch (const Error& error) {
     return fail({task->id, to_failure(error)});
   }
-  link_.report(RequestAccepted{task->id});
+  output_.add(task);
   for (const SequenceId id : sequences_of(task->id)) {
     if (sequences_.at(id).ended()) finish(id);
   }
@@ -94,37 +98,26 @@ void Leader::start(ProcessedInput result, Sequence::Clock::time_point arrival) {
 
 std::set<SequenceId> Leader::sequences_of(RequestId request) const {
   const auto found = requests_.find(request);
-  return found != requests_.end() ? found->second.sequences : std::set<SequenceId>();
-}
-
-std::vector<TokenId> Leader::unreported_prompt(const Task& task) {
-  if (std::exchange(requests_.at(task.id).prompt_reported, true)) return {};
-  return task.prompt;
+  return found != requests_.end() ? found->second : std::set<SequenceId>();
 }
 
 void Leader::cancel(RequestId request) {
   if (const auto arrival = arrivals_.extract(request)) {
-    input_thread_.withdraw(request);
+    input_.withdraw(request);
     for (const int sequence : arrival.mapped().sequences) {
-      link_.report(SequenceFinished{.request = request, .sequence = sequence, .reason = FinishReason::Cancelled});
+      output_.add(SequenceFinished{.request = request, .sequence = sequence, .reason = FinishReason::Cancelled});
     }
   }
-  for (const SequenceId id : sequences_of(request)) {
-    if (TokenGenerated rest = sequences_.at(id).cancel(); !rest.text.empty()) link_.report(std::move(rest));
-    finish(id);
-  }
+  for (const SequenceId id : sequences_of(request)) finish(id);
 }
 
 void Leader::fail(RequestFailed failure) {
   for (const SequenceId id : sequences_of(failure.request)) remove(id);
-  link_.report(std::move(failure));
+  output_.add(std::move(failure));
 }
 
 void Leader::finish(SequenceId id) {
-  Sequence& sequence = sequences_.at(id);
-  SequenceFinished result = sequence.take_result();
-  result.prompt_tokens = unreported_prompt(sequence.task());
-  link_.report(std::move(result));
+  output_.add(sequences_.at(id).take_result());
   remove(id);
 }
 
@@ -132,8 +125,8 @@ void Leader::remove(SequenceId id) {
   scheduler_.remove(id);
   if (speculator_) speculator_->forget(id);
   const auto request = requests_.find(sequences_.extract(id).mapped().task().id);
-  request->second.sequences.erase(id);
-  if (request->second.sequences.empty()) requests_.erase(request);
+  request->second.erase(id);
+  if (request->second.empty()) requests_.erase(request);
 }
 
 // Every step in flight moves on by one stage, a new one enters the first, and the leader works on the one that has
@@ -141,7 +134,7 @@ void Leader::remove(SequenceId id) {
 bool Leader::advance_pipeline() {
   recorder_.set_phase(RankPhase::Running);
   PlanChannel* plans = worker_.plans();
-  if (std::optional<Microbatch> microbatch = link_.closed() || link_.congested() ? std::nullopt : plan_step())
+  if (std::optional<Microbatch> microbatch = link_.closed() || output_.congested() ? std::nullopt : plan_step())
     microbatches_.push_back(std::move(*microbatch));
   for (Microbatch& microbatch : microbatches_) {
     const Range ranks = plan_.stages[microbatch.stages_told++].ranks;
@@ -199,7 +192,7 @@ bool Leader::run(const Microbatch& microbatch) {
     for (const Row& row : rows) chosen.push_back(row.chosen);
     StepTraced trace = worker_.take_trace();
     trace.parts.push_back(trace_choice(worker_.backend().logit_summaries(), chosen));
-    link_.report(std::move(trace));
+    output_.add(std::move(trace));
   }
   for (int chunk = 0; chunk < std::ssize(rows); ++chunk) continue_sequence(step, chunk, rows[chunk]);
   return true;
@@ -261,12 +254,9 @@ void Leader::continue_sequence(const ScheduledStep& step, int chunk, const Row& 
   if (!entry.needs_token) {
     // After a pre-emption the answer so far is read again too, which is no news.
     if (entry.cached_tokens >= std::ssize(task.prompt)) return;
-    link_.report(
-        PrefillProgress{task.id, sequence.sequence(), entry.cached_tokens, static_cast<int>(task.prompt.size())});
+    output_.add(PrefillProgress{task.id, sequence.index(), entry.cached_tokens, static_cast<int>(task.prompt.size())});
   } else {
-    TokenGenerated token = sequence.advance(row.summary, row.chosen, row.top);
-    token.prompt_tokens = unreported_prompt(task);
-    link_.report(std::move(token));
+    output_.add(sequence.advance(row.summary, row.chosen, row.top));
     if (sequence.ended()) {
       finish(entry.sequence);
     } else {

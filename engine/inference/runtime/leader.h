@@ -5,6 +5,7 @@
 #include <set>
 
 #include "engine/inference/runtime/requests/input_thread.h"
+#include "engine/inference/runtime/requests/output_thread.h"
 #include "engine/inference/runtime/requests/sequence.h"
 #include "engine/inference/runtime/scheduling/prefill_budget.h"
 #include "engine/inference/runtime/scheduling/scheduler.h"
@@ -13,7 +14,8 @@
 
 namespace lockstep {
 
-/// The one rank that decides: it takes requests, plans each step for all ranks, and samples.
+/// The one rank that decides: it takes requests, plans each step for all ranks, and samples. Its loop deals in
+/// token ids. One thread beside it turns prompts into those, and another turns them into text and messages.
 class Leader {
  public:
   /// `drafter` may be null.
@@ -38,12 +40,6 @@ class Leader {
     std::vector<int> sequences;
   };
 
-  /// A request that has sequences in the scheduler.
-  struct Started {
-    std::set<SequenceId> sequences;
-    bool prompt_reported = false;
-  };
-
   /// What a step gave for one of its chunks.
   struct Row {
     LogitSummary summary;
@@ -60,7 +56,6 @@ class Leader {
   void finish(SequenceId id);
   void remove(SequenceId id);
   std::set<SequenceId> sequences_of(RequestId request) const;
-  std::vector<TokenId> unreported_prompt(const Task& task);
   bool advance_pipeline();
   std::optional<Microbatch> plan_step();
   void add_drafts(ScheduledStep& step);
@@ -80,10 +75,11 @@ class Leader {
   std::optional<Tracing> tracing_;
   std::deque<Microbatch> microbatches_;  ///< Oldest first, each at another stage.
   std::map<RequestId, Arrival> arrivals_;
-  std::map<RequestId, Started> requests_;
+  std::map<RequestId, std::set<SequenceId>> requests_;  ///< Those that have sequences in the scheduler.
   std::map<SequenceId, Sequence> sequences_;
   SequenceId next_id_ = 0;
-  InputThread input_thread_{input_processor_};
+  InputThread input_{input_processor_};
+  OutputThread output_{input_processor_.tokenizer(), link_};
 };
 
 }  // namespace lockstep

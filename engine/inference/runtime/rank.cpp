@@ -31,7 +31,7 @@ bool follow(const JobPlan& job, Worker& worker, Recorder& recorder, RankLink& li
     const std::optional<StepPlan> plan = codec.decode(worker.plans()->receive_from_leader());
     if (!plan) return true;
     if (!worker.run(plan->batch, plan->trace)) return false;
-    if (plan->trace != TraceLevel::None) link.report(worker.take_trace());
+    if (plan->trace != TraceLevel::None) link.report({worker.take_trace()});
   }
 }
 
@@ -70,7 +70,8 @@ void run_rank(const RankSpec& spec, const RankParts& parts, Recorder& recorder, 
   try {
     worker.emplace(spec, parts, recorder, link);
     recorder.set_phase(RankPhase::Idle);
-    link.report(processor ? RankReady{processor->tokenizer() != nullptr, processor->has_chat_template(),
+    link.report_ready(processor
+                          ? RankReady{processor->tokenizer() != nullptr, processor->has_chat_template(),
                                       describe_unlike(spec.plan, worker->unlike_ranks()), processor->config().notes}
                           : RankReady{});
     const bool healthy =

@@ -3,6 +3,8 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "engine/api/rank_messages.h"
 #include "engine/inference/backend/backend.h"
@@ -11,18 +13,19 @@ namespace lockstep {
 
 class Drafter;
 
-/// A rank's line to its agent. Called from the rank's main thread only.
+/// A rank's line to its agent.
 class RankLink : public Rendezvous {
  public:
   /// The leader's next command, or nothing if none arrives within `timeout`. Called at every step with a timeout of
   /// zero, so that must be cheap.
   virtual std::optional<LeaderCommand> next_command(std::chrono::milliseconds timeout) = 0;
 
-  /// Must not wait for the reader.
-  virtual void report(RankReport report) = 0;
+  /// The rank has loaded its part of the model and joined its peers.
+  virtual void report_ready(RankReady ready) = 0;
 
-  /// The reader of reports is far behind, so the leader should make no more for now.
-  virtual bool congested() { return false; }
+  /// Sends one message, and may wait for the agent to take it. The leader calls this from its output thread, while its
+  /// main thread uses the rest.
+  virtual void report(std::vector<RankReport> reports) = 0;
 
   /// The job is over. The leader then sends its followers home.
   virtual bool closed() = 0;

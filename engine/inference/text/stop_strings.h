@@ -27,6 +27,9 @@ class StopStrings {
   /// The same for a special token, which is not part of the text. Only the strings that spell it out see it.
   std::string push_special(std::string_view token, bool may_stop = true);
 
+  /// There is no string to look for.
+  bool empty() const { return patterns_->empty(); }
+
   bool found() const { return found_; }
 
   std::string take_held();

@@ -52,6 +52,7 @@ Request OpenRequests::take_first_unsent() {
   const Entry& entry = open_.at(unsent_.extract(unsent_.begin()).mapped());
   Request request = entry.request;
   if (!entry.orphaned) return request;
+  if (!entry.prompt_tokens.empty()) set_encoded_prompt(request, entry.prompt_tokens);
   request.begun.clear();
   for (const auto& [index, sequence] : entry.unfinished) request.begun.push_back({index, sequence.answer});
   return request;
@@ -60,7 +61,7 @@ Request OpenRequests::take_first_unsent() {
 void OpenRequests::accept(const TokenGenerated& token) {
   const auto entry = open_.find(token.request);
   if (entry == open_.end()) return;
-  if (!token.prompt_tokens.empty()) entry->second.request.encoded_prompt = token.prompt_tokens;
+  if (!token.prompt_tokens.empty()) entry->second.prompt_tokens = token.prompt_tokens;
   Sequence& sequence = entry->second.unfinished[token.sequence];
   if (token.token) sequence.answer.push_back(*token.token);
   if (!sequence.first_token) sequence.first_token = Clock::now();

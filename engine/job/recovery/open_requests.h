@@ -55,6 +55,7 @@ class OpenRequests {
   };
   struct Entry {
     Request request;
+    std::vector<TokenId> prompt_tokens;
     int64_t serial = 0;
     std::map<int, Sequence> unfinished;
     Clock::time_point arrival = Clock::now();

@@ -155,10 +155,17 @@ TEST_F(AgentTest, ARankIsNotReadyIfItsModelChangedWhileItLoaded) {
   start();
   send(FindModel{folder() / "model"});
   await<ModelFound>();
-  const std::string ready = stream_header() + encode<FromRank>(RankReported{0, RankReady{}});
+  const std::string ready = stream_header() + encode<FromRank>(RankJoined{});
   start_rank(
       fmt::format("touch '{}/model/model.safetensors'; printf '{}' >&3; exec sleep 1000", folder().string(), ready));
   EXPECT_THAT(await<Failure>().message, HasSubstr("changed while it was being loaded"));
+}
+
+TEST_F(AgentTest, PassesOnTheReportsOfAStepAsOneMessage) {
+  start();
+  const RankReported step{{TokenGenerated{1, 0, "a"}, TokenGenerated{2, 0, "b"}, SequenceFinished{2}}};
+  start_rank(fmt::format("printf '{}{}' >&3; exec sleep 1000", stream_header(), encode<FromRank>(step)));
+  EXPECT_EQ(encode<FromAgent>(await<RankReported>()), encode<FromAgent>(step));
 }
 
 TEST_F(AgentTest, PutsTheWrapperAndTheLoaderBeforeARank) {

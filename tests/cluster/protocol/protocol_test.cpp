@@ -27,7 +27,7 @@ Request round_trip(const Request& request) {
 }
 
 SequenceFinished round_trip(const SequenceFinished& result) {
-  return std::get<SequenceFinished>(round_trip<FromAgent>(RankReported{0, result}).report);
+  return std::get<SequenceFinished>(round_trip<FromAgent>(RankReported{{result}}).reports.at(0));
 }
 
 TEST(Codec, KeepsEveryBitOfSeedsAndDigests) {
@@ -92,6 +92,13 @@ TEST(Codec, CarriesARanksStatus) {
 
 TEST(Codec, WritesNamedFields) {
   EXPECT_EQ(encode<ToAgent>(Published{"id", "\xFF"}), "{\"Published\":{\"key\":\"id\",\"value\":[255]}}\n");
+}
+
+TEST(Codec, ARanksReportsCanBeRecognizedAndPassedOnUnparsed) {
+  const RankReported reported{{RequestAccepted{7}}};
+  EXPECT_EQ(encode<FromRank>(reported), encode<FromAgent>(reported));
+  EXPECT_TRUE(is_rank_reported(encode<FromRank>(reported)));
+  EXPECT_FALSE(is_rank_reported(encode<FromRank>(Published{"RankReported"})));
 }
 
 TEST(Codec, RefusesDamagedMessages) {

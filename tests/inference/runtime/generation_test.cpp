@@ -1,5 +1,3 @@
-
-
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
 
@@ -18,7 +16,7 @@ using testing::HasSubstr;
 using Tokens = std::vector<TokenId>;
 
 class FromText : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(Sequence, FromText, testing::Values("gpt2", "llama"));
+INSTANTIATE_TEST_SUITE_P(Generation, FromText, testing::Values("gpt2", "llama"));
 
 TEST_P(FromText, MatchesTransformers) {
   const Json cases = read_json_file(test::fixture(GetParam()) / "reference.json")["cases"];
@@ -45,7 +43,7 @@ SequenceFinished generate(GenerationOptions options, const std::filesystem::path
   return outcome.sequences.at(0);
 }
 
-TEST(Sequence, AnEndTokenIsInTheTokensAndNotInTheText) {
+TEST(Generation, AnEndTokenIsInTheTokensAndNotInTheText) {
   const SequenceFinished free = generate({.max_new_tokens = 8});
   EXPECT_EQ(free.reason, FinishReason::Length);
   const SequenceFinished ended = generate({.max_new_tokens = 8, .eos_tokens = {free.tokens[0]}});
@@ -59,7 +57,7 @@ TEST(Sequence, AnEndTokenIsInTheTokensAndNotInTheText) {
   EXPECT_THAT(held.tokens, testing::Not(testing::Contains(free.tokens[0])));
 }
 
-TEST(Sequence, DefaultsComeFromTheGenerationConfig) {
+TEST(Generation, DefaultsComeFromTheGenerationConfig) {
   const test::TempFolder model;
   std::filesystem::copy(test::fixture("gpt2"), model.path());
   const SequenceFinished sampled = generate({.max_new_tokens = 8, .temperature = 1.5, .top_k = 9, .seed = 7});
@@ -72,7 +70,7 @@ TEST(Sequence, DefaultsComeFromTheGenerationConfig) {
   EXPECT_NE(generate({.max_new_tokens = 8, .temperature = 1.5, .top_k = 9, .seed = 8}).tokens, sampled.tokens);
 }
 
-TEST(Sequence, TheGenerationConfigMustBeShortAndLieInTheModelsFolder) {
+TEST(Generation, TheGenerationConfigMustBeShortAndLieInTheModelsFolder) {
   const test::TempFolder model;
   std::filesystem::copy(test::fixture("gpt2"), model.path());
   const std::filesystem::path file = model.path() / "generation_config.json";
@@ -88,13 +86,13 @@ TEST(Sequence, TheGenerationConfigMustBeShortAndLieInTheModelsFolder) {
   }
 }
 
-TEST(Sequence, EndsAtTheContext) {
+TEST(Generation, EndsAtTheContext) {
   const Request request{0, Tokens(30, 1), {.max_new_tokens = 1000, .ignore_eos = true}};
   EXPECT_EQ(
       run_job({.model = test::fixture("llama"), .plan = {.context = 40}}, {request}).sequences.at(0).tokens.size(), 10);
 }
 
-TEST(Sequence, ASmallCacheQueuesAndBadRequestsFailAlone) {
+TEST(Generation, ASmallCacheQueuesAndBadRequestsFailAlone) {
   const GenerationOptions options{.max_new_tokens = 10, .ignore_eos = true};
   const test::Outcome outcome = run_job(
       {.model = test::fixture("gpt2"), .plan = {.context = 200, .kv_tokens = 64}},

@@ -20,7 +20,8 @@ TEST(InputProcessor, RefusesAHugePromptByItsSizeAndTakesAnEarlierEncoding) {
   Request request{0, std::string(300 << 10, 'x')};
   EXPECT_THAT([&] { processor.accept(request); },
               test::FailsWith(ErrorKind::BadInput, "300.0 KiB of text are far more"));
-  request = {.prompt = std::vector<ChatMessage>{{"user", "Hi"}}, .encoded_prompt = {5, 6}};
+  request = {.prompt = std::vector<ChatMessage>{{"user", "Hi"}}};
+  set_encoded_prompt(request, {5, 6});
   EXPECT_EQ(processor.accept(request).prompt, (Tokens{5, 6}));
   EXPECT_TRUE(processor.accept(request).is_chat);
 }
@@ -38,7 +39,7 @@ TEST(InputThread, GivesEachRequestOneResultUnlessItIsWithdrawn) {
   }
 }
 
-TEST(Leader, RequestsThatPassTheIntakeThreadEndLikeAnyOthers) {
+TEST(Leader, RequestsThatPassTheInputThreadEndLikeAnyOthers) {
   const GenerationOptions options{.max_new_tokens = 4, .ignore_eos = true};
   std::vector<LeaderCommand> commands{Request{0, Tokens{5, 17}, options}};
   for (RequestId id = 1; id < 4; ++id) commands.emplace_back(Request{id, std::string(256 << 10, 'x'), options});

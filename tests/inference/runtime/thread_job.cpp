@@ -49,26 +49,29 @@ class SharedLink final : public RankLink {
     return command;
   }
 
-  void report(RankReport report) override {
+  void report_ready(RankReady ready) override {
     const std::lock_guard lock(mutex_);
-    std::visit(Overloaded{[&](const TokenGenerated& token) {
-                            note_prompt(token);
-                            outcome.streamed_text += outcome.pieces.emplace_back(token).text;
-                          },
-                          [&](const SequenceFinished& sequence) {
-                            note_prompt(sequence);
-                            outcome.sequences.emplace_back(sequence).prompt_tokens = prompts_[sequence.request];
-                            if (--open_[sequence.request] == 0) open_.erase(sequence.request);
-                          },
-                          [&](const RequestFailed& failure) {
-                            outcome.failures.push_back(failure);
-                            open_.erase(failure.request);
-                          },
-                          [&](const RankReady& ready) {
-                            if (ready.inexact) outcome.inexact = ready.inexact;
-                          },
-                          [](const auto&) {}},
-               std::as_const(report));
+    if (ready.inexact) outcome.inexact = ready.inexact;
+  }
+
+  void report(std::vector<RankReport> reports) override {
+    const std::lock_guard lock(mutex_);
+    outcome.message_sizes.push_back(reports.size());
+    const Overloaded handle{[&](const TokenGenerated& token) {
+                              note_prompt(token);
+                              outcome.streamed_text += outcome.pieces.emplace_back(token).text;
+                            },
+                            [&](const SequenceFinished& sequence) {
+                              note_prompt(sequence);
+                              outcome.sequences.emplace_back(sequence).prompt_tokens = prompts_[sequence.request];
+                              if (--open_[sequence.request] == 0) open_.erase(sequence.request);
+                            },
+                            [&](const RequestFailed& failure) {
+                              outcome.failures.push_back(failure);
+                              open_.erase(failure.request);
+                            },
+                            [](const auto&) {}};
+    for (const RankReport& report : reports) std::visit(handle, report);
   }
 
   bool closed() override {

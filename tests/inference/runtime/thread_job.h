@@ -29,6 +29,7 @@ struct Outcome {
   std::vector<RequestFailed> failures;
   std::vector<TokenGenerated> pieces;  ///< As they came.
   std::string streamed_text;
+  std::vector<size_t> message_sizes;  ///< The number of reports in each.
   std::optional<std::string> inexact;
   int64_t preemptions = 0;
 };

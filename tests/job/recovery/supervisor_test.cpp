@@ -133,7 +133,8 @@ TEST_F(Supervision, KeepsRequestsThroughACrashForARestartByHand) {
   ASSERT_EQ(resent.size(), 2);
   EXPECT_TRUE(seed);
   EXPECT_EQ(resent[0].options.seed, seed);
-  EXPECT_THAT(resent[0].encoded_prompt, testing::ElementsAre(1, 2)) << "A template may hold the date.";
+  EXPECT_THAT(std::get<std::vector<TokenId>>(resent[0].prompt), testing::ElementsAre(1, 2))
+      << "A template may hold the date.";
   ASSERT_EQ(resent[0].begun.size(), 1);
   EXPECT_EQ(resent[0].begun[0].sequence, 1);
   EXPECT_EQ(resent[0].begun[0].answer.at(0).token, 42);

@@ -6,13 +6,11 @@
 
 namespace lockstep {
 
-Sequence::Sequence(std::shared_ptr<const Task> task, int sequence, const Tokenizer* tokenizer,
-                   Clock::time_point arrival)
+Sequence::Sequence(std::shared_ptr<const Task> task, int index, const Tokenizer* tokenizer, Clock::time_point arrival)
     : task_(std::move(task)),
       tokenizer_(tokenizer),
       length_(static_cast<int>(task_->prompt.size())),
-      result_{
-          .request = task_->id, .sequence = sequence, .seed = task_->seed, .sampled = task_->sampling.temperature > 0},
+      result_{.request = task_->id, .sequence = index, .seed = task_->seed, .sampled = task_->sampling.temperature > 0},
       arrival_(arrival) {}
 
 void Sequence::begin() {
@@ -20,17 +18,17 @@ void Sequence::begin() {
   tokens_.reserve(task_->max_length);
   tokens_.assign(task_->prompt.begin(), task_->prompt.end());
   logits_.emplace(*task_);
-  if (tokenizer_ != nullptr) text_.emplace(*tokenizer_, task_->stops, !task_->is_chat);
+  // Whether a sequence goes on must be known before the next step is planned, or steps would depend on timing. So an
+  // answer that has stop strings to look for is detokenized here too.
+  stream_.emplace(*task_, task_->stops.empty() ? nullptr : tokenizer_);
 }
-
-bool Sequence::is_end(TokenId token) const { return std::ranges::count(task_->eos_tokens, token) > 0; }
 
 void Sequence::restore(std::span<const AnswerToken> answer) {
   if (!answer.empty()) begin();
   for (const AnswerToken& token : answer) {
-    if (ended_) {
-      throw bad_input("Sequence {} cannot be taken up: it has {} tokens, and this request ends it after {}.",
-                      sequence(), answer.size(), result_.tokens.size());
+    if (ended()) {
+      throw bad_input("Sequence {} cannot be taken up: it has {} tokens, and this request ends it after {}.", index(),
+                      answer.size(), result_.tokens.size());
     }
     append(token);
   }
@@ -44,19 +42,21 @@ void Sequence::assume(std::span<const TokenId> draft) {
 std::optional<TokenChoice> Sequence::choice(const LogitSummary& summary, int row, int position) const {
   std::optional<LogitEdits> edits = logits_.value().edits_after(std::span(tokens_).first(position), summary.best_token);
   if (!edits) return std::nullopt;
-  return TokenChoice{row, &task_->sampling, std::move(*edits), random_draw(task_->seed, sequence(), position)};
+  return TokenChoice{row, &task_->sampling, std::move(*edits), random_draw(task_->seed, index(), position)};
 }
 
 TokenGenerated Sequence::advance(const LogitSummary& summary, ChosenToken chosen, std::span<const ChosenToken> top) {
   const double seconds = std::chrono::duration<double>(Clock::now() - arrival_).count();
   if (result_.first_token_seconds == 0) result_.first_token_seconds = seconds;
   result_.decode_seconds = seconds - result_.first_token_seconds;
-  TokenGenerated generated = append({chosen.token, chosen.logit - summary.log_sum_exp, summary.digest});
+  const AnswerToken token{chosen.token, chosen.logit - summary.log_sum_exp, summary.digest};
+  append(token);
+  TokenGenerated generated{.request = task_->id, .sequence = index(), .token = token};
   if (task_->top_logprobs) generated.scores = score(top, summary.log_sum_exp);
   return generated;
 }
 
-TokenGenerated Sequence::append(const AnswerToken& token) {
+void Sequence::append(const AnswerToken& token) {
   result_.tokens.push_back(token.token);
   result_.logprobs.push_back(token.logprob);
   result_.logits_digest = hash_combine(result_.logits_digest, token.logits_digest);
@@ -68,43 +68,20 @@ TokenGenerated Sequence::append(const AnswerToken& token) {
   }
   ++length_;
   logits_.value().accept(token.token);
-  TokenGenerated generated = emit(is_end(token.token) ? end(FinishReason::Stop) : continue_text(token.token));
-  generated.token = token;
-  return generated;
+  stream_.value().push(token.token);
 }
 
-std::string Sequence::continue_text(TokenId token) {
-  std::string text = text_ ? text_->push(token, /*may_stop=*/length_ > task_->min_length) : std::string();
-  if (text_ && text_->stopped()) {
-    text += end(FinishReason::Stop);
-  } else if (length_ >= task_->max_length) {
-    text += end(FinishReason::Length);
-  }
-  return text;
+SequenceFinished Sequence::take_result() {
+  result_.reason = finish_reason().value_or(FinishReason::Cancelled);
+  return std::move(result_);
 }
 
 TokenScores Sequence::score(std::span<const ChosenToken> top, double log_sum_exp) const {
-  const auto scored = [&](TokenId token, double logprob) {
-    return ScoredToken{token, tokenizer_ != nullptr ? tokenizer_->bytes_of(token) : std::string(), logprob};
-  };
-  TokenScores scores{scored(last_token(), result_.logprobs.back())};
-  for (const auto& [token, logit] : top.first(std::min<size_t>(top.size(), task_->top_logprobs.value_or(0)))) {
-    scores.top_k.push_back(scored(token, logit - log_sum_exp));
-  }
+  TokenScores scores{{.token = last_token(), .logprob = result_.logprobs.back()}};
+  top = top.first(std::min<size_t>(top.size(), task_->top_logprobs.value_or(0)));
+  scores.top_k.reserve(top.size());
+  for (const auto& [token, logit] : top) scores.top_k.push_back({.token = token, .logprob = logit - log_sum_exp});
   return scores;
-}
-
-TokenGenerated Sequence::cancel() { return emit(end(FinishReason::Cancelled)); }
-
-std::string Sequence::end(FinishReason reason) {
-  ended_ = true;
-  result_.reason = reason;
-  return text_ ? text_->finish() : std::string();
-}
-
-TokenGenerated Sequence::emit(std::string text) {
-  result_.text += text;
-  return {task_->id, sequence(), std::move(text)};
 }
 
 }  // namespace lockstep

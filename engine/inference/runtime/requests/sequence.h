@@ -7,23 +7,25 @@
 #include <span>
 
 #include "engine/inference/backend/logits.h"
+#include "engine/inference/runtime/requests/answer_stream.h"
 #include "engine/inference/runtime/requests/logit_processor.h"
-#include "engine/inference/text/text_stream.h"
 
 namespace lockstep {
 
-/// One sequence of a task as it grows: its tokens, its text, and when it ends.
+/// One sequence of a task as it grows: its tokens, how the next is chosen, and when it ends. Its reports lack all text,
+/// which the OutputProcessor adds.
 class Sequence {
  public:
   using Clock = std::chrono::steady_clock;
 
-  /// `tokenizer` may be null, and then there is no text.
-  Sequence(std::shared_ptr<const Task> task, int sequence, const Tokenizer* tokenizer, Clock::time_point arrival);
+  /// `tokenizer` serves only to find stop strings, and may be null.
+  Sequence(std::shared_ptr<const Task> task, int index, const Tokenizer* tokenizer, Clock::time_point arrival);
 
   const Task& task() const { return *task_; }
-  int sequence() const { return result_.sequence; }
+  int index() const { return result_.sequence; }  ///< Among those of its task.
 
-  /// Before its first step. Until then it holds no copy of the prompt, so that many can wait. Again, it does nothing.
+  /// Must come before its first step, and may be repeated. Until then it holds no copy of the prompt, so that many
+  /// sequences can wait.
   void begin();
 
   /// Takes up an answer that an earlier job began, which may end it. One that goes on past its end is bad input.
@@ -51,20 +53,14 @@ class Sequence {
   }
 
   TokenId last_token() const { return tokens().back(); }
-  bool ended() const { return ended_; }
+  bool ended() const { return finish_reason().has_value(); }
 
-  /// Ends it early, and returns the text that was still held back.
-  TokenGenerated cancel();
-
-  /// Once it has ended. It lacks the prompt's tokens.
-  SequenceFinished take_result() { return std::move(result_); }
+  /// A sequence that has not ended counts as cancelled.
+  SequenceFinished take_result();
 
  private:
-  bool is_end(TokenId token) const;
-  TokenGenerated append(const AnswerToken& token);
-  std::string end(FinishReason reason);
-  std::string continue_text(TokenId token);
-  TokenGenerated emit(std::string text);
+  std::optional<FinishReason> finish_reason() const { return stream_ ? stream_->finish_reason() : std::nullopt; }
+  void append(const AnswerToken& token);
   TokenScores score(std::span<const ChosenToken> top, double log_sum_exp) const;
 
   std::shared_ptr<const Task> task_;
@@ -72,10 +68,9 @@ class Sequence {
   std::vector<TokenId> tokens_;  ///< The prompt, the answer and the draft.
   int length_;                   ///< Of the first two.
   std::optional<LogitProcessor> logits_;
-  std::optional<TextStream> text_;
+  std::optional<AnswerStream> stream_;
   SequenceFinished result_;
   Clock::time_point arrival_;
-  bool ended_ = false;
 };
 
 }  // namespace lockstep
