@@ -3,56 +3,107 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <optional>
+#include <set>
+#include <tuple>
+#include <utility>
 
 namespace lockstep {
 
 /// Orders ids so that each caller gets an equal share of their cost (fair queueing). One caller's ids keep
 /// their order. A newcomer's cheap one passes the others' backlog, and a dear one is passed only for a while.
+///
+/// An id that is started counts as running until it is erased. The callers that have the fewest running go first.
 class FairQueue {
  public:
-  bool empty() const { return entries_.empty(); }
-  bool contains(int64_t id) const { return places_.contains(id); }
+  /// No id waits, though some may run.
+  bool empty() const { return heads_.empty(); }
+  int64_t front() const { return std::get<2>(*heads_.begin()); }
+
+  bool contains(int64_t id) const { return entries_.contains(id); }
+  bool is_running(int64_t id) const { return contains(id) && !entries_.at(id).due; }
   bool has_caller(int64_t caller) const { return callers_.contains(caller); }
-  int64_t front() const { return entries_.begin()->second.id; }
+  int running(int64_t caller) const { return callers_.at(caller).running; }
 
   void push(int64_t id, int64_t caller, int64_t cost) {
-    Caller& state = callers_[caller];
-    ++state.queued;
-    state.last_due = std::max(state.last_due, now_) + cost;
-    places_[id] = entries_.emplace(state.last_due, Entry{id, caller, cost});
+    update(caller, [&](Caller& state) {
+      state.last_due = std::max(state.last_due, now_) + cost;
+      state.waiting.emplace(state.last_due, id);
+      entries_[id] = {caller, cost, state.last_due};
+    });
+  }
+
+  /// Starts the front, and returns it.
+  int64_t start() {
+    const int64_t id = front();
+    Entry& entry = entries_.at(id);
+    now_ += entry.cost / std::ssize(heads_) + 1;
+    update(entry.caller, [&](Caller& state) {
+      state.waiting.erase(state.waiting.begin());
+      ++state.running;
+      entry.due.reset();
+    });
+    return id;
   }
 
   int64_t pop() {
-    now_ += entries_.begin()->second.cost / std::ssize(callers_) + 1;
-    const int64_t id = front();
+    const int64_t id = start();
     erase(id);
     return id;
   }
 
-  /// Does nothing if the id is not queued.
+  /// A running id waits again, ahead of those that never ran.
+  void requeue(int64_t id) {
+    Entry& entry = entries_.at(id);
+    update(entry.caller, [&](Caller& state) {
+      state.waiting.emplace(entry.due.emplace(0), id);
+      --state.running;
+    });
+  }
+
+  /// Removes an id that waits or runs. Any other is ignored.
   void erase(int64_t id) {
-    const auto place = places_.extract(id);
-    if (!place) return;
-    const int64_t caller = place.mapped()->second.caller;
-    if (--callers_[caller].queued == 0) callers_.erase(caller);
-    entries_.erase(place.mapped());
+    const auto entry = entries_.extract(id);
+    if (!entry) return;
+    update(entry.mapped().caller, [&](Caller& state) {
+      if (const std::optional<int64_t> due = entry.mapped().due) {
+        state.waiting.erase({*due, id});
+      } else {
+        --state.running;
+      }
+    });
   }
 
  private:
   struct Entry {
-    int64_t id;
-    int64_t caller;
-    int64_t cost;
+    int64_t caller = 0;
+    int64_t cost = 0;
+    std::optional<int64_t> due;  ///< In virtual time. Nothing while it runs.
   };
   struct Caller {
-    int64_t queued = 0;
+    int running = 0;
     int64_t last_due = 0;
+    std::set<std::pair<int64_t, int64_t>> waiting;  ///< The time at which each is due, and its id.
   };
 
-  std::multimap<int64_t, Entry> entries_;  ///< By the virtual time at which each is due.
-  std::map<int64_t, std::multimap<int64_t, Entry>::iterator> places_;
+  /// Changes a caller's state, and moves it to its new place among the others.
+  template <typename Change>
+  void update(int64_t caller, Change change) {
+    Caller& state = callers_[caller];
+    const auto head = [&] { return std::tuple_cat(std::tuple(state.running), *state.waiting.begin()); };
+    if (!state.waiting.empty()) heads_.erase(head());
+    change(state);
+    if (!state.waiting.empty()) {
+      heads_.insert(head());
+    } else if (state.running == 0) {
+      callers_.erase(caller);
+    }
+  }
+
+  std::map<int64_t, Entry> entries_;
   std::map<int64_t, Caller> callers_;
-  int64_t now_ = 0;  ///< The cost that each caller would have had, had all got equal shares.
+  std::set<std::tuple<int, int64_t, int64_t>> heads_;  ///< For each caller that waits: `running`, and its first.
+  int64_t now_ = 0;  ///< Virtual time: the cost that each caller would have had, had all got equal shares.
 };
 
 }  // namespace lockstep

@@ -18,11 +18,12 @@ Leader::Leader(const JobPlan& plan, const InputProcessor& processor, Worker& wor
       worker_(worker),
       recorder_(recorder),
       link_(link),
-      scheduler_({.pages = capacity_of(plan).pages(),
-                  .max_sequences = plan.max_sequences,
+      cache_(capacity_of(plan).pages()),
+      scheduler_({.max_sequences = plan.max_sequences,
                   .step_tokens = plan.step_tokens,
                   .steps_in_flight = static_cast<int>(plan.stages.size()),
-                  .uses_buckets = plan.ranks[plan.leader()].device.kind == DeviceKind::Cuda}),
+                  .uses_buckets = plan.ranks[plan.leader()].device.kind == DeviceKind::Cuda},
+                 cache_),
       codec_(static_cast<int>(plan.stages.size())) {
   if (drafter) speculator_.emplace(std::move(drafter), row_costs_of(plan));
 }
@@ -30,7 +31,7 @@ Leader::Leader(const JobPlan& plan, const InputProcessor& processor, Worker& wor
 bool Leader::serve() {
   // Earlier stages cannot end while they hold a step for later ones.
   while (!link_.closed() || !microbatches_.empty()) {
-    recorder_.set(Gauge::KvTokensUsed, scheduler_.held_tokens());
+    recorder_.set(Gauge::KvTokensUsed, cache_.held_tokens());
     recorder_.set(Gauge::Preemptions, scheduler_.preemptions());
     if (!has_work()) recorder_.set_phase(RankPhase::Idle);
     take_commands();
@@ -82,9 +83,9 @@ void Leader::start(ProcessedInput result, Sequence::Clock::time_point arrival) {
       requests_[task->id].insert(id);
       Sequence& sequence =
           sequences_.try_emplace(id, task, begun.sequence, input_processor_.tokenizer(), arrival).first->second;
-      std::vector<TokenId> answer;
-      for (const AnswerToken& token : begun.answer) answer.push_back(token.token);
-      scheduler_.add({id, {task, &task->prompt}, std::move(answer), task->caller, task->paced});
+      SequenceInput input{.prompt = {task, &task->prompt}};
+      for (const AnswerToken& token : begun.answer) input.answer.push_back(token.token);
+      scheduler_.add({id, std::move(input), task->caller, task->paced});
       sequence.restore(begun.answer);
     }
   } catch (const Error& error) {
@@ -154,15 +155,19 @@ std::optional<Leader::Microbatch> Leader::plan_step() {
   for (const ScheduledStep::Entry& entry : step->entries) sequences_.at(entry.sequence).begin();
   TraceLevel trace = TraceLevel::None;
   if (tracing_) {
-    trace = tracing_->detailed_step == step->batch.step ? TraceLevel::Tiles : TraceLevel::ShardRanges;
-    step->batch.bucket = 0;  // A recorded step cannot be looked into.
+    trace = tracing_->detailed_step == step->batch.step ? TraceLevel::Tiles : TraceLevel::Slices;
+    step->batch.bucket = 0;  // A CUDA graph cannot be looked into.
   } else if (speculator_ && step->batch.live_rows() == std::ssize(step->entries)) {
     add_drafts(*step);
   }
-  std::vector<int32_t> sequences;
-  for (const ScheduledStep::Entry& entry : step->entries) sequences.push_back(static_cast<int32_t>(entry.sequence));
-  std::string plan = worker_.plans() != nullptr ? codec_.encode(step->batch, sequences, trace) : std::string();
+  std::string plan = worker_.plans() != nullptr ? encode_plan(*step, trace) : std::string();
   return Microbatch{std::move(*step), trace, std::move(plan)};
+}
+
+std::string Leader::encode_plan(const ScheduledStep& step, TraceLevel trace) {
+  std::vector<int32_t> sequences;
+  for (const ScheduledStep::Entry& entry : step.entries) sequences.push_back(static_cast<int32_t>(entry.sequence));
+  return codec_.encode(step.batch, sequences, trace);
 }
 
 void Leader::add_drafts(ScheduledStep& step) {
@@ -213,7 +218,7 @@ std::vector<Leader::Row> Leader::read_logits(const ScheduledStep& step) {
     const auto found = sequences_.find(entry.sequence);
     if (found == sequences_.end() || !entry.needs_token || !summary.finite) continue;
     const Sequence& sequence = found->second;
-    if (auto choice = sequence.choice(summary, chunk, entry.cached_tokens)) choices.push_back(std::move(*choice));
+    if (auto choice = sequence.choice(summary, chunk, entry.computed_tokens)) choices.push_back(std::move(*choice));
     if (const int count = sequence.task().top_logprobs.value_or(0); count > 0) {
       scored.push_back(chunk);
       top_count = std::max(top_count, count);
@@ -240,9 +245,9 @@ void Leader::continue_sequence(const ScheduledStep& step, int chunk, const Row& 
   if (found == sequences_.end()) return;
   Sequence& sequence = found->second;
   // A draft's row counts only if the sequence has come to hold just the tokens that it was computed from.
-  const bool is_rejected = entry.is_draft && (std::ssize(sequence.tokens()) != entry.cached_tokens ||
+  const bool is_rejected = entry.is_draft && (std::ssize(sequence.tokens()) != entry.computed_tokens ||
                                               sequence.last_token() != step.batch.chunks[chunk].tokens.front());
-  if (is_rejected) return;
+  if (is_rejected) return scheduler_.reject(entry);
   const Task& task = sequence.task();
   sequence.note_cached_tokens(entry.reused_tokens);
   if (!row.summary.finite) {
@@ -252,9 +257,10 @@ void Leader::continue_sequence(const ScheduledStep& step, int chunk, const Row& 
   }
   scheduler_.confirm(entry);
   if (!entry.needs_token) {
-    // After a pre-emption the answer so far is read again too, which is no news.
-    if (entry.cached_tokens >= std::ssize(task.prompt)) return;
-    output_.add(PrefillProgress{task.id, sequence.index(), entry.cached_tokens, static_cast<int>(task.prompt.size())});
+    // After a pre-emption the answer so far is read again too. That is not the prompt's progress.
+    if (entry.computed_tokens >= std::ssize(task.prompt)) return;
+    output_.add(
+        PrefillProgress{task.id, sequence.index(), entry.computed_tokens, static_cast<int>(task.prompt.size())});
   } else {
     output_.add(sequence.advance(row.summary, row.chosen, row.top));
     if (sequence.ended()) {

@@ -30,7 +30,7 @@ class Leader {
   struct Microbatch {
     ScheduledStep step;
     TraceLevel trace;
-    std::string plan;
+    std::string plan;  ///< Encoded for the followers, if there are any.
     size_t stages_told = 0;
   };
 
@@ -58,6 +58,7 @@ class Leader {
   std::set<SequenceId> sequences_of(RequestId request) const;
   bool advance_pipeline();
   std::optional<Microbatch> plan_step();
+  std::string encode_plan(const ScheduledStep& step, TraceLevel trace);
   void add_drafts(ScheduledStep& step);
   bool run(const Microbatch& microbatch);
   std::vector<Row> read_logits(const ScheduledStep& step);
@@ -68,6 +69,7 @@ class Leader {
   Worker& worker_;
   Recorder& recorder_;
   RankLink& link_;
+  KvCacheManager cache_;
   Scheduler scheduler_;
   PrefillBudget prefill_budget_;
   StepPlanCodec codec_;

@@ -21,7 +21,7 @@ int32_t checksum(const std::vector<int32_t>& words) {
   return static_cast<int32_t>(mix64(sum));
 }
 
-std::string sealed(std::vector<int32_t> words) {
+std::string with_checksum(std::vector<int32_t> words) {
   words.push_back(checksum(words));
   return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int32_t)};
 }
@@ -91,10 +91,10 @@ std::string StepPlanCodec::encode(const Batch& batch, std::span<const int32_t> s
     table.pages = chunk.pages;
     table.step = batch.step;
   }
-  return sealed(std::move(words));
+  return with_checksum(std::move(words));
 }
 
-std::string StepPlanCodec::encode_last() { return sealed({kLastPlan}); }
+std::string StepPlanCodec::encode_last() { return with_checksum({kLastPlan}); }
 
 std::optional<StepPlan> StepPlanCodec::decode(std::string_view bytes) {
   WordReader reader(bytes);

@@ -13,7 +13,7 @@
 namespace lockstep {
 
 /// What a step reports for an audit.
-enum class TraceLevel : uint8_t { None, ShardRanges, Tiles };
+enum class TraceLevel : uint8_t { None, Slices, Tiles };
 
 /// The leader's numbered batch. It goes to every rank of every stage and holds all that they need.
 struct StepPlan {

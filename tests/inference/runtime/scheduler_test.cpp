@@ -17,7 +17,7 @@ using Tokens = std::vector<TokenId>;
 
 /// Without a caller, the sequence is one by itself.
 void add(Scheduler& scheduler, SequenceId id, Tokens prompt, std::optional<int64_t> caller = {}, bool paced = true) {
-  scheduler.add({id, std::make_shared<const Tokens>(std::move(prompt)), {}, caller.value_or(~id), paced});
+  scheduler.add({id, {std::make_shared<const Tokens>(std::move(prompt))}, caller.value_or(~id), paced});
 }
 
 ScheduledStep next(Scheduler& scheduler, int paced_tokens = 1000) {
@@ -25,7 +25,8 @@ ScheduledStep next(Scheduler& scheduler, int paced_tokens = 1000) {
 }
 
 TEST(Scheduler, APromptIsPrefilledInPacedChunksBesideRunningDecodes) {
-  Scheduler scheduler({.pages = 100, .max_sequences = 4, .step_tokens = 10, .uses_buckets = true});
+  KvCacheManager cache(100);
+  Scheduler scheduler({.max_sequences = 4, .step_tokens = 10, .uses_buckets = true}, cache);
   add(scheduler, 1, {7, 8, 9});
   EXPECT_EQ(next(scheduler, 2).batch.rows(), 3) << "nobody is waiting, so there is no pacing";
   add(scheduler, 2, Tokens(20, 3));
@@ -46,7 +47,8 @@ TEST(Scheduler, APromptIsPrefilledInPacedChunksBesideRunningDecodes) {
 }
 
 TEST(Scheduler, APrefixIsSharedOnceConfirmedAndOutlivesItsSequence) {
-  Scheduler scheduler({.pages = 100, .max_sequences = 8, .step_tokens = 100});
+  KvCacheManager cache(100);
+  Scheduler scheduler({.max_sequences = 8, .step_tokens = 100}, cache);
   ScheduledStep step;
   const auto reused_by = [&](SequenceId id, const Tokens& prompt) {
     add(scheduler, id, prompt);
@@ -59,7 +61,7 @@ TEST(Scheduler, APrefixIsSharedOnceConfirmedAndOutlivesItsSequence) {
   scheduler.confirm(step.entries.at(0));
   scheduler.remove(0);
   scheduler.remove(1);
-  EXPECT_EQ(scheduler.held_tokens(), 0);
+  EXPECT_EQ(cache.held_tokens(), 0);
   EXPECT_EQ(reused_by(2, prompt), 48);
   EXPECT_EQ(reused_by(3, Tokens(48, 3)), 32) << "the last token is computed for its logits";
   prompt[20] = 4;
@@ -67,7 +69,8 @@ TEST(Scheduler, APrefixIsSharedOnceConfirmedAndOutlivesItsSequence) {
 }
 
 TEST(Scheduler, ADraftFollowsItsSequenceAndOnlyAcceptedTokensAreShared) {
-  Scheduler scheduler({.pages = 100, .max_sequences = 8, .step_tokens = 100, .uses_buckets = true});
+  KvCacheManager cache(100);
+  Scheduler scheduler({.max_sequences = 8, .step_tokens = 100, .uses_buckets = true}, cache);
   Tokens text(13, 3);
   add(scheduler, 0, text);
   scheduler.confirm(next(scheduler).entries.at(0));
@@ -86,6 +89,9 @@ TEST(Scheduler, ADraftFollowsItsSequenceAndOnlyAcceptedTokensAreShared) {
   scheduler.append(0, 3);
   scheduler.confirm(step.entries[1]);
   scheduler.append(0, 4);
+  EXPECT_EQ(cache.held_tokens(), 32);
+  for (size_t row = 2; row < 5; ++row) scheduler.reject(step.entries[row]);
+  EXPECT_EQ(cache.held_tokens(), 16);
   text.resize(20, 3);
   add(scheduler, 1, text);
   step = next(scheduler);
@@ -99,7 +105,8 @@ TEST(Scheduler, ADraftFollowsItsSequenceAndOnlyAcceptedTokensAreShared) {
 }
 
 TEST(Scheduler, ADraftIsCutShortWherePagesAreScarce) {
-  Scheduler scheduler({.pages = 3, .max_sequences = 8, .step_tokens = 100});
+  KvCacheManager cache(3);
+  Scheduler scheduler({.max_sequences = 8, .step_tokens = 100}, cache);
   for (const SequenceId id : {0, 1}) add(scheduler, id, Tokens(13, 1));
   next(scheduler);
   for (const SequenceId id : {0, 1}) scheduler.append(id, 1);
@@ -108,11 +115,12 @@ TEST(Scheduler, ADraftIsCutShortWherePagesAreScarce) {
   scheduler.add_drafts(step, drafts);
   EXPECT_EQ(drafts[0], (Tokens{5, 6}));
   EXPECT_EQ(step.entries.size(), 4);
-  EXPECT_EQ(scheduler.held_tokens(), 32);
+  EXPECT_EQ(cache.held_tokens(), 32);
 }
 
 TEST(Scheduler, StagesGetDifferentSequencesAtOnce) {
-  Scheduler scheduler({.pages = 100, .max_sequences = 8, .step_tokens = 100, .steps_in_flight = 2});
+  KvCacheManager cache(100);
+  Scheduler scheduler({.max_sequences = 8, .step_tokens = 100, .steps_in_flight = 2}, cache);
   for (SequenceId id = 0; id < 6; ++id) add(scheduler, id, {1, 2});
   EXPECT_EQ(next(scheduler).entries.size(), 6);
   for (SequenceId id = 0; id < 6; ++id) scheduler.append(id, 1);
@@ -135,7 +143,8 @@ std::map<SequenceId, int> step_on(Scheduler& scheduler) {
 }
 
 TEST(Scheduler, ABatchIsNotPaced) {
-  Scheduler scheduler({.pages = 100, .max_sequences = 4, .step_tokens = 100});
+  KvCacheManager cache(100);
+  Scheduler scheduler({.max_sequences = 4, .step_tokens = 100}, cache);
   add(scheduler, 0, {1}, 1, /*paced=*/false);
   step_on(scheduler);
   add(scheduler, 1, Tokens(500, 2), 1, /*paced=*/false);
@@ -143,21 +152,22 @@ TEST(Scheduler, ABatchIsNotPaced) {
 }
 
 TEST(Scheduler, ANewCallerStartsAtOnceWhereAnotherHoldsEveryRowOrPage) {
-  for (const SchedulerLimits limits : {SchedulerLimits{1000, 8, 1000}, SchedulerLimits{24, 64, 1000}}) {
-    Scheduler scheduler(limits);
+  for (const auto& [pages, rows] : {std::pair(1000, 8), {24, 64}}) {
+    KvCacheManager cache(pages);
+    Scheduler scheduler({.max_sequences = rows, .step_tokens = 1000}, cache);
     for (SequenceId id = 0; id < 128; ++id) add(scheduler, id, Tokens(20, static_cast<TokenId>(id)), 1);
     for (int step = 0; step < 3; ++step) EXPECT_EQ(step_on(scheduler).size(), 8);
     add(scheduler, 128, Tokens(100, 500), 2);
     for (int step = 0; step < 100; ++step) {
       const std::map<SequenceId, int> tokens = step_on(scheduler);
-      ASSERT_TRUE(tokens.contains(128) && tokens.contains(0))
-          << "step " << step << " with " << limits.pages << " pages";
+      ASSERT_TRUE(tokens.contains(128) && tokens.contains(0)) << "step " << step << " with " << pages << " pages";
     }
   }
 }
 
 TEST(Scheduler, CallersComeToHoldEqualSharesAndALoneSequenceKeepsItsRow) {
-  Scheduler scheduler({.pages = 1000, .max_sequences = 8, .step_tokens = 1000});
+  KvCacheManager cache(1000);
+  Scheduler scheduler({.max_sequences = 8, .step_tokens = 1000}, cache);
   for (SequenceId id = 0; id < 100; ++id) add(scheduler, id, {1}, 1);
   step_on(scheduler);
   for (SequenceId id = 100; id < 200; ++id) add(scheduler, id, {1}, 2);
@@ -170,8 +180,20 @@ TEST(Scheduler, CallersComeToHoldEqualSharesAndALoneSequenceKeepsItsRow) {
   EXPECT_EQ(scheduler.preemptions(), 10) << "down to one for each caller, and no further";
 }
 
+TEST(Scheduler, ANewCallerPassesABacklogOfSequencesThatEndAtOnce) {
+  KvCacheManager cache(1000);
+  Scheduler scheduler({.max_sequences = 1, .step_tokens = 100}, cache);
+  for (SequenceId id = 0; id < 100; ++id) add(scheduler, id, Tokens(10, 1), 1);
+  scheduler.remove(next(scheduler).entries.at(0).sequence);
+  add(scheduler, 100, Tokens(10, 2), 2);
+  std::vector<SequenceId> started;
+  for (int step = 0; step < 3; ++step) scheduler.remove(started.emplace_back(next(scheduler).entries.at(0).sequence));
+  EXPECT_EQ(started, (std::vector<SequenceId>{1, 100, 2}));
+}
+
 TEST(Scheduler, AShortPromptPassesLongOnesAndALongOneIsNotStarved) {
-  Scheduler scheduler({.pages = 10000, .max_sequences = 8, .step_tokens = 100});
+  KvCacheManager cache(10000);
+  Scheduler scheduler({.max_sequences = 8, .step_tokens = 100}, cache);
   for (SequenceId id = 0; id < 5; ++id) add(scheduler, id, Tokens(2000, static_cast<TokenId>(id)));
   EXPECT_EQ(step_on(scheduler), (std::map<SequenceId, int>{{0, 100}}));
   add(scheduler, 5, Tokens(30, 9));
@@ -192,7 +214,8 @@ TEST(Scheduler, AShortPromptPassesLongOnesAndALongOneIsNotStarved) {
 /// Stands in for the ranks: a cache that notes which history each of its places holds.
 class SimulatedJob {
  public:
-  SimulatedJob(const SchedulerLimits& limits, unsigned seed) : scheduler(limits), limits_(limits), random_(seed) {
+  SimulatedJob(const SchedulerLimits& limits, unsigned seed)
+      : scheduler(limits, cache), limits_(limits), random_(seed) {
     for (SequenceId id = 0; id < 150; ++id) {
       Tokens& tokens = sequences[id] = Tokens(random_() % 60, static_cast<TokenId>(random_() % 2));
       tokens.resize(tokens.size() + 1 + random_() % 30, static_cast<TokenId>(random_() % 5));
@@ -209,7 +232,10 @@ class SimulatedJob {
       const auto& [id, cached, reused, needs_token, is_draft] = step.entries[i];
       if (!sequences.contains(id)) continue;
       Tokens& tokens = sequences[id];
-      if (is_draft && (std::ssize(tokens) != cached || tokens.back() != step.batch.chunks[i].tokens[0])) continue;
+      if (is_draft && (std::ssize(tokens) != cached || tokens.back() != step.batch.chunks[i].tokens[0])) {
+        scheduler.reject(step.entries[i]);
+        continue;
+      }
       if (is_draft) ++accepted;
       ASSERT_EQ(history, std::accumulate(tokens.begin(), tokens.begin() + cached, uint64_t{0}, hash_combine));
       ASSERT_TRUE(!needs_token || cached == std::ssize(tokens));
@@ -229,12 +255,13 @@ class SimulatedJob {
     for (size_t row = drafts.size(); std::cmp_less(row, limits_.max_sequences); ++row) {
       const size_t index = random_() % drafts.size();
       const ScheduledStep::Entry& entry = step.entries[index];
-      const bool fits = entry.cached_tokens + drafts[index].size() + 1 < max_lengths_[entry.sequence];
+      const bool fits = entry.computed_tokens + drafts[index].size() + 1 < max_lengths_[entry.sequence];
       if (entry.needs_token && fits) drafts[index].push_back(static_cast<TokenId>(random_() % 2));
     }
     scheduler.add_drafts(step, drafts);
   }
 
+  KvCacheManager cache{12};
   Scheduler scheduler;
   std::map<SequenceId, Tokens> sequences;
   int accepted = 0;
@@ -244,7 +271,7 @@ class SimulatedJob {
   uint64_t compute(const SequenceChunk& chunk) {
     uint64_t history = 0;
     for (int position = 0; position < chunk.first_position + std::ssize(chunk.tokens); ++position) {
-      auto& [token, before] = cache_[chunk.pages.at(position / kPageTokens) * kPageTokens + position % kPageTokens];
+      auto& [token, before] = places_[chunk.pages.at(position / kPageTokens) * kPageTokens + position % kPageTokens];
       if (position >= chunk.first_position) {
         token = chunk.tokens[position - chunk.first_position];
         before = history;
@@ -257,14 +284,14 @@ class SimulatedJob {
   SchedulerLimits limits_;
   std::mt19937 random_;
   std::map<SequenceId, size_t> max_lengths_;
-  std::map<int, std::pair<TokenId, uint64_t>> cache_;
+  std::map<int, std::pair<TokenId, uint64_t>> places_;
 };
 
 TEST(Scheduler, UnderPressureEverySequenceEndsAndReadsOnlyItsOwnHistory) {
   for (unsigned seed = 0; seed < 6; ++seed) {
     const int stages = 1 + static_cast<int>(seed % 3);
     const bool drafts = seed >= 3;
-    SimulatedJob job({.pages = 12, .max_sequences = 5, .step_tokens = 24, .steps_in_flight = stages}, seed);
+    SimulatedJob job({.max_sequences = 5, .step_tokens = 24, .steps_in_flight = stages}, seed);
     std::deque<ScheduledStep> microbatches;
     while (job.scheduler.has_work() && !HasFatalFailure()) {
       std::optional<ScheduledStep> step = job.scheduler.next_step(job.sequences.size() % 3 == 0 ? 0 : 16);
@@ -276,7 +303,7 @@ TEST(Scheduler, UnderPressureEverySequenceEndsAndReadsOnlyItsOwnHistory) {
       microbatches.pop_front();
     }
     EXPECT_TRUE(job.sequences.empty());
-    EXPECT_EQ(job.scheduler.held_tokens(), 0);
+    EXPECT_EQ(job.cache.held_tokens(), 0);
     EXPECT_GT(job.scheduler.preemptions(), 10);
     EXPECT_EQ(job.accepted > 500, drafts);
   }

@@ -27,13 +27,11 @@ void InputThread::withdraw(RequestId request) {
   order_.erase(request);
   queued_.erase(request);
   results_.erase(request);
-  if (current_ != nullptr && current_->id == request) current_ = nullptr;
 }
 
 bool InputThread::is_ready(const ProcessedInput& result) const {
   const auto* task = std::get_if<Task>(&result);
-  if (task == nullptr) return true;
-  return !order_.has_caller(task->caller) && (current_ == nullptr || caller_of(*current_) != task->caller);
+  return task == nullptr || !order_.has_caller(task->caller);
 }
 
 std::map<RequestId, ProcessedInput> InputThread::take(std::chrono::milliseconds timeout) {
@@ -57,12 +55,13 @@ void InputThread::work(const std::stop_token& stop) {
 
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, [this] { return !order_.empty(); }) && !stop.stop_requested()) {
-    const Request request = std::move(queued_.extract(order_.pop()).mapped());
-    current_ = &request;
+    const Request request = std::move(queued_.extract(order_.start()).mapped());
     lock.unlock();
     ProcessedInput result = try_accept(input_processor_, request);
     lock.lock();
-    if (std::exchange(current_, nullptr) != nullptr) results_.emplace(request.id, std::move(result));
+    if (!order_.is_running(request.id)) continue;  // It was withdrawn meanwhile.
+    order_.erase(request.id);
+    results_.emplace(request.id, std::move(result));
     changed_.notify_all();
   }
 }

@@ -6,7 +6,6 @@
 #include <mutex>
 #include <thread>
 #include <variant>
-#include <vector>
 
 #include "engine/base/fair_queue.h"
 #include "engine/inference/runtime/requests/input_processor.h"
@@ -39,9 +38,8 @@ class InputThread {
   const InputProcessor& input_processor_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
-  FairQueue order_;
+  FairQueue order_;  ///< The request that is being worked on counts as running.
   std::map<RequestId, Request> queued_;
-  const Request* current_ = nullptr;  ///< The one that is being worked on, unless it was withdrawn.
   std::map<RequestId, ProcessedInput> results_;
   std::jthread thread_{[this](const std::stop_token& stop) { work(stop); }};
 };

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/inference/runtime/scheduling/scheduler.h"
+#include "engine/inference/runtime/kv_cache/sequence_input.h"
 
 namespace lockstep {
 

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <chrono>
 
-#include "engine/inference/backend/batch.h"
-
 namespace lockstep {
+
+/// A step that reads prompts at all may read this many tokens, however slow the device.
+inline constexpr int kMinPrefillTokens = 16;
 
 /// Sizes the chunks of prompts that share a step with decoding sequences, so that a long prompt does not make running
 /// answers stutter. From all steps it fits a fixed cost, and a cost for each token of a prompt.
@@ -19,7 +20,7 @@ class PrefillBudget {
     if (per_token_ == 0) return kFirstChunk;
     // On a slow device a plain decode step is already over the budget, and prompts must still get somewhere.
     const double tokens = (std::max(kBudgetSeconds, 3 * fixed_) - fixed_) / per_token_;
-    return static_cast<int>(std::clamp<double>(tokens, kPageTokens, most_tokens_));
+    return static_cast<int>(std::clamp<double>(tokens, kMinPrefillTokens, most_tokens_));
   }
 
   void observe(int prompt_tokens, Seconds time) {

@@ -2,18 +2,16 @@
 
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "engine/inference/runtime/scheduling/page_pool.h"
-#include "engine/inference/runtime/scheduling/waiting_queue.h"
+#include "engine/base/fair_queue.h"
+#include "engine/inference/runtime/kv_cache/kv_cache_manager.h"
 
 namespace lockstep {
 
 struct SchedulerLimits {
-  int pages = 0;
   int max_sequences = 0;      ///< In one step.
   int step_tokens = 0;        ///< At least max_sequences.
   int steps_in_flight = 1;    ///< One for each pipeline stage.
@@ -21,9 +19,8 @@ struct SchedulerLimits {
 };
 
 struct NewSequence {
-  SequenceId id = 0;                                   ///< Ids must rise.
-  std::shared_ptr<const std::vector<TokenId>> prompt;  ///< Shared by the sequences of a request.
-  std::vector<TokenId> answer;                         ///< So far.
+  SequenceId id = 0;
+  SequenceInput input;
   int64_t caller = 0;
   bool paced = true;  ///< While it decodes, steps take only short chunks of prompts.
 };
@@ -32,7 +29,7 @@ struct NewSequence {
 struct ScheduledStep {
   struct Entry {
     SequenceId sequence;
-    int cached_tokens;      ///< After this step.
+    int computed_tokens;    ///< Of the sequence, after this chunk.
     int reused_tokens;      ///< Of its prompt, found in the cache when it first started.
     bool needs_token;       ///< The chunk ends with the sequence's last token, so its logits choose the next.
     bool is_draft = false;  ///< Its token is a guess at what the entry before it will choose.
@@ -43,20 +40,21 @@ struct ScheduledStep {
   int prompt_tokens = 0;  ///< Those that are not decoded, but read in chunks.
 };
 
-/// Decides which tokens each step computes, and which pages of the KV cache they use. It knows nothing of models, and
-/// relies on their exactness: nothing that it decides changes an answer.
+/// Decides which tokens each step computes (continuous batching). It knows nothing of models or of the cache's layout,
+/// and relies on their exactness: nothing that it decides changes an answer.
 ///
-/// Sequences start in the order of the WaitingQueue, from the longest prefix that the cache has. A step takes a token
-/// of each decoding sequence, and fills up with chunks of prompts. When rows or pages run out, the caller that has the
+/// Sequences start by fair turns of their callers, from the longest prefix that the cache has. A step takes a token of
+/// each decoding sequence, and fills up with chunks of prompts. When rows or the cache run out, the caller that has the
 /// most sequences gives up its youngest, which starts again later. The oldest sequence of all is never pre-empted, so
 /// there is always progress.
 ///
-/// Steps must run in order on every stage, and then several may be under way at once.
+/// Steps must run in order on every stage, and then several may be under way at once. After its step, each entry is
+/// confirmed or rejected, in order, unless its sequence has been removed.
 class Scheduler {
  public:
-  explicit Scheduler(const SchedulerLimits& limits) : limits_(limits), pool_(limits.pages) {}
+  Scheduler(const SchedulerLimits& limits, KvCacheManager& cache) : limits_(limits), cache_(cache) {}
 
-  /// All that it will ever cache must fit the whole of `pages`.
+  /// At its longest, the sequence must still fit the cache by itself.
   void add(NewSequence sequence);
 
   /// Continues a sequence whose entry had `needs_token`.
@@ -64,15 +62,7 @@ class Scheduler {
 
   void remove(SequenceId id);
 
-  /// The entry's step has run and given finite logits, so others may now share the pages that it filled. A draft's
-  /// entry is confirmed only if its token was chosen, and after that has been appended.
-  void confirm(const ScheduledStep::Entry& entry);
-
   bool has_work() const { return !sequences_.empty(); }
-
-  /// The room in pages that sequences hold.
-  int64_t held_tokens() const { return int64_t{limits_.pages - pool_.available()} * kPageTokens; }
-
   int64_t preemptions() const { return preemptions_; }
 
   /// While a paced sequence is decoding, the step takes at most `paced_tokens` of prompts. Nothing if all wait for
@@ -80,43 +70,44 @@ class Scheduler {
   std::optional<ScheduledStep> next_step(int paced_tokens);
 
   /// Adds a draft after each entry of the newest step, all of whose chunks have one token. A draft never costs
-  /// another sequence its pages: it is cut short instead, in `drafts` too.
+  /// another sequence its room in the cache: it is cut short instead, in `drafts` too.
   void add_drafts(ScheduledStep& step, std::span<std::vector<TokenId>> drafts);
 
+  /// The entry's chunk has given finite logits. A draft's entry is confirmed only if its token was chosen, and after
+  /// that has been appended.
+  void confirm(const ScheduledStep::Entry& entry);
+
+  /// The entry is a draft's, and another token was chosen at its position or before.
+  void reject(const ScheduledStep::Entry& entry);
+
  private:
-  struct Sequence : NewSequence {
-    std::vector<int32_t> pages;  ///< May reach past its tokens, for a draft.
-    int cached = 0;
-    int shared_pages = 0;                              ///< Its first pages, which others can find.
-    PagePool::Prefix prefix = PagePool::kEmptyPrefix;  ///< Of those.
+  struct SequenceState : NewSequence {
+    int computed = 0;  ///< Its tokens that are in the cache, or will be after the steps that are under way.
+    int chunks_in_flight = 0;
     std::optional<int> reused;
     bool generating = false;
-    bool awaits_token = false;
 
-    int size() const { return static_cast<int>(prompt->size() + answer.size()); }
-    int pending() const { return size() - cached; }
+    int pending() const { return input.size() - computed; }
     bool decodes() const { return generating && pending() == 1; }
-    void copy_tokens(int first, std::span<TokenId> out) const;
-    std::array<TokenId, kPageTokens> tokens_of_page(size_t index) const;
   };
 
   bool admit();
   void admit_in_place_of_others();
-  Sequence* choose_victim() const;
-  void preempt(Sequence& sequence);
-  bool make_room(Sequence& sequence);
-  void release_pages(Sequence& sequence);
+  SequenceState* choose_victim() const;
+  void preempt(SequenceState& sequence);
+  void stop_running(SequenceState& sequence);
+  bool make_room(SequenceState& sequence);
   void add_decodes(ScheduledStep& step);
-  std::vector<Sequence*> choose_prompts(int budget, int most, bool admits);
-  void add_chunks(ScheduledStep& step, int budget, bool admits);
-  static void add_chunk(ScheduledStep& step, Sequence& sequence, int count);
+  std::vector<SequenceState*> choose_prefills(int budget, int most, bool admits);
+  void add_prefills(ScheduledStep& step, int budget, bool admits);
+  void add_chunk(ScheduledStep& step, SequenceState& sequence, int count);
   void choose_bucket(Batch& batch) const;
 
   SchedulerLimits limits_;
-  PagePool pool_;
-  std::map<SequenceId, Sequence> sequences_;
-  std::vector<Sequence*> running_;  ///< In the order in which they started.
-  WaitingQueue waiting_;
+  KvCacheManager& cache_;
+  std::map<SequenceId, SequenceState> sequences_;
+  FairQueue queue_;                      ///< Of all sequences. Each costs the tokens that it came with.
+  std::vector<SequenceState*> running_;  ///< Those that the cache has admitted, in that order.
   int64_t next_step_ = 0;
   int64_t preemptions_ = 0;
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/inference/backend/batch.h"
+
 namespace lockstep {
 namespace {
 

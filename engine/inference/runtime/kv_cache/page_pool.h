@@ -5,7 +5,7 @@
 #include <list>
 #include <map>
 #include <optional>
-#include <span>
+#include <utility>
 #include <vector>
 
 #include "engine/inference/backend/batch.h"
@@ -18,7 +18,7 @@ namespace lockstep {
 /// start alike share such pages. One that nobody holds keeps its content until its room is needed, oldest first.
 class PagePool {
  public:
-  using Tokens = std::span<const TokenId, kPageTokens>;
+  using Tokens = std::array<TokenId, kPageTokens>;
 
   /// Stands for all tokens up to the end of some page. Never used for other tokens later.
   using Prefix = int64_t;
@@ -33,30 +33,28 @@ class PagePool {
 
   /// Pages that nobody holds.
   int available() const { return static_cast<int>(blank_.size() + idle_.size()); }
+  int held() const { return static_cast<int>(pages_.size()) - available(); }
   bool is_held(int32_t page) const { return pages_[page].holders > 0; }
 
   /// Holds a page to write to. One must be available.
   int32_t take();
 
   /// The page that continues `before` with these tokens, if there is one.
-  std::optional<Match> find(Prefix before, Tokens tokens) const;
+  std::optional<Match> find(Prefix before, const Tokens& tokens) const;
   void hold(int32_t page);
   void release(int32_t page);
 
   /// Says what a held page now stands for, and returns the prefix that it ends.
-  Prefix describe(int32_t page, Prefix before, Tokens tokens);
+  Prefix describe(int32_t page, Prefix before, const Tokens& tokens);
 
  private:
-  using Key = std::pair<Prefix, std::array<TokenId, kPageTokens>>;
-  using Index = std::map<Key, Match>;
+  using Index = std::map<std::pair<Prefix, Tokens>, Match>;
 
   struct Page {
     int holders = 0;
     std::optional<Index::iterator> entry;
     std::list<int32_t>::iterator idle_place;  ///< While it has an entry and no holders.
   };
-
-  static Key key_of(Prefix before, Tokens tokens);
 
   std::vector<Page> pages_;
   std::vector<int32_t> blank_;

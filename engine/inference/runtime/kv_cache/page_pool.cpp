@@ -1,18 +1,11 @@
-#include "engine/inference/runtime/scheduling/page_pool.h"
+#include "engine/inference/runtime/kv_cache/page_pool.h"
 
-#include <algorithm>
 #include <numeric>
 #include <utility>
 
 namespace lockstep {
 
 PagePool::PagePool(int pages) : pages_(pages), blank_(pages) { std::iota(blank_.rbegin(), blank_.rend(), 0); }
-
-PagePool::Key PagePool::key_of(Prefix before, Tokens tokens) {
-  Key key{before, {}};
-  std::ranges::copy(tokens, key.second.begin());
-  return key;
-}
 
 int32_t PagePool::take() {
   if (blank_.empty()) {
@@ -27,8 +20,8 @@ int32_t PagePool::take() {
   return page;
 }
 
-std::optional<PagePool::Match> PagePool::find(Prefix before, Tokens tokens) const {
-  const auto entry = index_.find(key_of(before, tokens));
+std::optional<PagePool::Match> PagePool::find(Prefix before, const Tokens& tokens) const {
+  const auto entry = index_.find({before, tokens});
   return entry != index_.end() ? std::optional(entry->second) : std::nullopt;
 }
 
@@ -46,9 +39,9 @@ void PagePool::release(int32_t page) {
   }
 }
 
-PagePool::Prefix PagePool::describe(int32_t page, Prefix before, Tokens tokens) {
+PagePool::Prefix PagePool::describe(int32_t page, Prefix before, const Tokens& tokens) {
   // If another sequence got there first, its page stays the one to find.
-  const auto [entry, is_new] = index_.try_emplace(key_of(before, tokens), Match{page, ++last_prefix_});
+  const auto [entry, is_new] = index_.try_emplace({before, tokens}, Match{page, ++last_prefix_});
   if (is_new) pages_[page].entry = entry;
   return entry->second.prefix;
 }
