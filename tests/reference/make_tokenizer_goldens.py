@@ -1,6 +1,6 @@
 """Records the tokens of generated strings: by `tokenizers` for each pipeline, and by the originals for each folder.
 
-Without arguments it writes the small set in tests/fixtures. docs/models.md shows a wider comparison.
+Without arguments it writes the small set in tests/fixtures. docs/development.md describes a wider comparison.
 """
 
 import argparse

@@ -18,7 +18,7 @@ add_dependencies(test_ui_job lockstep lockstep-node)
 add_dependencies(test_ui_bad_days lockstep-console stand_in_backend stand_in_nvml stand_in_vendor)
 target_compile_definitions(test_ui_bad_days PRIVATE STAND_INS="${PROJECT_BINARY_DIR}/tests/stand-ins")
 
-# docs/console.md says how these are run.
+# docs/development.md says how these are run.
 lockstep_benchmark(bench_console SOURCES benchmark.cpp LIBRARIES lockstep::test_ui PROGRAMS lockstep)
 lockstep_benchmark(growth_console SOURCES ../benchmarks/growth_console.cpp LIBRARIES lockstep::test_ui)
 lockstep_program(console_gallery EXCLUDE_FROM_ALL SOURCES gallery.cpp LIBRARIES lockstep::test_ui)
