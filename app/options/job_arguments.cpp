@@ -121,6 +121,7 @@ void declare_filter_options(const OptionGroup& command, HostFilter& filter) {
 }
 
 void use_service_defaults(JobOptions& job) {
+  job.identifies_model = true;
   job.faults.recover = true;
   job.plan.tune_for = Tuning::Throughput;
 }

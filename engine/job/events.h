@@ -49,6 +49,7 @@ struct JobPlanned {
   ModelDescription model;              ///< What the plan was made from.
   std::vector<AvoidedDevice> devices;  ///< For each rank: what to avoid, to do without it.
   JobPin pin;                          ///< For a restart. A supervisor takes this out.
+  std::string model_digest;            ///< Of the content of the model's files. Empty if they were not hashed.
 };
 
 /// A device or a host that the job does without, until it is tried again.

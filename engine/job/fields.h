@@ -14,7 +14,8 @@ LOCKSTEP_FIELDS(HostFilter, include, exclude, num_nodes, num_gpus);
 LOCKSTEP_FIELDS(FaultOptions, incident_folder, keeps_prompts, recover, restart_limit, stall_seconds,
                 stall_grace_seconds, probation_seconds);
 LOCKSTEP_FIELDS(JobOptions, model, hostfile, filter, ranks, default_cpu_ranks, device, plan, ssh_config, random_weights,
-                drill, faults, reconnect_seconds, copy_libraries, avoided, rotation, hosts, variable_notes);
+                drill, faults, reconnect_seconds, copy_libraries, avoided, rotation, hosts, variable_notes,
+                identifies_model);
 LOCKSTEP_FIELDS(Rotation, hosts, slots);
 LOCKSTEP_FIELDS(Host, name, user, port, slots, line, model, interface, environment, wrapper, ssh);
 LOCKSTEP_FIELDS(AvoidedDevice, host, uuid, index, port);
@@ -34,7 +35,7 @@ LOCKSTEP_FIELDS(HostProgress, host, stage, detail, done_bytes, total_bytes);
 LOCKSTEP_FIELDS(HostKeyQuestion, key);
 LOCKSTEP_FIELDS(SecretQuestion, prompt);
 LOCKSTEP_FIELDS(HostSurveyed, host, inventory);
-LOCKSTEP_FIELDS(JobPlanned, plan, model, devices, pin);
+LOCKSTEP_FIELDS(JobPlanned, plan, model, devices, pin, model_digest);
 LOCKSTEP_FIELDS(LeftOutDevice, host, device, reason);
 LOCKSTEP_FIELDS(JobReady, model, left_out);
 LOCKSTEP_FIELDS(LogLine, host, rank, text);

@@ -57,6 +57,7 @@ struct JobOptions {
   Rotation rotation;
   std::vector<Host> hosts;  ///< If any, they are what read_hosts() gave, and `hostfile` is only a label.
   std::vector<std::string> variable_notes;  ///< For the user: the files from which those hosts have variables.
+  bool identifies_model = false;            ///< Asks for JobPlanned::model_digest, even if the job cannot be restarted.
 };
 
 }  // namespace lockstep

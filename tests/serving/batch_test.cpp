@@ -40,7 +40,8 @@ class ScriptedBatch : public testing::Test, protected Controller {
   /// Gives the batch its plan, and takes its first requests.
   void launch(BatchRun& batch) {
     requests.clear();
-    batch.handle(JobPlanned{plan, {.config_json = read_file(test::fixture("llama/config.json"))}});
+    batch.handle(JobPlanned{
+        .plan = plan, .model = {read_file(test::fixture("llama/config.json"))}, .model_digest = model_digest});
     batch.advance(*this);
   }
 
@@ -76,6 +77,7 @@ class ScriptedBatch : public testing::Test, protected Controller {
   BatchObserver observer{[](const BatchRecord&, const std::string&) {}, [](const std::string&) {}};
   JobPlan plan{.vocabulary = 100, .context = kModelContext, .kv_tokens = 4096, .max_sequences = 8, .stages = {{}}};
   std::vector<Request> requests;
+  std::string model_digest;
   bool needed_a_job = false;
 
  private:
@@ -133,22 +135,56 @@ TEST_F(ScriptedBatch, AnAnswerThatALoweredContextCutIsMadeAgainOnlyWithMoreRoom)
   EXPECT_FALSE(needed_a_job);
 }
 
+TEST_F(ScriptedBatch, AModelOnTheHostsIsToldByTheDigestOfItsFiles) {
+  folder.write("in/a.json", good);
+  const std::filesystem::path also_here = folder.write("model/config.json", "{}").parent_path();
+  for (const JobOptions& job :
+       {JobOptions{.model = "owner/name"}, JobOptions{.model = also_here, .hostfile = "hosts"}}) {
+    fs::remove_all(options.output);
+    options.job = job;
+    model_digest = "first";
+    EXPECT_THAT(run(), Counts(1, 0, 1, 0));
+    EXPECT_THAT(run(), Counts(0, 1, 1, 0));
+    model_digest = "second";
+    EXPECT_THAT(run(), Counts(1, 0, 1, 1));
+    EXPECT_EQ(result("replaced/a.json")["lockstep"]["model_digest"], "first");
+    EXPECT_EQ(result("a.json")["lockstep"]["model_digest"], "second");
+  }
+  options.job.hostfile.reset();
+  EXPECT_THAT(run(), Counts(0, 1, 1, 0));
+  EXPECT_FALSE(needed_a_job) << "A folder on this computer is told by its sizes and times.";
+}
+
+TEST_F(ScriptedBatch, NewFieldsDoNotPassAnAnswerOffAsAnotherModels) {
+  folder.write("in/a.json", good);
+  model_digest = "first";
+  run();
+  folder.write("in/a.json", R"({"id": "a", "prompt": "a", "label": 1})");
+  model_digest = "second";
+  EXPECT_THAT(run(), Counts(1, 0, 1, 1));
+}
+
 TEST_F(ScriptedBatch, AnOlderResultIsMadeAgainOnlyIfItFellShortOfItsLimit) {
   folder.write("in/a.json", good);
-  const auto store = [&](int generated) {
+  const auto store = [&](int generated, const Json& settings) {
     const Json about{
         {"format", 1},
         {"sequences",
          Json::array({{{"finish_reason", "length"}, {"prompt_length", 9}, {"generated_length", generated}}})},
-        {"settings", {{"chat", true}, {"model", "m"}}},
+        {"settings", settings},
         {"prompt_digest", text_digest("a")},
         {"input_digest", read_batch_file(options.input / "a.json", options).at(0).digest}};
     folder.write("out/a.json", dump_json({{"id", "a"}, {"prompt", "a"}, {"response", "old"}, {"lockstep", about}}));
   };
-  store(256);
+  for (const int generated : {55, 256}) {
+    store(generated, {{"chat", true}, {"model", "m"}});
+    EXPECT_THAT(run(), Counts(1, 0, 1, 1)) << "A chat's limit is the context.";
+  }
+  options.chat = false;
+  store(256, {{"model", "m"}});
   EXPECT_THAT(run(), Counts(0, 1, 1, 0));
   EXPECT_FALSE(needed_a_job);
-  store(55);
+  store(55, {{"model", "m"}});
   EXPECT_THAT(run(), Counts(1, 0, 1, 1));
 }
 

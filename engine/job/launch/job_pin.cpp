@@ -2,10 +2,18 @@
 
 #include <algorithm>
 
+#include "engine/base/hash.h"
 #include "engine/cluster/protocol/messages.h"
 #include "engine/inference/hub/content_hashes.h"
 
 namespace lockstep {
+
+std::string JobPin::model_digest() const {
+  uint64_t digest = 0;
+  for (const FileHash& file : weight_hashes) digest = hash_combine(digest, file.hash);
+  for (const FileHash& file : leader_text_hashes) digest = hash_combine(digest, file.hash);
+  return fmt::format("{:016x}", digest);
+}
 
 const PinnedCopy* JobPin::copy_on(const Host& host) const {
   const auto found = std::ranges::find_if(

@@ -27,6 +27,9 @@ struct JobPin {
   std::vector<FileHash> leader_text_hashes;  ///< Only the leader reads these files, so other hosts' may differ.
   std::optional<int> cuda_major;             ///< Without its oldest host, a job could take a newer back end.
 
+  /// The same for the same files, whatever their folder, hosts and times.
+  std::string model_digest() const;
+
   /// Null for a host that had no part in the first launch.
   const PinnedCopy* copy_on(const Host& host) const;
 

@@ -116,11 +116,10 @@ void Launch::place_ranks(size_t host) {
 
 FindModel Launch::model_request(size_t host) const {
   const bool runs = order_.goal == LaunchGoal::Run || order_.goal == LaunchGoal::Rehearse;
-  FindModel request{
-      .name = model_on(hosts_[host], order_.options),
-      .weights = runs ? WeightNeed::Required : WeightNeed::IfPresent,
-      .hash_files = (runs && order_.restartable) || (order_.goal != LaunchGoal::Plan && hosts_.size() > 1),
-      .hub = {.token_on_request = !hub_token(host).empty()}};
+  FindModel request{.name = model_on(hosts_[host], order_.options),
+                    .weights = runs ? WeightNeed::Required : WeightNeed::IfPresent,
+                    .hash_files = (runs && pins_model()) || (order_.goal != LaunchGoal::Plan && hosts_.size() > 1),
+                    .hub = {.token_on_request = !hub_token(host).empty()}};
   if (order_.options.random_weights) request.weights = WeightNeed::None;
   if (const PinnedCopy* copy = order_.pin ? order_.pin->copy_on(hosts_[host]) : nullptr) {
     request.pinned_folder = copy->folder;
@@ -204,8 +203,9 @@ size_t Launch::host_of(int rank) const {
 }
 
 JobPlanned Launch::announce(const JobPlan& plan) const {
-  const bool runs = order_.goal == LaunchGoal::Run && !plan.misfit;
-  return {plan, agreed_model(), devices(), runs && order_.restartable ? make_pin(plan) : JobPin{}};
+  if (order_.goal != LaunchGoal::Run || plan.misfit || !pins_model()) return {plan, agreed_model(), devices()};
+  const JobPin pin = make_pin(plan);
+  return {plan, agreed_model(), devices(), pin, pin.model_digest()};
 }
 
 std::vector<AvoidedDevice> Launch::devices() const {

@@ -92,6 +92,7 @@ class Launch {
  private:
   std::vector<Placement> placements() const;
   size_t host_of(int rank) const;
+  bool pins_model() const { return order_.restartable || order_.options.identifies_model; }
   JobPin make_pin(const JobPlan& plan) const;
   int ranks_on_machine(const std::string& machine) const;
 

@@ -82,9 +82,11 @@ void BatchRun::adopt_plan(const JobPlanned& planned) {
     throw bad_input("The end token {} is outside the model's vocabulary, which runs from 0 to {}.", token,
                     plan_->vocabulary - 1);
   }
-  room_ = {.actual = std::min(plan_->context, plan_->kv_tokens),
-           .wanted = options_.job.plan.context.value_or(parse_model_config(planned.model.config_json).max_positions)};
-  for (auto& [id, item] : items_) skip_if_cut_again(item);
+  job_.model_digest = planned.model_digest;
+  job_.room = {
+      .actual = std::min(plan_->context, plan_->kv_tokens),
+      .wanted = options_.job.plan.context.value_or(parse_model_config(planned.model.config_json).max_positions)};
+  for (auto& [id, item] : items_) skip_if_result_holds(item);
 }
 
 void BatchRun::advance(Controller& controller) {
@@ -225,10 +227,10 @@ void BatchRun::enrol(BatchRecord record, const BatchOutput::Found& found) {
   Item& item = items_[record.id];
   item = {.record = std::move(record), .open = true};
   ++open_;
-  if (has_result && !found.truncation.lowered_room) return skip(item, found.truncation.truncated);
+  if (has_result && !found.depends_on_job()) return skip(item, found.truncation.truncated);
   waiting_.push_back(item.record.id);
-  if (has_result) item.lowered_room = found.truncation.lowered_room;
-  skip_if_cut_again(item);
+  if (has_result) item.stored = found;
+  skip_if_result_holds(item);
 }
 
 void BatchRun::skip(Item& item, bool truncated) {
@@ -237,10 +239,9 @@ void BatchRun::skip(Item& item, bool truncated) {
   close(item);
 }
 
-/// Keeps a cut answer that this job would cut as early.
-void BatchRun::skip_if_cut_again(Item& item) {
+void BatchRun::skip_if_result_holds(Item& item) {
   const bool waits = item.open && item.request == 0;
-  if (waits && plan_ && item.lowered_room && room_.actual <= *item.lowered_room) skip(item, true);
+  if (waits && plan_ && item.stored && item.stored->holds_for(job_)) skip(item, item.stored->truncation.truncated);
 }
 
 void BatchRun::handle(const Event& event) {
@@ -256,7 +257,7 @@ void BatchRun::finish(const SequenceFinished& sequence) {
   item.sequences.push_back(sequence);
   if (std::ssize(item.sequences) < item.wanted_sequences) return;
   std::ranges::sort(item.sequences, {}, &SequenceFinished::sequence);
-  output_.write_result(item.record, item.sequences, room_);
+  output_.write_result(item.record, item.sequences, job_);
   ++answered_;
   if (std::ranges::count(item.sequences, FinishReason::Length, &SequenceFinished::reason) > 0) ++truncated_;
   close(item);

@@ -38,7 +38,7 @@ struct BatchObserver {
 /// recorded; an Error means that the options, the input or the output folder cannot be used.
 class BatchRun {
  public:
-  /// Reads the input and sees what is finished, which needs no job.
+  /// Reads the input and sees what is finished, as far as that needs no job.
   BatchRun(BatchOptions options, BatchObserver observer, const BatchLimits& limits = {});
   BatchRun(const BatchRun&) = delete;
   BatchRun& operator=(const BatchRun&) = delete;
@@ -66,7 +66,7 @@ class BatchRun {
     int wanted_sequences = 0;  ///< Likewise.
     std::vector<SequenceFinished> sequences;
     std::optional<std::string> failure;
-    std::optional<int> lowered_room;  ///< That cut its stored answer. Only a job with more makes it again.
+    std::optional<BatchOutput::Found> stored;  ///< A result of which only a job can tell whether it holds.
   };
   using Items = std::map<std::string, Item>;
 
@@ -84,7 +84,7 @@ class BatchRun {
   void enrol_all(std::vector<BatchRecord> records);
   void enrol(BatchRecord record, const BatchOutput::Found& found);
   void skip(Item& item, bool truncated);
-  void skip_if_cut_again(Item& item);
+  void skip_if_result_holds(Item& item);
   void finish(const SequenceFinished& sequence);
   void fail(const RequestFailed& failed);
   void close(Item& item);
@@ -95,7 +95,7 @@ class BatchRun {
   BatchLimits limits_;
   BatchOutput output_;
   std::optional<JobPlan> plan_;
-  SequenceRoom room_;
+  AnsweringJob job_;
   int64_t caller_;
   std::map<Path, FileStamp> files_;
   Items items_;

@@ -84,12 +84,20 @@ std::optional<StoredResult> BatchOutput::read_answer(const BatchRecord& record) 
 BatchOutput::Found BatchOutput::find_result(const BatchRecord& record) const {
   const std::optional<StoredResult> stored = read_answer(record);
   if (!stored) return {};
-  return {stored->input_digest == record.digest ? Standing::Current : Standing::FieldsChanged, stored->truncation};
+  // Hosts may keep other files than this computer's under the same path.
+  const bool is_same_model = stamp_ && !options_.job.hostfile && options_.job.hosts.empty();
+  return {stored->input_digest == record.digest ? Standing::Current : Standing::FieldsChanged, stored->truncation,
+          is_same_model ? "" : stored->answer.model_digest};
+}
+
+bool BatchOutput::Found::holds_for(const AnsweringJob& job) const {
+  if (!model_digest.empty() && model_digest != json_string(job.model_digest)) return false;
+  return job.room.actual <= truncation.lowered_room.value_or(job.room.actual);
 }
 
 void BatchOutput::write_result(const BatchRecord& record, const std::vector<SequenceFinished>& sequences,
-                               SequenceRoom room) {
-  const BatchAnswer answer = to_batch_answer(sequences, options_of_record(options_, record.fields).generation, room);
+                               const AnsweringJob& job) {
+  const BatchAnswer answer = to_batch_answer(sequences, options_of_record(options_, record.fields).generation, job);
   folder_.write(result_file(record), format_result(record, answer, settings_of(record)), record.permissions,
                 BatchFolder::Earlier::Keep);
 }

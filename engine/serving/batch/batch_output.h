@@ -26,6 +26,12 @@ class BatchOutput {
   struct Found {
     Standing standing = Standing::Unanswered;
     Truncation truncation;
+    std::string model_digest;  ///< As JSON. Empty if the result has none, or the model is known to be the same.
+
+    bool depends_on_job() const { return truncation.lowered_room || !model_digest.empty(); }
+
+    /// Whether that job has the same model, and would cut the answer as early.
+    bool holds_for(const AnsweringJob& job) const;
   };
 
   /// Creates and locks the folder, and clears away an earlier run's failure records. `options` must outlive this.
@@ -38,7 +44,7 @@ class BatchOutput {
   Found find_result(const BatchRecord& record) const;
 
   /// `sequences` are in order.
-  void write_result(const BatchRecord& record, const std::vector<SequenceFinished>& sequences, SequenceRoom room);
+  void write_result(const BatchRecord& record, const std::vector<SequenceFinished>& sequences, const AnsweringJob& job);
 
   /// Gives the stored answer the record's fields. Returns false if there is no longer one.
   bool refresh_result(const BatchRecord& record);

@@ -24,12 +24,14 @@ const char* cause_of_cut(const SequenceFinished& sequence, const GenerationOptio
   return length < room.wanted ? kCutByLoweredContext : kCutByContext;
 }
 
-/// For a sequence without "cut_by", which Lockstep 0.1.0 wrote. Its default length was always the same.
+/// For a sequence without "cut_by", which Lockstep 0.1.0 wrote. Its default length was always the same, where a chat
+/// may now fill the context.
 bool ended_short_of_its_limit(const Json& settings, int generated, int64_t length) {
   constexpr int kFormerNewTokens = 256;
   if (length == settings.value("context", 0)) return false;
   if (settings.contains("max_length") && !settings.contains("max_new_tokens")) return length < settings["max_length"];
-  return generated < settings.value("max_new_tokens", kFormerNewTokens);
+  if (settings.contains("max_new_tokens")) return generated < settings["max_new_tokens"];
+  return generated < kFormerNewTokens || settings.value("chat", false);
 }
 
 Truncation truncation_of(const Json& sequences, const Json& settings) {
@@ -68,11 +70,12 @@ std::string take_field(std::vector<JsonField>& fields, std::string_view name) {
 
 /// Throws a Json::exception for what is missing or of another type.
 StoredResult to_stored_result(std::vector<JsonField> fields, std::vector<JsonField> about) {
-  StoredResult result{
-      .answer = {.response = take_field(fields, "response"), .sequences = take_field(about, "sequences")},
-      .settings = take_field(about, "settings"),
-      .prompt_digest = Json::parse(take_field(about, "prompt_digest")).get<std::string>(),
-      .input_digest = Json::parse(take_field(about, "input_digest")).get<std::string>()};
+  StoredResult result{.answer = {.response = take_field(fields, "response"),
+                                 .sequences = take_field(about, "sequences"),
+                                 .model_digest = take_field(about, "model_digest")},
+                      .settings = take_field(about, "settings"),
+                      .prompt_digest = Json::parse(take_field(about, "prompt_digest")).get<std::string>(),
+                      .input_digest = Json::parse(take_field(about, "input_digest")).get<std::string>()};
   const Json sequences = Json::parse(result.answer.sequences);
   result.truncation = truncation_of(sequences, Json::parse(result.settings));
   if (sequences.size() > 1) result.answer.responses = take_field(fields, "responses");  // Else it is the record's own.
@@ -84,7 +87,7 @@ StoredResult to_stored_result(std::vector<JsonField> fields, std::vector<JsonFie
 }  // namespace
 
 BatchAnswer to_batch_answer(const std::vector<SequenceFinished>& sequences, const GenerationOptions& options,
-                            SequenceRoom room) {
+                            const AnsweringJob& job) {
   Json texts;
   Json details;
   for (const SequenceFinished& sequence : sequences) {
@@ -92,12 +95,13 @@ BatchAnswer to_batch_answer(const std::vector<SequenceFinished>& sequences, cons
                 {"prompt_length", sequence.prompt_tokens.size()},
                 {"generated_length", sequence.tokens.size()},
                 {"logits_digest", fmt::format("{:016x}", sequence.logits_digest)}};
-    if (sequence.reason == FinishReason::Length) detail["cut_by"] = cause_of_cut(sequence, options, room);
+    if (sequence.reason == FinishReason::Length) detail["cut_by"] = cause_of_cut(sequence, options, job.room);
     if (sequence.sampled) detail["seed"] = sequence.seed;  // Otherwise equal runs would give unequal files.
     texts.push_back(sequence.text);
     details.push_back(std::move(detail));
   }
-  return {dump_json(texts.front()), texts.size() > 1 ? dump_json(texts) : "", dump_json(details)};
+  return {dump_json(texts.front()), texts.size() > 1 ? dump_json(texts) : "", dump_json(details),
+          job.model_digest.empty() ? "" : json_string(job.model_digest)};
 }
 
 std::string format_result(const BatchRecord& record, const BatchAnswer& answer, const std::string& settings) {
@@ -113,11 +117,12 @@ std::string format_result(const BatchRecord& record, const BatchAnswer& answer, 
   }
   fields.push_back({"response", answer.response});
   if (!answer.responses.empty()) fields.push_back({"responses", answer.responses});
-  fields.push_back(
-      {"lockstep",
-       fmt::format(R"({{"format":{},"sequences":{},"settings":{},"prompt_digest":"{}","input_digest":"{}"{}}})",
-                   kBatchFormat, answer.sequences, settings, text_digest(record.prompt), record.digest,
-                   displaced.empty() ? "" : R"(,"displaced":{)" + displaced + "}")});
+  std::string about =
+      fmt::format(R"("format":{},"sequences":{},"settings":{},"prompt_digest":"{}","input_digest":"{}")", kBatchFormat,
+                  answer.sequences, settings, text_digest(record.prompt), record.digest);
+  if (!answer.model_digest.empty()) about += R"(,"model_digest":)" + answer.model_digest;
+  if (!displaced.empty()) about += R"(,"displaced":{)" + displaced + "}";
+  fields.push_back({"lockstep", "{" + about + "}"});
   return write_json_record(fields);
 }
 

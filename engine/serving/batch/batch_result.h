@@ -20,16 +20,23 @@ struct SequenceRoom {
   int wanted = 0;  ///< The model's context, or the one that was asked for.
 };
 
+/// What decides an answer beside its record and the options, and is known only once a job is planned.
+struct AnsweringJob {
+  SequenceRoom room;
+  std::string model_digest;  ///< JobPlanned's.
+};
+
 /// What a result adds to its record. Each is JSON.
 struct BatchAnswer {
   std::string response;
   std::string responses;  ///< Empty for a single sequence.
   std::string sequences;
+  std::string model_digest;  ///< Empty if it is not known.
 };
 
 /// `sequences` are in order, and were asked for with `options`.
 BatchAnswer to_batch_answer(const std::vector<SequenceFinished>& sequences, const GenerationOptions& options,
-                            SequenceRoom room);
+                            const AnsweringJob& job);
 
 /// `settings` is a JSON object.
 std::string format_result(const BatchRecord& record, const BatchAnswer& answer, const std::string& settings);

@@ -110,6 +110,19 @@ TEST_F(GatedHub, ARestartKeepsTheCommitThoughMainHasMoved) {
   expect_undisturbed(disturb(generate("owner/model"), [&] { publish("c2", retrained_weights()); }));
 }
 
+TEST_F(GatedHub, ABatchAnswersAgainOnlyOnceMainHasOtherFiles) {
+  const Arguments batch = words("batch --model owner/model --device cpu --max-new-tokens 2 --no-recover --json") +
+                          Arguments{"--input", folder().write("in.json", R"({"id": 1, "prompt": "a"})"), "--output",
+                                    folder().path() / "out"};
+  const auto answered = [&] { return Program(batch).wait().lines().at(0).at("answered"); };
+  EXPECT_EQ(answered(), 1);
+  publish("c2", read_file(fixture("llama/model.safetensors")));
+  EXPECT_EQ(answered(), 0);
+  publish("c3", retrained_weights());
+  EXPECT_EQ(answered(), 1);
+  EXPECT_TRUE(std::filesystem::exists(folder().path() / "out/replaced/1.json"));
+}
+
 TEST_F(GatedHub, TheTokenGoesOnlyToAHostThatMustDownloadAndToNoRank) {
   const SshCluster cluster({.hosts = 1, .environment = {{ProcessTag::kVariable, tag().value()}}});
   const std::string tap = folder().write("tap", R"(tee "$0.heard" | "$@")");
