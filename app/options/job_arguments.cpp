@@ -7,11 +7,6 @@
 namespace lockstep {
 namespace {
 
-bool read_weights(const std::string& name) {
-  if (name == "auto" || name == "int8") return name == "int8";
-  throw bad_input("Weights cannot be kept as '{}'. Choose auto or int8; --dtype sets the number type.", name);
-}
-
 DraftKind read_draft(const std::string& name) {
   if (name == "none") return DraftKind::None;
   if (name == "lookup") return DraftKind::Lookup;
@@ -57,7 +52,7 @@ void declare_plan_options(const OptionGroup& group, PlanOptions& plan) {
   group.value("--split", "STAGES", "The ranks and layers of each stage, such as 6:48,4:32",
               [&plan](const std::string& text) { plan.split = read_split(text); });
   group.value("--shares", "NUMBERS", "Each rank's share of its stage, such as 2,1,1 (default: by free memory)",
-              [&plan](const std::string& text) { plan.portions = read_numbers(text, ",", "2,1,1"); });
+              [&plan](const std::string& text) { plan.shard_ratios = read_numbers(text, ",", "2,1,1"); });
   group.value("--tune-for", "latency|throughput",
               "Keep memory small, or take as much as pays (default: throughput for serve, batch and start)",
               [&plan](const std::string& name) { plan.tune_for = read_tuning(name); });
@@ -132,7 +127,7 @@ void declare_job_options(const OptionGroup& command, JobOptions& job) {
   model.value("--dtype", kTypeChoices, "The number type (default: auto, as the weights are stored)",
               [&job](const std::string& name) { job.plan.type = read_type(name); });
   model.value("--weights", "auto|int8", "int8 halves their memory (default: auto, the number type)",
-              [&job](const std::string& name) { job.plan.engine.int8_weights = read_weights(name); });
+              [&job](const std::string& name) { job.plan.engine.quantisation = parse_quantisation(name); });
   model.value("--draft", "none|lookup", "lookup guesses ahead from the text so far; the answer stays the same",
               [&job](const std::string& name) { job.plan.engine.draft = read_draft(name); });
   model.flag("--random-weights", "Make up the weights; needs only config.json", job.random_weights);

@@ -31,7 +31,7 @@ struct RankPlan {
   int stage = 0;
   MemoryPlan memory;
   int64_t decode_bytes = 0;  ///< The weights that a decode step reads.
-  int portion = 1;           ///< Of each layer of its stage, against the other ranks' portions.
+  int shard_ratio = 1;       ///< Of each layer of its stage, against the other ranks' ratios.
   int offloaded_layers = 0;  ///< Their weights lie in host memory, and are streamed in at every step.
 };
 
@@ -43,7 +43,7 @@ struct StagePlan {
 /// The traffic of one token among the ranks of a stage, or from that stage to the next.
 struct LinkPlan {
   Range ranks;
-  bool is_handover = false;
+  bool is_stage_transfer = false;
   LinkKind kind = LinkKind::Network;
   int transfers_per_token = 0;
   int64_t bytes_per_token = 0;  ///< What one rank receives.
@@ -58,9 +58,21 @@ enum class DraftKind : uint8_t {
   Lookup,  ///< From the prompt and the text so far.
 };
 
+/// What the layers' matrices are turned into while they are loaded.
+enum class Quantisation : uint8_t {
+  None,
+  Int8,  ///< With a scale for each output.
+};
+
+/// As --weights takes it: "auto" or "int8".
+std::string_view to_string(Quantisation quantisation);
+
+/// Any other name is bad input.
+Quantisation parse_quantisation(std::string_view name);
+
 /// Choices that need no planning to settle, and that reach the ranks as they were given.
 struct EngineOptions {
-  bool int8_weights = false;  ///< The layers' matrices, with a scale for each output.
+  Quantisation quantisation = Quantisation::None;
   DraftKind draft = DraftKind::None;
   bool skips_recording = false;             ///< See BackendSetup.
   bool special_tokens_in_messages = false;  ///< A special token's text in a chat message becomes that token.
@@ -102,6 +114,11 @@ struct JobPlan {
   SizeReasons reasons;
   bool untied_head = false;  ///< ModelDescription's, so that ranks load what was planned.
 
+  bool is_quantised() const { return engine.quantisation != Quantisation::None; }
+
+  /// Of the layers' matrices.
+  DType weight_type() const { return is_quantised() ? DType::Int8 : type; }
+
   int layers() const { return stages.back().layers.end; }
   int leader() const { return stages.back().ranks.begin; }
   Topology topology(int rank) const {
@@ -127,7 +144,7 @@ struct PlanOptions {
   std::optional<int> step_tokens;
   std::optional<int64_t> gpu_memory_bytes;
   std::vector<StageChoice> split;  ///< Every stage, or none.
-  std::vector<int> portions;       ///< RankPlan::portion for every rank, or none.
+  std::vector<int> shard_ratios;   ///< RankPlan::shard_ratio for every rank, or none.
   bool offload = false;            ///< Layers that do not fit a GPU may lie in host memory.
   EngineOptions engine;
   bool overcommit = false;  ///< A job that does not fit gets a note in place of its misfit, and so is launched.

@@ -8,38 +8,42 @@
 namespace lockstep {
 namespace {
 
-struct SiteNames {
+struct SiteTraits {
   std::string_view name;
   std::string_view description;
+  double layer_progress = 0;
+  bool reads_cache = false;
 };
 
 // In the order of SiteKind.
-constexpr std::array<SiteNames, 7> kNames{{
+constexpr auto kSites = std::to_array<SiteTraits>({
     {"embedding", "embedding"},
     {"stage.{}.input", "input of stage {}"},
-    {"layer.{}.attention.heads", "layer {}, attention heads"},
-    {"layer.{}.attention.output", "layer {}, attention output"},
-    {"layer.{}.mlp.hidden", "layer {}, MLP hidden"},
-    {"layer.{}.mlp.output", "layer {}, MLP output"},
+    {"layer.{}.attention.heads", "layer {}, attention heads", 0.25, true},
+    {"layer.{}.attention.output", "layer {}, attention output", 0.5},
+    {"layer.{}.mlp.hidden", "layer {}, MLP hidden", 0.75},
+    {"layer.{}.mlp.output", "layer {}, MLP output", 1},
     {"logits", "logits"},
-}};
+});
+
+const SiteTraits& traits_of(Site site) { return kSites.at(static_cast<size_t>(site.kind)); }
 
 }  // namespace
 
-std::string to_string(Site site) {
-  return fmt::format(fmt::runtime(kNames.at(static_cast<size_t>(site.kind)).name), site.index);
-}
+double Site::layer_progress() const { return traits_of(*this).layer_progress; }
 
-std::string describe(Site site) {
-  return fmt::format(fmt::runtime(kNames.at(static_cast<size_t>(site.kind)).description), site.index);
-}
+bool Site::reads_cache() const { return traits_of(*this).reads_cache; }
+
+std::string to_string(Site site) { return fmt::format(fmt::runtime(traits_of(site).name), site.index); }
+
+std::string describe(Site site) { return fmt::format(fmt::runtime(traits_of(site).description), site.index); }
 
 std::optional<Site> parse_site(std::string_view name) {
   int index = 0;
   if (const size_t digits = name.find_first_of("0123456789"); digits != std::string_view::npos) {
     std::from_chars(name.data() + digits, name.data() + name.size(), index);
   }
-  for (size_t kind = 0; kind < kNames.size(); ++kind) {
+  for (size_t kind = 0; kind < kSites.size(); ++kind) {
     const Site site{static_cast<SiteKind>(kind), index};
     if (to_string(site) == name) return site;
   }

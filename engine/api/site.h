@@ -7,6 +7,7 @@
 
 namespace lockstep {
 
+/// In the order of the forward pass. site.cpp has a row for each.
 enum class SiteKind : uint8_t { Embedding, StageInput, AttentionHeads, AttentionOutput, MlpHidden, MlpOutput, Logits };
 
 /// A place in the forward pass where ranks exchange data.
@@ -14,7 +15,15 @@ struct Site {
   SiteKind kind = SiteKind::Embedding;
   int index = 0;  ///< The layer; for StageInput the stage that receives; else 0.
 
-  bool in_layer() const { return kind >= SiteKind::AttentionHeads && kind <= SiteKind::MlpOutput; }
+  static constexpr Site end_of_layer(int layer) { return {SiteKind::MlpOutput, layer}; }
+
+  /// How much of its layer is done there: above 0, and up to 1. It is 0 outside the layers.
+  double layer_progress() const;
+  bool in_layer() const { return layer_progress() > 0; }
+
+  /// Whether the work before it reads what earlier steps left in the cache.
+  bool reads_cache() const;
+
   bool operator==(const Site&) const = default;
 };
 

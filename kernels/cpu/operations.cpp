@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 #include <utility>
+#include <vector>
 
 #include "kernels/cpu/rows.h"
 
@@ -19,10 +20,13 @@ void CpuOperations::end_step() const {
   }
 }
 
-void CpuOperations::embed(MatrixView out, MatrixView table, Range vocabulary) {
+void CpuOperations::embed(MatrixView out, MatrixView table, Range vocabulary, float scale) {
+  std::vector<float> values(out.columns);
   for_each_token(*batch_, [&](int row, TokenId token, int /*position*/) {
     if (vocabulary.contains(token)) {
-      convert(table.row(token - vocabulary.begin), table.type, out.row(row), out.type, out.columns);
+      kernels_.widen(table.row(token - vocabulary.begin), table.type, values.data(), out.columns);
+      for (float& value : values) value *= scale;
+      kernels_.narrow(values.data(), out.row(row), out.type, out.columns);
     } else {
       std::fill_n(out.row(row), out.columns * size_of(out.type), std::byte{0});
     }

@@ -22,7 +22,7 @@ class CpuOperations final : public Operations {
   void begin_step(const Batch& batch);
   void end_step() const;
 
-  void embed(MatrixView out, MatrixView table, Range vocabulary) override;
+  void embed(MatrixView out, MatrixView table, Range vocabulary, float scale) override;
   void add_positions(MatrixView hidden, MatrixView table) override;
   void normalize(MatrixView out, MatrixView hidden, const Norm& norm) override;
   void copy(MatrixView out, MatrixView in) override;

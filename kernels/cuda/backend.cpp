@@ -43,8 +43,8 @@ class CudaBackend final : public Backend {
     uploader_.upload(target, source, bytes, Uploader::Order::Plain);
   }
 
-  void upload_int8(void* target, const void* source, int64_t bytes) override {
-    uploader_.upload(target, source, bytes, Uploader::Order::Woven);
+  void upload_quantised(MatrixView target, const void* source) override {
+    uploader_.upload(target.data, source, target.rows * target.stride_bytes(), Uploader::Order::Woven);
   }
 
   void download(void* target, const void* source, int64_t bytes) override {

@@ -18,8 +18,8 @@ CudaOperations::CudaOperations(const WorkLimits& limits, Stream& stream, const S
       parts_per_row_(ceil_div(limits.vocabulary, kLogitPartColumns)),
       logit_parts_(allocate_host<LogitPart>(int64_t{limits.sequences} * parts_per_row_)) {}
 
-void CudaOperations::embed(MatrixView out, MatrixView table, Range vocabulary) {
-  cuda::embed(stream_, step_.view(), out, table, vocabulary);
+void CudaOperations::embed(MatrixView out, MatrixView table, Range vocabulary, float scale) {
+  cuda::embed(stream_, step_.view(), out, table, vocabulary, scale);
 }
 
 void CudaOperations::add_positions(MatrixView hidden, MatrixView table) {

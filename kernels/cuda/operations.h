@@ -17,7 +17,7 @@ class CudaOperations final : public Operations {
 
   std::vector<LogitSummary> logit_summaries() const;
 
-  void embed(MatrixView out, MatrixView table, Range vocabulary) override;
+  void embed(MatrixView out, MatrixView table, Range vocabulary, float scale) override;
   void add_positions(MatrixView hidden, MatrixView table) override;
   void normalize(MatrixView out, MatrixView hidden, const Norm& norm) override;
   void copy(MatrixView out, MatrixView in) override;

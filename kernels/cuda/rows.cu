@@ -37,10 +37,11 @@ struct Embedded {
   StepView step;
   MatrixView table;
   Range vocabulary;
+  float scale;
 
   __device__ float operator()(int row, int column) const {
     if (row >= step.header->live_rows || !vocabulary.contains(step.rows[row].token)) return 0;
-    return load(table, step.rows[row].token - vocabulary.begin, column);
+    return scale * load(table, step.rows[row].token - vocabulary.begin, column);
   }
 };
 
@@ -153,8 +154,8 @@ __global__ void __launch_bounds__(kThreads) digest_kernel(const __grid_constant_
 
 }  // namespace
 
-void embed(Stream& stream, const StepView& step, MatrixView out, MatrixView table, Range vocabulary) {
-  fill(stream, out, Embedded{step, table, vocabulary});
+void embed(Stream& stream, const StepView& step, MatrixView out, MatrixView table, Range vocabulary, float scale) {
+  fill(stream, out, Embedded{step, table, vocabulary, scale});
 }
 
 void add_positions(Stream& stream, const StepView& step, MatrixView hidden, MatrixView table) {

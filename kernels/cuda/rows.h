@@ -7,7 +7,7 @@
 /// Small kernels that work row by row. Operations and Backend say what they do.
 namespace lockstep::cuda {
 
-void embed(Stream& stream, const StepView& step, MatrixView out, MatrixView table, Range vocabulary);
+void embed(Stream& stream, const StepView& step, MatrixView out, MatrixView table, Range vocabulary, float scale);
 void add_positions(Stream& stream, const StepView& step, MatrixView hidden, MatrixView table);
 void select_last_rows(Stream& stream, const StepView& step, MatrixView out, MatrixView in);
 void copy_rows(Stream& stream, MatrixView out, MatrixView in);

@@ -9,7 +9,6 @@
 #include "engine/base/files.h"
 #include "engine/base/unicode/utf8.h"
 #include "engine/cluster/agent/connection.h"
-#include "engine/inference/backend/shape_limits.h"
 #include "tests/support/program.h"
 #include "tests/support/sshd.h"
 #include "tests/support/terminal.h"
@@ -200,6 +199,7 @@ TEST_F(Commands, AStageRunsAsManyLayersAsThePlanAllows) {
     return Arguments{"generate", "--model", folder().path()} +
            words("--device cpu --random-weights --prompt-ids 1 --max-new-tokens 2");
   };
+  constexpr int kMaxStageLayers = 511;
   EXPECT_EQ(run(generate(kMaxStageLayers)).code, 0);
   expect_refusal(generate(kMaxStageLayers + 1), 2, "Use more ranks and stages");
 }

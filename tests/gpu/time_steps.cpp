@@ -35,13 +35,11 @@ class LoneRank {
     decode_bytes_ = rank.decode_bytes;
     stages_ = static_cast<int>(plan.stages.size());
     const ModelConfig config = parse_model_config(config_json);
-    const Shard shard = shard_of(config, plan, rank.rank);
-    backend_ = test::make_test_backend({.topology = plan.topology(rank.rank),
-                                        .limits = work_limits(config, shard, capacity_of(plan)),
-                                        .skips_transfers = true},
-                                       recorder_);
-    const Weights weights(config, plan.type, shard, nullptr, *backend_, [](int64_t) {});
-    decoder_ = std::make_unique<Decoder>(config, shard, capacity_of(plan), weights, *backend_);
+    const ShardLayout layout = layout_of(config, plan, rank.rank);
+    backend_ = test::make_test_backend(
+        {.topology = plan.topology(rank.rank), .limits = layout.work_limits(), .skips_transfers = true}, recorder_);
+    const Weights weights(layout, nullptr, *backend_, [](int64_t) {});
+    decoder_ = std::make_unique<Decoder>(layout, weights, *backend_);
   }
 
   double roofline_seconds() {

@@ -15,7 +15,7 @@ Exchange::Exchange(TestRank& rank, DType type, const std::vector<Range>& slices,
     : rank_(rank),
       type_(type),
       vocabularies_(std::move(vocabularies)),
-      member_(tp_rank),
+      tp_rank_(tp_rank),
       candidates_{type, std::vector(slices.size(), Range{0, kColumns})},
       split_{type, slices},
       own_table_(rank.input(table_.sub_rows(vocabularies_[tp_rank]), type)),
@@ -47,11 +47,11 @@ Exchange::Tensors Exchange::draw(Batch& batch) const {
 
 Exchange::Outcome Exchange::run(const Batch& batch, const Tensors& tensors) {
   const int rows = batch.rows();
-  const Gather candidates{&candidates_, slots_[0], rows, member_};
-  const Gather wide{&split_, slots_[1], rows, member_};
-  const Gather first_update{&split_, slots_[2], rows, member_};
-  const Gather second_update{&split_, slots_[3], rows, member_};
-  const Range slice = split_.slices[member_];
+  const Gather candidates{&candidates_, slots_[0], rows, tp_rank_};
+  const Gather wide{&split_, slots_[1], rows, tp_rank_};
+  const Gather first_update{&split_, slots_[2], rows, tp_rank_};
+  const Gather second_update{&split_, slots_[3], rows, tp_rank_};
+  const Range slice = split_.slices[tp_rank_];
   rank_.write(wide.own_slot(), tensors.wide.sub_columns(slice).with_spare_rows(rows));
   for (const Gather& update : {first_update, second_update}) {
     rank_.write(update.own_slot(), tensors.update.sub_columns(slice).with_spare_rows(rows));
@@ -63,7 +63,7 @@ Exchange::Outcome Exchange::run(const Batch& batch, const Tensors& tensors) {
   const MatrixView normed_apart = rank_.wiped(normed_apart_, rows);
   const MatrixView completed = split_.ranks() == 1 ? wide.own_slot() : whole;
   const auto records = rank_.run(batch, kSites, [&](Operations& operations, Communicator& communicator) {
-    operations.embed(candidates.own_slot(), own_table_, vocabularies_[member_]);
+    operations.embed(candidates.own_slot(), own_table_, vocabularies_[tp_rank_], 1);
     communicator.gather_and_select(candidates, kSites[0], vocabularies_, hidden);
     EXPECT_EQ(communicator.gather(wide, kSites[1], whole).data, completed.data);
     communicator.gather_and_add(first_update, kSites[2], hidden, nullptr, {});

@@ -47,7 +47,7 @@ class Exchange {
   TestRank& rank_;
   DType type_;
   std::vector<Range> vocabularies_;
-  int member_;
+  int tp_rank_;
   GatherLayout candidates_;
   GatherLayout split_;
   std::vector<void*> slots_;  ///< For each of kSites.

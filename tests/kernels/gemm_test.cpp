@@ -62,12 +62,12 @@ BackendSetup setup_for_gemm(const Shape& shape, DType type, int threads = 2) {
 }
 
 Values run_linear(TestRank& rank, MatrixView in, const Linear& linear, DType out_type) {
-  const MatrixView out = rank.output(in.rows, linear.weight.rows, out_type);
+  const MatrixView out = rank.output(in.rows, linear.weight.outputs(), out_type);
   rank.run(batch_of({in.rows}), [&](Operations& operations) { operations.linear(out, in, linear); });
   return rank.collect(out);
 }
 
-class Product : public testing::TestWithParam<std::tuple<DType, Shape>> {
+class Gemm : public testing::TestWithParam<std::tuple<DType, Shape>> {
  protected:
   const DType type = std::get<0>(GetParam());
   const Shape shape = std::get<1>(GetParam());
@@ -75,7 +75,7 @@ class Product : public testing::TestWithParam<std::tuple<DType, Shape>> {
   const Values x = random_values(shape.rows, shape.inputs, 5, type);
 };
 
-TEST_P(Product, MatchesTheReferenceWithTheSameBitsForAnyRows) {
+TEST_P(Gemm, MatchesTheReferenceWithTheSameBitsForAnyRows) {
   const Reference expected = linear_reference(x, layer);
   TestRank rank(setup_for_gemm(shape, type));
   const Linear linear = rank.linear(layer, {0, shape.outputs}, type);
@@ -96,7 +96,7 @@ TEST_P(Product, MatchesTheReferenceWithTheSameBitsForAnyRows) {
   }
 }
 
-TEST_P(Product, HasTheSameBitsInAnySlice) {
+TEST_P(Gemm, HasTheSameBitsInAnySlice) {
   const int first_cut = std::min(kTile, shape.outputs);
   const int second_cut = std::max(first_cut, shape.outputs * 2 / 3 / kTile * kTile);
   const std::array<Range, 4> slices{{{0, first_cut}, {first_cut, second_cut}, {second_cut, shape.outputs}, {0, 0}}};
@@ -116,7 +116,7 @@ TEST_P(Product, HasTheSameBitsInAnySlice) {
   }
 }
 
-TEST_P(Product, MatchesTheReferenceWithInt8Weights) {
+TEST_P(Gemm, MatchesTheReferenceWithInt8Weights) {
   Layer integers = layer;
   for (Values* weight : {&integers.weight, &integers.gate}) {
     for (float& value : weight->elements) value = std::round(value * 21 * std::sqrt(static_cast<float>(shape.inputs)));
@@ -128,7 +128,7 @@ TEST_P(Product, MatchesTheReferenceWithInt8Weights) {
   if (shape.gated) integers.gate_scale = random_values(1, shape.outputs, 7, DType::Float32, step / 2, step);
 
   BackendSetup setup = setup_for_gemm(shape, type);
-  setup.limits.int8_weights = true;
+  setup.limits.quantised_weights = true;
   TestRank rank(setup);
   const Linear linear = rank.linear(integers, {0, shape.outputs}, DType::Int8);
   const MatrixView in = rank.input(x, type);
@@ -140,7 +140,18 @@ TEST_P(Product, MatchesTheReferenceWithInt8Weights) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Product, testing::Combine(kAllTypes, testing::ValuesIn(kShapes)), [](const auto& test) {
+TEST_P(Gemm, WeightsThatAreNotQuantisedMayHaveScalesToo) {
+  Layer scaled = layer;
+  scaled.scale = random_values(1, shape.outputs, 6, DType::Float32, 0.1F, 0.22F);
+  TestRank rank(setup_for_gemm(shape, type));
+  const Linear linear = rank.linear(scaled, {0, shape.outputs}, type);
+  const MatrixView in = rank.input(x, type);
+  const Values all = run_linear(rank, in, linear, DType::Float32);
+  EXPECT_TRUE(Matches(all, DType::Float32, linear_reference(x, scaled)));
+  EXPECT_TRUE(SameBits(run_linear(rank, in.first_rows(1), linear, DType::Float32), all.sub_rows({0, 1})));
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Gemm, testing::Combine(kAllTypes, testing::ValuesIn(kShapes)), [](const auto& test) {
   const Shape& shape = std::get<1>(test.param);
   return fmt::format("{}_K{}_N{}{}", to_string(std::get<0>(test.param)), shape.inputs, shape.outputs,
                      shape.gated ? "_gated" : "");

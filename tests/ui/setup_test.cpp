@@ -47,7 +47,8 @@ class SetupTest : public QObject {
     const JobOptions job = console.sent<LaunchJob>().at(0).options;
     QCOMPARE(job.model, "other/model");
     QVERIFY(job.ranks == 3 && job.plan.context == 128 && job.plan.stages == 2 && job.plan.type == DType::BFloat16);
-    QVERIFY(job.plan.engine.int8_weights && job.plan.offload && job.plan.engine.draft == DraftKind::Lookup);
+    QVERIFY(job.plan.engine.quantisation == Quantisation::Int8 && job.plan.offload &&
+            job.plan.engine.draft == DraftKind::Lookup);
     QVERIFY(job.plan.engine.special_tokens_in_messages);
     QVERIFY(job.device == DeviceKind::Cuda && job.plan.kv_tokens == 999 && job.ssh_config == "my-config" && job.drill);
   }
@@ -447,11 +448,12 @@ class SetupTest : public QObject {
   }
 
   void options_survive_the_form() {
-    const JobOptions job{.model = "a/b",
-                         .plan = {.gpu_memory_bytes = 123'456'789, .split = {{2, 6}, {1, 3}}, .portions = {2, 1, 1}},
-                         .faults = {.stall_seconds = 0.5}};
+    const JobOptions job{
+        .model = "a/b",
+        .plan = {.gpu_memory_bytes = 123'456'789, .split = {{2, 6}, {1, 3}}, .shard_ratios = {2, 1, 1}},
+        .faults = {.stall_seconds = 0.5}};
     const JobOptions back = ui::read_job(ui::job_fields(job), {});
-    QVERIFY(back.plan.gpu_memory_bytes == 123'456'789 && back.plan.portions == job.plan.portions &&
+    QVERIFY(back.plan.gpu_memory_bytes == 123'456'789 && back.plan.shard_ratios == job.plan.shard_ratios &&
             back.faults.stall_seconds == 0.5);
     QVERIFY(back.plan.split.size() == 2 && back.plan.split[1].ranks == 1 && back.plan.split[1].layers == 3);
   }

@@ -70,7 +70,7 @@ RankModel::RankModel()
 void RankModel::show(const JobState& job) {
   std::vector<RankRow> ranks;
   scale_bytes_ = 1;
-  int8_weights_ = job.plan && job.plan->engine.int8_weights;
+  quantisation_ = job.plan ? job.plan->engine.quantisation : Quantisation::None;
   if (job.plan) {
     ranks.reserve(job.ranks.size());
     for (const RankState& rank : job.ranks) {

@@ -52,14 +52,14 @@ class RankModel : public TableModel<RankRow> {
 
   /// All bars share one scale. It reaches a GPU's capacity, but not a host's RAM, which would dwarf them.
   int64_t scale_bytes() const { return scale_bytes_; }
-  bool int8_weights() const { return int8_weights_; }
+  Quantisation quantisation() const { return quantisation_; }
 
  private:
   QString text(const RankRow& rank, int column) const override;
   QVariant extra(const RankRow& rank, int column, int role) const override;
 
   int64_t scale_bytes_ = 1;
-  bool int8_weights_ = false;
+  Quantisation quantisation_ = Quantisation::None;
 };
 
 /// "layers 0–5".

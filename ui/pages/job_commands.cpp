@@ -34,7 +34,7 @@ Drill make_drill(const JobPlan& plan, std::optional<int> selected, DrillFault fa
   const int last = static_cast<int>(plan.ranks.size()) - 1;
   const RankPlan& rank = plan.ranks.at(std::min(selected.value_or(last), last));
   const Range layers = plan.stages.at(rank.stage).layers;
-  return {rank.rank, kDrillStep, {SiteKind::MlpOutput, layers.begin + (layers.size() / 2)}, fault};
+  return {rank.rank, kDrillStep, Site::end_of_layer(layers.begin + (layers.size() / 2)), fault};
 }
 
 QString drill_obstacle(Session& session, DrillFault fault) {

@@ -165,7 +165,8 @@ QString job_shape(const JobState& job) {
   std::set<std::string> hosts;
   for (const RankState& rank : job.ranks) hosts.insert(rank.plan.host);
   const std::string where = job.options.hostfile ? counted(hosts.size(), "host") : "this computer";
-  std::string extras = job.plan->engine.int8_weights ? ", int8 weights" : "";
+  std::string extras =
+      job.plan->is_quantised() ? fmt::format(", {} weights", to_string(job.plan->engine.quantisation)) : "";
   if (job.plan->engine.draft == DraftKind::Lookup) extras += " · lookup drafts";
   const size_t stages = job.plan->stages.size();
   return phrase("{} · {} on {}{} · {}{}", job.options.model, counted(job.ranks.size(), "rank"), where,
@@ -198,8 +199,7 @@ double pass_position(const JobPlan& plan, Site site) {
   if (site.kind == SiteKind::Embedding) return 1;
   if (site.kind == SiteKind::Logits) return plan.layers() + 2;
   if (site.kind == SiteKind::StageInput) return 1 + plan.stages.at(site.index).layers.begin;
-  const int quarters = static_cast<int>(site.kind) - static_cast<int>(SiteKind::AttentionHeads) + 1;
-  return 1 + site.index + (quarters / 4.0);
+  return 1 + site.index + site.layer_progress();
 }
 
 QString verdict_title(const Verdict& verdict) {

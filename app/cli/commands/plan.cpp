@@ -18,8 +18,8 @@ std::string link_table(const JobPlan& plan) {
   std::vector<std::vector<std::string>> rows{{"Link", "Over", "Transfers a token", "Bytes a token"}};
   for (const LinkPlan& link : plan.links) {
     const Range ranks = link.ranks;
-    rows.push_back({link.is_handover ? fmt::format("rank {} to {}", ranks.begin, ranks.end)
-                                     : fmt::format("among ranks {}–{}", ranks.begin, ranks.end - 1),
+    rows.push_back({link.is_stage_transfer ? fmt::format("rank {} to {}", ranks.begin, ranks.end)
+                                           : fmt::format("among ranks {}–{}", ranks.begin, ranks.end - 1),
                     std::string(to_string(link.kind)), std::to_string(link.transfers_per_token),
                     format_bytes(link.bytes_per_token)});
   }
@@ -60,9 +60,9 @@ std::string plan_table(const JobPlan& plan) {
       "{}\n{}{}\n{}{}; a context of {} tokens; a KV cache of {}; up to {} sequences and {} tokens in a step.\n"
       "Estimate, not a measurement: {} for one sequence.\n{}\n",
       format_table(rows, kTextColumns), link_table(plan), sizes_table(plan), to_string(plan.type),
-      plan.engine.int8_weights ? " with int8 weights" : "", format_count(plan.context), format_count(plan.kv_tokens),
-      format_count(plan.max_sequences), format_count(plan.step_tokens), describe_speed(plan),
-      fits(plan) ? "The job fits." : "The job does not fit.");
+      plan.is_quantised() ? fmt::format(" with {} weights", to_string(plan.engine.quantisation)) : "",
+      format_count(plan.context), format_count(plan.kv_tokens), format_count(plan.max_sequences),
+      format_count(plan.step_tokens), describe_speed(plan), fits(plan) ? "The job fits." : "The job does not fit.");
 }
 
 class Plan final : public Subcommand {

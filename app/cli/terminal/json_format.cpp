@@ -81,14 +81,14 @@ std::string plan_json(const JobPlan& plan) {
   Ordered links = Ordered::array();
   for (const LinkPlan& link : plan.links) {
     links.push_back({{"stage", plan.ranks[link.ranks.begin].stage},
-                     {"carries", link.is_handover ? "handover" : "gathers"},
+                     {"carries", link.is_stage_transfer ? "handover" : "gathers"},
                      {"over", to_string(link.kind)},
                      {"transfers_per_token", link.transfers_per_token},
                      {"bytes_per_token", link.bytes_per_token}});
   }
   return line_of({{"fits", !plan.misfit},
                   {"dtype", to_string(plan.type)},
-                  {"weights", to_string(plan.engine.int8_weights ? DType::Int8 : plan.type)},
+                  {"weights", to_string(plan.weight_type())},
                   {"context", plan.context},
                   {"kv_tokens", plan.kv_tokens},
                   {"max_sequences", plan.max_sequences},

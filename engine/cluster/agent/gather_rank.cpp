@@ -18,7 +18,7 @@ namespace {
 constexpr int kSliceColumns = 512;
 constexpr int kMostRows = 512;
 constexpr int kRounds = 3;
-constexpr Site kSite{SiteKind::MlpHidden, 0};
+constexpr Site kSite = Site::end_of_layer(0);
 
 float value_at(int64_t step, int row, int column) {
   return static_cast<float>(mix64((step * kMostRows + row) << 32 | column) >> 40);

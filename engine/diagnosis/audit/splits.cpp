@@ -41,8 +41,8 @@ std::optional<Split> freshest_order(std::span<const Range> hosts, std::span<cons
   return best;
 }
 
-Split reshaped(Split split, std::vector<StageChoice> stages, std::vector<int> portions, std::string description) {
-  return {split.rotation, std::move(split.order), std::move(stages), std::move(portions), std::move(description)};
+Split reshaped(Split split, std::vector<StageChoice> stages, std::vector<int> ratios, std::string description) {
+  return {split.rotation, std::move(split.order), std::move(stages), std::move(ratios), std::move(description)};
 }
 
 bool can_happen(const Drill& drill, JobPlan plan, const std::vector<StageChoice>& stages) {
@@ -85,19 +85,18 @@ Splits choose_splits(const JobPlan& plan, std::span<const Range> hosts) {
   std::vector<StageChoice> stages;
   stages.reserve(plan.stages.size());
   for (const StagePlan& stage : plan.stages) stages.push_back({stage.ranks.size(), stage.layers.size()});
-  const std::vector<int> portions = portions_of(plan.ranks, {0, ranks});
+  const std::vector<int> ratios = ratios_of(plan.ranks, {0, ranks});
 
-  std::vector<Split> orders{{{}, order_after({}, hosts), stages, portions, "the job's own split again"}};
+  std::vector<Split> orders{{{}, order_after({}, hosts), stages, ratios, "the job's own split again"}};
   for (const char* description : {"each rank in another's place", "each rank in a third place"}) {
-    if (const auto next = freshest_order(hosts, orders))
-      orders.push_back(reshaped(*next, stages, portions, description));
+    if (const auto next = freshest_order(hosts, orders)) orders.push_back(reshaped(*next, stages, ratios, description));
   }
   if (ranks == 1) return {orders, {}};
 
   Splits splits{{orders[1], reshaped(orders[1], {}, {}, "the ranks in another order, split to fit")},
                 {orders.begin() + 2, orders.end()}};
   splits.inquiry.push_back(orders[0]);
-  splits.inquiry.push_back(reshaped(orders[1], stages, portions, "each rank in another's place again"));
+  splits.inquiry.push_back(reshaped(orders[1], stages, ratios, "each rank in another's place again"));
   const auto add_one_stage = [&](int first, int others, std::string_view shares) {
     std::vector<int> uneven(ranks, others);
     uneven.front() = first;
@@ -106,7 +105,7 @@ Splits choose_splits(const JobPlan& plan, std::span<const Range> hosts) {
                                         fmt::format("one stage, rank {} first, with {}", order.order[0], shares)));
     }
   };
-  if (stages.size() > 1 || portions != std::vector(ranks, portions.front())) add_one_stage(1, 1, "even shares");
+  if (stages.size() > 1 || ratios != std::vector(ranks, ratios.front())) add_one_stage(1, 1, "even shares");
   add_one_stage(3, 1, "a triple share");
   add_one_stage(9, 7, "a slightly larger share");
   return splits;
@@ -122,7 +121,7 @@ JobOptions options_for(JobOptions options, const JobPlan& plan, const Split& spl
   fixed.step_tokens = plan.step_tokens;
   fixed.stages.reset();
   fixed.split = split.stages;
-  fixed.portions = split.portions;
+  fixed.shard_ratios = split.ratios;
 
   if (std::optional<Drill>& drill = options.drill) {
     drill->rank = static_cast<int>(std::ranges::find(split.order, drill->rank) - split.order.begin());

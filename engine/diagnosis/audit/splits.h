@@ -13,7 +13,7 @@ struct Split {
   Rotation rotation;
   std::vector<int> order;           ///< For each rank, its number in the job under audit.
   std::vector<StageChoice> stages;  ///< None leaves them to the planner,
-  std::vector<int> portions;        ///< and these too.
+  std::vector<int> ratios;          ///< and these too.
   std::string description;
 };
 

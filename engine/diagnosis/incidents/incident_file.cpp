@@ -6,11 +6,13 @@
 
 #include <fcntl.h>
 
+#include "engine/base/excerpt.h"
 #include "engine/base/files.h"
 #include "engine/base/unique_fd.h"
 #include "engine/base/units.h"
 #include "engine/cluster/protocol/wire.h"
 #include "engine/diagnosis/incidents/incident.h"
+#include "engine/diagnosis/incidents/incident_migration.h"
 #include "engine/job/fields.h"
 
 namespace lockstep {
@@ -22,7 +24,7 @@ LOCKSTEP_FIELDS(Incident, program, time, model, plan, verdict, observation, host
 namespace {
 
 constexpr const char* kFormat = "lockstep-incident";
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 
 constexpr size_t kMaxFileBytes = size_t{64} << 20;
 constexpr size_t kMaxListItems = 65536;
@@ -45,6 +47,54 @@ void check(const MemoryPlan& plan) {
   check_counts({plan.weight_bytes, plan.kv_bytes, plan.workspace_bytes, plan.overhead_bytes, plan.host_bytes});
 }
 
+// Enumerations are stored by name, so that their order in the source is free.
+std::string_view stored_name(auto value) { return to_string(value); }
+std::string_view stored_name(DeviceKind kind) { return kind == DeviceKind::Cuda ? "cuda" : "cpu"; }
+std::string_view stored_name(DraftKind kind) { return kind == DraftKind::Lookup ? "lookup" : "none"; }
+std::string_view stored_name(ProcessState state) {
+  return state == ProcessState::Alive ? "alive" : state == ProcessState::Stopped ? "stopped" : "exited";
+}
+std::string_view stored_name(ErrorKind kind) {
+  return kind == ErrorKind::Environment ? "environment" : kind == ErrorKind::BadInput ? "bad input" : "fault";
+}
+
+template <typename Enum>
+Enum read_name(const Json& json) {
+  for (auto number = static_cast<int>(Values<Enum>::kFirst); number <= static_cast<int>(Values<Enum>::kLast);
+       ++number) {
+    if (json == stored_name(static_cast<Enum>(number))) return static_cast<Enum>(number);
+  }
+  throw bad_input("{} is no known kind", excerpt(dump_json(json)));
+}
+
+Site read_site(const Json& json) {
+  const std::optional<Site> site = json.is_string() ? parse_site(json.get<std::string>()) : std::nullopt;
+  if (!site) throw bad_input("{} is no known site", excerpt(dump_json(json)));
+  return *site;
+}
+
+template <typename T>
+Json to_stored(const T& value) {
+  if constexpr (std::same_as<T, Site>) {
+    return to_string(value);
+  } else if constexpr (std::is_enum_v<T>) {
+    return stored_name(value);
+  } else if constexpr (Described<T>) {
+    Json json = Json::object();
+    std::string_view names = Fields<T>::kFieldNames;
+    std::apply([&](const auto&... field) { ((json[take_name(names)] = to_stored(field)), ...); }, Fields<T>::of(value));
+    return json;
+  } else if constexpr (requires { value.has_value(); }) {
+    return value ? to_stored(*value) : Json();
+  } else if constexpr (requires(T list) { list.emplace_back(); }) {
+    Json json = Json::array();
+    for (const auto& element : value) json.push_back(to_stored(element));
+    return json;
+  } else {
+    return to_wire(value);
+  }
+}
+
 template <typename T>
 void read_into(std::optional<T>& target, const Json& json);
 template <typename T>
@@ -52,7 +102,11 @@ void read_into(std::vector<T>& target, const Json& json);
 
 template <typename T>
 void read_into(T& target, const Json& json) {
-  if constexpr (Described<T>) {
+  if constexpr (std::same_as<T, Site>) {
+    target = read_site(json);
+  } else if constexpr (std::is_enum_v<T>) {
+    target = read_name<T>(json);
+  } else if constexpr (Described<T>) {
     if (!json.is_object()) throw unexpected(json, "an object");
     std::string_view names = Fields<T>::kFieldNames;
     const auto read_field = [&](auto& field) {
@@ -123,14 +177,16 @@ void check_ranks(const Incident& incident) {
 }  // namespace
 
 Incident load_incident(const std::filesystem::path& file) {
-  const Json json = read_json_file(file, kMaxFileBytes);
+  Json json = read_json_file(file, kMaxFileBytes);
   if (!json.contains("format") || json["format"] != kFormat) {
     throw bad_input("{} is not an incident file of Lockstep.", file.string());
   }
-  if (const Json version = json.value("version", Json()); version != kVersion) {
+  if (const Json version = json.value("version", Json()); version == 1) {
+    migrate_incident_from_version_1(json);
+  } else if (version != kVersion) {
     throw bad_input(
-        "{} is an incident file of version {}, and this Lockstep reads version {}. Use the one that wrote it.",
-        file.string(), dump_json(version).substr(0, 60), kVersion);
+        "{} is an incident file of version {}, and this Lockstep reads up to version {}. Use the one that wrote it.",
+        file.string(), excerpt(dump_json(version)), kVersion);
   }
   try {
     Incident incident;
@@ -146,7 +202,7 @@ Incident load_incident(const std::filesystem::path& file) {
 void redact(Incident& incident, const Secrets& secrets) { redact_texts(incident, secrets); }
 
 void save_incident(const Incident& incident, const std::filesystem::path& file) {
-  Json json = to_wire(incident);
+  Json json = to_stored(incident);
   json["format"] = kFormat;
   json["version"] = kVersion;
   // The replacement takes over these permissions.

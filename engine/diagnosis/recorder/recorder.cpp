@@ -201,7 +201,7 @@ bool Recorder::conclude_step() {
     const CheckKind kind = check_kind(record.check);
     if (kind == CheckKind::NonFinite && std::exchange(finite, false)) {
       // Later chunks of a prompt may be in flight already. They inherit the NaN, and must not hide where it arose.
-      const bool may_inherit = record.site.kind == SiteKind::AttentionHeads || record.kind == CollectiveKind::Receive;
+      const bool may_inherit = record.site.reads_cache() || record.kind == CollectiveKind::Receive;
       if (!may_inherit || !shared_->last_step_met_nonfinite) shared_->nonfinite.keep(record);
     }
     if (kind >= CheckKind::PeerFault && shared_->fault.count == 0) shared_->fault.keep(record);

@@ -19,8 +19,11 @@ Linear upload(Backend& backend, const Layer& layer, Range outputs, DType type, i
   const auto bias = [&](const Values& all) {
     return all.rows > 0 ? upload(backend, all.sub_columns(outputs), DType::Float32) : MatrixView{};
   };
-  const Linear result{weight(layer.weight), bias(layer.bias),  weight(layer.gate),    bias(layer.gate_bias),
-                      layer.activation,     bias(layer.scale), bias(layer.gate_scale)};
+  const Linear result{{weight(layer.weight), bias(layer.scale)},
+                      bias(layer.bias),
+                      {weight(layer.gate), bias(layer.gate_scale)},
+                      bias(layer.gate_bias),
+                      layer.activation};
   backend.prepare(result, max_rows);
   return result;
 }
@@ -36,7 +39,7 @@ void write_values(Backend& backend, MatrixView view, const Values& values) {
       convert(&values.at(row, 0), DType::Float32, target, view.type, values.columns);
     }
   }
-  if (view.type == DType::Int8) return backend.upload_int8(view.data, bytes.data(), std::ssize(bytes));
+  if (view.type == DType::Int8) return backend.upload_quantised(view.first_rows(values.rows), bytes.data());
   backend.upload(view.data, bytes.data(), std::ssize(bytes));
 }
 

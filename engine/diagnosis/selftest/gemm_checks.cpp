@@ -53,7 +53,7 @@ std::vector<Check> check_gemm(const BackendMaker& make_backend, DType type, bool
                                .head_size = kTile,
                                .vocabulary = kTile,
                                .gemm_elements = int64_t{2} * shape.rows * round_up(shape.outputs, kTile),
-                               .int8_weights = int8_weights});
+                               .quantised_weights = int8_weights});
     const Layer layer = random_layer(shape, type, int8_weights);
     const Values x = random_values(shape.rows, shape.inputs, 6, type);
     const int cut = shape.outputs / 3 / kTile * kTile;

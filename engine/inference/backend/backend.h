@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <optional>
@@ -27,8 +28,17 @@ struct WorkLimits {
   int head_size = 0;
   int vocabulary = 0;         ///< The whole vocabulary.
   int64_t gemm_elements = 0;  ///< The most of rows × padded outputs in one linear(), a gate's counted too.
-  bool int8_weights = false;
+  bool quantised_weights = false;
   int gemm_inputs = 0;  ///< The most inputs of one linear().
+
+  /// Raises the limits that depend on the model to those of one more block.
+  void include(const WorkLimits& block) {
+    query_heads = std::max(query_heads, block.query_heads);
+    head_size = std::max(head_size, block.head_size);
+    gemm_elements = std::max(gemm_elements, block.gemm_elements);
+    quantised_weights |= block.quantised_weights;
+    gemm_inputs = std::max(gemm_inputs, block.gemm_inputs);
+  }
 };
 
 struct BackendSetup {
@@ -64,9 +74,10 @@ class Backend {
   virtual void upload(void* target, const void* source, int64_t bytes) = 0;
   virtual void download(void* target, const void* source, int64_t bytes) = 0;
 
-  /// Like upload(), for whole padded rows of Int8 weights. A back end may keep each kTile of them in an order of its
-  /// own.
-  virtual void upload_int8(void* target, const void* source, int64_t bytes) { upload(target, source, bytes); }
+  /// Like upload(), for whole padded rows of a quantised weight. A back end may repack them in an order of its own.
+  virtual void upload_quantised(MatrixView target, const void* source) {
+    upload(target.data, source, target.rows * target.stride_bytes());
+  }
 
   /// Fills `out` with random_weight() of `key`, as the part of a larger tensor that starts at `first_row`.
   virtual void fill_random(MatrixView out, uint64_t key, int first_row, float centre, float spread) = 0;

@@ -35,7 +35,7 @@ constexpr int64_t shared_scratch_bytes(const WorkLimits& limits) {
 
 /// Where 8-bit weights become 16-bit ones, part by part, for GEMMs of many rows.
 constexpr int64_t dequantised_bytes(const WorkLimits& limits) {
-  return limits.int8_weights && limits.type != DType::Float32 ? int64_t{128} << 20 : 0;
+  return limits.quantised_weights && limits.type != DType::Float32 ? int64_t{128} << 20 : 0;
 }
 
 /// On a CPU: float32 copies of the input of one GEMM, padded, and of the queries of a step with their descriptions.

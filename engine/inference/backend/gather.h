@@ -20,6 +20,7 @@ struct alignas(16) ChecksumTrailer {
 struct GatherLayout {
   DType type = DType::Float32;
   std::vector<Range> slices;  ///< The columns that each rank computes, in the stage's order. Some may be empty.
+  int unit = kTile;           ///< On any split, slices start at multiples of this.
 
   int ranks() const { return static_cast<int>(slices.size()); }
   int columns() const { return slices.back().end; }

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "engine/inference/backend/batch.h"
-#include "engine/inference/backend/matrix.h"
+#include "engine/inference/backend/weight.h"
 
 namespace lockstep {
 
@@ -19,16 +19,11 @@ enum class Activation : uint8_t {
 
 /// This rank's output rows of a linear layer: activation(W x + b), or, with a gate, activation(G x + g) * (W x + b).
 struct Linear {
-  MatrixView weight;  ///< [outputs][inputs]
-  MatrixView bias;    ///< [1][outputs] float32, or none
-  MatrixView gate;    ///< Like `weight`, or none
+  Weight weight;
+  MatrixView bias;  ///< [1][outputs] float32, or none
+  Weight gate;      ///< Like `weight`, or none
   MatrixView gate_bias;
   Activation activation = Activation::None;
-
-  /// With Int8 weights, [1][outputs] float32. The integers, which every type holds exactly, are multiplied and summed
-  /// as weights of the input's type would be. The sum is then multiplied by its scale and rounded, before the bias.
-  MatrixView scale;
-  MatrixView gate_scale;
 };
 
 enum class NormKind : uint8_t {
@@ -88,8 +83,8 @@ class Operations {
  public:
   virtual ~Operations() = default;
 
-  /// Copies each row's token from `table`, which holds the `vocabulary` range. Other rows become zero.
-  virtual void embed(MatrixView out, MatrixView table, Range vocabulary) = 0;
+  /// Sets each row to `scale` times its token's in `table`, which holds the `vocabulary` range. Other rows become zero.
+  virtual void embed(MatrixView out, MatrixView table, Range vocabulary, float scale) = 0;
 
   /// Adds row `position` of `table` to each row of the float32 `hidden`.
   virtual void add_positions(MatrixView hidden, MatrixView table) = 0;
@@ -103,7 +98,7 @@ class Operations {
   /// Copies the row of each chunk's last token.
   virtual void select_last_rows(MatrixView out, MatrixView in) = 0;
 
-  /// `in` has the job's type, as has the weight unless it is Int8. `out` has that type or float32.
+  /// `in` has the job's type, as has the weight unless it is quantised. `out` has that type or float32.
   virtual void linear(MatrixView out, MatrixView in, const Linear& linear) = 0;
 
   /// `qkv` is float32: the local query heads, then keys, then values. Normalises queries and keys in place, rotates

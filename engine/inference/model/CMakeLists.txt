@@ -1,11 +1,21 @@
+# A file in families/ is named after its model_type, and is all that a family needs.
+file(GLOB family_files RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS families/*.cpp)
+list(TRANSFORM family_files REPLACE "families/(.+)\\.cpp" "\\1" OUTPUT_VARIABLE families)
+list(TRANSFORM families REPLACE ".+" "ModelConfig \\0(const ConfigReader& json)" OUTPUT_VARIABLE family_declarations)
+list(TRANSFORM families REPLACE ".+" "{\"\\0\", \\0}" OUTPUT_VARIABLE family_entries)
+list(JOIN family_entries ", " family_entries)
+configure_file(families/common/list.cpp.in family_list.cpp @ONLY)
+
 lockstep_library(model
   SOURCES
-    checkpoint_match.cpp config.cpp config_reader.cpp decoder.cpp description.cpp layer_stream.cpp loader.cpp
-    quantize.cpp rope.cpp shard.cpp tensor_table.cpp weights.cpp workspace.cpp
-    families/gpt2.cpp families/gpt_neo.cpp families/gptj.cpp families/llama.cpp families/mistral.cpp families/opt.cpp
-    families/qwen.cpp families/rope_keys.cpp families/shared_keys.cpp
+    config.cpp config_reader.cpp decoder.cpp description.cpp layout.cpp shard.cpp workspace.cpp
+    blocks/attention.cpp blocks/block_layout.cpp blocks/embedding.cpp blocks/head.cpp blocks/mlp.cpp blocks/rope.cpp
+    families/common/rope_keys.cpp families/common/shared_keys.cpp families/common/transformer.cpp
+    ${family_files} ${CMAKE_CURRENT_BINARY_DIR}/family_list.cpp
+    weights/checkpoint_match.cpp weights/layer_stream.cpp weights/loader.cpp weights/quantize.cpp
+    weights/stored_tensors.cpp weights/tensor.cpp weights/weights.cpp
   PUBLIC lockstep::backend
   PRIVATE lockstep::checkpoint)
 
 # At -O2, GCC vectorises no loop of unknown length.
-lockstep_compile_alone(quantize.cpp -O3)
+lockstep_compile_alone(weights/quantize.cpp -O3)

@@ -1,17 +1,21 @@
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <vector>
 
-#include "engine/inference/model/weights.h"
+#include "engine/inference/model/blocks/block.h"
+#include "engine/inference/model/weights/weights.h"
 #include "engine/inference/model/workspace.h"
 
 namespace lockstep {
 
-/// One rank's part of the forward pass, for every family and both back ends.
+/// One rank's part of the forward pass, for every family and both back ends. It runs the blocks in order, and applies
+/// the norms between them.
 class Decoder {
  public:
-  /// Allocates the workspace and the KV cache. `weights` are those of the same shard.
-  Decoder(ModelConfig config, Shard shard, const Capacity& capacity, const Weights& weights, Backend& backend);
+  /// Allocates the workspace and the cache. `weights` are those of the same layout.
+  Decoder(const ShardLayout& layout, const Weights& weights, Backend& backend);
 
   /// The collectives that forward() will make for this batch, in order, for Recorder::announce.
   std::vector<Record> collectives(const Batch& batch, int stages) const;
@@ -22,40 +26,26 @@ class Decoder {
   MatrixView logits(const Batch& batch) const;
 
  private:
-  struct Layer {
-    int index;
-    Norm attention_norm;
-    Linear qkv;
-    Attention attention;
-    Linear attention_output;
-    Norm mlp_norm;
-    Linear up;
-    Linear down;
+  struct Entry {
+    std::unique_ptr<Block> block;
+    std::optional<int> layer;
+    std::optional<Norm> pre_norm;
+    std::optional<Norm> post_norm;
+    std::optional<Norm> fused_norm;  ///< Step::next_norm.
+    bool needs_input = false;        ///< The block before it does not leave its Step::input.
   };
-  struct Step;
 
-  Layer make_layer(int index, const Weights& weights, void* cache) const;
-  Norm make_norm(const Weights& weights, Module module, int layer) const;
-  bool sends_to_next_stage() const { return !shard_.ends_model(config_) && shard_.tp_rank == 0; }
+  void connect(Entry& entry, NormPlacement placement);
 
-  void enter(Step& step) const;
-  void attention(Step& step, const Layer& layer) const;
-  void feed_forward(Step& step, const Layer& layer, const Norm* next_norm) const;
-  void add_update(Step& step, Site site, const Norm& own_norm, const Norm* next_norm) const;
-  void make_logits(Step& step, const Batch& batch) const;
-
-  ModelConfig config_;
-  Shard shard_;
+  int stage_;
+  bool receives_;
+  bool sends_;
+  int earlier_collectives_;  ///< In the layers of the stages before.
+  int layer_collectives_;    ///< In all layers of the model.
   Workspace work_;
-  std::vector<Range> vocabularies_;
-  MatrixView token_embedding_;
-  MatrixView position_embedding_;
-  std::vector<Layer> layers_;
-  Norm final_norm_;
-  Linear project_in_;
-  Linear project_out_;
-  Linear head_;
   LayerStream stream_;
+  std::vector<Entry> entries_;
+  std::vector<Collective> collectives_;
 };
 
 }  // namespace lockstep

@@ -2,7 +2,7 @@
 
 #include "engine/base/model_files.h"
 #include "engine/inference/checkpoint/checkpoint.h"
-#include "engine/inference/model/checkpoint_match.h"
+#include "engine/inference/model/weights/checkpoint_match.h"
 
 namespace lockstep {
 

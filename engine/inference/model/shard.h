@@ -1,33 +1,47 @@
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
 #include <span>
 #include <vector>
 
-#include "engine/inference/model/config.h"
+#include "engine/api/plan.h"
+#include "engine/base/range.h"
+#include "engine/inference/backend/batch.h"
 
 namespace lockstep {
 
-/// The output rows that one rank computes. Any of them may be empty.
-struct ShardRanges {
-  Range query_heads;
-  Range kv_heads;  ///< All that its query heads read, so neighbours may both hold one.
-  Range hidden;
-  Range mlp;
-  Range vocabulary;
+/// The part of every split dimension that one rank of a stage computes: from `begin` to `end` of `whole`.
+struct Fraction {
+  int64_t begin = 0;
+  int64_t end = 1;
+  int64_t whole = 1;
+
+  /// That part of `total` items, cut at multiples of `unit`. It may be empty.
+  Range of(int total, int unit) const {
+    const auto boundary = [&](int64_t at) {
+      return std::min(total, static_cast<int>(ceil_div(ceil_div(total, unit) * at, whole)) * unit);
+    };
+    return {boundary(begin), boundary(end)};
+  }
 };
 
-/// One rank's part of a model: its stage's layers, and how the stage's ranks split each of them.
+std::vector<Fraction> split_by_ratios(std::span<const int> ratios);
+std::vector<Fraction> split_evenly(int ranks);
+
+/// One rank's part of a model: its pipeline stage's layers, and how the stage's ranks split each of them.
 struct Shard {
   Range layers;
   int stage = 0;
-  int tp_rank = 0;  ///< The rank's place in its stage.
-  std::vector<ShardRanges> ranges;
-  bool int8_weights = false;  ///< For the layers' matrices.
-  int offloaded_layers = 0;   ///< Their matrices lie in host memory.
+  int tp_rank = 0;                                 ///< The rank's place in its stage.
+  std::vector<Fraction> fractions = {Fraction{}};  ///< For each rank of the stage.
+  Quantisation quantisation = Quantisation::None;  ///< Of the layers' matrices.
+  int offloaded_layers = 0;                        ///< Their matrices lie in host memory.
 
-  const ShardRanges& own() const { return ranges[tp_rank]; }
-  bool starts_model() const { return layers.begin == 0; }
-  bool ends_model(const ModelConfig& config) const { return layers.end == config.layers; }
+  Range own(int total, int unit) const { return fractions[tp_rank].of(total, unit); }
+
+  /// The same for every rank of the stage.
+  std::vector<Range> slices(int total, int unit) const;
 
   /// Offloaded layers are spread evenly, each after the resident ones whose work its copy overlaps.
   bool offloads(int layer) const {
@@ -36,9 +50,15 @@ struct Shard {
   }
 };
 
-/// Splits every layer in proportion to the ranks' `portions`, as nearly as whole heads and whole tiles allow.
-std::vector<ShardRanges> split_by_portions(const ModelConfig& config, std::span<const int> portions);
+/// The sizes that a job's buffers are made for.
+struct Capacity {
+  DType type = DType::Float32;
+  int context = 0;
+  int kv_tokens = 0;
+  int sequences = 0;
+  int step_tokens = 0;
 
-std::vector<ShardRanges> split_evenly(const ModelConfig& config, int ranks);
+  int pages() const { return ceil_div(kv_tokens, kPageTokens); }
+};
 
 }  // namespace lockstep

@@ -1,56 +1,48 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
+#include <vector>
 
-#include "engine/inference/backend/backend.h"
-#include "engine/inference/model/shard.h"
+#include "engine/inference/model/blocks/block.h"
+#include "engine/inference/model/layout.h"
 
 namespace lockstep {
 
-/// The sizes that a job's buffers are made for.
-struct Capacity {
-  DType type = DType::Float32;
-  int context = 0;
-  int kv_tokens = 0;
-  int sequences = 0;
-  int step_tokens = 0;
-
-  int pages() const { return ceil_div(kv_tokens, kPageTokens); }
-};
-
-/// An activation that the ranks of a stage compute in slices.
-struct SplitBuffer {
-  GatherLayout layout;
-  void* slots = nullptr;
-  int tp_rank = 0;
-  MatrixView whole;  ///< Where it is completed, if that needs a place of its own.
-
-  Gather for_rows(int rows) const { return {&layout, slots, rows, tp_rank}; }
-};
-
 /// A rank's buffers for the activations of one step, at their largest.
-struct Workspace {
-  /// Lays the buffers out from `memory`, which may be null to learn `bytes`.
-  Workspace(const ModelConfig& config, const Shard& shard, const Capacity& capacity, void* memory);
+class Workspace {
+ public:
+  /// Lays the buffers out from `memory`, which may be null to learn bytes().
+  Workspace(const ShardLayout& layout, void* memory);
 
-  MatrixView hidden;     ///< The residual stream, float32.
-  MatrixView normed;     ///< `hidden` after the norm of whatever comes next.
-  MatrixView last_rows;  ///< Of `normed`, for the head.
-  MatrixView narrow;     ///< Of the embedding's width, where that is not the hidden size.
-  MatrixView qkv;
-  MatrixView rope;
-  SplitBuffer embedding;
-  SplitBuffer heads;
-  SplitBuffer mlp;
-  SplitBuffer update;  ///< To `hidden`, from attention and from the MLP.
-  SplitBuffer logits;
-  void* transfer = nullptr;
-  int64_t bytes = 0;
+  int64_t bytes() const { return bytes_; }
+
+  /// See Step.
+  MatrixView hidden() const { return hidden_; }
+  MatrixView input() const { return input_; }
+
+  /// For Communicator::send() and receive(). Null if there is one stage.
+  void* stage_transfer() const { return stage_transfer_; }
+
+  /// For what a block of the layout has declared.
+  MatrixView buffer(const BufferSpec& spec) const;
+  Collective collective(const CollectiveSpec& spec, int layer) const;
+
+  /// Fills the buffers that are constants.
+  void upload_constants(Backend& backend) const;
+
+ private:
+  void* take(int64_t bytes);
+  MatrixView take(const BufferSpec& spec);
+  void add(const CollectiveSpec& spec, int tp_rank);
+
+  std::byte* memory_;
+  int64_t bytes_ = 0;
+  MatrixView hidden_;
+  MatrixView input_;
+  void* stage_transfer_ = nullptr;
+  std::vector<std::pair<BufferSpec, MatrixView>> buffers_;
+  std::vector<std::pair<BufferSpec, Collective>> collectives_;
 };
-
-/// The KV cache of one of the rank's layers.
-int64_t layer_cache_bytes(const ModelConfig& config, const Shard& shard, const Capacity& capacity);
-
-WorkLimits work_limits(const ModelConfig& config, const Shard& shard, const Capacity& capacity);
 
 }  // namespace lockstep

@@ -46,7 +46,7 @@ void fit_sizes(const ModelConfig& config, const PlanOptions& options, const Capa
   count_weights(config, plan);
   if (fits_with(most)) return;
   if (options.offload && uses_gpus(plan) && !fits_with(useful_tokens(wanted, options))) {
-    offload_layers(config, std::vector(plan.ranks.size(), config.layers), plan);
+    offload_layers(config, std::vector(plan.ranks.size(), config.layers.size()), plan);
   }
   fits_with(fits_with(least) ? most_that_fit(least, most, fits_with) : wanted.context);
   if (!fits(plan)) plan.misfit = describe_shortfall(plan);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/api/plan.h"
-#include "engine/inference/model/workspace.h"
+#include "engine/inference/model/layout.h"
 
 /// Fits a job's sizes to its memory, under a split that stays as it is.
 namespace lockstep {

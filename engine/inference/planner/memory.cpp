@@ -8,7 +8,7 @@
 #include "engine/api/request_memory.h"
 #include "engine/base/units.h"
 #include "engine/inference/backend/footprint.h"
-#include "engine/inference/model/tensor_table.h"
+#include "engine/inference/model/workspace.h"
 #include "engine/inference/planner/rank_shard.h"
 
 namespace lockstep {
@@ -41,10 +41,9 @@ std::optional<std::string> host_shortfall(const JobPlan& plan) {
 
 }  // namespace
 
-int64_t workspace_bytes(const ModelConfig& config, const JobPlan& plan, const RankPlan& rank, const Shard& shard) {
-  const Capacity capacity = capacity_of(plan);
-  return Workspace(config, shard, capacity, nullptr).bytes +
-         footprint::scratch_bytes(rank.device.kind, work_limits(config, shard, capacity), most_threads(plan, rank));
+int64_t workspace_bytes(const JobPlan& plan, const RankPlan& rank, const ShardLayout& layout) {
+  return Workspace(layout, nullptr).bytes() +
+         footprint::scratch_bytes(rank.device.kind, layout.work_limits(), most_threads(plan, rank));
 }
 
 int64_t overhead_bytes(const JobPlan& plan, const RankPlan& rank, bool is_leader) {
@@ -55,37 +54,30 @@ int64_t overhead_bytes(const JobPlan& plan, const RankPlan& rank, bool is_leader
 
 void count_weights(const ModelConfig& config, JobPlan& plan) {
   for (RankPlan& rank : plan.ranks) {
-    const Shard shard = shard_of(config, plan, rank.rank);
-    const std::vector<LocalTensor> table = tensor_table(config, plan.type, shard);
-    const WeightBytes bytes = count_bytes(table);
+    const ShardLayout layout = layout_of(config, plan, rank.rank);
+    const WeightBytes bytes = layout.weight_bytes();
     rank.memory.weight_bytes = bytes.on_device();
     rank.memory.host_bytes = bytes.host;
-    rank.decode_bytes = 0;
-    for (const LocalTensor& tensor : table) {
-      const Module module = tensor.key.module;
-      const bool makes_logits = shard.ends_model(config) && module == head_module(config, shard);
-      const bool only_looked_up = module == Module::TokenEmbedding || module == Module::PositionEmbedding;
-      if (makes_logits || !only_looked_up) rank.decode_bytes += tensor.bytes();
-    }
+    rank.decode_bytes = layout.decode_bytes();
   }
 }
 
 void resize(const ModelConfig& config, const Capacity& sizes, JobPlan& plan) {
   set_capacity(sizes, plan);
   for (RankPlan& rank : plan.ranks) {
-    const Shard shard = shard_of(config, plan, rank.rank);
-    rank.memory.kv_bytes = shard.layers.size() * layer_cache_bytes(config, shard, sizes);
-    rank.memory.workspace_bytes = workspace_bytes(config, plan, rank, shard);
+    const ShardLayout layout = layout_of(config, plan, rank.rank);
+    rank.memory.kv_bytes = layout.cache_bytes();
+    rank.memory.workspace_bytes = workspace_bytes(plan, rank, layout);
     rank.memory.overhead_bytes = overhead_bytes(plan, rank, rank.rank == plan.leader());
   }
 }
 
 void offload_layers(const ModelConfig& config, std::span<const int> most_layers, JobPlan& plan) {
   for (RankPlan& rank : plan.ranks) {
-    const Shard shard = shard_of(config, plan, rank.rank);
-    const int64_t layer_bytes = count_bytes(tensor_table(config, plan.type, shard)).layer;
+    const ShardLayout layout = layout_of(config, plan, rank.rank);
+    const int64_t layer_bytes = layout.largest_layer().matrices;
     const int64_t excess_bytes = rank.memory.total_bytes() - rank.memory.capacity_bytes;
-    const int most = std::min(most_layers[rank.rank], shard.layers.size());
+    const int most = std::min(most_layers[rank.rank], layout.shard().layers.size());
     // The first layers to leave only make room for the slots.
     if (excess_bytes <= 0 || layer_bytes == 0 || most <= kFetchSlots) continue;
     const int64_t needed = std::max(rank.offloaded_layers, kFetchSlots) + ceil_div(excess_bytes, layer_bytes);

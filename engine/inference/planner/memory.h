@@ -5,7 +5,7 @@
 #include <string>
 
 #include "engine/api/plan.h"
-#include "engine/inference/model/workspace.h"
+#include "engine/inference/model/layout.h"
 
 /// Counts a plan's bytes, with the code that allocates them.
 namespace lockstep {
@@ -13,8 +13,8 @@ namespace lockstep {
 /// What a GPU's rank needs of its host's RAM besides offloaded layers: the driver, libraries and loading.
 inline constexpr int64_t kHostOverheadBytes = int64_t{1} << 30;
 
-/// What the rank would take with this shard, at the plan's sizes.
-int64_t workspace_bytes(const ModelConfig& config, const JobPlan& plan, const RankPlan& rank, const Shard& shard);
+/// What the rank would take with this layout.
+int64_t workspace_bytes(const JobPlan& plan, const RankPlan& rank, const ShardLayout& layout);
 int64_t overhead_bytes(const JobPlan& plan, const RankPlan& rank, bool is_leader);
 
 /// Counts every rank's weights under the plan's split.

@@ -5,8 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "engine/inference/backend/shape_limits.h"
-#include "engine/inference/model/tensor_table.h"
+#include "engine/inference/model/layout.h"
 #include "engine/inference/planner/bisect.h"
 #include "engine/inference/planner/memory.h"
 #include "engine/inference/planner/rank_shard.h"
@@ -15,8 +14,8 @@
 namespace lockstep {
 namespace {
 
-/// A stage is shared out in at least this many portions.
-constexpr int kFinePortions = 8192;
+/// A stage's ratios add up to at least this.
+constexpr int kFineParts = 8192;
 
 /// Bounds ranks × width² when every grouping is tried, which leaves a job of up to 20 ranks stages of any width.
 constexpr double kGroupingEffort = 8192;
@@ -30,34 +29,25 @@ int64_t pinnable_bytes(const JobPlan& plan, const RankPlan& rank) {
   return std::clamp<int64_t>(rank.device.host_free_bytes / neighbours - kHostOverheadBytes, 0, kEndlessBytes);
 }
 
-/// The slices of the widest rank in a stage, moved to the end of each layer. A gather pads every slot to these.
-ShardRanges widest_slices(const ModelConfig& config, int portion, int whole) {
-  const ShardRanges first = split_by_portions(config, std::array{portion, whole - portion}).front();
-  const auto ending_at = [](Range range, int end) { return range.shifted(end - range.end); };
-  return {.query_heads = ending_at(first.query_heads, config.query_heads),
-          .hidden = ending_at(first.hidden, config.hidden_size),
-          .mlp = ending_at(first.mlp, config.mlp_size),
-          .vocabulary = ending_at(first.vocabulary, config.vocabulary)};
-}
-
 }  // namespace
 
 Packer::Packer(const ModelConfig& config, const PlanOptions& options, JobPlan plan, bool offloads)
-    : config_(config), options_(options), plan_(std::move(plan)), one_layer_(config) {
-  one_layer_.layers = 1;
-  const Shard nothing{.layers = {1, 1}, .ranges = {ShardRanges{}}};
+    : config_(config), options_(options), plan_(std::move(plan)) {
+  const ShardLayout whole(config_, capacity_of(plan_), plan_.engine.quantisation);
+  most_layers_ = std::min(config_.layers.size(), whole.max_stage_layers());
+  split_grain_ = whole.split_grain();
+  least_bytes_ = whole.weight_bytes().resident + whole.cache_bytes();
+
+  const ShardLayout nothing(config_, {.layers = {1, 1}, .fractions = {{0, 0}}}, capacity_of(plan_));
   for (const RankPlan& rank : plan_.ranks) {
-    const int64_t taken = workspace_bytes(config_, plan_, rank, nothing) + overhead_bytes(plan_, rank, false);
+    const int64_t taken = workspace_bytes(plan_, rank, nothing) + overhead_bytes(plan_, rank, false);
     rooms_.push_back({rank.memory.capacity_bytes - taken, offloads ? pinnable_bytes(plan_, rank) : 0});
   }
 }
 
 /// No split can do with less than one copy of the weights and of the cache, which spares most jobs the search.
 bool Packer::has_room_in_all() const {
-  const Shard all{
-      .layers = {0, config_.layers}, .ranges = split_evenly(config_, 1), .int8_weights = plan_.engine.int8_weights};
-  int64_t needed = count_bytes(tensor_table(config_, plan_.type, all)).resident +
-                   config_.layers * layer_cache_bytes(config_, all, capacity_of(plan_));
+  int64_t needed = least_bytes_;
   for (const Room& room : rooms_) {
     if (room.device_bytes < 0) return false;
     needed -= std::min(needed, room.device_bytes + room.pinned_bytes);
@@ -65,66 +55,58 @@ bool Packer::has_room_in_all() const {
   return needed == 0;
 }
 
-/// Layers are alike, so the rank's bytes are counted with one. `shard` needs only its slices.
+/// It is not yet known which layers the group will get, so each counts as the largest. `shard` needs only its
+/// fractions.
 int Packer::layers_held(Range group, int rank, Shard shard) const {
-  const bool starts = group.begin == 0;
-  const bool ends = std::cmp_equal(group.end, plan_.ranks.size());
-  const ModelConfig& model = starts && ends ? one_layer_ : config_;
-  shard.layers = Range{0, 1}.shifted(starts ? 0 : ends ? model.layers - 1 : 1);
-  shard.int8_weights = plan_.engine.int8_weights;
-
   const RankPlan& own = plan_.ranks[rank];
-  int64_t room = own.memory.capacity_bytes - workspace_bytes(model, plan_, own, shard) -
-                 overhead_bytes(plan_, own, ends && rank == group.begin);
-  int64_t layer_bytes = layer_cache_bytes(model, shard, capacity_of(plan_));
-  const std::vector<LocalTensor> table = tensor_table(model, plan_.type, shard);
-  for (const LocalTensor& tensor : table) {
-    if (tensor.key.is_in_layer()) {
-      layer_bytes += tensor.bytes();
-    } else {
-      room -= tensor.bytes();
-    }
-  }
+  shard.layers = possible_layers(config_, plan_, group);
+  shard.quantisation = plan_.engine.quantisation;
+  if (shard.layers.empty()) return 0;
+  const ShardLayout layout(config_, std::move(shard), capacity_of(plan_));
+  const LayerBytes layer = layout.largest_layer();
+  int64_t room = own.memory.capacity_bytes - layout.end_bytes() - workspace_bytes(plan_, own, layout) -
+                 overhead_bytes(plan_, own, layout.ends_model() && rank == group.begin);
 
-  int64_t layers = room / layer_bytes;
-  if (const int64_t matrix_bytes = count_bytes(table).layer; matrix_bytes > 0) {
+  int64_t layers = room / layer.total();
+  if (layer.matrices > 0) {
     // An offloaded layer leaves its cache and its vectors on the device.
-    room -= kFetchSlots * matrix_bytes;
-    const int64_t pinned_bytes = rooms_[rank].pinned_bytes / matrix_bytes * matrix_bytes;
-    layers = std::max(layers, std::min((room + pinned_bytes) / layer_bytes, room / (layer_bytes - matrix_bytes)));
+    room -= kFetchSlots * layer.matrices;
+    const int64_t pinned_bytes = rooms_[rank].pinned_bytes / layer.matrices * layer.matrices;
+    layers = std::max(layers, std::min((room + pinned_bytes) / layer.total(), room / (layer.vectors + layer.cache)));
   }
-  return static_cast<int>(std::clamp<int64_t>(layers, 0, std::min(config_.layers, kMaxStageLayers)));
+  return static_cast<int>(std::clamp<int64_t>(layers, 0, most_layers_));
 }
 
-Packer::Packing Packer::packing_with(Range group, std::vector<int> portions) const {
-  Shard shard{.ranges = split_by_portions(config_, portions)};
-  int layers = config_.layers;
+Packer::Packing Packer::packing_with(Range group, std::vector<int> ratios) const {
+  Shard shard{.fractions = split_by_ratios(ratios)};
+  int layers = config_.layers.size();
   for (; shard.tp_rank < group.size(); ++shard.tp_rank) {
     layers = std::min(layers, layers_held(group, group.begin + shard.tp_rank, shard));
   }
-  return {layers, std::move(portions)};
+  return {layers, std::move(ratios)};
 }
 
 /// Each rank in turn takes all that it can hold, up to a bound. The bound starts at an even share and rises only while
 /// that may help, since the widest slice costs every rank memory and time.
-std::optional<std::vector<int>> Packer::portions_for(Range group, int layers) const {
-  const int whole = round_up(std::max(kFinePortions, group.size()), config_.query_heads);
+std::optional<std::vector<int>> Packer::ratios_for(Range group, int layers) const {
+  const int whole = round_up(std::max(kFineParts, group.size()), split_grain_);
   for (int bound = ceil_div(whole, group.size());;) {
-    Shard shard{.ranges = std::vector(group.size(), widest_slices(config_, bound, whole))};
-    std::vector<int> portions;
+    // A gather pads every slot to the widest.
+    Shard shard{.fractions = std::vector(group.size(), Fraction{0, bound, whole})};
+    std::vector<int> ratios;
     int taken = 0;
     for (int rank = group.begin; rank < group.end; ++rank) {
-      const auto holds = [&](int portion) {
-        shard.ranges.front() = split_by_portions(config_, std::array{taken, portion, whole - taken - portion})[1];
+      const auto holds = [&](int ratio) {
+        shard.fractions.front() = {taken, taken + ratio, whole};
         return layers_held(group, rank, shard) >= layers;
       };
       const int most = std::min(bound, whole - taken - (group.end - rank - 1));
-      const int portion = holds(most) ? most : largest_that(0, most - 1, holds);
-      if (portion == 0) return std::nullopt;
-      taken += portions.emplace_back(portion);
+      const int ratio = holds(most) ? most : largest_that(0, most - 1, holds);
+      if (ratio == 0) return std::nullopt;
+      taken += ratios.emplace_back(ratio);
     }
-    if (taken == whole) return portions;
-    const auto at_bound = static_cast<int>(std::ranges::count(portions, bound));
+    if (taken == whole) return ratios;
+    const auto at_bound = static_cast<int>(std::ranges::count(ratios, bound));
     if (at_bound == 0) return std::nullopt;
     constexpr int kLeastRisePart = 64;
     bound = std::min(whole, bound + std::max(ceil_div(whole - taken, at_bound), bound / kLeastRisePart));
@@ -132,7 +114,7 @@ std::optional<std::vector<int>> Packer::portions_for(Range group, int layers) co
 }
 
 const Packer::Packing& Packer::tightest_packing(Range group) {
-  const std::vector<int> usual = usual_portions(options_, plan_.ranks, group);
+  const std::vector<int> usual = usual_ratios(options_, plan_.ranks, group);
   GroupKey key{group.begin == 0, std::cmp_equal(group.end, plan_.ranks.size()), {}};
   for (int rank = group.begin; rank < group.end; ++rank) {
     std::get<2>(key).push_back({plan_.ranks[rank].memory.capacity_bytes, rooms_[rank].device_bytes,
@@ -143,11 +125,11 @@ const Packer::Packing& Packer::tightest_packing(Range group) {
   if (!is_new) return best;
 
   best = packing_with(group, usual);
-  if (group.size() == 1 || !options_.portions.empty()) return best;
-  largest_near(best.layers, std::min(config_.layers, kMaxStageLayers), [&](int layers) {
-    std::optional<std::vector<int>> portions = portions_for(group, layers);
-    if (portions) best = {layers, std::move(*portions)};
-    return portions.has_value();
+  if (group.size() == 1 || !options_.shard_ratios.empty()) return best;
+  largest_near(best.layers, most_layers_, [&](int layers) {
+    std::optional<std::vector<int>> ratios = ratios_for(group, layers);
+    if (ratios) best = {layers, std::move(*ratios)};
+    return ratios.has_value();
   });
   return best;
 }
@@ -158,12 +140,13 @@ std::optional<JobPlan> Packer::repack() {
     if (!options_.split.empty()) {
       return std::ranges::equal(most_layers, options_.split, std::greater_equal(), {}, &StageChoice::layers);
     }
-    return std::ranges::min(most_layers) > 0 && std::reduce(most_layers.begin(), most_layers.end()) >= config_.layers;
+    return std::ranges::min(most_layers) > 0 &&
+           std::reduce(most_layers.begin(), most_layers.end()) >= config_.layers.size();
   };
 
   std::vector<int> usual_layers;
   for (const StagePlan& stage : plan_.stages) {
-    usual_layers.push_back(packing_with(stage.ranks, usual_portions(options_, plan_.ranks, stage.ranks)).layers);
+    usual_layers.push_back(packing_with(stage.ranks, usual_ratios(options_, plan_.ranks, stage.ranks)).layers);
   }
   std::vector<int> most_layers = usual_layers;
   if (!suffice(most_layers)) {
@@ -177,7 +160,7 @@ std::optional<JobPlan> Packer::repack() {
   for (size_t index = 0; index < packed.stages.size(); ++index) {
     const StagePlan& stage = packed.stages[index];
     if (stage.layers.size() > usual_layers[index]) {
-      set_portions(tightest_packing(stage.ranks).portions, stage.ranks, packed);
+      set_ratios(tightest_packing(stage.ranks).ratios, stage.ranks, packed);
     }
   }
   return packed;
@@ -197,7 +180,7 @@ std::optional<std::vector<Range>> Packer::find_groups(bool across_hosts) {
   };
   const int ranks = static_cast<int>(plan_.ranks.size());
   const int widest = std::max(1, static_cast<int>(std::sqrt(kGroupingEffort / ranks)));
-  const int most_stages = options_.stages.value_or(std::min(ranks, config_.layers));
+  const int most_stages = options_.stages.value_or(std::min(ranks, config_.layers.size()));
   std::vector prefixes(most_stages + 1, std::vector<Prefix>(ranks + 1));  // [stages][end]
   prefixes[0][0].layers = 0;
 
@@ -211,7 +194,7 @@ std::optional<std::vector<Range>> Packer::find_groups(bool across_hosts) {
         if (held > 0 && before + held > prefixes[stages][end].layers) prefixes[stages][end] = {before + held, begin};
       }
     }
-    if (prefixes[stages][ranks].layers < config_.layers || stages != options_.stages.value_or(stages)) continue;
+    if (prefixes[stages][ranks].layers < config_.layers.size() || stages != options_.stages.value_or(stages)) continue;
     std::vector<Range> groups(stages);
     for (int stage = stages, end = ranks; stage > 0; end = groups[--stage].begin) {
       groups[stage - 1] = {prefixes[stage][end].last_begin, end};

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "engine/api/plan.h"
-#include "engine/inference/model/shard.h"
+#include "engine/inference/model/config.h"
 
 namespace lockstep {
 
@@ -20,7 +20,7 @@ class Packer {
   /// `plan` gives the ranks and the sizes. Layers are offloaded only if `offloads`.
   Packer(const ModelConfig& config, const PlanOptions& options, JobPlan plan, bool offloads);
 
-  /// The plan with layers and portions that fit its own groups of ranks. Its memory is still to be counted.
+  /// The plan with layers and ratios that fit its own groups of ranks. Its memory is still to be counted.
   std::optional<JobPlan> repack();
 
   /// Groups of ranks that can be packed: within hosts if possible, and the fewest.
@@ -33,10 +33,10 @@ class Packer {
     int64_t pinned_bytes = 0;
   };
 
-  /// So many layers fit a group of ranks with these portions.
+  /// So many layers fit a group of ranks with these ratios.
   struct Packing {
     int layers = 0;
-    std::vector<int> portions;
+    std::vector<int> ratios;
   };
 
   /// Whether a group starts and ends the model, and what each of its ranks offers. Like groups are packed alike.
@@ -44,15 +44,17 @@ class Packer {
 
   bool has_room_in_all() const;
   int layers_held(Range group, int rank, Shard shard) const;
-  Packing packing_with(Range group, std::vector<int> portions) const;
-  std::optional<std::vector<int>> portions_for(Range group, int layers) const;
+  Packing packing_with(Range group, std::vector<int> ratios) const;
+  std::optional<std::vector<int>> ratios_for(Range group, int layers) const;
   const Packing& tightest_packing(Range group);
   std::optional<std::vector<Range>> find_groups(bool across_hosts);
 
   const ModelConfig& config_;
   const PlanOptions& options_;
   JobPlan plan_;
-  ModelConfig one_layer_;  ///< The model with a single layer, for a stage that has both of its ends.
+  int most_layers_ = 0;  ///< Of a stage.
+  int split_grain_ = 1;
+  int64_t least_bytes_ = 0;  ///< One copy of the weights and of the cache.
   std::vector<Room> rooms_;
   std::map<GroupKey, Packing> packings_;
 };

@@ -24,10 +24,11 @@ void check_options(const ModelConfig& config, const PlanOptions& options, size_t
   if (options.stages && !options.split.empty() && *options.stages != std::ssize(options.split)) {
     throw bad_input("--stages {} contradicts --split, which has {}.", *options.stages, options.split.size());
   }
-  if (!options.portions.empty() && options.portions.size() != ranks) {
-    throw bad_input("--shares needs a number for each of the {} ranks, and has {}.", ranks, options.portions.size());
+  if (!options.shard_ratios.empty() && options.shard_ratios.size() != ranks) {
+    throw bad_input("--shares needs a number for each of the {} ranks, and has {}.", ranks,
+                    options.shard_ratios.size());
   }
-  for (const int portion : options.portions) check_range(portion, "Each of --shares", 1 << 20);
+  for (const int ratio : options.shard_ratios) check_range(ratio, "Each of --shares", 1 << 20);
   check_range(options.context, "--context", config.max_positions, ", the model's positions");
   check_range(options.stages, "--stages", 1024);
   check_range(options.kv_tokens, "--kv-tokens", kMaxKvTokens);
@@ -43,21 +44,21 @@ void check_stages(const ModelConfig& config, const PlanOptions& options, int ran
   if (options.split.empty()) {
     const int count = options.stages.value_or(1);
     if (count > ranks) throw bad_input("{} stages need as many ranks, and the job has {}.", count, ranks);
-    if (count <= config.layers) return;
-    throw bad_input("{} stages need as many layers, and the model has {}.", count, config.layers);
+    if (count <= config.layers.size()) return;
+    throw bad_input("{} stages need as many layers, and the model has {}.", count, config.layers.size());
   }
   int64_t all_ranks = 0;
   int64_t all_layers = 0;
   for (const StageChoice& stage : options.split) {
-    if (stage.ranks < 1 || stage.layers < 1 || stage.ranks > ranks || stage.layers > config.layers) {
-      throw bad_input("Each stage of --split needs 1 to {} ranks and 1 to {} layers.", ranks, config.layers);
+    if (stage.ranks < 1 || stage.layers < 1 || stage.ranks > ranks || stage.layers > config.layers.size()) {
+      throw bad_input("Each stage of --split needs 1 to {} ranks and 1 to {} layers.", ranks, config.layers.size());
     }
     all_ranks += stage.ranks;
     all_layers += stage.layers;
   }
-  if (all_ranks != ranks || all_layers != config.layers) {
+  if (all_ranks != ranks || all_layers != config.layers.size()) {
     throw bad_input("--split adds up to {} ranks and {} layers, but the job has {} ranks and the model {} layers.",
-                    all_ranks, all_layers, ranks, config.layers);
+                    all_ranks, all_layers, ranks, config.layers.size());
   }
 }
 

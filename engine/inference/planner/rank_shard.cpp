@@ -4,21 +4,23 @@
 
 namespace lockstep {
 
-std::vector<int> portions_of(const std::vector<RankPlan>& ranks, Range group) {
-  std::vector<int> portions;
-  for (int rank = group.begin; rank < group.end; ++rank) portions.push_back(ranks[rank].portion);
-  return portions;
+std::vector<int> ratios_of(const std::vector<RankPlan>& ranks, Range group) {
+  std::vector<int> ratios;
+  for (int rank = group.begin; rank < group.end; ++rank) ratios.push_back(ranks[rank].shard_ratio);
+  return ratios;
 }
 
-Shard shard_of(const ModelConfig& config, const JobPlan& plan, int rank) {
-  const int index = plan.ranks.at(rank).stage;
-  const StagePlan& stage = plan.stages.at(index);
-  return {stage.layers,
-          index,
-          rank - stage.ranks.begin,
-          split_by_portions(config, portions_of(plan.ranks, stage.ranks)),
-          plan.engine.int8_weights,
-          plan.ranks[rank].offloaded_layers};
+ShardLayout layout_of(const ModelConfig& config, const JobPlan& plan, int rank) {
+  const RankPlan& own = plan.ranks.at(rank);
+  const StagePlan& stage = plan.stages.at(own.stage);
+  return {config,
+          {.layers = stage.layers,
+           .stage = own.stage,
+           .tp_rank = rank - stage.ranks.begin,
+           .fractions = split_by_ratios(ratios_of(plan.ranks, stage.ranks)),
+           .quantisation = plan.engine.quantisation,
+           .offloaded_layers = own.offloaded_layers},
+          capacity_of(plan)};
 }
 
 Capacity capacity_of(const JobPlan& plan) {

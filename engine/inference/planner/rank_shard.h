@@ -1,15 +1,15 @@
 #pragma once
 
 #include "engine/api/plan.h"
-#include "engine/inference/model/workspace.h"
+#include "engine/inference/model/layout.h"
 
 namespace lockstep {
 
 /// A plan in the model's terms. The planner counts bytes from these, and a rank allocates from them.
-Shard shard_of(const ModelConfig& config, const JobPlan& plan, int rank);
+ShardLayout layout_of(const ModelConfig& config, const JobPlan& plan, int rank);
 Capacity capacity_of(const JobPlan& plan);
 void set_capacity(const Capacity& capacity, JobPlan& plan);
-std::vector<int> portions_of(const std::vector<RankPlan>& ranks, Range group);
+std::vector<int> ratios_of(const std::vector<RankPlan>& ranks, Range group);
 
 inline bool uses_gpus(const JobPlan& plan) { return plan.ranks.front().device.kind == DeviceKind::Cuda; }
 

@@ -36,8 +36,8 @@ std::optional<JobPlan> plan_in_16_bits(const PlanInput& input) {
 /// Nothing if the job has either already.
 std::optional<JobPlan> plan_with_weights(const PlanInput& input, bool int8, bool offload) {
   PlanOptions options = input.options;
-  if ((int8 && options.engine.int8_weights) || (offload && options.offload)) return std::nullopt;
-  options.engine.int8_weights |= int8;
+  if ((int8 && options.engine.quantisation == Quantisation::Int8) || (offload && options.offload)) return std::nullopt;
+  if (int8) options.engine.quantisation = Quantisation::Int8;
   options.offload |= offload;
   return plan_instead(input, options);
 }
@@ -124,8 +124,8 @@ std::string suggest_remedies(const PlanInput& input, const JobPlan& plan) {
   PlanOptions own_split = input.options;
   own_split.stages.reset();
   own_split.split.clear();
-  own_split.portions.clear();
-  const bool is_by_hand = input.options.stages || !input.options.split.empty() || !input.options.portions.empty();
+  own_split.shard_ratios.clear();
+  const bool is_by_hand = input.options.stages || !input.options.split.empty() || !input.options.shard_ratios.empty();
   if (is_by_hand && plan_instead(input, own_split)) {
     remedies.emplace_back("the planner's own split");
   } else if (const std::optional<int> gpus = gpus_needed(input.config, plan, own_split)) {

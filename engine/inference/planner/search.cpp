@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/inference/backend/shape_limits.h"
 #include "engine/inference/planner/bisect.h"
 #include "engine/inference/planner/fitting.h"
 #include "engine/inference/planner/memory.h"
@@ -19,7 +18,7 @@ namespace {
 /// The ranks with their capacities, in no stage yet.
 JobPlan place_ranks(const PlanInput& input) {
   JobPlan plan{
-      .vocabulary = input.config.vocabulary, .engine = input.options.engine, .tuned_for = input.options.tune_for};
+      .vocabulary = input.config.vocabulary(), .engine = input.options.engine, .tuned_for = input.options.tune_for};
   set_capacity(input.wanted, plan);
   for (const Placement& placement : input.placements) {
     plan.ranks.push_back({static_cast<int>(plan.ranks.size()), placement.host, placement.device});
@@ -64,7 +63,7 @@ std::optional<JobPlan> pack_longest(const PlanInput& input, const JobPlan& split
   return longest;
 }
 
-/// With the usual layers and portions, unless others avoid a misfit or offloading, or give a clearly longer context.
+/// With the usual layers and ratios, unless others avoid a misfit or offloading, or give a clearly longer context.
 JobPlan plan_stages(const PlanInput& input, std::span<const Range> groups) {
   constexpr int kContextSteps = 32;
   JobPlan split = place_ranks(input);
@@ -90,7 +89,7 @@ JobPlan plan_with_stages(const PlanInput& input, int count) {
 
 bool is_slow(const JobPlan& plan) {
   const auto gathers_slowly = [](const LinkPlan& link) {
-    return !link.is_handover && link.kind == LinkKind::HostMemory;
+    return !link.is_stage_transfer && link.kind == LinkKind::HostMemory;
   };
   return offloaded_bytes(plan) > 0 || std::ranges::any_of(plan.links, gathers_slowly);
 }
@@ -106,7 +105,7 @@ JobPlan with_more_stages(const PlanInput& input, JobPlan best) {
     return seeks_speed && other.context >= std::min(best.context, useful) &&
            other.estimated_tokens_per_second > best.estimated_tokens_per_second;
   };
-  const int most = std::min(static_cast<int>(input.placements.size()), input.config.layers);
+  const int most = std::min(static_cast<int>(input.placements.size()), input.config.layers.size());
   for (int stages = static_cast<int>(best.stages.size()) + 1; stages <= most; ++stages) {
     if (!seeks_speed && !best.misfit && best.context >= useful) break;
     if (JobPlan other = plan_with_stages(input, stages); is_better(other)) best = std::move(other);
@@ -134,9 +133,10 @@ PlanInput::PlanInput(const ModelConfig& model, std::span<const Placement> ranks,
 
 JobPlan plan_by_host(const PlanInput& input) {
   if (!input.options.split.empty()) return plan_stages(input, groups_by_hand(input.options.split));
-  const int layers = input.config.layers;
+  const int layers = input.config.layers.size();
   const int hosts = static_cast<int>(ranks_by_host(input.placements).size());
-  const int fewest = std::min(ceil_div(layers, kMaxStageLayers), static_cast<int>(input.placements.size()));
+  const int fewest = std::min(ceil_div(layers, ShardLayout(input.config).max_stage_layers()),
+                              static_cast<int>(input.placements.size()));
   return plan_with_stages(input, input.options.stages.value_or(std::clamp(hosts, fewest, layers)));
 }
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "engine/inference/model/workspace.h"
+#include "engine/inference/model/layout.h"
 #include "engine/inference/planner/planner.h"
 
 namespace lockstep {

@@ -9,9 +9,10 @@
 namespace lockstep {
 
 std::optional<std::string> exceeded_limit(const ModelConfig& config, const JobPlan& plan) {
+  const ShardLayout whole(config);
   for (const StagePlan& stage : plan.stages) {
-    if (stage.layers.size() > kMaxStageLayers) {
-      return fmt::format("A stage may have {} layers, not {}. Use more ranks and stages.", kMaxStageLayers,
+    if (stage.layers.size() > whole.max_stage_layers()) {
+      return fmt::format("A stage may have {} layers, not {}. Use more ranks and stages.", whole.max_stage_layers(),
                          format_count(stage.layers.size()));
     }
     if (uses_gpus(plan) && stage.ranks.size() > kMaxStageGpus) {
@@ -27,10 +28,10 @@ std::optional<std::string> exceeded_limit(const ModelConfig& config, const JobPl
   if (config.hidden_size > kMaxGpuHiddenSize) {
     return refusal("a hidden size", config.hidden_size, kMaxGpuHiddenSize, "--device cpu");
   }
-  if (config.vocabulary > kMaxGpuVocabulary) {
-    return refusal("a vocabulary", config.vocabulary, kMaxGpuVocabulary, "--device cpu");
+  if (config.vocabulary() > kMaxGpuVocabulary) {
+    return refusal("a vocabulary", config.vocabulary(), kMaxGpuVocabulary, "--device cpu");
   }
-  const int inputs = work_limits(config, shard_of(config, plan, 0), capacity_of(plan)).gemm_inputs;
+  const int inputs = whole.work_limits().gemm_inputs;
   if (plan.type != DType::Float32 && inputs > kMaxGpuLinearInputs) {
     return refusal("a linear layer with an input size", inputs, kMaxGpuLinearInputs, "--dtype float32 or --device cpu");
   }

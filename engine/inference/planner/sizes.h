@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/api/plan.h"
-#include "engine/inference/model/workspace.h"
+#include "engine/inference/model/layout.h"
 
 /// The context, KV cache and step of a job, whatever its memory. They vary with one number of tokens, never falling as
 /// it rises, so that the planner can search for the most that fit. What `options` give stays as it is.

@@ -4,8 +4,7 @@
 #include <utility>
 
 #include "engine/inference/backend/footprint.h"
-#include "engine/inference/backend/shape_limits.h"
-#include "engine/inference/model/tensor_table.h"
+#include "engine/inference/model/layout.h"
 #include "engine/inference/planner/rank_shard.h"
 
 namespace lockstep {
@@ -33,21 +32,17 @@ struct StageLoad {
 
 StageLoad stage_load(const ModelConfig& config, const JobPlan& plan, Range group) {
   const std::vector<RankPlan>& ranks = plan.ranks;
-  Shard shard{.layers = {0, 1},
-              .ranges = split_by_portions(config, portions_of(ranks, group)),
-              .int8_weights = plan.engine.int8_weights};
-  const int ends = (group.begin == 0 ? 1 : 0) + (group.end == static_cast<int>(ranks.size()) ? 1 : 0);
+  Shard shard{.layers = possible_layers(config, plan, group),
+              .fractions = split_by_ratios(ratios_of(ranks, group)),
+              .quantisation = plan.engine.quantisation};
   StageLoad load;
   for (shard.tp_rank = 0; shard.tp_rank < group.size(); ++shard.tp_rank) {
     // Free RAM changes by the second and says nothing of speed, so CPU ranks count as equal.
     const RankPlan& rank = ranks[group.begin + shard.tp_rank];
     const double room = rank.device.kind == DeviceKind::Cpu ? 1 : 1 + static_cast<double>(rank.memory.capacity_bytes);
-    StageLoad own;
-    for (const LocalTensor& tensor : tensor_table(config, plan.type, shard)) {
-      const double part = static_cast<double>(tensor.bytes()) / room;
-      if (tensor.key.module == Module::TokenEmbedding) own.fixed = ends * part;  // the head is as large
-      if (tensor.key.is_in_layer()) own.per_layer += part;
-    }
+    const ShardLayout layout(config, shard, capacity_of(plan));
+    const StageLoad own{static_cast<double>(layout.end_bytes()) / room,
+                        static_cast<double>(layout.largest_layer().weights()) / room};
     if (own.per_layer > load.per_layer) load = own;
   }
   return load;
@@ -61,6 +56,11 @@ void set_layers(std::span<const int> counts, JobPlan& plan) {
 }
 
 }  // namespace
+
+Range possible_layers(const ModelConfig& config, const JobPlan& plan, Range group) {
+  const int begin = group.begin == 0 ? 0 : 1;
+  return {begin, std::max(begin, config.layers.size() - (group.end == std::ssize(plan.ranks) ? 0 : 1))};
+}
 
 std::vector<Range> ranks_by_host(std::span<const Placement> placements) {
   std::vector<Range> hosts;
@@ -98,27 +98,28 @@ std::vector<Range> groups_by_hand(std::span<const StageChoice> split) {
   return groups;
 }
 
-// ShardRanges are padded to the widest in a gather, so cards that are nearly alike are best split evenly.
-std::vector<int> usual_portions(const PlanOptions& options, const std::vector<RankPlan>& ranks, Range group) {
+// Slices are padded to the widest in a gather, so cards that are nearly alike are best split evenly.
+std::vector<int> usual_ratios(const PlanOptions& options, const std::vector<RankPlan>& ranks, Range group) {
   constexpr double kNearlyAlike = 1.1;
   constexpr int64_t kUnitBytes = 64 << 20;
-  if (!options.portions.empty()) return {options.portions.begin() + group.begin, options.portions.begin() + group.end};
+  if (!options.shard_ratios.empty())
+    return {options.shard_ratios.begin() + group.begin, options.shard_ratios.begin() + group.end};
   const std::span stage = std::span(ranks).subspan(group.begin, group.size());
   const auto capacity = [](const RankPlan& rank) { return rank.memory.capacity_bytes; };
   const auto least = static_cast<double>(capacity(*std::ranges::min_element(stage, {}, capacity)));
   const auto most = static_cast<double>(capacity(*std::ranges::max_element(stage, {}, capacity)));
-  std::vector<int> portions(stage.size(), 1);
-  if (stage.front().device.kind == DeviceKind::Cpu || most <= kNearlyAlike * least) return portions;
-  std::ranges::transform(stage, portions.begin(), [&](const RankPlan& rank) {
+  std::vector<int> ratios(stage.size(), 1);
+  if (stage.front().device.kind == DeviceKind::Cpu || most <= kNearlyAlike * least) return ratios;
+  std::ranges::transform(stage, ratios.begin(), [&](const RankPlan& rank) {
     const int64_t room = capacity(rank) - footprint::overhead_bytes(DeviceKind::Cuda, true);
     return static_cast<int>(std::clamp<int64_t>(room / kUnitBytes, 0, 1 << 20)) + 1;
   });
-  return portions;
+  return ratios;
 }
 
-void set_portions(std::span<const int> portions, Range group, JobPlan& plan) {
+void set_ratios(std::span<const int> ratios, Range group, JobPlan& plan) {
   for (int tp_rank = 0; tp_rank < group.size(); ++tp_rank)
-    plan.ranks[group.begin + tp_rank].portion = portions[tp_rank];
+    plan.ranks[group.begin + tp_rank].shard_ratio = ratios[tp_rank];
 }
 
 void deal_layers(const ModelConfig& config, std::span<const int> most_layers, JobPlan& plan) {
@@ -128,17 +129,19 @@ void deal_layers(const ModelConfig& config, std::span<const int> most_layers, Jo
   const auto load = [&](int stage, int layers) {
     return std::pair(layers > most_layers[stage], loads[stage].fixed + layers * loads[stage].per_layer);
   };
-  set_layers(deal(config.layers, static_cast<int>(loads.size()), load), plan);
+  set_layers(deal(config.layers.size(), static_cast<int>(loads.size()), load), plan);
 }
 
 void split_model(const ModelConfig& config, const PlanOptions& options, std::span<const Range> groups, JobPlan& plan) {
   for (const Range& group : groups) {
     for (int rank = group.begin; rank < group.end; ++rank)
       plan.ranks[rank].stage = static_cast<int>(plan.stages.size());
-    set_portions(usual_portions(options, plan.ranks, group), group, plan);
+    set_ratios(usual_ratios(options, plan.ranks, group), group, plan);
     plan.stages.push_back({group});
   }
-  if (options.split.empty()) return deal_layers(config, std::vector(groups.size(), kMaxStageLayers), plan);
+  if (options.split.empty()) {
+    return deal_layers(config, std::vector(groups.size(), ShardLayout(config).max_stage_layers()), plan);
+  }
   std::vector<int> counts;
   for (const StageChoice& stage : options.split) counts.push_back(stage.layers);
   set_layers(counts, plan);

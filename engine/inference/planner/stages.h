@@ -17,14 +17,17 @@ std::vector<Range> group_ranks(std::span<const Placement> placements, int count)
 std::vector<Range> groups_by_hand(std::span<const StageChoice> split);
 
 /// Those that `options` give. Otherwise even ones, or for GPUs that are not alike, in proportion to their capacities.
-std::vector<int> usual_portions(const PlanOptions& options, const std::vector<RankPlan>& ranks, Range group);
-void set_portions(std::span<const int> portions, Range group, JobPlan& plan);
+std::vector<int> usual_ratios(const PlanOptions& options, const std::vector<RankPlan>& ranks, Range group);
+void set_ratios(std::span<const int> ratios, Range group, JobPlan& plan);
 
 /// Shares out the layers, up to `most_layers` for each stage, so that the fullest device is as empty as can be.
 void deal_layers(const ModelConfig& config, std::span<const int> most_layers, JobPlan& plan);
 
-/// Makes each group a stage, with the usual portions and its layers. Each rank of the plan needs its device and
+/// Makes each group a stage, with the usual ratios and its layers. Each rank of the plan needs its device and
 /// capacity.
 void split_model(const ModelConfig& config, const PlanOptions& options, std::span<const Range> groups, JobPlan& plan);
+
+/// All the layers of which a stage of these ranks could get any. They reach an end of the model only if it does.
+Range possible_layers(const ModelConfig& config, const JobPlan& plan, Range group);
 
 }  // namespace lockstep

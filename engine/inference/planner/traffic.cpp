@@ -40,20 +40,9 @@ LinkKind slowest_link(const JobPlan& plan, std::span<const RankPlan> ranks) {
 }
 
 LinkPlan plan_gathers(const ModelConfig& config, const JobPlan& plan, const StagePlan& stage) {
-  const Shard shard = shard_of(config, plan, stage.ranks.begin);
-  const Workspace work(config, shard, capacity_of(plan), nullptr);
-  LinkPlan link{stage.ranks, false,
-                slowest_link(plan, std::span(plan.ranks).subspan(stage.ranks.begin, stage.ranks.size()))};
-  const auto add = [&](const SplitBuffer& buffer, int times) {
-    link.transfers_per_token += times;
-    link.bytes_per_token += buffer.layout.row_bytes() * times * (stage.ranks.size() - 1);
-  };
-  add(work.heads, stage.layers.size());
-  add(work.mlp, stage.layers.size());
-  add(work.update, 2 * stage.layers.size());
-  if (shard.starts_model()) add(work.embedding, 1);
-  if (shard.ends_model(config)) add(work.logits, 1);
-  return link;
+  const GatherTraffic traffic = layout_of(config, plan, stage.ranks.begin).gather_traffic();
+  return {stage.ranks, false, slowest_link(plan, std::span(plan.ranks).subspan(stage.ranks.begin, stage.ranks.size())),
+          traffic.count, traffic.slot_bytes * (stage.ranks.size() - 1)};
 }
 
 }  // namespace
@@ -62,7 +51,7 @@ std::vector<LinkPlan> plan_links(const ModelConfig& config, const JobPlan& plan)
   std::vector<LinkPlan> links;
   for (const StagePlan& stage : plan.stages) {
     if (stage.ranks.size() > 1) links.push_back(plan_gathers(config, plan, stage));
-    if (stage.layers.end == config.layers) break;
+    if (stage.layers.end == config.layers.size()) break;
     const std::array ends{plan.ranks[stage.ranks.begin], plan.ranks[stage.ranks.end]};
     links.push_back({stage.ranks, true, slowest_link(plan, ends), 1, transfer_row_bytes(config.hidden_size)});
   }
@@ -84,7 +73,7 @@ double estimate_tokens_per_second(const JobPlan& plan) {
   }
   for (const LinkPlan& link : plan.links) {
     const LinkModel& model = kLinks.at(static_cast<size_t>(link.kind));
-    const int hops = link.is_handover ? 1 : link.ranks.size() - 1;
+    const int hops = link.is_stage_transfer ? 1 : link.ranks.size() - 1;
     seconds += link.transfers_per_token * hops * model.hop_seconds +
                static_cast<double>(link.bytes_per_token) / model.bytes_per_second;
   }

@@ -21,14 +21,14 @@ uint64_t numeric_fingerprint(Backend& backend, const WorkLimits& limits) {
   const MatrixView hidden = random(DType::Float32, rows, kWidth);
   const Norm norm{NormKind::Layer, 1e-5F, random(DType::Float32, 1, kWidth)};
   const MatrixView normed = random(limits.type, rows, kWidth);
-  const Linear to_qkv{.weight = random(limits.type, 3 * kHeadSize, kWidth)};
+  const Linear to_qkv{.weight = {random(limits.type, 3 * kHeadSize, kWidth)}};
   const MatrixView qkv = random(DType::Float32, rows, 3 * kHeadSize);
   const Attention attention{.query_heads = {0, 1},
                             .kv_heads = {0, 1},
                             .head_size = kHeadSize,
                             .cache = backend.allocate(page_bytes(1, kHeadSize, limits.type))};
   const MatrixView head = random(limits.type, rows, kHeadSize);
-  const Linear to_result{.weight = random(limits.type, kWidth, kHeadSize), .activation = Activation::Silu};
+  const Linear to_result{.weight = {random(limits.type, kWidth, kHeadSize)}, .activation = Activation::Silu};
 
   const Batch batch{.step = -1, .chunks = {{0, std::vector<TokenId>(rows), {0}}}};
   backend.run(batch, [&](Operations& ops, Communicator& /*comm*/) {

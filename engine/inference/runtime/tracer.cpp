@@ -107,7 +107,7 @@ uint64_t Tracer::digest_of(MatrixView matrix) {
 void Tracer::trace_slice(const Gather& slices, Site site) {
   const MatrixView slot = download(slices.own_slot());
   PartDigest part{.site = site, .columns = slices.layout->slices[slices.tp_rank]};
-  const int tile = site.kind == SiteKind::AttentionHeads ? head_size_ : kTile;
+  const int tile = slices.layout->unit;
   if (level_ == TraceLevel::Tiles) part.tile_columns = tile;
   for (int first = 0; first < slot.columns; first += tile) {
     const Range columns{first, std::min(first + tile, slot.columns)};

@@ -14,8 +14,8 @@ namespace lockstep {
 class Tracer final : public Communicator {
  public:
   /// The batch must have no bucket.
-  Tracer(Communicator& inner, Backend& backend, const Batch& batch, TraceLevel level, int head_size)
-      : inner_(inner), backend_(backend), batch_(batch), level_(level), head_size_(head_size) {}
+  Tracer(Communicator& inner, Backend& backend, const Batch& batch, TraceLevel level)
+      : inner_(inner), backend_(backend), batch_(batch), level_(level) {}
 
   MatrixView gather(const Gather& slices, Site site, MatrixView whole) override;
   void gather_and_add(const Gather& update, Site site, MatrixView hidden, const Norm* norm, MatrixView normed) override;
@@ -36,7 +36,6 @@ class Tracer final : public Communicator {
   Backend& backend_;
   const Batch& batch_;
   TraceLevel level_;
-  int head_size_;
   std::vector<std::byte> copy_;
   std::vector<PartDigest> parts_;
 };

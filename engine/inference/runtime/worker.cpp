@@ -30,12 +30,10 @@ Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder,
   const JobPlan& plan = spec.plan;
   const ModelConfig config =
       parse_model_config(describe_model(spec.model_folder, WeightSource::None).config_json, plan.untied_head);
-  head_size_ = config.head_size;
-  const Shard shard = shard_of(config, plan, spec.rank);
-  const Capacity capacity = capacity_of(plan);
+  const ShardLayout layout = layout_of(config, plan, spec.rank);
   const BackendSetup setup{.topology = plan.topology(spec.rank),
                            .device = plan.ranks[spec.rank].device,
-                           .limits = work_limits(config, shard, capacity),
+                           .limits = layout.work_limits(),
                            .shares_device = ranks_on_device(plan, spec.rank) > 1,
                            .threads = spec.threads,
                            .address = spec.address,
@@ -45,9 +43,9 @@ Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder,
 
   recorder.set_phase(RankPhase::Loading);
   const auto checkpoint = spec.random_weights ? nullptr : std::make_unique<Checkpoint>(spec.model_folder);
-  const Weights weights(config, plan.type, shard, checkpoint.get(), *backend_,
+  const Weights weights(layout, checkpoint.get(), *backend_,
                         [&](int64_t bytes) { recorder.add(Gauge::LoadedBytes, bytes); });
-  decoder_ = std::make_unique<Decoder>(config, shard, capacity, weights, *backend_);
+  decoder_ = std::make_unique<Decoder>(layout, weights, *backend_);
 
   recorder.set_phase(RankPhase::Joining);
   if (plan.ranks.size() > 1) plans_ = parts.connect_plan_channel(setup, rendezvous);
@@ -64,7 +62,7 @@ bool Worker::run(const Batch& batch, TraceLevel trace) {
       decoder_->forward(batch, ops, comm);
       return;
     }
-    Tracer tracer(comm, *backend_, batch, trace, head_size_);
+    Tracer tracer(comm, *backend_, batch, trace);
     decoder_->forward(batch, ops, tracer);
     trace_ = {rank_, batch.step, tracer.take_parts()};
   });

@@ -36,7 +36,6 @@ class Worker {
   Recorder& recorder_;
   int rank_;
   int stages_;
-  int head_size_ = 0;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Decoder> decoder_;
   std::unique_ptr<PlanChannel> plans_;

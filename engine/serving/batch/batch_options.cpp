@@ -20,7 +20,7 @@ std::string batch_settings(const BatchOptions& options, const std::vector<JsonFi
   if (options.job.plan.type) settings["dtype"] = to_string(*options.job.plan.type);
   note("context", options.job.plan.context);
   note_unless("random_weights", options.job.random_weights);
-  note_unless("int8_weights", options.job.plan.engine.int8_weights);
+  note_unless("int8_weights", options.job.plan.engine.quantisation == Quantisation::Int8);
   note_unless("chat", options.chat);
   note_unless("special_tokens_in_messages", options.chat && options.job.plan.engine.special_tokens_in_messages);
   note("system", own.system);

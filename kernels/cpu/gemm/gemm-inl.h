@@ -53,9 +53,9 @@ HWY_INLINE void finish_tile(const MatrixView& out, int row, int first_output, co
     if (scale) values = values * Group::from(floats(scale, 0) + first_output, count);
     return bias ? values + Group::from(floats(bias, 0) + first_output, count) : values;
   };
-  const Group value = biased(sums, linear.scale, linear.bias);
+  const Group value = biased(sums, linear.weight.scales, linear.bias);
   const Group active =
-      activate(linear.gate ? biased(gates, linear.gate_scale, linear.gate_bias) : value, linear.activation);
+      activate(linear.gate ? biased(gates, linear.gate.scales, linear.gate_bias) : value, linear.activation);
   const Group result = linear.gate ? active * value : active;
   with_element_type(out.type, [&]<typename Element>(Element*) HWY_ATTR {
     result.to(reinterpret_cast<Element*>(out.row(row)) + first_output, count);
@@ -120,8 +120,8 @@ void multiply_tile(const MatrixView& in, const MatrixView& weight, int first_out
 void gemm_tile(MatrixView out, MatrixView in, const Linear& linear, int first_output) {
   TileSums sums;
   TileSums gates;
-  multiply_tile(in, linear.weight, first_output, sums);
-  if (linear.gate) multiply_tile(in, linear.gate, first_output, gates);
+  multiply_tile(in, linear.weight.values, first_output, sums);
+  if (linear.gate) multiply_tile(in, linear.gate.values, first_output, gates);
   for (int row = 0; row < in.rows; ++row)
     finish_tile(out, row, first_output, linear, sums[row].data(), gates[row].data());
 }

@@ -123,8 +123,9 @@ void gemm_panel(MatrixView out, const DealtRows& in, const Linear& linear, int f
                 const PanelScratch& scratch) {
   const int64_t level_floats = PanelScratch::level_floats(out.rows);
   float* gates = scratch.sums + level_floats;
-  multiply_panel(in, out.rows, linear.weight, first_output, scratch.weights, {scratch.sums, level_floats});
-  if (linear.gate) multiply_panel(in, out.rows, linear.gate, first_output, scratch.weights, {gates, level_floats});
+  multiply_panel(in, out.rows, linear.weight.values, first_output, scratch.weights, {scratch.sums, level_floats});
+  if (linear.gate)
+    multiply_panel(in, out.rows, linear.gate.values, first_output, scratch.weights, {gates, level_floats});
   for (int row = 0; row < out.rows; ++row) {
     for (int output = 0; output < std::min(kPanelOutputs, out.columns - first_output); output += kTile) {
       const int place = row * kPanelOutputs + output;

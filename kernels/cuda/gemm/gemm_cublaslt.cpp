@@ -85,16 +85,16 @@ std::optional<cublasLtMatmulAlgo_t> CublasLtGemm::find_exact_algorithm(const Mat
 }
 
 bool CublasLtGemm::run(MatrixView out, MatrixView in, const Linear& linear) {
-  const auto shape = algorithms_.find(padded_shape(linear.weight));
+  const auto shape = algorithms_.find(padded_shape(linear.weight.values));
   if (shape == algorithms_.end()) return false;
   const auto row_class = shape->second.lower_bound(in.rows);
   if (row_class == shape->second.end()) return false;
   const std::optional<cublasLtMatmulAlgo_t>& algorithm = row_class->second;
 
-  const MatrixView sums = sums_for(linear.weight, in.rows, 0);
-  const MatrixView gate_sums = sums_for(linear.weight, in.rows, 1);
-  if (!algorithm || !multiply(*algorithm, sums, in, linear.weight)) return false;
-  if (linear.gate && !multiply(*algorithm, gate_sums, in, linear.gate)) return false;
+  const MatrixView sums = sums_for(linear.weight.values, in.rows, 0);
+  const MatrixView gate_sums = sums_for(linear.weight.values, in.rows, 1);
+  if (!algorithm || !multiply(*algorithm, sums, in, linear.weight.values)) return false;
+  if (linear.gate && !multiply(*algorithm, gate_sums, in, linear.gate.values)) return false;
   gemm_epilogue(stream_, out, sums, gate_sums, linear);
   return true;
 }

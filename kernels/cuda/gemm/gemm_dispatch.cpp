@@ -59,50 +59,49 @@ bool GemmDispatcher::tiles_are_exact() {
 
 template <typename Use>
 void GemmDispatcher::for_each_dequantised(const Linear& linear, Use use) {
-  const int64_t stride = round_up(linear.weight.columns, kTile);
+  const int64_t stride = round_up(linear.weight.inputs(), kTile);
   const int64_t room = footprint::dequantised_bytes(limits_) / 2 / (linear.gate ? 2 : 1);
   const int most = static_cast<int>(room / stride / kTile * kTile);
-  const int each = round_up(ceil_div(linear.weight.rows, ceil_div(linear.weight.rows, most)), kTile);
-  for (int first = 0; first < linear.weight.rows; first += each) {
-    const Range outputs{first, std::min(first + each, linear.weight.rows)};
-    const auto widen = [&](const MatrixView& weight, uint16_t* target) {
+  const int each = round_up(ceil_div(linear.weight.outputs(), ceil_div(linear.weight.outputs(), most)), kTile);
+  for (int first = 0; first < linear.weight.outputs(); first += each) {
+    const Range outputs{first, std::min(first + each, linear.weight.outputs())};
+    const auto dequantised = [&](const Weight& weight, uint16_t* target) {
       if (!weight) return weight;
-      const MatrixView wide{target, limits_.type, outputs.size(), weight.columns, stride};
-      dequantise(stream_, wide, weight.sub_rows(outputs));
-      return wide;
+      const MatrixView wide{target, limits_.type, outputs.size(), weight.inputs(), stride};
+      dequantise(stream_, wide, weight.values.sub_rows(outputs));
+      return Weight{wide, sub_columns(weight.scales, outputs)};
     };
-    use(outputs, Linear{.weight = widen(linear.weight, dequantised_.get()),
+    use(outputs, Linear{.weight = dequantised(linear.weight, dequantised_.get()),
                         .bias = sub_columns(linear.bias, outputs),
-                        .gate = widen(linear.gate, dequantised_.get() + each * stride),
+                        .gate = dequantised(linear.gate, dequantised_.get() + each * stride),
                         .gate_bias = sub_columns(linear.gate_bias, outputs),
-                        .activation = linear.activation,
-                        .scale = sub_columns(linear.scale, outputs),
-                        .gate_scale = sub_columns(linear.gate_scale, outputs)});
+                        .activation = linear.activation});
   }
 }
 
 void GemmDispatcher::prepare(const Linear& linear, int max_rows) {
-  if (linear.weight.rows == 0 || limits_.type == DType::Float32) return;
-  if (linear.weight.type == DType::Int8) {
+  if (linear.weight.outputs() == 0 || limits_.type == DType::Float32) return;
+  if (linear.weight.format().is_quantised()) {
     if (!library_ || max_rows <= kStreamedInt8Rows) return;
-    if (!dequantised_shapes_.emplace(linear.weight.rows, linear.weight.columns, static_cast<bool>(linear.gate)).second)
+    if (!dequantised_shapes_.emplace(linear.weight.outputs(), linear.weight.inputs(), static_cast<bool>(linear.gate))
+             .second)
       return;
-    for_each_dequantised(linear,
-                         [&](Range /*outputs*/, const Linear& part) { library_->prepare(part.weight, max_rows); });
+    for_each_dequantised(
+        linear, [&](Range /*outputs*/, const Linear& part) { library_->prepare(part.weight.values, max_rows); });
     return;
   }
   if (max_rows == limits_.rows) {
-    LayerShape& shape = layer_shapes_[{linear.weight.rows, linear.weight.columns}];
-    shape = {linear.weight, shape.count + (linear.gate ? 2 : 1)};
+    LayerShape& shape = layer_shapes_[{linear.weight.outputs(), linear.weight.inputs()}];
+    shape = {linear.weight.values, shape.count + (linear.gate ? 2 : 1)};
   }
-  if (library_) library_->prepare(linear.weight, max_rows);
+  if (library_) library_->prepare(linear.weight.values, max_rows);
 }
 
 void GemmDispatcher::run(MatrixView out, MatrixView in, const Linear& linear) {
-  if (linear.weight.rows == 0) return;
+  if (linear.weight.outputs() == 0) return;
   if (in.type == DType::Float32) {
     gemm_float32(stream_, out, in, linear);
-  } else if (linear.weight.type != DType::Int8) {
+  } else if (!linear.weight.format().is_quantised()) {
     gemm_16_bits(out, in, linear);
   } else if (in.rows <= kStreamedInt8Rows || (!tiles_ && !library_)) {
     gemm_skinny(stream_, out, in, linear);

@@ -32,8 +32,8 @@ class OutputFinisher {
   /// Reads only weights, so it need not wait for earlier kernels.
   __device__ OutputFinisher(const Linear& linear, int output)
       : linear_(linear),
-        of_weight_(linear.scale, linear.bias, output),
-        of_gate_(linear.gate_scale, linear.gate_bias, output) {}
+        of_weight_(linear.weight.scales, linear.bias, output),
+        of_gate_(linear.gate.scales, linear.gate_bias, output) {}
 
   __device__ float operator()(float sum, float gate_sum) const {
     if (linear_.gate.data == nullptr) return activate(of_weight_(sum), linear_.activation);

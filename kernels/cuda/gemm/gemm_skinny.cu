@@ -66,9 +66,9 @@ struct Rows {
 /// A stage holds kChunk inputs of 16 weight rows for each chain, then of the block's input rows for each segment.
 template <typename WeightElement, int kChunkInputs>
 struct Stage {
-  using Weight = WeightElement;
+  using Element = WeightElement;
   static constexpr int kChunk = kChunkInputs;
-  using Weights = Rows<Weight, kChunk>;
+  using Weights = Rows<Element, kChunk>;
   using Inputs = Rows<uint16_t, kChunk>;
 
   __host__ __device__ static int weight_bytes(const Arguments& args) {
@@ -126,7 +126,7 @@ struct Copier {
 template <DType kType, typename S, int kGroups>
 struct Chain {
   static constexpr int kPairs = S::kChunk / (2 * kTile);
-  static constexpr int kWeightLoads = sizeof(typename S::Weight);
+  static constexpr int kWeightLoads = sizeof(typename S::Element);
 
   /// For two tensor-core steps.
   struct Operands {
@@ -304,7 +304,7 @@ __global__ void __launch_bounds__(kCopiers + kMaxChains * kWarp, 2)
 /// single chain needs little room, and leaves some for the next kernel. The longest chains gain more from long chunks.
 int choose_blocks_per_multiprocessor(const Stream& stream, const Arguments& args) {
   constexpr int kLongChain = 8192;
-  const bool int8 = args.linear.weight.type == DType::Int8;
+  const bool int8 = args.linear.weight.format().is_quantised();
   if (args.chains == 1) return int8 ? 4 : 3;
   if (args.chains == 2 && args.chain_lengths[0] >= kLongChain && !int8) return 2;
   return std::max(args.chains > 2 ? 1 : 2, ceil_div(ceil_div(args.out.columns, kTile), stream.multiprocessors()));
@@ -318,14 +318,14 @@ int choose_ring_bytes(const Stream& stream, const Arguments& args) {
 }
 
 /// Every stage costs a barrier, so chunks are as long as the ring allows.
-template <DType kType, typename Weight, int kChunk = 1024>
+template <DType kType, typename Element, int kChunk = 1024>
 void launch(Stream& stream, Arguments args, int ring_bytes) {
-  using S = Stage<Weight, kChunk>;
+  using S = Stage<Element, kChunk>;
   const int rows = std::min(args.in.rows, kSkinnyRows);
   args.stage_bytes = S::weight_bytes(args) + args.segments.count * rows * S::Inputs::kRowBytes;
   args.stages = std::clamp(ring_bytes / args.stage_bytes, 2, kMaxStages);
   if constexpr (S::Weights::kUnits > 8) {
-    if (ring_bytes < kMinStages * args.stage_bytes) return launch<kType, Weight, kChunk / 2>(stream, args, ring_bytes);
+    if (ring_bytes < kMinStages * args.stage_bytes) return launch<kType, Element, kChunk / 2>(stream, args, ring_bytes);
   }
   const LaunchShape shape{.grid = dim3(ceil_div(args.out.columns, kTile), ceil_div(args.in.rows, kSkinnyRows)),
                           .threads = kCopiers + args.chains * kWarp,
@@ -336,22 +336,22 @@ void launch(Stream& stream, Arguments args, int ring_bytes) {
 }  // namespace
 
 void gemm_skinny(Stream& stream, MatrixView out, MatrixView in, const Linear& linear) {
-  const KSplit segments = KSplit::of(linear.weight.columns);
+  const KSplit segments = KSplit::of(linear.weight.inputs());
   Arguments args{out, in, linear, segments, segments.count * (linear.gate ? 2 : 1)};
-  args.weight_stride = linear.weight.stride_bytes();
+  args.weight_stride = linear.weight.values.stride_bytes();
   // A gate's inputs are the hidden state.
   static_assert(KSplit::of(kMaxGpuLinearInputs).count == kMaxChains);
   static_assert(2 * KSplit::of(kMaxGpuHiddenSize).count <= kMaxChains);
   if (args.chains > kMaxChains) throw std::logic_error("A layer beyond kMaxGpuLinearInputs was planned.");
   for (int chain = 0; chain < args.chains; ++chain) {
     const int segment = chain % segments.count;
-    const MatrixView& weight = chain < segments.count ? linear.weight : linear.gate;
+    const MatrixView& weight = chain < segments.count ? linear.weight.values : linear.gate.values;
     args.chain_weights[chain] = weight.row(0) + int64_t{segment} * segments.length * size_of(weight.type);
     args.chain_lengths[chain] = segments.length_of(segment);
   }
   const int ring_bytes = choose_ring_bytes(stream, args);
   const bool bfloat = in.type == DType::BFloat16;
-  if (linear.weight.type == DType::Int8) {
+  if (linear.weight.format().is_quantised()) {
     (bfloat ? launch<DType::BFloat16, int8_t> : launch<DType::Float16, int8_t>)(stream, args, ring_bytes);
   } else {
     (bfloat ? launch<DType::BFloat16, uint16_t> : launch<DType::Float16, uint16_t>)(stream, args, ring_bytes);

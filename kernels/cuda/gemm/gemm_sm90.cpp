@@ -61,7 +61,7 @@ BoxedMatrix Sm90Gemm::cut_into_boxes(const MatrixView& matrix, int box_rows) con
 bool Sm90Gemm::run(MatrixView out, MatrixView in, const Linear& linear) {
   TileWork work{.out = out,
                 .linear = linear,
-                .segments = KSplit::of(linear.weight.columns),
+                .segments = KSplit::of(linear.weight.inputs()),
                 .partial_sums = reinterpret_cast<float*>(scratch_.data()),
                 .arrivals = arrivals_.get()};
   int best = -1;
@@ -83,8 +83,8 @@ bool Sm90Gemm::run(MatrixView out, MatrixView in, const Linear& linear) {
   const TileShape shape = kTileShapes[best];
   arrange(work, shape);
   work.in = cut_into_boxes(in.first_rows(out.rows), shape.rows / (work.shares_weights ? 1 : 2));
-  work.weight = cut_into_boxes(linear.weight.first_rows(out.columns), shape.weight_rows / work.weight_boxes());
-  if (linear.gate) work.gate = cut_into_boxes(linear.gate.first_rows(out.columns), shape.weight_rows / 2);
+  work.weight = cut_into_boxes(linear.weight.values.first_rows(out.columns), shape.weight_rows / work.weight_boxes());
+  if (linear.gate) work.gate = cut_into_boxes(linear.gate.values.first_rows(out.columns), shape.weight_rows / 2);
   launch_tiles(stream_, best, work);
   return true;
 }

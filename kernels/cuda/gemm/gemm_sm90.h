@@ -43,7 +43,7 @@ struct TileWork {
   int* arrivals;        ///< [tile][warp]; zero between kernels.
 
   LOCKSTEP_HOST_DEVICE int pairs() const { return pairs_down * pairs_across; }
-  LOCKSTEP_HOST_DEVICE int weight_boxes() const { return shares_weights || linear.gate.data != nullptr ? 2 : 1; }
+  LOCKSTEP_HOST_DEVICE int weight_boxes() const { return shares_weights || linear.gate ? 2 : 1; }
 };
 
 void launch_tiles(Stream& stream, int shape_index, const TileWork& work);

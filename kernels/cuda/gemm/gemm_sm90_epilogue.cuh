@@ -91,8 +91,9 @@ template <DType kType, int kCount>
 __device__ void finish_tile(const MatrixView& out, const Linear& linear, int first_row, Range outputs,
                             float (&sums)[kCount]) {
   if (first_row >= out.rows || outputs.begin >= outputs.end) return;
-  const bool gated = linear.gate.data != nullptr;
-  combine_by_output(sums, linear.scale, linear.gate_scale, gated, outputs, [](float a, float b) { return a * b; });
+  const bool gated = static_cast<bool>(linear.gate);
+  combine_by_output(sums, linear.weight.scales, linear.gate.scales, gated, outputs,
+                    [](float a, float b) { return a * b; });
   combine_by_output(sums, linear.bias, linear.gate_bias, gated, outputs, Sum{});
   if (linear.activation == Activation::Silu) activate_tile<Activation::Silu>(sums, gated);
   if (linear.activation == Activation::GeluTanh) activate_tile<Activation::GeluTanh>(sums, gated);

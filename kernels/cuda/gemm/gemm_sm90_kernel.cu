@@ -66,7 +66,7 @@ struct Task {
     const int pair = index % work.pairs();
     const int down = pair % work.pairs_down;
     const int across = pair / work.pairs_down;
-    const int width = work.linear.gate.data != nullptr ? L::kWeightRows / 2 : L::kWeightRows;
+    const int width = work.linear.gate ? L::kWeightRows / 2 : L::kWeightRows;
     tile = 2 * pair + member;
     segment = index / work.pairs();
     first_row = (work.shares_weights ? 2 * down + member : down) * L::kRows;
@@ -103,7 +103,7 @@ __device__ Feed feed_for(const TileWork& work, const Task<L>& task, int index) {
     const int own_rows = work.shares_weights ? 0 : member * L::kRows / 2;
     return {&work.in, task.first_row + own_rows, own_rows * kBoxRowBytes, !work.shares_weights};
   }
-  const bool gated = work.linear.gate.data != nullptr;
+  const bool gated = static_cast<bool>(work.linear.gate);
   const int own_rows = (work.shares_weights ? member : index - 1) * L::kWeightRows / 2;
   return {gated && own_rows > 0 ? &work.gate : &work.weight, task.outputs.begin + (gated ? 0 : own_rows),
           L::kInputBytes + own_rows * kBoxRowBytes, work.shares_weights};
@@ -248,8 +248,8 @@ __global__ void __cluster_dims__(2) __launch_bounds__(Layout<kShape>::kThreads, 
 template <int kShape>
 void launch(Stream& stream, const TileWork& work) {
   const int pairs = std::min(work.pairs() * work.segments.count, stream.multiprocessors() / 2);
-  stream.launch(work.linear.weight.type == DType::BFloat16 ? tile_kernel<DType::BFloat16, kShape>
-                                                           : tile_kernel<DType::Float16, kShape>,
+  stream.launch(work.linear.weight.values.type == DType::BFloat16 ? tile_kernel<DType::BFloat16, kShape>
+                                                                  : tile_kernel<DType::Float16, kShape>,
                 {dim3(2 * pairs), Layout<kShape>::kThreads, Layout<kShape>::kSharedBytes}, work);
 }
 

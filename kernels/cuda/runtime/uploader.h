@@ -7,7 +7,7 @@
 
 namespace lockstep::cuda {
 
-/// Backend::upload and upload_int8. Each thread copies through a pinned buffer of its own, since the driver's are
+/// Backend::upload and upload_quantised. Each thread copies through a pinned buffer of its own, since the driver's are
 /// shared.
 class Uploader {
  public:

@@ -245,7 +245,7 @@ TEST(Audit, AReplayThatFailsGivesItsVerdictWithTheJobsOwnNumbers) {
 
 TEST(Audit, ASplitThatDoesNotFitIsPassedOver) {
   SimulatedCluster cluster({2});
-  cluster.options.plan = {.context = 512, .kv_tokens = 1 << 26, .portions = {1000, 1}};
+  cluster.options.plan = {.context = 512, .kv_tokens = 1 << 26, .shard_ratios = {1000, 1}};
   const std::vector<Placement> placements{{"node", cluster.devices[0][0]}, {"node", cluster.devices[0][1]}};
   const JobPlan plan =
       make_plan(describe_model(test::fixture("llama"), WeightSource::None), placements, cluster.options.plan);

@@ -28,7 +28,7 @@ class TiedHead : public testing::TestWithParam<const char*> {
  protected:
   TiedHead() {
     const ModelConfig config = parse_model_config(dump_json(model.config));
-    embedding = fmt::format("{}{}.weight", config.base_prefix, config.modules.at(Module::TokenEmbedding).name);
+    embedding = fmt::format("{}{}.weight", config.base_prefix, config.embedding.tokens.name);
     model.tensors[head] = model.tensors.at(embedding);
     tie(false);
   }

@@ -4,8 +4,9 @@
 
 #include <gtest/gtest.h>
 
+#include "engine/inference/model/blocks/rope.h"
 #include "engine/inference/model/config_reader.h"
-#include "engine/inference/model/rope.h"
+#include "tests/inference/model/specs.h"
 #include "tests/support/errors.h"
 
 namespace lockstep::test {
@@ -18,7 +19,7 @@ ModelConfig config_of(const char* family, const std::string& keys) {
 }
 
 std::vector<float> angles_of(const std::string& keys) {
-  return rope_table(config_of("llama", keys).rope.value_or(RopeConfig{}), 2, 128);
+  return rope_table(test::attention_of(config_of("llama", keys)).rope.value_or(RopeConfig{}), 2, 128);
 }
 
 class Unset : public testing::TestWithParam<const char*> {
@@ -60,24 +61,24 @@ TEST_P(Unset, HidesNoOtherKey) {
       config_of("mistral", spelt(R"("num_hidden_layers": 2, "layer_types": ?, "sliding_window": 9,
       "dtype": ?, "torch_dtype": "float16", "quantization_config": ?, "architectures": ?, "head_dim": ?,
       "num_key_value_heads": ?, "num_nextn_predict_layers": ?)"));
-  EXPECT_THAT(config.windows, ElementsAre(9, 9));
+  EXPECT_THAT(test::windows_of(config), ElementsAre(9, 9));
   EXPECT_EQ(config.declared_type, DType::Float16);
-  EXPECT_EQ(config.head_size, 128);
-  EXPECT_EQ(config.kv_heads, 32);
+  EXPECT_EQ(test::attention_of(config).head_size, 128);
+  EXPECT_EQ(test::attention_of(config).kv_heads, 32);
 
-  EXPECT_THAT(config_of("mistral", spelt(R"("sliding_window": ?)")).windows, testing::Each(0));
-  EXPECT_EQ(config_of("gpt2", spelt(R"("n_inner": ?, "n_embd": 24)")).mlp_size, 96);
-  EXPECT_EQ(config_of("gptj", spelt(R"("n_head": ?, "num_attention_heads": 32)")).query_heads, 32);
-  EXPECT_EQ(config_of("opt", spelt(R"("word_embed_proj_dim": ?)")).embedding_size(), 768);
+  EXPECT_THAT(test::windows_of(config_of("mistral", spelt(R"("sliding_window": ?)"))), testing::Each(0));
+  EXPECT_EQ(test::mlp_of(config_of("gpt2", spelt(R"("n_inner": ?, "n_embd": 24)"))).width, 96);
+  EXPECT_EQ(test::attention_of(config_of("gptj", spelt(R"("n_head": ?, "num_attention_heads": 32)"))).query_heads, 32);
+  EXPECT_EQ(config_of("opt", spelt(R"("word_embed_proj_dim": ?)")).embedding.width, 768);
   EXPECT_THAT(
-      config_of("gpt_neo", spelt(R"("num_layers": 2, "attention_types": ?, "attention_layers": ["local", "global"])"))
-          .windows,
+      test::windows_of(config_of(
+          "gpt_neo", spelt(R"("num_layers": 2, "attention_types": ?, "attention_layers": ["local", "global"])"))),
       ElementsAre(256, 0));
 }
 
 TEST(ConfigKeys, AWindowOfZeroIsNoneAndAWholeNumberMayHaveAPoint) {
-  EXPECT_THAT(config_of("mistral", R"("sliding_window": 0)").windows, testing::Each(0));
-  EXPECT_THAT(config_of("mistral", R"("sliding_window": 512.0)").windows, testing::Each(512));
+  EXPECT_THAT(test::windows_of(config_of("mistral", R"("sliding_window": 0)")), testing::Each(0));
+  EXPECT_THAT(test::windows_of(config_of("mistral", R"("sliding_window": 512.0)")), testing::Each(512));
 }
 
 TEST(ConfigKeys, ValuesThatLeaveOnlyAGuessAreRefused) {

@@ -7,8 +7,9 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
-#include "engine/inference/model/weights.h"
-#include "engine/inference/model/workspace.h"
+#include "engine/inference/model/layout.h"
+#include "engine/inference/model/weights/weights.h"
+#include "tests/inference/model/specs.h"
 #include "tests/support/device.h"
 #include "tests/support/model_shapes.h"
 
@@ -27,41 +28,56 @@ struct Slice {
 class LayerPart {
  public:
   LayerPart(const ModelConfig& config, DType type, bool int8, int ranks, int tp_rank)
-      : config_(config),
-        shard_{.layers = {1, 2}, .tp_rank = tp_rank, .ranges = split_evenly(config, ranks), .int8_weights = int8},
-        capacity_{type, kRows, kRows, 1, kRows},
-        backend_(test::make_test_backend({.limits = work_limits(config, shard_, capacity_)}, recorder_)),
-        weights_(config, type, shard_, nullptr, *backend_, [](int64_t) {}),
+      : layout_(config,
+                {.layers = {1, 2},
+                 .tp_rank = tp_rank,
+                 .fractions = split_evenly(ranks),
+                 .quantisation = int8 ? Quantisation::Int8 : Quantisation::None},
+                {type, kRows, kRows, 1, kRows}),
+        backend_(test::make_test_backend({.limits = layout_.work_limits()}, recorder_)),
         hidden_(random(type, kRows, config.hidden_size)),
-        wide_(random(type, kRows, config.mlp_size)),
-        qkv_(random(DType::Float32, kRows, weights_[{Module::Query, 1}].rows)) {
-    const ShardRanges& own = shard_.own();
-    attention_ = {own.query_heads, own.kv_heads, config.group_size(), config.head_size, 0.1F};
-    attention_.cache = backend_->allocate(layer_cache_bytes(config, shard_, capacity_));
-    attention_.window = config.windows.empty() ? 0 : config.windows[1];
-    if (config.rope) attention_.rope = random(DType::Float32, kRows, config.rope->size);
-    columns_ = {own.query_heads.scaled(config.head_size), own.hidden, own.mlp, own.hidden};
-    for (size_t i = 0; i < kModules.size(); ++i) {
+        wide_(random(type, kRows, test::mlp_of(config).width)) {
+    const Weights weights(layout_, nullptr, *backend_, [](int64_t) {});
+    const auto linear = [&](int block, std::string_view role) {
+      return Linear{weights.find(block, role), weights.find(block, role, true).values};
+    };
+    linears_ = {linear(0, "qkv"), linear(0, kOutputRole), linear(1, "up"), linear(1, kOutputRole)};
+    linears_[2].gate = weights.find(1, kGateRole);
+    linears_[2].activation = test::mlp_of(config).activation;
+    qkv_ = random(DType::Float32, kRows, linears_[0].weight.outputs());
+
+    const AttentionSpec& spec = test::attention_of(config, 1);
+    const int group_size = spec.query_heads / spec.kv_heads;
+    const Shard& shard = layout_.shard();
+    const Range queries = shard.own(spec.query_heads, 1);
+    attention_ = {
+        queries, {queries.begin / group_size, ceil_div(queries.end, group_size)}, group_size, spec.head_size, 0.1F};
+    attention_.cache = backend_->allocate(layout_.cache_bytes());
+    attention_.window = spec.window;
+    if (spec.rope) attention_.rope = random(DType::Float32, kRows, spec.rope->size);
+    const Range hidden = shard.own(config.hidden_size, kTile);
+    columns_ = {queries.scaled(spec.head_size), hidden, shard.own(wide_.columns, kTile), hidden};
+    for (size_t i = 0; i < linears_.size(); ++i) {
       outputs_[i] = random(type, kRows, columns_[i].size());
-      backend_->prepare(linear(kModules[i]), kRows);
+      backend_->prepare(linears_[i], kRows);
     }
   }
 
   /// Computes the rows in steps of these sizes, and then in one step of the rest.
   std::array<Slice, 4> run(std::vector<int> steps) {
     steps.push_back(kRows - std::accumulate(steps.begin(), steps.end(), 0));
-    std::vector<int32_t> pages(capacity_.pages());
+    std::vector<int32_t> pages(layout_.capacity().pages());
     std::iota(pages.begin(), pages.end(), 0);
     Range rows;
     for (const int count : steps) {
       rows = {rows.end, rows.end + count};
       backend_->run({.chunks = {{rows.begin, std::vector<TokenId>(count), pages}}},
                     [&](Operations& ops, Communicator&) {
-                      ops.linear(qkv_.sub_rows(rows), hidden_.sub_rows(rows), linear(Module::Query));
+                      ops.linear(qkv_.sub_rows(rows), hidden_.sub_rows(rows), linears_[0]);
                       ops.attention(outputs_[0].sub_rows(rows), qkv_.sub_rows(rows), attention_);
-                      ops.linear(outputs_[1].sub_rows(rows), hidden_.sub_rows(rows), linear(Module::AttentionOutput));
-                      ops.linear(outputs_[2].sub_rows(rows), hidden_.sub_rows(rows), linear(Module::Up));
-                      ops.linear(outputs_[3].sub_rows(rows), wide_.sub_rows(rows), linear(Module::Down));
+                      ops.linear(outputs_[1].sub_rows(rows), hidden_.sub_rows(rows), linears_[1]);
+                      ops.linear(outputs_[2].sub_rows(rows), hidden_.sub_rows(rows), linears_[2]);
+                      ops.linear(outputs_[3].sub_rows(rows), wide_.sub_rows(rows), linears_[3]);
                     });
     }
     std::array<Slice, 4> slices;
@@ -74,26 +90,16 @@ class LayerPart {
   }
 
  private:
-  static constexpr std::array kModules{Module::Query, Module::AttentionOutput, Module::Up, Module::Down};
-
   MatrixView random(DType type, int rows, int columns) {
     const MatrixView matrix{backend_->allocate(int64_t{rows} * columns * size_of(type)), type, rows, columns, columns};
     backend_->fill_random(matrix, columns, 0, 0, 1);
     return matrix;
   }
 
-  Linear linear(Module module) const {
-    Linear result = weights_.linear(module, 1);
-    if (module == Module::Up) result.activation = config_.activation;
-    return result;
-  }
-
-  const ModelConfig& config_;
-  Shard shard_;
-  Capacity capacity_;
+  ShardLayout layout_;
   Recorder recorder_;
   std::unique_ptr<Backend> backend_;
-  Weights weights_;
+  std::array<Linear, 4> linears_;
   MatrixView hidden_;
   MatrixView wide_;
   MatrixView qkv_;

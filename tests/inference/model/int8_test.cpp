@@ -10,7 +10,7 @@
 #include "engine/base/files.h"
 #include "engine/base/json.h"
 #include "engine/inference/checkpoint/checkpoint.h"
-#include "engine/inference/model/quantize.h"
+#include "engine/inference/model/weights/quantize.h"
 #include "kernels/cpu/cpu.h"
 #include "tests/inference/model/whole_model.h"
 #include "tests/support/families.h"
@@ -45,7 +45,7 @@ TEST(Quantize, ExtremeRowsStayInRangeAndFaultsStayVisible) {
 /// A rank's weights in this process's memory.
 struct HostWeights {
   HostWeights(const ModelConfig& config, DType type, const Shard& shard, const Checkpoint* checkpoint)
-      : weights(config, type, shard, checkpoint, *backend, [](int64_t) {}) {}
+      : weights({config, shard, {type}}, checkpoint, *backend, [](int64_t) {}) {}
 
   Recorder recorder;
   std::unique_ptr<Backend> backend = cpu::make_backend({}, recorder);
@@ -74,17 +74,18 @@ TEST(Int8Weights, AreWithinHalfAStepOnAnySplitStoredOrMadeUp) {
     const Checkpoint stored(test::fixture(family));
     for (const Checkpoint* checkpoint : std::array<const Checkpoint*, 2>{&stored, nullptr}) {
       for (const int ranks : {1, 3}) {
-        Shard shard{.layers = {0, config.layers}, .tp_rank = ranks - 1, .ranges = split_evenly(config, ranks)};
+        Shard shard{.layers = {0, config.layers.size()}, .tp_rank = ranks - 1, .fractions = split_evenly(ranks)};
         const HostWeights exact(config, DType::Float32, shard, checkpoint);
-        shard.int8_weights = true;
+        shard.quantisation = Quantisation::Int8;
         const HostWeights small(config, DType::BFloat16, shard, checkpoint);
-        EXPECT_EQ(small.weights[{Module::TokenEmbedding}].type, DType::BFloat16);
-        EXPECT_EQ(small.weights.linear(head_module(config, shard)).weight.type, DType::BFloat16);
-        for (const Module module : {Module::Query, Module::AttentionOutput, Module::Up, Module::Down}) {
-          const Linear got = small.weights.linear(module, 1);
-          const Linear wanted = exact.weights.linear(module, 1);
-          expect_rounded(got.weight, got.scale, wanted.weight);
-          if (wanted.gate) expect_rounded(got.gate, got.gate_scale, wanted.gate);
+        for (const LocalTensor& tensor : ShardLayout(config, shard, {}).tensors()) {
+          if (tensor.is_vector()) continue;
+          const Weight got = small.weights.find(tensor.block, tensor.role);
+          if (tensor.layer) {
+            expect_rounded(got.values, got.scales, exact.weights.find(tensor.block, tensor.role).values);
+          } else {
+            EXPECT_EQ(got.values.type, DType::BFloat16);
+          }
         }
       }
     }

@@ -1,14 +1,16 @@
 #include <atomic>
+#include <map>
 
 #include <fmt/ranges.h>
 #include <gtest/gtest.h>
 
 #include "engine/base/files.h"
 #include "engine/inference/checkpoint/checkpoint.h"
+#include "engine/inference/model/blocks/rope.h"
 #include "engine/inference/model/description.h"
-#include "engine/inference/model/rope.h"
-#include "engine/inference/model/weights.h"
+#include "engine/inference/model/weights/weights.h"
 #include "kernels/cpu/cpu.h"
+#include "tests/inference/model/specs.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 #include "tests/support/model_shapes.h"
@@ -68,49 +70,53 @@ TEST(Config, SizesHaveLimits) {
 TEST(Config, ThetaIsReadFromEitherVersionOfTransformers) {
   for (const char* keys : {R"("rope_theta": 500000, "rope_scaling": null)",
                            R"("rope_parameters": {"rope_type": "default", "rope_theta": 500000.0})"}) {
-    EXPECT_NEAR(rotary_frequencies(llama_with(keys).rope.value_or(RopeConfig{})).at(1), 0.814617, 1e-6);
+    EXPECT_NEAR(rope_frequencies(test::attention_of(llama_with(keys)).rope.value_or(RopeConfig{})).at(1), 0.814617,
+                1e-6);
   }
 }
 
 TEST(Config, AbsentKeysMeanWhatTheyMeanInTransformers) {
-  EXPECT_THAT(llama_with(R"("model_type": "mistral")").windows, testing::Each(4096));
-  EXPECT_THAT(llama_with(R"("model_type": "mistral", "sliding_window": null)").windows, testing::Each(0));
-  EXPECT_THAT(llama_with(R"("model_type": "qwen2", "sliding_window": 9)").windows, testing::IsEmpty());
-  EXPECT_THAT(llama_with(R"("model_type": "qwen2", "num_hidden_layers": 3, "use_sliding_window": true,
-      "sliding_window": 9, "max_window_layers": 2)")
-                  .windows,
+  EXPECT_THAT(test::windows_of(llama_with(R"("model_type": "mistral")")), testing::Each(4096));
+  EXPECT_THAT(test::windows_of(llama_with(R"("model_type": "mistral", "sliding_window": null)")), testing::Each(0));
+  EXPECT_THAT(test::windows_of(llama_with(R"("model_type": "qwen2", "sliding_window": 9)")), testing::Each(0));
+  EXPECT_THAT(test::windows_of(llama_with(R"("model_type": "qwen2", "num_hidden_layers": 3, "use_sliding_window": true,
+      "sliding_window": 9, "max_window_layers": 2)")),
               testing::ElementsAre(0, 0, 9));
-  EXPECT_EQ(llama_with(R"("model_type": "qwen3", "hidden_size": 1024)").head_size, 128);
+  EXPECT_EQ(test::attention_of(llama_with(R"("model_type": "qwen3", "hidden_size": 1024)")).head_size, 128);
 }
 
 TEST(Split, CoversEverythingOnceInWholeTiles) {
   const ModelConfig config = llama_with(R"("hidden_size": 72, "intermediate_size": 136, "vocab_size": 499,
       "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 16)");
   for (int ranks = 1; ranks <= 12; ++ranks) {
-    ShardRanges reached;
-    for (const ShardRanges& own : split_evenly(config, ranks)) {
-      for (const auto part :
-           {&ShardRanges::query_heads, &ShardRanges::hidden, &ShardRanges::mlp, &ShardRanges::vocabulary}) {
-        EXPECT_EQ((own.*part).begin, (reached.*part).end);
-        EXPECT_TRUE(part == &ShardRanges::query_heads || (own.*part).empty() || (own.*part).begin % kTile == 0);
+    std::map<std::string, int> reached;
+    for (int tp_rank = 0; tp_rank < ranks; ++tp_rank) {
+      const ShardLayout layout(config, {.layers = {0, 1}, .tp_rank = tp_rank, .fractions = split_evenly(ranks)}, {});
+      for (const LocalTensor& tensor : layout.tensors()) {
+        if (tensor.is_vector()) continue;
+        const Range own = tensor.pieces.front().outputs;
+        EXPECT_EQ(std::exchange(reached[tensor.stored_name(tensor.pieces.front())], own.end), own.begin);
+        EXPECT_TRUE(own.empty() || own.begin % kTile == 0);
+        if (tensor.role != "qkv") continue;
+        const Range keys = tensor.pieces.at(1).outputs;
+        for (int row = own.begin; row < own.end; row += 16) EXPECT_TRUE(keys.contains(row / 64 * 16));
+        EXPECT_EQ(keys.empty(), own.empty());
       }
-      for (int head = own.query_heads.begin; head < own.query_heads.end; ++head) {
-        EXPECT_TRUE(own.kv_heads.contains(head / 4));
-      }
-      EXPECT_EQ(own.kv_heads.empty(), own.query_heads.empty());
-      reached = own;
     }
-    EXPECT_EQ((std::array{reached.query_heads.end, reached.hidden.end, reached.mlp.end, reached.vocabulary.end}),
-              (std::array{8, 72, 136, 499}));
+    EXPECT_EQ(reached, (std::map<std::string, int>{{"embed_tokens.weight", 499},
+                                                   {"layers.0.self_attn.q_proj.weight", 128},
+                                                   {"layers.0.self_attn.o_proj.weight", 72},
+                                                   {"layers.0.mlp.gate_proj.weight", 136},
+                                                   {"layers.0.mlp.up_proj.weight", 136},
+                                                   {"layers.0.mlp.down_proj.weight", 72}}));
   }
 }
 
-TEST(TensorTable, CountsThePublishedParametersOfLlama8B) {
+TEST(ShardLayout, CountsThePublishedParametersOfLlama8B) {
   const ModelConfig config = parse_model_config(test::kLlama8B);
   int64_t parameters = 0;
-  for (const LocalTensor& tensor :
-       tensor_table(config, DType::BFloat16, {.layers = {0, 32}, .ranges = split_evenly(config, 1)})) {
-    parameters += int64_t{tensor.outputs} * std::max(tensor.inputs, 1);
+  for (const LocalTensor& tensor : ShardLayout(config).tensors()) {
+    parameters += int64_t{tensor.outputs()} * std::max(tensor.inputs, 1);
   }
   EXPECT_EQ(parameters, 8'030'261'248);
 }
@@ -133,15 +139,16 @@ TEST(Description, ACheckpointThatContradictsItsConfigIsRefused) {
 TEST(Weights, EachOfFourRanksReadsAndHoldsAQuarterOf256MiB) {
   const ModelConfig config = llama_with(R"("hidden_size": 1024, "intermediate_size": 2048, "vocab_size": 12288,
       "num_attention_heads": 16, "num_hidden_layers": 4)");
-  Shard shard{.layers = {0, config.layers}, .ranges = split_evenly(config, 1)};
+  Shard shard{.layers = {0, config.layers.size()}};
   std::string header;
   int64_t bytes = 0;
-  for (const LocalTensor& tensor : tensor_table(config, DType::Float32, shard)) {
+  for (const LocalTensor& tensor : ShardLayout(config, shard, {}).tensors()) {
     for (const TensorPiece& piece : tensor.pieces) {
       const int64_t begin =
           std::exchange(bytes, bytes + int64_t{4} * piece.outputs.size() * std::max(tensor.inputs, 1));
-      header += fmt::format(R"({}"{}": {{"dtype": "F32", "shape": [{}], "data_offsets": [{}, {}]}})",
-                            begin == 0 ? "{" : ",", piece.name, fmt::join(piece.stored_shape, ","), begin, bytes);
+      header +=
+          fmt::format(R"({}"{}": {{"dtype": "F32", "shape": [{}], "data_offsets": [{}, {}]}})", begin == 0 ? "{" : ",",
+                      tensor.stored_name(piece), fmt::join(tensor.stored_shape(piece), ","), begin, bytes);
     }
   }
   header += "}";
@@ -152,14 +159,13 @@ TEST(Weights, EachOfFourRanksReadsAndHoldsAQuarterOf256MiB) {
   resize_file(file, file_size(file) + bytes);
   ASSERT_EQ(bytes >> 20, 256);
 
-  shard.ranges = split_evenly(config, 4);
+  shard.fractions = split_evenly(4);
   for (; shard.tp_rank < 4; ++shard.tp_rank) {
     Recorder recorder;
     const auto backend = cpu::make_backend({}, recorder);
     const Checkpoint checkpoint(folder.path());
     std::atomic<int64_t> held_bytes = 0;
-    const Weights weights(config, DType::Float32, shard, &checkpoint, *backend,
-                          [&](int64_t more) { held_bytes += more; });
+    const Weights weights({config, shard, {}}, &checkpoint, *backend, [&](int64_t more) { held_bytes += more; });
     EXPECT_EQ(checkpoint.bytes_read() >> 20, 64);
     EXPECT_EQ(held_bytes >> 20, 64);
   }
@@ -168,11 +174,12 @@ TEST(Weights, EachOfFourRanksReadsAndHoldsAQuarterOf256MiB) {
 TEST(Weights, EachRankReadsOnlyItsSlice) {
   for (const char* family : {"gpt2", "llama"}) {
     const ModelConfig config = parse_model_config(read_file(test::fixture(family) / "config.json"));
-    const Shard shard{.layers = {0, config.layers}, .tp_rank = 1, .ranges = split_evenly(config, 3)};
+    const Shard shard{.layers = {0, config.layers.size()}, .tp_rank = 1, .fractions = split_evenly(3)};
     int64_t slice_bytes = 0;
     int64_t planned_bytes = 0;
-    for (const LocalTensor& tensor : tensor_table(config, DType::Float32, shard)) {
-      slice_bytes += int64_t{4} * tensor.outputs * std::max(tensor.inputs, 1);
+    for (const LocalTensor& tensor : ShardLayout(config, shard, {}).tensors()) {
+      if (tensor.is_tied) continue;
+      slice_bytes += int64_t{4} * tensor.outputs() * std::max(tensor.inputs, 1);
       planned_bytes += tensor.bytes();
     }
 
@@ -180,8 +187,7 @@ TEST(Weights, EachRankReadsOnlyItsSlice) {
     const auto backend = cpu::make_backend({}, recorder);
     const Checkpoint checkpoint(test::fixture(family));
     std::atomic<int64_t> reported_bytes = 0;
-    const Weights weights(config, DType::Float32, shard, &checkpoint, *backend,
-                          [&](int64_t bytes) { reported_bytes += bytes; });
+    const Weights weights({config, shard, {}}, &checkpoint, *backend, [&](int64_t bytes) { reported_bytes += bytes; });
     EXPECT_EQ(checkpoint.bytes_read(), slice_bytes);
     EXPECT_LT(checkpoint.bytes_read(), file_size(test::fixture(family) / "model.safetensors") / 2);
     EXPECT_EQ(reported_bytes, planned_bytes);

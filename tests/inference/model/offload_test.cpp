@@ -31,18 +31,19 @@ TEST(Offload, LayersAreSpreadEvenlyAndEndTheStage) {
 
 TEST(Offload, ProgressAddsUpAndEveryLayerCanBePrepared) {
   const ModelConfig config = parse_model_config(read_file(test::fixture("llama") / "config.json"));
-  const Shard shard{.layers = {0, 4}, .ranges = split_evenly(config, 1), .offloaded_layers = 4};
+  const ShardLayout layout(config, {.layers = {0, 4}, .offloaded_layers = 4}, {});
   Recorder recorder;
   const auto backend = cpu::make_backend({}, recorder);
   std::atomic<int64_t> reported = 0;
-  const Weights weights(config, DType::Float32, shard, nullptr, *backend, [&](int64_t more) { reported += more; });
+  const Weights weights(layout, nullptr, *backend, [&](int64_t more) { reported += more; });
 
-  const WeightBytes bytes = count_bytes(tensor_table(config, DType::Float32, shard));
-  EXPECT_EQ(bytes.host, 4 * bytes.layer);
-  EXPECT_EQ(bytes.slots, 2 * bytes.layer);
+  const WeightBytes bytes = layout.weight_bytes();
+  EXPECT_EQ(bytes.host, 4 * layout.largest_layer().matrices);
+  EXPECT_EQ(bytes.slots * bytes.slot, 2 * layout.largest_layer().matrices);
   EXPECT_EQ(reported, bytes.on_device() + bytes.host);
-  for (int layer = 0; layer < 4; ++layer) {
-    EXPECT_NE(*static_cast<const float*>(weights.linear(Module::Down, layer).weight.data), 0.0F);
+  for (const LocalTensor& tensor : layout.tensors()) {
+    if (!tensor.offloaded) continue;
+    EXPECT_NE(*static_cast<const float*>(weights.find(tensor.block, tensor.role).values.data), 0.0F);
   }
 }
 
@@ -52,7 +53,7 @@ INSTANTIATE_TEST_SUITE_P(Each, OffloadedFamily, testing::ValuesIn(test::kFamilie
 // The CPU back end spoils a slot from the start of a fetch until it is awaited, and refuses a fetch that never is.
 TEST_P(OffloadedFamily, HasTheBitsOfResidentLayers) {
   const std::filesystem::path folder = test::fixture(GetParam());
-  const int layers = parse_model_config(read_file(folder / "config.json")).layers;
+  const int layers = parse_model_config(read_file(folder / "config.json")).layers.size();
   for (const bool int8 : {false, true}) {
     const auto run = [&](int offloaded_layers) {
       return test::WholeModel(folder, {DType::BFloat16, int8, offloaded_layers}).logprobs({5, 17, 99, 3, 150, 42});

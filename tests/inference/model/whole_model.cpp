@@ -13,16 +13,15 @@ WholeModel::WholeModel(const std::filesystem::path& folder, const WholeModelOpti
     : capacity_{options.type, options.context, options.context, options.step_tokens, options.step_tokens} {
   const ModelDescription model = describe_model(folder, WeightSource::Checkpoint);
   const ModelConfig config = parse_model_config(model.config_json, model.untied_head);
-  const Shard shard{.layers = {0, config.layers},
-                    .ranges = split_evenly(config, 1),
-                    .int8_weights = options.int8_weights,
-                    .offloaded_layers = options.offloaded_layers};
   capacity_.context = std::min(capacity_.context, config.max_positions);
-  backend_ =
-      make_test_backend({.limits = work_limits(config, shard, capacity_), .threads = options.threads}, recorder_);
+  const ShardLayout layout(config,
+                           {.layers = {0, config.layers.size()},
+                            .quantisation = options.int8_weights ? Quantisation::Int8 : Quantisation::None,
+                            .offloaded_layers = options.offloaded_layers},
+                           capacity_);
+  backend_ = make_test_backend({.limits = layout.work_limits(), .threads = options.threads}, recorder_);
   const Checkpoint checkpoint(folder);
-  const Weights weights(config, options.type, shard, &checkpoint, *backend_, [](int64_t) {});
-  decoder_ = std::make_unique<Decoder>(config, shard, capacity_, weights, *backend_);
+  decoder_ = std::make_unique<Decoder>(layout, Weights(layout, &checkpoint, *backend_, [](int64_t) {}), *backend_);
 }
 
 std::vector<double> WholeModel::logprobs(const std::vector<TokenId>& tokens) {

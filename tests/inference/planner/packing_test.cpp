@@ -33,7 +33,7 @@ struct HandMadeJob {
         const bool is_new_host = index == 0 || kind == DeviceKind::Cpu || draw(0, 2) == 0;
         placements.push_back({is_new_host ? std::to_string(index) : placements.back().host,
                               {.kind = kind, .index = index, .free_bytes = 1024 * test::kGiB}});
-        options.portions.push_back(draw(1, 9));
+        options.shard_ratios.push_back(draw(1, 9));
       }
     }
   }
@@ -58,14 +58,14 @@ TEST(Packing, WhatFitsWithSomeSplitAndSharesFitsWithNoneGiven) {
     };
     expect_fit("nothing", [](PlanOptions& options) {
       options.split.clear();
-      options.portions.clear();
+      options.shard_ratios.clear();
     });
-    expect_fit("the split", [](PlanOptions& options) { options.portions.clear(); });
+    expect_fit("the split", [](PlanOptions& options) { options.shard_ratios.clear(); });
     expect_fit("the shares", [](PlanOptions& options) { options.split.clear(); });
     expect_fit("the number of stages", [](PlanOptions& options) {
       options.stages = static_cast<int>(options.split.size());
       options.split.clear();
-      options.portions.clear();
+      options.shard_ratios.clear();
     });
   }
 }
@@ -74,7 +74,7 @@ TEST(Packing, CpuHostsGetLayersByTheirMemoryWhenTheyMust) {
   const auto plan_with = [](int64_t gib) {
     const DeviceInfo host{.free_bytes = gib * test::kGiB};
     return make_plan({test::kQwen32B}, std::vector<Placement>{{"a", host}, {"a", host}, {"b", host}},
-                     {.type = DType::BFloat16, .engine = {.int8_weights = true}});
+                     {.type = DType::BFloat16, .engine = {.quantisation = Quantisation::Int8}});
   };
   const JobPlan tight = plan_with(21);
   EXPECT_EQ(tight.misfit, std::nullopt);
@@ -113,9 +113,9 @@ TEST(Shapes, BeyondAKernelsLimitAreRefusedWhateverTheMemory) {
     EXPECT_NO_THROW(planning(key, limit + step, DType::Float16, DeviceKind::Cpu)()) << key;
   }
   EXPECT_NO_THROW(planning("intermediate_size", kMaxGpuLinearInputs + 1, DType::Float32)());
-  EXPECT_THAT(planning("num_hidden_layers", kMaxStageLayers + 1, DType::Float32, DeviceKind::Cpu),
+  EXPECT_THAT(planning("num_hidden_layers", 512, DType::Float32, DeviceKind::Cpu),
               test::FailsWith(ErrorKind::BadInput, "511 layers, not 512"));
-  EXPECT_NO_THROW(planning("num_hidden_layers", kMaxStageLayers + 1, DType::Float32, DeviceKind::Cpu, 2)());
+  EXPECT_NO_THROW(planning("num_hidden_layers", 512, DType::Float32, DeviceKind::Cpu, 2)());
 }
 
 TEST(Shapes, ARemedyIsNotOfferedWhereItWouldBeRefused) {

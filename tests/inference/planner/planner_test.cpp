@@ -89,7 +89,7 @@ TEST(Planner, RemediesFitWhenFollowedAndComeBeforeMoreHardware) {
   EXPECT_THAT(misfit(test::kLlama70B, 2, {}), HasSubstr("with 6 such GPUs"));
   EXPECT_EQ(misfit(test::kLlama70B, 6, {}), "");
   EXPECT_THAT(misfit(test::kLlama8B, 1, {.gpu_memory_bytes = 16 * kGiB}), HasSubstr("with --step-tokens 256"));
-  EXPECT_THAT(misfit(test::kLlama8B, 2, {.stages = 1, .gpu_memory_bytes = 12 * kGiB, .portions = {100, 1}}),
+  EXPECT_THAT(misfit(test::kLlama8B, 2, {.stages = 1, .gpu_memory_bytes = 12 * kGiB, .shard_ratios = {100, 1}}),
               HasSubstr("with the planner's own split."));
   EXPECT_THAT([&] { misfit(test::kLlama8B, 70, {.stages = 1}); }, FailsWith(ErrorKind::BadInput, "64 GPUs, not 70"));
 }
@@ -121,11 +121,11 @@ TEST(Planner, UnequalCardsGetUnequalShares) {
   const JobPlan staged = make_plan({test::kLlama8B}, std::vector{gpu(0, 24), gpu(1, 8)}, {.stages = 2});
   EXPECT_EQ(staged.misfit, std::nullopt);
   EXPECT_EQ(staged.stages[1].layers.size(), 7);
-  EXPECT_EQ(make_plan({test::kLlama8B}, std::vector{gpu(0, 24), gpu(1, 23)}, {}).ranks[0].portion, 1);
+  EXPECT_EQ(make_plan({test::kLlama8B}, std::vector{gpu(0, 24), gpu(1, 23)}, {}).ranks[0].shard_ratio, 1);
 }
 
 TEST(Planner, ASplitSetByHandIsKept) {
-  const JobPlan plan = plan_on(test::kLlama8B, {3}, {.split = {{1, 5}, {2, 27}}, .portions = {1, 3, 1}});
+  const JobPlan plan = plan_on(test::kLlama8B, {3}, {.split = {{1, 5}, {2, 27}}, .shard_ratios = {1, 3, 1}});
   EXPECT_THAT(stage_widths(plan), ElementsAre(1, 2));
   EXPECT_EQ(plan.stages[1].layers, (Range{5, 32}));
   EXPECT_EQ(plan.ranks[1].memory.kv_bytes, 3 * plan.ranks[2].memory.kv_bytes);
@@ -192,7 +192,7 @@ TEST(Planner, OptionsThatMakeNoSenseAreRefused) {
   expect_refused({.stages = 3}, "3 stages need as many ranks");
   expect_refused({.context = 200000}, "from 1 to 131,072, the model's positions, not 200,000");
   expect_refused({.split = {{1, 16}, {1, 15}}}, "adds up to 2 ranks and 31 layers");
-  expect_refused({.portions = {1}}, "each of the 2 ranks");
+  expect_refused({.shard_ratios = {1}}, "each of the 2 ranks");
   expect_refused({.kv_tokens = 0}, "--kv-tokens must be from 1");
   expect_refused({.max_sequences = 8, .step_tokens = 4}, "--step-tokens 4");
 }

@@ -21,8 +21,8 @@ constexpr int64_t kQwenLayerBytes = int64_t{2} * 5120 * (2 * 5120 + 2 * 1024 + 3
 
 TEST(Int8Plan, Llama70BFitsFour24GBCards) {
   for (const std::vector<int>& gpus : {std::vector{4}, {2, 2}, {1, 1, 1, 1}}) {
-    const JobPlan plan =
-        plan_on(test::kLlama70B, gpus, {.gpu_memory_bytes = 24'000'000'000, .engine = {.int8_weights = true}});
+    const JobPlan plan = plan_on(test::kLlama70B, gpus,
+                                 {.gpu_memory_bytes = 24'000'000'000, .engine = {.quantisation = Quantisation::Int8}});
     EXPECT_EQ(plan.misfit, std::nullopt);
     EXPECT_GE(plan.context, 8192);
   }
@@ -30,7 +30,9 @@ TEST(Int8Plan, Llama70BFitsFour24GBCards) {
 
 TEST(Int8Plan, HalvesTheLayersAndCountsTheirScales) {
   const auto weight_bytes = [](bool int8) {
-    return plan_on(test::kLlama8B, {1}, {.engine = {.int8_weights = int8}}).ranks[0].memory.weight_bytes;
+    return plan_on(test::kLlama8B, {1}, {.engine = {.quantisation = int8 ? Quantisation::Int8 : Quantisation::None}})
+        .ranks[0]
+        .memory.weight_bytes;
   };
   const int64_t elements = int64_t{4096} * (2 * 4096 + 2 * 1024 + 3 * 14336);
   const int64_t outputs = 3 * 4096 + 2 * 1024 + 2 * 14336;

@@ -53,7 +53,8 @@ TEST(Exactness, AnySplitAndCompanyGiveTheBitsOfOneRankAlone) {
     Draws draw(seed);
     const std::bitset<3> mix(seed + seed / 8);
     const test::ThreadJob alone{.model = test::fixture(test::kFamilies[seed / 3]),
-                                .plan = {.type = static_cast<DType>(seed % 3), .engine = {.int8_weights = mix[0]}},
+                                .plan = {.type = static_cast<DType>(seed % 3),
+                                         .engine = {.quantisation = mix[0] ? Quantisation::Int8 : Quantisation::None}},
                                 .random_weights = seed % 4 == 3};
     test::ThreadJob split = alone;
     split.ranks = 1 + static_cast<int>(seed % 10);
@@ -61,7 +62,8 @@ TEST(Exactness, AnySplitAndCompanyGiveTheBitsOfOneRankAlone) {
     split.plan.stages = draw.number(1, std::min(split.ranks, 3));
     split.plan.step_tokens = draw.number(30, 120);
     split.plan.max_sequences = draw.number(1, 4);
-    for (int rank = 0; rank < split.ranks && seed % 2 == 1; ++rank) split.plan.portions.push_back(draw.number(1, 4));
+    for (int rank = 0; rank < split.ranks && seed % 2 == 1; ++rank)
+      split.plan.shard_ratios.push_back(draw.number(1, 4));
     split.offloaded_layers = mix[1] ? draw.number(1, 4) : 0;
     Request request = draw.request(0);
     if (mix[2]) {
@@ -76,7 +78,8 @@ TEST(Exactness, AnySplitAndCompanyGiveTheBitsOfOneRankAlone) {
     EXPECT_EQ(outcome.inexact, std::nullopt);
 
     const SequenceFinished& answer = outcome.sequences.at(0);
-    mixes.emplace(split.plan.engine.int8_weights, split.offloaded_layers > 0, answer.accepted_tokens > 0);
+    mixes.emplace(split.plan.engine.quantisation == Quantisation::Int8, split.offloaded_layers > 0,
+                  answer.accepted_tokens > 0);
     if (answer.accepted_tokens > 0) temperatures_drafted_at.insert(request.options.temperature);
     rejected_tokens += answer.drafted_tokens - answer.accepted_tokens;
   }

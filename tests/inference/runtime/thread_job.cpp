@@ -102,7 +102,7 @@ Outcome run_job(ThreadJob job, const std::vector<LeaderCommand>& commands) {
   if (!on_cpu()) {
     job.ranks = 1;
     job.plan.stages = 1;
-    job.plan.portions.clear();
+    job.plan.shard_ratios.clear();
     job.planned_device = DeviceKind::Cuda;
   }
   const std::vector<Placement> placements(job.ranks,

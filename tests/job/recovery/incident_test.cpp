@@ -1,8 +1,10 @@
 #include "engine/diagnosis/incidents/incident.h"
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <regex>
 
 #include "engine/base/files.h"
 #include "engine/job/recovery/open_requests.h"
@@ -62,11 +64,12 @@ TEST_F(Incidents, WhatIsNoSoundIncidentIsRefused) {
     changed[Json::json_pointer(pointer)] = value;
     expect_refusal({"explain", folder().write("changed.json", dump_json(changed))}, 2, cause);
   };
-  expect_refused("/version", 2, "of version 2");
+  expect_refused("/version", 3, "of version 3");
   expect_refused("/format", "other", "not an incident file");
   expect_refused("/plan/stages/0/ranks/end", 99, "stages do not fit");
   expect_refused("/observation/ranks", Json::array(), "lacks an observation");
   expect_refused("/observation/ranks/0/status/recorder/phase", 99, "no known kind");
+  expect_refused("/verdict/site", "layer.1.elsewhere", "no known site");
   expect_refused("/verdict/ranks", Json::array({3}), "outside the job");
   expect_refused("/plan/type", 4, "no known kind");
   expect_refused("/observation/ranks/0/status/recorder/records/0/step", INT64_MAX, "no count");
@@ -87,8 +90,39 @@ TEST_F(Incidents, OfVersionOneOpenWhole) {
   const std::filesystem::path stored = fixture("formats/incident-1.json");
   const Incident incident = load_incident(stored);
   save_incident(incident, folder().path() / "again.json");
-  for (const Json& change : Json::diff(read_json_file(stored), read_json_file(folder().path() / "again.json"))) {
-    EXPECT_EQ(change.at("op"), "add") << change;
+  const Json before = read_json_file(stored).flatten();
+  const Json after = read_json_file(folder().path() / "again.json").flatten();
+  const std::map<std::string, std::map<Json, Json>> names{
+      {"/(verdict|history/.)/kind", {{0, "stalled"}}},
+      {".*/records/[0-9]+/kind", {{0, "all-gather"}}},
+      {".*/(device|devices/.)/kind", {{0, "cpu"}}},
+      {".*/(peer_link|links/./kind)", {{1, "PCIe"}, {3, "loopback"}}},
+      {".*/phase", {{4, "running"}}},
+      {".*/process", {{0, "alive"}}},
+      {"/plan/type", {{0, "float32"}}},
+      {"/plan/engine/draft", {{0, "none"}}},
+      {"/plan/engine/int8_weights", {{false, "auto"}}},
+      {"/version", {{1, 2}}}};
+  for (const auto& item : before.items()) {
+    std::string path = item.key();
+    Json expected = item.value();
+    for (const auto& [pattern, by_number] : names) {
+      if (std::regex_match(path, std::regex(pattern))) expected = by_number.at(expected);
+    }
+    if (path.ends_with("/site/index")) continue;
+    if (path.ends_with("/site/kind")) {
+      path.resize(path.rfind('/'));
+      const std::array<const char*, 7> sites{"embedding",  "",           "attention.heads", "attention.output",
+                                             "mlp.hidden", "mlp.output", "logits"};
+      const std::string name = sites.at(expected.get<size_t>());
+      expected = name.find('.') == std::string::npos ? name : "layer." + before.at(path + "/index").dump() + "." + name;
+    }
+    for (const auto& [from, to] : {std::pair("portion", "shard_ratio"),
+                                   {"is_handover", "is_stage_transfer"},
+                                   {"int8_weights", "quantisation"}}) {
+      path = std::regex_replace(path, std::regex(from), to);
+    }
+    EXPECT_EQ(after.value(path, Json("absent")), expected) << path;
   }
   Incident forgotten = incident;
   forgotten.verdict = {};

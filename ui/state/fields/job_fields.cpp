@@ -90,7 +90,7 @@ FieldValues job_fields(const JobOptions& job) {
   QStringList split;
   for (const StageChoice& stage : plan.split) split.push_back(phrase("{}:{}", stage.ranks, stage.layers));
   QStringList shares;
-  for (const int portion : plan.portions) shares.push_back(QString::number(portion));
+  for (const int ratio : plan.shard_ratios) shares.push_back(QString::number(ratio));
   QString memory = plan.gpu_memory_bytes ? phrase("{} B", *plan.gpu_memory_bytes) : QString();
   if (plan.gpu_memory_bytes && parse_bytes(format_bytes(*plan.gpu_memory_bytes)) == plan.gpu_memory_bytes) {
     memory = to_qt(format_bytes(*plan.gpu_memory_bytes));
@@ -104,7 +104,8 @@ FieldValues job_fields(const JobOptions& job) {
                       : job.device == DeviceKind::Cpu ? "cpu"
                                                       : "cuda"},
            {"dtype", plan.type ? to_qt(to_string(*plan.type)) : QString()},
-           {"weights", plan.engine.int8_weights ? "int8" : ""},
+           {"weights",
+            plan.engine.quantisation == Quantisation::None ? "" : phrase("{}", to_string(plan.engine.quantisation))},
            {"context", text_of(plan.context)},
            {"stages", text_of(plan.stages)},
            {"tune-for", plan.tune_for == Tuning::Throughput ? "throughput" : ""},
@@ -145,7 +146,9 @@ JobOptions read_job(const FieldValues& fields, JobOptions base) {
 
   PlanOptions& plan = job.plan;
   plan.type = parse_dtype(read.text("dtype"));
-  plan.engine.int8_weights = read.text("weights") == "int8";
+  if (const QString name = read.text("weights"); !name.isEmpty()) {
+    plan.engine.quantisation = parse_quantisation(name.toStdString());
+  }
   plan.engine.draft = read.flag("draft") ? DraftKind::Lookup : DraftKind::None;
   plan.engine.special_tokens_in_messages = read.flag("special-tokens-in-messages");
   plan.offload = read.flag("offload");
@@ -159,7 +162,7 @@ JobOptions read_job(const FieldValues& fields, JobOptions base) {
   plan.step_tokens = read.whole("step-tokens", 1);
   plan.gpu_memory_bytes.reset();
   if (!read.text("gpu-memory").empty()) plan.gpu_memory_bytes = parse_device_memory(read.text("gpu-memory"));
-  plan.portions = read_list(read, "shares", 1, "2,1,1");
+  plan.shard_ratios = read_list(read, "shares", 1, "2,1,1");
   plan.split.clear();
   const std::vector<int> split = read_list(read, "split", 2, "6:48,4:32");
   for (size_t at = 0; at < split.size(); at += 2) plan.split.push_back({split[at], split[at + 1]});

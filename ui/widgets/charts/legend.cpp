@@ -14,7 +14,8 @@ namespace lockstep::ui {
 namespace {
 
 const char* part_name(const RankModel& ranks, int part) {
-  return part == Weights && ranks.int8_weights() ? "Weights (int8)" : kMemoryPartNames.at(part);
+  if (part != Weights || ranks.quantisation() == Quantisation::None) return kMemoryPartNames.at(part);
+  return phrase("Weights ({})", to_string(ranks.quantisation()));
 }
 
 /// Follows the ranks, and adds what they keep outside their devices.

@@ -1,4 +1,5 @@
-#include "engine/inference/model/families/families.h"
+
+#include "engine/inference/model/families/common/family.h"
 
 namespace lockstep::families {
 namespace {
@@ -21,41 +22,34 @@ std::vector<int> read_local_layers(const ConfigReader& json, int layers) {
 }  // namespace
 
 ModelConfig gpt_neo(const ConfigReader& json) {
-  const int layers = read_layers(json, json.either("num_layers", "num_hidden_layers"), 24);
   const int hidden = json.size("hidden_size", 2048);
-  const int heads = read_heads(json, json.either("num_heads", "num_attention_heads"), 16, hidden);
-  return {
-      .layers = layers,
-      .hidden_size = hidden,
-      .query_heads = heads,
-      .kv_heads = heads,
-      .head_size = hidden / heads,
-      .mlp_size = json.optional_size("intermediate_size").value_or(4 * hidden),
-      .vocabulary = json.size("vocab_size", 50257),
-      .max_positions = json.size("max_position_embeddings", 2048),
-      .windows = read_local_layers(json, layers),
-      .norm = NormKind::Layer,
-      .norm_epsilon = read_epsilon(json, "layer_norm_epsilon", 1e-5),
-      .activation = read_activation(json, "activation_function", "gelu_new"),
-      .scale_scores = false,
-      .tied_head = json.flag("tie_word_embeddings", true),
-      .base_prefix = "transformer.",
-      .modules =
-          {
-              {Module::TokenEmbedding, {"wte"}},
-              {Module::PositionEmbedding, {"wpe"}},
-              {Module::AttentionNorm, {"h.{}.ln_1", true}},
-              {Module::Query, {"h.{}.attn.attention.q_proj"}},
-              {Module::Key, {"h.{}.attn.attention.k_proj"}},
-              {Module::Value, {"h.{}.attn.attention.v_proj"}},
-              {Module::AttentionOutput, {"h.{}.attn.attention.out_proj", true}},
-              {Module::MlpNorm, {"h.{}.ln_2", true}},
-              {Module::Up, {"h.{}.mlp.c_fc", true}},
-              {Module::Down, {"h.{}.mlp.c_proj", true}},
-              {Module::FinalNorm, {"ln_f", true}},
-              {Module::Head, {"lm_head"}},
-          },
-  };
+  const int positions = json.size("max_position_embeddings", 2048);
+  const float epsilon = read_epsilon(json, "layer_norm_epsilon", 1e-5);
+
+  Transformer net{.layers = read_layers(json, json.either("num_layers", "num_hidden_layers"), 24)};
+  net.model = {.hidden_size = hidden, .max_positions = positions, .base_prefix = "transformer.", .layer_prefix = "h."};
+  net.model.embedding = {.vocabulary = json.size("vocab_size", 50257),
+                         .width = hidden,
+                         .tokens = {"wte"},
+                         .positions = StoredModule{"wpe"},
+                         .position_rows = {0, positions}};
+  net.model.head = {.norm = layer_norm("ln_f", epsilon), .tied = json.flag("tie_word_embeddings", true)};
+
+  net.attention_residual.norm = layer_norm("ln_1", epsilon);
+  net.attention = read_heads(json, json.either("num_heads", "num_attention_heads"), 16, hidden);
+  net.attention.scale = 1;
+  net.attention.query = {"attn.attention.q_proj"};
+  net.attention.key = {"attn.attention.k_proj"};
+  net.attention.value = {"attn.attention.v_proj"};
+  net.attention.output = {"attn.attention.out_proj", true};
+  net.windows = read_local_layers(json, net.layers);
+
+  net.mlp_residual.norm = layer_norm("ln_2", epsilon);
+  net.mlp = {.width = json.optional_size("intermediate_size").value_or(4 * hidden),
+             .activation = read_activation(json, "activation_function", "gelu_new"),
+             .up = {"mlp.c_fc", true},
+             .down = {"mlp.c_proj", true}};
+  return net.build();
 }
 
 }  // namespace lockstep::families

@@ -1,11 +1,12 @@
-#include "engine/inference/model/families/families.h"
+
+#include "engine/inference/model/families/common/family.h"
 
 namespace lockstep::families {
 
 ModelConfig mistral(const ConfigReader& json) {
-  ModelConfig config = like_llama(json, {.kv_heads = 8, .mlp_size = 14336, .max_positions = 131072});
-  config.windows = read_windows(json, config.layers, 0);
-  return config;
+  Transformer net = like_llama(json, {.kv_heads = 8, .mlp_size = 14336, .max_positions = 131072});
+  net.windows = read_windows(json, net.layers, 0);
+  return net.build();
 }
 
 }  // namespace lockstep::families

@@ -4,14 +4,16 @@
 #include <span>
 
 #include "engine/inference/backend/backend.h"
-#include "engine/inference/model/tensor_table.h"
+#include "engine/inference/model/config.h"
 
 namespace lockstep {
+
+class Checkpoint;
 
 /// Told of each further amount of weights in place, from any thread.
 using LoadObserver = std::function<void(int64_t bytes)>;
 
-/// Fills a back end's memory with tensors: in blocks, on several threads, and quantised on the way if they are Int8.
+/// Fills a back end's memory with tensors: in strips of rows, on several threads, and each in its format.
 struct Loader {
   const ModelConfig& config;
   const Checkpoint* checkpoint;  ///< Without one, weights are made up, the same on any split.

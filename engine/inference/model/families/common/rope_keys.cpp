@@ -3,7 +3,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/exact_math.h"
-#include "engine/inference/model/families/families.h"
+#include "engine/inference/model/families/common/family.h"
 
 namespace lockstep::families {
 namespace {
@@ -101,7 +101,7 @@ RopeScaling read_scaling(const ConfigReader& json, const ConfigReader& rope, int
 
 }  // namespace
 
-void read_rotary(const ConfigReader& json, ModelConfig& config) {
+RopeConfig read_rope(const ConfigReader& json, int head_size, int& max_positions) {
   // Version 5 of transformers moved rope_theta and rope_scaling into rope_parameters. A config may have all three.
   const std::optional<ConfigReader> older = json.section("rope_scaling");
   const std::optional<ConfigReader> newer = json.section("rope_parameters");
@@ -110,12 +110,12 @@ void read_rotary(const ConfigReader& json, ModelConfig& config) {
   const bool older_rules = older && older->has(rope_type_key(*older));
   RopeConfig rope{
       .theta = older_rules ? read_theta(json, {older, json, newer}) : read_theta(json, {older, newer, json}),
-      .size = config.head_size};
-  if (const auto& keys = older_rules ? older : newer) rope.scaling = read_scaling(json, *keys, config.max_positions);
+      .size = head_size};
+  if (const auto& keys = older_rules ? older : newer) rope.scaling = read_scaling(json, *keys, max_positions);
   if (rope.theta == 1 && std::holds_alternative<YarnScaling>(rope.scaling)) {
     throw bad_input("config.json asks for YaRN, which needs a \"rope_theta\" above 1.");
   }
-  config.rope = rope;
+  return rope;
 }
 
 }  // namespace lockstep::families

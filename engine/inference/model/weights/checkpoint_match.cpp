@@ -1,4 +1,4 @@
-#include "engine/inference/model/checkpoint_match.h"
+#include "engine/inference/model/weights/checkpoint_match.h"
 
 #include <algorithm>
 #include <array>
@@ -12,7 +12,8 @@
 #include "engine/base/excerpt.h"
 #include "engine/inference/checkpoint/checkpoint.h"
 #include "engine/inference/checkpoint/tensor_values.h"
-#include "engine/inference/model/tensor_table.h"
+#include "engine/inference/model/layout.h"
+#include "engine/inference/model/weights/stored_tensors.h"
 
 namespace lockstep {
 namespace {
@@ -41,12 +42,11 @@ bool is_buffer(std::string_view name) {
 bool is_in_side_module(std::string_view name, const ModelConfig& config) {
   const std::string_view module = name.substr(0, name.find('.'));
   const auto is_in_name = [&](std::string_view word) { return module.find(word) != std::string_view::npos; };
-  return module != config.modules.at(Module::Head).name && std::ranges::any_of(kSideModuleWords, is_in_name);
+  return module != config.head.module.name && std::ranges::any_of(kSideModuleWords, is_in_name);
 }
 
 std::optional<int> layer_in_name(std::string_view name, const ModelConfig& config) {
-  const std::string_view pattern = config.modules.at(Module::Down).name;
-  const std::string_view stem = pattern.substr(0, pattern.find("{}"));
+  const std::string_view stem = config.layer_prefix;
   if (!name.starts_with(stem)) return std::nullopt;
   int layer = 0;
   const auto parsed = std::from_chars(name.data() + stem.size(), name.data() + name.size(), layer);
@@ -57,13 +57,15 @@ std::optional<int> layer_in_name(std::string_view name, const ModelConfig& confi
 class LoadedTensors {
  public:
   LoadedTensors(const Checkpoint& checkpoint, const ModelConfig& config) : checkpoint_(checkpoint) {
-    const Shard everything{.layers = {0, config.layers}, .ranges = split_evenly(config, 1)};
-    for (const LocalTensor& tensor : tensor_table(config, DType::Float32, everything)) {
-      for (const TensorPiece& piece : tensor.pieces) by_name_[piece.name] = &find_stored(checkpoint, config, piece);
+    for (const LocalTensor& tensor : ShardLayout(config).tensors()) {
+      for (const TensorPiece& piece : tensor.pieces) {
+        const std::string name = tensor.stored_name(piece);
+        by_name_[name] = &find_stored(checkpoint, config, name, tensor.stored_shape(piece));
+      }
     }
     // A tied head that is stored too has been found to be a copy, and need not be compared again.
-    const StoredTensor* head = find_weight(checkpoint, config, Module::Head);
-    if (head == nullptr) head = find_weight(checkpoint, config, Module::TokenEmbedding);
+    const StoredTensor* head = find_weight(checkpoint, config, config.head.module);
+    if (head == nullptr) head = find_weight(checkpoint, config, config.embedding.tokens);
     by_name_["lm_head.weight"] = head;
     by_name_["lm_head.decoder.weight"] = head;  // As the first releases of GPT-2 call it.
   }
@@ -92,11 +94,12 @@ class LoadedTensors {
 }  // namespace
 
 bool stores_untied_head(const Checkpoint& checkpoint, const ModelConfig& config) {
-  const StoredTensor* head = find_weight(checkpoint, config, Module::Head);
-  if (!config.tied_head || head == nullptr) return false;
-  const TensorPiece embedding{.name = std::string(config.modules.at(Module::TokenEmbedding).name) + ".weight",
-                              .stored_shape = {config.vocabulary, config.embedding_size()}};
-  return !have_same_values(checkpoint, find_stored(checkpoint, config, embedding), *head);
+  const StoredTensor* head = find_weight(checkpoint, config, config.head.module);
+  if (!config.head.tied || head == nullptr) return false;
+  const EmbeddingSpec& embedding = config.embedding;
+  const StoredTensor& tokens =
+      find_stored(checkpoint, config, weight_name(embedding.tokens), {embedding.vocabulary, embedding.width});
+  return !have_same_values(checkpoint, tokens, *head);
 }
 
 void check_tensors(const Checkpoint& checkpoint, const ModelConfig& config) {
@@ -106,11 +109,11 @@ void check_tensors(const Checkpoint& checkpoint, const ModelConfig& config) {
     if (name.starts_with(config.base_prefix)) name.erase(0, config.base_prefix.size());
     if (stored.is_empty() || is_buffer(name) || is_in_side_module(name, config) || loaded.cover(name, stored)) continue;
     const int layer = layer_in_name(name, config).value_or(0);
-    if (layer >= config.layers + config.draft_layers) {
+    if (layer >= config.layers.size() + config.draft_layers) {
       throw bad_input("The checkpoint holds {}, but its config.json has only {} layers.", excerpt(stored.name),
-                      config.layers);
+                      config.layers.size());
     }
-    if (layer < config.layers) {
+    if (layer < config.layers.size()) {
       throw bad_input(
           "The checkpoint holds {}, which its config.json does not call for, and the model would give other answers "
           "without it. Correct config.json, or remove the tensor.",

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "engine/inference/backend/operations.h"
@@ -13,29 +15,28 @@ class LayerStream {
  public:
   LayerStream() = default;
 
-  /// `slots` is device memory: `layer_bytes` for each of the first kFetchSlots layers.
-  LayerStream(std::byte* slots, int64_t layer_bytes) : slots_(slots), layer_bytes_(layer_bytes) {}
+  /// `slots` is device memory: `slot_bytes` for each of the first kFetchSlots layers.
+  LayerStream(std::byte* slots, int64_t slot_bytes) : slots_(slots), slot_bytes_(slot_bytes) {}
 
   /// Adds the next layer in the model's order, and returns where the device will find what is at `source`.
-  std::byte* add(int layer, const std::byte* source);
+  std::byte* add(int layer, std::span<const std::byte> source);
 
-  /// Every step calls begin_step(), and then the other two around each of its layers, offloaded or not.
+  /// Every step calls begin_step(), and then move() before each block, with the layers of the last block and of that.
   void begin_step(Operations& ops) const;
-  void before_layer(Operations& ops, int layer) const;
-  void after_layer(Operations& ops, int layer) const;
+  void move(Operations& ops, std::optional<int> from, std::optional<int> to) const;
 
  private:
   static int slot_of(size_t turn) { return static_cast<int>(turn % kFetchSlots); }
-  std::byte* target_of(size_t turn) const { return slots_ + slot_of(turn) * layer_bytes_; }
+  std::byte* target_of(size_t turn) const { return slots_ + slot_of(turn) * slot_bytes_; }
 
   /// Past the last for a layer that is not offloaded.
-  size_t turn_of(int layer) const;
+  size_t turn_of(std::optional<int> layer) const;
   void fetch(Operations& ops, size_t turn) const;
 
   std::byte* slots_ = nullptr;
-  int64_t layer_bytes_ = 0;
+  int64_t slot_bytes_ = 0;
   std::vector<int> layers_;
-  std::vector<const std::byte*> sources_;
+  std::vector<std::span<const std::byte>> sources_;
 };
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-#include "engine/inference/model/rope.h"
+#include "engine/inference/model/blocks/rope.h"
 
 #include <algorithm>
 #include <cmath>
@@ -48,7 +48,7 @@ float scaled(float frequency, const RopeConfig& rope, int pair) {
 }  // namespace
 
 // Frequencies and angles are rounded to float32 where transformers rounds them, since models were trained with that.
-std::vector<float> rotary_frequencies(const RopeConfig& rope) {
+std::vector<float> rope_frequencies(const RopeConfig& rope) {
   std::vector<float> frequencies;
   for (int pair = 0; pair < rope.size / 2; ++pair) {
     const float exponent = static_cast<float>(2 * pair) / static_cast<float>(rope.size);
@@ -59,7 +59,7 @@ std::vector<float> rotary_frequencies(const RopeConfig& rope) {
 }
 
 std::vector<float> rope_table(const RopeConfig& rope, int positions, int64_t stride) {
-  const std::vector<float> frequencies = rotary_frequencies(rope);
+  const std::vector<float> frequencies = rope_frequencies(rope);
   const size_t pairs = frequencies.size();
   const auto* yarn = std::get_if<YarnScaling>(&rope.scaling);
   const float magnitude = yarn != nullptr ? static_cast<float>(yarn->attention_factor) : 1;

@@ -1,4 +1,4 @@
-#include "engine/inference/model/quantize.h"
+#include "engine/inference/model/weights/quantize.h"
 
 #include <algorithm>
 #include <bit>

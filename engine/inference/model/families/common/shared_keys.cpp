@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "engine/inference/model/families/families.h"
+#include "engine/inference/model/families/common/family.h"
 
 namespace lockstep::families {
 namespace {
@@ -49,10 +49,10 @@ Activation read_activation(const ConfigReader& json, const char* key, const char
   return known->activation;
 }
 
-int read_heads(const ConfigReader& json, const char* key, int fallback, int hidden_size) {
+AttentionSpec read_heads(const ConfigReader& json, const char* key, int fallback, int hidden_size) {
   const int heads = json.size(key, fallback);
   if (hidden_size % heads != 0) json.refuse(key, "numbers that divide the hidden size");
-  return heads;
+  return {.query_heads = heads, .kv_heads = heads, .head_size = hidden_size / heads};
 }
 
 std::vector<int> read_windows(const ConfigReader& json, int layers, int first_sliding) {

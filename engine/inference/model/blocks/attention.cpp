@@ -1,0 +1,108 @@
+#include "engine/inference/model/blocks/attention.h"
+
+#include <cmath>
+
+#include "engine/base/error.h"
+#include "engine/inference/model/blocks/block.h"
+
+namespace lockstep {
+namespace {
+
+Attention bind_heads(Attention heads, const AttentionSpec& spec, const BlockMemory& memory) {
+  const double scale = spec.scale.value_or(1 / std::sqrt(static_cast<double>(spec.head_size)));
+  heads.scale = static_cast<float>(spec.scale_by_layer ? scale / (memory.layer() + 1) : scale);
+  heads.rope = memory.buffer("rope");
+  heads.cache = memory.cache();
+  heads.query_norm = memory.norm("query_norm", spec.query_norm);
+  heads.key_norm = memory.norm("key_norm", spec.key_norm);
+  return heads;
+}
+
+class AttentionBlock final : public Block {
+ public:
+  AttentionBlock(const Attention& attention, const BlockMemory& memory)
+      : attention_(attention),
+        to_qkv_(memory.linear("qkv")),
+        output_(memory.linear(kOutputRole)),
+        qkv_(memory.buffer("qkv")),
+        heads_(memory.collective(SiteKind::AttentionHeads)),
+        update_(memory.collective(SiteKind::AttentionOutput)) {}
+
+  // Each operation fills this rank's slot, and a gather completes the tensor on every rank.
+  void forward(const Step& step) const override {
+    const MatrixView qkv = qkv_.first_rows(step.rows);
+    step.ops.linear(qkv, step.input, to_qkv_);
+    step.ops.attention(heads_.own_slot(step.rows), qkv, attention_);
+    const MatrixView all_heads = step.gather(heads_, step.rows);
+
+    step.ops.linear(update_.own_slot(step.rows), all_heads, output_);
+    step.gather_and_add(update_);
+  }
+
+ private:
+  Attention attention_;
+  Linear to_qkv_;
+  Linear output_;
+  MatrixView qkv_;
+  Collective heads_;
+  Collective update_;
+};
+
+}  // namespace
+
+void check(const AttentionSpec& spec) {
+  check_size("the number of attention heads", spec.query_heads, 1 << 12);
+  if (spec.query_heads % spec.kv_heads != 0) {
+    throw bad_input("config.json has {} attention heads, which its {} key-value heads do not divide.", spec.query_heads,
+                    spec.kv_heads);
+  }
+  if (spec.head_size < 2 || spec.head_size > kMaxHeadSize || spec.head_size % 2 != 0) {
+    throw bad_input("config.json gives a head size of {}. Lockstep supports even sizes up to {}.", spec.head_size,
+                    kMaxHeadSize);
+  }
+}
+
+void lay_out(const AttentionSpec& spec, const BlockContext& context, BlockLayout& layout) {
+  const Capacity& capacity = context.capacity;
+  const int size = spec.head_size;
+  const int width = spec.query_heads * size;
+  const int group_size = spec.query_heads / spec.kv_heads;
+
+  // A rank holds all the KV heads that its query heads read, so neighbours may both hold one.
+  const Range queries = context.shard.own(spec.query_heads, 1);
+  const int first_kv_head = queries.begin / group_size;
+  const Range kv_heads{first_kv_head, queries.empty() ? first_kv_head : ceil_div(queries.end, group_size)};
+
+  const LinearSpec to_qkv{"qkv",
+                          context.hidden_size,
+                          {{spec.query, width, queries.scaled(size)},
+                           {spec.key, spec.kv_heads * size, kv_heads.scaled(size)},
+                           {spec.value, spec.kv_heads * size, kv_heads.scaled(size)}}};
+  const int qkv_columns = layout.add_linear(context, to_qkv).outputs();
+  if (spec.query_norm) layout.add_norm("query_norm", *spec.query_norm, size);
+  if (spec.key_norm) layout.add_norm("key_norm", *spec.key_norm, size);
+  layout.buffers.push_back({"qkv", DType::Float32, capacity.step_tokens, qkv_columns});
+  if (spec.rope) layout.buffers.push_back({"rope", DType::Float32, capacity.context, spec.rope->size, spec.rope});
+  layout.collectives.push_back({SiteKind::AttentionHeads,
+                                {"heads", capacity.type, capacity.step_tokens, width},
+                                context.shard.slices(width, size),
+                                size});
+  layout.add_output(context, spec.output, width, SiteKind::AttentionOutput);
+
+  layout.cache_bytes = capacity.pages() * page_bytes(kv_heads.size(), size, capacity.type);
+  layout.indivisible_parts = spec.query_heads;
+  layout.work.query_heads = queries.size();
+  layout.work.head_size = size;
+
+  const Attention heads{.query_heads = queries,
+                        .kv_heads = kv_heads,
+                        .group_size = group_size,
+                        .head_size = size,
+                        .interleaved = spec.rope && spec.rope->interleaved,
+                        .window = spec.window};
+  layout.make = [heads, &spec](const BlockMemory& memory) {
+    return std::make_unique<AttentionBlock>(bind_heads(heads, spec, memory), memory);
+  };
+}
+
+}  // namespace lockstep

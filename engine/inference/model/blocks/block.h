@@ -1,0 +1,76 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "engine/inference/backend/communicator.h"
+#include "engine/inference/model/blocks/block_layout.h"
+
+namespace lockstep {
+
+/// A CollectiveSpec over a rank's memory.
+struct Collective {
+  Site site;
+  GatherLayout layout;
+  void* slots = nullptr;
+  int tp_rank = 0;
+  MatrixView whole;  ///< Where it is completed, if that needs a place of its own.
+
+  Gather for_rows(int rows) const { return {&layout, slots, rows, tp_rank}; }
+  MatrixView own_slot(int rows) const { return for_rows(rows).own_slot(); }
+};
+
+/// What a block works with in one step.
+struct Step {
+  const Batch& batch;
+  Operations& ops;
+  Communicator& comm;
+  int rows = 0;
+  MatrixView hidden;                ///< The residual stream, float32.
+  MatrixView input;                 ///< `hidden` after the block's norm, in the job's type.
+  const Norm* next_norm = nullptr;  ///< The kernel that adds the block's update also applies this.
+
+  /// Completes an activation on every rank, once this one has filled its slot.
+  MatrixView gather(const Collective& slices, int count) const {
+    return comm.gather(slices.for_rows(count), slices.site, slices.whole.first_rows(count));
+  }
+
+  /// Ends a block of a layer. It overwrites `input`.
+  void gather_and_add(const Collective& update) const {
+    comm.gather_and_add(update.for_rows(rows), update.site, hidden, next_norm, input);
+  }
+};
+
+/// One rank's part of a block. It must make the same calls for every batch of one bucket.
+class Block {
+ public:
+  virtual ~Block() = default;
+  virtual void forward(const Step& step) const = 0;
+};
+
+/// The memory that a block was given for its BlockLayout. A module or a buffer that it did not declare is empty.
+class BlockMemory {
+ public:
+  virtual ~BlockMemory() = default;
+
+  /// 0 outside the layers.
+  virtual int layer() const = 0;
+
+  virtual Weight weight(std::string_view role) const = 0;
+  virtual MatrixView bias(std::string_view role) const = 0;
+  virtual MatrixView buffer(std::string_view name) const = 0;
+  virtual Collective collective(SiteKind site) const = 0;
+  virtual void* cache() const = 0;
+
+  Linear linear(std::string_view role) const { return {weight(role), bias(role)}; }
+
+  Linear gated_linear(std::string_view role, Activation activation) const {
+    return {weight(role), bias(role), weight(kGateRole), bias(kGateRole), activation};
+  }
+
+  Norm norm(std::string_view role, const std::optional<NormSpec>& spec) const {
+    return spec ? Norm{spec->kind, spec->epsilon, weight(role).values, bias(role)} : Norm{};
+  }
+};
+
+}  // namespace lockstep

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "engine/api/site.h"
+#include "engine/inference/backend/backend.h"
+#include "engine/inference/model/blocks/rope.h"
+#include "engine/inference/model/shard.h"
+#include "engine/inference/model/weights/tensor.h"
+
+namespace lockstep {
+
+class Block;
+class BlockMemory;
+
+struct NormSpec {
+  NormKind kind = NormKind::Rms;
+  float epsilon = 0;
+  StoredModule module;
+
+  bool operator==(const NormSpec&) const = default;
+};
+
+enum class NormPlacement : uint8_t {
+  Pre,       ///< On the block's input.
+  Post,      ///< On the residual stream itself, after the block's update is added.
+  Parallel,  ///< The block has no norm, and reads the input of the block before it.
+};
+
+/// How a block joins the residual stream.
+struct ResidualSpec {
+  std::optional<NormSpec> norm;
+  NormPlacement placement = NormPlacement::Pre;
+  float update_scale = 1;  ///< Multiplies what the block adds.
+
+  bool operator==(const ResidualSpec&) const = default;
+};
+
+/// Memory for an activation. Blocks run one at a time, so those that declare equal buffers share one.
+struct BufferSpec {
+  std::string_view name;
+  DType type = DType::Float32;
+  int rows = 0;
+  int columns = 0;
+  std::optional<RopeConfig> rope;  ///< If given, the buffer is a constant: this rope_table().
+
+  bool operator==(const BufferSpec&) const = default;
+};
+
+/// An activation that the ranks of a stage compute in slices, and gather.
+struct CollectiveSpec {
+  SiteKind site = SiteKind::Embedding;
+  BufferSpec buffer;          ///< All of it.
+  std::vector<Range> slices;  ///< The columns of each rank.
+  int unit = kTile;           ///< Slices are cut at multiples of this.
+  bool is_kept = true;        ///< Otherwise it is only added or selected, and needs no place as a whole.
+
+  GatherLayout gather_layout() const { return {buffer.type, slices, unit}; }
+};
+
+/// What a kind of block is laid out for.
+struct BlockContext {
+  const Shard& shard;
+  const Capacity& capacity;
+  int hidden_size = 0;
+  Quantisation quantisation = Quantisation::None;
+  float update_scale = 1;
+};
+
+/// A linear layer, of which this rank computes some outputs.
+struct LinearSpec {
+  std::string_view role;
+  int inputs = 0;
+  std::vector<TensorPiece> pieces;
+  std::optional<TensorPiece> gate;  ///< As wide as the pieces together.
+  std::optional<int> rows;          ///< The most in one step, if that is not one for each token.
+  float factor = 1;                 ///< Multiplies the outputs of the pieces.
+};
+
+/// What a block needs on one rank. The planner, the loader and the decoder read this, and know no kind of block.
+struct BlockLayout {
+  std::vector<TensorSpec> tensors;
+  std::vector<BufferSpec> buffers;
+  std::vector<CollectiveSpec> collectives;  ///< In the order in which Block::forward() makes them.
+  int64_t cache_bytes = 0;                  ///< What it keeps of the sequences, from one step to the next.
+  int64_t decode_bytes = 0;                 ///< The weights that it reads for one token.
+  int indivisible_parts = 1;                ///< Such as heads, where there are few enough to matter to a split.
+  WorkLimits work;                          ///< Only the limits that depend on the model.
+  ResidualSpec residual;
+  std::function<std::unique_ptr<Block>(const BlockMemory&)> make;
+
+  /// Returns the weight, which is valid until the next addition.
+  TensorSpec& add_linear(const BlockContext& context, const LinearSpec& linear);
+
+  /// A matrix whose rows are looked up.
+  void add_table(const BlockContext& context, std::string_view role, int columns, const TensorPiece& rows);
+
+  void add_norm(std::string_view role, const NormSpec& norm, int size, float factor = 1);
+
+  /// Declares the linear layer kOutputRole, which ends the block, and the gather of its update to the residual stream.
+  void add_output(const BlockContext& context, const StoredModule& module, int inputs, SiteKind site);
+};
+
+inline constexpr std::string_view kNormRole = "norm";
+inline constexpr std::string_view kOutputRole = "output";
+
+/// A block has at most one gated linear layer.
+inline constexpr std::string_view kGateRole = "gate";
+
+/// Bad input if config.json gives `what` as more than `limit`. With the blocks' limits and the one on layers, a model
+/// has under 2^52 bytes, so no sum over its ranks overflows.
+void check_size(std::string_view what, int size, int limit);
+
+}  // namespace lockstep

@@ -1,0 +1,73 @@
+#include "engine/inference/model/blocks/head.h"
+
+#include "engine/inference/model/blocks/block.h"
+
+namespace lockstep {
+namespace {
+
+class HeadBlock final : public Block {
+ public:
+  explicit HeadBlock(const BlockMemory& memory)
+      : projection_(memory.linear("projection")),
+        head_(memory.linear("head")),
+        last_rows_(memory.buffer("last_rows")),
+        narrow_(memory.buffer("narrow")),
+        logits_(memory.collective(SiteKind::Logits)) {}
+
+  void forward(const Step& step) const override {
+    const int rows = step.batch.logit_rows();
+    MatrixView input = step.input;
+    if (rows < step.rows) {
+      input = last_rows_.first_rows(rows);
+      step.ops.select_last_rows(input, step.input);
+    }
+    if (projection_.weight) {
+      step.ops.linear(narrow_.first_rows(rows), input, projection_);
+      input = narrow_.first_rows(rows);
+    }
+    step.ops.linear(logits_.own_slot(rows), input, head_);
+    const MatrixView all_logits = step.gather(logits_, rows);
+    if (logits_.tp_rank == 0) step.ops.reduce_logits(all_logits);
+  }
+
+ private:
+  Linear projection_;
+  Linear head_;
+  MatrixView last_rows_;
+  MatrixView narrow_;
+  Collective logits_;
+};
+
+}  // namespace
+
+void lay_out(const HeadSpec& spec, const EmbeddingSpec& embedding, const BlockContext& context, BlockLayout& layout) {
+  const Shard& shard = context.shard;
+  const int rows = context.capacity.sequences;
+  const int width = embedding.width;
+  const int vocabulary = embedding.vocabulary;
+
+  layout.residual.norm = spec.norm;
+  if (spec.norm) layout.add_norm(kNormRole, *spec.norm, context.hidden_size, spec.logit_scale);
+  layout.buffers.push_back({"last_rows", context.capacity.type, rows, context.hidden_size});
+  if (spec.projection) {
+    layout.add_linear(context, {.role = "projection",
+                                .inputs = context.hidden_size,
+                                .pieces = {{*spec.projection, width, {0, width}}},
+                                .rows = rows});
+    layout.buffers.push_back(narrow_buffer(embedding, context.capacity));
+  }
+  TensorSpec& weight = layout.add_linear(context, {.role = "head",
+                                                   .inputs = width,
+                                                   .pieces = {{spec.module, vocabulary, shard.own(vocabulary, kTile)}},
+                                                   .rows = rows});
+  if (spec.tied) {
+    weight.pieces.front().module = embedding.tokens;
+    weight.is_tied = shard.layers.begin == 0;
+  }
+  if (spec.module.has_bias) layout.tensors.back().factor = spec.logit_scale;
+  layout.collectives.push_back(
+      {SiteKind::Logits, {"logits", DType::Float32, rows, vocabulary}, shard.slices(vocabulary, kTile)});
+  layout.make = [](const BlockMemory& memory) { return std::make_unique<HeadBlock>(memory); };
+}
+
+}  // namespace lockstep

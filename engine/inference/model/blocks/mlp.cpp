@@ -1,0 +1,47 @@
+#include "engine/inference/model/blocks/mlp.h"
+
+#include "engine/inference/model/blocks/block.h"
+
+namespace lockstep {
+namespace {
+
+class MlpBlock final : public Block {
+ public:
+  MlpBlock(const MlpSpec& spec, const BlockMemory& memory)
+      : up_(memory.gated_linear("up", spec.activation)),
+        down_(memory.linear(kOutputRole)),
+        wide_(memory.collective(SiteKind::MlpHidden)),
+        update_(memory.collective(SiteKind::MlpOutput)) {}
+
+  void forward(const Step& step) const override {
+    step.ops.linear(wide_.own_slot(step.rows), step.input, up_);
+    const MatrixView all_wide = step.gather(wide_, step.rows);
+
+    step.ops.linear(update_.own_slot(step.rows), all_wide, down_);
+    step.gather_and_add(update_);
+  }
+
+ private:
+  Linear up_;
+  Linear down_;
+  Collective wide_;
+  Collective update_;
+};
+
+}  // namespace
+
+void check(const MlpSpec& spec) { check_size("the MLP's size", spec.width, 1 << 19); }
+
+void lay_out(const MlpSpec& spec, const BlockContext& context, BlockLayout& layout) {
+  const Range own = context.shard.own(spec.width, kTile);
+  LinearSpec up{"up", context.hidden_size, {{spec.up, spec.width, own}}};
+  if (spec.gate) up.gate = {*spec.gate, spec.width, own};
+  layout.add_linear(context, up);
+  layout.collectives.push_back({SiteKind::MlpHidden,
+                                {"wide", context.capacity.type, context.capacity.step_tokens, spec.width},
+                                context.shard.slices(spec.width, kTile)});
+  layout.add_output(context, spec.down, spec.width, SiteKind::MlpOutput);
+  layout.make = [&spec](const BlockMemory& memory) { return std::make_unique<MlpBlock>(spec, memory); };
+}
+
+}  // namespace lockstep

@@ -1,0 +1,166 @@
+#include "engine/inference/model/layout.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "engine/diagnosis/recorder/recorder_layout.h"
+
+namespace lockstep {
+
+ShardLayout::ShardLayout(const ModelConfig& config, Shard shard, const Capacity& capacity)
+    : config_(config), shard_(std::move(shard)), capacity_(capacity) {
+  const BlockContext at_ends{shard_, capacity_, config.hidden_size};
+  if (starts_model()) lay_out(config.embedding, at_ends, embedding_.emplace());
+  if (ends_model()) lay_out(config.head, config.embedding, at_ends, head_.emplace());
+  for (const LayerSpec& layer : config.layers.variants()) layers_.push_back(lay_out_layer(layer));
+  for (int layer = shard_.layers.begin; layer < shard_.layers.end; ++layer) {
+    ++layers_[config.layers.variant_of(layer)].count;
+  }
+}
+
+ShardLayout::ShardLayout(const ModelConfig& config, const Capacity& capacity, Quantisation quantisation)
+    : ShardLayout(config, {.layers = {0, config.layers.size()}, .quantisation = quantisation}, capacity) {}
+
+ShardLayout::Layer ShardLayout::lay_out_layer(const LayerSpec& layer) const {
+  Layer result;
+  for (const auto& [kind, residual] : layer) {
+    const BlockContext context{shard_, capacity_, config_.hidden_size, shard_.quantisation, residual.update_scale};
+    BlockLayout& block = result.blocks.emplace_back();
+    block.residual = residual;
+    if (residual.norm) block.add_norm(kNormRole, *residual.norm, config_.hidden_size);
+    std::visit([&](const auto& spec) { lay_out(spec, context, block); }, kind);
+
+    result.collectives += static_cast<int>(block.collectives.size());
+    result.bytes.cache += block.cache_bytes;
+    for (const TensorSpec& tensor : block.tensors) {
+      (tensor.is_vector() ? result.bytes.vectors : result.bytes.matrices) += tensor.bytes();
+    }
+  }
+  return result;
+}
+
+template <typename Visit>
+void ShardLayout::for_each_block(Visit visit) const {
+  if (embedding_) visit(*embedding_, 1);
+  for (const Layer& layer : layers_) {
+    if (layer.count == 0) continue;
+    for (const BlockLayout& block : layer.blocks) visit(block, layer.count);
+  }
+  if (head_) visit(*head_, 1);
+}
+
+std::vector<ShardLayout::PlacedBlock> ShardLayout::blocks() const {
+  std::vector<PlacedBlock> placed;
+  if (embedding_) placed.push_back({&*embedding_});
+  for (int layer = shard_.layers.begin; layer < shard_.layers.end; ++layer) {
+    for (const BlockLayout& block : layer_at(layer).blocks) placed.push_back({&block, layer});
+  }
+  if (head_) placed.push_back({&*head_});
+  return placed;
+}
+
+std::vector<const BlockLayout*> ShardLayout::distinct_blocks() const {
+  std::vector<const BlockLayout*> distinct;
+  for_each_block([&](const BlockLayout& block, int /*times*/) { distinct.push_back(&block); });
+  return distinct;
+}
+
+std::vector<LocalTensor> ShardLayout::tensors() const {
+  std::vector<LocalTensor> table;
+  for (int index = 0; const auto& [block, layer] : blocks()) {
+    const std::string prefix = layer ? fmt::format("{}{}.", config_.layer_prefix, *layer) : "";
+    const bool offloads = layer && shard_.offloads(*layer);
+    for (const TensorSpec& tensor : block->tensors) {
+      // A rank whose slice is empty has nothing to offload.
+      table.push_back({tensor, index, layer, prefix, offloads && !tensor.is_vector() && tensor.outputs() > 0});
+    }
+    ++index;
+  }
+  return table;
+}
+
+int64_t ShardLayout::end_bytes() const {
+  int64_t bytes = 0;
+  for (const std::optional<BlockLayout>* end : {&embedding_, &head_}) {
+    if (!end->has_value()) continue;
+    for (const TensorSpec& tensor : (*end)->tensors) bytes += tensor.is_tied ? 0 : tensor.bytes();
+  }
+  return bytes;
+}
+
+WeightBytes ShardLayout::weight_bytes() const {
+  WeightBytes bytes{.resident = end_bytes()};
+  for (int layer = shard_.layers.begin; layer < shard_.layers.end; ++layer) {
+    const LayerBytes& own = layer_at(layer).bytes;
+    const int64_t offloaded = shard_.offloads(layer) ? own.matrices : 0;
+    bytes.resident += own.weights() - offloaded;
+    bytes.host += offloaded;
+    bytes.slot = std::max(bytes.slot, offloaded);
+    if (offloaded > 0) bytes.slots = std::min(bytes.slots + 1, kFetchSlots);
+  }
+  return bytes;
+}
+
+int64_t ShardLayout::cache_bytes() const {
+  int64_t bytes = 0;
+  for_each_block([&](const BlockLayout& block, int times) { bytes += times * block.cache_bytes; });
+  return bytes;
+}
+
+int64_t ShardLayout::decode_bytes() const {
+  int64_t bytes = 0;
+  for_each_block([&](const BlockLayout& block, int times) { bytes += times * block.decode_bytes; });
+  return bytes;
+}
+
+GatherTraffic ShardLayout::gather_traffic() const {
+  GatherTraffic traffic;
+  for_each_block([&](const BlockLayout& block, int times) {
+    for (const CollectiveSpec& collective : block.collectives) {
+      traffic.count += times;
+      traffic.slot_bytes += times * collective.gather_layout().row_bytes();
+    }
+  });
+  return traffic;
+}
+
+WorkLimits ShardLayout::work_limits() const {
+  WorkLimits limits{.type = capacity_.type,
+                    .rows = capacity_.step_tokens,
+                    .sequences = capacity_.sequences,
+                    .context = capacity_.context,
+                    .vocabulary = config_.vocabulary()};
+  for_each_block([&](const BlockLayout& block, int /*times*/) { limits.include(block.work); });
+  return limits;
+}
+
+LayerBytes ShardLayout::largest_layer() const {
+  LayerBytes largest;
+  for (const Layer& layer : layers_) {
+    if (layer.count == 0) continue;
+    largest = {std::max(largest.matrices, layer.bytes.matrices), std::max(largest.vectors, layer.bytes.vectors),
+               std::max(largest.cache, layer.bytes.cache)};
+  }
+  return largest;
+}
+
+int ShardLayout::collectives_in(Range layers) const {
+  int count = 0;
+  for (int layer = layers.begin; layer < layers.end; ++layer) count += layer_at(layer).collectives;
+  return count;
+}
+
+int ShardLayout::max_stage_layers() const {
+  constexpr int kAtEnds = 2;
+  return (kRecorderCapacity / 2 - kAtEnds) / std::ranges::max_element(layers_, {}, &Layer::collectives)->collectives;
+}
+
+int ShardLayout::split_grain() const {
+  int grain = 1;
+  for_each_block([&](const BlockLayout& block, int /*times*/) { grain = std::max(grain, block.indivisible_parts); });
+  return grain;
+}
+
+}  // namespace lockstep

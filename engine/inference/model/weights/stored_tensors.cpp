@@ -1,0 +1,50 @@
+#include "engine/inference/model/weights/stored_tensors.h"
+
+#include <fmt/ranges.h>
+
+#include "engine/base/error.h"
+#include "engine/inference/checkpoint/checkpoint.h"
+
+namespace lockstep {
+namespace {
+
+const StoredTensor* find_named(const Checkpoint& checkpoint, const ModelConfig& config, const std::string& name) {
+  const StoredTensor* stored = checkpoint.find(std::string(config.base_prefix) + name);
+  return stored != nullptr ? stored : checkpoint.find(name);
+}
+
+}  // namespace
+
+std::string weight_name(const StoredModule& module) { return std::string(module.name) + ".weight"; }
+
+const StoredTensor* find_weight(const Checkpoint& checkpoint, const ModelConfig& config, const StoredModule& module) {
+  const StoredTensor* stored = find_named(checkpoint, config, weight_name(module));
+  return stored != nullptr && !stored->is_empty() ? stored : nullptr;
+}
+
+const StoredTensor& find_stored(const Checkpoint& checkpoint, const ModelConfig& config, const std::string& name,
+                                const std::vector<int64_t>& shape) {
+  const StoredTensor* stored = find_named(checkpoint, config, name);
+  // Of two tied weights, a writer may keep either.
+  if (stored == nullptr && config.head.tied && name == weight_name(config.embedding.tokens)) {
+    stored = find_weight(checkpoint, config, config.head.module);
+  }
+  if (stored == nullptr && name == weight_name(config.head.module)) {
+    throw bad_input(
+        "The checkpoint lacks the tensor {}, which its config.json calls for. If the model's head is its embedding, "
+        "set \"tie_word_embeddings\" to true there.",
+        name);
+  }
+  if (stored == nullptr) throw bad_input("The checkpoint lacks the tensor {}, which its config.json calls for.", name);
+  if (stored->shape != shape) {
+    throw bad_input("In {}, the tensor {} has the shape [{}], but config.json calls for [{}].", stored->file.string(),
+                    stored->name, fmt::join(stored->shape, ", "), fmt::join(shape, ", "));
+  }
+  if (!stored->type) {
+    throw bad_input("In {}, the tensor {} is of type {}. Lockstep reads float32, bfloat16 and float16.",
+                    stored->file.string(), stored->name, stored->type_name);
+  }
+  return *stored;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "engine/inference/model/config.h"
+
+namespace lockstep {
+
+class Checkpoint;
+struct StoredTensor;
+
+/// The stored weight of a module outside the layers. Null if there is none, or only an empty placeholder.
+const StoredTensor* find_weight(const Checkpoint& checkpoint, const ModelConfig& config, const StoredModule& module);
+
+/// The stored tensor of that name, with or without the base prefix. One that is missing, or has another shape or no
+/// weight type, is bad input.
+const StoredTensor& find_stored(const Checkpoint& checkpoint, const ModelConfig& config, const std::string& name,
+                                const std::vector<int64_t>& shape);
+
+std::string weight_name(const StoredModule& module);
+
+}  // namespace lockstep

@@ -1,0 +1,56 @@
+#include "engine/inference/model/weights/weights.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace lockstep {
+
+Weights::Weights(const ShardLayout& layout, const Checkpoint* checkpoint, Backend& backend,
+                 const LoadObserver& loaded) {
+  std::vector<LocalTensor> resident;
+  std::vector<LocalTensor> tied;
+  std::map<int, std::vector<LocalTensor>> offloaded;
+  for (const LocalTensor& tensor : layout.tensors()) {
+    (tensor.offloaded ? offloaded[tensor.layer.value_or(0)] : tensor.is_tied ? tied : resident).push_back(tensor);
+  }
+
+  const Loader loader{layout.config(), checkpoint, backend, loaded};
+  const WeightBytes bytes = layout.weight_bytes();
+  auto* memory = static_cast<std::byte*>(backend.allocate(bytes.on_device()));
+  loader.load(resident, memory);
+  place(resident, memory);
+  const auto name_of = [](const LocalTensor& tensor) { return tensor.stored_name(tensor.pieces.front()); };
+  for (const LocalTensor& tensor : tied) {
+    tensors_[key_of(tensor)] = tensors_.at(key_of(*std::ranges::find(resident, name_of(tensor), name_of)));
+  }
+
+  // Pinning is slow, so it is done a layer at a time, between signs of progress.
+  stream_ = LayerStream(memory + bytes.resident, bytes.slot);
+  int empty_slots = bytes.slots;
+  for (const auto& [layer, tensors] : offloaded) {
+    int64_t layer_bytes = 0;
+    for (const LocalTensor& tensor : tensors) layer_bytes += tensor.bytes();
+    auto* source = static_cast<std::byte*>(backend.allocate_host(layer_bytes));
+    loader.load(tensors, source);
+    std::byte* slot = stream_.add(layer, {source, source + layer_bytes});
+    place(tensors, slot);
+    if (empty_slots-- > 0) {
+      backend.upload(slot, source, layer_bytes);  // Backend::prepare() needs real weights.
+      loaded(bytes.slot);
+    }
+  }
+}
+
+void Weights::place(std::span<const LocalTensor> tensors, std::byte* memory) {
+  for (const LocalTensor& tensor : tensors) {
+    tensors_[key_of(tensor)] = tensor.view(memory);
+    memory += tensor.bytes();
+  }
+}
+
+Weight Weights::find(int block, std::string_view role, bool is_bias) const {
+  const auto entry = tensors_.find({block, role, is_bias});
+  return entry != tensors_.end() ? entry->second : Weight{};
+}
+
+}  // namespace lockstep
