@@ -5,12 +5,15 @@ transformers itself is in the 16-bit types (root mean square). The checkpoints o
 tokenizers, come from make_fixtures.py. reference/variants.json has the log-probabilities of those checkpoints with
 other keys in their config.json.
 
-Usage: python tests/reference/make_families.py
+Usage: python tests/reference/make_families.py [FIXTURE...]
+
+Given names from CONFIGS, it writes only those fixtures. Otherwise it rewrites them all, and the variants.
 """
 
 import json
 import random
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -56,7 +59,21 @@ CONFIGS = {
         tie_word_embeddings=True,
     ),
     "qwen3": tf.Qwen3Config(**LLAMA_LIKE, head_dim=36, rope_parameters={"rope_type": "default", "rope_theta": 1e6}),
+    "granite": tf.GraniteConfig(
+        **LLAMA_LIKE,
+        embedding_multiplier=3.3,
+        attention_multiplier=0.21,
+        residual_multiplier=0.71,
+        logits_scaling=1.7,
+        attention_bias=True,
+        mlp_bias=True,
+        tie_word_embeddings=True,
+    ),
+    "granite-defaults": tf.GraniteConfig(**LLAMA_LIKE | {"num_key_value_heads": None}, mlp_bias=True),
 }
+
+# transformers saves every key. These fixtures keep only the ones listed, and so test what the absent ones mean.
+KEPT_KEYS = {"granite-defaults": {"model_type", "mlp_bias", *LLAMA_LIKE} - {"num_key_value_heads"}}
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
 
@@ -111,6 +128,9 @@ def write_checkpoint(config: Any, folder: Path) -> None:
         else:
             parameter.normal_(0, parameter.shape[1] ** -0.5)
     model.bfloat16().save_pretrained(folder)
+    if kept := KEPT_KEYS.get(folder.name):
+        saved = json.loads((folder / "config.json").read_text())
+        write_json(folder / "config.json", {key: value for key, value in saved.items() if key in kept})
 
 
 def forced_logprobs(folder: Path, dtype: torch.dtype, tokens: list[int]) -> torch.Tensor:
@@ -147,11 +167,13 @@ def write_variants() -> None:
 def main() -> None:
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    for name, config in CONFIGS.items():
-        write_checkpoint(config, FIXTURES / name)
-    for name in ("gpt2", "llama", *CONFIGS):
+    chosen = sys.argv[1:]
+    for name in chosen or CONFIGS:
+        write_checkpoint(CONFIGS[name], FIXTURES / name)
+    for name in chosen or ("gpt2", "llama", *CONFIGS):
         write_reference(FIXTURES / name)
-    write_variants()
+    if not chosen:
+        write_variants()
 
 
 if __name__ == "__main__":

@@ -39,11 +39,12 @@ TEST(Config, WhatWouldChangeTheArithmeticIsRefusedByName) {
   expect_refused(R"("model_type": "gpt_neo", "attention_types": [[["global"], 3]])", "for 3 layers, and has 24");
   expect_refused(R"("model_type": "gptj", "rotary_dim": 258)", "rotary_dim");
   expect_refused(R"("model_type": "opt", "layer_norm_elementwise_affine": false)", "elementwise");
+  expect_refused(R"("model_type": "granite", "logits_scaling": 0)", "logits_scaling");
+  expect_refused(R"("model_type": "granite", "embedding_multiplier": 1e300)", "embedding_multiplier");
   expect_refused(R"("head_dim": 512)", "head size of 512");
   expect_refused(R"("hidden_size": "4096")", "\"hidden_size\" must be a whole number");
   expect_refused(R"("num_attention_heads": 0)", "\"num_attention_heads\" must be a whole number");
-  EXPECT_THAT([] { parse_model_config(R"({"model_type": "t5"})"); },
-              FailsWith(ErrorKind::BadInput, "gpt2, gpt_neo, gptj, llama"));
+  expect_refused(R"("model_type": "t5")", "gpt2, gpt_neo, gptj, granite, llama");
   EXPECT_THAT([] { parse_model_config("{}"); }, FailsWith(ErrorKind::BadInput, "lacks \"model_type\""));
 }
 
@@ -83,6 +84,7 @@ TEST(Config, AbsentKeysMeanWhatTheyMeanInTransformers) {
       "sliding_window": 9, "max_window_layers": 2)")),
               testing::ElementsAre(0, 0, 9));
   EXPECT_EQ(test::attention_of(llama_with(R"("model_type": "qwen3", "hidden_size": 1024)")).head_size, 128);
+  EXPECT_FALSE(test::mlp_of(llama_with(R"("model_type": "granite", "attention_bias": true)")).up.has_bias);
 }
 
 TEST(Split, CoversEverythingOnceInWholeTiles) {
