@@ -5,7 +5,7 @@ foreach(folder
     inference/runtime
     cluster/protocol cluster cluster/agent
     diagnosis/verdicts diagnosis/selftest
-    job diagnosis/incidents job/recovery diagnosis/audit
+    diagnosis/incidents job diagnosis/audit
     serving job/daemon)
   add_subdirectory(${folder})
 endforeach()

@@ -33,10 +33,10 @@ void show_verdict(const Verdict& verdict, const std::optional<std::string>& inci
     terminal().note(fmt::format("The incident is kept. To read it again: lockstep explain {}", shell_word(*incident)));
 }
 
-bool is_news(const VerdictChanged& change, const std::optional<Verdict>& shown) {
-  const Verdict& verdict = *change.verdict;
-  return change.permanent || !shown || shown->kind != verdict.kind || shown->ranks != verdict.ranks ||
-         (verdict.names_links && !shown->names_links);
+bool has_new_verdict(const JobStatus& status, const JobStatus& before) {
+  if (!status.verdict || !before.verdict) return status.verdict.has_value();
+  return !is_same_fault(*status.verdict, *before.verdict) || (status.failed() && !before.failed()) ||
+         (status.verdict->names_links && !before.verdict->names_links);
 }
 
 void SessionOptions::declare(const OptionGroup& options) {
@@ -46,8 +46,7 @@ void SessionOptions::declare(const OptionGroup& options) {
 }
 
 JobSession::JobSession(const SessionOptions& options, LaunchGoal goal)
-    : JobSession(options,
-                 [](EventSink sink) { return start_supervised_controller(default_node_program(), std::move(sink)); }) {
+    : JobSession(options, [](EventSink sink) { return start_controller(default_node_program(), std::move(sink)); }) {
   owns_job_ = true;
   send(LaunchJob{options.job, goal, options.job.faults.recover});
 }
@@ -70,6 +69,7 @@ bool JobSession::is_wanted(const Event& event) {
   if (std::holds_alternative<JobReady>(event)) ready_seen_ = true;
   if (std::holds_alternative<JobRestarting>(event)) ready_seen_ = false;
   if (std::holds_alternative<Telemetry>(event)) return !ready_seen_ || keeps_telemetry_;
+  if (std::holds_alternative<RequestCounts>(event)) return false;
   return options_.verbose || !std::holds_alternative<LogLine>(event);
 }
 
@@ -81,7 +81,7 @@ Event JobSession::next() {
 
 std::optional<Event> JobSession::poll(std::chrono::milliseconds timeout) {
   check_interrupt();
-  check_grace();
+  if (status_.given_up()) throw JobFault(latest_fault_.value());
   std::optional<Event> event = events_.pop(timeout);
   if (event) {
     loaded_ = loaded_ || std::holds_alternative<JobReady>(*event);
@@ -98,13 +98,17 @@ void JobSession::show(const Event& event) {
   };
   const auto ended = [&](const JobEnded& end) {
     ended_ = true;
-    const Failure failure = end.failure.value_or(Failure{.message = "The job ended early."});
-    throw Error(failure.kind, failure.message);
+    throw Error(end.failure.value_or(Failure{.message = "The job ended early."}));
+  };
+  const auto request_verdict = [&](const RequestVerdict& found) {
+    saw_verdict_ = true;
+    latest_fault_.emplace(found.verdict, options_.json, found.incident);
+    show_verdict(found.verdict, found.incident);
   };
   attend_to_hosts(event, *controller_);
   std::visit(Overloaded{planned, [&](const Telemetry& telemetry) { show_loading(telemetry); },
                         [](const JobReady& ready) { show_ready(ready); }, [](const LogLine& line) { show_log(line); },
-                        [&](const VerdictChanged& change) { judge(change); },
+                        [&](const JobStatus& status) { show_status(status); }, request_verdict,
                         [&](const JobRestarting& restart) { show_restart(restart); }, ended,
                         [](const auto& /*for_the_command*/) {}},
              event);
@@ -123,58 +127,41 @@ void JobSession::show_loading(const Telemetry& telemetry) const {
                            loaded_bytes, weight_bytes_);
 }
 
-void JobSession::judge(const VerdictChanged& change) {
-  const VerdictChanged before = clock_.stall().value_or(VerdictChanged{});
-  clock_.note(change);
-  if (!change.verdict) {
-    if (before.verdict) terminal().note("The job is moving again.");
-    return;
-  }
-  const Verdict& verdict = *change.verdict;
+void JobSession::show_status(const JobStatus& status) {
+  const JobStatus before = std::exchange(status_, status);
+  if (before.halted() && !status.halted()) terminal().note("The job is moving again.");
+  if (!status.verdict) return;
   saw_verdict_ = true;
-  if (verdict.kind == VerdictKind::Slow) {
-    if (slow_ranks_.insert(verdict.ranks).second) show_verdict(verdict, change.incident);
-    return;
-  }
-  if (is_news(change, before.verdict)) show_verdict(verdict, change.incident);
-  if (change.permanent) throw fault_of(change);
-  request_verdict_ = change;
-  if (is_stall(change) && may_clear(verdict.kind) && !shares_grace(before, change)) show_grace(change);
+  const bool is_new =
+      status.halted() ? has_new_verdict(status, before) : warned_ranks_.insert(status.verdict->ranks).second;
+  if (is_new) show_verdict(*status.verdict, status.incident);
+  if (status.halted()) latest_fault_.emplace(*status.verdict, options_.json, status.incident);
+  if (!status.grace || status.grace->seconds <= 0) return;
+  if (!before.grace || before.grace->number != status.grace->number) show_grace(*status.grace);
+  if (status.given_up()) terminal().note("It has not moved.");
 }
 
-void JobSession::show_grace(const VerdictChanged& change) const {
-  const double grace = grace_seconds(options_.job, change);
-  if (grace <= 0) return;
-  const bool is_back = change.backoff_seconds > 0;
-  terminal().note(
-      fmt::format("{}{} the job unless it moves within {:g} s ({}{}).", is_back ? "The hosts reach each other. " : "",
-                  options_.job.faults.recover ? "Restarting" : "Stopping", is_back ? std::ceil(grace) : grace,
-                  change.outage ? "--reconnect-grace" : "--stall-grace", is_back ? ", after TCP's back-off" : ""));
+void JobSession::show_grace(const Grace& grace) const {
+  const bool is_back = grace.includes_backoff;
+  terminal().note(fmt::format(
+      "{}{} the job unless it moves within {:g} s ({}{}).", is_back ? "The hosts reach each other. " : "",
+      options_.job.faults.recover ? "Restarting" : "Stopping", is_back ? std::ceil(grace.seconds) : grace.seconds,
+      grace.is_for_outage ? "--reconnect-grace" : "--stall-grace", is_back ? ", after TCP's back-off" : ""));
 }
 
 void JobSession::show_restart(const JobRestarting& restart) {
-  clock_ = {};
-  slow_ranks_.clear();
+  status_ = {};
+  warned_ranks_.clear();
   loaded_ = false;
   const std::string count =
       fmt::format(" This is attempt {} of {}.", restart.attempt, options_.job.faults.restart_limit);
-  terminal().note(restart.attempt > 0 ? restart.reason + count : restart.reason);
-}
-
-void JobSession::check_grace() {
-  if (!clock_.has_outlasted_grace(options_.job)) return;
-  if (grace_seconds(options_.job, *clock_.stall()) > 0) terminal().note("It has not moved.");
-  throw fault_of(*clock_.stall());
-}
-
-JobFault JobSession::fault_of(const VerdictChanged& change) const {
-  return {change.verdict.value(), options_.json, change.incident};
+  terminal().note(restart.attempt > 0 ? restart.sentence() + count : restart.sentence());
 }
 
 void JobSession::raise(const RequestFailed& failed) const {
-  if (failed.crashed_ranks) terminal().note("lockstep: " + failed.failure.message);
-  if ((failed.nonfinite_step || failed.crashed_ranks) && request_verdict_) throw fault_of(*request_verdict_);
-  throw Error(failed.failure.kind, failed.failure.message);
+  if (failed.failure.code == ErrorCode::CrashesRanks) terminal().note("lockstep: " + failed.failure.message);
+  if (failed.has_verdict() && latest_fault_) throw JobFault(*latest_fault_);
+  throw Error(failed.failure);
 }
 
 // The first signal stops the job, and the second hurries that.
@@ -195,13 +182,6 @@ void JobSession::stop() {
     }
   }
   terminal().clear_progress();
-}
-
-void require_text(const RankReady& model, bool chat) {
-  if (!model.has_tokenizer) throw bad_input("The model has no tokenizer, so it cannot take text.");
-  if (chat && !model.has_chat_template) {
-    throw bad_input("The model has no usable chat template. Choose a chat or instruct model, or send plain prompts.");
-  }
 }
 
 }  // namespace lockstep::cli

@@ -11,8 +11,7 @@
 #include "app/cli/terminal/interrupts.h"
 #include "app/options/command_line.h"
 #include "engine/base/queue.h"
-#include "engine/job/recovery/stall_clock.h"
-#include "engine/job/recovery/supervisor.h"
+#include "engine/job/controller.h"
 
 namespace lockstep::cli {
 
@@ -47,8 +46,8 @@ class JobSession {
   void send(Command command) { controller_->send(std::move(command)); }
   Controller& controller() { return *controller_; }
 
-  /// The next event. Throws an Error if the launch failed, a JobFault once a verdict is permanent or has outlasted its
-  /// grace, and Interrupted after a signal.
+  /// The next event. Throws an Error if the launch failed, a JobFault after a status that has given up,
+  /// and Interrupted after a signal.
   Event next();
 
   /// The same, if one comes within `timeout`.
@@ -80,11 +79,9 @@ class JobSession {
   bool is_wanted(const Event& event);
   void show(const Event& event);
   void show_loading(const Telemetry& telemetry) const;
-  void judge(const VerdictChanged& change);
-  void show_grace(const VerdictChanged& change) const;
+  void show_status(const JobStatus& status);
+  void show_grace(const Grace& grace) const;
   void show_restart(const JobRestarting& restart);
-  void check_grace();
-  JobFault fault_of(const VerdictChanged& change) const;
 
   DeferredInterrupts interrupts_;
   SessionOptions options_;
@@ -95,10 +92,10 @@ class JobSession {
   bool loaded_ = false;
   int64_t weight_bytes_ = 0;
   bool owns_job_ = false;
+  JobStatus status_;
   bool saw_verdict_ = false;
-  std::set<std::vector<int>> slow_ranks_;          ///< That the user has been warned of.
-  std::optional<VerdictChanged> request_verdict_;  ///< The latest that may have failed a single request.
-  StallClock clock_;
+  std::set<std::vector<int>> warned_ranks_;
+  std::optional<JobFault> latest_fault_;  ///< Which may have failed a single request.
   std::unique_ptr<Controller> controller_;
 };
 
@@ -107,10 +104,7 @@ void show_verdict(const Verdict& verdict, const std::optional<std::string>& inci
 void show_log(const LogLine& line);
 void show_ready(const JobReady& ready);
 
-/// Whether the change, which has a verdict, does more than reword the one that has been shown.
-bool is_news(const VerdictChanged& change, const std::optional<Verdict>& shown);
-
-/// Refuses a model that cannot take text or, for a `chat`, a conversation.
-void require_text(const RankReady& model, bool chat);
+/// Whether the status has a verdict, and does more than reword the one before.
+bool has_new_verdict(const JobStatus& status, const JobStatus& before);
 
 }  // namespace lockstep::cli

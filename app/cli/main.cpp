@@ -1,6 +1,7 @@
 #include <csignal>
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include "app/cli/commands.h"
@@ -44,6 +45,10 @@ int run(int argc, const char* const* argv) {
 }  // namespace lockstep::cli
 
 int main(int argc, char** argv) {
+  // Once glibc has freed one large block, it keeps such blocks in the arena of each thread that frees them. Every login
+  // has a thread and reads the bundle, so a job's restarts would add up to hundreds of megabytes. A fixed threshold
+  // gives them back.
+  ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
   lockstep::cli::prepare_streams();
   lockstep::cli::catch_interrupts();
   return lockstep::cli::run(argc, argv);

@@ -89,9 +89,10 @@ void check_prompt_size(const Prompt& prompt, int context) {
   const auto bytes = static_cast<int64_t>(prompt_bytes(prompt));
   if (bytes <= max_prompt_bytes(context)) return;
   const auto* tokens = std::get_if<std::vector<TokenId>>(&prompt);
-  throw bad_input("{}: its {} are far more than the context of {} tokens holds. Shorten it.", kPromptTooLong,
-                  tokens != nullptr ? format_count(std::ssize(*tokens)) + " tokens" : format_bytes(bytes) + " of text",
-                  format_count(context));
+  const std::string size =
+      tokens != nullptr ? format_count(std::ssize(*tokens)) + " tokens" : format_bytes(bytes) + " of text";
+  throw prompt_too_long(
+      fmt::format("its {} are far more than the context of {} tokens holds. Shorten it.", size, format_count(context)));
 }
 
 std::string_view to_string(FinishReason reason) {

@@ -165,10 +165,14 @@ struct RequestFailed {
   RequestId request = 0;
   Failure failure;
   std::optional<int64_t> nonfinite_step;  ///< Set if the cause is NaN or infinity in that step's logits.
-  bool crashed_ranks = false;             ///< It crashed a rank twice, and was given up. The job goes on.
+
+  /// The request has met NaN or infinity, or has crashed ranks. A verdict tells more, and the job goes on.
+  bool has_verdict() const { return nonfinite_step || failure.code == ErrorCode::CrashesRanks; }
 };
 
-/// How every refusal begins that a shorter prompt would avoid.
-inline constexpr std::string_view kPromptTooLong = "The prompt is too long";
+/// A refusal that a shorter prompt would avoid.
+[[nodiscard]] inline Error prompt_too_long(std::string_view cause) {
+  return {ErrorKind::BadInput, fmt::format("The prompt is too long: {}", cause), ErrorCode::PromptTooLong};
+}
 
 }  // namespace lockstep

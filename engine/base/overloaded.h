@@ -1,5 +1,7 @@
 #pragma once
 
+#include <variant>
+
 namespace lockstep {
 
 /// Joins lambdas into one visitor for std::visit.
@@ -10,5 +12,10 @@ struct Overloaded : Handlers... {
 
 template <typename... Handlers>
 Overloaded(Handlers...) -> Overloaded<Handlers...>;
+
+template <typename... Wanted, typename Variant>
+bool holds_any_of(const Variant& variant) {
+  return (std::holds_alternative<Wanted>(variant) || ...);
+}
 
 }  // namespace lockstep

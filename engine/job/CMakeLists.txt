@@ -1,7 +1,10 @@
-lockstep_library(controller
+lockstep_library(job
   SOURCES
-    controller.cpp host_link.cpp job_watch.cpp outage_watch.cpp request_book.cpp request_window.cpp running_job.cpp
+    controller.cpp job.cpp request_table.cpp
+    attempt/cluster_attempt.cpp attempt/host_link.cpp attempt/outage_watch.cpp attempt/rank_watch.cpp
     launch/addresses.cpp launch/file_sender.cpp launch/gather_trial.cpp launch/host_checks.cpp launch/job_pin.cpp
     launch/launch.cpp launch/library_choice.cpp launch/pair_probe.cpp launch/placement.cpp launch/preparation.cpp
-  PUBLIC lockstep::cluster lockstep::planner lockstep::protocol lockstep::verdicts
+    recovery/crash_trial.cpp recovery/device_strikes.cpp recovery/grace_timer.cpp recovery/incident_keeper.cpp
+    recovery/recovery_policy.cpp recovery/rehearsal.cpp recovery/restart_budget.cpp recovery/suspects.cpp
+  PUBLIC lockstep::cluster lockstep::incidents lockstep::planner
   PRIVATE lockstep::agent lockstep::hub)

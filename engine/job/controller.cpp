@@ -2,94 +2,100 @@
 
 #include <algorithm>
 #include <chrono>
+#include <exception>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "engine/base/overloaded.h"
 #include "engine/cluster/protocol/node_command.h"
 #include "engine/cluster/ssh/login_memory.h"
-#include "engine/job/controller_loop.h"
-#include "engine/job/running_job.h"
+#include "engine/job/attempt/cluster_attempt.h"
+#include "engine/job/job.h"
 
 namespace lockstep {
 namespace {
 
-/// A longer gap between ticks means that this process was held up, which must not count as the hosts' silence.
-constexpr std::chrono::milliseconds kLongestTick{500};
+constexpr std::chrono::milliseconds kTickInterval{100};
 
+/// The thread and the queue on which jobs run, one after the other.
 class LocalController final : public Controller {
  public:
-  LocalController(std::filesystem::path node_program, EventSink sink, std::shared_ptr<LoginMemory> memory)
-      : node_program_(std::move(node_program)), sink_(std::move(sink)), memory_(std::move(memory)) {
-    keep_bundle_marked(node_program_);
-    loop_.start(sink_, {.has_job = [this] { return job_ != nullptr; },
-                        .launch = [this](LaunchJob order) { launch(std::move(order)); },
-                        .handle_command = [this](Command command) { handle_command(std::move(command)); },
-                        .handle_event = [this](const FromHost& input) { handle_event(input); },
-                        .tick = [this](auto elapsed) { job_->tick(std::min(elapsed, kLongestTick)); },
-                        .drop_job_if_ended = [this] { drop_job_if_ended(); }});
+  explicit LocalController(JobServices services) : services_(std::move(services)) {}
+
+  ~LocalController() override {
+    send(StopJob{});
+    tasks_.push([this] { quitting_ = true; });
+    thread_.join();
   }
 
-  ~LocalController() override { loop_.finish(); }
-
-  void send(Command command) override { loop_.send(std::move(command)); }
+  void send(Command command) override {
+    tasks_.push([this, command = std::move(command)]() mutable {
+      job_ ? job_->handle(std::move(command)) : handle_without_job(std::move(command));
+    });
+  }
 
  private:
-  struct FromHost {
-    size_t host;
-    HostEvent event;
-  };
+  using Clock = std::chrono::steady_clock;
+
+  void run() {
+    while (job_ || !quitting_) {
+      const auto until_tick = std::chrono::ceil<std::chrono::milliseconds>(last_tick_ + kTickInterval - Clock::now());
+      if (const auto task = tasks_.pop(job_ ? until_tick : std::chrono::hours(1))) (*task)();
+      if (!job_) continue;
+      job_->settle();
+      const auto elapsed = std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - last_tick_);
+      if (elapsed >= kTickInterval && !job_->ended()) {
+        last_tick_ = Clock::now();
+        job_->tick(elapsed);
+      }
+      if (job_->ended()) job_.reset();
+    }
+  }
+
+  void handle_without_job(Command command) {
+    const Failure no_job = to_failure(no_job_running());
+    const auto refuse = [&](const Request& request) { services_.sink(RequestFailed{request.id, no_job}); };
+    const auto refuse_listing = [&](const ListFolder& request) {
+      services_.sink(FolderListed{.host = request.host, .path = request.path, .failure = no_job});
+    };
+    if (auto* order = std::get_if<LaunchJob>(&command)) return launch(std::move(*order));
+    std::visit(Overloaded{refuse, [&](const RequestGroup& group) { std::ranges::for_each(group.requests, refuse); },
+                          refuse_listing, [](const auto& /*others*/) {}},
+               command);
+  }
 
   void launch(LaunchJob order) {
-    job_ = std::make_unique<RunningJob>(std::move(order), node_program_, memory_, sink_,
-                                        [this](size_t host, HostEvent event) { loop_.post({host, std::move(event)}); });
-  }
-
-  void handle_event(const FromHost& input) {
-    if (job_) job_->handle(input.host, input.event);
-  }
-
-  void handle_command(Command command) {
-    if (!job_) {
-      if (const auto* request = std::get_if<ListFolder>(&command)) {
-        sink_(FolderListed{.host = request->host, .path = request->path, .failure = to_failure(no_job_running())});
-      }
-      return;
-    }
-    const auto submit = [&](Request& request) { job_->requests().submit(std::move(request)); };
-    std::visit(
-        Overloaded{submit, [&](RequestGroup& group) { std::ranges::for_each(group.requests, submit); },
-                   [&](CancelRequest& order) { job_->requests().cancel(order); },
-                   [&](MeasureDevice& /*order*/) { job_->requests().measure(); },
-                   [&](AnswerHostKey& answer) { job_->answer(answer); },
-                   [&](AnswerSecret& answer) { job_->answer(answer); },
-                   [&](ListFolder& request) { job_->list_folder(request); }, [&](StopJob& /*order*/) { job_->stop(); },
-                   [](LaunchJob& /*for_the_loop*/) {}, [](RestartJob& /*for_a_supervisor*/) {}},
-        command);
-    job_->dispatch();
-  }
-
-  // Each link's last event has been read by then, so none is left over for the next job.
-  void drop_job_if_ended() {
-    if (std::optional<JobEnded> ended = job_->outcome()) {
-      job_.reset();
-      sink_(std::move(*ended));
+    try {
+      job_.emplace(std::move(order), services_, tasks_);
+      last_tick_ = Clock::now();
+    } catch (const std::exception& error) {
+      services_.sink(JobEnded{.failure = to_failure(error)});
     }
   }
 
-  std::filesystem::path node_program_;
-  EventSink sink_;
-  std::shared_ptr<LoginMemory> memory_;
-  ControllerLoop<FromHost> loop_;
-  std::unique_ptr<RunningJob> job_;
+  const JobServices services_;
+  TaskQueue tasks_;
+  std::optional<Job> job_;
+  Clock::time_point last_tick_;
+  bool quitting_ = false;
+  std::thread thread_{[this] { run(); }};
 };
 
 }  // namespace
 
-std::unique_ptr<Controller> start_controller(std::filesystem::path node_program, EventSink sink,
-                                             std::shared_ptr<LoginMemory> logins) {
-  if (!logins) logins = std::make_shared<LoginMemory>();
-  return std::make_unique<LocalController>(std::move(node_program), std::move(sink), std::move(logins));
+std::unique_ptr<Controller> start_controller(JobServices services) {
+  return std::make_unique<LocalController>(std::move(services));
+}
+
+std::unique_ptr<Controller> start_controller(const std::filesystem::path& node_program, EventSink sink) {
+  keep_bundle_marked(node_program);
+  // The attempts share their logins, so that a restart asks for no secret again.
+  const auto start_attempt = [node_program, logins = std::make_shared<LoginMemory>()](LaunchJob order, TaskQueue& tasks,
+                                                                                      AttemptSink events) {
+    return std::make_unique<ClusterAttempt>(std::move(order), node_program, logins, tasks, std::move(events));
+  };
+  return start_controller({start_attempt, std::move(sink)});
 }
 
 std::filesystem::path default_node_program() { return node_program(); }

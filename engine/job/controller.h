@@ -59,9 +59,15 @@ struct RequestGroup {
   std::vector<Request> requests;
 };
 
+/// Cancels every open request with an id from `first` to `last`.
+struct CancelRequests {
+  RequestId first = 0;
+  RequestId last = 0;
+};
+
 /// A Request sent during the launch waits until the job is ready.
 using Command = std::variant<LaunchJob, AnswerHostKey, AnswerSecret, ListFolder, RestartJob, StopJob, Request,
-                             RequestGroup, CancelRequest, MeasureDevice>;
+                             RequestGroup, CancelRequest, CancelRequests, MeasureDevice>;
 
 /// Runs jobs for the window and the terminal alike: commands in, events out, as plain values.
 class Controller {
@@ -76,12 +82,19 @@ class Controller {
 /// Called in order, from the controller's own thread. It must not wait.
 using EventSink = std::function<void(Event)>;
 
-/// A controller in this process. `node_program` is the `lockstep-node` to run here and to copy to hosts.
-/// Controllers that share `logins` ask for no secret twice.
-std::unique_ptr<Controller> start_controller(std::filesystem::path node_program, EventSink sink,
-                                             std::shared_ptr<LoginMemory> logins = nullptr);
+using ControllerFactory = std::function<std::unique_ptr<Controller>(EventSink)>;
+
+/// A controller in this process: one thread, which runs a Job for each launch. `node_program` is the `lockstep-node` to
+/// run here and to copy to hosts.
+std::unique_ptr<Controller> start_controller(const std::filesystem::path& node_program, EventSink sink);
 
 /// The `lockstep-node` beside the running program.
 std::filesystem::path default_node_program();
+
+// The refusals that a controller in any process makes.
+inline Error no_job_running() { return environment_error("No job is running."); }
+inline Error job_running_already() { return bad_input("A job is running already. Stop it first."); }
+inline Error job_stopped() { return environment_error("The job has been stopped."); }
+inline Error request_open_already(RequestId request) { return bad_input("Request {} is open already.", request); }
 
 }  // namespace lockstep

@@ -10,9 +10,10 @@
 #include "engine/api/rank_messages.h"
 #include "engine/cluster/bundle/node_channel.h"
 #include "engine/cluster/protocol/host_reports.h"
+#include "engine/diagnosis/recorder/rank_status.h"
 #include "engine/job/job_options.h"
+#include "engine/job/job_status.h"
 #include "engine/job/launch/job_pin.h"
-#include "engine/job/watch_events.h"
 
 namespace lockstep {
 
@@ -37,18 +38,12 @@ struct SecretQuestion {
   SecretPrompt prompt;
 };
 
-/// A host's agent has answered. It comes for every LaunchGoal.
-struct HostSurveyed {
-  std::string host;
-  Inventory inventory;
-};
-
 /// Ranks start now, unless the plan has a misfit.
 struct JobPlanned {
   JobPlan plan;
   ModelDescription model;              ///< What the plan was made from.
   std::vector<AvoidedDevice> devices;  ///< For each rank: what to avoid, to do without it.
-  JobPin pin;                          ///< For a restart. A supervisor takes this out.
+  JobPin pin;                          ///< For a restart. The job keeps it to itself.
   std::string model_digest;            ///< Of the content of the model's files. Empty if they were not hashed.
 };
 
@@ -62,13 +57,27 @@ struct LeftOutDevice {
 /// Every rank has loaded and joined.
 struct JobReady {
   RankReady model;
-  std::vector<LeftOutDevice> left_out;  ///< A supervisor puts these in.
+  std::vector<LeftOutDevice> left_out;
 };
 
-struct LogLine {
-  std::string host;
-  std::optional<int> rank;
-  std::string text;
+/// The latest of each rank that has reported, about ten times a second. It supersedes the one before.
+struct Telemetry {
+  std::vector<RankStatus> ranks;
+};
+
+/// Of all the job's requests. It comes when they have changed, at most ten times a second.
+struct RequestCounts {
+  int64_t generated_tokens = 0;
+  int waiting_sequences = 0;  ///< They have no token yet.
+  int running_sequences = 0;
+
+  bool operator==(const RequestCounts&) const = default;
+};
+
+/// Explains the RequestFailed that follows it. The job carries on.
+struct RequestVerdict {
+  Verdict verdict;
+  std::optional<std::string> incident;
 };
 
 /// The last event of a job. Every request has ended before it, and every process, except on the hosts named here.
@@ -77,11 +86,11 @@ struct JobEnded {
   int ended_ranks = 0;
   std::vector<std::string> unreachable_hosts;
   std::optional<AvoidedDevice> culprit;  ///< The host or device without which the launch might have worked.
-  bool model_lost = false;               ///< See ModelLost.
 };
 
-using Event = std::variant<HostProgress, HostKeyQuestion, SecretQuestion, HostSurveyed, HostCheck, FolderListed,
-                           JobPlanned, JobReady, Telemetry, LogLine, VerdictChanged, PrefillProgress, TokenGenerated,
-                           SequenceFinished, RequestFailed, DeviceSpeed, StepTraced, JobRestarting, JobEnded>;
+using Event =
+    std::variant<HostProgress, HostKeyQuestion, SecretQuestion, HostSurveyed, HostCheck, FolderListed, JobStatus,
+                 JobPlanned, JobReady, JobRestarting, JobEnded, Telemetry, LogLine, RequestCounts, PrefillProgress,
+                 TokenGenerated, SequenceFinished, RequestVerdict, RequestFailed, DeviceSpeed, StepTraced>;
 
 }  // namespace lockstep

@@ -1,14 +1,16 @@
 #pragma once
 
 #include "engine/cluster/protocol/fields.h"
+#include "engine/diagnosis/verdicts/fields.h"
 #include "engine/job/controller.h"
-#include "engine/job/watch_fields.h"
 
 /// Commands and events, for a controller that runs in another process.
 namespace lockstep {
 
 LOCKSTEP_VALUES(LaunchGoal, Run, Survey);
 LOCKSTEP_VALUES(HostStage, Connecting, Prepared);
+LOCKSTEP_VALUES(JobPhase, None, Ended);
+LOCKSTEP_VALUES(JobCondition, Sound, Failed);
 
 LOCKSTEP_FIELDS(HostFilter, include, exclude, num_nodes, num_gpus);
 LOCKSTEP_FIELDS(FaultOptions, incident_folder, keeps_prompts, recover, restart_limit, stall_seconds,
@@ -28,17 +30,22 @@ LOCKSTEP_FIELDS(ListFolder, host, path);
 LOCKSTEP_FIELDS(RestartJob, without_suspects, drill);
 LOCKSTEP_FIELDS(StopJob);
 LOCKSTEP_FIELDS(RequestGroup, requests);
+LOCKSTEP_FIELDS(CancelRequests, first, last);
 
 LOCKSTEP_FIELDS(UnknownHostKey, host, key_type, fingerprint);
 LOCKSTEP_FIELDS(SecretPrompt, host, text, echo, retry, subject);
 LOCKSTEP_FIELDS(HostProgress, host, stage, detail, done_bytes, total_bytes);
 LOCKSTEP_FIELDS(HostKeyQuestion, key);
 LOCKSTEP_FIELDS(SecretQuestion, prompt);
-LOCKSTEP_FIELDS(HostSurveyed, host, inventory);
 LOCKSTEP_FIELDS(JobPlanned, plan, model, devices, pin, model_digest);
 LOCKSTEP_FIELDS(LeftOutDevice, host, device, reason);
 LOCKSTEP_FIELDS(JobReady, model, left_out);
-LOCKSTEP_FIELDS(LogLine, host, rank, text);
-LOCKSTEP_FIELDS(JobEnded, failure, ended_ranks, unreachable_hosts, culprit, model_lost);
+LOCKSTEP_FIELDS(Grace, number, seconds, is_for_outage, includes_backoff);
+LOCKSTEP_FIELDS(JobRestarting, attempt, circumstances);
+LOCKSTEP_FIELDS(JobStatus, phase, condition, verdict, incident, grace, restart);
+LOCKSTEP_FIELDS(Telemetry, ranks);
+LOCKSTEP_FIELDS(RequestCounts, generated_tokens, waiting_sequences, running_sequences);
+LOCKSTEP_FIELDS(RequestVerdict, verdict, incident);
+LOCKSTEP_FIELDS(JobEnded, failure, ended_ranks, unreachable_hosts, culprit);
 
 }  // namespace lockstep

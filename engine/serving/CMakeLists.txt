@@ -1,6 +1,7 @@
 lockstep_library(serving
   SOURCES
-    api_response.cpp api_server.cpp dispatcher.cpp health.cpp metrics.cpp parameters.cpp update.cpp verdict_json.cpp
+    api_response.cpp api_server.cpp batch_loop.cpp dispatcher.cpp health.cpp metrics.cpp parameters.cpp update.cpp
+    verdict_json.cpp
     batch/batch.cpp batch/batch_folder.cpp batch/batch_input.cpp batch/batch_options.cpp batch/batch_output.cpp
     batch/batch_permissions.cpp batch/batch_record_options.cpp batch/batch_result.cpp batch/json_records.cpp
     batch/model_stamp.cpp
@@ -8,7 +9,7 @@ lockstep_library(serving
     http/access.cpp http/http_message.cpp http/http_server.cpp http/lazy_text.cpp
     mii/mii.cpp
     openai/openai_call.cpp openai/openai_reply.cpp
-  PUBLIC lockstep::supervisor
+  PUBLIC lockstep::job
   PRIVATE lockstep::checkpoint lockstep::hub lockstep::unicode OpenSSL::Crypto Boost::headers ZLIB::ZLIB
     PkgConfig::XxHash)
 

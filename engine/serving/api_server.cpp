@@ -76,6 +76,11 @@ ApiServer::ApiServer(Controller& controller, ApiOptions options)
              .refuse = error_response,
              .count = [this](HttpStatus status) { dispatcher_.count_response(status); }}) {}
 
+void ApiServer::drain() {
+  dispatcher_.drain();
+  drain_deadline_ = std::chrono::steady_clock::now() + std::chrono::duration<double>(options_.shutdown_grace_seconds);
+}
+
 std::string ApiServer::url() const {
   const bool is_ipv6 = options_.host.find(':') != std::string::npos;
   return fmt::format("http://{}:{}", is_ipv6 ? "[" + options_.host + "]" : options_.host, http_.port());

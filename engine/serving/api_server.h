@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -20,6 +21,7 @@ struct ApiOptions {
   std::optional<std::string> key;  ///< Needed for any address but loopback.
   int max_queue = 512;             ///< Sequences of open calls, waiting or running.
   int64_t max_body_bytes = int64_t{4} << 20;
+  double shutdown_grace_seconds = 25;  ///< Within the 30 s after which Kubernetes kills.
 };
 
 /// Refuses options that are unsafe or out of range, as bad input.
@@ -32,24 +34,22 @@ class ApiServer {
   ApiServer(Controller& controller, ApiOptions options);
 
   /// Open calls get an error, and their requests are cancelled.
-  ~ApiServer() { dispatcher_.close(std::nullopt); }
+  ~ApiServer() { dispatcher_.close(); }
 
   /// Such as "http://127.0.0.1:8000".
   std::string url() const;
 
   /// Takes every event of the job, from any thread, and never waits. A server that starts after its job needs the
-  /// JobPlanned and the JobReady again.
+  /// JobPlanned, the JobReady and the JobStatus again.
   void handle(const Event& event) { dispatcher_.handle(event); }
 
-  /// New calls get 503 from now on, and so does /health. Open ones carry on.
-  void drain() { dispatcher_.drain(); }
-  bool has_open_calls() const { return dispatcher_.has_open_calls(); }
+  /// New calls get 503 from now on, and so does /health. Open ones carry on for the shutdown grace.
+  void drain();
 
-  /// Gives up on a stalled job. A permanent verdict does the same by itself.
-  void fail(const Verdict& verdict) { dispatcher_.close(verdict); }
-
-  /// Takes that back, as a restart does. /health gives 503 until the next JobReady.
-  void reopen() { dispatcher_.handle(JobRestarting{}); }
+  /// Whether some are still open, and have time left.
+  bool is_draining() const {
+    return std::chrono::steady_clock::now() < drain_deadline_ && dispatcher_.has_open_calls();
+  }
 
  private:
   HttpRoute route(const HttpRequest& request);
@@ -63,6 +63,7 @@ class ApiServer {
 
   ApiOptions options_;
   int64_t started_;
+  std::chrono::time_point<std::chrono::steady_clock, std::chrono::duration<double>> drain_deadline_;
   Dispatcher dispatcher_;
   HttpServer http_;  ///< Last, since its threads use the rest.
 };

@@ -6,7 +6,6 @@
 
 #include "engine/base/overloaded.h"
 #include "engine/base/units.h"
-#include "engine/serving/request_ids.h"
 
 namespace lockstep {
 namespace {
@@ -14,13 +13,11 @@ namespace {
 constexpr size_t kShortCallBytes = size_t{64} << 10;
 
 ApiError to_api_error(const RequestFailed& failed) {
-  const auto& [kind, message] = failed.failure;
-  if (kind == ErrorKind::BadInput) {
-    const char* code = message.starts_with(kPromptTooLong) ? "context_length_exceeded" : "invalid_value";
-    return {HttpStatus::BadRequest, code, message};
-  }
+  const auto& [kind, message, code] = failed.failure;
+  if (code == ErrorCode::PromptTooLong) return {HttpStatus::BadRequest, "context_length_exceeded", message};
+  if (kind == ErrorKind::BadInput) return {HttpStatus::BadRequest, "invalid_value", message};
   if (failed.nonfinite_step) return {HttpStatus::InternalError, "nonfinite", message};
-  if (failed.crashed_ranks) return {HttpStatus::InternalError, "crashed", message};
+  if (code == ErrorCode::CrashesRanks) return {HttpStatus::InternalError, "crashed", message};
   return {HttpStatus::Unavailable, "job_failed", message};
 }
 
@@ -46,53 +43,51 @@ void Dispatcher::handle(const Event& event) {
              event);
 }
 
+/// The mailbox of the request's call, if that still waits for an answer.
+Dispatcher::Mailbox* Dispatcher::find_waiting(RequestId request) const {
+  const auto found = mailboxes_.lower_bound(request);
+  if (found == mailboxes_.end()) return nullptr;
+  Mailbox* mailbox = found->second;
+  return mailbox->first_request <= request && mailbox->unfinished_choices > 0 ? mailbox : nullptr;
+}
+
 // A whole reply gets its text with the end of its sequence.
 void Dispatcher::deliver(const TokenGenerated& token) {
-  const auto found = requests_.find(token.request);
-  if (found == requests_.end() || found->second.mailbox == nullptr) return;
-  Mailbox& mailbox = *found->second.mailbox;
-  if (!mailbox.streams && !token.scores) return;
-  post(mailbox, {.choice = found->second.first_choice + token.sequence,
-                 .text = mailbox.streams ? token.text : "",
-                 .scores = token.scores ? spellings_.compact(*token.scores) : Scores()});
+  Mailbox* mailbox = find_waiting(token.request);
+  if (mailbox == nullptr || (!mailbox->streams && !token.scores)) return;
+  post(*mailbox, {.choice = mailbox->choice(token.request, token.sequence),
+                  .text = mailbox->streams ? token.text : "",
+                  .scores = token.scores ? spellings_.compact(*token.scores) : Scores()});
 }
 
 void Dispatcher::deliver(const SequenceFinished& sequence) {
-  const auto found = requests_.find(sequence.request);
-  if (found == requests_.end()) return;
-  metrics_.count(sequence);
-  const bool is_first = !found->second.prompt_tokens;
-  if (is_first) found->second.prompt_tokens = std::make_shared<std::vector<TokenId>>(sequence.prompt_tokens);
-  --found->second.unfinished_sequences;
-  const OpenRequest request = found->second;
-  if (request.unfinished_sequences == 0) requests_.erase(found);
-  if (request.mailbox == nullptr) return;
-
-  Mailbox& mailbox = *request.mailbox;
-  if (request.unfinished_sequences == 0) mailbox.requests.erase(sequence.request);
+  if (block_of(sequence.request) == id_block_) metrics_.count(sequence);
+  Mailbox* mailbox = find_waiting(sequence.request);
+  if (mailbox == nullptr) return;
   // It was not this call that cancelled, so the job is ending.
-  if (sequence.reason == FinishReason::Cancelled) return fail(mailbox, server_is_stopping());
-  if (mailbox.requests.empty()) monitor_.note_answered_call();
-  const Answer answer{.prompt_tokens = request.prompt_tokens,
+  if (sequence.reason == FinishReason::Cancelled) return fail(*mailbox, server_is_stopping());
+  if (--mailbox->unfinished_choices == 0) monitor_.note_answered_call();
+  auto& prompt_tokens = mailbox->prompt_tokens[sequence.request - mailbox->first_request];
+  const bool is_first = !prompt_tokens;
+  if (is_first) prompt_tokens = std::make_shared<std::vector<TokenId>>(sequence.prompt_tokens);
+  const Answer answer{.prompt_tokens = prompt_tokens,
                       .tokens = sequence.tokens,
                       .logits_digest = sequence.logits_digest,
                       .seed = sequence.seed,
                       .cached_tokens = sequence.cached_tokens,
                       .reason = sequence.reason};
-  post(mailbox,
-       {.choice = request.first_choice + sequence.sequence,
-        .text = mailbox.streams ? "" : sequence.text,
+  post(*mailbox,
+       {.choice = mailbox->choice(sequence.request, sequence.sequence),
+        .text = mailbox->streams ? "" : sequence.text,
         .end = std::make_unique<Answer>(answer)},
        is_first ? std::span(sequence.prompt_tokens).size_bytes() : 0);
 }
 
 void Dispatcher::deliver(const RequestFailed& failed) {
-  const auto entry = requests_.extract(failed.request);
-  if (!entry || entry.mapped().mailbox == nullptr) return;
-  Mailbox& mailbox = *entry.mapped().mailbox;
-  mailbox.requests.erase(failed.request);
+  Mailbox* mailbox = find_waiting(failed.request);
+  if (mailbox == nullptr) return;
   if (failed.nonfinite_step) monitor_.note_nonfinite_call();
-  fail(mailbox, to_api_error(failed));
+  fail(*mailbox, to_api_error(failed));
 }
 
 void Dispatcher::post(Mailbox& mailbox, Update update, size_t shared_bytes) {
@@ -105,7 +100,8 @@ void Dispatcher::post(Mailbox& mailbox, Update update, size_t shared_bytes) {
 }
 
 void Dispatcher::shed_largest_call() {
-  Mailbox& largest = **std::ranges::max_element(mailboxes_, {}, &Mailbox::answer_bytes);
+  const auto unread_bytes = [](const auto& entry) { return entry.second->answer_bytes; };
+  Mailbox& largest = *std::ranges::max_element(mailboxes_, {}, unread_bytes)->second;
   answer_bytes_ -= std::exchange(largest.answer_bytes, 0);
   largest.updates.clear();
   fail(largest, {HttpStatus::BadRequest, "answer_too_large",
@@ -121,10 +117,8 @@ void Dispatcher::fail(Mailbox& mailbox, const ApiError& error) {
 }
 
 void Dispatcher::cancel_requests(Mailbox& mailbox) {
-  for (const RequestId request : std::exchange(mailbox.requests, {})) {
-    requests_.at(request).mailbox = nullptr;
-    controller_.send(CancelRequest{request});
-  }
+  if (std::exchange(mailbox.unfinished_choices, 0) == 0) return;
+  controller_.send(CancelRequests{mailbox.first_request, mailbox.last_request()});
 }
 
 void Dispatcher::drain() {
@@ -132,17 +126,17 @@ void Dispatcher::drain() {
   monitor_.drain();
 }
 
-void Dispatcher::close(const std::optional<Verdict>& verdict) {
+void Dispatcher::close() {
   const std::lock_guard lock(mutex_);
-  monitor_.close(verdict);
+  monitor_.close();
   end_open_calls();
 }
 
 void Dispatcher::end_open_calls() {
   metrics_.note_ranks({});
   const ApiError error = monitor_.health().refusal();
-  for (Mailbox* mailbox : mailboxes_) {
-    if (!mailbox->requests.empty()) fail(*mailbox, error);
+  for (const auto& [last_request, mailbox] : mailboxes_) {
+    if (mailbox->unfinished_choices > 0) fail(*mailbox, error);
   }
 }
 
@@ -168,19 +162,16 @@ void Dispatcher::check_room(const Mailbox& mailbox) const {
 
 void Dispatcher::admit(const Work& work, Mailbox& mailbox) {
   // Every token's delivery needs the lock, so the prompts are copied before it is taken.
+  mailbox.first_request = next_request_.fetch_add(std::ssize(work.prompts));
+  mailbox.prompt_tokens.resize(work.prompts.size());
+  mailbox.unfinished_choices = mailbox.choices;
   RequestGroup group;
-  const CallerId caller = fresh_request_id();
-  for (const Prompt& prompt : work.prompts) {
-    group.requests.push_back({.id = fresh_request_id(), .prompt = prompt, .options = work.options, .caller = caller});
+  for (RequestId id = mailbox.first_request; const Prompt& prompt : work.prompts) {
+    group.requests.push_back({.id = id++, .prompt = prompt, .options = work.options, .caller = mailbox.first_request});
   }
   const std::lock_guard lock(mutex_);
   check_room(mailbox);
-  for (int first_choice = 0; const Request& request : group.requests) {
-    requests_[request.id] = {&mailbox, first_choice, work.options.sequences};
-    mailbox.requests.insert(request.id);
-    first_choice += work.options.sequences;
-  }
-  mailboxes_.insert(&mailbox);
+  mailboxes_[mailbox.last_request()] = &mailbox;
   open_sequences_ += mailbox.choices;
   prompt_bytes_ += mailbox.prompt_bytes;
   controller_.send(std::move(group));
@@ -207,7 +198,7 @@ void Dispatcher::throw_if_failed(const Mailbox& mailbox) const {
 void Dispatcher::release(Mailbox& mailbox) {
   const std::lock_guard lock(mutex_);
   cancel_requests(mailbox);
-  mailboxes_.erase(&mailbox);
+  mailboxes_.erase(mailbox.last_request());
   open_sequences_ -= mailbox.choices;
   prompt_bytes_ -= mailbox.prompt_bytes;
   answer_bytes_ -= mailbox.answer_bytes;

@@ -1,18 +1,19 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "engine/job/controller.h"
 #include "engine/serving/health.h"
 #include "engine/serving/http/api_error.h"
 #include "engine/serving/metrics.h"
+#include "engine/serving/request_ids.h"
 #include "engine/serving/update.h"
 #include "engine/serving/work.h"
 
@@ -37,8 +38,8 @@ class Dispatcher {
   /// Refuses later calls, and lets the open ones finish.
   void drain();
 
-  /// Ends the open calls and refuses all later ones: with the verdict, or else because the server stops.
-  void close(const std::optional<Verdict>& verdict);
+  /// Ends the open calls and refuses all later ones, because the server stops.
+  void close();
 
   bool has_open_calls() const;
   Health health() const;
@@ -48,22 +49,23 @@ class Dispatcher {
  private:
   friend class Call;
 
+  /// A call's requests have consecutive ids, one for each prompt.
   struct Mailbox {
     bool streams = false;
     int choices = 0;
     size_t prompt_bytes = 0;
     std::function<void()> wake;
-    std::set<RequestId> requests;  ///< That have not ended.
+    RequestId first_request = 0;
+    std::vector<std::shared_ptr<const std::vector<TokenId>>> prompt_tokens;  ///< For each prompt, once one answer ends.
+    int unfinished_choices = 0;                                              ///< None once the call has failed.
     std::deque<Update> updates;
     size_t answer_bytes = 0;  ///< Of those. A whole reply's count until its call ends.
     std::optional<ApiError> error;
-  };
 
-  struct OpenRequest {
-    Mailbox* mailbox = nullptr;  ///< Null once it has been cancelled.
-    int first_choice = 0;
-    int unfinished_sequences = 0;
-    std::shared_ptr<const std::vector<TokenId>> prompt_tokens;
+    RequestId last_request() const { return first_request + std::ssize(prompt_tokens) - 1; }
+    int choice(RequestId request, int sequence) const {
+      return static_cast<int>((request - first_request) * (choices / std::ssize(prompt_tokens))) + sequence;
+    }
   };
 
   void admit(const Work& work, Mailbox& mailbox);
@@ -73,6 +75,7 @@ class Dispatcher {
 
   // These need the lock.
   void check_room(const Mailbox& mailbox) const;
+  Mailbox* find_waiting(RequestId request) const;
   void deliver(const TokenGenerated& token);
   void deliver(const SequenceFinished& sequence);
   void deliver(const RequestFailed& failed);
@@ -86,8 +89,9 @@ class Dispatcher {
   const DispatchLimits limits_;
   mutable std::mutex mutex_;
   HealthMonitor monitor_;
-  std::set<Mailbox*> mailboxes_;
-  std::map<RequestId, OpenRequest> requests_;
+  const RequestId id_block_ = fresh_id_block();
+  std::atomic<RequestId> next_request_ = id_block_;
+  std::map<RequestId, Mailbox*> mailboxes_;  ///< By their last request.
   int open_sequences_ = 0;
   size_t prompt_bytes_ = 0;
   size_t answer_bytes_ = 0;

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engine/base/overloaded.h"
 #include "engine/serving/verdict_json.h"
 
 namespace lockstep {
@@ -32,40 +33,28 @@ std::string Health::to_json(bool details) const {
 }
 
 void HealthMonitor::handle(const Event& event) {
-  if (const auto* change = std::get_if<VerdictChanged>(&event)) {
-    judge(*change);
-  } else if (const auto* ready = std::get_if<JobReady>(&event); ready != nullptr && !is_closed()) {
-    job_ = {.state = Health::State::Ready, .left_out = ready->left_out};
+  const auto ready = [&](const JobReady& job) {
+    left_out_ = job.left_out;
     nonfinite_calls_ = 0;
-  } else if (std::holds_alternative<JobRestarting>(event) && job_.state != Health::State::Stopping) {
-    job_ = {Health::State::Restarting};
-  } else if (std::holds_alternative<JobEnded>(event)) {
-    close(job_.verdict);
-  }
+  };
+  std::visit(Overloaded{ready, [&](const JobStatus& status) { job_ = status; },
+                        [&](const RequestVerdict& found) { nonfinite_verdict_ = found.verdict; },
+                        [&](const JobEnded& /*end*/) { job_.phase = JobPhase::Ended; }, [](const auto& /*others*/) {}},
+             event);
 }
 
-void HealthMonitor::judge(const VerdictChanged& change) {
-  if (change.permanent) return close(change.verdict);
-  if (job_.state != Health::State::Ready && job_.state != Health::State::Stalled) return;
-  if (change.verdict && change.verdict->kind == VerdictKind::NonFinite) {
-    nonfinite_verdict_ = change.verdict;
-    return;
-  }
-  const bool moves = !change.verdict || change.verdict->kind == VerdictKind::Slow;
-  job_.state = moves ? Health::State::Ready : Health::State::Stalled;
-  job_.verdict = moves ? std::nullopt : change.verdict;
-}
-
-void HealthMonitor::close(const std::optional<Verdict>& verdict) {
-  if (is_closed()) return;
-  job_.state = verdict ? Health::State::Failed : Health::State::Stopping;
-  job_.verdict = verdict;
+void HealthMonitor::close() {
+  if (!is_closed()) job_ = {JobPhase::Ended};
 }
 
 Health HealthMonitor::health() const {
-  if (draining_ && !is_closed()) return {Health::State::Stopping};
-  if (job_.state != Health::State::Ready || nonfinite_calls_ < kNonFiniteCallsToFail) return job_;
-  return {Health::State::Failing, nonfinite_verdict_, job_.left_out};
+  using enum Health::State;
+  if (is_closed() && job_.halted()) return {Failed, job_.verdict, left_out_};
+  if (is_closed() || draining_) return {Stopping};
+  if (job_.phase != JobPhase::Ready) return {job_.restart ? Restarting : Loading};
+  if (job_.halted()) return {Stalled, job_.verdict, left_out_};
+  if (nonfinite_calls_ >= kNonFiniteCallsToFail) return {Failing, nonfinite_verdict_, left_out_};
+  return {Ready, std::nullopt, left_out_};
 }
 
 }  // namespace lockstep

@@ -36,7 +36,7 @@ struct Health {
   std::string to_json(bool details) const;
 };
 
-/// Works out the Health from the job's events and the ends of calls. Its owner guards it.
+/// Puts the job's status into the API's terms, and adds what only the server knows. Its owner guards it.
 class HealthMonitor {
  public:
   void handle(const Event& event);
@@ -46,16 +46,15 @@ class HealthMonitor {
   /// No further call is admitted.
   void drain() { draining_ = true; }
 
-  /// Gives up on open calls too: with the verdict, or else because the server stops.
-  void close(const std::optional<Verdict>& verdict);
-  bool is_closed() const { return job_.state == Health::State::Failed || job_.state == Health::State::Stopping; }
+  /// The server stops, so open calls get no answer either.
+  void close();
+  bool is_closed() const { return job_.given_up() || job_.phase >= JobPhase::Stopping; }
 
   Health health() const;
 
  private:
-  void judge(const VerdictChanged& change);
-
-  Health job_;
+  JobStatus job_;
+  std::vector<LeftOutDevice> left_out_;
   bool draining_ = false;
   int nonfinite_calls_ = 0;  ///< In a row.
   std::optional<Verdict> nonfinite_verdict_;

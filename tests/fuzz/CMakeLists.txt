@@ -27,10 +27,10 @@ lockstep_fuzz_target(torch LIBRARIES lockstep::checkpoint)
 
 # What describes a cluster, or crosses it.
 lockstep_fuzz_target(hostfile LIBRARIES lockstep::cluster)
-lockstep_fuzz_target(frames LIBRARIES lockstep::controller lockstep::daemon)
+lockstep_fuzz_target(frames LIBRARIES lockstep::job lockstep::daemon)
 
 # What a user or a client hands in.
-lockstep_fuzz_target(incident LIBRARIES lockstep::supervisor)
+lockstep_fuzz_target(incident LIBRARIES lockstep::job)
 lockstep_fuzz_target(request LIBRARIES lockstep::serving)
 
 lockstep_compile_together(test_fuzz)

@@ -110,7 +110,7 @@ TEST_F(ScriptedBatch, ARequestThatCrashesRanksFailsAlone) {
   RequestFailed failed{requests.at(0).id, {ErrorKind::Fault, "It crashed."}};
   batch.handle(failed);
   EXPECT_FALSE(batch.done()) << "A prompt that loses its job stays open.";
-  failed.crashed_ranks = true;
+  failed.failure.code = ErrorCode::CrashesRanks;
   batch.handle(failed);
   EXPECT_TRUE(batch.done());
   EXPECT_EQ(result("errors/a.json.error.json")["error"], "It crashed.");

@@ -23,7 +23,8 @@ class RecordingController final : public Controller {
     if (const auto* group = std::get_if<RequestGroup>(&command)) {
       requests.insert(requests.end(), group->requests.begin(), group->requests.end());
     } else {
-      cancelled.push_back(std::get<CancelRequest>(command).request);
+      const auto [first, last] = std::get<CancelRequests>(command);
+      for (RequestId id = first; id <= last; ++id) cancelled.push_back(id);
     }
   }
 
@@ -37,7 +38,7 @@ class Dispatching : public testing::Test {
  protected:
   static constexpr size_t kLimitBytes = size_t{1} << 20;
 
-  Dispatching() { dispatcher.handle(JobReady{}); }
+  Dispatching() { dispatcher.handle(JobStatus{JobPhase::Ready}); }
 
   Call open(const Work& work = {{"a"}}) {
     return {dispatcher, work, [this] { ++wakes; }};
@@ -55,7 +56,7 @@ class Dispatching : public testing::Test {
 
   void end_with_nan() {
     const Call call = open();
-    dispatcher.handle(VerdictChanged{Verdict{.kind = VerdictKind::NonFinite}});
+    dispatcher.handle(RequestVerdict{{VerdictKind::NonFinite}});
     dispatcher.handle(RequestFailed{.request = last_request(), .failure = {ErrorKind::Fault}, .nonfinite_step = 0});
   }
 
@@ -70,17 +71,17 @@ class Dispatching : public testing::Test {
 };
 
 TEST_F(Dispatching, FailsCallsOnAPermanentVerdictAndServesAgainAfterARestart) {
-  dispatcher.handle(VerdictChanged{Verdict{.kind = VerdictKind::Slow}});
+  dispatcher.handle(JobStatus{JobPhase::Ready, JobCondition::Sound, Verdict{VerdictKind::Slow}});
   Call call = open();
-  dispatcher.handle(VerdictChanged{Verdict{.kind = VerdictKind::Exited}, true});
+  dispatcher.handle(JobStatus{JobPhase::Ready, JobCondition::Failed, Verdict{VerdictKind::Exited}});
   EXPECT_EQ(wakes, 1);
   EXPECT_THAT([&] { call.next(); }, is_refused_with("exited"));
   EXPECT_EQ(controller.cancelled, std::vector{last_request()}) << "A restart must not carry it on.";
   EXPECT_THAT([&] { open(); }, is_refused_with("exited"));
-  dispatcher.handle(JobRestarting{});
+  dispatcher.handle(JobStatus{.phase = JobPhase::Launching, .restart = JobRestarting{}});
   EXPECT_EQ(dispatcher.health().to_json(true), R"({"status":"loading"})");
   EXPECT_NO_THROW(open()) << "It waits for the restart.";
-  dispatcher.handle(JobReady{});
+  dispatcher.handle(JobStatus{JobPhase::Ready});
   EXPECT_EQ(state(), Health::State::Ready);
 }
 
@@ -96,10 +97,8 @@ TEST_F(Dispatching, GivesEachCallOneFairTurn) {
 TEST_F(Dispatching, ARequestThatFailsCancelsTheRestOfItsCallOnly) {
   Call failing = open({{"a", "b"}});
   Call other = open();
-  RequestFailed failed{controller.requests[0].id, {ErrorKind::Fault}};
-  failed.crashed_ranks = true;
-  dispatcher.handle(failed);
-  EXPECT_EQ(controller.cancelled, std::vector{controller.requests[1].id});
+  dispatcher.handle(RequestFailed{controller.requests[0].id, {ErrorKind::Fault, "", ErrorCode::CrashesRanks}});
+  EXPECT_THAT(controller.cancelled, testing::ElementsAre(controller.requests[0].id, controller.requests[1].id));
   EXPECT_THAT([&] { failing.next(); }, is_refused_with("crashed"));
   EXPECT_FALSE(other.next());
 }

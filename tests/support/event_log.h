@@ -33,6 +33,11 @@ class EventLog {
     throw environment_error("The awaited event has not come.");
   }
 
+  /// Skips to the next status that has a verdict.
+  JobStatus await_verdict() {
+    return await<JobStatus>([](const JobStatus& status) { return status.verdict.has_value(); });
+  }
+
   /// Those of a type that await() has passed or returned.
   template <typename Wanted>
   std::vector<Wanted> seen() const {

@@ -132,7 +132,7 @@ class Gallery {
   }
 
   void draw_running() {
-    console_.play(JobReady{{.has_tokenizer = true, .has_chat_template = true}});
+    console_.become_ready({{.has_tokenizer = true, .has_chat_template = true}});
     shoot("ready-3");
     summary_.api_url = "http://127.0.0.1:8000";
     summary_.batch = {
@@ -175,7 +175,7 @@ class Gallery {
     const auto stall = [&](double waited) {
       auto [telemetry, verdict] = job_.stalled(console_.job().now_seconds, 2, waited);
       console_.post(std::move(telemetry));
-      console_.play(VerdictChanged{verdict});
+      console_.play(status_with(verdict));
     };
     stall(4);
     shoot_pages("failed", "35");
@@ -199,11 +199,11 @@ class Gallery {
     console_.click("Launch");
     console_.play(JobPlanned{job_.plan()});
     shoot("many-2");
-    console_.play(JobReady{{.has_tokenizer = true}});
+    console_.become_ready({{.has_tokenizer = true}});
     for (int second = 1; second <= 5; ++second) advance();
     auto [telemetry, verdict] = job_.stalled(console_.job().now_seconds, 170, 4);
     console_.post(std::move(telemetry));
-    console_.play(VerdictChanged{verdict});
+    console_.play(status_with(verdict));
     shoot_pages("many", "35");
     shoot_monitor("many");
   }

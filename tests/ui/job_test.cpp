@@ -68,7 +68,7 @@ class JobTest : public QObject {
     console.choose("tiny/llama");
     console.type("Context", "65536");
     console.click("Launch");
-    EVENTUALLY(console.job().phase != ui::JobPhase::Launching);
+    EVENTUALLY(console.job().phase != JobPhase::Launching);
     QCOMPARE(console.text("launch failure"), "");
     QVERIFY(console.text("job status").startsWith("Running\ntiny/llama · 4 ranks on 2 hosts"));
 
@@ -238,7 +238,7 @@ class JobTest : public QObject {
     console.reopen();
     console.press(QKeySequence("Ctrl+J"));
     console.choose("");
-    EVENTUALLY(console.job().phase == ui::JobPhase::Ready);
+    EVENTUALLY(console.job().phase == JobPhase::Ready);
     console.press(QKeySequence("Ctrl+6"));
     QCOMPARE(console.text("api status"), "Serving · " + address);
     console.click("Stop job");

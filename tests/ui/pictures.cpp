@@ -34,7 +34,7 @@ void take_pictures(const std::filesystem::path& images) {
   QTest::qWait(1500);
   save(console.window().grab(), images / "launch.png");
   console.click("Launch");
-  wait_for("the launch", [&] { return console.job().phase != ui::JobPhase::Launching; });
+  wait_for("the launch", [&] { return console.job().phase != JobPhase::Launching; });
   if (!console.job().active()) throw environment_error("{}", console.text("launch failure").toStdString());
 
   console.click("Options");

@@ -140,7 +140,7 @@ class PlaygroundTest : public QObject {
       console.press(QKeySequence("Ctrl+3"));
       if (typed) console.send_prompt("Hi");
       QVERIFY(console.sent<Request>().empty());
-      console.play(JobReady{{.has_tokenizer = true, .has_chat_template = true}});
+      console.become_ready({{.has_tokenizer = true, .has_chat_template = true}});
       QCOMPARE(console.sent<Request>().size(), 1U);
       QCOMPARE(prompt_of(console.sent<Request>().back()), "user: Hi");
     }
@@ -165,10 +165,10 @@ class PlaygroundTest : public QObject {
     ScriptedConsole console;
     console.launch();
     console.type("Prompt", "Hi");
-    console.play(VerdictChanged{Verdict{.kind = VerdictKind::Exited, .ranks = {1}}, true});
+    console.play(status_with(Verdict{.kind = VerdictKind::Exited, .ranks = {1}}, JobCondition::Failed));
     QVERIFY(!console.button("Send")->isEnabled());
     QCOMPARE(console.text("composer note"), "The job cannot carry on. Restart it first.");
-    console.play(JobRestarting{});
+    console.begin_restart({});
     QVERIFY(console.button("Send")->isEnabled());
   }
 

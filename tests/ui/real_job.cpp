@@ -28,8 +28,8 @@ LocalConsole::~LocalConsole() {
 
 void LocalConsole::launch() {
   press(QKeySequence("Ctrl+R"));
-  eventually([&] { return job().phase != ui::JobPhase::Launching; });
-  if (job().phase != ui::JobPhase::Ready) throw std::runtime_error(text("launch failure").toStdString());
+  eventually([&] { return job().phase != JobPhase::Launching; });
+  if (job().phase != JobPhase::Ready) throw std::runtime_error(text("launch failure").toStdString());
   QCoreApplication::processEvents();
 }
 

@@ -62,6 +62,10 @@ Verdict stall_verdict() {
           .advice = "Continue it, or restart the job."};
 }
 
+JobStatus status_with(Verdict verdict, JobCondition condition) {
+  return {JobPhase::Ready, condition, std::move(verdict)};
+}
+
 void Script::adapt(ui::Services& services) {
   services.open_job = [this](JobHandlers given) {
     handlers = std::move(given);
@@ -72,7 +76,7 @@ void Script::adapt(ui::Services& services) {
     attached_id = id;
     return open(std::move(given));
   };
-  services.ask_hosts = services.run_replays = [this](EventSink sink) {
+  services.make_controller = [this](EventSink sink) {
     return std::make_unique<ScriptedQuery>(queries_.emplace_back(Recording{{std::move(sink)}}));
   };
   services.find_jobs = [jobs = running_jobs](const std::vector<ControllerPlace>& places, const std::stop_token&) {
@@ -120,10 +124,20 @@ void ScriptedConsole::play(const JobSummary& summary) {
   QCoreApplication::processEvents();
 }
 
+void ScriptedConsole::become_ready(JobReady ready) {
+  post(JobStatus{JobPhase::Ready});
+  play(std::move(ready));
+}
+
+void ScriptedConsole::begin_restart(const JobRestarting& restart) {
+  post(restart);
+  play(JobStatus{.phase = JobPhase::Launching, .restart = restart});
+}
+
 void ScriptedConsole::launch(RankReady model, JobPlan plan) {
   click("Launch");
   post(JobPlanned{std::move(plan)});
-  play(JobReady{std::move(model)});
+  become_ready({std::move(model)});
 }
 
 void ScriptedConsole::converse(const QString& prompt, const std::string& answer) {

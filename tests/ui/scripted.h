@@ -22,6 +22,9 @@ RankStatus running_rank(int rank);
 /// Rank 2 holds up the others.
 Verdict stall_verdict();
 
+/// A running job's status with this verdict.
+JobStatus status_with(Verdict verdict, JobCondition condition = JobCondition::Stalled);
+
 /// The document of a conversation that repeats this turn.
 QJsonObject conversation_of(const ui::Turn& turn, int times);
 
@@ -70,6 +73,10 @@ class ScriptedConsole : public Script, public Driver {
   /// Returns once the window has handled the news.
   void play(Event event);
   void play(const JobSummary& summary);
+
+  /// These come with a status, as a job sends them.
+  void become_ready(JobReady ready);
+  void begin_restart(const JobRestarting& restart);
 
   /// Presses Launch, and takes the job all the way to the playground.
   void launch(RankReady model = {.has_tokenizer = true, .has_chat_template = true}, JobPlan plan = two_host_plan());

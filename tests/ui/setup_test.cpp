@@ -213,7 +213,7 @@ class SetupTest : public QObject {
     QVERIFY(console.text("plan notes").contains("The context was lowered."));
 
     console.post(HostCheck{"node-a", "variables", CheckOutcome::Passed, "Using .deepspeed_env"});
-    console.play(JobReady{{.notes = {"num_beams is not applied."}}, {{"node-b", "GPU 1", "It failed twice."}}});
+    console.become_ready({{.notes = {"num_beams is not applied."}}, {{"node-b", "GPU 1", "It failed twice."}}});
     console.press(QKeySequence("Ctrl+2"));
     for (const char* note : {"Using .deepspeed_env", "num_beams", "without GPU 1 of node-b: It failed twice."}) {
       QVERIFY2(console.text("plan notes").contains(note), note);

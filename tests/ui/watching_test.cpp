@@ -66,9 +66,9 @@ class WatchingTest : public QObject {
   void verdict_outlasts_stop() {
     ScriptedConsole console;
     console.launch();
-    console.play(VerdictChanged{stall_verdict()});
+    console.play(status_with(stall_verdict()));
     console.click("Stop job");
-    console.post(VerdictChanged{});
+    console.post(JobStatus{JobPhase::Ready});
     console.play(JobEnded{.ended_ranks = 4});
     QCOMPARE(console.text("job status"), "Stopped\n4 ranks ended. No process remains.");
     QVERIFY(console.text("verdict").contains("Rank 2 (node-b"));
@@ -133,7 +133,7 @@ class WatchingTest : public QObject {
   }
 
   void timeline_aligns_clocks_and_tells_waiting_from_communication() {
-    ui::JobState job{.phase = ui::JobPhase::Ready};
+    ui::JobState job{{JobPhase::Ready}};
     job.adopt(two_host_plan());
     constexpr uint64_t kMs = 1'000'000;
     // Rank 1's clock is an hour ahead, and it comes 3 ms late to a collective that takes 1 ms.
@@ -215,7 +215,7 @@ class WatchingTest : public QObject {
     verdict.collective = 1842;
     console.post(telemetry);
     console.post(LogLine{"node-b", 2, "its last words"});
-    console.play(VerdictChanged{verdict});
+    console.play(status_with(verdict));
     for (const char* keys : {"Ctrl+1", "Ctrl+2", "Ctrl+3", "Ctrl+4", "Ctrl+6"}) {
       console.press(QKeySequence(keys));
       QCOMPARE(console.text("verdict"), "Rank 2 has stalled\n" + ui::to_qt(verdict.message));
@@ -232,8 +232,8 @@ class WatchingTest : public QObject {
             groups[2].startsWith("0–1 | Waiting"));
     QCOMPARE(console.rows("Ranks by collective"), QStringList({" | Inside", " | Inside", "Missing | ", "Inside | "}));
 
-    console.post(VerdictChanged{verdict});
-    console.play(VerdictChanged{});
+    console.post(status_with(verdict));
+    console.play(JobStatus{JobPhase::Ready});
     QCOMPARE(console.text("verdict"), "");
     EVENTUALLY(console.text("Evidence").startsWith("No fault") && console.notifications == 1);
     QTest::keyClick(&console.find<QComboBox>("Case"), Qt::Key_Down);
@@ -244,10 +244,11 @@ class WatchingTest : public QObject {
 
   void stages_that_have_finished_a_step_stand_behind_the_one_that_they_wait_for() {
     const SimulatedJob simulated(3, 2);
-    ui::JobState job{.phase = ui::JobPhase::Ready};
+    ui::JobState job{{JobPhase::Ready}};
     job.adopt(simulated.plan());
     auto [telemetry, verdict] = simulated.stalled(1, 2, 4);
     job.verdict = verdict;
+    job.condition = JobCondition::Stalled;
     for (const RankStatus& status : telemetry.ranks) job.ranks[status.rank].status = status;
     ui::GroupModel groups;
     groups.show(job);
@@ -259,7 +260,7 @@ class WatchingTest : public QObject {
     ScriptedConsole console;
     console.launch();
     console.post(Telemetry{{running_rank(2)}});
-    console.play(VerdictChanged{stall_verdict()});
+    console.play(status_with(stall_verdict()));
     console.click("Evidence");
     for (const auto& [button, name] : {std::pair{"Save incident…", "kept.json"}, {"Save trace…", "trace.json"}}) {
       console.click(button);
@@ -280,13 +281,13 @@ class WatchingTest : public QObject {
   void restart_keeps_a_running_job_and_relaunches_an_ended_one_without_its_drill() {
     ScriptedConsole console({.model = "a/b", .drill = Drill{}});
     console.launch();
-    console.play(VerdictChanged{stall_verdict()});
+    console.play(status_with(stall_verdict()));
     console.click("Restart");
     QVERIFY(!console.sent<RestartJob>().at(0).drill && console.sent<StopJob>().empty());
-    console.play(JobRestarting{1, "Restarting after the verdict 'stalled'."});
+    console.begin_restart({1, "after the verdict 'stalled'."});
     QVERIFY(console.text("verdict").isEmpty() &&
             console.text("job status") == "Restarting\nafter the verdict 'stalled'.");
-    console.play(VerdictChanged{stall_verdict(), true});
+    console.play(status_with(stall_verdict(), JobCondition::Failed));
     console.command("restart without");
     QVERIFY(console.sent<RestartJob>().at(1).without_suspects);
     console.play(JobEnded{.ended_ranks = 4});

@@ -92,7 +92,7 @@ class WindowTest : public QObject {
     ScriptedConsole console;
     console.launch();
     console.play(JobSummary{.api_url = "http://127.0.0.1:8000"});
-    console.play(VerdictChanged{stall_verdict()});
+    console.play(status_with(stall_verdict()));
     console.press(QKeySequence("Ctrl+Shift+R"));
     QCOMPARE(console.sent<RestartJob>().size(), 1U);
     console.play(JobSummary{.batch = BatchSummary{.ended = true}});
@@ -117,7 +117,7 @@ class WindowTest : public QObject {
     console.click("Attach");
     QCOMPARE(console.attached_id, "j1");
     console.post(JobPlanned{two_host_plan()});
-    console.play(JobReady{});
+    console.become_ready({});
     QVERIFY(console.text("job status").startsWith("Running\na/b"));
     console.window().shut_down();
     EVENTUALLY(!console.window().isVisible());
@@ -196,7 +196,7 @@ class WindowTest : public QObject {
     ScriptedConsole console;
     console.launch();
     console.send_prompt("Hi");
-    console.play(VerdictChanged{stall_verdict()});
+    console.play(status_with(stall_verdict()));
     for (const ui::Theme theme : {ui::Theme::Dark, ui::Theme::Light}) {
       ui::apply_theme(theme);
       QCOMPARE(console.window().grab().toImage().pixelColor(400, 714).lightness() < 128, theme == ui::Theme::Dark);

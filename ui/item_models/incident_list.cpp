@@ -4,6 +4,7 @@
 #include <QFileInfo>
 #include <QGuiApplication>
 
+#include "engine/base/overloaded.h"
 #include "engine/diagnosis/incidents/incident.h"
 #include "ui/state/session.h"
 #include "ui/state/text.h"
@@ -40,7 +41,8 @@ Incident incident_of(const JobState& job) {
 
 JobState state_of(const Incident& incident, const std::string& file) {
   JobState job{
-      .phase = JobPhase::Ready, .options = {.model = incident.model}, .verdict = incident.verdict, .incident = file};
+      {JobPhase::Ready, halts(incident.verdict) ? JobCondition::Stalled : JobCondition::Sound, incident.verdict, file}};
+  job.options.model = incident.model;
   job.adopt(incident.plan);
   for (const RankStatus& status : incident.statuses()) job.ranks.at(status.rank).status = status;
   return job;
@@ -75,7 +77,7 @@ void IncidentList::follow(const Event& event) {
   const JobState& job = session_.job.state();
   if (!job.verdict) live_case_.reset();
   if (live_case_ && std::holds_alternative<JobEnded>(event)) show(live_case_);
-  if (!job.verdict || job.phase == JobPhase::Stopping || !std::holds_alternative<VerdictChanged>(event)) return;
+  if (!job.verdict || job.phase == JobPhase::Stopping || !holds_any_of<JobStatus, RequestVerdict>(event)) return;
   const QString title = verdict_title(*job.verdict);
   if (live_case_ && cases_[*live_case_].title.endsWith(title)) {
     cases_[*live_case_].job = job;

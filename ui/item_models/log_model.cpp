@@ -31,14 +31,15 @@ LogModel::LogModel(const Job& job) : TableModel({"Time", "Source", "Message"}) {
         for (const std::string& text : planned.plan.notes) add(to_qt(text), Tone::Warning);
       },
       [this, &job](const JobReady& ready) {
-        add("Ready: " + job_status(job.state()).detail, Tone::Good);
+        add("Ready: " + job_shape(job.state()), Tone::Good);
         for (const std::string& text : ready_notes(ready)) add(to_qt(text), Tone::Warning);
       },
       [this](const JobRestarting& restart) {
         verdict_title_.clear();
-        add(to_qt(restart.reason), Tone::Accent);
+        add(to_qt(restart.sentence()), Tone::Accent);
       },
-      [this, &job](const VerdictChanged&) { note_verdict(job); },
+      [this, &job](const JobStatus&) { note_verdict(job); },
+      [this, &job](const RequestVerdict&) { note_verdict(job); },
       [this](const RequestFailed& failed) { add(to_qt(failed.failure.message), Tone::Bad); },
       [this, &job](const JobEnded& end) {
         if (end.failure) add(to_qt(end.failure->message), Tone::Bad);

@@ -69,9 +69,9 @@ Passage passage_of(const JobState& job, const JobPlan& plan, const RankState& ra
   const bool entered = record != nullptr && record->entered_ns != 0;
   if (const std::optional<Verdict>& verdict = job.verdict;
       verdict && verdict->collective == column.collective && std::ranges::count(verdict->ranks, rank.plan.rank) > 0) {
-    const VerdictKind kind = verdict->kind;
-    if (kind == VerdictKind::Diverged || kind == VerdictKind::NonFinite) return Passage::Differs;
-    if (kind == VerdictKind::Mismatch && entered) return Passage::Differs;
+    using enum VerdictMeaning::Contribution;
+    const VerdictMeaning::Contribution brought = meaning_of(verdict->kind).contribution;
+    if (brought == Wrong || (brought == WrongIfEntered && entered)) return Passage::Differs;
     if (halts(*verdict) && (record == nullptr || record->left_ns == 0)) return Passage::Missing;
   }
   if (entered) return record->left_ns != 0 ? Passage::Passed : Passage::Inside;

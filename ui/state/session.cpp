@@ -23,7 +23,7 @@ Session::Session(Services world, JobOptions command_line)
       log(job),
       conversation(job, conversations),
       hostfile(disk, settings),
-      cluster(hostfile, services.ask_hosts, secrets) {
+      cluster(hostfile, services.make_controller, secrets) {
   connect(&job, &Job::changed, this, [this] {
     ranks.show(job.state());
     if (selection.rank() >= ranks.rowCount()) selection.select(std::nullopt);

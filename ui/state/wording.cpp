@@ -49,10 +49,8 @@ Status end_status(const JobEnded& end) {
   return {Icon::Stop, Tone::Muted, "Stopped", detail};
 }
 
-/// The reason is a sentence that begins with the status's own word.
 Status restart_status(const JobState& job, const JobRestarting& restart) {
-  const QString why = to_qt(restart.reason).section(' ', 1);
-  return busy("Restarting", why.isEmpty() ? job_shape(job) : why);
+  return busy("Restarting", restart.circumstances.empty() ? job_shape(job) : to_qt(restart.circumstances));
 }
 
 /// Ranks of a pipeline wait for their turn all the time, so only a verdict makes waiting a warning.
@@ -98,7 +96,7 @@ Status job_status(const JobState& job) {
   if (job.end) return end_status(*job.end);
   if (job.phase == JobPhase::None) return {Icon::Ring, Tone::Muted, "No job", "Pick a model and press Launch."};
   if (job.phase == JobPhase::Stopping) return busy("Stopping", job_shape(job));
-  if (job.verdict && halts(*job.verdict)) return {Icon::Alert, Tone::Bad, "Needs attention", job_shape(job)};
+  if (job.halted()) return {Icon::Alert, Tone::Bad, "Needs attention", job_shape(job)};
   if (job.restart) return restart_status(job, *job.restart);
   if (job.phase == JobPhase::Launching) return busy("Launching", job_shape(job));
   return {Icon::Check, Tone::Good, "Running", job_shape(job)};
@@ -131,14 +129,13 @@ Status rank_status(const JobState& job, const RankState& rank) {
   if (job.end) return {Icon::Stop, Tone::Muted, "Ended"};
   if (job.phase == JobPhase::Stopping) return busy("Stopping");
   if (job.verdict && includes(job.verdict->ranks, rank.plan.rank)) {
-    return {Icon::Alert, halts(*job.verdict) ? Tone::Bad : Tone::Warning, "Suspect"};
+    return {Icon::Alert, job.halted() ? Tone::Bad : Tone::Warning, "Suspect"};
   }
   if (!rank.status) return busy("Starting");
   if (job.stale(rank)) {
     return {Icon::Unknown, Tone::Muted, phrase("Silent for {:.0f} s", job.now_seconds - rank.heard_at_seconds)};
   }
-  if (job.verdict && halts(*job.verdict) && includes(job.verdict->waiting, rank.plan.rank))
-    return waiting(Tone::Warning);
+  if (job.verdict && job.halted() && includes(job.verdict->waiting, rank.plan.rank)) return waiting(Tone::Warning);
   return live_status(job, rank, *rank.status);
 }
 
@@ -176,13 +173,9 @@ QString job_shape(const JobState& job) {
 QString text_obstacle(const JobState& job) {
   if (!job.active()) return "Launch a model first.";
   if (job.phase == JobPhase::Stopping) return "The job is stopping.";
-  if (job.broken) return "The job cannot carry on. Restart it first.";
+  if (job.failed()) return "The job cannot carry on. Restart it first.";
   if (job.model && !job.model->has_tokenizer) return "This model has no tokenizer, so it cannot read text.";
   return {};
-}
-
-bool halts(const Verdict& verdict) {
-  return verdict.kind != VerdictKind::Slow && verdict.kind != VerdictKind::NonFinite;
 }
 
 QString position_text(const Record& record) {
@@ -202,30 +195,6 @@ double pass_position(const JobPlan& plan, Site site) {
   return 1 + site.index + site.layer_progress();
 }
 
-QString verdict_title(const Verdict& verdict) {
-  const bool many = verdict.ranks.size() > 1;
-  const std::string who =
-      verdict.ranks.empty() ? "The job" : fmt::format("Rank{} {}", many ? "s" : "", format_ranges(verdict.ranks));
-  const char* has = many ? "have" : "has";
-  switch (verdict.kind) {
-    case VerdictKind::Stalled:
-      return phrase("{} {} stalled", who, has);
-    case VerdictKind::Mismatch:
-      return phrase("{} {} mismatched a collective", who, has);
-    case VerdictKind::Transport:
-      return "A collective is not getting through";
-    case VerdictKind::Exited:
-      return phrase("{} {} exited", who, has);
-    case VerdictKind::Unreachable:
-      return phrase("{} cannot be reached", who);
-    case VerdictKind::Diverged:
-      return phrase("{} {} diverged", who, has);
-    case VerdictKind::Slow:
-      return phrase("{} {} been keeping the others waiting", who, has);
-    case VerdictKind::NonFinite:
-      break;
-  }
-  return phrase("{} {} produced NaN or infinity", who, has);
-}
+QString verdict_title(const Verdict& verdict) { return to_qt(headline(verdict)); }
 
 }  // namespace lockstep::ui

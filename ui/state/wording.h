@@ -25,9 +25,6 @@ QString job_shape(const JobState& job);
 /// Why the job cannot take a text now or when it has launched; empty if it can.
 QString text_obstacle(const JobState& job);
 
-/// Whether the job stands still for it. A slow rank is only a warning, and NaN fails only its request.
-bool halts(const Verdict& verdict);
-
 /// "Step 57 · layer 12, MLP output".
 QString position_text(const Record& record);
 

@@ -38,7 +38,7 @@ QString describe_affected(const Job& job, Interruption interruption) {
   const JobSummary* summary = job.summary();
   if (summary == nullptr || !state.active() || state.phase == JobPhase::Stopping) return {};
   // Whoever waits for a job that stands still can only gain from a restart.
-  if (interruption == Interruption::Restart && state.verdict && halts(*state.verdict)) return {};
+  if (interruption == Interruption::Restart && state.halted()) return {};
 
   const InterruptionWords& words = kInterruptionWords.at(static_cast<size_t>(interruption));
   QStringList lines;

@@ -40,11 +40,11 @@ void VerdictBanner::refresh() {
   }
   const QString title = verdict_title(*job.verdict);
   const QString message = to_qt(job.verdict->message);
-  const Tone tone = halts(*job.verdict) ? Tone::Bad : Tone::Warning;
+  const Tone tone = job.halted() ? Tone::Bad : Tone::Warning;
   set_status({Icon::Alert, job.active() ? tone : Tone::Muted, job.active() ? title : "Before the job ended: " + title,
               message});
   stop_->setVisible(job.active());
-  dismiss_->setVisible(!job.active() || job.verdict->kind == VerdictKind::NonFinite);
+  dismiss_->setVisible(!job.active() || concerns_one_request(*job.verdict));
   if (std::exchange(announced_title_, title) == title) return;
 
   QAccessibleEvent alert(this, QAccessible::Alert);

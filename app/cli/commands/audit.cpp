@@ -49,7 +49,7 @@ class Audit final : public Subcommand {
     EventSink to_session;
     JobSession session(session_options_, [&](EventSink sink) {
       to_session = std::move(sink);
-      return start_supervised_controller(default_node_program(), [&](Event event) { events.push(std::move(event)); });
+      return start_controller(default_node_program(), [&](Event event) { events.push(std::move(event)); });
     });
     const auto attend = [&] {
       while (session.poll({})) {

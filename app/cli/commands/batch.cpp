@@ -9,6 +9,7 @@
 #include "app/cli/terminal/terminal.h"
 #include "app/options/job_arguments.h"
 #include "engine/base/units.h"
+#include "engine/serving/batch_loop.h"
 
 namespace lockstep::cli {
 namespace {
@@ -78,22 +79,16 @@ class BatchCommand final : public Subcommand {
     JobSession session(session_options_);
     ProgressDisplay display;
     std::optional<RequestFailed> nonfinite;
-    // The plan alone may show that there is nothing to do.
-    for (bool ready = false;;) {
-      if (ready) batch.advance(session.controller());
-      if (batch.done()) break;
+    bool ready = false;
+    answer_batch(batch, session.controller(), [&] {
       if (ready) display.show(batch.progress());
-      const std::optional<Event> event = session.poll();
-      if (!event) continue;
-      batch.handle(*event);
-      if (const auto* loaded = std::get_if<JobReady>(&*event)) {
-        require_text(loaded->model, options_.chat);
-        ready = true;
-      }
-      if (const auto* failed = std::get_if<RequestFailed>(&*event); failed != nullptr && failed->nonfinite_step) {
-        nonfinite = *failed;
-      }
-    }
+      std::optional<Event> event = session.poll();
+      if (!event) return event;
+      ready = ready || std::holds_alternative<JobReady>(*event);
+      const auto* failed = std::get_if<RequestFailed>(&*event);
+      if (failed != nullptr && failed->nonfinite_step) nonfinite = *failed;
+      return event;
+    });
     if (nonfinite) session.raise(*nonfinite);
   }
 

@@ -14,6 +14,7 @@
 #include "engine/base/unique_fd.h"
 #include "engine/base/units.h"
 #include "engine/inference/hub/hub_settings.h"
+#include "engine/serving/batch_loop.h"
 #include "engine/serving/chat/saved_chat.h"
 #include "engine/serving/request_ids.h"
 
@@ -132,7 +133,7 @@ class Dialogue {
     } else if (line == "/help") {
       terminal().note(kHelp);
     } else if (!line.empty()) {
-      pdl_wait(text);
+      take_turn(text);
     }
   }
 
@@ -148,7 +149,7 @@ class Dialogue {
         fmt::format("The conversation is saved. To carry it on: lockstep chat --messages {}", shell_word(path)));
   }
 
-  void pdl_wait(const std::string& text) {
+  void take_turn(const std::string& text) {
     const size_t hidden_before = chat_.hidden();
     chat_.ask(text);
     auto outcome = request_reply();
@@ -176,7 +177,7 @@ class Dialogue {
 
   static bool is_too_long(const Outcome& outcome) {
     const auto* failed = std::get_if<RequestFailed>(&outcome);
-    return failed != nullptr && failed->failure.message.starts_with(kPromptTooLong);
+    return failed != nullptr && failed->failure.code == ErrorCode::PromptTooLong;
   }
 
   Outcome request_reply() {

@@ -93,7 +93,7 @@ class Doctor final : public Subcommand {
         if (options_.verbose) show_log(*line);
       } else if (const auto* ended = std::get_if<JobEnded>(&*event)) {
         terminal().clear_progress();
-        if (ended->failure) throw Error(ended->failure->kind, ended->failure->message);
+        if (ended->failure) throw Error(*ended->failure);
         return checks;
       } else {
         attend_to_hosts(*event, *controller);

@@ -44,7 +44,7 @@ class Generate final : public Subcommand {
     const auto fail = [&](RequestFailed failed) {
       if (ready && prompts_.size() > 1)
         failed.failure.message.insert(0, fmt::format("Prompt {}: ", failed.request + 1));
-      if (!failed.nonfinite_step && !failed.crashed_ranks) session.raise(failed);
+      if (!failed.has_verdict()) session.raise(failed);
       printer.abandon(failed.request);
       lost = failed;
     };

@@ -1,4 +1,3 @@
-#include <chrono>
 #include <csignal>
 
 #include "app/cli/commands.h"
@@ -16,8 +15,6 @@ class Serve final : public Subcommand {
  public:
   void declare(const OptionGroup& options) override {
     declare_api_options(options, api_);
-    options.seconds("--shutdown-grace", "How long open calls may go on after SIGTERM (default: 25)",
-                    shutdown_grace_seconds_, 0);
     use_service_defaults(session_options_.job);
     session_options_.declare(options);
   }
@@ -31,7 +28,7 @@ class Serve final : public Subcommand {
     try {
       while (true) follow(session, server);
     } catch (const Interrupted&) {
-      if (server.has_open_calls() && dismiss_interrupt(SIGTERM)) drain(session, server);
+      if (dismiss_interrupt(SIGTERM)) drain(session, server);
       throw;
     }
   }
@@ -39,14 +36,9 @@ class Serve final : public Subcommand {
  private:
   /// Passes on the job's next event, if one comes soon.
   void follow(JobSession& session, ApiServer& server) {
-    try {
-      if (const std::optional<Event> event = session.poll()) {
-        server.handle(*event);
-        was_ready_ = was_ready_ || std::holds_alternative<JobReady>(*event);
-      }
-    } catch (const JobFault& fault) {
-      server.fail(fault.verdict);
-      throw;
+    if (const std::optional<Event> event = session.poll()) {
+      server.handle(*event);
+      was_ready_ = was_ready_ || std::holds_alternative<JobReady>(*event);
     }
     if (!was_ready_ || announced_ || !has_room_for_result()) return;
     announced_ = true;
@@ -55,17 +47,15 @@ class Serve final : public Subcommand {
   }
 
   void drain(JobSession& session, ApiServer& server) {
-    using Clock = std::chrono::steady_clock;
     server.drain();
+    if (!server.is_draining()) return;
     terminal().note(fmt::format("Open calls have {:g} s to finish (--shutdown-grace). Another signal ends them now.",
-                                shutdown_grace_seconds_));
-    const auto deadline = Clock::now() + std::chrono::duration<double>(shutdown_grace_seconds_);
-    while (server.has_open_calls() && Clock::now() < deadline) follow(session, server);
+                                api_->shutdown_grace_seconds));
+    while (server.is_draining()) follow(session, server);
   }
 
   SessionOptions session_options_;
   std::optional<ApiOptions> api_;
-  double shutdown_grace_seconds_ = 25;  ///< Within the 30 s after which Kubernetes kills.
   bool was_ready_ = false;
   bool announced_ = false;
 };

@@ -9,7 +9,6 @@
 #include "app/cli/terminal/answer_printer.h"
 #include "app/cli/terminal/json_format.h"
 #include "app/cli/terminal/terminal.h"
-#include "engine/job/recovery/stall_clock.h"
 
 namespace lockstep::cli {
 namespace {
@@ -37,7 +36,7 @@ class Attach final : public Subcommand {
     terminal().print(json_ ? state_json(job.placed(), job.plan(), job.telemetry()) + "\n"
                            : state_text(job.placed(), job.plan(), job.telemetry()));
     for (const LogLine& line : job.recent_logs()) show(line);
-    show(job.verdict());
+    show(job.status());
     job.check();
     if (!once_) follow(job);
     if (job.ended()) conclude(job.placed().job);
@@ -79,27 +78,28 @@ class Attach final : public Subcommand {
   }
 
   void show_fault(const Event& event) {
-    if (const auto* restart = std::get_if<JobRestarting>(&event)) {
-      terminal().note(restart->reason);
-      shown_verdict_.reset();
+    if (const auto* restart = std::get_if<JobRestarting>(&event)) terminal().note(restart->sentence());
+    if (const auto* found = std::get_if<RequestVerdict>(&event)) {
+      request_verdict_ = *found;
+      show_verdict(found->verdict, found->incident);
     }
-    const auto* change = std::get_if<VerdictChanged>(&event);
-    if (change == nullptr) return;
-    const std::optional<Verdict> before = std::exchange(shown_verdict_, change->verdict);
-    if (change->verdict && is_news(*change, before)) show_verdict(*change->verdict, change->incident);
+    const auto* status = std::get_if<JobStatus>(&event);
+    if (status != nullptr && has_new_verdict(*status, std::exchange(shown_status_, *status))) {
+      show_verdict(status->verdict.value(), status->incident);
+    }
   }
 
   /// A script that waits for a batch gets the exit code of `lockstep batch`.
   static void conclude(const JobSummary& job) {
     if (!job.batch) return;
-    if (job.batch->failure) throw Error(job.batch->failure->kind, job.batch->failure->message);
+    if (job.batch->failure) throw Error(*job.batch->failure);
     const BatchProgress progress = job.batch->progress.value_or(BatchProgress{});
     if (progress.failed > 0 || progress.open > 0)
       throw environment_error("The batch has ended: {}.", describe(progress));
   }
 
   void answer(AttachedJob& job, RequestGroup requests) {
-    show_fault(job.verdict());
+    show_fault(job.status());
     job.check();
     if (job.model()) show_ready({*job.model()});
     AnswerPrinter printer(requests.requests.size(), generation_.sequences, json_);
@@ -117,18 +117,19 @@ class Attach final : public Subcommand {
     const std::optional<Event> event = job.next();
     if (event) show_fault(*event);
     job.check();
-    stall_.note(job.verdict());
-    if (stall_.has_outlasted_grace(job.placed().job.options)) job.raise_verdict();
+    if (job.status().given_up()) job.raise_verdict();
     if (job.model() && !job.model()->has_tokenizer) printer.print_ids();
     if (!event) return;
     if (const auto* token = std::get_if<TokenGenerated>(&*event)) printer.add(*token);
     if (const auto* result = std::get_if<SequenceFinished>(&*event)) {
-      if (result->reason == FinishReason::Cancelled) throw environment_error("The job has been stopped.");
+      if (result->reason == FinishReason::Cancelled) throw job_stopped();
       printer.add(*result);
     }
     if (const auto* failed = std::get_if<RequestFailed>(&*event)) {
-      if (failed->nonfinite_step && job.verdict().verdict) job.raise_verdict();
-      throw Error(failed->failure.kind, failed->failure.message);
+      if (failed->nonfinite_step && request_verdict_) {
+        throw JobFault(request_verdict_->verdict, json_, request_verdict_->incident);
+      }
+      throw Error(failed->failure);
     }
   }
 
@@ -141,8 +142,8 @@ class Attach final : public Subcommand {
   GenerationOptions generation_;
 
   std::optional<JobStanding> noted_standing_;
-  std::optional<Verdict> shown_verdict_;
-  StallClock stall_;
+  JobStatus shown_status_;
+  std::optional<RequestVerdict> request_verdict_;  ///< The latest.
 };
 
 }  // namespace

@@ -11,10 +11,6 @@ namespace {
 /// While standard output is blocked, by a pager for instance.
 constexpr int kMaxBacklog = 2000;
 
-bool is_question(const Event& event) {
-  return std::holds_alternative<HostKeyQuestion>(event) || std::holds_alternative<SecretQuestion>(event);
-}
-
 }  // namespace
 
 AttachedJob::AttachedJob(PlacedJob placed, bool json, bool answers)
@@ -48,7 +44,7 @@ void AttachedJob::push(Notification notification, bool is_spare) {
 
 void AttachedJob::restart() {
   if (ended()) throw bad_input("Job {} has ended, so it cannot be restarted. Start it again.", placed_.job.id);
-  verdict_ = {};
+  status_ = {};
   send(RestartJob{});
 }
 
@@ -69,7 +65,7 @@ std::optional<Event> AttachedJob::next() {
   }
   auto* event = std::get_if<Event>(&*notification);
   if (event == nullptr) return std::nullopt;
-  if (is_question(*event) && logged_in_ && !answers_) {
+  if (holds_any_of<HostKeyQuestion, SecretQuestion>(*event) && logged_in_ && !answers_) {
     terminal().note("A login has a question. Attach from a terminal, without --once, to answer it.");
   } else {
     attend_to_hosts(*event, *client_);
@@ -82,17 +78,16 @@ void AttachedJob::apply(const Event& event) {
   std::visit(Overloaded{[&](const JobPlanned& planned) { plan_ = planned.plan; },
                         [&](const JobReady& ready) { model_ = ready.model; },
                         [&](const Telemetry& telemetry) { telemetry_ = telemetry; },
-                        [&](const VerdictChanged& change) { verdict_ = change; },
-                        [&](const JobRestarting& /*restart*/) { verdict_ = {}; },
-                        [&](const JobEnded& end) { end_ = end; }, [](const auto& /*others*/) {}},
+                        [&](const JobStatus& status) { status_ = status; }, [&](const JobEnded& end) { end_ = end; },
+                        [](const auto& /*others*/) {}},
              event);
 }
 
 void AttachedJob::check() const {
-  if (verdict_.permanent) raise_verdict();
-  if (end_ && end_->failure) throw Error(end_->failure->kind, end_->failure->message);
+  if (status_.failed()) raise_verdict();
+  if (end_ && end_->failure) throw Error(*end_->failure);
 }
 
-void AttachedJob::raise_verdict() const { throw JobFault(verdict_.verdict.value(), json_, verdict_.incident); }
+void AttachedJob::raise_verdict() const { throw JobFault(status_.verdict.value(), json_, status_.incident); }
 
 }  // namespace lockstep::cli

@@ -23,7 +23,7 @@ class AttachedJob {
   const std::optional<RankReady>& model() const { return model_; }
   const Telemetry& telemetry() const { return telemetry_; }
   const std::vector<LogLine>& recent_logs() const { return recent_logs_; }
-  const VerdictChanged& verdict() const { return verdict_; }
+  const JobStatus& status() const { return status_; }
   bool ended() const { return end_.has_value(); }
 
   void send(Command command) { client_->send(std::move(command)); }
@@ -32,7 +32,7 @@ class AttachedJob {
   /// Waits for an event. Returns nothing for a new summary, which comes at least once a second.
   std::optional<Event> next();
 
-  /// Throws if the job cannot carry on: a JobFault for a permanent verdict, or the Error with which it ended.
+  /// Throws if the job cannot carry on: a JobFault if it has failed, or the Error with which it ended.
   void check() const;
 
   /// Throws a JobFault with the present verdict.
@@ -55,7 +55,7 @@ class AttachedJob {
   std::optional<RankReady> model_;
   Telemetry telemetry_;
   std::vector<LogLine> recent_logs_;
-  VerdictChanged verdict_;
+  JobStatus status_;
   std::optional<JobEnded> end_;
   bool attached_ = false;
 

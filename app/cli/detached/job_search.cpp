@@ -92,7 +92,7 @@ void require_all_answered(const std::vector<JobsFound>& results) {
   std::vector<std::string> names;
   for (const JobsFound& found : results) {
     if (!found.failure) continue;
-    if (results.size() == 1) throw Error(found.failure->kind, found.failure->message);
+    if (results.size() == 1) throw Error(*found.failure);
     terminal().note(found.failure->message);
     names.push_back(found.place.name());
   }

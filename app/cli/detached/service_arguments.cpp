@@ -24,6 +24,8 @@ void declare_api_options(const OptionGroup& command, std::optional<ApiOptions>& 
           number);
   declare("--max-body", "SIZE", "A request's body, beyond which it gets 413 (default: 4MiB)",
           &ApiOptions::max_body_bytes, parse_bytes);
+  declare("--shutdown-grace", "SECONDS", "How long open calls may go on after SIGTERM (default: 25)",
+          &ApiOptions::shutdown_grace_seconds, [](const std::string& given) { return parse_number(given, 0.0); });
 }
 
 ApiOptions completed(ApiOptions api, const JobOptions& job) {

@@ -11,6 +11,7 @@
 #include "app/options/job_arguments.h"
 #include "engine/job/daemon/client.h"
 #include "engine/job/launch/placement.h"
+#include "engine/serving/batch_loop.h"
 
 namespace lockstep::cli {
 namespace {

@@ -162,8 +162,10 @@ class Conversation {
 
   Error failure(std::string_view cause) const {
     const std::string said = last_line(output_.errors);
-    return environment_error("Cannot start Lockstep on {}: {}.{}", host_.name, cause,
-                             said.empty() ? "" : " The host said: " + said);
+    return {ErrorKind::Environment,
+            fmt::format("Cannot start Lockstep on {}: {}.{}", host_.name, cause,
+                        said.empty() ? "" : " The host said: " + said),
+            ErrorCode::StartFailed};
   }
 
  private:

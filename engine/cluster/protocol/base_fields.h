@@ -10,12 +10,13 @@
 namespace lockstep {
 
 LOCKSTEP_VALUES(ErrorKind, Environment, Fault);
+LOCKSTEP_VALUES(ErrorCode, Other, StartFailed);
 LOCKSTEP_VALUES(SiteKind, Embedding, Logits);
 LOCKSTEP_VALUES(DrillFault, Stall, Miscompute);
 LOCKSTEP_VALUES(DeviceKind, Cpu, Cuda);
 LOCKSTEP_VALUES(LinkKind, NvLink, Network);
 
-LOCKSTEP_FIELDS(Failure, kind, message);
+LOCKSTEP_FIELDS(Failure, kind, message, code);
 LOCKSTEP_FIELDS(Range, begin, end);
 LOCKSTEP_FIELDS(Setting, name, value);
 LOCKSTEP_FIELDS(Site, kind, index);

@@ -40,6 +40,8 @@ LOCKSTEP_FIELDS(RankReported, reports);
 LOCKSTEP_FIELDS(RanksEnded, count);
 LOCKSTEP_FIELDS(JobOver);
 LOCKSTEP_FIELDS(RankStarted, process_id);
+LOCKSTEP_FIELDS(HostSurveyed, host, inventory);
+LOCKSTEP_FIELDS(LogLine, host, rank, text);
 LOCKSTEP_FIELDS(HostCheck, host, name, outcome, detail, remedy);
 LOCKSTEP_FIELDS(FolderEntry, name, path, is_model);
 LOCKSTEP_FIELDS(FolderListed, host, path, entries, cached_models, failure);

@@ -21,6 +21,18 @@ struct Inventory {
   std::vector<std::string> software;   ///< System, driver and libraries with their versions, a line each.
 };
 
+/// A host's agent has answered.
+struct HostSurveyed {
+  std::string host;
+  Inventory inventory;
+};
+
+struct LogLine {
+  std::string host;
+  std::optional<int> rank;
+  std::string text;
+};
+
 enum class CheckOutcome : uint8_t { Passed, Warning, Failed };
 
 /// One check of `lockstep doctor`, or one of the quick ones before a launch.

@@ -28,7 +28,7 @@ LOCKSTEP_FIELDS(TokenScores, chosen, top_k);
 LOCKSTEP_FIELDS(TokenGenerated, request, sequence, text, scores, token, prompt_tokens);
 LOCKSTEP_FIELDS(SequenceFinished, request, sequence, text, prompt_tokens, tokens, logprobs, logits_digest, reason, seed,
                 sampled, first_token_seconds, decode_seconds, cached_tokens, drafted_tokens, accepted_tokens);
-LOCKSTEP_FIELDS(RequestFailed, request, failure, nonfinite_step, crashed_ranks);
+LOCKSTEP_FIELDS(RequestFailed, request, failure, nonfinite_step);
 LOCKSTEP_FIELDS(RequestAccepted, request);
 LOCKSTEP_FIELDS(PartDigest, site, part, columns, digest, impossible, tile_columns, tiles);
 LOCKSTEP_FIELDS(StepTraced, rank, step, parts);

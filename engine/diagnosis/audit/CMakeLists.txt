@@ -1,4 +1,3 @@
 lockstep_library(audit
   SOURCES audit.cpp comparison.cpp findings.cpp replay.cpp splits.cpp
-  PUBLIC lockstep::controller
-  PRIVATE lockstep::supervisor)
+  PUBLIC lockstep::job)

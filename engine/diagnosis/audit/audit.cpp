@@ -87,12 +87,12 @@ class Audit {
   void take(Replay replay, std::span<const int> order) {
     const int number = static_cast<int>(report_.replays.size());
     if (replay.cancelled) return end(AuditOutcome::Cancelled, "The audit was cancelled.");
-    if (replay.fault) {
-      report_.verdict = renumbered(replay.fault->verdict.value_or(Verdict{}), number, order);
-      report_.incident = replay.fault->incident;
+    if (replay.verdict) {
+      report_.verdict = renumbered(*replay.verdict, number, order);
+      report_.incident = replay.incident;
       return end(AuditOutcome::Faulty, report_.verdict->message);
     }
-    if (replay.failure) throw Error(replay.failure->kind, replay.failure->message);
+    if (replay.failure) throw Error(*replay.failure);
     if (is_incomparable(replay)) return end(AuditOutcome::Incomparable, describe_unlike(plan_));
 
     ReplayTrace& trace = traces_.emplace_back(ReplayTrace{number, replay.plan.value_or(JobPlan{}).stages});
@@ -111,14 +111,14 @@ class Audit {
     if (dispute.convicted.empty() && std::ranges::any_of(dispute.involved, is_unlike)) {
       return end(AuditOutcome::Incomparable, describe_unlike(plan_));
     }
-    VerdictChanged change{verdict_on(dispute, plan_, report_.replays), true};
-    OpenRequests audited([](const Event&) {});
-    for (const Request& request : requests_) audited.add(request);
-    incidents_.note_requests(audited);
-    incidents_.record(change);
-    report_.verdict = change.verdict;
-    report_.incident = change.incident;
-    end(AuditOutcome::Faulty, change.verdict.value_or(Verdict{}).message);
+    std::vector<const Prompt*> prompts;
+    prompts.reserve(requests_.size());
+    for (const Request& request : requests_) prompts.push_back(&request.prompt);
+    incidents_.note_requests(prompts);
+    Diagnosis diagnosis{verdict_on(dispute, plan_, report_.replays), true};
+    report_.incident = incidents_.record(diagnosis);
+    report_.verdict = diagnosis.verdict;
+    end(AuditOutcome::Faulty, diagnosis.verdict.value_or(Verdict{}).message);
   }
 
   void end(AuditOutcome outcome, std::string summary) {

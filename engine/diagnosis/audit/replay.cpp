@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "engine/base/overloaded.h"
-#include "engine/job/recovery/stall_clock.h"
 
 namespace lockstep {
 namespace {
@@ -16,16 +15,15 @@ constexpr size_t kMostSurroundings = 4096;
 /// Follows a replay's events, and knows when it has all that is wanted.
 class Follower {
  public:
-  Follower(const JobOptions& options, std::span<const Request> requests, Tracing tracing, const AuditClient& client)
-      : options_(options), client_(client), last_step_(tracing.detailed_step) {
+  Follower(std::span<const Request> requests, Tracing tracing, const AuditClient& client)
+      : client_(client), last_step_(tracing.detailed_step) {
     for (const Request& request : requests) open_sequences_ += request.options.sequences;
   }
 
   bool ended() const { return ended_; }
 
-  bool is_done() {
-    if (stall_.is_overdue(options_)) replay.fault = stall_.stall();
-    if (replay.cancelled || replay.fault || replay.failure || is_incomparable(replay)) return true;
+  bool is_done() const {
+    if (replay.cancelled || replay.verdict || replay.failure || is_incomparable(replay)) return true;
     if (reached_.empty()) return false;
     const int64_t slowest = std::ranges::min(reached_);
     // The leader's trace of a step comes before that step's tokens, and the others' at any time.
@@ -79,9 +77,13 @@ class Follower {
 
   void note(const RequestFailed& failed) { replay.failure = failed.failure; }
 
-  void note(const VerdictChanged& change) {
-    stall_.note(change);
-    if (change.verdict && (change.permanent || change.verdict->kind == VerdictKind::NonFinite)) replay.fault = change;
+  void note(const RequestVerdict& found) {
+    replay.verdict = found.verdict;
+    replay.incident = found.incident;
+  }
+
+  void note(const JobStatus& status) {
+    if (status.given_up()) note(RequestVerdict{status.verdict.value(), status.incident});
   }
 
   void note(const JobEnded& end) {
@@ -89,14 +91,12 @@ class Follower {
     replay.failure = end.failure.value_or(Failure{ErrorKind::Environment, "A replay ended early."});
   }
 
-  const JobOptions& options_;
   const AuditClient& client_;
   std::optional<int64_t> last_step_;
   int64_t open_sequences_ = 0;
   std::vector<int64_t> reached_;  ///< The last step that each rank has traced.
   bool ready_ = false;
   bool ended_ = false;
-  StallClock stall_;
 };
 
 }  // namespace
@@ -110,7 +110,7 @@ bool is_incomparable(const Replay& replay) {
 Replay run_replay(const JobOptions& options, std::vector<Request> requests, Tracing tracing,
                   const AuditClient& client) {
   for (Request& request : requests) request.tracing = tracing;
-  Follower follower(options, requests, tracing, client);
+  Follower follower(requests, tracing, client);
   client.controller.send(LaunchJob{options});
   bool sent = false;
   while (!follower.is_done()) {

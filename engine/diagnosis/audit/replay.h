@@ -13,7 +13,8 @@ struct Replay {
 
   /// Why it did not come to its end, if so.
   bool cancelled = false;
-  std::optional<VerdictChanged> fault;
+  std::optional<Verdict> verdict;
+  std::optional<std::string> incident;  ///< That verdict's file.
   std::optional<Failure> failure;
 };
 

@@ -1,3 +1,3 @@
 lockstep_library(incidents
   SOURCES incident.cpp incident_file.cpp incident_migration.cpp trace.cpp
-  PUBLIC lockstep::controller)
+  PUBLIC lockstep::protocol lockstep::verdicts)

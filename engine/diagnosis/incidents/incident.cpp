@@ -40,7 +40,7 @@ std::vector<RankStatus> Incident::statuses() const {
 
 Verdict diagnose_again(const Incident& incident) {
   const Verdict& stored = incident.verdict;
-  return (stored.kind == VerdictKind::NonFinite
+  return (concerns_one_request(stored)
               ? diagnose_nonfinite(incident.plan, incident.observation, stored.step.value_or(0))
               : diagnose(incident.plan, incident.observation))
       .value_or(stored);

@@ -6,9 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "engine/api/request.h"
 #include "engine/base/secrets.h"
 #include "engine/base/setting.h"
-#include "engine/job/events.h"
+#include "engine/cluster/protocol/host_reports.h"
+#include "engine/diagnosis/verdicts/diagnose.h"
 
 /// What is kept of a fault. Any thread may call these functions.
 namespace lockstep {

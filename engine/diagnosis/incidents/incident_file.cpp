@@ -2,6 +2,7 @@
 // version changes only when a field changes its meaning.
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
 
 #include <fcntl.h>
@@ -10,10 +11,11 @@
 #include "engine/base/files.h"
 #include "engine/base/unique_fd.h"
 #include "engine/base/units.h"
+#include "engine/cluster/protocol/fields.h"
 #include "engine/cluster/protocol/wire.h"
 #include "engine/diagnosis/incidents/incident.h"
 #include "engine/diagnosis/incidents/incident_migration.h"
-#include "engine/job/fields.h"
+#include "engine/diagnosis/verdicts/fields.h"
 
 namespace lockstep {
 
@@ -56,6 +58,10 @@ std::string_view stored_name(ProcessState state) {
 }
 std::string_view stored_name(ErrorKind kind) {
   return kind == ErrorKind::Environment ? "environment" : kind == ErrorKind::BadInput ? "bad input" : "fault";
+}
+std::string_view stored_name(ErrorCode code) {
+  constexpr std::array kNames{"other", "prompt too long", "crashes ranks", "model lost", "start failed"};
+  return kNames.at(static_cast<size_t>(code));
 }
 
 template <typename Enum>

@@ -10,13 +10,8 @@
 
 namespace lockstep {
 
+/// Each has a row in the table of verdict.cpp. Code that acts on a verdict reads that row, and never tests the kind.
 enum class VerdictKind : uint8_t { Stalled, Mismatch, Transport, Exited, Unreachable, Diverged, NonFinite, Slow };
-
-/// "stalled", "mismatch", "transport", "exited", "unreachable", "diverged", "nonfinite" or "slow".
-std::string_view to_string(VerdictKind kind);
-
-/// Whether a job may get over a verdict of this kind by itself.
-bool may_clear(VerdictKind kind);
 
 struct Verdict {
   VerdictKind kind = VerdictKind::Stalled;
@@ -33,5 +28,51 @@ struct Verdict {
   std::string advice;                 ///< What to try.
   bool names_links = false;           ///< A probe has found broken links, and the message has them.
 };
+
+/// What a kind of verdict means for the job, and how it is shown.
+struct VerdictMeaning {
+  enum class Effect : uint8_t {
+    Warns,
+    FailsRequest,  ///< The job carries on.
+    Stalls,        ///< The job stands still, and has a grace in which to move again.
+    Breaks,        ///< These ranks will not move again.
+  };
+
+  /// What a restart may have to do without.
+  enum class Suspect : uint8_t {
+    Device,
+    DeviceOrRequest,  ///< Certain work might cause it on any device.
+    Link,             ///< The network has its own grace, until a probe finds that the hosts reach each other.
+    Host,             ///< The network has its own grace, until the host's agent is known to be gone.
+  };
+
+  /// What the ranks at fault brought to the verdict's collective.
+  enum class Contribution : uint8_t { None, WrongIfEntered, Wrong };
+
+  std::string_view name;      ///< As in JSON and in messages.
+  std::string_view headline;  ///< A format, with {who} and {has}.
+  Effect effect;
+  Suspect suspect;
+  Contribution contribution;
+};
+
+const VerdictMeaning& meaning_of(VerdictKind kind);
+
+inline std::string_view to_string(VerdictKind kind) { return meaning_of(kind).name; }
+
+/// "Rank 2 has stalled".
+std::string headline(const Verdict& verdict);
+
+/// Whether the job stands still for it.
+inline bool halts(const Verdict& verdict) { return meaning_of(verdict.kind).effect >= VerdictMeaning::Effect::Stalls; }
+
+inline bool concerns_one_request(const Verdict& verdict) {
+  return meaning_of(verdict.kind).effect == VerdictMeaning::Effect::FailsRequest;
+}
+
+/// Whether two verdicts tell of one fault. Its wording changes as the waiting times grow.
+inline bool is_same_fault(const Verdict& one, const Verdict& other) {
+  return one.kind == other.kind && one.ranks == other.ranks;
+}
 
 }  // namespace lockstep

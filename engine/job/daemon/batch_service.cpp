@@ -1,6 +1,8 @@
 #include "engine/job/daemon/batch_service.h"
 
+#include "engine/base/overloaded.h"
 #include "engine/job/daemon/job_entry.h"
+#include "engine/serving/batch_loop.h"
 
 namespace lockstep {
 namespace {
@@ -8,11 +10,6 @@ namespace {
 constexpr std::chrono::milliseconds kLatency{100};
 constexpr size_t kKeptErrors = 200;
 constexpr size_t kMaxErrorBytes = 1000;
-
-template <typename... Wanted>
-bool is_one_of(const Event& event) {
-  return (std::holds_alternative<Wanted>(event) || ...);
-}
 
 std::filesystem::path in_full(const std::filesystem::path& path) {
   std::error_code unknown;
@@ -22,15 +19,14 @@ std::filesystem::path in_full(const std::filesystem::path& path) {
 }  // namespace
 
 BatchService::BatchService(Controller& controller, BatchOptions options, EventSink log)
-    : requests_(controller),
+    : controller_(controller),
       options_(std::move(options)),
       log_(std::move(log)),
       summary_{in_full(options_.input), in_full(options_.output)},
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
 void BatchService::handle(const Event& event) {
-  if (!is_one_of<JobPlanned, JobReady, SequenceFinished, RequestFailed, JobRestarting, JobEnded>(event)) return;
-  requests_.handle(event);
+  if (!holds_any_of<JobPlanned, JobReady, SequenceFinished, RequestFailed, JobEnded>(event)) return;
   const std::lock_guard lock(mutex_);
   if (!summary_.ended) events_.push(event);
 }
@@ -43,12 +39,21 @@ BatchSummary BatchService::summary() const {
 void BatchService::run(const std::stop_token& stop) {
   std::optional<Failure> failure;
   try {
-    answer(stop);
+    BatchRun batch(options_, observer());
+    const auto note_progress = [&] {
+      const std::lock_guard lock(mutex_);
+      summary_.progress = batch.progress();
+    };
+    const auto next_event = [&] {
+      note_progress();
+      return events_.pop(kLatency);
+    };
+    answer_batch(batch, controller_, next_event, stop);
+    note_progress();
   } catch (const std::exception& error) {
     failure = to_failure(error);
     log_(LogLine{.host = machine_name(), .text = "The batch has stopped: " + failure->message});
   }
-  requests_.cancel_all();
   const std::lock_guard lock(mutex_);
   summary_.ended = true;
   summary_.failure = std::move(failure);
@@ -63,27 +68,6 @@ BatchObserver BatchService::observer() {
     if (summary_.errors.size() > kKeptErrors) summary_.errors.erase(summary_.errors.begin());
   };
   return {failed, note};
-}
-
-void BatchService::answer(const std::stop_token& stop) {
-  BatchRun batch(options_, observer());
-  bool ready = false;
-  bool job_ended = false;
-  while (true) {
-    if (ready && !stop.stop_requested()) batch.advance(requests_);
-    {
-      const std::lock_guard lock(mutex_);
-      summary_.progress = batch.progress();
-    }
-    if (batch.done() || job_ended) return;
-    // Answers that have arrived are written even if the job is being stopped.
-    const std::optional<Event> event = events_.pop(kLatency);
-    if (!event && stop.stop_requested()) return;
-    if (!event) continue;
-    batch.handle(*event);
-    if (is_one_of<JobReady, JobRestarting, JobEnded>(*event)) ready = is_one_of<JobReady>(*event);
-    job_ended = is_one_of<JobEnded>(*event);
-  }
 }
 
 }  // namespace lockstep

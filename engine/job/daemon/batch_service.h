@@ -7,7 +7,6 @@
 #include "engine/base/queue.h"
 #include "engine/job/controller.h"
 #include "engine/job/daemon/job_summary.h"
-#include "engine/job/daemon/request_tally.h"
 #include "engine/serving/batch/batch.h"
 
 namespace lockstep {
@@ -29,10 +28,9 @@ class BatchService {
 
  private:
   void run(const std::stop_token& stop);
-  void answer(const std::stop_token& stop);
   BatchObserver observer();
 
-  RequestTally requests_;
+  Controller& controller_;
   const BatchOptions options_;
   const EventSink log_;
   Queue<Event> events_;

@@ -1,23 +1,20 @@
 #include "engine/job/daemon/client.h"
 
+#include <map>
 #include <thread>
 
 #include "engine/base/overloaded.h"
 #include "engine/base/queue.h"
-#include "engine/job/controller_loop.h"
 #include "engine/job/daemon/carried_job.h"
 #include "engine/job/daemon/gateway.h"
 #include "engine/job/daemon/gateway_link.h"
 #include "engine/job/daemon/job_entry.h"
-#include "engine/job/daemon/request_router.h"
 
 namespace lockstep {
 namespace {
 
 /// Silence is counted in waits of kSummaryInterval, so time for which this process was suspended is not.
 constexpr int kSilentIntervals = 30;
-
-constexpr RequestRouter::Sender kSelf = 0;
 
 /// One thread takes the caller's messages and the link's events from one queue, so the state needs no lock.
 class RemoteController final : public JobClient {
@@ -82,11 +79,14 @@ class RemoteController final : public JobClient {
   /// Gives the link up, and ends what the caller still waits for.
   void end(std::optional<Failure> failure) {
     hang_up();
-    for (const RequestRouter::Ids& open : requests_.release(kSelf)) {
-      handlers_.event(RequestFailed{open.given, failure.value_or(Failure{.message = "The job has been stopped."})});
-    }
+    fail_awaited(failure.value_or(to_failure(job_stopped())));
     if (std::exchange(active_, false)) handlers_.event(JobEnded{.failure = std::move(failure)});
     finish_attaching(false);
+  }
+
+  void fail_awaited(const Failure& failure) {
+    for (const auto& [request, unfinished] : std::exchange(awaited_, {}))
+      handlers_.event(RequestFailed{request, failure});
   }
 
   void finish_attaching(bool succeeded) {
@@ -143,7 +143,8 @@ class RemoteController final : public JobClient {
     for (Request& request : given.requests) {
       try {
         if (!active_) throw no_job_running();
-        requests_.admit(kSelf, request);
+        const int64_t sequences = request.begun.empty() ? request.options.sequences : std::ssize(request.begun);
+        if (!awaited_.emplace(request.id, sequences).second) throw request_open_already(request.id);
         admitted.requests.push_back(std::move(request));
       } catch (const Error& error) {
         handlers_.event(RequestFailed{request.id, to_failure(error)});
@@ -158,15 +159,10 @@ class RemoteController final : public JobClient {
       link_->post(Command(group));
     } catch (const Error& error) {
       if (group.requests.size() == 1) {
-        const Failure failure{ErrorKind::BadInput, fmt::format("{}. {}", kPromptTooLong, error.what())};
-        return deliver(RequestFailed{group.requests.front().id, failure});
+        return deliver(RequestFailed{group.requests.front().id, to_failure(prompt_too_long(error.what()))});
       }
       for (const Request& request : group.requests) post(RequestGroup{{request}});
     }
-  }
-
-  void handle_command(CancelRequest given) {
-    if (const auto shared = requests_.shared_id(kSelf, given.request)) link_->send(CancelRequest{*shared});
   }
 
   template <typename Other>
@@ -195,13 +191,15 @@ class RemoteController final : public JobClient {
   }
 
   void deliver(Event event) {
-    if (request_of(event) != nullptr && !requests_.route(event)) return;
+    if (const RequestId* request = request_of(event)) {
+      const auto found = awaited_.find(*request);
+      if (found == awaited_.end()) return;
+      if (std::holds_alternative<SequenceFinished>(event)) --found->second;
+      if (found->second <= 0 || std::holds_alternative<RequestFailed>(event)) awaited_.erase(found);
+    }
     if (std::holds_alternative<JobEnded>(event)) {
       active_ = false;
-      // These crossed the job's end on their way.
-      for (const RequestRouter::Ids& open : requests_.release(kSelf)) {
-        handlers_.event(RequestFailed{open.given, to_failure(no_job_running())});
-      }
+      fail_awaited(to_failure(no_job_running()));  // These crossed the job's end on their way.
     }
     handlers_.event(std::move(event));
   }
@@ -221,7 +219,7 @@ class RemoteController final : public JobClient {
   bool owns_ = false;
   bool attaching_ = false;
   bool quitting_ = false;
-  RequestRouter requests_;
+  std::map<RequestId, int64_t> awaited_;  ///< With their unfinished sequences, so that they end if the link does.
   std::thread thread_{[this] { run(); }};
 };
 

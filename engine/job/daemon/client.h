@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "engine/base/overloaded.h"
 #include "engine/job/controller.h"
 #include "engine/job/daemon/job_summary.h"
 #include "engine/serving/api_server.h"
@@ -23,16 +24,15 @@ struct JobHandlers {
 
 /// Whoever is behind may skip such an event, and loses at most a log line.
 inline bool can_be_spared(const Event& event) {
-  return std::holds_alternative<Telemetry>(event) || std::holds_alternative<LogLine>(event) ||
-         std::holds_alternative<HostProgress>(event) || std::holds_alternative<PrefillProgress>(event);
+  return holds_any_of<Telemetry, LogLine, HostProgress, PrefillProgress>(event);
 }
 
-/// A supervised controller that runs in a process of its own, here or on a host.
+/// A controller that runs in a process of its own, here or on a host.
 ///
 /// A job that this client launches is its own, and is stopped when the client is destroyed or killed, until detach().
 /// A detached job, or one that it attached to, carries on; only the client's open requests are cancelled. Request ids
-/// need be unique only within one client. If the controller cannot be reached any more, open requests fail and a
-/// JobEnded says why. After any JobEnded, a LaunchJob starts a job of the client's own again.
+/// need be unique only within one client, and are below kIdsPerBlock. If the controller cannot be reached any more,
+/// open requests fail and a JobEnded says why. After any JobEnded, a LaunchJob starts a job of the client's own again.
 class JobClient : public Controller {
  public:
   /// Lets the job outlive this client, which keeps following it and may be destroyed at once. A summary confirms it.
@@ -55,7 +55,7 @@ std::unique_ptr<JobClient> open_job_client(std::filesystem::path node_program, J
                                            ControllerPlace place = {});
 
 /// Follows a job that find_jobs() has listed. After the login's events comes a summary, and then the present state as
-/// the events that led to it: hosts, plan, readiness, recent logs, telemetry, the standing verdict, an open question,
+/// the events that led to it: hosts, plan, readiness, recent logs, telemetry, the status, an open question,
 /// and the end. Later jobs of this client's own have their controller on this computer.
 std::unique_ptr<JobClient> attach_to_job(std::filesystem::path node_program, JobHandlers handlers,
                                          ControllerPlace place, std::string id);

@@ -81,7 +81,7 @@ std::optional<JobEnded> ask_to_stop(const std::filesystem::path& node_program, c
     if (!input) continue;
     if (std::holds_alternative<GatewayOpened>(*input)) deadline = deadline_in(kStopTimeout);
     if (const auto* closed = std::get_if<GatewayClosed>(&*input)) {
-      if (!deadline) throw Error(closed->cause.kind, closed->cause.message);  // The login failed.
+      if (!deadline) throw Error(closed->cause);  // The login failed.
       return end;
     }
     if (const auto* event = std::get_if<Event>(&*input)) {
@@ -112,7 +112,7 @@ std::optional<JobEnded> stop_job(const std::filesystem::path& node_program, cons
   }
   const std::optional<Failure> failure =
       ask_all(node_program, {place}, kEndAction, job.id, attendant, cancel)[0].failure;
-  if (failure) throw Error(failure->kind, failure->message);
+  if (failure) throw Error(*failure);
   return std::nullopt;
 }
 

@@ -11,13 +11,13 @@
 #include "engine/base/files.h"
 #include "engine/cluster/agent/connection.h"
 #include "engine/cluster/protocol/node_command.h"
+#include "engine/job/controller.h"
 #include "engine/job/daemon/crash_log.h"
 #include "engine/job/daemon/job_entry.h"
 #include "engine/job/daemon/job_socket.h"
 #include "engine/job/daemon/local_jobs.h"
 #include "engine/job/daemon/messages.h"
 #include "engine/job/daemon/server.h"
-#include "engine/job/recovery/supervisor.h"
 
 namespace lockstep {
 namespace {
@@ -55,16 +55,20 @@ UniqueFd start_server() {
   return std::move(ends.near);
 }
 
-std::atomic<bool> signalled = false;
+std::atomic<Shutdown> wanted_shutdown = Shutdown::No;
+
+void on_signal(int number) {
+  wanted_shutdown = number == SIGTERM && wanted_shutdown == Shutdown::No ? Shutdown::AfterOpenCalls : Shutdown::Now;
+}
 
 void serve() {
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, [](int /*number*/) { signalled = true; });
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, on_signal);
   ::fcntl(kOwnerDescriptor, F_SETFD, FD_CLOEXEC);
   const std::string id = fresh_job_id();
   log_crash_to(crash_log_of(id));
   run_job_server(
-      id, UniqueFd(kOwnerDescriptor),
-      [](EventSink sink) { return start_supervised_controller(node_program(), std::move(sink)); }, signalled);
+      id, UniqueFd(kOwnerDescriptor), [](EventSink sink) { return start_controller(node_program(), std::move(sink)); },
+      wanted_shutdown);
 }
 
 UniqueFd connect_to_job(const std::string& id) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "engine/base/overloaded.h"
-#include "engine/job/recovery/stall_clock.h"
 
 namespace lockstep {
 namespace {
@@ -30,8 +29,8 @@ void JobRecord::note(const Event& event) {
     logs_.push_back(line);
     if (logs_.size() > kKeptLogLines) logs_.pop_front();
   };
-  const auto restarting = [&](const JobRestarting& restart) {
-    attempt_ = {.restart = restart};
+  const auto restarting = [&](const JobRestarting& /*restart*/) {
+    attempt_ = {};
     question_.reset();
   };
   const auto ended = [&](const JobEnded& end) {
@@ -47,16 +46,9 @@ void JobRecord::note(const Event& event) {
                         [&](const JobPlanned& planned) { attempt_.planned = planned; },
                         [&](const JobReady& ready) { attempt_.ready = ready; },
                         [&](const Telemetry& telemetry) { attempt_.telemetry = telemetry; },
-                        [&](const VerdictChanged& change) { note_verdict(change); }, [](const auto& /*passing*/) {}},
+                        [&](const JobStatus& status) { status_ = status; },
+                        [&](const RequestCounts& counts) { counts_ = counts; }, [](const auto& /*passing*/) {}},
              event);
-}
-
-void JobRecord::note_verdict(const VerdictChanged& change) {
-  if (!change.verdict) {
-    attempt_.verdict.reset();
-  } else if (change.permanent || change.verdict->kind != VerdictKind::NonFinite) {  // That concerned one request.
-    attempt_.verdict = change;
-  }
 }
 
 std::vector<Event> JobRecord::replay() const {
@@ -65,7 +57,6 @@ std::vector<Event> JobRecord::replay() const {
   const auto add = [&](const auto& item) {
     if (item) events.emplace_back(*item);
   };
-  add(attempt_.restart);
   add_all(attempt_.surveys);
   add_all(attempt_.checks);
   add_all(attempt_.hosts);
@@ -73,35 +64,36 @@ std::vector<Event> JobRecord::replay() const {
   add(attempt_.ready);
   add_all(logs_);
   add(attempt_.telemetry);
-  add(attempt_.verdict);
+  events.emplace_back(status_);
   add(question_);
   add(end_);
   return events;
 }
 
 JobStanding JobRecord::standing() const {
-  const bool failed = attempt_.verdict && attempt_.verdict->permanent;
-  if (end_) return end_->failure || failed ? JobStanding::Failed : JobStanding::Finished;
-  if (stopping_) return JobStanding::Stopping;
+  if (end_) return end_->failure || status_.failed() ? JobStanding::Failed : JobStanding::Finished;
+  if (status_.phase == JobPhase::Stopping) return JobStanding::Stopping;
   // A reconnection that was not needed after all leaves its question behind. It is still replayed, since later ones
   // wait for its answer.
-  if (question_ && (!attempt_.ready || attempt_.verdict)) return JobStanding::Asking;
-  if (failed) return JobStanding::Failed;
-  if (attempt_.verdict && is_stall(*attempt_.verdict)) return JobStanding::Stalled;
-  if (attempt_.ready) return JobStanding::Ready;
-  return attempt_.restart ? JobStanding::Restarting : JobStanding::Launching;
+  if (question_ && (status_.phase != JobPhase::Ready || status_.verdict)) return JobStanding::Asking;
+  if (status_.halted()) return status_.failed() ? JobStanding::Failed : JobStanding::Stalled;
+  if (status_.phase == JobPhase::Ready) return JobStanding::Ready;
+  return status_.restart ? JobStanding::Restarting : JobStanding::Launching;
 }
 
 void JobRecord::describe(JobSummary& summary) const {
   summary.standing = standing();
   summary.ranks = attempt_.planned ? static_cast<int>(attempt_.planned->plan.ranks.size()) : 0;
-  summary.verdict = attempt_.verdict ? attempt_.verdict->verdict : std::nullopt;
+  summary.verdict = status_.verdict;
+  summary.generated_tokens = counts_.generated_tokens;
+  summary.waiting_sequences = counts_.waiting_sequences;
+  summary.running_sequences = counts_.running_sequences;
   if (end_ && end_->failure) {
     summary.detail = end_->failure->message;
   } else if (summary.standing == JobStanding::Asking) {
     summary.detail = "A login has a question. Attach to answer it.";
   } else if (summary.standing == JobStanding::Restarting) {
-    summary.detail = attempt_.restart->reason;
+    summary.detail = status_.restart->sentence();
   } else {
     summary.detail = summary.verdict ? summary.verdict->message : "";
   }

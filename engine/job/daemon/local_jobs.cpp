@@ -102,7 +102,7 @@ void end_local_job(const std::string& id) {
       throw environment_error("The controller of job {} cannot be reached from here. End its process, {}, on {}.", id,
                               read_entry(id).process_id, machine_name());
     }
-    ::kill(contact.process_id, SIGTERM);
+    ::kill(contact.process_id, SIGINT);
     ::kill(contact.process_id, SIGCONT);
     if (!await_end(contact.socket)) {
       ::kill(contact.process_id, SIGKILL);

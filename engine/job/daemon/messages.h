@@ -50,4 +50,14 @@ struct JobList {
 /// The last two come from the gateway itself, and end the stream.
 using FromController = std::variant<Event, JobSummary, CaughtUp, JobList, Failure>;
 
+/// The id inside an event that concerns one request, or null.
+inline RequestId* request_of(Event& event) {
+  return std::visit(
+      [](auto& item) -> RequestId* {
+        if constexpr (requires { item.request; }) return &item.request;
+        return nullptr;
+      },
+      event);
+}
+
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "engine/base/files.h"
+#include "engine/base/overloaded.h"
 #include "engine/job/daemon/carried_job.h"
 
 namespace lockstep {
@@ -30,24 +31,27 @@ ServedJob::ServedJob(const std::string& id, LaunchJob order, const std::optional
 
 void ServedJob::handle(const Event& event) {
   record_.note(event);
-  controller_.handle(event);
   if (api_) api_->handle(event);
   if (batch_) batch_->handle(event);
 }
 
 void ServedJob::send(Command command) {
-  if (std::holds_alternative<AnswerHostKey>(command) || std::holds_alternative<AnswerSecret>(command)) {
-    record_.note_answer();
-  } else if (std::holds_alternative<StopJob>(command)) {
-    record_.note_stop();
-    stop_sent_ = true;
-  }
+  if (holds_any_of<AnswerHostKey, AnswerSecret>(command)) record_.note_answer();
+  stop_sent_ = stop_sent_ || std::holds_alternative<StopJob>(command);
   controller_.send(std::move(command));
 }
 
-void ServedJob::serve(const ServeApi& order) {
+void ServedJob::serve(ServeApi order) {
   api_.reset();
-  if (order.options) api_.emplace(controller_, *order.options, identity_.options, replay());
+  api_failure_.reset();
+  if (!order.options) return;
+  if (order.options->model.empty()) order.options->model = identity_.options.model;
+  try {
+    api_.emplace(controller_, std::move(*order.options));
+    for (const Event& event : replay()) api_->handle(event);
+  } catch (const std::exception& error) {
+    api_failure_ = to_failure(error);
+  }
 }
 
 void ServedJob::run_batch(RunBatch order) {
@@ -61,16 +65,15 @@ void ServedJob::stop_batch() {
 }
 
 void ServedJob::tick() {
-  if (api_) api_->tick();
-  const bool has_no_more_work = batch_ && !batch_->stopped() && batch_->summary().ended && !(api_ && api_->serves());
+  const bool has_no_more_work = batch_ && !batch_->stopped() && batch_->summary().ended && !api_;
   if (has_no_more_work && detached() && !ended() && !stop_sent_) send(StopJob{});
 }
 
 JobSummary ServedJob::summary() const {
   JobSummary summary = identity_;
   record_.describe(summary);
-  controller_.describe(summary);
-  if (api_) api_->describe(summary);
+  if (api_) summary.api_url = api_->url();
+  summary.api_failure = api_failure_;
   if (batch_) summary.batch = batch_->summary();
   if (summary.batch && summary.batch->failure && summary.detail.empty()) {
     summary.detail = summary.batch->failure->message;

@@ -3,12 +3,11 @@
 #include <optional>
 #include <vector>
 
-#include "engine/job/daemon/api_service.h"
 #include "engine/job/daemon/batch_service.h"
 #include "engine/job/daemon/job_entry.h"
 #include "engine/job/daemon/job_record.h"
 #include "engine/job/daemon/messages.h"
-#include "engine/job/daemon/request_tally.h"
+#include "engine/serving/api_server.h"
 
 namespace lockstep {
 
@@ -21,10 +20,13 @@ class ServedJob {
 
   void handle(const Event& event);
 
-  /// Passes on a command that is no launch. Its requests' ids must be unique in this process.
+  /// Passes on a command that is no launch.
   void send(Command command);
 
-  void serve(const ServeApi& order);
+  /// A failure to listen is told in the summary.
+  void serve(ServeApi order);
+  ApiServer* api() { return api_ ? &*api_ : nullptr; }
+
   void run_batch(RunBatch order);
   void stop_batch();
   void detach() { identity_.detached = identity_.detached || (entry_ && !ended()); }
@@ -38,13 +40,14 @@ class ServedJob {
   std::vector<Event> replay() const { return record_.replay(); }
 
  private:
-  RequestTally controller_;
+  Controller& controller_;
   EventSink log_;
   JobSummary identity_;
   std::optional<JobEntry> entry_;  ///< Only a job that runs a model is listed.
   JobRecord record_;
   bool stop_sent_ = false;
-  std::optional<ApiService> api_;
+  std::optional<ApiServer> api_;
+  std::optional<Failure> api_failure_;
   std::optional<BatchService> batch_;
 };
 

@@ -7,22 +7,22 @@
 #include "engine/base/overloaded.h"
 #include "engine/base/queue.h"
 #include "engine/cluster/agent/connection.h"
-#include "engine/job/controller_loop.h"
 #include "engine/job/daemon/client.h"
 #include "engine/job/daemon/job_socket.h"
-#include "engine/job/daemon/request_router.h"
 #include "engine/job/daemon/served_job.h"
 #include "engine/os/private_socket.h"
 #include "engine/os/waiting.h"
+#include "engine/serving/request_ids.h"
 
 namespace lockstep {
 namespace {
 
 using namespace std::chrono_literals;
-using ClientId = RequestRouter::Sender;
+
+/// The first of the client's block of request ids. Adding it turns the client's own ids into the job's.
+using ClientId = RequestId;
 
 constexpr auto kTickInterval = 200ms;
-constexpr ClientId kOwner = 0;
 constexpr size_t kMaxClients = 64;  // Later ones wait in the system's backlog.
 constexpr int kEventsPerRound = 1024;
 
@@ -33,6 +33,7 @@ bool is_idle(const RankStatus& rank) {
 struct Client {
   Connection connection;
   bool follows = false;
+  bool has_asked = false;  ///< It has sent requests.
   bool outlived_job = false;
   std::string last_summary;
   int64_t missed_log_lines = 0;
@@ -45,14 +46,14 @@ class JobServer {
  public:
   JobServer(std::string id, UniqueFd owner, const ControllerFactory& make_controller)
       : id_(std::move(id)), controller_(make_controller(sink())) {
-    clients_.emplace(kOwner, Client{Connection(std::move(owner)), true});
+    clients_.emplace(owner_, Client{Connection(std::move(owner)), true});
   }
 
   /// What is thrown here is a crash. Unwinding would remove the entry, and the job would vanish without a word.
-  void run(const std::atomic<bool>& terminated) noexcept {
+  void run(const std::atomic<Shutdown>& shutdown) noexcept {
     while (!dismissed_ || is_active()) {
       wait();
-      if (terminated) dismiss();
+      if (shutdown == Shutdown::Now || (shutdown == Shutdown::AfterOpenCalls && has_drained())) dismiss();
       admit_client();
       for (auto entry = clients_.begin(); entry != clients_.end();) {
         entry = attend(entry->first, entry->second) ? std::next(entry) : clients_.erase(entry);
@@ -83,6 +84,13 @@ class JobServer {
     wake_fd_.silence();
   }
 
+  /// The first call makes the API refuse new calls.
+  bool has_drained() {
+    ApiServer* api = job_ ? job_->api() : nullptr;
+    if (api != nullptr && !std::exchange(draining_, true)) api->drain();
+    return api == nullptr || !api->is_draining();
+  }
+
   void dismiss() {
     if (!std::exchange(dismissed_, true) && is_active()) job_->send(StopJob{});
   }
@@ -91,7 +99,7 @@ class JobServer {
     if (clients_.size() >= kMaxClients) return;
     UniqueFd socket = accept_own_user(listener_);
     if (!socket || !job_) return;
-    clients_.emplace(++last_client_, Client{Connection(std::move(socket))});
+    clients_.emplace(fresh_id_block(), Client{Connection(std::move(socket))});
     publish_summary();
   }
 
@@ -104,8 +112,8 @@ class JobServer {
     } catch (const Error&) {
       // Its stream is damaged, or of another version, which it can tell from ours.
     }
-    for (const RequestRouter::Ids& open : router_.release(id)) controller_->send(CancelRequest{open.shared});
-    if (id == kOwner && !is_detached()) {
+    if (client.has_asked) cancel(id, {0, kIdsPerBlock - 1});
+    if (id == owner_ && !is_detached()) {
       dismiss();
       if (is_active()) job_->send(StopJob{});  // Nobody waits for a gentle end.
     }
@@ -120,17 +128,14 @@ class JobServer {
       for (Event& event : job_->replay()) client.send(std::move(event));
       client.send(CaughtUp{});
     }
-    if (std::holds_alternative<DetachJob>(message) && id == kOwner) job_->detach();
-    if (const auto* order = std::get_if<ServeApi>(&message)) job_->serve(*order);
+    if (std::holds_alternative<DetachJob>(message) && id == owner_) job_->detach();
+    if (auto* order = std::get_if<ServeApi>(&message)) job_->serve(std::move(*order));
     if (auto* order = std::get_if<RunBatch>(&message)) job_->run_batch(std::move(*order));
     if (std::holds_alternative<StopBatch>(message)) job_->stop_batch();
     publish_summary();
   }
 
   void handle_command(ClientId id, Client& client, Command command) {
-    const auto cancel = [&](CancelRequest given) {
-      if (const auto shared = router_.shared_id(id, given.request)) controller_->send(CancelRequest{*shared});
-    };
     const auto stop = [&](StopJob order) {
       if (is_active()) job_->send(order);
       dismissed_ = dismissed_ || is_detached();
@@ -138,7 +143,9 @@ class JobServer {
     const auto pass_on = [&](auto other) {
       if (is_active()) job_->send(std::move(other));
     };
-    std::visit(Overloaded{cancel, stop, [&](LaunchJob order) { launch(id, client, std::move(order)); },
+    std::visit(Overloaded{stop, [&](CancelRequest order) { cancel(id, {order.request, order.request}); },
+                          [&](CancelRequests range) { cancel(id, range); },
+                          [&](LaunchJob order) { launch(id, client, std::move(order)); },
                           [&](Request request) { submit(id, client, {{std::move(request)}}); },
                           [&](RequestGroup group) { submit(id, client, std::move(group)); }, pass_on},
                std::move(command));
@@ -146,7 +153,7 @@ class JobServer {
 
   void launch(ClientId id, Client& client, LaunchJob order) {
     try {
-      if (job_ || dismissed_ || id != kOwner) throw job_running_already();
+      if (job_ || dismissed_ || id != owner_) throw job_running_already();
       job_.emplace(id_, std::move(order), std::exchange(carried_, std::nullopt), *controller_, sink());
       publish_summary();
     } catch (const std::exception& error) {
@@ -155,17 +162,23 @@ class JobServer {
   }
 
   void submit(ClientId id, Client& client, RequestGroup given) {
+    client.has_asked = true;
     RequestGroup admitted;
     for (Request& request : given.requests) {
-      try {
-        router_.admit(id, request);
+      if (block_of(request.id) == 0) {
+        request.id += id;
         admitted.requests.push_back(std::move(request));
-      } catch (const Error& error) {
-        client.send(Event(RequestFailed{request.id, to_failure(error)}));
+      } else {
+        client.send(
+            Event(RequestFailed{request.id, to_failure(bad_input("Request ids run from 0 to {}.", kIdsPerBlock - 1))}));
       }
     }
-    if (job_) return job_->send(std::move(admitted));
-    controller_->send(std::move(admitted));  // It refuses them.
+    controller_->send(std::move(admitted));
+  }
+
+  void cancel(ClientId id, CancelRequests range) {
+    if (block_of(range.first) != 0 || block_of(range.last) != 0) return;
+    controller_->send(CancelRequests{id + range.first, id + range.last});
   }
 
   void relay_events() {
@@ -179,17 +192,19 @@ class JobServer {
 
   void relay(Event event) {
     if (job_) job_->handle(event);
-    if (request_of(event) != nullptr) {
-      const std::optional<ClientId> sender = router_.route(event);
-      if (sender) clients_.at(*sender).send(std::move(event));
-      return;
+    if (RequestId* request = request_of(event)) {
+      const auto sender = clients_.find(block_of(*request));
+      if (sender == clients_.end()) return;
+      *request -= sender->first;
+      return sender->second.send(std::move(event));
     }
+    if (std::holds_alternative<RequestCounts>(event)) return;  // The summary has them.
     if (const auto* telemetry = std::get_if<Telemetry>(&event); telemetry != nullptr && !is_news(*telemetry)) return;
     // A client that acts on such an event has the summary that goes with it.
     if (!can_be_spared(event)) publish_summary();
     if (job_ && job_->ended() && !job_->detached()) {
       job_.reset();
-      for (auto& [id, client] : clients_) client.outlived_job = id != kOwner;
+      for (auto& [id, client] : clients_) client.outlived_job = id != owner_;
     }
     broadcast(event);
   }
@@ -246,13 +261,13 @@ class JobServer {
 
   // First, so that they close last: a client takes that for the end of all else.
   std::map<ClientId, Client> clients_;
-  ClientId last_client_ = kOwner;
-  RequestRouter router_;
+  const ClientId owner_ = fresh_id_block();
   const std::string id_;
   const UniqueFd listener_ = listen_for_job(id_);
   Deadline next_tick_ = deadline_in(kTickInterval);
   Deadline next_heartbeat_ = deadline_in(kSummaryInterval);
   Deadline idle_until_;
+  bool draining_ = false;
   bool dismissed_ = false;
   std::optional<CarriedSsh> carried_;
 
@@ -265,8 +280,8 @@ class JobServer {
 }  // namespace
 
 void run_job_server(std::string id, UniqueFd owner, const ControllerFactory& make_controller,
-                    const std::atomic<bool>& terminated) {
-  JobServer(std::move(id), std::move(owner), make_controller).run(terminated);
+                    const std::atomic<Shutdown>& shutdown) {
+  JobServer(std::move(id), std::move(owner), make_controller).run(shutdown);
 }
 
 }  // namespace lockstep

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "engine/base/queue.h"
-#include "engine/job/host_link.h"
+#include "engine/job/attempt/host_link.h"
 
 namespace lockstep {
 

@@ -65,7 +65,8 @@ HostCheck failed_check(const std::string& host, const std::string& name, const F
                        const std::string& remedy) {
   const std::string& message = failure.message;
   const size_t stop = message.find(". ");
-  if (stop == std::string::npos || message.find(" said: ") != std::string::npos) {
+  // What a host has printed may follow the first sentence, and is no remedy.
+  if (stop == std::string::npos || failure.code == ErrorCode::StartFailed) {
     return {host, name, CheckOutcome::Failed, message, remedy};
   }
   return {host, name, CheckOutcome::Failed, message.substr(0, stop + 1), message.substr(stop + 2)};

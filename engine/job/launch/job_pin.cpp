@@ -27,7 +27,7 @@ void JobPin::check(const Host& host, const ModelFound& model) const {
     changed = first_difference(model.text_hashes, copy->text_hashes);
   }
   if (!changed) return;
-  throw ModelLost(fmt::format(
+  throw model_lost(fmt::format(
       "{} in {} on {} has changed since the job was launched, and no answer may go on with another model. Put the "
       "earlier one back, or launch a new job.",
       *changed, model.folder, host.name));

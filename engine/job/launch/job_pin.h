@@ -33,17 +33,15 @@ struct JobPin {
   /// Null for a host that had no part in the first launch.
   const PinnedCopy* copy_on(const Host& host) const;
 
-  /// Throws ModelLost unless the host has what it had.
+  /// Throws model_lost() unless the host has what it had.
   void check(const Host& host, const ModelFound& model) const;
 
   /// Bad input unless the host can take over from the first leader's.
   void check_leader(const Host& host, const ModelFound& model) const;
 };
 
-/// The pinned model has changed or is gone, so another attempt would not help.
-class ModelLost : public Error {
- public:
-  explicit ModelLost(const std::string& message) : Error(ErrorKind::Fault, message) {}
-};
+[[nodiscard]] inline Error model_lost(const std::string& message) {
+  return {ErrorKind::Fault, message, ErrorCode::ModelLost};
+}
 
 }  // namespace lockstep

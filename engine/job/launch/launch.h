@@ -25,8 +25,7 @@ struct Findings {
 /// A launch has failed on one host or device, and might work without it.
 class DeviceFailed : public Error {
  public:
-  DeviceFailed(const Failure& failure, AvoidedDevice failed)
-      : Error(failure.kind, failure.message), device(std::move(failed)) {}
+  DeviceFailed(const Failure& failure, AvoidedDevice failed) : Error(failure), device(std::move(failed)) {}
 
   AvoidedDevice device;
 };
@@ -57,7 +56,7 @@ class Launch {
   /// Empty unless the job has one for the host.
   std::string hub_token(size_t host) const;
 
-  /// Throws ModelLost if it is not the pinned one.
+  /// Throws model_lost() if it is not the pinned one.
   void found(size_t host, ModelFound model);
 
   /// Once every member has been inspected.

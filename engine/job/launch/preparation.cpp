@@ -45,7 +45,7 @@ void Preparation::opened(size_t host, const std::string& address) {
 void Preparation::lost(size_t host, const Failure& failure) {
   if (launch_.findings(host).left_out) return;
   if (!carries_on()) blame(host, failure);
-  const bool logged_in = opened_.contains(host) || failure.message.starts_with("Cannot start Lockstep");
+  const bool logged_in = opened_.contains(host) || failure.code == ErrorCode::StartFailed;
   report({failed_check(hosts_[host].name, logged_in ? "bundle" : "ssh", failure,
                        "Check that a login there, and its wrapper if it has one, lead to a working /bin/sh.")});
   launch_.findings(host).left_out = true;
@@ -56,7 +56,7 @@ void Preparation::lost(size_t host, const Failure& failure) {
 }
 
 void Preparation::not_sent(size_t host, const SendingFailed& failed) {
-  if (failed.unoffered == Artifact::Model && launch_.order().pin) throw ModelLost(failed.cause.message);
+  if (failed.unoffered == Artifact::Model && launch_.order().pin) throw model_lost(failed.cause.message);
   if (failed.unoffered != Artifact::Cublas) return lost(host, failed.cause);
   HostCheck check = failed_check(hosts_[host].name, "libraries", failed.cause, "");
   check.outcome = CheckOutcome::Warning;
@@ -174,7 +174,7 @@ void Preparation::model_failed(size_t host, const ModelFailed& failed) {
   }
   awaited_.erase({host, Artifact::Model});
   if (launch_.order().pin) {
-    throw ModelLost(launch_.attribute(
+    throw model_lost(launch_.attribute(
         entry.name, "The model that the job was launched with is gone or has changed. " + failed.failure.message));
   }
   if (!can_supply) return refuse(host, "model", failed.failure, kModelRemedy);

@@ -32,10 +32,8 @@ std::optional<Request> CrashTrial::take_canary() {
   return Request{kCanary, std::vector<TokenId>{0}, {.max_new_tokens = 1, .temperature = 0}};
 }
 
-bool CrashTrial::note_progress(RequestId request) {
-  if (on_trial_ != request) return false;
-  on_trial_.reset();
-  return true;
+void CrashTrial::note_progress(RequestId request) {
+  if (on_trial_ == request) on_trial_.reset();
 }
 
 }  // namespace lockstep

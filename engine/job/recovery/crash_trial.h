@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/api/request.h"
-#include "engine/job/recovery/restart_choice.h"
+#include "engine/job/recovery/suspects.h"
 
 namespace lockstep {
 
@@ -33,8 +33,8 @@ class CrashTrial {
   bool awaits_token() const { return on_trial_.has_value(); }
   void put_on_trial(RequestId request) { on_trial_ = request; }
 
-  /// The request has a new token, or has ended. Returns whether it was the one on trial.
-  bool note_progress(RequestId request);
+  /// The request has a new token, or has ended.
+  void note_progress(RequestId request);
 
   /// Every interrupted request has had its turn.
   void finish() { crashes_.clear(); }

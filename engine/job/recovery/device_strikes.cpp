@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/job/recovery/restart_choice.h"
+#include "engine/job/recovery/suspects.h"
 
 namespace lockstep {
 namespace {

@@ -92,44 +92,50 @@ void IncidentKeeper::note(const Event& event) {
   }
 }
 
-void IncidentKeeper::note_requests(const OpenRequests& requests) {
-  job_.open_requests = requests.size();
-  if (options_.keeps_prompts) job_.prompts = requests.prompts(kPromptBytes);
+void IncidentKeeper::note_requests(const std::vector<const Prompt*>& prompts) {
+  job_.open_requests = std::ssize(prompts);
+  if (!options_.keeps_prompts) return;
+  job_.prompts.clear();
+  for (size_t room = kPromptBytes; const Prompt* prompt : prompts) {
+    const size_t bytes = prompt_bytes(*prompt);
+    if (bytes > room) continue;
+    room -= bytes;
+    job_.prompts.push_back(*prompt);
+  }
 }
 
-void IncidentKeeper::record(VerdictChanged& change) {
-  if (!change.verdict) {
+std::optional<std::string> IncidentKeeper::record(Diagnosis& diagnosis) {
+  if (!diagnosis.verdict) {
     const std::chrono::duration<double> lasted = Clock::now() - (standing_ ? standing_->opened : Clock::now());
-    return close(fmt::format("It cleared {:.1f} s after it was named.", lasted.count()));
+    close(fmt::format("It cleared {:.1f} s after it was named.", lasted.count()));
+    return std::nullopt;
   }
-  Verdict& verdict = *change.verdict;
+  Verdict& verdict = *diagnosis.verdict;
   verdict.message = secrets_.redact(verdict.message);
   for (std::string& line : verdict.evidence) line = secrets_.redact(line);
   std::optional<Case> passing;
-  if (verdict.kind == VerdictKind::NonFinite) {
-    passing = open_case(change);
+  if (concerns_one_request(verdict)) {
+    passing = open_case(diagnosis);
   } else if (standing_ &&
-             (standing_->permanent || (standing_->incident.verdict.kind == verdict.kind &&
-                                       standing_->incident.verdict.ranks == verdict.ranks && !change.permanent))) {
-    describe(*standing_, change);
+             (standing_->permanent || (is_same_fault(standing_->incident.verdict, verdict) && !diagnosis.permanent))) {
+    describe(*standing_, diagnosis);
   } else {
     close("Another verdict took its place.");
-    standing_ = open_case(change);
+    standing_ = open_case(diagnosis);
   }
   const Case& current = passing ? *passing : *standing_;
-  if (current.file) change.incident = current.file->string();
-  if (!current.failure.empty()) change.verdict->evidence.push_back("There is no incident file. " + current.failure);
-  change.basis.reset();
+  if (current.file) return current.file->string();
+  verdict.evidence.push_back("There is no incident file. " + current.failure);
+  return std::nullopt;
 }
 
-IncidentKeeper::Case IncidentKeeper::open_case(VerdictChanged& change) {
+IncidentKeeper::Case IncidentKeeper::open_case(const Diagnosis& diagnosis) {
   job_.time = utc_now();
-  Case opened{.incident = job_, .permanent = change.permanent};
+  Case opened{.incident = job_, .permanent = diagnosis.permanent};
   opened.incident.history.push_back({.time = job_.time});
-  describe(opened, change);
-  const VerdictKind kind = opened.incident.verdict.kind;
-  const bool is_warning = kind == VerdictKind::NonFinite || kind == VerdictKind::Slow;
-  if (kind == VerdictKind::NonFinite) job_.history = opened.incident.history;
+  describe(opened, diagnosis);
+  const bool is_warning = !halts(opened.incident.verdict);
+  if (concerns_one_request(opened.incident.verdict)) job_.history = opened.incident.history;
   if (job_.history.size() >= kPastVerdicts) job_.history.erase(job_.history.begin());
   try {
     if (is_warning && ++warning_files_ > kWarningFiles) {
@@ -153,10 +159,10 @@ void IncidentKeeper::keep_latest(const fs::path& file) {
   fault_files_.pop_front();
 }
 
-void IncidentKeeper::describe(Case& target, VerdictChanged& change) const {
+void IncidentKeeper::describe(Case& target, const Diagnosis& diagnosis) const {
   Incident& incident = target.incident;
-  incident.verdict = change.verdict.value();
-  if (change.basis) incident.observation = std::move(*change.basis);
+  incident.verdict = diagnosis.verdict.value();
+  incident.observation = diagnosis.basis;
   incident.observation.ranks.resize(incident.plan.ranks.size());
   incident.logs.assign(logs_.begin(), logs_.end());
   incident.history.back().kind = incident.verdict.kind;

@@ -9,8 +9,7 @@
 #include <vector>
 
 #include "engine/diagnosis/incidents/incident.h"
-#include "engine/job/job_options.h"
-#include "engine/job/recovery/open_requests.h"
+#include "engine/job/attempt/attempt.h"
 
 namespace lockstep {
 
@@ -26,11 +25,11 @@ class IncidentKeeper {
   const Secrets& secrets() const { return secrets_; }
 
   void note(const Event& event);
-  void note_requests(const OpenRequests& requests);
+  void note_requests(const std::vector<const Prompt*>& prompts);
 
-  /// Takes the basis and the secrets out of a verdict, and puts its file in. A file that cannot be written is told in
-  /// the evidence. It waits for the disk.
-  void record(VerdictChanged& change);
+  /// Takes the secrets out of the verdict, and returns its file. Why there is none is added to the evidence. It waits
+  /// for the disk.
+  std::optional<std::string> record(Diagnosis& diagnosis);
 
   /// Brings the file of the standing verdict up to date, with what became of it.
   void close(const std::string& outcome);
@@ -46,9 +45,9 @@ class IncidentKeeper {
     Clock::time_point opened = Clock::now();
   };
 
-  Case open_case(VerdictChanged& change);
+  Case open_case(const Diagnosis& diagnosis);
   void keep_latest(const std::filesystem::path& file);
-  void describe(Case& target, VerdictChanged& change) const;
+  void describe(Case& target, const Diagnosis& diagnosis) const;
   std::filesystem::path choose_file(const Incident& incident) const;
 
   FaultOptions options_;

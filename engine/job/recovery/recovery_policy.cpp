@@ -42,8 +42,8 @@ RecoveryPolicy::FaultDecision RecoveryPolicy::after_fault(const Suspects& suspec
 }
 
 std::optional<double> RecoveryPolicy::after_failed_launch(const JobEnded& end, double now_seconds) {
-  if (end.model_lost) return std::nullopt;
   const Failure& failure = end.failure.value();
+  if (failure.code == ErrorCode::ModelLost) return std::nullopt;
   const std::vector<AvoidedDevice> left_out = strikes_.left_out();
   if (end.culprit && recovers_ && std::ranges::find(left_out, *end.culprit) == left_out.end()) {
     strikes_.note_absence(*end.culprit, failure.message, now_seconds);

@@ -1,10 +1,11 @@
 #pragma once
 
-#include <functional>
+#include <chrono>
 #include <memory>
+#include <optional>
 #include <vector>
 
-#include "engine/job/recovery/supervisor.h"
+#include "engine/job/attempt/attempt.h"
 
 namespace lockstep {
 
@@ -12,22 +13,23 @@ namespace lockstep {
 /// host that is still down or a model that has changed would cost a sound job its life. It asks the user nothing.
 class Rehearsal {
  public:
-  /// `ended` is called from another thread.
-  Rehearsal(const ControllerFactory& make_controller, LaunchJob order, std::vector<AvoidedDevice> devices,
-            std::function<void(JobEnded)> ended);
-
-  /// Stops it, and waits for that.
-  ~Rehearsal() = default;
+  /// `order` avoids the devices, and the rehearsal does not.
+  Rehearsal(const AttemptFactory& start_attempt, TaskQueue& tasks, LaunchJob order, std::vector<AvoidedDevice> devices);
   Rehearsal(const Rehearsal&) = delete;
   Rehearsal& operator=(const Rehearsal&) = delete;
 
-  /// Those that the order has, and the job has not.
   const std::vector<AvoidedDevice>& devices() const { return devices_; }
 
+  /// Returns its end, once that has come.
+  std::optional<JobEnded> tick(std::chrono::milliseconds elapsed);
+
  private:
+  void note(const AttemptEvent& reported);
+
   std::vector<AvoidedDevice> devices_;
-  Controller* questioner_ = nullptr;  ///< For its own thread, which outlasts the owning pointer.
-  std::unique_ptr<Controller> controller_;
+  std::vector<AttemptCommand> refusals_;  ///< Of the logins' questions, until the next tick.
+  std::optional<JobEnded> end_;
+  std::unique_ptr<Attempt> attempt_;
 };
 
 }  // namespace lockstep

@@ -103,6 +103,10 @@ void BatchRun::advance(Controller& controller) {
   if (!group.requests.empty()) controller.send(std::move(group));
 }
 
+void BatchRun::cancel(Controller& controller) const {
+  for (const auto& [request, id] : running_) controller.send(CancelRequest{request});
+}
+
 /// From now on the item counts as running.
 Request BatchRun::request_for(Item& item) {
   RecordOptions own = options_of_record(options_, item.record.fields);
@@ -265,7 +269,7 @@ void BatchRun::finish(const SequenceFinished& sequence) {
 
 void BatchRun::fail(const RequestFailed& failed) {
   const auto running = running_.find(failed.request);
-  const bool is_its_own = failed.failure.kind == ErrorKind::BadInput || failed.nonfinite_step || failed.crashed_ranks;
+  const bool is_its_own = failed.failure.kind == ErrorKind::BadInput || failed.has_verdict();
   if (running == running_.end() || !is_its_own) return;
   Item& item = items_.at(running->second);
   item.failure = failed.failure.message;

@@ -50,6 +50,10 @@ class BatchRun {
   /// Takes every event of the job, from its JobPlanned on. A prompt that loses its job stays open, for the next run.
   void handle(const Event& event);
 
+  /// For a batch that is being left: the job is to drop its open requests.
+  void cancel(Controller& controller) const;
+
+  const BatchOptions& options() const { return options_; }
   bool done() const { return !options_.watch && open_ == 0; }
   BatchProgress progress() const;
   std::filesystem::path failure_folder() const { return output_.failure_folder(); }

@@ -98,7 +98,8 @@ class SimulatedCluster final : public Controller {
 
   void run(const Request& request) {
     if (launches == crash_at_launch) {
-      return events_.push(VerdictChanged{Verdict{VerdictKind::Exited, {0}, {1, 2}}, true, "file"});
+      return events_.push(
+          JobStatus{JobPhase::Ready, JobCondition::Failed, Verdict{VerdictKind::Exited, {0}, {1, 2}}, "file"});
     }
     uint64_t damage = 0;
     for (int64_t step = 0; step < kSteps; ++step) {

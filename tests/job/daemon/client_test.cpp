@@ -1,5 +1,7 @@
 #include <csignal>
+#include <future>
 
+#include "engine/serving/request_ids.h"
 #include "tests/job/daemon/jobs_fixture.h"
 
 namespace lockstep::test {
@@ -95,7 +97,7 @@ TEST_F(Client, FailsAPromptThatCannotBeSentAndNoOther) {
   owner->send(RequestGroup{{Request{1, std::string(size_t{33} << 20, 'x')}, small_request(2)}});
   const auto failed = owner.await<RequestFailed>();
   EXPECT_EQ(failed.request, 1);
-  EXPECT_THAT(failed.failure.message, StartsWith(std::string(kPromptTooLong)));
+  EXPECT_EQ(failed.failure.code, ErrorCode::PromptTooLong);
   EXPECT_EQ(owner.await<SequenceFinished>().request, 2);
 }
 
@@ -156,7 +158,7 @@ TEST_F(Client, SharesTheJobWithABatchAndTheApiAndCountsForAll) {
                     .output = folder().path() / "out",
                     .generation = small_request(0).options,
                     .watch = true});
-  owner->send(small_request(RequestId{1} << 32));  // The first id that the batch and the API take.
+  owner->send(small_request(RequestId{1} << 32));  // The first id that the batch takes.
   EXPECT_THAT(call_api(url, "/v1/completions", kCompletion), HasSubstr(R"("completion_tokens":8)"));
   EXPECT_THAT(owner.await<SequenceFinished>().tokens, SizeIs(6));
   const JobSummary job = owner.await_summary([](const JobSummary& now) {
@@ -188,11 +190,38 @@ TEST_F(Client, FindsTheVerdictOfAFaultThatNobodyWatched) {
   EXPECT_THAT(call_api(url, "/v1/completions", kCompletion), StartsWith("HTTP/1.1 503"));
 
   Follower newcomer(job.id);
-  const Verdict verdict = newcomer.await<VerdictChanged>().verdict.value();
+  const Verdict verdict = newcomer.await<JobStatus>().verdict.value();
   EXPECT_EQ(verdict.kind, VerdictKind::Exited);
   EXPECT_EQ(verdict.ranks, std::vector{1});
   EXPECT_EQ(local_jobs().at(0).standing, JobStanding::Failed);
   stop(job);
+}
+
+TEST_F(Client, ApiFinishesItsOpenCallsAtSigterm) {
+  JobOptions options = small_job();
+  options.faults.stall_grace_seconds = 1000;
+  Follower owner;
+  const JobSummary job = owner.launch(options);
+  owner->serve(ApiOptions{.port = 0, .shutdown_grace_seconds = 1000});
+  const std::string url = *owner.await_summary([](const JobSummary& now) { return now.api_url.has_value(); }).api_url;
+  const int rank = tag().node("rank 0");
+  ::kill(rank, SIGSTOP);
+  auto reply = std::async(std::launch::async, [&] { return call_api(url, "/v1/completions", kCompletion); });
+  owner.await_summary([](const JobSummary& now) { return now.waiting_sequences == 1; });
+  ::kill(job.process_id, SIGTERM);
+  EXPECT_TRUE(eventually([&] { return call_api(url, "/health").find(R"("stopped")") != std::string::npos; }));
+  ::kill(rank, SIGCONT);
+  EXPECT_THAT(reply.get(), HasSubstr(R"("completion_tokens":8)"));
+  EXPECT_FALSE(owner.await<JobEnded>().failure);
+}
+
+TEST_F(Client, RefusesAnIdThatCouldBeAnotherClients) {
+  Follower owner;
+  owner.launch(small_job());
+  for (const RequestId id : {RequestId{-1}, kIdsPerBlock}) {
+    owner->send(small_request(id));
+    EXPECT_EQ(owner.await<RequestFailed>().request, id);
+  }
 }
 
 TEST_F(Client, ApiGivesUpOnAStallAndServesAgainWhenItClears) {

@@ -18,6 +18,7 @@
 #include "engine/job/daemon/messages.h"
 #include "engine/os/private_socket.h"
 #include "engine/os/waiting.h"
+#include "engine/serving/request_ids.h"
 #include "tests/job/daemon/jobs_fixture.h"
 
 namespace lockstep::test {
@@ -62,7 +63,7 @@ class ScriptedServer {
             sink_ = std::move(sink);
             return std::make_unique<Stub>(*this);
           },
-          false);
+          Shutdown::No);
     });
     owner_->send(encode<ToController>(Command(LaunchJob{})));
     read_until(*owner_, [this](const FromController& message) {
@@ -146,7 +147,8 @@ TEST_F(Server, CancelsTheRequestsOfAClientThatLeavesOrSendsRubbish) {
       read_until(*client, [](const FromController& /*message*/) { return false; });
       EXPECT_FALSE(client->open());
     }
-    EXPECT_EQ(std::get<CancelRequest>(server.commands().pop(2min).value()).request, shared);
+    const auto cancelled = std::get<CancelRequests>(server.commands().pop(2min).value());
+    EXPECT_THAT(cancelled, testing::FieldsAre(shared - 3, shared - 3 + kIdsPerBlock - 1));
   }
 }
 
@@ -269,14 +271,14 @@ TEST(JobRecord, AQuestionHoldsUpOnlyAJobThatLacksAHost) {
   JobRecord record;
   JobSummary job;
   record.note(JobReady{});
-  record.note(VerdictChanged{.verdict = Verdict{.kind = VerdictKind::Unreachable}});
+  record.note(JobStatus{JobPhase::Ready, JobCondition::Stalled, Verdict{VerdictKind::Unreachable}});
   record.note(SecretQuestion{{.host = "a", .text = "Code"}});
   record.describe(job);
   EXPECT_EQ(job.standing, JobStanding::Asking);
-  record.note(VerdictChanged{});
+  record.note(JobStatus{JobPhase::Ready});
   record.describe(job);
   EXPECT_EQ(job.standing, JobStanding::Ready);
-  EXPECT_THAT(record.replay(), SizeIs(2));
+  EXPECT_THAT(record.replay(), SizeIs(3));
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 lockstep_test(controller
-  SOURCES controller_test.cpp launch_test.cpp request_window_test.cpp
-  LIBRARIES lockstep::controller lockstep::test_processes lockstep::test_sshd
+  SOURCES controller_test.cpp launch_test.cpp request_table_test.cpp
+  LIBRARIES lockstep::job lockstep::test_processes lockstep::test_sshd
   PROGRAMS lockstep-node)
 
 # Stand-ins for what NVIDIA supplies, and for the CUDA back end.
@@ -17,11 +17,11 @@ stand_in_library(backend backend.cpp lockstep::cpu)
 
 lockstep_test(gpu_hosts
   SOURCES gather_trial_test.cpp gpu_hosts_test.cpp
-  LIBRARIES lockstep::agent lockstep::controller lockstep::test_processes
+  LIBRARIES lockstep::agent lockstep::job lockstep::test_processes
   PROGRAMS lockstep-node stand_in_backend stand_in_nvml stand_in_vendor)
 target_compile_definitions(test_gpu_hosts PRIVATE STAND_INS="${PROJECT_BINARY_DIR}/tests/stand-ins")
 
-set(cluster_libraries lockstep::controller lockstep::test_program lockstep::test_sshd)
+set(cluster_libraries lockstep::job lockstep::test_program lockstep::test_sshd)
 lockstep_test(launching SOURCES launching_test.cpp LIBRARIES ${cluster_libraries} PROGRAMS lockstep)
 lockstep_test(networks SOURCES networks_test.cpp LIBRARIES ${cluster_libraries} PROGRAMS lockstep)
 lockstep_test(reconnect SOURCES reconnect_test.cpp LIBRARIES ${cluster_libraries} PROGRAMS lockstep-node)

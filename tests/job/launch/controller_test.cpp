@@ -10,6 +10,7 @@
 #include "engine/cluster/protocol/framing.h"
 #include "tests/support/files.h"
 #include "tests/support/processes.h"
+#include "tests/support/scoped.h"
 #include "tests/support/sshd.h"
 
 namespace lockstep {
@@ -52,8 +53,8 @@ class ControllerTest : public testing::Test {
     throw environment_error("The event never came.");
   }
 
-  VerdictChanged await_verdict(VerdictKind kind) {
-    return await<VerdictChanged>([&](const auto& change) { return change.verdict && change.verdict->kind == kind; });
+  JobStatus await_verdict(VerdictKind kind) {
+    return await<JobStatus>([&](const auto& change) { return change.verdict && change.verdict->kind == kind; });
   }
 
   JobEnded stop() {
@@ -74,6 +75,8 @@ class ControllerTest : public testing::Test {
 
  private:
   test::ProcessTag tag_;
+  test::TempFolder state_folder_;
+  test::ScopedVariable state_{"XDG_STATE_HOME", state_folder_.path()};
   Queue<Event> events_;
   std::unique_ptr<Controller> controller_;
 };
@@ -162,10 +165,10 @@ TEST_F(ControllerTest, NamesAFrozenRankAndClearsWhenItMovesAgain) {
   const int frozen = tag().node("rank 1");
   ::kill(frozen, SIGSTOP);
   send(request(1));
-  const VerdictChanged change = await<VerdictChanged>(
-      [](const VerdictChanged& each) { return each.verdict && each.verdict->ranks == std::vector{1}; });
+  const JobStatus change =
+      await<JobStatus>([](const JobStatus& each) { return each.verdict && each.verdict->ranks == std::vector{1}; });
   EXPECT_EQ(change.verdict.value().kind, VerdictKind::Stalled);
-  EXPECT_FALSE(change.permanent);
+  EXPECT_FALSE(change.failed());
 
   ::kill(frozen, SIGCONT);
   EXPECT_EQ(await<SequenceFinished>().tokens.size(), 8);
@@ -173,19 +176,21 @@ TEST_F(ControllerTest, NamesAFrozenRankAndClearsWhenItMovesAgain) {
   EXPECT_EQ(await<SequenceFinished>().request, 2);
 }
 
-TEST_F(ControllerTest, AKilledRankFailsOpenAndLaterRequests) {
+TEST_F(ControllerTest, AKilledRankFailsOpenAndLaterRequestsOnceTheJobIsStopped) {
   launch(llama(2));
   send(long_request(1));
   await<TokenGenerated>();
   ::kill(tag().node("rank 1"), SIGKILL);
-  const VerdictChanged change = await_verdict(VerdictKind::Exited);
-  EXPECT_TRUE(change.permanent);
+  const JobStatus change = await_verdict(VerdictKind::Exited);
+  EXPECT_TRUE(change.failed());
   EXPECT_THAT(change.verdict.value().ranks, ElementsAre(1));
-  EXPECT_EQ(await<RequestFailed>().failure.kind, ErrorKind::Fault);
   send(request(2));
-  EXPECT_THAT(await<RequestFailed>().failure.message, HasSubstr("SIGKILL"));
   EXPECT_EQ(tag().nodes("rank 0").size(), 1) << "The job is kept for inspection.";
-  EXPECT_EQ(stop().ended_ranks, 2);
+  send(StopJob{});
+  EXPECT_EQ(await<RequestFailed>().failure.kind, ErrorKind::Fault);
+  EXPECT_THAT(await<RequestFailed>().failure.message, HasSubstr("SIGKILL"));
+  EXPECT_EQ(await<JobEnded>().ended_ranks, 2);
+  EXPECT_TRUE(tag().all_end());
 }
 
 TEST_F(ControllerTest, NaNFailsOnlyItsRequest) {
@@ -193,7 +198,7 @@ TEST_F(ControllerTest, NaNFailsOnlyItsRequest) {
   options.drill = parse_drill("rank=1,step=2,site=layer.1.mlp.hidden,fault=nan");
   launch(options);
   send(request(1));
-  EXPECT_FALSE(await_verdict(VerdictKind::NonFinite).permanent);
+  EXPECT_EQ(await<RequestVerdict>().verdict.kind, VerdictKind::NonFinite);
   EXPECT_THAT(await<RequestFailed>().failure.message, HasSubstr("layer 1"));
   send(request(2));
   EXPECT_EQ(await<SequenceFinished>().request, 2);
@@ -203,7 +208,7 @@ TEST_F(ControllerTest, NoRankOutlivesAKilledAgentEvenIfFrozen) {
   launch(llama(2));
   ::kill(tag().node("rank 0"), SIGSTOP);
   ::kill(tag().node("agent"), SIGKILL);
-  EXPECT_TRUE(await_verdict(VerdictKind::Unreachable).permanent);
+  EXPECT_TRUE(await_verdict(VerdictKind::Unreachable).failed());
   EXPECT_TRUE(tag().all_end());
   EXPECT_THAT(stop().unreachable_hosts, ElementsAre("localhost"));
 }
@@ -211,7 +216,7 @@ TEST_F(ControllerTest, NoRankOutlivesAKilledAgentEvenIfFrozen) {
 TEST_F(ControllerTest, AFrozenAgentIsNamedAndStillStopped) {
   launch(llama(2));
   ::kill(tag().node("agent"), SIGSTOP);
-  EXPECT_FALSE(await_verdict(VerdictKind::Unreachable).permanent);
+  EXPECT_FALSE(await_verdict(VerdictKind::Unreachable).failed());
   EXPECT_THAT(stop().unreachable_hosts, ElementsAre("localhost"));
 }
 

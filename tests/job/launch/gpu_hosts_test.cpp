@@ -288,7 +288,7 @@ TEST_F(GpuHosts, AvoidedGpusAreLeftOutAndSoIsAHostWithoutAny) {
   EXPECT_THAT(events.await<JobPlanned>().plan.ranks,
               ElementsAre(Field(&RankPlan::device, Field(&DeviceInfo::uuid, "GPU-1-1"))));
   expect_answer_and_stop();
-  EXPECT_THAT(events.seen<VerdictChanged>(), IsEmpty());
+  for (const JobStatus& status : events.seen<JobStatus>()) EXPECT_FALSE(status.verdict);
   EXPECT_THAT(refusal(host("a", "slots=1")), HasSubstr("No device is left"));
 }
 

@@ -103,7 +103,7 @@ TEST_F(Networks, AProbeNamesTheLinkBehindATransportVerdict) {
   events().await<JobReady>();
   network().cut(0, 1);
   send(Request{1, "The ferry"});
-  events().await<VerdictChanged>([](const VerdictChanged& change) {
+  events().await<JobStatus>([](const JobStatus& change) {
     if (!change.verdict || change.verdict->kind != VerdictKind::Transport) return false;
     return testing::PrintToString(std::pair(change.verdict->message, change.verdict->evidence))
                .find("node-a cannot reach node-b") != std::string::npos;

@@ -99,7 +99,7 @@ TEST_F(Reconnect, AfterTheGraceTheRanksEndByThemselvesAndTheHostIsReported) {
   folder().write("proxy.down", "");
   freeze_proxy();
   EXPECT_TRUE(eventually([&] { return tag().nodes("rank 1").empty(); }));
-  const auto change = events().await<VerdictChanged>([](const VerdictChanged& each) { return each.permanent; });
+  const auto change = events().await<JobStatus>([](const JobStatus& each) { return each.failed(); });
   EXPECT_EQ(change.verdict.value().kind, VerdictKind::Unreachable);
   EXPECT_THAT(stop().unreachable_hosts, ElementsAre("node-b"));
 }

@@ -61,6 +61,11 @@ class Alarms : public CliTest {
   }
   fs::path pipe() const { return folder().path() / "generation_config.json"; }
 
+  void expect_no_verdict() const {
+    for (const JobStatus& status : events.seen<JobStatus>()) EXPECT_FALSE(status.verdict) << status.verdict->message;
+    EXPECT_THAT(events.seen<RequestVerdict>(), IsEmpty());
+  }
+
   EventLog events;
   RequestId request = 0;
   std::unique_ptr<Controller> controller;
@@ -88,7 +93,7 @@ TEST_F(Alarms, HoweverASequenceEndsAllRanksDropItInOneStep) {
   EXPECT_EQ(events.await<SequenceFinished>([&](const auto&) { return ++ended == 1000; }).reason,
             FinishReason::Cancelled);
   expect_sound_afterwards();
-  EXPECT_THAT(events.seen<VerdictChanged>(), IsEmpty());
+  expect_no_verdict();
 }
 
 TEST_F(Alarms, AJobThatIdlesBeyondItsLimitsAnswersTheNextRequest) {
@@ -96,7 +101,7 @@ TEST_F(Alarms, AJobThatIdlesBeyondItsLimitsAnswersTheNextRequest) {
   const SequenceFinished first = answer({.max_new_tokens = 3, .temperature = 0});
   await_rest(5);
   EXPECT_EQ(answer({.max_new_tokens = 3, .temperature = 0}).tokens, first.tokens);
-  EXPECT_THAT(events.seen<VerdictChanged>(), IsEmpty());
+  expect_no_verdict();
 }
 
 TEST_F(Alarms, ARankThatReadsSlowlyRaisesNone) {
@@ -111,20 +116,20 @@ TEST_F(Alarms, ARankThatReadsSlowlyRaisesNone) {
   }
   events.await<Telemetry>([](const Telemetry& seen) { return seen.ranks.back().recorder.loaded_bytes > 0; });
   events.await<JobReady>();
-  EXPECT_THAT(events.seen<VerdictChanged>(), IsEmpty());
+  expect_no_verdict();
 }
 
 TEST_F(Alarms, ARankThatStopsReadingIsNamedWithItsFileUntilItGoesOn) {
   const fs::path model = model_with_a_pipe();
   UniqueFd writer(::open(pipe().c_str(), O_RDWR | O_CLOEXEC));
   launch(model, 2, 1);
-  const Verdict verdict = events.await<VerdictChanged>().verdict.value();
+  const Verdict verdict = events.await_verdict().verdict.value();
   EXPECT_EQ(verdict.kind, VerdictKind::Stalled);
   EXPECT_THAT(verdict.ranks, ElementsAre(0));
   EXPECT_THAT(verdict.message, HasSubstr("waits for " + pipe().string()));
   write_all(writer.get(), "{}");
   writer.reset();
-  events.await<VerdictChanged>([](const VerdictChanged& change) { return !change.verdict; });
+  events.await<JobStatus>([](const JobStatus& change) { return !change.verdict; });
   EXPECT_EQ(answer({.max_new_tokens = 2, .ignore_eos = true}).tokens.size(), 2);
 }
 

@@ -7,7 +7,7 @@
 #include <regex>
 
 #include "engine/base/files.h"
-#include "engine/job/recovery/open_requests.h"
+#include "engine/job/recovery/incident_keeper.h"
 #include "tests/job/recovery/verdicts.h"
 #include "tests/support/scoped.h"
 
@@ -130,15 +130,21 @@ TEST_F(Incidents, OfVersionOneOpenWhole) {
   EXPECT_THAT(diagnose_again(forgotten).message, testing::StartsWith("Rank 1 (localhost, CPU) has not entered"));
 }
 
-TEST(OpenRequests, GiveAnIncidentOnlyThePromptsThatFit) {
-  OpenRequests requests({});
-  for (const Request& request :
-       {Request{1, std::string(60, 'a')}, Request{2, std::vector<TokenId>(11)}, Request{3, std::string(40, 'b')}}) {
-    requests.add(request);
-  }
-  const std::vector<Prompt> kept = requests.prompts(100);
-  ASSERT_EQ(kept.size(), 2);
-  EXPECT_EQ(std::get<std::string>(kept[1]), std::string(40, 'b'));
+TEST(IncidentKeeper, KeepsOnlyThePromptsThatFit) {
+  const TempFolder folder;
+  Incident saved;
+  IncidentKeeper keeper({.faults = {.incident_folder = folder.path(), .keeps_prompts = true}},
+                        [&](const Incident& incident, const std::filesystem::path& /*file*/) { saved = incident; });
+  constexpr size_t kMebibyte = size_t{1} << 20;
+  const Prompt first = std::string(3 * kMebibyte, 'a');
+  const Prompt too_large = std::vector<TokenId>(kMebibyte / sizeof(TokenId) + 1);
+  const Prompt last = std::string(kMebibyte, 'b');
+  keeper.note_requests({&first, &too_large, &last});
+  Diagnosis diagnosis{Verdict{}};
+  keeper.record(diagnosis);
+  EXPECT_EQ(saved.open_requests, 3);
+  ASSERT_EQ(saved.prompts.size(), 2);
+  EXPECT_TRUE(std::get<std::string>(saved.prompts[1]) == std::get<std::string>(last));
 }
 
 TEST(Trace, AlignsUnlikeClocksByTheirCollectives) {

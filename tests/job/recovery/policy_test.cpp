@@ -5,9 +5,9 @@
 
 #include <gmock/gmock.h>
 
-#include "engine/job/outage_watch.h"
+#include "engine/job/attempt/outage_watch.h"
+#include "engine/job/recovery/grace_timer.h"
 #include "engine/job/recovery/recovery_policy.h"
-#include "engine/job/recovery/stall_clock.h"
 
 namespace lockstep::test {
 namespace {
@@ -126,7 +126,7 @@ TEST_F(Policy, AHostThatIsNeededIsWaitedForOverMinutes) {
 
 TEST_F(Policy, ALostModelIsNotWaitedFor) {
   policy.after_fault({{gpu_b}}, now);
-  EXPECT_EQ(policy.after_failed_launch({.failure = Failure{}, .model_lost = true}, now), std::nullopt);
+  EXPECT_EQ(policy.after_failed_launch({.failure = Failure{.code = ErrorCode::ModelLost}}, now), std::nullopt);
 }
 
 TEST_F(Policy, RequestsThatCrashRanksCostNeitherRestartsNorDevices) {
@@ -149,20 +149,20 @@ TEST_F(Policy, ARequestIsNotGuiltyAfterProgressOrOfKillsOfDifferentRanks) {
   crash_during(std::nullopt, gpu_a, true);
   EXPECT_EQ(crash_during(7, gpu_b, true), std::nullopt);
   policy.trial().put_on_trial(7);
-  EXPECT_TRUE(policy.trial().note_progress(7));
+  policy.trial().note_progress(7);
+  EXPECT_FALSE(policy.trial().awaits_token());
   EXPECT_EQ(crash_during(std::nullopt, gpu_b, true), std::nullopt);
   EXPECT_THAT(crash_during(8, gpu_b, true), Optional(8));
 }
 
 TEST(Suspects, AreDevicesOrWholeHostsAndARequestOnlyIfNobodyElseStoppedTheRank) {
   const std::vector<AvoidedDevice> devices{{"a", "GPU-0"}, {"a", "GPU-0"}, {"a", "", 1, 2201}};
-  VerdictChanged change{Verdict{.ranks = {0, 1, 2}}};
-  EXPECT_EQ(list_devices(find_suspects(devices, change).devices), "GPU 0 of a, CPU rank 1 of a");
-  EXPECT_TRUE(find_suspects(devices, change).crash);
+  const Verdict stall{.ranks = {0, 1, 2}};
+  EXPECT_EQ(list_devices(find_suspects(devices, stall, {}).devices), "GPU 0 of a, CPU rank 1 of a");
+  EXPECT_TRUE(find_suspects(devices, stall, {}).crash);
 
   const auto with = [&](VerdictKind kind, const RankObservation& rank) {
-    return find_suspects(devices,
-                         {.verdict = Verdict{.kind = kind, .ranks = {2}}, .basis = JobObservation{{{}, {}, rank}}});
+    return find_suspects(devices, {.kind = kind, .ranks = {2}}, {{{}, {}, rank}});
   };
   const auto ended_by = [](int signal) { return RankObservation{RankStatus{.exit = ProcessExit{.signal = signal}}}; };
   EXPECT_FALSE(with(VerdictKind::Exited, ended_by(SIGSEGV)).crash.value().killed);
@@ -185,26 +185,24 @@ std::optional<double> give_up_time(double outage_seconds, bool cuts_ssh, const s
     moves.push_back(retry);
   }
   OutageWatch network(true);
-  StallClock clock;
+  GraceTimer timer(JobOptions{});
   for (int tick = 0; tick < 10 * std::ranges::max(moves); ++tick) {
     const double now = tick / 10.0;
     double still = now;
     for (const double move : moves) still = move <= now ? std::min(still, now - move) : still;
     const bool is_down = now < outage_seconds + 2;  // Logins and probes take a moment.
-    std::optional<VerdictKind> kind;
-    if (still >= 10) kind = is_down && cuts_ssh ? VerdictKind::Unreachable : VerdictKind::Transport;
-    network.note(kind, still, now);
+    std::optional<Verdict> verdict;
+    if (still >= 10) verdict = Verdict{is_down && cuts_ssh ? VerdictKind::Unreachable : VerdictKind::Transport};
+    network.note(verdict, still, now);
     if (!is_down) network.note_links_work(now);
-    clock.note({.verdict = kind ? std::optional(Verdict{*kind}) : std::nullopt,
-                .outage = network.may_be_down(),
-                .backoff_seconds = network.backoff_seconds()},
-               now);
-    if (clock.is_overdue({}, now)) return now;
+    timer.advance(std::chrono::milliseconds(100));
+    timer.note({.verdict = verdict, .outage = network.may_be_down(), .backoff_seconds = network.backoff_seconds()});
+    if (timer.has_run_out()) return now;
   }
   return std::nullopt;
 }
 
-TEST(Grace, OutlastsEveryOutageWithinItAndNoLongerOne) {
+TEST(Graces, OutlastsEveryOutageWithinItAndNoLongerOne) {
   for (const bool cuts_ssh : {false, true}) {
     for (int tenths = 1; tenths <= 600; tenths += 3) {
       EXPECT_EQ(give_up_time(tenths / 10.0, cuts_ssh, {0.2, 0.22}), std::nullopt) << tenths;
@@ -214,20 +212,22 @@ TEST(Grace, OutlastsEveryOutageWithinItAndNoLongerOne) {
   EXPECT_THAT(give_up_time(0, false, {1000}), Optional(testing::DoubleNear(31, 1))) << "The network is not at fault.";
 }
 
-TEST(Grace, BeginsAnewWithAnotherKindOfVerdictAndStandsStillWithThisProcess) {
-  const auto seconds_until_overdue = [](StallClock& clock, double start) {
-    double now = start;
-    while (!clock.is_overdue({}, now)) ++now;
-    return now - start;
+TEST(Graces, BeginsAnewWithAnotherKindOfVerdictAndStandsStillWithThisProcess) {
+  GraceTimer timer(JobOptions{});
+  const auto seconds_left = [&] {
+    int seconds = 0;
+    for (; !timer.has_run_out(); ++seconds) timer.advance(std::chrono::seconds(1));
+    return seconds;
   };
-  StallClock clock;
-  clock.note({.verdict = Verdict{VerdictKind::Unreachable}, .outage = true}, 0);
-  EXPECT_EQ(seconds_until_overdue(clock, 0), 60);
-  clock.note({Verdict{VerdictKind::Stalled}}, 60);
-  EXPECT_EQ(seconds_until_overdue(clock, 1000), 9);
-  clock.note({Verdict{.kind = VerdictKind::Stalled, .message = "In other words."}}, 1009);
-  EXPECT_TRUE(clock.is_overdue({}, 1009));
-  EXPECT_EQ(grace_seconds({.faults = {.stall_grace_seconds = 0}}, {.outage = true}), 0);
+  const Diagnosis outage{.verdict = Verdict{VerdictKind::Unreachable}, .outage = true};
+  timer.note(outage);
+  EXPECT_EQ(seconds_left(), 60);
+  const std::optional<Grace> grace = timer.note({Verdict{VerdictKind::Stalled}});
+  timer.advance(std::chrono::seconds(940));
+  EXPECT_EQ(seconds_left(), 9);
+  EXPECT_EQ(timer.note({Verdict{.kind = VerdictKind::Stalled, .message = "In other words."}}), grace);
+  EXPECT_TRUE(timer.has_run_out());
+  EXPECT_EQ(GraceTimer({.faults = {.stall_grace_seconds = 0}}).note(outage).value().seconds, 0);
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include <csignal>
 
 #include "engine/base/files.h"
-#include "engine/job/recovery/supervisor.h"
+#include "engine/job/controller.h"
 #include "tests/job/recovery/verdicts.h"
 #include "tests/support/event_log.h"
 #include "tests/support/sshd.h"
@@ -72,7 +72,7 @@ TEST_F(Recovery, GoesOnWithoutAHostThatRebootsAndTakesItBack) {
   const std::filesystem::path hostfile =
       folder().write("hosts", fmt::format("node-a slots=2\nnode-b slots=2 wrapper='sh {}'", gate));
   EventLog events;
-  const auto controller = start_supervised_controller(program("lockstep-node"), events.sink());
+  const auto controller = start_controller(program("lockstep-node"), events.sink());
   controller->send(LaunchJob{{.model = fixture("llama"),
                               .hostfile = hostfile,
                               .device = DeviceKind::Cpu,
@@ -112,7 +112,7 @@ TEST_F(Recovery, GoesOnWithoutAHostThatRebootsAndTakesItBack) {
 
 TEST_F(Recovery, ADeviceIsLeftOutAtItsSecondFaultUntilARestartByHand) {
   EventLog events;
-  const auto controller = start_supervised_controller(program("lockstep-node"), events.sink());
+  const auto controller = start_controller(program("lockstep-node"), events.sink());
   controller->send(
       LaunchJob{{.model = fixture("llama"), .ranks = 2, .device = DeviceKind::Cpu, .faults = {.recover = true}}});
   for (int fault = 0; fault < 2; ++fault) {

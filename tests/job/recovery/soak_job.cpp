@@ -118,11 +118,16 @@ void SoakJob::check(const SequenceFinished& result) {
   if (is_busy_) ask();
 }
 
-void SoakJob::check(const VerdictChanged& change) {
-  if (!change.verdict) return remember("The verdict has cleared.");
-  const Verdict& verdict = *change.verdict;
+void SoakJob::check(const RequestVerdict& found) {
+  remember(found.verdict.message);
+  throw environment_error("A healthy request is blamed.");
+}
+
+void SoakJob::check(const JobStatus& status) {
+  if (!status.verdict) return remember("There is no verdict.");
+  const Verdict& verdict = *status.verdict;
   remember(fmt::format("{}: {}", to_string(verdict.kind), verdict.message));
-  if (change.permanent) throw environment_error("The job has given up.");
+  if (status.given_up()) throw environment_error("The job has given up.");
   for (const int rank : verdict.ranks) {
     const std::string& host = plan_.ranks.at(rank).host;
     const bool is_cut_off = verdict.kind == VerdictKind::Unreachable && damage_.cut_hosts.contains(host);
@@ -134,7 +139,7 @@ void SoakJob::check(const VerdictChanged& change) {
 }
 
 void SoakJob::check(const JobRestarting& restart) {
-  remember(restart.reason);
+  remember(restart.sentence());
   if (damage_.is_survivable) throw environment_error("An outage within the grace has cost a restart.");
   ready_seconds_.reset();
   ++restarts_;

@@ -57,7 +57,8 @@ class SoakJob {
   void ask();
   void handle_next_event();
   void check(const SequenceFinished& result);
-  void check(const VerdictChanged& change);
+  void check(const JobStatus& status);
+  void check(const RequestVerdict& found);
   void check(const JobRestarting& restart);
   void check(const JobReady& ready);
   void remember(const std::string& line);

@@ -19,7 +19,7 @@ namespace lockstep::ui {
 JobForm::JobForm(Session& session)
     : Card("Job"),
       session_(session),
-      browsing_(session.services.ask_hosts, session.secrets),
+      browsing_(session.services.make_controller, session.secrets),
       fields_(new QWidget),
       model_(make_line_field(kStarterModel)),
       on_this_computer_(new QRadioButton("This computer")),

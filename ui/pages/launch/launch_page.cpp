@@ -76,7 +76,7 @@ QString fingerprint(const FieldValues& values, const QString& hostfile_text) {
 LaunchPage::LaunchPage(Session& session, const Menus& menus, HostfileCard& hostfile, const JobCommands& commands)
     : session_(session),
       hostfile_(hostfile),
-      preview_(session.services.ask_hosts, session.secrets),
+      preview_(session.services.make_controller, session.secrets),
       launch_(new QAction(this)),
       replan_(new QAction("Refresh the &plan", this)),
       form_(new JobForm(session)),

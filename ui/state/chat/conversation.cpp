@@ -62,7 +62,7 @@ Status Conversation::status(const Reply& reply) const {
     status.word = "Stopping";
   } else if (activity_ == Activity::Queued || job.restart) {
     status.word = job.restart ? "Waiting for the restart" : "Waiting for the launch";
-  } else if (job.verdict && halts(*job.verdict)) {
+  } else if (job.halted()) {
     status = {Icon::Clock, Tone::Warning, "Held up", status.detail};
   } else if (activity_ == Activity::Reading) {
     status.word = "Reading the prompt";

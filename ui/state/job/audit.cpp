@@ -70,7 +70,8 @@ void Audit::send(Command command) {
 
 void Audit::replay_when_stopped() {
   if (!order_ || session_.job.state().active()) return;
-  const auto task = [this, order = *order_, stop = stop_.get_token(), make_controller = session_.services.run_replays] {
+  const auto task = [this, order = *order_, stop = stop_.get_token(),
+                     make_controller = session_.services.make_controller] {
     Queue<Event> events;
     const std::shared_ptr<Controller> controller =
         make_controller([&events](Event event) { events.push(std::move(event)); });

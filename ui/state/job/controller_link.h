@@ -12,8 +12,6 @@
 
 namespace lockstep::ui {
 
-using ControllerFactory = std::function<std::unique_ptr<Controller>(EventSink)>;
-
 /// Carries a controller's events to the GUI thread, in batches. What arrives unasked is bounded: telemetry replaces the
 /// one that is still queued, and a flood of log lines is counted instead of kept.
 class ControllerLink : public QObject {

@@ -66,8 +66,11 @@ void Job::replace_client(const std::function<std::unique_ptr<JobClient>(JobHandl
       [](const QString&) {});
 }
 
-void Job::begin(JobState state) {
-  state_ = std::move(state);
+void Job::begin(JobPhase phase, JobOptions options) {
+  state_ = {};
+  state_.phase = phase;
+  state_.options = std::move(options);
+  stop_sent_ = false;
   summary_.reset();
   counted_tokens_.reset();
   leaving_ = false;
@@ -80,7 +83,7 @@ void Job::begin(JobState state) {
 void Job::launch(JobOptions options) {
   if (state_.active()) return;
   send(LaunchJob{options});
-  begin({.phase = JobPhase::Launching, .options = std::move(options)});
+  begin(JobPhase::Launching, std::move(options));
 }
 
 void Job::attach(const ControllerPlace& place, const JobSummary& job) {
@@ -93,13 +96,14 @@ void Job::attach(const ControllerPlace& place, const JobSummary& job) {
     };
     return services_.attach_to_job(std::move(handlers), place, job.id);
   });
-  begin({.phase = JobPhase::Launching, .options = job.options});
+  begin(JobPhase::Launching, job.options);
   summary_ = std::make_unique<JobSummary>(job);
 }
 
 void Job::stop() {
   if (!state_.active()) return;
   leaving_ = false;
+  stop_sent_ = true;
   state_.phase = JobPhase::Stopping;
   send(StopJob{});
   announce();
@@ -120,7 +124,7 @@ void Job::detach() {
 void Job::leave() {
   const QString id = to_qt(summary_->id);
   replace_client(services_.open_job);
-  begin({});
+  begin(JobPhase::None, {});
   Q_EMIT left(id);
 }
 
@@ -144,7 +148,6 @@ void Job::announce() {
 
 void Job::apply(const Event& event) {
   state_.now_seconds = services_.now_seconds() - launched_at_seconds_;
-  const bool stopping = state_.phase == JobPhase::Stopping;
   bool concerns_state = true;
   std::visit(Overloaded{
                  [&](const HostProgress& progress) { apply_progress(progress); },
@@ -155,30 +158,26 @@ void Job::apply(const Event& event) {
                  [&](const JobPlanned& planned) { state_.adopt(planned.plan); },
                  [&](const JobReady& ready) {
                    state_.model = ready.model;
-                   state_.restart.reset();
                    if (state_.plan) std::ranges::move(ready_notes(ready), std::back_inserter(state_.plan->notes));
-                   if (state_.phase == JobPhase::Launching) state_.phase = JobPhase::Ready;
                  },
-                 [&](const VerdictChanged& change) {
-                   // Stopping disturbs the ranks, and must not replace the evidence of why the user stopped them.
-                   if (stopping) return;
-                   state_.verdict = change.verdict;
-                   state_.broken = change.permanent;
-                   if (change.permanent) state_.restart.reset();
-                   if (change.incident || !change.verdict) state_.incident = change.incident;
+                 [&](const JobStatus& status) { apply_status(status); },
+                 [&](const RequestVerdict& found) {
+                   if (state_.halted() || stop_sent_) return;
+                   state_.verdict = found.verdict;
+                   state_.incident = found.incident;
                  },
                  [&](const JobRestarting& restart) {
-                   if (stopping) return;
-                   state_ = {.phase = JobPhase::Launching,
-                             .now_seconds = state_.now_seconds,
-                             .options = state_.options,
-                             .plan = state_.plan,
-                             .restart = restart};
+                   if (stop_sent_) return;
+                   // Its status comes next, but whoever hears of this event must not find the job ready.
+                   apply_status({.phase = JobPhase::Launching, .restart = restart});
+                   state_.hosts.clear();
+                   state_.warnings.clear();
+                   state_.model.reset();
                    if (state_.plan) state_.adopt(JobPlan(*state_.plan));
                  },
                  [&](const JobEnded& end) {
                    // A detached job stays listed until somebody has seen its end.
-                   if (detached() && !stopping) send(StopJob{});
+                   if (detached() && !stop_sent_) send(StopJob{});
                    state_.end = end;
                    state_.restart.reset();
                    state_.phase = JobPhase::Ended;
@@ -188,6 +187,11 @@ void Job::apply(const Event& event) {
              event);
   unannounced_ = unannounced_ || concerns_state;
   Q_EMIT received(event);
+}
+
+// What was sent before the job heard of the user's stop would take that back, and the verdict that led to it.
+void Job::apply_status(const JobStatus& status) {
+  if (!stop_sent_) static_cast<JobStatus&>(state_) = status;
 }
 
 void Job::apply_progress(const HostProgress& progress) {

@@ -63,9 +63,10 @@ class Job : public QObject {
 
  private:
   void replace_client(const std::function<std::unique_ptr<JobClient>(JobHandlers)>& make_client);
-  void begin(JobState state);
+  void begin(JobPhase phase, JobOptions options);
   void leave();
   void apply(const Event& event);
+  void apply_status(const JobStatus& status);
   void apply_progress(const HostProgress& progress);
   bool apply_telemetry(const Telemetry& telemetry);
   void apply_summary(const JobSummary& summary);
@@ -76,6 +77,7 @@ class Job : public QObject {
   std::unique_ptr<JobSummary> summary_;
   bool unannounced_ = false;
   bool leaving_ = false;
+  bool stop_sent_ = false;
   double launched_at_seconds_ = 0;
   double announced_at_seconds_ = 0;
   double counted_at_seconds_ = 0;

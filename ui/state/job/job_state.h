@@ -9,8 +9,6 @@
 
 namespace lockstep::ui {
 
-enum class JobPhase : uint8_t { None, Launching, Ready, Stopping, Ended };
-
 struct RankState {
   RankPlan plan;
   std::optional<RankStatus> status;  ///< The latest; nothing before the first.
@@ -30,9 +28,9 @@ struct RankState {
   }
 };
 
-/// All that the window knows of a job. It outlasts the job, so that the end can be inspected.
-struct JobState {
-  JobPhase phase = JobPhase::None;
+/// All that the window knows of a job. It outlasts the job, so that the end can be inspected. While the job has no
+/// verdict of its own, `verdict` may hold one about a request, until that is dismissed.
+struct JobState : JobStatus {
   double now_seconds = 0;  ///< Since the launch, by this computer's clock.
   JobOptions options;
   std::vector<HostProgress> hosts;  ///< In the order in which they first reported.
@@ -40,10 +38,6 @@ struct JobState {
   std::optional<JobPlan> plan;
   std::vector<RankState> ranks;  ///< By rank, once there is a plan.
   std::optional<RankReady> model;
-  std::optional<Verdict> verdict;
-  bool broken = false;                   ///< The verdict is permanent.
-  std::optional<std::string> incident;   ///< The verdict's file.
-  std::optional<JobRestarting> restart;  ///< While it is under way.
   std::optional<JobEnded> end;
 
   // Of all requests: the window's, the API's and a batch's.

@@ -3,9 +3,9 @@
 #include <chrono>
 
 #include "engine/base/files.h"
+#include "engine/job/controller.h"
 #include "engine/job/daemon/client.h"
 #include "engine/job/daemon/finder.h"
-#include "engine/job/recovery/supervisor.h"
 
 namespace lockstep::ui {
 namespace {
@@ -24,9 +24,7 @@ Services engine_services(const std::filesystem::path& node_program) {
           [node_program](JobHandlers handlers, const ControllerPlace& place, const std::string& id) {
             return attach_to_job(node_program, std::move(handlers), place, id);
           },
-      .ask_hosts = [node_program](EventSink sink) { return start_controller(node_program, std::move(sink)); },
-      .run_replays =
-          [node_program](EventSink sink) { return start_supervised_controller(node_program, std::move(sink)); },
+      .make_controller = [node_program](EventSink sink) { return start_controller(node_program, std::move(sink)); },
       .find_jobs = [node_program](
                        const std::vector<ControllerPlace>& places,
                        const std::stop_token& cancel) { return find_jobs(node_program, places, {}, cancel); },

@@ -23,11 +23,8 @@ struct Services {
   std::function<std::unique_ptr<JobClient>(JobHandlers)> open_job;
   std::function<std::unique_ptr<JobClient>(JobHandlers, const ControllerPlace&, const std::string& id)> attach_to_job;
 
-  /// For surveys, checks and plans.
-  ControllerFactory ask_hosts;
-
-  /// For an audit.
-  ControllerFactory run_replays;
+  /// In this process: for surveys, checks, plans and audits.
+  ControllerFactory make_controller;
 
   // These wait, and so are called on a worker.
   std::function<std::vector<JobsFound>(const std::vector<ControllerPlace>&, const std::stop_token&)> find_jobs;

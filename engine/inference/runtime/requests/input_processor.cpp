@@ -113,10 +113,11 @@ LogitEdits InputProcessor::first_edits(const Task& task) const {
 int InputProcessor::choose_max_length(const GenerationOptions& options, const Task& task) const {
   const int prompt_tokens = static_cast<int>(task.prompt.size());
   if (prompt_tokens >= context_) {
-    throw bad_input(
-        "{}: it has {} tokens, and the context of {} must also hold the answer. Shorten it, or "
-        "raise --context if the model allows.",
-        kPromptTooLong, format_count(prompt_tokens), format_count(context_));
+    throw prompt_too_long(
+        fmt::format("it has {} tokens, and the context of {} must also hold the answer. Shorten it, or raise --context "
+                    "if the model "
+                    "allows.",
+                    format_count(prompt_tokens), format_count(context_)));
   }
   int64_t length = default_length(task, options.dialect);
   if (options.max_new_tokens) {
@@ -130,9 +131,10 @@ int InputProcessor::choose_max_length(const GenerationOptions& options, const Ta
   }
   length = std::min<int64_t>(length, context_);
   if (length - 1 > kv_tokens_) {
-    throw bad_input("{}: it needs a KV cache of {} tokens, and the job's holds {}. Shorten it, or raise --kv-tokens.",
-                    prompt_tokens > kv_tokens_ ? kPromptTooLong : "The request is too long", format_count(length - 1),
-                    format_count(kv_tokens_));
+    const std::string cause =
+        fmt::format("it needs a KV cache of {} tokens, and the job's holds {}. Shorten it, or raise --kv-tokens.",
+                    format_count(length - 1), format_count(kv_tokens_));
+    throw prompt_tokens > kv_tokens_ ? prompt_too_long(cause) : bad_input("The request is too long: {}", cause);
   }
   return static_cast<int>(length);
 }

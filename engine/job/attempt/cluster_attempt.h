@@ -7,43 +7,26 @@
 #include <optional>
 #include <vector>
 
+#include "engine/job/attempt/attempt.h"
+#include "engine/job/attempt/host_link.h"
+#include "engine/job/attempt/rank_watch.h"
 #include "engine/job/clocks.h"
-#include "engine/job/host_link.h"
-#include "engine/job/job_watch.h"
 #include "engine/job/launch/preparation.h"
-#include "engine/job/request_book.h"
 
 namespace lockstep {
 
-/// One job from its launch to its end. It routes between the hosts, the Preparation, the RequestBook and the JobWatch,
-/// and stops the hosts. One thread calls it, and no call waits.
-class RunningJob {
+/// An Attempt on the job's hosts. It routes between their links, the Preparation and the RankWatch.
+class ClusterAttempt final : public Attempt {
  public:
-  /// Called from the links' threads, with what the job's own thread must then pass to handle().
-  using HostEventSink = std::function<void(size_t host, HostEvent)>;
-
   /// Starts connecting. Bad options or a bad hostfile are thrown.
-  RunningJob(LaunchJob order, const std::filesystem::path& node_program, std::shared_ptr<LoginMemory> memory,
-             EventSink sink, const HostEventSink& host_events);
+  ClusterAttempt(LaunchJob order, const std::filesystem::path& node_program, std::shared_ptr<LoginMemory> memory,
+                 TaskQueue& tasks, AttemptSink sink);
 
-  void handle(size_t host, const HostEvent& event);
-  void answer(const AnswerHostKey& answer);
-  void answer(const AnswerSecret& answer);
-  void list_folder(const ListFolder& request);
-  void stop();
-
-  /// Takes the user's commands for the leader. Call dispatch() afterwards.
-  RequestBook& requests() { return requests_; }
-  void dispatch();
-
-  /// Call it about ten times a second, with the time since the last call.
-  void tick(std::chrono::milliseconds elapsed);
-
-  /// Nothing until every link has ended.
-  std::optional<JobEnded> outcome() const;
+  void handle(AttemptCommand command) override;
+  void tick(std::chrono::milliseconds elapsed, bool has_work) override;
 
  private:
-  enum class Phase : uint8_t { Preparing, Starting, Ready, Stopping };
+  enum class Phase : uint8_t { Preparing, Starting, Ready, Stopping, Ended };
   enum class LinkState : uint8_t { Connecting, Open, Ended };
   struct Node {
     std::unique_ptr<HostLink> link;
@@ -58,6 +41,11 @@ class RunningJob {
     bool withdrawn = false;
   };
 
+  void from_host(size_t host, const HostEvent& event);
+  void answer(const AnswerHostKey& answer);
+  void answer(const AnswerSecret& answer);
+  void list_folder(const ListFolder& request);
+  void send_to_leader(LeaderCommands commands);
   void ask(size_t host, Event question);
   void withdraw_questions(size_t host);
   void pass_answer(const std::optional<std::string>& answer);
@@ -77,16 +65,17 @@ class RunningJob {
   void review();
   void probe_transport(std::chrono::milliseconds elapsed);
   void fail(const std::exception& error);
-  void fail(Failure failure);
+  void stop();
   void stop_hosts(bool patient);
+  void end_if_stopped();
   void broadcast(const ToAgent& message);
-  JobWatch& watch();
+  RankWatch& watch();
   const std::string& name_of(size_t host) const { return launch_.hosts()[host].name; }
 
-  EventSink sink_;
+  AttemptSink sink_;
+  TaskScope scope_;
   Launch launch_;
-  RequestBook requests_;
-  std::unique_ptr<JobWatch> watch_;  ///< From the moment that ranks start.
+  std::unique_ptr<RankWatch> watch_;  ///< From the moment that ranks start.
   Phase phase_ = Phase::Preparing;
   JobEnded ending_;  ///< Why the launch failed.
   double last_tick_seconds_ = boot_seconds();

@@ -1,4 +1,4 @@
-#include "engine/job/outage_watch.h"
+#include "engine/job/attempt/outage_watch.h"
 
 #include <algorithm>
 
@@ -13,9 +13,9 @@ constexpr double kTimerSlack = 1.125;
 
 }  // namespace
 
-void OutageWatch::note(std::optional<VerdictKind> kind, double still_seconds, double now_seconds) {
-  kind_ = kind;
-  if (kind != VerdictKind::Transport) backoff_seconds_.reset();
+void OutageWatch::note(const std::optional<Verdict>& verdict, double still_seconds, double now_seconds) {
+  suspect_ = verdict ? std::optional(meaning_of(verdict->kind).suspect) : std::nullopt;
+  if (suspect_ != VerdictMeaning::Suspect::Link) backoff_seconds_.reset();
   if (!may_be_down()) return;
   const double wait_seconds = kTimerSlack * std::min(still_seconds, kLongestBackoffSeconds);
   last_retry_seconds_ = std::max(last_retry_seconds_, now_seconds + wait_seconds);

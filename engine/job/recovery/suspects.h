@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "engine/diagnosis/verdicts/diagnose.h"
 #include "engine/job/job_options.h"
-#include "engine/job/watch_events.h"
 
 namespace lockstep {
 
@@ -18,14 +18,14 @@ struct RankCrash {
 
 /// What may be behind a verdict.
 struct Suspects {
-  std::vector<AvoidedDevice> devices;  ///< The hosts of an Unreachable verdict, or else the devices of its ranks.
+  std::vector<AvoidedDevice> devices;  ///< Those of the verdict's ranks, or their whole hosts.
   bool are_silent = false;             ///< Logging in to those hosts has failed already.
   std::optional<RankCrash> crash;
   std::string reason;  ///< The verdict's message.
 };
 
-/// `devices` has one for each rank, and the change has a verdict.
-Suspects find_suspects(std::span<const AvoidedDevice> devices, const VerdictChanged& change);
+/// `devices` has one for each rank.
+Suspects find_suspects(std::span<const AvoidedDevice> devices, const Verdict& verdict, const JobObservation& basis);
 
 /// Whether avoiding `avoided` leaves out `device`: it is the same, or its host.
 bool covers(const AvoidedDevice& avoided, const AvoidedDevice& device);

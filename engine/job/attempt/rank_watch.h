@@ -6,17 +6,15 @@
 #include <vector>
 
 #include "engine/diagnosis/verdicts/diagnose.h"
-#include "engine/job/controller.h"
-#include "engine/job/outage_watch.h"
-#include "engine/job/request_book.h"
+#include "engine/job/attempt/attempt.h"
+#include "engine/job/attempt/outage_watch.h"
 
 namespace lockstep {
 
-/// Keeps what is known of a job's ranks, publishes it as telemetry and verdicts, and fails the requests that a
-/// verdict dooms.
-class JobWatch {
+/// Keeps what is known of an attempt's ranks, and reports it as telemetry and diagnoses.
+class RankWatch {
  public:
-  JobWatch(JobPlan plan, bool spans_hosts, const FaultOptions& options, RequestBook& requests, EventSink sink);
+  RankWatch(JobPlan plan, bool spans_hosts, const FaultOptions& options, AttemptSink sink);
 
   const JobPlan& plan() const { return plan_; }
 
@@ -25,6 +23,7 @@ class JobWatch {
 
   /// A rank outside the plan is an environment error.
   void observe(RankStatus status);
+  void observe_work(bool has_work) { has_work_ = has_work; }
   void observe_link(Range ranks, std::chrono::duration<double> silence, bool closed, bool is_local);
 
   /// It explains whatever then becomes of the job, unless that had failed before.
@@ -58,10 +57,10 @@ class JobWatch {
   void release_nonfinite(Clock::time_point now);
 
   JobPlan plan_;
-  RequestBook& requests_;
-  EventSink sink_;
+  AttemptSink sink_;
   JobObservation seen_;
   bool fresh_ = false;
+  bool has_work_ = false;
   OutageWatch outage_;
   bool outage_published_ = false;
   std::optional<Verdict> verdict_;

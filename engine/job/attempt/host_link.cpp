@@ -1,4 +1,4 @@
-#include "engine/job/host_link.h"
+#include "engine/job/attempt/host_link.h"
 
 #include <utility>
 

@@ -1,6 +1,6 @@
-// The supervisor over a controller that the test plays by hand.
+// A job whose attempts the test plays by hand.
 
-#include "engine/job/recovery/supervisor.h"
+#include "engine/job/job.h"
 
 #include <filesystem>
 #include <mutex>
@@ -23,30 +23,48 @@ using testing::Contains;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-/// Ends its job when told to, and leaves all else to the test.
-class Puppet final : public Controller {
+/// Ends when told to, and leaves all else to the test. `present` points to it meanwhile.
+class Puppet final : public Attempt {
  public:
-  Puppet(Queue<Command>& commands, EventSink sink) : commands_(commands), sink_(std::move(sink)) {}
-
-  void send(Command command) override {
-    if (std::holds_alternative<StopJob>(command)) sink_(JobEnded{});
-    commands_.push(std::move(command));
+  Puppet(Queue<Command>& commands, Puppet*& present, AttemptSink sink)
+      : report(std::move(sink)), commands_(commands), present_(present) {
+    present_ = this;
   }
+  ~Puppet() override { present_ = nullptr; }
+
+  void handle(AttemptCommand command) override {
+    if (std::holds_alternative<StopJob>(command)) {
+      report(JobEnded{});
+      return commands_.push(StopJob{});
+    }
+    commands_.push(RequestGroup{all_of_type<Request>(std::get<LeaderCommands>(command).commands)});
+  }
+  void tick(std::chrono::milliseconds /*elapsed*/, bool /*has_work*/) override {}
+
+  const AttemptSink report;
 
  private:
   Queue<Command>& commands_;
-  EventSink sink_;
+  Puppet*& present_;
 };
 
-class Supervision : public testing::Test {
+class PlayedJob : public testing::Test {
  protected:
+  /// As the present attempt, if there is one by then.
+  void play(AttemptEvent event) {
+    tasks.load()->push([this, event = std::move(event)] {
+      if (puppet != nullptr) puppet->report(event);
+    });
+  }
+
   void launch(FaultOptions faults = {}) {
     faults.incident_folder = folder.path();
     plan.context = 77;
-    supervisor->send(LaunchJob{{.model = "some/model", .drill = Drill{}, .faults = faults}});
+    controller->send(LaunchJob{{.model = "some/model", .drill = Drill{}, .faults = faults}});
     become_ready();
-    supervisor->send(Request{7, "a private prompt", {.sequences = 2}});
+    controller->send(Request{7, "a private prompt", {.sequences = 2}});
     seed = sent<RequestGroup>([](const auto& group) { return !group.requests.empty(); }).requests.at(0).options.seed;
+    play(RequestAccepted{7});
     play(TokenGenerated{
         .request = 7, .sequence = 1, .text = "so far", .token = AnswerToken{42, -1, 9}, .prompt_tokens = {1, 2}});
     play(SequenceFinished{.request = 7, .sequence = 0});
@@ -68,17 +86,15 @@ class Supervision : public testing::Test {
 
   /// Takes the request that is sent next, alone, and gives it a token.
   void pass_trial(RequestId request) {
-    EXPECT_EQ(sent<Request>().id, request);
+    EXPECT_THAT(sent_ids(), testing::ElementsAre(request));
     play(TokenGenerated{.request = request, .sequence = 1, .token = AnswerToken{}});
   }
 
-  /// As the controller tells it.
   void lose_rank(int rank) {
-    play(VerdictChanged{Verdict{.kind = VerdictKind::Exited, .ranks = {rank}, .message = "It is gone."}, true});
-    play(RequestFailed{7, {ErrorKind::Fault, "It is gone."}});
+    play(Diagnosis{Verdict{.kind = VerdictKind::Exited, .ranks = {rank}, .message = "It is gone."}, true});
   }
 
-  void stall(const std::string& message) { play(VerdictChanged{Verdict{.ranks = {1}, .message = message}}); }
+  void stall(const std::string& message) { play(Diagnosis{Verdict{.ranks = {1}, .message = message}}); }
 
   template <typename Wanted>
   Wanted sent(const std::function<bool(const Wanted&)>& test = {}) {
@@ -89,6 +105,12 @@ class Supervision : public testing::Test {
     throw environment_error("The awaited command has not come.");
   }
 
+  std::vector<RequestId> sent_ids() {
+    std::vector<RequestId> ids;
+    for (const Request& request : sent<RequestGroup>().requests) ids.push_back(request.id);
+    return ids;
+  }
+
   ScopedVariable token{"hf_Token", "hf_not_for_files"};
   ScopedVariable setting{"NCCL_SOCKET_IFNAME", "eth7"};
   TempFolder folder;
@@ -96,34 +118,56 @@ class Supervision : public testing::Test {
   std::optional<uint64_t> seed;
   EventLog events;
   Queue<Command> commands;
-  EventSink play;
-  std::mutex disk;  ///< A test that holds it has a slow one.
-  std::unique_ptr<Controller> supervisor = supervise(
-      [this](EventSink sink) { return std::make_unique<Puppet>(commands, play = std::move(sink)); }, events.sink(),
-      [this](const Incident& incident, const std::filesystem::path& file) {
-        const std::lock_guard lock(disk);
-        save_incident(incident, file);
-      });
+  std::atomic<TaskQueue*> tasks = nullptr;
+  Puppet* puppet = nullptr;  ///< The job's thread's.
+  std::mutex disk;           ///< A test that holds it has a slow one.
+  std::unique_ptr<Controller> controller =
+      start_controller({.start_attempt =
+                            [this](LaunchJob order, TaskQueue& queue, AttemptSink sink) {
+                              tasks = &queue;
+                              commands.push(std::move(order));
+                              return std::make_unique<Puppet>(commands, puppet, std::move(sink));
+                            },
+                        .sink = events.sink(),
+                        .save =
+                            [this](const Incident& incident, const std::filesystem::path& file) {
+                              const std::lock_guard lock(disk);
+                              save_incident(incident, file);
+                            }});
 };
 
-TEST_F(Supervision, ALargeGroupOfRequestsGoesOnInPartsAndInOrder) {
+TEST_F(PlayedJob, ALargeGroupOfRequestsGoesOnInPartsAndInOrder) {
   launch();
   RequestGroup group;
   for (RequestId id = 100; id < 110; ++id) group.requests.push_back({id, std::string(size_t{1} << 20, 'x')});
-  supervisor->send(std::move(group));
-  for (RequestId next = 100; next < 110;) {
-    const RequestGroup part = sent<RequestGroup>([](const auto& each) { return !each.requests.empty(); });
-    ASSERT_EQ(part.requests.size(), 2);
-    for (const Request& request : part.requests) EXPECT_EQ(request.id, next++);
+  controller->send(std::move(group));
+  for (RequestId next = 100; next < 110; ++next) {
+    ASSERT_THAT(sent_ids(), testing::ElementsAre(next));
+    play(RequestAccepted{next});
   }
 }
 
-TEST_F(Supervision, KeepsRequestsThroughACrashForARestartByHand) {
+TEST_F(PlayedJob, AStallBeyondItsGraceIsOverdueAndMayStillClear) {
+  launch({.stall_grace_seconds = 0.3});
+  stall("It stands.");
+  const JobStatus stalled = events.await_verdict();
+  EXPECT_EQ(stalled.condition, JobCondition::Stalled);
+  EXPECT_EQ(stalled.grace.value().seconds, 0.3);
+  EXPECT_EQ(events.await<JobStatus>().condition, JobCondition::Overdue);
+  stall("It still stands.");
+  EXPECT_EQ(events.await<JobStatus>().condition, JobCondition::Overdue);
+  play(Diagnosis{});
+  EXPECT_EQ(events.await<JobStatus>().condition, JobCondition::Sound);
+  play(TokenGenerated{.request = 7, .sequence = 1, .text = "goes on"});
+  EXPECT_EQ(events.await<TokenGenerated>().text, "goes on");
+}
+
+TEST_F(PlayedJob, KeepsRequestsThroughACrashForARestartByHand) {
   launch();
   lose_rank(3);
-  EXPECT_TRUE(events.await<VerdictChanged>().permanent);
-  supervisor->send(Request{3, "a later one"});
-  supervisor->send(RestartJob{});
+  EXPECT_TRUE(events.await_verdict().failed());
+  controller->send(Request{3, "a later one"});
+  controller->send(RestartJob{});
   const JobOptions options = become_ready();
   EXPECT_FALSE(options.drill);
   EXPECT_THAT(options.avoided, IsEmpty());
@@ -144,58 +188,59 @@ TEST_F(Supervision, KeepsRequestsThroughACrashForARestartByHand) {
   EXPECT_THAT(events.seen<JobEnded>(), IsEmpty());
 }
 
-TEST_F(Supervision, FailsThemWithTheVerdictIfTheJobIsStoppedInstead) {
+TEST_F(PlayedJob, FailsThemWithTheVerdictIfTheJobIsStoppedInstead) {
   launch();
   lose_rank(3);
-  events.await<VerdictChanged>();
-  supervisor->send(StopJob{});
+  events.await_verdict();
+  controller->send(StopJob{});
   events.await<JobEnded>();
   ASSERT_EQ(events.seen<RequestFailed>().size(), 1);
   EXPECT_EQ(events.seen<RequestFailed>()[0].failure.message, "It is gone.");
   EXPECT_EQ(events.seen<RequestFailed>()[0].failure.kind, ErrorKind::Fault);
 }
 
-TEST_F(Supervision, ARequestCancelledOnAStalledJobIsNotCarriedOn) {
+TEST_F(PlayedJob, ARequestCancelledOnAStalledJobIsNotCarriedOn) {
   launch();
   stall("It stands.");
-  events.await<VerdictChanged>();
-  supervisor->send(CancelRequest{7});
-  supervisor->send(RestartJob{});
+  events.await_verdict();
+  controller->send(CancelRequest{7});
+  controller->send(RestartJob{});
   const auto end = events.await<SequenceFinished>();
   EXPECT_EQ(end.reason, FinishReason::Cancelled);
   EXPECT_EQ(end.text, "so far");
   become_ready();
-  EXPECT_THAT(sent<RequestGroup>().requests, IsEmpty());
+  controller->send(Request{8, "the next"});
+  EXPECT_THAT(sent_ids(), testing::ElementsAre(8));
 }
 
-TEST_F(Supervision, RecoversWithoutADeviceAtItsSecondFaultUntilTheAttemptsAreUsedUp) {
+TEST_F(PlayedJob, RecoversWithoutADeviceAtItsSecondFaultUntilTheAttemptsAreUsedUp) {
   launch({.recover = true, .restart_limit = 2, .stall_grace_seconds = 0});
   lose_rank(3);
-  EXPECT_FALSE(events.await<VerdictChanged>().permanent);
+  EXPECT_FALSE(events.await_verdict().failed());
   EXPECT_THAT(become_ready().avoided, IsEmpty());
   lose_rank(3);
   EXPECT_EQ(events.await<JobRestarting>().attempt, 2);
   EXPECT_THAT(become_ready().avoided, testing::ElementsAre(AvoidedDevice{"node-b", "", 1}));
   stall("It stands again.");
-  const auto last = events.await<VerdictChanged>([](const auto& change) { return change.permanent; });
+  const auto last = events.await<JobStatus>([](const auto& change) { return change.failed(); });
   EXPECT_THAT(last.verdict.value().evidence, Contains(HasSubstr("restarted 2 times")));
   EXPECT_EQ(load_incident(last.incident.value()).history.size(), 3);
 }
 
-TEST_F(Supervision, ARequestThatCrashesRanksFailsAloneAtItsSecondCrash) {
+TEST_F(PlayedJob, ARequestThatCrashesRanksFailsAloneAtItsSecondCrash) {
   launch({.recover = true, .restart_limit = 1});
-  supervisor->send(RequestGroup{{{8, "poison"}, {9, "behind it"}}});
+  controller->send(RequestGroup{{{8, "poison"}, {9, "behind it"}}});
   sent<RequestGroup>();
   lose_rank(3);
   events.await<JobRestarting>();
-  supervisor->send(Request{10, "later"});
+  controller->send(Request{10, "later"});
   become_ready();
   for (const RequestId request : {CrashTrial::kCanary, RequestId{7}}) pass_trial(request);
-  EXPECT_EQ(sent<Request>().id, 8);
+  EXPECT_THAT(sent_ids(), testing::ElementsAre(8));
   lose_rank(3);
   const auto failed = events.await<RequestFailed>();
   EXPECT_EQ(failed.request, 8);
-  EXPECT_TRUE(failed.crashed_ranks);
+  EXPECT_EQ(failed.failure.code, ErrorCode::CrashesRanks);
   EXPECT_THAT(failed.failure.message, HasSubstr("crashed a rank twice. It is gone."));
 
   EXPECT_THAT(become_ready().avoided, IsEmpty());
@@ -205,90 +250,90 @@ TEST_F(Supervision, ARequestThatCrashesRanksFailsAloneAtItsSecondCrash) {
   for (const auto& each : events.seen<TokenGenerated>()) EXPECT_EQ(each.request, 7);
 }
 
-TEST_F(Supervision, TokensDoNotWaitForAnIncidentFileButAllElseDoes) {
+TEST_F(PlayedJob, TokensDoNotWaitForAnIncidentFileButAllElseDoes) {
   launch();
   events.await<SequenceFinished>();
   {
     const std::lock_guard slow(disk);
-    play(VerdictChanged{Verdict{.kind = VerdictKind::NonFinite}});
+    play(Diagnosis{Verdict{.kind = VerdictKind::NonFinite}});
     play(LogLine{.text = "after it"});
-    supervisor->send(StopJob{});
+    controller->send(StopJob{});
     play(TokenGenerated{.request = 7, .sequence = 1, .text = "goes on"});
     EXPECT_EQ(events.await<TokenGenerated>().text, "goes on");
-    EXPECT_THAT(events.seen<VerdictChanged>(), IsEmpty());
+    EXPECT_THAT(events.seen<RequestVerdict>(), IsEmpty());
     EXPECT_THAT(events.seen<LogLine>(), IsEmpty());
     EXPECT_FALSE(commands.pop()) << "Nothing is stopped before the file is written.";
   }
-  EXPECT_TRUE(std::filesystem::exists(events.await<VerdictChanged>().incident.value()));
+  EXPECT_TRUE(std::filesystem::exists(events.await<RequestVerdict>().incident.value()));
   events.await<LogLine>();
   events.await<JobEnded>();
 }
 
-TEST_F(Supervision, AFailedRestartTriesAllDevicesAndThenLosesNothing) {
+TEST_F(PlayedJob, AFailedRestartTriesAllDevicesAndThenLosesNothing) {
   launch();
   lose_rank(3);
-  events.await<VerdictChanged>();
-  supervisor->send(RestartJob{.without_suspects = true});
+  events.await_verdict();
+  controller->send(RestartJob{.without_suspects = true});
   EXPECT_EQ(sent<LaunchJob>().options.avoided.size(), 1);
   play(JobEnded{.failure = Failure{ErrorKind::BadInput, "It does not fit."}});
   EXPECT_THAT(sent<LaunchJob>().options.avoided, IsEmpty());
   play(JobEnded{.failure = Failure{ErrorKind::Environment, "No route."}});
-  const auto again = events.await<VerdictChanged>();
-  EXPECT_TRUE(again.permanent);
+  const auto again = events.await_verdict();
+  EXPECT_TRUE(again.failed());
   EXPECT_EQ(again.verdict.value().message, "It is gone. The restart failed: No route.");
-  supervisor->send(RestartJob{});
+  controller->send(RestartJob{});
   become_ready();
   EXPECT_EQ(sent<RequestGroup>().requests.size(), 1);
 }
 
-TEST_F(Supervision, SuspectsAreLeftOutOnceThoughAFailedRestartHadFewerRanks) {
+TEST_F(PlayedJob, SuspectsAreLeftOutOnceThoughAFailedRestartHadFewerRanks) {
   launch();
   lose_rank(3);
-  events.await<VerdictChanged>();
-  supervisor->send(RestartJob{.without_suspects = true});
+  events.await_verdict();
+  controller->send(RestartJob{.without_suspects = true});
   sent<LaunchJob>();
   play(planned(plan_of({3}, DeviceKind::Cpu, 2)));
   play(JobEnded{.failure = Failure{ErrorKind::Environment, "Out of memory."}});
-  events.await<VerdictChanged>();
-  supervisor->send(RestartJob{.without_suspects = true});
+  events.await_verdict();
+  controller->send(RestartJob{.without_suspects = true});
   EXPECT_EQ(sent<LaunchJob>().options.avoided.size(), 1);
 }
 
-TEST_F(Supervision, ARequestThatCrossesTheJobsEndFailsOnce) {
+TEST_F(PlayedJob, ARequestThatCrossesTheJobsEndFailsOnce) {
   launch();
   play(JobEnded{.failure = Failure{ErrorKind::Environment, "The agent failed."}});
   play(RequestFailed{7, {ErrorKind::Environment, "No job is running."}});
-  supervisor->send(Request{8, "too late"});
+  controller->send(Request{8, "too late"});
   events.await<RequestFailed>([](const auto& failed) { return failed.request == 8; });
   ASSERT_EQ(events.seen<RequestFailed>().size(), 2);
   EXPECT_EQ(events.seen<RequestFailed>()[0].failure.message, "The agent failed.");
 }
 
-TEST_F(Supervision, FilesAreBoundedAndTheLastFaultAlwaysHasOne) {
+TEST_F(PlayedJob, FilesAreBoundedAndTheLastFaultAlwaysHasOne) {
   launch();
   for (int round = 0; round < 52; ++round) {
-    play(VerdictChanged{Verdict{.kind = VerdictKind::Slow, .ranks = {1}}});
+    play(Diagnosis{Verdict{.kind = VerdictKind::Slow, .ranks = {1}}});
     stall("It passes.");
   }
-  play(VerdictChanged{});
+  play(Diagnosis{});
   stall("It stays.");
-  const auto last = events.await<VerdictChanged>(
+  const auto last = events.await<JobStatus>(
       [](const auto& change) { return change.verdict && change.verdict->message == "It stays."; });
   ASSERT_TRUE(last.incident);
   EXPECT_EQ(load_incident(last.incident.value()).verdict.message, "It stays.");
   EXPECT_EQ(std::ranges::distance(std::filesystem::directory_iterator(folder.path())), 100);
 }
 
-TEST_F(Supervision, AStallThatClearsKeepsItsOneFileWithoutSecretsOrPrompts) {
+TEST_F(PlayedJob, AStallThatClearsKeepsItsOneFileWithoutSecretsOrPrompts) {
   launch();
   play(LogLine{"node-a", 1, "token hf_not_for_files refused"});
   stall("For 2 s.");
-  const std::string file = events.await<VerdictChanged>().incident.value();
+  const std::string file = events.await_verdict().incident.value();
   EXPECT_EQ(load_incident(file).verdict.message, "For 2 s.");
   stall("For 3 s.");
-  EXPECT_EQ(events.await<VerdictChanged>().incident, file);
-  play(VerdictChanged{});
-  events.await<VerdictChanged>();
+  EXPECT_EQ(events.await_verdict().incident, file);
+  play(Diagnosis{});
+  EXPECT_FALSE(events.await<JobStatus>().verdict);
   const std::string report = report_text(load_incident(file));
   for (const char* part : {"For 3 s. It cleared", "token [secret] refused", "NCCL_SOCKET_IFNAME=eth7", "some/model"}) {
     EXPECT_THAT(report, HasSubstr(part));
@@ -297,44 +342,44 @@ TEST_F(Supervision, AStallThatClearsKeepsItsOneFileWithoutSecretsOrPrompts) {
   EXPECT_EQ(std::filesystem::status(file).permissions(), std::filesystem::perms(0600));
 }
 
-TEST_F(Supervision, AHostsOwnSettingsAreListedAndItsSecretsAreNot) {
+TEST_F(PlayedJob, AHostsOwnSettingsAreListedAndItsSecretsAreNot) {
   JobOptions options{.faults = {.incident_folder = folder.path()}};
   options.hosts = {{.name = "node-a", .environment = {{"NCCL_ALGO", "Ring"}, {"HUB_TOKEN", "only_for_the_host"}}}};
-  supervisor->send(LaunchJob{options});
+  controller->send(LaunchJob{options});
   become_ready();
   play(LogLine{"node-a", 1, "token only_for_the_host refused"});
   lose_rank(1);
-  EXPECT_THAT(report_text(load_incident(events.await<VerdictChanged>().incident.value())),
+  EXPECT_THAT(report_text(load_incident(events.await_verdict().incident.value())),
               testing::AllOf(HasSubstr("NCCL_ALGO=Ring"), HasSubstr("token [secret] refused")));
 }
 
-TEST_F(Supervision, NoPartOfAnIncidentOrALogHoldsAPasswordFromInsideAVariable) {
+TEST_F(PlayedJob, NoPartOfAnIncidentOrALogHoldsAPasswordFromInsideAVariable) {
   const ScopedVariable address("NCCL_PLUGIN_STORE", "redis://ann:swordfish@store:6379");
   launch({.keeps_prompts = true});
-  supervisor->send(Request{8, std::vector<ChatMessage>{{"user", "Is swordfish safe?"}}});
+  controller->send(Request{8, std::vector<ChatMessage>{{"user", "Is swordfish safe?"}}});
   play(HostSurveyed{"node-a", {.software = {"built with swordfish"}}});
   play(LogLine{"node-a", 1, "swordfish was refused"});
   EXPECT_EQ(events.await<LogLine>().text, "[secret] was refused");
-  play(VerdictChanged{.verdict = Verdict{.message = "swordfish", .evidence = {"swordfish"}},
-                      .basis = JobObservation{{{RankStatus{.stack = {"f(swordfish)"}, .awaited_file = "swordfish"}}}}});
-  const auto change = events.await<VerdictChanged>();
+  play(Diagnosis{.verdict = Verdict{.message = "swordfish", .evidence = {"swordfish"}},
+                 .basis = JobObservation{{{RankStatus{.stack = {"f(swordfish)"}, .awaited_file = "swordfish"}}}}});
+  const auto change = events.await_verdict();
   EXPECT_EQ(change.verdict.value().message, "[secret]");
   EXPECT_THAT(read_file(change.incident.value()),
               testing::AllOf(HasSubstr("redis://[secret]@store:6379"), testing::Not(HasSubstr("swordfish"))));
 }
 
-TEST_F(Supervision, KeepsPromptsWhenAsked) {
+TEST_F(PlayedJob, KeepsPromptsWhenAsked) {
   launch({.keeps_prompts = true});
   lose_rank(0);
-  EXPECT_THAT(read_file(events.await<VerdictChanged>().incident.value()), HasSubstr("a private prompt"));
+  EXPECT_THAT(read_file(events.await_verdict().incident.value()), HasSubstr("a private prompt"));
 }
 
-TEST_F(Supervision, AVerdictArrivesEvenIfItsFileCannotBeWritten) {
+TEST_F(PlayedJob, AVerdictArrivesEvenIfItsFileCannotBeWritten) {
   launch();
   std::filesystem::remove(folder.path());
   write_file_atomically(folder.path(), "no folder");
   lose_rank(0);
-  const auto change = events.await<VerdictChanged>();
+  const auto change = events.await_verdict();
   EXPECT_FALSE(change.incident);
   EXPECT_THAT(change.verdict.value().evidence, Contains(HasSubstr("There is no incident file")));
 }

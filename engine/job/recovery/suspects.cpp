@@ -1,4 +1,4 @@
-#include "engine/job/recovery/restart_choice.h"
+#include "engine/job/recovery/suspects.h"
 
 #include <algorithm>
 #include <chrono>
@@ -13,31 +13,31 @@ namespace {
 
 AvoidedDevice host_of(const AvoidedDevice& device) { return {.host = device.host, .port = device.port}; }
 
-std::optional<RankCrash> find_crash(VerdictKind kind, const RankStatus& status, std::vector<AvoidedDevice> devices) {
+std::optional<RankCrash> find_crash(const RankStatus& status, std::vector<AvoidedDevice> devices) {
   const int signal = status.exit ? status.exit->signal.value_or(0) : 0;
   const bool was_told =
       status.process == ProcessState::Stopped || signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
-  const bool follows_from_work =
-      kind == VerdictKind::Exited || kind == VerdictKind::Stalled || kind == VerdictKind::Mismatch;
-  if (was_told || !follows_from_work) return std::nullopt;
+  if (was_told) return std::nullopt;
   return RankCrash{std::move(devices), signal == SIGKILL};
 }
 
 }  // namespace
 
-Suspects find_suspects(std::span<const AvoidedDevice> devices, const VerdictChanged& change) {
-  const Verdict& verdict = change.verdict.value();
+Suspects find_suspects(std::span<const AvoidedDevice> devices, const Verdict& verdict, const JobObservation& basis) {
+  const VerdictMeaning::Suspect suspect = meaning_of(verdict.kind).suspect;
   Suspects suspects{.reason = verdict.message};
   if (verdict.ranks.empty()) return suspects;
-  const bool whole_hosts = verdict.kind == VerdictKind::Unreachable;
+  const bool whole_hosts = suspect == VerdictMeaning::Suspect::Host;
   for (const int rank : verdict.ranks) {
     const AvoidedDevice device = whole_hosts ? host_of(devices[rank]) : devices[rank];
     if (std::ranges::find(suspects.devices, device) == suspects.devices.end()) suspects.devices.push_back(device);
   }
-  const RankObservation first = change.basis ? change.basis->ranks.at(verdict.ranks.front()) : RankObservation{};
+  const RankObservation first = basis.ranks.empty() ? RankObservation{} : basis.ranks.at(verdict.ranks.front());
   suspects.are_silent =
       whole_hosts && !first.is_local && std::chrono::duration<double>(first.silence_seconds) >= kSuspectSilence;
-  suspects.crash = find_crash(verdict.kind, first.status.value_or(RankStatus{}), suspects.devices);
+  if (suspect == VerdictMeaning::Suspect::DeviceOrRequest) {
+    suspects.crash = find_crash(first.status.value_or(RankStatus{}), suspects.devices);
+  }
   return suspects;
 }
 
