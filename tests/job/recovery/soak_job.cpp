@@ -64,6 +64,10 @@ void SoakJob::end_round() {
   ask();  // It cannot be answered before the job has got over its damage.
   wait_until([&] { return streamed_.empty(); }, "the answers");
   wait_until([&] { return ready_seconds_ && steady_seconds() > *ready_seconds_ + probation_seconds_; }, "a quiet job");
+  // Answers go on through an outage of SSH alone, so the controller may not have reconnected yet.
+  last_statuses_.clear();
+  hears_every_host_ = false;
+  wait_until([&] { return ready_seconds_ && !is_halted_ && hears_every_host_; }, "word from every host");
   damage_ = {};
 }
 
@@ -124,6 +128,7 @@ void SoakJob::check(const RequestVerdict& found) {
 }
 
 void SoakJob::check(const JobStatus& status) {
+  is_halted_ = status.halted();
   if (!status.verdict) return remember("There is no verdict.");
   const Verdict& verdict = *status.verdict;
   remember(fmt::format("{}: {}", to_string(verdict.kind), verdict.message));
@@ -136,6 +141,16 @@ void SoakJob::check(const JobStatus& status) {
     if (verdict.kind != VerdictKind::Slow) throw environment_error("Rank {} is blamed, and is healthy.", rank);
     ++slow_warnings_;
   }
+}
+
+// The controller repeats the last status of a rank whose agent is silent. A live agent's durations always move.
+void SoakJob::check(const Telemetry& telemetry) {
+  const auto is_fresh = [](const RankStatus& now, const RankStatus& before) {
+    return now.unmoved_seconds != before.unmoved_seconds;
+  };
+  hears_every_host_ =
+      telemetry.ranks.size() == plan_.ranks.size() && std::ranges::equal(telemetry.ranks, last_statuses_, is_fresh);
+  last_statuses_ = telemetry.ranks;
 }
 
 void SoakJob::check(const JobRestarting& restart) {

@@ -41,7 +41,8 @@ class SoakJob {
   /// Starts answering, and returns once there have been so many tokens.
   void begin_round(int tokens);
 
-  /// Lets the answers end, and returns once the job has been idle and ready for its probation.
+  /// Lets the answers end, and returns once the job has been idle and ready for its probation, has no verdict,
+  /// and hears from all its hosts.
   void end_round();
 
   void await_all_devices();
@@ -59,6 +60,7 @@ class SoakJob {
   void check(const SequenceFinished& result);
   void check(const JobStatus& status);
   void check(const RequestVerdict& found);
+  void check(const Telemetry& telemetry);
   void check(const JobRestarting& restart);
   void check(const JobReady& ready);
   void remember(const std::string& line);
@@ -70,6 +72,9 @@ class SoakJob {
   size_t all_ranks_ = 0;
   std::vector<LeftOutDevice> left_out_;
   std::optional<double> ready_seconds_;
+  bool is_halted_ = false;
+  std::vector<RankStatus> last_statuses_;
+  bool hears_every_host_ = false;
   bool is_busy_ = false;
   RequestId next_request_ = 0;
   std::map<RequestId, std::vector<TokenId>> streamed_;  ///< By open request.
