@@ -85,6 +85,9 @@ struct Request {
 
   CallerId caller = 0;  ///< Positive. The requests of one caller share its turns. With 0, it is a caller by itself.
   bool paced = true;    ///< Somebody is waiting for each token, so others' prompts are read in short chunks.
+
+  /// Only requests with the same salt share cached prefixes, so others cannot learn of its prompt by cache hits.
+  uint64_t cache_salt = 0;
 };
 
 inline CallerId caller_of(const Request& request) { return request.caller != 0 ? request.caller : ~request.id; }

@@ -6,7 +6,7 @@ lockstep_library(serving
     batch/batch_permissions.cpp batch/batch_record_options.cpp batch/batch_result.cpp batch/json_records.cpp
     batch/model_stamp.cpp
     chat/chat.cpp chat/saved_chat.cpp
-    http/access.cpp http/http_message.cpp http/http_server.cpp http/lazy_text.cpp
+    http/access.cpp http/http_message.cpp http/http_server.cpp http/lazy_text.cpp http/peer_user.cpp
     mii/mii.cpp
     openai/openai_call.cpp openai/openai_reply.cpp
   PUBLIC lockstep::job

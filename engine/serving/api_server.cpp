@@ -120,9 +120,11 @@ HttpRoute ApiServer::route(const HttpRequest& request) {
 BodyHandler ApiServer::call_route(const HttpRequest& request,
                                   std::function<std::unique_ptr<CallReply>(const Json&)> read) {
   require_method(request, "POST");
-  return [this, read = std::move(read)](std::string_view body, Wake wake) {
+  const uint64_t cache_salt = cache_salt_for(request, options_.key.has_value());
+  return [this, cache_salt, read = std::move(read)](std::string_view body, Wake wake) {
     // A tree of JSON values can take thirty times the memory of its text, so it lasts only while `read` looks at it.
     std::unique_ptr<CallReply> reply = read(parse_json(body, "The body"));
+    reply->work().cache_salt = cache_salt;
     return start_response(dispatcher_, std::move(reply), std::move(wake));
   };
 }

@@ -11,7 +11,7 @@ class CallReply {
  public:
   virtual ~CallReply() = default;
 
-  virtual const Work& work() const = 0;
+  virtual Work& work() = 0;
 
   /// A stream adds the events that tell of the update, if any.
   virtual void add(Update update, LazyText& text) = 0;

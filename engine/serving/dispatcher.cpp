@@ -167,7 +167,11 @@ void Dispatcher::admit(const Work& work, Mailbox& mailbox) {
   mailbox.unfinished_choices = mailbox.choices;
   RequestGroup group;
   for (RequestId id = mailbox.first_request; const Prompt& prompt : work.prompts) {
-    group.requests.push_back({.id = id++, .prompt = prompt, .options = work.options, .caller = mailbox.first_request});
+    group.requests.push_back({.id = id++,
+                              .prompt = prompt,
+                              .options = work.options,
+                              .caller = mailbox.first_request,
+                              .cache_salt = work.cache_salt});
   }
   const std::lock_guard lock(mutex_);
   check_room(mailbox);

@@ -11,6 +11,7 @@ struct Work {
   std::vector<Prompt> prompts;
   GenerationOptions options;  ///< For each of them.
   bool streams = false;       ///< Its tokens are sent as they come.
+  uint64_t cache_salt = 0;
 
   int choices() const { return static_cast<int>(prompts.size()) * options.sequences; }
 };

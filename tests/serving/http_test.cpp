@@ -5,13 +5,17 @@
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
+#include <netinet/in.h>
 #include <nlohmann/json.hpp>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "engine/base/files.h"
 #include "engine/base/queue.h"
 #include "engine/base/unique_fd.h"
+#include "engine/serving/http/access.h"
 #include "engine/serving/http/http_server.h"
+#include "engine/serving/http/peer_user.h"
 #include "engine/serving/mii/mii.h"
 #include "engine/serving/openai/openai_call.h"
 #include "tests/support/loopback.h"
@@ -85,6 +89,31 @@ TEST(HttpServer, AnswersAConnectionsRequestsInTurn) {
               AllOf(ContainsRegex("\r\n\r\none.*\r\n\r\ntwo.*Length: 7\r\n\r\nHTTP"), EndsWith("/three%zz%2")));
   EXPECT_TRUE(write_all(client.get(), "GET /four HTTP/1.1\r\nConnection: close\r\n\r\n"));
   EXPECT_THAT(test::read_to_end(std::move(client)), EndsWith("/four"));
+}
+
+TEST(PeerUser, IsKnownOnlyWhileThePeerHoldsItsSocket) {
+  const UniqueFd listener(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof address;
+  ASSERT_EQ(::bind(listener.get(), reinterpret_cast<sockaddr*>(&address), size), 0);
+  ASSERT_EQ(::listen(listener.get(), 1), 0);
+  ASSERT_EQ(::getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size), 0);
+  UniqueFd client = test::connect_to_loopback(ntohs(address.sin_port));
+  const UniqueFd accepted(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  EXPECT_EQ(peer_user(accepted.get()), ::geteuid());
+  client.reset();
+  EXPECT_EQ(peer_user(accepted.get()), std::nullopt);
+}
+
+TEST(CacheSalt, KeepsUsersApartUnlessTheyHoldAKey) {
+  const auto salt = [](std::optional<uid_t> user, bool has_key = false) {
+    return cache_salt_for({.user = user}, has_key);
+  };
+  EXPECT_EQ(salt(1000), salt(1000));
+  EXPECT_NE(salt(1000), salt(1001));
+  EXPECT_NE(salt(0), Request{}.cache_salt);
+  EXPECT_NE(salt(std::nullopt), salt(std::nullopt));
+  EXPECT_EQ(salt(1000, true), salt(std::nullopt, true));
 }
 
 TEST(HttpServer, NeverTakesABodyForARequest) {

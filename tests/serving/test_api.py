@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import unittest
 
 import openai
@@ -149,6 +150,20 @@ class Chats(unittest.TestCase):
         first = chat(messages=history)
         second = chat(messages=[*history, first.choices[0].message.model_dump(), *MESSAGES])
         self.assertGreater(second.usage.prompt_tokens_details.cached_tokens, first.usage.prompt_tokens // 2)
+
+    @unittest.skipUnless(os.geteuid() == 0, "Only root can call as other users.")
+    def test_without_a_key_each_user_reuses_only_their_own_prefixes(self):
+        body = {"model": "llama", "prompt": [77] * 40, "max_tokens": 1}
+
+        def cached_tokens(user):
+            os.seteuid(user)  # A socket belongs to the user who makes it.
+            try:
+                _, reply = server.fetch("POST", "/v1/completions", body)
+            finally:
+                os.seteuid(0)
+            return reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+        self.assertEqual([cached_tokens(user) for user in (0, 1234, 1235, 1234, 0)], [0, 0, 0, 32, 32])
 
 
 class Errors(unittest.TestCase):

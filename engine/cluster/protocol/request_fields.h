@@ -18,7 +18,7 @@ LOCKSTEP_FIELDS(GenerationOptions, max_new_tokens, max_length, min_new_tokens, m
 LOCKSTEP_FIELDS(AnswerToken, token, logprob, logits_digest);
 LOCKSTEP_FIELDS(BegunSequence, sequence, answer);
 LOCKSTEP_FIELDS(Tracing, detailed_step);
-LOCKSTEP_FIELDS(Request, id, prompt, options, begun, tracing, encodes_chat, caller, paced);
+LOCKSTEP_FIELDS(Request, id, prompt, options, begun, tracing, encodes_chat, caller, paced, cache_salt);
 LOCKSTEP_FIELDS(CancelRequest, request);
 LOCKSTEP_FIELDS(MeasureDevice);
 LOCKSTEP_FIELDS(RankReady, has_tokenizer, has_chat_template, inexact, notes);

@@ -83,7 +83,7 @@ void Leader::start(ProcessedInput result, Sequence::Clock::time_point arrival) {
       requests_[task->id].insert(id);
       Sequence& sequence =
           sequences_.try_emplace(id, task, begun.sequence, input_processor_.tokenizer(), arrival).first->second;
-      SequenceInput input{.prompt = {task, &task->prompt}};
+      SequenceInput input{.prompt = {task, &task->prompt}, .cache_salt = task->cache_salt};
       for (const AnswerToken& token : begun.answer) input.answer.push_back(token.token);
       scheduler_.add({id, std::move(input), task->caller, task->paced});
       sequence.restore(begun.answer);

@@ -1,6 +1,7 @@
 #include "engine/serving/http/access.h"
 
 #include <array>
+#include <atomic>
 
 #include <arpa/inet.h>
 #include <openssl/crypto.h>
@@ -57,6 +58,12 @@ bool presents_key(const HttpRequest& request, const std::optional<std::string>& 
   if (!ascii_lowercase(header).starts_with(kScheme)) return false;
   const auto given = digest(trim_blanks(std::string_view(header).substr(kScheme.size())));
   return CRYPTO_memcmp(given.data(), digest(*key).data(), given.size()) == 0;
+}
+
+uint64_t cache_salt_for(const HttpRequest& request, bool server_has_key) {
+  static std::atomic<uint64_t> next_unshared = uint64_t{1} << 63;
+  if (server_has_key) return 0;
+  return request.user ? uint64_t{*request.user} + 1 : next_unshared++;
 }
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,5 +19,9 @@ void refuse_web_pages(const HttpRequest& request, bool server_has_key);
 
 /// True also if no key is needed. The time it takes says nothing about the key.
 bool presents_key(const HttpRequest& request, const std::optional<std::string>& key);
+
+/// Says whose cached prefixes a request may reuse. Those who hold a key trust each other. Without one, every user of
+/// this computer can call, so each gets a salt of their own, and a request from an unknown user shares with no other.
+uint64_t cache_salt_for(const HttpRequest& request, bool server_has_key);
 
 }  // namespace lockstep

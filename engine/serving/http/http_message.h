@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include <sys/types.h>
+
 #include "engine/serving/http/api_error.h"
 
 /// Requests and responses as plain values, and the checks of a request that need no socket.
@@ -17,6 +19,7 @@ struct HttpRequest {
   std::string method;
   std::string path;                            ///< Decoded, and without the query.
   std::map<std::string, std::string> headers;  ///< Names are in lower case.
+  std::optional<uid_t> user;                   ///< Who sent it, if that is known to be a user of this computer.
 
   /// Empty if there is none.
   std::string header(const std::string& name) const {

@@ -29,6 +29,7 @@
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
 #include "engine/base/unique_fd.h"
+#include "engine/serving/http/peer_user.h"
 
 namespace lockstep {
 namespace {
@@ -84,7 +85,7 @@ HttpRequest to_request(const http::request_header<>& head) {
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(ServerState& server, tcp::socket socket)
-      : server_(server), socket_(std::move(socket)), timer_(server.io) {}
+      : server_(server), socket_(std::move(socket)), user_(peer_user(socket_.native_handle())), timer_(server.io) {}
 
   void start() {
     place_ = server_.connections.insert(server_.connections.end(), shared_from_this());
@@ -215,6 +216,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     asks_to_keep_alive_ = is_http_11_ && message.keep_alive();
     omits_body_ = message.method() == http::verb::head;
     HttpRequest request = to_request(message);
+    request.user = user_;
     message.base().clear();  // Thousands of short fields take far more memory than their text.
     return request;
   }
@@ -378,6 +380,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   ServerState& server_;
   std::list<std::shared_ptr<Connection>>::iterator place_;
   tcp::socket socket_;
+  const std::optional<uid_t> user_;
   asio::steady_timer timer_;
   Phase phase_ = Phase::Head;
   std::string input_;  ///< Received, and not yet parsed.

@@ -21,7 +21,7 @@ class MiiReply final : public CallReply {
  public:
   explicit MiiReply(MiiCall call) : call_(std::move(call)), ends_(call_.work.choices()) {}
 
-  const Work& work() const override { return call_.work; }
+  Work& work() override { return call_.work; }
   void add(Update update, LazyText& text) override;
   void finish(LazyText& text) override;
 

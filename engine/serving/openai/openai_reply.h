@@ -17,7 +17,7 @@ class OpenAiReply final : public CallReply {
  public:
   OpenAiReply(OpenAiCall call, const std::string& model);
 
-  const Work& work() const override { return call_.work; }
+  Work& work() override { return call_.work; }
   void add(Update update, LazyText& text) override;
   void finish(LazyText& text) override;
 

@@ -57,6 +57,17 @@ TEST(KvCacheManager, APageIsKnownByItsTokensAndAllBeforeThem) {
   EXPECT_EQ(matched_length(cache, input_of(prompt)), 16) << "the second page has the same tokens, after others";
 }
 
+TEST(KvCacheManager, APrefixIsSharedOnlyUnderItsSalt) {
+  KvCacheManager cache(100);
+  const auto salted = [](uint64_t salt) { return SequenceInput{std::make_shared<const Tokens>(33, 3), {}, salt}; };
+  compute_and_release(cache, salted(1));
+  EXPECT_EQ(matched_length(cache, salted(0)), 0);
+  EXPECT_EQ(matched_length(cache, salted(2)), 0);
+  compute_and_release(cache, salted(2));
+  EXPECT_EQ(matched_length(cache, salted(1)), 32);
+  EXPECT_EQ(matched_length(cache, salted(2)), 32);
+}
+
 TEST(KvCacheManager, TwoSequencesThatComputeTheSamePrefixLeaveOneChain) {
   KvCacheManager cache(100);
   const SequenceInput shorter = input_of(Tokens(16, 3));

@@ -50,7 +50,7 @@ TEST(PrefillBudget, GivesASlowJobThreeDecodeStepsThoughItNeverRunsOutOfPrompts) 
   }
 }
 
-TEST(PrefillBudget, ReadsAPageEvenWhereThatIsOverTheBudget) {
+TEST(PrefillBudget, ReadsAFewTokensEvenWhereThatIsOverTheBudget) {
   EXPECT_NEAR(pace(0.005, 1).mean_tokens, kMinPrefillTokens, 1.5);
 }
 

@@ -20,7 +20,7 @@ PagePool::Tokens tokens_of_page(const SequenceInput& input, int page) {
 
 /// The table's pages are not held yet.
 KvCacheManager::PageTable KvCacheManager::match_prefix(const SequenceInput& input) const {
-  PageTable table;
+  PageTable table{.prefix = {.salt = input.cache_salt}};
   for (; table.committed_pages < (input.size() - 1) / kPageTokens; ++table.committed_pages) {
     const std::optional<PagePool::Match> match = pool_.find(table.prefix, tokens_of_page(input, table.committed_pages));
     if (!match) break;

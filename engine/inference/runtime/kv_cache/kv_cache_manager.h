@@ -53,8 +53,8 @@ class KvCacheManager {
  private:
   struct PageTable {
     std::vector<int32_t> pages;
-    int committed_pages = 0;                           ///< Its first pages, which others can find.
-    PagePool::Prefix prefix = PagePool::kEmptyPrefix;  ///< What those stand for.
+    int committed_pages = 0;  ///< Its first pages, which others can find.
+    PagePool::Prefix prefix;  ///< What those stand for.
   };
 
   PageTable match_prefix(const SequenceInput& input) const;

@@ -41,7 +41,7 @@ void PagePool::release(int32_t page) {
 
 PagePool::Prefix PagePool::describe(int32_t page, Prefix before, const Tokens& tokens) {
   // If another sequence got there first, its page stays the one to find.
-  const auto [entry, is_new] = index_.try_emplace({before, tokens}, Match{page, ++last_prefix_});
+  const auto [entry, is_new] = index_.try_emplace({before, tokens}, Match{page, {before.salt, ++last_serial_}});
   if (is_new) pages_[page].entry = entry;
   return entry->second.prefix;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <cstdint>
 #include <list>
 #include <map>
@@ -20,9 +21,13 @@ class PagePool {
  public:
   using Tokens = std::array<TokenId, kPageTokens>;
 
-  /// Stands for all tokens up to the end of some page. Never used for other tokens later.
-  using Prefix = int64_t;
-  static constexpr Prefix kEmptyPrefix = 0;
+  /// Stands for all tokens up to the end of some page, under one salt. Never used for other tokens later.
+  struct Prefix {
+    uint64_t salt = 0;
+    int64_t serial = 0;  ///< 0 for the empty prefix.
+
+    auto operator<=>(const Prefix&) const = default;
+  };
 
   struct Match {
     int32_t page;
@@ -60,7 +65,7 @@ class PagePool {
   std::vector<int32_t> blank_;
   std::list<int32_t> idle_;
   Index index_;
-  Prefix last_prefix_ = kEmptyPrefix;
+  int64_t last_serial_ = 0;
 };
 
 }  // namespace lockstep

@@ -16,6 +16,7 @@ using SequenceId = int64_t;
 struct SequenceInput {
   std::shared_ptr<const std::vector<TokenId>> prompt;  ///< Shared by the sequences of a request.
   std::vector<TokenId> answer;                         ///< So far.
+  uint64_t cache_salt = 0;
 
   int size() const { return static_cast<int>(prompt->size() + answer.size()); }
 

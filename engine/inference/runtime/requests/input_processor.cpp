@@ -168,6 +168,7 @@ Task InputProcessor::accept(const Request& request) const {
   Task task{.id = request.id,
             .caller = caller_of(request),
             .paced = request.paced,
+            .cache_salt = request.cache_salt,
             .prompt = encode(request.prompt),
             .is_chat = is_chat(request),
             .sequences = sequences_of(request),

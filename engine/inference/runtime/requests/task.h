@@ -14,6 +14,7 @@ struct Task {
   RequestId id = 0;
   CallerId caller = 0;
   bool paced = true;
+  uint64_t cache_salt = 0;
   std::vector<TokenId> prompt;
   bool is_chat = false;
   std::vector<BegunSequence> sequences;  ///< Those to run, each with its answer so far.
