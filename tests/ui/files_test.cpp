@@ -57,6 +57,12 @@ QString all_in(const fs::path& folder) {
   return text;
 }
 
+/// The next window finds the settings as they are on disk now, without what this one writes as it closes.
+void reopen_as_if_killed(Driver& console, const ui::Start& start = {}) {
+  const fs::path file = console.session().services.config_folder / "console.json";
+  console.reopen([&, text = read_file(file)] { write_file_atomically(file, text); }, start);
+}
+
 QJsonObject stored(const std::string& name) {
   return QJsonDocument::fromJson(read_file(fixture("console/" + name)).c_str()).object();
 }
@@ -205,6 +211,49 @@ class FilesTest : public QObject {
     console.reopen();
     console.press(QKeySequence("Ctrl+3"));
     QCOMPARE(console.text("Prompt"), "");
+  }
+
+  void an_unsent_prompt_and_a_new_hostfile_outlive_a_killed_window() {
+    ScriptedConsole console;
+    console.press(QKeySequence("Ctrl+3"));
+    console.type("Prompt", "Unsent");
+    console.press(QKeySequence("Ctrl+1"));
+    console.type("Hostfile text", "node-new");
+    const fs::path config = console.home().path() / "config";
+    EVENTUALLY(all_in(config).contains("Unsent") && all_in(config).contains("node-new"));
+    reopen_as_if_killed(console);
+    QCOMPARE(console.text("Hostfile text"), "node-new");
+    console.press(QKeySequence("Ctrl+3"));
+    QCOMPARE(console.text("Prompt"), "Unsent");
+
+    console.window().close();
+    console.click("Discard");
+    EVENTUALLY(!console.window().isVisible());
+    console.reopen();
+    QVERIFY(!console.session().hostfile.modified());
+  }
+
+  void restored_changes_replace_no_file_unasked() {
+    const TempFolder folder;
+    const JobOptions given{.hostfile = folder.write("hosts", "node-a\n")};
+    ScriptedConsole console(given);
+    console.press(QKeySequence("Ctrl+1"));
+    console.type("Hostfile text", "node-ours");
+    const fs::path config = console.home().path() / "config";
+    EVENTUALLY(all_in(config).contains("node-ours"));
+
+    reopen_as_if_killed(console, {.job = {.hostfile = folder.write("other", "node-other")}});
+    console.press(QKeySequence("Ctrl+1"));
+    EVENTUALLY(console.text("Hostfile text") == "node-other");
+
+    folder.write("hosts", "node-theirs");
+    console.reopen({}, {.job = given});
+    EVENTUALLY(console.text("Hostfile text") == "node-ours");
+    console.press(QKeySequence::Save);
+    EVENTUALLY(console.question().contains("another program"));
+    QCOMPARE(read_file(*given.hostfile), "node-theirs");
+    console.click("Replace");
+    EVENTUALLY(read_file(*given.hostfile) == "node-ours" && !all_in(config).contains("node-ours"));
   }
 
   void a_paste_beyond_a_field_s_limit_is_refused_whole() {

@@ -4,6 +4,7 @@
 #include <QJsonObject>
 #include <QObject>
 #include <QTimer>
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -19,6 +20,9 @@ class Worker;
 
 /// The longest file that is read. A conversation of a thousand long turns takes about 5 MiB.
 inline constexpr size_t kMostDocumentBytes = size_t{256} << 20;
+
+/// How soon after typing begins the text is put into the settings, where it outlives a window that is killed.
+inline constexpr std::chrono::seconds kDraftDelay{2};
 
 /// Tells the user of a file that could not be used.
 using Complaint = std::function<void(const QString& heading, const QString& detail)>;

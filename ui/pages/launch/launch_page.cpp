@@ -235,9 +235,13 @@ void LaunchPage::restore(bool launch) {
   FieldValues values = job_fields(given);
   put(values, kHostfileKey, to_qt(given.hostfile.value_or("").native()));
   const auto done = [this, launch] {
-    if (launch) launch_->trigger();
+    // Launching saves the hostfile, so it must not take up changes that the user has not seen.
+    if (launch) return launch_->trigger();
+    if (!session_.hostfile.restore_draft(!session_.given.hostfile)) return;
+    session_.tell({{Icon::Info, Tone::Accent, "Unsaved changes have been restored", session_.hostfile.name()}});
+    Q_EMIT session_.page_wanted(Page::Cluster);
   };
-  if (values.empty() && !launch) return form_->set_values(to_fields(session_.settings.get(kLastJobKey)));
+  if (values.empty() && !launch) return form_->set_values(to_fields(session_.settings.get(kLastJobKey)), {}, done);
   form_->set_values(values, given.filter, done);
 }
 

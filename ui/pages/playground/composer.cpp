@@ -70,6 +70,11 @@ Composer::Composer(Session& session, QMenu& menu)
   connect(sampling_, &FieldForm::changed, this, keep_options);
   connect(system_, &QPlainTextEdit::textChanged, this, keep_options);
   connect(prompt_, &QPlainTextEdit::textChanged, this, &Composer::refresh);
+  unsent_delay_.setSingleShot(true);
+  connect(&unsent_delay_, &QTimer::timeout, this, &Composer::keep_unsent);
+  connect(prompt_, &QPlainTextEdit::textChanged, this, [this] {
+    if (!unsent_delay_.isActive()) unsent_delay_.start(kDraftDelay);
+  });
   connect(cancel_edit_, &QPushButton::clicked, this, &Composer::stop_editing);
   connect(conversation, &Conversation::turns_changed, this, &Composer::stop_editing);
   connect(conversation, &Conversation::last_turn_changed, this, &Composer::refresh);
@@ -84,7 +89,9 @@ Composer::Composer(Session& session, QMenu& menu)
   });
 }
 
-Composer::~Composer() {
+Composer::~Composer() { keep_unsent(); }
+
+void Composer::keep_unsent() {
   const bool is_from_command_line = send_when_ready_ && !prompt_->document()->isModified();
   const QString typed = is_from_command_line ? QString() : prompt_->toPlainText();
   const QString unsent = draft_ + (draft_.isEmpty() || typed.isEmpty() ? "" : "\n\n") + typed;

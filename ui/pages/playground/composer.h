@@ -1,5 +1,6 @@
 #pragma once
 
+#include <QTimer>
 #include <QWidget>
 
 #include "ui/state/fields/fields.h"
@@ -19,8 +20,6 @@ class Session;
 class Composer : public QWidget {
  public:
   Composer(Session& session, QMenu& menu);
-
-  /// Keeps a prompt that has not been sent, for the next run.
   ~Composer() override;
 
   /// Whether prompts are a chat's messages, or texts to continue.
@@ -44,6 +43,9 @@ class Composer : public QWidget {
   void send();
   void regenerate();
   void stop_editing();
+
+  /// Puts a prompt that has not been sent into the settings, for the next run.
+  void keep_unsent();
   void refresh();
 
   Session& session_;
@@ -64,6 +66,7 @@ class Composer : public QWidget {
   FieldForm* sampling_;
   QPlainTextEdit* prompt_;
   QLabel* note_;
+  QTimer unsent_delay_;
 };
 
 }  // namespace lockstep::ui

@@ -20,6 +20,7 @@ namespace lockstep::ui {
 namespace {
 
 constexpr const char* kRecentKey = "recent_hostfiles";
+constexpr const char* kDraftsKey = "unsaved_hostfiles";
 constexpr int kMostRecent = 8;
 
 /// Also refuses what no hostfile needs, and an editor would take minutes to lay out.
@@ -59,10 +60,18 @@ HostfileDocument::HostfileDocument(Worker& disk, Settings& settings) : disk_(dis
   text_.setDocumentLayout(new QPlainTextDocumentLayout(&text_));
   connect(&text_, &QTextDocument::contentsChanged, this, &HostfileDocument::parse);
   connect(&text_, &QTextDocument::modificationChanged, this, [this](bool modified) {
+    if (!modified) drop_draft();
     if (modified && !following_file_) Q_EMIT edited();
     Q_EMIT changed();
   });
+  draft_delay_.setSingleShot(true);
+  connect(&draft_delay_, &QTimer::timeout, this, &HostfileDocument::keep_draft);
+  connect(this, &HostfileDocument::changed, this, [this] {
+    if (modified() && !draft_delay_.isActive()) draft_delay_.start(kDraftDelay);
+  });
 }
+
+HostfileDocument::~HostfileDocument() { drop_draft(); }
 
 QString HostfileDocument::name() const { return path_.isEmpty() ? "New hostfile" : QFileInfo(path_).fileName(); }
 
@@ -170,6 +179,38 @@ void HostfileDocument::rescue_changes() {
         return Worker::Reply();
       },
       [this](const QString& message) { Q_EMIT failed("The hostfile could not be saved", message); });
+}
+
+void HostfileDocument::keep_draft() {
+  drop_draft();  // The path may have changed.
+  if (!modified()) return;
+  QJsonObject drafts = settings_.get(kDraftsKey).toObject();
+  drafts[path_] = QJsonObject{{"text", text_.toPlainText()}, {"original", to_qt(text_on_disk_)}};
+  settings_.set(kDraftsKey, drafts);
+  draft_path_ = path_;
+}
+
+void HostfileDocument::drop_draft() {
+  if (!draft_path_) return;
+  QJsonObject drafts = settings_.get(kDraftsKey).toObject();
+  drafts.remove(*draft_path_);
+  settings_.set(kDraftsKey, drafts);
+  draft_path_.reset();
+}
+
+bool HostfileDocument::restore_draft(bool of_any_file) {
+  const QJsonObject drafts = settings_.get(kDraftsKey).toObject();
+  const QString path = of_any_file && !drafts.contains(path_) ? drafts.keys().value(0) : path_;
+  if (modified() || !drafts.contains(path)) return false;
+  const QJsonObject draft = drafts[path].toObject();
+  const std::string original = draft["original"].toString().toStdString();
+  if (path != path_) adopt(path, original);
+  edit(draft["text"].toString());
+  // Saving then asks first if another program has changed the file since the draft was begun.
+  if (modified()) text_on_disk_ = original;
+  draft_path_ = path;
+  keep_draft();
+  return modified();
 }
 
 void HostfileDocument::parse() {

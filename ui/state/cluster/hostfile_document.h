@@ -2,7 +2,9 @@
 
 #include <QObject>
 #include <QTextDocument>
+#include <QTimer>
 #include <functional>
+#include <optional>
 
 #include "engine/cluster/hostfile/hostfile.h"
 
@@ -19,6 +21,9 @@ class HostfileDocument : public QObject {
   using Continuation = std::function<void()>;
 
   HostfileDocument(Worker& disk, Settings& settings);
+
+  /// Drops the draft, since a window that closes has saved, discarded or rescued its changes.
+  ~HostfileDocument() override;
 
   QTextDocument& text() { return text_; }
   const Hostfile& parsed() const { return parsed_; }
@@ -50,6 +55,10 @@ class HostfileDocument : public QObject {
   /// For when nobody can be asked: writes unsaved text to a new file, and names that on standard error.
   void rescue_changes();
 
+  /// Unsaved changes are kept in the settings as a draft, so that they outlive a window that is killed. This applies
+  /// the draft of the open file or else, with `of_any_file`, switches to another's. Returns whether there was one.
+  bool restore_draft(bool of_any_file);
+
  Q_SIGNALS:
   void changed();
 
@@ -67,6 +76,8 @@ class HostfileDocument : public QObject {
   void adopt(const QString& path, const std::string& text);
   void parse();
   void remember_path();
+  void keep_draft();
+  void drop_draft();
 
   Worker& disk_;
   Settings& settings_;
@@ -78,6 +89,8 @@ class HostfileDocument : public QObject {
   int serial_ = 0;            ///< Counts replacements, so that news of an earlier text is not taken for this one's.
   bool opening_ = false;
   bool following_file_ = false;
+  std::optional<QString> draft_path_;  ///< Under which this window has a draft in the settings.
+  QTimer draft_delay_;
 };
 
 QString problem_text(const HostfileProblem& problem);
