@@ -8,8 +8,8 @@ set -euo pipefail
 
 build_packages=(
   build-essential ca-certificates cmake ninja-build pkgconf python3-venv
-  libboost-dev libcli11-dev libcurl4-openssl-dev libdw-dev libfmt-dev libgloo-dev libhwy-dev libonig-dev
-  libssh-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
+  libboost-dev libcli11-dev libcurl4-openssl-dev libdw-dev libedit-dev libfmt-dev libgloo-dev libhwy-dev libmd4c-dev
+  libonig-dev libspdlog-dev libssh-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
   qt6-base-dev qt6-charts-dev qt6-qpa-plugins libgl-dev fontconfig fonts-dejavu-core fonts-inter
 )
 test_packages=(

@@ -18,7 +18,7 @@ qt_plugins=(
   wayland-shell-integration/libxdg-shell.so wayland-decoration-client/libbradient.so
 )
 # Their code is compiled into the programs, so their notices go wherever those do.
-header_packages=(libcli11-dev libfmt-dev libhwy-dev nlohmann-json3-dev)
+header_packages=(libcli11-dev libfmt-dev libhwy-dev libspdlog-dev nlohmann-json3-dev)
 # A desktop's own are used. They are no older than these, and its drivers may need newer ones.
 system_libraries='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl|gcc_s|stdc\+\+))\.so'
 

@@ -9,12 +9,12 @@ add_compile_options(-O0)
 add_compile_options($<TARGET_PROPERTY:GTest::gtest,INTERFACE_COMPILE_OPTIONS>)
 lockstep_headers(test HEADERS <gmock/gmock.h> <gtest/gtest.h> LIBRARIES GTest::gmock)
 
-lockstep_library(test_support SOURCES support/files.cpp support/loopback.cpp support/scoped.cpp PUBLIC lockstep::base)
+lockstep_library(test_support SOURCES support/files.cpp support/loopback.cpp support/scoped.cpp PUBLIC lockstep::os)
 target_compile_definitions(lockstep_test_support PRIVATE
   LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}" LOCKSTEP_PROGRAM_DIR="${program_folder}")
 
 lockstep_library(test_device SOURCES support/device.cpp PUBLIC lockstep::backend PRIVATE lockstep::cpu lockstep::cuda_loader)
-lockstep_library(test_processes SOURCES support/processes.cpp PUBLIC lockstep::base)
+lockstep_library(test_processes SOURCES support/processes.cpp PUBLIC lockstep::os)
 lockstep_library(test_sshd SOURCES support/namespaces.cpp support/sshd.cpp
   PUBLIC lockstep::test_support PRIVATE lockstep::cluster)
 lockstep_library(test_program SOURCES support/program.cpp support/terminal.cpp
@@ -41,7 +41,7 @@ function(lockstep_benchmark name)
 endfunction()
 
 foreach(folder
-    base inference/backend inference/checkpoint inference/text inference/model inference/planner inference/runtime
+    base os inference/backend inference/checkpoint inference/text inference/model inference/planner inference/runtime
     cluster/protocol cluster/agent cluster diagnosis/verdicts diagnosis/audit job/launch job/recovery job/daemon
     serving kernels cli manual gpu fuzz package)
   add_subdirectory(${folder})

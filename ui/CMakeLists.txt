@@ -43,5 +43,5 @@ lockstep_library(ui BY_FOLDER
     window/view_commands.cpp
     ${PROJECT_SOURCE_DIR}/resources/console.qrc ${CMAKE_CURRENT_BINARY_DIR}/manual.qrc
   PUBLIC lockstep::daemon Qt6::Widgets Qt6::Charts
-  PRIVATE lockstep::audit lockstep::hub lockstep::job)
+  PRIVATE lockstep::audit lockstep::hub lockstep::job lockstep::unicode)
 set_target_properties(lockstep_ui PROPERTIES AUTOMOC ON AUTORCC ON)

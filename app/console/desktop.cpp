@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 
 namespace lockstep {
 namespace {

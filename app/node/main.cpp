@@ -3,13 +3,13 @@
 #include <cstdlib>
 #include <functional>
 
-#include "engine/base/files.h"
 #include "engine/cluster/agent/agent.h"
 #include "engine/cluster/agent/inspection/inspection.h"
 #include "engine/cluster/agent/rank_process.h"
 #include "engine/cluster/agent/relay.h"
 #include "engine/cluster/agent/survey/gpu_libraries.h"
 #include "engine/cluster/protocol/node_command.h"
+#include "engine/os/files.h"
 #include "engine/os/private_socket.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/loader.h"

@@ -4,20 +4,12 @@
 #include <string>
 #include <string_view>
 
+#include "engine/base/unicode/harmless.h"
+
 /// The one way for text to reach the user's terminal. Models, hosts and files have a hand in almost all of it.
 namespace lockstep {
 
 inline constexpr std::string_view kEraseLine = "\r\x1b[K";
-
-/// Whether a terminal would obey the character, and not show it: the C0 and C1 controls but for newline and tab, and
-/// those that override the direction of writing.
-bool steers_terminals(char32_t code);
-
-/// Spells out such characters, and bytes that are not UTF-8: "\x1b", "\u202e".
-std::string harmless(std::string_view text);
-
-/// The same for a name or a label, which must not break its line either.
-std::string harmless_on_one_line(std::string_view text);
 
 enum class Spelling : uint8_t {
   Harmless,

@@ -1,3 +1,3 @@
 lockstep_library(api
   SOURCES drill.cpp plan.cpp request.cpp site.cpp
-  PUBLIC lockstep::base)
+  PUBLIC lockstep::os)

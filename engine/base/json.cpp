@@ -6,7 +6,6 @@
 
 #include "engine/base/error.h"
 #include "engine/base/excerpt.h"
-#include "engine/base/files.h"
 #include "engine/base/lfs.h"
 #include "engine/base/units.h"
 
@@ -99,10 +98,6 @@ Json parse_settings_json(std::string_view text, std::string_view source) {
     }
   });
   return parse_json(strict.append(text.substr(copied)), source);
-}
-
-Json read_json_file(const std::filesystem::path& path, size_t limit_bytes) {
-  return parse_json(read_file(path, limit_bytes), path.string());
 }
 
 std::string dump_json(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }

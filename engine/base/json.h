@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstddef>
-#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -17,9 +15,6 @@ Json parse_json(std::string_view text, std::string_view source);
 /// The same for a model's settings, where Python also writes NaN and Infinity. Each becomes {"__float__": "NaN"} or
 /// the like, as transformers 5 spells it, so it does no harm in a key that nobody reads and is no number in any other.
 Json parse_settings_json(std::string_view text, std::string_view source);
-
-/// Reads as read_file() does, and parses as parse_json() does.
-Json read_json_file(const std::filesystem::path& path, size_t limit_bytes = size_t{256} << 20);
 
 /// One line of JSON. Bytes that are not UTF-8 become U+FFFD.
 std::string dump_json(const Json& value);

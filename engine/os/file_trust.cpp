@@ -42,7 +42,7 @@ bool others_can_write(const fs::path& path, const struct stat& status) {
   if ((status.st_mode & S_IWOTH) != 0) return true;
   if ((status.st_mode & S_IWGRP) == 0) return false;
   // With an access control list, the group's bits stand for everyone whom it names.
-  return ::getxattr(path.c_str(), "system.posix_acl_access", nullptr, 0) > 0 || !is_private_group(status.st_gid);
+  return has_access_control_list(path) || !is_private_group(status.st_gid);
 }
 
 /// Of that entry alone.
@@ -57,6 +57,10 @@ std::optional<std::string> why_untrusted(const fs::path& path) {
 }
 
 }  // namespace
+
+bool has_access_control_list(const fs::path& path) {
+  return ::getxattr(path.c_str(), "system.posix_acl_access", nullptr, 0) > 0;
+}
 
 std::optional<std::string> why_others_control(fs::path file) {
   constexpr int kMaxLinks = 40;  // As in Linux.

@@ -1,20 +1,34 @@
 #include "engine/os/folders.h"
 
+#include <array>
 #include <cerrno>
 #include <system_error>
+#include <utility>
 
+#include <pwd.h>
 #include <unistd.h>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 
 namespace lockstep {
 
 namespace fs = std::filesystem;
 
-fs::path state_folder() {
-  const std::optional<std::string> chosen = environment_variable("XDG_STATE_HOME");
-  return (chosen ? fs::path(*chosen) : home_folder() / ".local/state") / "lockstep";
+fs::path home_folder() {
+  if (const auto home = environment_variable("HOME")) return *home;
+  if (const passwd* user = ::getpwuid(::getuid())) return user->pw_dir;
+  throw environment_error("Cannot find the home folder: set HOME.");
+}
+
+fs::path user_folder(UserFolder kind) {
+  constexpr auto kPlaces = std::to_array<std::pair<const char*, const char*>>({{"XDG_CACHE_HOME", ".cache"},
+                                                                               {"XDG_CONFIG_HOME", ".config"},
+                                                                               {"XDG_DATA_HOME", ".local/share"},
+                                                                               {"XDG_STATE_HOME", ".local/state"}});
+  const auto [variable, under_home] = kPlaces.at(static_cast<size_t>(kind));
+  const std::optional<std::string> chosen = environment_variable(variable);
+  return chosen ? fs::path(*chosen) : home_folder() / under_home;
 }
 
 void make_writable_folder(const fs::path& folder, std::string_view content) {

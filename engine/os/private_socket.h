@@ -4,7 +4,7 @@
 
 #include <sys/socket.h>
 
-#include "engine/base/unique_fd.h"
+#include "engine/os/unique_fd.h"
 
 /// The agent's Unix socket. Its name is abstract, so no way of ending leaves a file behind, and it admits only
 /// processes of its own user.

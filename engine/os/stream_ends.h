@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "engine/base/error.h"
-#include "engine/base/unique_fd.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 

@@ -1,23 +1,20 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <string>
 #include <vector>
 
-#include <sys/types.h>
-
+#include "engine/os/process.h"
 #include "engine/os/running_command.h"
 
 namespace lockstep {
 
 struct SubprocessOptions {
-  std::map<std::string, std::optional<std::string>> environment;  ///< Changes to ours; nothing removes a variable.
+  ChildProcess::Environment environment;
   int socket = -1;  ///< If given, it serves as the program's standard input and output.
 };
 
-/// A program on this computer. It has a session of its own, so the terminal's Ctrl-C does not reach it and it cannot
-/// prompt there. If it is still running at destruction, its process group is killed.
+/// A child process with its standard streams. If it is still running at destruction, its process group is killed.
 class Subprocess final : public RunningCommand {
  public:
   /// The first argument is the program, which is looked up in PATH.
@@ -26,7 +23,7 @@ class Subprocess final : public RunningCommand {
   Subprocess(const Subprocess&) = delete;
   Subprocess& operator=(const Subprocess&) = delete;
 
-  pid_t id() const { return id_; }
+  int id() const { return process_->id(); }
 
   size_t write_some(std::string_view bytes) override;
   void end_input() override;
@@ -38,7 +35,7 @@ class Subprocess final : public RunningCommand {
  private:
   void reap();
 
-  pid_t id_ = -1;  // Until it is reaped.
+  std::optional<ChildProcess> process_;
   UniqueFd input_;
   UniqueFd out_;
   UniqueFd errors_;

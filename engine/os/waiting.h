@@ -8,7 +8,7 @@
 
 #include <poll.h>
 
-#include "engine/base/unique_fd.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 

@@ -10,7 +10,7 @@
 
 #include "engine/api/cuda_backends.h"
 #include "engine/base/error.h"
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "engine/os/shared_library.h"
 #include "kernels/cuda/entry.h"
 

@@ -11,10 +11,10 @@
 #include <fmt/core.h>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
 #include "engine/base/units.h"
 #include "engine/inference/model/description.h"
 #include "engine/inference/text/tokenizer.h"
+#include "engine/os/files.h"
 #include "tests/inference/model/whole_model.h"
 
 namespace lockstep {

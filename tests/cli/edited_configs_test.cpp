@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/base/json.h"
+#include "engine/os/files.h"
 #include "tests/support/program.h"
 
 namespace lockstep::test {

@@ -2,7 +2,7 @@
 #include <iostream>
 #include <set>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "tests/support/program.h"
 #include "tests/support/scoped.h"
 #include "tests/support/sshd.h"

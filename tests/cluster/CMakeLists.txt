@@ -1,6 +1,6 @@
 # Linked as lockstep-node is, so that it takes its libraries from the bundle.
 add_executable(stand_in_node stand_in_node.cpp)
-target_link_libraries(stand_in_node PRIVATE lockstep::base ${CMAKE_DL_LIBS})
+target_link_libraries(stand_in_node PRIVATE lockstep::os ${CMAKE_DL_LIBS})
 target_link_options(stand_in_node PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(stand_in_node PROPERTIES
   BUILD_RPATH "$ORIGIN/../lib" RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/stand-in/bin")

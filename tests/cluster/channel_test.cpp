@@ -4,11 +4,11 @@
 #include <map>
 #include <thread>
 
-#include "engine/base/files.h"
 #include "engine/base/hash.h"
 #include "engine/base/strings.h"
 #include "engine/cluster/bundle/bundle.h"
 #include "engine/cluster/bundle/node_channel.h"
+#include "engine/os/files.h"
 #include "engine/os/subprocess.h"
 #include "tests/support/errors.h"
 #include "tests/support/loopback.h"

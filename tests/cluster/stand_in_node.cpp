@@ -9,7 +9,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 
 namespace {
 

@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "tests/fuzz/target.h"
 
 namespace lockstep::fuzz {

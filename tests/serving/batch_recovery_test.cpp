@@ -4,7 +4,7 @@
 
 #include <sys/stat.h>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "tests/support/program.h"
 #include "tests/support/sshd.h"
 

@@ -12,9 +12,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "engine/base/files.h"
 #include "engine/base/json.h"
 #include "engine/base/strings.h"
+#include "engine/os/files.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 #include "tests/support/scoped.h"

@@ -10,9 +10,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "engine/base/files.h"
 #include "engine/base/queue.h"
-#include "engine/base/unique_fd.h"
+#include "engine/os/files.h"
+#include "engine/os/unique_fd.h"
 #include "engine/serving/http/access.h"
 #include "engine/serving/http/http_server.h"
 #include "engine/serving/http/peer_user.h"

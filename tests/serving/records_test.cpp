@@ -4,8 +4,8 @@
 
 #include <gmock/gmock.h>
 
-#include "engine/base/files.h"
 #include "engine/base/unicode/encoding.h"
+#include "engine/os/files.h"
 #include "engine/serving/batch/batch.h"
 #include "engine/serving/batch/json_records.h"
 #include "engine/serving/chat/saved_chat.h"

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/loader.h"
 

@@ -5,7 +5,9 @@
 
 #include <fcntl.h>
 
-#include "engine/base/files.h"
+#include "engine/base/error.h"
+#include "engine/os/files.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep::test {
 
@@ -45,7 +47,7 @@ std::string Program::out() const { return read_file(folder_.path() / "out"); }
 std::string Program::errors() const { return read_file(folder_.path() / "errors"); }
 
 Outcome Program::wait() {
-  const std::optional<ProcessExit> exit = process_->exit(std::chrono::minutes(10));
+  const std::optional<ExitStatus> exit = process_->exit(std::chrono::minutes(10));
   if (!exit) throw environment_error("lockstep has not ended. It said: {}", errors());
   return {exit->code.value_or(-exit->signal.value_or(0)), out(), errors()};
 }

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/json.h"
-#include "engine/cluster/agent/process.h"
+#include "engine/os/process.h"
 #include "tests/support/files.h"
 #include "tests/support/processes.h"
 

@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 
 namespace lockstep::test {
 

@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
 #include "engine/base/strings.h"
+#include "engine/os/files.h"
 #include "engine/os/subprocess.h"
 #include "tests/support/loopback.h"
 

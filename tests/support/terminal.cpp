@@ -6,8 +6,8 @@
 #include <termios.h>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
 #include "engine/cluster/agent/connection.h"
+#include "engine/os/files.h"
 
 namespace lockstep::test {
 

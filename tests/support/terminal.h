@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "engine/base/unique_fd.h"
+#include "engine/os/unique_fd.h"
 #include "tests/support/program.h"
 
 namespace lockstep::test {

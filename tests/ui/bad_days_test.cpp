@@ -3,12 +3,11 @@
 #include <csignal>
 
 #include <fcntl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "engine/base/files.h"
-#include "engine/base/unique_fd.h"
-#include "engine/cluster/agent/process.h"
+#include "engine/os/files.h"
+#include "engine/os/process.h"
+#include "engine/os/unique_fd.h"
 #include "tests/job/launch/stand_ins/contents.h"
 #include "tests/ui/real_job.h"
 #include "ui/state/text.h"
@@ -43,12 +42,10 @@ class ConsoleProgram {
   QByteArray output() const { return QByteArray::fromStdString(read_file(folder_.path() / "output")); }
   std::vector<int> processes() const { return processes_mentioning(folder_.path()); }
 
-  /// -1 if it crashed or does not end. Unlike ChildProcess::exit(), it kills nothing that was left behind.
+  /// -1 if it crashed or does not end.
   int finish() const {
-    siginfo_t end{};
-    const bool ended =
-        eventually([&] { return ::waitid(P_PID, id(), &end, WEXITED | WNOHANG | WNOWAIT) == 0 && end.si_pid != 0; });
-    return ended && end.si_code == CLD_EXITED ? end.si_status : -1;
+    eventually([&] { return process_->exit().has_value(); });
+    return process_->exit().value_or(ExitStatus{}).code.value_or(-1);
   }
 
  private:

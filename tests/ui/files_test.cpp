@@ -1,6 +1,6 @@
 // The window's own files: their formats and limits, and disks that are slow, full or closed to it.
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 
 #include <QApplication>
 #include <QClipboard>

@@ -6,7 +6,7 @@
 #include <QPainter>
 #include <QTabBar>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "tests/ui/scripted.h"
 #include "tests/ui/simulated_job.h"
 #include "ui/state/text.h"

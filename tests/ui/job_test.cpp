@@ -9,8 +9,8 @@
 #include <QTabBar>
 #include <csignal>
 
-#include "engine/base/files.h"
 #include "engine/base/units.h"
+#include "engine/os/files.h"
 #include "tests/ui/real_job.h"
 #include "ui/state/text.h"
 #include "ui/state/wording.h"

@@ -3,7 +3,8 @@
 #include <QApplication>
 #include <csignal>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
+#include "engine/os/folders.h"
 #include "tests/ui/real_job.h"
 #include "ui/state/text.h"
 #include "ui/widgets/theme.h"
@@ -22,7 +23,8 @@ void save(const QPixmap& picture, const std::filesystem::path& file) {
 
 void take_pictures(const std::filesystem::path& images) {
   const TempFolder folder;
-  ClusterConsole console({{"HF_HOME", environment_variable("HF_HOME").value_or(cache_home() / "huggingface")}});
+  ClusterConsole console(
+      {{"HF_HOME", environment_variable("HF_HOME").value_or(user_folder(UserFolder::Cache) / "huggingface")}});
   console.write_hostfile_in_window(folder.path() / "hosts");
   console.press(QKeySequence("Ctrl+2"));
   console.type("Model", "HuggingFaceTB/SmolLM2-135M-Instruct");

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "tests/ui/scripted.h"
 #include "ui/state/text.h"
 #include "ui/widgets/text/markdown.h"

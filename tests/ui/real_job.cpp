@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 
 namespace lockstep::test {
 

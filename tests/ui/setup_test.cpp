@@ -7,7 +7,7 @@
 #include <QTabBar>
 #include <QTableView>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "tests/ui/scripted.h"
 #include "ui/state/cluster/hostfile_edits.h"
 #include "ui/state/fields/job_fields.h"

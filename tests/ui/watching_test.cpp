@@ -5,7 +5,7 @@
 #include <QComboBox>
 #include <QTableView>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "tests/ui/scripted.h"
 #include "tests/ui/simulated_job.h"
 #include "ui/item_models/standing.h"

@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "tests/ui/scripted.h"
 #include "ui/state/text.h"
 #include "ui/widgets/theme.h"

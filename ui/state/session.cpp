@@ -1,6 +1,6 @@
 #include "ui/state/session.h"
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "ui/state/text.h"
 
 namespace lockstep::ui {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "ui/storage/rescue.h"
 #include "ui/storage/worker.h"
 

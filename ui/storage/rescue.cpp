@@ -1,12 +1,12 @@
 #include "ui/storage/rescue.h"
 
-#include <QString>
 #include <cstdlib>
 
 #include <unistd.h>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
+#include "engine/base/unicode/harmless.h"
+#include "engine/os/files.h"
 
 namespace lockstep::ui {
 namespace {
@@ -15,16 +15,7 @@ namespace fs = std::filesystem;
 
 /// Whatever could steer a terminal is written as JSON escapes it, so that a document can still be copied from there.
 void report(const std::string& text) {
-  QString shown = "lockstep-console: ";
-  for (const QChar character : QString::fromStdString(text + "\n")) {
-    const bool steers = character.category() == QChar::Other_Control || character.category() == QChar::Other_Format;
-    if (steers && character != '\n' && character != '\t') {
-      shown += QString::asprintf("\\u%04x", character.unicode());
-    } else {
-      shown += character;
-    }
-  }
-  write_all(STDERR_FILENO, shown.toStdString());
+  write_all(STDERR_FILENO, fmt::format("lockstep-console: {}\n", harmless_json(text)));
 }
 
 bool try_to_write(std::string_view what, const std::string& text, const fs::path& file) {

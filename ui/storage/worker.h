@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "engine/base/queue.h"
-#include "engine/base/unique_fd.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep::ui {
 

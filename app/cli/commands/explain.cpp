@@ -4,8 +4,8 @@
 #include "app/cli/commands.h"
 #include "app/cli/terminal/json_format.h"
 #include "app/cli/terminal/terminal.h"
-#include "engine/base/files.h"
 #include "engine/diagnosis/incidents/incident.h"
+#include "engine/os/files.h"
 
 namespace lockstep::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include "app/cli/detached/service_arguments.h"
 
-#include "engine/base/files.h"
 #include "engine/base/units.h"
+#include "engine/os/files.h"
 
 namespace lockstep::cli {
 

@@ -8,7 +8,7 @@
 #include "app/cli/reference/man_page.h"
 #include "app/options/console_arguments.h"
 #include "app/options/output.h"
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 
 namespace lockstep::cli {
 namespace {

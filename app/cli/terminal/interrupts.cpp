@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "app/options/output.h"
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 
 namespace lockstep::cli {
 namespace {

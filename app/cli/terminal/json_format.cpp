@@ -2,8 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "app/options/output.h"
-#include "engine/base/unicode/utf8.h"
+#include "engine/base/unicode/harmless.h"
 #include "engine/serving/verdict_json.h"
 
 namespace lockstep::cli {
@@ -36,12 +35,7 @@ Ordered reasons_json(const SizeReasons& reasons) {
 
 // JSON itself escapes only the controls below U+0020.
 std::string line_of(const Ordered& json) {
-  std::string line;
-  utf8::for_each(
-      json.dump(-1, ' ', false, Ordered::error_handler_t::replace), [&](char32_t code, std::string_view bytes) {
-        line += steers_terminals(code) ? fmt::format("\\u{:04x}", static_cast<uint32_t>(code)) : std::string(bytes);
-      });
-  return line;
+  return harmless_json(json.dump(-1, ' ', false, Ordered::error_handler_t::replace));
 }
 
 std::string sequence_json(const SequenceFinished& sequence) {

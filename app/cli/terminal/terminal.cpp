@@ -11,7 +11,7 @@
 
 #include "app/cli/terminal/interrupts.h"
 #include "engine/base/error.h"
-#include "engine/base/unique_fd.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep::cli {
 namespace {

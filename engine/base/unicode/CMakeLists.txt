@@ -1,4 +1,4 @@
 lockstep_library(unicode
-  SOURCES encoding.cpp utf8.cpp
+  SOURCES encoding.cpp harmless.cpp utf8.cpp
   PUBLIC lockstep::base
   PRIVATE PkgConfig::Utf8proc)

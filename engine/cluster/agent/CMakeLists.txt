@@ -1,6 +1,6 @@
 lockstep_library(agent
   SOURCES
-    agent.cpp connection.cpp controller_line.cpp file_receiver.cpp gather_rank.cpp process.cpp query_thread.cpp
+    agent.cpp connection.cpp controller_line.cpp file_receiver.cpp gather_rank.cpp query_thread.cpp
     rank_process.cpp relay.cpp supervised_rank.cpp
     inspection/inspection.cpp inspection/stack.cpp inspection/stillness.cpp inspection/thread_watch.cpp
     survey/gpu_libraries.cpp survey/host_survey.cpp survey/link_probe.cpp survey/model_survey.cpp

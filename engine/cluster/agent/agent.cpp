@@ -8,7 +8,6 @@
 
 #include <sys/signalfd.h>
 
-#include "engine/base/files.h"
 #include "engine/base/queue.h"
 #include "engine/base/secrets.h"
 #include "engine/cluster/agent/controller_line.h"
@@ -20,6 +19,7 @@
 #include "engine/cluster/protocol/codec.h"
 #include "engine/cluster/protocol/node_command.h"
 #include "engine/inference/hub/hub_settings.h"
+#include "engine/os/log.h"
 
 namespace lockstep {
 namespace {
@@ -47,9 +47,6 @@ bool due(Clock::time_point& next, Clock::duration interval) {
   next = Clock::now() + interval;
   return true;
 }
-
-/// Its standard error may lead to a channel that is gone.
-void log(const std::string& line) { write_all(STDERR_FILENO, line + "\n"); }
 
 void apply(const std::vector<Setting>& environment) {
   for (const Setting& setting : environment) ::setenv(setting.name.c_str(), setting.value.c_str(), 1);
@@ -101,7 +98,7 @@ class Agent {
     signalfd_siginfo signal{};
     while (::read(signals_.get(), &signal, sizeof signal) > 0) {
       if (signal.ssi_signo == SIGCHLD) continue;
-      log(fmt::format("The agent got signal {}, and stops the job.", signal.ssi_signo));
+      log_warning(fmt::format("The agent got signal {}, and stops the job.", signal.ssi_signo));
       quit({.signal = static_cast<int>(signal.ssi_signo)});
     }
   }
@@ -115,7 +112,7 @@ class Agent {
       }
     }
     if (controller_.silence() > limits_.silence) {
-      if (!kill_time_) log("The controller has gone silent, so the agent stops the job.");
+      if (!kill_time_) log_error("The controller has gone silent, so the agent stops the job.");
       quit({.silence_seconds = std::chrono::duration<double>(controller_.silence()).count()});
     }
     if (!controller_.open()) stop_within(0ms);

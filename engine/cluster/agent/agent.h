@@ -2,8 +2,8 @@
 
 #include <chrono>
 
-#include "engine/base/unique_fd.h"
 #include "engine/cluster/agent/survey/host_survey.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 

@@ -8,7 +8,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 
 namespace lockstep {
 namespace {

@@ -6,9 +6,9 @@
 
 #include <poll.h>
 
-#include "engine/base/unique_fd.h"
 #include "engine/cluster/protocol/framing.h"
 #include "engine/os/stream_ends.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 

@@ -5,11 +5,12 @@
 
 #include <fcntl.h>
 
-#include "engine/base/files.h"
 #include "engine/inference/hub/content_hashes.h"
 #include "engine/inference/hub/hub_cache.h"
 #include "engine/inference/hub/hub_settings.h"
 #include "engine/inference/hub/shared_disk.h"
+#include "engine/os/files.h"
+#include "engine/os/folders.h"
 #include "engine/os/private_socket.h"
 
 namespace lockstep {
@@ -110,7 +111,8 @@ class Receipt {
 }  // namespace
 
 fs::path artifact_folder(Artifact artifact) {
-  return fs::absolute(cache_home()) / (artifact == Artifact::Model ? "lockstep-models" : "lockstep-libraries");
+  return fs::absolute(user_folder(UserFolder::Cache)) /
+         (artifact == Artifact::Model ? "lockstep-models" : "lockstep-libraries");
 }
 
 FilesReceived receive_files(const OfferFiles& offer, const FileSource& source) {

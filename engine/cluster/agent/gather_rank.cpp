@@ -10,6 +10,7 @@
 #include "engine/cluster/protocol/messages.h"
 #include "engine/inference/backend/peer_lost.h"
 #include "engine/inference/planner/rank_shard.h"
+#include "engine/os/log.h"
 
 namespace lockstep {
 namespace {
@@ -123,7 +124,7 @@ void run_gather_rank(const RankSpec& spec, const RankParts& parts, Recorder& rec
     link.publish(fmt::format("{}{}", kTrialKey, spec.rank), fmt::format("{} {}", small_seconds, speed));
   } catch (const PeerLost& lost) {
     recorder.set_phase(RankPhase::Halted);
-    fmt::print(stderr, "Halted: {}\n", lost.what());
+    log_error(fmt::format("Halted: {}", lost.what()));
   }
   while (!link.closed()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
 }

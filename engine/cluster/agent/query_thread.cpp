@@ -7,7 +7,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/queue.h"
-#include "engine/base/unique_fd.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 

@@ -13,14 +13,15 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "engine/base/files.h"
 #include "engine/base/overloaded.h"
 #include "engine/cluster/agent/gather_rank.h"
 #include "engine/cluster/agent/inspection/inspection.h"
-#include "engine/cluster/agent/process.h"
 #include "engine/cluster/protocol/codec.h"
 #include "engine/cluster/protocol/framing.h"
 #include "engine/cluster/protocol/node_command.h"
+#include "engine/os/files.h"
+#include "engine/os/log.h"
+#include "engine/os/process.h"
 
 namespace lockstep {
 namespace {
@@ -137,7 +138,7 @@ int run_rank_process(const RankParts& parts) {
     return 0;
   } catch (const std::exception& error) {
     const Failure failure = to_failure(error);
-    write_all(STDERR_FILENO, failure.message + "\n");
+    log_error(failure.message);
     link.send(failure);
     return static_cast<int>(failure.kind);
   }

@@ -7,12 +7,12 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "engine/base/files.h"
 #include "engine/base/queue.h"
 #include "engine/cluster/agent/connection.h"
-#include "engine/cluster/agent/process.h"
 #include "engine/cluster/protocol/node_command.h"
+#include "engine/os/files.h"
 #include "engine/os/private_socket.h"
+#include "engine/os/process.h"
 
 namespace lockstep {
 namespace {
@@ -80,7 +80,7 @@ void run_relay() {
     agent.exit(kAgentTimeout);
     throw killed_agent();
   }
-  const std::optional<ProcessExit> exit = agent.exit(kAgentTimeout);
+  const std::optional<ExitStatus> exit = agent.exit(kAgentTimeout);
   if (!exit) return agent.release();  // Another relay has taken over.
   if (exit->signal) throw environment_error("The agent was ended by signal {}.", *exit->signal);
   if (exit->code != 0) throw environment_error("The agent ended with code {}.", exit->code.value_or(0));

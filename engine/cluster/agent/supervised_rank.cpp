@@ -61,15 +61,13 @@ void SupervisedRank::add_interests(std::vector<pollfd>& interests) const {
 
 bool SupervisedRank::serve() {
   // Asked first, so that all that an ended rank wrote is read before its end is told.
-  std::optional<ProcessExit> exit = exited() ? std::nullopt : process_->exit();
+  const std::optional<ExitStatus> exit = exited() ? std::nullopt : process_->exit();
   read_link();
   forward_log(log_.read(read_available(output_)));
   if (failure_ && Clock::now() > failure_time_ + kExitAfterFailure) kill();
   if (!exit) return false;
   forward_log(log_.finish());
-  exit->failure = failure_;
-  exit->log_tail = log_tail();
-  status_.exit = std::move(exit);
+  status_.exit = ProcessExit{exit->code, exit->signal, failure_, log_tail()};
   status_.process = ProcessState::Exited;
   last_move_ = Clock::now();
   return true;

@@ -8,8 +8,9 @@
 #include "engine/cluster/agent/connection.h"
 #include "engine/cluster/agent/controller_line.h"
 #include "engine/cluster/agent/inspection/stillness.h"
-#include "engine/cluster/agent/process.h"
 #include "engine/cluster/protocol/messages.h"
+#include "engine/diagnosis/recorder/rank_status.h"
+#include "engine/os/process.h"
 
 namespace lockstep {
 

@@ -11,9 +11,9 @@
 
 #include "engine/api/cuda_backends.h"
 #include "engine/base/error.h"
-#include "engine/base/files.h"
 #include "engine/base/strings.h"
 #include "engine/cluster/protocol/node_command.h"
+#include "engine/os/files.h"
 #include "engine/os/subprocess.h"
 
 namespace lockstep {

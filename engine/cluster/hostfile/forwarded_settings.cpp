@@ -8,10 +8,10 @@
 
 #include "engine/api/cuda_backends.h"
 #include "engine/base/error.h"
-#include "engine/base/files.h"
 #include "engine/base/strings.h"
 #include "engine/cluster/hostfile/hostfile_text.h"
 #include "engine/os/file_trust.h"
+#include "engine/os/files.h"
 
 namespace lockstep {
 namespace {

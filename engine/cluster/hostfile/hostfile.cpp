@@ -6,12 +6,12 @@
 #include <utility>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
 #include "engine/base/strings.h"
 #include "engine/base/units.h"
 #include "engine/cluster/hostfile/host_names.h"
 #include "engine/cluster/hostfile/hostfile_line.h"
 #include "engine/cluster/hostfile/hostfile_text.h"
+#include "engine/os/files.h"
 
 namespace lockstep {
 namespace {

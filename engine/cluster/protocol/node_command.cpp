@@ -9,7 +9,7 @@
 
 #include <utime.h>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 
 namespace lockstep {
 

@@ -10,8 +10,8 @@
 #include <sys/stat.h>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
 #include "engine/base/strings.h"
+#include "engine/os/files.h"
 
 namespace lockstep {
 namespace {

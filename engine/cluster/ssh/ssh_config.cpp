@@ -5,10 +5,11 @@
 #include <pwd.h>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
 #include "engine/base/strings.h"
 #include "engine/cluster/hostfile/host_names.h"
 #include "engine/cluster/ssh/libssh_handles.h"
+#include "engine/os/files.h"
+#include "engine/os/folders.h"
 #include "engine/os/subprocess.h"
 
 namespace lockstep {

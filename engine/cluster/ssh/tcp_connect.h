@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/base/unique_fd.h"
 #include "engine/cluster/ssh/ssh_config.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 

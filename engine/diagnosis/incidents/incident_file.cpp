@@ -8,14 +8,14 @@
 #include <fcntl.h>
 
 #include "engine/base/excerpt.h"
-#include "engine/base/files.h"
-#include "engine/base/unique_fd.h"
 #include "engine/base/units.h"
 #include "engine/cluster/protocol/fields.h"
 #include "engine/cluster/protocol/wire.h"
 #include "engine/diagnosis/incidents/incident.h"
 #include "engine/diagnosis/incidents/incident_migration.h"
 #include "engine/diagnosis/verdicts/fields.h"
+#include "engine/os/files.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 

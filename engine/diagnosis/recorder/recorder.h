@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "engine/base/unique_fd.h"
 #include "engine/diagnosis/recorder/recorder_layout.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 

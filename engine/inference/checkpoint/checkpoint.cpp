@@ -11,9 +11,9 @@
 
 #include "engine/base/error.h"
 #include "engine/base/excerpt.h"
-#include "engine/base/model_files.h"
 #include "engine/inference/checkpoint/unsupported.h"
 #include "engine/inference/checkpoint/weight_files.h"
+#include "engine/os/model_files.h"
 
 namespace lockstep {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "engine/base/excerpt.h"
 #include "engine/base/json.h"
-#include "engine/base/model_files.h"
+#include "engine/os/model_files.h"
 
 namespace lockstep {
 namespace {

@@ -11,12 +11,14 @@
 #include <xxhash.h>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
 #include "engine/base/hash.h"
-#include "engine/base/model_files.h"
-#include "engine/base/unique_fd.h"
 #include "engine/inference/checkpoint/checkpoint.h"
 #include "engine/inference/hub/hub_cache.h"
+#include "engine/os/files.h"
+#include "engine/os/folders.h"
+#include "engine/os/log.h"
+#include "engine/os/model_files.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 namespace {
@@ -51,7 +53,7 @@ uint64_t hash_file(const fs::path& path, const Proceed& proceed) {
   struct stat state{};
   if (!file || ::fstat(file.get(), &state) != 0) throw system_error("Cannot read {}", path.string());
   const bool settled = std::time(nullptr) - state.st_ctim.tv_sec > kSettledSeconds;
-  const fs::path note = cache_home() / "lockstep-hashes" /
+  const fs::path note = user_folder(UserFolder::Cache) / "lockstep-hashes" /
                         fmt::format("1-{}-{}-{}-{}.{}", state.st_dev, state.st_ino, state.st_size, state.st_ctim.tv_sec,
                                     state.st_ctim.tv_nsec);
   uint64_t hash = 0;
@@ -63,7 +65,7 @@ uint64_t hash_file(const fs::path& path, const Proceed& proceed) {
   try {
     if (settled && !unwritable) write_file_atomically(note, std::to_string(hash));
   } catch (const Error& error) {
-    write_all(STDERR_FILENO, fmt::format("{}. The next launch will read {} again.\n", error.what(), path.string()));
+    log_warning(fmt::format("{}. The next launch will read {} again.", error.what(), path.string()));
   }
   return hash;
 }

@@ -8,9 +8,9 @@
 #include <fcntl.h>
 #include <openssl/evp.h>
 
-#include "engine/base/files.h"
-#include "engine/base/unique_fd.h"
 #include "engine/inference/hub/shared_disk.h"
+#include "engine/os/files.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 namespace {

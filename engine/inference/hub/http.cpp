@@ -9,8 +9,8 @@
 
 #include <curl/curl.h>
 
-#include "engine/base/files.h"
 #include "engine/base/units.h"
+#include "engine/os/files.h"
 
 namespace lockstep {
 namespace {

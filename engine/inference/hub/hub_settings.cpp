@@ -7,7 +7,8 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
+#include "engine/os/folders.h"
 
 namespace lockstep {
 namespace {
@@ -61,7 +62,7 @@ std::string read_token(const HubVariables& variables, const fs::path& hub_home) 
 
 HubSettings HubSettings::from_environment(std::span<const Setting> overrides) {
   const HubVariables variables(overrides);
-  const fs::path hub_home = variables.path({"HF_HOME"}, cache_home() / "huggingface");
+  const fs::path hub_home = variables.path({"HF_HOME"}, user_folder(UserFolder::Cache) / "huggingface");
   std::string endpoint = variables.first_set({"HF_ENDPOINT"}).value_or("https://huggingface.co");
   while (endpoint.ends_with('/')) endpoint.pop_back();
   return {.endpoint = endpoint,

@@ -9,12 +9,12 @@
 #include <vector>
 
 #include "engine/base/error.h"
-#include "engine/base/model_files.h"
 #include "engine/base/units.h"
 #include "engine/inference/checkpoint/unsupported.h"
 #include "engine/inference/checkpoint/weight_files.h"
 #include "engine/inference/hub/download.h"
 #include "engine/inference/hub/shared_disk.h"
+#include "engine/os/model_files.h"
 
 namespace lockstep {
 namespace {

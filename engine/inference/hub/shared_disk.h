@@ -6,7 +6,7 @@
 #include <optional>
 #include <string_view>
 
-#include "engine/base/unique_fd.h"
+#include "engine/os/unique_fd.h"
 
 /// For writing large files to a disk that other processes and hosts may be writing too.
 namespace lockstep {

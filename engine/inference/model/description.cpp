@@ -1,8 +1,8 @@
 #include "engine/inference/model/description.h"
 
-#include "engine/base/model_files.h"
 #include "engine/inference/checkpoint/checkpoint.h"
 #include "engine/inference/model/weights/checkpoint_match.h"
+#include "engine/os/model_files.h"
 
 namespace lockstep {
 

@@ -8,6 +8,7 @@
 #include "engine/inference/runtime/leader.h"
 #include "engine/inference/runtime/scheduling/lookup_drafter.h"
 #include "engine/inference/runtime/step_plan.h"
+#include "engine/os/log.h"
 
 namespace lockstep {
 namespace {
@@ -53,7 +54,7 @@ std::optional<std::string> describe_unlike(const JobPlan& plan, const std::vecto
 void halt(Recorder& recorder, RankLink& link, std::string_view reason) {
   if (link.closed()) return;
   recorder.set_phase(RankPhase::Halted);
-  fmt::print(stderr, "Halted: {}\n", reason);
+  log_error(fmt::format("Halted: {}", reason));
   while (!link.closed()) std::this_thread::sleep_for(kHeartbeatPeriod);
 }
 

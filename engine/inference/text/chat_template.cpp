@@ -8,13 +8,13 @@
 #include <set>
 
 #include "engine/base/excerpt.h"
-#include "engine/base/model_files.h"
 #include "engine/base/unicode/utf8.h"
 #include "engine/inference/text/jinja/builtins.h"
 #include "engine/inference/text/jinja/evaluator.h"
 #include "engine/inference/text/jinja/parser.h"
 #include "engine/inference/text/jinja/work.h"
 #include "engine/inference/text/tokenizer_settings.h"
+#include "engine/os/model_files.h"
 
 namespace lockstep {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/excerpt.h"
-#include "engine/base/model_files.h"
+#include "engine/os/model_files.h"
 
 namespace lockstep {
 namespace {

@@ -2,11 +2,12 @@
 
 #include <unistd.h>
 
-#include "engine/base/files.h"
 #include "engine/base/strings.h"
 #include "engine/cluster/hostfile/forwarded_settings.h"
 #include "engine/cluster/ssh/ssh_config.h"
 #include "engine/job/launch/placement.h"
+#include "engine/os/files.h"
+#include "engine/os/folders.h"
 #include "engine/os/subprocess.h"
 #include "engine/serving/http/access.h"
 

@@ -13,8 +13,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "engine/base/files.h"
-#include "engine/base/unique_fd.h"
+#include "engine/os/files.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 namespace {

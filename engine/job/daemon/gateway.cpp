@@ -6,9 +6,7 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
-#include "engine/base/files.h"
 #include "engine/cluster/agent/connection.h"
 #include "engine/cluster/protocol/node_command.h"
 #include "engine/job/controller.h"
@@ -18,6 +16,9 @@
 #include "engine/job/daemon/local_jobs.h"
 #include "engine/job/daemon/messages.h"
 #include "engine/job/daemon/server.h"
+#include "engine/os/files.h"
+#include "engine/os/log.h"
+#include "engine/os/process.h"
 
 namespace lockstep {
 namespace {
@@ -31,27 +32,14 @@ constexpr auto kClosingTimeout = 3s;
 
 void reply(const FromController& message) { write_all(STDOUT_FILENO, stream_header() + encode(message)); }
 
-/// The controller is a grandchild in a session of its own, and holds none of our streams. So no hang-up reaches it, and
-/// no login waits for it.
+/// The controller has a session of its own, and holds none of our streams. So no hang-up reaches it, and no login waits
+/// for it.
 UniqueFd start_server() {
-  std::vector<std::string> words = bundled_command("lockstep", {kGatewayCommand, kServeAction});
-  std::vector<char*> arguments(words.size() + 1, nullptr);
-  for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
-
+  std::signal(SIGCHLD, SIG_IGN);  // If it ends before this process does, it leaves no zombie.
   StreamEnds ends = make_socket_pair();
-  const pid_t child = ::fork();
-  if (child < 0) throw system_error("Cannot start the controller");
-  if (child == 0) {
-    ::setsid();
-    if (::fork() != 0) ::_exit(0);
-    const int nothing = ::open("/dev/null", O_RDWR | O_CLOEXEC);
-    for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) ::dup2(nothing, stream);
-    ::dup2(ends.far.get(), kOwnerDescriptor);
-    ::fcntl(kOwnerDescriptor, F_SETFD, 0);
-    ::execv(arguments.front(), arguments.data());
-    ::_exit(127);
-  }
-  ::waitpid(child, nullptr, 0);
+  ChildProcess({.command = bundled_command("lockstep", {kGatewayCommand, kServeAction}),
+                .descriptors = {-1, -1, -1, ends.far.get()}})
+      .release();
   return std::move(ends.near);
 }
 
@@ -66,6 +54,7 @@ void serve() {
   ::fcntl(kOwnerDescriptor, F_SETFD, FD_CLOEXEC);
   const std::string id = fresh_job_id();
   log_crash_to(crash_log_of(id));
+  log_info(fmt::format("The controller of job {} has started.", id));
   run_job_server(
       id, UniqueFd(kOwnerDescriptor), [](EventSink sink) { return start_controller(node_program(), std::move(sink)); },
       wanted_shutdown);

@@ -10,9 +10,9 @@
 #include <sys/utsname.h>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
 #include "engine/base/json.h"
 #include "engine/base/strings.h"
+#include "engine/os/files.h"
 #include "engine/os/folders.h"
 
 namespace lockstep {

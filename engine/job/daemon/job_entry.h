@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/base/unique_fd.h"
 #include "engine/job/daemon/job_summary.h"
+#include "engine/os/unique_fd.h"
 
 /// How jobs are found: each has a folder `lockstep/jobs/ID@MACHINE` in the user's state folder. Machines that share a
 /// home leave each other's alone.

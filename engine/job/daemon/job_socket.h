@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "engine/base/unique_fd.h"
+#include "engine/os/unique_fd.h"
 
 /// The Unix socket of a job's controller. Its name is abstract and follows from the job's id, so no way of ending
 /// leaves a file behind. Each side hangs up on another user.

@@ -3,9 +3,9 @@
 #include <ctime>
 #include <filesystem>
 
-#include "engine/base/files.h"
 #include "engine/base/overloaded.h"
 #include "engine/job/daemon/carried_job.h"
+#include "engine/os/folders.h"
 
 namespace lockstep {
 

@@ -3,8 +3,8 @@
 #include <atomic>
 #include <string>
 
-#include "engine/base/unique_fd.h"
 #include "engine/job/controller.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 

@@ -6,14 +6,14 @@
 #include <fcntl.h>
 
 #include "engine/base/hash.h"
-#include "engine/base/model_files.h"
-#include "engine/base/unique_fd.h"
 #include "engine/cluster/agent/survey/gpu_libraries.h"
 #include "engine/cluster/protocol/node_command.h"
 #include "engine/inference/hub/content_hashes.h"
 #include "engine/inference/hub/hub_cache.h"
 #include "engine/inference/hub/hub_settings.h"
 #include "engine/inference/hub/locate.h"
+#include "engine/os/model_files.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 namespace {

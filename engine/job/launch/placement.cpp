@@ -5,10 +5,10 @@
 
 #include <unistd.h>
 
-#include "engine/base/files.h"
 #include "engine/base/units.h"
 #include "engine/cluster/agent/survey/model_survey.h"
 #include "engine/cluster/hostfile/forwarded_settings.h"
+#include "engine/os/folders.h"
 
 namespace lockstep {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "engine/base/files.h"
 #include "engine/base/overloaded.h"
 #include "engine/inference/hub/hub_settings.h"
 #include "engine/job/launch/host_checks.h"
 #include "engine/job/launch/library_choice.h"
+#include "engine/os/files.h"
 
 namespace lockstep {
 namespace {

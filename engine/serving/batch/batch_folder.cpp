@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "engine/os/folders.h"
 
 namespace lockstep {
@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// "NAME.json.PROCESS-SERIAL.tmp"
+/// What replace_file() names its drafts: "NAME.json.PROCESS-SERIAL.tmp".
 constexpr const char* kDraftPattern = "*.json.[1-9]*([0-9])-@(0|[1-9]*([0-9])).tmp";
 
 void remove_drafts(const fs::path& folder) {
@@ -68,19 +68,9 @@ void BatchFolder::write(const fs::path& file, std::string_view content, fs::perm
   if (fs::is_regular_file(old)) permissions &= old.permissions() | fs::perms::owner_all;
 
   // The draft comes first, so that a full disk leaves the earlier file where it is.
-  const std::string draft = fmt::format("{}.{}-{}.tmp", file.string(), ::getpid(), drafts_++);
-  const UniqueFd stream(
-      ::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, static_cast<mode_t>(permissions)));
-  const auto failure = [&] { return system_error("Cannot write {}", file.string()); };
-  if (!stream) throw failure();
-  try {
-    if (!write_all(stream.get(), content) || ::fsync(stream.get()) != 0) throw failure();
+  replace_file(file, content, permissions, [&](const fs::path& /*draft*/) {
     if (fs::exists(old) && (earlier == Earlier::Keep || !fs::is_regular_file(old))) move_to_replaced(file);
-    if (::rename(draft.c_str(), file.c_str()) != 0) throw failure();
-  } catch (...) {
-    ::unlink(draft.c_str());
-    throw;
-  }
+  });
 }
 
 }  // namespace lockstep

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string_view>
 
-#include "engine/base/unique_fd.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 
@@ -39,7 +39,6 @@ class BatchFolder {
   std::filesystem::path path_;
   std::filesystem::perms permissions_;
   UniqueFd lock_;
-  int64_t drafts_ = 0;
   int64_t replaced_ = 0;
 };
 

@@ -7,11 +7,11 @@
 #include <xxhash.h>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
 #include "engine/base/json.h"
 #include "engine/base/strings.h"
 #include "engine/base/unicode/encoding.h"
 #include "engine/base/units.h"
+#include "engine/os/files.h"
 #include "engine/serving/batch/batch_record_options.h"
 
 namespace lockstep {

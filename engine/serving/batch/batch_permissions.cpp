@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include <sys/stat.h>
-#include <sys/xattr.h>
 #include <unistd.h>
+
+#include "engine/os/file_trust.h"
 
 namespace lockstep {
 namespace {
@@ -32,9 +33,7 @@ mode_t PermissionLimit::mode_of(const fs::path& path) const {
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) return S_IRWXU;
   // With an access control list, the group's bits are those of the most favoured user whom it names.
-  if (status.st_gid == group_ && ::getxattr(path.c_str(), "system.posix_acl_access", nullptr, 0) <= 0) {
-    return status.st_mode;
-  }
+  if (status.st_gid == group_ && !has_access_control_list(path)) return status.st_mode;
   const mode_t everyone = status.st_mode & (status.st_mode >> 3) & S_IRWXO;
   return (status.st_mode & S_IRWXU) | (everyone << 3) | everyone;
 }

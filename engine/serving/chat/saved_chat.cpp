@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
 #include "engine/base/json.h"
+#include "engine/os/files.h"
 
 namespace lockstep {
 namespace {

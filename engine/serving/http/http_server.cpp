@@ -28,7 +28,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
-#include "engine/base/unique_fd.h"
+#include "engine/os/unique_fd.h"
 #include "engine/serving/http/peer_user.h"
 
 namespace lockstep {

@@ -5,6 +5,7 @@
 
 #include "engine/base/error.h"
 #include "engine/inference/backend/footprint.h"
+#include "engine/os/log.h"
 #include "kernels/cuda/gemm/cublas_lt.h"
 #include "kernels/cuda/rows.h"
 
@@ -35,8 +36,8 @@ GemmDispatcher::GemmDispatcher(const WorkLimits& limits, Stream& stream, std::sp
   try {
     library_.emplace(stream, scratch);
   } catch (const Error& error) {
-    fmt::print(stderr, "{}\nAnswers are the same without it, but long prompts and large batches are slower.\n",
-               error.what());
+    log_warning(error.what());
+    log_warning("Answers are the same without it, but long prompts and large batches are slower.");
   }
 }
 
@@ -53,7 +54,7 @@ bool GemmDispatcher::tiles_are_exact() {
       digest_of(stream_, tiled.view) == digest_of(stream_, streamed.view)) {
     return true;
   }
-  fmt::print(stderr, "This GPU's warp-group products give other bits, and are not used.\n");
+  log_warning("This GPU's warp-group products give other bits, and are not used.");
   return false;
 }
 

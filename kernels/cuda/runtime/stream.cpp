@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 
 namespace lockstep::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include <sstream>
 #include <string>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "engine/os/shared_library.h"
 
 /// Declares a member that points at the library's function of the same name. The class has a `library` before it.

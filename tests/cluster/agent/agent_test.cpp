@@ -7,8 +7,8 @@
 #include <sched.h>
 
 #include "engine/cluster/agent/connection.h"
-#include "engine/cluster/agent/process.h"
 #include "engine/cluster/protocol/codec.h"
+#include "engine/os/process.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 #include "tests/support/processes.h"

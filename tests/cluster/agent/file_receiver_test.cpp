@@ -4,9 +4,9 @@
 #include <deque>
 #include <future>
 
-#include "engine/base/files.h"
 #include "engine/base/hash.h"
 #include "engine/inference/hub/content_hashes.h"
+#include "engine/os/files.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 #include "tests/support/scoped.h"

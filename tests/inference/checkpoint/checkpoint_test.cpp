@@ -7,8 +7,8 @@
 
 #include <sys/stat.h>
 
-#include "engine/base/files.h"
 #include "engine/inference/hub/content_hashes.h"
+#include "engine/os/files.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 #include "tests/support/scoped.h"

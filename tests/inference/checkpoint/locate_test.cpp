@@ -13,9 +13,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "engine/base/files.h"
 #include "engine/inference/hub/http.h"
 #include "engine/inference/hub/hub_settings.h"
+#include "engine/os/files.h"
 #include "tests/inference/checkpoint/mock_hub.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"

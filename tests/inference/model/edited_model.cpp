@@ -1,6 +1,7 @@
 #include "tests/inference/model/edited_model.h"
 
 #include "engine/inference/checkpoint/checkpoint.h"
+#include "engine/os/files.h"
 
 namespace lockstep::test {
 

@@ -6,8 +6,8 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
-#include "engine/base/files.h"
 #include "engine/base/json.h"
+#include "engine/os/files.h"
 #include "tests/inference/model/edited_model.h"
 #include "tests/inference/model/whole_model.h"
 #include "tests/support/files.h"

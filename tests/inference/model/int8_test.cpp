@@ -7,10 +7,10 @@
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
 
-#include "engine/base/files.h"
 #include "engine/base/json.h"
 #include "engine/inference/checkpoint/checkpoint.h"
 #include "engine/inference/model/weights/quantize.h"
+#include "engine/os/files.h"
 #include "kernels/cpu/cpu.h"
 #include "tests/inference/model/whole_model.h"
 #include "tests/support/families.h"

@@ -4,11 +4,11 @@
 #include <fmt/ranges.h>
 #include <gtest/gtest.h>
 
-#include "engine/base/files.h"
 #include "engine/inference/checkpoint/checkpoint.h"
 #include "engine/inference/model/blocks/rope.h"
 #include "engine/inference/model/description.h"
 #include "engine/inference/model/weights/weights.h"
+#include "engine/os/files.h"
 #include "kernels/cpu/cpu.h"
 #include "tests/inference/model/specs.h"
 #include "tests/support/errors.h"

@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "kernels/cpu/cpu.h"
 #include "tests/inference/model/whole_model.h"
 #include "tests/support/families.h"

@@ -6,8 +6,8 @@
 
 #include <gmock/gmock.h>
 
-#include "engine/base/files.h"
 #include "engine/inference/model/decoder.h"
+#include "engine/os/files.h"
 #include "tests/support/device.h"
 #include "tests/support/files.h"
 

@@ -2,8 +2,9 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/json.h"
-#include "engine/base/model_files.h"
 #include "engine/inference/runtime/requests/input_processor.h"
+#include "engine/os/files.h"
+#include "engine/os/model_files.h"
 #include "tests/inference/runtime/thread_job.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"

@@ -5,6 +5,7 @@
 
 #include "engine/base/json.h"
 #include "engine/inference/runtime/requests/input_processor.h"
+#include "engine/os/files.h"
 #include "tests/inference/runtime/thread_job.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"

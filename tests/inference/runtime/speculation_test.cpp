@@ -7,9 +7,9 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
-#include "engine/base/files.h"
 #include "engine/inference/runtime/scheduling/lookup_drafter.h"
 #include "engine/inference/runtime/scheduling/speculator.h"
+#include "engine/os/files.h"
 #include "tests/inference/runtime/thread_job.h"
 #include "tests/support/files.h"
 

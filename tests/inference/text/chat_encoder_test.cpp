@@ -5,8 +5,8 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
-#include "engine/base/files.h"
 #include "engine/base/json.h"
+#include "engine/os/files.h"
 #include "tests/support/files.h"
 
 namespace lockstep {

@@ -1,7 +1,7 @@
 #include <fstream>
 
-#include "engine/base/files.h"
 #include "engine/inference/text/tokenizer.h"
+#include "engine/os/files.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 

@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
-#include "engine/base/files.h"
 #include "engine/base/json.h"
 #include "engine/inference/text/chat_encoder.h"
+#include "engine/os/files.h"
 #include "tests/support/files.h"
 
 namespace lockstep {

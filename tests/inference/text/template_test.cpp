@@ -2,12 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/base/files.h"
 #include "engine/inference/text/chat_template.h"
 #include "engine/inference/text/jinja/evaluator.h"
 #include "engine/inference/text/jinja/parser.h"
 #include "engine/inference/text/jinja/work.h"
 #include "engine/inference/text/tokenizer.h"
+#include "engine/os/files.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 

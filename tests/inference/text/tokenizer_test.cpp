@@ -6,11 +6,11 @@
 #include <dlfcn.h>
 #include <nlohmann/json.hpp>
 
-#include "engine/base/files.h"
 #include "engine/base/json.h"
 #include "engine/base/unicode/utf8.h"
 #include "engine/inference/text/stop_strings.h"
 #include "engine/inference/text/text_stream.h"
+#include "engine/os/files.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 

@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
-#include "engine/base/files.h"
 #include "engine/job/daemon/job_entry.h"
+#include "engine/os/files.h"
 #include "tests/job/daemon/jobs_fixture.h"
 #include "tests/support/program.h"
 #include "tests/support/scoped.h"
@@ -142,9 +142,10 @@ TEST_F(Commands, AControllerThatCrashesLeavesItsStack) {
   const Json job = run_json(on_fixture("start", "llama")).at(0)["job"];
   const rlimit no_core{};
   ASSERT_EQ(::prlimit(job["process_id"].get<int>(), RLIMIT_CORE, &no_core, nullptr), 0);
-  write_all(
-      UniqueFd(::open(fmt::format("/proc/{}/fd/2", job["process_id"].get<int>()).c_str(), O_WRONLY | O_CLOEXEC)).get(),
-      "Last words.\n");
+  write_all(UniqueFd(::open(fmt::format("/proc/{}/fd/2", job["process_id"].get<int>()).c_str(),
+                            O_WRONLY | O_APPEND | O_CLOEXEC))
+                .get(),
+            "Last words.\n");
   ::kill(job["process_id"].get<int>(), SIGABRT);
 
   std::vector<JobSummary> jobs;
@@ -154,7 +155,8 @@ TEST_F(Commands, AControllerThatCrashesLeavesItsStack) {
   }));
   const fs::path log = crash_log_of(jobs[0].id);
   EXPECT_THAT(jobs[0].detail, HasSubstr("crashed: see " + log.string()));
-  EXPECT_THAT(read_file(log), StartsWith("Last words.\nSIGABRT ended Lockstep"));
+  EXPECT_THAT(read_file(log), testing::ContainsRegex(R"(^[0-9-]{10}T[0-9:.]{12}Z \[info\] The controller of job )"));
+  EXPECT_THAT(read_file(log), HasSubstr("has started.\nLast words.\nSIGABRT ended Lockstep"));
   EXPECT_THAT(read_file(log), HasSubstr("bin/lockstep("));
 }
 

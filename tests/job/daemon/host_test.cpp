@@ -1,4 +1,4 @@
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "tests/job/daemon/jobs_fixture.h"
 #include "tests/support/program.h"
 #include "tests/support/scoped.h"

@@ -4,8 +4,8 @@
 
 #include <sys/socket.h>
 
-#include "engine/base/files.h"
-#include "engine/base/unique_fd.h"
+#include "engine/os/files.h"
+#include "engine/os/unique_fd.h"
 #include "tests/support/loopback.h"
 
 namespace lockstep::test {

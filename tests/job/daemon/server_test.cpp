@@ -9,13 +9,13 @@
 #include <sys/file.h>
 #include <sys/socket.h>
 
-#include "engine/base/files.h"
 #include "engine/base/queue.h"
 #include "engine/cluster/agent/connection.h"
 #include "engine/job/daemon/job_entry.h"
 #include "engine/job/daemon/job_record.h"
 #include "engine/job/daemon/job_socket.h"
 #include "engine/job/daemon/messages.h"
+#include "engine/os/files.h"
 #include "engine/os/private_socket.h"
 #include "engine/os/waiting.h"
 #include "engine/serving/request_ids.h"

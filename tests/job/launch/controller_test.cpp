@@ -5,9 +5,9 @@
 
 #include <gmock/gmock.h>
 
-#include "engine/base/files.h"
 #include "engine/base/queue.h"
 #include "engine/cluster/protocol/framing.h"
+#include "engine/os/files.h"
 #include "tests/support/files.h"
 #include "tests/support/processes.h"
 #include "tests/support/scoped.h"

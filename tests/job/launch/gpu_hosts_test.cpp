@@ -5,8 +5,8 @@
 
 #include <gmock/gmock.h>
 
-#include "engine/base/files.h"
 #include "engine/cluster/agent/survey/gpu_libraries.h"
+#include "engine/os/files.h"
 #include "tests/job/launch/stand_ins/contents.h"
 #include "tests/support/event_log.h"
 #include "tests/support/files.h"

@@ -2,9 +2,9 @@
 
 #include <array>
 
-#include "engine/base/files.h"
 #include "engine/cluster/hostfile/forwarded_settings.h"
 #include "engine/job/launch/addresses.h"
+#include "engine/os/files.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 

@@ -5,7 +5,7 @@
 #include <functional>
 #include <optional>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "engine/os/subprocess.h"
 #include "tests/job/launch/cluster_test.h"
 #include "tests/support/scoped.h"

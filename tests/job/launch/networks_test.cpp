@@ -1,7 +1,7 @@
 // Launches on hosts that are network namespaces, each with its own sshd and home, and no Lockstep.
 
-#include "engine/base/files.h"
 #include "engine/base/strings.h"
+#include "engine/os/files.h"
 #include "tests/job/launch/cluster_test.h"
 
 namespace lockstep::test {

@@ -1,7 +1,7 @@
 #include <csignal>
 #include <map>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "tests/job/launch/cluster_test.h"
 
 namespace lockstep::test {

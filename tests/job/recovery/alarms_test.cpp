@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "engine/base/files.h"
 #include "engine/cluster/agent/inspection/thread_watch.h"
+#include "engine/os/files.h"
 #include "tests/support/event_log.h"
 #include "tests/support/program.h"
 

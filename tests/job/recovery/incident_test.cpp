@@ -6,8 +6,8 @@
 #include <map>
 #include <regex>
 
-#include "engine/base/files.h"
 #include "engine/job/recovery/incident_keeper.h"
+#include "engine/os/files.h"
 #include "tests/job/recovery/verdicts.h"
 #include "tests/support/scoped.h"
 

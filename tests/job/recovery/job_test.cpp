@@ -7,9 +7,9 @@
 
 #include <gmock/gmock.h>
 
-#include "engine/base/files.h"
 #include "engine/diagnosis/incidents/incident.h"
 #include "engine/job/recovery/crash_trial.h"
+#include "engine/os/files.h"
 #include "tests/diagnosis/verdicts/jobs.h"
 #include "tests/support/event_log.h"
 #include "tests/support/files.h"

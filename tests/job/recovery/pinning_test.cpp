@@ -5,7 +5,7 @@
 #include <functional>
 #include <map>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "tests/inference/checkpoint/mock_hub.h"
 #include "tests/job/recovery/verdicts.h"
 #include "tests/support/scoped.h"

@@ -1,7 +1,7 @@
 #include <csignal>
 
-#include "engine/base/files.h"
 #include "engine/job/controller.h"
+#include "engine/os/files.h"
 #include "tests/job/recovery/verdicts.h"
 #include "tests/support/event_log.h"
 #include "tests/support/sshd.h"

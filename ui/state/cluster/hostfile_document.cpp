@@ -9,8 +9,9 @@
 #include <utility>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
 #include "engine/base/units.h"
+#include "engine/os/files.h"
+#include "engine/os/folders.h"
 #include "ui/state/text.h"
 #include "ui/storage/documents.h"
 #include "ui/storage/rescue.h"

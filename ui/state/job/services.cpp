@@ -2,20 +2,12 @@
 
 #include <chrono>
 
-#include "engine/base/files.h"
 #include "engine/job/controller.h"
 #include "engine/job/daemon/client.h"
 #include "engine/job/daemon/finder.h"
+#include "engine/os/folders.h"
 
 namespace lockstep::ui {
-namespace {
-
-std::filesystem::path user_folder(const char* variable, const char* under_home) {
-  const std::optional<std::string> given = environment_variable(variable);
-  return (given ? std::filesystem::path(*given) : home_folder() / under_home) / "lockstep";
-}
-
-}  // namespace
 
 Services engine_services(const std::filesystem::path& node_program) {
   return {
@@ -30,8 +22,8 @@ Services engine_services(const std::filesystem::path& node_program) {
                        const std::stop_token& cancel) { return find_jobs(node_program, places, {}, cancel); },
       .now_seconds =
           [] { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); },
-      .config_folder = user_folder("XDG_CONFIG_HOME", ".config"),
-      .data_folder = user_folder("XDG_DATA_HOME", ".local/share"),
+      .config_folder = user_folder(UserFolder::Config) / "lockstep",
+      .data_folder = user_folder(UserFolder::Data) / "lockstep",
   };
 }
 

@@ -11,11 +11,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "engine/base/files.h"
 #include "engine/cluster/agent/connection.h"
 #include "engine/cluster/agent/inspection/stack.h"
 #include "engine/cluster/agent/inspection/thread_watch.h"
 #include "engine/cluster/protocol/node_command.h"
+#include "engine/os/files.h"
 
 namespace lockstep {
 namespace {

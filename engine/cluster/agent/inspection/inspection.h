@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/base/unique_fd.h"
-#include "engine/cluster/agent/process.h"
+#include "engine/os/process.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 

@@ -11,10 +11,11 @@
 #include <dlfcn.h>
 #include <glob.h>
 
-#include "engine/base/files.h"
 #include "engine/cluster/agent/connection.h"
 #include "engine/cluster/agent/file_receiver.h"
-#include "engine/cluster/agent/process.h"
+#include "engine/os/files.h"
+#include "engine/os/folders.h"
+#include "engine/os/process.h"
 #include "engine/os/shared_library.h"
 
 namespace lockstep {
@@ -82,7 +83,7 @@ std::optional<GpuLibrary> try_to_load(GpuLibraryKind kind, int cuda_major, const
   command.insert(command.end(), {"library", path});
   StreamEnds output = make_output_pipe();
   ChildProcess child({.command = command, .descriptors = {-1, output.far.get(), -1}, .dies_with_parent = true});
-  if (child.exit(kLoadTimeout).value_or(ProcessExit{}).code != 0) return std::nullopt;
+  if (child.exit(kLoadTimeout).value_or(ExitStatus{}).code != 0) return std::nullopt;
   std::istringstream answer(read_available(output.near));
   GpuLibrary library{.kind = kind, .cuda_major = cuda_major};
   int built_with = 0;

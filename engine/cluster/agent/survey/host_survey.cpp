@@ -17,11 +17,11 @@
 #include <unistd.h>
 
 #include "engine/api/cuda_backends.h"
-#include "engine/base/files.h"
 #include "engine/cluster/agent/survey/gpu_libraries.h"
 #include "engine/cluster/protocol/node_command.h"
 #include "engine/inference/hub/hub_settings.h"
 #include "engine/inference/hub/shared_disk.h"
+#include "engine/os/files.h"
 
 namespace lockstep {
 namespace {

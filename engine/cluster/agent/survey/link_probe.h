@@ -3,8 +3,8 @@
 #include <string>
 #include <thread>
 
-#include "engine/base/unique_fd.h"
 #include "engine/cluster/protocol/probe_messages.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "engine/base/files.h"
 #include "engine/base/hash.h"
 #include "engine/inference/hub/content_hashes.h"
 #include "engine/inference/hub/hub_cache.h"
 #include "engine/inference/hub/hub_settings.h"
 #include "engine/inference/model/description.h"
+#include "engine/os/folders.h"
 
 namespace lockstep {
 namespace {

@@ -7,9 +7,9 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
-#include "engine/base/model_files.h"
 #include "engine/inference/model/config_reader.h"
+#include "engine/os/files.h"
+#include "engine/os/model_files.h"
 
 namespace lockstep {
 namespace {

@@ -4,10 +4,10 @@
 #include <sstream>
 
 #include "engine/base/error.h"
-#include "engine/base/model_files.h"
 #include "engine/base/unicode/utf8.h"
 #include "engine/inference/text/tokenizer/bpe.h"
 #include "engine/inference/text/tokenizer/sentencepiece_bpe.h"
+#include "engine/os/model_files.h"
 
 namespace lockstep::tokens {
 namespace {

@@ -7,9 +7,9 @@
 
 #include "engine/base/error.h"
 #include "engine/base/excerpt.h"
-#include "engine/base/model_files.h"
 #include "engine/inference/text/tokenizer/older_files.h"
 #include "engine/inference/text/tokenizer_settings.h"
+#include "engine/os/model_files.h"
 
 namespace lockstep::tokens {
 namespace {

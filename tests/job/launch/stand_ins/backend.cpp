@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/entry.h"
 

@@ -6,8 +6,8 @@
 
 #include <fmt/format.h>
 
-#include "engine/base/files.h"
 #include "engine/base/strings.h"
+#include "engine/os/files.h"
 
 namespace lockstep::test {
 

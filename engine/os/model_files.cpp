@@ -1,11 +1,11 @@
-#include "engine/base/model_files.h"
+#include "engine/os/model_files.h"
 
 #include <algorithm>
 #include <system_error>
 
 #include "engine/base/error.h"
-#include "engine/base/files.h"
 #include "engine/base/lfs.h"
+#include "engine/os/files.h"
 
 namespace lockstep {
 namespace {

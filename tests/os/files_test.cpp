@@ -1,4 +1,4 @@
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 
 #include <cstdlib>
 
@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 
 #include "engine/base/excerpt.h"
-#include "engine/base/model_files.h"
-#include "engine/base/unique_fd.h"
+#include "engine/os/model_files.h"
+#include "engine/os/unique_fd.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 #include "tests/support/scoped.h"

@@ -1,16 +1,17 @@
-#include "engine/base/files.h"
+#include "engine/os/files.h"
 
 #include <array>
 #include <atomic>
 #include <cstdlib>
 
 #include <fcntl.h>
-#include <pwd.h>
+#include <nlohmann/json.hpp>
+#include <poll.h>
 #include <sys/stat.h>
 
 #include "engine/base/error.h"
-#include "engine/base/unique_fd.h"
 #include "engine/base/units.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 
@@ -41,55 +42,57 @@ std::string read_file(const fs::path& path, size_t limit_bytes) {
   return content;
 }
 
+Json read_json_file(const fs::path& path, size_t limit_bytes) {
+  return parse_json(read_file(path, limit_bytes), path.string());
+}
+
 bool write_all(int fd, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t count = ::write(fd, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) return false;
+    if (count < 0 && errno != EINTR && errno != EAGAIN) return false;
     if (count > 0) bytes.remove_prefix(count);
+    if (pollfd room{fd, POLLOUT, 0}; count < 0) ::poll(&room, 1, -1);
   }
   return true;
 }
 
-void write_file_atomically(const fs::path& path, std::string_view content) {
+void replace_file(const fs::path& path, std::string_view content, fs::perms permissions,
+                  const std::function<void(const fs::path& draft)>& before_renaming) {
   static std::atomic<int> serial = 0;
-  std::error_code unresolved;
+  const fs::path draft = fmt::format("{}.{}-{}.tmp", path.string(), ::getpid(), serial++);
+  const UniqueFd file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, static_cast<mode_t>(permissions)));
+  const auto failure = [&] { return system_error("Cannot write {}", path.string()); };
+  if (!file) throw failure();
+  try {
+    if (!write_all(file.get(), content) || ::fsync(file.get()) != 0) throw failure();
+    before_renaming(draft);
+    if (::rename(draft.c_str(), path.c_str()) != 0) throw failure();
+  } catch (...) {
+    ::unlink(draft.c_str());
+    throw;
+  }
+}
+
+void write_file_atomically(const fs::path& path, std::string_view content) {
+  std::error_code ignored;
+  const fs::file_status old = fs::status(path, ignored);
   // Renaming would put a file in the place of a device or a pipe.
-  if (fs::is_other(fs::status(path, unresolved))) {
+  if (fs::is_other(old)) {
     const UniqueFd stream(::open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NOCTTY));
     if (!stream || !write_all(stream.get(), content)) throw system_error("Cannot write {}", path.string());
     return;
   }
-  fs::path target = fs::canonical(path, unresolved);
-  if (unresolved) target = path;
-  const std::string draft = fmt::format("{}.{}-{}.tmp", target.string(), ::getpid(), serial++);
-
-  const UniqueFd file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (!file) throw system_error("Cannot write {}", path.string());
-  struct stat old{};
-  if (::stat(target.c_str(), &old) == 0) ::fchmod(file.get(), old.st_mode & 07777);
-  if (!write_all(file.get(), content) || ::fsync(file.get()) != 0 || ::rename(draft.c_str(), target.c_str()) != 0) {
-    const int cause = errno;
-    ::unlink(draft.c_str());
-    errno = cause;
-    throw system_error("Cannot write {}", path.string());
-  }
+  const bool exists = fs::exists(old);
+  const fs::path target = exists && fs::is_symlink(path, ignored) ? fs::canonical(path) : path;
+  replace_file(target, content, exists ? old.permissions() : fs::perms{DEFFILEMODE}, [&](const fs::path& draft) {
+    if (exists) fs::permissions(draft, old.permissions(), ignored);  // The umask may have taken some away.
+  });
 }
 
 std::optional<std::string> environment_variable(const char* name) {
   const char* value = std::getenv(name);
   if (value == nullptr || *value == '\0') return std::nullopt;
   return value;
-}
-
-fs::path home_folder() {
-  if (const auto home = environment_variable("HOME")) return *home;
-  if (const passwd* user = ::getpwuid(::getuid())) return user->pw_dir;
-  throw environment_error("Cannot find the home folder: set HOME.");
-}
-
-fs::path cache_home() {
-  if (const auto cache = environment_variable("XDG_CACHE_HOME")) return *cache;
-  return home_folder() / ".cache";
 }
 
 }  // namespace lockstep

@@ -1,21 +1,32 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "engine/diagnosis/recorder/rank_status.h"
-
 namespace lockstep {
 
-/// A process that this one started, in a session of its own, so that the terminal's signals do not reach it.
+/// How a process has ended. One of the two is set.
+struct ExitStatus {
+  std::optional<int> code;
+  std::optional<int> signal;
+};
+
+/// A process that this one started. It has a session of its own, so the terminal's Ctrl-C does not reach it and it
+/// cannot prompt there. It inherits no blocked or ignored signal, and only the descriptors that it is given.
 class ChildProcess {
  public:
+  /// Changes to this process's variables. An empty optional removes one.
+  using Environment = std::map<std::string, std::optional<std::string>>;
+
   struct Setup {
     std::vector<std::string> command;  ///< The program is looked up in PATH.
     std::vector<int> descriptors;      ///< They become its 0, 1, 2, …; -1 stands for /dev/null.
-    bool dies_with_parent = false;     ///< Even if it is stopped. Strictly, with the thread that starts it.
+    Environment environment;
+    /// It is killed when the thread that starts it ends, even if it is stopped. Its process group dies with it in turn.
+    bool dies_with_parent = false;
     bool batch_scheduling = false;
   };
 
@@ -29,8 +40,8 @@ class ChildProcess {
 
   int id() const { return id_; }
 
-  /// Its code or signal, if it has ended or does so within `timeout`. What it leaves in its group is killed then.
-  std::optional<ProcessExit> exit(std::chrono::milliseconds timeout = {});
+  /// Its code or signal, if it has ended or does so within `timeout`.
+  std::optional<ExitStatus> exit(std::chrono::milliseconds timeout = {});
 
   /// SIGKILL to its process group, which also ends stopped processes. Does not wait.
   void kill() const;
@@ -40,7 +51,8 @@ class ChildProcess {
 
  private:
   int id_ = 0;
-  std::optional<ProcessExit> exit_;
+  bool kills_leftovers_;
+  std::optional<ExitStatus> exit_;
 };
 
 struct ProcessActivity {

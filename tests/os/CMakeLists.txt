@@ -1,0 +1,1 @@
+lockstep_test(os SOURCES files_test.cpp process_test.cpp LIBRARIES lockstep::os)
