@@ -1,10 +1,6 @@
 #pragma once
 
-#include <array>
-
-#include <fcntl.h>
-#include <sys/socket.h>
-#include <unistd.h>
+#include <string>
 
 #include "engine/base/error.h"
 #include "engine/os/unique_fd.h"
@@ -17,20 +13,16 @@ struct StreamEnds {
   UniqueFd far;
 };
 
-inline StreamEnds make_socket_pair() {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    throw system_error("Cannot create a socket");
-  }
-  return {UniqueFd(ends[0]), UniqueFd(ends[1])};
-}
+StreamEnds make_socket_pair();
 
 /// The near end reads, and does not block.
-inline StreamEnds make_output_pipe() {
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw system_error("Cannot create a pipe");
-  ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
-  return {UniqueFd(ends[0]), UniqueFd(ends[1])};
-}
+StreamEnds make_output_pipe();
+
+/// Takes what a non-blocking stream holds, up to a limit that keeps one peer from starving the others. Closes the
+/// stream at its end.
+std::string read_available(UniqueFd& stream);
+
+/// Between blocking descriptors, until either ends.
+void copy_bytes(int source, int target);
 
 }  // namespace lockstep

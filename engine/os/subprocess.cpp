@@ -18,18 +18,6 @@ using namespace std::chrono_literals;
 constexpr auto kExitTimeout = 2s;
 constexpr auto kHelperTimeout = 60s;
 
-// Reads up to a pipe's capacity, and closes the pipe at its end.
-void read_some(UniqueFd& pipe, std::string& text) {
-  if (!pipe) return;
-  std::array<char, 65536> chunk;
-  const ssize_t count = ::read(pipe.get(), chunk.data(), chunk.size());
-  if (count > 0) {
-    text.append(chunk.data(), count);
-  } else if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
-    pipe.reset();
-  }
-}
-
 CommandEnding ending_of(const ExitStatus& status) {
   if (status.signal) return {false, fmt::format("was ended by signal {}", *status.signal)};
   return {status.code == 0, fmt::format("exited with code {}", status.code.value_or(0))};
@@ -74,8 +62,8 @@ bool Subprocess::wait(int interrupt, const Deadline& deadline) {
                                  {input_is_full_ ? input_.get() : -1, POLLOUT},
                                  {interrupt, POLLIN}}};
   if (!poll_until(watched, deadline)) return false;
-  if (watched[0].revents != 0) read_some(out_, output().out);
-  if (watched[1].revents != 0) read_some(errors_, output().errors);
+  if (watched[0].revents != 0) output().out += read_available(out_);
+  if (watched[1].revents != 0) output().errors += read_available(errors_);
   if (!(uses_socket_ ? errors_ : out_)) reap();
   return true;
 }
@@ -83,7 +71,7 @@ bool Subprocess::wait(int interrupt, const Deadline& deadline) {
 // A program closes its output an instant before it can be reaped.
 void Subprocess::reap() {
   if (!process_->exit(kExitTimeout)) process_->kill();
-  read_some(errors_, output().errors);
+  output().errors += read_available(errors_);
   output().ending = ending_of(process_->exit(kExitTimeout).value_or(ExitStatus{.signal = SIGKILL}));
 }
 

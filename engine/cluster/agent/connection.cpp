@@ -1,6 +1,5 @@
 #include "engine/cluster/agent/connection.h"
 
-#include <array>
 #include <cerrno>
 #include <chrono>
 #include <utility>
@@ -8,42 +7,14 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "engine/os/files.h"
-
 namespace lockstep {
 namespace {
 
-constexpr size_t kChunkBytes = size_t{16} << 10;
-constexpr size_t kMaxReadBytes = size_t{1} << 20;
 constexpr size_t kCongestedBytes = size_t{1} << 20;
 constexpr size_t kMaxUnsentBytes = 8 * kMaxFrameBytes;
 constexpr std::chrono::seconds kDrainTimeout{2};
 
 }  // namespace
-
-std::string read_available(UniqueFd& stream) {
-  std::string bytes;
-  std::array<char, kChunkBytes> chunk{};
-  while (stream && bytes.size() < kMaxReadBytes) {
-    const ssize_t count = ::read(stream.get(), chunk.data(), chunk.size());
-    if (count > 0) {
-      bytes.append(chunk.data(), count);
-    } else if (count < 0 && (errno == EAGAIN || errno == EINTR)) {
-      break;
-    } else {
-      stream.reset();
-    }
-  }
-  return bytes;
-}
-
-void copy_bytes(int source, int target) {
-  std::array<char, 65536> chunk{};
-  while (true) {
-    const ssize_t count = TEMP_FAILURE_RETRY(::read(source, chunk.data(), chunk.size()));
-    if (count <= 0 || !write_all(target, {chunk.data(), static_cast<size_t>(count)})) return;
-  }
-}
 
 Connection::Connection(UniqueFd socket) : socket_(std::move(socket)) {
   ::fcntl(socket_.get(), F_SETFL, O_NONBLOCK);

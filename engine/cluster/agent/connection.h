@@ -12,13 +12,6 @@
 
 namespace lockstep {
 
-/// Takes what a non-blocking stream holds, up to a limit that keeps one peer from starving the others. Closes the
-/// stream at its end.
-std::string read_available(UniqueFd& stream);
-
-/// Between blocking descriptors, until either ends.
-void copy_bytes(int source, int target);
-
 /// A framed stream over a socket, for an event loop: it never waits, whatever the peer does.
 class Connection {
  public:

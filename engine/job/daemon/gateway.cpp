@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "engine/cluster/agent/connection.h"
 #include "engine/cluster/protocol/node_command.h"
 #include "engine/job/controller.h"
 #include "engine/job/daemon/crash_log.h"
@@ -19,6 +18,7 @@
 #include "engine/os/files.h"
 #include "engine/os/log.h"
 #include "engine/os/process.h"
+#include "engine/os/stream_ends.h"
 
 namespace lockstep {
 namespace {
