@@ -1,7 +1,5 @@
 #include "engine/base/json.h"
 
-#include <algorithm>
-
 #include <nlohmann/json.hpp>
 
 #include "engine/base/error.h"
@@ -14,7 +12,6 @@ namespace {
 
 constexpr int kMaxDepth = 64;
 constexpr int64_t kMaxValues = 8'000'000;  // The largest tokenizers have two million.
-constexpr std::string_view kSpaces = " \t\r\n";
 
 /// Calls `visit(offset)` for each byte that is not part of a string.
 template <typename Visitor>
@@ -47,43 +44,20 @@ void check_limits(std::string_view text, std::string_view source) {
   });
 }
 
-/// The usual slips of editing by hand, in plain words. Empty for any other error at the offset `at`.
-std::string describe_slip(std::string_view text, size_t at, std::string_view cause) {
-  if (text.find_first_not_of(kSpaces) == std::string_view::npos) return "it is empty.";
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return "it is UTF-16. Save it as UTF-8.";
-  if (at >= text.size()) return "";
-  const auto on_line = [&](size_t offset, std::string_view slip) {
-    return fmt::format("line {} has {}.", 1 + std::ranges::count(text.substr(0, offset), '\n'), slip);
-  };
-  const auto says = [&](std::string_view words) { return cause.find(words) != std::string_view::npos; };
-  const auto finds = [&](std::initializer_list<std::string_view> starts) {
-    return std::ranges::any_of(starts, [&](std::string_view start) { return text.substr(at).starts_with(start); });
-  };
-  if (says("ill-formed UTF-8")) return on_line(at, "text that is not UTF-8. Save it as UTF-8");
-  if (says("invalid string")) return "";
-  const size_t before = text.substr(0, at).find_last_not_of(kSpaces);
-  if (finds({"}", "]"}) && before < at && text[before] == ',') return on_line(before, "a comma after the last item");
-  if (finds({"//", "/*", "#"})) return on_line(at, "a comment, which JSON does not allow");
-  if (finds({"'", "“", "”", "‘"})) return on_line(at, "a quotation mark other than \"");
-  if (finds({"True", "False", "None"})) return on_line(at, "a word of Python's. Write true, false or null");
-  if (finds({"NaN", "Infinity"})) return on_line(at, "NaN or Infinity, which JSON does not allow");
-  if (finds({"```"})) return on_line(at, "a Markdown fence");
-  return "";
-}
-
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view source) {
   refuse_lfs_pointer(text, source);
+  // The parser would only call the byte-order mark an invalid literal.
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    throw bad_input("{} is not valid JSON: it is UTF-16. Save it as UTF-8.", source);
   check_limits(text, source);
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {
     std::string_view cause = error.what();  // "[json.exception.…] what happened"
     cause.remove_prefix(cause.find("] ") + 2);
-    const auto* located = dynamic_cast<const Json::parse_error*>(&error);
-    const std::string slip = located != nullptr ? describe_slip(text, located->byte - 1, cause.substr(0, 300)) : "";
-    throw bad_input("{} is not valid JSON: {}", source, slip.empty() ? excerpt(cause, 300) : slip);
+    throw bad_input("{} is not valid JSON: {}", source, excerpt(cause, 300));
   }
 }
 

@@ -17,19 +17,19 @@ TEST(Json, RefusesDamageAndDepthByName) {
   EXPECT_EQ(parse_json("\"\\\"" + std::string(100, '[') + "\"", "x.json").get<std::string>().size(), 101);
 }
 
-TEST(Json, NamesTheSlipsOfEditingByHand) {
+TEST(Json, NamesThePlaceAndTheCauseOfAnError) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {" \n", "it is empty"},
+      {" \n", "unexpected end of input"},
       {"\xFF\xFE{", "it is UTF-16"},
-      {"{\n\"a\": [1],\n\n}", "line 2 has a comma after the last item"},
-      {"[1, ]", "line 1 has a comma after the last item"},
-      {"{\n// why\n}", "line 2 has a comment"},
-      {"{'a': 1}", "line 1 has a quotation mark"},
-      {"{“a”: 1}", "line 1 has a quotation mark"},
-      {"{\"a\":\nTrue}", "line 2 has a word of Python's"},
-      {"[NaN]", "line 1 has NaN"},
-      {"```json\n{}\n```", "line 1 has a Markdown fence"},
-      {"[\"caf\xE9#\"]", "line 1 has text that is not UTF-8"},
+      {"{\n\"a\": [1],\n\n}", "line 4, column 1: syntax error while parsing object key - unexpected '}'"},
+      {"[1, ]", "line 1, column 5: syntax error while parsing value - unexpected ']'"},
+      {"{\n// why\n}", "line 2, column 1: syntax error while parsing object key - invalid literal"},
+      {"{'a': 1}", "last read: '{''; expected string literal"},
+      {"{“a”: 1}", "line 1, column 2: syntax error while parsing object key"},
+      {"{\"a\":\nTrue}", "line 2, column 1: syntax error while parsing value - invalid literal"},
+      {"[NaN]", "invalid literal; last read: '[N'"},
+      {"```json\n{}\n```", "invalid literal; last read: '`'"},
+      {"[\"caf\xE9#\"]", "ill-formed UTF-8"},
       {"[\"\\'\"]", "invalid string"},
       {"{\"a\": 1", "unexpected end of input"},
       {"version https://git-lfs.github.com/spec/v1\n", "x.json is a Git LFS pointer"},
