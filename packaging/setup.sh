@@ -7,14 +7,13 @@
 set -euo pipefail
 
 build_packages=(
-  build-essential ca-certificates cmake ninja-build pkgconf python3-venv
+  build-essential ca-certificates cmake ninja-build openssh-client pkgconf python3-venv
   libboost-dev libcli11-dev libcurl4-openssl-dev libdw-dev libedit-dev libfmt-dev libgloo-dev libhwy-dev libmd4c-dev
   libonig-dev libspdlog-dev libssh-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
   qt6-base-dev qt6-charts-dev qt6-qpa-plugins libgl-dev fontconfig fonts-dejavu-core fonts-inter
 )
 test_packages=(
-  ccache curl groff-base libgmock-dev libgtest-dev openssh-client openssh-server iproute2 nftables procps python3
-  python3-venv
+  ccache curl groff-base libgmock-dev libgtest-dev openssh-server iproute2 nftables procps python3 python3-venv
 )
 lint_packages=(clang-format-19 clang-tidy-22 git python3 python3-venv shellcheck)
 package_packages=(file qt6-wayland)

@@ -420,11 +420,11 @@ TEST_F(Ssh, AFailingJumpHostIsQuoted) {
                                 FailsWith(kEnvironment, "Connection refused")));
 }
 
-TEST_F(Ssh, WorksWithoutTheOpenSshClient) {
+TEST_F(Ssh, AsksForTheOpenSshClient) {
   start();
   fs::create_symlink(find_in_path("ldd").value(), scratch.path() / "ldd");
   const ScopedVariable path("PATH", scratch.path());
-  expect_login();
+  EXPECT_THAT(visiting(), FailsWith(kEnvironment, "Install OpenSSH's client"));
 }
 
 TEST_F(Ssh, AnUnknownKeyIsRefusedOrAskedAboutOnce) {

@@ -23,7 +23,8 @@ constexpr std::string_view kRevoked = "@revoked ";
 
 KeyHandle parse_line(const std::string& name, std::string_view line) {
   ssh_knownhosts_entry* entry = nullptr;
-  const std::lock_guard lock(libssh_parser_mutex());
+  static std::mutex mutex;  // libssh parses with strtok().
+  const std::lock_guard lock(mutex);
   if (ssh_known_hosts_parse_line(name.c_str(), std::string(line).c_str(), &entry) != SSH_OK) return nullptr;
   KeyHandle key(std::exchange(entry->publickey, nullptr));
   ssh_knownhosts_entry_free(entry);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <type_traits>
 
@@ -28,12 +27,6 @@ using KeyHandle = LibsshHandle<ssh_key, ssh_key_free>;
 inline std::string adopt_string(char* text) {
   const LibsshHandle<char*, ssh_string_free_char> owner(text);
   return text != nullptr ? text : "";
-}
-
-/// Held while libssh parses a config or known hosts, for which it uses strtok().
-inline std::mutex& libssh_parser_mutex() {
-  static std::mutex mutex;
-  return mutex;
 }
 
 }  // namespace lockstep

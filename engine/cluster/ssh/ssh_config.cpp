@@ -7,7 +7,6 @@
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
 #include "engine/cluster/hostfile/host_names.h"
-#include "engine/cluster/ssh/libssh_handles.h"
 #include "engine/os/files.h"
 #include "engine/os/folders.h"
 #include "engine/os/subprocess.h"
@@ -68,38 +67,6 @@ std::string local_user() {
   passwd* found = nullptr;
   ::getpwuid_r(::getuid(), &entry, buffer.data(), buffer.size(), &found);
   return found != nullptr ? entry.pw_name : environment_variable("USER").value_or("");
-}
-
-Config ask_libssh(const Host& host, const std::optional<fs::path>& config_file) {
-  const std::lock_guard lock(libssh_parser_mutex());
-  const SessionHandle session(ssh_new());
-  if (ssh_options_set(session.get(), SSH_OPTIONS_HOST, host.name.c_str()) != SSH_OK ||
-      ssh_options_parse_config(session.get(), config_file ? config_file->c_str() : nullptr) != SSH_OK) {
-    throw environment_error(
-        "Cannot read the SSH config for {}: {}. Install OpenSSH's client, which reads every config.", host.name,
-        ssh_get_error(session.get()));
-  }
-  const auto option = [&](ssh_options_e which, const std::string& otherwise = "") {
-    char* value = nullptr;
-    return ssh_options_get(session.get(), which, &value) == SSH_OK ? adopt_string(value) : otherwise;
-  };
-  unsigned port = 0;
-  ssh_options_get_port(session.get(), &port);
-
-  Config config;
-  config.add("hostname", option(SSH_OPTIONS_HOST));
-  config.add("port", std::to_string(host.port.value_or(port)));
-  config.add("user", host.user.value_or(option(SSH_OPTIONS_USER, local_user())));
-  config.add("proxycommand", option(SSH_OPTIONS_PROXYCOMMAND));
-  config.add("userknownhostsfile", option(SSH_OPTIONS_KNOWNHOSTS, "~/.ssh/known_hosts"));
-  config.add("globalknownhostsfile", option(SSH_OPTIONS_GLOBAL_KNOWNHOSTS, "/etc/ssh/ssh_known_hosts"));
-  // libssh tells only one identity: the config's last, or else its own first default.
-  if (const std::string identity = option(SSH_OPTIONS_IDENTITY); !identity.empty() && !identity.starts_with("%d/id_")) {
-    config.add("identityfile", identity);
-  } else {
-    for (const char* kind : {"ed25519", "ecdsa", "rsa"}) config.add("identityfile", fmt::format("~/.ssh/id_{}", kind));
-  }
-  return config;
 }
 
 // Fills in the % tokens of ssh_config(5).
@@ -194,8 +161,12 @@ std::string typed_command(const Host& host, const std::optional<fs::path>& confi
 SshTarget resolve_ssh_target(const Host& host, const std::optional<fs::path>& config_file, const Cancellation& cancel) {
   check_host_name(host.name);
   if (host.user) check_user_name(*host.user);
-  if (config_file) read_file(*config_file, kMaxConfigBytes);  // libssh would skip a missing one.
-  const Config config = find_in_path("ssh") ? ask_openssh(host, config_file, cancel) : ask_libssh(host, config_file);
+  if (config_file) read_file(*config_file, kMaxConfigBytes);  // ssh would read one of any length.
+  if (!find_in_path("ssh")) {
+    throw environment_error("Cannot read the SSH config for {}: there is no ssh in PATH. Install OpenSSH's client.",
+                            host.name);
+  }
+  const Config config = ask_openssh(host, config_file, cancel);
 
   SshTarget target{.alias = host.name,
                    .ssh_command = typed_command(host, config_file),

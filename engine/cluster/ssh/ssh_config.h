@@ -37,7 +37,7 @@ struct SshTarget {
   NewKeyPolicy new_keys = NewKeyPolicy::Ask;
 };
 
-/// Asks OpenSSH's client where it is installed, since libssh reads many configs differently, and else libssh.
+/// Asks OpenSSH's client, since libssh reads many configs differently.
 SshTarget resolve_ssh_target(const Host& host, const std::optional<std::filesystem::path>& config_file,
                              const Cancellation& cancel);
 
