@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/excerpt.h"
 
 namespace lockstep {
 
@@ -76,7 +77,7 @@ std::vector<std::string> split_quoted(std::string_view text) {
 std::string last_line(std::string_view text) {
   constexpr size_t kMaxBytes = 1000;
   text = trim_blanks(text);
-  return std::string(trim_blanks(text.substr(text.rfind('\n') + 1)).substr(0, kMaxBytes));
+  return excerpt(trim_blanks(text.substr(text.rfind('\n') + 1)), kMaxBytes);
 }
 
 }  // namespace lockstep

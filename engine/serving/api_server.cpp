@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engine/base/excerpt.h"
 #include "engine/serving/api_response.h"
 #include "engine/serving/http/access.h"
 #include "engine/serving/mii/mii.h"
@@ -144,7 +145,8 @@ void ApiServer::check_model(std::string_view name) const {
   const std::string_view full = std::string_view(options_.model).substr(0, options_.model.find_last_not_of('/') + 1);
   if (name == options_.model || name == full || name == full.substr(full.rfind('/') + 1)) return;
   throw ApiError(HttpStatus::NotFound, "model_not_found",
-                 fmt::format("This server runs the model '{}', not '{:.200}'.", options_.model, name), "model");
+                 fmt::format("This server runs the model '{}', not '{}'.", options_.model, excerpt(name, 200)),
+                 "model");
 }
 
 HttpResponse ApiServer::models(std::optional<std::string_view> name) const {

@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engine/base/excerpt.h"
 #include "engine/base/strings.h"
 
 namespace lockstep {
@@ -17,10 +18,7 @@ constexpr size_t kMaxBiases = 1024;
 constexpr double kMaxBias = 100;
 constexpr double kMaxTemperature = 100;
 
-std::string quote(const Json& value) {
-  const std::string text = dump_json(value);
-  return text.size() > kMaxQuotedBytes ? text.substr(0, kMaxQuotedBytes) + "…" : text;
-}
+std::string quote(const Json& value) { return excerpt(dump_json(value), kMaxQuotedBytes); }
 
 }  // namespace
 
@@ -98,7 +96,7 @@ void Parameters::unsupported(const std::string& name, std::initializer_list<cons
 void Parameters::refuse_the_rest() const {
   for (const auto& [name, given] : object_.items()) {
     if (given.is_null() || known_.contains(name)) continue;
-    const std::string field = path_of(name.substr(0, kMaxQuotedBytes));
+    const std::string field = path_of(excerpt(name, kMaxQuotedBytes));
     throw ApiError(HttpStatus::BadRequest, "unsupported_parameter", field + " is not a supported parameter.", field);
   }
 }

@@ -1,5 +1,6 @@
 #include "engine/job/daemon/batch_service.h"
 
+#include "engine/base/excerpt.h"
 #include "engine/base/overloaded.h"
 #include "engine/job/daemon/job_entry.h"
 #include "engine/serving/batch_loop.h"
@@ -64,7 +65,7 @@ BatchObserver BatchService::observer() {
   const auto failed = [this, note](const BatchRecord& record, const std::string& message) {
     note(record.origin() + ": " + message);
     const std::lock_guard lock(mutex_);
-    summary_.errors.push_back({record.origin(), message.substr(0, kMaxErrorBytes)});
+    summary_.errors.push_back({record.origin(), excerpt(message, kMaxErrorBytes)});
     if (summary_.errors.size() > kKeptErrors) summary_.errors.erase(summary_.errors.begin());
   };
   return {failed, note};

@@ -7,6 +7,7 @@
 #include <xxhash.h>
 
 #include "engine/base/error.h"
+#include "engine/base/excerpt.h"
 #include "engine/base/json.h"
 #include "engine/base/strings.h"
 #include "engine/base/unicode/encoding.h"
@@ -35,16 +36,16 @@ const std::string& field_of(const std::vector<JsonField>& fields, std::string_vi
 std::string read_id(const std::string& json) {
   if (json.starts_with('"')) return parse_json(json, "The id").get<std::string>();
   if (json.find_first_of("-0123456789") == 0) return json;
-  throw bad_input(R"(Its "id" must be a string or a number, not {:.60}.)", json);
+  throw bad_input(R"(Its "id" must be a string or a number, not {}.)", excerpt(json, 60));
 }
 
 void check_id(const std::string& id) {
-  const auto is_unsafe = [](unsigned char byte) { return byte < ' ' || byte == 0x7F || byte == '/' || byte == '\\'; };
+  const auto is_unsafe = [](char byte) { return is_control_byte(byte) || byte == '/' || byte == '\\'; };
   if (id.empty() || id.size() > kMaxIdBytes || id.starts_with('.') || std::ranges::any_of(id, is_unsafe)) {
     throw bad_input(
-        "The id {:.60} is no safe file name. An id has 1 to {} bytes, no slash, backslash or control character, and "
+        "The id {} is no safe file name. An id has 1 to {} bytes, no slash, backslash or control character, and "
         "no dot at its start.",
-        json_string(id), kMaxIdBytes);
+        excerpt(json_string(id), 60), kMaxIdBytes);
   }
 }
 
@@ -55,7 +56,7 @@ void interpret(BatchRecord& record, const BatchOptions& options, int64_t max_byt
     const std::string whole = write_json_record(record.fields);
     if (std::ssize(whole) > max_bytes) throw bad_input("It is longer than the limit of {}.", format_bytes(max_bytes));
     const std::string& prompt = field_of(record.fields, "prompt");
-    if (!prompt.starts_with('"')) throw bad_input(R"(Its "prompt" must be a string, not {:.60}.)", prompt);
+    if (!prompt.starts_with('"')) throw bad_input(R"(Its "prompt" must be a string, not {}.)", excerpt(prompt, 60));
     record.prompt = parse_json(prompt, "The prompt").get<std::string>();
     record.digest = text_digest(whole);
     validate(options_of_record(options, record.fields).generation);

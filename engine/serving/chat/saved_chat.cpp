@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/error.h"
+#include "engine/base/excerpt.h"
 #include "engine/base/json.h"
 #include "engine/os/files.h"
 
@@ -27,8 +28,8 @@ void save_chat(std::span<const ChatMessage> messages, const std::filesystem::pat
 std::vector<ChatMessage> load_chat(const std::filesystem::path& file) {
   const Json document = read_json_file(file, kMaxFileBytes);
   if (document.contains("format") && document["format"] != kFormat) {
-    throw bad_input("{} has format {:.60}, and this version of Lockstep reads format {}.", file.string(),
-                    dump_json(document["format"]), kFormat);
+    throw bad_input("{} has format {}, and this version of Lockstep reads format {}.", file.string(),
+                    excerpt(dump_json(document["format"])), kFormat);
   }
   const Json& list = document.contains("messages") ? document["messages"] : document;
   if (!list.is_array()) {
