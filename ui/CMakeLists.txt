@@ -32,7 +32,7 @@ lockstep_library(ui BY_FOLDER
     state/job/audit.cpp state/job/audit.h state/job/controller_link.cpp state/job/controller_link.h
     state/job/history.cpp state/job/history.h state/job/job.cpp state/job/job.h state/job/memory_use.cpp
     state/job/plan_preview.cpp state/job/plan_preview.h state/job/services.cpp state/job/timeline.cpp
-    storage/documents.cpp storage/rescue.cpp storage/worker.cpp
+    storage/documents.cpp storage/rescue.cpp storage/worker.cpp storage/worker.h
     widgets/controls.cpp widgets/dialogs.cpp widgets/field_form.cpp widgets/field_form.h widgets/interruption.cpp
     widgets/login_questions.cpp widgets/painting.cpp widgets/picker.cpp widgets/theme.cpp
     widgets/charts/legend.cpp widgets/charts/plan_picture.cpp widgets/charts/plan_sizes.cpp

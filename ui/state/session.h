@@ -14,6 +14,7 @@
 #include "ui/state/page.h"
 #include "ui/state/selection.h"
 #include "ui/storage/documents.h"
+#include "ui/storage/worker.h"
 
 namespace lockstep::ui {
 

@@ -2,58 +2,44 @@
 
 #include <QPointer>
 
-#include <sys/eventfd.h>
-
-#include "engine/base/error.h"
-
 namespace lockstep::ui {
 
-WakeFd::WakeFd(std::function<void()> answer)
-    : event_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)), notifier_(event_.get(), QSocketNotifier::Read) {
-  if (!event_) throw system_error("Cannot make an event descriptor");
-  QObject::connect(&notifier_, &QSocketNotifier::activated, &notifier_, [this, answer = std::move(answer)] {
-    eventfd_t rings = 0;
-    if (::eventfd_read(event_.get(), &rings) == 0) answer();
-  });
+Worker::Worker() {
+  pool_.setMaxThreadCount(1);
+  connect(
+      this, &Worker::replied, this,
+      [this] {
+        if (const Reply reply = replies_.pop().value_or(nullptr)) reply();
+      },
+      Qt::QueuedConnection);
 }
 
-void WakeFd::ring() const { ::eventfd_write(event_.get(), 1); }
-
-Worker::Worker()
-    : wake_fd_([this] {
-        while (const std::optional<Reply> reply = replies_.pop()) (*reply)();
-      }),
-      thread_([this] {
-        while (true) {
-          const auto task = tasks_.pop(std::chrono::hours(1));
-          if (task && !*task) return;
-          if (task) (*task)();
-        }
-      }) {}
-
 Worker::~Worker() {
-  tasks_.push({});
-  thread_.join();
+  pool_.waitForDone();
+  replies_.pop();  // Its lock shows ThreadSanitizer that the last task is over.
 }
 
 void Worker::run(QObject& owner, Task task, FailureHandler failed) {
-  tasks_.push([this, alive = QPointer(&owner), task = std::move(task), failed = std::move(failed)] {
+  tasks_.push([alive = QPointer(&owner), task = std::move(task), failed = std::move(failed)]() -> Reply {
     Reply reply;
     try {
       reply = task();
     } catch (const std::exception& error) {
       reply = [failed, message = QString::fromUtf8(error.what())] { failed(message); };
     }
-    if (!reply) return;
-    post([alive, reply] {
-      if (alive != nullptr) reply();
-    });
+    return [alive, reply = std::move(reply)] {
+      if (alive != nullptr && reply) reply();
+    };
+  });
+  pool_.start([this] {
+    Reply reply = tasks_.pop().value()();
+    post(std::move(reply));
   });
 }
 
 void Worker::post(Reply reply) {
   replies_.push(std::move(reply));
-  wake_fd_.ring();
+  Q_EMIT replied();
 }
 
 }  // namespace lockstep::ui

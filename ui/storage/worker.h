@@ -1,28 +1,18 @@
 #pragma once
 
-#include <QSocketNotifier>
+#include <QObject>
 #include <QString>
+#include <QThreadPool>
 #include <functional>
-#include <thread>
 
 #include "engine/base/queue.h"
-#include "engine/os/unique_fd.h"
 
 namespace lockstep::ui {
 
-/// Wakes the GUI thread from any other. Qt's queued calls would too, but ThreadSanitizer cannot follow them.
-class WakeFd {
- public:
-  explicit WakeFd(std::function<void()> answer);
-  void ring() const;
-
- private:
-  UniqueFd event_;
-  QSocketNotifier notifier_;
-};
-
 /// A thread for what the window must not wait for. Tasks run in the order given.
-class Worker {
+class Worker : public QObject {
+  Q_OBJECT
+
  public:
   /// Runs on the GUI thread. It may be empty.
   using Reply = std::function<void()>;
@@ -32,7 +22,7 @@ class Worker {
   Worker();
 
   /// Finishes every task first, so that nothing which is being written is lost.
-  ~Worker();
+  ~Worker() override;
 
   /// `failed` takes the place of the reply if the task throws. Neither is called once `owner` has gone.
   void run(QObject& owner, Task task, FailureHandler failed);
@@ -40,11 +30,14 @@ class Worker {
   /// For a task that has news before its end. What `reply` refers to must outlive this worker.
   void post(Reply reply);
 
+ Q_SIGNALS:
+  void replied();
+
  private:
-  Queue<std::function<void()>> tasks_;
+  // Calls cross threads in these and not inside Qt's events, whose locks ThreadSanitizer cannot see.
+  Queue<Task> tasks_;
   Queue<Reply> replies_;
-  WakeFd wake_fd_;
-  std::thread thread_;
+  QThreadPool pool_;
 };
 
 }  // namespace lockstep::ui

@@ -5,6 +5,7 @@
 
 #include "ui/state/job/controller_link.h"
 #include "ui/state/status.h"
+#include "ui/storage/worker.h"
 
 namespace lockstep::ui {
 

@@ -16,12 +16,13 @@ bool is(const ControllerLink::Message& message) {
 
 }  // namespace
 
-ControllerLink::ControllerLink()
-    : wake_fd_([this] {
-        const qint64 early = kPaceMilliseconds - since_drain_.elapsed();
-        if (early <= 0) return drain();
-        pace_.start(static_cast<int>(early));
-      }) {
+ControllerLink::ControllerLink() {
+  const auto drain_in_time = [this] {
+    const qint64 early = kPaceMilliseconds - since_drain_.elapsed();
+    if (early <= 0) return drain();
+    pace_.start(static_cast<int>(early));
+  };
+  connect(this, &ControllerLink::arrived, this, drain_in_time, Qt::QueuedConnection);
   since_drain_.start();
   pace_.setSingleShot(true);
   connect(&pace_, &QTimer::timeout, this, &ControllerLink::drain);
@@ -37,7 +38,7 @@ void ControllerLink::push(int generation, Message message) {
   const std::lock_guard lock(mutex_);
   if (generation != generation_) return;
   if (is<LogLine>(message) && ++log_lines_ > kMostQueuedLogLines) return;
-  if (messages_.empty()) wake_fd_.ring();
+  if (messages_.empty()) Q_EMIT arrived();
   if (is<Telemetry>(message)) std::erase_if(messages_, is<Telemetry>);
   messages_.push_back(std::move(message));
 }

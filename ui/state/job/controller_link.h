@@ -8,7 +8,6 @@
 #include <mutex>
 
 #include "engine/job/controller.h"
-#include "ui/storage/worker.h"
 
 namespace lockstep::ui {
 
@@ -33,6 +32,7 @@ class ControllerLink : public QObject {
  Q_SIGNALS:
   void received(const lockstep::Event& event);
   void drained();
+  void arrived();  ///< On the controller's thread, at the first message of a batch.
 
  private:
   void push(int generation, Message message);
@@ -43,7 +43,6 @@ class ControllerLink : public QObject {
   int generation_ = 0;
   QElapsedTimer since_drain_;
   QTimer pace_;
-  WakeFd wake_fd_;
 };
 
 }  // namespace lockstep::ui

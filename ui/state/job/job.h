@@ -6,6 +6,7 @@
 
 #include "ui/state/job/job_state.h"
 #include "ui/state/job/services.h"
+#include "ui/storage/worker.h"
 
 namespace lockstep {
 struct JobSummary;

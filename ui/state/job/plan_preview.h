@@ -3,6 +3,7 @@
 #include "ui/state/cluster/host_query.h"
 #include "ui/state/job/job_state.h"
 #include "ui/state/status.h"
+#include "ui/storage/worker.h"
 
 namespace lockstep::ui {
 
