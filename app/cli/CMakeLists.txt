@@ -10,7 +10,7 @@ lockstep_library(cli
     terminal/line_reader.cpp terminal/terminal.cpp terminal/text_format.cpp
   PUBLIC lockstep::daemon lockstep::options
   PRIVATE lockstep::agent lockstep::audit lockstep::hub lockstep::cpu lockstep::cuda_loader lockstep::selftest
-    lockstep::text PkgConfig::Utf8proc)
+    lockstep::text PkgConfig::LibEdit PkgConfig::Utf8proc)
 
 lockstep_program(lockstep SOURCES main.cpp LIBRARIES lockstep::cli PROGRAMS lockstep-node)
 # It travels in the bundle too.

@@ -1,5 +1,6 @@
 #include "app/options/output.h"
 
+#include <atomic>
 #include <cstdlib>
 #include <optional>
 
@@ -22,8 +23,10 @@ constexpr std::chrono::milliseconds kNoticeOrderTimeout{100};
 constexpr std::chrono::seconds kNoticeExitTimeout{2};
 
 std::optional<BackgroundWriter> notice_writer;
+std::atomic<int64_t> notices_written = 0;
 
 void write_errors(std::string_view bytes) {
+  ++notices_written;
   if (notice_writer) return notice_writer->write(bytes);
   write_all(STDERR_FILENO, bytes);
 }
@@ -43,6 +46,8 @@ bool has_room_for_result() {
 }
 
 void write_notice(std::string_view text) { write_errors(harmless(text)); }
+
+int64_t notice_count() { return notices_written; }
 
 void write_notices_in_background() {
   notice_writer.emplace([](std::string_view bytes) { write_all(STDERR_FILENO, bytes); }, kMaxNoticeBacklogBytes);

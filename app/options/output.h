@@ -25,6 +25,9 @@ bool has_room_for_result();
 /// To standard error, and always harmless. If that fails there is nobody to tell.
 void write_notice(std::string_view text);
 
+/// How often standard error has been written to, so that a line editor can tell when to draw its line again.
+int64_t notice_count();
+
 /// From now on no notice or status waits for its reader. For a program that others depend on.
 void write_notices_in_background();
 

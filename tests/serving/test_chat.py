@@ -3,9 +3,11 @@
 import json
 import os
 import pty
+import select
 import signal
 import subprocess
 import tempfile
+import termios
 import unittest
 from pathlib import Path
 from unittest import mock
@@ -97,3 +99,48 @@ class Chat(unittest.TestCase):
             os.write(keyboard, b"two\n\x04")
             replies = [json.loads(line)["finish_reason"] for line in process.stdout]
             self.assertEqual((replies[0], len(replies), process.wait(PATIENCE)), ("cancelled", 2, 0))
+
+    def on_a_screen(self, *arguments):
+        """Returns the process, a function that waits for a text and then types, and the terminal."""
+        keyboard, terminal = pty.openpty()
+        self.addCleanup(os.close, keyboard)
+        self.addCleanup(os.close, terminal)
+        self.enterContext(mock.patch.dict(os.environ, TERM="xterm", LC_ALL="C", HOME=str(self.file.parent)))
+        process = self.enterContext(
+            started("chat", "--json", "--max-new-tokens", 1, *arguments, stdin=terminal, stderr=terminal)
+        )
+
+        def type_after(text, keys=""):
+            seen = b""
+            while text.encode() not in seen:
+                self.assertTrue(select.select([keyboard], [], [], PATIENCE)[0], seen)
+                seen += os.read(keyboard, 1)
+            os.write(keyboard, keys.encode())
+
+        return process, type_after, terminal
+
+    def test_lines_are_edited_and_recalled_on_a_screen(self):
+        process, type_after, terminal = self.on_a_screen()
+        left, up, home, delete, backspace = "\x1b[D", "\x1b[A", "\x01", "\x1b[3~", "\x7f"
+        type_after("> ", "forgotten\\\r")
+        type_after("… ", "too")
+        type_after("too")
+        process.send_signal(signal.SIGINT)
+        type_after("(Ctrl-D ends.)")
+        type_after("> ", f"xé\t世界{backspace}{left}a{home}{delete}\r")
+        type_after("\n> ", f"{up}!\r")
+        type_after("\n> ", f"/save {self.file}\r\x04")
+        self.assertEqual((len(list(process.stdout)), process.wait(PATIENCE)), (2, 0))
+        self.assertEqual([text for role, text in self.saved() if role == "user"], ["é\ta世", "é\ta世!"])
+        self.assertEqual(list(self.file.parent.iterdir()), [self.file])
+        self.assertTrue(termios.tcgetattr(terminal)[3] & termios.ECHO)
+
+    def test_a_fault_is_told_while_a_line_is_being_edited(self):
+        process, type_after, terminal = self.on_a_screen()
+        type_after("> ", "unfinished")
+        type_after("unfinished")
+        (rank,) = (own for own, line in family_of(process.pid).items() if " rank 0" in line)
+        os.kill(rank, signal.SIGKILL)
+        type_after("SIGKILL")
+        self.assertEqual(process.wait(PATIENCE), 3)
+        self.assertTrue(termios.tcgetattr(terminal)[3] & termios.ECHO)

@@ -26,7 +26,7 @@ using namespace std::chrono_literals;
 constexpr std::string_view kHelp =
     "Ctrl-C stops a reply, and Ctrl-D ends. A line that ends in \\ goes on. /save FILE, /clear, /help.";
 
-/// Linux drops whatever is typed or pasted beyond this in one line.
+/// Linux drops whatever is typed or pasted beyond this in one line, unless the line editor is reading.
 constexpr size_t kTerminalLineBytes = 4095;
 
 /// The turns of one conversation with a ready job.
@@ -83,15 +83,10 @@ class Dialogue {
   /// Nothing at the end of the input. A fault is still reported while nobody types.
   std::optional<std::string> read_message() {
     std::string message;
-    ask_for_line("> ");
-    while (!input_.ended()) {
-      if (watch_job()) message.clear();
-      const std::optional<std::string> line = input_.next(kInterruptLatency);
-      if (!line) continue;
+    while (const std::optional<std::string> line = read_line(message)) {
       if (interactive_ && line->size() == kTerminalLineBytes) {
         terminal().note(
             "The terminal has cut that line off at 4,095 bytes, so it is left out. Send it in pieces that end in \\.");
-        ask_for_line(message.empty() ? "> " : "… ");
         continue;
       }
       message += *line;
@@ -100,26 +95,22 @@ class Dialogue {
       }
       if (!line->ends_with('\\')) return message;
       message.back() = '\n';
-      ask_for_line("… ");
     }
-    ask_for_line("\n");
+    if (interactive_) write_notice("\n");
     return message.empty() ? std::nullopt : std::optional(message);
   }
 
-  /// Returns true if the user has pressed Ctrl-C, to take back what was typed.
-  bool watch_job() {
-    try {
-      while (session_.poll(0ms)) continue;
-      return false;
-    } catch (const Interrupted&) {
-      if (!interactive_ || !dismiss_interrupt()) throw;
-      ask_for_line("\n(Ctrl-D ends.)\n> ");
-      return true;
+  /// Ctrl-C takes back what was typed, and the earlier lines of the message with it.
+  std::optional<std::string> read_line(std::string& message) {
+    while (true) {
+      try {
+        return input_.next(message.empty() ? "> " : "… ");
+      } catch (const Interrupted&) {
+        if (!interactive_ || !dismiss_interrupt()) throw;
+        write_notice("\n(Ctrl-D ends.)\n");
+        message.clear();
+      }
     }
-  }
-
-  void ask_for_line(std::string_view cue) const {
-    if (interactive_) write_notice(cue);
   }
 
   void handle_command(const std::string& text) {
@@ -205,7 +196,9 @@ class Dialogue {
   int longest_;
   bool json_;
   bool interactive_ = ::isatty(STDIN_FILENO) == 1;
-  LineReader input_;
+  LineReader input_{[this] {
+    while (session_.poll(0ms)) continue;
+  }};
   int refusals_ = 0;
 };
 

@@ -1,14 +1,29 @@
 #include "app/cli/terminal/line_reader.h"
 
 #include <array>
+#include <clocale>
+#include <exception>
 #include <utility>
 
+#include <histedit.h>
 #include <poll.h>
+#include <termios.h>
 #include <unistd.h>
 
+#include "app/cli/terminal/interrupts.h"
+#include "app/options/output.h"
 #include "engine/base/error.h"
+#include "engine/base/unicode/utf8.h"
 
 namespace lockstep::cli {
+namespace {
+
+void check_line_length(size_t bytes) {
+  if (bytes > LineReader::kMaxLineBytes)
+    throw bad_input("A line is longer than {} MiB.", LineReader::kMaxLineBytes >> 20);
+}
+
+}  // namespace
 
 bool read_more_input(std::string& text) {
   std::array<char, 65536> chunk{};
@@ -20,19 +35,116 @@ bool read_more_input(std::string& text) {
   return count != 0;
 }
 
-std::optional<std::string> LineReader::next(std::chrono::milliseconds timeout) {
-  pollfd interest{STDIN_FILENO, POLLIN, 0};
-  while (!at_end_ && unread_.find('\n', searched_) == std::string::npos) {
-    searched_ = unread_.size();
-    if (searched_ > kMaxLineBytes) throw bad_input("A line is longer than {} MiB.", kMaxLineBytes >> 20);
-    if (::poll(&interest, 1, static_cast<int>(timeout.count())) <= 0) return std::nullopt;
-    at_end_ = !read_more_input(unread_);
+/// libedit, which draws on standard error and takes its keys from the reader.
+class LineReader::Editor {
+ public:
+  explicit Editor(LineReader& reader) : reader_(reader) {
+    constexpr int kHistoryLines = 1000;
+    ::history(history_, &event_, H_SETSIZE, kHistoryLines);
+    ::el_set(line_, EL_HIST, ::history, history_);
+    ::el_set(line_, EL_EDITOR, "emacs");
+    ::el_set(line_, EL_BIND, "^I", "ed-insert", nullptr);  // Pasted text keeps its tabs.
+    ::el_set(line_, EL_BIND, "\\e[3~", "ed-delete-next-char", nullptr);
+    ::el_set(line_, EL_CLIENTDATA, this);
+    ::el_set(line_, EL_PROMPT, +[](EditLine* line) { return of(line).prompt_.data(); });
+    ::el_set(line_, EL_GETCFN, +[](EditLine* line, wchar_t* key) { return of(line).read_key(*key) ? 1 : 0; });
   }
-  if (ended()) return std::nullopt;
-  std::string line = unread_.substr(0, unread_.find('\n', std::exchange(searched_, 0)));
+
+  ~Editor() {
+    ::el_end(line_);
+    ::history_end(history_);
+    ::uselocale(usual_locale_);
+    if (locale_ != nullptr) ::freelocale(locale_);
+  }
+
+  std::optional<std::string> next(const std::string& prompt) {
+    // A Ctrl-D that was typed ahead would be lost in the change to raw mode.
+    while (reader_.unread_.size() < kMaxLineBytes && reader_.read_within(0)) continue;
+    prompt_ = prompt;
+    line_bytes_ = 0;
+    ::el_set(line_, EL_PREP_TERM, 1);
+    int length = 0;
+    const char* typed = ::el_gets(line_, &length);
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+    if (typed == nullptr) return std::nullopt;
+    std::string line = typed;
+    if (line.ends_with('\n')) line.pop_back();
+    if (!line.empty()) ::history(history_, &event_, H_ENTER, line.c_str());
+    return line;
+  }
+
+ private:
+  static Editor& of(EditLine* line) {
+    void* editor = nullptr;
+    ::el_get(line, EL_CLIENTDATA, &editor);
+    return *static_cast<Editor*>(editor);
+  }
+
+  /// An exception must not pass through libedit, so it is kept until that has returned.
+  bool read_key(wchar_t& key) try {
+    std::string& unread = reader_.unread_;
+    while (unread.empty() || utf8::first(unread).form == utf8::Form::Unfinished) {
+      if (reader_.at_end_) return false;
+      const int64_t notices = notice_count();
+      reader_.while_waiting_();
+      // After Ctrl-Z, the shell hands the terminal back in its own mode.
+      termios mode{};
+      const bool resumed = ::tcgetattr(STDIN_FILENO, &mode) == 0 && (mode.c_lflag & ICANON) != 0;
+      if (resumed) {
+        for (const int raw : {0, 1}) ::el_set(line_, EL_PREP_TERM, raw);
+      }
+      if (resumed || notice_count() != notices) ::el_set(line_, EL_REFRESH);
+      reader_.read_within(kInterruptLatency.count());
+    }
+    const utf8::Character character = utf8::first(unread);
+    unread.erase(0, character.bytes);
+    check_line_length(line_bytes_ += character.bytes);
+    key = static_cast<wchar_t>(character.code);
+    return true;
+  } catch (...) {
+    failure_ = std::current_exception();
+    return false;
+  }
+
+  LineReader& reader_;
+  // libedit takes its encoding from the thread's locale, and all of Lockstep's text is UTF-8.
+  locale_t locale_ = ::newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  locale_t usual_locale_ = ::uselocale(locale_);
+  EditLine* line_ = ::el_init("lockstep", stdin, stderr, stderr);
+  History* history_ = ::history_init();
+  HistEvent event_{};
+  std::string prompt_;
+  size_t line_bytes_ = 0;
+  std::exception_ptr failure_;
+};
+
+LineReader::LineReader(std::function<void()> while_waiting) : while_waiting_(std::move(while_waiting)) {
+  if (::isatty(STDIN_FILENO) == 1 && notices_reach_a_screen()) editor_ = std::make_unique<Editor>(*this);
+}
+
+LineReader::~LineReader() = default;
+
+std::optional<std::string> LineReader::next(const std::string& prompt) {
+  while_waiting_();
+  if (editor_) return editor_->next(prompt);
+  if (::isatty(STDIN_FILENO) == 1) write_notice(prompt);
+  for (size_t searched = 0; !at_end_ && unread_.find('\n', searched) == std::string::npos;) {
+    check_line_length(searched = unread_.size());
+    if (!read_within(kInterruptLatency.count())) while_waiting_();
+  }
+  if (unread_.empty()) return std::nullopt;
+  std::string line = unread_.substr(0, unread_.find('\n'));
   unread_.erase(0, line.size() + 1);
   if (line.ends_with('\r')) line.pop_back();
   return line;
+}
+
+/// Returns whether anything has come.
+bool LineReader::read_within(int milliseconds) {
+  pollfd interest{STDIN_FILENO, POLLIN, 0};
+  if (at_end_ || ::poll(&interest, 1, milliseconds) <= 0) return false;
+  at_end_ = !read_more_input(unread_);
+  return !at_end_;
 }
 
 }  // namespace lockstep::cli

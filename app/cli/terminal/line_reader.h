@@ -1,6 +1,7 @@
 #pragma once
 
-#include <chrono>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -9,20 +10,28 @@ namespace lockstep::cli {
 /// Waits for standard input, and appends what has come. Returns false at its end.
 bool read_more_input(std::string& text);
 
-/// Reads standard input by lines, without ever waiting for long.
+/// Reads standard input by lines. On a screen they can be edited, and earlier ones recalled from memory.
 class LineReader {
  public:
   static constexpr size_t kMaxLineBytes = size_t{16} << 20;
 
-  /// A line without its ending, if one comes within `timeout`. The last one needs no newline.
-  std::optional<std::string> next(std::chrono::milliseconds timeout);
+  /// `while_waiting` is called before each line, and often while none comes. What it throws abandons the line.
+  explicit LineReader(std::function<void()> while_waiting);
+  ~LineReader();
 
-  bool ended() const { return at_end_ && unread_.empty(); }
+  /// A line without its ending, or nothing at the end of the input. The last line needs no newline. Only a user at a
+  /// terminal sees the prompt.
+  std::optional<std::string> next(const std::string& prompt);
 
  private:
+  class Editor;
+
+  bool read_within(int milliseconds);
+
+  std::function<void()> while_waiting_;
   std::string unread_;
-  size_t searched_ = 0;  ///< So many of those bytes hold no newline.
   bool at_end_ = false;
+  std::unique_ptr<Editor> editor_;
 };
 
 }  // namespace lockstep::cli

@@ -75,15 +75,18 @@ std::optional<std::string> Terminal::ask(const std::string& question, bool echo)
 
   // Ctrl-C only ends the line here, and is raised once the terminal echoes again. Other signals wait for that too.
   const DeferredInterrupts deferred;
-  termios quiet = usual;
-  quiet.c_lflag &= ~(ECHO | ISIG);
-  quiet.c_cc[VEOL] = usual.c_cc[VINTR];
-  if (!echo) ::tcsetattr(keyboard.get(), TCSAFLUSH, &quiet);
+  termios asking = usual;
+  asking.c_lflag |= ICANON | ECHO;  // The line editor may have turned them off.
+  if (!echo) {
+    asking.c_lflag &= ~(ECHO | ISIG);
+    asking.c_cc[VEOL] = usual.c_cc[VINTR];
+  }
+  ::tcsetattr(keyboard.get(), echo ? TCSANOW : TCSAFLUSH, &asking);
   start_fresh_line();
   write_notice(question + " ");
   std::array<char, 4096> typed{};
   const ssize_t length = ::read(keyboard.get(), typed.data(), typed.size());
-  if (!echo) ::tcsetattr(keyboard.get(), TCSANOW, &usual);
+  ::tcsetattr(keyboard.get(), TCSANOW, &usual);
 
   const char last = length > 0 ? typed[length - 1] : '\0';
   std::optional<std::string> answer;
