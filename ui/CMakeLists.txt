@@ -38,10 +38,10 @@ lockstep_library(ui BY_FOLDER
     widgets/charts/legend.cpp widgets/charts/plan_picture.cpp widgets/charts/plan_sizes.cpp
     widgets/charts/rank_views.cpp widgets/charts/time_chart.cpp widgets/charts/timeline_view.cpp
     widgets/text/evidence_view.cpp widgets/text/hostfile_editor.cpp widgets/text/markdown.cpp
-    widgets/text/text_fields.cpp widgets/text/transcript.cpp
+    widgets/text/markdown_parser.cpp widgets/text/text_fields.cpp widgets/text/transcript.cpp
     window/held_documents.cpp window/help_commands.cpp window/main_window.cpp window/verdict_banner.cpp
     window/view_commands.cpp
     ${PROJECT_SOURCE_DIR}/resources/console.qrc ${CMAKE_CURRENT_BINARY_DIR}/manual.qrc
   PUBLIC lockstep::daemon Qt6::Widgets Qt6::Charts
-  PRIVATE lockstep::audit lockstep::hub lockstep::job lockstep::unicode)
+  PRIVATE lockstep::audit lockstep::hub lockstep::job lockstep::unicode PkgConfig::Md4c)
 set_target_properties(lockstep_ui PROPERTIES AUTOMOC ON AUTORCC ON)

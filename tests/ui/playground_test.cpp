@@ -196,6 +196,21 @@ class PlaygroundTest : public QObject {
     }
   }
 
+  void markdown_loses_nothing_that_a_model_wrote() {
+    const auto lines_of = [](const QString& text) {
+      QTextDocument document;
+      ui::MarkdownWriter(document, true).write(text);
+      return document.toPlainText().split('\n', Qt::SkipEmptyParts);
+    };
+    for (const char* text : {R"(2*3*4 in __init__ at ~5 to ~9, \(x\) &amp; <b>)", "[1]: http://x", "10. a\n9. b\n8) c",
+                             "Items:\n-", "**half", "42.", "| a |\n|---|\n| 1 | 2 |"}) {
+      QCOMPARE(lines_of(text), QString(text).split('\n'));
+    }
+    QCOMPARE(lines_of("```\nopen\n\n  fence"), QStringList({"open", "  fence"}));
+    QCOMPARE(lines_of("- a\n  - b\n\n  c\n> d"), QStringList({"•  a", "•  b", "c", "d"}));
+    QCOMPARE(lines_of("1. a\n   ````md\n   ```\n   ````\n**b**"), QStringList({"1. a", "   ```", "b"}));
+  }
+
   void thinking_is_folded_and_not_sent_again() {
     ScriptedConsole console;
     console.launch();

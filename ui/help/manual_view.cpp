@@ -13,6 +13,7 @@
 
 #include "ui/help/manual.h"
 #include "ui/widgets/painting.h"
+#include "ui/widgets/text/markdown.h"
 #include "ui/widgets/theme.h"
 
 namespace lockstep::ui {
@@ -79,17 +80,7 @@ void style_table(QTextTable& table) {
   format.setBottomMargin(kParagraphGap + 6);
   format.setWidth(QTextLength(QTextLength::PercentageLength, 100));
   table.setFormat(format);
-  for (int row = 0; row < table.rows(); ++row) {
-    for (int column = 0; column < table.columns(); ++column) {
-      QTextTableCellFormat cell;
-      cell.setBottomBorder(1);
-      cell.setBottomBorderStyle(QTextFrameFormat::BorderStyle_Solid);
-      cell.setBottomBorderBrush(tint(Tone::Muted, row == 0 ? 0.6F : 0.25F));
-      cell.setLeftPadding(0);
-      cell.setRightPadding(16);
-      table.cellAt(row, column).setFormat(cell);
-    }
-  }
+  rule_rows(table);
 }
 
 void style_page(QTextDocument& page) {

@@ -1,9 +1,9 @@
 #include "ui/widgets/text/markdown.h"
 
 #include <QFontMetricsF>
-#include <QRegularExpression>
 #include <QTextDocument>
 #include <QTextTable>
+#include <algorithm>
 #include <utility>
 
 #include "ui/widgets/theme.h"
@@ -20,12 +20,6 @@ constexpr qsizetype kMostTableRows = 60;
 constexpr qsizetype kMostTableColumns = 16;
 
 bool is_table_row(const QString& line) { return line.trimmed().startsWith('|'); }
-
-QStringList cells_of(const QString& row) {
-  QString inner = row.trimmed().mid(1);
-  if (inner.endsWith('|')) inner.chop(1);
-  return inner.split('|');
-}
 
 QTextCharFormat as_code(QTextCharFormat format) {
   format.setFontFamilies({code_font().family()});
@@ -44,6 +38,20 @@ qsizetype line_end(const QString& text, qsizetype begin) {
 }
 
 }  // namespace
+
+void rule_rows(QTextTable& table) {
+  for (int row = 0; row < table.rows(); ++row) {
+    for (int column = 0; column < table.columns(); ++column) {
+      QTextTableCellFormat cell;
+      cell.setBottomBorder(1);
+      cell.setBottomBorderStyle(QTextFrameFormat::BorderStyle_Solid);
+      cell.setBottomBorderBrush(tint(Tone::Muted, row == 0 ? 0.6F : 0.25F));
+      cell.setLeftPadding(0);
+      cell.setRightPadding(16);
+      table.cellAt(row, column).setFormat(cell);
+    }
+  }
+}
 
 MarkdownWriter::MarkdownWriter(QTextDocument& document, bool markdown) : cursor_(&document), markdown_(markdown) {}
 
@@ -104,52 +112,41 @@ void MarkdownWriter::begin_block(State& state, QTextBlockFormat format) {
 }
 
 void MarkdownWriter::write_line(State& state, const QString& line) {
-  static const QRegularExpression fence(R"(^\s*(`{3,}|~{3,})[^`]*$)");
-  static const QRegularExpression heading(R"(^(#{1,6})\s+(.*)$)");
-  static const QRegularExpression item(R"(^(\s*)([-*+]|\d{1,9}[.)])\s+(.*)$)");
+  if (!state.fence.isEmpty()) return write_code(state, line);
+  const ParsedMarkdown parsed = markdown_ ? parse_markdown(line) : ParsedMarkdown();
+  const bool opens_code = parsed.has_code_block && parsed.marker.isEmpty() && !parsed.is_quoted;
+  const bool is_gap = markdown_ && line.trimmed().isEmpty();
+  if (is_gap || opens_code || parsed.heading_level > 0) state.after_gap = true;
+  if (is_gap) return;
+  if (opens_code) {
+    state.fence = line;
+    return write_code(state, {});
+  }
   QTextBlockFormat block;
   QTextCharFormat format = plain();
-  if (!markdown_) {
+  if (parsed.cells.empty()) {  // Marks alone, such as "42." or "---", are shown as they are.
     begin_block(state, block);
     return cursor_.insertText(line, format);
   }
-  if (!state.fence.isEmpty()) return write_code(state, line);
-  if (line.trimmed().isEmpty()) {
-    state.after_gap = true;
-  } else if (const QRegularExpressionMatch opening = fence.match(line); opening.hasMatch()) {
-    state.fence = opening.captured(1);
-    state.after_gap = true;
-    write_code(state, {});
-  } else if (const QRegularExpressionMatch title = heading.match(line); title.hasMatch()) {
-    state.after_gap = true;
+  const QFont font = cursor_.document()->defaultFont();
+  if (parsed.heading_level > 0) {
     format.setFontWeight(QFont::DemiBold);
-    format.setFontPointSize(cursor_.document()->defaultFont().pointSizeF() *
-                            (title.capturedLength(1) < 3 ? 1.2 : 1.05));
-    begin_block(state, block);
-    write_inline(title.captured(2), format);
-  } else if (const QRegularExpressionMatch entry = item.match(line); entry.hasMatch()) {
-    const QString marker = entry.capturedLength(2) == 1 ? "•  " : entry.captured(2) + " ";
-    const double hanging = QFontMetricsF(cursor_.document()->defaultFont()).horizontalAdvance(marker);
-    block.setLeftMargin(4 + hanging + (6 * static_cast<double>(std::min<qsizetype>(entry.capturedLength(1), 16))));
-    block.setTextIndent(-hanging);
-    begin_block(state, block);
-    cursor_.insertText(marker, format);
-    write_inline(entry.captured(3), format);
-  } else {
-    const bool quoted = line.startsWith("> ");
-    if (quoted) {
-      block.setLeftMargin(14);
-      format.setForeground(color(Tone::Muted));
-    }
-    begin_block(state, block);
-    write_inline(line.mid(quoted ? 2 : 0), format);
+    format.setFontPointSize(font.pointSizeF() * (parsed.heading_level < 3 ? 1.2 : 1.05));
   }
+  if (parsed.is_quoted) format.setForeground(color(Tone::Muted));
+  const auto blanks = std::ranges::find_if_not(line, [](QChar letter) { return letter.isSpace(); }) - line.begin();
+  const double hanging = QFontMetricsF(font).horizontalAdvance(parsed.marker);
+  block.setLeftMargin((parsed.is_quoted ? 14 : 0) + (hanging > 0 ? hanging + 4 : 0) +
+                      (6 * std::min(static_cast<int>(blanks), 16)));
+  block.setTextIndent(-hanging);
+  begin_block(state, block);
+  cursor_.insertText(parsed.marker, format);
+  write_runs(parsed.cells.front(), format);
 }
 
 /// The two fences become the block's padding.
 void MarkdownWriter::write_code(State& state, const QString& line) {
-  const QString trimmed = line.trimmed();
-  const bool closes = trimmed.startsWith(state.fence) && trimmed.count(state.fence.front()) == trimmed.size();
+  const bool closes = parse_markdown(state.fence + '\n' + line + '\n').cells.empty();
   const bool is_padding = closes || state.after_gap;
   QTextBlockFormat block;
   block.setProperty(kIsCode, true);
@@ -165,10 +162,13 @@ void MarkdownWriter::write_code(State& state, const QString& line) {
 }
 
 void MarkdownWriter::write_table(State& state, const QStringList& rows) {
-  static const QRegularExpression rule(R"(^[\s|:]*-[\s|:-]*$)");
-  qsizetype columns = 0;
-  for (const QString& row : rows) columns = std::max(columns, cells_of(row).size());
-  if (rows.size() < 2 || columns > kMostTableColumns || !rule.match(rows[1]).hasMatch()) {
+  if (rows.isEmpty()) return;
+  const ParsedMarkdown parsed = parse_markdown(rows.join('\n'));
+  // md4c drops the cells that a row has too many.
+  const auto columns = static_cast<int>(parsed.cells.size()) / std::max(parsed.table_rows, 1);
+  const auto fits = [&](const QString& row) { return row.count('|') - row.count("\\|") <= columns + 1; };
+  if (parsed.table_rows != rows.size() - 1 || parsed.table_rows == 0 || columns > kMostTableColumns ||
+      !std::ranges::all_of(rows, fits)) {
     for (const QString& row : rows) write_line(state, row);
     return;
   }
@@ -178,45 +178,25 @@ void MarkdownWriter::write_table(State& state, const QStringList& rows) {
   format.setBottomMargin(kParagraphGap);
   format.setCellPadding(5);
   format.setTopMargin(2 * kParagraphGap);
-  const QTextTable* table = cursor_.insertTable(static_cast<int>(rows.size()) - 1, static_cast<int>(columns), format);
-  for (int row = 0; row < table->rows(); ++row) {
-    const QStringList cells = cells_of(rows[row == 0 ? 0 : row + 1]);
+  QTextTable& table = *cursor_.insertTable(parsed.table_rows, columns, format);
+  rule_rows(table);
+  for (int cell = 0; cell < parsed.table_rows * columns; ++cell) {
     QTextCharFormat ink = plain();
-    if (row == 0) ink.setFontWeight(QFont::DemiBold);
-    for (int column = 0; column < table->columns(); ++column) {
-      QTextTableCellFormat cell;
-      cell.setBottomBorder(1);
-      cell.setBottomBorderStyle(QTextFrameFormat::BorderStyle_Solid);
-      cell.setBottomBorderBrush(tint(Tone::Muted, row == 0 ? 0.6F : 0.25F));
-      cell.setRightPadding(16);
-      table->cellAt(row, column).setFormat(cell);
-      cursor_.setPosition(table->cellAt(row, column).firstPosition());
-      write_inline(cells.value(column).trimmed(), ink);
-    }
+    if (cell < columns) ink.setFontWeight(QFont::DemiBold);
+    cursor_.setPosition(table.cellAt(cell / columns, cell % columns).firstPosition());
+    write_runs(parsed.cells[cell], ink);
   }
   cursor_.movePosition(QTextCursor::End);
   state = {};
 }
 
-void MarkdownWriter::write_inline(const QString& text, const QTextCharFormat& format) {
-  static const QRegularExpression span(R"(`([^`]+)`|\*\*([^\s*](?:[^*]|\*(?!\*))*)\*\*)"
-                                       R"(|(?<![\w*])\*([^\s*](?:[^*]*[^\s*])?)\*(?![\w*])|~~([^~]+)~~)");
-  qsizetype done = 0;
-  for (const QRegularExpressionMatch& match : span.globalMatch(text)) {
-    cursor_.insertText(text.mid(done, match.capturedStart() - done), format);
-    done = match.capturedEnd();
-    QTextCharFormat inner = format;
-    if (match.hasCaptured(1)) {
-      inner.setBackground(fill_color());
-      cursor_.insertText(match.captured(1), as_code(inner));
-      continue;
-    }
-    if (match.hasCaptured(2)) inner.setFontWeight(QFont::DemiBold);
-    if (match.hasCaptured(3)) inner.setFontItalic(true);
-    if (match.hasCaptured(4)) inner.setFontStrikeOut(true);
-    write_inline(match.captured(match.lastCapturedIndex()), inner);
+void MarkdownWriter::write_runs(const MarkdownRuns& runs, const QTextCharFormat& format) {
+  for (const auto& [text, added] : runs) {
+    QTextCharFormat ink = format;
+    ink.merge(added);
+    if (added.fontFixedPitch()) ink.setBackground(fill_color());
+    cursor_.insertText(text, added.fontFixedPitch() ? as_code(ink) : ink);
   }
-  cursor_.insertText(text.mid(done), format);
 }
 
 }  // namespace lockstep::ui

@@ -1,12 +1,16 @@
 #pragma once
 
-#include <QFont>
 #include <QTextCursor>
+
+#include "ui/widgets/text/markdown_parser.h"
 
 namespace lockstep::ui {
 
 /// Marks the blocks of a document that are code, for its view to paint a panel behind.
 inline constexpr int kIsCode = QTextFormat::UserProperty;
+
+/// Draws a line under each row, and a stronger one under the first.
+void rule_rows(QTextTable& table);
 
 /// Writes a growing text into a document, redoing only its last line or table. Qt's own Markdown reader starts over at
 /// each token, renumbers lists and fetches images. This one only ever inserts text with a character format, so
@@ -25,14 +29,14 @@ class MarkdownWriter {
   struct State {
     bool block_is_free = true;  ///< The document ends in an empty block that nothing has claimed.
     bool after_gap = false;
-    QString fence;  ///< That opened the code block that it is in.
+    QString fence;  ///< The line that opened the code block that it is in.
   };
 
   void write_line(State& state, const QString& line);
   void write_code(State& state, const QString& line);
   void write_table(State& state, const QStringList& rows);
   void begin_block(State& state, QTextBlockFormat format);
-  void write_inline(const QString& text, const QTextCharFormat& format);
+  void write_runs(const MarkdownRuns& runs, const QTextCharFormat& format);
   QTextCharFormat plain() const;
 
   QTextCursor cursor_;
