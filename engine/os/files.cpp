@@ -73,7 +73,7 @@ void replace_file(const fs::path& path, std::string_view content, fs::perms perm
   }
 }
 
-void write_file_atomically(const fs::path& path, std::string_view content) {
+void write_file_atomically(const fs::path& path, std::string_view content, fs::perms if_new) {
   std::error_code ignored;
   const fs::file_status old = fs::status(path, ignored);
   // Renaming would put a file in the place of a device or a pipe.
@@ -84,7 +84,7 @@ void write_file_atomically(const fs::path& path, std::string_view content) {
   }
   const bool exists = fs::exists(old);
   const fs::path target = exists && fs::is_symlink(path, ignored) ? fs::canonical(path) : path;
-  replace_file(target, content, exists ? old.permissions() : fs::perms{DEFFILEMODE}, [&](const fs::path& draft) {
+  replace_file(target, content, exists ? old.permissions() : if_new, [&](const fs::path& draft) {
     if (exists) fs::permissions(draft, old.permissions(), ignored);  // The umask may have taken some away.
   });
 }

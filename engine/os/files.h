@@ -26,7 +26,13 @@ void replace_file(const std::filesystem::path& path, std::string_view content, s
 
 /// Replaces the file in one step, so a reader or a crash sees the old content or the new. An existing file keeps its
 /// permissions, and a symbolic link keeps pointing at it.
-void write_file_atomically(const std::filesystem::path& path, std::string_view content);
+void write_file_atomically(const std::filesystem::path& path, std::string_view content,
+                           std::filesystem::perms if_new = std::filesystem::perms{0666});
+
+/// The same for prompts and answers: a new file is for this user alone, whatever the umask allows.
+inline void write_private_file(const std::filesystem::path& path, std::string_view content) {
+  write_file_atomically(path, content, std::filesystem::perms{0600});
+}
 
 /// Writes all of `bytes`, and waits for room even if another program has left the descriptor non-blocking. Returns
 /// false, with `errno` set, if it cannot. A signal handler may call it.

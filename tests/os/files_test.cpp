@@ -41,6 +41,18 @@ TEST(Files, ReplacingKeepsLinkAndPermissionsAndLeavesNoDraft) {
   EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 2);
 }
 
+TEST(Files, APrivateOneIsClosedToOthersUnlessItsOwnerHasOpenedIt) {
+  const test::TempFolder folder;
+  const fs::path file = folder.path() / "chat.json";
+  const mode_t usual = ::umask(0);
+  write_private_file(file, "first");
+  ::umask(usual);
+  EXPECT_EQ(fs::status(file).permissions(), fs::perms{0600});
+  fs::permissions(file, fs::perms{0640});
+  write_private_file(file, "second");
+  EXPECT_EQ(fs::status(file).permissions(), fs::perms{0640});
+}
+
 TEST(Files, APipeIsWrittenToAndNotReplaced) {
   const test::TempFolder folder;
   const fs::path pipe = folder.path() / "pipe";

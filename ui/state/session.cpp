@@ -57,9 +57,8 @@ void Session::dismiss_message() {
 }
 
 void Session::export_file(const QString& path, std::function<std::string()> content) {
-  save_file(path, [content = std::move(content)](const std::filesystem::path& file) {
-    write_file_atomically(file, content());
-  });
+  save_file(path,
+            [content = std::move(content)](const std::filesystem::path& file) { write_private_file(file, content()); });
 }
 
 void Session::save_file(const QString& path, std::function<void(const std::filesystem::path&)> write) {

@@ -20,7 +20,7 @@ void report(const std::string& text) {
 
 bool try_to_write(std::string_view what, const std::string& text, const fs::path& file) {
   try {
-    write_file_atomically(file, text);
+    write_private_file(file, text);
   } catch (const Error& error) {
     report(error.what());
     return false;

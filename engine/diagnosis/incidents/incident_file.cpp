@@ -5,8 +5,6 @@
 #include <array>
 #include <initializer_list>
 
-#include <fcntl.h>
-
 #include "engine/base/excerpt.h"
 #include "engine/base/units.h"
 #include "engine/cluster/protocol/fields.h"
@@ -15,7 +13,6 @@
 #include "engine/diagnosis/incidents/incident_migration.h"
 #include "engine/diagnosis/verdicts/fields.h"
 #include "engine/os/files.h"
-#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 
@@ -211,14 +208,7 @@ void save_incident(const Incident& incident, const std::filesystem::path& file) 
   Json json = to_stored(incident);
   json["format"] = kFormat;
   json["version"] = kVersion;
-  // The replacement takes over these permissions.
-  const UniqueFd reserved(::open(file.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  try {
-    write_file_atomically(file, dump_json(json) + "\n");
-  } catch (const Error&) {
-    if (reserved) ::unlink(file.c_str());
-    throw;
-  }
+  write_private_file(file, dump_json(json) + "\n");
 }
 
 }  // namespace lockstep

@@ -22,7 +22,7 @@ void save_chat(std::span<const ChatMessage> messages, const std::filesystem::pat
   Ordered list = Ordered::array();
   for (const auto& [role, content] : messages) list.push_back({{"role", role}, {"content", content}});
   const Ordered document{{"format", kFormat}, {"messages", list}};
-  write_file_atomically(file, document.dump(2, ' ', false, Ordered::error_handler_t::replace) + "\n");
+  write_private_file(file, document.dump(2, ' ', false, Ordered::error_handler_t::replace) + "\n");
 }
 
 std::vector<ChatMessage> load_chat(const std::filesystem::path& file) {
