@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <string>
 
 namespace lockstep::test {
 
@@ -8,5 +10,14 @@ namespace lockstep::test {
 /// least three layers. Add to the end, since the exactness tests take their seeds from the order.
 inline constexpr std::array kFamilies{"gpt2",    "gpt-neo", "gpt-j", "opt",     "opt-350m-layout", "llama",
                                       "mistral", "qwen2",   "qwen3", "granite", "granite-defaults"};
+
+/// Names a test's cases after their fixtures.
+struct FamilyName {
+  std::string operator()(const auto& info) const {
+    std::string name = info.param;
+    std::ranges::replace(name, '-', '_');
+    return name;
+  }
+};
 
 }  // namespace lockstep::test

@@ -39,7 +39,7 @@ class TiedHead : public testing::TestWithParam<const char*> {
   const std::string head = "lm_head.weight";
   std::string embedding;
 };
-INSTANTIATE_TEST_SUITE_P(Each, TiedHead, testing::ValuesIn(kFamilies));
+INSTANTIATE_TEST_SUITE_P(Each, TiedHead, testing::ValuesIn(kFamilies), test::FamilyName());
 
 TEST_P(TiedHead, MayBeStoredUnderEitherNameOrBoth) {
   const std::vector<double> expected = scores(model);

@@ -16,7 +16,14 @@ namespace lockstep {
 namespace {
 
 class Family : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(Each, Family, testing::ValuesIn(test::kFamilies));
+INSTANTIATE_TEST_SUITE_P(Each, Family, testing::ValuesIn(test::kFamilies), test::FamilyName());
+
+TEST(Families, EveryFixtureWithAReferenceIsListed) {
+  for (const auto& entry : std::filesystem::directory_iterator(test::fixture(""))) {
+    if (!std::filesystem::exists(entry.path() / "forced.json")) continue;
+    EXPECT_EQ(std::ranges::count(test::kFamilies, entry.path().filename().string()), 1) << entry.path();
+  }
+}
 
 TEST_P(Family, IsAsNearToFloat32TransformersAsItsTypeAllows) {
   const Json reference = read_json_file(test::fixture(GetParam()) / "forced.json");

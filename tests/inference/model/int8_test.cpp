@@ -93,7 +93,7 @@ TEST(Int8Weights, AreWithinHalfAStepOnAnySplitStoredOrMadeUp) {
 }
 
 class Int8Family : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(Each, Int8Family, testing::ValuesIn(test::kFamilies));
+INSTANTIATE_TEST_SUITE_P(Each, Int8Family, testing::ValuesIn(test::kFamilies), test::FamilyName());
 
 // A bfloat16 job rounds weights, and activations too, to 8 significant bits, which makes its distance the yardstick.
 TEST_P(Int8Family, StaysNearTransformersAndHasTheSameBitsInAnyBatch) {

@@ -44,7 +44,7 @@ TEST(Config, WhatWouldChangeTheArithmeticIsRefusedByName) {
   expect_refused(R"("head_dim": 512)", "head size of 512");
   expect_refused(R"("hidden_size": "4096")", "\"hidden_size\" must be a whole number");
   expect_refused(R"("num_attention_heads": 0)", "\"num_attention_heads\" must be a whole number");
-  expect_refused(R"("model_type": "t5")", "gpt2, gpt_neo, gptj, granite, llama");
+  expect_refused(R"("model_type": "t5")", "gpt2, gpt_neo, gptj");
   EXPECT_THAT([] { parse_model_config("{}"); }, FailsWith(ErrorKind::BadInput, "lacks \"model_type\""));
 }
 

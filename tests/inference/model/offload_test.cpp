@@ -48,7 +48,7 @@ TEST(Offload, ProgressAddsUpAndEveryLayerCanBePrepared) {
 }
 
 class OffloadedFamily : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(Each, OffloadedFamily, testing::ValuesIn(test::kFamilies));
+INSTANTIATE_TEST_SUITE_P(Each, OffloadedFamily, testing::ValuesIn(test::kFamilies), test::FamilyName());
 
 // The CPU back end spoils a slot from the start of a fetch until it is awaited, and refuses a fetch that never is.
 TEST_P(OffloadedFamily, HasTheBitsOfResidentLayers) {

@@ -1,5 +1,7 @@
 #include "engine/inference/model/blocks/head.h"
 
+#include <stdexcept>
+
 #include "engine/inference/model/blocks/block.h"
 
 namespace lockstep {
@@ -46,6 +48,7 @@ void lay_out(const HeadSpec& spec, const EmbeddingSpec& embedding, const BlockCo
   const int width = embedding.width;
   const int vocabulary = embedding.vocabulary;
 
+  if (spec.logit_scale != 1 && !spec.norm) throw std::logic_error("A head without a norm cannot scale its logits.");
   layout.residual.norm = spec.norm;
   if (spec.norm) layout.add_norm(kNormRole, *spec.norm, context.hidden_size, spec.logit_scale);
   layout.buffers.push_back({"last_rows", context.capacity.type, rows, context.hidden_size});

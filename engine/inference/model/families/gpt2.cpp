@@ -1,4 +1,3 @@
-
 #include "engine/inference/model/families/common/family.h"
 
 namespace lockstep::families {

@@ -33,8 +33,7 @@ struct Transformer {
   ModelConfig build() const;
 };
 
-/// What a relative of Llama takes for keys that its config.json leaves out, and where it has biases. The defaults are
-/// those of transformers' LlamaConfig.
+/// How a relative of Llama differs from it: in the sizes that absent keys stand for, and in where it has biases.
 struct LlamaVariant {
   std::optional<int> kv_heads;   ///< By default one for each query head.
   std::optional<int> head_size;  ///< By default the hidden size over the heads.
@@ -46,6 +45,9 @@ struct LlamaVariant {
   bool mlp_bias = false;
 };
 
+/// Llama's own defaults, with the biases that "attention_bias" and "mlp_bias" ask for.
+LlamaVariant read_llama_biases(const ConfigReader& json);
+
 /// Reads Llama's sizes, RoPE, activation, norms and tying, and gives the tensors Llama's names.
 Transformer like_llama(const ConfigReader& json, const LlamaVariant& variant);
 
@@ -55,6 +57,10 @@ Transformer like_qwen(const ConfigReader& json, std::optional<int> head_size, bo
 /// Keys that several families share.
 int read_layers(const ConfigReader& json, const char* key, int fallback);
 float read_epsilon(const ConfigReader& json, const char* key, double fallback);
+
+/// For a factor on scores, embeddings, updates or logits. It is 1 if absent.
+float read_multiplier(const ConfigReader& json, const char* key);
+
 Activation read_activation(const ConfigReader& json, const char* key, const char* fallback);
 
 /// Also raises `max_positions` to the length that the scaling reaches.

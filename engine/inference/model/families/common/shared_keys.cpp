@@ -42,6 +42,13 @@ float read_epsilon(const ConfigReader& json, const char* key, double fallback) {
   return static_cast<float>(epsilon);
 }
 
+// The limits keep it and its inverse far from 0 and from infinity in float32.
+float read_multiplier(const ConfigReader& json, const char* key) {
+  const double multiplier = json.number(key, 1);
+  if (multiplier < 1e-6 || multiplier > 1e6) json.refuse(key, "values from 1e-6 to 1e6");
+  return static_cast<float>(multiplier);
+}
+
 Activation read_activation(const ConfigReader& json, const char* key, const char* fallback) {
   const std::string name = json.text(key, fallback);
   const auto* known = std::ranges::find(kActivationNames, name, &ActivationName::name);

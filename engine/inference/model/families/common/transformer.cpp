@@ -1,4 +1,3 @@
-
 #include "engine/base/error.h"
 #include "engine/inference/model/families/common/family.h"
 
@@ -15,6 +14,11 @@ ModelConfig Transformer::build() const {
     config.layers.push_back({{own, attention_residual}, {mlp, mlp_residual}});
   }
   return config;
+}
+
+LlamaVariant read_llama_biases(const ConfigReader& json) {
+  const bool bias = json.flag("attention_bias", false);
+  return {.qkv_bias = bias, .output_bias = bias, .mlp_bias = json.flag("mlp_bias", false)};
 }
 
 Transformer like_llama(const ConfigReader& json, const LlamaVariant& variant) {
