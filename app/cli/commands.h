@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -7,34 +8,40 @@
 
 namespace lockstep::cli {
 
-/// One of `lockstep`'s commands.
-class Subcommand {
+/// One of `lockstep`'s commands. A function below declares its options and says how it runs.
+class Subcommand : public OptionGroup {
  public:
-  virtual ~Subcommand() = default;
+  explicit Subcommand(const OptionGroup& options) : OptionGroup(options) {}
 
-  virtual void declare(const OptionGroup& options) = 0;
+  /// A value that lives as long as the command, for options to fill and for `run` to read.
+  template <typename T>
+  T& make(const auto&... arguments) {
+    return *std::static_pointer_cast<T>(values_.emplace_back(std::make_shared<T>(arguments...)));
+  }
 
-  /// Runs after the options have been read. Any end but success is thrown: an Error, a JobFault or an Interrupted.
-  virtual void run() = 0;
+  /// Called after the options have been read. Any end but success is thrown: an Error, a JobFault or an Interrupted.
+  std::function<void()> run;
+
+ private:
+  std::vector<std::shared_ptr<void>> values_;
 };
 
-std::unique_ptr<Subcommand> generate_command();
-std::unique_ptr<Subcommand> chat_command();
-std::unique_ptr<Subcommand> batch_command();
-std::unique_ptr<Subcommand> serve_command();
-std::unique_ptr<Subcommand> start_command();
-std::unique_ptr<Subcommand> jobs_command();
-std::unique_ptr<Subcommand> attach_command();
-std::unique_ptr<Subcommand> stop_command();
-std::unique_ptr<Subcommand> plan_command();
-std::unique_ptr<Subcommand> doctor_command();
-std::unique_ptr<Subcommand> hosts_command();
-std::unique_ptr<Subcommand> explain_command();
-std::unique_ptr<Subcommand> audit_command();
-std::unique_ptr<Subcommand> selftest_command();
-std::unique_ptr<Subcommand> bench_command();
-std::unique_ptr<Subcommand> tokenize_command();
-std::unique_ptr<Subcommand> controller_command();
+void generate_command(Subcommand& command);
+void chat_command(Subcommand& command);
+void batch_command(Subcommand& command);
+void serve_command(Subcommand& command);
+void start_command(Subcommand& command);
+void jobs_command(Subcommand& command);
+void attach_command(Subcommand& command);
+void stop_command(Subcommand& command);
+void plan_command(Subcommand& command);
+void doctor_command(Subcommand& command);
+void hosts_command(Subcommand& command);
+void explain_command(Subcommand& command);
+void audit_command(Subcommand& command);
+void selftest_command(Subcommand& command);
+void bench_command(Subcommand& command);
+void tokenize_command(Subcommand& command);
 
 /// The command line of `lockstep`, with all of them.
 class Commands {
@@ -46,13 +53,13 @@ class Commands {
   CommandLine& line() { return line_; }
 
   /// Once the line has been parsed without an exit code.
-  Subcommand& chosen() const { return *chosen_; }
+  const Subcommand& chosen() const { return commands_.at(chosen_); }
 
  private:
-  void add(const char* name, const char* description, std::unique_ptr<Subcommand> command);
+  void add(const char* name, const char* description, void (*declare)(Subcommand&));
 
-  std::vector<std::unique_ptr<Subcommand>> commands_;
-  Subcommand* chosen_ = nullptr;
+  std::vector<Subcommand> commands_;
+  size_t chosen_ = 0;
   CommandLine line_;
 };
 

@@ -39,29 +39,51 @@ class ProgressDisplay {
   std::string logged_label_;
 };
 
-class BatchCommand final : public Subcommand {
- public:
-  void declare(const OptionGroup& options) override {
-    declare_batch_options(options, options_);
-    use_service_defaults(session_options_.job);
-    session_options_.declare(options);
-    declare_length_options(options, options_.generation);
-    declare_sampling_options(options, options_.generation);
-  }
+void answer_in_session(BatchRun& batch, const SessionOptions& session_options) {
+  JobSession session(session_options);
+  ProgressDisplay display;
+  std::optional<RequestFailed> nonfinite;
+  bool ready = false;
+  answer_batch(batch, session.controller(), [&] {
+    if (ready) display.show(batch.progress());
+    std::optional<Event> event = session.poll();
+    if (!event) return event;
+    ready = ready || std::holds_alternative<JobReady>(*event);
+    const auto* failed = std::get_if<RequestFailed>(&*event);
+    if (failed != nullptr && failed->nonfinite_step) nonfinite = *failed;
+    return event;
+  });
+  if (nonfinite) session.raise(*nonfinite);
+}
 
-  void run() override {
-    options_.job = session_options_.job;
-    BatchRun batch(options_, {[](const BatchRecord& record, const std::string& message) {
-                                terminal().note(fmt::format("{}: {}", harmless_on_one_line(record.origin()), message));
-                              },
-                              [](const std::string& text) { terminal().note(text); }});
+std::string summary_of(const BatchRun& batch, bool json) {
+  return json ? batch_json(batch.progress()) : describe(batch.progress()) + ".";
+}
+
+}  // namespace
+
+void batch_command(Subcommand& command) {
+  auto& session_options = command.make<SessionOptions>();
+  auto& options = command.make<BatchOptions>();
+  declare_batch_options(command, options);
+  use_service_defaults(session_options.job);
+  session_options.declare(command);
+  declare_length_options(command, options.generation);
+  declare_sampling_options(command, options.generation);
+
+  command.run = [&] {
+    options.job = session_options.job;
+    BatchRun batch(options, {[](const BatchRecord& record, const std::string& message) {
+                               terminal().note(fmt::format("{}: {}", harmless_on_one_line(record.origin()), message));
+                             },
+                             [](const std::string& text) { terminal().note(text); }});
     try {
-      if (!batch.done()) answer(batch);
+      if (!batch.done()) answer_in_session(batch, session_options);
     } catch (...) {
-      terminal().print_last_line(summary_of(batch));
+      terminal().print_last_line(summary_of(batch, session_options.json));
       throw;
     }
-    terminal().print_line(summary_of(batch));
+    terminal().print_line(summary_of(batch, session_options.json));
     if (const int64_t truncated = batch.progress().truncated; truncated > 0) {
       terminal().note(fmt::format(
           R"({} cut short, as "cut_by" in each result says. For a length limit, raise --max-new-tokens. For a lowered )"
@@ -72,36 +94,7 @@ class BatchCommand final : public Subcommand {
       throw environment_error("{} failed. The reasons are in {}.", format_count(failed),
                               batch.failure_folder().string());
     }
-  }
-
- private:
-  void answer(BatchRun& batch) const {
-    JobSession session(session_options_);
-    ProgressDisplay display;
-    std::optional<RequestFailed> nonfinite;
-    bool ready = false;
-    answer_batch(batch, session.controller(), [&] {
-      if (ready) display.show(batch.progress());
-      std::optional<Event> event = session.poll();
-      if (!event) return event;
-      ready = ready || std::holds_alternative<JobReady>(*event);
-      const auto* failed = std::get_if<RequestFailed>(&*event);
-      if (failed != nullptr && failed->nonfinite_step) nonfinite = *failed;
-      return event;
-    });
-    if (nonfinite) session.raise(*nonfinite);
-  }
-
-  std::string summary_of(const BatchRun& batch) const {
-    return session_options_.json ? batch_json(batch.progress()) : describe(batch.progress()) + ".";
-  }
-
-  SessionOptions session_options_;
-  BatchOptions options_;
-};
-
-}  // namespace
-
-std::unique_ptr<Subcommand> batch_command() { return std::make_unique<BatchCommand>(); }
+  };
+}
 
 }  // namespace lockstep::cli

@@ -13,9 +13,9 @@
 namespace lockstep::cli {
 namespace {
 
-class Bench final : public Subcommand {
+class Bench {
  public:
-  void declare(const OptionGroup& options) override {
+  explicit Bench(const OptionGroup& options) {
     options.number("--batch", "Sequences that run together (default: 1)", figures_.batch, 1);
     options.number("--prompt-tokens", "Random tokens in each prompt (default: 128)", figures_.prompt_tokens, 1);
     options.number("--new-tokens", "Tokens to make for each (default: 256)", figures_.new_tokens, 2);
@@ -26,7 +26,7 @@ class Bench final : public Subcommand {
     declare_sampling_options(options, generation_);
   }
 
-  void run() override {
+  void run() {
     generation_.max_new_tokens = figures_.new_tokens;
     generation_.ignore_eos = true;
     generation_.seed = generation_.seed.value_or(0);
@@ -130,6 +130,6 @@ class Bench final : public Subcommand {
 
 }  // namespace
 
-std::unique_ptr<Subcommand> bench_command() { return std::make_unique<Bench>(); }
+void bench_command(Subcommand& command) { command.run = std::bind_front(&Bench::run, &command.make<Bench>(command)); }
 
 }  // namespace lockstep::cli

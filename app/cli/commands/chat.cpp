@@ -202,39 +202,32 @@ class Dialogue {
   int refusals_ = 0;
 };
 
-class ChatCommand final : public Subcommand {
- public:
-  void declare(const OptionGroup& options) override {
-    options.text("--system", "TEXT", "The system prompt", system_);
-    options.text("--messages", "FILE", "A conversation to carry on, as /save writes it", messages_file_);
-    options.number<int>("--max-new-tokens", "The longest reply (default: what the context leaves)",
-                        generation_.max_new_tokens);
-    session_options_.declare(options);
-    declare_sampling_options(options, generation_);
-  }
-
-  void run() override {
-    validate(generation_);
-    std::vector<ChatMessage> messages = messages_file_ ? load_chat(*messages_file_) : std::vector<ChatMessage>();
-    if (system_) {
-      if (!messages.empty() && messages.front().role == "system") messages.erase(messages.begin());
-      messages.insert(messages.begin(), {"system", *system_});
-    }
-    JobSession session(session_options_);
-    const JobPlan plan = session.await<JobPlanned>().plan;
-    require_text(session.await<JobReady>().model, /*chat=*/true);
-    Dialogue(session, Chat(std::move(messages)), generation_, plan, session_options_.json).run();
-  }
-
- private:
-  SessionOptions session_options_;
-  GenerationOptions generation_;
-  std::optional<std::string> system_;
-  std::optional<std::string> messages_file_;
-};
-
 }  // namespace
 
-std::unique_ptr<Subcommand> chat_command() { return std::make_unique<ChatCommand>(); }
+void chat_command(Subcommand& command) {
+  auto& options = command.make<SessionOptions>();
+  auto& generation = command.make<GenerationOptions>();
+  auto& system = command.make<std::optional<std::string>>();
+  auto& messages_file = command.make<std::optional<std::string>>();
+  command.text("--system", "TEXT", "The system prompt", system);
+  command.text("--messages", "FILE", "A conversation to carry on, as /save writes it", messages_file);
+  command.number<int>("--max-new-tokens", "The longest reply (default: what the context leaves)",
+                      generation.max_new_tokens);
+  options.declare(command);
+  declare_sampling_options(command, generation);
+
+  command.run = [&] {
+    validate(generation);
+    std::vector<ChatMessage> messages = messages_file ? load_chat(*messages_file) : std::vector<ChatMessage>();
+    if (system) {
+      if (!messages.empty() && messages.front().role == "system") messages.erase(messages.begin());
+      messages.insert(messages.begin(), {"system", *system});
+    }
+    JobSession session(options);
+    const JobPlan plan = session.await<JobPlanned>().plan;
+    require_text(session.await<JobReady>().model, /*chat=*/true);
+    Dialogue(session, Chat(std::move(messages)), generation, plan, options.json).run();
+  };
+}
 
 }  // namespace lockstep::cli

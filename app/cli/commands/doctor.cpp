@@ -62,50 +62,44 @@ std::string checks_table(const std::vector<HostCheck>& checks) {
   return format_table(rows, rows.front().size());
 }
 
-class Doctor final : public Subcommand {
- public:
-  void declare(const OptionGroup& options) override { options_.declare(options); }
-
-  void run() override {
-    read_hosts(options_.job);  // Once, since the hostfile may be a pipe.
-    const std::vector<HostCheck> checks = by_host(collect(), options_.job.hosts);
-    terminal().print(options_.json ? checks_json(checks) + "\n" : checks_table(checks));
-    if (const int64_t failed = count(checks, CheckOutcome::Failed)) {
-      throw environment_error("{} of {} checks failed.", failed, checks.size());
+std::vector<HostCheck> collect_checks(const SessionOptions& options) {
+  const DeferredInterrupts deferred;  // So that the controller ends its logins.
+  Queue<Event> events;
+  const auto controller = start_controller(default_node_program(), [&](Event event) { events.push(std::move(event)); });
+  controller->send(LaunchJob{options.job, LaunchGoal::Check});
+  std::vector<HostCheck> checks;
+  while (true) {
+    const std::optional<Event> event = events.pop(kInterruptLatency);
+    check_interrupt();
+    if (!event) continue;
+    if (const auto* check = std::get_if<HostCheck>(&*event)) {
+      checks.push_back(*check);
+    } else if (const auto* line = std::get_if<LogLine>(&*event)) {
+      if (options.verbose) show_log(*line);
+    } else if (const auto* ended = std::get_if<JobEnded>(&*event)) {
+      terminal().clear_progress();
+      if (ended->failure) throw Error(*ended->failure);
+      return checks;
+    } else {
+      attend_to_hosts(*event, *controller);
     }
   }
-
- private:
-  std::vector<HostCheck> collect() const {
-    const DeferredInterrupts deferred;  // So that the controller ends its logins.
-    Queue<Event> events;
-    const auto controller =
-        start_controller(default_node_program(), [&](Event event) { events.push(std::move(event)); });
-    controller->send(LaunchJob{options_.job, LaunchGoal::Check});
-    std::vector<HostCheck> checks;
-    while (true) {
-      const std::optional<Event> event = events.pop(kInterruptLatency);
-      check_interrupt();
-      if (!event) continue;
-      if (const auto* check = std::get_if<HostCheck>(&*event)) {
-        checks.push_back(*check);
-      } else if (const auto* line = std::get_if<LogLine>(&*event)) {
-        if (options_.verbose) show_log(*line);
-      } else if (const auto* ended = std::get_if<JobEnded>(&*event)) {
-        terminal().clear_progress();
-        if (ended->failure) throw Error(*ended->failure);
-        return checks;
-      } else {
-        attend_to_hosts(*event, *controller);
-      }
-    }
-  }
-
-  SessionOptions options_;
-};
+}
 
 }  // namespace
 
-std::unique_ptr<Subcommand> doctor_command() { return std::make_unique<Doctor>(); }
+void doctor_command(Subcommand& command) {
+  auto& options = command.make<SessionOptions>();
+  options.declare(command);
+
+  command.run = [&] {
+    read_hosts(options.job);  // Once, since the hostfile may be a pipe.
+    const std::vector<HostCheck> checks = by_host(collect_checks(options), options.job.hosts);
+    terminal().print(options.json ? checks_json(checks) + "\n" : checks_table(checks));
+    if (const int64_t failed = count(checks, CheckOutcome::Failed)) {
+      throw environment_error("{} of {} checks failed.", failed, checks.size());
+    }
+  };
+}
 
 }  // namespace lockstep::cli

@@ -8,37 +8,27 @@
 #include "engine/os/files.h"
 
 namespace lockstep::cli {
-namespace {
 
-class Explain final : public Subcommand {
- public:
-  void declare(const OptionGroup& options) override {
-    options.text("incident", "FILE", "An incident file", file_);
-    options.text("--trace", "FILE", "Also write the timeline, in the Chrome trace format that Perfetto reads", trace_);
-    options.flag("--json", "Print only the verdict, as JSON", json_);
-  }
+void explain_command(Subcommand& command) {
+  auto& file = command.make<std::filesystem::path>();
+  auto& trace = command.make<std::optional<std::filesystem::path>>();
+  auto& json = command.make<bool>();
+  command.text("incident", "FILE", "An incident file", file);
+  command.text("--trace", "FILE", "Also write the timeline, in the Chrome trace format that Perfetto reads", trace);
+  command.flag("--json", "Print only the verdict, as JSON", json);
 
-  void run() override {
-    Incident incident = load_incident(file_);
+  command.run = [&] {
+    Incident incident = load_incident(file);
     incident.verdict = diagnose_again(incident);
-    if (trace_) {
-      if (std::error_code absent; std::filesystem::equivalent(*trace_, file_, absent)) {
+    if (trace) {
+      if (std::error_code absent; std::filesystem::equivalent(*trace, file, absent)) {
         throw bad_input("The trace would overwrite the incident file. Choose another name.");
       }
-      write_file_atomically(*trace_, chrome_trace(incident.plan, incident.statuses(), incident.verdict));
-      terminal().note(fmt::format("The timeline is in {}. Open it in Perfetto.", trace_->string()));
+      write_file_atomically(*trace, chrome_trace(incident.plan, incident.statuses(), incident.verdict));
+      terminal().note(fmt::format("The timeline is in {}. Open it in Perfetto.", trace->string()));
     }
-    terminal().print(json_ ? verdict_json(incident.verdict, file_.string()) + "\n" : report_text(incident));
-  }
-
- private:
-  std::filesystem::path file_;
-  std::optional<std::filesystem::path> trace_;
-  bool json_ = false;
-};
-
-}  // namespace
-
-std::unique_ptr<Subcommand> explain_command() { return std::make_unique<Explain>(); }
+    terminal().print(json ? verdict_json(incident.verdict, file.string()) + "\n" : report_text(incident));
+  };
+}
 
 }  // namespace lockstep::cli

@@ -30,27 +30,20 @@ std::string hosts_table(const std::vector<Host>& hosts) {
   return format_table(rows, rows.front().size());
 }
 
-class Hosts final : public Subcommand {
- public:
-  void declare(const OptionGroup& options) override {
-    options.text("hostfile", "FILE", "The hostfile", file_);
-    declare_json_flag(options, json_);
-    declare_filter_options(options, filter_);
-  }
-
-  void run() override {
-    const std::vector<Host> hosts = apply_filter(load_hostfile(file_), filter_);
-    terminal().print(json_ ? hosts_json(hosts) + "\n" : hosts_table(hosts));
-  }
-
- private:
-  std::filesystem::path file_;
-  HostFilter filter_;
-  bool json_ = false;
-};
-
 }  // namespace
 
-std::unique_ptr<Subcommand> hosts_command() { return std::make_unique<Hosts>(); }
+void hosts_command(Subcommand& command) {
+  auto& file = command.make<std::filesystem::path>();
+  auto& filter = command.make<HostFilter>();
+  auto& json = command.make<bool>();
+  command.text("hostfile", "FILE", "The hostfile", file);
+  declare_json_flag(command, json);
+  declare_filter_options(command, filter);
+
+  command.run = [&] {
+    const std::vector<Host> hosts = apply_filter(load_hostfile(file), filter);
+    terminal().print(json ? hosts_json(hosts) + "\n" : hosts_table(hosts));
+  };
+}
 
 }  // namespace lockstep::cli

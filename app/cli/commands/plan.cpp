@@ -65,30 +65,25 @@ std::string plan_table(const JobPlan& plan) {
       format_count(plan.step_tokens), describe_speed(plan), fits(plan) ? "The job fits." : "The job does not fit.");
 }
 
-class Plan final : public Subcommand {
- public:
-  void declare(const OptionGroup& options) override { options_.declare(options); }
-
-  void run() override {
-    const JobPlan plan = options_.job.plan.gpu_memory_bytes ? assume() : ask_hosts();
-    terminal().print(options_.json ? plan_json(plan) + "\n" : plan_table(plan));
-    if (plan.misfit) throw Error(ErrorKind::BadInput, *plan.misfit);
-  }
-
- private:
-  JobPlan assume() const {
-    JobPlan plan = plan_offline(options_.job);
-    for (const std::string& note : plan.notes) terminal().note(note);
-    return plan;
-  }
-
-  JobPlan ask_hosts() const { return JobSession(options_, LaunchGoal::Plan).await<JobPlanned>().plan; }
-
-  SessionOptions options_;
-};
+/// With --gpu-memory, no host is asked.
+JobPlan find_plan(const SessionOptions& options) {
+  if (!options.job.plan.gpu_memory_bytes) return JobSession(options, LaunchGoal::Plan).await<JobPlanned>().plan;
+  JobPlan plan = plan_offline(options.job);
+  for (const std::string& note : plan.notes) terminal().note(note);
+  return plan;
+}
 
 }  // namespace
 
-std::unique_ptr<Subcommand> plan_command() { return std::make_unique<Plan>(); }
+void plan_command(Subcommand& command) {
+  auto& options = command.make<SessionOptions>();
+  options.declare(command);
+
+  command.run = [&] {
+    const JobPlan plan = find_plan(options);
+    terminal().print(options.json ? plan_json(plan) + "\n" : plan_table(plan));
+    if (plan.misfit) throw Error(ErrorKind::BadInput, *plan.misfit);
+  };
+}
 
 }  // namespace lockstep::cli

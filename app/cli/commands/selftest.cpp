@@ -14,9 +14,9 @@
 namespace lockstep::cli {
 namespace {
 
-class Selftest final : public Subcommand {
+class Selftest {
  public:
-  void declare(const OptionGroup& options) override {
+  explicit Selftest(const OptionGroup& options) {
     options.value("--device", kDeviceChoices, "What to check (default: auto, every GPU if there is any)",
                   [this](const std::string& name) { kind_ = read_device(name); });
     options.value("--dtype", kTypeChoices, "The number type to check (default: auto, all three)",
@@ -24,7 +24,7 @@ class Selftest final : public Subcommand {
     declare_json_flag(options, json_);
   }
 
-  void run() override {
+  void run() {
     const Inventory host = inspect_host({.cpu = cpu::make_monitor(), .cuda = cuda::make_monitor()}, kind_);
     for (const DeviceInfo& device : host.devices) {
       if (!json_) terminal().print_line(fmt::format("{}: {}", label(device), device.name));
@@ -83,6 +83,8 @@ class Selftest final : public Subcommand {
 
 }  // namespace
 
-std::unique_ptr<Subcommand> selftest_command() { return std::make_unique<Selftest>(); }
+void selftest_command(Subcommand& command) {
+  command.run = std::bind_front(&Selftest::run, &command.make<Selftest>(command));
+}
 
 }  // namespace lockstep::cli

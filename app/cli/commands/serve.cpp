@@ -11,15 +11,15 @@
 namespace lockstep::cli {
 namespace {
 
-class Serve final : public Subcommand {
+class Serve {
  public:
-  void declare(const OptionGroup& options) override {
+  explicit Serve(const OptionGroup& options) {
     declare_api_options(options, api_);
     use_service_defaults(session_options_.job);
     session_options_.declare(options);
   }
 
-  void run() override {
+  void run() {
     api_ = completed(api_.value_or(ApiOptions{}), session_options_.job);
     write_notices_in_background();  // This thread also carries every call's tokens.
     JobSession session(session_options_);
@@ -62,6 +62,6 @@ class Serve final : public Subcommand {
 
 }  // namespace
 
-std::unique_ptr<Subcommand> serve_command() { return std::make_unique<Serve>(); }
+void serve_command(Subcommand& command) { command.run = std::bind_front(&Serve::run, &command.make<Serve>(command)); }
 
 }  // namespace lockstep::cli

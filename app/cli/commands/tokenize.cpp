@@ -33,38 +33,31 @@ bool show_download(const DownloadProgress& progress) {
   return true;
 }
 
-class Tokenize final : public Subcommand {
- public:
-  void declare(const OptionGroup& options) override {
-    options.text("--model", "NAME_OR_FOLDER", "A hub name or a checkpoint folder", model_);
-    options.text("--messages", "FILE",
-                 "A conversation in JSON, for the chat template (default: standard input as text)", messages_);
-    options.flag("--special-tokens-in-messages", "Turn a special token's text in a message into that token",
-                 special_tokens_in_messages_);
-    options.flag("--json", "Print JSON, with the tokens decoded again", json_);
-  }
+}  // namespace
 
-  void run() override {
-    if (model_.empty()) throw bad_input("No model is given. Name one with --model: a hub name or a folder.");
-    const std::filesystem::path folder = locate_model(model_, ModelParts::Text, show_download);
+void tokenize_command(Subcommand& command) {
+  auto& model = command.make<std::string>();
+  auto& messages = command.make<std::optional<std::filesystem::path>>();
+  auto& special_tokens_in_messages = command.make<bool>();
+  auto& json = command.make<bool>();
+  command.text("--model", "NAME_OR_FOLDER", "A hub name or a checkpoint folder", model);
+  command.text("--messages", "FILE", "A conversation in JSON, for the chat template (default: standard input as text)",
+               messages);
+  command.flag("--special-tokens-in-messages", "Turn a special token's text in a message into that token",
+               special_tokens_in_messages);
+  command.flag("--json", "Print JSON, with the tokens decoded again", json);
+
+  command.run = [&] {
+    if (model.empty()) throw bad_input("No model is given. Name one with --model: a hub name or a folder.");
+    const std::filesystem::path folder = locate_model(model, ModelParts::Text, show_download);
     terminal().clear_progress();
     const Tokenizer tokenizer(folder);
     const std::vector<TokenId> tokens =
-        messages_ ? ChatEncoder(folder, tokenizer, special_tokens_in_messages_).encode(read_conversation(*messages_))
-                  : tokenizer.encode(read_input(), SpecialTokens::With);
-    terminal().print_line(json_ ? tokens_json(tokens, tokenizer.decode(tokens, SpecialTokens::With))
-                                : fmt::to_string(fmt::join(tokens, ",")));
-  }
-
- private:
-  std::string model_;
-  std::optional<std::filesystem::path> messages_;
-  bool special_tokens_in_messages_ = false;
-  bool json_ = false;
-};
-
-}  // namespace
-
-std::unique_ptr<Subcommand> tokenize_command() { return std::make_unique<Tokenize>(); }
+        messages ? ChatEncoder(folder, tokenizer, special_tokens_in_messages).encode(read_conversation(*messages))
+                 : tokenizer.encode(read_input(), SpecialTokens::With);
+    terminal().print_line(json ? tokens_json(tokens, tokenizer.decode(tokens, SpecialTokens::With))
+                               : fmt::to_string(fmt::join(tokens, ",")));
+  };
+}
 
 }  // namespace lockstep::cli

@@ -13,9 +13,9 @@
 namespace lockstep::cli {
 namespace {
 
-class Attach final : public Subcommand {
+class Attach {
  public:
-  void declare(const OptionGroup& options) override {
+  explicit Attach(const OptionGroup& options) {
     options.text("[job]", "ID", "The job, or the beginning of its id (default: the only one)", id_);
     search_.declare(options);
     options.flag("--once", "Show the job's state, and do not follow it", once_);
@@ -26,7 +26,7 @@ class Attach final : public Subcommand {
     declare_sampling_options(options, generation_);
   }
 
-  void run() override {
+  void run() {
     std::optional<RequestGroup> requests;
     if (prompts_.size() > 0) requests = RequestGroup{prompts_.requests(generation_)};
     // Where nobody can be asked, the answer would be a refusal, and a script that only looks would fail the job.
@@ -148,6 +148,8 @@ class Attach final : public Subcommand {
 
 }  // namespace
 
-std::unique_ptr<Subcommand> attach_command() { return std::make_unique<Attach>(); }
+void attach_command(Subcommand& command) {
+  command.run = std::bind_front(&Attach::run, &command.make<Attach>(command));
+}
 
 }  // namespace lockstep::cli

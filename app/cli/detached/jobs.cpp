@@ -3,29 +3,19 @@
 #include "app/cli/terminal/terminal.h"
 
 namespace lockstep::cli {
-namespace {
 
-class Jobs final : public Subcommand {
- public:
-  void declare(const OptionGroup& options) override {
-    search_.declare(options);
-    declare_json_flag(options, json_);
-  }
+void jobs_command(Subcommand& command) {
+  auto& search = command.make<JobSearch>();
+  auto& json = command.make<bool>();
+  search.declare(command);
+  declare_json_flag(command, json);
 
-  void run() override {
-    const std::vector<JobsFound> results = search_.find();
+  command.run = [&] {
+    const std::vector<JobsFound> results = search.find();
     if (results.size() == 1) require_all_answered(results);  // "No jobs" would be more than is known.
-    terminal().print(json_ ? jobs_json(results) + "\n" : jobs_text(results));
+    terminal().print(json ? jobs_json(results) + "\n" : jobs_text(results));
     require_all_answered(results);
-  }
-
- private:
-  JobSearch search_;
-  bool json_ = false;
-};
-
-}  // namespace
-
-std::unique_ptr<Subcommand> jobs_command() { return std::make_unique<Jobs>(); }
+  };
+}
 
 }  // namespace lockstep::cli

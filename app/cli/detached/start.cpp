@@ -34,9 +34,9 @@ class LatestSummary {
   JobSummary summary_;
 };
 
-class Start final : public Subcommand {
+class Start {
  public:
-  void declare(const OptionGroup& options) override {
+  explicit Start(const OptionGroup& options) {
     options.text("--on", "HOST", "Run the controller there (default: this computer)", search_.on);
     options.flag("--no-wait", "Return once every host is logged in to, and not when the model is ready", no_wait_);
     use_service_defaults(session_options_.job);
@@ -49,7 +49,7 @@ class Start final : public Subcommand {
     declare_sampling_options(options, batch_.generation);
   }
 
-  void run() override {
+  void run() {
     const JobOptions& job = session_options_.job;
     for (const Host& host : job_hosts(job)) host_names_.insert(host.name);
     if (serve_ || api_) api_ = completed(api_.value_or(ApiOptions{}), job);
@@ -168,6 +168,6 @@ class Start final : public Subcommand {
 
 }  // namespace
 
-std::unique_ptr<Subcommand> start_command() { return std::make_unique<Start>(); }
+void start_command(Subcommand& command) { command.run = std::bind_front(&Start::run, &command.make<Start>(command)); }
 
 }  // namespace lockstep::cli
