@@ -37,11 +37,10 @@ std::string random_token() {
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
 }
 
-UniqueFd listen_privately() {
+UniqueFd listen_privately(const std::string& name) {
   UniqueFd listener(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (!with_abstract_name(::bind, listener, "lockstep-agent-" + random_token()) ||
-      ::listen(listener.get(), SOMAXCONN) != 0) {
-    throw system_error("Cannot create the agent's socket");
+  if (!with_abstract_name(::bind, listener, name) || ::listen(listener.get(), SOMAXCONN) != 0) {
+    throw system_error("Cannot create the socket {}", name);
   }
   return listener;
 }

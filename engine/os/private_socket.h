@@ -6,8 +6,8 @@
 
 #include "engine/os/unique_fd.h"
 
-/// The agent's Unix socket. Its name is abstract, so no way of ending leaves a file behind, and it admits only
-/// processes of its own user.
+/// The Unix sockets of agents and controllers. Their names are abstract, so no way of ending leaves a file behind, and
+/// each side hangs up on another user.
 namespace lockstep {
 
 /// Calls bind() or connect(), and returns whether that succeeded.
@@ -19,8 +19,7 @@ bool is_own_user(const UniqueFd& socket);
 /// 32 hexadecimal digits that nobody can guess.
 std::string random_token();
 
-/// Listens under a new name.
-UniqueFd listen_privately();
+UniqueFd listen_privately(const std::string& name);
 
 /// Makes this process the owner of a listener that it has inherited.
 UniqueFd adopt_listener(int descriptor);

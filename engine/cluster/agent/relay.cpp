@@ -71,7 +71,7 @@ void resume_relay(const std::string& socket) {
 
 void run_relay() {
   std::signal(SIGCHLD, SIG_DFL);
-  UniqueFd listener = listen_privately();
+  UniqueFd listener = listen_privately("lockstep-agent-" + random_token());
   UniqueFd connection = connect_privately(name_of(listener));
   ChildProcess agent({.command = node_command({"agent"}), .descriptors = {-1, -1, STDERR_FILENO, listener.get()}});
   listener.reset();

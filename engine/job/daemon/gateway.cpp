@@ -11,7 +11,6 @@
 #include "engine/job/controller.h"
 #include "engine/job/daemon/crash_log.h"
 #include "engine/job/daemon/job_entry.h"
-#include "engine/job/daemon/job_socket.h"
 #include "engine/job/daemon/local_jobs.h"
 #include "engine/job/daemon/messages.h"
 #include "engine/job/daemon/server.h"

@@ -8,8 +8,8 @@
 
 #include "engine/cluster/agent/connection.h"
 #include "engine/job/daemon/job_entry.h"
-#include "engine/job/daemon/job_socket.h"
 #include "engine/job/daemon/messages.h"
+#include "engine/os/private_socket.h"
 #include "engine/os/waiting.h"
 
 namespace lockstep {
@@ -71,6 +71,15 @@ bool await_end(UniqueFd& socket) {
 }
 
 }  // namespace
+
+JobContact contact_job(const std::string& id) {
+  UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (!socket) throw system_error("Cannot create a socket");
+  if (!with_abstract_name(::connect, socket, job_socket_name(id))) return {.listens = errno == EAGAIN};
+  if (!is_own_user(socket)) return {};
+  const int process_id = peer_process(socket);
+  return {std::move(socket), process_id, true};
+}
 
 std::vector<JobSummary> list_local_jobs() {
   // All are asked before any is waited for.

@@ -8,7 +8,7 @@
 #include "engine/base/queue.h"
 #include "engine/cluster/agent/connection.h"
 #include "engine/job/daemon/client.h"
-#include "engine/job/daemon/job_socket.h"
+#include "engine/job/daemon/local_jobs.h"
 #include "engine/job/daemon/served_job.h"
 #include "engine/os/private_socket.h"
 #include "engine/os/waiting.h"
@@ -263,7 +263,7 @@ class JobServer {
   std::map<ClientId, Client> clients_;
   const ClientId owner_ = fresh_id_block();
   const std::string id_;
-  const UniqueFd listener_ = listen_for_job(id_);
+  const UniqueFd listener_ = listen_privately(job_socket_name(id_));
   Deadline next_tick_ = deadline_in(kTickInterval);
   Deadline next_heartbeat_ = deadline_in(kSummaryInterval);
   Deadline idle_until_;

@@ -13,7 +13,7 @@
 #include "engine/cluster/agent/connection.h"
 #include "engine/job/daemon/job_entry.h"
 #include "engine/job/daemon/job_record.h"
-#include "engine/job/daemon/job_socket.h"
+#include "engine/job/daemon/local_jobs.h"
 #include "engine/job/daemon/messages.h"
 #include "engine/os/files.h"
 #include "engine/os/private_socket.h"
@@ -214,7 +214,7 @@ TEST_F(Server, IsListedAndStoppedWhenFrozen) {
 
 TEST_F(Server, OfAnotherVersionIsNamed) {
   const JobSummary job{.id = fresh_job_id()};
-  const UniqueFd listener = listen_for_job(job.id);
+  const UniqueFd listener = listen_privately(job_socket_name(job.id));
   const JobEntry entry(job);
   const std::jthread greeter([&](const std::stop_token& stop) {
     for (std::vector<UniqueFd> clients; !stop.stop_requested(); std::this_thread::sleep_for(10ms)) {
