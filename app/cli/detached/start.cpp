@@ -1,4 +1,3 @@
-#include <mutex>
 #include <set>
 
 #include "app/cli/commands.h"
@@ -9,30 +8,13 @@
 #include "app/cli/terminal/terminal.h"
 #include "app/cli/terminal/text_format.h"
 #include "app/options/job_arguments.h"
+#include "engine/base/queue.h"
 #include "engine/job/daemon/client.h"
 #include "engine/job/launch/placement.h"
 #include "engine/serving/batch_loop.h"
 
 namespace lockstep::cli {
 namespace {
-
-/// From the client's thread to the terminal's.
-class LatestSummary {
- public:
-  void set(const JobSummary& summary) {
-    const std::lock_guard lock(mutex_);
-    summary_ = summary;
-  }
-
-  JobSummary get() const {
-    const std::lock_guard lock(mutex_);
-    return summary_;
-  }
-
- private:
-  mutable std::mutex mutex_;
-  JobSummary summary_;
-};
 
 class Start {
  public:
@@ -91,26 +73,31 @@ class Start {
     JobClient* client = nullptr;
     JobSession session(session_options_, [&](EventSink sink) {
       auto opened = open_job_client(default_node_program(),
-                                    {std::move(sink), [this](const JobSummary& job) { latest_.set(job); }}, place_);
+                                    {std::move(sink), [this](const JobSummary& job) { summaries_.push(job); }}, place_);
       client = opened.get();
       return opened;
     });
     client->send(LaunchJob{session_options_.job});
     if (api_) client->serve(api_);
     if (has_batch()) client->run_batch(batch_);
-    while (!may_detach(latest_.get())) {
+    while (!may_detach(latest())) {
       if (const std::optional<Event> event = session.poll()) note(*event);
     }
     client->detach();
     try {
-      while (!latest_.get().detached) session.poll();
+      while (!latest().detached) session.poll();
     } catch (const Error&) {
-      if (!latest_.get().detached) throw;  // Otherwise its batch has finished already.
+      if (!latest().detached) throw;  // Otherwise its batch has finished already.
     } catch (const Interrupted&) {
       client->send(StopJob{});  // It would no longer end with this process.
       throw;
     }
-    return latest_.get();
+    return latest();
+  }
+
+  const JobSummary& latest() {
+    while (std::optional<JobSummary> next = summaries_.pop()) latest_ = std::move(*next);
+    return latest_;
   }
 
   void note(const Event& event) {
@@ -163,7 +150,8 @@ class Start {
   std::set<std::string> host_names_;
   std::set<std::string> logged_in_;
   bool ready_ = false;
-  LatestSummary latest_;
+  Queue<JobSummary> summaries_;  ///< From the client's thread.
+  JobSummary latest_;
 };
 
 }  // namespace
