@@ -33,20 +33,19 @@ class Attach {
     AttachedJob job(search_.find_one(id_), json_, !once_ && ::isatty(STDERR_FILENO) == 1);
     if (restart_) job.restart();
     if (requests) return answer(job, std::move(*requests));
-    terminal().print(json_ ? state_json(job.placed(), job.plan(), job.telemetry()) + "\n"
-                           : state_text(job.placed(), job.plan(), job.telemetry()));
-    for (const LogLine& line : job.recent_logs()) show(line);
-    show(job.status());
+    terminal().print(json_ ? state_json(job.placed(), job.record()) + "\n" : state_text(job.placed(), job.record()));
+    for (const LogLine& line : job.record().logs()) show(line);
+    show(job.record().status());
     job.check();
     if (!once_) follow(job);
-    if (job.ended()) conclude(job.placed().job);
+    if (job.record().ended()) conclude(job.placed().job);
   }
 
  private:
   void follow(AttachedJob& job) {
-    if (!json_ && !job.ended()) terminal().note("Following the job. Ctrl-C leaves it running.");
+    if (!json_ && !job.record().ended()) terminal().note("Following the job. Ctrl-C leaves it running.");
     noted_standing_ = job.placed().job.standing;
-    for (std::string shown = gist_of(job.placed().job); !job.ended(); job.check()) {
+    for (std::string shown = gist_of(job.placed().job); !job.record().ended(); job.check()) {
       const std::optional<Event> event = job.next();
       if (event) show(*event);
       const JobSummary& now = job.placed().job;
@@ -99,9 +98,9 @@ class Attach {
   }
 
   void answer(AttachedJob& job, RequestGroup requests) {
-    show_fault(job.status());
+    show_fault(job.record().status());
     job.check();
-    if (job.model()) show_ready({*job.model()});
+    if (job.record().ready()) show_ready(*job.record().ready());
     AnswerPrinter printer(requests.requests.size(), generation_.sequences, json_);
     const DeferredInterrupts deferred;
     job.send(std::move(requests));
@@ -117,8 +116,8 @@ class Attach {
     const std::optional<Event> event = job.next();
     if (event) show_fault(*event);
     job.check();
-    if (job.status().given_up()) job.raise_verdict();
-    if (job.model() && !job.model()->has_tokenizer) printer.print_ids();
+    if (job.record().status().given_up()) job.raise_verdict();
+    if (job.record().ready() && !job.record().ready()->model.has_tokenizer) printer.print_ids();
     if (!event) return;
     if (const auto* token = std::get_if<TokenGenerated>(&*event)) printer.add(*token);
     if (const auto* result = std::get_if<SequenceFinished>(&*event)) {

@@ -29,10 +29,7 @@ AttachedJob::AttachedJob(PlacedJob placed, bool json, bool answers)
                           {take, [this](const JobSummary& now) { push(now, true); },
                            [this](bool succeeded) { push(Attached{succeeded}, false); }},
                           placed_.place, job.id);
-  while (!attached_) {
-    std::optional<Event> event = next();
-    if (auto* line = event ? std::get_if<LogLine>(&*event) : nullptr) recent_logs_.push_back(std::move(*line));
-  }
+  while (!attached_) next();
   terminal().clear_progress();
 }
 
@@ -43,8 +40,8 @@ void AttachedJob::push(Notification notification, bool is_spare) {
 }
 
 void AttachedJob::restart() {
-  if (ended()) throw bad_input("Job {} has ended, so it cannot be restarted. Start it again.", placed_.job.id);
-  status_ = {};
+  if (record_.ended()) throw bad_input("Job {} has ended, so it cannot be restarted. Start it again.", placed_.job.id);
+  record_.note(JobStatus{});
   send(RestartJob{});
 }
 
@@ -70,24 +67,17 @@ std::optional<Event> AttachedJob::next() {
   } else {
     attend_to_hosts(*event, *client_);
   }
-  apply(*event);
+  record_.note(*event);
   return std::move(*event);
 }
 
-void AttachedJob::apply(const Event& event) {
-  std::visit(Overloaded{[&](const JobPlanned& planned) { plan_ = planned.plan; },
-                        [&](const JobReady& ready) { model_ = ready.model; },
-                        [&](const Telemetry& telemetry) { telemetry_ = telemetry; },
-                        [&](const JobStatus& status) { status_ = status; }, [&](const JobEnded& end) { end_ = end; },
-                        [](const auto& /*others*/) {}},
-             event);
-}
-
 void AttachedJob::check() const {
-  if (status_.failed()) raise_verdict();
-  if (end_ && end_->failure) throw Error(*end_->failure);
+  if (record_.status().failed()) raise_verdict();
+  if (const std::optional<JobEnded>& end = record_.end(); end && end->failure) throw Error(*end->failure);
 }
 
-void AttachedJob::raise_verdict() const { throw JobFault(status_.verdict.value(), json_, status_.incident); }
+void AttachedJob::raise_verdict() const {
+  throw JobFault(record_.status().verdict.value(), json_, record_.status().incident);
+}
 
 }  // namespace lockstep::cli

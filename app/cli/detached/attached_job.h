@@ -8,6 +8,7 @@
 #include "app/cli/detached/job_search.h"
 #include "engine/base/queue.h"
 #include "engine/job/daemon/client.h"
+#include "engine/job/daemon/job_record.h"
 
 namespace lockstep::cli {
 
@@ -19,12 +20,7 @@ class AttachedJob {
   AttachedJob(PlacedJob placed, bool json, bool answers);
 
   const PlacedJob& placed() const { return placed_; }
-  const std::optional<JobPlan>& plan() const { return plan_; }
-  const std::optional<RankReady>& model() const { return model_; }
-  const Telemetry& telemetry() const { return telemetry_; }
-  const std::vector<LogLine>& recent_logs() const { return recent_logs_; }
-  const JobStatus& status() const { return status_; }
-  bool ended() const { return end_.has_value(); }
+  const JobRecord& record() const { return record_; }
 
   void send(Command command) { client_->send(std::move(command)); }
   void restart();
@@ -45,18 +41,12 @@ class AttachedJob {
   using Notification = std::variant<Event, JobSummary, Attached>;
 
   void push(Notification notification, bool is_spare);
-  void apply(const Event& event);
 
   PlacedJob placed_;
   bool json_;
   bool answers_;
   bool logged_in_ = false;
-  std::optional<JobPlan> plan_;
-  std::optional<RankReady> model_;
-  Telemetry telemetry_;
-  std::vector<LogLine> recent_logs_;
-  JobStatus status_;
-  std::optional<JobEnded> end_;
+  JobRecord record_;
   bool attached_ = false;
 
   Queue<Notification> notifications_;

@@ -40,9 +40,11 @@ std::string work_of(const JobSummary& job) {
   return work;
 }
 
-const RankStatus* status_of(const RankPlan& rank, const Telemetry& telemetry) {
-  const auto found = std::ranges::find(telemetry.ranks, rank.rank, &RankStatus::rank);
-  return found == telemetry.ranks.end() ? nullptr : &*found;
+const RankStatus* status_of(const RankPlan& rank, const JobRecord& record) {
+  if (!record.telemetry()) return nullptr;
+  const std::vector<RankStatus>& ranks = record.telemetry()->ranks;
+  const auto found = std::ranges::find(ranks, rank.rank, &RankStatus::rank);
+  return found == ranks.end() ? nullptr : &*found;
 }
 
 std::string_view activity_of(const RankStatus* status, const JobSummary& job) {
@@ -103,11 +105,11 @@ std::string job_text(const PlacedJob& placed) {
 
 std::string job_json(const PlacedJob& placed) { return line_of({{"job", job_fields(placed.place, placed.job)}}); }
 
-std::string state_text(const PlacedJob& placed, const std::optional<JobPlan>& plan, const Telemetry& telemetry) {
-  if (!plan) return job_text(placed);
+std::string state_text(const PlacedJob& placed, const JobRecord& record) {
+  if (!record.planned()) return job_text(placed);
   std::vector<std::vector<std::string>> rows{{"Rank", "Host", "Device", "Activity", "Stage", "Process", "Planned"}};
-  for (const RankPlan& rank : plan->ranks) {
-    const RankStatus* status = status_of(rank, telemetry);
+  for (const RankPlan& rank : record.planned()->plan.ranks) {
+    const RankStatus* status = status_of(rank, record);
     rows.push_back({std::to_string(rank.rank), rank.host, label(rank.device),
                     std::string(activity_of(status, placed.job)), std::to_string(rank.stage),
                     status != nullptr ? std::to_string(status->process_id) : "-",
@@ -116,17 +118,17 @@ std::string state_text(const PlacedJob& placed, const std::optional<JobPlan>& pl
   return job_text(placed) + "\n" + format_table(rows, 4);
 }
 
-std::string state_json(const PlacedJob& placed, const std::optional<JobPlan>& plan, const Telemetry& telemetry) {
+std::string state_json(const PlacedJob& placed, const JobRecord& record) {
   Ordered ranks = Ordered::array();
-  for (const RankPlan& rank : plan ? plan->ranks : std::vector<RankPlan>{}) {
-    const RankStatus* status = status_of(rank, telemetry);
+  for (const RankPlan& rank : record.planned() ? record.planned()->plan.ranks : std::vector<RankPlan>{}) {
+    const RankStatus* status = status_of(rank, record);
     ranks.push_back({{"rank", rank.rank},
                      {"host", rank.host},
                      {"process_id", status != nullptr ? Ordered(status->process_id) : Ordered()},
                      {"activity", activity_of(status, placed.job)}});
   }
   return line_of({{"job", job_fields(placed.place, placed.job)},
-                  {"plan", plan ? Ordered::parse(plan_json(*plan)) : Ordered()},
+                  {"plan", record.planned() ? Ordered::parse(plan_json(record.planned()->plan)) : Ordered()},
                   {"ranks", ranks}});
 }
 

@@ -21,6 +21,12 @@ class JobRecord {
   /// Fills in the standing, its detail, the ranks, the verdict and the counts.
   void describe(JobSummary& summary) const;
 
+  const JobStatus& status() const { return status_; }
+  const std::optional<JobPlanned>& planned() const { return attempt_.planned; }
+  const std::optional<JobReady>& ready() const { return attempt_.ready; }
+  const std::optional<Telemetry>& telemetry() const { return attempt_.telemetry; }
+  const std::deque<LogLine>& logs() const { return logs_; }
+  const std::optional<JobEnded>& end() const { return end_; }
   bool ended() const { return end_.has_value(); }
 
  private:
