@@ -18,20 +18,8 @@ namespace fs = std::filesystem;
 
 constexpr size_t kMaxConfigBytes = size_t{16} << 20;
 
-// Settings by their lower-case names, as `ssh -G` prints them.
-class Config {
- public:
-  void add(std::string_view key, std::string_view value) {
-    if (!value.empty()) values_[std::string(key)].emplace_back(value);
-  }
-  std::vector<std::string> all(const std::string& key) const {
-    return values_.contains(key) ? values_.at(key) : std::vector<std::string>{};
-  }
-  std::string first(const std::string& key) const { return values_.contains(key) ? values_.at(key).front() : ""; }
-
- private:
-  std::map<std::string, std::vector<std::string>> values_;
-};
+// Settings by their lower-case names, as `ssh -G` prints them. One that it repeats has a line for each value.
+using Config = std::map<std::string, std::string>;
 
 std::vector<std::string> ssh_with(const std::optional<fs::path>& config_file) {
   if (!config_file) return {"ssh"};
@@ -56,7 +44,9 @@ Config ask_openssh(const Host& host, const std::optional<fs::path>& config_file,
   Config config;
   for (const std::string_view line : split_at(answer.out, '\n')) {
     const size_t space = line.find(' ');
-    if (space != std::string_view::npos) config.add(line.substr(0, space), line.substr(space + 1));
+    if (space == std::string_view::npos) continue;
+    std::string& values = config[std::string(line.substr(0, space))];
+    values.append(values.empty() ? "" : "\n").append(line.substr(space + 1));
   }
   return config;
 }
@@ -166,30 +156,32 @@ SshTarget resolve_ssh_target(const Host& host, const std::optional<fs::path>& co
     throw environment_error("Cannot read the SSH config for {}: there is no ssh in PATH. Install OpenSSH's client.",
                             host.name);
   }
-  const Config config = ask_openssh(host, config_file, cancel);
+  Config config = ask_openssh(host, config_file, cancel);
 
   SshTarget target{.alias = host.name,
                    .ssh_command = typed_command(host, config_file),
-                   .host_name = config.first("hostname"),
-                   .port = parse_digits(config.first("port")).value_or(22),
-                   .user = config.first("user"),
-                   .identities_only = config.first("identitiesonly") == "yes",
-                   .may_prompt = config.first("batchmode") != "yes",
-                   .tries_password = config.first("passwordauthentication") != "no",
-                   .tries_keyboard = config.first("kbdinteractiveauthentication") != "no",
-                   .new_keys = new_key_policy(config.first("stricthostkeychecking"))};
-  if (const int seconds = parse_digits(config.first("connecttimeout")).value_or(0); seconds > 0) {
+                   .host_name = config["hostname"],
+                   .port = parse_digits(config["port"]).value_or(22),
+                   .user = config["user"],
+                   .identities_only = config["identitiesonly"] == "yes",
+                   .may_prompt = config["batchmode"] != "yes",
+                   .tries_password = config["passwordauthentication"] != "no",
+                   .tries_keyboard = config["kbdinteractiveauthentication"] != "no",
+                   .new_keys = new_key_policy(config["stricthostkeychecking"])};
+  if (const int seconds = parse_digits(config["connecttimeout"]).value_or(0); seconds > 0) {
     target.connect_timeout = std::chrono::seconds(seconds);
   }
-  if (const std::string alias = config.first("hostkeyalias"); !alias.empty()) target.host_key_alias = alias;
-  for (const std::string& file : config.all("identityfile")) target.identity_files.push_back(expand_path(file, target));
-  target.agent_socket = agent_socket(config.first("identityagent"), target);
-  target.user_known_hosts = expand_paths(config.first("userknownhostsfile"), target);
-  target.global_known_hosts = expand_paths(config.first("globalknownhostsfile"), target);
+  if (const std::string alias = config["hostkeyalias"]; !alias.empty()) target.host_key_alias = alias;
+  for (const std::string_view file : split_at(config["identityfile"], '\n')) {
+    if (!file.empty()) target.identity_files.push_back(expand_path(file, target));
+  }
+  target.agent_socket = agent_socket(config["identityagent"], target);
+  target.user_known_hosts = expand_paths(config["userknownhostsfile"], target);
+  target.global_known_hosts = expand_paths(config["globalknownhostsfile"], target);
 
-  if (const std::string hops = config.first("proxyjump"); !hops.empty() && hops != "none") {
+  if (const std::string hops = config["proxyjump"]; !hops.empty() && hops != "none") {
     target.proxy = jump_command(hops, target, config_file);
-  } else if (const std::string command = config.first("proxycommand"); !command.empty() && command != "none") {
+  } else if (const std::string command = config["proxycommand"]; !command.empty() && command != "none") {
     target.proxy = {"/bin/sh", "-c", "exec " + expand_tokens(command, target)};
   }
   return target;

@@ -48,30 +48,23 @@ void set_timeout(ssh_session session, std::chrono::seconds timeout) {
 class ProxyTurn {
  public:
   explicit ProxyTurn(const Cancellation& cancel) {
-    std::unique_lock lock(turns().mutex);
-    if (!turns().ended.wait(lock, cancel.token(), [] { return turns().free > 0; })) cancel.check();
-    --turns().free;
+    std::unique_lock lock(mutex_);
+    if (!ended_.wait(lock, cancel.token(), [] { return free_ > 0; })) cancel.check();
+    --free_;
   }
 
   ~ProxyTurn() {
-    const std::lock_guard lock(turns().mutex);
-    ++turns().free;
-    turns().ended.notify_all();
+    const std::lock_guard lock(mutex_);
+    ++free_;
+    ended_.notify_all();
   }
   ProxyTurn(const ProxyTurn&) = delete;
   ProxyTurn& operator=(const ProxyTurn&) = delete;
 
  private:
-  struct Turns {
-    std::mutex mutex;
-    std::condition_variable_any ended;
-    int free = 8;
-  };
-
-  static Turns& turns() {
-    static Turns shared;
-    return shared;
-  }
+  static inline std::mutex mutex_;
+  static inline std::condition_variable_any ended_;
+  static inline int free_ = 8;
 };
 
 }  // namespace
