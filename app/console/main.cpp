@@ -52,7 +52,7 @@ int main(int argc, char** argv) {
   try {
     lockstep::ConsoleArguments arguments;
     arguments.job.default_cpu_ranks = 2;
-    if (const auto exit_code = lockstep::parse_console_arguments(argc, argv, arguments)) return *exit_code;
+    if (const auto exit_code = lockstep::console_command_line(arguments).parse(argc, argv)) return *exit_code;
     return lockstep::run_console(argv[0], arguments);
   } catch (const std::exception& error) {
     lockstep::tell(error.what());

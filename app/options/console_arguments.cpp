@@ -35,8 +35,4 @@ CommandLine console_command_line(ConsoleArguments& arguments) {
   return line;
 }
 
-std::optional<int> parse_console_arguments(int argc, const char* const* argv, ConsoleArguments& arguments) {
-  return console_command_line(arguments).parse(argc, argv);
-}
-
 }  // namespace lockstep

@@ -15,11 +15,7 @@ struct ConsoleArguments {
   std::optional<std::string> incident;  ///< A file to open.
 };
 
-/// `arguments` must outlive it.
+/// Parsing overwrites what the command line gives, and needs no display. `arguments` must outlive it.
 CommandLine console_command_line(ConsoleArguments& arguments);
-
-/// Overwrites what the command line gives. Returns an exit code if the program is to end here, having printed its
-/// help, its version or what is wrong. It needs no display.
-std::optional<int> parse_console_arguments(int argc, const char* const* argv, ConsoleArguments& arguments);
 
 }  // namespace lockstep

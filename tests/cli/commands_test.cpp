@@ -267,7 +267,7 @@ TEST(Terminal, ControlCharactersAreSpeltOut) {
   const std::string reversed = utf8::encode(0x202E) + utf8::encode(0x2066);
   EXPECT_EQ(harmless(reversed + "שלום\xe2\x80"), "\\u202e\\u2066שלום\\xe2\\x80");
   EXPECT_EQ(harmless_on_one_line("a\tb\n"), "a\\x09b\\x0a");
-  EXPECT_EQ(cli::tokens_json({}, "£\x1b\x7f\xc2\x9b" + reversed),
+  EXPECT_EQ(cli::line_of({{"tokens", std::vector<TokenId>()}, {"text", "£\x1b\x7f\xc2\x9b" + reversed}}),
             R"({"tokens":[],"text":"£\u001b\u007f\u009b\u202e\u2066"})");
 }
 
@@ -312,14 +312,14 @@ TEST(ConsoleArguments, TakeTheJobOptions) {
                                       "--gpu-memory", "2GiB",     "--dtype", "auto",
                                       "--launch",     "--prompt", "Hi"};
   ConsoleArguments arguments;
-  EXPECT_EQ(parse_console_arguments(static_cast<int>(line.size()), line.data(), arguments), std::nullopt);
+  EXPECT_EQ(console_command_line(arguments).parse(static_cast<int>(line.size()), line.data()), std::nullopt);
   EXPECT_EQ(arguments.job.model, "m");
   EXPECT_EQ(arguments.job.plan.kv_tokens, 64);
   EXPECT_EQ(arguments.job.plan.gpu_memory_bytes, int64_t{2} << 30);
   EXPECT_EQ(arguments.job.plan.type, std::nullopt);
   EXPECT_TRUE(arguments.launch);
   EXPECT_EQ(arguments.prompt, "Hi");
-  EXPECT_EQ(parse_console_arguments(2, line.data(), arguments), 2);
+  EXPECT_EQ(console_command_line(arguments).parse(2, line.data()), 2);
 }
 
 }  // namespace

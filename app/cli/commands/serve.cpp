@@ -42,7 +42,7 @@ class Serve {
     }
     if (!was_ready_ || announced_ || !has_room_for_result()) return;
     announced_ = true;
-    terminal().print_line(session_options_.json ? url_json(server.url())
+    terminal().print_line(session_options_.json ? line_of({{"url", server.url()}})
                                                 : fmt::format("Serving {} at {}", api_->model, server.url()));
   }
 

@@ -55,7 +55,7 @@ void tokenize_command(Subcommand& command) {
     const std::vector<TokenId> tokens =
         messages ? ChatEncoder(folder, tokenizer, special_tokens_in_messages).encode(read_conversation(*messages))
                  : tokenizer.encode(read_input(), SpecialTokens::With);
-    terminal().print_line(json ? tokens_json(tokens, tokenizer.decode(tokens, SpecialTokens::With))
+    terminal().print_line(json ? line_of({{"tokens", tokens}, {"text", tokenizer.decode(tokens, SpecialTokens::With)}})
                                : fmt::to_string(fmt::join(tokens, ",")));
   };
 }

@@ -97,10 +97,6 @@ std::string plan_json(const JobPlan& plan) {
                   {"misfit", or_null(plan.misfit)}});
 }
 
-std::string tokens_json(const std::vector<TokenId>& tokens, const std::string& text) {
-  return line_of({{"tokens", tokens}, {"text", text}});
-}
-
 std::string batch_json(const BatchProgress& progress) {
   return line_of({{"total", progress.total()},
                   {"answered", progress.answered},
@@ -110,7 +106,5 @@ std::string batch_json(const BatchProgress& progress) {
                   {"truncated", progress.truncated},
                   {"replaced", progress.replaced}});
 }
-
-std::string url_json(const std::string& url) { return line_of({{"url", url}}); }
 
 }  // namespace lockstep::cli

@@ -27,8 +27,6 @@ std::string sequence_json(const SequenceFinished& sequence);
 std::string verdict_json(const Verdict& verdict, const std::optional<std::string>& incident = std::nullopt);
 std::string hosts_json(std::span<const Host> hosts);
 std::string plan_json(const JobPlan& plan);
-std::string tokens_json(const std::vector<TokenId>& tokens, const std::string& text);
 std::string batch_json(const BatchProgress& progress);
-std::string url_json(const std::string& url);
 
 }  // namespace lockstep::cli
