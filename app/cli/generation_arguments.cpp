@@ -2,25 +2,17 @@
 
 #include <algorithm>
 
+#include "engine/base/strings.h"
+
 namespace lockstep::cli {
-namespace {
-
-std::string_view without(std::string_view text, std::string_view outer_characters) {
-  text.remove_prefix(std::min(text.find_first_not_of(outer_characters), text.size()));
-  return text.substr(0, text.find_last_not_of(outer_characters) + 1);
-}
-
-}  // namespace
 
 std::vector<TokenId> parse_token_ids(std::string_view text) {
-  text = without(text, "[] \n");
+  constexpr std::string_view kAround = "[] \n";
+  text.remove_prefix(std::min(text.find_first_not_of(kAround), text.size()));
+  text = text.substr(0, text.find_last_not_of(kAround) + 1);
   if (text.empty()) throw bad_input("There are no token ids. Write them like 5,17,9.");
   std::vector<TokenId> ids;
-  for (size_t begin = 0; begin <= text.size();) {
-    const size_t end = std::min(text.find(',', begin), text.size());
-    ids.push_back(parse_number<TokenId>(without(text.substr(begin, end - begin), " \n"), 0));
-    begin = end + 1;
-  }
+  for (const std::string_view id : split_at(text, ',')) ids.push_back(parse_number<TokenId>(trim_blanks(id), 0));
   return ids;
 }
 

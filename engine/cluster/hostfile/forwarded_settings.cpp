@@ -47,16 +47,9 @@ Setting parse_setting(std::string_view text) {
   return {std::string(name), std::string(text.substr(equals + 1))};
 }
 
-std::vector<Setting> portable_settings(const char* const* environment) {
-  std::vector<Setting> settings;
-  for (; *environment != nullptr; ++environment) {
-    const std::string_view entry = *environment;
-    const size_t equals = entry.find('=');
-    if (equals != std::string_view::npos && is_portable(entry.substr(0, equals))) {
-      settings.push_back({std::string(entry.substr(0, equals)), std::string(entry.substr(equals + 1))});
-    }
-  }
-  return settings;
+std::vector<Setting> portable_settings(std::vector<Setting> environment) {
+  std::erase_if(environment, [](const Setting& setting) { return !is_portable(setting.name); });
+  return environment;
 }
 
 std::vector<Setting> parse_deepspeed_env(std::string_view bytes, std::string_view source) {

@@ -9,6 +9,7 @@
 
 #include <curl/curl.h>
 
+#include "engine/base/strings.h"
 #include "engine/base/units.h"
 #include "engine/os/files.h"
 
@@ -45,11 +46,8 @@ void add_header_line(IncomingResponse& response, std::string_view line) {
     return;
   }
   const size_t colon = line.find(':');
-  const size_t first = line.find_first_not_of(" \t\r\n", colon + 1);
-  if (colon == std::string_view::npos || first == std::string_view::npos) return;
-  std::string name(line.substr(0, colon));
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  response.headers[name] = line.substr(first, line.find_last_not_of(" \t\r\n") + 1 - first);
+  const std::string_view value = colon == std::string_view::npos ? "" : trim_blanks(line.substr(colon + 1));
+  if (!value.empty()) response.headers[ascii_lowercase(line.substr(0, colon))] = value;
 }
 
 size_t on_header(char* data, size_t /*one*/, size_t size, void* state) {

@@ -1,7 +1,6 @@
 #include "engine/job/daemon/carried_job.h"
 
-#include <unistd.h>
-
+#include "engine/base/secrets.h"
 #include "engine/base/strings.h"
 #include "engine/cluster/hostfile/forwarded_settings.h"
 #include "engine/cluster/ssh/ssh_config.h"
@@ -79,7 +78,10 @@ CarriedSsh carry_to_host(const Host& controller, JobOptions& options) {
   CarriedSsh carried;
   for (Host& host : options.hosts) {
     if (!options.hostfile) {
-      host = {.name = controller.name, .slots = host.slots, .environment = portable_settings(environ), .ssh = false};
+      host = {.name = controller.name,
+              .slots = host.slots,
+              .environment = portable_settings(own_environment()),
+              .ssh = false};
     } else if (is_same_machine(host, controller)) {
       host.ssh = false;
       host.wrapper.clear();

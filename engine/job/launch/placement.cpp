@@ -5,6 +5,7 @@
 
 #include <unistd.h>
 
+#include "engine/base/secrets.h"
 #include "engine/base/units.h"
 #include "engine/cluster/agent/survey/model_survey.h"
 #include "engine/cluster/hostfile/forwarded_settings.h"
@@ -59,7 +60,7 @@ void check_slots(std::span<const Host> hosts) {
 }
 
 void read_hostfile(const std::filesystem::path& hostfile, JobOptions& options) {
-  std::vector<Setting> forwarded = portable_settings(environ);
+  std::vector<Setting> forwarded = portable_settings(own_environment());
   for (const VariableFile& file : read_deepspeed_env({home_folder(), "."})) {
     std::ranges::copy(file.settings, std::back_inserter(forwarded));
     options.variable_notes.push_back(describe(file));

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <ctime>
-#include <random>
 #include <span>
 #include <utility>
 
@@ -10,14 +9,10 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/unicode/utf8.h"
+#include "engine/os/private_socket.h"
 
 namespace lockstep {
 namespace {
-
-std::string random_id() {
-  std::random_device random;
-  return fmt::format("{:08x}{:08x}{:08x}", random(), random(), random());
-}
 
 int64_t count_characters(std::string_view bytes) {
   return std::ranges::count_if(bytes, [](char byte) { return (byte & 0xC0) != 0x80; });
@@ -79,7 +74,7 @@ const char* error_type(HttpStatus status) {
 OpenAiReply::OpenAiReply(OpenAiCall call, const std::string& model)
     : call_(std::move(call)), unsent_(call_.work.choices()) {
   const char* chat_object = call_.work.streams ? "chat.completion.chunk" : "chat.completion";
-  const Json fields{{"id", (call_.is_chat ? "chatcmpl-" : "cmpl-") + random_id()},
+  const Json fields{{"id", (call_.is_chat ? "chatcmpl-" : "cmpl-") + random_token().substr(0, 24)},
                     {"object", call_.is_chat ? chat_object : "text_completion"},
                     {"created", std::time(nullptr)},
                     {"model", model}};

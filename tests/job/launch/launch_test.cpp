@@ -74,10 +74,10 @@ TEST(Addresses, LoopbackIsNeverAdvertisedToAnotherMachine) {
 }
 
 TEST(Settings, OnlyThoseThatMeanTheSameElsewhereTravel) {
-  const std::array<const char*, 9> environment{"NCCL_DEBUG=INFO", "NCCL_HOSTID=x",          "HF_TOKEN=a=b",
-                                               "HF_HOME=/h",      "HF_HUB_CACHE=/c",        "HF_TOKEN_PATH=/t",
-                                               "PATH=/bin",       "CUDA_VISIBLE_DEVICES=1", nullptr};
-  EXPECT_THAT(portable_settings(environment.data()),
+  const std::vector<Setting> environment{{"NCCL_DEBUG", "INFO"}, {"NCCL_HOSTID", "x"},         {"HF_TOKEN", "a=b"},
+                                         {"HF_HOME", "/h"},      {"HF_HUB_CACHE", "/c"},       {"HF_TOKEN_PATH", "/t"},
+                                         {"PATH", "/bin"},       {"CUDA_VISIBLE_DEVICES", "1"}};
+  EXPECT_THAT(portable_settings(environment),
               ElementsAre(testing::FieldsAre("NCCL_DEBUG", "INFO"), testing::FieldsAre("HF_TOKEN", "a=b")));
 }
 

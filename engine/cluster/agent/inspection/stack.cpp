@@ -10,6 +10,8 @@
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 
+#include "engine/base/strings.h"
+
 namespace lockstep {
 namespace {
 
@@ -48,9 +50,7 @@ std::vector<Dwarf_Addr> unwind(Dwfl* session, int process_id) {
 std::string short_name(const char* symbol) {
   const std::unique_ptr<char, decltype(&std::free)> readable(abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr),
                                                              &std::free);
-  std::string full = readable ? readable.get() : symbol;
-  constexpr std::string_view kAnonymous = "(anonymous namespace)::";
-  for (size_t at = 0; (at = full.find(kAnonymous)) != std::string::npos;) full.erase(at, kAnonymous.size());
+  const std::string full = replace_all(readable ? readable.get() : symbol, "(anonymous namespace)::", "");
   std::string name;
   int depth = 0;
   for (const char letter : full) {
