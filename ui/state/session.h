@@ -44,7 +44,7 @@ class Session : public QObject {
   Settings settings;
   DocumentStore profiles;
   DocumentStore conversations;
-  Secrets secrets;
+  LoginMemory secrets;  ///< Typed in this window, so that its checks, plans and launches ask for each only once.
   Job job;
   RankModel ranks;
   Selection selection;

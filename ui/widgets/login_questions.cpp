@@ -8,7 +8,7 @@
 
 namespace lockstep::ui {
 
-LoginQuestions::LoginQuestions(QWidget* parent, Secrets& secrets, std::function<void(Command)> answer)
+LoginQuestions::LoginQuestions(QWidget* parent, LoginMemory& secrets, std::function<void(Command)> answer)
     : QObject(parent), parent_(parent), secrets_(secrets), answer_(std::move(answer)) {}
 
 LoginQuestions::LoginQuestions(QWidget* parent, HostQuery& query)
@@ -42,7 +42,8 @@ void LoginQuestions::ask_about(const UnknownHostKey& key) {
 }
 
 void LoginQuestions::ask_about(const SecretPrompt& prompt) {
-  if (auto known = secrets_.recall(prompt)) return answer_(AnswerSecret{prompt.host, std::move(known)});
+  if (prompt.retry) secrets_.forget(prompt.subject);
+  if (auto known = secrets_.recall(prompt.subject)) return answer_(AnswerSecret{prompt.host, std::move(known)});
   const TextQuestion question{
       .question = phrase("Log in to {}", prompt.host),
       .explanation = (prompt.retry ? "That was refused. Try again.\n" : "") + to_qt(prompt.text),
@@ -50,7 +51,8 @@ void LoginQuestions::ask_about(const SecretPrompt& prompt) {
       .accept = "Log in",
       .secret = !prompt.echo};
   open_.push_back(ask_text(parent_, question, [this, prompt](const std::optional<QString>& secret) {
-    if (secret) secrets_.remember(prompt, secret->toStdString());
+    // A one-time answer has no subject, and is not kept.
+    if (secret && !prompt.subject.empty()) secrets_.remember(prompt.subject, secret->toStdString());
     answer_(AnswerSecret{prompt.host, secret ? std::optional(secret->toStdString()) : std::nullopt});
   }));
 }

@@ -4,17 +4,17 @@
 #include <QWidget>
 #include <functional>
 
+#include "engine/cluster/ssh/login_memory.h"
 #include "engine/job/controller.h"
 
 namespace lockstep::ui {
 
 class HostQuery;
-class Secrets;
 
 /// Puts a controller's questions about host keys, passphrases and passwords to the user. It belongs to `parent`.
 class LoginQuestions : public QObject {
  public:
-  LoginQuestions(QWidget* parent, Secrets& secrets, std::function<void(Command)> answer);
+  LoginQuestions(QWidget* parent, LoginMemory& secrets, std::function<void(Command)> answer);
   LoginQuestions(QWidget* parent, HostQuery& query);
 
   void handle(const Event& event);
@@ -27,7 +27,7 @@ class LoginQuestions : public QObject {
   void ask_about(const SecretPrompt& prompt);
 
   QWidget* parent_;
-  Secrets& secrets_;
+  LoginMemory& secrets_;
   std::function<void(Command)> answer_;
   QList<QPointer<QWidget>> open_;
 };

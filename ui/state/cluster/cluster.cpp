@@ -47,7 +47,7 @@ Status check_status(const HostCheck& check) {
   return {Icon::Check, Tone::Good, "Passed", detail};
 }
 
-Cluster::Cluster(HostfileDocument& hostfile, ControllerFactory ask_hosts, Secrets& secrets)
+Cluster::Cluster(HostfileDocument& hostfile, ControllerFactory ask_hosts, LoginMemory& secrets)
     : TableModel({"Host", "User", "Port", "Slots", "State", "GPUs", "Free memory", "Version", "Last contact"}),
       hostfile_(hostfile),
       query_(std::move(ask_hosts), secrets) {

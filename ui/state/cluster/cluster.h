@@ -42,7 +42,7 @@ class Cluster : public TableModel<ClusterRow> {
     ContactColumn,
   };
 
-  Cluster(HostfileDocument& hostfile, ControllerFactory ask_hosts, Secrets& secrets);
+  Cluster(HostfileDocument& hostfile, ControllerFactory ask_hosts, LoginMemory& secrets);
 
   /// Asks every host of the saved hostfile at once: quietly for a survey, or with all the checks.
   void probe(JobOptions options, LaunchGoal goal);

@@ -4,7 +4,7 @@
 
 namespace lockstep::ui {
 
-HostQuery::HostQuery(ControllerFactory make_controller, Secrets& secrets)
+HostQuery::HostQuery(ControllerFactory make_controller, LoginMemory& secrets)
     : make_controller_(std::move(make_controller)), secrets_(secrets) {
   connect(&link_, &ControllerLink::received, this, &HostQuery::apply);
 }
@@ -34,7 +34,9 @@ void HostQuery::apply(const Event& event) {
   const auto* key = std::get_if<HostKeyQuestion>(&event);
   const auto* secret = std::get_if<SecretQuestion>(&event);
   if (secret != nullptr) {
-    if (auto known = secrets_.recall(secret->prompt)) return send(AnswerSecret{secret->prompt.host, std::move(known)});
+    const SecretPrompt& prompt = secret->prompt;
+    if (prompt.retry) secrets_.forget(prompt.subject);
+    if (auto known = secrets_.recall(prompt.subject)) return send(AnswerSecret{prompt.host, std::move(known)});
   }
   if (manner_ == Manner::Quiet && (key != nullptr || secret != nullptr)) {
     declined_ = true;

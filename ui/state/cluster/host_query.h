@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ui/state/cluster/secrets.h"
+#include "engine/cluster/ssh/login_memory.h"
 #include "ui/state/job/controller_link.h"
 
 namespace lockstep::ui {
@@ -16,7 +16,7 @@ class HostQuery : public QObject {
   /// Whether a login may ask the user. What runs unasked must not interrupt, and so gives up instead.
   enum class Manner : uint8_t { Quiet, Asking };
 
-  HostQuery(ControllerFactory make_controller, Secrets& secrets);
+  HostQuery(ControllerFactory make_controller, LoginMemory& secrets);
 
   void start(LaunchJob order, Manner manner);
 
@@ -24,7 +24,7 @@ class HostQuery : public QObject {
   void stop();
   void send(Command command) { controller_->send(std::move(command)); }
   bool busy() const { return running_; }
-  Secrets& secrets() const { return secrets_; }
+  LoginMemory& secrets() const { return secrets_; }
 
   /// Whether the latest order gave up on a question.
   bool declined() const { return declined_; }
@@ -39,7 +39,7 @@ class HostQuery : public QObject {
   void apply(const Event& event);
 
   ControllerFactory make_controller_;
-  Secrets& secrets_;
+  LoginMemory& secrets_;
   std::optional<LaunchJob> next_;
   Manner manner_ = Manner::Quiet;
   bool running_ = false;

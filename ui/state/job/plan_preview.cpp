@@ -13,7 +13,7 @@ Status failed(const QString& why) { return {Icon::Cross, Tone::Bad, "There is no
 
 }  // namespace
 
-PlanPreview::PlanPreview(ControllerFactory ask_hosts, Secrets& secrets) : query_(std::move(ask_hosts), secrets) {
+PlanPreview::PlanPreview(ControllerFactory ask_hosts, LoginMemory& secrets) : query_(std::move(ask_hosts), secrets) {
   connect(&query_, &HostQuery::received, this, &PlanPreview::apply);
 }
 

@@ -13,7 +13,7 @@ class PlanPreview : public QObject {
   Q_OBJECT
 
  public:
-  PlanPreview(ControllerFactory ask_hosts, Secrets& secrets);
+  PlanPreview(ControllerFactory ask_hosts, LoginMemory& secrets);
 
   /// `hosts` stands for the hostfile's content, which the options only name.
   void update(const JobOptions& options, const QString& hosts, HostQuery::Manner manner = HostQuery::Manner::Quiet);
