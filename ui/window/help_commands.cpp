@@ -5,6 +5,7 @@
 #include <QLabel>
 #include <QMenu>
 #include <QPushButton>
+#include <array>
 #include <utility>
 
 #include "ui/help/manual_window.h"
@@ -13,23 +14,11 @@
 namespace lockstep::ui {
 
 QUrl help_for(Page page) {
-  switch (page) {
-    case Page::Cluster:
-      return manual_place("docs/console.md#cluster");
-    case Page::Launch:
-      return manual_place("docs/console.md#launch");
-    case Page::Playground:
-      return manual_place("docs/console.md#playground");
-    case Page::Monitor:
-      return manual_place("docs/console.md#monitor");
-    case Page::Diagnose:
-      return manual_place("docs/console.md#diagnose");
-    case Page::Serve:
-      return manual_place("docs/console.md#batch-and-api");
-    case Page::Welcome:
-      break;
-  }
-  return manual_place("docs/getting-started.md");
+  // By Page.
+  constexpr std::array kPlaces{"console.md#cluster", "console.md#launch",   "console.md#playground",
+                               "console.md#monitor", "console.md#diagnose", "console.md#batch-and-api",
+                               "getting-started.md"};
+  return manual_place(QString("docs/") + kPlaces.at(static_cast<size_t>(page)));
 }
 
 HelpCommands::HelpCommands(QMenu& menu, QWidget* window, std::function<Page()> current_page)
