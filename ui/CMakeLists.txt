@@ -13,7 +13,7 @@ lockstep_headers(ui HEADERS ${LOCKSTEP_QT_HEADERS} LIBRARIES Qt6::Widgets Qt6::C
 lockstep_library(ui BY_FOLDER
   SOURCES
     help/manual.cpp help/manual_view.cpp help/manual_window.cpp
-    item_models/host_models.cpp item_models/incident_list.cpp item_models/incident_list.h item_models/log_model.cpp
+    item_models/incident_list.cpp item_models/incident_list.h item_models/log_model.cpp
     item_models/rank_model.cpp item_models/standing.cpp item_models/token_model.cpp
     pages/job_commands.cpp
     pages/cluster/cluster_page.cpp pages/cluster/host_card.cpp pages/cluster/hostfile_card.cpp

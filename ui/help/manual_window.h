@@ -36,15 +36,6 @@ class ManualWindow : public QWidget {
     bool is_section = false;
   };
 
-  class EntryModel : public TableModel<Entry> {
-   public:
-    EntryModel() : TableModel({"Place"}) {}
-    using TableModel::set_rows;
-
-   private:
-    QString text(const Entry& entry, int /*column*/) const override { return entry.title; }
-  };
-
   struct Visit {
     QUrl place;
     int scrolled = 0;
@@ -59,7 +50,7 @@ class ManualWindow : public QWidget {
   void refresh();
 
   Manual manual_;
-  EntryModel entries_;
+  PlainTableModel<Entry> entries_{{"Place"}, [](const Entry& entry, int) { return entry.title; }};
   std::vector<Visit> visits_;
   size_t visit_ = 0;  ///< The one in sight.
   QAction* back_ = nullptr;

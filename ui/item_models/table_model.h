@@ -67,4 +67,19 @@ class TableModel : public QAbstractTableModel {
   std::vector<Row> rows_;
 };
 
+/// A table whose owner supplies the rows, and the text of their cells.
+template <typename Row>
+class PlainTableModel : public TableModel<Row> {
+ public:
+  using CellText = QString (*)(const Row& row, int column);
+
+  PlainTableModel(QStringList titles, CellText cell_text) : TableModel<Row>(std::move(titles)), cell_text_(cell_text) {}
+  using TableModel<Row>::set_rows;
+
+ private:
+  QString text(const Row& row, int column) const override { return cell_text_(row, column); }
+
+  CellText cell_text_;
+};
+
 }  // namespace lockstep::ui

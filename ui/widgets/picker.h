@@ -41,22 +41,12 @@ class Picker : public QDialog {
   bool eventFilter(QObject* watched, QEvent* event) override;
 
  private:
-  class Model : public TableModel<Pick> {
-   public:
-    Model() : TableModel({"Choice"}) {}
-    using TableModel::set_rows;
-
-   private:
-    QString text(const Pick& pick, int /*column*/) const override {
-      return (pick.title + "\n" + pick.detail).trimmed();
-    }
-  };
-
   void choose(const QModelIndex& index);
 
   std::vector<Pick> picks_;
   Status status_;
-  Model shown_;
+  PlainTableModel<Pick> shown_{{"Choice"},
+                               [](const Pick& pick, int) { return (pick.title + "\n" + pick.detail).trimmed(); }};
   QVBoxLayout* body_;
   QLineEdit* search_;
   QTableView* list_;

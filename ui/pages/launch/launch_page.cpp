@@ -303,7 +303,9 @@ void LaunchPage::refresh() {
   hint_->set_text(hint.word, hint.detail);
   notes_->set_status(notes_status(shown));
 
-  hosts_.show(shown);
+  std::vector<HostRow> hosts;
+  for (const HostProgress& host : shown.hosts) hosts.push_back({to_qt(host.host), host_status(shown, host)});
+  hosts_.set_rows(std::move(hosts));
   fit_to_rows(*host_table_, kMostRowsInView);
   const auto is_prepared = [](const HostProgress& host) { return host.stage == HostStage::Prepared; };
   hosts_card_->setHidden(shown.hosts.empty() || (shown.plan && std::ranges::all_of(shown.hosts, is_prepared)));

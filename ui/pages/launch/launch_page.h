@@ -3,10 +3,10 @@
 #include <QTimer>
 #include <QWidget>
 
-#include "ui/item_models/host_models.h"
 #include "ui/item_models/rank_model.h"
 #include "ui/pages/menus.h"
 #include "ui/state/job/plan_preview.h"
+#include "ui/widgets/charts/rank_views.h"
 
 class QLabel;
 class QStackedLayout;
@@ -56,7 +56,7 @@ class LaunchPage : public QWidget {
   HostfileCard& hostfile_;
   PlanPreview preview_;
   RankModel ranks_;
-  HostProgressModel hosts_;
+  PlainTableModel<HostRow> hosts_{{"Host", "State"}, HostRow::text};
   QTimer preview_delay_;
   QString launched_form_;  ///< While the form is as it was launched, a failed launch stays in sight.
   QAction* launch_;

@@ -126,7 +126,7 @@ void TimelinePanel::refresh() {
   spans_.set_rows(std::move(spans));
 }
 
-QString TimelinePanel::SpanModel::text(const Span& span, int column) const {
+QString TimelinePanel::span_text(const Span& span, int column) {
   const Record& record = span.record;
   switch (column) {
     case 0:

@@ -22,14 +22,7 @@ class TimelinePanel : public QWidget {
   void showEvent(QShowEvent* event) override;
 
  private:
-  class SpanModel : public TableModel<Span> {
-   public:
-    SpanModel() : TableModel({"Collective", "Position", "Computing", "Waiting", "Communicating"}) {}
-    using TableModel::set_rows;
-
-   private:
-    QString text(const Span& span, int column) const override;
-  };
+  static QString span_text(const Span& span, int column);
 
   void add_commands(QMenu& menu);
   void follow(const Event& event);
@@ -37,7 +30,7 @@ class TimelinePanel : public QWidget {
 
   Session& session_;
   Timeline timeline_;
-  SpanModel spans_;
+  PlainTableModel<Span> spans_{{"Collective", "Position", "Computing", "Waiting", "Communicating"}, span_text};
   QTimer pace_;
   TimelineView* view_;
   Card* lanes_card_;

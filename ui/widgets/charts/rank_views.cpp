@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <functional>
 
-#include "ui/item_models/host_models.h"
 #include "ui/item_models/rank_model.h"
 #include "ui/state/selection.h"
 #include "ui/widgets/controls.h"
@@ -154,15 +153,14 @@ void paint_status_column(QTableView* table, int column, std::function<Status(con
                });
 }
 
-QTableView* make_host_progress_table(HostProgressModel& hosts) {
+QTableView* make_host_progress_table(TableModel<HostRow>& hosts) {
   QTableView* table = make_table(&hosts, "Progress of hosts");
-  table->setColumnWidth(HostProgressModel::NameColumn, text_width("a-long-host.example.org"));
-  paint_column(table, HostProgressModel::StatusColumn,
-               [&hosts](QPainter& painter, const QRectF& cell, const QModelIndex& index) {
-                 const Status& status = hosts.row(index).status;
-                 const QRectF rest = paint_progress(painter, cell, status, text_width("Downloading") + 40, 160);
-                 paint_text(painter, rest, status.detail, small_font(), color(Tone::Muted));
-               });
+  table->setColumnWidth(0, text_width("a-long-host.example.org"));
+  paint_column(table, 1, [&hosts](QPainter& painter, const QRectF& cell, const QModelIndex& index) {
+    const Status& status = hosts.row(index).status;
+    const QRectF rest = paint_progress(painter, cell, status, text_width("Downloading") + 40, 160);
+    paint_text(painter, rest, status.detail, small_font(), color(Tone::Muted));
+  });
   return table;
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "ui/item_models/table_model.h"
 #include "ui/state/status.h"
 
 class QModelIndex;
@@ -10,7 +11,6 @@ class QTableView;
 // Tables whose cells are painted. Each cell's text in the model says the same, for tool tips and screen readers.
 namespace lockstep::ui {
 
-class HostProgressModel;
 class RankModel;
 class Selection;
 
@@ -19,8 +19,17 @@ void share_selection(QTableView& table, Selection& selection);
 
 void paint_status_column(QTableView* table, int column, std::function<Status(const QModelIndex&)> status_of);
 
+struct HostRow {
+  QString name;
+  Status status;
+
+  static QString text(const HostRow& host, int column) {
+    return column == 0 ? host.name : (host.status.word + " " + host.status.detail).trimmed();
+  }
+};
+
 /// Each host's stage, with a bar while it copies or downloads.
-QTableView* make_host_progress_table(HostProgressModel& hosts);
+QTableView* make_host_progress_table(TableModel<HostRow>& hosts);
 
 /// Each rank's place, layers and progress, and its planned memory against what it may use.
 QTableView* make_plan_table(RankModel& ranks, Selection& selection);
