@@ -149,25 +149,22 @@ void JobCommands::pick_job() {
 }
 
 void JobCommands::offer_local_jobs() {
-  session_.slow.run(
-      *this,
-      [this, &services = session_.services, cancel = session_.closing.get_token()] {
-        return [this, found = services.find_jobs({ControllerPlace{}}, cancel)] {
-          for (const JobsFound& here : found) {
-            for (const JobSummary& job : here.jobs) {
-              const Pick pick = job_pick(session_, here.place, job);
-              if (!job.detached || !pick.action || session_.job.state().active()) continue;
-              session_.tell({{Icon::Info, Tone::Accent,
-                              job.standing == JobStanding::Finished ? "A detached job has finished"
-                                                                    : "A detached job is still there",
-                              pick.title},
-                             "Attach",
-                             pick.action});
-            }
-          }
-        };
-      },
-      [](const QString&) {});  // Nobody asked.
+  session_.slow.run(*this, [this, &services = session_.services, cancel = session_.closing.get_token()] {
+    return [this, found = services.find_jobs({ControllerPlace{}}, cancel)] {
+      for (const JobsFound& here : found) {
+        for (const JobSummary& job : here.jobs) {
+          const Pick pick = job_pick(session_, here.place, job);
+          if (!job.detached || !pick.action || session_.job.state().active()) continue;
+          session_.tell(
+              {{Icon::Info, Tone::Accent,
+                job.standing == JobStanding::Finished ? "A detached job has finished" : "A detached job is still there",
+                pick.title},
+               "Attach",
+               pick.action});
+        }
+      }
+    };
+  });  // Nobody asked, so a failure is not told.
 }
 
 void JobCommands::refresh() {

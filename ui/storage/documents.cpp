@@ -103,13 +103,12 @@ void Settings::set(const QString& key, const QJsonValue& value) {
 }
 
 void Settings::write() {
-  disk_.run(
+  disk_.perform(
       *this,
       [file = file_, own = values_, changes = changes_] {
         QJsonObject values = is_present(file) ? read_settings(file) : own;
         for (const QString& key : changes.keys()) values[key] = changes[key];
         write_document(file, kSettingsFormat, values);
-        return Worker::Reply();
       },
       [this](const QString& message) {
         if (!std::exchange(failed_, true)) complain_("The settings could not be saved", message);
@@ -148,15 +147,12 @@ DocumentStore::DocumentStore(fs::path folder, QString format, bool (*is_sound)(c
 }
 
 DocumentStore::~DocumentStore() {
-  disk_.run(*this,
-            [state = state_, folder = folder_, format = format_] {
-              state->write_each(folder, format);
-              for (const auto& [id, document] : state->held) {
-                rescue("An unsaved " + format.toStdString(), document_text(format, document), {file_of(folder, id)});
-              }
-              return Worker::Reply();
-            },
-            {});
+  disk_.perform(*this, [state = state_, folder = folder_, format = format_] {
+    state->write_each(folder, format);
+    for (const auto& [id, document] : state->held) {
+      rescue("An unsaved " + format.toStdString(), document_text(format, document), {file_of(folder, id)});
+    }
+  });
 }
 
 QString DocumentStore::fresh_id() { return QUuid::createUuid().toString(QUuid::WithoutBraces); }
@@ -215,13 +211,12 @@ void DocumentStore::save(const QString& id, const QString& title, QJsonObject do
 
 void DocumentStore::remove(const QString& id) {
   write_held([id](Documents& held) { held.erase(id); }, folder_);
-  disk_.run(
+  disk_.perform(
       *this,
       [file = file_of(folder_, id)] {
         std::error_code error;
         if (is_present(file)) fs::remove(file, error);
         if (error) throw environment_error("Cannot delete {}: {}.", file.string(), error.message());
-        return Worker::Reply();
       },
       failure("deleted"));
 }

@@ -25,7 +25,7 @@ void Worker::run(QObject& owner, Task task, FailureHandler failed) {
     try {
       reply = task();
     } catch (const std::exception& error) {
-      reply = [failed, message = QString::fromUtf8(error.what())] { failed(message); };
+      if (failed) reply = [failed, message = QString::fromUtf8(error.what())] { failed(message); };
     }
     return [alive, reply = std::move(reply)] {
       if (alive != nullptr && reply) reply();
@@ -35,6 +35,16 @@ void Worker::run(QObject& owner, Task task, FailureHandler failed) {
     Reply reply = tasks_.pop().value()();
     post(std::move(reply));
   });
+}
+
+void Worker::perform(QObject& owner, std::function<void()> task, FailureHandler failed) {
+  run(
+      owner,
+      [task = std::move(task)] {
+        task();
+        return Reply();
+      },
+      std::move(failed));
 }
 
 void Worker::post(Reply reply) {

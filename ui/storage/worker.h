@@ -24,8 +24,12 @@ class Worker : public QObject {
   /// Finishes every task first, so that nothing which is being written is lost.
   ~Worker() override;
 
-  /// `failed` takes the place of the reply if the task throws. Neither is called once `owner` has gone.
-  void run(QObject& owner, Task task, FailureHandler failed);
+  /// `failed`, if there is one, takes the place of the reply if the task throws. Neither is called once `owner` has
+  /// gone.
+  void run(QObject& owner, Task task, FailureHandler failed = {});
+
+  /// The same for a task without a reply.
+  void perform(QObject& owner, std::function<void()> task, FailureHandler failed = {});
 
   /// For a task that has news before its end. What `reply` refers to must outlive this worker.
   void post(Reply reply);

@@ -51,13 +51,9 @@ void VerdictBanner::refresh() {
   QAccessible::updateAccessibility(&alert);
   QApplication::alert(this);
   if (!session_.services.notify_desktop) return;
-  session_.slow.run(
-      *this,
-      [notify = session_.services.notify_desktop, title, message] {
-        notify(title, message);
-        return Worker::Reply();
-      },
-      [](const QString&) {});  // The banner says it anyway.
+  session_.slow.perform(*this, [notify = session_.services.notify_desktop, title, message] {
+    notify(title, message);
+  });  // If it fails, the banner says it anyway.
 }
 
 }  // namespace lockstep::ui

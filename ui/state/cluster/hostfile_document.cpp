@@ -155,29 +155,25 @@ void HostfileDocument::save(const QString& path, const Continuation& saved, cons
 
 void HostfileDocument::follow_file() {
   if (path_.isEmpty() || modified()) return;
-  disk_.run(
-      *this,
-      [this, path = path_, known = text_on_disk_] {
-        return [this, path, known, text = read_editable_text(path)] {
-          if (path != path_ || known != text_on_disk_ || text == known || modified()) return;
-          const QScopedValueRollback following(following_file_, true);
-          text_on_disk_ = text;
-          edit(to_qt(text).replace("\r\n", "\n"));
-          text_.setModified(false);
-        };
-      },
-      [](const QString&) {});  // A job that needs the file will say so.
+  disk_.run(*this, [this, path = path_, known = text_on_disk_] {
+    return [this, path, known, text = read_editable_text(path)] {
+      if (path != path_ || known != text_on_disk_ || text == known || modified()) return;
+      const QScopedValueRollback following(following_file_, true);
+      text_on_disk_ = text;
+      edit(to_qt(text).replace("\r\n", "\n"));
+      text_.setModified(false);
+    };
+  });  // If it cannot be read, a job that needs it will say so.
 }
 
 void HostfileDocument::rescue_changes() {
   if (!modified()) return;
-  disk_.run(
+  disk_.perform(
       *this,
       [text = text_.toPlainText().toStdString(), path = path_] {
         std::vector<std::filesystem::path> files{home_folder() / "hostfile.unsaved"};
         if (!path.isEmpty()) files.insert(files.begin(), path.toStdString() + ".unsaved");
         rescue("The unsaved hostfile", text, files);
-        return Worker::Reply();
       },
       [this](const QString& message) { Q_EMIT failed("The hostfile could not be saved", message); });
 }

@@ -57,13 +57,7 @@ void Job::replace_client(const std::function<std::unique_ptr<JobClient>(JobHandl
       make_client({[sink](Event event) { sink(std::move(event)); },
                    [this, sink](const JobSummary& summary) { sink([this, summary] { apply_summary(summary); }); }});
   const auto last = std::make_shared<std::shared_ptr<JobClient>>(std::exchange(client_, std::move(next)));
-  reaper_.run(
-      *this,
-      [last] {
-        last->reset();
-        return Worker::Reply();
-      },
-      [](const QString&) {});
+  reaper_.perform(*this, [last] { last->reset(); });
 }
 
 void Job::begin(JobPhase phase, JobOptions options) {
