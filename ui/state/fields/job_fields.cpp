@@ -146,8 +146,8 @@ JobOptions read_job(const FieldValues& fields, JobOptions base) {
 
   PlanOptions& plan = job.plan;
   plan.type = parse_dtype(read.text("dtype"));
-  if (const QString name = read.text("weights"); !name.isEmpty()) {
-    plan.engine.quantisation = parse_quantisation(name.toStdString());
+  if (const std::string name = read.text("weights"); !name.empty()) {
+    plan.engine.quantisation = parse_quantisation(name);
   }
   plan.engine.draft = read.flag("draft") ? DraftKind::Lookup : DraftKind::None;
   plan.engine.special_tokens_in_messages = read.flag("special-tokens-in-messages");

@@ -13,9 +13,9 @@
 namespace lockstep::ui {
 namespace {
 
-const char* part_name(const RankModel& ranks, int part) {
+std::string part_name(const RankModel& ranks, int part) {
   if (part != Weights || ranks.quantisation() == Quantisation::None) return kMemoryPartNames.at(part);
-  return phrase("Weights ({})", to_string(ranks.quantisation()));
+  return fmt::format("Weights ({})", to_string(ranks.quantisation()));
 }
 
 /// Follows the ranks, and adds what they keep outside their devices.
@@ -90,7 +90,7 @@ Legend* make_memory_legend(const RankModel& ranks) {
     const bool on_gpus = !ranks.rows().empty() && ranks.rows().front().plan.device.kind == DeviceKind::Cuda;
     std::vector<LegendKey> keys;
     for (int part = 0; part < (on_gpus ? kMemoryParts : OtherProcesses); ++part) {
-      keys.push_back({part_name(ranks, part), memory_color(part)});
+      keys.push_back({to_qt(part_name(ranks, part)), memory_color(part)});
     }
     keys.push_back({"Peak", color(Tone::Text), {2, 12}});
     return keys;
