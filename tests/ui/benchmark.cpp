@@ -53,19 +53,16 @@ std::string token_text(int64_t number) {
   return number % 23 == 0 ? " **bold**" : number % 2 == 0 ? " token" : " of";
 }
 
-/// A thread sends 500 tokens and 10 reports a second. With each token it rings a bell, and the time until the event
-/// loop answers is the delay.
+/// A thread sends 500 tokens and 10 reports a second. With each token it posts a call, and the time until the event
+/// loop makes it is the delay.
 void measure_delay() {
   const SimulatedJob job(kHosts, kGpusOfHost);
   ScriptedConsole console;
   console.stop_testing_models();
   console.launch(kChatModel, job.plan());
   console.send_prompt("Go on.");
-  Queue<Clock::time_point> rings;
   std::vector<double> delays;
-  const ui::WakeFd bell([&] {
-    while (const auto rung = rings.pop()) delays.push_back(Milliseconds(Clock::now() - *rung).count());
-  });
+  QObject receiver;
   const std::jthread engine([&, request = console.last_request(), start = Clock::now()](const std::stop_token& stop) {
     for (int64_t token = 0; !stop.stop_requested(); ++token) {
       std::this_thread::sleep_until(start + (token * 2ms));
@@ -73,8 +70,10 @@ void measure_delay() {
       console.post(TokenGenerated{request, 0, token_text(token)});
       if (token % 50 == 0) console.post(job.running(1 + console.clock_seconds));
       if (token % 500 == 0) console.post(JobSummary{.generated_tokens = token, .running_sequences = 1});
-      rings.push(Clock::now());
-      bell.ring();
+      QMetaObject::invokeMethod(
+          &receiver,
+          [&delays, posted = Clock::now()] { delays.push_back(Milliseconds(Clock::now() - posted).count()); },
+          Qt::QueuedConnection);
     }
   });
   for (const View& view : kViews) {

@@ -36,7 +36,7 @@ class OutputFinisher {
         of_gate_(linear.gate.scales, linear.gate_bias, output) {}
 
   __device__ float operator()(float sum, float gate_sum) const {
-    if (linear_.gate.data == nullptr) return activate(of_weight_(sum), linear_.activation);
+    if (!linear_.gate) return activate(of_weight_(sum), linear_.activation);
     return activate(of_gate_(gate_sum), linear_.activation) * of_weight_(sum);
   }
 

@@ -12,6 +12,7 @@
 #include "engine/inference/planner/planner.h"
 #include "engine/inference/planner/rank_shard.h"
 #include "engine/job/launch/placement.h"
+#include "tests/inference/model/specs.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 
@@ -125,7 +126,7 @@ class SimulatedCluster final : public Controller {
 
   PartDigest compute(int rank, int64_t step, int layer, uint64_t input, uint64_t& damage) const {
     PartDigest part{.site = {SiteKind::MlpHidden, layer},
-                    .columns = shard_of(config_, plan_, rank).own().mlp,
+                    .columns = layout_of(config_, plan_, rank).shard().own(test::mlp_of(config_).width, kTile),
                     .tile_columns = kTile};
     const int gpu = std::stoi(plan_.ranks[rank].device.uuid);
     for (int column = part.columns.begin; column < part.columns.end; column += kTile) {
