@@ -43,7 +43,7 @@ struct JobPlanned {
   JobPlan plan;
   ModelDescription model;              ///< What the plan was made from.
   std::vector<AvoidedDevice> devices;  ///< For each rank: what to avoid, to do without it.
-  JobPin pin;                          ///< For a restart. The job keeps it to itself.
+  JobPin pin;                          ///< For a restart.
   std::string model_digest;            ///< Of the content of the model's files. Empty if they were not hashed.
 };
 

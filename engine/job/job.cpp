@@ -281,13 +281,12 @@ LaunchJob Job::next_order() const {
 
 void Job::adopt(JobPlanned planned) {
   if (planned.plan.misfit && before_restart_) return;  // The launch fails, and says why.
-  JobPin pin = std::exchange(planned.pin, {});
   plan_ = planned.plan;
   devices_ = planned.devices;
   if (!policy_) {
     policy_.emplace(order_.options, devices_);
     first_context_ = plan_.context;
-    order_.pin = std::move(pin);
+    order_.pin = planned.pin;
   }
   services_.sink(std::move(planned));
 }

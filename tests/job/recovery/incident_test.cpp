@@ -94,7 +94,7 @@ TEST_F(Incidents, OfVersionOneOpenWhole) {
   const Json after = read_json_file(folder().path() / "again.json").flatten();
   const std::map<std::string, std::map<Json, Json>> names{
       {"/(verdict|history/.)/kind", {{0, "stalled"}}},
-      {".*/records/[0-9]+/kind", {{0, "all-gather"}}},
+      {".*/records/[0-9]+/kind", {{0, "all-gather"}, {1, "send"}, {2, "receive"}}},
       {".*/(device|devices/.)/kind", {{0, "cpu"}}},
       {".*/(peer_link|links/./kind)", {{1, "PCIe"}, {3, "loopback"}}},
       {".*/phase", {{4, "running"}}},
@@ -112,10 +112,14 @@ TEST_F(Incidents, OfVersionOneOpenWhole) {
     if (path.ends_with("/site/index")) continue;
     if (path.ends_with("/site/kind")) {
       path.resize(path.rfind('/'));
-      const std::array<const char*, 7> sites{"embedding",  "",           "attention.heads", "attention.output",
-                                             "mlp.hidden", "mlp.output", "logits"};
-      const std::string name = sites.at(expected.get<size_t>());
-      expected = name.find('.') == std::string::npos ? name : "layer." + before.at(path + "/index").dump() + "." + name;
+      const std::array<const char*, 7> sites{"embedding",
+                                             "stage.{}.input",
+                                             "layer.{}.attention.heads",
+                                             "layer.{}.attention.output",
+                                             "layer.{}.mlp.hidden",
+                                             "layer.{}.mlp.output",
+                                             "logits"};
+      expected = fmt::format(fmt::runtime(sites.at(expected.get<size_t>())), before.at(path + "/index").get<int>());
     }
     for (const auto& [from, to] : {std::pair("portion", "shard_ratio"),
                                    {"is_handover", "is_stage_transfer"},

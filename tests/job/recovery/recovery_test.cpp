@@ -57,10 +57,11 @@ TEST_F(Recovery, StreamsNoTextTwiceEvenIfTheSplitNeedsEveryRank) {
 TEST_F(Recovery, EndsWithTheVerdictOnceTheAttemptsAreUsedUp) {
   Program job(on_fixture(
       "generate", "llama",
-      "--prompt-ids 1 --ignore-eos --max-new-tokens 500 --json "
+      "--ranks 2 --prompt-ids 1 --ignore-eos --max-new-tokens 500 --json "
       "--num-return-sequences 1000 --recover --restart-limit 1 --inject rank=0,step=2,site=logits,fault=crash"));
   ASSERT_TRUE(eventually_says(job, "attempt 1 of 1."));
-  ::kill(tag().node("rank 0"), SIGKILL);
+  ASSERT_GT(tag().node("rank 0"), 0);     // The first attempt's ranks are gone by now.
+  ::kill(tag().node("rank 1"), SIGKILL);  // A second crash of rank 0 could be blamed on the request.
   const Outcome outcome = job.wait();
   EXPECT_THAT(dump_json(verdict_of(outcome).at("evidence")), HasSubstr("restarted once already"));
   EXPECT_EQ(count(outcome.errors, "lockstep: exited"), 2);

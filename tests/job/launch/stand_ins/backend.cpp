@@ -22,7 +22,7 @@ lockstep::Backend* lockstep_make_cuda_backend(const lockstep::BackendSetup& setu
   lockstep::BackendSetup own = setup;
   if (environment_variable("STAND_IN_BAD_PEER_COPIES") && environment_variable("NCCL_P2P_DISABLE") != "1" &&
       setup.topology.rank == 1) {
-    own.drill = {1, 0, {lockstep::SiteKind::MlpHidden, 0}, lockstep::DrillFault::Corrupt};
+    own.drill = {1, 0, lockstep::Site::end_of_layer(0), lockstep::DrillFault::Corrupt};
   }
   return lockstep::cpu::make_backend(own, recorder).release();
 }
