@@ -118,7 +118,7 @@ def check_exactness(programs, _):
 def check_drawn_splits(programs, _):
     def compare(seed):
         draw = random.Random(seed)
-        model, dtype, ranks = (FAMILIES[seed], TYPES[(seed + 1) % 3], (2, 3, 4, 5, 2, 3, 10, 4, 6)[seed])
+        model, dtype, ranks = (FAMILIES[seed], TYPES[(seed + 1) % 3], (2, 3, 4, 5, 2, 3, 10, 4, 6)[seed % 9])
         prompts = [draw.choices(range(200), k=length) for length in (draw.choice([40, 300]), 1, 7)]
         split = ("--ranks", ranks, "--stages", draw.randint(1, min(ranks, 3)), "--step-tokens", draw.randint(100, 200))
         shares = ("--shares", ",".join(str(draw.randint(1, 3)) for _ in range(ranks)))
