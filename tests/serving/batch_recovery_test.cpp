@@ -2,6 +2,7 @@
 #include <csignal>
 #include <map>
 
+#include <fmt/core.h>
 #include <sys/stat.h>
 
 #include "engine/os/files.h"

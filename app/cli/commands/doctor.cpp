@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include <nlohmann/json.hpp>
 
@@ -24,11 +25,15 @@ int64_t count(const std::vector<HostCheck>& checks, CheckOutcome outcome) {
 }
 
 // In the hostfile's order, with the gather, which is of all hosts, last.
-std::vector<HostCheck> by_host(std::vector<HostCheck> checks, const std::vector<Host>& hosts) {
-  std::ranges::stable_sort(checks, {}, [&](const HostCheck& check) {
-    return check.name == "gather" ? hosts.end() : std::ranges::find(hosts, check.host, &Host::name);
-  });
-  return checks;
+std::vector<HostCheck> by_host(const std::vector<HostCheck>& checks, const std::vector<Host>& hosts) {
+  std::multimap<ptrdiff_t, const HostCheck*> places;
+  for (const HostCheck& check : checks) {
+    const auto host = check.name == "gather" ? hosts.end() : std::ranges::find(hosts, check.host, &Host::name);
+    places.emplace(host - hosts.begin(), &check);
+  }
+  std::vector<HostCheck> sorted;
+  for (const auto& [place, check] : places) sorted.push_back(*check);
+  return sorted;
 }
 
 std::string checks_json(const std::vector<HostCheck>& checks) {

@@ -48,23 +48,23 @@ void set_timeout(ssh_session session, std::chrono::seconds timeout) {
 class ProxyTurn {
  public:
   explicit ProxyTurn(const Cancellation& cancel) {
-    std::unique_lock lock(mutex_);
-    if (!ended_.wait(lock, cancel.token(), [] { return free_ > 0; })) cancel.check();
-    --free_;
+    std::unique_lock lock(mutex);
+    if (!turn_ended.wait(lock, cancel.token(), [] { return free_turns > 0; })) cancel.check();
+    --free_turns;
   }
 
   ~ProxyTurn() {
-    const std::lock_guard lock(mutex_);
-    ++free_;
-    ended_.notify_all();
+    const std::lock_guard lock(mutex);
+    ++free_turns;
+    turn_ended.notify_all();
   }
   ProxyTurn(const ProxyTurn&) = delete;
   ProxyTurn& operator=(const ProxyTurn&) = delete;
 
  private:
-  static inline std::mutex mutex_;
-  static inline std::condition_variable_any ended_;
-  static inline int free_ = 8;
+  static inline std::mutex mutex;
+  static inline std::condition_variable_any turn_ended;
+  static inline int free_turns = 8;
 };
 
 }  // namespace

@@ -54,7 +54,7 @@ void CublasLtGemm::prepare(const MatrixView& weight, int max_rows) {
 
 std::optional<cublasLtMatmulAlgo_t> CublasLtGemm::find_exact_algorithm(const MatrixView& in, const MatrixView& weight) {
   const MatrixView sums = sums_for(weight, in.rows, 0);
-  gemm_skinny(stream_, sums, in, {.weight = weight});
+  gemm_skinny(stream_, sums, in, {.weight = {weight}});
   const uint64_t expected = digest_of(stream_, sums);
   const auto is_exact = [&](const cublasLtMatmulAlgo_t& algorithm) {
     check(cudaMemsetAsync(sums.data, 0xFF, sums.rows * sums.stride_bytes(), stream_.for_other_work()), "clear memory");
@@ -71,7 +71,7 @@ std::optional<cublasLtMatmulAlgo_t> CublasLtGemm::find_exact_algorithm(const Mat
   // So its offers for more rows are tried as well, and all are timed.
   std::optional<cublasLtMatmulAlgo_t> fastest;
   double least_seconds =
-      stream_.best_seconds(kTimedRounds, [&] { gemm_skinny(stream_, sums, in, {.weight = weight}); });
+      stream_.best_seconds(kTimedRounds, [&] { gemm_skinny(stream_, sums, in, {.weight = {weight}}); });
   for (const int rows : {kManyRows, in.rows}) {
     for (const auto& candidate :
          library_.candidates({sums.first_rows(rows), in.first_rows(rows), weight, inputs_of(weight, 0)})) {

@@ -49,8 +49,8 @@ bool GemmDispatcher::tiles_are_exact() {
   const RandomMatrix weight(stream_, limits_.type, kSize, kInputs, 2);
   const RandomMatrix streamed(stream_, DType::Float32, kSize, kSize, 3);
   const RandomMatrix tiled(stream_, DType::Float32, kSize, kSize, 4);
-  gemm_skinny(stream_, streamed.view, in.view, {.weight = weight.view});
-  if (tiles_.value().run(tiled.view, in.view, {.weight = weight.view}) &&
+  gemm_skinny(stream_, streamed.view, in.view, {.weight = {weight.view}});
+  if (tiles_.value().run(tiled.view, in.view, {.weight = {weight.view}}) &&
       digest_of(stream_, tiled.view) == digest_of(stream_, streamed.view)) {
     return true;
   }

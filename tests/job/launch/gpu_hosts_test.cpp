@@ -22,7 +22,6 @@ using testing::Contains;
 using testing::ElementsAre;
 using testing::Field;
 using testing::HasSubstr;
-using testing::IsEmpty;
 using testing::Pair;
 
 class GpuHosts : public testing::Test {

@@ -5,6 +5,8 @@
 #include <functional>
 #include <map>
 
+#include <fmt/core.h>
+
 #include "engine/os/files.h"
 #include "tests/inference/checkpoint/mock_hub.h"
 #include "tests/job/recovery/verdicts.h"
