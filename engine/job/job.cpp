@@ -170,7 +170,6 @@ void Job::record(Diagnosis diagnosis) {
   // Stopping disturbs the ranks, and must not replace the evidence of why they were stopped.
   const bool is_too_late = status_.phase == JobPhase::Stopping && !(verdict && concerns_one_request(*verdict));
   if (is_too_late || replaces_attempt_ || (status_.failed() && !diagnosis.permanent)) return;
-  if (verdict && halts(*verdict)) suspects_ = find_suspects(devices_, *verdict, diagnosis.basis);
   incidents_.note_requests(requests_.prompts());
   recorder_ = std::jthread([this, diagnosis = std::move(diagnosis)]() mutable {
     std::optional<std::string> incident = incidents_.record(diagnosis);
@@ -186,6 +185,9 @@ void Job::judge(const Diagnosis& diagnosis, std::optional<std::string> incident)
   if (diagnosis.verdict && concerns_one_request(*diagnosis.verdict)) {
     return services_.sink(RequestVerdict{*diagnosis.verdict, std::move(incident)});
   }
+  if (diagnosis.verdict && halts(*diagnosis.verdict)) {
+    suspects_ = find_suspects(devices_, *diagnosis.verdict, diagnosis.basis);
+  }
   status_.verdict = diagnosis.verdict;
   status_.incident = std::move(incident);
   status_.grace = grace_.note(diagnosis);
@@ -198,7 +200,6 @@ void Job::judge(const Diagnosis& diagnosis, std::optional<std::string> incident)
 void Job::recover() {
   RecoveryPolicy& policy = policy_.value();
   Verdict& verdict = status_.verdict.value();
-  suspects_.reason = verdict.message;
   const RecoveryPolicy::FaultDecision decision = policy.after_fault(suspects_, steady_seconds());
   if (!decision.restarts) {
     verdict.evidence.push_back(
@@ -237,8 +238,9 @@ void Job::rehearse(std::chrono::milliseconds elapsed) {
     if (!due.empty()) rehearsal_.emplace(services_.start_attempt, tasks_, next_order(), std::move(due));
     return;
   }
-  const std::optional<JobEnded> end = rehearsal_->tick(elapsed);
+  std::optional<JobEnded> end = rehearsal_->tick(elapsed);
   if (!end) return;
+  if (end->failure) end->failure->message = incidents_.secrets().redact(end->failure->message);
   std::vector<AvoidedDevice> devices = rehearsal_->devices();
   rehearsal_.reset();
   // A restart may have come between.
@@ -250,7 +252,7 @@ void Job::rehearse(std::chrono::milliseconds elapsed) {
   }
   const std::string text =
       fmt::format("The job stays without {}. {}", list_devices(devices), end->failure.value().message);
-  services_.sink(LogLine{.host = devices.front().host, .text = incidents_.secrets().redact(text)});
+  services_.sink(LogLine{.host = devices.front().host, .text = text});
 }
 
 // Attempts.

@@ -368,6 +368,17 @@ TEST_F(PlayedJob, NoPartOfAnIncidentOrALogHoldsAPasswordFromInsideAVariable) {
               testing::AllOf(HasSubstr("redis://[secret]@store:6379"), testing::Not(HasSubstr("swordfish"))));
 }
 
+TEST_F(PlayedJob, TheReasonForLeavingADeviceOutHoldsNoSecret) {
+  launch();
+  play(Diagnosis{Verdict{.kind = VerdictKind::Exited, .ranks = {3}, .message = "hf_not_for_files was refused"}, true});
+  events.await_verdict();
+  controller->send(RestartJob{.without_suspects = true});
+  sent<LaunchJob>();
+  play(planned(plan));
+  play(JobReady{});
+  EXPECT_EQ(events.await<JobReady>().left_out.at(0).reason, "[secret] was refused");
+}
+
 TEST_F(PlayedJob, KeepsPromptsWhenAsked) {
   launch({.keeps_prompts = true});
   lose_rank(0);
