@@ -1,7 +1,8 @@
 #include "engine/serving/batch/batch.h"
 
+#include <nlohmann/json.hpp>
+
 #include "app/cli/commands.h"
-#include "app/cli/detached/job_report.h"
 #include "app/cli/detached/service_arguments.h"
 #include "app/cli/generation_arguments.h"
 #include "app/cli/job_session.h"
@@ -57,7 +58,7 @@ void answer_in_session(BatchRun& batch, const SessionOptions& session_options) {
 }
 
 std::string summary_of(const BatchRun& batch, bool json) {
-  return json ? batch_json(batch.progress()) : describe(batch.progress()) + ".";
+  return json ? line_of(progress_fields(batch.progress())) : describe(batch.progress()) + ".";
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "app/cli/commands.h"
 #include "app/cli/job_session.h"
 #include "app/cli/terminal/json_format.h"
@@ -81,7 +83,7 @@ void plan_command(Subcommand& command) {
 
   command.run = [&] {
     const JobPlan plan = find_plan(options);
-    terminal().print(options.json ? plan_json(plan) + "\n" : plan_table(plan));
+    terminal().print(options.json ? line_of(plan_fields(plan)) + "\n" : plan_table(plan));
     if (plan.misfit) throw Error(ErrorKind::BadInput, *plan.misfit);
   };
 }

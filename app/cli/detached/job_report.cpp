@@ -57,7 +57,7 @@ std::string_view activity_of(const RankStatus* status, const JobSummary& job) {
 Ordered host_field(const ControllerPlace& place) { return place.host ? Ordered(place.host->name) : Ordered(); }
 
 Ordered batch_fields(const BatchSummary& batch) {
-  Ordered fields = Ordered::parse(batch_json(batch.progress.value_or(BatchProgress{})));
+  Ordered fields = progress_fields(batch.progress.value_or(BatchProgress{}));
   fields["input"] = batch.input.string();
   fields["output"] = batch.output.string();
   fields["ended"] = batch.ended;
@@ -128,7 +128,7 @@ std::string state_json(const PlacedJob& placed, const JobRecord& record) {
                      {"activity", activity_of(status, placed.job)}});
   }
   return line_of({{"job", job_fields(placed.place, placed.job)},
-                  {"plan", record.planned() ? Ordered::parse(plan_json(record.planned()->plan)) : Ordered()},
+                  {"plan", record.planned() ? plan_fields(record.planned()->plan) : Ordered()},
                   {"ranks", ranks}});
 }
 

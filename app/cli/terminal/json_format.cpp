@@ -65,7 +65,7 @@ std::string hosts_json(std::span<const Host> hosts) {
   return line_of({{"hosts", list}});
 }
 
-std::string plan_json(const JobPlan& plan) {
+Ordered plan_fields(const JobPlan& plan) {
   Ordered ranks = Ordered::array();
   for (const RankPlan& rank : plan.ranks) ranks.push_back(rank_json(rank));
   Ordered stages = Ordered::array();
@@ -80,31 +80,27 @@ std::string plan_json(const JobPlan& plan) {
                      {"transfers_per_token", link.transfers_per_token},
                      {"bytes_per_token", link.bytes_per_token}});
   }
-  return line_of({{"fits", !plan.misfit},
-                  {"dtype", to_string(plan.type)},
-                  {"weights", to_string(plan.weight_type())},
-                  {"context", plan.context},
-                  {"kv_tokens", plan.kv_tokens},
-                  {"max_sequences", plan.max_sequences},
-                  {"step_tokens", plan.step_tokens},
-                  {"tune_for", to_string(plan.tuned_for)},
-                  {"reasons", reasons_json(plan.reasons)},
-                  {"stages", stages},
-                  {"ranks", ranks},
-                  {"links", links},
-                  {"estimated_tokens_per_second", plan.estimated_tokens_per_second},
-                  {"notes", plan.notes},
-                  {"misfit", or_null(plan.misfit)}});
+  return {{"fits", !plan.misfit},
+          {"dtype", to_string(plan.type)},
+          {"weights", to_string(plan.weight_type())},
+          {"context", plan.context},
+          {"kv_tokens", plan.kv_tokens},
+          {"max_sequences", plan.max_sequences},
+          {"step_tokens", plan.step_tokens},
+          {"tune_for", to_string(plan.tuned_for)},
+          {"reasons", reasons_json(plan.reasons)},
+          {"stages", stages},
+          {"ranks", ranks},
+          {"links", links},
+          {"estimated_tokens_per_second", plan.estimated_tokens_per_second},
+          {"notes", plan.notes},
+          {"misfit", or_null(plan.misfit)}};
 }
 
-std::string batch_json(const BatchProgress& progress) {
-  return line_of({{"total", progress.total()},
-                  {"answered", progress.answered},
-                  {"skipped", progress.skipped},
-                  {"failed", progress.failed},
-                  {"remaining", progress.open},
-                  {"truncated", progress.truncated},
-                  {"replaced", progress.replaced}});
+Ordered progress_fields(const BatchProgress& progress) {
+  return {{"total", progress.total()},    {"answered", progress.answered}, {"skipped", progress.skipped},
+          {"failed", progress.failed},    {"remaining", progress.open},    {"truncated", progress.truncated},
+          {"replaced", progress.replaced}};
 }
 
 }  // namespace lockstep::cli

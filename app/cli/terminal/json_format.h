@@ -3,7 +3,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "engine/api/plan.h"
 #include "engine/api/request.h"
@@ -26,7 +25,9 @@ Value or_null(const std::optional<T>& value) {
 std::string sequence_json(const SequenceFinished& sequence);
 std::string verdict_json(const Verdict& verdict, const std::optional<std::string>& incident = std::nullopt);
 std::string hosts_json(std::span<const Host> hosts);
-std::string plan_json(const JobPlan& plan);
-std::string batch_json(const BatchProgress& progress);
+
+/// As objects, since they are also parts of a job's report.
+nlohmann::ordered_json plan_fields(const JobPlan& plan);
+nlohmann::ordered_json progress_fields(const BatchProgress& progress);
 
 }  // namespace lockstep::cli
