@@ -26,7 +26,7 @@ struct SessionOptions {
 
 /// The job or a request failed. The verdict is on standard error already.
 struct JobFault : std::exception {
-  JobFault(Verdict cause, bool json, std::optional<std::string> file = std::nullopt)
+  JobFault(Verdict cause, bool json, std::optional<std::string> file)
       : verdict(std::move(cause)), wants_json(json), incident(std::move(file)) {}
   Verdict verdict;
   bool wants_json;
@@ -52,9 +52,6 @@ class JobSession {
 
   /// The same, if one comes within `timeout`.
   std::optional<Event> poll(std::chrono::milliseconds timeout = kInterruptLatency);
-
-  /// Ends the job before the end of the scope.
-  void stop();
 
   /// Whether any verdict has been shown, a warning too.
   bool saw_verdict() const { return saw_verdict_; }
@@ -82,6 +79,7 @@ class JobSession {
   void show_status(const JobStatus& status);
   void show_grace(const Grace& grace) const;
   void show_restart(const JobRestarting& restart);
+  void stop();
 
   DeferredInterrupts interrupts_;
   SessionOptions options_;
@@ -100,7 +98,7 @@ class JobSession {
 };
 
 /// These write to standard error.
-void show_verdict(const Verdict& verdict, const std::optional<std::string>& incident = std::nullopt);
+void show_verdict(const Verdict& verdict, const std::optional<std::string>& incident);
 void show_log(const LogLine& line);
 void show_ready(const JobReady& ready);
 

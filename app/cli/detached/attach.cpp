@@ -7,7 +7,6 @@
 #include "app/cli/job_session.h"
 #include "app/cli/prompt_arguments.h"
 #include "app/cli/terminal/answer_printer.h"
-#include "app/cli/terminal/json_format.h"
 #include "app/cli/terminal/terminal.h"
 
 namespace lockstep::cli {

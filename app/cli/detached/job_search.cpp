@@ -1,7 +1,5 @@
 #include "app/cli/detached/job_search.h"
 
-#include <algorithm>
-
 #include <fmt/format.h>
 
 #include "app/cli/detached/until_interrupted.h"

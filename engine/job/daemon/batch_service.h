@@ -1,7 +1,6 @@
 #pragma once
 
 #include <mutex>
-#include <optional>
 #include <thread>
 
 #include "engine/base/queue.h"

@@ -1,6 +1,5 @@
 #include "engine/job/daemon/job_entry.h"
 
-#include <algorithm>
 #include <random>
 
 #include <fcntl.h>

@@ -69,10 +69,8 @@ bool is_hub_secret(const Setting& setting) {
 
 }  // namespace
 
-Launch::Launch(LaunchJob order) : order_(std::move(order)) {
-  read_hosts(order_.options);
-  hosts_ = job_hosts(order_.options);
-  findings_.resize(hosts_.size());
+Launch::Launch(LaunchJob order)
+    : order_(std::move(order)), hosts_(job_hosts(order_.options)), findings_(hosts_.size()) {
   if (order_.goal == LaunchGoal::Run || order_.goal == LaunchGoal::Plan) require_model(order_.options, hosts_);
   // An agent behind SSH starts in the home folder, not in this one.
   std::string& model = order_.options.model;

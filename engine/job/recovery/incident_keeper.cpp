@@ -1,12 +1,12 @@
 #include "engine/job/recovery/incident_keeper.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <ctime>
 #include <iterator>
 #include <utility>
 
+#include <fmt/chrono.h>
 #include <unistd.h>
 
 #include "engine/base/error.h"
@@ -26,13 +26,6 @@ constexpr size_t kFaultFiles = 50;
 constexpr size_t kFilesInDefaultFolder = 200;
 constexpr size_t kPromptBytes = size_t{4} << 20;  // Far below what load_incident() refuses.
 constexpr std::string_view kSuffix = ".incident.json";
-
-std::string utc_now() {
-  const std::time_t now = std::time(nullptr);
-  std::tm parts{};
-  std::array<char, 32> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", ::gmtime_r(&now, &parts))};
-}
 
 /// The controller's own, and those that it gives to hosts.
 std::vector<Setting> job_environment(const JobOptions& options) {
@@ -130,7 +123,7 @@ std::optional<std::string> IncidentKeeper::record(Diagnosis& diagnosis) {
 }
 
 IncidentKeeper::Case IncidentKeeper::open_case(const Diagnosis& diagnosis) {
-  job_.time = utc_now();
+  job_.time = fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)));
   Case opened{.incident = job_, .permanent = diagnosis.permanent};
   opened.incident.history.push_back({.time = job_.time});
   describe(opened, diagnosis);

@@ -1,6 +1,5 @@
 #include "engine/job/recovery/rehearsal.h"
 
-#include <algorithm>
 #include <exception>
 #include <utility>
 
