@@ -34,7 +34,7 @@ struct AnswerHostKey {
 
 struct AnswerSecret {
   std::string host;
-  std::optional<std::string> secret;  ///< Nothing gives up. Never store or log it.
+  std::optional<std::string> secret;  ///< An empty optional gives up the login. Never store or log it.
 };
 
 /// Answered by a FolderListed.

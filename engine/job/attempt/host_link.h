@@ -56,8 +56,8 @@ class HostLink {
   void send_block(std::string_view bytes);
   void send_heartbeat();
 
-  /// To the question that it has asked. For a host key, any text trusts it. Nothing refuses, and ends the asking
-  /// until the agent is heard.
+  /// Answers the login's open question. For a host key, any text means to trust it. An empty optional refuses, and the
+  /// link then asks no further question until a message from the agent arrives.
   void answer(std::optional<std::string> answer);
 
   /// The agent is silent: try for a new channel to it, unless the old one speaks first.
