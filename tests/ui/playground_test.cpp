@@ -139,8 +139,9 @@ class PlaygroundTest : public QObject {
       console.press(QKeySequence("Ctrl+R"));
       console.press(QKeySequence("Ctrl+3"));
       if (typed) console.send_prompt("Hi");
+      console.play(JobStatus{JobPhase::Ready});  // It may reach the window a batch before JobReady does.
       QVERIFY(console.sent<Request>().empty());
-      console.become_ready({{.has_tokenizer = true, .has_chat_template = true}});
+      console.play(JobReady{{.has_tokenizer = true, .has_chat_template = true}});
       QCOMPARE(console.sent<Request>().size(), 1U);
       QCOMPARE(prompt_of(console.sent<Request>().back()), "user: Hi");
     }

@@ -94,7 +94,7 @@ void Conversation::ask_again(size_t turn, const QString& prompt, const FieldValu
             .replies = std::vector<Reply>(read_sampling(options).sequences)};
   tree_.branch(turn, std::move(next));
   activity_ = Activity::Queued;
-  if (job_.state().phase == JobPhase::Ready) submit();
+  if (job_.state().model) submit();  // Otherwise JobReady is still to come, even if the status says ready.
   save();
   Q_EMIT turns_changed(turn);
 }
@@ -157,7 +157,7 @@ void Conversation::remove() {
 
 void Conversation::submit() {
   Turn& turn = tree_.last();
-  turn.chat = turn.chat && job_.state().model.value_or(RankReady{}).has_chat_template;
+  turn.chat = turn.chat && job_.state().model.value().has_chat_template;
   request_ = fresh_request_id();
   prefill_ = {};
   activity_ = Activity::Reading;
