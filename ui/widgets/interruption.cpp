@@ -35,21 +35,21 @@ constexpr std::array<InterruptionWords, 3> kInterruptionWords{{
 
 QString describe_affected(const Job& job, Interruption interruption) {
   const JobState& state = job.state();
-  const JobSummary* summary = job.summary();
-  if (summary == nullptr || !state.active() || state.phase == JobPhase::Stopping) return {};
+  const JobSummary& summary = job.summary();
+  if (!state.active() || state.phase == JobPhase::Stopping) return {};
   // Whoever waits for a job that stands still can only gain from a restart.
   if (interruption == Interruption::Restart && state.halted()) return {};
 
   const InterruptionWords& words = kInterruptionWords.at(static_cast<size_t>(interruption));
   QStringList lines;
-  if (summary->api_url) lines.push_back(phrase("Clients of the API at {} {}.", *summary->api_url, words.for_clients));
-  if (const std::optional<BatchSummary>& batch = summary->batch; batch && !batch->ended) {
+  if (summary.api_url) lines.push_back(phrase("Clients of the API at {} {}.", *summary.api_url, words.for_clients));
+  if (const std::optional<BatchSummary>& batch = summary.batch; batch && !batch->ended) {
     const std::string rest =
         batch->progress ? fmt::format(", with {} to go,", format_count(batch->progress->open)) : "";
     lines.push_back(phrase("The batch of {}{} {}.", batch->input.native(), rest, words.for_batch));
   }
   if (lines.empty()) return {};
-  const int open = summary->running_sequences + summary->waiting_sequences;
+  const int open = summary.running_sequences + summary.waiting_sequences;
   lines.push_back(open > 0 ? phrase("Open now: {}.", counted(open, "answer")) : "No answer is open now.");
   return lines.join("\n\n");
 }

@@ -120,6 +120,7 @@ int MonitorPage::charted_rank() const { return session_.selection.rank().value_o
 
 void MonitorPage::refresh() {
   const JobState& job = session_.job.state();
+  const JobSummary& summary = session_.job.summary();
   const int view = tabs_->currentIndex();
   views_->setCurrentIndex(job.ranks.empty() && view != LogLines ? NoJobView : view);
   setFocusProxy(views_->currentWidget());
@@ -130,8 +131,9 @@ void MonitorPage::refresh() {
                         " · the line is what is in use");
   busy_->set_subtitle(cell(RankModel::RankColumn) + " · " + cell(RankModel::BusyColumn));
   speed_->set_subtitle(job.active() ? phrase("{:.0f}", job.tokens_per_second) : QString());
-  queue_->set_subtitle(job.active() ? phrase("{} running, {} waiting", job.running_sequences, job.waiting_sequences)
-                                    : QString());
+  queue_->set_subtitle(job.active()
+                           ? phrase("{} running, {} waiting", summary.running_sequences, summary.waiting_sequences)
+                           : QString());
 }
 
 }  // namespace lockstep::ui

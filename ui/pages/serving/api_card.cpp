@@ -58,8 +58,8 @@ class ApiCard : public Card {
  private:
   /// What an OpenAI client takes as its base URL; empty while nothing is served.
   QString address() const {
-    const JobSummary* job = session_.job.summary();
-    return session_.job.state().active() && job != nullptr && job->api_url ? to_qt(*job->api_url + "/v1") : QString();
+    const std::optional<std::string>& url = session_.job.summary().api_url;
+    return session_.job.state().active() && url ? to_qt(*url + "/v1") : QString();
   }
 
   ApiOptions options() const {
@@ -85,7 +85,7 @@ class ApiCard : public Card {
 
   void stop_serving() {
     const auto stop = [this] { session_.job.client().serve(std::nullopt); };
-    const int open = session_.job.state().running_sequences + session_.job.state().waiting_sequences;
+    const int open = session_.job.summary().running_sequences + session_.job.summary().waiting_sequences;
     if (open == 0) return stop();
     ask(this, "Stop serving?",
         "Clients of the API at " + address() + " lose their open calls." +
@@ -116,15 +116,14 @@ class ApiCard : public Card {
   void refresh() {
     const bool serving = !address().isEmpty();
     const QString reason = serving ? QString() : obstacle();
-    const JobSummary* job = session_.job.summary();
+    const std::optional<Failure>& failure = session_.job.summary().api_failure;
     toggle_->setText(serving ? "Stop ser&ving" : "Start ser&ving");
     set_obstacle(toggle_, reason);
     set_obstacle(copy_, serving ? "" : "The API is off.");
     form_->setDisabled(serving);
     Status status = serving ? Status{Icon::Check, Tone::Good, "Serving", address()}
                             : Status{Icon::Ring, Tone::Muted, "Off", reason};
-    if (reason.isEmpty() && job != nullptr && job->api_failure)
-      status = {Icon::Cross, Tone::Bad, "Off", to_qt(job->api_failure->message)};
+    if (reason.isEmpty() && failure) status = {Icon::Cross, Tone::Bad, "Off", to_qt(failure->message)};
     status_->set_status(status);
     if (const QString text = serving ? example() : QString(); text != example_->toPlainText())
       example_->setPlainText(text);

@@ -121,12 +121,9 @@ class BatchCard : public Card {
     return row;
   }
 
-  const BatchSummary* batch() const {
-    const JobSummary* job = session_.job.summary();
-    return job != nullptr && job->batch ? &*job->batch : nullptr;
-  }
+  const std::optional<BatchSummary>& batch() const { return session_.job.summary().batch; }
 
-  bool running() const { return session_.job.state().active() && batch() != nullptr && !batch()->ended; }
+  bool running() const { return session_.job.state().active() && batch() && !batch()->ended; }
 
   QString obstacle() const {
     if (QString reason = text_obstacle(session_.job.state()); !reason.isEmpty()) return reason;
@@ -161,17 +158,16 @@ class BatchCard : public Card {
   }
 
   void refresh() {
-    const BatchSummary* summary = batch();
+    const std::optional<BatchSummary>& summary = batch();
     const QString reason = running() ? QString() : obstacle();
     toggle_->setText(running() ? "Stop &batch" : "Run &batch");
     set_obstacle(toggle_, reason);
     fields_->setDisabled(running());
-    const Status status =
-        summary != nullptr ? batch_status(*summary, running()) : Status{Icon::Info, Tone::Muted, reason};
+    const Status status = summary ? batch_status(*summary, running()) : Status{Icon::Info, Tone::Muted, reason};
     status_->set_status(status);
     bar_->setValue(qRound(100 * status.progress.value_or(0)));
     bar_->setHidden(!status.progress);
-    errors_->set_rows(summary != nullptr ? summary->errors : std::vector<BatchError>{});
+    errors_->set_rows(summary ? summary->errors : std::vector<BatchError>{});
     table_->setHidden(errors_->rows().empty());
   }
 

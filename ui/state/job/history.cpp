@@ -27,7 +27,8 @@ void History::sample() {
   const JobState& job = job_.state();
   const double elapsed = samples_.empty() ? 1 : job.now_seconds - samples_.back().seconds;
   if (!job.active() || job.ranks.empty() || elapsed < kIntervalSeconds) return;
-  Sample latest{job.now_seconds, job.tokens_per_second, job.waiting_sequences, job.running_sequences};
+  const JobSummary& summary = job_.summary();
+  Sample latest{job.now_seconds, job.tokens_per_second, summary.waiting_sequences, summary.running_sequences};
   latest.ranks.reserve(job.ranks.size());
   for (const RankState& rank : job.ranks) {
     RankSample& measured = latest.ranks.emplace_back();

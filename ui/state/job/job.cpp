@@ -49,8 +49,6 @@ Job::Job(const Services& services) : services_(services) {
 
 Job::~Job() = default;
 
-bool Job::detached() const { return summary_ != nullptr && summary_->detached; }
-
 void Job::replace_client(const std::function<std::unique_ptr<JobClient>(JobHandlers)>& make_client) {
   const ControllerLink::Sink sink = link_.open_sink();
   std::shared_ptr<JobClient> next =
@@ -65,7 +63,7 @@ void Job::begin(JobPhase phase, JobOptions options) {
   state_.phase = phase;
   state_.options = std::move(options);
   stop_sent_ = false;
-  summary_.reset();
+  summary_ = {};
   counted_tokens_.reset();
   leaving_ = false;
   launched_at_seconds_ = services_.now_seconds();
@@ -91,7 +89,7 @@ void Job::attach(const ControllerPlace& place, const JobSummary& job) {
     return services_.attach_to_job(std::move(handlers), place, job.id);
   });
   begin(JobPhase::Launching, job.options);
-  summary_ = std::make_unique<JobSummary>(job);
+  summary_ = job;
 }
 
 void Job::stop() {
@@ -116,7 +114,7 @@ void Job::detach() {
 }
 
 void Job::leave() {
-  const QString id = to_qt(summary_->id);
+  const QString id = to_qt(summary_.id);
   replace_client(services_.open_job);
   begin(JobPhase::None, {});
   Q_EMIT left(id);
@@ -213,11 +211,9 @@ bool Job::apply_telemetry(const Telemetry& telemetry) {
 }
 
 void Job::apply_summary(const JobSummary& summary) {
-  unannounced_ = unannounced_ || summary_ == nullptr || summary.batch || summary.api_url != summary_->api_url ||
-                 summary.api_failure.has_value() != summary_->api_failure.has_value();
-  summary_ = std::make_unique<JobSummary>(summary);
-  state_.waiting_sequences = summary.waiting_sequences;
-  state_.running_sequences = summary.running_sequences;
+  unannounced_ = unannounced_ || !counted_tokens_ || summary.batch || summary.api_url != summary_.api_url ||
+                 summary.api_failure.has_value() != summary_.api_failure.has_value();
+  summary_ = summary;
   const double now = services_.now_seconds();
   if (!counted_tokens_ || now - counted_at_seconds_ >= kRateSeconds) {
     const int64_t tokens = summary.generated_tokens - counted_tokens_.value_or(summary.generated_tokens);

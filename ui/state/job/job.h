@@ -4,13 +4,11 @@
 #include <QTimer>
 #include <memory>
 
+#include "engine/job/daemon/job_summary.h"
+#include "ui/state/job/controller_link.h"
 #include "ui/state/job/job_state.h"
 #include "ui/state/job/services.h"
 #include "ui/storage/worker.h"
-
-namespace lockstep {
-struct JobSummary;
-}
 
 namespace lockstep::ui {
 
@@ -25,11 +23,11 @@ class Job : public QObject {
 
   const JobState& state() const { return state_; }
 
-  /// The latest, with the API's address and the batch's progress; null before the first.
-  const JobSummary* summary() const { return summary_.get(); }
+  /// The latest, with the API's address, the batch's progress and the open sequences; empty before the first.
+  const JobSummary& summary() const { return summary_; }
 
   /// Whether the job would outlast the window.
-  bool detached() const;
+  bool detached() const { return summary_.detached; }
   JobClient& client() { return *client_; }
   ControllerLink& link() { return link_; }
 
@@ -75,14 +73,14 @@ class Job : public QObject {
 
   const Services& services_;
   JobState state_;
-  std::unique_ptr<JobSummary> summary_;
+  JobSummary summary_;
   bool unannounced_ = false;
   bool leaving_ = false;
   bool stop_sent_ = false;
   double launched_at_seconds_ = 0;
   double announced_at_seconds_ = 0;
   double counted_at_seconds_ = 0;
-  std::optional<int64_t> counted_tokens_;
+  std::optional<int64_t> counted_tokens_;  ///< Nothing before the first summary.
   QTimer tick_;
   ControllerLink link_;
   Worker reaper_;  ///< Destroys clients, which may wait.

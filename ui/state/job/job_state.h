@@ -39,11 +39,7 @@ struct JobState : JobStatus {
   std::vector<RankState> ranks;  ///< By rank, once there is a plan.
   std::optional<RankReady> model;
   std::optional<JobEnded> end;
-
-  // Of all requests: the window's, the API's and a batch's.
-  double tokens_per_second = 0;
-  int waiting_sequences = 0;
-  int running_sequences = 0;
+  double tokens_per_second = 0;  ///< Of all requests: the window's, the API's and a batch's.
 
   bool active() const { return phase != JobPhase::None && phase != JobPhase::Ended; }
 
