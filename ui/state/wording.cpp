@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include <fmt/ranges.h>
+
 #include "engine/base/units.h"
 #include "ui/state/text.h"
 
@@ -38,15 +40,35 @@ Status end_status(const JobEnded& end) {
   QString detail = "No rank was running.";
   if (end.ended_ranks > 0) detail = phrase("{} ended.", counted(end.ended_ranks, "rank"));
   if (!end.unreachable_hosts.empty()) {
-    std::string hosts;
-    for (const std::string& host : end.unreachable_hosts) hosts += (hosts.empty() ? "" : ", ") + host;
-    return {
-        Icon::Alert, Tone::Warning, "Stopped in part",
-        phrase("{} ended. No answer from {}: processes may remain there.", counted(end.ended_ranks, "rank"), hosts)};
+    return {Icon::Alert, Tone::Warning, "Stopped in part",
+            phrase("{} ended. No answer from {}: processes may remain there.", counted(end.ended_ranks, "rank"),
+                   fmt::join(end.unreachable_hosts, ", "))};
   }
   detail += " No process remains.";
   if (end.failure) return {Icon::Cross, Tone::Bad, "Failed", detail};
   return {Icon::Stop, Tone::Muted, "Stopped", detail};
+}
+
+Status stage_status(const HostProgress& host) {
+  switch (host.stage) {
+    case HostStage::Connecting:
+      return busy("Connecting");
+    case HostStage::Copying:
+      return transfer("Copying", host.done_bytes, host.total_bytes, "node program");
+    case HostStage::Inspecting:
+      return busy("Inspecting", "Looking at devices and the model");
+    case HostStage::Downloading:
+      return transfer("Downloading", host.done_bytes, host.total_bytes, host.detail);
+    case HostStage::Receiving:
+      return transfer("Receiving", host.done_bytes, host.total_bytes, host.detail);
+    case HostStage::Hashing:
+      return transfer("Verifying", host.done_bytes, host.total_bytes, host.detail);
+    case HostStage::Checking:
+      return busy("Checking", to_qt(host.detail));
+    case HostStage::Prepared:
+      break;
+  }
+  return {Icon::Check, Tone::Good, "Ready"};
 }
 
 Status restart_status(const JobState& job, const JobRestarting& restart) {
@@ -104,17 +126,7 @@ Status job_status(const JobState& job) {
 
 Status host_status(const JobState& job, const HostProgress& host) {
   if (unreachable(job, host.host)) return {Icon::Alert, Tone::Warning, "Unreachable"};
-  Status status{Icon::Check, Tone::Good, "Ready"};
-  if (host.stage == HostStage::Connecting) status = busy("Connecting");
-  if (host.stage == HostStage::Copying) status = transfer("Copying", host.done_bytes, host.total_bytes, "node program");
-  if (host.stage == HostStage::Inspecting) status = busy("Inspecting", "Looking at devices and the model");
-  if (host.stage == HostStage::Downloading) {
-    status = transfer("Downloading", host.done_bytes, host.total_bytes, host.detail);
-  }
-  if (host.stage == HostStage::Receiving)
-    status = transfer("Receiving", host.done_bytes, host.total_bytes, host.detail);
-  if (host.stage == HostStage::Hashing) status = transfer("Verifying", host.done_bytes, host.total_bytes, host.detail);
-  if (host.stage == HostStage::Checking) status = busy("Checking", to_qt(host.detail));
+  Status status = stage_status(host);
   if (!job.end) return status;
   return {Icon::Stop, Tone::Muted, "Ended", host.stage == HostStage::Prepared ? "" : "while " + status.word.toLower()};
 }

@@ -201,9 +201,11 @@ bool Job::apply_telemetry(const Telemetry& telemetry) {
   for (const RankStatus& status : telemetry.ranks) {
     if (status.rank < 0 || std::cmp_greater_equal(status.rank, state_.ranks.size())) continue;
     RankState& rank = state_.ranks[status.rank];
-    if (rank.status && repeats(status, *rank.status) && !has_moved(status, *rank.status)) continue;
-    if (!rank.status || !repeats(status, *rank.status)) rank.heard_at_seconds = state_.now_seconds;
-    moved = moved || !rank.status || has_moved(status, *rank.status);
+    const bool is_fresh = !rank.status || !repeats(status, *rank.status);
+    const bool rank_moved = !rank.status || has_moved(status, *rank.status);
+    if (!is_fresh && !rank_moved) continue;
+    if (is_fresh) rank.heard_at_seconds = state_.now_seconds;
+    moved = moved || rank_moved;
     rank.status = status;
     rank.peak_bytes = std::max(rank.peak_bytes, rank.used_bytes().value_or(0));
   }

@@ -1,7 +1,6 @@
 #include "ui/state/job/services.h"
 
-#include <chrono>
-
+#include "engine/job/clocks.h"
 #include "engine/job/controller.h"
 #include "engine/job/daemon/client.h"
 #include "engine/job/daemon/finder.h"
@@ -20,8 +19,7 @@ Services engine_services(const std::filesystem::path& node_program) {
       .find_jobs = [node_program](
                        const std::vector<ControllerPlace>& places,
                        const std::stop_token& cancel) { return find_jobs(node_program, places, {}, cancel); },
-      .now_seconds =
-          [] { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); },
+      .now_seconds = steady_seconds,
       .config_folder = user_folder(UserFolder::Config) / "lockstep",
       .data_folder = user_folder(UserFolder::Data) / "lockstep",
   };
