@@ -1,7 +1,6 @@
 #include "ui/item_models/incident_list.h"
 
 #include <QClipboard>
-#include <QFileInfo>
 #include <QGuiApplication>
 
 #include "engine/base/overloaded.h"

@@ -9,7 +9,6 @@
 #include "engine/job/daemon/finder.h"
 #include "ui/state/session.h"
 #include "ui/state/text.h"
-#include "ui/state/wording.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/interruption.h"
 #include "ui/widgets/picker.h"

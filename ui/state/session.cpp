@@ -1,7 +1,6 @@
 #include "ui/state/session.h"
 
 #include "engine/os/files.h"
-#include "ui/state/text.h"
 
 namespace lockstep::ui {
 namespace {

@@ -7,7 +7,6 @@
 #include "engine/job/daemon/job_summary.h"
 #include "ui/state/job/job.h"
 #include "ui/state/text.h"
-#include "ui/state/wording.h"
 #include "ui/widgets/dialogs.h"
 
 namespace lockstep::ui {
@@ -31,8 +30,7 @@ constexpr std::array<InterruptionWords, 3> kInterruptionWords{{
      "meets the fault too, and may stop or write wrong answers"},
 }};
 
-}  // namespace
-
+/// Who else uses the job, and what that would mean for them. Empty if nobody would notice.
 QString describe_affected(const Job& job, Interruption interruption) {
   const JobState& state = job.state();
   const JobSummary& summary = job.summary();
@@ -53,6 +51,8 @@ QString describe_affected(const Job& job, Interruption interruption) {
   lines.push_back(open > 0 ? phrase("Open now: {}.", counted(open, "answer")) : "No answer is open now.");
   return lines.join("\n\n");
 }
+
+}  // namespace
 
 QString with_affected(const QString& text, const Job& job) {
   const QString affected = describe_affected(job, Interruption::Stop);

@@ -13,9 +13,6 @@ class Job;
 
 enum class Interruption : uint8_t { Stop, Restart, Drill };
 
-/// Who else uses the job, and what that would mean for them. Empty if nobody would notice.
-QString describe_affected(const Job& job, Interruption interruption);
-
 /// `text`, and after it who is affected by stopping the job.
 QString with_affected(const QString& text, const Job& job);
 

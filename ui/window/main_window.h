@@ -19,7 +19,6 @@ class ClusterPage;
 class DiagnosePage;
 class HelpCommands;
 class LaunchPage;
-class Notice;
 class Session;
 class StatusLine;
 struct JobCommands;

@@ -8,7 +8,6 @@
 
 #include "ui/state/cluster/cluster.h"
 #include "ui/state/text.h"
-#include "ui/state/wording.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/field_form.h"
 #include "ui/widgets/login_questions.h"

@@ -4,7 +4,6 @@
 
 #include "ui/pages/menus.h"
 
-class QLabel;
 class QPushButton;
 class QStackedLayout;
 class QTabBar;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <QStringList>
-#include <optional>
 
 #include "engine/cluster/hostfile/hostfile.h"
 

@@ -3,7 +3,7 @@
 #include <QObject>
 #include <stop_token>
 
-#include "ui/state/job/controller_link.h"
+#include "engine/job/controller.h"
 #include "ui/state/status.h"
 #include "ui/storage/worker.h"
 

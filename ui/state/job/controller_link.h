@@ -4,7 +4,6 @@
 #include <QObject>
 #include <QTimer>
 #include <functional>
-#include <memory>
 #include <mutex>
 
 #include "engine/job/controller.h"

@@ -7,7 +7,7 @@
 #include <stop_token>
 #include <vector>
 
-#include "ui/state/job/controller_link.h"
+#include "engine/job/controller.h"
 
 namespace lockstep {
 class JobClient;
