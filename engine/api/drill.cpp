@@ -5,17 +5,12 @@
 #include <map>
 
 #include "engine/base/error.h"
+#include "engine/base/strings.h"
 
 namespace lockstep {
 namespace {
 
 constexpr std::string_view kExample = "rank=1,step=3,site=layer.1.mlp.output,fault=stall";
-
-std::string_view trimmed(std::string_view text) {
-  while (text.starts_with(' ')) text.remove_prefix(1);
-  while (text.ends_with(' ')) text.remove_suffix(1);
-  return text;
-}
 
 template <typename Integer>
 Integer parse_number(std::string_view key, std::string_view text) {
@@ -47,11 +42,11 @@ Drill parse_drill(std::string_view specification) {
     const size_t end = std::min(specification.find(',', begin), specification.size());
     const std::string_view part = specification.substr(begin, end - begin);
     const size_t equals = part.find('=');
-    const std::string_view key = trimmed(part.substr(0, equals));
+    const std::string_view key = trim_blanks(part.substr(0, equals));
     if (equals == std::string_view::npos || (key != "rank" && key != "step" && key != "site" && key != "fault")) {
       throw bad_input("'{}' is no part of a drill. Write one like {}.", part, kExample);
     }
-    if (!values.emplace(key, trimmed(part.substr(equals + 1))).second) {
+    if (!values.emplace(key, trim_blanks(part.substr(equals + 1))).second) {
       throw bad_input("The drill gives its {} twice.", key);
     }
     begin = end + 1;

@@ -64,7 +64,7 @@ std::string name_of(const UniqueFd& listener) {
 
 UniqueFd connect_privately(const std::string& name) {
   UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (!with_abstract_name(::connect, socket, name) || !own_users_peer(socket)) {
+  if (!with_abstract_name(::connect, socket, name) || !is_own_user(socket)) {
     throw environment_error("The job's agent is no longer running.");
   }
   return socket;
@@ -73,7 +73,7 @@ UniqueFd connect_privately(const std::string& name) {
 UniqueFd accept_own_user(const UniqueFd& listener) {
   while (true) {
     UniqueFd socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (!socket || own_users_peer(socket)) return socket;
+    if (!socket || is_own_user(socket)) return socket;
   }
 }
 

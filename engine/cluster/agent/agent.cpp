@@ -20,6 +20,7 @@
 #include "engine/cluster/protocol/node_command.h"
 #include "engine/inference/hub/hub_settings.h"
 #include "engine/os/log.h"
+#include "engine/os/waiting.h"
 
 namespace lockstep {
 namespace {
@@ -90,8 +91,7 @@ class Agent {
     std::vector<pollfd> interests{queries_.interest(), side_queries_.interest(), {signals_.get(), POLLIN, 0}};
     controller_.add_interests(interests);
     for (const SupervisedRank& rank : ranks_) rank.add_interests(interests);
-    const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(next_status_ - Clock::now());
-    ::poll(interests.data(), interests.size(), static_cast<int>(std::max(timeout, 0ms).count()));
+    poll_until(interests, next_status_);
   }
 
   void read_signals() {

@@ -1,5 +1,6 @@
 #include "engine/cluster/agent/relay.h"
 
+#include <array>
 #include <csignal>
 #include <memory>
 #include <thread>
@@ -8,11 +9,11 @@
 #include <sys/socket.h>
 
 #include "engine/base/queue.h"
-#include "engine/cluster/agent/connection.h"
 #include "engine/cluster/protocol/node_command.h"
-#include "engine/os/files.h"
 #include "engine/os/private_socket.h"
 #include "engine/os/process.h"
+#include "engine/os/stream_ends.h"
+#include "engine/os/waiting.h"
 
 namespace lockstep {
 namespace {
@@ -30,8 +31,8 @@ struct Line {
 };
 
 bool hangs_up(const UniqueFd& socket, std::chrono::milliseconds timeout) {
-  pollfd watched{socket.get(), POLLRDHUP, 0};
-  return TEMP_FAILURE_RETRY(::poll(&watched, 1, static_cast<int>(timeout.count()))) > 0;
+  std::array<pollfd, 1> watched{{{socket.get(), POLLRDHUP, 0}}};
+  return poll_until(watched, deadline_in(timeout));
 }
 
 /// Copies until either side ends. Returns false if the agent then does not hang up.

@@ -3,20 +3,15 @@
 #include <cstdint>
 #include <deque>
 #include <string>
-#include <variant>
 
+#include "engine/base/overloaded.h"
 #include "engine/cluster/protocol/messages.h"
 
 namespace lockstep {
 
 /// Whether a message must arrive exactly once. The others are superseded by the next of their kind.
-inline bool is_numbered(const ToAgent& message) {
-  return !std::holds_alternative<Heartbeat>(message) && !std::holds_alternative<Resume>(message);
-}
-inline bool is_numbered(const FromAgent& message) {
-  return !std::holds_alternative<Heartbeat>(message) && !std::holds_alternative<Resume>(message) &&
-         !std::holds_alternative<RankStatuses>(message);
-}
+inline bool is_numbered(const ToAgent& message) { return !holds_any_of<Heartbeat, Resume>(message); }
+inline bool is_numbered(const FromAgent& message) { return !holds_any_of<Heartbeat, Resume, RankStatuses>(message); }
 
 /// The numbered frames that the other side has not confirmed, to be sent again over a new channel.
 class UnconfirmedFrames {

@@ -4,18 +4,18 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
-#include <sstream>
 
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "engine/cluster/agent/connection.h"
+#include "engine/base/strings.h"
 #include "engine/cluster/agent/inspection/stack.h"
 #include "engine/cluster/agent/inspection/thread_watch.h"
 #include "engine/cluster/protocol/node_command.h"
 #include "engine/os/files.h"
+#include "engine/os/stream_ends.h"
 
 namespace lockstep {
 namespace {
@@ -82,10 +82,9 @@ std::optional<Inspection::Findings> Inspection::findings() {
   text_ += read_available(output_);
   if (!ended) return std::nullopt;
   Findings found;
-  std::istringstream lines(text_);
-  for (std::string line; std::getline(lines, line);) {
+  for (const std::string_view line : split_at(text_, '\n')) {
     if (line.starts_with(kFileLine)) found.awaited_file = line.substr(kFileLine.size());
-    if (line.starts_with(kFrameLine)) found.stack.push_back(line.substr(kFrameLine.size()));
+    if (line.starts_with(kFrameLine)) found.stack.emplace_back(line.substr(kFrameLine.size()));
   }
   return found;
 }

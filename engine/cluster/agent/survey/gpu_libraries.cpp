@@ -11,12 +11,12 @@
 #include <dlfcn.h>
 #include <glob.h>
 
-#include "engine/cluster/agent/connection.h"
 #include "engine/cluster/agent/file_receiver.h"
 #include "engine/os/files.h"
 #include "engine/os/folders.h"
 #include "engine/os/process.h"
 #include "engine/os/shared_library.h"
+#include "engine/os/stream_ends.h"
 
 namespace lockstep {
 namespace {
