@@ -6,6 +6,10 @@
 
 namespace lockstep {
 
+std::string introduce(const RankPlan& rank) {
+  return fmt::format("Rank {} ({}, {})", rank.rank, rank.host, label(rank.device));
+}
+
 std::string_view to_string(LinkKind kind) {
   constexpr std::array<std::string_view, 5> kNames{"NVLink", "PCIe", "host memory", "loopback", "network"};
   return kNames.at(static_cast<size_t>(kind));

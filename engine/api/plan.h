@@ -35,6 +35,9 @@ struct RankPlan {
   int offloaded_layers = 0;  ///< Their weights lie in host memory, and are streamed in at every step.
 };
 
+/// "Rank 2 (node-b, GPU 0)".
+std::string introduce(const RankPlan& rank);
+
 struct StagePlan {
   Range ranks;
   Range layers;

@@ -15,9 +15,7 @@ namespace {
 constexpr std::string_view kSelftest = "'lockstep selftest' checks a device against a slow reference";
 
 std::string introduce_ranks(std::span<const int> ranks, const JobPlan& plan) {
-  if (ranks.size() > 1) return name_ranks(ranks);
-  const RankPlan& rank = plan.ranks[ranks.front()];
-  return fmt::format("{} ({}, {})", name_ranks(ranks), rank.host, label(rank.device));
+  return ranks.size() > 1 ? name_ranks(ranks) : introduce(plan.ranks[ranks.front()]);
 }
 
 std::string describe_place(const Dispute& dispute) {

@@ -96,8 +96,7 @@ std::string chrome_trace(const JobPlan& plan, std::span<const RankStatus> ranks,
   double end = 0;
   for (const Track& track : align(ranks)) {
     const RankPlan& rank = plan.ranks.at(track.status.rank);
-    events.push_back(naming("thread_name", rank.stage, rank.rank,
-                            fmt::format("Rank {} ({}, {})", rank.rank, rank.host, label(rank.device))));
+    events.push_back(naming("thread_name", rank.stage, rank.rank, introduce(rank)));
     add_spans(events, track, rank.stage);
     end = std::max(end, track.shift + track.still());
   }

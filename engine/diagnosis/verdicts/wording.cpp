@@ -7,10 +7,6 @@
 
 namespace lockstep {
 
-std::string introduce(const RankView& rank) {
-  return fmt::format("Rank {} ({}, {})", rank.rank(), rank.plan.host, label(rank.plan.device));
-}
-
 std::string name_ranks(std::span<const int> ranks) {
   return (ranks.size() == 1 ? "Rank " : "Ranks ") + format_ranges(ranks);
 }

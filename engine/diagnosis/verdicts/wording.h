@@ -11,8 +11,7 @@ namespace lockstep {
 inline constexpr std::string_view kMismatchAdvice =
     "Launch again, and report this with the evidence: ranks of one build should never disagree.";
 
-/// "Rank 2 (node-b, GPU 0)".
-std::string introduce(const RankView& rank);
+inline std::string introduce(const RankView& rank) { return introduce(rank.plan); }
 
 /// "Rank 2" or "Ranks 0–1, 3".
 std::string name_ranks(std::span<const int> ranks);
