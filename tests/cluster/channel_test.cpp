@@ -85,6 +85,10 @@ std::vector<fs::path> contents_of(const fs::path& folder) { return {fs::director
 
 fs::path bundles_of(const SshHost& host) { return host.home / ".cache/lockstep"; }
 
+std::unique_ptr<NodeChannel> open_here(const fs::path& node, ChannelHandlers handlers) {
+  return open_channel({"localhost"}, node, {}, {}, std::move(handlers), {});
+}
+
 class Ssh : public testing::Test {
  protected:
   const SshCluster& start(const SshClusterOptions& options = {.hosts = 1}) {
@@ -128,7 +132,7 @@ class Channel : public Ssh, public testing::WithParamInterface<bool> {
  protected:
   void SetUp() override {
     if (GetParam()) start();
-    channel = GetParam() ? open(relay) : open_local_channel(kNode, relay.handlers());
+    channel = GetParam() ? open(relay) : open_here(kNode, relay.handlers());
     facts = relay.description();
   }
 
@@ -183,7 +187,7 @@ TEST_P(Channel, NoticesAKilledRelay) {
 
 TEST(LocalChannel, KillsARelayThatWillNotEnd) {
   Listener relay;
-  auto channel = open_local_channel(kNode, relay.handlers());
+  auto channel = open_here(kNode, relay.handlers());
   const int id = std::stoi(relay.description()["pid"]);
   channel->write("freeze");
   relay.received(6);
@@ -192,7 +196,7 @@ TEST(LocalChannel, KillsARelayThatWillNotEnd) {
 }
 
 TEST(LocalChannel, NamesAMissingProgram) {
-  EXPECT_THAT([] { open_local_channel("/no/such/node", {}); }, FailsWith(kEnvironment, "/no/such/node: No such file"));
+  EXPECT_THAT([] { open_here("/no/such/node", {}); }, FailsWith(kEnvironment, "/no/such/node: No such file"));
 }
 
 TEST_F(Ssh, CopiesTheBundleOnceAndRunsFromIt) {

@@ -52,9 +52,9 @@ Exchange::Outcome Exchange::run(const Batch& batch, const Tensors& tensors) {
   const Gather first_update{&split_, slots_[2], rows, tp_rank_};
   const Gather second_update{&split_, slots_[3], rows, tp_rank_};
   const Range slice = split_.slices[tp_rank_];
-  rank_.write(wide.own_slot(), tensors.wide.sub_columns(slice).with_spare_rows(rows));
+  rank_.write(wide.own_slot(), with_spare_rows(tensors.wide.sub_columns(slice), rows));
   for (const Gather& update : {first_update, second_update}) {
-    rank_.write(update.own_slot(), tensors.update.sub_columns(slice).with_spare_rows(rows));
+    rank_.write(update.own_slot(), with_spare_rows(tensors.update.sub_columns(slice), rows));
   }
 
   const MatrixView whole = rank_.wiped(whole_, rows);

@@ -137,7 +137,7 @@ TEST_F(ManyRanks, HandTheHiddenStateThroughStages) {
       batch.step = step++;
       const Values values = random_values(batch.live_rows(), kColumns, step, DType::Float32);
       const MatrixView hidden = rank.output(batch.rows(), kColumns, DType::Float32);
-      if (stage == 0) rank.write(hidden, values.with_spare_rows(batch.rows()));
+      if (stage == 0) rank.write(hidden, with_spare_rows(values, batch.rows()));
       rank.next_collective = 2 * batch.step + std::max(0, stage - 1);
       const auto records = rank.run(batch, sites, [&](Operations& /*operations*/, Communicator& communicator) {
         if (stage > 0) communicator.receive(hidden, sites.front(), staging);

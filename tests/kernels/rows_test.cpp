@@ -147,7 +147,7 @@ std::vector<LogitSummary> reduce_logits(const Values& logits, const Batch& batch
   BackendSetup setup = setup_for(DType::BFloat16, threads);
   setup.limits.vocabulary = logits.columns;
   TestRank rank(setup);
-  const MatrixView in = rank.input(logits.with_spare_rows(batch.logit_rows()), DType::Float32);
+  const MatrixView in = rank.input(with_spare_rows(logits, batch.logit_rows()), DType::Float32);
   rank.run(batch, [&](Operations& operations) { operations.reduce_logits(in); });
   return rank.backend().logit_summaries();
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include <gtest/gtest.h>
 
 #include "engine/diagnosis/selftest/device_values.h"
@@ -21,6 +23,13 @@ inline testing::AssertionResult Matches(const Values& actual, DType type, const 
 
 inline testing::AssertionResult SameBits(const Values& actual, const Values& expected) {
   return as_assertion(find_changed_bits(actual, expected));
+}
+
+/// With rows of NaN added, up to `row_count`.
+inline Values with_spare_rows(const Values& values, int row_count) {
+  Values result(row_count, values.columns, std::numeric_limits<float>::quiet_NaN());
+  result.paste(values, 0);
+  return result;
 }
 
 }  // namespace lockstep::test

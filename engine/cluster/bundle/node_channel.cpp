@@ -30,8 +30,6 @@ std::unique_ptr<RunningCommand> start_shell(const Host& host, const SshSettings&
   return shell;
 }
 
-}  // namespace
-
 std::unique_ptr<NodeChannel> open_local_channel(const std::filesystem::path& node_program, ChannelHandlers handlers,
                                                 const BundleCommand& command) {
   std::filesystem::path program = std::filesystem::absolute(node_program);
@@ -46,6 +44,8 @@ std::unique_ptr<NodeChannel> open_local_channel(const std::filesystem::path& nod
   return std::make_unique<RelayChannel>(std::make_unique<Subprocess>(words, options), command.program, "127.0.0.1",
                                         std::move(handlers));
 }
+
+}  // namespace
 
 std::unique_ptr<NodeChannel> open_channel(const Host& host, const std::filesystem::path& node_program,
                                           const BundleCommand& command, const SshSettings& settings,

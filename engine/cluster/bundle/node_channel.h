@@ -80,10 +80,6 @@ struct SshSettings {
   std::function<void(const std::string& cause)> key_not_kept;
 };
 
-/// Starts the command on this computer, over pipes.
-std::unique_ptr<NodeChannel> open_local_channel(const std::filesystem::path& node_program, ChannelHandlers handlers,
-                                                const BundleCommand& command = {});
-
 /// Starts the command on a host: on this computer, through SSH, through its wrapper, or through both. Copies the
 /// bundle of `node_program` if the host lacks this build. Waits for all that, or until `cancel`. A failure is an
 /// environment error that names the host, the cause and a remedy.

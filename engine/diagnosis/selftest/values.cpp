@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <limits>
 #include <set>
 
 #include <fmt/core.h>
@@ -79,12 +78,6 @@ Values Values::rounded(DType type) const {
   std::vector<std::byte> narrow(elements.size() * size_of(type));
   convert(elements.data(), DType::Float32, narrow.data(), type, elements.size());
   convert(narrow.data(), type, result.elements.data(), DType::Float32, elements.size());
-  return result;
-}
-
-Values Values::with_spare_rows(int row_count) const {
-  Values result(row_count, columns, std::numeric_limits<float>::quiet_NaN());
-  result.paste(*this, 0);
   return result;
 }
 

@@ -29,9 +29,6 @@ struct Values {
   void paste(const Values& other, int first_row, int first_column = 0);
   Values rounded(DType type) const;
 
-  /// With rows of NaN added, up to `row_count`.
-  Values with_spare_rows(int row_count) const;
-
   /// The sum of digest_term() over the elements as `type`.
   uint64_t digest(DType type) const;
 };
