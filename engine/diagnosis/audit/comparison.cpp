@@ -143,7 +143,7 @@ Dispute judge(int64_t step, const std::vector<Witness>& witnesses, std::span<con
     all.convicted.merge(ruling.convicted);
     all.involved.merge(ruling.involved);
   }
-  // ShardRanges that have no columns in common differ only as a whole.
+  // Slices that have no columns in common differ only as a whole.
   if (all.involved.empty() && all.convicted.empty()) {
     for (const Witness& witness : witnesses) all.involved.insert(witness.rank);
   }

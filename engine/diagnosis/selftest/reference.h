@@ -24,7 +24,7 @@ Reference linear_reference(const Values& in, const Layer& layer);
 Reference normalize_reference(const Values& hidden, NormKind kind, float epsilon, const Values& weight,
                               const Values& bias);
 
-/// One whole sequence from position 0. `rotary` has no rows if there are no rotary positions.
+/// One whole sequence from position 0. `rope` has no rows if there are no rotary positions.
 Reference attention_reference(const Values& qkv, const Attention& attention, const Values& rope, DType type);
 
 }  // namespace lockstep::selftest
