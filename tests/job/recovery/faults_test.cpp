@@ -3,8 +3,9 @@
 #include <random>
 #include <thread>
 
-#include "engine/cluster/agent/connection.h"
+#include "engine/os/stream_ends.h"
 #include "tests/job/recovery/verdicts.h"
+#include "tests/support/scoped.h"
 #include "tests/support/sshd.h"
 
 namespace lockstep::test {
@@ -156,6 +157,22 @@ TEST_F(Faults, AKilledAgentOrRelayLeavesNoRank) {
     EXPECT_THAT(outcome.errors, HasSubstr("unreachable: "));
     EXPECT_TRUE(tag().all_end());
   }
+}
+
+TEST_F(Faults, ADamagedReportEndsTheJobAndLeavesNoRank) {
+  // It goes over the link of a follower, which has nothing else to say meanwhile.
+  const auto script = folder().write("damage.sh", R"sh(
+case "$*" in *" rank 1")
+  (until [ -e "$0.now" ]; do sleep 0.05; done; echo '{"RankReported":7}' >&3) &
+esac
+exec "$@"
+)sh");
+  const ScopedVariable wrapper("LOCKSTEP_RANK_WRAPPER", "sh " + script.string());
+  const auto job = start_long_job(words("--ranks 2"));
+  folder().write("damage.sh.now", "");
+  const Outcome outcome = job->wait();
+  EXPECT_EQ(outcome.code, 3);
+  EXPECT_THAT(outcome.errors, HasSubstr("unreachable: The connection to localhost has ended."));
 }
 
 TEST_F(Faults, AReaderThatLeavesStopsTheJob) {
