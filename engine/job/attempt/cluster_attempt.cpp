@@ -137,6 +137,9 @@ void ClusterAttempt::link_opened(size_t host, const LinkOpened& opened) {
 void ClusterAttempt::link_ended(size_t host, const LinkEnded& ended) {
   nodes_[host].state = LinkState::Ended;
   if (phase_ == Phase::Preparing) preparation_->lost(host, ended.cause);
+  if (phase_ == Phase::Starting || phase_ == Phase::Ready) {
+    sink_(LogLine{.host = name_of(host), .text = ended.cause.message});
+  }
 }
 
 void ClusterAttempt::from_agent(size_t host, const FromAgent& message) {

@@ -168,11 +168,12 @@ esac
 exec "$@"
 )sh");
   const ScopedVariable wrapper("LOCKSTEP_RANK_WRAPPER", "sh " + script.string());
-  const auto job = start_long_job(words("--ranks 2"));
+  const auto job = start_long_job(words("--ranks 2 --verbose"));
   folder().write("damage.sh.now", "");
   const Outcome outcome = job->wait();
   EXPECT_EQ(outcome.code, 3);
   EXPECT_THAT(outcome.errors, HasSubstr("unreachable: The connection to localhost has ended."));
+  EXPECT_THAT(outcome.errors, HasSubstr("A control message is damaged"));
 }
 
 TEST_F(Faults, AReaderThatLeavesStopsTheJob) {
