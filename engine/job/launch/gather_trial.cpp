@@ -61,8 +61,7 @@ void GatherTrial::observe(const RankStatus& status) {
   if (const std::optional<ProcessExit>& exit = status.exit) {
     std::string cause = exit->signal ? fmt::format("It was ended by signal {}.", *exit->signal) : "It ended early.";
     if (exit->failure) cause = exit->failure->message;
-    const RankPlan& rank = plan_.ranks.at(status.rank);
-    dismiss(fmt::format("Rank {} ({}, {}) failed: {}", rank.rank, rank.host, label(rank.device), cause));
+    dismiss(fmt::format("{} failed: {}", introduce(plan_.ranks.at(status.rank)), cause));
   } else if (status.recorder.phase >= RankPhase::Joining && attempt_.joining.insert(status.rank).second &&
              attempt_.joining.size() == plan_.ranks.size()) {
     attempt_.waited = {};

@@ -66,7 +66,7 @@ void EvidenceView::show_job(const JobState& job, std::optional<int> rank, const 
   }
   if (rank && *rank >= 0 && *rank < std::ssize(job.ranks)) {
     const RankState& shown = job.ranks[*rank];
-    const QString name = phrase("Rank {} ({}, {})", *rank, shown.plan.host, label(shown.plan.device));
+    const QString name = to_qt(introduce(shown.plan));
     sections.push_back({name, {shown.status ? process_text(*shown.status) : "It has not reported."}});
     QStringList tail = log != nullptr ? log->tail(*rank, kLogLines) : QStringList();
     if (const std::optional<RankStatus>& status = shown.status) {
