@@ -132,6 +132,19 @@ class NoGpu(BadDay):
         self.assertEqual(os.listdir(self.state / "lockstep/jobs"), [])
 
 
+class PipedHostfile(BadDay):
+    def test_a_command_that_needs_the_hosts_twice_reads_them_once(self):
+        for command, *options in (
+            ("audit", "--prompt-ids", 5, "--max-new-tokens", 2),
+            ("bench", "--batch", 300, "--prompt-tokens", 1, "--new-tokens", 2, "--repeats", 1),
+            ("start",),
+        ):
+            with self.subTest(command):
+                process = self.start(command_line(command, "--hostfile", "/dev/stdin", "--json", *options))
+                self.assertTrue(json.loads(self.expect(process, 0, "", "localhost slots=2\n")))
+        self.expect(self.start(lockstep("stop")), 0, "")
+
+
 class EndlessInput(BadDay):
     def test_each_is_refused_at_its_limit(self):
         hosts = self.folder / "hosts"

@@ -9,6 +9,7 @@
 #include "engine/base/hash.h"
 #include "engine/base/units.h"
 #include "engine/inference/backend/batch.h"
+#include "engine/job/launch/placement.h"
 
 namespace lockstep::cli {
 namespace {
@@ -31,6 +32,7 @@ class Bench {
     generation_.ignore_eos = true;
     generation_.seed = generation_.seed.value_or(0);
     validate(generation_);
+    read_hosts(options_.job);
     for (bool measured = false; !measured;) measured = measure();
     terminal().print(options_.json ? bench_json(figures_) + "\n" : bench_table(figures_, repeats_));
   }

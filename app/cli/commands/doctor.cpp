@@ -93,7 +93,7 @@ void doctor_command(Subcommand& command) {
   options.declare(command);
 
   command.run = [&] {
-    read_hosts(options.job);  // Once, since the hostfile may be a pipe.
+    read_hosts(options.job);
     const std::vector<HostCheck> checks = by_host(collect_checks(options), options.job.hosts);
     terminal().print(options.json ? checks_json(checks) + "\n" : checks_table(checks));
     if (const int64_t failed = count(checks, CheckOutcome::Failed)) {

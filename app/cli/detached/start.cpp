@@ -32,8 +32,9 @@ class Start {
   }
 
   void run() {
-    const JobOptions& job = session_options_.job;
-    for (const Host& host : job_hosts(job)) host_names_.insert(host.name);
+    JobOptions& job = session_options_.job;
+    read_hosts(job);
+    for (const Host& host : job.hosts) host_names_.insert(host.name);
     if (serve_ || api_) api_ = completed(api_.value_or(ApiOptions{}), job);
     check_batch();
     search_.hostfile = job.hostfile;

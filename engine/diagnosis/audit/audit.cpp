@@ -146,6 +146,7 @@ AuditReport run_audit(JobOptions options, std::vector<Request> requests, const A
     validate(request.options);
     if (!request.options.seed) request.options.seed = std::random_device{}();
   }
+  read_hosts(options);
   options.rotation = {};
   options.faults.recover = false;
   return Audit(std::move(options), std::move(requests), client).run();

@@ -13,6 +13,7 @@ namespace lockstep {
 
 /// Fills JobOptions::hosts, unless that has been done: with the hostfile's hosts after the filters, each with all the
 /// variables that are forwarded to it, or else this computer. Options that contradict each other are bad input.
+/// Whoever needs the hosts twice calls this first, since the hostfile may be a pipe.
 void read_hosts(JobOptions& options);
 
 /// Those hosts as a launch takes them: rotated, and without those that are avoided.
