@@ -105,7 +105,8 @@ def time_start(programs, folder):
 def check_offload(programs, _):
     """One launch gives the digest, the peak and the speed, since pinning so much memory is slow."""
     job = (programs.scratch / "qwen-32b", "--random-weights")
-    capped = ("--gpu-memory", "24GiB", "--offload")
+    # By default `start` tunes for throughput, and so offloads more layers than `plan` shows.
+    capped = ("--gpu-memory", "24GiB", "--offload", "--tune-for", "latency")
     request = ("--max-new-tokens", 6, "--ignore-eos", *as_prompts([random_ids(300, 0)]))
     (resident,) = programs.lines("generate", *job, "--kv-tokens", 8192, *request)
     (plan,) = programs.lines("plan", *job, *capped)
