@@ -1,3 +1,3 @@
 lockstep_library(api
-  SOURCES drill.cpp plan.cpp request.cpp site.cpp
+  SOURCES drill.cpp plan.cpp quantised_rows.cpp request.cpp site.cpp stored_modules.cpp
   PUBLIC lockstep::os)

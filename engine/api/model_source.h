@@ -4,7 +4,9 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "engine/api/stored_modules.h"
 #include "engine/base/dtype.h"
 
 /// What a controller and its hosts tell each other of a model.
@@ -15,6 +17,8 @@ struct ModelDescription {
   std::string config_json;
   std::optional<DType> stored_type;  ///< Of the weights, if they were looked at.
   bool untied_head = false;          ///< The config ties the head, but the weights have one that differs.
+  std::vector<QuantisedModule> quantised_modules;
+  std::vector<AdaptedModule> adapted_modules;
 };
 
 /// How one job uses the hub, where that differs from what this process's variables say.

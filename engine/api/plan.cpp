@@ -1,5 +1,6 @@
 #include "engine/api/plan.h"
 
+#include <algorithm>
 #include <array>
 
 #include "engine/base/error.h"
@@ -15,13 +16,29 @@ std::string_view to_string(LinkKind kind) {
   return kNames.at(static_cast<size_t>(kind));
 }
 
-std::string_view to_string(Quantisation quantisation) { return quantisation == Quantisation::Int8 ? "int8" : "auto"; }
+std::string_view to_string(Quantisation quantisation) {
+  constexpr std::array<std::string_view, 4> kNames{"auto", "int8", "int4", "fp8"};
+  return kNames.at(static_cast<size_t>(quantisation));
+}
 
 Quantisation parse_quantisation(std::string_view name) {
-  for (const Quantisation each : {Quantisation::None, Quantisation::Int8}) {
+  for (const Quantisation each : {Quantisation::None, Quantisation::Int8, Quantisation::Int4, Quantisation::Fp8}) {
     if (name == to_string(each)) return each;
   }
-  throw bad_input("Weights cannot be kept as '{}'. Choose auto or int8; --dtype sets the number type.", name);
+  throw bad_input("Weights cannot be kept as '{}'. Choose auto, int8, fp8 or int4; --dtype sets the number type.",
+                  name);
+}
+
+std::string JobPlan::weights_name() const {
+  if (!quantised_modules.empty()) return common_names(quantised_modules);
+  return std::string(is_quantised() ? to_string(engine.quantisation) : to_string(type));
+}
+
+int JobPlan::weight_bits() const {
+  if (engine.quantisation != Quantisation::None) return engine.quantisation == Quantisation::Int4 ? 4 : 8;
+  int bits = 8 * size_of(type);
+  for (const QuantisedModule& module : quantised_modules) bits = std::min(bits, bits_of(module.format.code));
+  return bits;
 }
 
 std::string_view to_string(Tuning tuning) { return tuning == Tuning::Latency ? "latency" : "throughput"; }

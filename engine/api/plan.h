@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/api/device.h"
+#include "engine/api/stored_modules.h"
 #include "engine/api/topology.h"
 #include "engine/base/dtype.h"
 
@@ -65,9 +66,11 @@ enum class DraftKind : uint8_t {
 enum class Quantisation : uint8_t {
   None,
   Int8,  ///< With a scale for each output.
+  Int4,  ///< With a scale and an offset for each group of inputs.
+  Fp8,   ///< E4M3, with a scale for each output.
 };
 
-/// As --weights takes it: "auto" or "int8".
+/// As --weights takes it: "auto", "int8", "int4" or "fp8".
 std::string_view to_string(Quantisation quantisation);
 
 /// Any other name is bad input.
@@ -79,6 +82,7 @@ struct EngineOptions {
   DraftKind draft = DraftKind::None;
   bool skips_recording = false;             ///< See BackendSetup.
   bool special_tokens_in_messages = false;  ///< A special token's text in a chat message becomes that token.
+  bool fp8_cache = false;                   ///< The KV cache holds E4M3 in place of the job's type.
 };
 
 /// What the sizes that the user left open are chosen for.
@@ -115,12 +119,19 @@ struct JobPlan {
   EngineOptions engine;
   Tuning tuned_for = Tuning::Latency;
   SizeReasons reasons;
-  bool untied_head = false;  ///< ModelDescription's, so that ranks load what was planned.
 
-  bool is_quantised() const { return engine.quantisation != Quantisation::None; }
+  /// ModelDescription's, so that ranks load what was planned.
+  bool untied_head = false;
+  std::vector<QuantisedModule> quantised_modules;
+  std::vector<AdaptedModule> adapted_modules;
 
-  /// Of the layers' matrices.
-  DType weight_type() const { return is_quantised() ? DType::Int8 : type; }
+  bool is_quantised() const { return engine.quantisation != Quantisation::None || !quantised_modules.empty(); }
+
+  /// How the matrices are held: "bfloat16", "int4" or "Q4_K+Q6_K".
+  std::string weights_name() const;
+
+  /// Of a weight in the narrowest format, without its scales.
+  int weight_bits() const;
 
   int layers() const { return stages.back().layers.end; }
   int leader() const { return stages.back().ranks.begin; }

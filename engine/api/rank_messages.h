@@ -20,6 +20,7 @@ struct RankSpec {
   int threads = 1;                    ///< For a CPU rank.
   std::string address = "127.0.0.1";  ///< Numeric; where it listens for its peers.
   std::optional<Drill> drill;         ///< Ignored unless it names this rank.
+  std::string adapter_folder;         ///< On the rank's host, if the plan has adapted modules.
 };
 
 struct CancelRequest {

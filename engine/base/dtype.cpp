@@ -33,7 +33,6 @@ void store(std::byte* element, DType type, float value) {
 
 std::string_view to_string(DType type) {
   if (type == DType::Float32) return "float32";
-  if (type == DType::Int8) return "int8";
   return type == DType::BFloat16 ? "bfloat16" : "float16";
 }
 

@@ -9,19 +9,11 @@
 
 namespace lockstep {
 
-enum class DType : uint8_t {
-  Float32,
-  BFloat16,
-  Float16,
-  Int8,  ///< Only ever the weight of a Linear. It is no job's type, and cannot be parsed or converted.
-};
+enum class DType : uint8_t { Float32, BFloat16, Float16 };
 
-LOCKSTEP_HOST_DEVICE constexpr int size_of(DType type) {
-  if (type == DType::Int8) return 1;
-  return type == DType::Float32 ? 4 : 2;
-}
+LOCKSTEP_HOST_DEVICE constexpr int size_of(DType type) { return type == DType::Float32 ? 4 : 2; }
 
-/// "float32", "bfloat16", "float16" or "int8".
+/// "float32", "bfloat16" or "float16".
 std::string_view to_string(DType type);
 std::optional<DType> parse_dtype(std::string_view name);
 

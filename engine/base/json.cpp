@@ -74,6 +74,17 @@ Json parse_settings_json(std::string_view text, std::string_view source) {
   return parse_json(strict.append(text.substr(copied)), source);
 }
 
+const Json& optional_member(const Json& object, const char* key) {
+  static const Json kNull;
+  const auto found = object.find(key);
+  return found != object.end() ? *found : kNull;
+}
+
+std::optional<std::string> string_member(const Json& object, const char* key) {
+  const Json& member = optional_member(object, key);
+  return member.is_string() ? std::optional(member.get<std::string>()) : std::nullopt;
+}
+
 std::string dump_json(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 }  // namespace lockstep

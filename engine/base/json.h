@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,11 @@ Json parse_json(std::string_view text, std::string_view source);
 /// The same for a model's settings, where Python also writes NaN and Infinity. Each becomes {"__float__": "NaN"} or
 /// the like, as transformers 5 spells it, so it does no harm in a key that nobody reads and is no number in any other.
 Json parse_settings_json(std::string_view text, std::string_view source);
+
+/// A member that may be absent or null.
+const Json& optional_member(const Json& object, const char* key);
+
+std::optional<std::string> string_member(const Json& object, const char* key);
 
 /// One line of JSON. Bytes that are not UTF-8 become U+FFFD.
 std::string dump_json(const Json& value);

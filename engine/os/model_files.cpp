@@ -25,9 +25,11 @@ bool is_part_of_cached_model(const fs::path& folder, const char* part) {
 /// A hub cache has MODEL/blobs/HASH and MODEL/snapshots/COMMIT/FILE, and may share blobs among models in blobs/.
 bool is_hub_blob(const fs::path& target, const fs::path& linked_from) {
   if (is_part_of_cached_model(target.parent_path(), "blobs")) return true;
-  const fs::path snapshots = linked_from.parent_path();
-  return is_part_of_cached_model(snapshots, "snapshots") &&
-         lies_in(target, snapshots.parent_path().parent_path() / "blobs");
+  for (fs::path above = linked_from.parent_path(); above.has_relative_path(); above = above.parent_path()) {
+    if (is_part_of_cached_model(above, "snapshots"))
+      return lies_in(target, above.parent_path().parent_path() / "blobs");
+  }
+  return false;
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 
 #include "engine/api/device.h"
 #include "engine/api/drill.h"
+#include "engine/api/quantised_rows.h"
 #include "engine/api/topology.h"
 #include "engine/diagnosis/recorder/recorder.h"
 #include "engine/inference/backend/communicator.h"
@@ -74,10 +75,10 @@ class Backend {
   virtual void upload(void* target, const void* source, int64_t bytes) = 0;
   virtual void download(void* target, const void* source, int64_t bytes) = 0;
 
-  /// Like upload(), for whole padded rows of a quantised weight. A back end may repack them in an order of its own.
-  virtual void upload_quantised(MatrixView target, const void* source) {
-    upload(target.data, source, target.rows * target.stride_bytes());
-  }
+  /// Like upload(), but packs `rows` in the back end's own order, with Float scales and offsets rounded to the job's
+  /// type. `target` is those rows of Weight::values, from a multiple of kTile. Its last tile is padded with weights of
+  /// zero. Row scales are left to the caller.
+  virtual void upload_packed(MatrixView target, const QuantisedRows& rows) = 0;
 
   /// Fills `out` with random_weight() of `key`, as the part of a larger tensor that starts at `first_row`.
   virtual void fill_random(MatrixView out, uint64_t key, int first_row, float centre, float spread) = 0;

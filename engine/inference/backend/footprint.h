@@ -33,9 +33,9 @@ constexpr int64_t shared_scratch_bytes(const WorkLimits& limits) {
   return kLibraryScratchBytes + gemm_scratch_bytes(limits);
 }
 
-/// Where 8-bit weights become 16-bit ones, part by part, for GEMMs of many rows.
+/// Where quantised weights take the job's type, part by part, for the GEMMs that cannot read them as they are.
 constexpr int64_t dequantised_bytes(const WorkLimits& limits) {
-  return limits.quantised_weights && limits.type != DType::Float32 ? int64_t{128} << 20 : 0;
+  return limits.quantised_weights ? int64_t{128} << 20 : 0;
 }
 
 /// On a CPU: float32 copies of the input of one GEMM, padded, and of the queries of a step with their descriptions.

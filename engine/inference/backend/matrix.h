@@ -27,6 +27,10 @@ struct MatrixView {
   std::byte* row(int index) const { return static_cast<std::byte*>(data) + index * stride_bytes(); }
   MatrixView sub_rows(Range range) const { return {row(range.begin), type, range.size(), columns, stride}; }
   MatrixView first_rows(int count) const { return sub_rows({0, count}); }
+  MatrixView sub_columns(Range range) const {
+    return {data != nullptr ? row(0) + int64_t{range.begin} * size_of(type) : nullptr, type, rows, range.size(),
+            stride};
+  }
 };
 
 }  // namespace lockstep

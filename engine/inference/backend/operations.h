@@ -26,6 +26,13 @@ struct Linear {
   Activation activation = Activation::None;
 };
 
+/// What one output of a linear layer is before its activation: (base + adapter) + bias. All are float32.
+struct LinearTerms {
+  MatrixView base;     ///< [rows][outputs]: W x
+  MatrixView adapter;  ///< Likewise, or none
+  MatrixView bias;     ///< [1][outputs], or none
+};
+
 enum class NormKind : uint8_t {
   Rms,    ///< x / sqrt(mean(x²) + epsilon) * weight
   Layer,  ///< The same after subtracting the mean, plus the bias
@@ -55,6 +62,7 @@ struct Attention {
   void* cache = nullptr;
 
   bool interleaved = false;  ///< Rotary pairs are elements 2i and 2i + 1 instead.
+  bool fp8_cache = false;    ///< Keys and values are cached as fp8_cache.h says, and not in the job's type.
   int window = 0;            ///< A query sees this many positions, its own included. 0 for all.
 
   /// RMS norms over each head, before RoPE. Both or neither have a weight.
@@ -69,8 +77,16 @@ struct Attention {
 inline constexpr int kMaxHeadSize = 256;
 inline constexpr int kFetchSlots = 2;
 
-constexpr int64_t page_bytes(int kv_heads, int head_size, DType type) {
-  return int64_t{2} * kv_heads * kPageTokens * round_up(head_size, kTile) * size_of(type);
+/// The elements that a head's key or value takes in the cache. In 8 bits, a GPU loads two tiles at a time.
+LOCKSTEP_HOST_DEVICE constexpr int cached_head_size(int head_size, bool fp8_cache) {
+  return round_up(head_size, fp8_cache ? 2 * kTile : kTile);
+}
+
+inline constexpr int kCacheScaleBytes = 2;
+
+constexpr int64_t page_bytes(int kv_heads, int head_size, DType type, bool fp8_cache = false) {
+  const int elements = cached_head_size(head_size, fp8_cache);
+  return int64_t{2} * kv_heads * kPageTokens * (fp8_cache ? elements + kCacheScaleBytes : elements * size_of(type));
 }
 
 /// The arithmetic of a decoder, on the batch of the running step (Backend::run). Calls may return before the device
@@ -84,7 +100,8 @@ class Operations {
   virtual ~Operations() = default;
 
   /// Sets each row to `scale` times its token's in `table`, which holds the `vocabulary` range. Other rows become zero.
-  virtual void embed(MatrixView out, MatrixView table, Range vocabulary, float scale) = 0;
+  /// A weight is dequantised as in linear(), and multiplied by its row scale and then by `scale`.
+  virtual void embed(MatrixView out, const Weight& table, Range vocabulary, float scale) = 0;
 
   /// Adds row `position` of `table` to each row of the float32 `hidden`.
   virtual void add_positions(MatrixView hidden, MatrixView table) = 0;
@@ -98,11 +115,17 @@ class Operations {
   /// Copies the row of each chunk's last token.
   virtual void select_last_rows(MatrixView out, MatrixView in) = 0;
 
-  /// `in` has the job's type, as has the weight unless it is quantised. `out` has that type or float32.
+  /// `in` has the job's type, and `out` that or float32. A gate is quantised as its weight is.
   virtual void linear(MatrixView out, MatrixView in, const Linear& linear) = 0;
 
+  /// Ends a linear layer that is more than one GEMM, and rounds as linear() does: activation(value), or, if the gate
+  /// has a base, activation(gate) * value. The rows of `out` may start anywhere.
+  virtual void finish_linear(MatrixView out, const LinearTerms& value, const LinearTerms& gate,
+                             Activation activation) = 0;
+
   /// `qkv` is float32: the local query heads, then keys, then values. Normalises queries and keys in place, rotates
-  /// them, rounds all three to the type of `out`, stores keys and values in the cache, and attends to the cache.
+  /// them, rounds queries to the type of `out` and keys and values to the cache's, stores those, and attends to the
+  /// cache.
   virtual void attention(MatrixView out, MatrixView qkv, const Attention& attention) = 0;
 
   /// Reduces each row of the float32 `logits` for Backend::logit_summaries().
