@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -19,6 +20,10 @@ std::string to_file(std::string_view input) {
 
 const Target kSafetensorsTarget("safetensors", [](std::string_view input) {
   static const test::TempFolder kFolder;
+  // A first line that starts with a key holds those of a quantization_config.
+  const std::string_view keys = input.starts_with('"') ? input.substr(0, input.find('\n')) : "";
+  if (!keys.empty()) input.remove_prefix(std::min(keys.size() + 1, input.size()));
+  kFolder.write("config.json", fmt::format(R"({{"quantization_config": {{{}}}}})", keys));
   use_weights(kFolder, "model.safetensors", to_file(input));
 });
 

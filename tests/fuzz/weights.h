@@ -36,14 +36,29 @@ inline void read_corner(const Checkpoint& checkpoint, const StoredTensor& tensor
   require(element == block.back(), "an element is the same in any block");
 }
 
+/// Reads the last rows of a quantised matrix, together and then the last alone. Damaged values may refuse that.
+inline void read_last_rows(const StoredTensor& matrix) {
+  const int outputs = static_cast<int>(matrix.shape.at(0));
+  const QuantisedRows block = matrix.quantised->read({std::max(0, outputs - 11), outputs});
+  const QuantisedRows last = matrix.quantised->read({outputs - 1, outputs});
+  require(block.format == matrix.quantised->format() && block.inputs == matrix.shape.at(1), "rows are as listed");
+  std::vector<float> in_block(block.inputs);
+  std::vector<float> alone(block.inputs);
+  block.dequantise(block.rows - 1, in_block);
+  last.dequantise(0, alone);
+  require(std::memcmp(in_block.data(), alone.data(), alone.size() * sizeof(float)) == 0,
+          "a row is the same in any block");
+}
+
 /// Opens `content` as the weight file `name` of a model, and reads from each tensor.
 inline void use_weights(const test::TempFolder& folder, std::string_view name, std::string_view content) {
   folder.write(name, content);
   const Checkpoint checkpoint(folder.path());
-  require(checkpoint.main_type() != DType::Int8, "weights are floating-point numbers");
+  require(checkpoint.main_type() <= DType::Float16, "the main type is one that a job can have");
   for (const StoredTensor& tensor : checkpoint.tensors()) {
     require(checkpoint.find(tensor.name) == &tensor, "each tensor has a name of its own");
     read_corner(checkpoint, tensor);
+    if (tensor.quantised) read_last_rows(tensor);
   }
 }
 
