@@ -23,6 +23,7 @@ lockstep_fuzz_target(config LIBRARIES lockstep::planner)
 lockstep_fuzz_target(template LIBRARIES lockstep::text)
 lockstep_fuzz_target(tokenizer LIBRARIES lockstep::text)
 lockstep_fuzz_target(safetensors LIBRARIES lockstep::checkpoint)
+lockstep_fuzz_target(gguf LIBRARIES lockstep::checkpoint lockstep::model lockstep::text)
 lockstep_fuzz_target(torch LIBRARIES lockstep::checkpoint)
 
 # What describes a cluster, or crosses it.

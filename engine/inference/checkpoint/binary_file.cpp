@@ -8,6 +8,7 @@
 #include "engine/base/excerpt.h"
 #include "engine/base/lfs.h"
 #include "engine/base/units.h"
+#include "engine/os/model_files.h"
 
 namespace lockstep {
 
@@ -26,6 +27,9 @@ BinaryFile::BinaryFile(std::filesystem::path path)
   refuse_lfs_pointer(read({0, std::min<int64_t>(size_bytes_, std::ssize(kLfsPointerStart))}), path_.string());
 }
 
+BinaryFile::BinaryFile(std::filesystem::path path, RemoteFile remote)
+    : path_(std::move(path)), remote_(std::move(remote)), size_bytes_(remote_.size_bytes) {}
+
 void BinaryFile::require_size(int64_t bytes) const {
   if (bytes <= size_bytes_) return;
   throw bad_input("{} is incomplete: it has {} bytes and needs {}. Download or copy it again.", path_.string(),
@@ -37,6 +41,11 @@ bool BinaryFile::starts_with(std::string_view bytes) const {
 }
 
 void BinaryFile::read(int64_t offset, void* out, int64_t bytes) const {
+  bytes_read_ += bytes;
+  if (!file_) {
+    require_size(offset + bytes);
+    return remote_.read(offset, {static_cast<char*>(out), static_cast<size_t>(bytes)});
+  }
   for (int64_t done = 0; done < bytes;) {
     const ssize_t count = ::pread(file_.get(), static_cast<char*>(out) + done, bytes - done, offset + done);
     if (count < 0 && errno == EINTR) continue;
@@ -53,8 +62,23 @@ std::string BinaryFile::read(FileSpan span) const {
   return bytes;
 }
 
+void BinaryFile::prefetch(FileSpan span) const {
+  constexpr int64_t kStepBytes = int64_t{128} << 10;  // Linux cuts one request to the disk's read-ahead window.
+  for (int64_t offset = span.offset; file_ && offset < span.end(); offset += kStepBytes) {
+    ::posix_fadvise(file_.get(), offset, std::min(kStepBytes, span.end() - offset), POSIX_FADV_WILLNEED);
+  }
+}
+
 Error BinaryFile::damaged(std::string_view cause) const {
   return bad_input("{} is damaged: {}.", path_.string(), excerpt(cause, 2 * kMaxNameBytes));
+}
+
+const BinaryFile& open_weight_file(const std::filesystem::path& path, const RemoteFiles& remote, OpenFiles& files) {
+  if (const auto elsewhere = remote.find(path.filename()); elsewhere != remote.end()) {
+    return files.try_emplace(path, path, elsewhere->second).first->second;
+  }
+  check_model_file(path);
+  return files.try_emplace(path, path).first->second;
 }
 
 }  // namespace lockstep

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <map>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -31,13 +35,26 @@ struct FileSpan {
   int64_t end() const { return offset + bytes; }
 };
 
+/// A weight file that is not on this disk, so that only its header is worth reading.
+struct RemoteFile {
+  int64_t size_bytes = 0;
+  std::function<void(int64_t offset, std::span<char> out)> read;
+};
+
+/// By their names in the model's folder.
+using RemoteFiles = std::map<std::string, RemoteFile>;
+
 /// One open weight file. Whatever is wrong with it is bad input that names it. Several threads may read at once.
 class BinaryFile {
  public:
   explicit BinaryFile(std::filesystem::path path);
 
+  /// `path` is where a download would put it.
+  BinaryFile(std::filesystem::path path, RemoteFile remote);
+
   const std::filesystem::path& path() const { return path_; }
   int64_t size_bytes() const { return size_bytes_; }
+  int64_t bytes_read() const { return bytes_read_; }
 
   /// Refuses a file that is shorter as incomplete.
   void require_size(int64_t bytes) const;
@@ -46,6 +63,9 @@ class BinaryFile {
 
   void read(int64_t offset, void* out, int64_t bytes) const;
   std::string read(FileSpan span) const;
+
+  /// Has the system fetch these bytes from the disk in order, ahead of many small reads that would each wait for it.
+  void prefetch(FileSpan span) const;
 
   template <typename Number>
   Number read_number(int64_t offset) const {
@@ -60,7 +80,14 @@ class BinaryFile {
  private:
   std::filesystem::path path_;
   UniqueFd file_;
+  RemoteFile remote_;  ///< In place of `file_`.
   int64_t size_bytes_ = 0;
+  mutable std::atomic<int64_t> bytes_read_ = 0;
 };
+
+using OpenFiles = std::map<std::filesystem::path, BinaryFile>;
+
+/// Adds one of a model's files to `files`: the one of its name in `remote`, or else the one on this disk.
+const BinaryFile& open_weight_file(const std::filesystem::path& path, const RemoteFiles& remote, OpenFiles& files);
 
 }  // namespace lockstep

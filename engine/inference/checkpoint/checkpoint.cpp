@@ -1,7 +1,6 @@
 #include "engine/inference/checkpoint/checkpoint.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 #include <functional>
 #include <map>
@@ -11,6 +10,9 @@
 
 #include "engine/base/error.h"
 #include "engine/base/excerpt.h"
+#include "engine/inference/checkpoint/gguf/file_names.h"
+#include "engine/inference/checkpoint/gguf/tensors.h"
+#include "engine/inference/checkpoint/quantised/matrices.h"
 #include "engine/inference/checkpoint/unsupported.h"
 #include "engine/inference/checkpoint/weight_files.h"
 #include "engine/os/model_files.h"
@@ -103,21 +105,30 @@ void read_columns(const BinaryFile& file, const Runs& runs, DType type, char* ou
 }  // namespace
 
 struct Checkpoint::Files {
-  std::map<fs::path, BinaryFile> opened;
+  OpenFiles opened;
   std::vector<StoredTensor> tensors;  ///< By name.
-  std::atomic<int64_t> bytes_read = 0;
+  RemoteFiles remote;
+  int64_t header_bytes = 0;
+  std::optional<DType> gguf_type;
 
-  std::vector<StoredTensor> open(const fs::path& path, const WeightLayout& layout) {
-    check_model_file(path);
-    return layout.list_tensors(opened.try_emplace(path, path).first->second);
+  bool is_remote(const fs::path& path) const { return remote.contains(path.filename()); }
+
+  const BinaryFile& open(const fs::path& path) { return open_weight_file(path, remote, opened); }
+
+  void open_gguf(const fs::path& first_file) {
+    gguf::Model model(first_file);
+    tensors = gguf::list_tensors(model);
+    std::ranges::sort(tensors, {}, &StoredTensor::name);
+    gguf_type = model.main_type();
+    opened = model.release_files();
   }
 
   void open_shards(const fs::path& index, const WeightLayout& layout) {
     std::set<fs::path> targets;  // Links cost nothing, and each would have one long header parsed again.
     for (const auto& [file, names] : read_shard_index(index)) {
       const fs::path path = index.parent_path() / file;
-      std::vector<StoredTensor> held = open(path, layout);
-      if (!targets.insert(fs::canonical(path)).second) {
+      std::vector<StoredTensor> held = layout.list_tensors(open(path));
+      if (!is_remote(path) && !targets.insert(fs::canonical(path)).second) {
         throw bad_input("{} is the same file as another shard that {} names.", path.string(), layout.file);
       }
       std::ranges::sort(held, {}, &StoredTensor::name);
@@ -132,20 +143,34 @@ struct Checkpoint::Files {
   }
 };
 
-Checkpoint::Checkpoint(const fs::path& folder) : files_(std::make_unique<Files>()) {
+Checkpoint::Checkpoint(const fs::path& folder, const RemoteFiles& remote) : files_(std::make_unique<Files>()) {
+  if (gguf::is_gguf(folder)) {
+    files_->open_gguf(folder);
+    files_->header_bytes = bytes_read();
+    return;
+  }
+  files_->remote = remote;
   refuse_unsupported_files(folder);
-  const auto* layout =
-      std::ranges::find_if(kWeightLayouts, [&](const WeightLayout& each) { return is_listed(folder / each.file); });
+  const auto* layout = std::ranges::find_if(kWeightLayouts, [&](const WeightLayout& each) {
+    return remote.contains(each.file) || is_listed(folder / each.file);
+  });
   if (layout == kWeightLayouts.end()) throw no_weights(folder.string());
   if (layout->is_index) {
     files_->open_shards(folder / layout->file, *layout);
   } else {
-    files_->tensors = files_->open(folder / layout->file, *layout);
+    files_->tensors = layout->list_tensors(files_->open(folder / layout->file));
   }
   std::ranges::for_each(files_->tensors, refuse_quantised_tensor);
+  files_->tensors = join_quantised_parts(std::move(files_->tensors), files_->opened, folder);
   if (std::ranges::none_of(files_->tensors, [](const StoredTensor& tensor) { return tensor.type.has_value(); })) {
     throw bad_input("{} holds no float32, bfloat16 or float16 weights.", (folder / layout->file).string());
   }
+  std::ranges::sort(files_->tensors, {}, &StoredTensor::name);
+  files_->header_bytes = bytes_read();
+}
+
+Checkpoint::Checkpoint(const SafetensorsFile& file) : files_(std::make_unique<Files>()) {
+  files_->tensors = list_safetensors(files_->open(file.path));
   std::ranges::sort(files_->tensors, {}, &StoredTensor::name);
 }
 
@@ -158,7 +183,16 @@ const StoredTensor* Checkpoint::find(const std::string& name) const {
 
 const std::vector<StoredTensor>& Checkpoint::tensors() const { return files_->tensors; }
 
+std::vector<fs::path> Checkpoint::files() const {
+  std::vector<fs::path> paths;
+  for (const auto& [path, file] : files_->opened) paths.push_back(path);
+  return paths;
+}
+
+bool Checkpoint::is_remote(const StoredTensor& tensor) const { return files_->is_remote(tensor.file); }
+
 DType Checkpoint::main_type() const {
+  if (files_->gguf_type) return *files_->gguf_type;
   std::map<DType, int64_t> elements;
   for (const StoredTensor& tensor : files_->tensors) {
     // Tensors of more than two dimensions are stored attention masks.
@@ -185,14 +219,26 @@ void Checkpoint::read(const StoredTensor& tensor, Range rows, Range columns, DTy
   const Steps steps = steps_of(tensor);
   const int64_t offset = tensor.offset + (rows.begin * steps.row + columns.begin * steps.column) * size_of(stored);
   auto* const bytes = static_cast<char*>(out);
-  if (steps.column == 1) {
+  if (tensor.order) {
+    const bool is_vector = tensor.shape.size() == 1;
+    const Range moved = is_vector ? columns : rows;
+    const int64_t step = is_vector ? 1 : width;
+    for (int index = moved.begin; index < moved.end; ++index) {
+      const int64_t start = offset + (tensor.order.stored_row(index) - moved.begin) * step * size_of(stored);
+      char* const target = bytes + (index - moved.begin) * (is_vector ? 1 : out_stride) * size_of(type);
+      read_rows(file, {stored, start, 1, is_vector ? 1 : columns.size(), step}, type, target, out_stride);
+    }
+  } else if (steps.column == 1) {
     read_rows(file, {stored, offset, rows.size(), columns.size(), steps.row}, type, bytes, out_stride);
   } else {
     read_columns(file, {stored, offset, columns.size(), rows.size(), steps.column}, type, bytes, out_stride);
   }
-  files_->bytes_read += int64_t{rows.size()} * columns.size() * size_of(stored);
 }
 
-int64_t Checkpoint::bytes_read() const { return files_->bytes_read; }
+int64_t Checkpoint::bytes_read() const {
+  int64_t bytes = 0;
+  for (const auto& [path, file] : files_->opened) bytes += file.bytes_read();
+  return bytes - files_->header_bytes;
+}
 
 }  // namespace lockstep

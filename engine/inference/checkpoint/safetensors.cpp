@@ -102,6 +102,11 @@ std::string read_header(const BinaryFile& file) {
 
 }  // namespace
 
+int safetensors_element_bytes(std::string_view type_name) {
+  return kElementTypes.at(std::ranges::find(kElementTypes, type_name, &ElementType::name) - kElementTypes.begin())
+      .bytes;
+}
+
 std::vector<StoredTensor> list_safetensors(const BinaryFile& file) {
   const std::string text = read_header(file);
   const int64_t data_start = kLengthBytes + std::ssize(text);

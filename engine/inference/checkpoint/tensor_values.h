@@ -3,7 +3,7 @@
 #include "engine/inference/checkpoint/checkpoint.h"
 
 /// Questions about stored values. The caller has checked that the (first) tensor has the shape of a model's vector or
-/// matrix.
+/// matrix. Values that are still on the hub are not fetched, and the answer is yes until they are here.
 namespace lockstep {
 
 /// Whether the two have one shape and, as float32, the same bits. Reading stops at the first block that differs.

@@ -8,8 +8,8 @@ lockstep_library(text BY_FOLDER
     tokenizer/added_tokens.cpp tokenizer/bpe.cpp tokenizer/byte_spelling.cpp tokenizer/decoder.cpp tokenizer/model.cpp
     tokenizer/normalizer.cpp tokenizer/older_files.cpp tokenizer/pattern.cpp tokenizer/pipeline.cpp
     tokenizer/pre_tokenizer.cpp tokenizer/sentencepiece.cpp tokenizer/sentencepiece_bpe.cpp
-    tokenizer/tokenizer_files.cpp
+    tokenizer/gguf_vocabulary.cpp tokenizer/tokenizer_files.cpp
   PUBLIC lockstep::api lockstep::unicode
   # Oniguruma exports a regcomp and a regexec of its own. With libc before it, other libraries still get libc's.
   # It goes by its file name, since g++ moves a plain -lc to the end.
-  PRIVATE -l:libc.so.6 PkgConfig::Oniguruma PkgConfig::Utf8proc)
+  PRIVATE lockstep::checkpoint -l:libc.so.6 PkgConfig::Oniguruma PkgConfig::Utf8proc)

@@ -38,14 +38,14 @@ std::optional<Source> find_source(const fs::path& folder) {
     Source source{file, read_model_file(file)};
     if (source.text.find_first_not_of(" \t\r\n") != std::string::npos) return source;
   }
-  const Json settings = read_optional_object(folder / kTokenizerSettingsFile);
+  const Json settings = read_tokenizer_config(folder);
   const Json& templates = optional_member(settings, "chat_template");
   std::string text =
       templates.is_string() ? templates.get<std::string>() : string_member(templates, "default").value_or("");
   for (const Json& named : templates) {
     if (string_member(named, "name") == "default") text = string_member(named, "template").value_or(text);
   }
-  return text.empty() ? std::nullopt : std::optional(Source{folder / kTokenizerSettingsFile, text});
+  return text.empty() ? std::nullopt : std::optional(Source{tokenizer_config_file(folder), text});
 }
 
 jinja::Variables read_special_tokens(const TokenizerSettings& settings,

@@ -4,6 +4,9 @@
 
 #include "engine/base/error.h"
 #include "engine/base/excerpt.h"
+#include "engine/inference/checkpoint/gguf/file_names.h"
+#include "engine/inference/checkpoint/gguf/header.h"
+#include "engine/inference/checkpoint/gguf/vocabulary.h"
 #include "engine/os/model_files.h"
 
 namespace lockstep {
@@ -43,15 +46,13 @@ Json read_optional_object(const fs::path& file) {
   return object;
 }
 
-const Json& optional_member(const Json& object, const char* key) {
-  static const Json kNull;
-  const auto found = object.find(key);
-  return found != object.end() ? *found : kNull;
+fs::path tokenizer_config_file(const fs::path& model) {
+  return gguf::is_gguf(model) ? model : model / kTokenizerSettingsFile;
 }
 
-std::optional<std::string> string_member(const Json& object, const char* key) {
-  const Json& member = optional_member(object, key);
-  return member.is_string() ? std::optional(member.get<std::string>()) : std::nullopt;
+Json read_tokenizer_config(const fs::path& model) {
+  if (gguf::is_gguf(model)) return gguf::translate_tokenizer_config(gguf::read_metadata(model));
+  return read_optional_object(model / kTokenizerSettingsFile);
 }
 
 std::optional<std::string> token_text(const Json& token) {
@@ -59,7 +60,7 @@ std::optional<std::string> token_text(const Json& token) {
 }
 
 TokenizerSettings::TokenizerSettings(const fs::path& model_folder)
-    : folder(model_folder), values(read_optional_object(model_folder / kTokenizerSettingsFile)) {
+    : folder(model_folder), values(read_tokenizer_config(model_folder)) {
   // As in transformers, the older files count unless the newer one lists the added tokens itself.
   if (!is_unset(optional_member(values, "added_tokens_decoder"))) {
     lists_flags = true;

@@ -15,10 +15,9 @@ constexpr const char* kTokenizerSettingsFile = "tokenizer_config.json";
 /// A file that holds a JSON object. An absent one counts as empty.
 Json read_optional_object(const std::filesystem::path& file);
 
-/// A member that may be absent or null.
-const Json& optional_member(const Json& object, const char* key);
-
-std::optional<std::string> string_member(const Json& object, const char* key);
+/// A model's tokenizer_config.json, or the GGUF file whose metadata stands for one, and what that holds.
+std::filesystem::path tokenizer_config_file(const std::filesystem::path& model);
+Json read_tokenizer_config(const std::filesystem::path& model);
 
 /// A token is given as its text, or as an object that holds it.
 std::optional<std::string> token_text(const Json& token);

@@ -210,17 +210,15 @@ TEST_F(CheckpointTest, NamesWhatIsThereInsteadOfWeights) {
 }
 
 TEST_F(CheckpointTest, RefusesAdaptersAndQuantisedWeightsByName) {
-  folder.write("model-Q4_K_M.gguf", "GGUF");
-  expect_refusal("model-Q4_K_M.gguf is a GGUF file");
-  write_weights(counting_matrix("w", 1, 2));
-  EXPECT_NE(Checkpoint(folder.path()).find("w"), nullptr);
-
   write_weights(counting_matrix("up_proj.qweight", 1, 2));
-  expect_refusal("is quantised (GPTQ or AWQ: it has tensor up_proj.qweight)");
-  write_weights(counting_matrix("up_proj.weight_scale", 1, 2));
-  expect_refusal("is quantised (FP8");
-  folder.write("quantize_config.json", "{}");
-  expect_refusal("is quantised (GPTQ: it has quantize_config.json)");
+  expect_refusal("is quantised (it has tensor up_proj.qweight), but its config.json has no quantization_config");
+  for (const auto& [tensor, method] : {std::pair{"up_proj.q_weight", "EXL2"},
+                                       {"up_proj.weight.absmax", "bitsandbytes"},
+                                       {"up_proj.W_q", "HQQ"},
+                                       {"up_proj.biases", "MLX"}}) {
+    write_weights(counting_matrix(tensor, 1, 2));
+    expect_refusal(fmt::format("is quantised with {}, which Lockstep does not read", method));
+  }
   folder.write("adapter_config.json", "{}");
   expect_refusal("holds a PEFT adapter");
 }

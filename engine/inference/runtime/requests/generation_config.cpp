@@ -7,7 +7,9 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/error.h"
-#include "engine/inference/model/config_reader.h"
+#include "engine/inference/checkpoint/config_reader.h"
+#include "engine/inference/checkpoint/gguf/config.h"
+#include "engine/inference/checkpoint/gguf/file_names.h"
 #include "engine/os/files.h"
 #include "engine/os/model_files.h"
 
@@ -102,7 +104,9 @@ std::vector<const char*> unsupported_keys(const ConfigReader& json) {
 }  // namespace
 
 GenerationConfig read_generation_config(const std::filesystem::path& model_folder, int vocabulary) {
-  const ConfigReader model = read_config(model_folder / "config.json");
+  const ConfigReader model = gguf::is_gguf(model_folder)
+                                 ? ConfigReader(gguf::read_config(model_folder), model_folder.filename())
+                                 : read_config(model_folder / "config.json");
   const bool has_own_file = is_listed(model_folder / "generation_config.json");
   const char* file_name = has_own_file ? "generation_config.json" : "config.json";
   const ConfigReader json = has_own_file ? read_config(model_folder / file_name) : model;

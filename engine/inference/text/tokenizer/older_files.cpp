@@ -7,6 +7,7 @@
 #include "engine/base/unicode/utf8.h"
 #include "engine/inference/text/tokenizer/bpe.h"
 #include "engine/inference/text/tokenizer/sentencepiece_bpe.h"
+#include "engine/inference/text/tokenizer/word_patterns.h"
 #include "engine/os/model_files.h"
 
 namespace lockstep::tokens {
@@ -18,20 +19,12 @@ using Role = SentencePieceModel::Role;
 constexpr size_t kMaxFileBytes = size_t{32} << 20;
 constexpr const char* kEndOfText = "<|endoftext|>";
 constexpr const char* kSpaceMarker = "▁";
-constexpr const char* kQwenWord =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 /// Without a class that is named, the files speak for themselves.
 void require_class(const TokenizerSettings& settings, std::initializer_list<std::string_view> known) {
   const std::string name = settings.named_class();
   if (name.empty() || std::ranges::count(known, name) > 0) return;
   throw bad_input("the tokenizer_class {} needs a tokenizer.json, which save_pretrained() writes", name);
-}
-
-Json sequence(const char* list_key, Json steps) { return {{"type", "Sequence"}, {list_key, std::move(steps)}}; }
-
-Json isolating(const std::string& regex) {
-  return {{"type", "Split"}, {"pattern", {{"Regex", regex}}}, {"behavior", "Isolated"}};
 }
 
 /// One a line. Git on Windows ends each with a carriage return, which no byte-level token holds.
@@ -70,6 +63,12 @@ void check_merges_are_whole(const Json::object_t& vocabulary, size_t merges) {
 
 }  // namespace
 
+Json sequence(const char* list_key, Json steps) { return {{"type", "Sequence"}, {list_key, std::move(steps)}}; }
+
+Json isolating(const std::string& regex) {
+  return {{"type", "Split"}, {"pattern", {{"Regex", regex}}}, {"behavior", "Isolated"}};
+}
+
 Pipeline read_byte_level(const fs::path& vocabulary_file, TokenizerSettings& settings, Json& /*added_tokens*/) {
   require_class(settings, {"GPT2Tokenizer", "Qwen2Tokenizer"});
   const std::string model_type = settings.model_type();
@@ -94,7 +93,10 @@ Pipeline read_byte_level(const fs::path& vocabulary_file, TokenizerSettings& set
 
 Pipeline read_sentencepiece(const fs::path& file, TokenizerSettings& settings, Json& added_tokens) {
   require_class(settings, {"LlamaTokenizer", "LLaMATokenizer"});
-  const SentencePieceModel model = parse_sentencepiece(read_model_file(file, kMaxFileBytes));
+  return build_sentencepiece(parse_sentencepiece(read_model_file(file, kMaxFileBytes)), settings, added_tokens);
+}
+
+Pipeline build_sentencepiece(const SentencePieceModel& model, TokenizerSettings& settings, Json& added_tokens) {
   settings.values["add_bos_token"] = settings.flag("add_bos_token").value_or(true);
   settings.set_default_token("unk_token", model.unknown);
   settings.set_default_token("bos_token", model.begin);
@@ -116,7 +118,7 @@ Pipeline read_sentencepiece(const fs::path& file, TokenizerSettings& settings, J
     pipeline.decoding.pieces.push_back({text});
     // A user-defined piece is looked for once spaces have become markers, so one that holds a space is never found.
     const bool special = role == Role::Control || role == Role::Unknown;
-    if (special || (role == Role::UserDefined && text.find(' ') == std::string::npos)) {
+    if (!text.empty() && (special || (role == Role::UserDefined && text.find(' ') == std::string::npos))) {
       added_tokens.push_back({{"id", id}, {"content", text}, {"special", special}});
     }
   }

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "engine/inference/text/tokenizer/pipeline.h"
+#include "engine/inference/text/tokenizer/sentencepiece.h"
 #include "engine/inference/text/tokenizer_settings.h"
 
 /// The files that came before tokenizer.json hold little more than a vocabulary, and leave the rest to a class in
@@ -15,5 +16,10 @@ Pipeline read_byte_level(const std::filesystem::path& vocabulary_file, Tokenizer
 
 /// tokenizer.model: Llama 1 and 2, and Mistral. The text between added tokens is cut as SentencePiece cuts it.
 Pipeline read_sentencepiece(const std::filesystem::path& file, TokenizerSettings& settings, Json& added_tokens);
+Pipeline build_sentencepiece(const SentencePieceModel& model, TokenizerSettings& settings, Json& added_tokens);
+
+/// Steps as a tokenizer.json has them: several in turn, and one that makes each match a word.
+Json sequence(const char* list_key, Json steps);
+Json isolating(const std::string& regex);
 
 }  // namespace lockstep::tokens

@@ -13,8 +13,6 @@ namespace {
 using Piece = SentencePieceModel::Piece;
 using Role = SentencePieceModel::Role;
 
-constexpr size_t kMaxTokenBytes = 256;
-
 // Field numbers of sentencepiece_model.proto.
 enum ModelField : uint8_t { Pieces = 1, Trainer, Normalizer };
 enum PieceField : uint8_t { Text = 1, Score, Type };
@@ -70,7 +68,8 @@ Field take_field(std::string_view& rest) {
 
 std::string token_of(const Field& field) {
   if (utf8::find_invalid(field.bytes)) throw damaged();
-  if (field.bytes.size() > kMaxTokenBytes) throw bad_input("it has a token longer than {} bytes", kMaxTokenBytes);
+  if (field.bytes.size() > kMaxSentencePieceBytes)
+    throw bad_input("it has a token longer than {} bytes", kMaxSentencePieceBytes);
   return std::string(field.bytes);
 }
 

@@ -7,6 +7,8 @@
 
 namespace lockstep::tokens {
 
+constexpr size_t kMaxSentencePieceBytes = 256;
+
 /// What matters of a SentencePiece tokenizer.model.
 struct SentencePieceModel {
   enum class Role : uint8_t { Normal = 1, Unknown, Control, UserDefined, Unused, Byte };

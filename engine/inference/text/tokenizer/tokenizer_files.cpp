@@ -7,6 +7,10 @@
 
 #include "engine/base/error.h"
 #include "engine/base/excerpt.h"
+#include "engine/inference/checkpoint/gguf/file_names.h"
+#include "engine/inference/checkpoint/gguf/header.h"
+#include "engine/inference/checkpoint/gguf/vocabulary.h"
+#include "engine/inference/text/tokenizer/gguf_vocabulary.h"
 #include "engine/inference/text/tokenizer/older_files.h"
 #include "engine/inference/text/tokenizer_settings.h"
 #include "engine/os/model_files.h"
@@ -54,11 +58,14 @@ struct Format {
 constexpr auto kFormats = std::to_array<Format>(
     {{"tokenizer.json", nullptr}, {"tokenizer.model", read_sentencepiece}, {"vocab.json", read_byte_level}});
 
+constexpr Format kGgufFormat{nullptr, read_gguf_vocabulary};
+
 /// In the order in which transformers gives them ids.
 constexpr std::array kNamedTokens = {"bos_token", "eos_token", "unk_token", "sep_token",
                                      "pad_token", "cls_token", "mask_token"};
 
 const Format* find_format(const fs::path& folder) {
+  if (gguf::is_gguf(folder)) return &kGgufFormat;
   const auto* format =
       std::ranges::find_if(kFormats, [&](const Format& each) { return is_listed(folder / each.file); });
   return format != kFormats.end() ? format : nullptr;
@@ -148,14 +155,16 @@ void apply_named_tokens(const TokenizerSettings& settings, const AddedTokenList&
 
 }  // namespace
 
-bool has_tokenizer_files(const fs::path& folder) { return find_format(folder) != nullptr; }
+bool has_tokenizer_files(const fs::path& folder) {
+  return gguf::is_gguf(folder) ? gguf::has_vocabulary(gguf::read_metadata(folder)) : find_format(folder) != nullptr;
+}
 
 Pipeline read_tokenizer_files(const fs::path& folder) {
   const Format* format = find_format(folder);
   if (format == nullptr) {
     throw bad_input("{} has no tokenizer.json, tokenizer.model, or vocab.json with merges.txt.", folder.string());
   }
-  const fs::path file = folder / format->file;
+  const fs::path file = format == &kGgufFormat ? folder : folder / format->file;
   const bool is_older = format->read != nullptr;
   TokenizerSettings settings(folder);
   Json description = is_older ? Json() : parse_json(read_model_file(file), file.string());

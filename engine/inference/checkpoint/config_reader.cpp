@@ -1,4 +1,4 @@
-#include "engine/inference/model/config_reader.h"
+#include "engine/inference/checkpoint/config_reader.h"
 
 #include <algorithm>
 #include <cmath>
@@ -178,6 +178,18 @@ std::optional<ConfigReader> ConfigReader::section(const char* key) const {
   if (value == nullptr) return std::nullopt;
   if (!value->is_object()) reject(key, "an object");
   return ConfigReader(std::shared_ptr<const Json>(object_, value), fmt::format("{}'s \"{}\"", file_name_, key));
+}
+
+std::vector<ConfigReader> ConfigReader::sections(const char* key) const {
+  std::vector<ConfigReader> members;
+  if (const std::optional<ConfigReader> outer = section(key)) {
+    for (const auto& [name, member] : outer->object_->items()) {
+      if (means_unset(member)) continue;
+      if (!member.is_object()) reject(key, "an object of objects");
+      members.push_back({{object_, &member}, fmt::format("{}'s \"{}\"", outer->file_name_, excerpt(name))});
+    }
+  }
+  return members;
 }
 
 }  // namespace lockstep

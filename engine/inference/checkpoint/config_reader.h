@@ -59,6 +59,9 @@ class ConfigReader {
 
   std::optional<ConfigReader> section(const char* key) const;
 
+  /// The objects that an object holds, whatever their keys.
+  std::vector<ConfigReader> sections(const char* key) const;
+
   /// For a shape that no other accessor reads. Null if the key is absent or unset.
   const Json* find_set(const char* key) const;
 
