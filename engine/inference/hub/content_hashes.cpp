@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <ctime>
 #include <fstream>
-#include <set>
 #include <utility>
 
 #include <fcntl.h>
@@ -13,6 +12,7 @@
 #include "engine/base/error.h"
 #include "engine/base/hash.h"
 #include "engine/inference/checkpoint/checkpoint.h"
+#include "engine/inference/checkpoint/gguf/file_names.h"
 #include "engine/inference/hub/hub_cache.h"
 #include "engine/os/files.h"
 #include "engine/os/folders.h"
@@ -94,11 +94,16 @@ std::vector<FileHash> hash_files(const std::vector<fs::path>& files, const Downl
   return hashes;
 }
 
-std::vector<fs::path> list_weight_files(const fs::path& folder) {
-  const Checkpoint checkpoint(folder);
-  std::set<fs::path> files;
-  for (const StoredTensor& tensor : checkpoint.tensors()) files.insert(tensor.file);
-  return {files.begin(), files.end()};
+std::vector<fs::path> list_weight_files(const fs::path& folder) { return Checkpoint(folder).files(); }
+
+std::vector<FileHash> hash_weights(const fs::path& model, const DownloadObserver& observer) {
+  if (gguf::is_saved_header(model)) return {};
+  std::vector<FileHash> hashes = hash_files(list_weight_files(model), observer);
+  if (!gguf::is_gguf(model)) return hashes;
+  for (size_t part = 0; part < hashes.size(); ++part) {
+    hashes[part].name = hashes.size() == 1 ? "The content" : fmt::format("Part {}", part + 1);
+  }
+  return hashes;
 }
 
 std::vector<fs::path> list_text_files(const fs::path& folder) {

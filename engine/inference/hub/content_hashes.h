@@ -20,6 +20,9 @@ std::vector<FileHash> hash_files(const std::vector<std::filesystem::path>& files
 /// The files that hold a model's tensors, in order of name.
 std::vector<std::filesystem::path> list_weight_files(const std::filesystem::path& folder);
 
+/// The hashes of those files. A GGUF model's go by their place in its set, since each host may name its copy otherwise.
+std::vector<FileHash> hash_weights(const std::filesystem::path& model, const DownloadObserver& observer);
+
 /// Those of text_file_names() that the model has, less any that its reader would refuse unread.
 std::vector<std::filesystem::path> list_text_files(const std::filesystem::path& folder);
 

@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <functional>
+#include <set>
+#include <utility>
 
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "engine/inference/checkpoint/gguf/file_names.h"
 #include "engine/os/files.h"
 #include "engine/os/unique_fd.h"
 
@@ -49,6 +53,23 @@ void HubCache::set_main_commit(const std::string& commit) const {
   write_file_atomically(folder_ / "refs/main", commit);
 }
 
+std::vector<std::string> HubCache::commits() const {
+  std::vector<std::pair<fs::file_time_type, std::string>> dated;
+  if (const auto main = main_commit()) dated.emplace_back(fs::file_time_type::max(), *main);
+  std::error_code absent;
+  for (const fs::path& folder : {snapshot(""), saved_headers("")}) {
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
+      dated.emplace_back(entry.last_write_time(absent), entry.path().filename());
+    }
+  }
+  std::ranges::sort(dated, std::greater());
+  std::vector<std::string> commits;
+  for (const auto& [time, commit] : dated) {
+    if (std::ranges::count(commits, commit) == 0) commits.push_back(commit);
+  }
+  return commits;
+}
+
 bool HubCache::holds(const std::string& commit, const std::string& file) const {
   return is_file(snapshot(commit) / file);
 }
@@ -80,7 +101,7 @@ void HubCache::publish(const HubFile& file) const {
   if (is_file(link)) return;
   fs::remove(link);  // A link whose blob has been deleted.
   std::error_code failure;
-  fs::create_symlink(fs::path("../../blobs") / file.etag, link, failure);
+  fs::create_symlink(blob(file).lexically_relative(link.parent_path()), link, failure);
   // Where the file system has no links, the snapshot holds the file itself.
   if (failure && failure != std::errc::file_exists) fs::rename(blob(file), link);
 }
@@ -93,14 +114,33 @@ std::vector<std::string> cached_model_names(const fs::path& root) {
     if (!name.starts_with(kFolderPrefix) || !is_file(entry.path() / "refs/main")) continue;
     name.erase(0, kFolderPrefix.size());
     if (const size_t dashes = name.find("--"); dashes != std::string::npos) name.replace(dashes, 2, "/");
-    names.push_back(std::move(name));
+    const HubCache cache(root, name);
+    std::set<std::string> tags;
+    for (const std::string& commit : cache.commits()) {
+      for (const std::string& file : gguf::models_among(list_files_below(cache.snapshot(commit)))) tags.insert(file);
+    }
+    for (const std::string& tag : tags) names.push_back(fmt::format("{}:{}", name, tag));
+    if (tags.empty() || cache.holds(cache.main_commit().value_or(""), "config.json")) names.push_back(std::move(name));
   }
   std::ranges::sort(names);
   return names;
 }
 
-std::string commit_of_snapshot(const fs::path& folder) {
-  return folder.parent_path().filename() == "snapshots" ? folder.filename().string() : "";
+std::string commit_of_snapshot(const fs::path& model) {
+  if (!gguf::is_gguf(model)) return model.parent_path().filename() == "snapshots" ? model.filename().string() : "";
+  for (fs::path folder = model.parent_path(); folder.has_relative_path(); folder = folder.parent_path()) {
+    if (folder.parent_path().parent_path().filename().native().starts_with(kFolderPrefix)) return folder.filename();
+  }
+  return "";
+}
+
+std::vector<std::string> list_files_below(const fs::path& folder) {
+  std::vector<std::string> files;
+  std::error_code absent;
+  for (fs::recursive_directory_iterator entry(folder, absent), end; entry != end; entry.increment(absent)) {
+    if (is_file(entry->path())) files.push_back(entry->path().lexically_relative(folder));
+  }
+  return files;
 }
 
 int64_t size_on_disk(const fs::path& path) {

@@ -24,6 +24,12 @@ class HubCache {
   std::filesystem::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
   bool holds(const std::string& commit, const std::string& file) const;
 
+  /// Those that have a snapshot or saved headers: the main branch's, and then the newest first.
+  std::vector<std::string> commits() const;
+
+  /// Where the headers of GGUF files are kept whose weights have not been downloaded.
+  std::filesystem::path saved_headers(const std::string& commit) const { return folder_ / ".headers" / commit; }
+
   /// Whether the commit is known to have no such file.
   bool rules_out(const std::string& commit, const std::string& file) const;
   void rule_out(const std::string& commit, const std::string& file) const;
@@ -42,11 +48,14 @@ class HubCache {
   std::filesystem::path locks_;
 };
 
-/// The names of the models of which the cache has a main branch, in order.
+/// The names of the models of which the cache has a main branch, in order. A GGUF model's has its tag.
 std::vector<std::string> cached_model_names(const std::filesystem::path& root);
 
-/// The commit of a snapshot's folder. Empty for any other folder.
-std::string commit_of_snapshot(const std::filesystem::path& folder);
+/// The commit of a snapshot's folder, or of a GGUF file in the cache. Empty for any other path.
+std::string commit_of_snapshot(const std::filesystem::path& model);
+
+/// Relative to the folder, with those in its subfolders.
+std::vector<std::string> list_files_below(const std::filesystem::path& folder);
 
 /// Zero if there is no such file.
 int64_t size_on_disk(const std::filesystem::path& path);

@@ -3,15 +3,31 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <climits>
+
+#include <nlohmann/json.hpp>
+
+#include "engine/base/excerpt.h"
+#include "engine/base/json.h"
+#include "engine/base/strings.h"
+#include "engine/base/units.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int kMaxRedirects = 10;
+constexpr int64_t kMaxListingBytes = int64_t{16} << 20;
 
 bool is_hash(std::string_view text) {
   return !text.empty() && text.size() <= 128 &&
          std::ranges::all_of(text, [](unsigned char c) { return std::isalnum(c) != 0 || c == '-'; });
+}
+
+bool is_path_within_snapshot(std::string_view path) {
+  const auto is_plain = [](std::string_view part) {
+    return !part.empty() && !part.starts_with('.') && std::ranges::none_of(part, is_control_byte);
+  };
+  return path.size() <= NAME_MAX && std::ranges::all_of(split_at(path, '/'), is_plain);
 }
 
 std::string bare_etag(std::string etag) {
@@ -73,6 +89,34 @@ HubLookup HubClient::look_up(const std::string& revision, const std::string& fil
   return {HubFile{file, found.commit, found.etag, *found.size_bytes}};
 }
 
+HubListing HubClient::list_files(const std::string& revision) {
+  std::string body;
+  OutgoingRequest request{.url = fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint, model_, revision),
+                          .timeout = settings_.lookup_timeout};
+  request.on_body = [&](const IncomingResponse&, std::string_view bytes) {
+    if (std::ssize(body.append(bytes)) <= kMaxListingBytes) return;
+    throw environment_error("{} lists more than {} of files for {}.", settings_.endpoint,
+                            format_bytes(kMaxListingBytes), model_);
+  };
+  const IncomingResponse last = send(std::move(request), [](const IncomingResponse&) { return false; });
+  if (last.status == 404) throw unknown_model();
+  check(last, "the list of files");
+
+  const Json model = parse_json(body, fmt::format("The list of files that {} gave for {}", settings_.endpoint, model_));
+  HubListing listing{string_member(model, "sha").value_or("")};
+  if (!is_hash(listing.commit) || !model.contains("siblings")) {
+    throw environment_error("{} does not answer as a model hub does: it gave no valid commit and files for {}.",
+                            settings_.endpoint, model_);
+  }
+  for (const Json& file : model.at("siblings")) {
+    if (std::string path = string_member(file, "rfilename").value_or(""); is_path_within_snapshot(path)) {
+      listing.files.push_back(std::move(path));
+    }
+  }
+  model_exists_ = true;
+  return listing;
+}
+
 void HubClient::download(const HubFile& file, int64_t offset, const Sink& sink, const std::function<void()>& on_tick) {
   std::optional<int64_t> position;
   OutgoingRequest request{
@@ -92,6 +136,22 @@ void HubClient::download(const HubFile& file, int64_t offset, const Sink& sink, 
   }
 }
 
+void HubClient::read(const HubFile& file, int64_t offset, std::span<char> out) {
+  if (out.empty()) return;
+  size_t filled = 0;
+  OutgoingRequest request{.url = address(file.commit, file.name),
+                          .headers = {fmt::format("Range: bytes={}-{}", offset, offset + std::ssize(out) - 1)},
+                          .timeout = settings_.download_timeout};
+  request.on_body = [&](const IncomingResponse& response, std::string_view bytes) {
+    if (body_offset(response) != offset || bytes.size() > out.size() - filled) {
+      throw environment_error("{} sent other bytes of {} than were asked for.", settings_.endpoint, file.name);
+    }
+    filled += bytes.copy(&out[filled], bytes.size());
+  };
+  check(send(std::move(request), [](const IncomingResponse&) { return false; }), file.name);
+  if (filled < out.size()) throw NetworkError(fmt::format("{} sent only a part of {}.", settings_.endpoint, file.name));
+}
+
 Error HubClient::unknown_model() const {
   return bad_input(
       "The model {} was not found: it is not a folder here, and {} has no such model. If it is private, {}.", model_,
@@ -99,7 +159,9 @@ Error HubClient::unknown_model() const {
 }
 
 std::string HubClient::address(const std::string& revision, const std::string& file) const {
-  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, model_, revision, escape_url_part(file));
+  std::string url = fmt::format("{}/{}/resolve/{}", settings_.endpoint, model_, revision);
+  for (const std::string_view part : split_at(file, '/')) url += "/" + escape_url_part(part);
+  return url;
 }
 
 IncomingResponse HubClient::send(OutgoingRequest request,

@@ -3,8 +3,10 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "engine/inference/hub/http.h"
 #include "engine/inference/hub/hub_settings.h"
@@ -25,6 +27,11 @@ struct HubLookup {
   bool certainly_absent = false;
 };
 
+struct HubListing {
+  std::string commit;
+  std::vector<std::string> files;  ///< Paths that are checked to stay within a snapshot.
+};
+
 /// Asks the hub about one model. A refusal is bad input, and a failure that may pass is a NetworkError.
 class HubClient {
  public:
@@ -35,8 +42,13 @@ class HubClient {
 
   HubLookup look_up(const std::string& revision, const std::string& file);
 
+  HubListing list_files(const std::string& revision);
+
   /// Fetches the file from `offset` on. A server that cannot resume sends all of it.
   void download(const HubFile& file, int64_t offset, const Sink& sink, const std::function<void()>& on_tick);
+
+  /// Fills `out` from `offset` on, and fetches no more. A server that ignores ranges is an environment error.
+  void read(const HubFile& file, int64_t offset, std::span<char> out);
 
   /// The refusal of a name that the hub does not know.
   Error unknown_model() const;

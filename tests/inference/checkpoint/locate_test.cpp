@@ -13,6 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "engine/inference/checkpoint/checkpoint.h"
 #include "engine/inference/hub/http.h"
 #include "engine/inference/hub/hub_settings.h"
 #include "engine/os/files.h"
@@ -169,6 +170,29 @@ TEST_F(Locate, FetchesTheShardsThatTheIndexNames) {
   EXPECT_EQ(read_file(locate() / "2.safetensors"), "two");
 }
 
+TEST_F(Locate, ReadsHeadersWithoutFetchingWeights) {
+  weights = read_file(test::fixture("gpt2/model.safetensors"));
+  hub.publish("c1", {{"config.json", "{}"}, {"model.safetensors", weights}});
+  const fs::path snapshot = locate(Config);
+  const RemoteFiles remote = find_remote_weights("owner/model", snapshot);
+  const Checkpoint local(test::fixture("gpt2"));
+  EXPECT_EQ(Checkpoint(snapshot, remote).tensors().size(), local.tensors().size());
+  const int64_t data_start = std::ranges::min(local.tensors(), {}, &StoredTensor::offset).offset;
+  EXPECT_THAT(hub.store().take_requests(),
+              ElementsAre(Field(&Request::range, "bytes=0-7"),
+                          Field(&Request::range, fmt::format("bytes=8-{}", data_start - 1))));
+  EXPECT_FALSE(fs::exists(snapshot / "model.safetensors"));
+
+  const auto open = [&] { Checkpoint{snapshot, remote}; };
+  tamper_with_weights([this](Reply& reply) { reply = {.body = weights}; });
+  EXPECT_THAT(open, FailsWith(ErrorKind::Environment, "sent other bytes of model.safetensors"));
+  tamper_with_weights([](Reply& reply) { reply.body.pop_back(); });
+  EXPECT_THAT(open, FailsWith(ErrorKind::Environment, "sent only a part of model.safetensors"));
+
+  hub.tamper({});
+  EXPECT_THAT(find_remote_weights("owner/model", locate()), IsEmpty());
+}
+
 TEST_F(Locate, FetchesOlderFilesOnlyWhereThereAreNoNewerOnes) {
   std::map<std::string, std::string> files = {{"config.json", "{}"}, {"added_tokens.json", "{ }"}};
   const auto fetched_with = [&](const char* commit, const std::map<std::string, std::string>& more) {
@@ -195,11 +219,8 @@ TEST_F(Locate, FetchesOlderFilesOnlyWhereThereAreNoNewerOnes) {
               ElementsAre("model.safetensors", "tokenizer.json"));
 }
 
-TEST_F(Locate, NamesAnAdapterOrGgufInPlaceOfAModel) {
+TEST_F(Locate, NamesAnAdapterInPlaceOfAModel) {
   const test::TempFolder folder;
-  for (const fs::path& name : {folder.write("model.gguf", "GGUF"), folder.path()}) {
-    EXPECT_THAT([&] { locate_model(name, Config); }, FailsWith(ErrorKind::BadInput, "model.gguf is a GGUF file"));
-  }
   folder.write("adapter_config.json", "{}");
   EXPECT_THAT([&] { locate_model(folder.path(), Config); }, FailsWith(ErrorKind::BadInput, "PEFT adapter"));
 }
@@ -208,8 +229,6 @@ TEST_F(Locate, NamesWhyAModelCannotBeHad) {
   EXPECT_THAT([] { locate_model("owner/typo", Config); }, FailsWith(ErrorKind::BadInput, "owner/typo was not found"));
   hub.publish("c1", {{"config.json", "{}"}, {"tf_model.h5", "x"}});
   expect_failure(ErrorKind::BadInput, "has no weights");
-  hub.publish("c1", {{"config.json", "{}"}, {"quantize_config.json", "{}"}});
-  expect_failure(ErrorKind::BadInput, "is quantised (GPTQ");
   hub.publish("c1", {{"adapter_config.json", "{}"}});
   expect_failure(ErrorKind::BadInput, "holds a PEFT adapter");
   hub.publish("c1", {});

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 #include <openssl/evp.h>
 #include <sys/socket.h>
 
@@ -24,14 +25,16 @@ Request read_request(int connection) {
   return request;
 }
 
-bool is_large(const std::string& name) { return name.ends_with(".safetensors"); }
+bool is_large(const std::string& name) { return name.ends_with(".safetensors") || name.ends_with(".gguf"); }
 
 Reply send_file(const Request& request, const std::string& content) {
   if (request.range.empty()) return {.body = content};
   const size_t start = std::stoul(request.range.substr(request.range.find('=') + 1));
+  const size_t last =
+      request.range.ends_with('-') ? content.size() - 1 : std::stoul(request.range.substr(request.range.find('-') + 1));
   return {206,
-          {{"Content-Range", fmt::format("bytes {}-{}/{}", start, content.size() - 1, content.size())}},
-          content.substr(start)};
+          {{"Content-Range", fmt::format("bytes {}-{}/{}", start, last, content.size())}},
+          content.substr(start, last + 1 - start)};
 }
 
 }  // namespace
@@ -69,8 +72,10 @@ void LoopbackServer::serve(int connection) {
   ::send(connection, text.data(), text.size(), MSG_NOSIGNAL);
 }
 
-void MockHub::publish(const std::string& commit, const std::map<std::string, std::string>& files) {
+void MockHub::publish(const std::string& commit, const std::map<std::string, std::string>& files,
+                      const std::string& repository) {
   const std::lock_guard lock(mutex_);
+  repository_ = repository;
   commit_ = commit;
   files_ = files;
 }
@@ -96,9 +101,16 @@ Reply MockHub::answer(const Request& request) {
 }
 
 Reply MockHub::route(const Request& request) const {
-  const std::string name = request.path.substr(request.path.rfind('/') + 1);
-  if (request.path.starts_with("/content/")) return send_file(request, files_.at(name));
-  if (!request.path.starts_with("/owner/model/resolve/")) return {401};
+  constexpr std::string_view kContent = "/content/";
+  const std::string resolve = "/" + repository_ + "/resolve/";
+  if (request.path.starts_with(kContent)) return send_file(request, files_.at(request.path.substr(kContent.size())));
+  if (request.path.starts_with("/api/models/" + repository_ + "/revision/")) {
+    nlohmann::json model = {{"sha", commit_}, {"siblings", nlohmann::json::array()}};
+    for (const auto& [name, content] : files_) model["siblings"].push_back({{"rfilename", name}});
+    return {.body = model.dump()};
+  }
+  if (!request.path.starts_with(resolve)) return {401};
+  const std::string name = request.path.substr(request.path.find('/', resolve.size()) + 1);
   const auto file = files_.find(name);
   if (file == files_.end()) return {404, {{"X-Error-Code", "EntryNotFound"}, {"X-Repo-Commit", commit_}}};
 

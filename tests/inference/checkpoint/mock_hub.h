@@ -49,14 +49,15 @@ class LoopbackServer {
   std::thread thread_;
 };
 
-/// Serves the model "owner/model" as the hub does: small files behind a relative redirect, with their Git hashes, and
+/// Serves one model as the hub does: small files behind a relative redirect, with their Git hashes, and
 /// weights from a store at another address, with their SHA-256.
 class MockHub {
  public:
   using Tamper = std::function<void(const Request&, Reply&)>;
 
   /// Makes these files the main branch.
-  void publish(const std::string& commit, const std::map<std::string, std::string>& files);
+  void publish(const std::string& commit, const std::map<std::string, std::string>& files,
+               const std::string& repository = "owner/model");
 
   /// Lets a test change every reply of both servers.
   void tamper(Tamper change);
@@ -71,6 +72,7 @@ class MockHub {
   Reply route(const Request& request) const;
 
   std::mutex mutex_;
+  std::string repository_ = "owner/model";
   std::string commit_;
   std::map<std::string, std::string> files_;
   Tamper tamper_;
