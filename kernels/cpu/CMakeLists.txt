@@ -3,7 +3,7 @@ lockstep_library(cpu
     backend.cpp block.cpp kernels.cpp monitor.cpp operations.cpp rows.cpp thread_pool.cpp
     attention/attention.cpp
     comm/communicator.cpp comm/links.cpp comm/plan_channel.cpp
-    gemm/gemm.cpp
+    gemm/gemm.cpp gemm/packed_tile.cpp
   PUBLIC lockstep::backend
   PRIVATE PkgConfig::Highway ${GLOO_LIBRARY})
 

@@ -7,6 +7,7 @@
 #include "kernels/cpu/block.h"
 #include "kernels/cpu/comm/communicator.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/gemm/packed_tile.h"
 #include "kernels/cpu/operations.h"
 #include "kernels/cpu/rows.h"
 
@@ -31,6 +32,7 @@ class CpuBackend final : public Backend {
   bool uses_host_memory() const override { return true; }
   void upload(void* target, const void* source, int64_t bytes) override { copy_bytes(target, source, bytes); }
   void download(void* target, const void* source, int64_t bytes) override { copy_bytes(target, source, bytes); }
+  void upload_packed(MatrixView target, const QuantisedRows& rows) override { pack(target, rows); }
 
   void fill_random(MatrixView out, uint64_t key, int first_row, float centre, float spread) override {
     pool_.for_each(out.rows, kInspectionCost * out.rows * out.columns, [&](int row, int /*thread*/) {

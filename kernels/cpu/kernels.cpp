@@ -14,6 +14,7 @@
 #include "engine/base/error.h"
 #include "engine/base/hash.h"
 #include "engine/inference/backend/gelu.h"
+#include "kernels/cpu/gemm/packed_tile.h"
 #include "kernels/cpu/rows.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -31,19 +32,22 @@ const Kernels* table() { return nullptr; }
 #else
 
 HWY_BEFORE_NAMESPACE();
+// clang-format off: each builds on those before it.
 #include "kernels/cpu/vectors-inl.h"
-// The others build on it.
-#include "kernels/cpu/attention/attention-inl.h"
-#include "kernels/cpu/gemm/gemm-inl.h"
 #include "kernels/cpu/rows-inl.h"
-// It builds on the GEMMs.
+#include "kernels/cpu/gemm/dequantise-inl.h"
+#include "kernels/cpu/gemm/packed_gemm-inl.h"
+#include "kernels/cpu/gemm/gemm-inl.h"
 #include "kernels/cpu/gemm/panels-inl.h"
+#include "kernels/cpu/gemm/finish_linear-inl.h"
+#include "kernels/cpu/attention/attention-inl.h"
+// clang-format on
 HWY_AFTER_NAMESPACE();
 
 namespace lockstep::cpu::HWY_NAMESPACE {
 const Kernels* table() {
-  static constexpr Kernels kTable{widen,    narrow,     add,    normalize, gemm_tile,
-                                  deal_row, gemm_panel, attend, inspect,   reduce_logits};
+  static constexpr Kernels kTable{widen,    narrow,     add,    normalize, dequantise_row, gemm_tile,
+                                  deal_row, gemm_panel, attend, inspect,   reduce_logits,  finish_linear};
   return &kTable;
 }
 }  // namespace lockstep::cpu::HWY_NAMESPACE

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -15,6 +16,7 @@ inline constexpr int kPartials = 16;
 
 /// The most rows in one call of Kernels::gemm_tile.
 inline constexpr int kSkinnyRows = 36;
+using TileSums = std::array<std::array<float, kTile>, kSkinnyRows>;
 
 /// The outputs in one call of Kernels::gemm_panel, and the rows that it computes together.
 inline constexpr int kPanelOutputs = 4 * kTile;
@@ -22,6 +24,11 @@ inline constexpr int kBlockRows = 6;
 
 /// The most queries in one call of Kernels::attend.
 inline constexpr int kQueriesAtOnce = 6;
+
+/// The terms in each of a GEMM's sums.
+inline int padded_inputs(const Weight& weight) {
+  return round_up(weight.inputs(), weight.quantisation ? kQuantChunk : kTile);
+}
 
 /// The rows of a GEMM's input as float32, dealt to the partial sums: [partial sum][row][term].
 struct DealtRows {
@@ -48,25 +55,29 @@ struct PanelScratch {
 };
 
 /// One KV head of one sequence. Within a page, a head has its keys as [padded size][token], so that a vector spans
-/// tokens, and then its values as [token][padded size].
+/// tokens, and then its values as [token][padded size]. In 8 bits, each is followed by its tokens' scales, in bfloat16.
 struct CachedHead {
   std::byte* in_first_page = nullptr;  ///< The head's place in page 0 of the cache.
   int64_t page_stride_bytes = 0;
   const int32_t* pages = nullptr;
-  DType type = DType::Float32;
+  DType type = DType::Float32;  ///< The job's.
+  bool is_fp8 = false;
   int size = 0;
 
-  int padded_size() const { return round_up(size, kTile); }
+  int padded_size() const { return cached_head_size(size, is_fp8); }
 
   /// Of the page that holds `position`.
   std::byte* keys(int position) const { return in_first_page + pages[position / kPageTokens] * page_stride_bytes; }
-  std::byte* values(int position) const { return keys(position) + page_bytes(1, size, type) / 2; }
+  std::byte* values(int position) const { return keys(position) + page_bytes(1, size, type, is_fp8) / 2; }
+
+  /// Of a page's keys() or values().
+  std::byte* scales(std::byte* codes) const { return codes + kPageTokens * padded_size(); }
 };
 
 struct Query {
   const float* elements = nullptr;  ///< Rotated and rounded.
   Range visible;                    ///< The positions that it sees.
-  std::byte* out = nullptr;         ///< In the cache's type.
+  std::byte* out = nullptr;         ///< In the job's type.
 };
 
 /// The vector routines, compiled for one instruction set. Every set gives the same bits. Each call runs on one thread.
@@ -79,7 +90,10 @@ struct Kernels {
 
   void (*normalize)(const float* row, int columns, const Norm& norm, void* out, DType type);
 
-  /// Computes the kTile columns of `out` from `first_output`. `in` is float32, and padded.
+  /// Writes one row of a weight, without its row scale. `target` has room for padded_inputs().
+  void (*dequantise_row)(const Weight& weight, int row, float* target);
+
+  /// Computes the kTile columns of `out` from `first_output`. `in` is float32, with zeros up to padded_inputs().
   void (*gemm_tile)(MatrixView out, MatrixView in, const Linear& linear, int first_output);
 
   /// Writes the first row of `target`.
@@ -96,6 +110,10 @@ struct Kernels {
 
   /// Sets `maximum` and `exp_sum`.
   void (*reduce_logits)(const float* logits, int count, LogitPart& part);
+
+  /// One row of Operations::finish_linear().
+  void (*finish_linear)(MatrixView out, int row, const LinearTerms& value, const LinearTerms& gate,
+                        Activation activation);
 };
 
 /// The widest set that this processor runs. Throws if it lacks fused multiply-add.

@@ -20,12 +20,14 @@ void CpuOperations::end_step() const {
   }
 }
 
-void CpuOperations::embed(MatrixView out, MatrixView table, Range vocabulary, float scale) {
-  std::vector<float> values(out.columns);
+void CpuOperations::embed(MatrixView out, const Weight& table, Range vocabulary, float scale) {
+  std::vector<float> values(padded_inputs(table));
   for_each_token(*batch_, [&](int row, TokenId token, int /*position*/) {
     if (vocabulary.contains(token)) {
-      kernels_.widen(table.row(token - vocabulary.begin), table.type, values.data(), out.columns);
-      for (float& value : values) value *= scale;
+      const int entry = token - vocabulary.begin;
+      const float row_scale = table.scales ? floats(table.scales, 0)[entry] : 1;
+      kernels_.dequantise_row(table, entry, values.data());
+      for (float& value : values) value = value * row_scale * scale;
       kernels_.narrow(values.data(), out.row(row), out.type, out.columns);
     } else {
       std::fill_n(out.row(row), out.columns * size_of(out.type), std::byte{0});
@@ -63,6 +65,13 @@ void CpuOperations::select_last_rows(MatrixView out, MatrixView in) {
 void CpuOperations::linear(MatrixView out, MatrixView in, const Linear& linear) {
   const int rows = live_rows(*batch_, in.rows);
   gemm_.run(out.first_rows(rows), in.first_rows(rows), linear);
+}
+
+void CpuOperations::finish_linear(MatrixView out, const LinearTerms& value, const LinearTerms& gate,
+                                  Activation activation) {
+  const int rows = live_rows(*batch_, out.rows);
+  pool_.for_each(rows, kInspectionCost * rows * out.columns,
+                 [&](int row, int /*thread*/) { kernels_.finish_linear(out, row, value, gate, activation); });
 }
 
 void CpuOperations::attention(MatrixView out, MatrixView qkv, const Attention& attention) {

@@ -15,6 +15,7 @@ using Words = hn::RebindToUnsigned<Floats>;
 using Vector = hn::Vec<Floats>;
 inline constexpr int kLanes = static_cast<int>(hn::MaxLanes(Floats()));
 inline constexpr int kVectors = kPartials / kLanes;
+inline constexpr int kLineBytes = 64;
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
@@ -63,16 +64,7 @@ HWY_INLINE void with_element_type(DType type, const Function& function) {
       return function(static_cast<hwy::bfloat16_t*>(nullptr));
     case DType::Float16:
       return function(static_cast<hwy::float16_t*>(nullptr));
-    case DType::Int8:
-      break;
   }
-}
-
-/// The same for the one kind of matrix that may be Int8.
-template <typename Function>
-HWY_INLINE void with_weight_type(DType type, const Function& function) {
-  if (type == DType::Int8) return function(static_cast<int8_t*>(nullptr));
-  with_element_type(type, function);
 }
 
 /// Adds the upper half of the lanes to the lower until one is left.

@@ -9,15 +9,42 @@ using HeadSums = std::array<float, kMaxHeadSize>;
 
 constexpr int page_start(int position) { return position / kPageTokens * kPageTokens; }
 
+/// The keys or the values of a page, as floats.
+template <typename Element>
+struct PageHalf {
+  const Element* elements;
+
+  PageHalf(const CachedHead& /*head*/, std::byte* start) : elements(reinterpret_cast<const Element*>(start)) {}
+
+  HWY_INLINE Group of_all_tokens(int offset) const { return Group::from(elements + offset); }
+  HWY_INLINE Group of_token(int /*token*/, int offset) const { return Group::from(elements + offset); }
+};
+
+/// The same in 8 bits.
+template <>
+struct PageHalf<uint8_t> {
+  const std::byte* codes;
+  std::array<float, kPageTokens> scales;
+
+  PageHalf(const CachedHead& head, std::byte* start) : codes(start) {
+    Group::from(reinterpret_cast<const hwy::bfloat16_t*>(head.scales(start))).to(scales.data());
+  }
+
+  HWY_INLINE Group of_all_tokens(int offset) const { return e4m3_group(codes + offset) * Group::from(scales.data()); }
+  HWY_INLINE Group of_token(int token, int offset) const {
+    return e4m3_group(codes + offset) * Group::all(scales[token]);
+  }
+};
+
 /// Scores whole pages. Places that a query does not see get any value, and are never read.
 template <int Count, typename Element>
 void score(const Query* queries, const CachedHead& head, float scale, float* scores, int stride) {
   for (int position = page_start(queries[0].visible.begin); position < stride; position += kPageTokens) {
-    const auto* keys = reinterpret_cast<const Element*>(head.keys(position));
+    const PageHalf<Element> keys(head, head.keys(position));
     Group chains[Count];
     LOCKSTEP_UNROLL for (Group& chain : chains) chain = Group::all(0);
     for (int i = 0; i < head.size; ++i) {
-      const Group key = Group::from(keys + i * kPageTokens);
+      const Group key = keys.of_all_tokens(i * kPageTokens);
       LOCKSTEP_UNROLL for (int q = 0; q < Count; ++q) chains[q].add_product(Group::all(queries[q].elements[i]), key);
     }
     LOCKSTEP_UNROLL for (int q = 0; q < Count; ++q)(chains[q] * Group::all(scale)).to(scores + q * stride + position);
@@ -46,12 +73,13 @@ void add_values(const CachedHead& head, Range positions, const float* weights, i
   const int size = head.padded_size();
   for (int begin = positions.begin; begin < positions.end;) {
     const int end = std::min(positions.end, round_up(begin + 1, kPageTokens));
-    const auto* values = reinterpret_cast<const Element*>(head.values(begin)) + begin % kPageTokens * size;
-    for (int i = 0; i < size; i += kPartials) {
+    const PageHalf<Element> values(head, head.values(begin));
+    const int first = page_start(begin);
+    for (int i = 0; i < head.size; i += kPartials) {
       Group chains[Count];
       LOCKSTEP_UNROLL for (int q = 0; q < Count; ++q) chains[q] = Group::from(&sums[q][i]);
       for (int position = begin; position < end; ++position) {
-        const Group value = Group::from(values + (position - begin) * size + i);
+        const Group value = values.of_token(position - first, (position - first) * size + i);
         LOCKSTEP_UNROLL for (int q = 0; q < Count; ++q) {
           chains[q].add_product(Group::all(weights[q * stride + position]), value);
         }
@@ -60,6 +88,14 @@ void add_values(const CachedHead& head, Range positions, const float* weights, i
     }
     begin = end;
   }
+}
+
+void finish(const HeadSums& sums, float total, const CachedHead& head, std::byte* out) {
+  with_element_type(head.type, [&]<typename Element>(Element*) HWY_ATTR {
+    for (int i = 0; i < head.size; i += kPartials) {
+      (Group::from(&sums[i]) / Group::all(total)).to(reinterpret_cast<Element*>(out) + i, head.size - i);
+    }
+  });
 }
 
 template <int Count, typename Element>
@@ -83,21 +119,20 @@ void attend_together(const Query* queries, const CachedHead& head, float scale, 
   add_values<Count, Element>(head, shared, scores, stride, sums.data());
   for (int q = 0; q < Count; ++q) {
     add_values<1, Element>(head, {shared.end, queries[q].visible.end}, scores + q * stride, stride, &sums[q]);
-    auto* out = reinterpret_cast<Element*>(queries[q].out);
-    for (int i = 0; i < head.size; i += kPartials) {
-      (Group::from(&sums[q][i]) / Group::all(totals[q])).to(out + i, head.size - i);
-    }
+    finish(sums[q], totals[q], head, queries[q].out);
   }
 }
 
 void attend(std::span<const Query> queries, const CachedHead& head, float scale, float* scores) {
-  with_element_type(head.type, [&]<typename Element>(Element*) HWY_ATTR {
+  const auto with_cache_of = [&]<typename Element>(Element*) HWY_ATTR {
     constexpr std::array kByCount{attend_together<1, Element>, attend_together<2, Element>,
                                   attend_together<3, Element>, attend_together<4, Element>,
                                   attend_together<5, Element>, attend_together<6, Element>};
     static_assert(kByCount.size() == kQueriesAtOnce);
     kByCount[queries.size() - 1](queries.data(), head, scale, scores);
-  });
+  };
+  if (head.is_fp8) return with_cache_of(static_cast<uint8_t*>(nullptr));
+  with_element_type(head.type, with_cache_of);
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

@@ -4,22 +4,27 @@
 #include <array>
 #include <cstring>
 
+#include "engine/inference/backend/fp8_cache.h"
 #include "kernels/cpu/rows.h"
 
 namespace lockstep::cpu {
 namespace {
 
 CachedHead cached_head(const Attention& attention, const SequenceChunk& chunk, int local_head, DType type) {
-  return {static_cast<std::byte*>(attention.cache) + page_bytes(local_head, attention.head_size, type),
-          page_bytes(attention.kv_heads.size(), attention.head_size, type), chunk.pages.data(), type,
-          attention.head_size};
+  const int64_t head_bytes = page_bytes(1, attention.head_size, type, attention.fp8_cache);
+  return {.in_first_page = static_cast<std::byte*>(attention.cache) + local_head * head_bytes,
+          .page_stride_bytes = attention.kv_heads.size() * head_bytes,
+          .pages = chunk.pages.data(),
+          .type = type,
+          .is_fp8 = attention.fp8_cache,
+          .size = attention.head_size};
 }
 
 /// Room for a head in any type.
 using HeadBytes = std::array<std::byte, kMaxHeadSize * sizeof(float)>;
 
-void rotate_and_round(const Kernels& kernels, float* head, const Norm& norm, const Attention& attention, int position,
-                      DType type, HeadBytes& rounded) {
+std::array<float, kMaxHeadSize> normalize_and_rotate(const Kernels& kernels, float* head, const Norm& norm,
+                                                     const Attention& attention, int position) {
   if (norm.weight) kernels.normalize(head, attention.head_size, norm, head, DType::Float32);
   std::array<float, kMaxHeadSize> rotated;
   std::copy_n(head, attention.head_size, rotated.begin());
@@ -32,7 +37,7 @@ void rotate_and_round(const Kernels& kernels, float* head, const Norm& norm, con
     rotated[low] = head[low] * cosine - head[high] * sine;
     rotated[high] = head[high] * cosine + head[low] * sine;
   }
-  kernels.narrow(rotated.data(), rounded.data(), type, attention.head_size);
+  return rotated;
 }
 
 template <size_t ElementBytes>
@@ -41,6 +46,31 @@ void store_key(const HeadBytes& key, const CachedHead& head, int position) {
   for (int i = 0; i < head.size; ++i) {
     std::memcpy(column + i * ElementBytes * kPageTokens, &key[i * ElementBytes], ElementBytes);
   }
+}
+
+/// Writes a code every `stride` bytes.
+void store_fp8(std::span<const float> elements, std::byte* codes, int stride, std::byte* stored_scale) {
+  int32_t largest = 0;
+  for (const float element : elements) largest = std::max(largest, magnitude_bits(element));
+  const float scale = fp8_cache_scale(largest);
+  convert(&scale, DType::Float32, stored_scale, DType::BFloat16, 1);
+  for (size_t i = 0; i < elements.size(); ++i) codes[i * stride] = std::byte{round_to_e4m3(elements[i] / scale)};
+}
+
+void store_token(const Kernels& kernels, std::span<const float> key, std::span<const float> value,
+                 const CachedHead& head, int position) {
+  const int token = position % kPageTokens;
+  std::byte* keys = head.keys(position);
+  std::byte* values = head.values(position);
+  if (head.is_fp8) {
+    store_fp8(key, keys + token, kPageTokens, head.scales(keys) + token * kCacheScaleBytes);
+    store_fp8(value, values + token * head.padded_size(), 1, head.scales(values) + token * kCacheScaleBytes);
+    return;
+  }
+  alignas(float) HeadBytes rounded;
+  kernels.narrow(key.data(), rounded.data(), head.type, head.size);
+  (head.type == DType::Float32 ? store_key<4> : store_key<2>)(rounded, head, position);
+  kernels.narrow(value.data(), values + token * head.padded_size() * size_of(head.type), head.type, head.size);
 }
 
 }  // namespace
@@ -88,16 +118,16 @@ void PagedAttention::store_chunk(const SequenceChunk& chunk, MatrixView qkv, con
     const int position = chunk.first_position + row;
     alignas(float) HeadBytes rounded;
     for (int column = 0; column < rotated.columns; column += size) {
-      rotate_and_round(kernels_, floats(qkv, row) + column, attention.query_norm, attention, position, type, rounded);
+      const auto query =
+          normalize_and_rotate(kernels_, floats(qkv, row) + column, attention.query_norm, attention, position);
+      kernels_.narrow(query.data(), rounded.data(), type, size);
       kernels_.widen(rounded.data(), type, floats(rotated, row) + column, size);
     }
     for (int local_head = 0; local_head < kv_heads; ++local_head) {
-      const CachedHead head = cached_head(attention, chunk, local_head, type);
-      float* key = floats(qkv, row) + rotated.columns + local_head * size;
-      rotate_and_round(kernels_, key, attention.key_norm, attention, position, type, rounded);
-      (type == DType::Float32 ? store_key<4> : store_key<2>)(rounded, head, position);
-      std::byte* value = head.values(position) + position % kPageTokens * head.padded_size() * size_of(type);
-      kernels_.narrow(key + kv_heads * size, value, type, size);
+      float* projected = floats(qkv, row) + rotated.columns + local_head * size;
+      const auto key = normalize_and_rotate(kernels_, projected, attention.key_norm, attention, position);
+      store_token(kernels_, std::span(key).first(size), std::span(projected + kv_heads * size, size),
+                  cached_head(attention, chunk, local_head, type), position);
     }
   });
 }

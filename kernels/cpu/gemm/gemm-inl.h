@@ -64,8 +64,6 @@ HWY_INLINE void finish_tile(const MatrixView& out, int row, int first_output, co
 
 // ---- Few rows: memory sets the pace, so each weight goes straight from there to a register.
 
-using TileSums = std::array<std::array<float, kTile>, kSkinnyRows>;
-
 /// kTile rows of a weight, in their own type.
 template <typename Element>
 struct WeightTile {
@@ -103,9 +101,11 @@ void stream_rows(const MatrixView& in, int first_row, const WeightTile<Element>&
   }
 }
 
-void multiply_tile(const MatrixView& in, const MatrixView& weight, int first_output, TileSums& sums) {
-  with_weight_type(weight.type, [&]<typename Element>(Element*) HWY_ATTR {
-    const WeightTile<Element> tile{reinterpret_cast<const Element*>(weight.row(first_output)), weight.stride,
+void multiply_tile(const MatrixView& in, const Weight& weight, int first_output, TileSums& sums) {
+  const MatrixView& values = weight.values;
+  if (weight.quantisation) return multiply_packed_tile(in, PackedTile(values, weight.quantisation, first_output), sums);
+  with_element_type(values.type, [&]<typename Element>(Element*) HWY_ATTR {
+    const WeightTile<Element> tile{reinterpret_cast<const Element*>(values.row(first_output)), values.stride,
                                    round_up(in.columns, kTile)};
     constexpr int kMostRows = kVectors == 1 ? 6 : 3;  // What the registers hold.
     constexpr auto kByRows = []<int... Less>(std::integer_sequence<int, Less...>) {
@@ -120,8 +120,8 @@ void multiply_tile(const MatrixView& in, const MatrixView& weight, int first_out
 void gemm_tile(MatrixView out, MatrixView in, const Linear& linear, int first_output) {
   TileSums sums;
   TileSums gates;
-  multiply_tile(in, linear.weight.values, first_output, sums);
-  if (linear.gate) multiply_tile(in, linear.gate.values, first_output, gates);
+  multiply_tile(in, linear.weight, first_output, sums);
+  if (linear.gate) multiply_tile(in, linear.gate, first_output, gates);
   for (int row = 0; row < in.rows; ++row)
     finish_tile(out, row, first_output, linear, sums[row].data(), gates[row].data());
 }

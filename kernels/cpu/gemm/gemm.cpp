@@ -23,8 +23,10 @@ int64_t elements_of(const MatrixView& out, const MatrixView& in, const Linear& l
   return int64_t{in.rows} * out.columns * in.columns * (linear.gate ? 2 : 1);
 }
 
-/// A panel pays for itself later where it outgrows the second-level cache.
-int most_streamed_rows(int inputs) { return inputs > 4096 ? kSkinnyRows : kSkinnyRows / 2; }
+/// A panel pays for itself later where it outgrows the second-level cache, or where its weights must be dequantised.
+int most_streamed_rows(const Weight& weight) {
+  return weight.quantisation || weight.inputs() > 4096 ? kSkinnyRows : kSkinnyRows / 2;
+}
 
 /// Rows are cut up further only if the panels alone would leave threads idle.
 int rows_per_task(int rows, int panels, int threads) {
@@ -37,7 +39,7 @@ int rows_per_task(int rows, int panels, int threads) {
 
 void GemmDispatcher::run(MatrixView out, MatrixView in, const Linear& linear) {
   if (out.columns == 0) return;
-  if (in.rows <= most_streamed_rows(in.columns)) {
+  if (in.rows <= most_streamed_rows(linear.weight)) {
     run_in_tiles(out, in, linear);
   } else {
     run_in_panels(out, in, linear);
@@ -45,7 +47,7 @@ void GemmDispatcher::run(MatrixView out, MatrixView in, const Linear& linear) {
 }
 
 void GemmDispatcher::run_in_tiles(MatrixView out, MatrixView in, const Linear& linear) {
-  const int padded = round_up(in.columns, kTile);
+  const int padded = padded_inputs(linear.weight);
   const int64_t stride = padded + kTile;  // The spare cache line keeps rows out of one another's cache sets.
   const MatrixView wide{room_for(input_, in.rows * stride), DType::Float32, in.rows, in.columns, stride};
   for (int row = 0; row < in.rows; ++row) {
@@ -57,7 +59,7 @@ void GemmDispatcher::run_in_tiles(MatrixView out, MatrixView in, const Linear& l
 }
 
 void GemmDispatcher::run_in_panels(MatrixView out, MatrixView in, const Linear& linear) {
-  DealtRows dealt{.terms = ceil_div(in.columns, kPartials)};
+  DealtRows dealt{.terms = padded_inputs(linear.weight) / kPartials};
   dealt.partial_stride = int64_t{round_up(in.rows, kBlockRows)} * dealt.row_stride() + kTile;
   dealt.data = room_for(input_, kPartials * dealt.partial_stride);
   pool_.for_each(in.rows, int64_t{in.rows} * in.columns, [&](int row, int /*thread*/) {

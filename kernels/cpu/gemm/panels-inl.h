@@ -8,7 +8,6 @@ namespace lockstep::cpu::HWY_NAMESPACE {
 
 inline constexpr int kBlockVectors = kLanes == 8 ? 2 : 4;  // AVX2 has 16 registers, the others 32.
 inline constexpr int kBlockOutputs = kBlockVectors * kLanes;
-inline constexpr int kLineBytes = 64;
 
 /// Each round moves the lowest bit of an element's place to the top, so that in the end lane and vector have swapped.
 HWY_INLINE void transpose(Vector (&square)[kLanes]) {
@@ -44,18 +43,41 @@ void deal_row(const void* source, DType type, int count, const DealtRows& target
   }
 }
 
+/// Of its first term, among the weights of a partial sum.
+HWY_INLINE int place_of_output(int output, int terms) {
+  return output / kBlockOutputs * kBlockOutputs * terms + output % kBlockOutputs;
+}
+
 /// Lays `panel` out as [partial sum][block of outputs][term][output]. A short block repeats its last outputs.
 void deal_weights(const MatrixView& panel, int terms, float* target) {
-  with_weight_type(panel.type, [&]<typename Element>(Element*) HWY_ATTR {
+  with_element_type(panel.type, [&]<typename Element>(Element*) HWY_ATTR {
     for (int output = 0; output < round_up(panel.rows, kBlockOutputs); output += kLanes) {
       const auto* source = reinterpret_cast<const Element*>(panel.row(std::min(output, panel.rows - kLanes)));
-      float* place = target + output / kBlockOutputs * kBlockOutputs * terms + output % kBlockOutputs;
+      float* place = target + place_of_output(output, terms);
       for (int term = 0; term < terms; ++term) {
         deal(source + term * kPartials, panel.stride, place + term * kBlockOutputs,
              PanelScratch::partial_floats(terms));
       }
     }
   });
+}
+
+/// The same for a quantised panel.
+void deal_packed(const MatrixView& panel, QuantFormat format, int terms, float* target) {
+  alignas(kLineBytes) float weights[kTile * kQuantChunk];
+  for (int first = 0; first < round_up(panel.rows, kBlockOutputs); first += kTile) {
+    const PackedTile tile(panel, format, std::min(first, panel.rows - kTile));
+    for (int chunk = 0; chunk < tile.chunks(); ++chunk) {
+      dequantise_chunk(tile, chunk, {0, kTile}, weights);
+      for (int row = 0; row < kTile; row += kLanes) {
+        float* place = target + place_of_output(first + row, terms) + chunk * kChunkSteps * kBlockOutputs;
+        for (int step = 0; step < kChunkSteps; ++step) {
+          deal(weights + row * kQuantChunk + step * kPartials, kQuantChunk, place + step * kBlockOutputs,
+               PanelScratch::partial_floats(terms));
+        }
+      }
+    }
+  }
 }
 
 /// The sums that wait for their neighbours in the reduction tree: levels of [row][kPanelOutputs], the newest on top.
@@ -91,11 +113,15 @@ HWY_NOINLINE void multiply_block(const float* x, int x_stride, const float* weig
 }
 
 /// Leaves the sums of `rows` rows in the first free level of `sums`.
-void multiply_panel(const DealtRows& in, int rows, const MatrixView& weight, int first_output, float* dealt,
+void multiply_panel(const DealtRows& in, int rows, const Weight& weight, int first_output, float* dealt,
                     SumStack sums) {
-  const int all_outputs = round_up(weight.rows, kTile);
-  const MatrixView panel = weight.sub_rows({first_output, std::min(first_output + kPanelOutputs, all_outputs)});
-  deal_weights(panel, in.terms, dealt);
+  const int all_outputs = round_up(weight.outputs(), kTile);
+  const MatrixView panel = weight.values.sub_rows({first_output, std::min(first_output + kPanelOutputs, all_outputs)});
+  if (weight.quantisation) {
+    deal_packed(panel, weight.quantisation, in.terms, dealt);
+  } else {
+    deal_weights(panel, in.terms, dealt);
+  }
 
   // The next panel is asked for bit by bit, while memory has nothing else to do.
   const std::byte* ahead = panel.row(panel.rows);
@@ -123,9 +149,8 @@ void gemm_panel(MatrixView out, const DealtRows& in, const Linear& linear, int f
                 const PanelScratch& scratch) {
   const int64_t level_floats = PanelScratch::level_floats(out.rows);
   float* gates = scratch.sums + level_floats;
-  multiply_panel(in, out.rows, linear.weight.values, first_output, scratch.weights, {scratch.sums, level_floats});
-  if (linear.gate)
-    multiply_panel(in, out.rows, linear.gate.values, first_output, scratch.weights, {gates, level_floats});
+  multiply_panel(in, out.rows, linear.weight, first_output, scratch.weights, {scratch.sums, level_floats});
+  if (linear.gate) multiply_panel(in, out.rows, linear.gate, first_output, scratch.weights, {gates, level_floats});
   for (int row = 0; row < out.rows; ++row) {
     for (int output = 0; output < std::min(kPanelOutputs, out.columns - first_output); output += kTile) {
       const int place = row * kPanelOutputs + output;
