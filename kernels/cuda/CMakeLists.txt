@@ -19,7 +19,8 @@ set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA_STANDARD 20)
 
 # WGMMA exists on compute capability 9.0 alone.
-add_library(lockstep_cuda_sm90 OBJECT attention/attention_prefill_sm90.cu gemm/gemm_sm90_kernel.cu)
+add_library(lockstep_cuda_sm90 OBJECT
+  attention/attention_prefill_sm90.cu gemm/gemm_quantised_sm90_kernel.cu gemm/gemm_sm90_kernel.cu)
 set_target_properties(lockstep_cuda_sm90 PROPERTIES CUDA_ARCHITECTURES OFF CUDA_VISIBILITY_PRESET hidden)
 target_compile_options(lockstep_cuda_sm90 PRIVATE -gencode=arch=compute_90a,code=sm_90a)
 
@@ -27,8 +28,9 @@ add_library(lockstep-cuda MODULE
   backend.cpp operations.cpp rows.cu version.cpp
   attention/attention_decode.cu attention/attention_float32.cu attention/attention_prefill.cu
   comm/communicator.cpp comm/drill.cu comm/exchange.cu comm/nccl_links.cpp
-  gemm/cublas_lt.cpp gemm/gemm_cublaslt.cpp gemm/gemm_dispatch.cpp gemm/gemm_float32.cu gemm/gemm_skinny.cu
-  gemm/gemm_sm90.cpp
+  gemm/cublas_lt.cpp gemm/finish_linear.cu gemm/gemm_cublaslt.cpp gemm/gemm_dispatch.cpp gemm/gemm_float32.cu
+  gemm/gemm_quantised.cu gemm/gemm_skinny.cu gemm/gemm_sm90.cpp
+  quantised/dequantise.cu quantised/packing.cpp
   runtime/fetcher.cpp runtime/memory_speed.cpp runtime/resources.cpp runtime/step_state.cpp runtime/stream.cpp
   runtime/uploader.cpp
   sampling/sampler.cpp sampling/sampler_kernel.cu sampling/top_logits.cu)

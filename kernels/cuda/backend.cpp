@@ -6,6 +6,7 @@
 #include "kernels/cuda/comm/communicator.h"
 #include "kernels/cuda/entry.h"
 #include "kernels/cuda/operations.h"
+#include "kernels/cuda/quantised/packing.h"
 #include "kernels/cuda/rows.h"
 #include "kernels/cuda/runtime/memory_speed.h"
 #include "kernels/cuda/runtime/uploader.h"
@@ -39,12 +40,11 @@ class CudaBackend final : public Backend {
 
   void* allocate_host(int64_t bytes) override { return pinned_.emplace_back(allocate_host_bytes(bytes)).get(); }
 
-  void upload(void* target, const void* source, int64_t bytes) override {
-    uploader_.upload(target, source, bytes, Uploader::Order::Plain);
-  }
+  void upload(void* target, const void* source, int64_t bytes) override { uploader_.upload(target, source, bytes); }
 
-  void upload_quantised(MatrixView target, const void* source) override {
-    uploader_.upload(target.data, source, target.rows * target.stride_bytes(), Uploader::Order::Woven);
+  void upload_packed(MatrixView target, const QuantisedRows& rows) override {
+    const std::vector<std::byte> packed = pack(rows, target.type);
+    upload(target.data, packed.data(), std::ssize(packed));
   }
 
   void download(void* target, const void* source, int64_t bytes) override {

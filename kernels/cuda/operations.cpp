@@ -2,6 +2,7 @@
 
 #include "engine/inference/backend/footprint.h"
 #include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/gemm/finish_linear.h"
 #include "kernels/cuda/rows.h"
 
 namespace lockstep::cuda {
@@ -18,7 +19,7 @@ CudaOperations::CudaOperations(const WorkLimits& limits, Stream& stream, const S
       parts_per_row_(ceil_div(limits.vocabulary, kLogitPartColumns)),
       logit_parts_(allocate_host<LogitPart>(int64_t{limits.sequences} * parts_per_row_)) {}
 
-void CudaOperations::embed(MatrixView out, MatrixView table, Range vocabulary, float scale) {
+void CudaOperations::embed(MatrixView out, const Weight& table, Range vocabulary, float scale) {
   cuda::embed(stream_, step_.view(), out, table, vocabulary, scale);
 }
 
@@ -37,6 +38,11 @@ void CudaOperations::select_last_rows(MatrixView out, MatrixView in) {
 }
 
 void CudaOperations::linear(MatrixView out, MatrixView in, const Linear& linear) { gemm_.run(out, in, linear); }
+
+void CudaOperations::finish_linear(MatrixView out, const LinearTerms& value, const LinearTerms& gate,
+                                   Activation activation) {
+  cuda::finish_linear(stream_, out, value, gate, activation);
+}
 
 void CudaOperations::attention(MatrixView out, MatrixView qkv, const Attention& attention) {
   if (attention.query_heads.empty()) return;

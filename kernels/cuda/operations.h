@@ -17,12 +17,13 @@ class CudaOperations final : public Operations {
 
   std::vector<LogitSummary> logit_summaries() const;
 
-  void embed(MatrixView out, MatrixView table, Range vocabulary, float scale) override;
+  void embed(MatrixView out, const Weight& table, Range vocabulary, float scale) override;
   void add_positions(MatrixView hidden, MatrixView table) override;
   void normalize(MatrixView out, MatrixView hidden, const Norm& norm) override;
   void copy(MatrixView out, MatrixView in) override;
   void select_last_rows(MatrixView out, MatrixView in) override;
   void linear(MatrixView out, MatrixView in, const Linear& linear) override;
+  void finish_linear(MatrixView out, const LinearTerms& value, const LinearTerms& gate, Activation activation) override;
   void attention(MatrixView out, MatrixView qkv, const Attention& attention) override;
   void reduce_logits(MatrixView logits) override;
   void fetch(int slot, void* target, const void* source, int64_t bytes) override {

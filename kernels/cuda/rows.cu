@@ -2,6 +2,7 @@
 
 #include "engine/inference/backend/random_weight.h"
 #include "kernels/cuda/primitives/device_math.cuh"
+#include "kernels/cuda/quantised/element.cuh"
 #include "kernels/cuda/rows.h"
 
 namespace lockstep::cuda {
@@ -35,13 +36,15 @@ void fill(Stream& stream, MatrixView out, Value value) {
 
 struct Embedded {
   StepView step;
-  MatrixView table;
+  Weight table;
   Range vocabulary;
   float scale;
 
   __device__ float operator()(int row, int column) const {
     if (row >= step.header->live_rows || !vocabulary.contains(step.rows[row].token)) return 0;
-    return scale * load(table, step.rows[row].token - vocabulary.begin, column);
+    const int entry = step.rows[row].token - vocabulary.begin;
+    const float value = table.quantisation ? quantised_weight(table, entry, column) : load(table.values, entry, column);
+    return scale * (table.scales.data != nullptr ? value * load(table.scales, 0, entry) : value);
   }
 };
 
@@ -81,22 +84,6 @@ struct Random {
     return random_weight(key, first_row + row, column, centre, spread);
   }
 };
-
-struct DequantiseArguments {
-  MatrixView out;
-  MatrixView weights;
-};
-
-template <DType kType>
-__global__ void __launch_bounds__(kThreads) dequantise_kernel(const __grid_constant__ DequantiseArguments args) {
-  wait_for_earlier_kernels();
-#pragma unroll 2
-  for (int unit = threadIdx.x; unit < args.out.stride / 8; unit += kThreads) {
-    const uint4 tile = reinterpret_cast<const uint4*>(row_of<int8_t>(args.weights, blockIdx.x))[unit / 2];
-    const auto pair = [&](uint32_t word) { return dequantise_int8_pair<kType>(word, unit % 2); };
-    row_of<uint4, uint16_t>(args.out, blockIdx.x)[unit] = {pair(tile.x), pair(tile.y), pair(tile.z), pair(tile.w)};
-  }
-}
 
 struct SummaryArguments {
   StepView step;
@@ -154,7 +141,7 @@ __global__ void __launch_bounds__(kThreads) digest_kernel(const __grid_constant_
 
 }  // namespace
 
-void embed(Stream& stream, const StepView& step, MatrixView out, MatrixView table, Range vocabulary, float scale) {
+void embed(Stream& stream, const StepView& step, MatrixView out, const Weight& table, Range vocabulary, float scale) {
   fill(stream, out, Embedded{step, table, vocabulary, scale});
 }
 
@@ -171,12 +158,6 @@ void copy_rows(Stream& stream, MatrixView out, MatrixView in) { fill(stream, out
 void fill_random(Stream& stream, MatrixView out, uint64_t key, int first_row, float centre, float spread) {
   fill(stream, out, Random{key, first_row, centre, spread});
   stream.synchronize();  // later kernels read weights without waiting
-}
-
-void dequantise(Stream& stream, MatrixView out, MatrixView weights) {
-  stream.launch(out.type == DType::BFloat16 ? dequantise_kernel<DType::BFloat16> : dequantise_kernel<DType::Float16>,
-                {dim3(round_up(out.rows, kTile)), kThreads}, {out, weights});
-  stream.for_other_work();  // the next kernel would read its weights without waiting
 }
 
 void reduce_logits(Stream& stream, const StepView& step, MatrixView logits, LogitPart* parts) {

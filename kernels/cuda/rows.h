@@ -1,13 +1,13 @@
 #pragma once
 
 #include "engine/inference/backend/logits.h"
-#include "engine/inference/backend/matrix.h"
+#include "engine/inference/backend/weight.h"
 #include "kernels/cuda/runtime/step_state.h"
 
 /// Small kernels that work row by row. Operations and Backend say what they do.
 namespace lockstep::cuda {
 
-void embed(Stream& stream, const StepView& step, MatrixView out, MatrixView table, Range vocabulary, float scale);
+void embed(Stream& stream, const StepView& step, MatrixView out, const Weight& table, Range vocabulary, float scale);
 void add_positions(Stream& stream, const StepView& step, MatrixView hidden, MatrixView table);
 void select_last_rows(Stream& stream, const StepView& step, MatrixView out, MatrixView in);
 void copy_rows(Stream& stream, MatrixView out, MatrixView in);
@@ -24,9 +24,6 @@ struct RandomMatrix {
   DeviceMemory<> memory;
   MatrixView view;
 };
-
-/// Copies 8-bit weights, with their padding, to a 16-bit matrix.
-void dequantise(Stream& stream, MatrixView out, MatrixView weights);
 
 /// `parts` is [chunk][part].
 void reduce_logits(Stream& stream, const StepView& step, MatrixView logits, LogitPart* parts);

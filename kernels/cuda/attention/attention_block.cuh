@@ -3,7 +3,7 @@
 #include <type_traits>
 
 #include "engine/inference/backend/footprint.h"
-#include "kernels/cuda/attention/attention_cache.cuh"
+#include "kernels/cuda/attention/attention_fp8.cuh"
 #include "kernels/cuda/primitives/tensor_core.cuh"
 
 /// A warp's attention of 16 queries to one block of keys, on tensor cores.
@@ -26,24 +26,38 @@ struct alignas(16) QueryTile {
 
 /// This lane's first unit in the page that holds `key`. Pages past `last_position` do not exist; the last one stands in
 /// for them, and is masked.
-__device__ inline const uint4* lane_in_page(const AttentionCall& call, int first_page, int kv_head, int key,
-                                            int last_position) {
+template <typename Element>
+__device__ const uint4* lane_in_page(const AttentionCall& call, int first_page, int kv_head, int key,
+                                     int last_position) {
   const int page = call.step.pages[first_page + min(key, last_position) / kPageTokens];
-  return reinterpret_cast<const uint4*>(keys_in_page<uint16_t>(call.layer, page, kv_head)) + threadIdx.x % kWarp;
+  return reinterpret_cast<const uint4*>(keys_in_page<Element>(call.layer, page, kv_head)) + threadIdx.x % kWarp;
+}
+
+/// The chunks that one unit holds a lane's part of.
+template <typename Element>
+inline constexpr int kUnitChunks = sizeof(uint16_t) / sizeof(Element);
+
+/// A lane's units in a page's keys, and again in its values.
+template <typename Element>
+__device__ int units_in_page(const Attention& layer) {
+  return ceil_div(layer.head_size, kUnitChunks<Element> * kTile);
 }
 
 /// Where a block of keys and values lies in the cache.
 struct BlockPages {
   const uint4* keys[kBlockPages];
-  int chunks;
-
-  __device__ BlockPages(const AttentionCall& call, int first_page, int kv_head, int first_key, int last_position)
-      : chunks(padded_head(call.layer) / kTile) {
-#pragma unroll
-    for (int i = 0; i < kBlockPages; ++i)
-      keys[i] = lane_in_page(call, first_page, kv_head, first_key + i * kPageTokens, last_position);
-  }
+  int units;
 };
+
+template <typename Element>
+__device__ BlockPages locate_block(const AttentionCall& call, int first_page, int kv_head, int first_key,
+                                   int last_position) {
+  BlockPages pages{.units = units_in_page<Element>(call.layer)};
+#pragma unroll
+  for (int i = 0; i < kBlockPages; ++i)
+    pages.keys[i] = lane_in_page<Element>(call, first_page, kv_head, first_key + i * kPageTokens, last_position);
+  return pages;
+}
 
 /// The query heads that read a local KV head, cut into runs of `count`: the `index`-th of them.
 __device__ inline Range heads_of(const Attention& layer, int kv_head, int index, int count) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <type_traits>
 
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/primitives/device_math.cuh"
@@ -9,16 +10,30 @@
 ///
 /// A page is [KV head][keys, values][16 tokens × padded head size]. In float32 that block is row-major. In 16 bits it
 /// is cut into chunks of 16 dimensions, each stored as the lanes of a warp hold two B operands (tensor_core.cuh), so
-/// that one 16-byte load a lane takes a chunk from memory straight into an MMA.
+/// that one 16-byte load a lane takes a chunk from memory straight into an MMA. attention_fp8.cuh has the 8-bit form.
 namespace lockstep::cuda {
 
 __device__ inline int padded_head(const Attention& layer) { return round_up(layer.head_size, kTile); }
 
-/// The keys of a local KV head in a page. Its values follow, after kPageTokens * padded_head() elements.
+template <typename Element>
+inline constexpr bool kIsFp8 = std::is_same_v<Element, uint8_t>;
+
+template <typename Element>
+__device__ int cached_head(const Attention& layer) {
+  return cached_head_size(layer.head_size, kIsFp8<Element>);
+}
+
+/// What one key or value takes of a page, its scale included.
+template <typename Element>
+__host__ __device__ constexpr int cached_elements(int head_size) {
+  return cached_head_size(head_size, kIsFp8<Element>) + (kIsFp8<Element> ? kCacheScaleBytes : 0);
+}
+
+/// The keys of a local KV head in a page. Its values follow, after kPageTokens * cached_head() elements.
 template <typename Element>
 __device__ Element* keys_in_page(const Attention& layer, int page, int kv_head) {
-  return static_cast<Element*>(layer.cache) +
-         (int64_t{page} * layer.kv_heads.size() + kv_head) * 2 * kPageTokens * padded_head(layer);
+  return static_cast<Element*>(layer.cache) + (int64_t{page} * layer.kv_heads.size() + kv_head) * 2 * kPageTokens *
+                                                  cached_elements<Element>(layer.head_size);
 }
 
 __device__ inline int page_of(const AttentionCall& call, const RowInfo& info) {
@@ -32,10 +47,11 @@ __device__ inline int operand_index(unsigned column, unsigned depth) {
 
 /// One element of a query or key, rotated to its position; 0 beyond the head's size. `head` counts the heads in a row
 /// of `qkv`. It has no branch, so that the loads of several calls are under way at once.
-__device__ inline float rotated(const AttentionCall& call, int row, int position, int head, int dimension) {
+__device__ inline float rotated(const AttentionCall& call, int row, int position, int head, int dimension,
+                                bool may_rotate = true) {
   const Attention& layer = call.layer;
   const float* x = row_of<float>(call.qkv, row) + head * layer.head_size;
-  const bool rotates = dimension < layer.rope.columns;
+  const bool rotates = may_rotate && dimension < layer.rope.columns;
   const int pairs = layer.rope.columns / 2;
   const int distance = layer.interleaved ? 1 : pairs;
   const bool low = layer.interleaved ? dimension % 2 == 0 : dimension < pairs;

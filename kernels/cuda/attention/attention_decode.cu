@@ -84,7 +84,8 @@ template <typename Chunks>
 __device__ void prefetch_split(const AttentionCall& call, const Work& work, int split) {
   const int block = work.first_block(split) + threadIdx.x / kWarp;
   if (!work.blocks.contains(block)) return;
-  Chunks::prefetch({call, work.info.first_page, work.kv_head, block * kBlockTokens, work.info.position});
+  Chunks::prefetch(locate_block<typename Chunks::Element>(call, work.info.first_page, work.kv_head,
+                                                          block * kBlockTokens, work.info.position));
   if (const int column = threadIdx.x % kWarp * 8; column < call.layer.rope.columns)
     prefetch_to_l2(row_of<float>(call.layer.rope, work.info.position) + column);
 }
@@ -126,7 +127,7 @@ __device__ void attend_block(const AttentionCall& call, const Work& work, const 
                              float* results) {
   const int lane = threadIdx.x % kWarp;
   const int position = work.info.position;
-  Chunks chunks{{call, work.info.first_page, work.kv_head, key, position}};
+  Chunks chunks{locate_block<typename Chunks::Element>(call, work.info.first_page, work.kv_head, key, position)};
   BlockAttention<kType, kChunks> block;
   const auto for_own_queries = [&](auto use) {
 #pragma unroll
@@ -143,7 +144,7 @@ __device__ void attend_block(const AttentionCall& call, const Work& work, const 
   for (int chunk = 0; chunk < kChunks; ++chunk) {
     float sums[2][4] = {};
     block.weigh_values(chunks, chunk, sums);
-    if (chunk >= chunks.pages.chunks) continue;
+    if (chunk >= units_in_page<uint16_t>(call.layer)) continue;
     for_own_queries([&](int half, float* result) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
@@ -190,7 +191,8 @@ __global__ void __launch_bounds__(kThreads, Chunks::kBlocksPerMultiprocessor)
   // The last warp, since it is the least likely to have queries to rotate.
   const bool stores =
       !idle && !args.stored && (work.splits - 1) % gridDim.x == blockIdx.x && threadIdx.x >= kThreads - kWarp;
-  uint16_t* newest_keys = stores ? keys_in_page<uint16_t>(call.layer, page_of(call, work.info), work.kv_head) : nullptr;
+  auto* newest_keys =
+      stores ? keys_in_page<typename Chunks::Element>(call.layer, page_of(call, work.info), work.kv_head) : nullptr;
   __syncthreads();
   wait_for_earlier_kernels();
   if (idle) return;
@@ -265,9 +267,15 @@ void attention_decode(Stream& stream, const AttentionCall& call, int slots, cons
     const bool has_room =
         stream.shared_bytes_per_multiprocessor() > Staged::kBlocksPerMultiprocessor * Staged::kSharedBytes;
     if (2 * tiles * slots > room && has_room) {
-      stream.launch(decode_kernel<kType, kChunks, Staged>, {grid, kThreads, Staged::kSharedBytes + result_bytes}, args);
+      using StagedFp8 = Fp8Chunks<kType, StagedChunks<kChunks / 2>>;
+      stream.launch(layer.fp8_cache ? decode_kernel<kType, kChunks, StagedFp8> : decode_kernel<kType, kChunks, Staged>,
+                    {grid, kThreads, Staged::kSharedBytes + result_bytes}, args);
     } else {
-      stream.launch(decode_kernel<kType, kChunks, HeldChunks<kChunks>>, {grid, kThreads, result_bytes}, args);
+      // The same registers hold twice the chunks, so up to a head size of 128 the values arrive with the keys.
+      using HeldFp8 = Fp8Chunks<kType, HeldChunks<kChunks / 2, std::min(kChunks, 8)>>;
+      stream.launch(
+          layer.fp8_cache ? decode_kernel<kType, kChunks, HeldFp8> : decode_kernel<kType, kChunks, HeldChunks<kChunks>>,
+          {grid, kThreads, result_bytes}, args);
     }
   });
 }

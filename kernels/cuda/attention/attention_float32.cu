@@ -1,6 +1,6 @@
 // Attention without tensor cores: preparing heads, filling the cache, and all of it for float32 models.
 
-#include "kernels/cuda/attention/attention_cache.cuh"
+#include "kernels/cuda/attention/attention_fp8.cuh"
 
 namespace lockstep::cuda {
 namespace {
@@ -12,7 +12,7 @@ constexpr int kPerLane = kMaxHeadSize / kWarp;
 /// a 16-bit row are strewn all over it.
 template <DType kType, typename Element>
 __global__ void __launch_bounds__(kPageTokens* kWarp, 3) store_kernel(const __grid_constant__ AttentionCall call) {
-  __shared__ uint4 staged[2 * kPageTokens * kMaxHeadSize * sizeof(Element) / sizeof(uint4)];
+  __shared__ uint4 staged[2 * kPageTokens * cached_elements<Element>(kMaxHeadSize) * sizeof(Element) / sizeof(uint4)];
   let_next_kernel_start();
   const int first_row = blockIdx.x * kPageTokens;
   const int row = first_row + threadIdx.x / kWarp;
@@ -28,8 +28,13 @@ __global__ void __launch_bounds__(kPageTokens* kWarp, 3) store_kernel(const __gr
   store_token<kType>(call, row, info.position, blockIdx.y, fills_page ? reinterpret_cast<Element*>(staged) : keys);
   if (!fills_page) return;
   __syncthreads();
-  const int units = 2 * kPageTokens * padded_head(call.layer) * sizeof(Element) / sizeof(uint4);
+  const int units = 2 * kPageTokens * cached_elements<Element>(call.layer.head_size) * sizeof(Element) / sizeof(uint4);
   for (int unit = threadIdx.x; unit < units; unit += blockDim.x) reinterpret_cast<uint4*>(keys)[unit] = staged[unit];
+}
+
+template <DType kType, typename FullElement>
+auto store_kernel_for(const Attention& layer) {
+  return layer.fp8_cache ? store_kernel<kType, uint8_t> : store_kernel<kType, FullElement>;
 }
 
 /// A warp for each query or key head. Lane l adds the squares of every 32nd element from l on.
@@ -47,10 +52,40 @@ __global__ void __launch_bounds__(kWarps* kWarp) head_norm_kernel(const __grid_c
     x[i] = x[i] * scale * row_of<float>(norm.weight, 0)[i];
 }
 
-__device__ float dot(const float* query, const float* key, int length) {
+/// One token's key or value in the cache of a float32 model.
+template <typename Element>
+struct CachedRow {
+  const Element* elements;
+  float factor = 1;
+
+  __device__ CachedRow(const Element* keys, int padded, int token, bool of_value)
+      : elements(keys + (of_value * kPageTokens + token) * padded) {
+    if constexpr (kIsFp8<Element>) {
+      const uint16_t* factors = reinterpret_cast<const uint16_t*>(keys + 2 * kPageTokens * padded);
+      factor = widen(factors[factor_index<DType::Float32>(of_value, token)], DType::BFloat16);
+    }
+  }
+
+  __device__ float at(int index) const {
+    if constexpr (kIsFp8<Element>) return expand_code(elements[index], factor);
+    return elements[index];
+  }
+
+  __device__ Quad quad(int first) const {
+    if constexpr (kIsFp8<Element>) {
+      const char4 codes = *reinterpret_cast<const char4*>(elements + first);
+      return {{expand_code(codes.x, factor), expand_code(codes.y, factor), expand_code(codes.z, factor),
+               expand_code(codes.w, factor)}};
+    }
+    return load_quad(elements, DType::Float32, first);
+  }
+};
+
+template <typename Element>
+__device__ float dot(const float* query, const CachedRow<Element>& key, int length) {
   Quad sums{};
   for (int first = 0; first < length; first += 4) {
-    const Quad keys = load_quad(key, DType::Float32, first);
+    const Quad keys = key.quad(first);
 #pragma unroll
     for (int i = 0; i < 4; ++i) sums.at[i] = fmaf(query[first + i], keys.at[i], sums.at[i]);
   }
@@ -59,6 +94,7 @@ __device__ float dot(const float* query, const float* key, int length) {
 
 /// A thread block for each token and head, in prefill and decode alike. Warp w takes every kWarps-th block of 32 keys
 /// from block w on, and the warps are appended in order.
+template <typename Element>
 __global__ void __launch_bounds__(kWarps* kWarp, 3) float_kernel(const __grid_constant__ AttentionCall call) {
   __shared__ float query[kMaxHeadSize];
   __shared__ float warp_sums[kWarps][kMaxHeadSize];
@@ -70,12 +106,12 @@ __global__ void __launch_bounds__(kWarps* kWarp, 3) float_kernel(const __grid_co
   const RowInfo info = call.step.rows[row];
   const int head = blockIdx.y;
   const int kv_head = (layer.query_heads.begin + head) / layer.group_size - layer.kv_heads.begin;
-  const int padded = padded_head(layer);
+  const int padded = cached_head<Element>(layer);
   const int lane = threadIdx.x % kWarp;
   const int warp = threadIdx.x / kWarp;
-  const auto key_at = [&](int position) {
-    return keys_in_page<float>(layer, call.step.pages[info.first_page + position / kPageTokens], kv_head) +
-           position % kPageTokens * padded;
+  const auto cached = [&](int position, bool of_value) {
+    const int page = call.step.pages[info.first_page + position / kPageTokens];
+    return CachedRow<Element>(keys_in_page<Element>(layer, page, kv_head), padded, position % kPageTokens, of_value);
   };
 
   static_assert(kWarps * kWarp == kMaxHeadSize);
@@ -88,7 +124,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, 3) float_kernel(const __grid_co
     const Range visible{max(0, layer.first_visible(info.position) - first), min(kWarp, info.position + 1 - first)};
     if (visible.empty()) continue;
     const float score =
-        visible.contains(lane) ? dot(query, key_at(first + lane), padded) * score_factor(layer) : -INFINITY;
+        visible.contains(lane) ? dot(query, cached(first + lane, false), padded) * score_factor(layer) : -INFINITY;
     const float maximum = reduce_lanes(score, Maximum{});
     const float weight = power_of_two(score - maximum);
     const Blend blend = softmax.append({maximum, reduce_lanes(weight, Sum{})});
@@ -96,10 +132,10 @@ __global__ void __launch_bounds__(kWarps* kWarp, 3) float_kernel(const __grid_co
 #pragma unroll 4
     for (int key = visible.begin; key < visible.end; ++key) {
       const float key_weight = __shfl_sync(kAllLanes, weight, key);
-      const float* value = key_at(first + key) + kPageTokens * padded;
+      const CachedRow<Element> value = cached(first + key, true);
 #pragma unroll
       for (int i = 0; i < kPerLane; ++i) {
-        if (i * kWarp + lane < padded) block_sums[i] = fmaf(key_weight, value[i * kWarp + lane], block_sums[i]);
+        if (i * kWarp + lane < padded) block_sums[i] = fmaf(key_weight, value.at(i * kWarp + lane), block_sums[i]);
       }
     }
 #pragma unroll
@@ -126,16 +162,16 @@ void normalize_heads(Stream& stream, const AttentionCall& call) {
 }
 
 void store_in_cache(Stream& stream, const AttentionCall& call) {
-  const auto kernel = call.out.type == DType::Float32    ? store_kernel<DType::Float32, float>
-                      : call.out.type == DType::BFloat16 ? store_kernel<DType::BFloat16, uint16_t>
-                                                         : store_kernel<DType::Float16, uint16_t>;
+  const auto kernel = call.out.type == DType::Float32    ? store_kernel_for<DType::Float32, float>(call.layer)
+                      : call.out.type == DType::BFloat16 ? store_kernel_for<DType::BFloat16, uint16_t>(call.layer)
+                                                         : store_kernel_for<DType::Float16, uint16_t>(call.layer);
   stream.launch(kernel, {dim3(ceil_div(call.qkv.rows, kPageTokens), call.layer.kv_heads.size()), kPageTokens * kWarp},
                 call);
 }
 
 void attention_float32(Stream& stream, const AttentionCall& call) {
   stream.launch(
-      float_kernel,
+      call.layer.fp8_cache ? float_kernel<uint8_t> : float_kernel<float>,
       {.grid = dim3(call.qkv.rows, call.layer.query_heads.size()), .threads = kWarps * kWarp, .wants_l1 = true}, call);
 }
 

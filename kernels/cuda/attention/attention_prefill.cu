@@ -23,35 +23,58 @@ struct Run {
   }
 };
 
-/// A block of keys and values in shared memory, in the cache's order. Chunks past the head's own are zero.
+enum Half { kKeys, kValues };
+
+/// A block of keys and values in shared memory, in a 16-bit cache's order. Chunks past the head's own are zero.
 template <int kChunks>
 struct SharedBlock {
-  enum Half { kKeys, kValues };
-
   uint4 units[2][kBlockPages][kChunks][kWarp];
-
-  /// Warp w copies page w, of which `keys` is this lane's first unit.
-  __device__ void start_copy(Half half, const uint4* keys, int chunks) {
-    static_assert(kWarps == kBlockPages);
-#pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      if (chunk >= chunks) break;
-      copy_unit(shared_address(&units[half][threadIdx.x / kWarp][chunk][threadIdx.x % kWarp]),
-                keys + (half * chunks + chunk) * kWarp);
-    }
-    close_copy_group();
-  }
-
-  /// Also ends the reading of the other half, which may then be overwritten.
-  __device__ static void finish_copy() {
-    wait_for_copies<0>();
-    __syncthreads();
-  }
 
   __device__ void reach_keys(int /*chunk*/) const {}
   __device__ void reach_values(int /*chunk*/) const {}
   __device__ uint4 key_chunk(int page, int chunk) const { return units[kKeys][page][chunk][threadIdx.x % kWarp]; }
   __device__ uint4 value_chunk(int page, int chunk) const { return units[kValues][page][chunk][threadIdx.x % kWarp]; }
+};
+
+/// Fills a SharedBlock: warp w brings page w. In 8 bits, a lane expands in place what it has copied itself.
+template <DType kType, int kChunks, typename Element>
+struct PageCopier {
+  static_assert(kWarps == kBlockPages);
+  static constexpr int kUnits = kChunks / kUnitChunks<Element>;
+
+  SharedBlock<kChunks>& block;
+  PageFactors<kType> factors;
+
+  __device__ uint4& own(Half half, int chunk) const {
+    return block.units[half][threadIdx.x / kWarp][chunk][threadIdx.x % kWarp];
+  }
+
+  /// `keys` is this lane's first unit in the page, of `units`. A page's keys come before its values.
+  __device__ void start(Half half, const uint4* keys, int units) {
+#pragma unroll
+    for (int unit = 0; unit < kUnits; ++unit) {
+      if (unit >= units) break;
+      copy_unit(shared_address(&own(half, unit * kUnitChunks<Element>)), keys + (half * units + unit) * kWarp);
+    }
+    close_copy_group();
+    if (kIsFp8<Element> && half == kKeys) factors.load(keys, units);
+  }
+
+  /// Also ends the reading of the other half, which may then be overwritten.
+  __device__ void finish(Half half, int units) const {
+    wait_for_copies<0>();
+    if constexpr (kIsFp8<Element>) {
+#pragma unroll
+      for (int unit = 0; unit < kUnits; ++unit) {
+        if (unit >= units) break;
+        const uint4 codes = own(half, 2 * unit);
+#pragma unroll
+        for (int chunk = 2 * unit; chunk < 2 * unit + 2; ++chunk)
+          own(half, chunk) = half == kKeys ? factors.key_chunk(codes, chunk) : factors.value_chunk(codes, chunk);
+      }
+    }
+    __syncthreads();
+  }
 };
 
 template <int kChunks>
@@ -60,7 +83,7 @@ struct SharedTiles {
   QueryTile<kChunks> queries[kWarps];
 };
 
-template <DType kType, int kChunks>
+template <DType kType, int kChunks, typename Element>
 __global__ void __launch_bounds__(kWarps* kWarp) prefill_kernel(const __grid_constant__ AttentionCall call) {
   extern __shared__ uint4 shared_units[];
   auto& [staged, query_tiles] = *reinterpret_cast<SharedTiles<kChunks>*>(shared_units);
@@ -77,11 +100,12 @@ __global__ void __launch_bounds__(kWarps* kWarp) prefill_kernel(const __grid_con
   const RowInfo start = call.step.rows[tile.first_row];
   const Range keys{layer.first_visible(start.position) / kBlockTokens * kBlockTokens, start.position + tile.rows};
   const auto own_page = [&](int key) {
-    return lane_in_page(call, start.first_page, kv_head, key + warp * kPageTokens, keys.end - 1);
+    return lane_in_page<Element>(call, start.first_page, kv_head, key + warp * kPageTokens, keys.end - 1);
   };
-  const int chunks = padded_head(layer) / kTile;
+  const int units = units_in_page<Element>(layer);
+  PageCopier<kType, kChunks, Element> copier{staged};
   const uint4* page = own_page(keys.begin);
-  staged.start_copy(staged.kKeys, page, chunks);
+  copier.start(kKeys, page, units);
 
   const int rows = min(kQueries, tile.rows - warp * kQueries);  // none, or fewer, in a chunk's last tile
   const int first_row = tile.first_row + warp * kQueries;
@@ -104,12 +128,12 @@ __global__ void __launch_bounds__(kWarps* kWarp) prefill_kernel(const __grid_con
       const bool attends = rows > 0 && key <= last_position;
 
       BlockAttention<kType, kChunks> block;
-      staged.finish_copy();
-      staged.start_copy(staged.kValues, page, chunks);
+      copier.finish(kKeys, units);
+      copier.start(kValues, page, units);
       page = own_page(key + kBlockTokens);
       if (attends) block.score(queries, staged, key, positions, last_position, layer);
-      staged.finish_copy();
-      if (key + kBlockTokens < keys.end) staged.start_copy(staged.kKeys, page, chunks);
+      copier.finish(kValues, units);
+      if (key + kBlockTokens < keys.end) copier.start(kKeys, page, units);
       if (!attends) continue;
       const Blend blends[2] = {split.softmax[0].append(block.softmax[0]), split.softmax[1].append(block.softmax[1])};
 #pragma unroll
@@ -138,9 +162,11 @@ __global__ void __launch_bounds__(kWarps* kWarp) prefill_kernel(const __grid_con
 
 void attention_prefill(Stream& stream, const AttentionCall& call, int tiles) {
   dispatch_attention(call, [&](auto type, auto chunks) {
+    constexpr DType kType = decltype(type)::value;
     constexpr int kChunks = decltype(chunks)::value;
-    stream.launch(prefill_kernel<decltype(type)::value, kChunks>,
-                  {dim3(call.layer.query_heads.size(), tiles), kWarps * kWarp, sizeof(SharedTiles<kChunks>)}, call);
+    stream.launch(
+        call.layer.fp8_cache ? prefill_kernel<kType, kChunks, uint8_t> : prefill_kernel<kType, kChunks, uint16_t>,
+        {dim3(call.layer.query_heads.size(), tiles), kWarps * kWarp, sizeof(SharedTiles<kChunks>)}, call);
   });
 }
 

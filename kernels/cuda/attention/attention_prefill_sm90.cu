@@ -57,33 +57,41 @@ __device__ void store_square(Square& target, const uint4& operands) {
 }
 
 /// Warp w brings page w of each block.
-template <int kChunks>
+template <DType kType, typename Element, int kChunks>
 __device__ void bring_blocks(const AttentionCall& call, const Work& work, Shared<kChunks>& shared) {
+  constexpr int kUnits = kChunks / kUnitChunks<Element>;
   const int page = threadIdx.x / kWarp % kBlockPages;
-  const int chunks = padded_head(call.layer) / kTile;
+  const int units = units_in_page<Element>(call.layer);
   const auto first_key = [&](int block) { return block * kBlockTokens + page * kPageTokens; };
   const auto locate = [&](int block) {
-    return lane_in_page(call, work.start.first_page, work.kv_head, first_key(block), work.last_position());
+    return lane_in_page<Element>(call, work.start.first_page, work.kv_head, first_key(block), work.last_position());
   };
   const uint4* source = locate(work.blocks.begin);
   wait_for_earlier_kernels();
   for (int count = 0; count < work.blocks.size(); ++count) {
     const int block = work.blocks.begin + count;
-    uint4 keys[kChunks];
-    uint4 values[kChunks];
+    uint4 keys[kUnits];
+    uint4 values[kUnits];
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      keys[chunk] = chunk < chunks ? __ldcg(source + chunk * kWarp) : uint4{};
-      values[chunk] = chunk < chunks ? __ldcg(source + (chunks + chunk) * kWarp) : uint4{};
+    for (int unit = 0; unit < kUnits; ++unit) {
+      keys[unit] = unit < units ? __ldcg(source + unit * kWarp) : uint4{};
+      values[unit] = unit < units ? __ldcg(source + (units + unit) * kWarp) : uint4{};
     }
+    PageFactors<kType> factors{};
+    if constexpr (kIsFp8<Element>) factors.load(source, units);
     source = locate(block + 1);
     const uint2 mask = value_mask(first_key(block), work.last_position());
     const int slot = count % kStages;
     shared.emptied(slot).wait(count / kStages % 2 ^ 1);
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      store_square(shared.keys[slot][chunk][page], keys[chunk]);
-      const uint4& value = values[chunk];
+      uint4 key = keys[chunk / kUnitChunks<Element>];
+      uint4 value = values[chunk / kUnitChunks<Element>];
+      if constexpr (kIsFp8<Element>) {
+        key = factors.key_chunk(key, chunk);
+        value = factors.value_chunk(value, chunk);
+      }
+      store_square(shared.keys[slot][chunk][page], key);
       store_square(shared.values[slot][page][chunk],
                    {value.x & mask.x, value.y & mask.y, value.z & mask.x, value.w & mask.y});
     }
@@ -197,7 +205,11 @@ __global__ void __launch_bounds__((kHeadsAtOnce + 1) * kGroupThreads, 1)
   const int group = uniform_warp() / 4;
   if (group == kHeadsAtOnce) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 104;");
-    bring_blocks(call, work, shared);
+    if (call.layer.fp8_cache) {
+      bring_blocks<kType, uint8_t>(call, work, shared);
+    } else {
+      bring_blocks<kType, uint16_t>(call, work, shared);
+    }
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 200;");
     if (group < work.heads.size()) attend_head<kType>(call, work, shared, group);

@@ -32,6 +32,9 @@ inline constexpr int kSkinnyRows = 16;
 /// Operations::linear for 16-bit inputs, at the speed of memory for up to kSkinnyRows rows.
 void gemm_skinny(Stream& stream, MatrixView out, MatrixView in, const Linear& linear);
 
+/// The same for quantised weights, with the bits that gemm_skinny gives once they are dequantised.
+void gemm_quantised(Stream& stream, MatrixView out, MatrixView in, const Linear& linear);
+
 /// Operations::linear for float32 inputs, with fused multiply-adds and never TF32.
 void gemm_float32(Stream& stream, MatrixView out, MatrixView in, const Linear& linear);
 

@@ -7,13 +7,11 @@
 #include "engine/inference/backend/footprint.h"
 #include "engine/os/log.h"
 #include "kernels/cuda/gemm/cublas_lt.h"
+#include "kernels/cuda/quantised/dequantise.h"
 #include "kernels/cuda/rows.h"
 
 namespace lockstep::cuda {
 namespace {
-
-/// Up to here, several passes over 8-bit weights cost less than dequantising them.
-constexpr int kStreamedInt8Rows = 4 * kSkinnyRows;
 
 MatrixView sub_columns(MatrixView matrix, Range columns) {
   if (!matrix) return matrix;
@@ -28,7 +26,7 @@ GemmDispatcher::GemmDispatcher(const WorkLimits& limits, Stream& stream, std::sp
     : limits_(limits),
       stream_(stream),
       scratch_(scratch),
-      dequantised_(allocate_device<uint16_t>(footprint::dequantised_bytes(limits) / 2)) {
+      dequantised_(allocate_device<std::byte>(footprint::dequantised_bytes(limits))) {
   if (limits.type == DType::Float32) return;
   if (stream.has_warp_groups()) tiles_.emplace(stream, scratch);
   if (tiles_ && tiles_are_exact()) return;
@@ -60,35 +58,62 @@ bool GemmDispatcher::tiles_are_exact() {
 
 template <typename Use>
 void GemmDispatcher::for_each_dequantised(const Linear& linear, Use use) {
-  const int64_t stride = round_up(linear.weight.inputs(), kTile);
-  const int64_t room = footprint::dequantised_bytes(limits_) / 2 / (linear.gate ? 2 : 1);
+  const int64_t stride = round_up(linear.weight.inputs(), kQuantChunk);
+  const int64_t room = footprint::dequantised_bytes(limits_) / size_of(limits_.type) / (linear.gate ? 2 : 1);
   const int most = static_cast<int>(room / stride / kTile * kTile);
   const int each = round_up(ceil_div(linear.weight.outputs(), ceil_div(linear.weight.outputs(), most)), kTile);
   for (int first = 0; first < linear.weight.outputs(); first += each) {
     const Range outputs{first, std::min(first + each, linear.weight.outputs())};
-    const auto dequantised = [&](const Weight& weight, uint16_t* target) {
+    const auto dequantised = [&](Weight weight, int first_row) {
       if (!weight) return weight;
-      const MatrixView wide{target, limits_.type, outputs.size(), weight.inputs(), stride};
-      dequantise(stream_, wide, weight.values.sub_rows(outputs));
+      const MatrixView room_for_both{dequantised_.get(), limits_.type, 2 * each, weight.inputs(), stride};
+      const MatrixView wide = room_for_both.sub_rows({first_row, first_row + outputs.size()});
+      weight.values = weight.values.sub_rows(outputs);
+      dequantise(stream_, wide, weight);
       return Weight{wide, sub_columns(weight.scales, outputs)};
     };
-    use(outputs, Linear{.weight = dequantised(linear.weight, dequantised_.get()),
+    use(outputs, Linear{.weight = dequantised(linear.weight, 0),
                         .bias = sub_columns(linear.bias, outputs),
-                        .gate = dequantised(linear.gate, dequantised_.get() + each * stride),
+                        .gate = dequantised(linear.gate, each),
                         .gate_bias = sub_columns(linear.gate_bias, outputs),
                         .activation = linear.activation});
   }
 }
 
+GemmDispatcher::QuantisedShape GemmDispatcher::shape_of(const Linear& linear) {
+  return {linear.weight.outputs(), linear.weight.inputs(), static_cast<bool>(linear.gate),
+          linear.weight.quantisation.code};
+}
+
+// Where cuBLASLt gains more than dequantising for it costs depends on the card's ratio of arithmetic to memory speed.
+void GemmDispatcher::prepare_library(CublasLtGemm& library, const Linear& linear, int max_rows) {
+  constexpr int kFewestRows = 128;
+  constexpr int kMostRows = 1024;
+  constexpr int kRounds = 2;
+  if (max_rows < kFewestRows) return;
+  const auto [entry, is_new] = most_fused_rows_.try_emplace(shape_of(linear), kMostRows);
+  if (!is_new) return;
+  for_each_dequantised(linear,
+                       [&](Range /*outputs*/, const Linear& part) { library.prepare(part.weight.values, max_rows); });
+
+  const int timed_rows = std::min(max_rows, kMostRows);
+  const RandomMatrix in(stream_, limits_.type, timed_rows, linear.weight.inputs());
+  const RandomMatrix out(stream_, limits_.type, timed_rows, linear.weight.outputs());
+  for (int rows = kFewestRows; rows <= timed_rows; rows *= 2) {
+    const MatrixView some_out = out.view.first_rows(rows);
+    const MatrixView some_in = in.view.first_rows(rows);
+    if (stream_.best_seconds(kRounds, [&] { run_dequantised(some_out, some_in, linear); }) <
+        stream_.best_seconds(kRounds, [&] { gemm_quantised(stream_, some_out, some_in, linear); })) {
+      entry->second = rows * 3 / 4;
+      return;
+    }
+  }
+}
+
 void GemmDispatcher::prepare(const Linear& linear, int max_rows) {
   if (linear.weight.outputs() == 0 || limits_.type == DType::Float32) return;
-  if (linear.weight.format().is_quantised()) {
-    if (!library_ || max_rows <= kStreamedInt8Rows) return;
-    if (!dequantised_shapes_.emplace(linear.weight.outputs(), linear.weight.inputs(), static_cast<bool>(linear.gate))
-             .second)
-      return;
-    for_each_dequantised(
-        linear, [&](Range /*outputs*/, const Linear& part) { library_->prepare(part.weight.values, max_rows); });
+  if (linear.weight.quantisation) {
+    if (library_) prepare_library(*library_, linear, max_rows);
     return;
   }
   if (max_rows == limits_.rows) {
@@ -100,19 +125,27 @@ void GemmDispatcher::prepare(const Linear& linear, int max_rows) {
 
 void GemmDispatcher::run(MatrixView out, MatrixView in, const Linear& linear) {
   if (linear.weight.outputs() == 0) return;
-  if (in.type == DType::Float32) {
-    gemm_float32(stream_, out, in, linear);
-  } else if (!linear.weight.format().is_quantised()) {
-    gemm_16_bits(out, in, linear);
-  } else if (in.rows <= kStreamedInt8Rows || (!tiles_ && !library_)) {
-    gemm_skinny(stream_, out, in, linear);
+  if (!linear.weight.quantisation) {
+    run_unquantised(out, in, linear);
+    return;
+  }
+  const auto timed = most_fused_rows_.find(shape_of(linear));
+  if (in.type == DType::Float32 || (timed != most_fused_rows_.end() && in.rows > timed->second)) {
+    run_dequantised(out, in, linear);
+  } else if (tiles_ && in.rows > kSkinnyRows) {
+    tiles_->run_quantised(out, in, linear);
   } else {
-    for_each_dequantised(linear,
-                         [&](Range outputs, const Linear& part) { gemm_16_bits(sub_columns(out, outputs), in, part); });
+    gemm_quantised(stream_, out, in, linear);
   }
 }
 
-void GemmDispatcher::gemm_16_bits(MatrixView out, MatrixView in, const Linear& linear) {
+void GemmDispatcher::run_dequantised(MatrixView out, MatrixView in, const Linear& linear) {
+  for_each_dequantised(
+      linear, [&](Range outputs, const Linear& part) { run_unquantised(sub_columns(out, outputs), in, part); });
+}
+
+void GemmDispatcher::run_unquantised(MatrixView out, MatrixView in, const Linear& linear) {
+  if (in.type == DType::Float32) return gemm_float32(stream_, out, in, linear);
   if (tiles_ && in.rows > kSkinnyRows / 2 && tiles_->run(out, in, linear)) return;
   if (library_ && in.rows > kSkinnyRows && library_->run(out, in, linear)) return;
   gemm_skinny(stream_, out, in, linear);

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <optional>
-#include <set>
 #include <span>
 #include <tuple>
 #include <utility>
@@ -34,22 +33,27 @@ class GemmDispatcher {
     int count = 0;
   };
 
-  bool tiles_are_exact();
-  void gemm_16_bits(MatrixView out, MatrixView in, const Linear& linear);
+  /// Outputs, inputs, whether there is a gate, and the code.
+  using QuantisedShape = std::tuple<int, int, bool, Code>;
 
-  /// Dequantises 8-bit weights to 16 bits, as many outputs at a time as there is room for.
+  static QuantisedShape shape_of(const Linear& linear);
+  bool tiles_are_exact();
+  void prepare_library(CublasLtGemm& library, const Linear& linear, int max_rows);
+  void run_dequantised(MatrixView out, MatrixView in, const Linear& linear);
+  void run_unquantised(MatrixView out, MatrixView in, const Linear& linear);
+
+  /// Dequantises the weights to the job's type, as many outputs at a time as there is room for.
   template <typename Use>
   void for_each_dequantised(const Linear& linear, Use use);
 
   WorkLimits limits_;
   Stream& stream_;
   std::span<std::byte> scratch_;
-  DeviceMemory<uint16_t> dequantised_;
+  DeviceMemory<std::byte> dequantised_;
   std::optional<Sm90Gemm> tiles_;
   std::optional<CublasLtGemm> library_;                     ///< Only without `tiles_`.
   std::map<std::pair<int, int>, LayerShape> layer_shapes_;  ///< For measure_library().
-  std::set<std::tuple<int, int, bool>>
-      dequantised_shapes_;  ///< Prepared: outputs, inputs, and whether there is a gate.
+  std::map<QuantisedShape, int> most_fused_rows_;           ///< More go to `library_`.
 };
 
 }  // namespace lockstep::cuda

@@ -35,9 +35,12 @@ class OutputFinisher {
         of_weight_(linear.weight.scales, linear.bias, output),
         of_gate_(linear.gate.scales, linear.gate_bias, output) {}
 
-  __device__ float operator()(float sum, float gate_sum) const {
-    if (!linear_.gate) return activate(of_weight_(sum), linear_.activation);
-    return activate(of_gate_(gate_sum), linear_.activation) * of_weight_(sum);
+  __device__ float operator()(float sum, float gate_sum) const { return (*this)(sum, gate_sum, linear_.activation); }
+
+  /// For a caller that knows the layer's activation when it is compiled.
+  __device__ float operator()(float sum, float gate_sum, Activation activation) const {
+    const float active = activate(linear_.gate ? of_gate_(gate_sum) : of_weight_(sum), activation);
+    return linear_.gate ? active * of_weight_(sum) : active;
   }
 
  private:
@@ -56,6 +59,34 @@ class OutputFinisher {
   const Linear& linear_;
   Affine of_weight_;
   Affine of_gate_;
+};
+
+/// The same for four neighbouring outputs, of which those from `end` on are not wanted.
+class QuadFinisher {
+ public:
+  __device__ QuadFinisher(const Linear& linear, int first, int end)
+      : activation_(linear.activation),
+        outputs_{{linear, min(first, end - 1)},
+                 {linear, min(first + 1, end - 1)},
+                 {linear, min(first + 2, end - 1)},
+                 {linear, min(first + 3, end - 1)}} {}
+
+  /// The usual activations cost one branch for all four.
+  __device__ Quad operator()(const Quad& sums, const Quad& gate_sums) const {
+    if (activation_ == Activation::None) return finish(sums, gate_sums, Activation::None);
+    if (activation_ == Activation::Silu) return finish(sums, gate_sums, Activation::Silu);
+    return finish(sums, gate_sums, activation_);
+  }
+
+ private:
+  __device__ Quad finish(Quad sums, const Quad& gate_sums, Activation activation) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums.at[i] = outputs_[i](sums.at[i], gate_sums.at[i], activation);
+    return sums;
+  }
+
+  Activation activation_;
+  OutputFinisher outputs_[4];
 };
 
 }  // namespace lockstep::cuda

@@ -16,21 +16,9 @@ struct GemmArguments {
   Linear linear;
 };
 
-template <typename Element>
-__device__ Quad load_weights(const MatrixView& weight, int output, int input) {
-  if constexpr (sizeof(Element) == 1) {
-    const uint4 tile = row_of<uint4, int8_t>(weight, output)[input / kTile];
-    const auto pair = [&](uint32_t word) { return dequantise_int8_pair<DType::BFloat16>(word, input / 8 % 2); };
-    const uint2 four = input % 8 == 0 ? uint2{pair(tile.x), pair(tile.y)} : uint2{pair(tile.z), pair(tile.w)};
-    return load_quad(&four, DType::BFloat16, 0);
-  } else {
-    return load_quad(row_of<float>(weight, output), DType::Float32, input);
-  }
-}
-
 /// Lane l adds inputs 4l to 4l + 3 of every 128, in order, and the lanes are then combined. Returns the sum for
 /// row lane / 4 and output lane % 4 of the warp's tile.
-template <typename Element, int kRows>
+template <int kRows>
 __device__ float tile_sums(const MatrixView& weight, int first_output, const MatrixView& in, int first_row) {
   const int lane = threadIdx.x % kWarp;
   float sums[kRows][kOutputsPerWarp] = {};
@@ -39,7 +27,7 @@ __device__ float tile_sums(const MatrixView& weight, int first_output, const Mat
     Quad weights[kOutputsPerWarp];
 #pragma unroll
     for (int output = 0; output < kOutputsPerWarp; ++output) {
-      weights[output] = load_weights<Element>(weight, first_output + output, input);
+      weights[output] = load_quad(row_of<float>(weight, first_output + output), DType::Float32, input);
     }
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
@@ -59,15 +47,14 @@ __device__ float tile_sums(const MatrixView& weight, int first_output, const Mat
   return own;
 }
 
-template <typename Element, int kRows>
+template <int kRows>
 __global__ void __launch_bounds__(kThreads) gemm_float32_kernel(const __grid_constant__ GemmArguments args) {
   wait_for_earlier_kernels();
   const int first_output = blockIdx.x * kTile + threadIdx.x / kWarp * kOutputsPerWarp;
   const int first_row = blockIdx.y * kRows;
   const Linear& linear = args.linear;
-  const float sum = tile_sums<Element, kRows>(linear.weight.values, first_output, args.in, first_row);
-  const float gate_sum =
-      linear.gate ? tile_sums<Element, kRows>(linear.gate.values, first_output, args.in, first_row) : 0;
+  const float sum = tile_sums<kRows>(linear.weight.values, first_output, args.in, first_row);
+  const float gate_sum = linear.gate ? tile_sums<kRows>(linear.gate.values, first_output, args.in, first_row) : 0;
 
   const int lane = threadIdx.x % kWarp;
   const int row = first_row + lane / kOutputsPerWarp;
@@ -89,15 +76,10 @@ __global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant_
   const int row = blockIdx.y;
   const int column = 4 * (blockIdx.x * kThreads + threadIdx.x);
   if (column >= args.out.columns) return;
-  Quad values = load_quad(row_of<float>(args.sums, row), DType::Float32, column);
+  const Quad sums = load_quad(row_of<float>(args.sums, row), DType::Float32, column);
   Quad gates{};
   if (args.linear.gate) gates = load_quad(row_of<float>(args.gate_sums, row), DType::Float32, column);
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if (column + i < args.out.columns)
-      values.at[i] = OutputFinisher(args.linear, column + i)(values.at[i], gates.at[i]);
-  }
-  store_quad(args.out, row, column, values);
+  store_quad(args.out, row, column, QuadFinisher(args.linear, column, args.out.columns)(sums, gates));
 }
 
 }  // namespace
@@ -106,9 +88,7 @@ void gemm_float32(Stream& stream, MatrixView out, MatrixView in, const Linear& l
   static_assert(kThreads / kWarp * kOutputsPerWarp == kTile && kManyRows * kOutputsPerWarp <= kWarp);
   const LaunchShape shape{
       .grid = dim3(ceil_div(out.columns, kTile), ceil_div(in.rows, kManyRows)), .threads = kThreads, .wants_l1 = true};
-  const auto for_floats = in.rows == 1 ? gemm_float32_kernel<float, 1> : gemm_float32_kernel<float, kManyRows>;
-  const auto for_int8 = in.rows == 1 ? gemm_float32_kernel<int8_t, 1> : gemm_float32_kernel<int8_t, kManyRows>;
-  stream.launch(linear.weight.format().is_quantised() ? for_int8 : for_floats, shape, {out, in, linear});
+  stream.launch(in.rows == 1 ? gemm_float32_kernel<1> : gemm_float32_kernel<kManyRows>, shape, {out, in, linear});
 }
 
 void gemm_epilogue(Stream& stream, MatrixView out, MatrixView sums, MatrixView gate_sums, const Linear& linear) {

@@ -18,7 +18,6 @@ constexpr int kMaxChains = 8;
 constexpr int kMinStages = 3;
 constexpr int kMaxStages = 12;
 constexpr int kLaunchLeadChunks = 2;
-constexpr int kUnitBytes = 16;
 
 struct Arguments {
   MatrixView out;
@@ -37,25 +36,25 @@ struct Arguments {
 
 /// Rows of kChunk elements in shared memory. A row's 16-byte units are permuted by its number, so that the same unit
 /// of eight rows lies in eight banks.
-template <typename Element, int kChunk>
+template <int kChunk>
 struct Rows {
-  static constexpr int kUnitElements = kUnitBytes / sizeof(Element);
+  static constexpr int kUnitElements = kCopyUnitBytes / sizeof(uint16_t);
   static constexpr int kUnits = kChunk / kUnitElements;
-  static constexpr int kRowBytes = kUnits * kUnitBytes;
+  static constexpr int kRowBytes = kUnits * kCopyUnitBytes;
   static constexpr int kRowsAtOnce = kCopiers / kUnits;
 
   __device__ static uint32_t offset(uint32_t row, uint32_t unit) {
-    return row * kRowBytes + (unit ^ row % 8) * kUnitBytes;
+    return row * kRowBytes + (unit ^ row % 8) * kCopyUnitBytes;
   }
 
   /// The unit that lies `units` after the one at `address`, if the two numbers have no bit in common.
   __device__ static uint32_t moved(uint32_t address, int units) {
-    return (address ^ units % 8 * kUnitBytes) + units / 8 * 8 * kUnitBytes;
+    return (address ^ units % 8 * kCopyUnitBytes) + units / 8 * 8 * kCopyUnitBytes;
   }
 
   /// Likewise, the same unit so many rows further down.
   __device__ static uint32_t moved_down(uint32_t address, int rows) {
-    return (address ^ rows % 8 * kUnitBytes) + rows * kRowBytes;
+    return (address ^ rows % 8 * kCopyUnitBytes) + rows * kRowBytes;
   }
 
   /// What this thread copies.
@@ -64,12 +63,11 @@ struct Rows {
 };
 
 /// A stage holds kChunk inputs of 16 weight rows for each chain, then of the block's input rows for each segment.
-template <typename WeightElement, int kChunkInputs>
+template <int kChunkInputs>
 struct Stage {
-  using Element = WeightElement;
   static constexpr int kChunk = kChunkInputs;
-  using Weights = Rows<Element, kChunk>;
-  using Inputs = Rows<uint16_t, kChunk>;
+  using Weights = Rows<kChunk>;
+  using Inputs = Rows<kChunk>;
 
   __host__ __device__ static int weight_bytes(const Arguments& args) {
     return args.chains * kTile * Weights::kRowBytes;
@@ -88,7 +86,7 @@ struct Copier {
   uint64_t policy = read_once_policy();
   uint32_t chain_bytes = as_varying(kTile * Weights::kRowBytes);
   uint32_t first_weight = as_varying(Weights::unit() * Weights::kUnitElements);
-  uint32_t weight_source = as_varying(Weights::first_row() * args.weight_stride + Weights::unit() * kUnitBytes);
+  uint32_t weight_source = as_varying(Weights::first_row() * args.weight_stride + Weights::unit() * kCopyUnitBytes);
   uint32_t weight_target = as_varying(Weights::offset(Weights::first_row(), Weights::unit()));
   uint32_t first_input_row = as_varying(Inputs::first_row());
   uint32_t input_unit = as_varying(Inputs::unit());
@@ -126,11 +124,10 @@ struct Copier {
 template <DType kType, typename S, int kGroups>
 struct Chain {
   static constexpr int kPairs = S::kChunk / (2 * kTile);
-  static constexpr int kWeightLoads = sizeof(typename S::Element);
 
   /// For two tensor-core steps.
   struct Operands {
-    uint4 a[kWeightLoads];
+    uint4 a[2];
     uint4 b[kGroups];
   };
 
@@ -155,31 +152,21 @@ struct Chain {
   __device__ Operands load(uint32_t stage, int pair, int first = 0) const {
     Operands operands;
 #pragma unroll
-    for (int i = 0; i < kWeightLoads; ++i)
-      operands.a[i] = load_a(S::Weights::moved(stage + weights_offset, 2 * (kWeightLoads * pair + i)) +
-                             first * 2 * kWeightLoads * kUnitBytes);
+    for (int i = 0; i < 2; ++i)
+      operands.a[i] = load_a(S::Weights::moved(stage + weights_offset, 4 * pair + 2 * i) + first * 4 * kCopyUnitBytes);
 #pragma unroll
     for (int group = 0; group < kGroups; ++group)
-      operands.b[group] = load_a(S::Inputs::moved(stage + input_offsets[group], 4 * pair) + first * 4 * kUnitBytes);
+      operands.b[group] = load_a(S::Inputs::moved(stage + input_offsets[group], 4 * pair) + first * 4 * kCopyUnitBytes);
     return operands;
   }
 
   /// The first step and, if `both`, the second.
   __device__ void multiply(const Operands& operands, bool both) {
-    uint4 a[2] = {operands.a[0], operands.a[kWeightLoads - 1]};
-    if constexpr (kWeightLoads == 1) {
-      const auto widen = [](uint32_t upper, uint32_t lower) {
-        return uint4{dequantise_int8_pair<kType>(upper, 0), dequantise_int8_pair<kType>(lower, 0),
-                     dequantise_int8_pair<kType>(upper, 1), dequantise_int8_pair<kType>(lower, 1)};
-      };
-      a[0] = widen(a[0].x, a[0].y);
-      a[1] = widen(a[1].z, a[1].w);
-    }
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
       const uint4& b = operands.b[group];
-      multiply_add<kType>(sums[group], a[0], b.x, b.y);
-      if (both) multiply_add<kType>(sums[group], a[1], b.z, b.w);
+      multiply_add<kType>(sums[group], operands.a[0], b.x, b.y);
+      if (both) multiply_add<kType>(sums[group], operands.a[1], b.z, b.w);
     }
   }
 
@@ -192,7 +179,7 @@ struct Chain {
       return;
     }
     // Copies into shared memory hold up loads from it, so these run a turn of the loop ahead.
-    constexpr int kLead = kPairs < 4 || kWeightLoads * kGroups > 2 ? 2 : 4;
+    constexpr int kLead = kPairs < 4 || kGroups > 1 ? 2 : 4;
     Operands loaded[kLead];
 #pragma unroll
     for (int i = 0; i < kLead; ++i) loaded[i] = load(stage, i);
@@ -218,9 +205,6 @@ struct Progress {
   __device__ uint32_t stage_at(int slot) const { return ring + slot * args.stage_bytes; }
   __device__ int after(int slot) const { return slot + 1 == args.stages ? 0 : slot + 1; }
 
-  /// Unlike __syncthreads(), this barrier may be reached from different places in the code.
-  __device__ static void meet() { asm volatile("barrier.sync 1, %0;" ::"r"(blockDim.x) : "memory"); }
-
   /// The next kernel starts as this one's last copies do, so that its first copies keep memory busy in between.
   __device__ void hand_over_at(int chunk) const {
     if (chunk == max(0, chunks - args.stages - kLaunchLeadChunks)) let_next_kernel_start();
@@ -243,12 +227,12 @@ __device__ void run_copier(const Progress& progress, int rows) {
   for (int chunk = 0, free_slot = ahead; chunk < progress.chunks; ++chunk, free_slot = progress.after(free_slot)) {
     progress.hand_over_at(chunk);
     wait_for_copies<kMaxStages - 2>(ahead - 1);
-    Progress::meet();
+    meet_block();
     copier.copy_weights(progress.stage_at(free_slot), chunk + ahead);
     copier.copy_inputs(progress.stage_at(free_slot), chunk + ahead);
     close_copy_group();
   }
-  Progress::meet();
+  meet_block();
 }
 
 /// Leaves the sums in `results`, which is [row][output].
@@ -258,10 +242,10 @@ __device__ void run_chain(const Progress& progress, int index, int rows, float* 
   wait_for_earlier_kernels();
   for (int chunk = 0, slot = 0; chunk < progress.chunks; ++chunk, slot = progress.after(slot)) {
     progress.hand_over_at(chunk);
-    Progress::meet();
+    meet_block();
     chain.consume(progress.stage_at(slot), chunk);
   }
-  Progress::meet();
+  meet_block();
   const int lane = threadIdx.x % kWarp;
 #pragma unroll
   for (int i = 0; i < 4 * kGroups; ++i)
@@ -304,9 +288,8 @@ __global__ void __launch_bounds__(kCopiers + kMaxChains * kWarp, 2)
 /// single chain needs little room, and leaves some for the next kernel. The longest chains gain more from long chunks.
 int choose_blocks_per_multiprocessor(const Stream& stream, const Arguments& args) {
   constexpr int kLongChain = 8192;
-  const bool int8 = args.linear.weight.format().is_quantised();
-  if (args.chains == 1) return int8 ? 4 : 3;
-  if (args.chains == 2 && args.chain_lengths[0] >= kLongChain && !int8) return 2;
+  if (args.chains == 1) return 3;
+  if (args.chains == 2 && args.chain_lengths[0] >= kLongChain) return 2;
   return std::max(args.chains > 2 ? 1 : 2, ceil_div(ceil_div(args.out.columns, kTile), stream.multiprocessors()));
 }
 
@@ -318,14 +301,14 @@ int choose_ring_bytes(const Stream& stream, const Arguments& args) {
 }
 
 /// Every stage costs a barrier, so chunks are as long as the ring allows.
-template <DType kType, typename Element, int kChunk = 1024>
+template <DType kType, int kChunk = 1024>
 void launch(Stream& stream, Arguments args, int ring_bytes) {
-  using S = Stage<Element, kChunk>;
+  using S = Stage<kChunk>;
   const int rows = std::min(args.in.rows, kSkinnyRows);
   args.stage_bytes = S::weight_bytes(args) + args.segments.count * rows * S::Inputs::kRowBytes;
   args.stages = std::clamp(ring_bytes / args.stage_bytes, 2, kMaxStages);
   if constexpr (S::Weights::kUnits > 8) {
-    if (ring_bytes < kMinStages * args.stage_bytes) return launch<kType, Element, kChunk / 2>(stream, args, ring_bytes);
+    if (ring_bytes < kMinStages * args.stage_bytes) return launch<kType, kChunk / 2>(stream, args, ring_bytes);
   }
   const LaunchShape shape{.grid = dim3(ceil_div(args.out.columns, kTile), ceil_div(args.in.rows, kSkinnyRows)),
                           .threads = kCopiers + args.chains * kWarp,
@@ -349,13 +332,8 @@ void gemm_skinny(Stream& stream, MatrixView out, MatrixView in, const Linear& li
     args.chain_weights[chain] = weight.row(0) + int64_t{segment} * segments.length * size_of(weight.type);
     args.chain_lengths[chain] = segments.length_of(segment);
   }
-  const int ring_bytes = choose_ring_bytes(stream, args);
-  const bool bfloat = in.type == DType::BFloat16;
-  if (linear.weight.format().is_quantised()) {
-    (bfloat ? launch<DType::BFloat16, int8_t> : launch<DType::Float16, int8_t>)(stream, args, ring_bytes);
-  } else {
-    (bfloat ? launch<DType::BFloat16, uint16_t> : launch<DType::Float16, uint16_t>)(stream, args, ring_bytes);
-  }
+  (in.type == DType::BFloat16 ? launch<DType::BFloat16> : launch<DType::Float16>)(stream, args,
+                                                                                  choose_ring_bytes(stream, args));
 }
 
 }  // namespace lockstep::cuda

@@ -13,6 +13,14 @@ namespace {
 constexpr int kArrivalCounters = 1 << 16;
 constexpr int kWarpRows = 16;
 
+struct TimedShape {
+  TileShape shape;
+  int cycles;  ///< For a tensor-core step, roughly, with 4-bit weights.
+};
+
+constexpr std::array<TimedShape, 5> kQuantisedShapes{
+    {{{256, 128}, 280}, {{128, 128}, 150}, {{64, 128}, 110}, {{128, 64}, 85}, {{64, 64}, 60}}};
+
 void arrange(TileWork& work, TileShape shape) {
   const int down = ceil_div(work.out.rows, shape.rows);
   const int across = ceil_div(work.out.columns, shape.weight_rows / (work.linear.gate ? 2 : 1));
@@ -87,6 +95,26 @@ bool Sm90Gemm::run(MatrixView out, MatrixView in, const Linear& linear) {
   if (linear.gate) work.gate = cut_into_boxes(linear.gate.values.first_rows(out.columns), shape.weight_rows / 2);
   launch_tiles(stream_, best, work);
   return true;
+}
+
+void Sm90Gemm::run_quantised(MatrixView out, MatrixView in, const Linear& linear) {
+  QuantisedTileWork work{.out = out,
+                         .linear = linear,
+                         .segments = KSplit::of(linear.weight.inputs()),
+                         .partial_sums = reinterpret_cast<float*>(scratch_.data())};
+  const auto arrange_as = [&](TileShape shape) {
+    work.warps = shape.weight_rows / kTile;
+    work.pairs_down = ceil_div(out.rows, shape.rows);
+    work.pairs_across = ceil_div(out.columns, 2 * work.tile_outputs());
+  };
+  const auto cycles_of = [&](const TimedShape& each) {
+    arrange_as(each.shape);
+    return ceil_div(work.pairs(), stream_.multiprocessors() / 2) * each.cycles;
+  };
+  const TileShape best = std::ranges::min(kQuantisedShapes, {}, cycles_of).shape;
+  arrange_as(best);
+  work.in = cut_into_boxes(in.first_rows(out.rows), best.rows / 2);
+  launch_quantised_tiles(stream_, best.rows, work);
 }
 
 }  // namespace lockstep::cuda

@@ -48,6 +48,26 @@ struct TileWork {
 
 void launch_tiles(Stream& stream, int shape_index, const TileWork& work);
 
+/// The most warps that multiply a tile of quantised weights, each kTile weight rows. With a gate, half have the gate's.
+inline constexpr int kQuantisedTileWarps = 8;
+
+/// Here a pair of thread blocks always shares its input rows, and a block takes a tile's segments in turn.
+struct QuantisedTileWork {
+  BoxedMatrix in;
+  MatrixView out;
+  Linear linear;
+  KSplit segments;
+  int warps;  ///< One warp group, or two.
+  int pairs_down;
+  int pairs_across;
+  float* partial_sums;  ///< A tile for each block.
+
+  LOCKSTEP_HOST_DEVICE int pairs() const { return pairs_down * pairs_across; }
+  LOCKSTEP_HOST_DEVICE int tile_outputs() const { return warps * kTile / (linear.gate ? 2 : 1); }
+};
+
+void launch_quantised_tiles(Stream& stream, int tile_rows, const QuantisedTileWork& work);
+
 /// 16-bit GEMMs of many rows on Hopper, with the epilogue in the same kernel.
 class Sm90Gemm {
  public:
@@ -55,6 +75,9 @@ class Sm90Gemm {
 
   /// Operations::linear. Returns false, leaving `out` alone, if the segments' sums would not fit the scratch.
   bool run(MatrixView out, MatrixView in, const Linear& linear);
+
+  /// The same for quantised weights, for which the scratch is always enough.
+  void run_quantised(MatrixView out, MatrixView in, const Linear& linear);
 
  private:
   BoxedMatrix cut_into_boxes(const MatrixView& matrix, int box_rows) const;

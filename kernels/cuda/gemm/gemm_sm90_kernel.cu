@@ -30,24 +30,17 @@ struct Layout {
   static constexpr int kStageBytes = kChunks * kChunkBytes;
   static constexpr int kStageInputs = kChunks * kBoxColumns;
   static constexpr int kStages = 200 * 1024 / kStageBytes;
-  static constexpr int kSharedBytes = kStages * (kStageBytes + 16) + kBoxAlignment;
+  static constexpr int kSharedBytes = kStages * (kStageBytes + BarrierRing::kStageBytes) + kBoxAlignment;
 };
 
-/// A place in the ring, as a copying or a multiplying thread goes round it.
+/// The stages, and after them their barriers.
 template <typename L>
-struct Ring {
-  uint32_t start;
-  int slot = 0;
-  int parity = 0;
+struct Ring : BarrierRing {
+  uint32_t first;
 
-  __device__ uint32_t chunk(int index) const { return start + slot * L::kStageBytes + index * L::kChunkBytes; }
-  __device__ CopyBarrier filled() const { return {start + L::kStages * L::kStageBytes + slot * 16}; }
-  __device__ CopyBarrier emptied() const { return {filled().address + 8}; }
-  __device__ void advance() {
-    if (++slot < L::kStages) return;
-    slot = 0;
-    parity ^= 1;
-  }
+  __device__ explicit Ring(uint32_t address)
+      : BarrierRing{address + L::kStages * L::kStageBytes, L::kStages}, first(address) {}
+  __device__ uint32_t chunk(int index) const { return first + slot * L::kStageBytes + index * L::kChunkBytes; }
 };
 
 /// One segment of one tile. Rows change fastest, so that the blocks that need the same weights run together.
@@ -181,8 +174,8 @@ __device__ bool merge_segments(const TileWork& work, const Task<L>& task, float 
 template <DType kType, typename L>
 __device__ void multiply_tiles(const TileWork& work, Ring<L> ring, int warp) {
   const int lane = threadIdx.x % kWarp;
-  const uint64_t inputs = box_operand(ring.start + warp / 4 * 64 * kBoxRowBytes);
-  const uint64_t weights = box_operand(ring.start + L::kInputBytes);
+  const uint64_t inputs = box_operand(ring.first + warp / 4 * 64 * kBoxRowBytes);
+  const uint64_t weights = box_operand(ring.first + L::kInputBytes);
   const auto release = [&](CopyBarrier emptied) {
     if (lane < 2) emptied.arrive_in_block(lane);
   };
@@ -219,13 +212,8 @@ __global__ void __cluster_dims__(2) __launch_bounds__(Layout<kShape>::kThreads, 
     tile_kernel(const __grid_constant__ TileWork work) {
   using L = Layout<kShape>;
   extern __shared__ uint4 shared_units[];
-  const Ring<L> ring{round_up<uint32_t>(shared_address(shared_units), kBoxAlignment)};
-  if (threadIdx.x < L::kStages) {
-    const Ring<L> place{ring.start, static_cast<int>(threadIdx.x)};
-    place.filled().start(feeds_of(work));
-    place.emptied().start(2 * L::kWarps);
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-  }
+  const Ring<L> ring(round_up<uint32_t>(shared_address(shared_units), kBoxAlignment));
+  ring.start(feeds_of(work), 2 * L::kWarps);
   __syncwarp();
   synchronize_cluster();
   let_next_kernel_start();

@@ -22,7 +22,8 @@ __device__ inline uint64_t ordinary_policy() {
   return policy;
 }
 
-/// 16 bytes.
+inline constexpr int kCopyUnitBytes = 16;
+
 __device__ inline void copy_unit(uint32_t target, const void* source) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source) : "memory");
 }
@@ -38,6 +39,15 @@ __device__ inline uint32_t as_varying(uint32_t value) {
 __device__ inline void copy_unit_with(uint32_t target, const void* source, uint64_t policy) {
   asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "l"(policy)
                : "memory");
+}
+
+/// Likewise, but writes zeros unless the source `exists`.
+__device__ inline void copy_unit_or_zeros(uint32_t target, const void* source, bool exists, uint64_t policy) {
+  asm volatile(
+      "{\n.reg .pred absent;\nsetp.eq.b32 absent, %2, 0;\n"
+      "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, absent, %3;\n}" ::"r"(target),
+      "l"(source), "r"(int{exists}), "l"(policy)
+      : "memory");
 }
 
 __device__ inline void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -40,6 +40,9 @@ __device__ inline void synchronize_threads(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+/// Unlike __syncthreads(), this barrier may be reached from different places in the code.
+__device__ inline void meet_block() { asm volatile("barrier.sync 1, %0;" ::"r"(blockDim.x) : "memory"); }
+
 __device__ inline uint64_t device_time_ns() {
   uint64_t time;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
@@ -102,29 +105,16 @@ __device__ inline uint32_t narrow_pair(float low, float high, DType type) {
   return pair;
 }
 
+/// Keeps the compiler from putting off the computing of a value until its use.
+__device__ inline uint4 pinned(uint4 a) {
+  asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w));
+  return a;
+}
+
 /// (bits & mask) ^ flips in one instruction, where the compiler would spend two on two constants.
 __device__ inline uint32_t mask_and_flip(uint32_t bits, uint32_t mask, uint32_t flips) {
   asm("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(bits) : "r"(mask), "r"(flips));
   return bits;
-}
-
-/// Each 16 weights of 8 bits lie in the order 0, 8, 1, 9, …, so that word q has what a lane needs of a row for operand
-/// A: inputs 2q and 2q + 1 in its first `half`, and the same + 8 in its second. This makes a pair of 16-bit numbers of
-/// them. Each is planted in the mantissa of a constant, which is then taken off.
-template <DType kType>
-__device__ uint32_t dequantise_int8_pair(uint32_t word, int half) {
-  const uint32_t spread = word >> 8 * half;
-  uint32_t pair;
-  if constexpr (kType == DType::BFloat16) {
-    // There is room for seven bits, so the sign picks the constant: 128 or 256.
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;"
-        : "=r"(pair)
-        : "r"(mask_and_flip(spread, 0x00800080, 0x43004300)), "r"(0xBF80BF80),
-          "r"(mask_and_flip(spread, 0x007F007F, 0x43004300)));
-  } else {
-    asm("sub.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(mask_and_flip(spread, 0x00FF00FF, 0x64806480)), "r"(0x64806480));
-  }
-  return pair;
 }
 
 __device__ inline float load(const MatrixView& matrix, int row, int column) {

@@ -2,10 +2,9 @@
 
 #include <cuda.h>
 
-#include "kernels/cuda/primitives/async_copy.cuh"
-#include "kernels/cuda/primitives/device_math.cuh"
+#include "kernels/cuda/primitives/barriers.cuh"
 
-/// Instructions that only compute capability 9.0 has: TMA copies, their barriers, and WGMMA.
+/// Instructions that only compute capability 9.0 has: TMA copies and WGMMA.
 namespace lockstep::cuda {
 
 inline constexpr int kGroupThreads = 4 * kWarp;
@@ -26,41 +25,14 @@ __device__ inline bool is_elected() {
   return elected != 0;
 }
 
-/// A barrier in shared memory that counts arrivals and copied bytes.
-struct CopyBarrier {
-  uint32_t address;
-
-  __device__ void start(int arrivals) const {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
-  }
-
-  __device__ void arrive_expecting(int bytes) const {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
-  }
-
-  /// One arrival, for all that the warp has done.
-  __device__ void arrive_as_warp() const {
-    __syncwarp();
-    if (threadIdx.x % kWarp == 0) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
-  }
-
-  __device__ void arrive_in_block(int cluster_rank) const {
-    asm volatile(
-        "{\n.reg .b32 remote;\nmapa.shared::cluster.u32 remote, %0, %1;\n"
-        "mbarrier.arrive.shared::cluster.b64 _, [remote];\n}" ::"r"(address),
-        "r"(cluster_rank)
-        : "memory");
-  }
-
-  /// Until the phase of this parity has ended. A fresh barrier has just ended an odd one.
-  __device__ void wait(int parity) const {
-    asm volatile(
-        "{\n.reg .pred ended;\nagain:\nmbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
-        "@!ended bra again;\n}" ::"r"(address),
-        "r"(parity)
-        : "memory");
-  }
-};
+/// Copies a multiple of 16 bytes.
+__device__ inline void copy_run(uint32_t target, const void* source, int bytes, CopyBarrier barrier, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+          "r"(target),
+      "l"(source), "r"(bytes), "r"(barrier.address), "l"(policy)
+      : "memory");
+}
 
 /// What lies outside the tensor arrives as zero. With `to_pair`, both blocks of the cluster get the box.
 __device__ inline void copy_box(uint32_t target, const CUtensorMap& tensor, int row, int column, CopyBarrier barrier,
@@ -96,7 +68,7 @@ __device__ inline uint64_t square_operand(const void* start) {
 }
 
 /// The operand that lies so many bytes further on.
-__device__ inline uint64_t moved_operand(uint64_t operand, int bytes) {
+__device__ inline uint64_t moved_operand(uint64_t operand, uint32_t bytes) {
   return operand >> 32 << 32 | (static_cast<uint32_t>(operand) + bytes / 16);
 }
 
@@ -176,5 +148,6 @@ LOCKSTEP_FROM_SHARED(128, 64, "%65, %66")
 LOCKSTEP_FROM_SHARED(256, 128, "%129, %130")
 LOCKSTEP_FROM_REGISTERS(64, 32, "{%33, %34, %35, %36}, %37")
 LOCKSTEP_FROM_REGISTERS(128, 64, "{%65, %66, %67, %68}, %69")
+LOCKSTEP_FROM_REGISTERS(256, 128, "{%129, %130, %131, %132}, %133")
 
 }  // namespace lockstep::cuda

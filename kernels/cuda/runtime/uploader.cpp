@@ -2,21 +2,10 @@
 
 #include <algorithm>
 
-#include "engine/inference/backend/matrix.h"
-
 namespace lockstep::cuda {
 namespace {
 
 constexpr int64_t kBufferBytes = int64_t{4} << 20;
-
-void weave(const std::byte* __restrict source, int64_t bytes, std::byte* __restrict target) {
-  for (int64_t first = 0; first < bytes; first += kTile) {
-    for (int64_t i = 0; i < kTile / 2; ++i) {
-      target[first + 2 * i] = source[first + i];
-      target[first + 2 * i + 1] = source[first + kTile / 2 + i];
-    }
-  }
-}
 
 }  // namespace
 
@@ -28,17 +17,12 @@ HostMemory<std::byte> Uploader::borrow_buffer() {
   return buffer;
 }
 
-void Uploader::upload(void* target, const void* source, int64_t bytes, Order order) {
+void Uploader::upload(void* target, const void* source, int64_t bytes) {
   check(cudaSetDevice(device_), "open the GPU");
   HostMemory<std::byte> buffer = borrow_buffer();
   for (int64_t done = 0; done < bytes; done += kBufferBytes) {
     const int64_t count = std::min(kBufferBytes, bytes - done);
-    const std::byte* part = static_cast<const std::byte*>(source) + done;
-    if (order == Order::Woven) {
-      weave(part, count, buffer.get());
-    } else {
-      std::copy_n(part, count, buffer.get());
-    }
+    std::copy_n(static_cast<const std::byte*>(source) + done, count, buffer.get());
     copy_and_wait(static_cast<std::byte*>(target) + done, buffer.get(), count);
   }
   const std::scoped_lock lock(mutex_);

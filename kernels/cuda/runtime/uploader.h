@@ -7,18 +7,13 @@
 
 namespace lockstep::cuda {
 
-/// Backend::upload and upload_quantised. Each thread copies through a pinned buffer of its own, since the driver's are
+/// Backend::upload. Each thread copies through a pinned buffer of its own, since the driver's are
 /// shared.
 class Uploader {
  public:
-  enum class Order : uint8_t {
-    Plain,
-    Woven,  ///< As dequantise_int8_pair() describes.
-  };
-
   explicit Uploader(int device) : device_(device) {}
 
-  void upload(void* target, const void* source, int64_t bytes, Order order);
+  void upload(void* target, const void* source, int64_t bytes);
 
  private:
   HostMemory<std::byte> borrow_buffer();
