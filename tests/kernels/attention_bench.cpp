@@ -67,11 +67,12 @@ AttentionBench::AttentionBench(DType type, const Heads& heads, int threads)
                  heads.size,
                  2 / std::sqrt(static_cast<float>(heads.size)),
                  rank_.input(rotary_, DType::Float32)},
-      page_bytes_(page_bytes(attention_.kv_heads.size(), heads.size, type)),
+      page_bytes_(page_bytes(attention_.kv_heads.size(), heads.size, type, heads.fp8_cache)),
       pages_(3 * ceil_div(heads.context, kPageTokens) + kSequences + 1) {
   const int rows = setup_for_attention(type, heads, threads).limits.rows;
   attention_.cache = rank_.backend().allocate(pages_ * page_bytes_);
   attention_.interleaved = heads.rotated_neighbours > 0;
+  attention_.fp8_cache = heads.fp8_cache;
   attention_.window = heads.window;
   qkv_ = rank_.input(Values(rows, qkv_columns(heads)), DType::Float32);
   out_ = rank_.output(rows, heads.queries.size() * heads.size, type);

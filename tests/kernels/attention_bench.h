@@ -15,6 +15,7 @@ struct Heads {
   int context = 0;
   int window = 0;
   int rotated_neighbours = 0;  ///< If not 0, only so many elements are turned, each with its neighbour.
+  bool fp8_cache = false;
 };
 
 /// The same for every range of heads: a head's inputs depend on its number in the model. They lie on a grid on which

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include <fmt/core.h>
 
+#include "engine/api/quantised_rows.h"
 #include "tests/kernels/attention_bench.h"
 
 // In every failure's message here, a row is a position, and a column is local head × head size + element.
@@ -24,6 +26,18 @@ const std::vector<Heads> kHeads{
     {.size = 32, .group = 1, .queries = {0, 1}, .rope = false, .context = 70, .window = 1},
     {.size = 32, .group = 2, .queries = {1, 3}, .rope = true, .context = 700, .window = 300},
     {.size = 40, .group = 1, .queries = {0, 2}, .rope = true, .context = 70, .rotated_neighbours = 12},
+    {.size = 16, .group = 20, .queries = {17, 40}, .rope = true, .context = 70, .fp8_cache = true},
+    {.size = 40,
+     .group = 1,
+     .queries = {0, 2},
+     .rope = true,
+     .context = 70,
+     .rotated_neighbours = 12,
+     .fp8_cache = true},
+    {.size = 64, .group = 3, .queries = {0, 3}, .rope = true, .context = 700, .window = 300, .fp8_cache = true},
+    {.size = 80, .group = 1, .queries = {1, 3}, .rope = false, .context = 270, .fp8_cache = true},
+    {.size = 128, .group = 4, .queries = {3, 9}, .rope = true, .context = 290, .fp8_cache = true},
+    {.size = 256, .group = 4, .queries = {3, 5}, .rope = true, .context = 270, .fp8_cache = true},
 };
 
 class Attend : public testing::TestWithParam<std::tuple<DType, Heads>> {
@@ -89,8 +103,9 @@ TEST_P(Attend, HasTheSameBitsInAnyBatch) {
 
 INSTANTIATE_TEST_SUITE_P(All, Attend, testing::Combine(kAllTypes, testing::ValuesIn(kHeads)), [](const auto& test) {
   const Heads& heads = std::get<1>(test.param);
-  return fmt::format("{}_size{}_group{}_heads{}to{}_context{}{}", to_string(std::get<0>(test.param)), heads.size,
-                     heads.group, heads.queries.begin, heads.queries.end, heads.context, heads.rope ? "_rotary" : "");
+  return fmt::format("{}_size{}_group{}_heads{}to{}_context{}{}{}", to_string(std::get<0>(test.param)), heads.size,
+                     heads.group, heads.queries.begin, heads.queries.end, heads.context, heads.rope ? "_rotary" : "",
+                     heads.fp8_cache ? "_fp8" : "");
 });
 
 using Attending = testing::TestWithParam<DType>;
@@ -102,20 +117,24 @@ Values prefill_and_decode(DType type, const Heads& heads, int threads = 2) {
 }
 
 TEST_P(Attending, HasTheSameBitsInAnyRangeOfHeads) {
-  Heads heads{.size = 64, .group = 4, .queries = {0, 12}, .rope = true, .context = 270};
-  const Values all = prefill_and_decode(GetParam(), heads);
-  for (const Range range : {Range{0, 1}, Range{1, 6}, Range{6, 12}, Range{12, 12}}) {
-    heads.queries = range;
-    EXPECT_TRUE(SameBits(prefill_and_decode(GetParam(), heads), all.sub_columns(range.scaled(heads.size))))
-        << "heads " << range.begin << " to " << range.end;
+  for (const bool fp8_cache : {false, true}) {
+    Heads heads{.size = 64, .group = 4, .queries = {0, 12}, .rope = true, .context = 270, .fp8_cache = fp8_cache};
+    const Values all = prefill_and_decode(GetParam(), heads);
+    for (const Range range : {Range{0, 1}, Range{1, 6}, Range{6, 12}, Range{12, 12}}) {
+      heads.queries = range;
+      EXPECT_TRUE(SameBits(prefill_and_decode(GetParam(), heads), all.sub_columns(range.scaled(heads.size))))
+          << "heads " << range.begin << " to " << range.end << (fp8_cache ? " in fp8" : "");
+    }
   }
 }
 
 TEST_P(Attending, HasTheSameBitsWithAnyThreadsAndInstructionSet) {
-  const Heads heads{.size = 80, .group = 3, .queries = {1, 9}, .rope = true, .context = 300};
-  const Values expected = prefill_and_decode(GetParam(), heads);
-  for_each_variant(
-      [&](int threads) { EXPECT_TRUE(SameBits(prefill_and_decode(GetParam(), heads, threads), expected)); });
+  for (const bool fp8_cache : {false, true}) {
+    const Heads heads{.size = 80, .group = 3, .queries = {1, 9}, .rope = true, .context = 300, .fp8_cache = fp8_cache};
+    const Values expected = prefill_and_decode(GetParam(), heads);
+    for_each_variant(
+        [&](int threads) { EXPECT_TRUE(SameBits(prefill_and_decode(GetParam(), heads, threads), expected)); });
+  }
 }
 
 // Each score is 128 × 64², eight times the largest float16.
@@ -153,6 +172,77 @@ TEST_P(Attending, KeepsNaNInItsOwnSequence) {
   EXPECT_TRUE(SameBits(bench.result(1), expected));
   EXPECT_TRUE(std::isnan(bench.result(0).at(19, 0))) << "Prefill hid a NaN.";
   EXPECT_TRUE(std::isnan(bench.result(0).at(20, 0))) << "Decode hid a NaN.";
+}
+
+// With a window of one, a token's result is its value as the cache holds it.
+TEST_P(Attending, RoundsAnFp8CacheToTheNearestEvenCodeAtEveryScale) {
+  constexpr int kCodes = 127;  // From 0 to 448.
+  constexpr int kScales = 23;  // From 2^-15 to 2^7.
+  const Heads heads{.size = 128, .queries = {0, 1}, .context = 4 * kScales, .window = 1, .fp8_cache = true};
+  Values qkv(heads.context, 3 * heads.size);
+  Values expected(heads.context, heads.size);
+  for (int row = 0; row < heads.context; ++row) {
+    const auto number = [&](int code) {
+      const float magnitude = std::ldexp(value_of(Code::E4M3, static_cast<int8_t>(code)), row / 4 - 15);
+      return row / 4 % 2 == 0 ? magnitude : -magnitude;
+    };
+    for (int code = 0; code < kCodes; ++code) {
+      const int next = std::min(code + 1, kCodes - 1);
+      const float tie = (number(code) + number(next)) / 2;
+      const std::array<std::pair<float, int>, 4> cases{{{number(code), code},
+                                                        {std::nextafter(tie, number(code)), code},
+                                                        {tie, code % 2 == 0 ? code : next},
+                                                        {std::nextafter(tie, number(next)), next}}};
+      qkv.at(row, 2 * heads.size + code) = cases[row % 4].first;
+      expected.at(row, code) = number(cases[row % 4].second) + 0.0F;
+    }
+  }
+  AttentionBench bench(GetParam(), heads);
+  EXPECT_TRUE(SameBits(bench.run_alone(qkv, {heads.context}), expected));
+  EXPECT_TRUE(SameBits(bench.run_alone(qkv, {1}), expected));
+}
+
+// Neighbouring tokens differ in size, keys pass 448, and a GPU has so many heads that it streams them through a ring.
+TEST_P(Attending, GivesFromAnFp8CacheTheBitsOfAFullOneThatHoldsTheSameNumbers) {
+  for (const int size : {24, 80, 128, 256}) {
+    Heads heads{.size = size, .queries = {0, on_cpu() ? 2 : 24}, .context = 270};
+    Values qkv = random_qkv(heads, heads.context, 1);
+    Values rounded = qkv;
+    for (int head = heads.queries.end; head < 3 * heads.queries.end; ++head) {
+      Values part = qkv.sub_columns(Range{head, head + 1}.scaled(size));
+      for (int row = 0; row < part.rows; ++row) {
+        for (int i = 0; i < size; ++i) part.at(row, i) = std::ldexp(part.at(row, i), 11 - (row + head) % 7 * (row % 5));
+      }
+      qkv.paste(part, 0, head * size);
+      rounded.paste(selftest::rounded_to_fp8(part), 0, head * size);
+    }
+    const auto attend = [&](const Values& input) {
+      AttentionBench bench(GetParam(), heads);
+      bench.set_scale(0x1p-14F);
+      bench.start({input});
+      bench.step({{0, 250}});
+      while (bench.remaining(0) > 0 && !HasFatalFailure()) bench.step({{0, 1}}, bench.remaining(0) % 2 == 0 ? 1 : 8);
+      return bench.result(0);
+    };
+    const Values expected = attend(rounded);
+    heads.fp8_cache = true;
+    EXPECT_TRUE(SameBits(attend(qkv), expected)) << "heads of " << size;
+  }
+}
+
+TEST_P(Attending, TurnsWhatAnFp8CacheCannotHoldIntoNaN) {
+  const Heads heads{.size = 24, .queries = {0, 1}, .context = 21, .fp8_cache = true};
+  AttentionBench bench(GetParam(), heads);
+  for (const float number : {-57344.0F, 57345.0F, -INFINITY, NAN}) {
+    for (const int column : {heads.size + 5, 2 * heads.size + 5}) {  // In a key, and in a value.
+      Values qkv = random_qkv(heads, heads.context, 1);
+      qkv.at(3, column) = number;
+      for (const int chunk : {1, heads.context}) {
+        EXPECT_EQ(std::isnan(bench.run_alone(qkv, {chunk}).at(20, 5)), number != -57344)
+            << number << " in column " << column << ", in chunks of " << chunk;
+      }
+    }
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Attending, kAllTypes, type_name);

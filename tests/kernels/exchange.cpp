@@ -63,7 +63,7 @@ Exchange::Outcome Exchange::run(const Batch& batch, const Tensors& tensors) {
   const MatrixView normed_apart = rank_.wiped(normed_apart_, rows);
   const MatrixView completed = split_.ranks() == 1 ? wide.own_slot() : whole;
   const auto records = rank_.run(batch, kSites, [&](Operations& operations, Communicator& communicator) {
-    operations.embed(candidates.own_slot(), own_table_, vocabularies_[tp_rank_], 1);
+    operations.embed(candidates.own_slot(), {own_table_}, vocabularies_[tp_rank_], 1);
     communicator.gather_and_select(candidates, kSites[0], vocabularies_, hidden);
     EXPECT_EQ(communicator.gather(wide, kSites[1], whole).data, completed.data);
     communicator.gather_and_add(first_update, kSites[2], hidden, nullptr, {});

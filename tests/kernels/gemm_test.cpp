@@ -61,12 +61,6 @@ BackendSetup setup_for_gemm(const Shape& shape, DType type, int threads = 2) {
   return setup;
 }
 
-Values run_linear(TestRank& rank, MatrixView in, const Linear& linear, DType out_type) {
-  const MatrixView out = rank.output(in.rows, linear.weight.outputs(), out_type);
-  rank.run(batch_of({in.rows}), [&](Operations& operations) { operations.linear(out, in, linear); });
-  return rank.collect(out);
-}
-
 class Gemm : public testing::TestWithParam<std::tuple<DType, Shape>> {
  protected:
   const DType type = std::get<0>(GetParam());
@@ -80,18 +74,18 @@ TEST_P(Gemm, MatchesTheReferenceWithTheSameBitsForAnyRows) {
   TestRank rank(setup_for_gemm(shape, type));
   const Linear linear = rank.linear(layer, {0, shape.outputs}, type);
   const MatrixView in = rank.input(x, type);
-  const Values all = run_linear(rank, in, linear, DType::Float32);
+  const Values all = rank.run_linear(in, linear, DType::Float32);
   EXPECT_TRUE(Matches(all, DType::Float32, expected)) << shape.rows << " rows";
 
   for (const int count : {1, 2, 7, 8, 9, 16, 17, 33, 67, 200, 300}) {
     if (count > shape.rows) break;
     SCOPED_TRACE(fmt::format("the last {} rows alone", count));
     const Range rows{shape.rows - count, shape.rows};
-    const Values wide = run_linear(rank, in.sub_rows(rows), linear, DType::Float32);
+    const Values wide = rank.run_linear(in.sub_rows(rows), linear, DType::Float32);
     ASSERT_TRUE(Matches(wide, DType::Float32, expected, rows.begin));
     EXPECT_TRUE(SameBits(wide, all.sub_rows(rows)));
     if (type != DType::Float32) {
-      EXPECT_TRUE(SameBits(run_linear(rank, in.sub_rows(rows), linear, type), wide.rounded(type))) << "16-bit output";
+      EXPECT_TRUE(SameBits(rank.run_linear(in.sub_rows(rows), linear, type), wide.rounded(type))) << "16-bit output";
     }
   }
 }
@@ -108,35 +102,11 @@ TEST_P(Gemm, HasTheSameBitsInAnySlice) {
   const MatrixView all_rows = rank.input(x, type);
   for (const int count : {1, 9, std::min(67, shape.rows)}) {
     const MatrixView in = all_rows.first_rows(count);
-    const Values expected = run_linear(rank, in, whole, DType::Float32);
+    const Values expected = rank.run_linear(in, whole, DType::Float32);
     for (const auto& [slice, linear] : parts) {
-      EXPECT_TRUE(SameBits(run_linear(rank, in, linear, DType::Float32), expected.sub_columns(*slice)))
+      EXPECT_TRUE(SameBits(rank.run_linear(in, linear, DType::Float32), expected.sub_columns(*slice)))
           << count << " rows, outputs " << slice->begin << " to " << slice->end;
     }
-  }
-}
-
-TEST_P(Gemm, MatchesTheReferenceWithInt8Weights) {
-  Layer integers = layer;
-  for (Values* weight : {&integers.weight, &integers.gate}) {
-    for (float& value : weight->elements) value = std::round(value * 21 * std::sqrt(static_cast<float>(shape.inputs)));
-  }
-  integers.weight.at(0, 0) = -127;
-  integers.weight.at(0, 1) = 127;
-  const float step = 1 / (21 * std::sqrt(static_cast<float>(shape.inputs)));
-  integers.scale = random_values(1, shape.outputs, 6, DType::Float32, step / 2, step);
-  if (shape.gated) integers.gate_scale = random_values(1, shape.outputs, 7, DType::Float32, step / 2, step);
-
-  BackendSetup setup = setup_for_gemm(shape, type);
-  setup.limits.quantised_weights = true;
-  TestRank rank(setup);
-  const Linear linear = rank.linear(integers, {0, shape.outputs}, DType::Int8);
-  const MatrixView in = rank.input(x, type);
-  const Values all = run_linear(rank, in, linear, DType::Float32);
-  EXPECT_TRUE(Matches(all, DType::Float32, linear_reference(x, integers)));
-  for (const int count : {1, 8, 9, 33}) {
-    EXPECT_TRUE(SameBits(run_linear(rank, in.first_rows(count), linear, DType::Float32), all.sub_rows({0, count})))
-        << count << " rows";
   }
 }
 
@@ -146,9 +116,9 @@ TEST_P(Gemm, WeightsThatAreNotQuantisedMayHaveScalesToo) {
   TestRank rank(setup_for_gemm(shape, type));
   const Linear linear = rank.linear(scaled, {0, shape.outputs}, type);
   const MatrixView in = rank.input(x, type);
-  const Values all = run_linear(rank, in, linear, DType::Float32);
+  const Values all = rank.run_linear(in, linear, DType::Float32);
   EXPECT_TRUE(Matches(all, DType::Float32, linear_reference(x, scaled)));
-  EXPECT_TRUE(SameBits(run_linear(rank, in.first_rows(1), linear, DType::Float32), all.sub_rows({0, 1})));
+  EXPECT_TRUE(SameBits(rank.run_linear(in.first_rows(1), linear, DType::Float32), all.sub_rows({0, 1})));
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Gemm, testing::Combine(kAllTypes, testing::ValuesIn(kShapes)), [](const auto& test) {
@@ -168,7 +138,7 @@ TEST_P(GemmDispatcher, HaveTheSameBitsWithAnyThreadsAndInstructionSet) {
     const Linear linear = rank.linear(layer, {0, shape.outputs}, GetParam());
     const MatrixView in = rank.input(random_values(110, shape.inputs, 5, GetParam()), GetParam());
     for (const int rows : {1, 5, 110, 1, 5, 110}) {
-      const Values out = run_linear(rank, in.first_rows(rows), linear, DType::Float32);
+      const Values out = rank.run_linear(in.first_rows(rows), linear, DType::Float32);
       EXPECT_TRUE(SameBits(out, first.try_emplace(rows, out).first->second)) << rows << " rows";
     }
   });
@@ -195,7 +165,7 @@ TEST_P(GemmDispatcher, KeepTheWrittenOrderOnTheCpu) {
   for_each_variant([&](int threads) {
     TestRank rank(setup_for_gemm(shape, GetParam(), threads));
     const Linear linear = rank.linear(layer, {0, shape.outputs}, GetParam());
-    EXPECT_TRUE(SameBits(run_linear(rank, rank.input(x, GetParam()), linear, DType::Float32), expected));
+    EXPECT_TRUE(SameBits(rank.run_linear(rank.input(x, GetParam()), linear, DType::Float32), expected));
   });
 }
 
@@ -232,10 +202,10 @@ TEST_P(GemmDispatcher, ActivateTheWholeRangeOfInputs) {
       TestRank rank(setup_for_gemm(shape, GetParam(), threads));
       const Linear linear = rank.linear(layer, {0, shape.outputs}, GetParam());
       const MatrixView in = rank.input(x, GetParam());
-      const Values out = run_linear(rank, in, linear, DType::Float32);
+      const Values out = rank.run_linear(in, linear, DType::Float32);
       if (!first) first = out;
       EXPECT_TRUE(SameBits(out, *first));
-      EXPECT_TRUE(SameBits(run_linear(rank, in.first_rows(1), linear, DType::Float32), out.sub_rows({0, 1})));
+      EXPECT_TRUE(SameBits(rank.run_linear(in.first_rows(1), linear, DType::Float32), out.sub_rows({0, 1})));
     });
     EXPECT_TRUE(Matches(first.value_or(x), DType::Float32, linear_reference(x, layer)));
   }
@@ -250,7 +220,7 @@ TEST_P(GemmDispatcher, ActivateNaNToNaN) {
     TestRank rank(setup_for_gemm(shape, GetParam()));
     const Linear linear = rank.linear(layer, {0, shape.outputs}, GetParam());
     for (const int rows : {1, 67}) {
-      const Values out = run_linear(rank, rank.input(Values(rows, shape.inputs), GetParam()), linear, DType::Float32);
+      const Values out = rank.run_linear(rank.input(Values(rows, shape.inputs), GetParam()), linear, DType::Float32);
       EXPECT_TRUE(std::isnan(out.at(0, 3))) << "activation " << static_cast<int>(activation) << ", rows " << rows;
     }
   }
@@ -262,9 +232,9 @@ TEST_P(GemmDispatcher, KeepNaNInItsOwnRow) {
   const Linear linear = rank.linear(random_layer(shape, GetParam()), {0, shape.outputs}, GetParam());
   for (const int rows : {3, 67}) {
     Values x = random_values(rows, shape.inputs, 5, GetParam());
-    Values clean = run_linear(rank, rank.input(x, GetParam()), linear, GetParam());
+    Values clean = rank.run_linear(rank.input(x, GetParam()), linear, GetParam());
     x.at(1, 0) = NAN;
-    const Values out = run_linear(rank, rank.input(x, GetParam()), linear, GetParam());
+    const Values out = rank.run_linear(rank.input(x, GetParam()), linear, GetParam());
     for (int output = 0; output < shape.outputs; ++output) ASSERT_TRUE(std::isnan(out.at(1, output))) << output;
     clean.paste(out.sub_rows({1, 2}), 1);
     EXPECT_TRUE(SameBits(out, clean));

@@ -106,7 +106,7 @@ TEST_P(OneRank, ReplaysABucketWithTheBitsOfAPlainStep) {
     const int rows = batch.rows();
     rank.run(batch, {Site{}}, [&](Operations& operations, Communicator& communicator) {
       const Gather candidates{&layout, slot, rows, 0};
-      operations.embed(candidates.own_slot(), head.weight.values, vocabularies[0], 1);
+      operations.embed(candidates.own_slot(), head.weight, vocabularies[0], 1);
       communicator.gather_and_select(candidates, Site{}, vocabularies, hidden.first_rows(rows));
       operations.add_positions(hidden.first_rows(rows), positions);
       operations.normalize(normed.first_rows(rows), hidden.first_rows(rows), norm);

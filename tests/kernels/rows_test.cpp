@@ -60,7 +60,7 @@ TEST_P(Rows, EmbedCopiesOwnTokensAndZeroesTheRest) {
     const Range vocabulary = range;
     const MatrixView own = rank.input(table.sub_rows(vocabulary), GetParam());
     const MatrixView out = rank.output(7, table.columns, GetParam());
-    rank.run(mixed_batch(), [&](Operations& operations) { operations.embed(out, own, vocabulary, 1); });
+    rank.run(mixed_batch(), [&](Operations& operations) { operations.embed(out, {own}, vocabulary, 1); });
     EXPECT_TRUE(SameBits(rank.collect(out), pick_rows(table, rows))) << "tokens from " << vocabulary.begin;
   }
 }
@@ -70,7 +70,7 @@ TEST_P(Rows, EmbedScalesBeforeItRounds) {
   Values table = random_values(100, 1100, 1, GetParam());
   const MatrixView own = rank.input(table, GetParam());
   const MatrixView out = rank.output(7, table.columns, GetParam());
-  rank.run(mixed_batch(), [&](Operations& operations) { operations.embed(out, own, {0, 100}, 12.3F); });
+  rank.run(mixed_batch(), [&](Operations& operations) { operations.embed(out, {own}, {0, 100}, 12.3F); });
   for (float& value : table.elements) value *= 12.3F;
   const MatrixView rounded = rank.output(7, table.columns, GetParam());
   rank.write(rounded, pick_rows(table, {3, 40, 41, 99, 40, 0, 70}));

@@ -115,4 +115,10 @@ void TestRank::run(const Batch& batch, const std::function<void(Operations&)>& f
   run(batch, {}, [&](Operations& operations, Communicator& /*communicator*/) { forward(operations); });
 }
 
+Values TestRank::run_linear(MatrixView in, const Linear& linear, DType out_type) {
+  const MatrixView out = output(in.rows, linear.weight.outputs(), out_type);
+  run(batch_of({in.rows}), [&](Operations& operations) { operations.linear(out, in, linear); });
+  return collect(out);
+}
+
 }  // namespace lockstep::test

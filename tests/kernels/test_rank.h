@@ -76,6 +76,9 @@ class TestRank {
   std::vector<Record> run(const Batch& batch, const std::vector<Site>& sites, const Forward& forward);
   void run(const Batch& batch, const std::function<void(Operations&)>& forward);
 
+  /// Runs a step of this one layer, and collects its output.
+  Values run_linear(MatrixView in, const Linear& linear, DType out_type);
+
   Recorder recorder;
   int64_t next_collective = 0;
 

@@ -19,6 +19,7 @@ class WrappedBackend : public Backend {
   bool uses_host_memory() const override { return inner_->uses_host_memory(); }
   void upload(void* target, const void* source, int64_t bytes) override { inner_->upload(target, source, bytes); }
   void download(void* target, const void* source, int64_t bytes) override { inner_->download(target, source, bytes); }
+  void upload_packed(MatrixView target, const QuantisedRows& rows) override { inner_->upload_packed(target, rows); }
   void prepare(const Linear& linear, int max_rows) override { inner_->prepare(linear, max_rows); }
   void join(Rendezvous& rendezvous) override { inner_->join(rendezvous); }
   void run(const Batch& batch, const std::function<void(Operations&, Communicator&)>& forward) override {

@@ -53,7 +53,8 @@ class Selftest {
     for (const DType type : {DType::Float32, DType::BFloat16, DType::Float16}) {
       if (type != type_.value_or(type)) continue;
       try {
-        selftest::check_kernels(make_backend, type, [&](const selftest::Check& check) { show(setup.device, check); });
+        selftest::check_kernels(make_backend, setup.device.kind, type,
+                                [&](const selftest::Check& check) { show(setup.device, check); });
       } catch (const Error& error) {
         // The other devices are still worth checking.
         return show(setup.device, {type, "the device runs the checks", error.what()});

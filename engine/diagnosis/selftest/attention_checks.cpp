@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -23,7 +24,8 @@ Values on_grid(Values values, float steps) {
 /// Some query heads of one sequence, with a cache of their own. All heads share one KV head.
 class Heads {
  public:
-  Heads(const BackendMaker& make_backend, DType type, const Values& all_qkv, const Values& rope, Range queries)
+  Heads(const BackendMaker& make_backend, DType type, const Values& all_qkv, const Values& rope, Range queries,
+        bool fp8_cache)
       : size_(rope.columns),
         bench_(make_backend, {.type = type,
                               .rows = kTokens,
@@ -40,7 +42,8 @@ class Heads {
                    .head_size = size_,
                    .scale = 2 / std::sqrt(static_cast<float>(size_)),
                    .rope = upload(bench_.backend(), rope, DType::Float32),
-                   .cache = bench_.backend().allocate(2 * kPages * page_bytes(1, size_, type))},
+                   .cache = bench_.backend().allocate(2 * kPages * page_bytes(1, size_, type, fp8_cache)),
+                   .fp8_cache = fp8_cache},
         qkv_(upload(bench_.backend(), values_, DType::Float32)),
         out_(upload(bench_.backend(), Values(kTokens, queries.size() * size_), type)) {
     values_.paste(all_qkv.sub_columns(queries.scaled(size_)), 0);
@@ -98,18 +101,18 @@ std::vector<Check> check_attention(const BackendMaker& make_backend, DType type)
   Findings right(type, "attention matches the reference");
   Findings batches(type, "attention has the same bits in chunks, batches, decode steps and drafts");
   Findings slices(type, "attention has the same bits for any heads");
-  for (const int size : {64, 128}) {
+  for (const auto& [size, fp8_cache] : {std::pair{64, false}, {128, false}, {128, true}}) {
     const Values qkv = on_grid(random_values(kTokens, (kAllHeads.size() + 2) * size, 1, DType::Float32, 2), 4096);
     const Values rope = on_grid(random_values(kTokens, size, 2, DType::Float32), 256);
-    const std::string name = fmt::format("heads of {}", size);
+    const std::string name = fmt::format("heads of {}{}", size, fp8_cache ? " in an fp8 cache" : "");
     Values all;
     {
-      Heads whole(make_backend, type, qkv, rope, kAllHeads);
+      Heads whole(make_backend, type, qkv, rope, kAllHeads, fp8_cache);
       all = whole.prefill(kTokens);
       right.note(find_errors(all, type, attention_reference(qkv, whole.attention(), rope, type)), name);
     }
     {
-      Heads pieces(make_backend, type, qkv, rope, kAllHeads);
+      Heads pieces(make_backend, type, qkv, rope, kAllHeads, fp8_cache);
       const auto compare = [&](const Values& got, Range tokens) {
         batches.note(find_changed_bits(got, all.sub_rows(tokens)),
                      fmt::format("{}, tokens {} to {}", name, tokens.begin, tokens.end - 1));
@@ -120,7 +123,7 @@ std::vector<Check> check_attention(const BackendMaker& make_backend, DType type)
         compare(pieces.decode(tokens), tokens);
       }
     }
-    Heads second(make_backend, type, qkv, rope, {1, 2});
+    Heads second(make_backend, type, qkv, rope, {1, 2}, fp8_cache);
     slices.note(find_changed_bits(second.prefill(kTokens), all.sub_columns({size, 2 * size})), name);
   }
   return {right.check(), batches.check(), slices.check()};

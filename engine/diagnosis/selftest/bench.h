@@ -43,7 +43,8 @@ class Findings {
 Batch prompt_of(int tokens);
 
 std::vector<Check> check_norms(const BackendMaker& make_backend, DType type);
-std::vector<Check> check_gemm(const BackendMaker& make_backend, DType type, bool int8_weights);
+std::vector<Check> check_gemm(const BackendMaker& make_backend, DeviceKind device, DType type);
+std::vector<Check> check_quantised_gemm(const BackendMaker& make_backend, DeviceKind device, DType type);
 std::vector<Check> check_attention(const BackendMaker& make_backend, DType type);
 std::vector<Check> check_logits(const BackendMaker& make_backend, DType type);
 

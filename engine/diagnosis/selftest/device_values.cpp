@@ -1,6 +1,6 @@
 #include "engine/diagnosis/selftest/device_values.h"
 
-#include <algorithm>
+#include "engine/diagnosis/selftest/quantised_values.h"
 
 namespace lockstep::selftest {
 
@@ -12,17 +12,27 @@ MatrixView upload(Backend& backend, const Values& values, DType type) {
   return view;
 }
 
+Weight upload(Backend& backend, const QuantisedRows& matrix, Range rows, DType type) {
+  const int64_t row_bytes = quantised_row_bytes(matrix.format, type, matrix.inputs);
+  const MatrixView values{backend.allocate(round_up(rows.size(), kTile) * row_bytes), type, rows.size(), matrix.inputs,
+                          row_bytes / size_of(type)};
+  if (!rows.empty()) backend.upload_packed(values, sub_rows(matrix, rows));
+  return {.values = values, .quantisation = matrix.format};
+}
+
 Linear upload(Backend& backend, const Layer& layer, Range outputs, DType type, int max_rows) {
-  const auto weight = [&](const Values& all) {
-    return all.rows > 0 ? upload(backend, all.sub_rows(outputs), type) : MatrixView{};
-  };
   const auto bias = [&](const Values& all) {
     return all.rows > 0 ? upload(backend, all.sub_columns(outputs), DType::Float32) : MatrixView{};
   };
-  const Linear result{{weight(layer.weight), bias(layer.scale)},
-                      bias(layer.bias),
-                      {weight(layer.gate), bias(layer.gate_scale)},
-                      bias(layer.gate_bias),
+  const auto weight = [&](const Values& all, const std::optional<QuantisedRows>& quantised, const Values& scales) {
+    if (all.rows == 0) return Weight{};
+    Weight own =
+        quantised ? upload(backend, *quantised, outputs, type) : Weight{upload(backend, all.sub_rows(outputs), type)};
+    own.scales = bias(scales);
+    return own;
+  };
+  const Linear result{weight(layer.weight, layer.quantised_weight, layer.scale), bias(layer.bias),
+                      weight(layer.gate, layer.quantised_gate, layer.gate_scale), bias(layer.gate_bias),
                       layer.activation};
   backend.prepare(result, max_rows);
   return result;
@@ -32,14 +42,8 @@ void write_values(Backend& backend, MatrixView view, const Values& values) {
   if (values.elements.empty()) return;
   std::vector<std::byte> bytes = read_bytes(backend, view.first_rows(values.rows));
   for (int row = 0; row < values.rows; ++row) {
-    std::byte* target = &bytes[row * view.stride_bytes()];
-    if (view.type == DType::Int8) {
-      std::copy_n(&values.at(row, 0), values.columns, reinterpret_cast<int8_t*>(target));
-    } else {
-      convert(&values.at(row, 0), DType::Float32, target, view.type, values.columns);
-    }
+    convert(&values.at(row, 0), DType::Float32, &bytes[row * view.stride_bytes()], view.type, values.columns);
   }
-  if (view.type == DType::Int8) return backend.upload_quantised(view.first_rows(values.rows), bytes.data());
   backend.upload(view.data, bytes.data(), std::ssize(bytes));
 }
 

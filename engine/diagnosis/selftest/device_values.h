@@ -9,6 +9,9 @@ namespace lockstep::selftest {
 /// A copy of `values`, padded with zeros; no matrix if it has neither rows nor columns.
 MatrixView upload(Backend& backend, const Values& values, DType type);
 
+/// These rows, packed for a job of this type, without their row scales.
+Weight upload(Backend& backend, const QuantisedRows& matrix, Range rows, DType type);
+
 /// Uploads and prepares these outputs of the layer. Call it before the first step.
 Linear upload(Backend& backend, const Layer& layer, Range outputs, DType type, int max_rows);
 

@@ -91,7 +91,7 @@ void attend_one(const float* query, const Values& keys, const Values& values, Ra
   double total = 0;
   for (double& weight : weights) total += weight = std::exp(weight - highest);
 
-  // A back end may round the weights to the cache's type, in which the smallest then underflow.
+  // A back end may round the weights to the job's type, in which the smallest then underflow.
   const double relative_error = 2 * score_error + 2 * unit_roundoff(type) + 2 * sum_error(length);
   const double underflow = type == DType::Float16 ? 0x1p-25 : 0;
   for (int position = 0; position < length; ++position) {
@@ -148,15 +148,33 @@ Reference normalize_reference(const Values& hidden, NormKind kind, float epsilon
   return result;
 }
 
+Values rounded_to_fp8(Values head) {
+  for (int row = 0; row < head.rows; ++row) {
+    const std::span<float> elements(&head.at(row, 0), head.columns);
+    int scale_exponent = -15;
+    for (const float element : elements) {
+      while (std::abs(element) > std::ldexp(448.0, scale_exponent)) ++scale_exponent;
+    }
+    for (float& element : elements) {
+      const double spacing = std::ldexp(1.0, std::max(std::ilogb(element), scale_exponent - 6) - 3);
+      element = static_cast<float>(std::nearbyint(element / spacing) * spacing);
+    }
+  }
+  return head;
+}
+
 Reference attention_reference(const Values& qkv, const Attention& attention, const Values& rope, DType type) {
   const int size = attention.head_size;
   const int heads = attention.query_heads.size();
   Reference result{heads * size, std::vector<Bounded>(static_cast<size_t>(qkv.rows) * heads * size)};
+  const auto cached = [&](const Values& head) {
+    return attention.fp8_cache ? rounded_to_fp8(head) : head.rounded(type);
+  };
   for (int head = 0; head < heads; ++head) {
     const int key_head = heads + (attention.query_heads.begin + head) / attention.group_size - attention.kv_heads.begin;
     const Values queries = rotated(head_of(qkv, head, size), rope, attention.interleaved).rounded(type);
-    const Values keys = rotated(head_of(qkv, key_head, size), rope, attention.interleaved).rounded(type);
-    const Values values = head_of(qkv, key_head + attention.kv_heads.size(), size).rounded(type);
+    const Values keys = cached(rotated(head_of(qkv, key_head, size), rope, attention.interleaved));
+    const Values values = cached(head_of(qkv, key_head + attention.kv_heads.size(), size));
     for (int row = 0; row < qkv.rows; ++row) {
       attend_one(&queries.at(row, 0), keys, values,
                  {attention.window > 0 ? std::max(0, row + 1 - attention.window) : 0, row + 1}, attention.scale, type,

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+
+#include "engine/api/quantised_rows.h"
 #include "engine/diagnosis/selftest/values.h"
 #include "engine/inference/backend/operations.h"
 
@@ -16,6 +19,10 @@ struct Layer {
   Activation activation = Activation::None;
   Values scale;
   Values gate_scale;
+
+  /// What is uploaded in place of `weight` and `gate`, which then hold the dequantised weights.
+  std::optional<QuantisedRows> quantised_weight;
+  std::optional<QuantisedRows> quantised_gate;
 };
 
 Reference linear_reference(const Values& in, const Layer& layer);
@@ -23,6 +30,9 @@ Reference linear_reference(const Values& in, const Layer& layer);
 /// `bias` may have no rows.
 Reference normalize_reference(const Values& hidden, NormKind kind, float epsilon, const Values& weight,
                               const Values& bias);
+
+/// What the 8-bit cache holds of one head's keys or values, a row for each token. They must be within its range.
+Values rounded_to_fp8(Values head);
 
 /// One whole sequence from position 0. `rope` has no rows if there are no rotary positions.
 Reference attention_reference(const Values& qkv, const Attention& attention, const Values& rope, DType type);

@@ -28,13 +28,14 @@ Batch prompt_of(int tokens) {
   return {.chunks = {std::move(chunk)}};
 }
 
-void check_kernels(const BackendMaker& make_backend, DType type, const std::function<void(const Check&)>& report) {
+void check_kernels(const BackendMaker& make_backend, DeviceKind device, DType type,
+                   const std::function<void(const Check&)>& report) {
   const auto report_all = [&](const std::vector<Check>& checks) {
     for (const Check& check : checks) report(check);
   };
   report_all(check_norms(make_backend, type));
-  report_all(check_gemm(make_backend, type, false));
-  report_all(check_gemm(make_backend, type, true));
+  report_all(check_gemm(make_backend, device, type));
+  report_all(check_quantised_gemm(make_backend, device, type));
   report_all(check_attention(make_backend, type));
   report_all(check_logits(make_backend, type));
 }

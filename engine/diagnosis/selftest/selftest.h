@@ -20,6 +20,7 @@ using BackendMaker = std::function<std::unique_ptr<Backend>(const WorkLimits&, R
 
 /// Checks a device's kernels on made-up numbers, against the slow reference and for the same bits in any slice and
 /// batch. Reports each check as it ends. A device that cannot be opened or that breaks down throws.
-void check_kernels(const BackendMaker& make_backend, DType type, const std::function<void(const Check&)>& report);
+void check_kernels(const BackendMaker& make_backend, DeviceKind device, DType type,
+                   const std::function<void(const Check&)>& report);
 
 }  // namespace lockstep::selftest

@@ -41,6 +41,11 @@ TEST_F(AuditCommand, AHealthyJobAgreesWithItself) {
   EXPECT_THAT(run(audit("--ranks 1")).out, HasSubstr("5 steps. The job has one rank"));
 }
 
+TEST_F(AuditCommand, WorksWithQuantisedWeights) {
+  EXPECT_EQ(run_json(audit("--ranks 3 --stages 2 --weights int4")).at(0)["ok"], true);
+  expect_named("--ranks 2 --weights fp8", 1, 2, "layer.1.mlp.hidden");
+}
+
 TEST_F(AuditCommand, NamesTheLeaderOrTheFollowerOfTwoRanks) {
   expect_named("--ranks 2", 0, 0, "layer.0.attention.heads");
   expect_named("--ranks 2", 1, 2, "embedding");

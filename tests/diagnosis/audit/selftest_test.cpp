@@ -42,7 +42,7 @@ std::map<std::string, std::string> failures(DType type, const FaultyBackend::Con
   const auto make_backend = [&](const WorkLimits& limits, Recorder& recorder) {
     return std::make_unique<FaultyBackend>(test::make_test_backend({.limits = limits}, recorder), errs, byte);
   };
-  selftest::check_kernels(make_backend, type, [&](const selftest::Check& check) {
+  selftest::check_kernels(make_backend, test::test_device(), type, [&](const selftest::Check& check) {
     if (check.failure) found[check.name] = *check.failure;
   });
   return found;
@@ -57,7 +57,7 @@ TEST(Selftest, OneWrongBitInADraftFailsThatCheckAlone) {
 
 TEST(Selftest, AWrongExponentFailsAgainstTheReference) {
   const auto found = failures(DType::Float32, [](const Batch&) { return true; }, 3);
-  for (const char* name : {"norms match", "products match", "int8 weights match", "attention matches"}) {
+  for (const char* name : {"norms match", "products match", "quantised weights match", "attention matches"}) {
     EXPECT_THAT(found, testing::Contains(testing::Pair(HasSubstr(name), HasSubstr("[0][0] is "))));
   }
 }
