@@ -13,7 +13,9 @@ lockstep_library(test_support SOURCES support/files.cpp support/loopback.cpp sup
 target_compile_definitions(lockstep_test_support PRIVATE
   LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}" LOCKSTEP_PROGRAM_DIR="${program_folder}")
 
+lockstep_library(test_gguf SOURCES support/gguf_file.cpp PUBLIC lockstep::base)
 lockstep_library(test_device SOURCES support/device.cpp PUBLIC lockstep::backend PRIVATE lockstep::cpu lockstep::cuda_loader)
+lockstep_library(test_weights SOURCES support/repeating_weight.cpp PUBLIC lockstep::selftest)
 lockstep_library(test_processes SOURCES support/processes.cpp PUBLIC lockstep::os)
 lockstep_library(test_sshd SOURCES support/namespaces.cpp support/sshd.cpp
   PUBLIC lockstep::test_support PRIVATE lockstep::cluster)

@@ -11,11 +11,14 @@ namespace lockstep::test {
 inline constexpr std::array kFamilies{"gpt2",    "gpt-neo", "gpt-j", "opt",     "opt-350m-layout", "llama",
                                       "mistral", "qwen2",   "qwen3", "granite", "granite-defaults"};
 
+/// Those for which "adapters" has a LoRA adapter of the same name.
+inline constexpr std::array kAdaptedFamilies{"granite", "mistral", "gpt2", "opt-350m-layout"};
+
 /// Names a test's cases after their fixtures.
 struct FamilyName {
   std::string operator()(const auto& info) const {
     std::string name = info.param;
-    std::ranges::replace(name, '-', '_');
+    std::ranges::replace_if(name, [](char letter) { return letter == '-' || letter == '/'; }, '_');
     return name;
   }
 };

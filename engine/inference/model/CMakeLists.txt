@@ -8,14 +8,16 @@ configure_file(families/common/list.cpp.in family_list.cpp @ONLY)
 
 lockstep_library(model
   SOURCES
-    config.cpp config_reader.cpp decoder.cpp description.cpp layout.cpp shard.cpp workspace.cpp
-    blocks/attention.cpp blocks/block_layout.cpp blocks/embedding.cpp blocks/head.cpp blocks/mlp.cpp blocks/rope.cpp
+    config.cpp decoder.cpp description.cpp layout.cpp matrices.cpp shard.cpp workspace.cpp
+    blocks/attention.cpp blocks/block_layout.cpp blocks/embedding.cpp blocks/head.cpp blocks/linear_layer.cpp
+    blocks/mlp.cpp blocks/rope.cpp
     families/common/rope_keys.cpp families/common/shared_keys.cpp families/common/transformer.cpp
     ${family_files} ${CMAKE_CURRENT_BINARY_DIR}/family_list.cpp
+    weights/adapter.cpp weights/adapter_config.cpp
     weights/checkpoint_match.cpp weights/layer_stream.cpp weights/loader.cpp weights/quantize.cpp
-    weights/stored_tensors.cpp weights/tensor.cpp weights/weights.cpp
+    weights/stored_tensors.cpp weights/strip.cpp weights/tensor.cpp weights/weights.cpp
   PUBLIC lockstep::backend
-  PRIVATE lockstep::checkpoint)
+  PRIVATE lockstep::checkpoint lockstep::text)
 
-# At -O2, GCC vectorises no loop of unknown length.
-lockstep_compile_alone(weights/quantize.cpp -O3)
+# At -O2, GCC vectorises no loop of unknown length, and it vectorises no choice that might trap.
+lockstep_compile_alone(weights/quantize.cpp -O3 -fno-trapping-math)

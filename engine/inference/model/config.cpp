@@ -52,11 +52,14 @@ void LayerList::push_back(const LayerSpec& layer) {
   if (known == variants_.end()) variants_.push_back(layer);
 }
 
+std::string ModelConfig::prefix_of(std::optional<int> layer) const {
+  return layer ? fmt::format("{}{}.", layer_prefix, *layer) : "";
+}
+
 ModelConfig parse_model_config(std::string_view json, bool untied_head) {
   const ConfigReader reader(json, "config.json");
   const families::Family& family = find_family(reader);
   check_generates_text(reader);
-  if (reader.has("quantization_config")) reader.refuse("quantization_config", "checkpoints that are not quantised");
   ModelConfig config = family.read(reader);
   if (untied_head) config.head.tied = false;
   config.declared_type = read_declared_type(reader);

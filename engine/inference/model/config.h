@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -14,7 +15,7 @@
 namespace lockstep {
 
 struct BlockSpec {
-  /// Every kind that a layer may hold. Each has a check() and a lay_out() in blocks/.
+  /// Every kind that a layer may hold. Each has a check(), a matrices_of() and a lay_out() in blocks/.
   std::variant<AttentionSpec, MlpSpec> kind;
   ResidualSpec residual;
 
@@ -51,9 +52,13 @@ struct ModelConfig {
   std::string_view base_prefix;   ///< Tensor names may or may not start with it.
   std::string_view layer_prefix;  ///< A layer's tensor names go on with this, its number and a dot.
   std::optional<DType> declared_type;
-  int draft_layers = 0;  ///< Stored after the last layer, and not loaded.
+  int draft_layers = 0;       ///< Stored after the last layer, and not loaded.
+  bool is_quantised = false;  ///< Some matrix is stored so.
 
   int vocabulary() const { return embedding.vocabulary; }
+
+  /// Of a layer's tensor names, after the base prefix. Empty outside the layers.
+  std::string prefix_of(std::optional<int> layer) const;
 };
 
 /// Reads the text of a config.json. A family or an option that changes the arithmetic and is not supported is refused

@@ -1,6 +1,7 @@
 #include "engine/inference/model/decoder.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 namespace lockstep {
@@ -13,9 +14,14 @@ class RankBlockMemory final : public BlockMemory {
       : block_(block), index_(index), weights_(weights), work_(work), cache_(cache) {}
 
   int layer() const override { return block_.layer.value_or(0); }
-  Weight weight(std::string_view role) const override { return weights_.find(index_, role); }
-  MatrixView bias(std::string_view role) const override { return weights_.find(index_, role, true).values; }
+  Weight tensor(const TensorKey& key) const override { return weights_.find(index_, key); }
   void* cache() const override { return cache_; }
+  void* linear_scratch() const override { return work_.linear_scratch(); }
+
+  LinearLayer linear(std::string_view role, Activation activation) const override {
+    const auto spec = std::ranges::find(block_.layout->linears, role, &LinearLayout::role);
+    return spec == block_.layout->linears.end() ? LinearLayer() : LinearLayer(*spec, *this, activation);
+  }
 
   MatrixView buffer(std::string_view name) const override {
     const auto spec = std::ranges::find(block_.layout->buffers, name, &BufferSpec::name);
@@ -34,14 +40,6 @@ class RankBlockMemory final : public BlockMemory {
   void* cache_;
 };
 
-void prepare_gemms(const BlockLayout& block, const BlockMemory& memory, Backend& backend) {
-  for (const TensorSpec& tensor : block.tensors) {
-    if (!tensor.gemm_rows) continue;
-    backend.prepare(tensor.is_gated ? memory.gated_linear(tensor.role, Activation::None) : memory.linear(tensor.role),
-                    *tensor.gemm_rows);
-  }
-}
-
 }  // namespace
 
 Decoder::Decoder(const ShardLayout& layout, const Weights& weights, Backend& backend)
@@ -54,11 +52,16 @@ Decoder::Decoder(const ShardLayout& layout, const Weights& weights, Backend& bac
       stream_(weights.stream()) {
   work_.upload_constants(backend);
   auto* cache = static_cast<std::byte*>(backend.allocate(layout.cache_bytes()));
+  std::set<int> variants;
   for (const ShardLayout::PlacedBlock& placed : layout.blocks()) {
     const BlockLayout& block = *placed.layout;
     const RankBlockMemory memory(placed, static_cast<int>(entries_.size()), weights, work_, cache);
     cache += block.cache_bytes;
-    prepare_gemms(block, memory, backend);
+    // Backend::prepare() checks each new shape and format on the weights themselves.
+    if (placed.layer && variants.insert(layout.config().layers.variant_of(*placed.layer)).second) {
+      stream_.upload(backend, *placed.layer);
+    }
+    for (const LinearLayout& linear : block.linears) memory.linear(linear.role, Activation::None).prepare(backend);
     for (const CollectiveSpec& spec : block.collectives) collectives_.push_back(memory.collective(spec.site));
 
     Entry entry{block.make(memory), placed.layer};

@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/core.h>
-
 #include "engine/diagnosis/recorder/recorder_layout.h"
 
 namespace lockstep {
 
 ShardLayout::ShardLayout(const ModelConfig& config, Shard shard, const Capacity& capacity)
     : config_(config), shard_(std::move(shard)), capacity_(capacity) {
-  const BlockContext at_ends{shard_, capacity_, config.hidden_size};
+  // Beside layers of 4 bits, a head of 16 would be a fifth of what a step reads.
+  const Quantisation of_ends = shard_.quantisation == Quantisation::Int4 ? Quantisation::Int8 : Quantisation::None;
+  const BlockContext at_ends{shard_, capacity_, config.hidden_size, of_ends};
   if (starts_model()) lay_out(config.embedding, at_ends, embedding_.emplace());
   if (ends_model()) lay_out(config.head, config.embedding, at_ends, head_.emplace());
   for (const LayerSpec& layer : config.layers.variants()) layers_.push_back(lay_out_layer(layer));
@@ -70,7 +70,7 @@ std::vector<const BlockLayout*> ShardLayout::distinct_blocks() const {
 std::vector<LocalTensor> ShardLayout::tensors() const {
   std::vector<LocalTensor> table;
   for (int index = 0; const auto& [block, layer] : blocks()) {
-    const std::string prefix = layer ? fmt::format("{}{}.", config_.layer_prefix, *layer) : "";
+    const std::string prefix = config_.prefix_of(layer);
     const bool offloads = layer && shard_.offloads(*layer);
     for (const TensorSpec& tensor : block->tensors) {
       // A rank whose slice is empty has nothing to offload.

@@ -25,6 +25,7 @@ struct LayerBytes {
   int64_t cache = 0;
 
   int64_t weights() const { return matrices + vectors; }
+  int64_t never_offloaded() const { return vectors + cache; }
   int64_t total() const { return weights() + cache; }
 };
 
@@ -76,6 +77,9 @@ class ShardLayout {
 
   /// The weights outside the layers.
   int64_t end_bytes() const;
+
+  /// Of any layer of the model.
+  const LayerBytes& layer_bytes(int layer) const { return layer_at(layer).bytes; }
 
   /// Each figure is the largest among the shard's layers.
   LayerBytes largest_layer() const;

@@ -57,6 +57,7 @@ struct Capacity {
   int kv_tokens = 0;
   int sequences = 0;
   int step_tokens = 0;
+  bool fp8_cache = false;
 
   int pages() const { return ceil_div(kv_tokens, kPageTokens); }
 };

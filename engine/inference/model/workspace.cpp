@@ -20,7 +20,9 @@ Workspace::Workspace(const ShardLayout& layout, void* memory) : memory_(static_c
   input_ = take({"input", layout.capacity().type, rows, hidden_size});
   if (!layout.starts_model() || !layout.ends_model()) stage_transfer_ = take(rows * transfer_row_bytes(hidden_size));
 
+  int64_t scratch_bytes = 0;
   for (const BlockLayout* block : layout.distinct_blocks()) {
+    scratch_bytes = std::max(scratch_bytes, block->linear_scratch_bytes);
     for (const BufferSpec& spec : block->buffers) {
       if (find_memory(buffers_, spec) == nullptr) buffers_.emplace_back(spec, take(spec));
     }
@@ -28,6 +30,7 @@ Workspace::Workspace(const ShardLayout& layout, void* memory) : memory_(static_c
       if (find_memory(collectives_, spec.buffer) == nullptr) add(spec, layout.shard().tp_rank);
     }
   }
+  linear_scratch_ = take(scratch_bytes);
 }
 
 void* Workspace::take(int64_t bytes) {
@@ -36,10 +39,7 @@ void* Workspace::take(int64_t bytes) {
   return start;
 }
 
-MatrixView Workspace::take(const BufferSpec& spec) {
-  const int64_t stride = round_up(spec.columns, kTile);
-  return {take(spec.rows * stride * size_of(spec.type)), spec.type, spec.rows, spec.columns, stride};
-}
+MatrixView Workspace::take(const BufferSpec& spec) { return spec.view(take(spec.bytes())); }
 
 void Workspace::add(const CollectiveSpec& spec, int tp_rank) {
   Collective collective{.layout = spec.gather_layout(), .tp_rank = tp_rank};

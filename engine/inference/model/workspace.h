@@ -24,6 +24,9 @@ class Workspace {
   /// For Communicator::send() and receive(). Null if there is one stage.
   void* stage_transfer() const { return stage_transfer_; }
 
+  /// BlockLayout::linear_scratch_bytes, for any one block.
+  void* linear_scratch() const { return linear_scratch_; }
+
   /// For what a block of the layout has declared.
   MatrixView buffer(const BufferSpec& spec) const;
   Collective collective(const CollectiveSpec& spec, int layer) const;
@@ -41,6 +44,7 @@ class Workspace {
   MatrixView hidden_;
   MatrixView input_;
   void* stage_transfer_ = nullptr;
+  void* linear_scratch_ = nullptr;
   std::vector<std::pair<BufferSpec, MatrixView>> buffers_;
   std::vector<std::pair<BufferSpec, Collective>> collectives_;
 };

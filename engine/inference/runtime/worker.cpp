@@ -2,6 +2,7 @@
 
 #include "engine/inference/checkpoint/checkpoint.h"
 #include "engine/inference/model/description.h"
+#include "engine/inference/model/weights/adapter.h"
 #include "engine/inference/planner/rank_shard.h"
 #include "engine/inference/runtime/fingerprint.h"
 #include "engine/inference/runtime/tracer.h"
@@ -29,7 +30,10 @@ Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder,
     : recorder_(recorder), rank_(spec.rank), stages_(static_cast<int>(spec.plan.stages.size())) {
   const JobPlan& plan = spec.plan;
   const ModelConfig config =
-      parse_model_config(describe_model(spec.model_folder, WeightSource::None).config_json, plan.untied_head);
+      config_of({.config_json = describe_model(spec.model_folder, WeightSource::None).config_json,
+                 .untied_head = plan.untied_head,
+                 .quantised_modules = plan.quantised_modules,
+                 .adapted_modules = plan.adapted_modules});
   const ShardLayout layout = layout_of(config, plan, spec.rank);
   const BackendSetup setup{.topology = plan.topology(spec.rank),
                            .device = plan.ranks[spec.rank].device,
@@ -43,8 +47,10 @@ Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder,
 
   recorder.set_phase(RankPhase::Loading);
   const auto checkpoint = spec.random_weights ? nullptr : std::make_unique<Checkpoint>(spec.model_folder);
-  const Weights weights(layout, checkpoint.get(), *backend_,
-                        [&](int64_t bytes) { recorder.add(Gauge::LoadedBytes, bytes); });
+  const auto adapter = plan.adapted_modules.empty() ? nullptr : std::make_unique<Adapter>(spec.adapter_folder, config);
+  const Weights weights(
+      layout, checkpoint.get(), *backend_, [&](int64_t bytes) { recorder.add(Gauge::LoadedBytes, bytes); },
+      adapter.get());
   decoder_ = std::make_unique<Decoder>(layout, weights, *backend_);
 
   recorder.set_phase(RankPhase::Joining);

@@ -4,8 +4,8 @@
 
 #include <gtest/gtest.h>
 
+#include "engine/inference/checkpoint/config_reader.h"
 #include "engine/inference/model/blocks/rope.h"
-#include "engine/inference/model/config_reader.h"
 #include "tests/inference/model/specs.h"
 #include "tests/support/errors.h"
 

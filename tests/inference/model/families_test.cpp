@@ -11,12 +11,14 @@
 #include "tests/inference/model/edited_model.h"
 #include "tests/inference/model/whole_model.h"
 #include "tests/support/files.h"
+#include "tests/support/quantised_fixtures.h"
 
 namespace lockstep {
 namespace {
 
 class Family : public testing::TestWithParam<const char*> {};
 INSTANTIATE_TEST_SUITE_P(Each, Family, testing::ValuesIn(test::kFamilies), test::FamilyName());
+INSTANTIATE_TEST_SUITE_P(Quantised, Family, testing::ValuesIn(test::kQuantisedFixtures), test::FamilyName());
 
 TEST(Families, EveryFixtureWithAReferenceIsListed) {
   for (const auto& entry : std::filesystem::directory_iterator(test::fixture(""))) {

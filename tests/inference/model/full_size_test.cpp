@@ -27,22 +27,19 @@ struct Slice {
 /// One rank's part of a layer, whose every operation is fed the same made-up input on any split.
 class LayerPart {
  public:
-  LayerPart(const ModelConfig& config, DType type, bool int8, int ranks, int tp_rank)
+  LayerPart(const ModelConfig& config, DType type, Quantisation quantisation, int ranks, int tp_rank)
       : layout_(config,
-                {.layers = {1, 2},
-                 .tp_rank = tp_rank,
-                 .fractions = split_evenly(ranks),
-                 .quantisation = int8 ? Quantisation::Int8 : Quantisation::None},
+                {.layers = {1, 2}, .tp_rank = tp_rank, .fractions = split_evenly(ranks), .quantisation = quantisation},
                 {type, kRows, kRows, 1, kRows}),
         backend_(test::make_test_backend({.limits = layout_.work_limits()}, recorder_)),
         hidden_(random(type, kRows, config.hidden_size)),
         wide_(random(type, kRows, test::mlp_of(config).width)) {
     const Weights weights(layout_, nullptr, *backend_, [](int64_t) {});
     const auto linear = [&](int block, std::string_view role) {
-      return Linear{weights.find(block, role), weights.find(block, role, true).values};
+      return Linear{weights.find(block, {role}), weights.find(block, {role, TensorKind::Bias}).values};
     };
     linears_ = {linear(0, "qkv"), linear(0, kOutputRole), linear(1, "up"), linear(1, kOutputRole)};
-    linears_[2].gate = weights.find(1, kGateRole);
+    linears_[2].gate = weights.find(1, {kGateRole});
     linears_[2].activation = test::mlp_of(config).activation;
     qkv_ = random(DType::Float32, kRows, linears_[0].weight.outputs());
 
@@ -127,14 +124,14 @@ INSTANTIATE_TEST_SUITE_P(
                     std::pair(test::kMistral7B, DType::Float16), std::pair(test::kQwen32B, DType::BFloat16),
                     std::pair(test::kGptJ6B, DType::Float16), std::pair(test::kGptNeo3B, DType::Float16)));
 
-void expect_same_bits(const char* shape, DType type, bool int8, int most_ranks) {
+void expect_same_bits(const char* shape, DType type, Quantisation quantisation, int most_ranks) {
   const ModelConfig config = parse_model_config(shape);
-  const std::array<Slice, 4> wholes = LayerPart(config, type, int8, 1, 0).run({});
+  const std::array<Slice, 4> wholes = LayerPart(config, type, quantisation, 1, 0).run({});
   for (int ranks = 1; ranks <= most_ranks; ++ranks) {
     // The first slice is the widest, and the last is among the narrowest.
     for (int tp_rank = 0; tp_rank < ranks; tp_rank += std::max(1, ranks - 1)) {
       SCOPED_TRACE(fmt::format("rank {} of {}", tp_rank, ranks));
-      LayerPart part(config, type, int8, ranks, tp_rank);
+      LayerPart part(config, type, quantisation, ranks, tp_rank);
       expect_parts_of(wholes, part.run({}));
       expect_parts_of(wholes, part.run({1, 2, 8, 9, 16, 17, 32, 33, 64, 100, 129, 1, 300, 513, 1}));
     }
@@ -143,12 +140,15 @@ void expect_same_bits(const char* shape, DType type, bool int8, int most_ranks) 
 
 TEST_P(FullSize, ALayerHasTheSameBitsInAnyBatchAndSlice) {
   if (test::on_cpu()) GTEST_SKIP() << "Needs LOCKSTEP_TEST_DEVICE=cuda.";
-  expect_same_bits(GetParam().first, GetParam().second, false, 10);
+  expect_same_bits(GetParam().first, GetParam().second, Quantisation::None, 10);
 }
 
-TEST_P(FullSize, SoHasALayerOfInt8Weights) {
+TEST_P(FullSize, SoHasALayerOfQuantisedWeights) {
   if (test::on_cpu()) GTEST_SKIP() << "Needs LOCKSTEP_TEST_DEVICE=cuda.";
-  expect_same_bits(GetParam().first, GetParam().second, true, 3);
+  for (const Quantisation quantisation : {Quantisation::Int8, Quantisation::Fp8, Quantisation::Int4}) {
+    SCOPED_TRACE(to_string(quantisation));
+    expect_same_bits(GetParam().first, GetParam().second, quantisation, 3);
+  }
 }
 
 }  // namespace

@@ -32,7 +32,6 @@ TEST(Config, WhatWouldChangeTheArithmeticIsRefusedByName) {
   expect_refused(R"("rope_parameters": {"rope_type": "proportional"})", "proportional");
   expect_refused(R"("partial_rotary_factor": 0.5)", "partial_rotary_factor");
   expect_refused(R"("hidden_act": "xielu")", "xielu");
-  expect_refused(R"("quantization_config": {"bits": 4})", "quantization_config");
   expect_refused(R"("architectures": ["LlamaForSequenceClassification"])", "SequenceClassification");
   expect_refused(R"("num_key_value_heads": 5)", "do not divide");
   expect_refused(R"("model_type": "qwen2", "use_sliding_window": true, "layer_types": ["linear_attention"])", "linear");

@@ -43,7 +43,8 @@ TEST(Offload, ProgressAddsUpAndEveryLayerCanBePrepared) {
   EXPECT_EQ(reported, bytes.on_device() + bytes.host);
   for (const LocalTensor& tensor : layout.tensors()) {
     if (!tensor.offloaded) continue;
-    EXPECT_NE(*static_cast<const float*>(weights.find(tensor.block, tensor.role).values.data), 0.0F);
+    weights.stream().upload(*backend, tensor.layer.value());
+    EXPECT_NE(*static_cast<const float*>(weights.find(tensor.block, tensor).values.data), 0.0F);
   }
 }
 
@@ -54,12 +55,14 @@ INSTANTIATE_TEST_SUITE_P(Each, OffloadedFamily, testing::ValuesIn(test::kFamilie
 TEST_P(OffloadedFamily, HasTheBitsOfResidentLayers) {
   const std::filesystem::path folder = test::fixture(GetParam());
   const int layers = parse_model_config(read_file(folder / "config.json")).layers.size();
-  for (const bool int8 : {false, true}) {
+  for (const Quantisation weights : {Quantisation::None, Quantisation::Int8, Quantisation::Int4}) {
     const auto run = [&](int offloaded_layers) {
-      return test::WholeModel(folder, {DType::BFloat16, int8, offloaded_layers}).logprobs({5, 17, 99, 3, 150, 42});
+      return test::WholeModel(folder, {DType::BFloat16, weights, offloaded_layers}).logprobs({5, 17, 99, 3, 150, 42});
     };
     const std::vector<double> resident = run(0);
-    for (int count = 1; count <= layers; ++count) EXPECT_EQ(run(count), resident) << count << " layers, int8 " << int8;
+    for (int count = 1; count <= layers; ++count) {
+      EXPECT_EQ(run(count), resident) << count << " layers, " << to_string(weights);
+    }
   }
 }
 

@@ -5,23 +5,28 @@
 
 #include "engine/inference/checkpoint/checkpoint.h"
 #include "engine/inference/model/description.h"
+#include "engine/inference/model/weights/adapter.h"
 #include "tests/support/device.h"
 
 namespace lockstep::test {
 
 WholeModel::WholeModel(const std::filesystem::path& folder, const WholeModelOptions& options)
-    : capacity_{options.type, options.context, options.context, options.step_tokens, options.step_tokens} {
-  const ModelDescription model = describe_model(folder, WeightSource::Checkpoint);
-  const ModelConfig config = parse_model_config(model.config_json, model.untied_head);
+    : capacity_{options.type,        options.context,     options.context,
+                options.step_tokens, options.step_tokens, options.fp8_cache} {
+  ModelDescription model = describe_model(folder, WeightSource::Checkpoint);
+  if (!options.adapter.empty()) model.adapted_modules = describe_adapter(options.adapter, config_of(model));
+  const ModelConfig config = config_of(model);
   capacity_.context = std::min(capacity_.context, config.max_positions);
   const ShardLayout layout(config,
                            {.layers = {0, config.layers.size()},
-                            .quantisation = options.int8_weights ? Quantisation::Int8 : Quantisation::None,
+                            .quantisation = options.quantisation,
                             .offloaded_layers = options.offloaded_layers},
                            capacity_);
   backend_ = make_test_backend({.limits = layout.work_limits(), .threads = options.threads}, recorder_);
   const Checkpoint checkpoint(folder);
-  decoder_ = std::make_unique<Decoder>(layout, Weights(layout, &checkpoint, *backend_, [](int64_t) {}), *backend_);
+  const auto adapter = options.adapter.empty() ? nullptr : std::make_unique<Adapter>(options.adapter, config);
+  const Weights weights(layout, &checkpoint, *backend_, [](int64_t) {}, adapter.get());
+  decoder_ = std::make_unique<Decoder>(layout, weights, *backend_);
 }
 
 std::vector<double> WholeModel::logprobs(const std::vector<TokenId>& tokens) {

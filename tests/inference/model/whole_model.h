@@ -10,11 +10,13 @@ namespace lockstep::test {
 
 struct WholeModelOptions {
   DType type = DType::Float32;
-  bool int8_weights = false;
+  Quantisation quantisation = Quantisation::None;
   int offloaded_layers = 0;
   int context = 1024;
   int step_tokens = 1;
   int threads = 1;
+  bool fp8_cache = false;
+  std::filesystem::path adapter;
 };
 
 /// A checkpoint on one rank of the test device, without scheduler or sampler.

@@ -6,10 +6,13 @@
 #include <gmock/gmock.h>
 
 #include "kernels/cpu/cpu.h"
+#include "tests/inference/runtime/random_adapter.h"
 #include "tests/inference/runtime/thread_job.h"
 #include "tests/support/device.h"
 #include "tests/support/families.h"
 #include "tests/support/files.h"
+#include "tests/support/gguf_models.h"
+#include "tests/support/quantised_fixtures.h"
 #include "tests/support/wrapped_backend.h"
 
 namespace lockstep {
@@ -44,18 +47,18 @@ void make_repetitive(Request& request) {
   request.options.frequency_penalty = 0.25;
 }
 
-// Every family meets every type, and every count of ranks is met. So is every mix of int8, offload and drafts.
-TEST(Exactness, AnySplitAndCompanyGiveTheBitsOfOneRankAlone) {
-  std::set<std::tuple<bool, bool, bool>> mixes;
-  std::set<std::optional<double>> temperatures_drafted_at;
-  int rejected_tokens = 0;
-  for (unsigned seed = 0; seed < 3 * test::kFamilies.size(); ++seed) {
+/// Runs a request on one rank alone, and again in company on a split that is drawn. It notes what was met on the way.
+class DrawnSplits : public testing::Test {
+ protected:
+  /// The bits of `mix` ask for offload, drafts, an 8-bit cache and an adapter.
+  void expect_same_bits(test::ThreadJob alone, unsigned seed, std::bitset<4> mix) {
     Draws draw(seed);
-    const std::bitset<3> mix(seed + seed / 8);
-    const test::ThreadJob alone{.model = test::fixture(test::kFamilies[seed / 3]),
-                                .plan = {.type = static_cast<DType>(seed % 3),
-                                         .engine = {.quantisation = mix[0] ? Quantisation::Int8 : Quantisation::None}},
-                                .random_weights = seed % 4 == 3};
+    const test::TempFolder adapter;
+    alone.plan.engine.fp8_cache = mix[2];
+    if (mix[3]) {
+      test::write_random_adapter(adapter, alone.model, seed);
+      alone.adapter = adapter.path();
+    }
     test::ThreadJob split = alone;
     split.ranks = 1 + static_cast<int>(seed % 10);
     split.threads = draw.number(1, 3);
@@ -64,28 +67,86 @@ TEST(Exactness, AnySplitAndCompanyGiveTheBitsOfOneRankAlone) {
     split.plan.max_sequences = draw.number(1, 4);
     for (int rank = 0; rank < split.ranks && seed % 2 == 1; ++rank)
       split.plan.shard_ratios.push_back(draw.number(1, 4));
-    split.offloaded_layers = mix[1] ? draw.number(1, 4) : 0;
+    split.offloaded_layers = mix[0] ? draw.number(1, 4) : 0;
     Request request = draw.request(0);
-    if (mix[2]) {
+    if (mix[1]) {
       split.plan.engine.draft = DraftKind::Lookup;
       split.plan.max_sequences = draw.number(4, 16);
       make_repetitive(request);
     }
-    SCOPED_TRACE(fmt::format("seed {}: {} on {} ranks", seed, test::kFamilies[seed / 3], split.ranks));
+    SCOPED_TRACE(fmt::format("seed {}: {} on {} ranks", seed, alone.model.string(), split.ranks));
 
     const test::Outcome outcome = run_job(split, {draw.request(1), request, draw.request(2)});
     expect_same(outcome.sequences.at(0), run_job(alone, {request}).sequences.at(0));
     EXPECT_EQ(outcome.inexact, std::nullopt);
-
-    const SequenceFinished& answer = outcome.sequences.at(0);
-    mixes.emplace(split.plan.engine.quantisation == Quantisation::Int8, split.offloaded_layers > 0,
-                  answer.accepted_tokens > 0);
-    if (answer.accepted_tokens > 0) temperatures_drafted_at.insert(request.options.temperature);
-    rejected_tokens += answer.drafted_tokens - answer.accepted_tokens;
+    note(outcome.plan, request, outcome.sequences.at(0));
   }
-  EXPECT_EQ(mixes.size(), 8);
-  EXPECT_THAT(temperatures_drafted_at, testing::ElementsAre(0, 1));
-  EXPECT_GT(rejected_tokens, 0);
+
+  /// Every format has met each of the four, and every mix of them has been met.
+  void expect_covered(const std::set<std::string>& formats) const {
+    for (const std::set<std::string>& met : formats_with_) EXPECT_EQ(met, formats);
+    EXPECT_EQ(mixes_.size(), 16);
+    EXPECT_THAT(temperatures_drafted_at_, testing::ElementsAre(0, 1));
+    EXPECT_GT(rejected_tokens_, 0);
+  }
+
+ private:
+  void note(const JobPlan& plan, const Request& request, const SequenceFinished& answer) {
+    const std::array mix{plan.ranks.front().offloaded_layers > 0, answer.accepted_tokens > 0, plan.engine.fp8_cache,
+                         !plan.adapted_modules.empty()};
+    mixes_.insert(mix);
+    for (size_t option = 0; option < mix.size(); ++option) {
+      if (!mix[option]) continue;
+      if (plan.quantised_modules.empty()) formats_with_[option].emplace(to_string(plan.engine.quantisation));
+      for (const QuantisedModule& module : plan.quantised_modules) {
+        formats_with_[option].emplace(common_name(module.format));
+      }
+    }
+    if (answer.accepted_tokens > 0) temperatures_drafted_at_.insert(request.options.temperature);
+    rejected_tokens_ += answer.drafted_tokens - answer.accepted_tokens;
+  }
+
+  std::set<std::array<bool, 4>> mixes_;
+  std::array<std::set<std::string>, 4> formats_with_;
+  std::set<std::optional<double>> temperatures_drafted_at_;
+  int rejected_tokens_ = 0;
+};
+
+// Every family meets every type, and every count of ranks is met.
+TEST_F(DrawnSplits, GiveTheBitsOfOneRankAloneForEveryFamilyAndWeightsOption) {
+  constexpr std::array kWeights{Quantisation::None, Quantisation::Int8, Quantisation::Int4, Quantisation::None,
+                                Quantisation::Fp8};
+  for (unsigned seed = 0; seed < 3 * test::kFamilies.size(); ++seed) {
+    expect_same_bits({.model = test::fixture(test::kFamilies[seed / 3]),
+                      .plan = {.type = static_cast<DType>(seed % 3),
+                               .engine = {.quantisation = kWeights[(seed + seed / 10) % kWeights.size()]}},
+                      .random_weights = seed % 4 == 3},
+                     seed, seed + seed / 16);
+  }
+  expect_covered({"auto", "int8", "int4", "fp8"});
+}
+
+// A checkpoint's second mix is the opposite of its first, so it meets all four options.
+TEST_F(DrawnSplits, GiveTheBitsOfOneRankAloneForEveryStoredFormat) {
+  std::vector<const char*> models(test::kQuantisedFixtures.begin(), test::kQuantisedFixtures.end());
+  models.insert(models.end(), test::kGgufModels.begin(), test::kGgufModels.end());
+  for (unsigned seed = 0; seed < 2 * models.size(); ++seed) {
+    const unsigned model = seed / 2;
+    expect_same_bits({.model = test::fixture(models[model]), .plan = {.type = static_cast<DType>(seed % 3)}}, seed,
+                     seed % 2 == 0 ? model : ~model);
+  }
+  expect_covered({"int4", "int5", "int8", "fp8", "NVFP4", "MXFP4", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"});
+}
+
+// In one layer of this fixture k has another format than q, and a rank with one head of 10 puts it at column 10.
+TEST(Exactness, APieceOfAnotherFormatMayStartAtAnyColumn) {
+  const Request request = Draws(1).request(0, {}, 20);
+  for (const DType type : {DType::Float32, DType::BFloat16}) {
+    test::ThreadJob job{.model = test::fixture("quantised/compressed-bytes"), .plan = {.type = type}};
+    const SequenceFinished alone = run_job(job, {request}).sequences.at(0);
+    job.ranks = 4;
+    expect_same(run_job(job, {request}).sequences.at(0), alone);
+  }
 }
 
 // Mistral's fixture has 8 query heads and 2 KV heads, and Llama's has a bias on every projection.
@@ -134,6 +195,28 @@ TEST(Exactness, NeitherPreemptionNorAReusedPrefixChangesABit) {
     EXPECT_THAT(outcome.sequences, testing::Contains(testing::Field(&SequenceFinished::cached_tokens, 32)));
     for (size_t id = 0; id < requests.size(); ++id)
       expect_same(outcome.sequences.at(id), run_job(roomy, {requests[id]}).sequences.at(0));
+  }
+}
+
+TEST(Exactness, AnFp8CacheChangesTheBitsButNotWithTheSplitChunksDraftsOrAReusedPrefix) {
+  Draws draw(1);
+  const Tokens shared = std::get<Tokens>(draw.request(0, {}, 40).prompt);
+  Request request = draw.request(1, shared, 30);
+  make_repetitive(request);
+  for (const DType type : {DType::Float32, DType::BFloat16, DType::Float16}) {
+    test::ThreadJob job{.model = test::fixture("mistral"), .plan = {.type = type}};
+    const SequenceFinished full = run_job(job, {request}).sequences.at(0);
+    job.plan.engine.fp8_cache = true;
+    const SequenceFinished alone = run_job(job, {request}).sequences.at(0);
+    EXPECT_NE(alone.logits_digest, full.logits_digest);
+
+    job.ranks = 3;
+    job.plan.step_tokens = 20;
+    job.plan.engine.draft = DraftKind::Lookup;
+    const SequenceFinished split = run_job(job, {draw.request(0, shared, 30), request}).sequences.at(1);
+    expect_same(split, alone);
+    EXPECT_GT(split.cached_tokens, 0);
+    EXPECT_GT(split.accepted_tokens, 0);
   }
 }
 

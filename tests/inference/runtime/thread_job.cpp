@@ -10,6 +10,7 @@
 #include <sched.h>
 
 #include "engine/base/overloaded.h"
+#include "engine/inference/model/weights/adapter.h"
 #include "engine/inference/planner/planner.h"
 #include "engine/inference/runtime/rank.h"
 #include "kernels/cpu/cpu.h"
@@ -108,7 +109,9 @@ Outcome run_job(ThreadJob job, const std::vector<LeaderCommand>& commands) {
   const std::vector<Placement> placements(job.ranks,
                                           {"localhost", {.kind = job.planned_device, .free_bytes = int64_t{1} << 40}});
   const WeightSource source = job.random_weights ? WeightSource::None : WeightSource::Checkpoint;
-  JobPlan plan = make_plan(describe_model(job.model, source), placements, job.plan);
+  ModelDescription model = describe_model(job.model, source);
+  if (!job.adapter.empty()) model.adapted_modules = describe_adapter(job.adapter, config_of(model));
+  JobPlan plan = make_plan(model, placements, job.plan);
   for (RankPlan& rank : plan.ranks)
     rank.offloaded_layers = std::min(job.offloaded_layers, plan.stages[rank.stage].layers.size());
 
@@ -121,13 +124,19 @@ Outcome run_job(ThreadJob job, const std::vector<LeaderCommand>& commands) {
       const sched_param priority{};
       ::sched_setscheduler(0, SCHED_BATCH, &priority);
       Recorder recorder;
-      run_rank({rank, plan, job.model, job.random_weights, job.threads},
+      run_rank({.rank = rank,
+                .plan = plan,
+                .model_folder = job.model,
+                .random_weights = job.random_weights,
+                .threads = job.threads,
+                .adapter_folder = job.adapter},
                {job.make_backend, cpu::connect_plan_channel, job.make_drafter}, recorder, link);
       if (rank == plan.leader()) link.outcome.preemptions = recorder.snapshot(0).preemptions;
     }));
   }
   for (std::future<void>& rank : ranks) rank.get();
   std::ranges::sort(link.outcome.sequences, {}, [](const auto& s) { return std::pair(s.request, s.sequence); });
+  link.outcome.plan = std::move(plan);
   return std::move(link.outcome);
 }
 

@@ -16,6 +16,8 @@ struct ThreadJob {
   bool random_weights = false;
   int offloaded_layers = 0;  ///< On each rank, if it has so many.
 
+  std::filesystem::path adapter;
+
   /// What the planner and the leader take the devices for: with Cuda, decode steps come in buckets.
   DeviceKind planned_device = DeviceKind::Cpu;
 
@@ -32,6 +34,7 @@ struct Outcome {
   std::vector<size_t> message_sizes;  ///< The number of reports in each.
   std::optional<std::string> inexact;
   int64_t preemptions = 0;
+  JobPlan plan;
 };
 
 /// Runs the real ranks, each in a thread of this process, until all the requests have ended. On a GPU

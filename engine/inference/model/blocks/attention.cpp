@@ -31,18 +31,18 @@ class AttentionBlock final : public Block {
   // Each operation fills this rank's slot, and a gather completes the tensor on every rank.
   void forward(const Step& step) const override {
     const MatrixView qkv = qkv_.first_rows(step.rows);
-    step.ops.linear(qkv, step.input, to_qkv_);
+    to_qkv_.forward(step.ops, qkv, step.input);
     step.ops.attention(heads_.own_slot(step.rows), qkv, attention_);
     const MatrixView all_heads = step.gather(heads_, step.rows);
 
-    step.ops.linear(update_.own_slot(step.rows), all_heads, output_);
+    output_.forward(step.ops, update_.own_slot(step.rows), all_heads);
     step.gather_and_add(update_);
   }
 
  private:
   Attention attention_;
-  Linear to_qkv_;
-  Linear output_;
+  LinearLayer to_qkv_;
+  LinearLayer output_;
   MatrixView qkv_;
   Collective heads_;
   Collective update_;
@@ -62,6 +62,10 @@ void check(const AttentionSpec& spec) {
   }
 }
 
+std::vector<StoredModule*> matrices_of(AttentionSpec& spec) {
+  return {&spec.query, &spec.key, &spec.value, &spec.output};
+}
+
 void lay_out(const AttentionSpec& spec, const BlockContext& context, BlockLayout& layout) {
   const Capacity& capacity = context.capacity;
   const int size = spec.head_size;
@@ -78,10 +82,10 @@ void lay_out(const AttentionSpec& spec, const BlockContext& context, BlockLayout
                           {{spec.query, width, queries.scaled(size)},
                            {spec.key, spec.kv_heads * size, kv_heads.scaled(size)},
                            {spec.value, spec.kv_heads * size, kv_heads.scaled(size)}}};
-  const int qkv_columns = layout.add_linear(context, to_qkv).outputs();
+  layout.add_linear(context, to_qkv);
   if (spec.query_norm) layout.add_norm("query_norm", *spec.query_norm, size);
   if (spec.key_norm) layout.add_norm("key_norm", *spec.key_norm, size);
-  layout.buffers.push_back({"qkv", DType::Float32, capacity.step_tokens, qkv_columns});
+  layout.buffers.push_back({"qkv", DType::Float32, capacity.step_tokens, count_outputs(to_qkv.pieces)});
   if (spec.rope) layout.buffers.push_back({"rope", DType::Float32, capacity.context, spec.rope->size, spec.rope});
   layout.collectives.push_back({SiteKind::AttentionHeads,
                                 {"heads", capacity.type, capacity.step_tokens, width},
@@ -89,7 +93,7 @@ void lay_out(const AttentionSpec& spec, const BlockContext& context, BlockLayout
                                 size});
   layout.add_output(context, spec.output, width, SiteKind::AttentionOutput);
 
-  layout.cache_bytes = capacity.pages() * page_bytes(kv_heads.size(), size, capacity.type);
+  layout.cache_bytes = capacity.pages() * page_bytes(kv_heads.size(), size, capacity.type, capacity.fp8_cache);
   layout.indivisible_parts = spec.query_heads;
   layout.work.query_heads = queries.size();
   layout.work.head_size = size;
@@ -99,6 +103,7 @@ void lay_out(const AttentionSpec& spec, const BlockContext& context, BlockLayout
                         .group_size = group_size,
                         .head_size = size,
                         .interleaved = spec.rope && spec.rope->interleaved,
+                        .fp8_cache = capacity.fp8_cache,
                         .window = spec.window};
   layout.make = [heads, &spec](const BlockMemory& memory) {
     return std::make_unique<AttentionBlock>(bind_heads(heads, spec, memory), memory);

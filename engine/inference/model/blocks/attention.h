@@ -29,6 +29,8 @@ struct AttentionSpec {
 /// Refuses sizes that cannot run, as bad input.
 void check(const AttentionSpec& spec);
 
+std::vector<StoredModule*> matrices_of(AttentionSpec& spec);
+
 void lay_out(const AttentionSpec& spec, const BlockContext& context, BlockLayout& layout);
 
 }  // namespace lockstep

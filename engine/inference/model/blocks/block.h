@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "engine/inference/backend/communicator.h"
-#include "engine/inference/model/blocks/block_layout.h"
+#include "engine/inference/model/blocks/linear_layer.h"
 
 namespace lockstep {
 
@@ -56,17 +56,16 @@ class BlockMemory {
   /// 0 outside the layers.
   virtual int layer() const = 0;
 
-  virtual Weight weight(std::string_view role) const = 0;
-  virtual MatrixView bias(std::string_view role) const = 0;
+  virtual Weight tensor(const TensorKey& key) const = 0;
   virtual MatrixView buffer(std::string_view name) const = 0;
   virtual Collective collective(SiteKind site) const = 0;
   virtual void* cache() const = 0;
+  virtual void* linear_scratch() const = 0;
+  virtual LinearLayer linear(std::string_view role, Activation activation) const = 0;
 
-  Linear linear(std::string_view role) const { return {weight(role), bias(role)}; }
-
-  Linear gated_linear(std::string_view role, Activation activation) const {
-    return {weight(role), bias(role), weight(kGateRole), bias(kGateRole), activation};
-  }
+  LinearLayer linear(std::string_view role) const { return linear(role, Activation::None); }
+  Weight weight(std::string_view role) const { return tensor({role}); }
+  MatrixView bias(std::string_view role) const { return tensor({role, TensorKind::Bias}).values; }
 
   Norm norm(std::string_view role, const std::optional<NormSpec>& spec) const {
     return spec ? Norm{spec->kind, spec->epsilon, weight(role).values, bias(role)} : Norm{};

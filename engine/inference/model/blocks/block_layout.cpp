@@ -5,52 +5,111 @@
 
 #include "engine/base/error.h"
 #include "engine/base/units.h"
+#include "engine/inference/model/weights/quantize.h"
 
 namespace lockstep {
 namespace {
 
 /// The one place that chooses how a matrix is held.
-WeightFormat format_for(const BlockContext& context, float factor) {
-  if (context.quantisation == Quantisation::Int8) return {DType::Int8, Scales::PerRow};
-  return {context.capacity.type, factor != 1 ? Scales::PerRow : Scales::None};
+QuantFormat format_for(const BlockContext& context, const TensorPiece& piece) {
+  return piece.module.format ? piece.module.format : format_of(context.quantisation);
 }
 
-/// Adds a module's weight, and its bias if it has one. A step reads both.
+/// For a tensor that every step reads.
+void add_tensor(BlockLayout& layout, TensorSpec tensor) {
+  layout.decode_bytes += layout.tensors.emplace_back(std::move(tensor)).bytes();
+}
+
+/// Adds a module's weight, and its bias if it has one.
 void add_module(BlockLayout& layout, TensorSpec weight) {
-  layout.decode_bytes += layout.tensors.emplace_back(weight).bytes();
+  add_tensor(layout, weight);
   if (!weight.pieces.front().module.has_bias) return;
-  TensorSpec bias{.role = weight.role, .is_bias = true, .pieces = std::move(weight.pieces), .factor = weight.factor};
-  layout.decode_bytes += layout.tensors.emplace_back(std::move(bias)).bytes();
+  add_tensor(
+      layout,
+      {{weight.role, TensorKind::Bias, weight.run}, DType::Float32, {}, 0, std::move(weight.pieces), weight.factor});
+}
+
+void note_gemm(WorkLimits& work, const TensorSpec& weight, int rows) {
+  work.gemm_elements = std::max(work.gemm_elements, int64_t{rows} * round_up(weight.outputs(), kTile));
+  work.gemm_inputs = std::max(work.gemm_inputs, weight.inputs);
+  work.quantised_weights |= static_cast<bool>(weight.format);
+}
+
+/// Adds the adapters of the weight's pieces as one A, whole on every rank, and one B for the rank's outputs. Returns
+/// the scratch bytes that they need, which are 0 if there are none.
+int64_t add_adapter(BlockLayout& layout, const TensorSpec& weight, int rows) {
+  const auto has_adapter = [](const TensorPiece& piece) { return piece.module.adapter_rank > 0; };
+  if (std::ranges::none_of(weight.pieces, has_adapter)) return 0;
+  TensorSpec a{{weight.role, TensorKind::AdapterA, weight.run}, weight.type, {}, weight.inputs};
+  TensorSpec b{{weight.role, TensorKind::AdapterB, weight.run}, weight.type, {}, 0, weight.pieces, weight.factor};
+  for (TensorPiece& piece : b.pieces) {
+    piece.module.transposed = false;
+    if (!has_adapter(piece)) continue;
+    // Modules that are stored fused share an A.
+    const int rank = piece.module.adapter_rank;
+    if (a.pieces.empty() || a.pieces.back().module.name != piece.module.name) {
+      a.pieces.push_back({{piece.module.name}, rank, {0, rank}});
+    }
+    piece.adapter_inputs = Range{-rank, 0}.shifted(count_outputs(a.pieces));
+  }
+  b.inputs = a.outputs();
+  for (const TensorSpec& matrix : {a, b}) {
+    note_gemm(layout.work, matrix, rows);
+    add_tensor(layout, matrix);
+  }
+  return BufferSpec{.type = weight.type, .rows = rows, .columns = a.outputs()}.bytes() +
+         BufferSpec{.rows = rows, .columns = b.outputs()}.bytes();
+}
+
+/// `weight` has the pieces of the run. `first_column` is where its outputs start among those of `linear`.
+LinearRun add_run(BlockLayout& layout, const BlockContext& context, const LinearSpec& linear, const TensorSpec& weight,
+                  int first_column, int rows) {
+  // Only q, k and v make several runs, and they are float32.
+  constexpr int kAlignedColumns = 16 / sizeof(float);
+  LinearRun run{Range{0, weight.outputs()}.shifted(first_column), first_column % kAlignedColumns == 0};
+  int64_t scratch_bytes = 0;
+  const auto add_projection = [&](const TensorSpec& matrix) {
+    const int64_t adapter_bytes = add_adapter(layout, matrix, rows);
+    run.is_one_gemm &= adapter_bytes == 0 && matrix.format == weight.format;
+    scratch_bytes += adapter_bytes + BufferSpec{.rows = rows, .columns = matrix.outputs()}.bytes();
+    note_gemm(layout.work, matrix, linear.gate ? 2 * rows : rows);
+    add_module(layout, matrix);
+  };
+  if (linear.gate) {
+    add_projection({{kGateRole}, weight.type, format_for(context, *linear.gate), linear.inputs, {*linear.gate}});
+  }
+  add_projection(weight);
+  if (!run.is_one_gemm) layout.linear_scratch_bytes = std::max(layout.linear_scratch_bytes, scratch_bytes);
+  return run;
 }
 
 }  // namespace
 
 TensorSpec& BlockLayout::add_linear(const BlockContext& context, const LinearSpec& linear) {
-  const int rows = linear.rows.value_or(context.capacity.step_tokens);
-  if (linear.gate) add_module(*this, {kGateRole, false, format_for(context, 1), linear.inputs, {*linear.gate}});
-  const size_t place = tensors.size();
-  add_module(*this, {.role = linear.role,
-                     .format = format_for(context, linear.factor),
-                     .inputs = linear.inputs,
-                     .pieces = linear.pieces,
-                     .factor = linear.factor,
-                     .gemm_rows = rows,
-                     .is_gated = linear.gate.has_value()});
-
-  TensorSpec& weight = tensors[place];
-  const int64_t sums = int64_t{rows} * round_up(weight.outputs(), kTile) * (linear.gate ? 2 : 1);
-  work.gemm_elements = std::max(work.gemm_elements, sums);
-  work.gemm_inputs = std::max(work.gemm_inputs, linear.inputs);
-  work.quantised_weights |= weight.format.is_quantised();
-  return weight;
+  LinearLayout layer{linear.role, linear.rows.value_or(context.capacity.step_tokens), linear.gate.has_value()};
+  for (auto first = linear.pieces.begin(); first != linear.pieces.end();) {
+    const QuantFormat format = format_for(context, *first);
+    const auto is_alike = [&](const TensorPiece& piece) { return format_for(context, piece) == format; };
+    const auto end = std::find_if_not(first, linear.pieces.end(), is_alike);
+    const TensorSpec weight{{linear.role, TensorKind::Weight, static_cast<int>(layer.runs.size())},
+                            context.capacity.type,
+                            format,
+                            linear.inputs,
+                            {std::exchange(first, end), end},
+                            linear.factor};
+    const int first_column = layer.runs.empty() ? 0 : layer.runs.back().columns.end;
+    layer.runs.push_back(add_run(*this, context, linear, weight, first_column, layer.rows));
+  }
+  linears.push_back(std::move(layer));
+  return tensors.end()[tensors.back().is_vector() ? -2 : -1];
 }
 
 void BlockLayout::add_table(const BlockContext& context, std::string_view role, int columns, const TensorPiece& rows) {
-  tensors.push_back({.role = role, .format = {context.capacity.type}, .inputs = columns, .pieces = {rows}});
+  tensors.push_back({{role}, context.capacity.type, format_for(context, rows), columns, {rows}});
 }
 
 void BlockLayout::add_norm(std::string_view role, const NormSpec& norm, int size, float factor) {
-  add_module(*this, {.role = role, .pieces = {{norm.module, size, {0, size}}}, .factor = factor});
+  add_module(*this, {{role}, DType::Float32, {}, 0, {{norm.module, size, {0, size}}}, factor});
 }
 
 void BlockLayout::add_output(const BlockContext& context, const StoredModule& module, int inputs, SiteKind site) {

@@ -49,6 +49,8 @@ struct BufferSpec {
   int columns = 0;
   std::optional<RopeConfig> rope;  ///< If given, the buffer is a constant: this rope_table().
 
+  MatrixView view(void* memory) const { return {memory, type, rows, columns, round_up(columns, kTile)}; }
+  int64_t bytes() const { return round_up(rows * view(nullptr).stride_bytes(), kBufferAlignment); }
   bool operator==(const BufferSpec&) const = default;
 };
 
@@ -77,24 +79,43 @@ struct LinearSpec {
   std::string_view role;
   int inputs = 0;
   std::vector<TensorPiece> pieces;
-  std::optional<TensorPiece> gate;  ///< As wide as the pieces together.
+  std::optional<TensorPiece> gate;  ///< Only beside a single piece, and as wide.
   std::optional<int> rows;          ///< The most in one step, if that is not one for each token.
   float factor = 1;                 ///< Multiplies the outputs of the pieces.
+};
+
+/// Consecutive pieces of a linear layer that have one format, and so are one matrix.
+struct LinearRun {
+  Range columns;  ///< Of the layer's outputs on this rank.
+
+  /// Otherwise its terms are computed one by one, for Operations::finish_linear(). That is so with an adapter, with a
+  /// gate of another format, and for columns that do not start on a 16-byte boundary.
+  bool is_one_gemm = true;
+};
+
+/// What a LinearLayer is made from.
+struct LinearLayout {
+  std::string_view role;
+  int rows = 0;  ///< The most in one step.
+  bool is_gated = false;
+  std::vector<LinearRun> runs;
 };
 
 /// What a block needs on one rank. The planner, the loader and the decoder read this, and know no kind of block.
 struct BlockLayout {
   std::vector<TensorSpec> tensors;
+  std::vector<LinearLayout> linears;
   std::vector<BufferSpec> buffers;
   std::vector<CollectiveSpec> collectives;  ///< In the order in which Block::forward() makes them.
   int64_t cache_bytes = 0;                  ///< What it keeps of the sequences, from one step to the next.
+  int64_t linear_scratch_bytes = 0;         ///< For the terms of one LinearRun.
   int64_t decode_bytes = 0;                 ///< The weights that it reads for one token.
   int indivisible_parts = 1;                ///< Such as heads, where there are few enough to matter to a split.
   WorkLimits work;                          ///< Only the limits that depend on the model.
   ResidualSpec residual;
   std::function<std::unique_ptr<Block>(const BlockMemory&)> make;
 
-  /// Returns the weight, which is valid until the next addition.
+  /// Returns the weight of the last run, which is valid until the next addition. Only its bias follows it.
   TensorSpec& add_linear(const BlockContext& context, const LinearSpec& linear);
 
   /// A matrix whose rows are looked up.

@@ -13,7 +13,7 @@ class EmbeddingBlock final : public Block {
   EmbeddingBlock(float scale, std::vector<Range> vocabularies, const BlockMemory& memory)
       : scale_(scale),
         vocabularies_(std::move(vocabularies)),
-        tokens_(memory.weight("tokens").values),
+        tokens_(memory.weight("tokens")),
         positions_(memory.weight("positions").values),
         projection_(memory.linear("projection")),
         narrow_(memory.buffer("narrow")),
@@ -22,9 +22,9 @@ class EmbeddingBlock final : public Block {
   // Each rank looks up the tokens that it holds, and every rank then takes each row from its holder.
   void forward(const Step& step) const override {
     const MatrixView own = candidates_.own_slot(step.rows);
-    const MatrixView looked_up = projection_.weight ? narrow_.first_rows(step.rows) : own;
+    const MatrixView looked_up = projection_ ? narrow_.first_rows(step.rows) : own;
     step.ops.embed(looked_up, tokens_, vocabularies_[candidates_.tp_rank], scale_);
-    if (projection_.weight) step.ops.linear(own, looked_up, projection_);
+    if (projection_) projection_.forward(step.ops, own, looked_up);
     step.comm.gather_and_select(candidates_.for_rows(step.rows), candidates_.site, vocabularies_, step.hidden);
     if (positions_) step.ops.add_positions(step.hidden, positions_);
   }
@@ -32,9 +32,9 @@ class EmbeddingBlock final : public Block {
  private:
   float scale_;
   std::vector<Range> vocabularies_;
-  MatrixView tokens_;
+  Weight tokens_;
   MatrixView positions_;
-  Linear projection_;
+  LinearLayer projection_;
   MatrixView narrow_;
   Collective candidates_;
 };
@@ -50,12 +50,18 @@ BufferSpec narrow_buffer(const EmbeddingSpec& spec, const Capacity& capacity) {
   return {"narrow", capacity.type, capacity.step_tokens, spec.width};
 }
 
+std::vector<StoredModule*> matrices_of(EmbeddingSpec& spec) {
+  if (spec.projection) return {&spec.tokens, &*spec.projection};
+  return {&spec.tokens};
+}
+
 void lay_out(const EmbeddingSpec& spec, const BlockContext& context, BlockLayout& layout) {
   const Shard& shard = context.shard;
   const int hidden = context.hidden_size;
   layout.add_table(context, "tokens", spec.width, {spec.tokens, spec.vocabulary, shard.own(spec.vocabulary, kTile)});
   if (spec.positions) {
-    layout.add_table(context, "positions", hidden, {*spec.positions, spec.position_rows.end, spec.position_rows});
+    const BlockContext unquantised{shard, context.capacity, hidden};
+    layout.add_table(unquantised, "positions", hidden, {*spec.positions, spec.position_rows.end, spec.position_rows});
   }
   if (spec.projection) {
     // It is small, so every rank computes it whole rather than pass another collective.

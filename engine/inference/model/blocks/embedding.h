@@ -21,6 +21,9 @@ struct EmbeddingSpec {
 /// Refuses sizes that cannot run, as bad input.
 void check(const EmbeddingSpec& spec);
 
+/// Not the table of positions, which is held in the job's type however it is stored.
+std::vector<StoredModule*> matrices_of(EmbeddingSpec& spec);
+
 void lay_out(const EmbeddingSpec& spec, const BlockContext& context, BlockLayout& layout);
 
 /// For rows of the embedding's width, where that is not the hidden size.

@@ -23,24 +23,29 @@ class HeadBlock final : public Block {
       input = last_rows_.first_rows(rows);
       step.ops.select_last_rows(input, step.input);
     }
-    if (projection_.weight) {
-      step.ops.linear(narrow_.first_rows(rows), input, projection_);
+    if (projection_) {
+      projection_.forward(step.ops, narrow_.first_rows(rows), input);
       input = narrow_.first_rows(rows);
     }
-    step.ops.linear(logits_.own_slot(rows), input, head_);
+    head_.forward(step.ops, logits_.own_slot(rows), input);
     const MatrixView all_logits = step.gather(logits_, rows);
     if (logits_.tp_rank == 0) step.ops.reduce_logits(all_logits);
   }
 
  private:
-  Linear projection_;
-  Linear head_;
+  LinearLayer projection_;
+  LinearLayer head_;
   MatrixView last_rows_;
   MatrixView narrow_;
   Collective logits_;
 };
 
 }  // namespace
+
+std::vector<StoredModule*> matrices_of(HeadSpec& spec) {
+  if (spec.projection) return {&*spec.projection, &spec.module};
+  return {&spec.module};
+}
 
 void lay_out(const HeadSpec& spec, const EmbeddingSpec& embedding, const BlockContext& context, BlockLayout& layout) {
   const Shard& shard = context.shard;
@@ -59,10 +64,11 @@ void lay_out(const HeadSpec& spec, const EmbeddingSpec& embedding, const BlockCo
                                 .rows = rows});
     layout.buffers.push_back(narrow_buffer(embedding, context.capacity));
   }
-  TensorSpec& weight = layout.add_linear(context, {.role = "head",
-                                                   .inputs = width,
-                                                   .pieces = {{spec.module, vocabulary, shard.own(vocabulary, kTile)}},
-                                                   .rows = rows});
+  StoredModule module = spec.module;
+  if (spec.tied) module.format = embedding.tokens.format;
+  TensorSpec& weight = layout.add_linear(
+      context,
+      {.role = "head", .inputs = width, .pieces = {{module, vocabulary, shard.own(vocabulary, kTile)}}, .rows = rows});
   if (spec.tied) {
     weight.pieces.front().module = embedding.tokens;
     weight.is_tied = shard.layers.begin == 0;

@@ -16,6 +16,8 @@ struct HeadSpec {
   std::optional<StoredModule> projection;  ///< To the embedding's width, if that is not the hidden size.
 };
 
+std::vector<StoredModule*> matrices_of(HeadSpec& spec);
+
 void lay_out(const HeadSpec& spec, const EmbeddingSpec& embedding, const BlockContext& context, BlockLayout& layout);
 
 }  // namespace lockstep

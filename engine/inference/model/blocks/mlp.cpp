@@ -8,22 +8,22 @@ namespace {
 class MlpBlock final : public Block {
  public:
   MlpBlock(const MlpSpec& spec, const BlockMemory& memory)
-      : up_(memory.gated_linear("up", spec.activation)),
+      : up_(memory.linear("up", spec.activation)),
         down_(memory.linear(kOutputRole)),
         wide_(memory.collective(SiteKind::MlpHidden)),
         update_(memory.collective(SiteKind::MlpOutput)) {}
 
   void forward(const Step& step) const override {
-    step.ops.linear(wide_.own_slot(step.rows), step.input, up_);
+    up_.forward(step.ops, wide_.own_slot(step.rows), step.input);
     const MatrixView all_wide = step.gather(wide_, step.rows);
 
-    step.ops.linear(update_.own_slot(step.rows), all_wide, down_);
+    down_.forward(step.ops, update_.own_slot(step.rows), all_wide);
     step.gather_and_add(update_);
   }
 
  private:
-  Linear up_;
-  Linear down_;
+  LinearLayer up_;
+  LinearLayer down_;
   Collective wide_;
   Collective update_;
 };
@@ -31,6 +31,11 @@ class MlpBlock final : public Block {
 }  // namespace
 
 void check(const MlpSpec& spec) { check_size("the MLP's size", spec.width, 1 << 19); }
+
+std::vector<StoredModule*> matrices_of(MlpSpec& spec) {
+  if (spec.gate) return {&*spec.gate, &spec.up, &spec.down};
+  return {&spec.up, &spec.down};
+}
 
 void lay_out(const MlpSpec& spec, const BlockContext& context, BlockLayout& layout) {
   const Range own = context.shard.own(spec.width, kTile);

@@ -21,6 +21,8 @@ struct MlpSpec {
 /// Refuses sizes that cannot run, as bad input.
 void check(const MlpSpec& spec);
 
+std::vector<StoredModule*> matrices_of(MlpSpec& spec);
+
 void lay_out(const MlpSpec& spec, const BlockContext& context, BlockLayout& layout);
 
 }  // namespace lockstep

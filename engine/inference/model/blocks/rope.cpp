@@ -40,6 +40,7 @@ float scaled(float frequency, const RopeConfig& rope, int pair) {
       Overloaded{
           [&](std::monostate) { return frequency; },
           [&](const LinearScaling& linear) { return frequency / static_cast<float>(linear.factor); },
+          [&](const DivisorScaling& each) { return frequency / each.divisors.at(pair); },
           [&](const Llama3Scaling& llama) { return blended(frequency, kept_by(llama, frequency), llama.factor); },
           [&](const YarnScaling& yarn) { return blended(frequency, kept_by(yarn, rope, pair), yarn.factor); }},
       rope.scaling);

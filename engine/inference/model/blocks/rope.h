@@ -36,7 +36,14 @@ struct YarnScaling {
   bool operator==(const YarnScaling&) const = default;
 };
 
-using RopeScaling = std::variant<std::monostate, LinearScaling, Llama3Scaling, YarnScaling>;
+/// Slows each pair's frequency by its own divisor. GGUF stores Llama 3's scaling so.
+struct DivisorScaling {
+  std::vector<float> divisors;
+
+  bool operator==(const DivisorScaling&) const = default;
+};
+
+using RopeScaling = std::variant<std::monostate, LinearScaling, Llama3Scaling, YarnScaling, DivisorScaling>;
 
 struct RopeConfig {
   double theta = 10000;

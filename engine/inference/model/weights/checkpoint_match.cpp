@@ -59,8 +59,7 @@ class LoadedTensors {
   LoadedTensors(const Checkpoint& checkpoint, const ModelConfig& config) : checkpoint_(checkpoint) {
     for (const LocalTensor& tensor : ShardLayout(config).tensors()) {
       for (const TensorPiece& piece : tensor.pieces) {
-        const std::string name = tensor.stored_name(piece);
-        by_name_[name] = &find_stored(checkpoint, config, name, tensor.stored_shape(piece));
+        by_name_[tensor.stored_name(piece)] = &find_stored(checkpoint, config, tensor, piece);
       }
     }
     // A tied head that is stored too has been found to be a copy, and need not be compared again.
@@ -72,7 +71,9 @@ class LoadedTensors {
 
   /// Whether the model computes the same with `stored` as with what is loaded.
   bool cover(const std::string& name, const StoredTensor& stored) const {
-    if (const StoredTensor* loaded = find(name)) return have_same_values(checkpoint_, *loaded, stored);
+    if (const StoredTensor* loaded = find(name)) {
+      return loaded == &stored || have_same_values(checkpoint_, *loaded, stored);
+    }
 
     constexpr std::string_view kBias = ".bias";
     if (!name.ends_with(kBias) || stored.shape.size() != 1) return false;
@@ -99,7 +100,7 @@ bool stores_untied_head(const Checkpoint& checkpoint, const ModelConfig& config)
   const EmbeddingSpec& embedding = config.embedding;
   const StoredTensor& tokens =
       find_stored(checkpoint, config, weight_name(embedding.tokens), {embedding.vocabulary, embedding.width});
-  return !have_same_values(checkpoint, tokens, *head);
+  return head != &tokens && !have_same_values(checkpoint, tokens, *head);
 }
 
 void check_tensors(const Checkpoint& checkpoint, const ModelConfig& config) {

@@ -10,6 +10,11 @@ std::byte* LayerStream::add(int layer, std::span<const std::byte> source) {
   return target_of(layers_.size() - 1);
 }
 
+void LayerStream::upload(Backend& backend, int layer) const {
+  const size_t turn = turn_of(layer);
+  if (turn < layers_.size()) backend.upload(target_of(turn), sources_[turn].data(), std::ssize(sources_[turn]));
+}
+
 void LayerStream::begin_step(Operations& ops) const {
   for (size_t turn = 0; turn < kFetchSlots; ++turn) fetch(ops, turn);
 }

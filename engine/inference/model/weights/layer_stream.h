@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/inference/backend/operations.h"
+#include "engine/inference/backend/backend.h"
 
 namespace lockstep {
 
@@ -20,6 +20,9 @@ class LayerStream {
 
   /// Adds the next layer in the model's order, and returns where the device will find what is at `source`.
   std::byte* add(int layer, std::span<const std::byte> source);
+
+  /// Before the first step: copies a layer into its slot, if it is offloaded.
+  void upload(Backend& backend, int layer) const;
 
   /// Every step calls begin_step(), and then move() before each block, with the layers of the last block and of that.
   void begin_step(Operations& ops) const;

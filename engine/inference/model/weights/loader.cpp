@@ -5,14 +5,16 @@
 #include <cmath>
 #include <cstring>
 #include <future>
-#include <iterator>
 #include <thread>
 #include <vector>
 
+#include "engine/base/error.h"
 #include "engine/inference/backend/random_weight.h"
 #include "engine/inference/checkpoint/checkpoint.h"
+#include "engine/inference/model/weights/adapter.h"
 #include "engine/inference/model/weights/quantize.h"
 #include "engine/inference/model/weights/stored_tensors.h"
+#include "engine/inference/model/weights/strip.h"
 
 namespace lockstep {
 namespace {
@@ -28,64 +30,8 @@ struct Buffers {
 constexpr Buffers kGpuBuffers{int64_t{8} << 20, 32};
 constexpr Buffers kCpuBuffers{int64_t{1} << 20, kMaxReaders};  // They must fit in footprint::overhead_bytes().
 
-/// The unit of loading: some outputs of one piece.
-struct Strip {
-  const LocalTensor* tensor;
-  const TensorPiece* piece;
-  Range outputs;  // of the stored tensor
-  MatrixView target;
-  float* scales;  // of the target's rows, if it has any
-
-  int64_t bytes() const {
-    return tensor->is_vector() ? int64_t{outputs.size()} * size_of(target.type) : target.rows * target.stride_bytes();
-  }
-};
-
-/// What is quantised passes through float32, which holds every stored value exactly.
-DType staging_type(const LocalTensor& tensor) {
-  return tensor.format.is_quantised() ? DType::Float32 : tensor.format.element;
-}
-
-void cut_into_strips(const LocalTensor& tensor, void* memory, int64_t strip_bytes, std::vector<Strip>& strips) {
-  const MatrixView whole = tensor.view(memory).values;
-  auto* scales = static_cast<float*>(tensor.view(memory).scales.data);
-  const int per_strip = tensor.is_vector()
-                            ? tensor.outputs()
-                            : static_cast<int>(ceil_div(strip_bytes, whole.stride * size_of(staging_type(tensor))));
-  int local_begin = 0;
-  for (const TensorPiece& piece : tensor.pieces) {
-    for (int done = 0; done < piece.outputs.size(); done += per_strip) {
-      const Range part{done, std::min(done + per_strip, piece.outputs.size())};
-      const Range local = part.shifted(local_begin);
-      MatrixView target = whole;
-      if (tensor.is_vector()) {
-        target.data = static_cast<float*>(whole.data) + local.begin;
-      } else {
-        target = whole.sub_rows(local);
-      }
-      strips.push_back({&tensor, &piece, part.shifted(piece.stored_outputs().begin), target,
-                        scales != nullptr ? scales + local.begin : nullptr});
-    }
-    local_begin += piece.outputs.size();
-  }
-}
-
-void upload_scaled(void* target, std::span<float> values, float factor, Backend& backend) {
+void multiply(std::span<float> values, float factor) {
   for (float& value : values) value *= factor;
-  backend.upload(target, values.data(), static_cast<int64_t>(values.size_bytes()));
-}
-
-/// Quantises the strip's rows, each whole, so that no split changes a scale. `row_at` gives the floats of one.
-template <typename RowAt>
-void upload_quantized(const Strip& strip, Backend& backend, const RowAt& row_at) {
-  const MatrixView& target = strip.target;
-  std::vector<int8_t> integers(strip.bytes());
-  std::vector<float> scales(target.rows);
-  for (int row = 0; row < target.rows; ++row) {
-    scales[row] = quantize_row({row_at(row), static_cast<size_t>(target.columns)}, &integers[row * target.stride]);
-  }
-  backend.upload_quantised(target, integers.data());
-  upload_scaled(strip.scales, scales, strip.tensor->factor, backend);
 }
 
 template <typename Element>
@@ -104,59 +50,168 @@ void read_transposed(const Checkpoint& checkpoint, const StoredTensor& stored, R
   }
 }
 
-void read_strip(const Checkpoint& checkpoint, const ModelConfig& config, const Strip& strip, Backend& backend) {
-  const LocalTensor& tensor = *strip.tensor;
-  const StoredTensor& stored =
-      find_stored(checkpoint, config, tensor.stored_name(*strip.piece), tensor.stored_shape(*strip.piece));
-  MatrixView staged = strip.target;
-  staged.type = staging_type(*strip.tensor);
-  // Kept between strips: the system takes longer to supply fresh pages than to read into them.
-  thread_local std::vector<std::byte> staging;
-  staging.assign(strip.bytes() / size_of(strip.target.type) * size_of(staged.type), {});
-  staged.data = staging.data();
-  if (tensor.is_vector()) {
-    checkpoint.read(stored, {0, 1}, strip.outputs, staged.type, staged.data, strip.outputs.size());
-    const std::span values(static_cast<float*>(staged.data), strip.outputs.size());
-    return upload_scaled(strip.target.data, values, tensor.factor, backend);
-  }
-  if (!strip.piece->module.transposed) {
-    checkpoint.read(stored, strip.outputs, {0, staged.columns}, staged.type, staged.data, staged.stride);
-  } else if (staged.type == DType::Float32) {
-    read_transposed<uint32_t>(checkpoint, stored, strip.outputs, staged);
+/// Reads these outputs of a matrix into the host's `out`, in its type.
+void read_outputs(const Checkpoint& checkpoint, const StoredTensor& stored, const StripPart& part, MatrixView out) {
+  if (stored.quantised) {
+    const QuantisedRows rows = stored.quantised->read(part.stored);
+    std::vector<float> values(rows.inputs);
+    for (int row = 0; row < rows.rows; ++row) {
+      rows.dequantise(row, values);
+      if (rows.format.has_row_scales) multiply(values, rows.row_scales[row]);
+      convert(values.data(), DType::Float32, out.row(row), out.type, values.size());
+    }
+  } else if (!part.piece->module.transposed) {
+    checkpoint.read(stored, part.stored, {0, out.columns}, out.type, out.data, out.stride);
+  } else if (out.type == DType::Float32) {
+    read_transposed<uint32_t>(checkpoint, stored, part.stored, out);
   } else {
-    read_transposed<uint16_t>(checkpoint, stored, strip.outputs, staged);
-  }
-  if (tensor.format.is_quantised()) {
-    upload_quantized(strip, backend, [&](int row) { return reinterpret_cast<const float*>(staged.row(row)); });
-  } else {
-    backend.upload(strip.target.data, staged.data, strip.bytes());
+    read_transposed<uint16_t>(checkpoint, stored, part.stored, out);
   }
 }
 
-void invent_strip(const Strip& strip, Backend& backend) {
-  uint64_t key = 0;
-  for (const char letter : strip.tensor->stored_name(*strip.piece))
-    key = hash_combine(key, static_cast<unsigned char>(letter));
-  if (strip.tensor->is_vector()) {
-    std::vector<float> values(strip.outputs.size());
-    for (int i = 0; i < strip.outputs.size(); ++i) {
-      values[i] = random_weight(key, strip.outputs.begin + i, 0, strip.tensor->is_bias ? 0.0F : 1.0F, 0.1F);
-    }
-    return upload_scaled(strip.target.data, values, strip.tensor->factor, backend);
-  }
-  // Matrices keep the variance of their input, so that activations stay finite through any depth.
-  const int inputs = strip.target.columns;
-  const float spread = std::sqrt(3.0F / static_cast<float>(inputs));
-  if (!strip.tensor->format.is_quantised()) {
-    backend.fill_random(strip.target, key, strip.outputs.begin, 0, spread);
-    return;
-  }
-  std::vector<float> values(inputs);
-  upload_quantized(strip, backend, [&](int row) {
-    for (int i = 0; i < inputs; ++i) values[i] = random_weight(key, strip.outputs.begin + row, i, 0, spread);
-    return values.data();
-  });
+/// Zeroed host memory for a matrix of this shape, until the thread's next call. It is kept between strips, since the
+/// system takes longer to supply fresh pages than to read into them.
+MatrixView stage(MatrixView shape) {
+  thread_local std::vector<std::byte> staging;
+  staging.assign(shape.rows * shape.stride_bytes(), {});
+  shape.data = staging.data();
+  return shape;
 }
+
+/// Fills one strip, on any thread.
+class StripLoader {
+ public:
+  StripLoader(const Loader& loader, const Strip& strip) : loader_(loader), strip_(strip), tensor_(*strip.tensor) {}
+
+  void load() const {
+    if (tensor_.is_vector()) return load_vector();
+    if (tensor_.is_adapter()) return read_adapter();
+    if (tensor_.format) return load_quantised();
+    if (loader_.checkpoint != nullptr) {
+      read_matrix();
+    } else {
+      for (const StripPart& part : strip_.parts) {
+        loader_.backend.fill_random(strip_.target.sub_rows(part.rows), key_of(part), part.stored.begin, 0, spread());
+      }
+    }
+    upload_row_scales({});
+  }
+
+ private:
+  const StoredTensor& stored(const StripPart& part) const {
+    return find_stored(*loader_.checkpoint, loader_.config, tensor_, *part.piece);
+  }
+
+  /// For random_weight().
+  uint64_t key_of(const StripPart& part) const {
+    uint64_t key = 0;
+    for (const unsigned char letter : tensor_.stored_name(*part.piece)) key = hash_combine(key, letter);
+    return key;
+  }
+
+  /// Made-up matrices keep the variance of their input, so that activations stay finite through any depth.
+  float spread() const { return std::sqrt(3.0F / static_cast<float>(tensor_.inputs)); }
+
+  void upload_scaled(void* target, std::span<float> values) const {
+    multiply(values, tensor_.factor);
+    loader_.backend.upload(target, values.data(), static_cast<int64_t>(values.size_bytes()));
+  }
+
+  /// `scales` is empty if the format has none.
+  void upload_row_scales(std::vector<float> scales) const {
+    if (strip_.row_scales == nullptr) return;
+    scales.resize(strip_.outputs, 1);
+    upload_scaled(strip_.row_scales, scales);
+  }
+
+  void load_vector() const {
+    std::vector<float> values(strip_.outputs);
+    for (const StripPart& part : strip_.parts) {
+      float* own = &values[part.rows.begin];
+      if (loader_.checkpoint != nullptr) {
+        loader_.checkpoint->read(stored(part), {0, 1}, part.stored, DType::Float32, own, part.rows.size());
+        continue;
+      }
+      const uint64_t key = key_of(part);
+      const float centre = tensor_.kind == TensorKind::Bias ? 0 : 1;
+      for (int i = 0; i < part.rows.size(); ++i) own[i] = random_weight(key, part.stored.begin + i, 0, centre, 0.1F);
+    }
+    upload_scaled(strip_.target.data, values);
+  }
+
+  void read_matrix() const {
+    const MatrixView staged = stage(strip_.target);
+    for (const StripPart& part : strip_.parts) {
+      read_outputs(*loader_.checkpoint, stored(part), part, staged.sub_rows(part.rows));
+    }
+    loader_.backend.upload(strip_.target.data, staged.data, strip_.bytes());
+  }
+
+  void read_adapter() const {
+    const MatrixView staged = stage(strip_.target);
+    std::vector<float> scales(strip_.outputs);
+    for (const StripPart& part : strip_.parts) {
+      const Range inputs = tensor_.kind == TensorKind::AdapterB ? part.piece->adapter_inputs : Range{0, tensor_.inputs};
+      read_outputs(loader_.adapter->weights(), loader_.adapter->find(tensor_, *part.piece), part,
+                   staged.sub_rows(part.rows).sub_columns(inputs));
+      std::fill_n(&scales[part.rows.begin], part.rows.size(), part.piece->module.adapter_scale);
+    }
+    loader_.backend.upload(strip_.target.data, staged.data, strip_.bytes());
+    upload_row_scales(std::move(scales));
+  }
+
+  void load_quantised() const {
+    QuantisedRows rows = strip_.parts.size() == 1 ? quantised(strip_.parts.front()) : join_quantised_parts();
+    loader_.backend.upload_packed(strip_.target, rows);
+    upload_row_scales(std::move(rows.row_scales));
+  }
+
+  QuantisedRows join_quantised_parts() const {
+    QuantisedRows all(tensor_.format, strip_.outputs, tensor_.inputs);
+    for (const StripPart& part : strip_.parts) {
+      const QuantisedRows own = quantised(part);
+      for (int row = 0; row < own.rows; ++row) all.copy_row(part.rows.begin + row, own, row);
+    }
+    return all;
+  }
+
+  /// Each row is quantised whole, so that no split changes a scale.
+  QuantisedRows quantised(const StripPart& part) const {
+    if (part.piece->module.format) return read_quantised(part);
+    const int inputs = tensor_.inputs;
+    QuantisedRows rows(tensor_.format, part.rows.size(), inputs);
+    if (loader_.checkpoint == nullptr) {
+      const uint64_t key = key_of(part);
+      const float limit = spread();
+      std::vector<float> values(inputs);
+      for (int row = 0; row < rows.rows; ++row) {
+        for (int i = 0; i < inputs; ++i) values[i] = random_weight(key, part.stored.begin + row, i, 0, limit);
+        quantize_row(values, rows, row, Clipping::None);
+      }
+      return rows;
+    }
+    const MatrixView staged = stage({nullptr, DType::Float32, rows.rows, inputs, inputs});
+    read_outputs(*loader_.checkpoint, stored(part), part, staged);
+    for (int row = 0; row < rows.rows; ++row) {
+      const std::span values(reinterpret_cast<const float*>(staged.row(row)), inputs);
+      quantize_row(values, rows, row, Clipping::Search);
+    }
+    return rows;
+  }
+
+  QuantisedRows read_quantised(const StripPart& part) const {
+    const QuantisedSource* source = loader_.checkpoint != nullptr ? stored(part).quantised.get() : nullptr;
+    if (source == nullptr || source->format() != tensor_.format) {
+      throw bad_input("The job was planned for {} in {}, and the weights do not have it so. Launch again.",
+                      tensor_.stored_name(*part.piece), common_name(tensor_.format));
+    }
+    return source->read(part.stored);
+  }
+
+  const Loader& loader_;
+  const Strip& strip_;
+  const LocalTensor& tensor_;
+};
 
 void for_each_strip(const std::vector<Strip>& strips, unsigned threads, const std::function<void(const Strip&)>& load) {
   std::atomic<size_t> next = 0;
@@ -180,36 +235,27 @@ void for_each_strip(const std::vector<Strip>& strips, unsigned threads, const st
 
 void Loader::load(std::span<const LocalTensor> tensors, std::byte* memory) const {
   const Buffers buffers = backend.uses_host_memory() ? kCpuBuffers : kGpuBuffers;
-  std::vector<Strip> strips;
-  int64_t total_bytes = 0;
+  std::vector<Strip> plain;
+  std::vector<Strip> quantised;
+  int64_t padding_bytes = 0;
   for (const LocalTensor& tensor : tensors) {
-    cut_into_strips(tensor, memory + total_bytes, buffers.strip_bytes, strips);
-    total_bytes += tensor.bytes();
+    padding_bytes += tensor.bytes();
+    for (Strip& strip : cut_into_strips(tensor, memory, buffers.strip_bytes)) {
+      padding_bytes -= strip.bytes();
+      (tensor.format ? quantised : plain).push_back(std::move(strip));
+    }
+    memory += tensor.bytes();
   }
-  int64_t padding_bytes = total_bytes;
-  for (const Strip& strip : strips) padding_bytes -= strip.bytes();
   loaded(padding_bytes);
 
   const auto load_strip = [&](const Strip& strip) {
-    if (checkpoint != nullptr) {
-      read_strip(*checkpoint, config, strip, backend);
-    } else {
-      invent_strip(strip, backend);
-    }
-    if (strip.scales != nullptr && !strip.tensor->format.is_quantised()) {
-      std::vector<float> ones(strip.outputs.size(), 1);
-      upload_scaled(strip.scales, ones, strip.tensor->factor, backend);
-    }
+    StripLoader(*this, strip).load();
     loaded(strip.bytes());
   };
-  std::vector<Strip> quantized;
-  const auto is_quantized = [](const Strip& strip) { return strip.tensor->format.is_quantised(); };
-  std::ranges::copy_if(strips, std::back_inserter(quantized), is_quantized);
-  std::erase_if(strips, is_quantized);
   const unsigned cores = std::thread::hardware_concurrency();
   // Backend::fill_random() is for one thread.
-  for_each_strip(strips, checkpoint != nullptr ? std::min(cores, kMaxReaders) : 1, load_strip);
-  for_each_strip(quantized, std::clamp(cores, kMaxReaders, buffers.max_quantizers), load_strip);
+  for_each_strip(plain, checkpoint != nullptr ? std::min(cores, kMaxReaders) : 1, load_strip);
+  for_each_strip(quantised, std::clamp(cores, kMaxReaders, buffers.max_quantizers), load_strip);
 }
 
 }  // namespace lockstep

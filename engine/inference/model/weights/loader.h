@@ -8,6 +8,7 @@
 
 namespace lockstep {
 
+class Adapter;
 class Checkpoint;
 
 /// Told of each further amount of weights in place, from any thread.
@@ -17,6 +18,7 @@ using LoadObserver = std::function<void(int64_t bytes)>;
 struct Loader {
   const ModelConfig& config;
   const Checkpoint* checkpoint;  ///< Without one, weights are made up, the same on any split.
+  const Adapter* adapter;        ///< Needed if the config has adapted modules.
   Backend& backend;
   const LoadObserver& loaded;
 

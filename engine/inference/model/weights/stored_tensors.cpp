@@ -1,9 +1,12 @@
 #include "engine/inference/model/weights/stored_tensors.h"
 
+#include <algorithm>
+
 #include <fmt/ranges.h>
 
 #include "engine/base/error.h"
 #include "engine/inference/checkpoint/checkpoint.h"
+#include "engine/inference/model/matrices.h"
 
 namespace lockstep {
 namespace {
@@ -11,6 +14,14 @@ namespace {
 const StoredTensor* find_named(const Checkpoint& checkpoint, const ModelConfig& config, const std::string& name) {
   const StoredTensor* stored = checkpoint.find(std::string(config.base_prefix) + name);
   return stored != nullptr ? stored : checkpoint.find(name);
+}
+
+/// Of two tied weights, a writer may keep either.
+const StoredTensor* find_named_or_tied(const Checkpoint& checkpoint, const ModelConfig& config,
+                                       const std::string& name) {
+  const StoredTensor* stored = find_named(checkpoint, config, name);
+  const bool is_tied = config.head.tied && name == weight_name(config.embedding.tokens);
+  return stored == nullptr && is_tied ? find_weight(checkpoint, config, config.head.module) : stored;
 }
 
 }  // namespace
@@ -23,12 +34,8 @@ const StoredTensor* find_weight(const Checkpoint& checkpoint, const ModelConfig&
 }
 
 const StoredTensor& find_stored(const Checkpoint& checkpoint, const ModelConfig& config, const std::string& name,
-                                const std::vector<int64_t>& shape) {
-  const StoredTensor* stored = find_named(checkpoint, config, name);
-  // Of two tied weights, a writer may keep either.
-  if (stored == nullptr && config.head.tied && name == weight_name(config.embedding.tokens)) {
-    stored = find_weight(checkpoint, config, config.head.module);
-  }
+                                std::vector<int64_t> shape, bool transposed) {
+  const StoredTensor* stored = find_named_or_tied(checkpoint, config, name);
   if (stored == nullptr && name == weight_name(config.head.module)) {
     throw bad_input(
         "The checkpoint lacks the tensor {}, which its config.json calls for. If the model's head is its embedding, "
@@ -36,15 +43,33 @@ const StoredTensor& find_stored(const Checkpoint& checkpoint, const ModelConfig&
         name);
   }
   if (stored == nullptr) throw bad_input("The checkpoint lacks the tensor {}, which its config.json calls for.", name);
+  if (stored->quantised && transposed) std::ranges::reverse(shape);
   if (stored->shape != shape) {
     throw bad_input("In {}, the tensor {} has the shape [{}], but config.json calls for [{}].", stored->file.string(),
                     stored->name, fmt::join(stored->shape, ", "), fmt::join(shape, ", "));
   }
-  if (!stored->type) {
+  if (!stored->type && !stored->quantised) {
     throw bad_input("In {}, the tensor {} is of type {}. Lockstep reads float32, bfloat16 and float16.",
                     stored->file.string(), stored->name, stored->type_name);
   }
   return *stored;
+}
+
+const StoredTensor& find_stored(const Checkpoint& checkpoint, const ModelConfig& config, const LocalTensor& tensor,
+                                const TensorPiece& piece) {
+  return find_stored(checkpoint, config, tensor.stored_name(piece), tensor.stored_shape(piece),
+                     piece.module.transposed);
+}
+
+std::vector<QuantisedModule> find_quantised_modules(const Checkpoint& checkpoint, const ModelConfig& config) {
+  std::vector<QuantisedModule> modules;
+  for (const auto& [module, layer, path] : list_matrices(config)) {
+    if (config.head.tied && path == config.head.module.name) continue;
+    const StoredTensor* stored = find_named_or_tied(checkpoint, config, path + ".weight");
+    if (stored == nullptr || !stored->quantised) continue;
+    add_layer(modules, {std::string(module), {}, stored->quantised->format()}, layer);
+  }
+  return modules;
 }
 
 }  // namespace lockstep

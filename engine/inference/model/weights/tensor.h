@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,13 +11,20 @@
 
 namespace lockstep {
 
+inline constexpr int kMaxAdapterRank = 1024;
+
 /// How a checkpoint stores a module's weight, and its bias.
 struct StoredModule {
   std::string_view name;  ///< Without the base prefix, the layer's prefix and ".weight".
   bool has_bias = false;
-  bool transposed = false;  ///< Stored as [inputs][outputs].
+  bool transposed = false;  ///< Stored as [inputs][outputs], unless it is quantised.
   int fused_count = 1;      ///< The tensor holds this many modules of one size,
   int fused_index = 0;      ///< of which this is the one at that place.
+
+  /// What the weight files say, and a family cannot know. See describe_matrices().
+  QuantFormat format;
+  int adapter_rank = 0;
+  float adapter_scale = 0;
 
   bool operator==(const StoredModule&) const = default;
 };
@@ -27,22 +35,42 @@ struct TensorPiece {
   int total_outputs = 0;
   Range outputs;
 
+  /// Of an adapter's B alone: the inputs that it reads. It is zero in the others, so that several are one GEMM.
+  Range adapter_inputs;
+
   Range stored_outputs() const { return outputs.shifted(total_outputs * module.fused_index); }
 };
 
-/// A tensor in a rank's memory: a matrix [outputs][inputs], or a float32 vector [1][outputs].
-struct TensorSpec {
+int count_outputs(const std::vector<TensorPiece>& pieces);
+
+enum class TensorKind : uint8_t { Weight, Bias, AdapterA, AdapterB };
+
+/// Names a tensor within its block.
+struct TensorKey {
   std::string_view role;  ///< What its block calls the module.
-  bool is_bias = false;
-  WeightFormat format;
+  TensorKind kind = TensorKind::Weight;
+  int run = 0;  ///< See LinearRun.
+
+  auto operator<=>(const TensorKey&) const = default;
+};
+
+/// A tensor in a rank's memory: a matrix [outputs][inputs], or a float32 vector [1][outputs].
+struct TensorSpec : TensorKey {
+  DType type = DType::Float32;
+  QuantFormat format;
   int inputs = 0;                   ///< 0 for a vector.
   std::vector<TensorPiece> pieces;  ///< One after the other.
-  float factor = 1;                 ///< Goes into a vector's elements, or into a matrix's scales.
-  std::optional<int> gemm_rows;     ///< The most rows that it multiplies at once. Only a Linear's weight has it.
-  bool is_gated = false;
-  bool is_tied = false;  ///< It is the rank's earlier tensor of the same stored name, and takes no memory.
+  float factor = 1;                 ///< Goes into a vector's elements, or into a matrix's row scales.
+  bool is_tied = false;             ///< It is the rank's earlier tensor of the same stored name, and takes no memory.
 
   bool is_vector() const { return inputs == 0; }
+  bool is_adapter() const { return kind == TensorKind::AdapterA || kind == TensorKind::AdapterB; }
+  bool has_row_scales() const;
+
+  /// An adapter's B has such rows for a piece that is not adapted.
+  bool is_zero(const TensorPiece& piece) const { return kind == TensorKind::AdapterB && piece.adapter_inputs.empty(); }
+
+  /// An adapter's A has rows of zeros up to a multiple of kTile, so that its result is a padded input for B.
   int outputs() const;
 
   /// With padding, alignment and scales.
@@ -59,6 +87,8 @@ struct LocalTensor : TensorSpec {
 
   /// Without the base prefix.
   std::string stored_name(const TensorPiece& piece) const;
+
+  /// Of a tensor that is not quantised.
   std::vector<int64_t> stored_shape(const TensorPiece& piece) const;
 };
 

@@ -5,8 +5,8 @@
 
 namespace lockstep {
 
-Weights::Weights(const ShardLayout& layout, const Checkpoint* checkpoint, Backend& backend,
-                 const LoadObserver& loaded) {
+Weights::Weights(const ShardLayout& layout, const Checkpoint* checkpoint, Backend& backend, const LoadObserver& loaded,
+                 const Adapter* adapter) {
   std::vector<LocalTensor> resident;
   std::vector<LocalTensor> tied;
   std::map<int, std::vector<LocalTensor>> offloaded;
@@ -14,7 +14,7 @@ Weights::Weights(const ShardLayout& layout, const Checkpoint* checkpoint, Backen
     (tensor.offloaded ? offloaded[tensor.layer.value_or(0)] : tensor.is_tied ? tied : resident).push_back(tensor);
   }
 
-  const Loader loader{layout.config(), checkpoint, backend, loaded};
+  const Loader loader{layout.config(), checkpoint, adapter, backend, loaded};
   const WeightBytes bytes = layout.weight_bytes();
   auto* memory = static_cast<std::byte*>(backend.allocate(bytes.on_device()));
   loader.load(resident, memory);
@@ -26,19 +26,14 @@ Weights::Weights(const ShardLayout& layout, const Checkpoint* checkpoint, Backen
 
   // Pinning is slow, so it is done a layer at a time, between signs of progress.
   stream_ = LayerStream(memory + bytes.resident, bytes.slot);
-  int empty_slots = bytes.slots;
   for (const auto& [layer, tensors] : offloaded) {
     int64_t layer_bytes = 0;
     for (const LocalTensor& tensor : tensors) layer_bytes += tensor.bytes();
     auto* source = static_cast<std::byte*>(backend.allocate_host(layer_bytes));
     loader.load(tensors, source);
-    std::byte* slot = stream_.add(layer, {source, source + layer_bytes});
-    place(tensors, slot);
-    if (empty_slots-- > 0) {
-      backend.upload(slot, source, layer_bytes);  // Backend::prepare() needs real weights.
-      loaded(bytes.slot);
-    }
+    place(tensors, stream_.add(layer, {source, source + layer_bytes}));
   }
+  loaded(bytes.slots * bytes.slot);
 }
 
 void Weights::place(std::span<const LocalTensor> tensors, std::byte* memory) {
@@ -48,8 +43,8 @@ void Weights::place(std::span<const LocalTensor> tensors, std::byte* memory) {
   }
 }
 
-Weight Weights::find(int block, std::string_view role, bool is_bias) const {
-  const auto entry = tensors_.find({block, role, is_bias});
+Weight Weights::find(int block, const TensorKey& key) const {
+  const auto entry = tensors_.find({block, key});
   return entry != tensors_.end() ? entry->second : Weight{};
 }
 

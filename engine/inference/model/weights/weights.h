@@ -2,8 +2,7 @@
 
 #include <map>
 #include <span>
-#include <string_view>
-#include <tuple>
+#include <utility>
 
 #include "engine/inference/model/layout.h"
 #include "engine/inference/model/weights/layer_stream.h"
@@ -16,18 +15,19 @@ class Weights {
  public:
   /// Reads only the rank's slices of `checkpoint`. Without one, makes up weights that are the same on any split. What
   /// `loaded` is told adds up to the WeightBytes on the device and on the host.
-  Weights(const ShardLayout& layout, const Checkpoint* checkpoint, Backend& backend, const LoadObserver& loaded);
+  Weights(const ShardLayout& layout, const Checkpoint* checkpoint, Backend& backend, const LoadObserver& loaded,
+          const Adapter* adapter = nullptr);
 
   /// Empty if that one of ShardLayout::blocks() has no such tensor. An offloaded one is in its slot only while stream()
-  /// has it there; before the first step the slot holds the first layer that passes through it.
-  Weight find(int block, std::string_view role, bool is_bias = false) const;
+  /// has it there.
+  Weight find(int block, const TensorKey& key) const;
 
   const LayerStream& stream() const { return stream_; }
 
  private:
-  using Key = std::tuple<int, std::string_view, bool>;
+  using Key = std::pair<int, TensorKey>;
 
-  static Key key_of(const LocalTensor& tensor) { return {tensor.block, tensor.role, tensor.is_bias}; }
+  static Key key_of(const LocalTensor& tensor) { return {tensor.block, tensor}; }
   void place(std::span<const LocalTensor> tensors, std::byte* memory);
 
   std::map<Key, Weight> tensors_;

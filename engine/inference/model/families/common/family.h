@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/inference/checkpoint/config_reader.h"
 #include "engine/inference/model/config.h"
-#include "engine/inference/model/config_reader.h"
 
 /// A family is one file, families/MODEL_TYPE.cpp, that defines `ModelConfig MODEL_TYPE(const ConfigReader& json)` in
 /// this namespace. The build finds it.

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include <nlohmann/json.hpp>
+
 #include "engine/base/error.h"
 #include "engine/base/exact_math.h"
 #include "engine/inference/model/families/common/family.h"
@@ -78,16 +80,27 @@ Llama3Scaling read_llama3(const ConfigReader& json, const ConfigReader& rope, in
   return scaling;
 }
 
+DivisorScaling read_divisors(const ConfigReader& rope, int pairs) {
+  const Json* list = rope.find_set("divisors");
+  const auto is_sound = [](const Json& value) { return value.is_number() && value >= 1e-6 && value <= 1e38; };
+  if (list == nullptr || !list->is_array() || std::ssize(*list) != pairs ||
+      !std::all_of(list->begin(), list->end(), is_sound)) {
+    rope.refuse("divisors", fmt::format("a list of {} values from 1e-6 to 1e38", pairs));
+  }
+  return {list->get<std::vector<float>>()};
+}
+
 /// Those who add scaling to a config mostly leave "max_position_embeddings" at the length that it stretches.
 void stretch(int& positions, int original, double factor) {
   positions = std::max(positions, static_cast<int>(std::min<double>(original * factor, kMaxScaledPositions)));
 }
 
-RopeScaling read_scaling(const ConfigReader& json, const ConfigReader& rope, int& positions) {
+RopeScaling read_scaling(const ConfigReader& json, const ConfigReader& rope, int head_size, int& positions) {
   const std::string type = rope.has(rope_type_key(rope)) ? rope.text(rope_type_key(rope)) : "default";
   // Dynamic scaling sets in only past the model's positions, where it would depend on how a prompt is cut.
   if (type == "default" || type == "dynamic") return {};
   if (type == "llama3") return read_llama3(json, rope, positions);
+  if (type == "divisors") return read_divisors(rope, head_size / 2);
   if (type == "linear") {
     const LinearScaling linear{read_factor(rope)};
     stretch(positions, rope.optional_size(kOriginalPositions).value_or(positions), linear.factor);
@@ -111,7 +124,8 @@ RopeConfig read_rope(const ConfigReader& json, int head_size, int& max_positions
   RopeConfig rope{
       .theta = older_rules ? read_theta(json, {older, json, newer}) : read_theta(json, {older, newer, json}),
       .size = head_size};
-  if (const auto& keys = older_rules ? older : newer) rope.scaling = read_scaling(json, *keys, max_positions);
+  if (const auto& keys = older_rules ? older : newer)
+    rope.scaling = read_scaling(json, *keys, head_size, max_positions);
   if (rope.theta == 1 && std::holds_alternative<YarnScaling>(rope.scaling)) {
     throw bad_input("config.json asks for YaRN, which needs a \"rope_theta\" above 1.");
   }
