@@ -82,6 +82,11 @@ void offload_layers(const ModelConfig& config, std::span<const int> most_layers,
     if (excess_bytes <= 0 || layer_bytes == 0 || most <= kFetchSlots) continue;
     const int64_t needed = std::max(rank.offloaded_layers, kFetchSlots) + ceil_div(excess_bytes, layer_bytes);
     rank.offloaded_layers = static_cast<int>(std::min<int64_t>(needed, most));
+    // That is enough unless some layers are smaller than the largest.
+    const auto weight_bytes = [&] { return layout_of(config, plan, rank.rank).weight_bytes().on_device(); };
+    while (rank.offloaded_layers < most && weight_bytes() > rank.memory.weight_bytes - excess_bytes) {
+      ++rank.offloaded_layers;
+    }
   }
   count_weights(config, plan);
 }

@@ -9,6 +9,7 @@
 #include "engine/inference/planner/bisect.h"
 #include "engine/inference/planner/memory.h"
 #include "engine/inference/planner/rank_shard.h"
+#include "engine/inference/planner/stage_bytes.h"
 #include "engine/inference/planner/stages.h"
 
 namespace lockstep {
@@ -55,26 +56,25 @@ bool Packer::has_room_in_all() const {
   return needed == 0;
 }
 
-/// It is not yet known which layers the group will get, so each counts as the largest. `shard` needs only its
-/// fractions.
+/// `shard` needs only its fractions.
 int Packer::layers_held(Range group, int rank, Shard shard) const {
   const RankPlan& own = plan_.ranks[rank];
   shard.layers = possible_layers(config_, plan_, group);
   shard.quantisation = plan_.engine.quantisation;
   if (shard.layers.empty()) return 0;
   const ShardLayout layout(config_, std::move(shard), capacity_of(plan_));
-  const LayerBytes layer = layout.largest_layer();
-  int64_t room = own.memory.capacity_bytes - layout.end_bytes() - workspace_bytes(plan_, own, layout) -
-                 overhead_bytes(plan_, own, layout.ends_model() && rank == group.begin);
+  const StageBytes bytes(layout);
+  const int64_t room = own.memory.capacity_bytes - layout.end_bytes() - workspace_bytes(plan_, own, layout) -
+                       overhead_bytes(plan_, own, layout.ends_model() && rank == group.begin);
 
-  int64_t layers = room / layer.total();
-  if (layer.matrices > 0) {
-    // An offloaded layer leaves its cache and its vectors on the device.
-    room -= kFetchSlots * layer.matrices;
-    const int64_t pinned_bytes = rooms_[rank].pinned_bytes / layer.matrices * layer.matrices;
-    layers = std::max(layers, std::min((room + pinned_bytes) / layer.total(), room / (layer.vectors + layer.cache)));
-  }
-  return static_cast<int>(std::clamp<int64_t>(layers, 0, most_layers_));
+  // An offloaded layer leaves its cache and its vectors on the device.
+  const int64_t slot_bytes = layout.largest_layer().matrices;
+  const int64_t beside_slots = room - kFetchSlots * slot_bytes;
+  const int64_t pinned_bytes = slot_bytes > 0 ? rooms_[rank].pinned_bytes / slot_bytes * slot_bytes : 0;
+  return largest_that(0, most_layers_, [&](int layers) {
+    const int64_t total = bytes.total(layers);
+    return total <= room || (total <= beside_slots + pinned_bytes && bytes.never_offloaded(layers) <= beside_slots);
+  });
 }
 
 Packer::Packing Packer::packing_with(Range group, std::vector<int> ratios) const {

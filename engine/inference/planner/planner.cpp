@@ -72,6 +72,16 @@ void check_placements(std::span<const Placement> placements) {
   }
 }
 
+/// A checkpoint that is quantised stays as it is.
+Quantisation quantisation_for(const ModelDescription& model, Quantisation asked) {
+  if (model.quantised_modules.empty()) return asked;
+  const std::string stored = common_names(model.quantised_modules);
+  if (asked == Quantisation::None || stored == to_string(asked)) return Quantisation::None;
+  throw bad_input(
+      "--weights {} is for a checkpoint that is not quantised, and this one holds {}. Leave the option out.",
+      to_string(asked), stored);
+}
+
 void note_surprises(const PlanOptions& options, JobPlan& plan) {
   if (plan.untied_head) {
     plan.notes.emplace_back(
@@ -89,17 +99,20 @@ void note_surprises(const PlanOptions& options, JobPlan& plan) {
 
 JobPlan make_plan(const ModelDescription& model, std::span<const Placement> placements, const PlanOptions& options) {
   check_placements(placements);
-  const ModelConfig config = parse_model_config(model.config_json, model.untied_head);
+  const ModelConfig config = config_of(model);
   check_options(config, options, placements.size());
   check_stages(config, options, static_cast<int>(placements.size()));
 
   PlanOptions typed = options;
   if (!typed.type) typed.type = model.stored_type.value_or(config.declared_type.value_or(DType::Float32));
+  typed.engine.quantisation = quantisation_for(model, options.engine.quantisation);
   const PlanInput input(config, placements, std::move(typed));
   JobPlan plan = choose_plan(input);
   if (const std::optional<std::string> limit = exceeded_limit(config, plan)) throw bad_input("{}", *limit);
 
   plan.untied_head = model.untied_head;
+  plan.quantised_modules = model.quantised_modules;
+  plan.adapted_modules = model.adapted_modules;
   note_surprises(options, plan);
   explain_sizes(input, plan);
   if (plan.misfit && options.overcommit) {

@@ -24,7 +24,7 @@ ShardLayout layout_of(const ModelConfig& config, const JobPlan& plan, int rank) 
 }
 
 Capacity capacity_of(const JobPlan& plan) {
-  return {plan.type, plan.context, plan.kv_tokens, plan.max_sequences, plan.step_tokens};
+  return {plan.type, plan.context, plan.kv_tokens, plan.max_sequences, plan.step_tokens, plan.engine.fp8_cache};
 }
 
 void set_capacity(const Capacity& capacity, JobPlan& plan) {

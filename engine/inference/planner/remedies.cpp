@@ -1,6 +1,7 @@
 #include "engine/inference/planner/remedies.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 #include <vector>
 
@@ -33,13 +34,58 @@ std::optional<JobPlan> plan_in_16_bits(const PlanInput& input) {
   return plan_instead(input, options);
 }
 
-/// Nothing if the job has either already.
-std::optional<JobPlan> plan_with_weights(const PlanInput& input, bool int8, bool offload) {
+/// Options that save memory, and cost accuracy or speed.
+struct Saving {
+  Quantisation weights = Quantisation::None;
+  bool fp8_cache = false;
+  bool offload = false;
+
+  std::string flags() const {
+    std::vector<std::string> all;
+    if (weights != Quantisation::None) all.push_back(fmt::format("--weights {}", to_string(weights)));
+    if (fp8_cache) all.emplace_back("--kv-dtype fp8");
+    if (offload) all.emplace_back("--offload");
+    return fmt::format("{}", fmt::join(all, " "));
+  }
+};
+
+/// Nothing if the job has a part of it already, or cannot have it.
+std::optional<JobPlan> plan_with(const PlanInput& input, const Saving& saving) {
   PlanOptions options = input.options;
-  if ((int8 && options.engine.quantisation == Quantisation::Int8) || (offload && options.offload)) return std::nullopt;
-  if (int8) options.engine.quantisation = Quantisation::Int8;
-  options.offload |= offload;
+  EngineOptions& engine = options.engine;
+  if (saving.weights != Quantisation::None) {
+    const bool is_narrower = engine.quantisation == Quantisation::None ||
+                             (saving.weights == Quantisation::Int4 && engine.quantisation != Quantisation::Int4);
+    if (input.config.is_quantised || !is_narrower) return std::nullopt;
+    engine.quantisation = saving.weights;
+  }
+  if (saving.fp8_cache && std::exchange(engine.fp8_cache, true)) return std::nullopt;
+  const bool has_gpus = input.placements.front().device.kind == DeviceKind::Cuda;
+  if (saving.offload && (!has_gpus || std::exchange(options.offload, true))) return std::nullopt;
   return plan_instead(input, options);
+}
+
+/// Those that fit, with the more accurate first. Two are combined only where neither is enough.
+std::vector<std::string> savings_that_fit(const PlanInput& input) {
+  std::vector<std::string> remedies;
+  const auto offer = [&](const Saving& saving) {
+    const std::optional<JobPlan> other = plan_with(input, saving);
+    if (!other) return false;
+    remedies.push_back(saving.flags());
+    if (const int64_t bytes = offloaded_bytes(*other); bytes > 0) {
+      remedies.back() += fmt::format(" ({} of host memory, {})", format_bytes(bytes), describe_speed(*other));
+    }
+    return true;
+  };
+  const bool int8_fits = offer({Quantisation::Int8});
+  if (!offer({.offload = true}) && !int8_fits) offer({.weights = Quantisation::Int8, .offload = true});
+  offer({.fp8_cache = true});
+  if (int8_fits) offer({Quantisation::Fp8});
+  offer({Quantisation::Int4});
+  if (remedies.empty() && !offer({.weights = Quantisation::Int4, .fp8_cache = true})) {
+    offer({.weights = Quantisation::Int4, .offload = true});
+  }
+  return remedies;
 }
 
 /// Lowers the context and the cache as if they were defaults, with the step that `options` give.
@@ -105,21 +151,10 @@ std::optional<int> gpus_needed(const ModelConfig& config, const JobPlan& plan, c
 std::string suggest_remedies(const PlanInput& input, const JobPlan& plan) {
   std::vector<std::string> remedies;
   if (plan_in_16_bits(input)) remedies.emplace_back(kSixteenBits);
-  if (std::optional<std::string> sizes = smaller_sizes(input)) remedies.push_back(std::move(*sizes));
-
-  const auto offer_weights = [&](bool int8, bool offload, std::string_view flags) {
-    const std::optional<JobPlan> other = plan_with_weights(input, int8, offload);
-    if (!other) return false;
-    remedies.emplace_back(flags);
-    if (const int64_t bytes = offloaded_bytes(*other); bytes > 0) {
-      remedies.back() += fmt::format(" ({} of host memory, {})", format_bytes(bytes), describe_speed(*other));
-    }
-    return true;
-  };
-  const bool int8_fits = offer_weights(true, false, "--weights int8");
-  if (uses_gpus(plan) && !offer_weights(false, true, "--offload") && !int8_fits) {
-    offer_weights(true, true, "--weights int8 --offload");
+  if (std::optional<std::string> sizes = smaller_sizes(input); sizes && !sizes->empty()) {
+    remedies.push_back(std::move(*sizes));
   }
+  std::ranges::move(savings_that_fit(input), std::back_inserter(remedies));
 
   PlanOptions own_split = input.options;
   own_split.stages.reset();
@@ -144,7 +179,14 @@ std::optional<std::string> suggest_longer_context(const PlanInput& input, const 
         fmt::format("{}{} tokens with {}", is_whole ? "the whole " : "", format_count(other->context), change));
   };
   offer(plan_in_16_bits(input), kSixteenBits);
-  offer(plan_with_weights(input, true, false), "--weights int8");
+  // A less accurate option is named only if it gives more.
+  int longest = plan.context;
+  for (const Saving& saving : {Saving{Quantisation::Int8}, {.fp8_cache = true}, {Quantisation::Int4}}) {
+    const std::optional<JobPlan> other = plan_with(input, saving);
+    if (!other || other->context <= longest) continue;
+    longest = other->context;
+    offer(other, saving.flags());
+  }
   if (remedies.empty()) return std::nullopt;
   return fmt::format("The context would be {}.", fmt::join(remedies, ", or "));
 }

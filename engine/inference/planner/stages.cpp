@@ -6,6 +6,7 @@
 #include "engine/inference/backend/footprint.h"
 #include "engine/inference/model/layout.h"
 #include "engine/inference/planner/rank_shard.h"
+#include "engine/inference/planner/stage_bytes.h"
 
 namespace lockstep {
 namespace {
@@ -14,38 +15,43 @@ namespace {
 template <typename Load>
 std::vector<int> deal(int items, int takers, Load load) {
   std::vector<int> counts(takers, 1);
-  for (int dealt = takers; dealt < items; ++dealt) {
-    int best = 0;
-    for (int taker = 1; taker < takers; ++taker) {
-      if (load(taker, counts[taker] + 1) < load(best, counts[best] + 1)) best = taker;
-    }
+  if (items <= takers) return counts;
+  std::vector<decltype(load(0, 0))> next_loads;
+  next_loads.reserve(takers);
+  for (int taker = 0; taker < takers; ++taker) next_loads.push_back(load(taker, 2));
+  for (int dealt = takers + 1; dealt <= items; ++dealt) {
+    const auto best = static_cast<int>(std::ranges::min_element(next_loads) - next_loads.begin());
     ++counts[best];
+    if (dealt < items) next_loads[best] = load(best, counts[best] + 1);
   }
   return counts;
 }
 
-/// The share of its device that the fullest rank of a stage gives to weights.
-struct StageLoad {
-  double fixed = 0;
-  double per_layer = 0;
+/// The share of its device that a rank gives to weights.
+struct RankLoad {
+  double room = 1;
+  int64_t end_bytes = 0;
+  StageBytes bytes;
+
+  double of_layers(int layers) const { return static_cast<double>(bytes.weights(layers)) / room; }
+  double with(int layers) const { return static_cast<double>(end_bytes) / room + of_layers(layers); }
 };
 
-StageLoad stage_load(const ModelConfig& config, const JobPlan& plan, Range group) {
-  const std::vector<RankPlan>& ranks = plan.ranks;
+/// That of the group's rank that its layers fill the most.
+RankLoad stage_load(const ModelConfig& config, const JobPlan& plan, Range group) {
   Shard shard{.layers = possible_layers(config, plan, group),
-              .fractions = split_by_ratios(ratios_of(ranks, group)),
+              .fractions = split_by_ratios(ratios_of(plan.ranks, group)),
               .quantisation = plan.engine.quantisation};
-  StageLoad load;
+  std::vector<RankLoad> loads;
   for (shard.tp_rank = 0; shard.tp_rank < group.size(); ++shard.tp_rank) {
     // Free RAM changes by the second and says nothing of speed, so CPU ranks count as equal.
-    const RankPlan& rank = ranks[group.begin + shard.tp_rank];
+    const RankPlan& rank = plan.ranks[group.begin + shard.tp_rank];
     const double room = rank.device.kind == DeviceKind::Cpu ? 1 : 1 + static_cast<double>(rank.memory.capacity_bytes);
     const ShardLayout layout(config, shard, capacity_of(plan));
-    const StageLoad own{static_cast<double>(layout.end_bytes()) / room,
-                        static_cast<double>(layout.largest_layer().weights()) / room};
-    if (own.per_layer > load.per_layer) load = own;
+    loads.push_back({room, layout.end_bytes(), StageBytes(layout)});
   }
-  return load;
+  return *std::ranges::max_element(loads, {},
+                                   [&](const RankLoad& load) { return load.of_layers(config.layers.size()); });
 }
 
 void set_layers(std::span<const int> counts, JobPlan& plan) {
@@ -123,11 +129,11 @@ void set_ratios(std::span<const int> ratios, Range group, JobPlan& plan) {
 }
 
 void deal_layers(const ModelConfig& config, std::span<const int> most_layers, JobPlan& plan) {
-  std::vector<StageLoad> loads;
+  std::vector<RankLoad> loads;
   loads.reserve(plan.stages.size());
   for (const StagePlan& stage : plan.stages) loads.push_back(stage_load(config, plan, stage.ranks));
   const auto load = [&](int stage, int layers) {
-    return std::pair(layers > most_layers[stage], loads[stage].fixed + layers * loads[stage].per_layer);
+    return std::pair(layers > most_layers[stage], loads[stage].with(layers));
   };
   set_layers(deal(config.layers.size(), static_cast<int>(loads.size()), load), plan);
 }

@@ -1,2 +1,2 @@
-lockstep_test(plan SOURCES packing_test.cpp planner_test.cpp small_cards_test.cpp tuning_test.cpp
+lockstep_test(plan SOURCES packing_test.cpp planner_test.cpp quantised_plan_test.cpp small_cards_test.cpp tuning_test.cpp
   LIBRARIES lockstep::planner)

@@ -42,6 +42,17 @@ TEST(Planner, TheCacheIsSizedForTheContextAndNotForWhatIsFree) {
   }
 }
 
+TEST(Planner, AnFp8CacheTakesAByteAnElementAndTwoForEachScale) {
+  for (const DType type : {DType::BFloat16, DType::Float32}) {
+    const JobPlan plan = plan_on(test::kLlama8B, {4}, {.type = type, .engine = {.fp8_cache = true}});
+    for (const RankPlan& rank : plan.ranks) EXPECT_EQ(rank.memory.kv_bytes, int64_t{32} * 2 * (128 + 2) * 2 * 32768);
+  }
+  const auto most_tokens = [](bool fp8_cache) {
+    return plan_on(test::kLlama8B, {1}, {.engine = {.fp8_cache = fp8_cache}, .fills_memory = true}).kv_tokens;
+  };
+  EXPECT_NEAR(most_tokens(true), most_tokens(false) * 256.0 / 130, 3 * kPageTokens);
+}
+
 TEST(Planner, ACpuRanksWorkspaceGrowsWithItsShareOfTheCores) {
   const auto workspace_bytes = [](int cores, int ranks) {
     const std::vector placements(ranks, Placement{"host", {.free_bytes = 512 * kGiB, .cores = cores}});
