@@ -90,6 +90,12 @@ void declare_fault_options(const OptionGroup& group, JobOptions& job) {
   group.flag("--incident-prompts", "Keep the open requests' prompts in incident files", faults.keeps_prompts);
 }
 
+bool is_fp8_cache(const std::string& name) {
+  if (name != "auto" && name != "fp8")
+    throw bad_input("The KV cache cannot be kept as '{}'. Choose auto or fp8.", name);
+  return name == "fp8";
+}
+
 }  // namespace
 
 std::optional<DeviceKind> read_device(const std::string& name) {
@@ -102,7 +108,9 @@ std::optional<DeviceKind> read_device(const std::string& name) {
 std::optional<DType> read_type(const std::string& name) {
   const std::optional<DType> type = parse_dtype(name);
   if (type || name == "auto") return type;
-  if (name == "int8") throw bad_input("int8 is for weights alone: use --weights int8.");
+  if (name == "int8" || name == "int4" || name == "fp8") {
+    throw bad_input("{0} is no type to compute in: use --weights {0}.", name);
+  }
   throw bad_input("There is no number type '{}'. Choose auto, float32, bfloat16 or float16.", name);
 }
 
@@ -123,11 +131,15 @@ void use_service_defaults(JobOptions& job) {
 
 void declare_job_options(const OptionGroup& command, JobOptions& job) {
   const OptionGroup model = command.under("Model");
-  model.text("--model", "NAME_OR_FOLDER", "A hub name or a checkpoint folder", job.model);
+  model.text("--model", "NAME_OR_FOLDER", "A hub name, a checkpoint folder, a .gguf file, or HUB_NAME:Q4_K_M",
+             job.model);
+  model.text("--lora", "FOLDER_OR_NAME", "A PEFT LoRA adapter to apply to the model", job.lora);
   model.value("--dtype", kTypeChoices, "The number type (default: auto, as the weights are stored)",
               [&job](const std::string& name) { job.plan.type = read_type(name); });
-  model.value("--weights", "auto|int8", "int8 halves their memory (default: auto, the number type)",
+  model.value("--weights", "auto|int8|fp8|int4", "Quantise them while loading (default: auto, as they are stored)",
               [&job](const std::string& name) { job.plan.engine.quantisation = parse_quantisation(name); });
+  model.value("--kv-dtype", "auto|fp8", "fp8 about halves a 16-bit KV cache (default: auto, the number type)",
+              [&job](const std::string& name) { job.plan.engine.fp8_cache = is_fp8_cache(name); });
   model.value("--draft", "none|lookup", "lookup guesses ahead from the text so far; the answer stays the same",
               [&job](const std::string& name) { job.plan.engine.draft = read_draft(name); });
   model.flag("--random-weights", "Make up the weights; needs only config.json", job.random_weights);

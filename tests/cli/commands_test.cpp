@@ -43,7 +43,9 @@ TEST_F(BadInput, Options) {
            {"--ranks 2 --hostfile hosts", "cannot go with --hostfile"},
            {"--ranks 2 --stages 3", "stages"},
            {"--dtype int8", "use --weights int8"},
-           {"--dtype int4", "no number type 'int4'"},
+           {"--dtype int4", "use --weights int4"},
+           {"--dtype int2", "no number type 'int2'"},
+           {"--kv-dtype int8", "cannot be kept as 'int8'"},
            {"--device tpu", "no device 'tpu'"},
            {"--gpu-memory lots", "not an amount of memory"},
            {"--gpu-memory 24", "'24' needs a unit, such as 24GiB"},
@@ -168,6 +170,9 @@ TEST_F(Commands, PlanWithGivenMemoryNeedsNoHostAndNoWeights) {
   EXPECT_EQ(last.at("stage"), 1);
   EXPECT_EQ(last.at("capacity_bytes"), int64_t{24} << 30);
   for (const char* key : {"weight_bytes", "kv_bytes", "workspace_bytes", "overhead_bytes"}) EXPECT_GT(last.at(key), 0);
+
+  EXPECT_EQ(fitting.at("kv_dtype"), fitting.at("dtype"));
+  EXPECT_EQ(run_json(plan + words("--gpu-memory 24GiB --kv-dtype fp8")).at(0).at("kv_dtype"), "fp8");
 
   const Outcome misfit = run(plan + words("--gpu-memory 1MiB --json"));
   EXPECT_EQ(misfit.code, 2);

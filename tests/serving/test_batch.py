@@ -124,6 +124,7 @@ class Batch(unittest.TestCase):
         self.assertEqual((after["c"], len(list(self.output.iterdir()))), (before["c"], 5))
         self.assertEqual(self.summary["replaced"], 2)
         self.assertEqual(json.loads((self.output / "replaced/a.json").read_bytes()), before["a"])
+        self.assertEqual(self.batch("--kv-dtype", "fp8"), (4, 0, 0))
         self.assertEqual(self.batch("--repetition-penalty", 1.5), (4, 0, 0))
         self.assertEqual(self.batch("--repetition-penalty", 1.5, "--weights", "int8"), (4, 0, 0))
 

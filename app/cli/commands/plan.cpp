@@ -59,11 +59,11 @@ std::string plan_table(const JobPlan& plan) {
     }
   }
   return fmt::format(
-      "{}\n{}{}\n{}{}; a context of {} tokens; a KV cache of {}; up to {} sequences and {} tokens in a step.\n"
+      "{}\n{}{}\n{}{}; a context of {} tokens; {} KV cache of {}; up to {} sequences and {} tokens in a step.\n"
       "Estimate, not a measurement: {} for one sequence.\n{}\n",
       format_table(rows, kTextColumns), link_table(plan), sizes_table(plan), to_string(plan.type),
-      plan.is_quantised() ? fmt::format(" with {} weights", to_string(plan.engine.quantisation)) : "",
-      format_count(plan.context), format_count(plan.kv_tokens), format_count(plan.max_sequences),
+      plan.is_quantised() ? fmt::format(" with {} weights", plan.weights_name()) : "", format_count(plan.context),
+      plan.engine.fp8_cache ? "an fp8" : "a", format_count(plan.kv_tokens), format_count(plan.max_sequences),
       format_count(plan.step_tokens), describe_speed(plan), fits(plan) ? "The job fits." : "The job does not fit.");
 }
 

@@ -40,7 +40,7 @@ void tokenize_command(Subcommand& command) {
   auto& messages = command.make<std::optional<std::filesystem::path>>();
   auto& special_tokens_in_messages = command.make<bool>();
   auto& json = command.make<bool>();
-  command.text("--model", "NAME_OR_FOLDER", "A hub name or a checkpoint folder", model);
+  command.text("--model", "NAME_OR_FOLDER", "A hub name, a checkpoint folder, a .gguf file, or HUB_NAME:Q4_K_M", model);
   command.text("--messages", "FILE", "A conversation in JSON, for the chat template (default: standard input as text)",
                messages);
   command.flag("--special-tokens-in-messages", "Turn a special token's text in a message into that token",

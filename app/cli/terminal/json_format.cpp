@@ -82,8 +82,9 @@ Ordered plan_fields(const JobPlan& plan) {
   }
   return {{"fits", !plan.misfit},
           {"dtype", to_string(plan.type)},
-          {"weights", to_string(plan.weight_type())},
+          {"weights", plan.weights_name()},
           {"context", plan.context},
+          {"kv_dtype", plan.engine.fp8_cache ? "fp8" : to_string(plan.type)},
           {"kv_tokens", plan.kv_tokens},
           {"max_sequences", plan.max_sequences},
           {"step_tokens", plan.step_tokens},

@@ -149,6 +149,8 @@ class Agent {
         return model;
       } catch (const TokenNeeded& need) {
         return TokenWanted{need.cached_commit};
+      } catch (const AdapterAbsent& error) {
+        return ModelFailed{to_failure(error), true, Artifact::Adapter};
       } catch (const ModelAbsent& error) {
         return ModelFailed{to_failure(error), true};
       } catch (const std::exception& error) {

@@ -112,7 +112,7 @@ class Receipt {
 
 fs::path artifact_folder(Artifact artifact) {
   return fs::absolute(user_folder(UserFolder::Cache)) /
-         (artifact == Artifact::Model ? "lockstep-models" : "lockstep-libraries");
+         (is_library(artifact) ? "lockstep-libraries" : "lockstep-models");
 }
 
 FilesReceived receive_files(const OfferFiles& offer, const FileSource& source) {
@@ -126,7 +126,7 @@ FilesReceived receive_files(const OfferFiles& offer, const FileSource& source) {
     throw environment_error("Cannot write {}: {}. Make room, or set {} to another folder.", error.path1().string(),
                             error.code().message(), variable_that_moves(offer));
   }
-  return {offer.artifact, offer.artifact == Artifact::Model ? folder : folder / offer.files.at(0).name};
+  return {offer.artifact, is_library(offer.artifact) ? folder / offer.files.at(0).name : folder};
 }
 
 }  // namespace lockstep

@@ -63,6 +63,7 @@ enum class WeightNeed : uint8_t {
   Required,
   IfPresent,  ///< For a plan: look at weights that are there, and download none.
   None,
+  Previewed,  ///< As Required, but quantised weights that are still on the hub are only described, from their headers.
 };
 
 /// Answered by DownloadProgress and HashProgress, and then a ModelFound, a ModelFailed or a TokenWanted.
@@ -72,6 +73,10 @@ struct FindModel {
   bool hash_files = false;
   std::string pinned_folder;  ///< Where the job's first launch found it. It wins over the name, if it is still there.
   HubAccess hub;
+  std::string adapter;  ///< A folder or a hub name, or empty. It is fetched whatever `weights` says.
+  std::string pinned_adapter_folder;
+
+  bool requires_weights() const { return weights == WeightNeed::Required || weights == WeightNeed::Previewed; }
 };
 
 struct StartRanks {
@@ -114,7 +119,8 @@ struct HashProgress {
 
 struct ModelFailed {
   Failure failure;
-  bool absent = false;  ///< See ModelAbsent.
+  bool absent = false;                 ///< See ModelAbsent.
+  Artifact lacking = Artifact::Model;  ///< What is absent.
 };
 
 /// See TokenNeeded. It is answered by another FindModel.
@@ -129,6 +135,14 @@ struct ModelFound {
   std::optional<Failure> weights_failure;  ///< For WeightNeed::IfPresent: why those of a folder were not looked at.
   std::vector<FileHash> text_hashes;       ///< Of its config, tokenizer and the like, if hashes were asked for.
   std::optional<uint64_t> stamp;           ///< Of all those files before they were read, for WeightNeed::Required.
+  std::string adapter_folder;              ///< Its files count among the weights.
+  bool is_preview = false;                 ///< The weights are on the hub, and only their headers were read.
+  std::optional<Failure> formats_failure;  ///< Why the formats of a quantised model's matrices are not known.
+
+  /// Of a file that the hashes name.
+  const std::string& folder_of(std::string_view file) const {
+    return file.starts_with("adapter_") && !adapter_folder.empty() ? adapter_folder : folder;
+  }
 };
 
 struct RankStatuses {

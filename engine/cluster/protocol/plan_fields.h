@@ -5,19 +5,25 @@
 
 namespace lockstep {
 
-LOCKSTEP_VALUES(DType, Float32, Int8);
-LOCKSTEP_VALUES(Quantisation, None, Int8);
+LOCKSTEP_VALUES(DType, Float32, Float16);
+LOCKSTEP_VALUES(Quantisation, None, Fp8);
 LOCKSTEP_VALUES(DraftKind, None, Lookup);
 LOCKSTEP_VALUES(Tuning, Latency, Throughput);
+LOCKSTEP_VALUES(Code, None, E4M3);
+LOCKSTEP_VALUES(GroupScale, None, E8M0);
 
+LOCKSTEP_FIELDS(QuantFormat, code, scale, group, has_offsets, has_row_scales);
+LOCKSTEP_FIELDS(QuantisedModule, name, layers, format);
+LOCKSTEP_FIELDS(AdaptedModule, name, layers, rank, scale);
 LOCKSTEP_FIELDS(MemoryPlan, weight_bytes, kv_bytes, workspace_bytes, overhead_bytes, capacity_bytes, host_bytes);
 LOCKSTEP_FIELDS(RankPlan, rank, host, device, stage, memory, decode_bytes, shard_ratio, offloaded_layers);
 LOCKSTEP_FIELDS(LinkPlan, ranks, is_stage_transfer, kind, transfers_per_token, bytes_per_token);
 LOCKSTEP_FIELDS(StagePlan, ranks, layers);
-LOCKSTEP_FIELDS(EngineOptions, quantisation, draft, skips_recording, special_tokens_in_messages);
+LOCKSTEP_FIELDS(EngineOptions, quantisation, draft, skips_recording, special_tokens_in_messages, fp8_cache);
 LOCKSTEP_FIELDS(SizeReasons, context, kv_tokens, max_sequences, step_tokens);
 LOCKSTEP_FIELDS(JobPlan, type, vocabulary, context, kv_tokens, max_sequences, step_tokens, stages, ranks, notes, misfit,
-                links, estimated_tokens_per_second, engine, tuned_for, reasons, untied_head);
+                links, estimated_tokens_per_second, engine, tuned_for, reasons, untied_head, quantised_modules,
+                adapted_modules);
 LOCKSTEP_FIELDS(StageChoice, ranks, layers);
 LOCKSTEP_FIELDS(PlanOptions, type, stages, context, kv_tokens, max_sequences, step_tokens, gpu_memory_bytes, split,
                 shard_ratios, offload, engine, overcommit, tune_for, fills_memory);

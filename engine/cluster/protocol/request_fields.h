@@ -10,7 +10,7 @@ LOCKSTEP_VALUES(FinishReason, Stop, Cancelled);
 LOCKSTEP_VALUES(TracedPart, Slice, Choice);
 
 LOCKSTEP_FIELDS(ChatMessage, role, content);
-LOCKSTEP_FIELDS(RankSpec, rank, plan, model_folder, random_weights, threads, address, drill);
+LOCKSTEP_FIELDS(RankSpec, rank, plan, model_folder, random_weights, threads, address, drill, adapter_folder);
 LOCKSTEP_FIELDS(TokenBias, token, bias);
 LOCKSTEP_FIELDS(GenerationOptions, max_new_tokens, max_length, min_new_tokens, min_length, temperature, top_k, top_p,
                 min_p, repetition_penalty, seed, sequences, stop, eos_tokens, ignore_eos, presence_penalty,

@@ -56,6 +56,14 @@ std::string_view stored_name(ProcessState state) {
 std::string_view stored_name(ErrorKind kind) {
   return kind == ErrorKind::Environment ? "environment" : kind == ErrorKind::BadInput ? "bad input" : "fault";
 }
+std::string_view stored_name(Code code) {
+  constexpr std::array kNames{"none", "int4", "int5", "int6", "int8", "nonlinear4", "e2m1", "e4m3"};
+  return kNames.at(static_cast<size_t>(code));
+}
+std::string_view stored_name(GroupScale scale) {
+  constexpr std::array kNames{"none", "float", "two-level", "e4m3", "e8m0"};
+  return kNames.at(static_cast<size_t>(scale));
+}
 std::string_view stored_name(ErrorCode code) {
   constexpr std::array kNames{"other", "prompt too long", "crashes ranks", "model lost", "start failed"};
   return kNames.at(static_cast<size_t>(code));

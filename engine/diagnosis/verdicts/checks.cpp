@@ -100,6 +100,9 @@ Verdict nonfinite(const JobView& job, const RankView& witness, const Record& rec
   verdict.advice = job.plan().type == DType::Float16
                        ? "float16 overflows at 65,504. Launch with --dtype bfloat16 or float32."
                        : "If it happens at the same site on any split, the checkpoint may be damaged: fetch it again.";
+  if (job.plan().engine.fp8_cache && record.site.reads_cache()) {
+    verdict.advice = "The fp8 KV cache overflows at 57,344. Launch without --kv-dtype fp8. " + verdict.advice;
+  }
   return verdict;
 }
 

@@ -37,7 +37,7 @@ double layer_fetch_seconds(const RankPlan& rank) {
 double work_seconds(const JobPlan& plan, const RankPlan& rank, const RecorderSnapshot& recorder, Site next) {
   const Range range = plan.stages.at(rank.stage).layers;
   const double layers = std::max(1.0, static_cast<double>(range.end) - range.begin);
-  const double element_bytes = size_of(plan.weight_type());
+  const double element_bytes = plan.weight_bits() / 8.0;
 
   // At most a layer lies between two collectives. The head may be most of the weights, but gets few rows.
   const bool head = next.kind == SiteKind::Logits;
@@ -46,8 +46,8 @@ double work_seconds(const JobPlan& plan, const RankPlan& rank, const RecorderSna
       static_cast<double>(head ? std::min<int64_t>(recorder.step_tokens, plan.max_sequences) : recorder.step_tokens);
   double operations = 2 * rows * bytes / element_bytes;
   if (next.reads_cache() && plan.kv_tokens > 0) {
-    const double key_elements =
-        static_cast<double>(rank.memory.kv_bytes) / plan.kv_tokens / layers / size_of(plan.type);
+    const int key_bytes = plan.engine.fp8_cache ? 1 : size_of(plan.type);
+    const double key_elements = static_cast<double>(rank.memory.kv_bytes) / plan.kv_tokens / layers / key_bytes;
     operations += 2 * kQueriesPerKey * key_elements * static_cast<double>(recorder.step_pairs);
   }
   const Floor floor = rank.device.kind == DeviceKind::Cuda ? kGpuFloor : kCpuFloor;

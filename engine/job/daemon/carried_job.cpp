@@ -4,6 +4,7 @@
 #include "engine/base/strings.h"
 #include "engine/cluster/hostfile/forwarded_settings.h"
 #include "engine/cluster/ssh/ssh_config.h"
+#include "engine/inference/checkpoint/model_path.h"
 #include "engine/job/launch/placement.h"
 #include "engine/os/files.h"
 #include "engine/os/folders.h"
@@ -69,7 +70,8 @@ std::string known_keys(const SshTarget& target) {
 }  // namespace
 
 CarriedSsh carry_to_host(const Host& controller, JobOptions& options) {
-  if (std::error_code absent; fs::is_directory(options.model, absent)) options.model = fs::absolute(options.model);
+  if (is_model_path(options.model)) options.model = fs::absolute(options.model);
+  if (is_model_path(options.lora)) options.lora = fs::absolute(options.lora);
   read_hosts(options);
   const std::optional<fs::path>& config = options.ssh_config;
   const Cancellation never;

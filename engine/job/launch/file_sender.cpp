@@ -8,10 +8,15 @@
 #include "engine/base/hash.h"
 #include "engine/cluster/agent/survey/gpu_libraries.h"
 #include "engine/cluster/protocol/node_command.h"
+#include "engine/inference/checkpoint/adapter_files.h"
+#include "engine/inference/checkpoint/gguf/file_names.h"
+#include "engine/inference/checkpoint/gguf/model.h"
+#include "engine/inference/checkpoint/model_path.h"
 #include "engine/inference/hub/content_hashes.h"
 #include "engine/inference/hub/hub_cache.h"
 #include "engine/inference/hub/hub_settings.h"
 #include "engine/inference/hub/locate.h"
+#include "engine/os/folders.h"
 #include "engine/os/model_files.h"
 #include "engine/os/unique_fd.h"
 
@@ -60,6 +65,17 @@ Shipment pack(Artifact artifact, const std::string& label, std::vector<fs::path>
   return shipment;
 }
 
+/// It arrives in a folder of its own, where it is the one model. A plan needs only its headers.
+Shipment pack_gguf(fs::path model, bool with_weights, const DownloadObserver& hashing) {
+  if (!with_weights && !gguf::is_saved_header(model)) {
+    const std::string stamp = fmt::format("{:016x}", stamp_files(list_weight_files(model)));
+    model = gguf::Model(model).save_headers(user_folder(UserFolder::Cache) / "lockstep-headers" / stamp);
+  }
+  std::vector<fs::path> files = list_weight_files(model);
+  std::ranges::for_each(files, check_model_file);
+  return pack(Artifact::Model, model.stem(), std::move(files), hashing);
+}
+
 std::string read_part(const fs::path& path, const WantBytes& want) {
   const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::string bytes(std::clamp<int64_t>(want.bytes, 1, kMaxFrameBytes), 0);
@@ -72,15 +88,28 @@ std::string read_part(const fs::path& path, const WantBytes& want) {
 }  // namespace
 
 Shipment pack_model(const FindModel& wanted, const DownloadObserver& downloading, const DownloadObserver& hashing) {
-  const bool with_weights = wanted.weights == WeightNeed::Required;
+  const bool with_weights = wanted.requires_weights();
   const ModelParts parts = with_weights ? ModelParts::Everything : ModelParts::Config;
-  const fs::path folder = fs::canonical(locate_model(wanted.name, parts, downloading, wanted.hub));
+  const fs::path folder = canonical_model_path(locate_model(wanted.name, parts, downloading, wanted.hub));
+  if (gguf::is_gguf(folder)) return pack_gguf(folder, with_weights, hashing);
   std::vector<fs::path> files = settings_files(folder);
   if (with_weights) add_weights(files, folder);
   std::ranges::for_each(files, check_model_file);  // A link would arrive as a file, and the host would trust that.
   Shipment shipment = pack(Artifact::Model, folder.filename(), std::move(files), hashing);
   if (!fs::is_directory(expand_home(wanted.name))) {
     shipment.offer.hub_model = wanted.name;
+    shipment.offer.folder = folder.filename();
+  }
+  return shipment;
+}
+
+Shipment pack_adapter(const FindModel& wanted, const DownloadObserver& downloading, const DownloadObserver& hashing) {
+  const fs::path folder = fs::canonical(locate_adapter(wanted.adapter, downloading, wanted.hub));
+  std::vector<fs::path> files = list_adapter_files(folder);
+  std::ranges::for_each(files, check_model_file);
+  Shipment shipment = pack(Artifact::Adapter, folder.filename(), std::move(files), hashing);
+  if (!fs::is_directory(expand_home(wanted.adapter))) {
+    shipment.offer.hub_model = wanted.adapter;
     shipment.offer.folder = folder.filename();
   }
   return shipment;

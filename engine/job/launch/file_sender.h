@@ -21,6 +21,9 @@ struct Shipment {
 /// A model as far as it is needed, from a folder or the hub's cache, after downloading it if need be.
 Shipment pack_model(const FindModel& wanted, const DownloadObserver& downloading, const DownloadObserver& hashing);
 
+/// The same for its adapter.
+Shipment pack_adapter(const FindModel& wanted, const DownloadObserver& downloading, const DownloadObserver& hashing);
+
 /// This computer's NCCL or cuBLASLt. Throws, with a way to get one, if it has none.
 Shipment pack_library(GpuLibraryKind kind, int cuda_major, const std::filesystem::path& node_program,
                       const DownloadObserver& hashing);

@@ -30,7 +30,7 @@ void JobPin::check(const Host& host, const ModelFound& model) const {
   throw model_lost(fmt::format(
       "{} in {} on {} has changed since the job was launched, and no answer may go on with another model. Put the "
       "earlier one back, or launch a new job.",
-      *changed, model.folder, host.name));
+      *changed, model.folder_of(*changed), host.name));
 }
 
 void JobPin::check_leader(const Host& host, const ModelFound& model) const {

@@ -18,6 +18,7 @@ struct PinnedCopy {
   std::optional<int> port;
   std::string folder;  ///< For a hub model, the snapshot of its commit.
   std::vector<FileHash> text_hashes;
+  std::string adapter_folder;
 };
 
 /// What a job's first launch found, and every later one must have, so that requests carry on with the same bits.

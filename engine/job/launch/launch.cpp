@@ -10,6 +10,8 @@
 #include "engine/api/cuda_backends.h"
 #include "engine/base/json.h"
 #include "engine/base/secrets.h"
+#include "engine/cluster/agent/survey/model_survey.h"
+#include "engine/inference/checkpoint/model_path.h"
 #include "engine/inference/hub/hub_cache.h"
 #include "engine/job/launch/addresses.h"
 #include "engine/job/launch/gather_trial.h"
@@ -19,7 +21,7 @@ namespace {
 
 /// Line ends and the order of keys may differ between two copies of one model.
 bool same_model(const ModelDescription& one, const ModelDescription& other) {
-  return one.stored_type == other.stored_type &&
+  return one.stored_type == other.stored_type && one.quantised_modules == other.quantised_modules &&
          (one.config_json == other.config_json ||
           parse_settings_json(one.config_json, "config.json") == parse_settings_json(other.config_json, "config.json"));
 }
@@ -40,7 +42,7 @@ void check_same_weights(std::vector<Copy> copies) {
     const std::optional<std::string> file = first_difference(hashes(copy), hashes(*usual));
     if (!file) continue;
     throw bad_input("{} in {} on {} differs from the copy on {}. One is damaged, or of another model: copy it again.",
-                    *file, copy.model->folder, *copy.host, *usual->host);
+                    *file, copy.model->folder_of(*file), *copy.host, *usual->host);
   }
 }
 
@@ -74,8 +76,8 @@ Launch::Launch(LaunchJob order)
   if (order_.goal == LaunchGoal::Run || order_.goal == LaunchGoal::Plan) require_model(order_.options, hosts_);
   // An agent behind SSH starts in the home folder, not in this one.
   std::string& model = order_.options.model;
-  std::error_code absent;
-  if (std::filesystem::is_directory(model, absent)) model = std::filesystem::absolute(model);
+  if (is_model_path(model)) model = std::filesystem::absolute(model);
+  if (std::string& lora = order_.options.lora; is_model_path(lora)) lora = std::filesystem::absolute(lora);
 }
 
 std::vector<size_t> Launch::members() const {
@@ -117,11 +119,19 @@ FindModel Launch::model_request(size_t host) const {
   FindModel request{.name = model_on(hosts_[host], order_.options),
                     .weights = runs ? WeightNeed::Required : WeightNeed::IfPresent,
                     .hash_files = (runs && pins_model()) || (order_.goal != LaunchGoal::Plan && hosts_.size() > 1),
-                    .hub = {.token_on_request = !hub_token(host).empty()}};
+                    .hub = {.token_on_request = !hub_token(host).empty()},
+                    .adapter = order_.options.lora};
+  const bool plans_first = order_.goal == LaunchGoal::Run && !order_.pin && !may_download_;
+  if (plans_first && is_hub_name(request.name)) request.weights = WeightNeed::Previewed;
   if (order_.options.random_weights) request.weights = WeightNeed::None;
   if (const PinnedCopy* copy = order_.pin ? order_.pin->copy_on(hosts_[host]) : nullptr) {
     request.pinned_folder = copy->folder;
     request.hub.commit = commit_of_snapshot(copy->folder);
+    request.pinned_adapter_folder = copy->adapter_folder;
+  }
+  for (const auto& [artifact, path] : findings_[host].received) {
+    (artifact == Artifact::Model ? request.name : request.adapter) = path;
+    (artifact == Artifact::Model ? request.pinned_folder : request.pinned_adapter_folder).clear();
   }
   return request;
 }
@@ -137,6 +147,14 @@ std::string Launch::hub_token(size_t host) const {
 void Launch::found(size_t host, ModelFound model) {
   if (order_.pin) order_.pin->check(hosts_[host], model);
   findings_[host].model = std::move(model);
+}
+
+std::vector<size_t> Launch::allow_downloads() {
+  std::vector<size_t> waiting = members();
+  std::erase_if(waiting, [&](size_t host) { return !findings_[host].model || !findings_[host].model->is_preview; });
+  if (order_.goal != LaunchGoal::Run || waiting.empty() || plan().misfit) return {};
+  may_download_ = true;
+  return waiting;
 }
 
 void Launch::choose_addresses() {
@@ -164,8 +182,13 @@ ModelDescription Launch::agreed_model() const {
     ModelDescription theirs = other.model->description;
     description.untied_head |= theirs.untied_head;
     // For a plan, only some hosts may have weights to look at.
-    if (!description.stored_type) description.stored_type = theirs.stored_type;
-    if (!theirs.stored_type) theirs.stored_type = description.stored_type;
+    const auto lend_weights = [](const ModelDescription& from, ModelDescription& to) {
+      if (to.stored_type) return;
+      to.stored_type = from.stored_type;
+      to.quantised_modules = from.quantised_modules;
+    };
+    lend_weights(theirs, description);
+    lend_weights(description, theirs);
     if (!same_model(description, theirs)) {
       throw bad_input("The model in {} on {} differs from the one in {} on {}, in config.json or in its number type.",
                       other.model->folder, *other.host, first.model->folder, *first.host);
@@ -182,7 +205,9 @@ std::vector<Placement> Launch::placements() const {
 }
 
 JobPlan Launch::plan() const {
-  JobPlan plan = make_plan(agreed_model(), placements(), order_.options.plan);
+  const ModelDescription model = agreed_model();
+  if (!model.stored_type) require_formats(findings_[members().front()].model.value());
+  JobPlan plan = make_plan(model, placements(), order_.options.plan);
   if (order_.options.drill) check_drill(*order_.options.drill, plan);
   if (order_.pin && !plan.misfit) {
     const size_t leader = host_of(plan.leader());
@@ -221,7 +246,7 @@ JobPin Launch::make_pin(const JobPlan& plan) const {
   std::set<std::optional<int>> majors;
   for (const size_t host : members()) {
     const ModelFound& model = findings_[host].model.value();
-    pin.copies.push_back({hosts_[host].name, hosts_[host].port, model.folder, model.text_hashes});
+    pin.copies.push_back({hosts_[host].name, hosts_[host].port, model.folder, model.text_hashes, model.adapter_folder});
     majors.insert(findings_[host].cuda_major);
   }
   if (majors.size() == 1) pin.cuda_major = *majors.begin();
@@ -266,6 +291,7 @@ std::vector<StartRanks> Launch::assign_ranks(const JobPlan& plan) const {
     if (forgoes_peer_copies_) orders[host].environment.push_back(kNoPeerCopies);
     spec.threads = std::max(1, inventory.cores / neighbours);
     spec.model_folder = findings.model ? findings.model->folder : "";
+    spec.adapter_folder = findings.model ? findings.model->adapter_folder : "";
     spec.address = findings.address;
     for (size_t slot = 0; slot < findings.placements.size(); ++slot, ++spec.rank) orders[host].ranks.push_back(spec);
   }

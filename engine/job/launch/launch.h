@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -18,8 +19,9 @@ struct Findings {
   std::vector<Placement> placements;
   std::string address;  ///< Where its ranks listen.
   std::optional<ModelFound> model;
-  std::optional<int> cuda_major;       ///< Of the back end that its ranks are to load.
-  std::vector<std::string> libraries;  ///< The paths of those that go with that.
+  std::map<Artifact, std::string> received;  ///< Where it has put a model or an adapter that it was sent.
+  std::optional<int> cuda_major;             ///< Of the back end that its ranks are to load.
+  std::vector<std::string> libraries;        ///< The paths of those that go with that.
 };
 
 /// A launch has failed on one host or device, and might work without it.
@@ -58,6 +60,10 @@ class Launch {
 
   /// Throws model_lost() if it is not the pinned one.
   void found(size_t host, ModelFound model);
+
+  /// Once every member has answered: those that have only previewed the weights, and are to be asked again. None if
+  /// the plan does not fit, which saves the download.
+  std::vector<size_t> allow_downloads();
 
   /// Once every member has been inspected.
   void choose_addresses();
@@ -98,6 +104,7 @@ class Launch {
   LaunchJob order_;
   std::vector<Host> hosts_;
   std::vector<Findings> findings_;
+  bool may_download_ = false;
   bool forgoes_peer_copies_ = false;
   size_t ready_ranks_ = 0;
   RankReady leader_report_;

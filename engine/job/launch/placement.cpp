@@ -166,8 +166,10 @@ JobPlan plan_offline(const JobOptions& options) {
   for (const Host& host : hosts) {
     std::ranges::move(place_on_host(options, host, assumed_devices(options, host)), std::back_inserter(placements));
   }
-  const ModelFound model = find_model({options.model.empty() ? model_on(hosts.front(), options) : options.model,
-                                       options.random_weights ? WeightNeed::None : WeightNeed::IfPresent});
+  const ModelFound model = find_model({.name = options.model.empty() ? model_on(hosts.front(), options) : options.model,
+                                       .weights = options.random_weights ? WeightNeed::None : WeightNeed::IfPresent,
+                                       .adapter = options.lora});
+  require_formats(model);
   JobPlan plan = make_plan(model.description, placements, options.plan);
   if (options.drill) check_drill(*options.drill, plan);
   return plan;

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "engine/base/overloaded.h"
+#include "engine/cluster/agent/survey/model_survey.h"
+#include "engine/inference/checkpoint/model_path.h"
 #include "engine/inference/hub/hub_settings.h"
 #include "engine/job/launch/host_checks.h"
 #include "engine/job/launch/library_choice.h"
@@ -13,11 +15,6 @@ namespace {
 
 constexpr size_t kMaxQuotedChecks = 4;
 constexpr const char* kModelRemedy = "Check --model, or give this host its own path with model= in the hostfile.";
-
-bool is_folder_here(const std::string& name) {
-  std::error_code absent;
-  return std::filesystem::is_directory(expand_home(name), absent);
-}
 
 bool forgoes_peer_copies(const Host& host) {
   return std::ranges::any_of(host.environment, [](const Setting& setting) {
@@ -56,7 +53,7 @@ void Preparation::lost(size_t host, const Failure& failure) {
 }
 
 void Preparation::not_sent(size_t host, const SendingFailed& failed) {
-  if (failed.unoffered == Artifact::Model && launch_.order().pin) throw model_lost(failed.cause.message);
+  if (failed.unoffered && !is_library(*failed.unoffered) && launch_.order().pin) throw model_lost(failed.cause.message);
   if (failed.unoffered != Artifact::Cublas) return lost(host, failed.cause);
   HostCheck check = failed_check(hosts_[host].name, "libraries", failed.cause, "");
   check.outcome = CheckOutcome::Warning;
@@ -118,6 +115,10 @@ void Preparation::inspected(size_t host, const HostInspected& inspection) {
     return hosts_[host].link->close();
   }
   check_host(host);
+  ask_for_model(host);
+}
+
+void Preparation::ask_for_model(size_t host) {
   if (const FindModel request = launch_.model_request(host); !request.name.empty()) {
     awaited_.emplace(host, Artifact::Model);
     send(host, request);
@@ -143,13 +144,20 @@ void Preparation::check_host(size_t host) {
   if (goal() == LaunchGoal::Check) report({check_disk(name, facts)});
 }
 
-void Preparation::model_found(size_t host, const ModelFound& model) {
+void Preparation::model_found(size_t host, ModelFound model) {
+  // For a plan, a host is sent no weights, so only this computer can tell the formats of quantised ones.
+  if (model.formats_failure && goal() == LaunchGoal::Plan && supplied_.contains({host, Artifact::Model})) {
+    ModelDescription described = described_here_.get().description;
+    described.adapted_modules = std::move(model.description.adapted_modules);
+    model.description = std::move(described);
+    model.formats_failure = described_here_.get().formats_failure;
+  }
   awaited_.erase({host, Artifact::Model});
   launch_.found(host, model);
-  show(host, HostStage::Prepared);
+  if (!model.is_preview || goal() != LaunchGoal::Run) show(host, HostStage::Prepared);
   if (goal() != LaunchGoal::Check) return;
   if (model.weights_failure) return refuse(host, "model", *model.weights_failure, "Copy the model there again.");
-  const bool to_come = !model.description.stored_type && !launch_.order().options.random_weights;
+  const bool to_come = model.is_preview || (!model.description.stored_type && !launch_.order().options.random_weights);
   report({{hosts_[host].name, "model", CheckOutcome::Passed,
            fmt::format("It is in {}.{}", model.folder, to_come ? " A launch will download its weights." : "")}});
 }
@@ -158,26 +166,35 @@ void Preparation::model_failed(size_t host, const ModelFailed& failed) {
   const Host& entry = launch_.hosts()[host];
   FindModel request = launch_.model_request(host);
   request.hub = {.commit = request.hub.commit, .token = launch_.hub_token(host)};  // For a download on this computer.
+  const bool lacks_adapter = failed.lacking == Artifact::Adapter;
+  const std::string& name = lacks_adapter ? request.adapter : request.name;
   // A path that the hostfile gives for this very host is no invitation to send something else.
-  const bool can_supply = failed.absent && !entry.model && !is_this_computer(entry) && supplied_.insert(host).second &&
-                          (is_folder_here(request.name) || is_hub_name(request.name));
+  const bool can_supply = failed.absent && (lacks_adapter || !entry.model) && !is_this_computer(entry) &&
+                          supplied_.emplace(host, failed.lacking).second &&
+                          (is_model_path(expand_home(name)) || is_hub_name(name));
   if (can_supply && goal() != LaunchGoal::Check) {
     const Failure lack = launch_.attribute(host, failed.failure);
-    return files_.offer(hosts_[host], Artifact::Model, [request, lack](const auto& downloading, const auto& hashing) {
+    const auto pack = [this, request, lack, lacks_adapter](const auto& downloading, const auto& hashing) {
       try {
-        return pack_model(request, downloading, hashing);
+        if (lacks_adapter) return pack_adapter(request, downloading, hashing);
+        Shipment shipment = pack_model(request, downloading, hashing);
+        if (request.weights == WeightNeed::IfPresent) {
+          describe_here_.set_value(find_model({.name = request.name, .weights = request.weights, .hub = request.hub}));
+        }
+        return shipment;
       } catch (const Error& error) {
         throw Error(error.kind(),
                     fmt::format("{}\nThis computer cannot send it either: {}", lack.message, error.what()));
       }
-    });
+    };
+    return files_.offer(hosts_[host], failed.lacking, pack);
   }
   awaited_.erase({host, Artifact::Model});
   if (launch_.order().pin) {
     throw model_lost(launch_.attribute(
         entry.name, "The model that the job was launched with is gone or has changed. " + failed.failure.message));
   }
-  if (!can_supply) return refuse(host, "model", failed.failure, kModelRemedy);
+  if (!can_supply) return refuse(host, "model", failed.failure, lacks_adapter ? "Check --lora." : kModelRemedy);
   report({{entry.name, "model", CheckOutcome::Warning, failed.failure.message,
            "A launch will send it from this computer, if it is here or can be downloaded here."}});
 }
@@ -199,11 +216,9 @@ void Preparation::token_wanted(size_t host, const TokenWanted& wanted) {
 }
 
 void Preparation::received(size_t host, const FilesReceived& files) {
-  if (files.artifact == Artifact::Model) {
-    FindModel request = launch_.model_request(host);
-    request.name = files.path;
-    request.pinned_folder.clear();
-    return send(host, request);
+  if (!is_library(files.artifact)) {
+    launch_.findings(host).received[files.artifact] = files.path;
+    return send(host, launch_.model_request(host));
   }
   awaited_.erase({host, files.artifact});
   launch_.findings(host).libraries.push_back(files.path);
@@ -224,6 +239,9 @@ void Preparation::advance() {
     }
   }
   if (probe_ && probe_->done()) report(std::exchange(probe_, std::nullopt).value().checks());
+  if (stage_ == Stage::Supplying && !probe_ && awaited_.empty()) {
+    for (const size_t host : launch_.allow_downloads()) ask_for_model(host);
+  }
   if (stage_ == Stage::Supplying && !probe_ && awaited_.empty()) {
     stage_ = Stage::Done;
     compare_models();

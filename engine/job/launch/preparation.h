@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <future>
 #include <map>
 #include <optional>
 #include <set>
@@ -48,7 +49,8 @@ class Preparation {
 
   void inspected(size_t host, const HostInspected& inspection);
   void check_host(size_t host);
-  void model_found(size_t host, const ModelFound& model);
+  void ask_for_model(size_t host);
+  void model_found(size_t host, ModelFound model);
   void model_failed(size_t host, const ModelFailed& failed);
   void token_wanted(size_t host, const TokenWanted& wanted);
   void received(size_t host, const FilesReceived& files);
@@ -76,14 +78,16 @@ class Preparation {
 
   Stage stage_ = Stage::Inspecting;
   std::set<size_t> opened_;
-  std::set<std::pair<size_t, Artifact>> awaited_;  ///< What each host has yet to find or receive.
-  std::set<size_t> supplied_;                      ///< Hosts that have been offered the model.
-  std::string busy_gpus_;                          ///< A line for each.
+  std::set<std::pair<size_t, Artifact>> awaited_;   ///< What each host has yet to find or receive.
+  std::set<std::pair<size_t, Artifact>> supplied_;  ///< What each has been offered of model and adapter.
+  std::string busy_gpus_;                           ///< A line for each.
   bool ranks_could_run_ = true;
   std::optional<PairProbe> probe_;
   std::optional<GatherTrial> trial_;
   std::optional<JobPlan> plan_;
   std::map<std::string, std::optional<std::string>> main_commits_;  ///< By hub. The FileSender's thread's.
+  std::promise<ModelFound> describe_here_;  ///< That thread keeps it before it offers a model for a plan.
+  std::shared_future<ModelFound> described_here_ = describe_here_.get_future();
   FileSender files_;
 };
 

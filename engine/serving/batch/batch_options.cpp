@@ -19,9 +19,13 @@ std::string batch_settings(const BatchOptions& options, const std::vector<JsonFi
   const GenerationOptions& generation = own.generation;
   if (options.job.plan.type) settings["dtype"] = to_string(*options.job.plan.type);
   note("context", options.job.plan.context);
+  note_unless("lora", options.job.lora);
   note_unless("random_weights", options.job.random_weights);
-  note_unless("int8_weights", options.job.plan.engine.quantisation == Quantisation::Int8);
+  if (const Quantisation weights = options.job.plan.engine.quantisation; weights != Quantisation::None) {
+    settings[fmt::format("{}_weights", to_string(weights))] = true;
+  }
   note_unless("chat", options.chat);
+  note_unless("fp8_cache", options.job.plan.engine.fp8_cache);
   note_unless("special_tokens_in_messages", options.chat && options.job.plan.engine.special_tokens_in_messages);
   note("system", own.system);
   note("max_new_tokens", generation.max_new_tokens);

@@ -10,6 +10,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/json.h"
+#include "engine/inference/checkpoint/model_path.h"
 #include "engine/serving/batch/batch_record_options.h"
 
 namespace lockstep {
@@ -21,7 +22,7 @@ constexpr size_t kMaxNameBytes = 180;
 constexpr std::string_view kFailureSuffix = ".error.json";
 
 std::optional<ModelStamp> stamp_of_model(const std::string& model) {
-  if (std::error_code absent; !fs::is_directory(model, absent)) return std::nullopt;
+  if (!is_model_path(model)) return std::nullopt;
   return ModelStamp(model);
 }
 
@@ -84,8 +85,9 @@ std::optional<StoredResult> BatchOutput::read_answer(const BatchRecord& record) 
 BatchOutput::Found BatchOutput::find_result(const BatchRecord& record) const {
   const std::optional<StoredResult> stored = read_answer(record);
   if (!stored) return {};
-  // Hosts may keep other files than this computer's under the same path.
-  const bool is_same_model = stamp_ && !options_.job.hostfile && options_.job.hosts.empty();
+  // Hosts may keep other files than this computer's under the same path, and the stamp leaves out an adapter.
+  const bool is_same_model =
+      stamp_ && !options_.job.hostfile && options_.job.hosts.empty() && options_.job.lora.empty();
   return {stored->input_digest == record.digest ? Standing::Current : Standing::FieldsChanged, stored->truncation,
           is_same_model ? "" : stored->answer.model_digest};
 }

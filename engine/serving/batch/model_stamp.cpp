@@ -7,6 +7,8 @@
 
 #include <fmt/core.h>
 
+#include "engine/inference/checkpoint/gguf/file_names.h"
+#include "engine/inference/checkpoint/model_path.h"
 #include "engine/inference/checkpoint/weight_files.h"
 #include "engine/inference/hub/locate.h"
 #include "engine/serving/batch/batch_input.h"
@@ -44,20 +46,26 @@ std::string digest_of_lines(const std::set<std::string>& lines) {
 
 }  // namespace
 
-ModelStamp::ModelStamp(const fs::path& folder) : folder_(fs::canonical(folder)) {
-  const std::set<std::string> own = model_file_names(folder);
+ModelStamp::ModelStamp(const fs::path& model) : folder_(canonical_model_path(locate_model(model, ModelParts::Config))) {
+  if (gguf::is_gguf(folder_)) {
+    std::set<std::string> lines;
+    for (const fs::path& file : gguf::split_set(folder_)) lines.insert(stamp_line(file.parent_path(), file.filename()));
+    digest_ = digest_of_lines(lines);
+    return;
+  }
+  const std::set<std::string> own = model_file_names(folder_);
   std::error_code unreadable;
   std::set<std::string> lines;
   for (const std::string& name : own) {
-    if (fs::is_regular_file(folder / name, unreadable)) lines.insert(stamp_line(folder, name));
+    if (fs::is_regular_file(folder_ / name, unreadable)) lines.insert(stamp_line(folder_, name));
   }
   digest_ = digest_of_lines(lines);
 
   std::vector<std::pair<fs::file_time_type, std::string>> others;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, unreadable)) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_, unreadable)) {
     const std::string name = entry.path().filename();
     if (own.contains(name) || !entry.is_regular_file(unreadable) || entry.path().extension() == ".md") continue;
-    others.emplace_back(entry.last_write_time(unreadable), stamp_line(folder, name));
+    others.emplace_back(entry.last_write_time(unreadable), stamp_line(folder_, name));
     lines.insert(others.back().second);
   }
   // The folder as it is, and as it was before each of its newest files arrived.

@@ -9,7 +9,8 @@ namespace lockstep {
 /// Tells a checkpoint from one that was saved in the same folder before, by the names, sizes and times of its files.
 class ModelStamp {
  public:
-  explicit ModelStamp(const std::filesystem::path& folder);
+  /// `model` is a folder or a GGUF file on this disk.
+  explicit ModelStamp(const std::filesystem::path& model);
 
   /// With links resolved.
   const std::filesystem::path& folder() const { return folder_; }

@@ -442,5 +442,18 @@ TEST_F(Verdicts, TraceANanToItsFirstSiteOnceEarlierStagesHaveReported) {
   EXPECT_EQ(message(), "none");
 }
 
+TEST_F(Verdicts, SuspectAnFp8CacheOnlyOfANanThatAttentionMade) {
+  start({1});
+  const auto advice = [&](bool fp8_cache, std::string_view site) {
+    plan.engine.fp8_cache = fp8_cache;
+    checked(0, 3, site, CheckKind::NonFinite, 0);
+    return diagnose_nonfinite(plan, seen, 3).value_or(Verdict{}).advice;
+  };
+  const auto names_the_cache = testing::HasSubstr("without --kv-dtype fp8");
+  EXPECT_THAT(advice(true, "layer.1.attention.heads"), names_the_cache);
+  EXPECT_THAT(advice(true, "layer.1.mlp.hidden"), testing::Not(names_the_cache));
+  EXPECT_THAT(advice(false, "layer.1.attention.heads"), testing::Not(names_the_cache));
+}
+
 }  // namespace
 }  // namespace lockstep::test

@@ -125,6 +125,29 @@ TEST_F(Launching, AHostWithoutTheHubGetsAModelIntoItsCacheOnceForASharedHome) {
   expect_refusal(generate() + job + words("--model owner/other"), 1, "This computer cannot send it either");
 }
 
+TEST_F(Launching, AnAdapterIsSentAsAModelIs) {
+  start();
+  for (const auto& [name, files] : {std::pair("tiny", "mistral"), {"lora", "adapters/mistral"}}) {
+    const std::string repository = fmt::format("hub/models--owner--{}", name);
+    const fs::path snapshot = folder().path() / repository / "snapshots" / std::string(40, 'c');
+    fs::create_directories(snapshot);
+    fs::copy(fixture(files), snapshot);
+    folder().write(repository + "/refs/main", std::string(40, 'c'));
+  }
+  const ScopedVariable offline("HF_HUB_OFFLINE", "1");
+  const ScopedVariable cache("HF_HUB_CACHE", folder().path() / "hub");
+  const auto digest_with = [](const Arguments& options) {
+    const Outcome outcome = Program(generate() + words("--model owner/tiny") + options).wait();
+    EXPECT_EQ(outcome.code, 0) << outcome.errors;
+    return outcome.lines().at(0).at("logits_digest");
+  };
+  const Json adapted = digest_with({"--lora", fixture("adapters/mistral")});
+  EXPECT_NE(digest_with({}), adapted);
+  EXPECT_EQ(digest_with(on(kBoth) + words("--lora owner/lora")), adapted);
+  EXPECT_TRUE(fs::exists(cluster().hosts()[1].home / ".cache/huggingface/hub/models--owner--lora"));
+  expect_refusal(generate() + on(kBoth) + words("--lora /no/such"), 2, "Cannot open the adapter's folder /no/such");
+}
+
 TEST_F(Launching, AModelThatIsSentCannotTakeAnotherFileAlong) {
   start({.hosts = 1});
   const fs::path snapshot = folder().path() / "hub/models--owner--tiny/snapshots" / std::string(40, 'c');

@@ -1,8 +1,11 @@
 // Launches on hosts that are network namespaces, each with its own sshd and home, and no Lockstep.
 
+#include <set>
+
 #include "engine/base/strings.h"
 #include "engine/os/files.h"
 #include "tests/job/launch/cluster_test.h"
+#include "tests/support/scoped.h"
 
 namespace lockstep::test {
 namespace {
@@ -96,6 +99,26 @@ TEST_F(Networks, AFolderThatAHostLacksIsSentIfItsDiskHasRoom) {
   network().run(1, fmt::format("umount '{}'", models.string()));
   EXPECT_THAT(expect_bits_of_one_rank(on(kBoth)),
               AllOf(HasSubstr("node-b: receiving "), Not(HasSubstr("node-a: receiving"))));
+}
+
+TEST_F(Networks, AGgufSetThatAHostLacksIsSentButForAPlanOnlyItsHeaders) {
+  const ScopedVariable cache("XDG_CACHE_HOME", folder().path() / "cache");
+  const auto extensions_sent = [&] {
+    std::multiset<std::string> found;
+    for (const auto& entry : fs::recursive_directory_iterator(cluster().hosts()[1].home / ".cache/lockstep-models")) {
+      if (entry.path().has_extension()) found.insert(entry.path().extension());
+    }
+    return found;
+  };
+  network().run(1, fmt::format("mount -t tmpfs none '{}'", fixture("").string()));
+  const Arguments model{"--model", fixture("gguf/qwen2-00001-of-00003.gguf")};
+  run_json(words("plan --device cpu") + model + on(kBoth));
+  EXPECT_THAT(extensions_sent(), testing::ElementsAre(".gguf-header", ".gguf-header", ".gguf-header"));
+
+  const Outcome split = run(generate() + model + words("--seed 1") + on(kBoth));
+  ASSERT_EQ(split.code, 0) << split.errors;
+  EXPECT_EQ(split.out, run(generate() + model + words("--seed 1")).out);
+  EXPECT_EQ(extensions_sent().count(".gguf"), 3);
 }
 
 TEST_F(Networks, AProbeNamesTheLinkBehindATransportVerdict) {

@@ -35,6 +35,7 @@ std::vector<DrillCase> drill_cases() {
   std::vector<DrillCase> cases;
   for (const auto& [fault, kind] : verdict_kinds()) {
     cases.push_back({fault, "--ranks 2", 0, 0, "layer.0.attention.heads"});
+    cases.push_back({fault, "--ranks 2 --weights int4", 1, 2, "layer.1.mlp.hidden"});
     cases.push_back({fault, three_stages, 1, 3, "layer.0.mlp.output"});
     cases.push_back({fault, three_stages, 2, 2, "layer.2.attention.output"});
     cases.push_back({fault, three_stages, 4, 4, "layer.3.mlp.hidden"});

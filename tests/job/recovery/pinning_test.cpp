@@ -33,8 +33,10 @@ class Pinning : public CliTest {
     return job.wait();
   }
 
-  static std::string retrained_weights() {
-    std::string weights = read_file(fixture("llama/model.safetensors"));
+  static std::string retrained_adapter() { return retrained_weights("adapters/mistral/adapter_model.safetensors"); }
+
+  static std::string retrained_weights(const char* file = "llama/model.safetensors") {
+    std::string weights = read_file(fixture(file));
     weights[weights.size() - 2] ^= 1;
     return weights;
   }
@@ -52,6 +54,17 @@ class Pinning : public CliTest {
 
   void TearDown() override { EXPECT_TRUE(tag().all_end()); }
 };
+
+TEST_F(Pinning, AGgufModelGoesOnOnlyWithTheSameFile) {
+  const std::string weights = read_file(fixture("gguf/llama.gguf"));
+  const Arguments command = generate(folder().write("model.gguf", weights));
+  const Outcome same = disturb(command, [&] { folder().write("model.gguf", weights); });
+  EXPECT_EQ(same.code, 0) << same.errors;
+  EXPECT_EQ(same.out, run(command + words("--json")).out);
+
+  const Outcome other = disturb(command, [&] { folder().write("model.gguf", read_file(fixture("gguf/qwen3.gguf"))); });
+  EXPECT_THAT(other.errors, testing::HasSubstr("has changed since the job was launched"));
+}
 
 TEST_F(Pinning, AModelThatHasChangedOrIsGoneEndsTheAnswerWithTheReason) {
   const std::map<std::string, std::function<void()>> changes{
@@ -76,6 +89,21 @@ TEST_F(Pinning, TheSameBytesSavedAgainALogAndALinkThatMovesChangeNothing) {
     std::filesystem::create_directory_symlink(copy_model("second"), latest);
     folder().write("second/model.safetensors", retrained_weights());
   }));
+}
+
+TEST_F(Pinning, QuantisedWeightsAndAnAdapterRecoverUnlessTheAdapterHasChanged) {
+  const std::filesystem::path adapter = folder().path() / "adapter";
+  std::filesystem::copy(fixture("adapters/mistral"), adapter);
+  const Arguments job =
+      generate(fixture("mistral")) + Arguments{"--lora", adapter, "--weights", "int4", "--ranks", "2"};
+  const Outcome recovered = disturb(job, [] {});
+  EXPECT_EQ(recovered.code, 0) << recovered.errors;
+  EXPECT_EQ(recovered.out, Program(job + words("--json")).wait().out);
+
+  const Outcome changed =
+      disturb(job, [&] { folder().write("adapter/adapter_model.safetensors", retrained_adapter()); });
+  EXPECT_THAT(verdict_of(changed).at("message").get<std::string>(),
+              testing::HasSubstr("adapter_model.safetensors in " + adapter.string()));
 }
 
 class GatedHub : public Pinning {
@@ -123,6 +151,24 @@ TEST_F(GatedHub, ABatchAnswersAgainOnlyOnceMainHasOtherFiles) {
   publish("c3", retrained_weights());
   EXPECT_EQ(answered(), 1);
   EXPECT_TRUE(std::filesystem::exists(folder().path() / "out/replaced/1.json"));
+}
+
+TEST_F(GatedHub, AnAdapterIsDownloadedAndABatchAnswersAgainOnceItHasChanged) {
+  const Arguments batch = words("batch --lora owner/model --device cpu --max-new-tokens 2 --no-recover --json") +
+                          Arguments{"--model",  folder().path() / "base",
+                                    "--input",  folder().write("in.json", R"({"id": 1, "prompt": "a"})"),
+                                    "--output", folder().path() / "out"};
+  std::filesystem::copy(fixture("gpt2"), folder().path() / "base");
+  expect_refusal(generate(fixture("gpt2")) + words("--lora owner/model"), 2, "is not a PEFT adapter");
+  const auto answered_with = [&](const std::string& commit, const std::string& weights) {
+    hub.publish(commit, {{"adapter_config.json", read_file(fixture("adapters/gpt2/adapter_config.json"))},
+                         {"adapter_model.safetensors", weights}});
+    return Program(batch).wait().lines().at(0).at("answered");
+  };
+  const char* file = "adapters/gpt2/adapter_model.safetensors";
+  EXPECT_EQ(answered_with("c2", read_file(fixture(file))), 1);
+  EXPECT_EQ(answered_with("c3", read_file(fixture(file))), 0);
+  EXPECT_EQ(answered_with("c4", retrained_weights(file)), 1);
 }
 
 TEST_F(GatedHub, TheTokenGoesOnlyToAHostThatMustDownloadAndToNoRank) {

@@ -54,8 +54,9 @@ std::optional<fs::path> awaited_file(int process_id) {
 }
 
 /// In the hub's cache, a model's files are links to blobs that are named by their hash.
-fs::path name_in(const fs::path& folder, const fs::path& file) {
+fs::path name_in(const fs::path& model, const fs::path& file) {
   std::error_code ignored;
+  const fs::path folder = fs::is_directory(model, ignored) ? model : model.parent_path();
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
     if (fs::read_symlink(entry.path(), ignored).filename() == file.filename()) return entry.path();
   }

@@ -7,9 +7,12 @@
 
 namespace lockstep {
 
-/// Finds or downloads a model, checks it, and hashes its files if that is wanted.
+/// Finds or downloads a model and its adapter, checks them, and hashes their files if that is wanted.
 ModelFound find_model(const FindModel& wanted, const DownloadObserver& downloading = {},
                       const DownloadObserver& hashing = {});
+
+/// Throws if it is quantised and its weights were not looked at, so that a plan would count the wrong bytes.
+void require_formats(const ModelFound& model);
 
 /// Throws if a file of the model has been written since it was found, so that ranks may have loaded other bytes.
 void require_unchanged(const ModelFound& model);
