@@ -43,13 +43,14 @@ class SetupTest : public QObject {
     console.click("Offload layers that do not fit");
     console.click("Draft ahead from the text so far");
     console.click("Allow special tokens in messages");
+    console.find<QComboBox>("KV cache type").setCurrentText("8-bit (fp8)");
     console.press(QKeySequence("Ctrl+R"));
     const JobOptions job = console.sent<LaunchJob>().at(0).options;
     QCOMPARE(job.model, "other/model");
     QVERIFY(job.ranks == 3 && job.plan.context == 128 && job.plan.stages == 2 && job.plan.type == DType::BFloat16);
     QVERIFY(job.plan.engine.quantisation == Quantisation::Int8 && job.plan.offload &&
             job.plan.engine.draft == DraftKind::Lookup);
-    QVERIFY(job.plan.engine.special_tokens_in_messages);
+    QVERIFY(job.plan.engine.special_tokens_in_messages && job.plan.engine.fp8_cache);
     QVERIFY(job.device == DeviceKind::Cuda && job.plan.kv_tokens == 999 && job.ssh_config == "my-config" && job.drill);
   }
 

@@ -70,7 +70,7 @@ RankModel::RankModel()
 void RankModel::show(const JobState& job) {
   std::vector<RankRow> ranks;
   scale_bytes_ = 1;
-  quantisation_ = job.plan ? job.plan->engine.quantisation : Quantisation::None;
+  quantisation_ = job.plan && job.plan->is_quantised() ? job.plan->weights_name() : "";
   if (job.plan) {
     ranks.reserve(job.ranks.size());
     for (const RankState& rank : job.ranks) {

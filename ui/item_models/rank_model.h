@@ -52,14 +52,16 @@ class RankModel : public TableModel<RankRow> {
 
   /// All bars share one scale. It reaches a GPU's capacity, but not a host's RAM, which would dwarf them.
   int64_t scale_bytes() const { return scale_bytes_; }
-  Quantisation quantisation() const { return quantisation_; }
+
+  /// The formats of quantised weights, or empty.
+  const std::string& quantisation() const { return quantisation_; }
 
  private:
   QString text(const RankRow& rank, int column) const override;
   QVariant extra(const RankRow& rank, int column, int role) const override;
 
   int64_t scale_bytes_ = 1;
-  Quantisation quantisation_ = Quantisation::None;
+  std::string quantisation_;
 };
 
 /// "layers 0–5".

@@ -174,8 +174,8 @@ QString job_shape(const JobState& job) {
   std::set<std::string> hosts;
   for (const RankState& rank : job.ranks) hosts.insert(rank.plan.host);
   const std::string where = job.options.hostfile ? counted(hosts.size(), "host") : "this computer";
-  std::string extras =
-      job.plan->is_quantised() ? fmt::format(", {} weights", to_string(job.plan->engine.quantisation)) : "";
+  std::string extras = job.plan->is_quantised() ? fmt::format(", {} weights", job.plan->weights_name()) : "";
+  if (job.plan->engine.fp8_cache) extras += ", fp8 KV cache";
   if (job.plan->engine.draft == DraftKind::Lookup) extras += " · lookup drafts";
   const size_t stages = job.plan->stages.size();
   return phrase("{} · {} on {}{} · {}{}", job.options.model, counted(job.ranks.size(), "rank"), where,

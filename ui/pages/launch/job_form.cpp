@@ -69,8 +69,8 @@ JobForm::JobForm(Session& session)
 
 QLayout* JobForm::make_model_row() {
   model_->setAccessibleName("Model");
-  model_->setPlaceholderText("owner/name, or a folder");
-  model_->setToolTip("A name on the Hugging Face hub, or a folder on the hosts");
+  model_->setPlaceholderText("owner/name, a folder or a GGUF file");
+  model_->setToolTip("A name on the Hugging Face hub, with a tag such as :Q4_K_M for GGUF, or a path on the hosts");
   QPushButton* button = make_button("Browse…", "link");
   connect(button, &QPushButton::clicked, this, &JobForm::browse);
   auto* layout = new QVBoxLayout;
@@ -144,7 +144,8 @@ JobOptions JobForm::options() const {
 JobOptions JobForm::options_for_probes() const {
   FieldValues sound = values();
   sound.removeIf([](const FieldValues::iterator& field) {
-    return !QStringList{kModelKey, "device", "ssh-config", "random-weights", "copy-libraries"}.contains(field.key());
+    return !QStringList{kModelKey, "lora", "device", "ssh-config", "random-weights", "copy-libraries"}.contains(
+        field.key());
   });
   return read_job(sound, {});
 }

@@ -45,15 +45,15 @@ std::span<const FieldSpec> job_specs() {
       {"dtype",
        "Number type",
        "As stored",
-       "The type of activations and the KV cache, and of weights by default.",
+       "The type of activations, and by default of weights and the KV cache.",
        FieldKind::Choice,
        {{"float32", "float32"}, {"bfloat16", "bfloat16"}, {"float16", "float16"}}},
       {"weights",
        "Weights",
-       "Full size",
-       "8-bit weights take half the memory of 16-bit ones, and decode faster.",
+       "As stored",
+       "Quantises a 16-bit model while loading, so that it takes less memory and decodes faster.",
        FieldKind::Choice,
-       {{"int8", "8-bit (int8)"}}},
+       {{"int8", "8-bit (int8)"}, {"fp8", "8-bit (fp8)"}, {"int4", "4-bit (int4)"}}},
       {"context", "Context", "Automatic", "The longest prompt and answer together, in tokens."},
       {"stages", "Stages", "Automatic", "Pipeline stages: groups of ranks that each hold some of the layers."},
       {"tune-for",
@@ -68,12 +68,19 @@ std::span<const FieldSpec> job_specs() {
       flag("draft", "Draft ahead from the text so far",
            "Speculative decoding with looked-up drafts. The answer is the same, and comes sooner where it repeats."),
       {"kv-tokens", "KV cache tokens", "Automatic", "Room for all sequences together, or max for all that fits."},
+      {"kv-dtype",
+       "KV cache type",
+       "Full size",
+       "An 8-bit cache holds almost twice the tokens of a 16-bit one, and costs some accuracy.",
+       FieldKind::Choice,
+       {{"fp8", "8-bit (fp8)"}}},
       {"max-sequences", "Max sequences", "Automatic", "The most sequences in a step."},
       {"step-tokens", "Step tokens", "Automatic", "The most tokens in a step. Longer prompts are read in chunks."},
       {"gpu-memory", "Memory limit", "What is free", "The most that a rank may use, such as 24GiB."},
       {"split", "Split", "Automatic", "The ranks and layers of each stage, such as 6:48,4:32."},
       {"shares", "Shares", "By free memory", "Each rank's share of its stage, such as 2,1,1."},
       {"stall-limit", "Stall limit", "Automatic", "Seconds without progress that make a stall."},
+      {"lora", "LoRA adapter", "None", "The folder or hub name of a PEFT adapter to apply to the model."},
       {"ssh-config", "SSH config", "~/.ssh/config", "The file that describes how hosts are reached."},
       flag("recover", "Restart by itself after a fault", "Open answers carry on from their last token."),
       flag("overcommit", "Launch even if it seems not to fit", "Overrides the plan's estimate of memory."),
@@ -112,12 +119,14 @@ FieldValues job_fields(const JobOptions& job) {
            {"offload", tick(plan.offload)},
            {"draft", tick(plan.engine.draft == DraftKind::Lookup)},
            {"kv-tokens", plan.fills_memory ? "max" : text_of(plan.kv_tokens)},
+           {"kv-dtype", plan.engine.fp8_cache ? "fp8" : ""},
            {"max-sequences", text_of(plan.max_sequences)},
            {"step-tokens", text_of(plan.step_tokens)},
            {"gpu-memory", memory},
            {"split", split.join(',')},
            {"shares", shares.join(',')},
            {"stall-limit", text_of(job.faults.stall_seconds)},
+           {"lora", to_qt(job.lora)},
            {"ssh-config", to_qt(job.ssh_config.value_or("").native())},
            {"recover", tick(job.faults.recover)},
            {"overcommit", tick(plan.overcommit)},
@@ -133,6 +142,7 @@ JobOptions read_job(const FieldValues& fields, JobOptions base) {
   const FieldReader read(fields, job_specs());
   JobOptions job = std::move(base);
   job.model = read.text(kModelKey);
+  job.lora = read.text("lora");
   job.ranks = read.whole("ranks", 1);
   job.device.reset();
   if (!read.text("device").empty()) job.device = read.text("device") == "cpu" ? DeviceKind::Cpu : DeviceKind::Cuda;
@@ -158,6 +168,7 @@ JobOptions read_job(const FieldValues& fields, JobOptions base) {
   plan.tune_for = read.text("tune-for") == "throughput" ? Tuning::Throughput : Tuning::Latency;
   plan.fills_memory = read.text("kv-tokens") == "max";
   plan.kv_tokens = plan.fills_memory ? std::nullopt : read.whole("kv-tokens", 1);
+  plan.engine.fp8_cache = read.text("kv-dtype") == "fp8";
   plan.max_sequences = read.whole("max-sequences", 1);
   plan.step_tokens = read.whole("step-tokens", 1);
   plan.gpu_memory_bytes.reset();

@@ -14,8 +14,8 @@ namespace lockstep::ui {
 namespace {
 
 std::string part_name(const RankModel& ranks, int part) {
-  if (part != Weights || ranks.quantisation() == Quantisation::None) return kMemoryPartNames.at(part);
-  return fmt::format("Weights ({})", to_string(ranks.quantisation()));
+  if (part != Weights || ranks.quantisation().empty()) return kMemoryPartNames.at(part);
+  return fmt::format("Weights ({})", ranks.quantisation());
 }
 
 /// Follows the ranks, and adds what they keep outside their devices.
