@@ -17,6 +17,7 @@ import backends
 import checkpoints
 import hosts
 import loads
+import quantised
 import small_copy
 import speed
 import torch
@@ -59,8 +60,12 @@ def check_kernels(programs, _):
 
 
 def check_families(programs, _):
-    run_tests(programs, "test_model", "Each/*Family.*:Families.*:*TiedHead*")
-    run_tests(programs, "test_runtime", "Speculation*:Exactness*:Resume*:ModelSettings*:Stops*:PaddedHead*")
+    suites = [
+        ("test_model", "Each/*Family.*:Families.*:*TiedHead*"),
+        ("test_model", "Quantised/Family.*:Each/GgufModel.*"),
+        ("test_runtime", "Speculation*:Exactness*:Resume*:ModelSettings*:Stops*:PaddedHead*"),
+    ]
+    in_parallel(lambda suite: run_tests(programs, *suite), suites)
     done = programs.run(programs.build / "bin/lockstep", "selftest", "--device", "cuda")
     programs.expect(done.returncode == 0, f"selftest: {(done.stdout + done.stderr)[-200:]!r}")
 
@@ -102,7 +107,13 @@ def check_exactness(programs, _):
         "on 3 ranks": (prompts[:3], ("--ranks", 3)),
         "on 3 ranks in 2 stages": (prompts[:4], ("--ranks", 3, "--stages", 2)),
     }
-    jobs = [("llama", "bfloat16"), ("gpt2", "float16"), ("llama", "float32"), ("llama", "float16", "--weights", "int8")]
+    jobs = [
+        ("llama", "bfloat16"),
+        ("gpt2", "float16"),
+        ("llama", "float32"),
+        ("llama", "float16", "--weights", "int8"),
+        ("llama", "bfloat16", "--weights", "int4", "--kv-dtype", "fp8"),
+    ]
     for family, *dtype in jobs:
 
         def digests(split, family=family, dtype=dtype):
@@ -206,6 +217,7 @@ def check_sanitizer(programs, _):
         ("racecheck", "llama", "bfloat16", 1),
         ("racecheck", "gpt2", "float32", 1),
         ("memcheck", "llama", "bfloat16", 1, "--weights", "int8", "--step-tokens", 128),
+        ("memcheck", "llama", "float16", 1, "--weights", "int4", "--kv-dtype", "fp8", "--step-tokens", 128),
         ("synccheck", "llama", "float16", 1),
         ("initcheck", "llama", "bfloat16", 1),
         *(("memcheck", SOURCE / "tests/fixtures" / name, "bfloat16", 1) for name in ("gpt-j", "gpt-neo", "qwen3")),
@@ -260,6 +272,10 @@ PARTS = {
     "start": speed.check_start,
     "offload": speed.check_offload,
     "portable-speed": speed.time_portable,
+    "quantised-speed": quantised.check_speed,
+    "quantised-portable": quantised.time_portable,
+    "layouts": quantised.check_layouts,
+    "quantised-memory": quantised.check_memory,
     "peer": speed.time_peer,
 }
 

@@ -1,6 +1,8 @@
 """Checkpoints that transformers writes for the GPU checks, and its own answers for them."""
 
+import functools
 import json
+import math
 import random
 
 import torch
@@ -70,21 +72,74 @@ def write(family, folder):
     model.save_pretrained(folder)
 
 
-def write_llama(config, folder):
-    """A full-size checkpoint, written tensor by tensor from one block of noise, so that it is never held in memory."""
+def awq_tensors(outputs, inputs):
+    groups = inputs // 128
+    return {
+        "qweight": ("I32", inputs, outputs // 8),
+        "qzeros": ("I32", groups, outputs // 8),
+        "scales": ("F16", groups, outputs),
+    }
+
+
+def fp8_tensors(outputs, inputs):
+    return {"weight": ("F8_E4M3", outputs, inputs), "weight_scale_inv": ("F32", outputs // 128, inputs // 128)}
+
+
+def nvfp4_tensors(outputs, inputs):
+    return {
+        "weight": ("U8", outputs, inputs // 2),
+        "weight_scale": ("F8_E4M3", outputs, inputs // 16),
+        "weight_scale_2": ("F32", 1),
+    }
+
+
+# Each method's quantization_config, and the tensors of one of its matrices.
+PACKINGS = {
+    "AWQ": ({"quant_method": "awq", "bits": 4, "group_size": 128, "version": "gemm", "zero_point": True}, awq_tensors),
+    "FP8": ({"quant_method": "fp8", "weight_block_size": [128, 128]}, fp8_tensors),
+    "NVFP4": ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, nvfp4_tensors),
+}
+ELEMENT_BYTES = {"U8": 1, "F8_E4M3": 1, "BF16": 2, "F16": 2, "I32": 4, "F32": 4}
+
+
+@functools.cache
+def noise(element):
+    """Any bits are integer codes. Floats that may be scales are positive, and small enough to keep activations finite."""
+    normal = torch.randn(2**24)
+    values = {
+        "BF16": lambda: (normal / 64).bfloat16(),
+        "F8_E4M3": lambda: normal.abs().to(torch.float8_e4m3fn),
+        "F16": lambda: (normal.abs() / 512).half(),
+        "F32": lambda: normal.abs() / 128,
+    }.get(element, lambda: torch.randint(256, (2**24,), dtype=torch.uint8))()
+    return memoryview(values.view(torch.uint8).numpy())
+
+
+def write_llama(config, folder, packing=None):
+    """A full-size checkpoint, written tensor by tensor from blocks of noise, so that it is never held in memory."""
     with torch.device("meta"):
-        tensors = transformers.AutoModelForCausalLM.from_config(config).state_dict()
+        weights = transformers.AutoModelForCausalLM.from_config(config).state_dict()
+    settings, tensors_of = PACKINGS.get(packing, (None, None))
     header, end = {}, 0
-    for name, tensor in tensors.items():
-        header[name] = {"dtype": "BF16", "shape": list(tensor.shape), "data_offsets": [end, end + 2 * tensor.numel()]}
-        end += 2 * tensor.numel()
+    for name, weight in weights.items():
+        is_packed = packing and name.endswith("_proj.weight")
+        parts = tensors_of(*weight.shape) if is_packed else {"weight": ("BF16", *weight.shape)}
+        for part, (element, *shape) in parts.items():
+            start, end = end, end + ELEMENT_BYTES[element] * math.prod(shape)
+            header[name.removesuffix("weight") + part] = {
+                "dtype": element,
+                "shape": shape,
+                "data_offsets": [start, end],
+            }
     text = json.dumps(header).encode()
-    noise = memoryview((torch.randn(2**24) / 64).bfloat16().view(torch.uint8).numpy())
-    config.save_pretrained(folder)
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config.to_dict() | {"quantization_config": settings}))
     with (folder / "model.safetensors").open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
-        for done in range(0, end, len(noise)):
-            file.write(noise[: end - done])
+        for tensor in header.values():
+            block, (start, end) = noise(tensor["dtype"]), tensor["data_offsets"]
+            for done in range(start, end, len(block)):
+                file.write(block[: end - done])
 
 
 def logprobs(folder, dtype, sequences):

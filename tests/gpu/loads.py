@@ -37,8 +37,18 @@ def peak_bytes(work):
     return peak - before
 
 
-def check_memory(programs, _):
+def expect_planned_memory(programs, job, new_tokens):
     """The prompts fill every step and the whole cache, and end at different times, so every bucket is recorded."""
+    (plan,) = programs.lines("plan", *job)
+    planned = sum(rank[f"{part}_bytes"] for rank in plan["ranks"] for part in ("weight", "kv", "workspace", "overhead"))
+    prompts = [random_ids(1900 if seed >= 64 else 370, seed) for seed in range(68)]
+    load = ("--max-new-tokens", new_tokens, "--repetition-penalty", 1.13, "--eos-token-id", 198, *as_prompts(prompts))
+    peak = peak_bytes(lambda: programs.lines("generate", *job, *load))
+    figures = f"peak {peak / 2**20:.0f} MiB, plan {planned / 2**20:.0f} MiB ({peak / planned - 1:+.1%})"
+    programs.expect(abs(peak / planned - 1) <= 0.03 and peak < 24e9, f"memory of {job[0].name} {job[1:]}: {figures}")
+
+
+def check_memory(programs, _):
     jobs = [
         ("llama-8b", (), 24),
         ("gpt-j-6b", ("--gpu-memory", "24GB"), 64),
@@ -46,24 +56,7 @@ def check_memory(programs, _):
         ("llama-1b", ("--ranks", 2), 4),
     ]
     for name, options, new_tokens in jobs:
-        job = (programs.scratch / name, "--random-weights", *options)
-        (plan,) = programs.lines("plan", *job)
-        planned = sum(
-            rank[f"{part}_bytes"] for rank in plan["ranks"] for part in ("weight", "kv", "workspace", "overhead")
-        )
-        prompts = [random_ids(1900 if seed >= 64 else 370, seed) for seed in range(68)]
-        load = (
-            "--max-new-tokens",
-            new_tokens,
-            "--repetition-penalty",
-            1.13,
-            "--eos-token-id",
-            198,
-            *as_prompts(prompts),
-        )
-        peak = peak_bytes(lambda job=job, load=load: programs.lines("generate", *job, *load))
-        figures = f"peak {peak / 2**20:.0f} MiB, plan {planned / 2**20:.0f} MiB ({peak / planned - 1:+.1%})"
-        programs.expect(abs(peak / planned - 1) <= 0.03 and peak < 24e9, f"memory of {name} {options}: {figures}")
+        expect_planned_memory(programs, (programs.scratch / name, "--random-weights", *options), new_tokens)
 
 
 def complete(url, body):

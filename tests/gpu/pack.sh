@@ -14,7 +14,7 @@ folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 
 mkdir "$folder"/{bin,lib,tests}
-for path in "$build"/{bin/lockstep{,-node},lib/liblockstep-cuda[0-9]*.so,tests/{test_kernels,test_model,test_runtime,time_steps}}; do
+for path in "$build"/{bin/lockstep{,-node},lib/liblockstep-cuda[0-9]*.so,tests/{test_kernels,test_model,test_runtime,time_gemms,time_steps}}; do
   file=${path#"$build"/}
   strip -o "$folder/$file" "$build/$file"
   ldd "$build/$file"
