@@ -11,31 +11,35 @@
 namespace lockstep {
 namespace {
 
-ModelDescription describe(std::string config_json, const std::filesystem::path& folder, WeightSource weights,
-                          const RemoteFiles& remote) {
-  ModelDescription description{.config_json = std::move(config_json)};
-  const ModelConfig config = parse_model_config(description.config_json);
-  if (weights == WeightSource::None) return description;
+/// Runs a step whose refusals speak of config.json, which a GGUF model does not have.
+template <typename Step>
+auto naming_config(const std::filesystem::path& model, const Step& step) {
+  try {
+    return step();
+  } catch (const Error& error) {
+    if (!gguf::is_gguf(model) || error.kind() != ErrorKind::BadInput) throw;
+    throw bad_input("Cannot use {}, whose metadata stands for config.json. {}", model.string(), error.what());
+  }
+}
 
-  const Checkpoint checkpoint(folder, remote);
+void describe_weights(const Checkpoint& checkpoint, const ModelConfig& config, ModelDescription& description) {
   description.stored_type = checkpoint.main_type();
   description.untied_head = stores_untied_head(checkpoint, config);
   const ModelConfig untied = config_of(description);
   check_tensors(checkpoint, untied);
   description.quantised_modules = find_quantised_modules(checkpoint, untied);
-  return description;
 }
 
 }  // namespace
 
 ModelDescription describe_model(const std::filesystem::path& folder, WeightSource weights, const RemoteFiles& remote) {
-  std::string config_json = read_model_config(folder);
-  try {
-    return describe(std::move(config_json), folder, weights, remote);
-  } catch (const Error& error) {
-    if (!gguf::is_gguf(folder) || std::string_view(error.what()).find("config.json") == std::string_view::npos) throw;
-    throw bad_input("Cannot use {}, whose metadata stands for config.json. {}", folder.string(), error.what());
-  }
+  ModelDescription description{.config_json = read_model_config(folder)};
+  const ModelConfig config = naming_config(folder, [&] { return parse_model_config(description.config_json); });
+  if (weights == WeightSource::None) return description;
+
+  const Checkpoint checkpoint(folder, remote);
+  naming_config(folder, [&] { describe_weights(checkpoint, config, description); });
+  return description;
 }
 
 ModelConfig config_of(const ModelDescription& model) {

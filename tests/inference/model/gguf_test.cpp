@@ -35,5 +35,18 @@ TEST(GgufModels, AreRefusedIfTensorsAndMetadataDisagree) {
   EXPECT_THAT(describe, test::FailsWith(ErrorKind::BadInput, "mlp.gate_proj.weight has the shape [32, 32]"));
 }
 
+TEST(GgufModels, AreSaidToStandForConfigJsonOnlyWhereARefusalIsOfTheConfig) {
+  const test::TempFolder folder;
+  test::GgufFile file = test::GgufFile::tiny_llama();
+  const auto describe = [&] {
+    return describe_model(folder.write("config.json.gguf", file.bytes()), WeightSource::Checkpoint);
+  };
+  file.tensors["other.weight"] = file.tensors["output_norm.weight"];
+  EXPECT_THAT(describe, testing::ThrowsMessage<Error>(testing::StartsWith(
+                            (folder.path() / "config.json.gguf holds the tensor other.weight").string())));
+  file.keys["llama.attention.head_count_kv"] = 3;
+  EXPECT_THAT(describe, test::FailsWith(ErrorKind::BadInput, "stands for config.json. config.json has 2 attention"));
+}
+
 }  // namespace
 }  // namespace lockstep
