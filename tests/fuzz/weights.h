@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -54,7 +55,8 @@ inline void read_last_rows(const StoredTensor& matrix) {
 inline void use_weights(const test::TempFolder& folder, std::string_view name, std::string_view content) {
   folder.write(name, content);
   const Checkpoint checkpoint(folder.path());
-  require(checkpoint.main_type() <= DType::Float16, "the main type is one that a job can have");
+  require(std::ranges::count(checkpoint.tensors(), std::optional(checkpoint.main_type()), &StoredTensor::type) > 0,
+          "some tensor has the main type");
   for (const StoredTensor& tensor : checkpoint.tensors()) {
     require(checkpoint.find(tensor.name) == &tensor, "each tensor has a name of its own");
     read_corner(checkpoint, tensor);
