@@ -44,9 +44,11 @@ class SetupTest : public QObject {
     console.click("Draft ahead from the text so far");
     console.click("Allow special tokens in messages");
     console.find<QComboBox>("KV cache type").setCurrentText("8-bit (fp8)");
+    console.type("LoRA adapter", " owner/adapter ");
     console.press(QKeySequence("Ctrl+R"));
     const JobOptions job = console.sent<LaunchJob>().at(0).options;
     QCOMPARE(job.model, "other/model");
+    QCOMPARE(job.lora, "owner/adapter");
     QVERIFY(job.ranks == 3 && job.plan.context == 128 && job.plan.stages == 2 && job.plan.type == DType::BFloat16);
     QVERIFY(job.plan.engine.quantisation == Quantisation::Int8 && job.plan.offload &&
             job.plan.engine.draft == DraftKind::Lookup);
