@@ -16,7 +16,7 @@ Worker::Worker() {
 
 Worker::~Worker() {
   pool_.waitForDone();
-  replies_.pop();  // Its lock shows ThreadSanitizer that the last task is over.
+  const std::lock_guard lock(running_);
 }
 
 void Worker::run(QObject& owner, Task task, FailureHandler failed) {
@@ -32,6 +32,7 @@ void Worker::run(QObject& owner, Task task, FailureHandler failed) {
     };
   });
   pool_.start([this] {
+    const std::lock_guard lock(running_);
     Reply reply = tasks_.pop().value()();
     post(std::move(reply));
   });

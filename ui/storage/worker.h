@@ -4,6 +4,7 @@
 #include <QString>
 #include <QThreadPool>
 #include <functional>
+#include <mutex>
 
 #include "engine/base/queue.h"
 
@@ -41,6 +42,7 @@ class Worker : public QObject {
   // Calls cross threads in these and not inside Qt's events, whose locks ThreadSanitizer cannot see.
   Queue<Task> tasks_;
   Queue<Reply> replies_;
+  std::mutex running_;  ///< Held for a task and its signal. It shows ThreadSanitizer that the last one is over.
   QThreadPool pool_;
 };
 
