@@ -150,7 +150,7 @@ Checkpoint::Checkpoint(const fs::path& folder, const RemoteFiles& remote) : file
     return;
   }
   files_->remote = remote;
-  refuse_unsupported_files(folder);
+  refuse_adapter_folder(folder);
   const auto* layout = std::ranges::find_if(kWeightLayouts, [&](const WeightLayout& each) {
     return remote.contains(each.file) || is_listed(folder / each.file);
   });

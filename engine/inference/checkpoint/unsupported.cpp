@@ -3,6 +3,7 @@
 #include <array>
 
 #include "engine/base/error.h"
+#include "engine/inference/checkpoint/adapter_files.h"
 
 namespace lockstep {
 namespace {
@@ -24,17 +25,13 @@ constexpr auto kTensorEndings = std::to_array<Mark>({{".q_weight", "EXL2"},
 
 }  // namespace
 
-void refuse_marked_model(const std::string& model, const std::function<bool(const std::string& file)>& has_file) {
-  if (has_file("adapter_config.json")) {
-    throw bad_input("{} holds a PEFT adapter (adapter_config.json). Give it as --lora, and its base model as --model.",
-                    model);
-  }
+Error adapter_as_model(const std::string& model) {
+  return bad_input("{} holds a PEFT adapter ({}). Give it as --lora, and its base model as --model.", model,
+                   kAdapterConfigFile);
 }
 
-void refuse_unsupported_files(const fs::path& path) {
-  std::error_code absent;
-  const auto has_file = [&](const std::string& file) { return fs::exists(path / file, absent); };
-  refuse_marked_model(path.string(), has_file);
+void refuse_adapter_folder(const fs::path& folder) {
+  if (std::error_code absent; fs::exists(folder / kAdapterConfigFile, absent)) throw adapter_as_model(folder.string());
 }
 
 Error unread_quantisation(std::string_view evidence, std::string_view method) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <string>
 
 #include "engine/inference/checkpoint/checkpoint.h"
@@ -10,11 +9,11 @@
 /// to use instead.
 namespace lockstep {
 
-/// Looks for the files that mark them in a model, named by folder or hub name.
-void refuse_marked_model(const std::string& model, const std::function<bool(const std::string& file)>& has_file);
+/// For a folder or hub name that was given as a model, and has an adapter's config.
+[[nodiscard]] Error adapter_as_model(const std::string& model);
 
-/// The same for a folder.
-void refuse_unsupported_files(const std::filesystem::path& path);
+/// Throws that if the folder has one.
+void refuse_adapter_folder(const std::filesystem::path& folder);
 
 /// The values of quant_method that are read, for messages.
 inline constexpr const char* kQuantMethodsRead = "compressed-tensors, awq, gptq, auto-round, fp8, modelopt and mxfp4";

@@ -114,7 +114,7 @@ class SnapshotUpdate {
 
   void add_weights(const std::string& model) {
     if (has_weights(cache_, commit_)) return;
-    refuse_marked_model(model, [&](const std::string& file) { return hub_.look_up(commit_, file).file.has_value(); });
+    if (hub_.look_up(commit_, kAdapterConfigFile).file) throw adapter_as_model(model);
     const auto* layout = std::ranges::find_if(kWeightLayouts, [&](const WeightLayout& each) {
       return add(each.file, each.is_index ? kMaxModelFileBytes : kAnySize);
     });
@@ -204,7 +204,7 @@ class SnapshotUpdate {
 HubFile look_up_config(HubClient& hub, const std::string& model, const std::string& revision) {
   const HubLookup found = hub.look_up(revision, kConfigFile);
   if (found.certainly_absent) {
-    refuse_marked_model(model, [&](const std::string& file) { return hub.look_up(revision, file).file.has_value(); });
+    if (hub.look_up(revision, kAdapterConfigFile).file) throw adapter_as_model(model);
     refuse_untagged_gguf(hub, model, revision);
     throw bad_input("{} has no {} and no GGUF file, so it is not a model that Lockstep reads.", model, kConfigFile);
   }
@@ -373,7 +373,7 @@ fs::path locate_model(const std::string& name, ModelParts parts, const DownloadO
   std::error_code failure;
   const fs::file_status status = fs::status(folder, failure);
   // With a config, planning and made-up weights work whatever else is there.
-  if (std::error_code absent; !fs::exists(folder / kConfigFile, absent)) refuse_unsupported_files(folder);
+  if (std::error_code absent; !fs::exists(folder / kConfigFile, absent)) refuse_adapter_folder(folder);
   if (fs::is_directory(status)) return folder;
   if (!is_hub_name(name) || (fs::exists(status) && folder.has_extension())) {
     const std::string cause = fs::exists(status)
