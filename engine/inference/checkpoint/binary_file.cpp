@@ -1,6 +1,7 @@
 #include "engine/inference/checkpoint/binary_file.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -14,6 +15,10 @@ namespace lockstep {
 
 bool is_tensor_name(std::string_view name) {
   return name.size() <= kMaxNameBytes && std::ranges::none_of(name, is_control_byte);
+}
+
+int64_t element_count(std::span<const int64_t> shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
 BinaryFile::BinaryFile(std::filesystem::path path)

@@ -28,6 +28,8 @@ constexpr size_t kMaxNameBytes = 1024;
 /// Short, and without control bytes, so that any message may quote it.
 bool is_tensor_name(std::string_view name);
 
+int64_t element_count(std::span<const int64_t> shape);
+
 struct FileSpan {
   int64_t offset = 0;
   int64_t bytes = 0;

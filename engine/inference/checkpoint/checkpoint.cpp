@@ -4,7 +4,6 @@
 #include <cstring>
 #include <functional>
 #include <map>
-#include <numeric>
 #include <set>
 #include <stdexcept>
 
@@ -23,10 +22,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kBufferBytes = int64_t{1} << 20;  // Stays in the cache between reading and converting.
-
-int64_t element_count(const StoredTensor& tensor) {
-  return std::accumulate(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies());
-}
 
 int64_t column_count(const StoredTensor& tensor) { return tensor.shape.empty() ? 1 : tensor.shape.back(); }
 
@@ -196,7 +191,7 @@ DType Checkpoint::main_type() const {
   std::map<DType, int64_t> elements;
   for (const StoredTensor& tensor : files_->tensors) {
     // Tensors of more than two dimensions are stored attention masks.
-    if (tensor.type) elements[*tensor.type] += tensor.shape.size() <= 2 ? element_count(tensor) : 0;
+    if (tensor.type) elements[*tensor.type] += tensor.shape.size() <= 2 ? element_count(tensor.shape) : 0;
   }
   return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first;
 }
@@ -209,7 +204,7 @@ void Checkpoint::read(const StoredTensor& tensor, Range rows, Range columns, DTy
   }
   if (rows.empty() || columns.empty()) return;
   const int64_t width = column_count(tensor);
-  if (!within(columns, width) || !within(rows, element_count(tensor) / width)) {
+  if (!within(columns, width) || !within(rows, element_count(tensor.shape) / width)) {
     throw std::out_of_range(fmt::format("Rows {} to {}, columns {} to {} are not in tensor {}.", rows.begin, rows.end,
                                         columns.begin, columns.end, tensor.name));
   }

@@ -1,7 +1,6 @@
 #include "engine/inference/checkpoint/gguf/model.h"
 
 #include <algorithm>
-#include <numeric>
 #include <ranges>
 #include <utility>
 
@@ -16,10 +15,6 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kMaxRopeDivisors = 4096;
 
-int64_t weight_count(const std::vector<int64_t>& shape) {
-  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
-}
-
 Tensor checked_tensor(const BinaryFile& file, const TensorInfo& info) {
   const TensorType* type = find_type(info.type);
   if (type == nullptr) {
@@ -33,7 +28,7 @@ Tensor checked_tensor(const BinaryFile& file, const TensorInfo& info) {
   if (info.name == kRopeDivisors && (!type->plain || info.shape.size() != 1 || info.shape[0] > kMaxRopeDivisors)) {
     throw file.damaged(fmt::format("tensor {} is not a vector of up to {} numbers", info.name, kMaxRopeDivisors));
   }
-  return {&file, type, info.shape, {info.offset, type->bytes_of(weight_count(info.shape))}};
+  return {&file, type, info.shape, {info.offset, type->bytes_of(element_count(info.shape))}};
 }
 
 }  // namespace
@@ -89,7 +84,7 @@ const Tensor* Model::find(std::string_view name) const {
 DType Model::main_type() const {
   std::map<DType, double> weights{{DType::Float32, 0}};
   for (const auto& [name, tensor] : tensors_) {
-    weights[tensor.type->plain.value_or(DType::BFloat16)] += static_cast<double>(weight_count(tensor.shape));
+    weights[tensor.type->plain.value_or(DType::BFloat16)] += static_cast<double>(element_count(tensor.shape));
   }
   return std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; })->first;
 }
