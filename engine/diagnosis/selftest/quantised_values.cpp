@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 
+#include "engine/base/e4m3.h"
 #include "engine/base/hash.h"
 #include "engine/inference/backend/random_weight.h"
 
@@ -14,7 +15,7 @@ namespace lockstep::selftest {
 namespace {
 
 float largest_value(Code code) {
-  if (code == Code::E4M3) return 448;
+  if (code == Code::E4M3) return kLargestE4M3;
   if (code == Code::E2M1) return 6;
   return code == Code::Nonlinear4 ? 127 : static_cast<float>(1 << (bits_of(code) - 1));
 }
