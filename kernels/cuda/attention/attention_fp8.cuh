@@ -87,16 +87,11 @@ __device__ inline float expand_code(int8_t code, float factor) {
 /// Two codes of a word, the first or second `half` of it, times a pair of factors.
 template <DType kType>
 __device__ uint32_t expand_pair(uint32_t word, int half, uint32_t factors) {
-  uint32_t extended;  // Each code's sign fills the byte above it.
-  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(extended) : "r"(word), "r"(half == 0 ? 0x9180 : 0xB3A2));
-  uint32_t pair;
-  if constexpr (kType == DType::BFloat16) {
-    // Ampere has no multiplication in bfloat16, and adding -0 changes nothing.
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(extended << 4 & 0x87F087F0), "r"(factors), "r"(0x80008000));
-  } else {
-    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(extended << 7 & 0xBF80BF80), "r"(factors));
-  }
-  return pair;
+  // Each code's sign fills the byte above it.
+  const uint32_t extended = permute_bytes(word, 0, half == 0 ? 0x9180 : 0xB3A2);
+  const uint32_t codes = kType == DType::BFloat16 ? extended << 4 & 0x87F087F0 : extended << 7 & 0xBF80BF80;
+  // Ampere has no multiplication in bfloat16, and adding -0 changes nothing.
+  return fma_pair<kType>(codes, factors, 0x80008000);
 }
 
 /// Where a head's factors lie in a page, given this lane's first unit there and its count of units of keys.

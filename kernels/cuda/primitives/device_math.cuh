@@ -105,6 +105,16 @@ __device__ inline uint32_t narrow_pair(float low, float high, DType type) {
   return pair;
 }
 
+template <DType kType>
+__device__ uint32_t fma_pair(uint32_t a, uint32_t b, uint32_t c) {
+  if constexpr (kType == DType::BFloat16) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  }
+  return a;
+}
+
 /// Keeps the compiler from putting off the computing of a value until its use.
 __device__ inline uint4 pinned(uint4 a) {
   asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w));
@@ -115,6 +125,12 @@ __device__ inline uint4 pinned(uint4 a) {
 __device__ inline uint32_t mask_and_flip(uint32_t bits, uint32_t mask, uint32_t flips) {
   asm("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(bits) : "r"(mask), "r"(flips));
   return bits;
+}
+
+/// __byte_perm(), except that a selector with its top bit set fills its place with the selected byte's sign.
+__device__ inline uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selectors) {
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(selectors));
+  return low;
 }
 
 __device__ inline float load(const MatrixView& matrix, int row, int column) {

@@ -9,16 +9,6 @@ namespace lockstep::cuda {
 inline constexpr uint32_t kBothHalves = 0x10001;
 
 template <DType kType>
-__device__ uint32_t fma_pair(uint32_t a, uint32_t b, uint32_t c) {
-  if constexpr (kType == DType::BFloat16) {
-    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-  } else {
-    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-  }
-  return a;
-}
-
-template <DType kType>
 struct PairBits {
   static constexpr int kMantissaBits = kType == DType::BFloat16 ? 7 : 10;
   static constexpr int kExponentBias = kType == DType::BFloat16 ? 127 : 15;
@@ -49,19 +39,29 @@ __device__ uint32_t from_signed_bytes(uint32_t bytes) {
   }
 }
 
-/// Four entries of kNonlinear4Values, as the bytes of a word.
-template <int kFirst>
-inline constexpr uint32_t kNonlinear4Word = uint32_t{static_cast<uint8_t>(kNonlinear4Values[kFirst])} |
-                                            uint32_t{static_cast<uint8_t>(kNonlinear4Values[kFirst + 1])} << 8 |
-                                            uint32_t{static_cast<uint8_t>(kNonlinear4Values[kFirst + 2])} << 16 |
-                                            uint32_t{static_cast<uint8_t>(kNonlinear4Values[kFirst + 3])} << 24;
-
-/// A byte for each of the four low nibbles.
-__device__ inline uint32_t look_up_nonlinear4(uint32_t nibbles) {
-  return __byte_perm(__byte_perm(kNonlinear4Word<0>, kNonlinear4Word<4>, nibbles),
-                     __byte_perm(kNonlinear4Word<8>, kNonlinear4Word<12>, nibbles),
-                     mask_and_flip(nibbles >> 1, 0x4444, 0x3210));
+/// The magnitudes of four entries of kNonlinear4Values, as the bytes of a word.
+constexpr uint32_t pack_magnitudes(int first) {
+  uint32_t word = 0;
+  for (int i = 0; i < 4; ++i) {
+    const int value = kNonlinear4Values[first + i];
+    word |= (value < 0 ? -value : value) << 8 * i;
+  }
+  return word;
 }
+
+template <int kFirst>
+inline constexpr uint32_t kMagnitudes = pack_magnitudes(kFirst);
+
+/// The entries of kNonlinear4Values that four nibbles index, a byte each, as differences of two 7-bit numbers.
+struct Nonlinear4Entries {
+  uint32_t positive;
+  uint32_t negative;
+
+  /// The first eight entries are the negative ones. A nibble outside a look-up's half selects a magnitude's sign: zero.
+  __device__ explicit Nonlinear4Entries(uint32_t nibbles)
+      : positive(permute_bytes(kMagnitudes<8>, kMagnitudes<12>, nibbles ^ 0x8888)),
+        negative(permute_bytes(kMagnitudes<0>, kMagnitudes<4>, nibbles)) {}
+};
 
 /// A lane's words of one plane of a chunk.
 template <int kBits>
@@ -110,9 +110,11 @@ class LaneCodes {
     if constexpr (kCode == Code::Int8) {
       return from_signed_bytes<kType>(low_.moved_to(pair, 0));
     } else if constexpr (kCode == Code::Nonlinear4) {
-      const uint32_t word = low_.words[pair / 4];
-      const uint32_t place = pair % 4 * 0x0101 + 0x0400;
-      return from_signed_bytes<kType>(__byte_perm(look_up_nonlinear4(word), look_up_nonlinear4(word >> 16), place));
+      // One look-up serves two pairs, whose entries alternate.
+      const Nonlinear4Entries entries(permute_bytes(low_.words[pair / 4], 0, pair % 4 < 2 ? 0x20 : 0x31));
+      const uint32_t plant = pair % 2 == 0 ? 0x5250 : 0x5351;
+      return fma_pair<kType>(permute_bytes(entries.negative, Bits::kMagic, plant), Bits::kOnes | Bits::kSigns,
+                             permute_bytes(entries.positive, Bits::kMagic, plant));
     } else if constexpr (kCode == Code::E2M1) {
       return small_floats<2, 1>(pair);
     } else if constexpr (kCode == Code::E4M3) {

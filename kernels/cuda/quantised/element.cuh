@@ -17,7 +17,9 @@ __device__ inline float code_value(Code code, const std::byte* chunk, OperandPla
   const int bits = bits_at(chunk, low, place) | bits_at(chunk + low.bytes(), Plane::high(code), place) << low.bits;
   if (code == Code::E4M3) return small_float_value<4, 3>(bits);
   if (code == Code::E2M1) return small_float_value<2, 1>(bits);
-  return static_cast<int8_t>(code == Code::Nonlinear4 ? look_up_nonlinear4(bits) : bits - bias_of(code));
+  if (code != Code::Nonlinear4) return static_cast<int8_t>(bits - bias_of(code));
+  const Nonlinear4Entries entries(bits);
+  return static_cast<int8_t>(entries.positive - entries.negative);
 }
 
 /// Rounded to the job's type, and without the row's scale.
