@@ -22,16 +22,10 @@ struct FullShape {
 constexpr std::array kRowCounts{1,  2,   7,   8,   9,   15,  16,  17,  31,  32,  33,   63,   64,
                                 65, 127, 128, 129, 255, 256, 257, 511, 512, 513, 1000, 2047, 2048};
 
-MatrixView columns_of(const MatrixView& matrix, Range columns) {
-  if (!matrix) return {};
-  return {matrix.row(0) + int64_t{columns.begin} * size_of(matrix.type), matrix.type, matrix.rows, columns.size(),
-          matrix.stride};
-}
-
 Linear slice_of(Linear linear, Range outputs) {
   for (Weight* weight : {&linear.weight, &linear.gate}) {
     if (*weight)
-      *weight = {weight->values.sub_rows(outputs), columns_of(weight->scales, outputs), weight->quantisation};
+      *weight = {weight->values.sub_rows(outputs), weight->scales.sub_columns(outputs), weight->quantisation};
   }
   return linear;
 }
@@ -89,14 +83,14 @@ TEST_P(QuantisedFullSize, HasTheSameBitsForAnyRowsAndSlice) {
     const std::vector<uint64_t> all = row_digests(rank, whole, in, &layer);
     ASSERT_NE(all.front(), all.back());
     for (const Range slice : slices) {
-      const std::vector<uint64_t> expected = row_digests(rank, columns_of(whole, slice));
+      const std::vector<uint64_t> expected = row_digests(rank, whole.sub_columns(slice));
       const Linear part = slice_of(layer, slice);
       for (const int count : kRowCounts) {
         if (count > all_rows) break;
         // Each row lands in another place than last time, so that one left unwritten shows.
         const Range rows{all_rows - count, all_rows};
         const std::vector<uint64_t> digests =
-            row_digests(rank, columns_of(out, {0, slice.size()}).first_rows(count), in.sub_rows(rows), &part);
+            row_digests(rank, out.sub_columns({0, slice.size()}).first_rows(count), in.sub_rows(rows), &part);
         const auto wrong = std::mismatch(digests.begin(), digests.end(), expected.begin() + rows.begin).first;
         if (wrong == digests.end()) continue;
         ADD_FAILURE() << fmt::format("Row {} of {} differs in outputs {} to {}.", wrong - digests.begin(), count,

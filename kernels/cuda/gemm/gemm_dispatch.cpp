@@ -11,16 +11,6 @@
 #include "kernels/cuda/rows.h"
 
 namespace lockstep::cuda {
-namespace {
-
-MatrixView sub_columns(MatrixView matrix, Range columns) {
-  if (!matrix) return matrix;
-  matrix.data = matrix.row(0) + int64_t{columns.begin} * size_of(matrix.type);
-  matrix.columns = columns.size();
-  return matrix;
-}
-
-}  // namespace
 
 GemmDispatcher::GemmDispatcher(const WorkLimits& limits, Stream& stream, std::span<std::byte> scratch)
     : limits_(limits),
@@ -70,12 +60,12 @@ void GemmDispatcher::for_each_dequantised(const Linear& linear, Use use) {
       const MatrixView wide = room_for_both.sub_rows({first_row, first_row + outputs.size()});
       weight.values = weight.values.sub_rows(outputs);
       dequantise(stream_, wide, weight);
-      return Weight{wide, sub_columns(weight.scales, outputs)};
+      return Weight{wide, weight.scales.sub_columns(outputs)};
     };
     use(outputs, Linear{.weight = dequantised(linear.weight, 0),
-                        .bias = sub_columns(linear.bias, outputs),
+                        .bias = linear.bias.sub_columns(outputs),
                         .gate = dequantised(linear.gate, each),
-                        .gate_bias = sub_columns(linear.gate_bias, outputs),
+                        .gate_bias = linear.gate_bias.sub_columns(outputs),
                         .activation = linear.activation});
   }
 }
@@ -140,8 +130,8 @@ void GemmDispatcher::run(MatrixView out, MatrixView in, const Linear& linear) {
 }
 
 void GemmDispatcher::run_dequantised(MatrixView out, MatrixView in, const Linear& linear) {
-  for_each_dequantised(
-      linear, [&](Range outputs, const Linear& part) { run_unquantised(sub_columns(out, outputs), in, part); });
+  for_each_dequantised(linear,
+                       [&](Range outputs, const Linear& part) { run_unquantised(out.sub_columns(outputs), in, part); });
 }
 
 void GemmDispatcher::run_unquantised(MatrixView out, MatrixView in, const Linear& linear) {

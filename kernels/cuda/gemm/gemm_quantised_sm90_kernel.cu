@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/gemm/gemm_epilogue.cuh"
 #include "kernels/cuda/gemm/gemm_sm90.h"
+#include "kernels/cuda/gemm/saved_sums.cuh"
 #include "kernels/cuda/primitives/sm90.cuh"
 #include "kernels/cuda/quantised/operands.cuh"
 
@@ -129,20 +130,8 @@ __device__ void feed_weights(const Arguments& args, S& shared) {
 template <int kCount>
 __device__ void carry(const QuantisedTileWork& work, int segment, float (&sums)[kCount]) {
   float4* saved = reinterpret_cast<float4*>(work.partial_sums) + blockIdx.x * (kCount / 4 * kMultipliers) + threadIdx.x;
-  if (segment > 0) {
-#pragma unroll
-    for (int i = 0; i < kCount; i += 4) {
-      const float4 earlier = __ldcg(saved + i / 4 * kMultipliers);
-      sums[i] += earlier.x;
-      sums[i + 1] += earlier.y;
-      sums[i + 2] += earlier.z;
-      sums[i + 3] += earlier.w;
-    }
-  }
-  if (segment + 1 == work.segments.count) return;
-#pragma unroll
-  for (int i = 0; i < kCount; i += 4)
-    __stcg(saved + i / 4 * kMultipliers, {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]});
+  if (segment > 0) add_saved_sums(saved, kMultipliers, sums);
+  if (segment + 1 < work.segments.count) save_sums(saved, kMultipliers, sums);
 }
 
 template <int kCount>

@@ -34,14 +34,17 @@ struct Arguments {
   int chain_lengths[kMaxChains];
 };
 
-/// Rows of kChunk elements in shared memory. A row's 16-byte units are permuted by its number, so that the same unit
-/// of eight rows lies in eight banks.
-template <int kChunk>
-struct Rows {
+/// A stage holds kChunk inputs of 16 weight rows for each chain, then of the block's input rows for each segment. A
+/// row's 16-byte units are permuted by its number, so that the same unit of eight rows lies in eight banks.
+template <int kChunkInputs>
+struct Stage {
+  static constexpr int kChunk = kChunkInputs;
   static constexpr int kUnitElements = kCopyUnitBytes / sizeof(uint16_t);
   static constexpr int kUnits = kChunk / kUnitElements;
   static constexpr int kRowBytes = kUnits * kCopyUnitBytes;
   static constexpr int kRowsAtOnce = kCopiers / kUnits;
+
+  __host__ __device__ static int weight_bytes(const Arguments& args) { return args.chains * kTile * kRowBytes; }
 
   __device__ static uint32_t offset(uint32_t row, uint32_t unit) {
     return row * kRowBytes + (unit ^ row % 8) * kCopyUnitBytes;
@@ -62,58 +65,42 @@ struct Rows {
   __device__ static int unit() { return threadIdx.x % kUnits; }
 };
 
-/// A stage holds kChunk inputs of 16 weight rows for each chain, then of the block's input rows for each segment.
-template <int kChunkInputs>
-struct Stage {
-  static constexpr int kChunk = kChunkInputs;
-  using Weights = Rows<kChunk>;
-  using Inputs = Rows<kChunk>;
-
-  __host__ __device__ static int weight_bytes(const Arguments& args) {
-    return args.chains * kTile * Weights::kRowBytes;
-  }
-};
-
 /// One thread's part in filling stages. The chains wait for its instructions, so all that it can is worked out once,
 /// and passed through as_varying(), or the compiler would work it out again for each stage.
 template <typename S>
 struct Copier {
-  using Weights = typename S::Weights;
-  using Inputs = typename S::Inputs;
-
   const Arguments& args;
   int rows;
   uint64_t policy = read_once_policy();
-  uint32_t chain_bytes = as_varying(kTile * Weights::kRowBytes);
-  uint32_t first_weight = as_varying(Weights::unit() * Weights::kUnitElements);
-  uint32_t weight_source = as_varying(Weights::first_row() * args.weight_stride + Weights::unit() * kCopyUnitBytes);
-  uint32_t weight_target = as_varying(Weights::offset(Weights::first_row(), Weights::unit()));
-  uint32_t first_input_row = as_varying(Inputs::first_row());
-  uint32_t input_unit = as_varying(Inputs::unit());
+  uint32_t chain_bytes = as_varying(kTile * S::kRowBytes);
+  uint32_t first_weight = as_varying(S::unit() * S::kUnitElements);
+  uint32_t weight_source = as_varying(S::first_row() * args.weight_stride + S::unit() * kCopyUnitBytes);
+  uint32_t weight_target = as_varying(S::offset(S::first_row(), S::unit()));
+  uint32_t first_input_row = as_varying(S::first_row());
+  uint32_t input_unit = as_varying(S::unit());
 
   __device__ void copy_weights(uint32_t stage, int chunk) const {
     const int input = chunk * S::kChunk + first_weight;
-    const uint64_t offset =
-        uint64_t{blockIdx.x * kTile} * args.weight_stride + (chunk * Weights::kRowBytes + weight_source);
+    const uint64_t offset = uint64_t{blockIdx.x * kTile} * args.weight_stride + (chunk * S::kRowBytes + weight_source);
     stage = as_varying(stage + weight_target);
 #pragma unroll 1
     for (int chain = 0; chain < args.chains; ++chain, stage += chain_bytes) {
       if (input >= args.chain_lengths[chain]) continue;
       const std::byte* source = args.chain_weights[chain] + offset;
 #pragma unroll
-      for (uint32_t row = 0; row < kTile; row += Weights::kRowsAtOnce)
-        copy_unit_with(Weights::moved_down(stage, row), source + uint64_t{row} * args.weight_stride, policy);
+      for (uint32_t row = 0; row < kTile; row += S::kRowsAtOnce)
+        copy_unit_with(S::moved_down(stage, row), source + uint64_t{row} * args.weight_stride, policy);
     }
   }
 
   __device__ void copy_inputs(uint32_t stage, int chunk) const {
-    const uint32_t input = chunk * S::kChunk + input_unit * Inputs::kUnitElements;
+    const uint32_t input = chunk * S::kChunk + input_unit * S::kUnitElements;
 #pragma unroll 1
-    for (uint32_t row = first_input_row; row < rows; row += Inputs::kRowsAtOnce) {
+    for (uint32_t row = first_input_row; row < rows; row += S::kRowsAtOnce) {
       const uint16_t* source = row_of<uint16_t>(args.in, blockIdx.y * kSkinnyRows + row) + input;
 #pragma unroll 1
       for (int segment = 0; segment < args.segments.count && input < args.chain_lengths[segment]; ++segment) {
-        copy_unit(stage + S::weight_bytes(args) + Inputs::offset(segment * rows + row, input_unit), source);
+        copy_unit(stage + S::weight_bytes(args) + S::offset(segment * rows + row, input_unit), source);
         source += args.segments.length;
       }
     }
@@ -139,12 +126,12 @@ struct Chain {
   __device__ Chain(const Arguments& args, int index, int rows) {
     const int lane = threadIdx.x % kWarp;
     const int segment = index % args.segments.count;
-    weights_offset = S::Weights::offset(index * kTile + lane % kTile, lane / kTile);
+    weights_offset = S::offset(index * kTile + lane % kTile, lane / kTile);
     length = args.segments.length_of(segment);
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
       const int row = segment * rows + min(group * 8 + lane % 8, rows - 1);
-      input_offsets[group] = S::weight_bytes(args) + S::Inputs::offset(row, lane / 8);
+      input_offsets[group] = S::weight_bytes(args) + S::offset(row, lane / 8);
     }
   }
 
@@ -153,10 +140,10 @@ struct Chain {
     Operands operands;
 #pragma unroll
     for (int i = 0; i < 2; ++i)
-      operands.a[i] = load_a(S::Weights::moved(stage + weights_offset, 4 * pair + 2 * i) + first * 4 * kCopyUnitBytes);
+      operands.a[i] = load_a(S::moved(stage + weights_offset, 4 * pair + 2 * i) + first * 4 * kCopyUnitBytes);
 #pragma unroll
     for (int group = 0; group < kGroups; ++group)
-      operands.b[group] = load_a(S::Inputs::moved(stage + input_offsets[group], 4 * pair) + first * 4 * kCopyUnitBytes);
+      operands.b[group] = load_a(S::moved(stage + input_offsets[group], 4 * pair) + first * 4 * kCopyUnitBytes);
     return operands;
   }
 
@@ -305,9 +292,9 @@ template <DType kType, int kChunk = 1024>
 void launch(Stream& stream, Arguments args, int ring_bytes) {
   using S = Stage<kChunk>;
   const int rows = std::min(args.in.rows, kSkinnyRows);
-  args.stage_bytes = S::weight_bytes(args) + args.segments.count * rows * S::Inputs::kRowBytes;
+  args.stage_bytes = S::weight_bytes(args) + args.segments.count * rows * S::kRowBytes;
   args.stages = std::clamp(ring_bytes / args.stage_bytes, 2, kMaxStages);
-  if constexpr (S::Weights::kUnits > 8) {
+  if constexpr (S::kUnits > 8) {
     if (ring_bytes < kMinStages * args.stage_bytes) return launch<kType, kChunk / 2>(stream, args, ring_bytes);
   }
   const LaunchShape shape{.grid = dim3(ceil_div(args.out.columns, kTile), ceil_div(args.in.rows, kSkinnyRows)),

@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/gemm/gemm_sm90.h"
 #include "kernels/cuda/gemm/gemm_sm90_epilogue.cuh"
+#include "kernels/cuda/gemm/saved_sums.cuh"
 #include "kernels/cuda/primitives/sm90.cuh"
 
 namespace lockstep::cuda {
@@ -147,9 +148,7 @@ __device__ bool merge_segments(const TileWork& work, const Task<L>& task, float 
     if (threadIdx.x % kWarp == 0) *arrivals = 0;
     added = {1 - task.segment, 2 - task.segment};
   } else {
-    float4* own = saved(task.segment);
-#pragma unroll
-    for (int i = 0; i < kCount; i += 4) __stcg(own + i / 4 * kStride, {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]});
+    save_sums(saved(task.segment), kStride, sums);
     __syncwarp();
     if (!__any_sync(kAllLanes, threadIdx.x % kWarp == 0 && arrive_last(arrivals, segments))) return false;
     __syncwarp();
@@ -157,17 +156,7 @@ __device__ bool merge_segments(const TileWork& work, const Task<L>& task, float 
     for (float& sum : sums) sum = -0.0F;  // which any sum replaces exactly
   }
 #pragma unroll 1
-  for (int segment = added.begin; segment < added.end; ++segment) {
-    const float4* part = saved(segment);
-#pragma unroll
-    for (int i = 0; i < kCount; i += 4) {
-      const float4 quad = __ldcg(part + i / 4 * kStride);
-      sums[i] += quad.x;
-      sums[i + 1] += quad.y;
-      sums[i + 2] += quad.z;
-      sums[i + 3] += quad.w;
-    }
-  }
+  for (int segment = added.begin; segment < added.end; ++segment) add_saved_sums(saved(segment), kStride, sums);
   return true;
 }
 
