@@ -276,6 +276,7 @@ PARTS = {
     "quantised-portable": quantised.time_portable,
     "layouts": quantised.check_layouts,
     "quantised-memory": quantised.check_memory,
+    "llama-cpp": quantised.check_llama_cpp,
     "peer": speed.time_peer,
 }
 
@@ -285,10 +286,13 @@ def main():
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--build", type=Path, default=Path("build/gpu"), help="a build folder, or pack.sh's, unpacked")
     parser.add_argument("--trained", type=Path, help="a trained model's folder, or a file from small_copy.py")
+    parser.add_argument("--llama-cpp", type=Path, help="llama-batched-bench, from a CUDA build of llama.cpp")
     options = parser.parse_args()
-    parts = options.parts or [name for name in PARTS if name != "trained" or options.trained]
-    if not set(parts) <= set(PARTS) or ("trained" in parts and not options.trained):
-        parser.error("name only known parts, and give --trained with the part of that name")
+    inputs = {"trained": options.trained, "llama-cpp": options.llama_cpp}
+    possible = [name for name in PARTS if inputs.get(name, True)]
+    parts = options.parts or possible
+    if not set(parts) <= set(possible):
+        parser.error("name only known parts, and give --trained or --llama-cpp with the part of that name")
 
     subprocess.run(["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"], check=True)
     with tempfile.TemporaryDirectory() as scratch:

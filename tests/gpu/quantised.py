@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import json
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -16,7 +17,8 @@ WHILE_LOADING = ("auto", "int4", "int8", "fp8")
 BATCHES = (1, 8, 64, 256)
 
 # Tokens a second at batch 1 on an H100. llama.cpp gives 264 with Q4_K_M.
-LEAST_RATES = {"int4": 400, "Q4_K_M": 1.25 * 264}
+LEAD_OVER_LLAMA_CPP = 1.25
+LEAST_RATES = {"int4": 400, "Q4_K_M": LEAD_OVER_LLAMA_CPP * 264}
 
 # Against bfloat16, for a batch of 256 and for prefill. Smaller batches may not be slower at all.
 LEAST_SHARE = 0.85
@@ -68,6 +70,29 @@ def check_speed(programs, _):
         programs.expect(all(rates[work] >= least[work] for work in rates), describe(weights, rates))
     with job_of("AWQ") as job:
         print(f"       AWQ, with a 16-bit head: {rate(bench(programs, job)):.1f} tok/s", flush=True)
+
+
+def llama_cpp_curve(programs, batched_bench):
+    """The same as curve(), but without sampling. Each figure is the median of three, of which the first warms up."""
+
+    def median(key, batch, prompt_tokens, new_tokens):
+        sizes = ("-npp", prompt_tokens, "-ntg", new_tokens, "-npl", f"{batch},{batch},{batch}")
+        settings = ("-c", batch * (prompt_tokens + 384), "-ub", 2048, "-ngl", 99, "-fa", "on")
+        done = programs.run(batched_bench, "-m", model, *sizes, *settings, "--output-format", "jsonl")
+        if done.returncode != 0:
+            raise RuntimeError(done.stderr[-1500:])
+        return statistics.median(json.loads(line)[key] for line in done.stdout.splitlines() if line)
+
+    with job_of("Q4_K_M") as (model,):
+        rates = {batch: median("speed_tg", batch, 128, 256) for batch in BATCHES}
+        return rates | {"prefill": median("speed_pp", 1, 2048, 2)}
+
+
+def check_llama_cpp(programs, options):
+    theirs = llama_cpp_curve(programs, options.llama_cpp)
+    with job_of("Q4_K_M") as job:
+        lead = rate(bench(programs, job)) / theirs[1]
+    programs.expect(lead >= LEAD_OVER_LLAMA_CPP, f"{lead:.2f} times, at batch 1, {describe('llama.cpp', theirs)}")
 
 
 def time_portable(programs, _):
