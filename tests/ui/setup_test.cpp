@@ -481,6 +481,8 @@ class SetupTest : public QObject {
     QVERIFY(console.text("plan sizes").startsWith("Context 8,192: as given\n"));
     console.find<QComboBox>("Tune for").setCurrentIndex(1);
     console.click("More options");
+    console.find<QComboBox>("KV cache type").setCurrentText("8-bit (fp8)");
+    EVENTUALLY(console.text("Plan subtitle").startsWith("bfloat16, int8 weights, fp8 KV cache · tuned for throughput"));
     console.type("KV cache tokens", "max");
     EVENTUALLY(console.text("plan sizes").contains("all that fits") && !console.text("plan sizes").contains("quick"));
     QCOMPARE(hosts.sent<LaunchJob>().size(), 1U);

@@ -169,17 +169,23 @@ std::vector<std::string> ready_notes(const JobReady& ready) {
   return notes;
 }
 
+std::string describe_formats(const JobPlan& plan) {
+  std::string text(to_string(plan.type));
+  if (plan.is_quantised()) text += fmt::format(", {} weights", plan.weights_name());
+  if (plan.engine.fp8_cache) text += ", fp8 KV cache";
+  if (!plan.adapted_modules.empty()) text += ", LoRA adapter";
+  return text;
+}
+
 QString job_shape(const JobState& job) {
   if (!job.plan) return to_qt(job.options.model);
   std::set<std::string> hosts;
   for (const RankState& rank : job.ranks) hosts.insert(rank.plan.host);
   const std::string where = job.options.hostfile ? counted(hosts.size(), "host") : "this computer";
-  std::string extras = job.plan->is_quantised() ? fmt::format(", {} weights", job.plan->weights_name()) : "";
-  if (job.plan->engine.fp8_cache) extras += ", fp8 KV cache";
-  if (job.plan->engine.draft == DraftKind::Lookup) extras += " · lookup drafts";
   const size_t stages = job.plan->stages.size();
   return phrase("{} · {} on {}{} · {}{}", job.options.model, counted(job.ranks.size(), "rank"), where,
-                stages > 1 ? " · " + counted(stages, "stage") : "", to_string(job.plan->type), extras);
+                stages > 1 ? " · " + counted(stages, "stage") : "", describe_formats(*job.plan),
+                job.plan->engine.draft == DraftKind::Lookup ? " · lookup drafts" : "");
 }
 
 QString text_obstacle(const JobState& job) {

@@ -19,6 +19,9 @@ bool is_noteworthy(const HostCheck& check);
 /// What the user should know of a job that has just become ready.
 std::vector<std::string> ready_notes(const JobReady& ready);
 
+/// "bfloat16, int4 weights, fp8 KV cache, LoRA adapter", or as much of that as applies.
+std::string describe_formats(const JobPlan& plan);
+
 /// "org/model · 4 ranks on 2 hosts · 2 stages · bfloat16".
 QString job_shape(const JobState& job);
 

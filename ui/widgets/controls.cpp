@@ -242,6 +242,7 @@ Card::Card(const QString& title)
       header_(new QHBoxLayout),
       body_(new QVBoxLayout(this)) {
   setProperty("look", "card");
+  subtitle_->setObjectName(title + " subtitle");
   subtitle_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Ignored);
   header_->setSpacing(8);
   header_->addWidget(title_);

@@ -63,7 +63,7 @@ Status notes_status(const JobState& job) {
 }
 
 QString plan_summary(const JobPlan& plan) {
-  return phrase("{} · tuned for {} · estimate: {}", to_string(plan.type), to_string(plan.tuned_for),
+  return phrase("{} · tuned for {} · estimate: {}", describe_formats(plan), to_string(plan.tuned_for),
                 describe_speed(plan));
 }
 
