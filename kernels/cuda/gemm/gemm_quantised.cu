@@ -22,6 +22,9 @@ constexpr int kMaxRingStages = 16;
 constexpr int kRingBytes = 128 * 1024;
 constexpr int kSchedulers = 4;  // of a multiprocessor
 
+/// Turns of a chain that the ring holds, over all its chains. Narrow codes are slower in a deeper ring.
+constexpr int kRingChainTurns = 28;
+
 /// Asking for more weights before the previous kernel has ended holds up that kernel, and then the first inputs.
 constexpr int kEarlyBytes = 64 * 1024;
 constexpr int kMostEarlyTurns = 4;
@@ -165,8 +168,8 @@ void gemm_quantised(Stream& stream, MatrixView out, MatrixView in, const Linear&
   const bool splits = whole_chains < kSchedulers * multiprocessors && segments.count <= kCopierWarps;
   if (!splits || !arrange(work, segments.count, multiprocessors, room)) arrange(work, 1, multiprocessors, room);
 
-  work.stages =
-      std::min(std::clamp(std::min(room, kRingBytes) / work.stage_bytes, kFewestStages, kMaxRingStages), work.turns);
+  const int most_stages = std::min(std::min(room, kRingBytes) / work.stage_bytes, kRingChainTurns / work.chains);
+  work.stages = std::min(std::clamp(most_stages, kFewestStages, kMaxRingStages), work.turns);
   work.early_turns = std::min(std::clamp(kEarlyBytes / work.weight_bytes(), 2, kMostEarlyTurns), work.stages);
   // Chains that share a scheduler slow each other down, so a block takes enough room to keep a second one out.
   const size_t shared_bytes = std::max(room / 2 + kReservedBytes, work.stages * work.stage_bytes);
