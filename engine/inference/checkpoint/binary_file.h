@@ -30,6 +30,14 @@ bool is_tensor_name(std::string_view name);
 
 int64_t element_count(std::span<const int64_t> shape);
 
+/// From the first of these bytes, which need not be aligned.
+template <typename Number>
+Number load_number(std::string_view bytes) {
+  Number number{};
+  bytes.copy(reinterpret_cast<char*>(&number), sizeof number);
+  return number;
+}
+
 struct FileSpan {
   int64_t offset = 0;
   int64_t bytes = 0;

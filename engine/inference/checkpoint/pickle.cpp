@@ -55,9 +55,7 @@ class Input {
 
   template <typename Number>
   Number number() {
-    Number value{};
-    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
-    return value;
+    return load_number<Number>(take(sizeof(Number)));
   }
 
   std::string line() {

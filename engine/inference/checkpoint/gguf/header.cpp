@@ -36,9 +36,7 @@ class Cursor {
 
   template <typename Number>
   Number number() {
-    Number value{};
-    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
-    return value;
+    return load_number<Number>(take(sizeof(Number)));
   }
 
   uint64_t count(uint64_t limit, std::string_view things) {

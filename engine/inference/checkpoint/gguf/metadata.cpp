@@ -4,21 +4,14 @@
 #include <charconv>
 #include <climits>
 #include <cmath>
-#include <cstring>
 #include <utility>
 
 #include "engine/base/excerpt.h"
 #include "engine/base/unicode/utf8.h"
+#include "engine/inference/checkpoint/binary_file.h"
 
 namespace lockstep::gguf {
 namespace {
-
-template <typename Number>
-Number load(const char* bytes) {
-  Number number{};
-  std::memcpy(&number, bytes, sizeof number);
-  return number;
-}
 
 /// Calls `visit` with a zero of the type.
 template <typename Visitor>
@@ -73,7 +66,8 @@ std::vector<double> Metadata::numbers(std::string_view key) const {
   std::vector<double> all(value.count);
   with_number_type(value.type, [&]<typename Number>(Number) {
     for (size_t index = 0; index < all.size(); ++index) {
-      all[index] = static_cast<double>(load<Number>(&header_[value.offset + index * sizeof(Number)]));
+      all[index] =
+          static_cast<double>(load_number<Number>({&header_[value.offset + index * sizeof(Number)], sizeof(Number)}));
     }
   });
   return all;
@@ -111,7 +105,7 @@ std::vector<std::string_view> Metadata::texts(std::string_view key) const {
   std::vector<std::string_view> all(value.count);
   const char* next = header_.data() + value.offset;
   for (std::string_view& text : all) {
-    text = {next + sizeof(uint64_t), load<uint64_t>(next)};
+    text = {next + sizeof(uint64_t), load_number<uint64_t>({next, sizeof(uint64_t)})};
     if (utf8::find_invalid(text)) throw damaged(key, "is not UTF-8");
     next += sizeof(uint64_t) + text.size();
   }
