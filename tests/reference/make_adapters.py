@@ -13,6 +13,7 @@ import peft
 import torch
 import transformers as tf
 from fixture_files import FIXTURES, write_json
+from make_families import token_logprobs
 
 LENGTH = 60
 ADAPTERS: dict[str, dict[str, Any]] = {
@@ -62,10 +63,9 @@ def write_adapter(family: str) -> None:
     (folder / "README.md").unlink()
 
     saved = peft.PeftModel.from_pretrained(load_base(family), folder).eval()
-    ids = torch.tensor([random.Random(3).choices(range(200), k=LENGTH)])
-    logits = saved(ids, attention_mask=torch.ones_like(ids)).logits[0, :-1]
-    logprobs = logits.double().log_softmax(-1).gather(1, ids[0, 1:, None]).flatten().tolist()
-    write_json(folder / "expected.json", {"tokens": ids[0].tolist(), "logprobs": [round(x, 6) for x in logprobs]})
+    tokens = random.Random(3).choices(range(200), k=LENGTH)
+    logprobs = [round(value, 6) for value in token_logprobs(saved, tokens).tolist()]
+    write_json(folder / "expected.json", {"tokens": tokens, "logprobs": logprobs})
 
 
 def main() -> None:

@@ -133,11 +133,15 @@ def write_checkpoint(config: Any, folder: Path) -> None:
         write_json(folder / "config.json", {key: value for key, value in saved.items() if key in kept})
 
 
-def forced_logprobs(folder: Path, dtype: torch.dtype, tokens: list[int]) -> torch.Tensor:
-    model = tf.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).eval()
+def token_logprobs(model: Any, tokens: list[int]) -> torch.Tensor:
+    """Of each token after the first, given those before it."""
     ids = torch.tensor([tokens])
     logits: torch.Tensor = model(ids, attention_mask=torch.ones_like(ids)).logits[0, :-1]
     return logits.double().log_softmax(-1).gather(1, ids[0, 1:, None]).flatten()
+
+
+def forced_logprobs(folder: Path, dtype: torch.dtype, tokens: list[int]) -> torch.Tensor:
+    return token_logprobs(tf.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).eval(), tokens)
 
 
 def write_reference(folder: Path) -> None:

@@ -18,6 +18,7 @@ import numpy as np
 import torch
 import transformers as tf
 from fixture_files import FIXTURES, write_json
+from make_families import token_logprobs
 from make_fixtures import CHAT_TEMPLATE
 from numpy.typing import NDArray
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
@@ -282,12 +283,9 @@ def write_model(name: str, fixture: Fixture) -> None:
     writer.write_tensors_to_file()
     writer.close()
 
-    ids = torch.tensor([random.Random(1).choices(range(200), k=LENGTH)])
-    logits = model(ids, attention_mask=torch.ones_like(ids)).logits[0, :-1]
-    logprobs = [
-        round(value, 6) for value in logits.double().log_softmax(-1).gather(1, ids[0, 1:, None]).flatten().tolist()
-    ]
-    write_json(FOLDER / f"{name}.json", {"tokens": ids[0].tolist(), "logprobs": logprobs, "sums": sums})
+    tokens = random.Random(1).choices(range(200), k=LENGTH)
+    logprobs = [round(value, 6) for value in token_logprobs(model, tokens).tolist()]
+    write_json(FOLDER / f"{name}.json", {"tokens": tokens, "logprobs": logprobs, "sums": sums})
 
 
 CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
