@@ -7,10 +7,9 @@
 #include "engine/inference/hub/hub_cache.h"
 #include "engine/inference/hub/locate.h"
 #include "engine/os/files.h"
-#include "tests/inference/checkpoint/mock_hub.h"
+#include "tests/inference/checkpoint/hub_fixtures.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
-#include "tests/support/scoped.h"
 
 namespace lockstep {
 namespace {
@@ -20,17 +19,9 @@ using test::FailsWith;
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-class GgufHub : public testing::Test {
+class GgufHub : public test::OwnHub {
  protected:
   GgufHub() {
-    for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN_PATH", "HF_TOKEN",
-                             "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}) {
-      set(name, "");
-    }
-    set("HF_HOME", home.path());
-    set("HF_HUB_ETAG_TIMEOUT", "120");
-    set("no_proxy", "127.0.0.1");
-    set("HF_ENDPOINT", hub.front().address());
     files = {{"README.md", "x"},
              {"tiny-Q4_K_M.gguf", read_file(test::fixture("gguf/llama.gguf"))},
              {"mmproj-tiny-Q4_K_M.gguf", "a projector"},
@@ -41,11 +32,6 @@ class GgufHub : public testing::Test {
     hub.publish("c1", files);
   }
 
-  void set(const char* name, const std::string& value) {
-    variables_.erase(name);
-    variables_.try_emplace(name, name, value);
-  }
-
   static fs::path locate(const std::string& tag, ModelParts parts = ModelParts::Everything) {
     return locate_model("owner/model:" + tag, parts);
   }
@@ -54,13 +40,8 @@ class GgufHub : public testing::Test {
     EXPECT_THAT([&] { locate_model(name, ModelParts::Everything); }, FailsWith(ErrorKind::BadInput, cause));
   }
 
-  test::TempFolder home;
-  test::MockHub hub;
   std::map<std::string, std::string> files;
   fs::path snapshot = home.path() / "hub/models--owner--model/snapshots/c1";
-
- private:
-  std::map<std::string, test::ScopedVariable> variables_;
 };
 
 TEST_F(GgufHub, DownloadsOnlyTheFileThatTheTagChooses) {

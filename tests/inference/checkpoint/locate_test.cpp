@@ -17,7 +17,7 @@
 #include "engine/inference/hub/http.h"
 #include "engine/inference/hub/hub_settings.h"
 #include "engine/os/files.h"
-#include "tests/inference/checkpoint/mock_hub.h"
+#include "tests/inference/checkpoint/hub_fixtures.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 #include "tests/support/scoped.h"
@@ -27,6 +27,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using test::FailsWith;
+using test::OwnCache;
 using test::Reply;
 using test::Request;
 using testing::Each;
@@ -36,33 +37,9 @@ using testing::IsEmpty;
 using testing::SizeIs;
 using enum ModelParts;
 
-/// Gives a test a cache of its own, and restores every variable that it sets.
-class OwnCache : public testing::Test {
- protected:
-  OwnCache() {
-    set("HF_HOME", home.path());
-    for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN_PATH"}) set(name, "");
-  }
-
-  void set(const char* name, const std::string& value) {
-    variables_.erase(name);
-    variables_.try_emplace(name, name, value);
-  }
-
-  test::TempFolder home;
-
- private:
-  std::map<std::string, test::ScopedVariable> variables_;
-};
-
-class Locate : public OwnCache {
+class Locate : public test::OwnHub {
  protected:
   Locate() {
-    for (const char* name : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})
-      set(name, "");
-    set("HF_HUB_ETAG_TIMEOUT", "120");
-    set("no_proxy", "127.0.0.1");
-    set("HF_ENDPOINT", hub.front().address() + "/");
     for (int i = 0; weights.size() < 100'000; ++i) weights += std::to_string(i);
     hub.publish("c1",
                 {{"config.json", "{}"}, {"tokenizer.json", "[1]"}, {"model.safetensors", weights}, {"README.md", "x"}});
@@ -90,7 +67,6 @@ class Locate : public OwnCache {
     home.write("hub/models--owner--model/blobs/" + weights_etag() + ".incomplete", content);
   }
 
-  test::MockHub hub;
   std::string weights;
   fs::path cached = home.path() / "hub/models--owner--model";
 };
