@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -11,11 +10,9 @@ namespace {
 /// An input that starts with a brace is a header, a line break and the data. It gets its length here, so that
 /// mutations may change that. Any other input is the file itself.
 std::string to_file(std::string_view input) {
-  const uint64_t header_bytes = input.find('\n');
+  const size_t header_bytes = input.find('\n');
   if (!input.starts_with('{') || header_bytes == std::string_view::npos) return std::string(input);
-  return std::string(reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes)
-      .append(input.substr(0, header_bytes))
-      .append(input.substr(header_bytes + 1));
+  return test::safetensors(input.substr(0, header_bytes), input.substr(header_bytes + 1));
 }
 
 const Target kSafetensorsTarget("safetensors", [](std::string_view input) {

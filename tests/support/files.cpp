@@ -21,6 +21,11 @@ std::optional<fs::path> optional_material(std::string_view relative) {
   return fs::exists(path) ? std::optional(path) : std::nullopt;
 }
 
+std::string safetensors(std::string_view header, std::string_view data) {
+  const uint64_t length = header.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length).append(header).append(data);
+}
+
 TempFolder::TempFolder() {
   std::string pattern = fs::temp_directory_path() / "lockstep-test-XXXXXX";
   if (mkdtemp(pattern.data()) == nullptr) throw system_error("Cannot create {}", pattern);

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace lockstep::test {
@@ -14,6 +15,9 @@ std::filesystem::path program(std::string_view name);
 
 /// Optional test input from a folder named `shared` beside the checkout, if it is there.
 std::optional<std::filesystem::path> optional_material(std::string_view relative);
+
+/// The bytes of a safetensors file. The header is taken as it is, valid or not.
+std::string safetensors(std::string_view header, std::string_view data = {});
 
 /// A fresh folder, removed with its contents at the end of the scope.
 class TempFolder {

@@ -18,12 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using test::FailsWith;
+using test::safetensors;
 using testing::ElementsAre;
-
-std::string safetensors(const std::string& header, const std::string& data) {
-  const uint64_t length = header.size();
-  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + header + data;
-}
 
 std::string entry(const char* name, const char* type, const std::string& shape, size_t begin, size_t end) {
   return fmt::format(R"("{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", name, type, shape, begin, end);

@@ -83,8 +83,7 @@ class StoredModel {
         data += tensor.bytes;
         index["weight_map"][name] = shard;
       }
-      const uint64_t length = header.dump().size();
-      folder_.write(shard, std::string(reinterpret_cast<const char*>(&length), sizeof length) + header.dump() + data);
+      folder_.write(shard, test::safetensors(header.dump(), data));
     }
     folder_.write("model.safetensors.index.json", index.dump());
     folder_.write("config.json", config.dump());

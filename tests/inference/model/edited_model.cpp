@@ -23,10 +23,7 @@ const std::filesystem::path& EditedModel::save() const {
     data += std::string_view(reinterpret_cast<const char*>(tensor.values.data()), tensor.values.size() * sizeof(float));
     entries[name] = {{"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {begin, data.size()}}};
   }
-  const std::string header = dump_json(entries);
-  const uint64_t length = header.size();
-  folder_.write("model.safetensors",
-                std::string(reinterpret_cast<const char*>(&length), sizeof length) + header + data);
+  folder_.write("model.safetensors", safetensors(dump_json(entries), data));
   folder_.write("config.json", dump_json(config));
   return folder_.path();
 }

@@ -153,10 +153,8 @@ TEST(Weights, EachOfFourRanksReadsAndHoldsAQuarterOf256MiB) {
     }
   }
   header += "}";
-  const uint64_t length = header.size();
   const test::TempFolder folder;
-  const auto file =
-      folder.write("model.safetensors", std::string(reinterpret_cast<const char*>(&length), sizeof length) + header);
+  const auto file = folder.write("model.safetensors", test::safetensors(header));
   resize_file(file, file_size(file) + bytes);
   ASSERT_EQ(bytes >> 20, 256);
 

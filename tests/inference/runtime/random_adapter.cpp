@@ -37,9 +37,7 @@ void write_random_adapter(const TempFolder& folder, const std::filesystem::path&
       entries[tensor.stored_name(piece)] = {{"dtype", "F32"}, {"shape", shape}, {"data_offsets", {begin, data.size()}}};
     }
   }
-  const std::string header = dump_json(entries);
-  const uint64_t length = header.size();
-  folder.write(kAdapterWeightsFile, std::string(reinterpret_cast<const char*>(&length), sizeof length) + header + data);
+  folder.write(kAdapterWeightsFile, safetensors(dump_json(entries), data));
   folder.write(kAdapterConfigFile, dump_json({{"peft_type", "LORA"}, {"r", rank}, {"lora_alpha", rank}}));
 }
 

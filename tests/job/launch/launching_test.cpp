@@ -239,11 +239,7 @@ TEST_F(Launching, CtrlCWhileHashingLoadingOrGeneratingLeavesNothingRunning) {
   Json tensors = parse_json(weights.substr(sizeof header_bytes, header_bytes), "the header");
   tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = {
       {"dtype", "F32"}, {"shape", {kPaddingBytes / 4}}, {"data_offsets", {data.size(), data.size() + kPaddingBytes}}};
-  const std::string header = tensors.dump();
-  header_bytes = header.size();
-  const fs::path file =
-      folder().write("long/model.safetensors",
-                     std::string(reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes) + header + data);
+  const fs::path file = folder().write("long/model.safetensors", safetensors(tensors.dump(), data));
   fs::resize_file(file, fs::file_size(file) + kPaddingBytes);
   interrupt(generate() + on(kBoth) + Arguments{"--model", file.parent_path()}, says("hashing model.safetensors"));
 
