@@ -2,10 +2,21 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "engine/base/error.h"
 
 namespace lockstep {
+
+int64_t RankPlan::weights_read(int64_t tokens) const {
+  const double share = 1 - std::pow(1 - reads.expert_share, static_cast<double>(tokens));
+  return decode_bytes + std::llround(static_cast<double>(reads.expert_bytes) * (share - reads.expert_share));
+}
+
+int64_t RankPlan::cache_read(int64_t context) const {
+  return reads.token_bytes * context + reads.window_token_bytes * std::min<int64_t>(context, reads.window) +
+         2 * reads.state_bytes;
+}
 
 std::string introduce(const RankPlan& rank) {
   return fmt::format("Rank {} ({}, {})", rank.rank, rank.host, label(rank.device));

@@ -25,15 +25,33 @@ struct MemoryPlan {
   int64_t total_bytes() const { return weight_bytes + kv_bytes + workspace_bytes + overhead_bytes; }
 };
 
+/// What a decode step reads on a rank, where that depends on its sequences.
+struct StepReads {
+  int64_t expert_bytes = 0;        ///< Of all routed experts,
+  double expert_share = 0;         ///< of which one token chooses this share.
+  int64_t token_bytes = 0;         ///< Of the cache, for each token of a context.
+  int64_t window_token_bytes = 0;  ///< More, for each of its last `window` tokens.
+  int window = 0;
+  int64_t state_bytes = 0;    ///< The recurrent state of one sequence.
+  int64_t fetched_bytes = 0;  ///< From host memory, for one token.
+};
+
 struct RankPlan {
   int rank = 0;
   std::string host;
   DeviceInfo device;
   int stage = 0;
   MemoryPlan memory;
-  int64_t decode_bytes = 0;  ///< The weights that a decode step reads.
+  int64_t decode_bytes = 0;  ///< The weights that one token reads.
   int shard_ratio = 1;       ///< Of each layer of its stage, against the other ranks' ratios.
   int offloaded_layers = 0;  ///< Their weights lie in host memory, and are streamed in at every step.
+  StepReads reads;
+
+  /// The weights that so many tokens read together, if they choose their experts evenly.
+  int64_t weights_read(int64_t tokens) const;
+
+  /// What a token reads of the cache after a context of this length. A recurrent state is also written.
+  int64_t cache_read(int64_t context) const;
 };
 
 /// "Rank 2 (node-b, GPU 0)".
@@ -119,6 +137,8 @@ struct JobPlan {
   EngineOptions engine;
   Tuning tuned_for = Tuning::Latency;
   SizeReasons reasons;
+
+  bool has_dense_sites = false;  ///< Its layers pass SiteKind::DenseHidden and DenseOutput.
 
   /// ModelDescription's, so that ranks load what was planned.
   bool untied_head = false;

@@ -56,6 +56,8 @@ struct QuantFormat {
   bool operator==(const QuantFormat&) const = default;
 };
 
+inline constexpr QuantFormat kMxfp4Format{.code = Code::E2M1, .scale = GroupScale::E8M0, .group = 32};
+
 LOCKSTEP_HOST_DEVICE constexpr int bits_of(Code code) {
   if (code == Code::Int8 || code == Code::E4M3) return 8;
   if (code == Code::Int6) return 6;

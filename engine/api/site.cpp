@@ -21,6 +21,8 @@ constexpr auto kSites = std::to_array<SiteTraits>({
     {"stage.{}.input", "input of stage {}"},
     {"layer.{}.attention.heads", "layer {}, attention heads", 0.25, true},
     {"layer.{}.attention.output", "layer {}, attention output", 0.5},
+    {"layer.{}.dense.hidden", "layer {}, dense MLP hidden", 0.6},
+    {"layer.{}.dense.output", "layer {}, dense MLP output", 0.7},
     {"layer.{}.mlp.hidden", "layer {}, MLP hidden", 0.75},
     {"layer.{}.mlp.output", "layer {}, MLP output", 1},
     {"logits", "logits"},

@@ -8,7 +8,17 @@
 namespace lockstep {
 
 /// In the order of the forward pass. site.cpp has a row for each.
-enum class SiteKind : uint8_t { Embedding, StageInput, AttentionHeads, AttentionOutput, MlpHidden, MlpOutput, Logits };
+enum class SiteKind : uint8_t {
+  Embedding,
+  StageInput,
+  AttentionHeads,
+  AttentionOutput,
+  DenseHidden,  ///< Of an MLP that runs beside a layer's experts, which have the MLP's sites.
+  DenseOutput,
+  MlpHidden,
+  MlpOutput,
+  Logits,
+};
 
 /// A place in the forward pass where ranks exchange data.
 struct Site {

@@ -4,6 +4,7 @@ lockstep_library(cpu
     attention/attention.cpp
     comm/communicator.cpp comm/links.cpp comm/plan_channel.cpp
     gemm/gemm.cpp gemm/packed_tile.cpp
+    moe/experts.cpp recurrent/delta_net.cpp
   PUBLIC lockstep::backend
   PRIVATE PkgConfig::Highway ${GLOO_LIBRARY})
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <span>
 
 #include "engine/inference/backend/logits.h"
@@ -78,6 +79,16 @@ struct Query {
   const float* elements = nullptr;  ///< Rotated and rounded.
   Range visible;                    ///< The positions that it sees.
   std::byte* out = nullptr;         ///< In the job's type.
+  float sink = -std::numeric_limits<float>::infinity();
+};
+
+/// One token of one DeltaNet head.
+struct DeltaToken {
+  const float* query = nullptr;  ///< Both normalised.
+  const float* key = nullptr;
+  float* value = nullptr;  ///< The result takes its place.
+  float decay = 0;
+  float beta = 0;
 };
 
 /// The vector routines, compiled for one instruction set. Every set gives the same bits. Each call runs on one thread.
@@ -88,6 +99,7 @@ struct Kernels {
   /// Adds `source` to `target`.
   void (*add)(const void* source, DType type, float* target, int count);
 
+  /// A norm without a weight multiplies by nothing.
   void (*normalize)(const float* row, int columns, const Norm& norm, void* out, DType type);
 
   /// Writes one row of a weight, without its row scale. `target` has room for padded_inputs().
@@ -114,6 +126,12 @@ struct Kernels {
   /// One row of Operations::finish_linear().
   void (*finish_linear)(MatrixView out, int row, const LinearTerms& value, const LinearTerms& gate,
                         Activation activation);
+
+  /// Replaces each x by 1 / (1 + e^-x).
+  void (*sigmoid)(float* values, int count);
+
+  /// Updates `state`, which is [key size][value size].
+  void (*delta_rule)(float* state, const DeltaToken& token, int key_size, int value_size);
 };
 
 /// The widest set that this processor runs. Throws if it lacks fused multiply-add.

@@ -1,10 +1,12 @@
 #include "kernels/cpu/operations.h"
 
 #include <algorithm>
+#include <functional>
 #include <stdexcept>
 #include <utility>
 #include <vector>
 
+#include "kernels/cpu/recurrent/delta_net.h"
 #include "kernels/cpu/rows.h"
 
 namespace lockstep::cpu {
@@ -48,6 +50,30 @@ void CpuOperations::normalize(MatrixView out, MatrixView hidden, const Norm& nor
   });
 }
 
+void CpuOperations::add_update(MatrixView update, const Residual& residual) { add_slices({&update, 1}, residual); }
+
+void CpuOperations::add_slices(std::span<const MatrixView> slices, const Residual& residual) {
+  const MatrixView& hidden = residual.hidden;
+  const int rows = live_rows(*batch_, hidden.rows);
+  pool_.for_each(rows, int64_t{rows} * hidden.columns, [&](int row, int /*thread*/) {
+    thread_local std::vector<float> update;
+    update.resize(hidden.columns);
+    for (float* next = update.data(); const MatrixView& slice : slices) {
+      kernels_.widen(slice.row(row), slice.type, next, slice.columns);
+      next += slice.columns;
+    }
+    if (residual.update_norm != nullptr) {
+      kernels_.normalize(update.data(), hidden.columns, *residual.update_norm, update.data(), DType::Float32);
+    }
+    const std::span sums(floats(hidden, row), hidden.columns);
+    if (residual.restarts) std::ranges::fill(sums, 0.0F);
+    kernels_.add(update.data(), DType::Float32, sums.data(), hidden.columns);
+    if (!residual.scale) return;
+    for (float& sum : sums) sum *= *floats(residual.scale, 0);
+  });
+  if (residual.norm != nullptr) normalize(residual.normed, hidden, *residual.norm);
+}
+
 void CpuOperations::copy(MatrixView out, MatrixView in) {
   for (int row = 0; row < live_rows(*batch_, in.rows); ++row)
     kernels_.narrow(floats(in, row), out.row(row), out.type, in.columns);
@@ -76,6 +102,45 @@ void CpuOperations::finish_linear(MatrixView out, const LinearTerms& value, cons
 
 void CpuOperations::attention(MatrixView out, MatrixView qkv, const Attention& attention) {
   attention_.run(*batch_, out, qkv, attention);
+}
+
+void CpuOperations::apply_gate(MatrixView values, MatrixView gate) {
+  const int rows = live_rows(*batch_, values.rows);
+  pool_.for_each(rows, kInspectionCost * rows * values.columns, [&](int row, int /*thread*/) {
+    std::vector<float> factors(floats(gate, row), floats(gate, row) + values.columns);
+    std::vector<float> products(values.columns);
+    kernels_.sigmoid(factors.data(), values.columns);
+    kernels_.widen(values.row(row), values.type, products.data(), values.columns);
+    std::ranges::transform(products, factors, products.begin(), std::multiplies());
+    kernels_.narrow(products.data(), values.row(row), values.type, values.columns);
+  });
+}
+
+void CpuOperations::delta_net(MatrixView out, MatrixView in, const DeltaNet& layer) {
+  run_delta_net(kernels_, pool_, *batch_, out, in, layer);
+}
+
+void CpuOperations::route(MatrixView logits, const Routing& routing) {
+  experts_.route(logits.first_rows(live_rows(*batch_, logits.rows)), routing);
+}
+
+void CpuOperations::expert_linear(MatrixView out, MatrixView in, const ExpertLinear& layer, const Routing& routing) {
+  experts_.linear(out, in, layer, routing);
+}
+
+void CpuOperations::combine_experts(MatrixView out, MatrixView pairs, const Routing& routing) {
+  experts_.combine(out.first_rows(live_rows(*batch_, out.rows)), pairs, routing);
+}
+
+// tanh(x) is 2 sigmoid(2x) - 1.
+void CpuOperations::soft_cap(MatrixView logits, float cap) {
+  const auto rows = static_cast<int>(batch_->chunks.size());
+  pool_.for_each(rows, kInspectionCost * rows * logits.columns, [&](int row, int /*thread*/) {
+    const std::span values(floats(logits, row), logits.columns);
+    for (float& value : values) value = 2 * value / cap;
+    kernels_.sigmoid(values.data(), logits.columns);
+    for (float& value : values) value = cap * (2 * value - 1);
+  });
 }
 
 // No CPU job needs to offload, so this is as unforgiving as the contract allows, for tests: a target holds NaN until

@@ -46,11 +46,19 @@ void normalize(const float* row, int columns, const Norm& norm, void* out, DType
   const auto* bias = static_cast<const float*>(norm.bias.data);
   with_element_type(type, [&]<typename Element>(Element*) HWY_ATTR {
     for (int i = 0; i < columns; i += kPartials) {
-      Group values = centred(i) * scale * Group::from(weight + i, columns - i);
+      Group values = centred(i) * scale;
+      if (weight != nullptr) values = values * Group::from(weight + i, columns - i);
       if (bias != nullptr) values = values + Group::from(bias + i, columns - i);
       values.to(static_cast<Element*>(out) + i, columns - i);
     }
   });
+}
+
+void sigmoid(float* values, int count) {
+  for (int i = 0; i < count; i += kPartials) {
+    (Group::all(1) / (Group::all(1) + exp(Group::all(0) - Group::from(values + i, count - i))))
+        .to(values + i, count - i);
+  }
 }
 
 // Plain loops of a fixed length, which compilers vectorise where the instruction set multiplies 64 bits.

@@ -30,7 +30,9 @@ add_library(lockstep-cuda MODULE
   comm/communicator.cpp comm/drill.cu comm/exchange.cu comm/nccl_links.cpp
   gemm/cublas_lt.cpp gemm/finish_linear.cu gemm/gemm_cublaslt.cpp gemm/gemm_dispatch.cpp gemm/gemm_float32.cu
   gemm/gemm_quantised.cu gemm/gemm_skinny.cu gemm/gemm_sm90.cpp
+  moe/expert_gemm.cu moe/expert_gemm_float32.cu moe/routing.cu
   quantised/dequantise.cu quantised/packing.cpp
+  recurrent/delta_net.cu
   runtime/fetcher.cpp runtime/memory_speed.cpp runtime/resources.cpp runtime/step_state.cpp runtime/stream.cpp
   runtime/uploader.cpp
   sampling/sampler.cpp sampling/sampler_kernel.cu sampling/top_logits.cu)

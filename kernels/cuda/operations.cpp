@@ -1,8 +1,12 @@
 #include "kernels/cuda/operations.h"
 
+#include <utility>
+
 #include "engine/inference/backend/footprint.h"
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/gemm/finish_linear.h"
+#include "kernels/cuda/moe/experts.h"
+#include "kernels/cuda/recurrent/delta_net.h"
 #include "kernels/cuda/rows.h"
 
 namespace lockstep::cuda {
@@ -31,6 +35,17 @@ void CudaOperations::normalize(MatrixView out, MatrixView hidden, const Norm& no
   unpack(stream_, recorder_view_, {.combine = Combine::Keep, .target = hidden, .norm = norm, .normed = out});
 }
 
+void CudaOperations::add_update(MatrixView update, const Residual& residual) {
+  const Slots whole{.data = update.row(0),
+                    .type = update.type,
+                    .row_bytes = update.stride_bytes(),
+                    .rows = update.rows,
+                    .columns = update.columns,
+                    .recorded = false,
+                    .bounds = {0, update.columns}};
+  unpack(stream_, recorder_view_, adding(whole, residual));
+}
+
 void CudaOperations::copy(MatrixView out, MatrixView in) { copy_rows(stream_, out, in); }
 
 void CudaOperations::select_last_rows(MatrixView out, MatrixView in) {
@@ -46,20 +61,44 @@ void CudaOperations::finish_linear(MatrixView out, const LinearTerms& value, con
 
 void CudaOperations::attention(MatrixView out, MatrixView qkv, const Attention& attention) {
   if (attention.query_heads.empty()) return;
-  const AttentionCall call{step_.view(), out, qkv, attention};
-  if (attention.query_norm.weight) normalize_heads(stream_, call);
+  AttentionCall call{step_.view(), out, qkv, attention};
+  if (attention.has_window_pages) call.step.pages = call.step.window_pages;
+  prepare_heads(stream_, call);
   if (out.type == DType::Float32) {
-    store_in_cache(stream_, call);
+    if (!attention.only_reads_cache) store_in_cache(stream_, call);
     attention_float32(stream_, call);
     return;
   }
-  const bool stores_first = step_.tiles() > 0 || step_.chained();
-  if (stores_first) store_in_cache(stream_, call);
+  const bool stores_first = step_.tiles() > 0 || step_.chained() || attention.only_reads_cache;
+  if (stores_first && !attention.only_reads_cache) store_in_cache(stream_, call);
   (gemm_.uses_wgmma() ? attention_prefill_sm90 : attention_prefill)(stream_, call, step_.tiles());
   attention_decode(stream_, call, step_.decode_slots(),
                    {static_cast<float*>(kv_split_results_.get()), kv_split_arrivals_.get(), max_kv_splits_},
                    stores_first);
 }
+
+void CudaOperations::apply_gate(MatrixView values, MatrixView gate) { cuda::apply_gate(stream_, values, gate); }
+
+void CudaOperations::delta_net(MatrixView out, MatrixView in, const DeltaNet& layer) {
+  if (!layer.value_heads.empty()) cuda::delta_net(stream_, {step_.view(), out, in, layer}, step_.run_slots());
+}
+
+void CudaOperations::route(MatrixView logits, const Routing& routing) {
+  cuda::route(stream_, step_.view(), logits, routing);
+  routing_is_settled_ = false;
+}
+
+void CudaOperations::expert_linear(MatrixView out, MatrixView in, const ExpertLinear& layer, const Routing& routing) {
+  if (layer.outputs == 0) return;
+  const ExpertCall call{out, in, layer, routing, std::exchange(routing_is_settled_, true)};
+  (in.type == DType::Float32 ? expert_gemm_float32 : expert_gemm)(stream_, call);
+}
+
+void CudaOperations::combine_experts(MatrixView out, MatrixView pairs, const Routing& routing) {
+  cuda::combine_experts(stream_, step_.view(), out, pairs, routing);
+}
+
+void CudaOperations::soft_cap(MatrixView logits, float cap) { cuda::soft_cap(stream_, logits, cap); }
 
 void CudaOperations::reduce_logits(MatrixView logits) {
   parts_per_row_ = ceil_div(logits.columns, kLogitPartColumns);

@@ -74,6 +74,22 @@ struct Copied {
   __device__ float operator()(int row, int column) const { return load(in, row, column); }
 };
 
+struct Gated {
+  MatrixView values;
+  MatrixView gate;
+
+  __device__ float operator()(int row, int column) const {
+    return load(values, row, column) * sigmoid(load(gate, row, column));
+  }
+};
+
+struct SoftCapped {
+  MatrixView logits;
+  float cap;
+
+  __device__ float operator()(int row, int column) const { return cap * tanhf(load(logits, row, column) / cap); }
+};
+
 struct Random {
   uint64_t key;
   int first_row;
@@ -154,6 +170,10 @@ void select_last_rows(Stream& stream, const StepView& step, MatrixView out, Matr
 }
 
 void copy_rows(Stream& stream, MatrixView out, MatrixView in) { fill(stream, out, Copied{in}); }
+
+void apply_gate(Stream& stream, MatrixView values, MatrixView gate) { fill(stream, values, Gated{values, gate}); }
+
+void soft_cap(Stream& stream, MatrixView logits, float cap) { fill(stream, logits, SoftCapped{logits, cap}); }
 
 void fill_random(Stream& stream, MatrixView out, uint64_t key, int first_row, float centre, float spread) {
   fill(stream, out, Random{key, first_row, centre, spread});

@@ -11,6 +11,8 @@ void embed(Stream& stream, const StepView& step, MatrixView out, const Weight& t
 void add_positions(Stream& stream, const StepView& step, MatrixView hidden, MatrixView table);
 void select_last_rows(Stream& stream, const StepView& step, MatrixView out, MatrixView in);
 void copy_rows(Stream& stream, MatrixView out, MatrixView in);
+void apply_gate(Stream& stream, MatrixView values, MatrixView gate);
+void soft_cap(Stream& stream, MatrixView logits, float cap);
 void fill_random(Stream& stream, MatrixView out, uint64_t key, int first_row, float centre, float spread);
 
 /// Made-up numbers in memory of their own, for checks and timings.

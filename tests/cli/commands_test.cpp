@@ -233,13 +233,13 @@ TEST_F(Commands, BenchReportsItsFiguresAndMakesRoomForTheBatch) {
 
 TEST(BenchFigures, TheFloorAddsStagesAndRanksThatShareADevice) {
   const auto rank = [](const char* uuid, int64_t bytes) {
-    return RankPlan{.device = {.uuid = uuid}, .memory = {.kv_bytes = 200}, .decode_bytes = bytes};
+    return RankPlan{.device = {.uuid = uuid}, .decode_bytes = bytes, .reads = {.token_bytes = 2}};
   };
   const JobPlan plan{.kv_tokens = 100,
                      .stages = {{.ranks = {0, 3}}, {.ranks = {3, 5}}},
                      .ranks = {rank("a", 30), rank("b", 50), rank("a", 40), rank("c", 10), rank("d", 30)}};
-  EXPECT_EQ(cli::decode_step_bytes(plan, 0), 70 + 30);
-  EXPECT_EQ(cli::decode_step_bytes(plan, 5), 90 + 40);
+  EXPECT_EQ(cli::decode_step_bytes(plan, 1, 0), 70 + 30);
+  EXPECT_EQ(cli::decode_step_bytes(plan, 1, 5), 90 + 40);
   const cli::BenchFigures offloaded{
       .copy_bytes_per_second = 1000, .step_bytes = 100, .streamed_bytes = 50, .host_bytes_per_second = 100};
   EXPECT_EQ(offloaded.roofline_tokens_per_second(), 2);

@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import architectures
 import backends
 import checkpoints
 import hosts
@@ -63,7 +64,8 @@ def check_families(programs, _):
     suites = [
         ("test_model", "Each/*Family.*:Families.*:*TiedHead*"),
         ("test_model", "Quantised/Family.*:Each/GgufModel.*"),
-        ("test_runtime", "Speculation*:Exactness*:Resume*:ModelSettings*:Stops*:PaddedHead*"),
+        ("test_runtime", "Speculation*:Exactness.*:Resume*:ModelSettings*:Stops*:PaddedHead*"),
+        ("test_runtime", "Exactness/EveryFamily.*"),
     ]
     in_parallel(lambda suite: run_tests(programs, *suite), suites)
     done = programs.run(programs.build / "bin/lockstep", "selftest", "--device", "cuda")
@@ -73,6 +75,12 @@ def check_families(programs, _):
 def check_full_size(programs, _):
     in_parallel(lambda shape: run_tests(programs, "test_model", f"Each/FullSize.*/{shape}"), range(8))
     run_tests(programs, "test_model", "Each/FullSize.*/0", LOCKSTEP_CUDA_PORTABLE="1")
+
+
+def check_full_size_blocks(programs, _):
+    cases = [*((shape, "0") for shape in range(9)), *((shape, "1") for shape in (0, 6, 8))]
+    pattern = "Each/FullSizeBlocks.*/{}"
+    in_parallel(lambda case: run_tests(programs, "test_model", pattern.format(case[0]), LOCKSTEP_CUDA_PORTABLE=case[1]), cases)
 
 
 def check_reference(programs, _):
@@ -131,7 +139,8 @@ def check_drawn_splits(programs, _):
         draw = random.Random(seed)
         model, dtype, ranks = (FAMILIES[seed], TYPES[(seed + 1) % 3], (2, 3, 4, 5, 2, 3, 10, 4, 6)[seed % 9])
         prompts = [draw.choices(range(200), k=length) for length in (draw.choice([40, 300]), 1, 7)]
-        split = ("--ranks", ranks, "--stages", draw.randint(1, min(ranks, 3)), "--step-tokens", draw.randint(100, 200))
+        stages = 1 if model.name == "gemma4-small" else draw.randint(1, min(ranks, 3))
+        split = ("--ranks", ranks, "--stages", stages, "--step-tokens", draw.randint(100, 200))
         shares = ("--shares", ",".join(str(draw.randint(1, 3)) for _ in range(ranks)))
         options = ("--dtype", dtype, "--max-new-tokens", 4, *SAMPLED)
         alone = programs.lines("generate", model, *options, *as_prompts(prompts[:1]))[0]
@@ -220,7 +229,8 @@ def check_sanitizer(programs, _):
         ("memcheck", "llama", "float16", 1, "--weights", "int4", "--kv-dtype", "fp8", "--step-tokens", 128),
         ("synccheck", "llama", "float16", 1),
         ("initcheck", "llama", "bfloat16", 1),
-        *(("memcheck", SOURCE / "tests/fixtures" / name, "bfloat16", 1) for name in ("gpt-j", "gpt-neo", "qwen3")),
+        *(("memcheck", SOURCE / "tests/fixtures" / name, "bfloat16", 1) for name in ("gpt-j", "gpt-neo", "qwen3", "gemma4", "gemma4-moe", "gemma4-small", "gpt-oss", "qwen3.5-moe")),
+        ("racecheck", SOURCE / "tests/fixtures/qwen3.5-moe", "float16", 1, "--weights", "int4", "--step-tokens", 128),
     ]
 
     def run(case):
@@ -252,6 +262,7 @@ PARTS = {
     "kernels": check_kernels,
     "families": check_families,
     "full-size": check_full_size,
+    "full-size-blocks": check_full_size_blocks,
     "reference": check_reference,
     "exactness": check_exactness,
     "splits": check_drawn_splits,
@@ -276,6 +287,10 @@ PARTS = {
     "quantised-portable": quantised.time_portable,
     "layouts": quantised.check_layouts,
     "quantised-memory": quantised.check_memory,
+    "architectures-decode": architectures.check_decode,
+    "architectures-batches": architectures.time_batches,
+    "architectures-memory": architectures.check_memory,
+    "architectures-offload": architectures.check_offload,
     "llama-cpp": quantised.check_llama_cpp,
     "peer": speed.time_peer,
 }
@@ -301,6 +316,7 @@ def main():
             checkpoints.write(family, programs.scratch / family)
         for name, config in checkpoints.FULL_SIZE.items():
             config.save_pretrained(programs.scratch / name)
+        architectures.write_shapes(programs.scratch)
         for name in parts:
             start = time.monotonic()
             try:

@@ -74,6 +74,8 @@ AttentionBench::AttentionBench(DType type, const Heads& heads, int threads)
   attention_.interleaved = heads.rotated_neighbours > 0;
   attention_.fp8_cache = heads.fp8_cache;
   attention_.window = heads.window;
+  if (heads.has_sinks) sinks_ = random_values(1, heads.queries.size(), 9, DType::Float32, 6, 2);
+  attention_.sinks = rank_.input(sinks_, DType::Float32);
   qkv_ = rank_.input(Values(rows, qkv_columns(heads)), DType::Float32);
   out_ = rank_.output(rows, heads.queries.size() * heads.size, type);
 }

@@ -16,6 +16,7 @@ struct Heads {
   int window = 0;
   int rotated_neighbours = 0;  ///< If not 0, only so many elements are turned, each with its neighbour.
   bool fp8_cache = false;
+  bool has_sinks = false;
 };
 
 /// The same for every range of heads: a head's inputs depend on its number in the model. They lie on a grid on which
@@ -36,7 +37,7 @@ class AttentionBench {
   AttentionBench(DType type, const Heads& heads, int threads = 2);
 
   void set_scale(float scale) { attention_.scale = scale; }
-  Reference reference(const Values& qkv) const { return attention_reference(qkv, attention_, rotary_, type_); }
+  Reference reference(const Values& qkv) const { return attention_reference(qkv, attention_, rotary_, type_, sinks_); }
 
   /// Forgets all sequences, and starts these.
   void start(const std::vector<Values>& inputs);
@@ -63,6 +64,7 @@ class AttentionBench {
   DType type_;
   TestRank rank_;
   Values rotary_;
+  Values sinks_;
   Attention attention_;
   int64_t page_bytes_;
   int pages_;

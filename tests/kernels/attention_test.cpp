@@ -38,6 +38,11 @@ const std::vector<Heads> kHeads{
     {.size = 80, .group = 1, .queries = {1, 3}, .rope = false, .context = 270, .fp8_cache = true},
     {.size = 128, .group = 4, .queries = {3, 9}, .rope = true, .context = 290, .fp8_cache = true},
     {.size = 256, .group = 4, .queries = {3, 5}, .rope = true, .context = 270, .fp8_cache = true},
+    {.size = 512, .group = 16, .queries = {6, 17}, .rope = true, .context = 70},
+    {.size = 512, .group = 2, .queries = {0, 2}, .rope = true, .context = 270},
+    {.size = 512, .group = 2, .queries = {1, 3}, .rope = true, .context = 140, .fp8_cache = true},
+    {.size = 64, .group = 8, .queries = {5, 10}, .rope = true, .context = 300, .window = 128, .has_sinks = true},
+    {.size = 256, .group = 2, .queries = {0, 2}, .rope = false, .context = 270, .has_sinks = true},
 };
 
 class Attend : public testing::TestWithParam<std::tuple<DType, Heads>> {

@@ -66,8 +66,8 @@ Exchange::Outcome Exchange::run(const Batch& batch, const Tensors& tensors) {
     operations.embed(candidates.own_slot(), {own_table_}, vocabularies_[tp_rank_], 1);
     communicator.gather_and_select(candidates, kSites[0], vocabularies_, hidden);
     EXPECT_EQ(communicator.gather(wide, kSites[1], whole).data, completed.data);
-    communicator.gather_and_add(first_update, kSites[2], hidden, nullptr, {});
-    communicator.gather_and_add(second_update, kSites[3], hidden, &norm_, normed);
+    communicator.gather_and_add(first_update, kSites[2], {hidden});
+    communicator.gather_and_add(second_update, kSites[3], {hidden, &norm_, normed});
     operations.normalize(normed_apart, hidden, norm_);
   });
   const Range live{0, batch.live_rows()};

@@ -24,6 +24,11 @@ inline std::string type_name(const testing::TestParamInfo<DType>& info) { return
 /// A step of these chunks. Each starts at position 0 with token 0, and has pages of its own.
 Batch batch_of(const std::vector<int>& lengths, int bucket = 0);
 
+/// A BackendMaker for the device under test.
+inline std::unique_ptr<Backend> make_selftest_backend(const WorkLimits& limits, Recorder& recorder) {
+  return make_test_backend({.limits = limits, .threads = 2}, recorder);
+}
+
 /// Ranks that are threads of this process meet here.
 class MemoryRendezvous final : public Rendezvous {
  public:

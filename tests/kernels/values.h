@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include "engine/diagnosis/selftest/device_values.h"
+#include "engine/diagnosis/selftest/selftest.h"
 
 /// The self-test's values and references, as assertions.
 namespace lockstep::test {
@@ -23,6 +24,11 @@ inline testing::AssertionResult Matches(const Values& actual, DType type, const 
 
 inline testing::AssertionResult SameBits(const Values& actual, const Values& expected) {
   return as_assertion(find_changed_bits(actual, expected));
+}
+
+inline void expect_passed(const std::vector<Check>& checks) {
+  EXPECT_FALSE(checks.empty());
+  for (const Check& check : checks) EXPECT_TRUE(as_assertion(check.failure)) << check.name;
 }
 
 /// With rows of NaN added, up to `row_count`.

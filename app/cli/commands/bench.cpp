@@ -87,9 +87,9 @@ class Bench {
 
   void note_rooflines(const JobPlan& plan, const DeviceSpeed& speed) {
     const int64_t mean_length = figures_.prompt_tokens + figures_.new_tokens / 2;
-    figures_.step_bytes = decode_step_bytes(plan, figures_.batch * mean_length);
+    figures_.step_bytes = decode_step_bytes(plan, figures_.batch, mean_length);
     for (const RankPlan& rank : plan.ranks)
-      figures_.streamed_bytes = std::max(figures_.streamed_bytes, rank.memory.host_bytes);
+      figures_.streamed_bytes = std::max(figures_.streamed_bytes, rank.reads.fetched_bytes);
     figures_.copy_bytes_per_second = speed.copy_bytes_per_second;
     figures_.host_bytes_per_second = speed.host_bytes_per_second;
     const double steps = static_cast<double>(figures_.batch) * figures_.prompt_tokens / plan.step_tokens;

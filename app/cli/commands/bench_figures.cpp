@@ -36,7 +36,7 @@ std::optional<double> CollectiveClock::fraction() const {
   return static_cast<double>(inside_ns_) / static_cast<double>(total_ns_);
 }
 
-int64_t decode_step_bytes(const JobPlan& plan, int64_t cached_tokens) {
+int64_t decode_step_bytes(const JobPlan& plan, int sequences, int64_t context) {
   int64_t total = 0;
   for (const StagePlan& stage : plan.stages) {
     std::map<std::string, int64_t> device_bytes;
@@ -44,8 +44,8 @@ int64_t decode_step_bytes(const JobPlan& plan, int64_t cached_tokens) {
     for (int index = stage.ranks.begin; index < stage.ranks.end; ++index) {
       const RankPlan& rank = plan.ranks[index];
       const std::string& device = rank.device.uuid.empty() ? rank.host : rank.device.uuid;
-      const int64_t kv_bytes = rank.memory.kv_bytes / plan.kv_tokens * cached_tokens;
-      busiest = std::max(busiest, device_bytes[device] += rank.decode_bytes + kv_bytes);
+      busiest = std::max(busiest,
+                         device_bytes[device] += rank.weights_read(sequences) + sequences * rank.cache_read(context));
     }
     total += busiest;
   }

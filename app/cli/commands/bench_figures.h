@@ -34,7 +34,7 @@ struct BenchFigures {
 
 /// What a decode step must read one after another: the weights of the busiest device of each stage, and its part of so
 /// many cached tokens.
-int64_t decode_step_bytes(const JobPlan& plan, int64_t cached_tokens);
+int64_t decode_step_bytes(const JobPlan& plan, int sequences, int64_t context);
 
 /// How much of a rank's time goes by inside collectives, from samples of its recorder.
 class CollectiveClock {

@@ -45,6 +45,11 @@ void check(const Pace& pace) { check_counts({pace.window_end}); }
 void check(const MemoryPlan& plan) {
   check_counts({plan.weight_bytes, plan.kv_bytes, plan.workspace_bytes, plan.overhead_bytes, plan.host_bytes});
 }
+void check(const StepReads& reads) {
+  check_counts(
+      {reads.expert_bytes, reads.token_bytes, reads.window_token_bytes, reads.state_bytes, reads.fetched_bytes});
+  if (reads.expert_share < 0 || reads.expert_share > 1) throw bad_input("{} is no share", reads.expert_share);
+}
 
 // Enumerations are stored by name, so that their order in the source is free.
 std::string_view stored_name(auto value) { return to_string(value); }

@@ -75,15 +75,8 @@ class Heads {
   }
 
   Values run(const Batch& batch) {
-    Values rows(batch.rows(), values_.columns);
-    int row = 0;
-    for (const SequenceChunk& each : batch.chunks) {
-      const int count = static_cast<int>(each.tokens.size());
-      rows.paste(values_.sub_rows(Range{0, count}.shifted(each.first_position)), row);
-      row += count;
-    }
-    write_values(bench_.backend(), qkv_, rows);
-    const MatrixView out = out_.first_rows(rows.rows);
+    write_values(bench_.backend(), qkv_, rows_of(batch, values_));
+    const MatrixView out = out_.first_rows(batch.rows());
     return bench_.run(batch, out, [&](Operations& ops) { ops.attention(out, qkv_.first_rows(out.rows), attention_); });
   }
 

@@ -42,6 +42,9 @@ class Findings {
 /// A chunk of a prompt from position 0, with the first pages.
 Batch prompt_of(int tokens);
 
+/// The rows of the batch's chunks, all of one text, whose rows are `all`.
+Values rows_of(const Batch& batch, const Values& all);
+
 std::vector<Check> check_norms(const BackendMaker& make_backend, DType type);
 std::vector<Check> check_gemm(const BackendMaker& make_backend, DeviceKind device, DType type);
 std::vector<Check> check_quantised_gemm(const BackendMaker& make_backend, DeviceKind device, DType type);

@@ -50,6 +50,7 @@ Bounded activate(Bounded input, Activation activation) {
     case Activation::Silu:
       return times(1 / (1 + std::exp(-x)));
     case Activation::QuickGelu:
+    case Activation::ClampedSwiglu:
       return times(1 / (1 + std::exp(-1.702 * x)));
     case Activation::GeluTanh:
       return times((1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2);
@@ -77,7 +78,7 @@ Values rotated(const Values& head, const Values& rope, bool neighbours) {
   return result;
 }
 
-void attend_one(const float* query, const Values& keys, const Values& values, Range visible, double scale, DType type,
+void attend_one(const float* query, const Values& keys, const Values& values, Range visible, double scale, double sink, DType type,
                 Bounded* out) {
   const int length = visible.size();
   std::vector<double> weights(length);
@@ -88,7 +89,7 @@ void attend_one(const float* query, const Values& keys, const Values& values, Ra
     score_error = std::max(score_error, score.error * scale + 0x1p-21 * (1 + std::abs(weights[position])));
   }
   const double highest = std::ranges::max(weights);
-  double total = 0;
+  double total = std::exp(sink - highest);
   for (double& weight : weights) total += weight = std::exp(weight - highest);
 
   // A back end may round the weights to the job's type, in which the smallest then underflow.
@@ -111,13 +112,17 @@ Reference linear_reference(const Values& in, const Layer& layer) {
   Reference result{layer.weight.rows};
   for (int row = 0; row < in.rows; ++row) {
     for (int output = 0; output < result.columns; ++output) {
-      const Bounded value = affine(in, row, layer.weight, layer.scale, layer.bias, output);
+      Bounded value = affine(in, row, layer.weight, layer.scale, layer.bias, output);
       if (layer.gate.rows == 0) {
         result.elements.push_back(activate(value, layer.activation));
         continue;
       }
-      const Bounded gate =
-          activate(affine(in, row, layer.gate, layer.gate_scale, layer.gate_bias, output), layer.activation);
+      Bounded gate = affine(in, row, layer.gate, layer.gate_scale, layer.gate_bias, output);
+      if (layer.activation == Activation::ClampedSwiglu) {
+        gate.value = std::min<double>(gate.value, kSwigluLimit);
+        value = {std::clamp<double>(value.value, -kSwigluLimit, kSwigluLimit) + 1, value.error + 0x1p-21};
+      }
+      gate = activate(gate, layer.activation);
       result.elements.push_back({gate.value * value.value, gate.error * (std::abs(value.value) + value.error) +
                                                                value.error * std::abs(gate.value)});
     }
@@ -163,7 +168,7 @@ Values rounded_to_fp8(Values head) {
   return head;
 }
 
-Reference attention_reference(const Values& qkv, const Attention& attention, const Values& rope, DType type) {
+Reference attention_reference(const Values& qkv, const Attention& attention, const Values& rope, DType type, const Values& sinks) {
   const int size = attention.head_size;
   const int heads = attention.query_heads.size();
   Reference result{heads * size, std::vector<Bounded>(static_cast<size_t>(qkv.rows) * heads * size)};
@@ -177,7 +182,7 @@ Reference attention_reference(const Values& qkv, const Attention& attention, con
     const Values values = cached(head_of(qkv, key_head + attention.kv_heads.size(), size));
     for (int row = 0; row < qkv.rows; ++row) {
       attend_one(&queries.at(row, 0), keys, values,
-                 {attention.window > 0 ? std::max(0, row + 1 - attention.window) : 0, row + 1}, attention.scale, type,
+                 {attention.window > 0 ? std::max(0, row + 1 - attention.window) : 0, row + 1}, attention.scale, sinks.rows > 0 ? sinks.at(0, head) : -INFINITY, type,
                  &result.elements[row * result.columns + head * size]);
     }
   }

@@ -7,6 +7,8 @@
 #include <fmt/core.h>
 
 #include "engine/diagnosis/selftest/bench.h"
+#include "engine/diagnosis/selftest/delta_net_checks.h"
+#include "engine/diagnosis/selftest/expert_checks.h"
 
 namespace lockstep::selftest {
 
@@ -28,6 +30,15 @@ Batch prompt_of(int tokens) {
   return {.chunks = {std::move(chunk)}};
 }
 
+  Values rows_of(const Batch& batch, const Values& all) {
+    Values rows(batch.live_rows(), all.columns);
+    for (int row = 0; const SequenceChunk& chunk : batch.chunks) {
+      const int count = static_cast<int>(chunk.tokens.size());
+      rows.paste(all.sub_rows(Range{0, count}.shifted(chunk.first_position)), std::exchange(row, row + count));
+    }
+    return rows;
+  }
+
 void check_kernels(const BackendMaker& make_backend, DeviceKind device, DType type,
                    const std::function<void(const Check&)>& report) {
   const auto report_all = [&](const std::vector<Check>& checks) {
@@ -37,6 +48,8 @@ void check_kernels(const BackendMaker& make_backend, DeviceKind device, DType ty
   report_all(check_gemm(make_backend, device, type));
   report_all(check_quantised_gemm(make_backend, device, type));
   report_all(check_attention(make_backend, type));
+  report_all(check_experts(make_backend, device, type, usual_expert_cases()));
+  report_all(check_delta_net(make_backend, type, {&kUsualDeltaNet, 1}));
   report_all(check_logits(make_backend, type));
 }
 

@@ -51,7 +51,10 @@ double work_seconds(const JobPlan& plan, const RankPlan& rank, const RecorderSna
     operations += 2 * kQueriesPerKey * key_elements * static_cast<double>(recorder.step_pairs);
   }
   const Floor floor = rank.device.kind == DeviceKind::Cuda ? kGpuFloor : kCpuFloor;
-  return operations / floor.operations_per_second + bytes / floor.bytes_per_second + layer_fetch_seconds(rank);
+  // Each token computes with the experts that it chooses, but together they may read all.
+  const double read_bytes =
+      head ? bytes : static_cast<double>(rank.weights_read(std::max<int64_t>(recorder.step_tokens, 1))) / layers;
+  return operations / floor.operations_per_second + read_bytes / floor.bytes_per_second + layer_fetch_seconds(rank);
 }
 
 }  // namespace lockstep

@@ -30,7 +30,8 @@ struct WorkLimits {
   int vocabulary = 0;         ///< The whole vocabulary.
   int64_t gemm_elements = 0;  ///< The most of rows × padded outputs in one linear(), a gate's counted too.
   bool quantised_weights = false;
-  int gemm_inputs = 0;  ///< The most inputs of one linear().
+  int gemm_inputs = 0;     ///< The most inputs of one linear().
+  int expert_columns = 0;  ///< The most inputs and outputs of one expert_linear(), both padded.
 
   /// Raises the limits that depend on the model to those of one more block.
   void include(const WorkLimits& block) {
@@ -39,6 +40,7 @@ struct WorkLimits {
     gemm_elements = std::max(gemm_elements, block.gemm_elements);
     quantised_weights |= block.quantised_weights;
     gemm_inputs = std::max(gemm_inputs, block.gemm_inputs);
+    expert_columns = std::max(expert_columns, block.expert_columns);
   }
 };
 
@@ -64,7 +66,8 @@ class Backend {
   /// Zeroed device memory, aligned to 256 bytes, that lives as long as the back end.
   virtual void* allocate(int64_t bytes) = 0;
 
-  /// The same in pinned host memory, for Operations::fetch(). upload() and fill_random() can write it.
+  /// The same in pinned host memory, for Operations::fetch() or expert_linear(). upload() and fill_random() can write
+  /// it.
   virtual void* allocate_host(int64_t bytes) = 0;
 
   /// Whether the device's memory is the host's RAM, so that the process's own buffers count against the plan.

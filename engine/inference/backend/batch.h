@@ -11,11 +11,48 @@ namespace lockstep {
 /// Tokens in one page of the KV cache.
 inline constexpr int kPageTokens = 16;
 
+/// A sliding window's pages are kept from a multiple of this many positions, since a GPU reads whole blocks of keys.
+inline constexpr int kWindowGrain = 64;
+
+/// The first page that a token at this position needs of a window.
+constexpr int first_window_page(int position, int window) {
+  return position < window ? 0 : (position - window + 1) / kWindowGrain * kWindowGrain / kPageTokens;
+}
+
+/// The most that one token needs, and one to grow into.
+constexpr int pages_of_window(int window) { return (window + kWindowGrain) / kPageTokens + 2; }
+
+/// What the ranks have for the sequences of a job.
+struct CacheShape {
+  int pages = 0;
+  int window = 0;  ///< If not 0, layers with this window have a pool of their own.
+  int window_pages = 0;
+  int states = 0;  ///< The slots of recurrent layers, if there are any.
+};
+
+/// The recurrent layers' state after a sequence's first `length` tokens is to be left in this slot.
+struct StateSave {
+  int length = 0;
+  int32_t slot = 0;
+
+  bool operator==(const StateSave&) const = default;
+};
+
+inline constexpr int32_t kZeroState = -1;
+
 /// Consecutive tokens of one sequence: a chunk of its prompt, or its newest token.
 struct SequenceChunk {
   int first_position = 0;
   std::vector<TokenId> tokens;
   std::vector<int32_t> pages;  ///< Position p is cached in pages[p / kPageTokens], up to the last of `tokens`.
+
+  /// The same for layers whose window has pages of its own. Those that lie behind it mean nothing.
+  std::vector<int32_t> window_pages;
+
+  /// For recurrent layers: the slot that holds the state before the chunk, and where later states go. Lengths rise
+  /// strictly, and the last is the chunk's end, which alone may go to the slot that was read.
+  int32_t state = kZeroState;
+  std::vector<StateSave> saves;
 };
 
 /// The work of one step. Activations have a row for each token, chunk after chunk. Logits have a row for each
@@ -30,7 +67,8 @@ struct Batch {
   int bucket = 0;
 
   /// Some one-token chunk continues the chunk before it: the same sequence and pages, at the next position. That
-  /// is how draft tokens are verified. It attends to what the others store in this very step.
+  /// is how draft tokens are verified. It attends to what the others store in this very step, and takes over their
+  /// state.
   bool chained = false;
 
   int live_rows() const {

@@ -22,9 +22,8 @@ class Communicator {
   /// Completes the activation on every rank and returns it: in `whole`, or in the slot itself if there is only one.
   virtual MatrixView gather(const Gather& slices, Site site, MatrixView whole) = 0;
 
-  /// Completes an update and adds it to the float32 `hidden`. Then, given a norm, does Operations::normalize.
-  virtual void gather_and_add(const Gather& update, Site site, MatrixView hidden, const Norm* norm,
-                              MatrixView normed) = 0;
+  /// Completes an update, and does Operations::add_update() with it.
+  virtual void gather_and_add(const Gather& update, Site site, const Residual& residual) = 0;
 
   /// Every slice spans all columns. Sets each row of the float32 `hidden` from the slot of the rank whose range in
   /// `vocabularies` holds the row's token. The record's digest covers the chosen rows.

@@ -38,10 +38,11 @@ constexpr int64_t dequantised_bytes(const WorkLimits& limits) {
   return limits.quantised_weights ? int64_t{128} << 20 : 0;
 }
 
-/// On a CPU: float32 copies of the input of one GEMM, padded, and of the queries of a step with their descriptions.
+/// On a CPU: float32 copies of the input of one GEMM, padded, and of the queries of a step with their descriptions;
+/// and the rows of one expert.
 constexpr int64_t cpu_scratch_bytes(const WorkLimits& limits) {
   const int64_t input = int64_t{limits.rows + kTile} * (round_up(limits.gemm_inputs, kTile * kTile) + kTile);
-  return 4 * (input + int64_t{limits.rows} * limits.query_heads * (limits.head_size + kTile));
+  return 4 * (input + int64_t{limits.rows} * (limits.query_heads * (limits.head_size + kTile) + limits.expert_columns));
 }
 
 /// For each of its threads: a panel of weights with its sums, the scores of a few queries, and two rows to sample in.
@@ -53,9 +54,9 @@ constexpr int64_t cpu_thread_scratch_bytes(const WorkLimits& limits) {
   return 4 * (panel + kQueries * round_up(limits.context, kPageTokens) + int64_t{2} * limits.vocabulary);
 }
 
-/// The page tables of a step, and the description of its rows.
+/// The page tables of a step, for full and for sliding attention, and the description of its rows.
 constexpr int64_t step_state_bytes(const WorkLimits& limits) {
-  return int64_t{4} * limits.sequences * ceil_div(limits.context, kPageTokens) + int64_t{64} * limits.rows;
+  return int64_t{8} * limits.sequences * ceil_div(limits.context, kPageTokens) + int64_t{64} * limits.rows;
 }
 
 /// `threads` are those of a CPU rank.

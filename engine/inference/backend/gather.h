@@ -21,6 +21,7 @@ struct GatherLayout {
   DType type = DType::Float32;
   std::vector<Range> slices;  ///< The columns that each rank computes, in the stage's order. Some may be empty.
   int unit = kTile;           ///< On any split, slices start at multiples of this.
+  int token_rows = 1;         ///< Rows for each token: experts have one for each choice.
 
   int ranks() const { return static_cast<int>(slices.size()); }
   int columns() const { return slices.back().end; }

@@ -3,6 +3,8 @@
 #include <cstdint>
 
 #include "engine/inference/backend/batch.h"
+#include "engine/inference/backend/delta_net.h"
+#include "engine/inference/backend/experts.h"
 #include "engine/inference/backend/weight.h"
 
 namespace lockstep {
@@ -15,7 +17,12 @@ enum class Activation : uint8_t {
   Gelu,       ///< x Φ(x), as gelu.h computes it
   QuickGelu,  ///< x logistic(1.702 x)
   ReluSquared,
+
+  /// For gated experts alone: QuickGelu of a gate that is at most kSwigluLimit, times 1 + the value held within that.
+  ClampedSwiglu,
 };
+
+inline constexpr float kSwigluLimit = 7;
 
 /// This rank's output rows of a linear layer: activation(W x + b), or, with a gate, activation(G x + g) * (W x + b).
 struct Linear {
@@ -24,6 +31,16 @@ struct Linear {
   Weight gate;      ///< Like `weight`, or none
   MatrixView gate_bias;
   Activation activation = Activation::None;
+};
+
+/// This rank's output rows of some experts. In the weights, scales and biases of `stack`, each expert has `outputs`,
+/// padded to kTile. The weights may lie in Backend::allocate_host() memory: only those of chosen experts are read.
+struct ExpertLinear {
+  Linear stack;
+  Range experts;
+  int outputs = 0;
+
+  LOCKSTEP_HOST_DEVICE int first_row(int expert) const { return (expert - experts.begin) * round_up(outputs, kTile); }
 };
 
 /// What one output of a linear layer is before its activation: (base + adapter) + bias. All are float32.
@@ -45,12 +62,22 @@ struct Norm {
   MatrixView bias;    ///< Likewise, or none
 };
 
+/// How an update joins a residual stream: hidden = (hidden + update_norm(update)) * scale, and normed = norm(hidden).
+struct Residual {
+  MatrixView hidden;           ///< float32
+  const Norm* norm = nullptr;  ///< Without one, `normed` is left alone.
+  MatrixView normed;
+  const Norm* update_norm = nullptr;  ///< RMS, or none.
+  MatrixView scale;                   ///< One float32, or none. Only with an `update_norm`.
+  bool restarts = false;              ///< `hidden` counts as zero. Likewise.
+};
+
 /// This rank's heads of one layer's causal attention.
 struct Attention {
   Range query_heads;  ///< Numbered in the whole model. Query head h reads KV head h / group_size.
   Range kv_heads;
   int group_size = 1;
-  int head_size = 0;  ///< Even, up to kMaxHeadSize.
+  int head_size = 0;  ///< Even, up to kMaxNarrowHeadSize, or else kMaxHeadSize.
   float scale = 1;    ///< Multiplies the scores.
 
   /// [position][2n] float32: n cosines, then as many sines. They rotate the first 2n elements of queries and keys,
@@ -65,16 +92,28 @@ struct Attention {
   bool fp8_cache = false;    ///< Keys and values are cached as fp8_cache.h says, and not in the job's type.
   int window = 0;            ///< A query sees this many positions, its own included. 0 for all.
 
-  /// RMS norms over each head, before RoPE. Both or neither have a weight.
+  /// RMS norms over each head, before RoPE. Each applies if it has a weight.
   Norm query_norm;
   Norm key_norm;
+  bool normalizes_values = false;  ///< With the key norm's epsilon, and no weight.
+
+  bool has_window_pages = false;  ///< `cache` is laid out by SequenceChunk::window_pages.
+  bool only_reads_cache = false;  ///< An earlier layer has filled it, and there are only queries.
+
+  /// [1][local query heads] float32, or none: the score of one more key, whose value is zero.
+  MatrixView sinks;
+
+  /// Unless the period is 0, a query is multiplied by 1 + growth * ln(1 + floor(position / period)), after its norm.
+  float query_growth = 0;
+  int growth_period = 0;
 
   LOCKSTEP_HOST_DEVICE int first_visible(int position) const {
     return window > 0 && position >= window ? position - window + 1 : 0;
   }
 };
 
-inline constexpr int kMaxHeadSize = 256;
+inline constexpr int kMaxNarrowHeadSize = 256;
+inline constexpr int kMaxHeadSize = 512;
 inline constexpr int kFetchSlots = 2;
 
 /// The elements that a head's key or value takes in the cache. In 8 bits, a GPU loads two tiles at a time.
@@ -109,6 +148,9 @@ class Operations {
   /// `hidden` is float32, and may be `out` itself.
   virtual void normalize(MatrixView out, MatrixView hidden, const Norm& norm) = 0;
 
+  /// `update` has the job's type or float32, and is padded as a GEMM's input is.
+  virtual void add_update(MatrixView update, const Residual& residual) = 0;
+
   /// Rounds the float32 `in` to the type of `out`.
   virtual void copy(MatrixView out, MatrixView in) = 0;
 
@@ -127,6 +169,25 @@ class Operations {
   /// them, rounds queries to the type of `out` and keys and values to the cache's, stores those, and attends to the
   /// cache.
   virtual void attention(MatrixView out, MatrixView qkv, const Attention& attention) = 0;
+
+  /// Multiplies each element by the sigmoid of the float32 `gate`'s.
+  virtual void apply_gate(MatrixView values, MatrixView gate) = 0;
+
+  /// Takes each chunk through the gated delta rule, token by token, from its state and into its saves.
+  virtual void delta_net(MatrixView out, MatrixView in, const DeltaNet& layer) = 0;
+
+  /// Chooses each row's experts by its float32 `logits`, for the two operations below.
+  virtual void route(MatrixView logits, const Routing& routing) = 0;
+
+  /// Computes the rows of `out`, one for each pair, whose expert is among the layer's. `in` has a row for each token,
+  /// or if it has as many as `out`, for each pair. Both have the job's type.
+  virtual void expert_linear(MatrixView out, MatrixView in, const ExpertLinear& layer, const Routing& routing) = 0;
+
+  /// Sets each row to the weighted sum of its pairs' rows, in their order.
+  virtual void combine_experts(MatrixView out, MatrixView pairs, const Routing& routing) = 0;
+
+  /// Turns each float32 x into cap * tanh(x / cap).
+  virtual void soft_cap(MatrixView logits, float cap) = 0;
 
   /// Reduces each row of the float32 `logits` for Backend::logit_summaries().
   virtual void reduce_logits(MatrixView logits) = 0;

@@ -9,6 +9,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/excerpt.h"
+#include "engine/inference/checkpoint/expert_stacks.h"
 #include "engine/inference/checkpoint/gguf/file_names.h"
 #include "engine/inference/checkpoint/gguf/tensors.h"
 #include "engine/inference/checkpoint/quantised/matrices.h"
@@ -156,7 +157,7 @@ Checkpoint::Checkpoint(const fs::path& folder, const RemoteFiles& remote) : file
     files_->tensors = layout->list_tensors(files_->open(folder / layout->file));
   }
   std::ranges::for_each(files_->tensors, refuse_quantised_tensor);
-  files_->tensors = join_quantised_parts(std::move(files_->tensors), files_->opened, folder);
+  files_->tensors = join_quantised_parts(unstack_experts(std::move(files_->tensors)), files_->opened, folder);
   if (std::ranges::none_of(files_->tensors, [](const StoredTensor& tensor) { return tensor.type.has_value(); })) {
     throw bad_input("{} holds no float32, bfloat16 or float16 weights.", (folder / layout->file).string());
   }

@@ -9,13 +9,15 @@ configure_file(families/common/list.cpp.in family_list.cpp @ONLY)
 lockstep_library(model
   SOURCES
     config.cpp decoder.cpp description.cpp layout.cpp matrices.cpp shard.cpp workspace.cpp
-    blocks/attention.cpp blocks/block_layout.cpp blocks/embedding.cpp blocks/head.cpp blocks/linear_layer.cpp
-    blocks/mlp.cpp blocks/rope.cpp
+    blocks/attention.cpp blocks/block_layout.cpp blocks/delta_net.cpp blocks/embedding.cpp blocks/experts.cpp
+    blocks/head.cpp blocks/layer_embedding.cpp blocks/linear_layer.cpp blocks/mlp.cpp blocks/mlp_and_experts.cpp
+    blocks/rope.cpp
+    families/common/gemma.cpp families/common/qwen.cpp
     families/common/rope_keys.cpp families/common/shared_keys.cpp families/common/transformer.cpp
     ${family_files} ${CMAKE_CURRENT_BINARY_DIR}/family_list.cpp
     weights/adapter.cpp weights/adapter_config.cpp
     weights/checkpoint_match.cpp weights/layer_stream.cpp weights/loader.cpp weights/quantize.cpp
-    weights/stored_tensors.cpp weights/strip.cpp weights/tensor.cpp weights/weights.cpp
+    weights/random_rows.cpp weights/stored_tensors.cpp weights/strip.cpp weights/tensor.cpp weights/weights.cpp
   PUBLIC lockstep::backend
   PRIVATE lockstep::checkpoint lockstep::text)
 

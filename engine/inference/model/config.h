@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
 #include <string>
@@ -8,15 +9,19 @@
 #include <vector>
 
 #include "engine/inference/model/blocks/attention.h"
+#include "engine/inference/model/blocks/delta_net.h"
 #include "engine/inference/model/blocks/embedding.h"
+#include "engine/inference/model/blocks/experts.h"
 #include "engine/inference/model/blocks/head.h"
+#include "engine/inference/model/blocks/layer_embedding.h"
 #include "engine/inference/model/blocks/mlp.h"
+#include "engine/inference/model/blocks/mlp_and_experts.h"
 
 namespace lockstep {
 
 struct BlockSpec {
   /// Every kind that a layer may hold. Each has a check(), a matrices_of() and a lay_out() in blocks/.
-  std::variant<AttentionSpec, MlpSpec> kind;
+  std::variant<AttentionSpec, DeltaNetSpec, MlpSpec, ExpertsSpec, MlpAndExpertsSpec, LayerEmbeddingSpec> kind;
   ResidualSpec residual;
 
   bool operator==(const BlockSpec&) const = default;
@@ -52,10 +57,24 @@ struct ModelConfig {
   std::string_view base_prefix;   ///< Tensor names may or may not start with it.
   std::string_view layer_prefix;  ///< A layer's tensor names go on with this, its number and a dot.
   std::optional<DType> declared_type;
-  int draft_layers = 0;       ///< Stored after the last layer, and not loaded.
-  bool is_quantised = false;  ///< Some matrix is stored so.
+  QuantFormat declared_expert_format;  ///< For plans and made-up weights. A checkpoint's own tensors overrule it.
+  int draft_layers = 0;                ///< Stored after the last layer, and not loaded.
+  bool is_quantised = false;           ///< Some matrix is stored so.
 
   int vocabulary() const { return embedding.vocabulary; }
+
+  /// The one size that its sliding windows have, or 0.
+  int window() const;
+  bool is_recurrent() const;
+
+  /// 1 if layers read more of what came before them than the residual stream.
+  int max_stages() const;
+
+  /// What a tensor's name may start with, longest first: the base prefix, or that of a multimodal model's text model.
+  std::array<std::string_view, 5> prefixes() const {
+    return {"model.language_model.", "language_model.model.", "language_model.", base_prefix, ""};
+  }
+  std::string_view without_prefix(std::string_view name) const;
 
   /// Of a layer's tensor names, after the base prefix. Empty outside the layers.
   std::string prefix_of(std::optional<int> layer) const;

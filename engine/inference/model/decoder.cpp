@@ -1,6 +1,7 @@
 #include "engine/inference/model/decoder.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -52,10 +53,13 @@ Decoder::Decoder(const ShardLayout& layout, const Weights& weights, Backend& bac
       stream_(weights.stream()) {
   work_.upload_constants(backend);
   auto* cache = static_cast<std::byte*>(backend.allocate(layout.cache_bytes()));
+  std::map<int, void*> last_caches;  // By window.
   std::set<int> variants;
   for (const ShardLayout::PlacedBlock& placed : layout.blocks()) {
     const BlockLayout& block = *placed.layout;
-    const RankBlockMemory memory(placed, static_cast<int>(entries_.size()), weights, work_, cache);
+    if (block.cache_bytes > 0) last_caches[block.window] = cache;
+    const RankBlockMemory memory(placed, static_cast<int>(entries_.size()), weights, work_,
+                                 block.borrows_cache ? last_caches[block.window] : cache);
     cache += block.cache_bytes;
     // Backend::prepare() checks each new shape and format on the weights themselves.
     if (placed.layer && variants.insert(layout.config().layers.variant_of(*placed.layer)).second) {
@@ -69,6 +73,8 @@ Decoder::Decoder(const ShardLayout& layout, const Weights& weights, Backend& bac
       (block.residual.placement == NormPlacement::Post ? entry.post_norm : entry.pre_norm) =
           memory.norm(kNormRole, block.residual.norm);
     }
+    if (block.residual.update_norm) entry.update_norm = memory.norm(kUpdateNormRole, block.residual.update_norm);
+    entry.scale = memory.weight(kScaleRole).values;
     connect(entry, block.residual.placement);
     entries_.push_back(std::move(entry));
   }
@@ -103,7 +109,7 @@ std::vector<Record> Decoder::collectives(const Batch& batch, int stages) const {
   if (receives_) add({SiteKind::StageInput, stage_}, transfer_bytes, CollectiveKind::Receive);
   for (const Collective& gather : collectives_) {
     const int gathered_rows = gather.site.kind == SiteKind::Logits ? batch.logit_rows() : rows;
-    add(gather.site, gather.layout.slot_bytes(gathered_rows), CollectiveKind::AllGather);
+    add(gather.site, gather.layout.slot_bytes(gather.for_rows(gathered_rows).rows), CollectiveKind::AllGather);
   }
   if (sends_) add({SiteKind::StageInput, stage_ + 1}, transfer_bytes, CollectiveKind::Send);
   return records;
@@ -120,7 +126,8 @@ void Decoder::forward(const Batch& batch, Operations& ops, Communicator& comm) c
     if (entry.needs_input && entry.pre_norm) ops.normalize(step.input, step.hidden, *entry.pre_norm);
     if (entry.needs_input && !entry.pre_norm) ops.copy(step.input, step.hidden);
     stream_.move(ops, std::exchange(layer, entry.layer), entry.layer);
-    step.next_norm = entry.fused_norm ? &*entry.fused_norm : nullptr;
+    step.residual = {step.hidden, entry.fused_norm ? &*entry.fused_norm : nullptr, step.input,
+                     entry.update_norm ? &*entry.update_norm : nullptr, entry.scale};
     entry.block->forward(step);
     if (entry.post_norm) ops.normalize(step.hidden, step.hidden, *entry.post_norm);
   }

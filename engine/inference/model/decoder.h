@@ -31,7 +31,9 @@ class Decoder {
     std::optional<int> layer;
     std::optional<Norm> pre_norm;
     std::optional<Norm> post_norm;
-    std::optional<Norm> fused_norm;  ///< Step::next_norm.
+    std::optional<Norm> update_norm;
+    MatrixView scale;
+    std::optional<Norm> fused_norm;  ///< The kernel that adds the block's update also applies this.
     bool needs_input = false;        ///< The block before it does not leave its Step::input.
   };
 

@@ -1,6 +1,7 @@
 #include "engine/inference/model/layout.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "engine/diagnosis/recorder/recorder_layout.h"
@@ -30,12 +31,17 @@ ShardLayout::Layer ShardLayout::lay_out_layer(const LayerSpec& layer) const {
     BlockLayout& block = result.blocks.emplace_back();
     block.residual = residual;
     if (residual.norm) block.add_norm(kNormRole, *residual.norm, config_.hidden_size);
+    if (residual.update_norm) block.add_norm(kUpdateNormRole, *residual.update_norm, config_.hidden_size);
+    if (residual.scale) block.add_vector(kScaleRole, {{*residual.scale, 1, {0, 1}}});
     std::visit([&](const auto& spec) { lay_out(spec, context, block); }, kind);
 
     result.collectives += static_cast<int>(block.collectives.size());
     result.bytes.cache += block.cache_bytes;
+    result.bytes.has_experts |= std::ranges::any_of(block.tensors, &TensorSpec::is_stack);
+  }
+  for (const BlockLayout& block : result.blocks) {
     for (const TensorSpec& tensor : block.tensors) {
-      (tensor.is_vector() ? result.bytes.vectors : result.bytes.matrices) += tensor.bytes();
+      (result.may_offload(tensor) ? result.bytes.matrices : result.bytes.vectors) += tensor.bytes();
     }
   }
   return result;
@@ -74,7 +80,8 @@ std::vector<LocalTensor> ShardLayout::tensors() const {
     const bool offloads = layer && shard_.offloads(*layer);
     for (const TensorSpec& tensor : block->tensors) {
       // A rank whose slice is empty has nothing to offload.
-      table.push_back({tensor, index, layer, prefix, offloads && !tensor.is_vector() && tensor.outputs() > 0});
+      table.push_back(
+          {tensor, index, layer, prefix, offloads && layer_at(*layer).may_offload(tensor) && tensor.outputs() > 0});
     }
     ++index;
   }
@@ -97,8 +104,9 @@ WeightBytes ShardLayout::weight_bytes() const {
     const int64_t offloaded = shard_.offloads(layer) ? own.matrices : 0;
     bytes.resident += own.weights() - offloaded;
     bytes.host += offloaded;
+    if (offloaded == 0 || own.has_experts) continue;
     bytes.slot = std::max(bytes.slot, offloaded);
-    if (offloaded > 0) bytes.slots = std::min(bytes.slots + 1, kFetchSlots);
+    bytes.slots = std::min(bytes.slots + 1, kFetchSlots);
   }
   return bytes;
 }
@@ -115,12 +123,47 @@ int64_t ShardLayout::decode_bytes() const {
   return bytes;
 }
 
+StepReads ShardLayout::step_reads() const {
+  StepReads all;
+  for_each_block([&](const BlockLayout& block, int times) {
+    all.expert_bytes += times * block.reads.expert_bytes;
+    all.expert_share = std::max(all.expert_share, block.reads.expert_share);
+    all.token_bytes += times * block.reads.token_bytes;
+    all.window_token_bytes += times * block.reads.window_token_bytes;
+    all.window = std::max(all.window, block.window);
+    all.state_bytes += times * block.reads.state_bytes;
+  });
+  for (int layer = shard_.layers.begin; layer < shard_.layers.end; ++layer) {
+    if (!shard_.offloads(layer)) continue;
+    all.fetched_bytes += layer_bytes(layer).matrices;
+    for (const BlockLayout& block : layer_at(layer).blocks) {
+      all.fetched_bytes -= std::llround(static_cast<double>(block.reads.expert_bytes) * (1 - block.reads.expert_share));
+    }
+  }
+  return all;
+}
+
+CacheShape ShardLayout::cache_shape() const {
+  CacheShape shape{.pages = capacity_.pages(), .states = config_.is_recurrent() ? capacity_.states() : 0};
+  if (const int pages = capacity_.window_pages(config_.window()); pages < shape.pages) {
+    shape.window = config_.window();
+    shape.window_pages = pages;
+  }
+  return shape;
+}
+
+bool ShardLayout::passes(SiteKind site) const {
+  return std::ranges::any_of(distinct_blocks(), [&](const BlockLayout* block) {
+    return std::ranges::count(block->collectives, site, &CollectiveSpec::site) > 0;
+  });
+}
+
 GatherTraffic ShardLayout::gather_traffic() const {
   GatherTraffic traffic;
   for_each_block([&](const BlockLayout& block, int times) {
     for (const CollectiveSpec& collective : block.collectives) {
       traffic.count += times;
-      traffic.slot_bytes += times * collective.gather_layout().row_bytes();
+      traffic.slot_bytes += times * collective.gather_layout().slot_bytes(collective.token_rows);
     }
   });
   return traffic;
@@ -137,11 +180,11 @@ WorkLimits ShardLayout::work_limits() const {
 }
 
 LayerBytes ShardLayout::largest_layer() const {
-  LayerBytes largest;
+  LayerBytes largest{.has_experts = true};
   for (const Layer& layer : layers_) {
     if (layer.count == 0) continue;
     largest = {std::max(largest.matrices, layer.bytes.matrices), std::max(largest.vectors, layer.bytes.vectors),
-               std::max(largest.cache, layer.bytes.cache)};
+               std::max(largest.cache, layer.bytes.cache), largest.has_experts && layer.bytes.has_experts};
   }
   return largest;
 }

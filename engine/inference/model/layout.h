@@ -20,10 +20,13 @@ struct WeightBytes {
 
 /// What one layer takes on a rank.
 struct LayerBytes {
-  int64_t matrices = 0;  ///< What offloading moves.
-  int64_t vectors = 0;
+  int64_t matrices = 0;  ///< What offloading moves: a layer's experts, or else all its matrices.
+  int64_t vectors = 0;   ///< All other weights.
   int64_t cache = 0;
+  bool has_experts = false;
 
+  /// On the device, if it is offloaded. Experts are read where they lie.
+  int64_t slot() const { return has_experts ? 0 : matrices; }
   int64_t weights() const { return matrices + vectors; }
   int64_t never_offloaded() const { return vectors + cache; }
   int64_t total() const { return weights() + cache; }
@@ -72,8 +75,14 @@ class ShardLayout {
   WeightBytes weight_bytes() const;
   int64_t cache_bytes() const;
   int64_t decode_bytes() const;
+  StepReads step_reads() const;
   GatherTraffic gather_traffic() const;
   WorkLimits work_limits() const;
+
+  bool passes(SiteKind site) const;
+
+  /// Of the whole model.
+  CacheShape cache_shape() const;
 
   /// The weights outside the layers.
   int64_t end_bytes() const;
@@ -81,7 +90,7 @@ class ShardLayout {
   /// Of any layer of the model.
   const LayerBytes& layer_bytes(int layer) const { return layer_at(layer).bytes; }
 
-  /// Each figure is the largest among the shard's layers.
+  /// Each figure is the largest among the shard's layers. It has experts only if they all do.
   LayerBytes largest_layer() const;
 
   /// Of any layers of the model.
@@ -100,6 +109,10 @@ class ShardLayout {
     int count = 0;  ///< In this shard.
     int collectives = 0;
     LayerBytes bytes;
+
+    bool may_offload(const TensorSpec& tensor) const {
+      return !tensor.is_vector() && tensor.is_stack() == bytes.has_experts;
+    }
   };
 
   Layer lay_out_layer(const LayerSpec& layer) const;

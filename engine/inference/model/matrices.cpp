@@ -1,6 +1,7 @@
 #include "engine/inference/model/matrices.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "engine/base/error.h"
@@ -59,9 +60,10 @@ std::vector<Matrix> list_matrices(const ModelConfig& config) {
   EditableModules modules(config);
   std::vector<Matrix> matrices;
   const auto add = [&](const std::vector<StoredModule*>& own, std::optional<int> layer) {
+    std::set<std::string_view> names;
     for (const StoredModule* module : own) {
-      if (module->fused_index > 0) continue;
-      matrices.push_back({module->name, layer, config.prefix_of(layer).append(module->name)});
+      if (!names.insert(module->name).second) continue;
+      matrices.push_back({module->name, layer, config.prefix_of(layer).append(module->name), module->experts});
     }
   };
   add(matrices_of(modules.embedding), std::nullopt);
@@ -86,6 +88,10 @@ void describe_matrices(ModelConfig& config, std::span<const QuantisedModule> qua
                       excerpt(entry.name), kMaxAdapterRank);
     }
     modules.apply(entry, [&](StoredModule& module) {
+      if (module.experts > 0) {
+        throw bad_input("The adapter changes the expert {}. Merge it into the model with PEFT's merge_and_unload().",
+                        excerpt(entry.name));
+      }
       module.adapter_rank = entry.rank;
       module.adapter_scale = static_cast<float>(entry.scale);
     });

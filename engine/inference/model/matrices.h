@@ -17,6 +17,7 @@ struct Matrix {
   std::string_view module;
   std::optional<int> layer;
   std::string path;  ///< With the layer's prefix, and without the base prefix and ".weight".
+  int experts = 0;   ///< See StoredModule.
 };
 
 /// In the order of the forward pass. A matrix that holds several modules comes once, and a tied head comes too.

@@ -29,6 +29,12 @@ struct Fraction {
 std::vector<Fraction> split_by_ratios(std::span<const int> ratios);
 std::vector<Fraction> split_evenly(int ranks);
 
+/// The groups that these items belong to.
+constexpr Range groups_of(Range items, int group_size) {
+  const int first = items.begin / group_size;
+  return {first, items.empty() ? first : ceil_div(items.end, group_size)};
+}
+
 /// One rank's part of a model: its pipeline stage's layers, and how the stage's ranks split each of them.
 struct Shard {
   Range layers;
@@ -60,6 +66,16 @@ struct Capacity {
   bool fp8_cache = false;
 
   int pages() const { return ceil_div(kv_tokens, kPageTokens); }
+
+  /// The pages of a layer with this window: one window for each sequence, and one step. They are a pool of their own if
+  /// that is less than pages().
+  int window_pages(int window) const {
+    const int64_t needed = int64_t{sequences} * pages_of_window(window) + ceil_div(step_tokens, kPageTokens);
+    return window > 0 && window < context ? static_cast<int>(std::min<int64_t>(needed, pages())) : pages();
+  }
+
+  /// The slots of a recurrent layer: one for each sequence, and some for prefixes and drafts.
+  int states() const { return sequences + std::max(2, sequences / 4); }
 };
 
 }  // namespace lockstep

@@ -29,6 +29,9 @@ void check_drill(const Drill& drill, const JobPlan& plan) {
     throw bad_input("The drill can never happen: rank {} is in stage {}, with layers {} to {}, and does not pass {}.",
                     drill.rank, topology.stage(), layers.begin, layers.end - 1, site);
   }
+  const bool is_dense = drill.site.kind == SiteKind::DenseHidden || drill.site.kind == SiteKind::DenseOutput;
+  if (is_dense && !plan.has_dense_sites)
+    throw bad_input("The drill can never happen: this model has no site {}.", site);
   const bool transfer = drill.site.kind == SiteKind::StageInput;
   const bool receives = transfer ? !sends_at(drill, topology) : topology.peers().size() > 1;
   if (drill.fault == DrillFault::Corrupt && !receives) {

@@ -51,6 +51,8 @@ std::string cache_reason(const PlanInput& input, const JobPlan& plan, const Capa
 std::string sequences_reason(const PlanInput& input, const JobPlan& plan, const Capacity& goal) {
   if (input.options.max_sequences) return "as given";
   if (plan.max_sequences == input.options.step_tokens) return "one for each token of a step";
+  const Capacity usual = initial_sizes(input.config, plan.type, plan.ranks.front().device.kind, input.options);
+  if (plan.max_sequences < usual.sequences) return "as many as there is memory for";
   if (plan.tuned_for == Tuning::Latency) return "few enough for quick steps";
   const bool is_held_back = plan.max_sequences < goal.sequences || (uses_gpus(plan) && input.options.kv_tokens);
   return is_held_back ? "as many as there is memory for" : "more would add little throughput";

@@ -59,6 +59,7 @@ void count_weights(const ModelConfig& config, JobPlan& plan) {
     rank.memory.weight_bytes = bytes.on_device();
     rank.memory.host_bytes = bytes.host;
     rank.decode_bytes = layout.decode_bytes();
+    rank.reads = layout.step_reads();
   }
 }
 
@@ -79,8 +80,9 @@ void offload_layers(const ModelConfig& config, std::span<const int> most_layers,
     const int64_t excess_bytes = rank.memory.total_bytes() - rank.memory.capacity_bytes;
     const int most = std::min(most_layers[rank.rank], layout.shard().layers.size());
     // The first layers to leave only make room for the slots.
-    if (excess_bytes <= 0 || layer_bytes == 0 || most <= kFetchSlots) continue;
-    const int64_t needed = std::max(rank.offloaded_layers, kFetchSlots) + ceil_div(excess_bytes, layer_bytes);
+    const int slots = layout.largest_layer().has_experts ? 0 : kFetchSlots;
+    if (excess_bytes <= 0 || layer_bytes == 0 || most <= slots) continue;
+    const int64_t needed = std::max(rank.offloaded_layers, slots) + ceil_div(excess_bytes, layer_bytes);
     rank.offloaded_layers = static_cast<int>(std::min<int64_t>(needed, most));
     // That is enough unless some layers are smaller than the largest.
     const auto weight_bytes = [&] { return layout_of(config, plan, rank.rank).weight_bytes().on_device(); };

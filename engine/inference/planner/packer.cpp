@@ -68,9 +68,10 @@ int Packer::layers_held(Range group, int rank, Shard shard) const {
                        overhead_bytes(plan_, own, layout.ends_model() && rank == group.begin);
 
   // An offloaded layer leaves its cache and its vectors on the device.
-  const int64_t slot_bytes = layout.largest_layer().matrices;
-  const int64_t beside_slots = room - kFetchSlots * slot_bytes;
-  const int64_t pinned_bytes = slot_bytes > 0 ? rooms_[rank].pinned_bytes / slot_bytes * slot_bytes : 0;
+  const LayerBytes largest = layout.largest_layer();
+  const int64_t beside_slots = room - kFetchSlots * largest.slot();
+  const int64_t pinned_bytes =
+      largest.matrices > 0 ? rooms_[rank].pinned_bytes / largest.matrices * largest.matrices : 0;
   return largest_that(0, most_layers_, [&](int layers) {
     const int64_t total = bytes.total(layers);
     return total <= room || (total <= beside_slots + pinned_bytes && bytes.never_offloaded(layers) <= beside_slots);
@@ -180,7 +181,7 @@ std::optional<std::vector<Range>> Packer::find_groups(bool across_hosts) {
   };
   const int ranks = static_cast<int>(plan_.ranks.size());
   const int widest = std::max(1, static_cast<int>(std::sqrt(kGroupingEffort / ranks)));
-  const int most_stages = options_.stages.value_or(std::min(ranks, config_.layers.size()));
+  const int most_stages = options_.stages.value_or(std::min(ranks, config_.max_stages()));
   std::vector prefixes(most_stages + 1, std::vector<Prefix>(ranks + 1));  // [stages][end]
   prefixes[0][0].layers = 0;
 

@@ -41,6 +41,9 @@ void check_options(const ModelConfig& config, const PlanOptions& options, size_t
 }
 
 void check_stages(const ModelConfig& config, const PlanOptions& options, int ranks) {
+  if (config.max_stages() == 1 && config.layers.size() > 1 && (options.stages > 1 || options.split.size() > 1)) {
+    throw bad_input("This model's layers share embeddings or keys and values, so it runs as one stage.");
+  }
   if (options.split.empty()) {
     const int count = options.stages.value_or(1);
     if (count > ranks) throw bad_input("{} stages need as many ranks, and the job has {}.", count, ranks);
@@ -106,10 +109,11 @@ JobPlan make_plan(const ModelDescription& model, std::span<const Placement> plac
   PlanOptions typed = options;
   if (!typed.type) typed.type = model.stored_type.value_or(config.declared_type.value_or(DType::Float32));
   typed.engine.quantisation = quantisation_for(model, options.engine.quantisation);
-  const PlanInput input(config, placements, std::move(typed));
+  PlanInput input(config, placements, std::move(typed));
   JobPlan plan = choose_plan(input);
   if (const std::optional<std::string> limit = exceeded_limit(config, plan)) throw bad_input("{}", *limit);
 
+  plan.has_dense_sites = ShardLayout(config).passes(SiteKind::DenseHidden);
   plan.untied_head = model.untied_head;
   plan.quantised_modules = model.quantised_modules;
   plan.adapted_modules = model.adapted_modules;

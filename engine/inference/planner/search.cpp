@@ -105,7 +105,7 @@ JobPlan with_more_stages(const PlanInput& input, JobPlan best) {
     return seeks_speed && other.context >= std::min(best.context, useful) &&
            other.estimated_tokens_per_second > best.estimated_tokens_per_second;
   };
-  const int most = std::min(static_cast<int>(input.placements.size()), input.config.layers.size());
+  const int most = std::min(static_cast<int>(input.placements.size()), input.config.max_stages());
   for (int stages = static_cast<int>(best.stages.size()) + 1; stages <= most; ++stages) {
     if (!seeks_speed && !best.misfit && best.context >= useful) break;
     if (JobPlan other = plan_with_stages(input, stages); is_better(other)) best = std::move(other);
@@ -137,7 +137,8 @@ JobPlan plan_by_host(const PlanInput& input) {
   const int hosts = static_cast<int>(ranks_by_host(input.placements).size());
   const int fewest = std::min(ceil_div(layers, ShardLayout(input.config).max_stage_layers()),
                               static_cast<int>(input.placements.size()));
-  return plan_with_stages(input, input.options.stages.value_or(std::clamp(hosts, fewest, layers)));
+  return plan_with_stages(input,
+                          input.options.stages.value_or(std::min(std::max(hosts, fewest), input.config.max_stages())));
 }
 
 JobPlan choose_split(const PlanInput& input) {
@@ -147,8 +148,13 @@ JobPlan choose_split(const PlanInput& input) {
   return best.misfit ? with_any_stages(input, best) : best;
 }
 
-JobPlan choose_plan(const PlanInput& input) {
+JobPlan choose_plan(PlanInput& input) {
   JobPlan plan = choose_split(input);
+  // Where each sequence has memory of its own, fewer of them are better than a shorter context or offloading.
+  const auto is_cramped = [&] {
+    return plan.misfit || plan.context < input.wanted.context || offloaded_bytes(plan) > 0;
+  };
+  while (is_cramped() && lower_sequences(input.config, input.options, input.wanted)) plan = choose_split(input);
   if (plan.misfit) return plan;
   grow_sizes(input.config, input.options, plan);
   estimate_speed(input.config, plan);

@@ -28,6 +28,11 @@ std::optional<std::string> exceeded_limit(const ModelConfig& config, const JobPl
   if (config.hidden_size > kMaxGpuHiddenSize) {
     return refusal("a hidden size", config.hidden_size, kMaxGpuHiddenSize, "--device cpu");
   }
+  if (const auto& embeddings = config.embedding.for_layers) {
+    const int width = embeddings->columns_of(embeddings->layers - 1, config.hidden_size).end;
+    if (width > kMaxGpuHiddenSize)
+      return refusal("embeddings for each token", width, kMaxGpuHiddenSize, "--device cpu");
+  }
   if (config.vocabulary() > kMaxGpuVocabulary) {
     return refusal("a vocabulary", config.vocabulary(), kMaxGpuVocabulary, "--device cpu");
   }

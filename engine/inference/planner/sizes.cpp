@@ -12,6 +12,8 @@ constexpr int kShortestContext = 128;
 constexpr int kShortContextsCached = 4;
 
 constexpr int kLatencySequences = 64;
+constexpr int kRecurrentSequences = 16;  // A state is as large as the keys and values of thousands of tokens.
+constexpr int kFewestSequences = 2;
 constexpr int kGpuStepTokens = 2048;
 constexpr int kCpuStepTokens = 256;
 
@@ -28,9 +30,18 @@ Capacity initial_sizes(const ModelConfig& config, DType type, DeviceKind device,
   const int context = options.context.value_or(std::min(config.max_positions, kLatencyTokens));
   const int kv_tokens =
       options.kv_tokens.value_or(std::max(context, std::min(kShortContextsCached * context, kLatencyTokens)));
-  const int sequences = sequences_within_step(kLatencySequences, options);
+  const int sequences = sequences_within_step(config.is_recurrent() ? kRecurrentSequences : kLatencySequences, options);
   const int usual_step = std::min(device == DeviceKind::Cuda ? kGpuStepTokens : kCpuStepTokens, kv_tokens);
   return {type, context, kv_tokens, sequences, options.step_tokens.value_or(std::max(usual_step, sequences))};
+}
+
+bool lower_sequences(const ModelConfig& config, const PlanOptions& options, Capacity& sizes) {
+  Capacity fewest = sizes;
+  fewest.sequences = kFewestSequences;
+  const bool frees_memory = config.is_recurrent() || fewest.window_pages(config.window()) < sizes.pages();
+  if (options.max_sequences || !frees_memory || sizes.sequences <= kFewestSequences) return false;
+  sizes.sequences = std::max(sizes.sequences / 2, kFewestSequences);
+  return true;
 }
 
 Capacity lowered_sizes(Capacity sizes, const PlanOptions& options, int tokens) {
@@ -59,9 +70,12 @@ Capacity raised_sizes(const ModelConfig& config, const PlanOptions& options, con
   }
   if (!uses_gpus(plan)) return sizes;
 
-  // Each stage works on a step of its own.
-  const int requests = load_tokens / std::min(kShortRequestTokens, plan.context) / static_cast<int>(plan.stages.size());
-  const int sequences = std::min(requests / kLatencySequences * kLatencySequences, kThroughputSequences);
+  // Each stage works on a step of its own, but they share the recurrent states. Those are too dear for short requests.
+  const int requests = config.is_recurrent() ? load_tokens / std::min(kLongRequestTokens, plan.context)
+                                             : load_tokens / std::min(kShortRequestTokens, plan.context) /
+                                                   static_cast<int>(plan.stages.size());
+  const int unit = requests < kLatencySequences || config.is_recurrent() ? kFewestSequences : kLatencySequences;
+  const int sequences = std::min(requests / unit * unit, kThroughputSequences);
   sizes.sequences = std::max(plan.max_sequences, sequences_within_step(sequences, options));
   if (!options.step_tokens) sizes.step_tokens = std::max(plan.step_tokens, sizes.sequences);
   return sizes;

@@ -22,6 +22,9 @@ inline constexpr int kLongRequestTokens = 2048;
 /// The sizes for latency, from which every plan starts.
 Capacity initial_sizes(const ModelConfig& config, DType type, DeviceKind device, const PlanOptions& options);
 
+/// Lowers the default number of sequences, if that frees memory. Returns whether it did.
+bool lower_sequences(const ModelConfig& config, const PlanOptions& options, Capacity& sizes);
+
 /// With the context and the cache at no more than `tokens`.
 Capacity lowered_sizes(Capacity sizes, const PlanOptions& options, int tokens);
 

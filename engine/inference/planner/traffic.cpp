@@ -66,8 +66,9 @@ double estimate_tokens_per_second(const JobPlan& plan) {
       const double usual = rank.device.kind == DeviceKind::Cuda ? kUsualGpuBytesPerSecond : kUsualCpuBytesPerSecond;
       const double peak = rank.device.memory_bytes_per_second > 0 ? rank.device.memory_bytes_per_second : usual;
       const int sharers = std::min(ranks_on_device(plan, rank.rank), stage.ranks.size());
-      slowest = std::max({slowest, static_cast<double>(rank.decode_bytes * sharers) / (kAchievedShare * peak),
-                          static_cast<double>(rank.memory.host_bytes * sharers) / kUsualFetchBytesPerSecond});
+      slowest = std::max(
+          {slowest, static_cast<double>((rank.decode_bytes + rank.cache_read(0)) * sharers) / (kAchievedShare * peak),
+           static_cast<double>(rank.reads.fetched_bytes * sharers) / kUsualFetchBytesPerSecond});
     }
     seconds += slowest;
   }

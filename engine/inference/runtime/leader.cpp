@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "engine/base/overloaded.h"
-#include "engine/inference/planner/rank_shard.h"
 #include "engine/inference/runtime/step_plan.h"
 #include "engine/inference/runtime/tracer.h"
 
@@ -18,7 +17,7 @@ Leader::Leader(const JobPlan& plan, const InputProcessor& processor, Worker& wor
       worker_(worker),
       recorder_(recorder),
       link_(link),
-      cache_(capacity_of(plan).pages()),
+      cache_(worker.cache_shape()),
       scheduler_({.max_sequences = plan.max_sequences,
                   .step_tokens = plan.step_tokens,
                   .steps_in_flight = static_cast<int>(plan.stages.size()),

@@ -10,8 +10,9 @@ namespace lockstep {
 namespace {
 
 // 32-bit words in the host's order, since all ranks run one build: kind, then step, bucket, chaining,
-// trace level and chunks, then a checksum. A chunk is its first position, its tokens, its sequence, the number of
-// pages that it keeps, the pages after those, and the checksum of all its pages. A list is its length and its items.
+// trace level and chunks, then a checksum. A chunk is its first position, its tokens, its sequence, its two page
+// tables, its state, and the number of its saves with each one's length and slot. A table is the number of pages that
+// it keeps, the pages after those, and the checksum of all. A list is its length and its items.
 constexpr int32_t kLastPlan = 0;
 constexpr int32_t kStepPlan = 1;
 
@@ -35,6 +36,15 @@ void append_list(std::vector<int32_t>& words, std::span<const int32_t> list) {
   words.insert(words.end(), list.begin(), list.end());
 }
 
+/// Appends how `pages` differ from the `known` ones, and replaces those.
+void append_table(std::vector<int32_t>& words, const std::vector<int32_t>& pages, std::vector<int32_t>& known) {
+  const auto changed = std::ranges::mismatch(pages, known).in1;
+  words.push_back(static_cast<int32_t>(changed - pages.begin()));
+  append_list(words, {changed, pages.end()});
+  words.push_back(checksum(pages));
+  known = pages;
+}
+
 class WordReader {
  public:
   explicit WordReader(std::string_view bytes) : words_(bytes.size() / sizeof(int32_t)) {
@@ -55,6 +65,16 @@ class WordReader {
     require(count >= 0 && count <= std::ssize(words_) - next_);
     next_ += count;
     return {words_.begin() + next_ - count, words_.begin() + next_};
+  }
+
+  /// Updates the `known` pages, and returns them.
+  const std::vector<int32_t>& table(std::vector<int32_t>& known) {
+    const int32_t kept = word();
+    require(kept >= 0 && kept <= std::ssize(known));
+    known.resize(kept);
+    std::ranges::copy(list(), std::back_inserter(known));
+    require(word() == checksum(known));
+    return known;
   }
 
  private:
@@ -81,14 +101,14 @@ std::string StepPlanCodec::encode(const Batch& batch, std::span<const int32_t> s
   for (size_t index = 0; index < batch.chunks.size(); ++index) {
     const SequenceChunk& chunk = batch.chunks[index];
     PageTable& table = tables_[sequences[index]];
-    const auto changed = std::ranges::mismatch(chunk.pages, table.pages).in1;
     words.push_back(chunk.first_position);
     append_list(words, chunk.tokens);
     words.push_back(sequences[index]);
-    words.push_back(static_cast<int32_t>(changed - chunk.pages.begin()));
-    append_list(words, {changed, chunk.pages.end()});
-    words.push_back(checksum(chunk.pages));
-    table.pages = chunk.pages;
+    append_table(words, chunk.pages, table.pages);
+    append_table(words, chunk.window_pages, table.window_pages);
+    words.push_back(chunk.state);
+    words.push_back(static_cast<int32_t>(chunk.saves.size()));
+    for (const StateSave& save : chunk.saves) words.insert(words.end(), {save.length, save.slot});
     table.step = batch.step;
   }
   return with_checksum(std::move(words));
@@ -108,13 +128,11 @@ std::optional<StepPlan> StepPlanCodec::decode(std::string_view bytes) {
   for (int32_t left = reader.word(); left > 0; --left) {
     SequenceChunk& chunk = batch.chunks.emplace_back(SequenceChunk{reader.word(), reader.list()});
     PageTable& table = tables_[reader.word()];
-    const int32_t kept = reader.word();
-    require(kept >= 0 && kept <= std::ssize(table.pages));
-    table.pages.resize(kept);
-    std::ranges::copy(reader.list(), std::back_inserter(table.pages));
-    require(reader.word() == checksum(table.pages));
     table.step = batch.step;
-    chunk.pages = table.pages;
+    chunk.pages = reader.table(table.pages);
+    chunk.window_pages = reader.table(table.window_pages);
+    chunk.state = reader.word();
+    for (int32_t saves = reader.word(); saves > 0; --saves) chunk.saves.push_back({reader.word(), reader.word()});
   }
   return StepPlan{std::move(batch), trace};
 }

@@ -39,6 +39,7 @@ class StepPlanCodec {
  private:
   struct PageTable {
     std::vector<int32_t> pages;
+    std::vector<int32_t> window_pages;
     int64_t step = 0;  ///< The last that used it.
   };
 

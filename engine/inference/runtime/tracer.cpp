@@ -47,10 +47,10 @@ MatrixView Tracer::gather(const Gather& slices, Site site, MatrixView whole) {
   return gathered;
 }
 
-void Tracer::gather_and_add(const Gather& update, Site site, MatrixView hidden, const Norm* norm, MatrixView normed) {
-  inner_.gather_and_add(update, site, hidden, norm, normed);
+void Tracer::gather_and_add(const Gather& update, Site site, const Residual& residual) {
+  inner_.gather_and_add(update, site, residual);
   trace_slice(update, site);
-  trace_hidden(hidden, site);
+  trace_hidden(residual.hidden, site);
 }
 
 // A rank's slice is the rows of the tokens that it holds. The others must be zero.

@@ -35,6 +35,7 @@ Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder,
                  .quantised_modules = plan.quantised_modules,
                  .adapted_modules = plan.adapted_modules});
   const ShardLayout layout = layout_of(config, plan, spec.rank);
+  cache_shape_ = layout.cache_shape();
   const BackendSetup setup{.topology = plan.topology(spec.rank),
                            .device = plan.ranks[spec.rank].device,
                            .limits = layout.work_limits(),

@@ -27,6 +27,8 @@ class Worker {
   /// On the leader: the ranks whose numeric fingerprint differs from its own.
   const std::vector<int>& unlike_ranks() const { return unlike_ranks_; }
 
+  const CacheShape& cache_shape() const { return cache_shape_; }
+
   Backend& backend() { return *backend_; }
 
   /// Null in a job of one rank.
@@ -36,6 +38,7 @@ class Worker {
   Recorder& recorder_;
   int rank_;
   int stages_;
+  CacheShape cache_shape_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Decoder> decoder_;
   std::unique_ptr<PlanChannel> plans_;

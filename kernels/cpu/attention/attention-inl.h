@@ -51,20 +51,20 @@ void score(const Query* queries, const CachedHead& head, float scale, float* sco
   }
 }
 
-/// Turns scores into e^(score - maximum), and returns their sum.
-HWY_INLINE float exponentiate(float* all_scores, Range visible) {
+/// Turns scores into e^(score - maximum), and returns their sum, with the sink's.
+HWY_INLINE float exponentiate(float* all_scores, Range visible, float sink) {
   // Starting at a page keeps each position in its own partial sum.
   float* scores = all_scores + page_start(visible.begin);
   const int length = visible.end - page_start(visible.begin);
   std::fill(scores, all_scores + visible.begin, -kInfinity);
-  const Group highest = Group::all(maximum(scores, length));
+  const Group highest = Group::all(std::max(maximum(scores, length), sink));
   Group sums = Group::all(0);
   for (int i = 0; i < length; i += kPartials) {
     const Group weights = exp(Group::from(scores + i, length - i, -kInfinity) - highest);
     weights.to(scores + i);
     sums = sums + weights;
   }
-  return sums.sum();
+  return sums.sum() + hn::GetLane(exp_lanes(splat(sink) - highest.parts[0]));
 }
 
 /// Adds the weighted values of `positions` to `sums`.
@@ -106,7 +106,7 @@ void attend_together(const Query* queries, const CachedHead& head, float scale, 
   std::array<float, Count> totals;
   std::array<HeadSums, Count> sums;
   for (int q = 0; q < Count; ++q) {
-    totals[q] = exponentiate(scores + q * stride, queries[q].visible);
+    totals[q] = exponentiate(scores + q * stride, queries[q].visible, queries[q].sink);
     std::fill_n(sums[q].begin(), head.padded_size(), 0.0F);
   }
   // A masked value is skipped, not multiplied by zero: it may be NaN.

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "engine/base/exact_math.h"
 #include "engine/inference/backend/fp8_cache.h"
 #include "kernels/cpu/rows.h"
 
@@ -14,7 +15,7 @@ CachedHead cached_head(const Attention& attention, const SequenceChunk& chunk, i
   const int64_t head_bytes = page_bytes(1, attention.head_size, type, attention.fp8_cache);
   return {.in_first_page = static_cast<std::byte*>(attention.cache) + local_head * head_bytes,
           .page_stride_bytes = attention.kv_heads.size() * head_bytes,
-          .pages = chunk.pages.data(),
+          .pages = (attention.has_window_pages ? chunk.window_pages : chunk.pages).data(),
           .type = type,
           .is_fp8 = attention.fp8_cache,
           .size = attention.head_size};
@@ -23,9 +24,17 @@ CachedHead cached_head(const Attention& attention, const SequenceChunk& chunk, i
 /// Room for a head in any type.
 using HeadBytes = std::array<std::byte, kMaxHeadSize * sizeof(float)>;
 
-std::array<float, kMaxHeadSize> normalize_and_rotate(const Kernels& kernels, float* head, const Norm& norm,
-                                                     const Attention& attention, int position) {
-  if (norm.weight) kernels.normalize(head, attention.head_size, norm, head, DType::Float32);
+void prepare_query(const Kernels& kernels, std::span<float> query, const Attention& attention, int position) {
+  if (attention.query_norm.weight) {
+    kernels.normalize(query.data(), attention.head_size, attention.query_norm, query.data(), DType::Float32);
+  }
+  if (attention.growth_period == 0) return;
+  const int periods = position / attention.growth_period;
+  const auto growth = static_cast<float>(1 + attention.query_growth * exact::log(1 + periods));
+  for (float& element : query) element *= growth;
+}
+
+std::array<float, kMaxHeadSize> rotate(const float* head, const Attention& attention, int position) {
   std::array<float, kMaxHeadSize> rotated;
   std::copy_n(head, attention.head_size, rotated.begin());
   const int pairs = attention.rope.columns / 2;
@@ -118,15 +127,20 @@ void PagedAttention::store_chunk(const SequenceChunk& chunk, MatrixView qkv, con
     const int position = chunk.first_position + row;
     alignas(float) HeadBytes rounded;
     for (int column = 0; column < rotated.columns; column += size) {
-      const auto query =
-          normalize_and_rotate(kernels_, floats(qkv, row) + column, attention.query_norm, attention, position);
+      prepare_query(kernels_, std::span(floats(qkv, row) + column, size), attention, position);
+      const auto query = rotate(floats(qkv, row) + column, attention, position);
       kernels_.narrow(query.data(), rounded.data(), type, size);
       kernels_.widen(rounded.data(), type, floats(rotated, row) + column, size);
     }
-    for (int local_head = 0; local_head < kv_heads; ++local_head) {
-      float* projected = floats(qkv, row) + rotated.columns + local_head * size;
-      const auto key = normalize_and_rotate(kernels_, projected, attention.key_norm, attention, position);
-      store_token(kernels_, std::span(key).first(size), std::span(projected + kv_heads * size, size),
+    for (int local_head = 0; local_head < kv_heads && !attention.only_reads_cache; ++local_head) {
+      float* key = floats(qkv, row) + rotated.columns + local_head * size;
+      float* value = key + kv_heads * size;
+      if (attention.key_norm.weight) kernels_.normalize(key, size, attention.key_norm, key, DType::Float32);
+      if (attention.normalizes_values) {
+        kernels_.normalize(value, size, {.epsilon = attention.key_norm.epsilon}, value, DType::Float32);
+      }
+      const auto rotated_key = rotate(key, attention, position);
+      store_token(kernels_, std::span(rotated_key).first(size), std::span(value, size),
                   cached_head(attention, chunk, local_head, type), position);
     }
   });
@@ -145,6 +159,8 @@ void PagedAttention::list_tasks(const SequenceChunk& chunk, MatrixView out, cons
         queries_.push_back({floats(rotated, row) + column,
                             {attention.first_visible(position), position + 1},
                             out.row(row) + column * size_of(out.type)});
+        if (attention.sinks)
+          queries_.back().sink = floats(attention.sinks, 0)[query_head - attention.query_heads.begin];
       }
     }
     const auto end = static_cast<int>(queries_.size());

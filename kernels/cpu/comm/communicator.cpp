@@ -17,9 +17,9 @@ namespace {
 std::byte* trailer_of(const MatrixView& slot, int row) { return slot.row(row + 1) - sizeof(ChecksumTrailer); }
 
 // In every row of the first chunk, since in a model's last layer only its last row still matters.
-void plant_nan(const MatrixView& slice, const Batch& batch, Site site) {
+void plant_nan(const MatrixView& slice, const Batch& batch, Site site, int token_rows = 1) {
   const float nan = std::numeric_limits<float>::quiet_NaN();
-  const auto rows = site.kind == SiteKind::Logits ? 1 : std::ssize(batch.chunks.front().tokens);
+  const auto rows = site.kind == SiteKind::Logits ? 1 : std::ssize(batch.chunks.front().tokens) * token_rows;
   for (int row = 0; row < rows && slice.columns > 0; ++row)
     convert(&nan, DType::Float32, slice.row(row), slice.type, 1);
 }
@@ -79,13 +79,12 @@ MatrixView CpuCommunicator::gather(const Gather& slices, Site site, MatrixView w
   return alone ? slices.own_slot() : whole;
 }
 
-void CpuCommunicator::gather_and_add(const Gather& update, Site site, MatrixView hidden, const Norm* norm,
-                                     MatrixView normed) {
-  all_gather(update, site, [&](const Slot& slot, int /*index*/, int row) {
-    kernels_.add(slot.rows.row(row), slot.rows.type, floats(hidden, row) + slot.columns.begin, slot.columns.size());
-    return true;
-  });
-  if (norm != nullptr) operations_.normalize(normed, hidden, *norm);
+void CpuCommunicator::gather_and_add(const Gather& update, Site site, const Residual& residual) {
+  all_gather(update, site, [](const Slot& /*slot*/, int /*index*/, int /*row*/) { return true; });
+  std::vector<MatrixView> slices;
+  slices.reserve(update.layout->ranks());
+  for (int tp_rank = 0; tp_rank < update.layout->ranks(); ++tp_rank) slices.push_back(update.slot(tp_rank));
+  operations_.add_slices(slices, residual);
 }
 
 void CpuCommunicator::gather_and_select(const Gather& candidates, Site site, std::span<const Range> vocabularies,
@@ -143,14 +142,16 @@ void CpuCommunicator::receive(MatrixView hidden, Site site, void* staging) {
 void CpuCommunicator::all_gather(const Gather& gather, Site site, const Unpack& unpack) {
   const std::optional<DrillFault> drill = begin_collective(site);
   if (drill == DrillFault::Skip) return;
+  const int token_rows = gather.layout->token_rows;
+  const int rows = live_rows(*batch_, gather.rows / token_rows) * token_rows;
   std::vector<Slot> slots;
   slots.reserve(gather.layout->ranks());
   for (int tp_rank = 0; tp_rank < gather.layout->ranks(); ++tp_rank) {
-    slots.push_back({gather.slot(tp_rank).first_rows(live_rows(*batch_, gather.rows)), gather.layout->slices[tp_rank],
+    slots.push_back({gather.slot(tp_rank).first_rows(rows), gather.layout->slices[tp_rank],
                      setup_.topology.peers().begin + tp_rank});
   }
   const Slot& own = slots[gather.tp_rank];
-  if (drill == DrillFault::NaN) plant_nan(own.rows, *batch_, site);
+  if (drill == DrillFault::NaN) plant_nan(own.rows, *batch_, site, token_rows);
   if (drill == DrillFault::Miscompute) miscompute(own.rows);
   if (slots.size() > 1) write_trailers(own);
 

@@ -8,7 +8,7 @@
 
 #include "engine/inference/backend/backend.h"
 #include "kernels/cpu/comm/links.h"
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/operations.h"
 #include "kernels/cpu/thread_pool.h"
 
 namespace lockstep::cpu {
@@ -17,7 +17,7 @@ namespace lockstep::cpu {
 class CpuCommunicator final : public Communicator {
  public:
   CpuCommunicator(const BackendSetup& setup, Recorder& recorder, const Kernels& kernels, ThreadPool& pool,
-                  Operations& operations)
+                  CpuOperations& operations)
       : setup_(setup), recorder_(recorder), kernels_(kernels), pool_(pool), operations_(operations) {}
 
   void join(Rendezvous& rendezvous);
@@ -26,7 +26,7 @@ class CpuCommunicator final : public Communicator {
   void begin_step(const Batch& batch);
 
   MatrixView gather(const Gather& slices, Site site, MatrixView whole) override;
-  void gather_and_add(const Gather& update, Site site, MatrixView hidden, const Norm* norm, MatrixView normed) override;
+  void gather_and_add(const Gather& update, Site site, const Residual& residual) override;
   void gather_and_select(const Gather& candidates, Site site, std::span<const Range> vocabularies,
                          MatrixView hidden) override;
   void send(MatrixView hidden, Site site, void* staging) override;
@@ -54,7 +54,7 @@ class CpuCommunicator final : public Communicator {
   Recorder& recorder_;
   const Kernels& kernels_;
   ThreadPool& pool_;
-  Operations& operations_;
+  CpuOperations& operations_;
   std::unique_ptr<Links> links_;  ///< From join() on.
 
   const Batch* batch_ = nullptr;

@@ -34,6 +34,7 @@ HWY_INLINE Group activate(const Group& x, Activation activation) {
       t = Group::all(0) - x;
       break;
     case Activation::QuickGelu:
+    case Activation::ClampedSwiglu:
       t = Group::all(-1.702F) * x;
       break;
     case Activation::GeluTanh:
@@ -42,6 +43,22 @@ HWY_INLINE Group activate(const Group& x, Activation activation) {
       break;
   }
   return x / (Group::all(1) + exp(t));
+}
+
+// Neither a minimum nor a maximum, which would swallow NaN.
+HWY_INLINE Group clamped(const Group& x, float least, float most) {
+  return Group::map(
+      [&](Vector lanes) HWY_ATTR {
+        return hn::IfThenElse(lanes > splat(most), splat(most),
+                              hn::IfThenElse(lanes < splat(least), splat(least), lanes));
+      },
+      x);
+}
+
+HWY_INLINE Group gated(const Group& gate, const Group& value, Activation activation) {
+  if (activation != Activation::ClampedSwiglu) return activate(gate, activation) * value;
+  return activate(clamped(gate, -kInfinity, kSwigluLimit), activation) *
+         (clamped(value, -kSwigluLimit, kSwigluLimit) + Group::all(1));
 }
 
 /// Takes a tile of one row from its sums through scale, bias and activation to `out`.
@@ -54,9 +71,9 @@ HWY_INLINE void finish_tile(const MatrixView& out, int row, int first_output, co
     return bias ? values + Group::from(floats(bias, 0) + first_output, count) : values;
   };
   const Group value = biased(sums, linear.weight.scales, linear.bias);
-  const Group active =
-      activate(linear.gate ? biased(gates, linear.gate.scales, linear.gate_bias) : value, linear.activation);
-  const Group result = linear.gate ? active * value : active;
+  const Group result = linear.gate
+                           ? gated(biased(gates, linear.gate.scales, linear.gate_bias), value, linear.activation)
+                           : activate(value, linear.activation);
   with_element_type(out.type, [&]<typename Element>(Element*) HWY_ATTR {
     result.to(reinterpret_cast<Element*>(out.row(row)) + first_output, count);
   });

@@ -20,8 +20,8 @@ struct KvSplitScratch {
   int max_splits;
 };
 
-/// Applies the layer's norms to queries and keys, in place.
-void normalize_heads(Stream& stream, const AttentionCall& call);
+/// Applies the layer's norms and the queries' growth, in place, if it has any.
+void prepare_heads(Stream& stream, const AttentionCall& call);
 
 /// Rotates every row's keys, and stores keys and values.
 void store_in_cache(Stream& stream, const AttentionCall& call);

@@ -180,6 +180,8 @@ void dispatch_attention(const AttentionCall& call, Launch launch) {
       launch(type, std::integral_constant<int, 4>{});
     } else if (call.layer.head_size <= 128) {
       launch(type, std::integral_constant<int, 8>{});
+    } else if (call.layer.head_size <= kMaxNarrowHeadSize) {
+      launch(type, std::integral_constant<int, kMaxNarrowHeadSize / kTile>{});
     } else {
       launch(type, std::integral_constant<int, kMaxHeadSize / kTile>{});
     }

@@ -196,6 +196,12 @@ struct Softmax {
   float maximum = -INFINITY;
   float weight = 0;  ///< The sum of 2^(score - maximum).
 
+  /// Before the first key: the local head's sink, or nothing.
+  __device__ static Softmax start(const Attention& layer, int head) {
+    if (layer.sinks.data == nullptr) return {};
+    return {row_of<float>(layer.sinks, 0)[head] * 1.44269504089F, 1};
+  }
+
   __device__ Blend append(const Softmax& later) {
     const float joint = fmaxf(maximum, later.maximum);
     const Blend blend{maximum == joint ? 1.0F : power_of_two(maximum - joint),

@@ -13,6 +13,7 @@ constexpr int kThreads = kKvSplitBlocks * kWarp;
 struct Arguments {
   AttentionCall call;
   KvSplitScratch scratch;
+  int tile_heads;  ///< At most kQueries.
   int tiles_per_kv_head;
   bool stored;
 };
@@ -73,7 +74,7 @@ __device__ Work find_work(const Arguments& args) {
   if (blockIdx.z >= args.call.step.header->decodes) return work;
   work.row = args.call.step.decode_rows[blockIdx.z];
   work.info = args.call.step.rows[work.row];
-  work.heads = heads_of(layer, work.kv_head, blockIdx.y % args.tiles_per_kv_head, kQueries);
+  work.heads = heads_of(layer, work.kv_head, blockIdx.y % args.tiles_per_kv_head, args.tile_heads);
   work.blocks = {layer.first_visible(work.info.position) / kBlockTokens, work.info.position / kBlockTokens + 1};
   if (!work.heads.empty()) work.splits = ceil_div(work.blocks.end, kKvSplitBlocks) - work.blocks.begin / kKvSplitBlocks;
   return work;
@@ -225,11 +226,8 @@ __global__ void __launch_bounds__(kThreads, Chunks::kBlocksPerMultiprocessor)
         run.save(split_result(args, work, work.heads.begin + query, split), work, quad);
         continue;
       }
-      if (split == 0) {
-        earlier = run;
-      } else {
-        earlier.append(run.softmax, run.sums);
-      }
+      if (split == 0) earlier = {Softmax::start(call.layer, work.heads.begin + query)};
+      earlier.append(run.softmax, run.sums);
       if (split + 1 == work.splits) earlier.finish(call, work, work.heads.begin + query, quad);
     }
   }
@@ -238,7 +236,7 @@ __global__ void __launch_bounds__(kThreads, Chunks::kBlocksPerMultiprocessor)
   for (int i = threadIdx.x; i < quad_count; i += kThreads) {
     const int head = work.heads.begin + i / work.quads();
     const int quad = i % work.quads();
-    QuadRun total;
+    QuadRun total{Softmax::start(call.layer, head)};
 #pragma unroll 8
     for (int split = 0; split < work.splits; ++split) total.append(split_result(args, work, head, split), work, quad);
     total.finish(call, work, head, quad);
@@ -252,31 +250,36 @@ void attention_decode(Stream& stream, const AttentionCall& call, int slots, cons
   if (slots == 0) return;
   const Attention& layer = call.layer;
   const int group = std::min(layer.group_size, layer.query_heads.size());
-  const int tiles_per_kv_head = ceil_div(group, kQueries);
+  // The results of more of the widest heads would not fit the shared memory of every card.
+  const int tile_heads = std::min(group, layer.head_size > kMaxNarrowHeadSize ? kQueries / 2 : kQueries);
+  const int tiles_per_kv_head = ceil_div(group, tile_heads);
   const int tiles = layer.kv_heads.size() * tiles_per_kv_head;
   const int room = HeldChunks<1>::kBlocksPerMultiprocessor * stream.multiprocessors();
   // A recorded grid serves every length, so splits are shared among only as many thread blocks as fill the GPU.
   const dim3 grid(std::min(scratch.max_splits, ceil_div(room, tiles * slots)), tiles, slots);
   const size_t result_bytes =
-      sizeof(float) * kKvSplitBlocks * std::min(group, kQueries) * footprint::kv_split_result_floats(layer.head_size);
-  const Arguments args{call, scratch, tiles_per_kv_head, stored};
+      sizeof(float) * kKvSplitBlocks * tile_heads * footprint::kv_split_result_floats(layer.head_size);
+  const Arguments args{call, scratch, tile_heads, tiles_per_kv_head, stored};
   dispatch_attention(call, [&](auto type, auto chunks) {
     constexpr DType kType = decltype(type)::value;
     constexpr int kChunks = decltype(chunks)::value;
     using Staged = StagedChunks<kChunks>;
-    const bool has_room =
-        stream.shared_bytes_per_multiprocessor() > Staged::kBlocksPerMultiprocessor * Staged::kSharedBytes;
-    if (2 * tiles * slots > room && has_room) {
-      using StagedFp8 = Fp8Chunks<kType, StagedChunks<kChunks / 2>>;
-      stream.launch(layer.fp8_cache ? decode_kernel<kType, kChunks, StagedFp8> : decode_kernel<kType, kChunks, Staged>,
-                    {grid, kThreads, Staged::kSharedBytes + result_bytes}, args);
-    } else {
-      // The same registers hold twice the chunks, so up to a head size of 128 the values arrive with the keys.
-      using HeldFp8 = Fp8Chunks<kType, HeldChunks<kChunks / 2, std::min(kChunks, 8)>>;
-      stream.launch(
-          layer.fp8_cache ? decode_kernel<kType, kChunks, HeldFp8> : decode_kernel<kType, kChunks, HeldChunks<kChunks>>,
-          {grid, kThreads, result_bytes}, args);
+    if constexpr (kChunks * kTile <= kMaxNarrowHeadSize) {
+      const bool has_room =
+          stream.shared_bytes_per_multiprocessor() > Staged::kBlocksPerMultiprocessor * Staged::kSharedBytes;
+      if (2 * tiles * slots > room && has_room) {
+        using StagedFp8 = Fp8Chunks<kType, StagedChunks<kChunks / 2>>;
+        stream.launch(
+            layer.fp8_cache ? decode_kernel<kType, kChunks, StagedFp8> : decode_kernel<kType, kChunks, Staged>,
+            {grid, kThreads, Staged::kSharedBytes + result_bytes}, args);
+        return;
+      }
     }
+    // The same registers hold twice the chunks, so up to a head size of 128 the values arrive with the keys.
+    using HeldFp8 = Fp8Chunks<kType, HeldChunks<kChunks / 2, std::min(kChunks, 8)>>;
+    stream.launch(
+        layer.fp8_cache ? decode_kernel<kType, kChunks, HeldFp8> : decode_kernel<kType, kChunks, HeldChunks<kChunks>>,
+        {grid, kThreads, result_bytes}, args);
   });
 }
 

@@ -6,13 +6,14 @@ namespace lockstep::cuda {
 namespace {
 
 constexpr int kWarps = 8;
-constexpr int kPerLane = kMaxHeadSize / kWarp;
 
 /// A block for each KV head of 16 rows. If they fill a page, it is put together in shared memory, since the elements of
 /// a 16-bit row are strewn all over it.
 template <DType kType, typename Element>
 __global__ void __launch_bounds__(kPageTokens* kWarp, 3) store_kernel(const __grid_constant__ AttentionCall call) {
-  __shared__ uint4 staged[2 * kPageTokens * cached_elements<Element>(kMaxHeadSize) * sizeof(Element) / sizeof(uint4)];
+  constexpr bool kStages = !std::is_same_v<Element, float>;
+  __shared__ uint4
+      staged[kStages ? 2 * kPageTokens * cached_elements<Element>(kMaxHeadSize) * sizeof(Element) / sizeof(uint4) : 1];
   let_next_kernel_start();
   const int first_row = blockIdx.x * kPageTokens;
   const int row = first_row + threadIdx.x / kWarp;
@@ -21,7 +22,7 @@ __global__ void __launch_bounds__(kPageTokens* kWarp, 3) store_kernel(const __gr
   const bool in_place = row <= last_row && info.position % kPageTokens == row % kPageTokens &&
                         info.first_page == call.step.rows[min(first_row, last_row)].first_page;
   Element* keys = keys_in_page<Element>(call.layer, page_of(call, info), blockIdx.y);
-  const bool fills_page = __syncthreads_and(in_place) != 0;
+  const bool fills_page = kStages && __syncthreads_and(in_place) != 0;
   wait_for_earlier_kernels();
   if (row > last_row) return;
 
@@ -37,19 +38,46 @@ auto store_kernel_for(const Attention& layer) {
   return layer.fp8_cache ? store_kernel<kType, uint8_t> : store_kernel<kType, FullElement>;
 }
 
-/// A warp for each query or key head. Lane l adds the squares of every 32nd element from l on.
-__global__ void __launch_bounds__(kWarps* kWarp) head_norm_kernel(const __grid_constant__ AttentionCall call) {
+__host__ __device__ int heads_to_prepare(const Attention& layer) {
+  const int kinds = layer.normalizes_values ? 2 : layer.key_norm.weight.data != nullptr ? 1 : 0;
+  return layer.query_heads.size() + kinds * layer.kv_heads.size();
+}
+
+/// A warp for each head. Lane l adds the squares of every 32nd element from l on.
+__global__ void __launch_bounds__(kWarps* kWarp) prepare_heads_kernel(const __grid_constant__ AttentionCall call) {
   pdl_wait();
   const Attention& layer = call.layer;
   const int head = blockIdx.y * kWarps + threadIdx.x / kWarp;
-  if (head >= layer.query_heads.size() + layer.kv_heads.size()) return;
-  const Norm& norm = head < layer.query_heads.size() ? layer.query_norm : layer.key_norm;
+  if (head >= heads_to_prepare(layer) || blockIdx.x >= call.step.header->live_rows) return;
+  const bool is_query = head < layer.query_heads.size();
+  const bool is_value = head >= layer.query_heads.size() + layer.kv_heads.size();
+  const Norm& norm = is_query ? layer.query_norm : layer.key_norm;
+  const float* weights = is_value ? nullptr : row_of<float>(norm.weight, 0);
   float* x = row_of<float>(call.qkv, blockIdx.x) + head * layer.head_size;
-  float squares = 0;
-  for (int i = threadIdx.x % kWarp; i < layer.head_size; i += kWarp) squares = fmaf(x[i], x[i], squares);
-  const float scale = 1.0F / sqrtf(reduce_lanes(squares, Sum{}) / static_cast<float>(layer.head_size) + norm.epsilon);
-  for (int i = threadIdx.x % kWarp; i < layer.head_size; i += kWarp)
-    x[i] = x[i] * scale * row_of<float>(norm.weight, 0)[i];
+
+  float scale = 1;
+  if (is_value || weights != nullptr) {
+    float squares = 0;
+#pragma unroll 8
+    for (int i = threadIdx.x % kWarp; i < layer.head_size; i += kWarp) squares = fmaf(x[i], x[i], squares);
+    scale = 1.0F / sqrtf(reduce_lanes(squares, Sum{}) / static_cast<float>(layer.head_size) + norm.epsilon);
+  }
+  if (is_query && layer.growth_period > 0) {
+    scale *= 1.0F + layer.query_growth * logf(1 + call.step.rows[blockIdx.x].position / layer.growth_period);
+  }
+  constexpr int kAtOnce = 8;  // Loads come before stores, or each would wait for the one before it.
+  for (int first = threadIdx.x % kWarp; first < layer.head_size; first += kAtOnce * kWarp) {
+    float results[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int index = min(first + i * kWarp, layer.head_size - 1);
+      results[i] = x[index] * scale * (weights != nullptr ? weights[index] : 1.0F);
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (first + i * kWarp < layer.head_size) x[first + i * kWarp] = results[i];
+    }
+  }
 }
 
 /// One token's key or value in the cache of a float32 model.
@@ -94,10 +122,11 @@ __device__ float dot(const float* query, const CachedRow<Element>& key, int leng
 
 /// A thread block for each token and head, in prefill and decode alike. Warp w takes every kWarps-th block of 32 keys
 /// from block w on, and the warps are appended in order.
-template <typename Element>
+template <typename Element, int kHeadSize>
 __global__ void __launch_bounds__(kWarps* kWarp, 3) float_kernel(const __grid_constant__ AttentionCall call) {
-  __shared__ float query[kMaxHeadSize];
-  __shared__ float warp_sums[kWarps][kMaxHeadSize];
+  constexpr int kPerLane = kHeadSize / kWarp;
+  __shared__ float query[kHeadSize];
+  __shared__ float warp_sums[kWarps][kHeadSize];
   __shared__ float2 warp_softmax[kWarps];
   wait_for_earlier_kernels();
   const int row = blockIdx.x;
@@ -114,8 +143,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, 3) float_kernel(const __grid_co
     return CachedRow<Element>(keys_in_page<Element>(layer, page, kv_head), padded, position % kPageTokens, of_value);
   };
 
-  static_assert(kWarps * kWarp == kMaxHeadSize);
-  query[threadIdx.x] = rotated(call, row, info.position, head, threadIdx.x);
+  for (int i = threadIdx.x; i < kHeadSize; i += blockDim.x) query[i] = rotated(call, row, info.position, head, i);
   __syncthreads();
 
   Softmax softmax;
@@ -146,19 +174,27 @@ __global__ void __launch_bounds__(kWarps* kWarp, 3) float_kernel(const __grid_co
   if (lane == 0) warp_softmax[warp] = {softmax.maximum, softmax.weight};
   __syncthreads();
 
-  if (threadIdx.x >= layer.head_size) return;
-  Softmax total;
-  float sum = 0;
-  for (int i = 0; i < kWarps; ++i)
-    sum = total.append({warp_softmax[i].x, warp_softmax[i].y})(sum, warp_sums[i][threadIdx.x]);
-  row_of<float>(call.out, row)[head * layer.head_size + threadIdx.x] = total.finish(sum);
+  for (int dimension = threadIdx.x; dimension < layer.head_size; dimension += blockDim.x) {
+    Softmax total = Softmax::start(layer, head);
+    float sum = 0;
+    for (int i = 0; i < kWarps; ++i)
+      sum = total.append({warp_softmax[i].x, warp_softmax[i].y})(sum, warp_sums[i][dimension]);
+    row_of<float>(call.out, row)[head * layer.head_size + dimension] = total.finish(sum);
+  }
+}
+
+template <int kHeadSize>
+auto float_kernel_for(const Attention& layer) {
+  return layer.fp8_cache ? float_kernel<uint8_t, kHeadSize> : float_kernel<float, kHeadSize>;
 }
 
 }  // namespace
 
-void normalize_heads(Stream& stream, const AttentionCall& call) {
-  const int heads = call.layer.query_heads.size() + call.layer.kv_heads.size();
-  stream.launch(head_norm_kernel, {dim3(call.qkv.rows, ceil_div(heads, kWarps)), kWarps * kWarp}, call);
+void prepare_heads(Stream& stream, const AttentionCall& call) {
+  const Attention& layer = call.layer;
+  const int heads = heads_to_prepare(layer);
+  if (heads == layer.query_heads.size() && !layer.query_norm.weight && layer.growth_period == 0) return;
+  stream.launch(prepare_heads_kernel, {dim3(call.qkv.rows, ceil_div(heads, kWarps)), kWarps * kWarp}, call);
 }
 
 void store_in_cache(Stream& stream, const AttentionCall& call) {
@@ -171,7 +207,8 @@ void store_in_cache(Stream& stream, const AttentionCall& call) {
 
 void attention_float32(Stream& stream, const AttentionCall& call) {
   stream.launch(
-      call.layer.fp8_cache ? float_kernel<uint8_t> : float_kernel<float>,
+      call.layer.head_size > kMaxNarrowHeadSize ? float_kernel_for<kMaxHeadSize>(call.layer)
+                                                : float_kernel_for<kMaxNarrowHeadSize>(call.layer),
       {.grid = dim3(call.qkv.rows, call.layer.query_heads.size()), .threads = kWarps * kWarp, .wants_l1 = true}, call);
 }
 

@@ -126,7 +126,8 @@ __device__ void attend_head(const AttentionCall& call, const Work& work, Shared<
   wait_for_earlier_kernels();
   stage_queries<kType>(call, work, work.heads.begin + group, shared.queries[group]);
 
-  Softmax total[2];
+  const Softmax start = Softmax::start(call.layer, work.heads.begin + group);
+  Softmax total[2] = {start, start};
   Softmax split[2];
   float split_sums[8 * kChunks] = {};
   for (int count = 0; count < work.blocks.size(); ++count) {

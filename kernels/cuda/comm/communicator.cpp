@@ -70,6 +70,7 @@ Slots CudaCommunicator::slots_of(const Gather& gather, Site site, std::span<cons
               .first_sender = topology_.peers().begin,
               .has_trailers = layout.ranks() > 1,
               .of_logits = site.kind == SiteKind::Logits,
+              .token_rows = layout.token_rows,
               .recorded = records_ && fault_at(site) != DrillFault::Skip,
               .tp_size = layout.ranks()};
   for (int tp_rank = 0; tp_rank < slots.tp_size; ++tp_rank) slots.bounds[tp_rank + 1] = bounds[tp_rank].end;
@@ -133,11 +134,10 @@ MatrixView CudaCommunicator::gather(const Gather& slices, Site site, MatrixView 
   return slices.own_slot();
 }
 
-void CudaCommunicator::gather_and_add(const Gather& update, Site site, MatrixView hidden, const Norm* norm,
-                                      MatrixView normed) {
+void CudaCommunicator::gather_and_add(const Gather& update, Site site, const Residual& residual) {
   const Slots slots = slots_of(update, site, update.layout->slices);
   exchange(slots, site);
-  finish({slots, Combine::Add, hidden, norm != nullptr ? *norm : Norm{}, norm != nullptr ? normed : MatrixView{}});
+  finish(adding(slots, residual));
 }
 
 void CudaCommunicator::gather_and_select(const Gather& candidates, Site site, std::span<const Range> vocabularies,

@@ -27,7 +27,7 @@ class CudaCommunicator final : public Communicator {
   const RecorderView& recorder_view() const { return recorder_view_; }
 
   MatrixView gather(const Gather& slices, Site site, MatrixView whole) override;
-  void gather_and_add(const Gather& update, Site site, MatrixView hidden, const Norm* norm, MatrixView normed) override;
+  void gather_and_add(const Gather& update, Site site, const Residual& residual) override;
   void gather_and_select(const Gather& candidates, Site site, std::span<const Range> vocabularies,
                          MatrixView hidden) override;
   void send(MatrixView hidden, Site site, void* staging) override;

@@ -19,7 +19,7 @@ __device__ volatile Record& record_at(const RecorderView& recorder_view, int ind
 }
 
 __device__ int live_rows(const RecorderView& recorder_view, const Slots& slots) {
-  return slots.of_logits ? recorder_view.step.header->chunks : recorder_view.step.header->live_rows;
+  return slots.of_logits ? recorder_view.step.header->chunks : recorder_view.step.header->live_rows * slots.token_rows;
 }
 
 __device__ std::byte* slot_row(const Slots& slots, int tp_rank, int row) {
@@ -205,17 +205,41 @@ struct HiddenRow {
   }
 };
 
+__device__ Quad update_quad(const Slots& slots, int row, int column) {
+  const int tp_rank = member_holding(slots, column);
+  return load_quad(slot_row(slots, tp_rank, row), slots.type, column - slots.bounds[tp_rank]);
+}
+
 __device__ Quad combined_quad(const Unpacking& job, int row, int column, int owner) {
   const Slots& slots = job.slots;
   if (job.combine == Combine::Select) return load_quad(slot_row(slots, owner, row), slots.type, column);
-  Quad quad = load_quad(row_of<float>(job.target, row), DType::Float32, column);
-  if (job.combine == Combine::Add) {
-    const int tp_rank = member_holding(slots, column);
-    const Quad update = load_quad(slot_row(slots, tp_rank, row), slots.type, column - slots.bounds[tp_rank]);
+  Quad quad = job.restarts ? Quad{} : load_quad(row_of<float>(job.target, row), DType::Float32, column);
+  if (job.combine == Combine::Add && job.update_norm.weight.data == nullptr) {
+    const Quad update = update_quad(slots, row, column);
 #pragma unroll
     for (int i = 0; i < 4; ++i) quad.at[i] += update.at[i];
   }
   return quad;
+}
+
+template <int kPasses>
+__device__ void add_normalized_update(const Unpacking& job, int row, HiddenRow<kPasses>& hidden) {
+  using Row = HiddenRow<kPasses>;
+  Row update{.columns = hidden.columns};
+  Quad gains[kPasses] = {};
+#pragma unroll
+  for (int pass = 0; pass < kPasses; ++pass) {
+    if (Row::column_at(pass) >= hidden.columns) continue;
+    update.values[pass] = update_quad(job.slots, row, Row::column_at(pass));
+    gains[pass] = load_quad(job.update_norm.weight.data, DType::Float32, Row::column_at(pass));
+  }
+  const float factor = job.scale.data != nullptr ? *row_of<float>(job.scale, 0) : 1.0F;
+  const float scale = 1.0F / sqrtf(update.mean_of([](float x) { return x * x; }) + job.update_norm.epsilon);
+#pragma unroll
+  for (int i = 0; i < 4 * kPasses; ++i) {
+    float& value = hidden.values[i / 4].at[i % 4];
+    value = fmaf(update.values[i / 4].at[i % 4] * scale, gains[i / 4].at[i % 4], value) * factor;
+  }
 }
 
 template <int kPasses>
@@ -240,6 +264,7 @@ __device__ void combine_and_normalize(const RecorderView& recorder_view, const U
     if (Row::column_at(pass) < hidden.columns)
       hidden.values[pass] = combined_quad(job, row, Row::column_at(pass), owner);
   }
+  if (job.update_norm.weight.data != nullptr) add_normalized_update(job, row, hidden);
 #pragma unroll
   for (int pass = 0; pass < kPasses; ++pass) {
     if (job.combine != Combine::Keep) store_quad(job.target, row, Row::column_at(pass), hidden.values[pass]);
@@ -310,6 +335,18 @@ __global__ void __launch_bounds__(kThreads) publish_kernel(const __grid_constant
 }
 
 }  // namespace
+
+Unpacking adding(const Slots& slots, const Residual& residual) {
+  const bool normalizes = residual.norm != nullptr;
+  return {slots,
+          Combine::Add,
+          residual.hidden,
+          normalizes ? *residual.norm : Norm{},
+          normalizes ? residual.normed : MatrixView{},
+          residual.update_norm != nullptr ? *residual.update_norm : Norm{},
+          residual.scale,
+          residual.restarts};
+}
 
 void write_trailers(Stream& stream, const RecorderView& recorder_view, const Slots& slots, int tp_rank) {
   stream.launch(write_trailers_kernel, {dim3(slots.rows), kThreads}, {recorder_view, slots, tp_rank});

@@ -35,8 +35,9 @@ struct Slots {
   int first_sender = 0;  ///< The job rank of slot 0.
   bool has_trailers = false;
   bool of_logits = false;  ///< There is a live row for each chunk, not for each token.
-  bool by_token = false;   ///< Every slot spans all columns, and `bounds` cut the vocabulary instead.
-  bool recorded = true;    ///< Otherwise it gets no marks, digest or checks, and is not copied.
+  int token_rows = 1;
+  bool by_token = false;  ///< Every slot spans all columns, and `bounds` cut the vocabulary instead.
+  bool recorded = true;   ///< Otherwise it gets no marks, digest or checks, and is not copied.
   int tp_size = 1;
   int bounds[kMaxStageGpus + 1] = {};  ///< Slot m holds columns bounds[m] to bounds[m + 1].
 };
@@ -54,10 +55,16 @@ struct Unpacking {
   MatrixView target;
   Norm norm;
   MatrixView normed;  ///< None for no norm.
+  Norm update_norm;   ///< If it has a weight. See Residual, also for these two.
+  MatrixView scale;
+  bool restarts = false;
 
   /// An earlier collective of a one-rank stage. It needed no kernel, so this one digests and marks it on the side.
   Slots passed;
 };
+
+/// Adds the update in `slots`.
+Unpacking adding(const Slots& slots, const Residual& residual);
 
 /// Stamps `entered`, and writes the trailers of one slot.
 void write_trailers(Stream& stream, const RecorderView& recorder_view, const Slots& slots, int tp_rank);

@@ -26,6 +26,12 @@ __device__ inline float activate(float x, Activation activation) {
   return __fdividef(x, 1.0F + power_of_two(-1.44269504089F * steepness));
 }
 
+/// The comparisons keep NaN.
+__device__ inline float clamped_swiglu(float gate, float value) {
+  const float held = value > kSwigluLimit ? kSwigluLimit : value < -kSwigluLimit ? -kSwigluLimit : value;
+  return activate(gate > kSwigluLimit ? kSwigluLimit : gate, Activation::QuickGelu) * (held + 1.0F);
+}
+
 /// What becomes of one output's sums. Every GEMM kernel ends here or in finish_tile(), so all round alike.
 class OutputFinisher {
  public:
@@ -39,6 +45,7 @@ class OutputFinisher {
 
   /// For a caller that knows the layer's activation when it is compiled.
   __device__ float operator()(float sum, float gate_sum, Activation activation) const {
+    if (activation == Activation::ClampedSwiglu) return clamped_swiglu(of_gate_(gate_sum), of_weight_(sum));
     const float active = activate(linear_.gate ? of_gate_(gate_sum) : of_weight_(sum), activation);
     return linear_.gate ? active * of_weight_(sum) : active;
   }

@@ -28,6 +28,16 @@ __device__ inline void copy_unit(uint32_t target, const void* source) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source) : "memory");
 }
 
+__device__ inline void copy_word(uint32_t target, const void* source) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(target), "l"(source) : "memory");
+}
+
+/// Writes zeros unless the source `exists`.
+__device__ inline void copy_unit_or_zeros(uint32_t target, const void* source, bool exists) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(exists ? 16 : 0)
+               : "memory");
+}
+
 /// Hides from the compiler that all lanes have the same value.
 __device__ inline uint32_t as_varying(uint32_t value) {
   const uint32_t lane = threadIdx.x % 32;

@@ -81,6 +81,9 @@ __device__ inline float power_of_two(float exponent) {
   return power;
 }
 
+__device__ inline float exponential(float x) { return power_of_two(1.44269504089F * x); }
+__device__ inline float sigmoid(float x) { return __fdividef(1.0F, 1.0F + exponential(-x)); }
+
 template <typename T, typename Element = T>
 __device__ T* row_of(const MatrixView& matrix, int row) {
   return reinterpret_cast<T*>(static_cast<Element*>(matrix.data) + row * matrix.stride);

@@ -1,26 +1,34 @@
 #include "kernels/cuda/runtime/step_state.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "engine/inference/backend/backend.h"
 
 namespace lockstep::cuda {
 
 StepState::StepState(const WorkLimits& limits) {
-  int64_t bytes = 0;
-  const auto reserve = [&](int64_t count, int64_t each) { return std::exchange(bytes, bytes + count * each); };
-  const int64_t header = reserve(1, sizeof(StepHeader));
-  const int64_t last_rows = reserve(limits.sequences, sizeof(int));
-  const int64_t decode_rows = reserve(limits.sequences, sizeof(int));
-  const int64_t tiles = reserve(limits.rows / kTileRows + limits.sequences, sizeof(PrefillTile));
-  const int64_t rows = reserve(limits.rows, sizeof(RowInfo));
-  const int64_t pages = reserve(int64_t{limits.sequences} * ceil_div(limits.context, kPageTokens), sizeof(int32_t));
-  host_ = allocate_host<std::byte>(bytes);
-  device_ = allocate_device<std::byte>(bytes);
-  const std::byte* base = device_.get();
-  view_ = {reinterpret_cast<const StepHeader*>(base + header), reinterpret_cast<const int*>(base + last_rows),
-           reinterpret_cast<const int*>(base + decode_rows),   reinterpret_cast<const PrefillTile*>(base + tiles),
-           reinterpret_cast<const RowInfo*>(base + rows),      reinterpret_cast<const int32_t*>(base + pages)};
+  const int64_t pages = int64_t{limits.sequences} * ceil_div(limits.context, kPageTokens);
+  const auto lay_out = [&](const std::byte* base) {
+    int64_t bytes = 0;
+    const auto reserve = [&]<typename T>(const T*& array, int64_t count) {
+      if (base != nullptr) array = reinterpret_cast<const T*>(base + bytes);
+      bytes += count * int64_t{sizeof(T)};
+    };
+    reserve(view_.header, 1);
+    reserve(view_.last_rows, limits.sequences);
+    reserve(view_.decode_rows, limits.sequences);
+    reserve(view_.tiles, limits.rows / kTileRows + limits.sequences);
+    reserve(view_.runs, limits.sequences);
+    reserve(view_.row_states, limits.rows);
+    reserve(view_.rows, limits.rows);
+    reserve(view_.pages, pages);
+    reserve(view_.window_pages, pages);
+    return bytes;
+  };
+  host_ = allocate_host<std::byte>(lay_out(nullptr));
+  device_ = allocate_device<std::byte>(lay_out(nullptr));
+  lay_out(device_.get());
 }
 
 template <typename T>
@@ -28,10 +36,37 @@ T* StepState::staged(const T* on_device) const {
   return reinterpret_cast<T*>(host_.get() + (reinterpret_cast<const std::byte*>(on_device) - device_.get()));
 }
 
+/// Returns their number.
+int StepState::stage_runs(const Batch& batch) const {
+  int runs = 0;
+  int rows = 0;
+  std::optional<int32_t> last_save;
+  for (const SequenceChunk& chunk : batch.chunks) {
+    if (chunk.saves.empty()) return 0;
+    const int count = static_cast<int>(chunk.tokens.size());
+    if (!batch.chained || chunk.state != last_save) staged(view_.runs)[runs++] = {rows, 0, chunk.state};
+    staged(view_.runs)[runs - 1].rows += count;
+    RowState* own = staged(view_.row_states) + std::exchange(rows, rows + count);
+    std::fill_n(own, count, RowState{runs - 1, kNoSave});
+    for (const StateSave& save : chunk.saves) own[save.length - chunk.first_position - 1].save = save.slot;
+    last_save = chunk.saves.back().slot;
+  }
+  return runs;
+}
+
+/// Both addresses are the device's.
+void StepState::send(const void* start, const void* end, Stream& stream) const {
+  const auto* first = static_cast<const std::byte*>(start);
+  check(cudaMemcpyAsync(device_.get() + (first - device_.get()), staged(first),
+                        static_cast<const std::byte*>(end) - first, cudaMemcpyHostToDevice, stream.for_other_work()),
+        "send a step to the GPU");
+}
+
 void StepState::upload(const Batch& batch, int first_record, int64_t first_collective, Stream& stream) {
   int rows = 0;
   int pages = 0;
   int decodes = 0;
+  bool has_windows = false;
   chained_ = batch.chained;
   tiles_ = 0;
   chunks_ = 0;
@@ -48,14 +83,18 @@ void StepState::upload(const Batch& batch, int first_record, int64_t first_colle
     staged(view_.last_rows)[chunks_++] = rows - 1;
     const int used_pages = ceil_div(chunk.first_position + count, kPageTokens);
     std::copy_n(chunk.pages.begin(), used_pages, staged(view_.pages) + pages);
+    has_windows = !chunk.window_pages.empty();
+    if (has_windows) std::copy_n(chunk.window_pages.begin(), used_pages, staged(view_.window_pages) + pages);
     pages += used_pages;
   }
-  *staged(view_.header) = {batch.step, first_record, static_cast<uint32_t>(first_collective), rows, chunks_, decodes};
+  const int runs = stage_runs(batch);
+  *staged(view_.header) = {batch.step, first_record, static_cast<uint32_t>(first_collective), rows, chunks_,
+                           decodes,    runs};
   decode_slots_ = batch.bucket > 0 ? batch.bucket : decodes;
+  run_slots_ = batch.bucket > 0 ? batch.bucket : runs;
 
-  const auto bytes = reinterpret_cast<std::byte*>(staged(view_.pages) + pages) - host_.get();
-  check(cudaMemcpyAsync(device_.get(), host_.get(), bytes, cudaMemcpyHostToDevice, stream.for_other_work()),
-        "send a step to the GPU");
+  send(view_.header, view_.pages + pages, stream);
+  if (has_windows) send(view_.window_pages, view_.window_pages + pages, stream);
 }
 
 }  // namespace lockstep::cuda

@@ -19,6 +19,7 @@ struct StepHeader {
   int live_rows;
   int chunks;
   int decodes;
+  int runs;
 };
 
 struct RowInfo {
@@ -35,17 +36,34 @@ struct PrefillTile {
 
 inline constexpr int kTileRows = 64;
 
+/// Rows that a recurrent layer takes in turn: a chunk, and any that are chained to it.
+struct StateRun {
+  int first_row;
+  int rows;
+  int32_t state;  ///< See SequenceChunk.
+};
+
+struct RowState {
+  int run;
+  int32_t save;  ///< The slot for the state after this row, or kNoSave.
+};
+
+inline constexpr int32_t kNoSave = -1;
+
 /// The batch as kernels see it. The addresses never change, so a recorded graph reads each step's own.
 struct StepView {
   const StepHeader* header;
   const int* last_rows;    ///< Of each chunk.
   const int* decode_rows;  ///< Those that are a chunk by themselves.
   const PrefillTile* tiles;
+  const StateRun* runs;
+  const RowState* row_states;
   const RowInfo* rows;
   const int32_t* pages;
+  const int32_t* window_pages;  ///< Each table starts where it does in `pages`.
 };
 
-/// Carries each batch to the device, in one copy.
+/// Carries each batch to the device, in one copy, and another for the pages of windows.
 class StepState {
  public:
   explicit StepState(const WorkLimits& limits);
@@ -57,6 +75,7 @@ class StepState {
 
   /// Grid sizes, which are the same for every batch of one bucket.
   int decode_slots() const { return decode_slots_; }
+  int run_slots() const { return run_slots_; }
   int tiles() const { return tiles_; }
   int chunks() const { return chunks_; }
   bool chained() const { return chained_; }
@@ -64,11 +83,14 @@ class StepState {
  private:
   template <typename T>
   T* staged(const T* on_device) const;
+  int stage_runs(const Batch& batch) const;
+  void send(const void* start, const void* end, Stream& stream) const;
 
   HostMemory<std::byte> host_;
   DeviceMemory<std::byte> device_;
   StepView view_{};
   int decode_slots_ = 0;
+  int run_slots_ = 0;
   int tiles_ = 0;
   int chunks_ = 0;
   bool chained_ = false;

@@ -28,7 +28,10 @@ class TiedHead : public testing::TestWithParam<const char*> {
  protected:
   TiedHead() {
     const ModelConfig config = parse_model_config(dump_json(model.config));
-    embedding = fmt::format("{}{}.weight", config.base_prefix, config.embedding.tokens.name);
+    for (const auto& [name, tensor] : model.tensors) {
+      if (config.without_prefix(name) == fmt::format("{}.weight", config.embedding.tokens.name)) embedding = name;
+      if (config.without_prefix(name) == "lm_head.weight") head = name;
+    }
     model.tensors[head] = model.tensors.at(embedding);
     tie(false);
   }
@@ -36,7 +39,7 @@ class TiedHead : public testing::TestWithParam<const char*> {
   void tie(bool tied) { model.config["tie_word_embeddings"] = tied; }
 
   EditedModel model{GetParam()};
-  const std::string head = "lm_head.weight";
+  std::string head = "lm_head.weight";
   std::string embedding;
 };
 INSTANTIATE_TEST_SUITE_P(Each, TiedHead, testing::ValuesIn(kFamilies), test::FamilyName());
@@ -68,7 +71,7 @@ TEST_P(TiedHead, IsNotMadeUpIfTheConfigUntiesIt) {
   expect_refused(model, "lacks the tensor lm_head.weight");
   model.tensors.insert(std::move(taken));
   model.tensors.erase(embedding);
-  expect_refused(model, "lacks the tensor " + embedding.substr(embedding.find('.') + 1));
+  expect_refused(model, "lacks the tensor " + std::string(parse_model_config(dump_json(model.config)).without_prefix(embedding)));
 }
 
 TEST(CheckpointMatch, ATiedHeadOfAnotherShapeIsRefusedUnlessItIsEmpty) {

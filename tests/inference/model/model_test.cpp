@@ -28,7 +28,7 @@ TEST(Config, WhatWouldChangeTheArithmeticIsRefusedByName) {
   const auto expect_refused = [](const std::string& keys, const char* cause) {
     EXPECT_THAT([&] { llama_with(keys); }, FailsWith(ErrorKind::BadInput, cause)) << keys;
   };
-  expect_refused(R"("rope_scaling": {"type": "longrope"})", "longrope");
+  expect_refused(R"("rope_scaling": {"type": "longrope"})", "short_factor");
   expect_refused(R"("rope_parameters": {"rope_type": "proportional"})", "proportional");
   expect_refused(R"("partial_rotary_factor": 0.5)", "partial_rotary_factor");
   expect_refused(R"("hidden_act": "xielu")", "xielu");
@@ -40,10 +40,10 @@ TEST(Config, WhatWouldChangeTheArithmeticIsRefusedByName) {
   expect_refused(R"("model_type": "opt", "layer_norm_elementwise_affine": false)", "elementwise");
   expect_refused(R"("model_type": "granite", "logits_scaling": 0)", "logits_scaling");
   expect_refused(R"("model_type": "granite", "embedding_multiplier": 1e300)", "embedding_multiplier");
-  expect_refused(R"("head_dim": 512)", "head size of 512");
+  expect_refused(R"("head_dim": 384)", "head size of 384");
   expect_refused(R"("hidden_size": "4096")", "\"hidden_size\" must be a whole number");
   expect_refused(R"("num_attention_heads": 0)", "\"num_attention_heads\" must be a whole number");
-  expect_refused(R"("model_type": "t5")", "gpt2, gpt_neo, gptj");
+  expect_refused(R"("model_type": "t5")", "gpt2, gpt_neo, gpt_oss, gptj");
   EXPECT_THAT([] { parse_model_config("{}"); }, FailsWith(ErrorKind::BadInput, "lacks \"model_type\""));
 }
 

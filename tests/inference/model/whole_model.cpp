@@ -22,6 +22,7 @@ WholeModel::WholeModel(const std::filesystem::path& folder, const WholeModelOpti
                             .quantisation = options.quantisation,
                             .offloaded_layers = options.offloaded_layers},
                            capacity_);
+  window_pages_ = capacity_.window_pages(config.window());
   backend_ = make_test_backend({.limits = layout.work_limits(), .threads = options.threads}, recorder_);
   const Checkpoint checkpoint(folder);
   const auto adapter = options.adapter.empty() ? nullptr : std::make_unique<Adapter>(options.adapter, config);
@@ -32,13 +33,22 @@ WholeModel::WholeModel(const std::filesystem::path& folder, const WholeModelOpti
 std::vector<double> WholeModel::logprobs(const std::vector<TokenId>& tokens) {
   std::vector<int32_t> pages(capacity_.pages());
   std::iota(pages.begin(), pages.end(), 0);
+  std::vector<int32_t> window_pages = pages;
+  for (int32_t& page : window_pages) page %= window_pages_;
   const int length = static_cast<int>(tokens.size()) - 1;
   std::vector<double> logprobs;
   for (int first = 0; first < length; first += capacity_.step_tokens) {
     // Each token is a chunk of its own, so that each has logits.
     const int rows = std::min(capacity_.step_tokens, length - first);
     Batch batch{.step = steps_++, .bucket = bucket_for(rows, capacity_.sequences), .chained = rows > 1};
-    for (int row = 0; row < rows; ++row) batch.chunks.push_back({first + row, {tokens[first + row]}, pages});
+    for (int position = first; position < first + rows; ++position) {
+      batch.chunks.push_back({.first_position = position,
+                              .tokens = {tokens[position]},
+                              .pages = pages,
+                              .window_pages = window_pages,
+                              .state = position > 0 ? 0 : kZeroState,
+                              .saves = {{position + 1, 0}}});
+    }
     recorder_.announce(decoder_->collectives(batch, 1));
     backend_->run(batch, [&](Operations& ops, Communicator& comm) { decoder_->forward(batch, ops, comm); });
 

@@ -29,6 +29,7 @@ class WholeModel {
 
  private:
   Capacity capacity_;
+  int window_pages_ = 0;
   Recorder recorder_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Decoder> decoder_;

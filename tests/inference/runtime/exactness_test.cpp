@@ -5,6 +5,8 @@
 
 #include <gmock/gmock.h>
 
+#include "engine/inference/model/config.h"
+#include "engine/inference/model/description.h"
 #include "kernels/cpu/cpu.h"
 #include "tests/inference/runtime/random_adapter.h"
 #include "tests/inference/runtime/thread_job.h"
@@ -39,6 +41,8 @@ class Draws {
   std::mt19937 random_;
 };
 
+int most_stages(const test::ThreadJob& job) { return config_of(describe_model(job.model, WeightSource::None)).max_stages(); }
+
 /// Makes the answer long, and of so few tokens that lookup finds drafts, of which some miss.
 void make_repetitive(Request& request) {
   request.options.max_new_tokens = 24;
@@ -62,7 +66,7 @@ class DrawnSplits : public testing::Test {
     test::ThreadJob split = alone;
     split.ranks = 1 + static_cast<int>(seed % 10);
     split.threads = draw.number(1, 3);
-    split.plan.stages = draw.number(1, std::min(split.ranks, 3));
+    split.plan.stages = draw.number(1, std::min({split.ranks, 3, most_stages(alone)}));
     split.plan.step_tokens = draw.number(30, 120);
     split.plan.max_sequences = draw.number(1, 4);
     for (int rank = 0; rank < split.ranks && seed % 2 == 1; ++rank)
@@ -196,6 +200,34 @@ TEST(Exactness, NeitherPreemptionNorAReusedPrefixChangesABit) {
     for (size_t id = 0; id < requests.size(); ++id)
       expect_same(outcome.sequences.at(id), run_job(roomy, {requests[id]}).sequences.at(0));
   }
+}
+
+class EveryFamily : public testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(Exactness, EveryFamily, testing::ValuesIn(test::kFamilies), test::FamilyName());
+
+// Windows of 21 have pages of their own here, and recurrent layers need snapshots for all three.
+TEST_P(EveryFamily, KeepsItsBitsThroughPrefixHitsPreemptionAndRejectedDrafts) {
+  Draws draw(2);
+  const Tokens shared = std::get<Tokens>(draw.request(0, {}, 150).prompt);
+  std::vector<LeaderCommand> requests;
+  for (RequestId id = 0; id < 7; ++id) {
+    Request request = draw.request(id, id == 3 ? Tokens{} : shared, draw.number(1, 30));
+    make_repetitive(request);
+    request.options.max_new_tokens = 150;
+    requests.emplace_back(request);
+  }
+  const test::ThreadJob roomy{.model = test::fixture(GetParam()), .plan = {.type = DType::BFloat16}};
+  const test::Outcome expected = run_job(roomy, requests);
+  const test::Outcome outcome = run_job({.model = roomy.model, .ranks = 2,
+       .plan = {.type = DType::BFloat16, .stages = std::min(2, most_stages(roomy)), .context = 340, .kv_tokens = 480, .max_sequences = 3,
+                .step_tokens = 40, .engine = {.draft = DraftKind::Lookup}},
+       .planned_device = DeviceKind::Cuda}, requests);
+  ASSERT_EQ(outcome.sequences.size(), requests.size());
+  for (size_t id = 0; id < requests.size(); ++id) expect_same(outcome.sequences[id], expected.sequences.at(id));
+  EXPECT_GT(outcome.preemptions, 0);
+  EXPECT_THAT(outcome.sequences, testing::Contains(testing::Field(&SequenceFinished::cached_tokens, 144)));
+  EXPECT_THAT(outcome.sequences, testing::Contains(testing::Field(&SequenceFinished::accepted_tokens, testing::Gt(0))));
+  EXPECT_TRUE(std::ranges::any_of(outcome.sequences, [](const auto& each) { return each.drafted_tokens > each.accepted_tokens; }));
 }
 
 TEST(Exactness, AnFp8CacheChangesTheBitsButNotWithTheSplitChunksDraftsOrAReusedPrefix) {

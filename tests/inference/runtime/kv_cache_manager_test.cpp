@@ -12,7 +12,7 @@ SequenceInput input_of(Tokens prompt, Tokens answer = {}) {
 }
 
 /// The pages that a chunk is given which ends at `length`.
-std::vector<int32_t> pages_of(const KvCacheManager& cache, SequenceId id, int length) {
+std::vector<int32_t> pages_of(KvCacheManager& cache, SequenceId id, int length) {
   SequenceChunk chunk{length - 1, {0}};
   cache.place(id, chunk);
   return chunk.pages;
@@ -32,7 +32,7 @@ std::optional<int> matched_length(KvCacheManager& cache, const SequenceInput& in
 }
 
 TEST(KvCacheManager, OnlyWhatIsCommittedIsShared) {
-  KvCacheManager cache(100);
+  KvCacheManager cache{{.pages = 100}};
   const SequenceInput input = input_of(Tokens(50, 3));
   EXPECT_EQ(cache.admit(0, input), 0);
   EXPECT_EQ(matched_length(cache, input), 0);
@@ -46,7 +46,7 @@ TEST(KvCacheManager, OnlyWhatIsCommittedIsShared) {
 }
 
 TEST(KvCacheManager, APageIsKnownByItsTokensAndAllBeforeThem) {
-  KvCacheManager cache(100);
+  KvCacheManager cache{{.pages = 100}};
   compute_and_release(cache, input_of(Tokens(20, 3), Tokens(28, 3)));
   EXPECT_EQ(cache.held_tokens(), 0);
   Tokens prompt(49, 3);
@@ -58,7 +58,7 @@ TEST(KvCacheManager, APageIsKnownByItsTokensAndAllBeforeThem) {
 }
 
 TEST(KvCacheManager, APrefixIsSharedOnlyUnderItsSalt) {
-  KvCacheManager cache(100);
+  KvCacheManager cache{{.pages = 100}};
   const auto salted = [](uint64_t salt) { return SequenceInput{std::make_shared<const Tokens>(33, 3), {}, salt}; };
   compute_and_release(cache, salted(1));
   EXPECT_EQ(matched_length(cache, salted(0)), 0);
@@ -69,7 +69,7 @@ TEST(KvCacheManager, APrefixIsSharedOnlyUnderItsSalt) {
 }
 
 TEST(KvCacheManager, TwoSequencesThatComputeTheSamePrefixLeaveOneChain) {
-  KvCacheManager cache(100);
+  KvCacheManager cache{{.pages = 100}};
   const SequenceInput shorter = input_of(Tokens(16, 3));
   const SequenceInput longer = input_of(Tokens(33, 3));
   cache.admit(0, shorter);
@@ -81,7 +81,7 @@ TEST(KvCacheManager, TwoSequencesThatComputeTheSamePrefixLeaveOneChain) {
 }
 
 TEST(KvCacheManager, EvictsTheOldestPrefixFirstAndFromItsEnd) {
-  KvCacheManager cache(6);
+  KvCacheManager cache{{.pages = 6}};
   compute_and_release(cache, input_of(Tokens(48, 1)));
   compute_and_release(cache, input_of(Tokens(32, 2)));
   EXPECT_EQ(matched_length(cache, input_of(Tokens(32, 3))), 0) << "it takes the one blank page, and one more";
@@ -90,7 +90,7 @@ TEST(KvCacheManager, EvictsTheOldestPrefixFirstAndFromItsEnd) {
 }
 
 TEST(KvCacheManager, AdmitsOnlyWhileRunningSequencesHaveRoomToGrow) {
-  KvCacheManager cache(5);
+  KvCacheManager cache{{.pages = 5}};
   EXPECT_EQ(matched_length(cache, input_of(Tokens(80, 1))), 0) << "alone, a sequence may fill the cache";
   const SequenceInput running = input_of(Tokens(48, 1));
   cache.admit(0, running);
@@ -101,7 +101,7 @@ TEST(KvCacheManager, AdmitsOnlyWhileRunningSequencesHaveRoomToGrow) {
 }
 
 TEST(KvCacheManager, GrantsAsMuchAsFitsAndADraftLeavesOthersTheirNextPage) {
-  KvCacheManager cache(5);
+  KvCacheManager cache{{.pages = 5}};
   for (const SequenceId id : {0, 1}) cache.admit(id, input_of(Tokens(16, 1)));
   EXPECT_EQ(cache.reserve(0, 10), 10);
   EXPECT_EQ(cache.reserve_draft(0, 100), 48);
@@ -112,7 +112,7 @@ TEST(KvCacheManager, GrantsAsMuchAsFitsAndADraftLeavesOthersTheirNextPage) {
 }
 
 TEST(KvCacheManager, RollingBackFreesADraftsPagesAndKeepsTheRest) {
-  KvCacheManager cache(100);
+  KvCacheManager cache{{.pages = 100}};
   const SequenceInput input = input_of(Tokens(30, 3));
   cache.admit(0, input);
   const std::vector<int32_t> pages = pages_of(cache, 0, 30);
@@ -122,6 +122,67 @@ TEST(KvCacheManager, RollingBackFreesADraftsPagesAndKeepsTheRest) {
   EXPECT_EQ(cache.held_tokens(), 32);
   EXPECT_EQ(pages_of(cache, 0, 30), pages);
   EXPECT_EQ(matched_length(cache, input_of(Tokens(50, 3))), 16);
+}
+
+/// Takes an admitted input from `first` to its end, in chunks of up to 100 tokens. Returns the last chunk.
+SequenceChunk read_prompt(KvCacheManager& cache, SequenceId id, const SequenceInput& input, int first) {
+  SequenceChunk chunk;
+  while (first < input.size() && !testing::Test::HasFailure()) {
+    const int end = cache.reserve(id, std::min(first + 100, input.size()));
+    EXPECT_GT(end, first);
+    chunk = {first, Tokens(end - first)};
+    cache.place(id, chunk);
+    cache.commit(id, input, first = end);
+  }
+  return chunk;
+}
+
+/// Returns the length that was matched.
+int read_and_release(KvCacheManager& cache, const Tokens& prompt) {
+  const int matched = cache.admit(-1, input_of(prompt)).value_or(0);
+  read_prompt(cache, -1, input_of(prompt), matched);
+  cache.release(-1);
+  return matched;
+}
+
+Tokens joined(Tokens first, const Tokens& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+TEST(KvCacheManager, AWindowFreesThePagesBehindItAndItsEndCanBeMatched) {
+  KvCacheManager cache({.pages = 1000, .window = 100, .window_pages = 20});
+  const Tokens prompt(4000, 3);
+  EXPECT_EQ(read_and_release(cache, prompt), 0) << "250 pages pass through 20";
+  EXPECT_EQ(read_and_release(cache, joined(prompt, Tokens(50, 4))), 4000);
+  EXPECT_EQ(read_and_release(cache, joined(Tokens(2000, 3), Tokens(50, 4))), 0) << "that window is long gone";
+}
+
+TEST(KvCacheManager, AChatsNextTurnStartsFromAStateJustBeforeTheAnswersOpening) {
+  KvCacheManager cache({.pages = 1000, .states = 4});
+  const Tokens history(4000, 3);
+  EXPECT_EQ(read_and_release(cache, joined(history, {5, 6, 7})), 0);
+  EXPECT_EQ(read_and_release(cache, joined(Tokens(3997, 3), Tokens(90, 4))), 3984);
+}
+
+TEST(KvCacheManager, AStateIsKeptWherePromptsWereSeenToPart) {
+  KvCacheManager cache({.pages = 1000, .states = 8});
+  const Tokens system(500, 3);
+  EXPECT_EQ(read_and_release(cache, joined(system, Tokens(90, 4))), 0);
+  EXPECT_EQ(read_and_release(cache, joined(system, Tokens(90, 5))), 0);
+  EXPECT_EQ(read_and_release(cache, joined(system, Tokens(90, 6))), 496);
+}
+
+TEST(KvCacheManager, EverySequenceAndDraftTokenNeedsASlotForItsState) {
+  KvCacheManager cache({.pages = 100, .states = 3});
+  const SequenceInput input = input_of(Tokens(5, 3));
+  cache.admit(0, input);
+  const int32_t own = read_prompt(cache, 0, input, 0).saves.back().slot;
+  EXPECT_EQ(cache.reserve_draft(0, 20), 7);
+  EXPECT_FALSE(cache.admit(1, input));
+  cache.roll_back(0, 5);
+  EXPECT_TRUE(cache.admit(1, input));
+  EXPECT_EQ(read_prompt(cache, 0, input_of(Tokens(6, 3)), 5).state, own);
 }
 
 }  // namespace

@@ -18,7 +18,8 @@ void write_random_adapter(const TempFolder& folder, const std::filesystem::path&
   ModelConfig config = config_of(describe_model(model, WeightSource::None));
   std::vector<AdaptedModule> modules;
   for (const Matrix& matrix : list_matrices(config)) {
-    if (matrix.module == config.embedding.tokens.name || random() % 3 == 0) continue;
+    const bool is_table = matrix.module.starts_with(config.embedding.tokens.name);
+    if (is_table || matrix.experts > 0 || random() % 3 == 0) continue;
     add_layer(modules, {std::string(matrix.module), {}, rank}, matrix.layer);
   }
   describe_matrices(config, {}, modules);

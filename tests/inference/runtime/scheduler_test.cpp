@@ -25,7 +25,7 @@ ScheduledStep next(Scheduler& scheduler, int paced_tokens = 1000) {
 }
 
 TEST(Scheduler, APromptIsPrefilledInPacedChunksBesideRunningDecodes) {
-  KvCacheManager cache(100);
+  KvCacheManager cache{{.pages = 100}};
   Scheduler scheduler({.max_sequences = 4, .step_tokens = 10, .uses_buckets = true}, cache);
   add(scheduler, 1, {7, 8, 9});
   EXPECT_EQ(next(scheduler, 2).batch.rows(), 3) << "nobody is waiting, so there is no pacing";
@@ -47,7 +47,7 @@ TEST(Scheduler, APromptIsPrefilledInPacedChunksBesideRunningDecodes) {
 }
 
 TEST(Scheduler, APrefixIsSharedOnceConfirmedAndOutlivesItsSequence) {
-  KvCacheManager cache(100);
+  KvCacheManager cache{{.pages = 100}};
   Scheduler scheduler({.max_sequences = 8, .step_tokens = 100}, cache);
   ScheduledStep step;
   const auto reused_by = [&](SequenceId id, const Tokens& prompt) {
@@ -69,7 +69,7 @@ TEST(Scheduler, APrefixIsSharedOnceConfirmedAndOutlivesItsSequence) {
 }
 
 TEST(Scheduler, ADraftFollowsItsSequenceAndOnlyAcceptedTokensAreShared) {
-  KvCacheManager cache(100);
+  KvCacheManager cache{{.pages = 100}};
   Scheduler scheduler({.max_sequences = 8, .step_tokens = 100, .uses_buckets = true}, cache);
   Tokens text(13, 3);
   add(scheduler, 0, text);
@@ -105,7 +105,7 @@ TEST(Scheduler, ADraftFollowsItsSequenceAndOnlyAcceptedTokensAreShared) {
 }
 
 TEST(Scheduler, ADraftIsCutShortWherePagesAreScarce) {
-  KvCacheManager cache(3);
+  KvCacheManager cache{{.pages = 3}};
   Scheduler scheduler({.max_sequences = 8, .step_tokens = 100}, cache);
   for (const SequenceId id : {0, 1}) add(scheduler, id, Tokens(13, 1));
   next(scheduler);
@@ -119,7 +119,7 @@ TEST(Scheduler, ADraftIsCutShortWherePagesAreScarce) {
 }
 
 TEST(Scheduler, StagesGetDifferentSequencesAtOnce) {
-  KvCacheManager cache(100);
+  KvCacheManager cache{{.pages = 100}};
   Scheduler scheduler({.max_sequences = 8, .step_tokens = 100, .steps_in_flight = 2}, cache);
   for (SequenceId id = 0; id < 6; ++id) add(scheduler, id, {1, 2});
   EXPECT_EQ(next(scheduler).entries.size(), 6);
@@ -143,7 +143,7 @@ std::map<SequenceId, int> step_on(Scheduler& scheduler) {
 }
 
 TEST(Scheduler, ABatchIsNotPaced) {
-  KvCacheManager cache(100);
+  KvCacheManager cache{{.pages = 100}};
   Scheduler scheduler({.max_sequences = 4, .step_tokens = 100}, cache);
   add(scheduler, 0, {1}, 1, /*paced=*/false);
   step_on(scheduler);
@@ -153,7 +153,7 @@ TEST(Scheduler, ABatchIsNotPaced) {
 
 TEST(Scheduler, ANewCallerStartsAtOnceWhereAnotherHoldsEveryRowOrPage) {
   for (const auto& [pages, rows] : {std::pair(1000, 8), {24, 64}}) {
-    KvCacheManager cache(pages);
+    KvCacheManager cache{{.pages = pages}};
     Scheduler scheduler({.max_sequences = rows, .step_tokens = 1000}, cache);
     for (SequenceId id = 0; id < 128; ++id) add(scheduler, id, Tokens(20, static_cast<TokenId>(id)), 1);
     for (int step = 0; step < 3; ++step) EXPECT_EQ(step_on(scheduler).size(), 8);
@@ -166,7 +166,7 @@ TEST(Scheduler, ANewCallerStartsAtOnceWhereAnotherHoldsEveryRowOrPage) {
 }
 
 TEST(Scheduler, CallersComeToHoldEqualSharesAndALoneSequenceKeepsItsRow) {
-  KvCacheManager cache(1000);
+  KvCacheManager cache{{.pages = 1000}};
   Scheduler scheduler({.max_sequences = 8, .step_tokens = 1000}, cache);
   for (SequenceId id = 0; id < 100; ++id) add(scheduler, id, {1}, 1);
   step_on(scheduler);
@@ -181,7 +181,7 @@ TEST(Scheduler, CallersComeToHoldEqualSharesAndALoneSequenceKeepsItsRow) {
 }
 
 TEST(Scheduler, ANewCallerPassesABacklogOfSequencesThatEndAtOnce) {
-  KvCacheManager cache(1000);
+  KvCacheManager cache{{.pages = 1000}};
   Scheduler scheduler({.max_sequences = 1, .step_tokens = 100}, cache);
   for (SequenceId id = 0; id < 100; ++id) add(scheduler, id, Tokens(10, 1), 1);
   scheduler.remove(next(scheduler).entries.at(0).sequence);
@@ -192,7 +192,7 @@ TEST(Scheduler, ANewCallerPassesABacklogOfSequencesThatEndAtOnce) {
 }
 
 TEST(Scheduler, AShortPromptPassesLongOnesAndALongOneIsNotStarved) {
-  KvCacheManager cache(10000);
+  KvCacheManager cache{{.pages = 10000}};
   Scheduler scheduler({.max_sequences = 8, .step_tokens = 100}, cache);
   for (SequenceId id = 0; id < 5; ++id) add(scheduler, id, Tokens(2000, static_cast<TokenId>(id)));
   EXPECT_EQ(step_on(scheduler), (std::map<SequenceId, int>{{0, 100}}));
@@ -214,10 +214,10 @@ TEST(Scheduler, AShortPromptPassesLongOnesAndALongOneIsNotStarved) {
 /// Stands in for the ranks: a cache that notes which history each of its places holds.
 class SimulatedJob {
  public:
-  SimulatedJob(const SchedulerLimits& limits, unsigned seed)
-      : scheduler(limits, cache), limits_(limits), random_(seed) {
+  SimulatedJob(const SchedulerLimits& limits, const CacheShape& shape, unsigned seed)
+      : cache(shape), scheduler(limits, cache), limits_(limits), shape_(shape), random_(seed) {
     for (SequenceId id = 0; id < 150; ++id) {
-      Tokens& tokens = sequences[id] = Tokens(random_() % 60, static_cast<TokenId>(random_() % 2));
+      Tokens& tokens = sequences[id] = Tokens(random_() % (shape.pages * 5), static_cast<TokenId>(random_() % 2));
       tokens.resize(tokens.size() + 1 + random_() % 30, static_cast<TokenId>(random_() % 5));
       max_lengths_[id] = tokens.size() + 1 + random_() % 100;
       add(scheduler, id, tokens, seed % 2 == 0 ? id : random_() % 4 + id / 50);
@@ -237,6 +237,7 @@ class SimulatedJob {
         continue;
       }
       if (is_draft) ++accepted;
+      reused_tokens += reused;
       ASSERT_EQ(history, std::accumulate(tokens.begin(), tokens.begin() + cached, uint64_t{0}, hash_combine));
       ASSERT_TRUE(!needs_token || cached == std::ssize(tokens));
       scheduler.confirm(step.entries[i]);
@@ -261,10 +262,11 @@ class SimulatedJob {
     scheduler.add_drafts(step, drafts);
   }
 
-  KvCacheManager cache{12};
+  KvCacheManager cache;
   Scheduler scheduler;
   std::map<SequenceId, Tokens> sequences;
   int accepted = 0;
+  int reused_tokens = 0;
 
  private:
   /// Reads the whole context, as attention does, and writes the chunk's own places.
@@ -277,21 +279,48 @@ class SimulatedJob {
         before = history;
       }
       history = before == history ? hash_combine(history, token) : 0;
+      if (shape_.window > 0) use_window(chunk, position, history);
+      if (shape_.states > 0) use_state(chunk, position, history);
     }
     return history;
   }
 
+  /// `history` includes the token at `position`.
+  void use_window(const SequenceChunk& chunk, int position, uint64_t history) {
+    if (position / kPageTokens < first_window_page(chunk.first_position, shape_.window)) return;
+    const int32_t page = chunk.window_pages.at(position / kPageTokens);
+    uint64_t& place = window_places_.at(page * kPageTokens + position % kPageTokens);
+    if (position >= chunk.first_position) place = history;
+    ASSERT_EQ(place, history);
+  }
+
+  void use_state(const SequenceChunk& chunk, int position, uint64_t history) {
+    ASSERT_EQ(chunk.state == kZeroState, chunk.first_position == 0);
+    ASSERT_EQ(chunk.saves.back().length, chunk.first_position + std::ssize(chunk.tokens));
+    ASSERT_TRUE(position + 1 != chunk.first_position || states_.at(chunk.state) == history);
+    for (const StateSave& save : chunk.saves) {
+      if (save.length == position + 1) states_.at(save.slot) = history;
+    }
+  }
+
   SchedulerLimits limits_;
+  CacheShape shape_;
+  std::vector<uint64_t> window_places_ = std::vector<uint64_t>(static_cast<size_t>(shape_.window_pages) * kPageTokens);
+  std::vector<uint64_t> states_ = std::vector<uint64_t>(shape_.states);
   std::mt19937 random_;
   std::map<SequenceId, size_t> max_lengths_;
   std::map<int, std::pair<TokenId, uint64_t>> places_;
 };
 
 TEST(Scheduler, UnderPressureEverySequenceEndsAndReadsOnlyItsOwnHistory) {
-  for (unsigned seed = 0; seed < 6; ++seed) {
+  constexpr std::array kShapes{CacheShape{.pages = 12}, CacheShape{.pages = 14, .states = 4},
+      CacheShape{.pages = 60, .window = 20, .window_pages = 2 * pages_of_window(20)},
+      CacheShape{.pages = 60, .window = 1, .window_pages = 2 * pages_of_window(1), .states = 7}};
+  for (unsigned seed = 0; seed < 6 * kShapes.size(); ++seed) {
+    SCOPED_TRACE(seed);
     const int stages = 1 + static_cast<int>(seed % 3);
-    const bool drafts = seed >= 3;
-    SimulatedJob job({.max_sequences = 5, .step_tokens = 24, .steps_in_flight = stages}, seed);
+    const bool drafts = seed % 6 >= 3;
+    SimulatedJob job({.max_sequences = 5, .step_tokens = 24, .steps_in_flight = stages}, kShapes[seed / 6], seed);
     std::deque<ScheduledStep> microbatches;
     while (job.scheduler.has_work() && !HasFatalFailure()) {
       std::optional<ScheduledStep> step = job.scheduler.next_step(job.sequences.size() % 3 == 0 ? 0 : 16);
@@ -306,6 +335,7 @@ TEST(Scheduler, UnderPressureEverySequenceEndsAndReadsOnlyItsOwnHistory) {
     EXPECT_EQ(job.cache.held_tokens(), 0);
     EXPECT_GT(job.scheduler.preemptions(), 10);
     EXPECT_EQ(job.accepted > 500, drafts);
+    EXPECT_GT(job.reused_tokens, 0);
   }
 }
 

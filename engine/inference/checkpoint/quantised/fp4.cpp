@@ -8,7 +8,6 @@ namespace lockstep {
 namespace {
 
 constexpr QuantFormat kNvfp4Format{.code = Code::E2M1, .scale = GroupScale::E4M3, .group = 16, .has_row_scales = true};
-constexpr QuantFormat kMxfp4Format{.code = Code::E2M1, .scale = GroupScale::E8M0, .group = 32};
 
 /// NVFP4's one scale for the matrix.
 struct GlobalScale {

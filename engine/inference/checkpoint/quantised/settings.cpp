@@ -219,7 +219,9 @@ std::optional<QuantSettings> read_quant_settings(const std::filesystem::path& fo
     if (const Json* mlx = config.find_set("quantization"); mlx != nullptr && mlx->contains("group_size")) {
       throw unread_quantisation(kConfig, "MLX");
     }
-    if (const auto json = config.section("quantization_config")) return read_settings(*json, kConfig, std::nullopt);
+    for (const ConfigReader& level : {config, config.section("text_config").value_or(config)}) {
+      if (const auto json = level.section("quantization_config")) return read_settings(*json, kConfig, std::nullopt);
+    }
     // The older name also stands in models that are only pruned.
     if (const auto json = config.section("compression_config"); json && json->has("config_groups")) {
       return read_settings(*json, kConfig, "compressed-tensors");

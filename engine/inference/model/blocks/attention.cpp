@@ -15,13 +15,15 @@ Attention bind_heads(Attention heads, const AttentionSpec& spec, const BlockMemo
   heads.cache = memory.cache();
   heads.query_norm = memory.norm("query_norm", spec.query_norm);
   heads.key_norm = memory.norm("key_norm", spec.key_norm);
+  heads.sinks = memory.weight("sinks").values;
   return heads;
 }
 
 class AttentionBlock final : public Block {
  public:
-  AttentionBlock(const Attention& attention, const BlockMemory& memory)
+  AttentionBlock(const Attention& attention, Range gate_columns, const BlockMemory& memory)
       : attention_(attention),
+        gate_columns_(gate_columns),
         to_qkv_(memory.linear("qkv")),
         output_(memory.linear(kOutputRole)),
         qkv_(memory.buffer("qkv")),
@@ -33,6 +35,7 @@ class AttentionBlock final : public Block {
     const MatrixView qkv = qkv_.first_rows(step.rows);
     to_qkv_.forward(step.ops, qkv, step.input);
     step.ops.attention(heads_.own_slot(step.rows), qkv, attention_);
+    if (!gate_columns_.empty()) step.ops.apply_gate(heads_.own_slot(step.rows), qkv.sub_columns(gate_columns_));
     const MatrixView all_heads = step.gather(heads_, step.rows);
 
     output_.forward(step.ops, update_.own_slot(step.rows), all_heads);
@@ -41,6 +44,7 @@ class AttentionBlock final : public Block {
 
  private:
   Attention attention_;
+  Range gate_columns_;  ///< Of `qkv_`.
   LinearLayer to_qkv_;
   LinearLayer output_;
   MatrixView qkv_;
@@ -56,13 +60,16 @@ void check(const AttentionSpec& spec) {
     throw bad_input("config.json has {} attention heads, which its {} key-value heads do not divide.", spec.query_heads,
                     spec.kv_heads);
   }
-  if (spec.head_size < 2 || spec.head_size > kMaxHeadSize || spec.head_size % 2 != 0) {
-    throw bad_input("config.json gives a head size of {}. Lockstep supports even sizes up to {}.", spec.head_size,
-                    kMaxHeadSize);
+  if (spec.head_size < 2 || spec.head_size % 2 != 0 ||
+      (spec.head_size > kMaxNarrowHeadSize && spec.head_size != kMaxHeadSize)) {
+    throw bad_input("config.json gives a head size of {}. Lockstep supports even sizes up to {}, and {}.",
+                    spec.head_size, kMaxNarrowHeadSize, kMaxHeadSize);
   }
 }
 
 std::vector<StoredModule*> matrices_of(AttentionSpec& spec) {
+  if (spec.borrows_cache) return {&spec.query, &spec.output};
+  if (spec.gate) return {&spec.query, &spec.key, &spec.value, &*spec.gate, &spec.output};
   return {&spec.query, &spec.key, &spec.value, &spec.output};
 }
 
@@ -74,17 +81,24 @@ void lay_out(const AttentionSpec& spec, const BlockContext& context, BlockLayout
 
   // A rank holds all the KV heads that its query heads read, so neighbours may both hold one.
   const Range queries = context.shard.own(spec.query_heads, 1);
-  const int first_kv_head = queries.begin / group_size;
-  const Range kv_heads{first_kv_head, queries.empty() ? first_kv_head : ceil_div(queries.end, group_size)};
+  const Range kv_heads = groups_of(queries, group_size);
 
-  const LinearSpec to_qkv{"qkv",
-                          context.hidden_size,
-                          {{spec.query, width, queries.scaled(size)},
-                           {spec.key, spec.kv_heads * size, kv_heads.scaled(size)},
-                           {spec.value, spec.kv_heads * size, kv_heads.scaled(size)}}};
+  LinearSpec to_qkv{"qkv", context.hidden_size, {{spec.query, width, queries.scaled(size)}}};
+  for (const StoredModule& module : {spec.key, spec.value}) {
+    if (spec.borrows_cache) {
+      layout.unused_modules.push_back(module.name);
+    } else {
+      to_qkv.pieces.push_back({module, spec.kv_heads * size, kv_heads.scaled(size)});
+    }
+  }
+  const int first_gate = count_outputs(to_qkv.pieces);
+  if (spec.gate) to_qkv.pieces.push_back({*spec.gate, width, queries.scaled(size)});
+  const Range gate_columns{first_gate, count_outputs(to_qkv.pieces)};
   layout.add_linear(context, to_qkv);
   if (spec.query_norm) layout.add_norm("query_norm", *spec.query_norm, size);
-  if (spec.key_norm) layout.add_norm("key_norm", *spec.key_norm, size);
+  if (spec.key_norm && !spec.borrows_cache) layout.add_norm("key_norm", *spec.key_norm, size);
+  if (spec.key_norm && spec.borrows_cache) layout.unused_modules.push_back(spec.key_norm->module.name);
+  if (spec.sinks) layout.add_vector("sinks", {{*spec.sinks, spec.query_heads, queries}});
   layout.buffers.push_back({"qkv", DType::Float32, capacity.step_tokens, count_outputs(to_qkv.pieces)});
   if (spec.rope) layout.buffers.push_back({"rope", DType::Float32, capacity.context, spec.rope->size, spec.rope});
   layout.collectives.push_back({SiteKind::AttentionHeads,
@@ -93,7 +107,12 @@ void lay_out(const AttentionSpec& spec, const BlockContext& context, BlockLayout
                                 size});
   layout.add_output(context, spec.output, width, SiteKind::AttentionOutput);
 
-  layout.cache_bytes = capacity.pages() * page_bytes(kv_heads.size(), size, capacity.type, capacity.fp8_cache);
+  const int pages = capacity.window_pages(spec.window);
+  const int64_t bytes_of_page = page_bytes(kv_heads.size(), size, capacity.type, capacity.fp8_cache);
+  layout.cache_bytes = spec.borrows_cache ? 0 : pages * bytes_of_page;
+  layout.window = spec.window;
+  layout.borrows_cache = spec.borrows_cache;
+  (spec.window > 0 ? layout.reads.window_token_bytes : layout.reads.token_bytes) = bytes_of_page / kPageTokens;
   layout.indivisible_parts = spec.query_heads;
   layout.work.query_heads = queries.size();
   layout.work.head_size = size;
@@ -104,9 +123,14 @@ void lay_out(const AttentionSpec& spec, const BlockContext& context, BlockLayout
                         .head_size = size,
                         .interleaved = spec.rope && spec.rope->interleaved,
                         .fp8_cache = capacity.fp8_cache,
-                        .window = spec.window};
-  layout.make = [heads, &spec](const BlockMemory& memory) {
-    return std::make_unique<AttentionBlock>(bind_heads(heads, spec, memory), memory);
+                        .window = spec.window,
+                        .normalizes_values = spec.normalizes_values && !spec.borrows_cache,
+                        .has_window_pages = pages < capacity.pages(),
+                        .only_reads_cache = spec.borrows_cache,
+                        .query_growth = spec.query_growth,
+                        .growth_period = spec.growth_period};
+  layout.make = [heads, gate_columns, &spec](const BlockMemory& memory) {
+    return std::make_unique<AttentionBlock>(bind_heads(heads, spec, memory), gate_columns, memory);
   };
 }
 

@@ -20,8 +20,16 @@ struct AttentionSpec {
   StoredModule key;
   StoredModule value;
   StoredModule output;
-  std::optional<NormSpec> query_norm;  ///< RMS norms over each head: both or neither.
+  std::optional<NormSpec> query_norm;  ///< RMS norms over each head.
   std::optional<NormSpec> key_norm;
+  bool normalizes_values = false;     ///< With the key norm's epsilon.
+  std::optional<StoredModule> gate;   ///< Its sigmoid multiplies the heads' results.
+  std::optional<StoredModule> sinks;  ///< See Attention, also for these two.
+  float query_growth = 0;
+  int growth_period = 0;
+
+  /// It has only queries, and reads the keys and values of the last layer before it that has some and the same window.
+  bool borrows_cache = false;
 
   bool operator==(const AttentionSpec&) const = default;
 };

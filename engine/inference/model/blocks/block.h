@@ -16,7 +16,7 @@ struct Collective {
   int tp_rank = 0;
   MatrixView whole;  ///< Where it is completed, if that needs a place of its own.
 
-  Gather for_rows(int rows) const { return {&layout, slots, rows, tp_rank}; }
+  Gather for_rows(int rows) const { return {&layout, slots, rows * layout.token_rows, tp_rank}; }
   MatrixView own_slot(int rows) const { return for_rows(rows).own_slot(); }
 };
 
@@ -26,18 +26,18 @@ struct Step {
   Operations& ops;
   Communicator& comm;
   int rows = 0;
-  MatrixView hidden;                ///< The residual stream, float32.
-  MatrixView input;                 ///< `hidden` after the block's norm, in the job's type.
-  const Norm* next_norm = nullptr;  ///< The kernel that adds the block's update also applies this.
+  MatrixView hidden;  ///< The residual stream, float32.
+  MatrixView input;   ///< `hidden` after the block's norm, in the job's type.
+  Residual residual;  ///< How the block's update joins `hidden`. It may overwrite `input`, for the next block.
 
   /// Completes an activation on every rank, once this one has filled its slot.
   MatrixView gather(const Collective& slices, int count) const {
-    return comm.gather(slices.for_rows(count), slices.site, slices.whole.first_rows(count));
+    return comm.gather(slices.for_rows(count), slices.site, slices.whole.first_rows(count * slices.layout.token_rows));
   }
 
-  /// Ends a block of a layer. It overwrites `input`.
+  /// Ends a block of a layer.
   void gather_and_add(const Collective& update) const {
-    comm.gather_and_add(update.for_rows(rows), update.site, hidden, next_norm, input);
+    comm.gather_and_add(update.for_rows(rows), update.site, residual);
   }
 };
 

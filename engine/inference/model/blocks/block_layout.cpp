@@ -12,7 +12,7 @@ namespace {
 
 /// The one place that chooses how a matrix is held.
 QuantFormat format_for(const BlockContext& context, const TensorPiece& piece) {
-  return piece.module.format ? piece.module.format : format_of(context.quantisation);
+  return piece.module.format || piece.module.keeps_type ? piece.module.format : format_of(context.quantisation);
 }
 
 /// For a tensor that every step reads.
@@ -64,7 +64,7 @@ int64_t add_adapter(BlockLayout& layout, const TensorSpec& weight, int rows) {
 /// `weight` has the pieces of the run. `first_column` is where its outputs start among those of `linear`.
 LinearRun add_run(BlockLayout& layout, const BlockContext& context, const LinearSpec& linear, const TensorSpec& weight,
                   int first_column, int rows) {
-  // Only q, k and v make several runs, and they are float32.
+  // Only layers with float32 outputs make several runs.
   constexpr int kAlignedColumns = 16 / sizeof(float);
   LinearRun run{Range{0, weight.outputs()}.shifted(first_column), first_column % kAlignedColumns == 0};
   int64_t scratch_bytes = 0;
@@ -109,7 +109,24 @@ void BlockLayout::add_table(const BlockContext& context, std::string_view role, 
 }
 
 void BlockLayout::add_norm(std::string_view role, const NormSpec& norm, int size, float factor) {
-  add_module(*this, {{role}, DType::Float32, {}, 0, {{norm.module, size, {0, size}}}, factor});
+  add_module(*this,
+             {{role}, DType::Float32, {}, 0, {{norm.module, size, {0, size}}}, factor, norm.adds_one ? 1.0F : 0.0F});
+}
+
+void BlockLayout::add_vector(std::string_view role, std::vector<TensorPiece> pieces) {
+  add_module(*this, {{role}, DType::Float32, {}, 0, std::move(pieces)});
+}
+
+int64_t BlockLayout::add_stack(const BlockContext& context, const TensorKey& key, int inputs,
+                               std::vector<TensorPiece> pieces, float factor) {
+  const TensorPiece first = pieces.front();
+  int experts = 0;
+  for (const TensorPiece& piece : pieces) experts += piece.module.experts;
+  const int64_t of_others = std::exchange(decode_bytes, 0);
+  add_module(*this, {key, context.capacity.type, format_for(context, first), inputs, std::move(pieces), factor});
+  work.gemm_inputs = std::max(work.gemm_inputs, inputs);
+  work.expert_columns = std::max(work.expert_columns, round_up(inputs, kTile) + round_up(first.outputs.size(), kTile));
+  return std::exchange(decode_bytes, of_others) / experts;
 }
 
 void BlockLayout::add_output(const BlockContext& context, const StoredModule& module, int inputs, SiteKind site) {
@@ -118,6 +135,11 @@ void BlockLayout::add_output(const BlockContext& context, const StoredModule& mo
                        .inputs = inputs,
                        .pieces = {{module, hidden, context.shard.own(hidden, kTile)}},
                        .factor = context.update_scale});
+  add_update(context, site);
+}
+
+void BlockLayout::add_update(const BlockContext& context, SiteKind site) {
+  const int hidden = context.hidden_size;
   collectives.push_back({.site = site,
                          .buffer = {"update", context.capacity.type, context.capacity.step_tokens, hidden},
                          .slices = context.shard.slices(hidden, kTile),

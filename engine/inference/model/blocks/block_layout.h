@@ -22,6 +22,7 @@ struct NormSpec {
   NormKind kind = NormKind::Rms;
   float epsilon = 0;
   StoredModule module;
+  bool adds_one = false;  ///< It multiplies by 1 + its weight.
 
   bool operator==(const NormSpec&) const = default;
 };
@@ -36,7 +37,9 @@ enum class NormPlacement : uint8_t {
 struct ResidualSpec {
   std::optional<NormSpec> norm;
   NormPlacement placement = NormPlacement::Pre;
-  float update_scale = 1;  ///< Multiplies what the block adds.
+  float update_scale = 1;               ///< Multiplies what the block adds.
+  std::optional<NormSpec> update_norm;  ///< On what the block adds.
+  std::optional<StoredModule> scale;  ///< One number that then multiplies the whole stream. Only with an `update_norm`.
 
   bool operator==(const ResidualSpec&) const = default;
 };
@@ -61,8 +64,9 @@ struct CollectiveSpec {
   std::vector<Range> slices;  ///< The columns of each rank.
   int unit = kTile;           ///< Slices are cut at multiples of this.
   bool is_kept = true;        ///< Otherwise it is only added or selected, and needs no place as a whole.
+  int token_rows = 1;
 
-  GatherLayout gather_layout() const { return {buffer.type, slices, unit}; }
+  GatherLayout gather_layout() const { return {buffer.type, slices, unit, token_rows}; }
 };
 
 /// What a kind of block is laid out for.
@@ -72,6 +76,9 @@ struct BlockContext {
   int hidden_size = 0;
   Quantisation quantisation = Quantisation::None;
   float update_scale = 1;
+
+  /// For matrices that --weights leaves as they are stored.
+  BlockContext unquantised() const { return {shard, capacity, hidden_size, Quantisation::None, update_scale}; }
 };
 
 /// A linear layer, of which this rank computes some outputs.
@@ -108,11 +115,15 @@ struct BlockLayout {
   std::vector<BufferSpec> buffers;
   std::vector<CollectiveSpec> collectives;  ///< In the order in which Block::forward() makes them.
   int64_t cache_bytes = 0;                  ///< What it keeps of the sequences, from one step to the next.
-  int64_t linear_scratch_bytes = 0;         ///< For the terms of one LinearRun.
-  int64_t decode_bytes = 0;                 ///< The weights that it reads for one token.
-  int indivisible_parts = 1;                ///< Such as heads, where there are few enough to matter to a split.
-  WorkLimits work;                          ///< Only the limits that depend on the model.
+  int window = 0;                           ///< If it attends through one.
+  bool borrows_cache = false;               ///< That of the last block before it that has a cache and the same window.
+  StepReads reads;
+  int64_t linear_scratch_bytes = 0;  ///< For the terms of one LinearRun.
+  int64_t decode_bytes = 0;          ///< The weights that it reads for one token.
+  int indivisible_parts = 1;         ///< Such as heads, where there are few enough to matter to a split.
+  WorkLimits work;                   ///< Only the limits that depend on the model.
   ResidualSpec residual;
+  std::vector<std::string_view> unused_modules;  ///< A checkpoint may hold them, to no effect.
   std::function<std::unique_ptr<Block>(const BlockMemory&)> make;
 
   /// Returns the weight of the last run, which is valid until the next addition. Only its bias follows it.
@@ -123,11 +134,23 @@ struct BlockLayout {
 
   void add_norm(std::string_view role, const NormSpec& norm, int size, float factor = 1);
 
-  /// Declares the linear layer kOutputRole, which ends the block, and the gather of its update to the residual stream.
+  /// A float32 vector.
+  void add_vector(std::string_view role, std::vector<TensorPiece> pieces);
+
+  /// A matrix of experts, with its bias. Returns the bytes of one expert.
+  int64_t add_stack(const BlockContext& context, const TensorKey& key, int inputs, std::vector<TensorPiece> pieces,
+                    float factor);
+
+  /// Declares the gather of an update to the residual stream.
+  void add_update(const BlockContext& context, SiteKind site);
+
+  /// Declares the linear layer kOutputRole, which ends the block, and its update.
   void add_output(const BlockContext& context, const StoredModule& module, int inputs, SiteKind site);
 };
 
 inline constexpr std::string_view kNormRole = "norm";
+inline constexpr std::string_view kUpdateNormRole = "update_norm";
+inline constexpr std::string_view kScaleRole = "scale";
 inline constexpr std::string_view kOutputRole = "output";
 
 /// A block has at most one gated linear layer.

@@ -9,8 +9,9 @@ namespace {
 
 class HeadBlock final : public Block {
  public:
-  explicit HeadBlock(const BlockMemory& memory)
-      : projection_(memory.linear("projection")),
+  HeadBlock(float soft_cap, const BlockMemory& memory)
+      : soft_cap_(soft_cap),
+        projection_(memory.linear("projection")),
         head_(memory.linear("head")),
         last_rows_(memory.buffer("last_rows")),
         narrow_(memory.buffer("narrow")),
@@ -28,11 +29,13 @@ class HeadBlock final : public Block {
       input = narrow_.first_rows(rows);
     }
     head_.forward(step.ops, logits_.own_slot(rows), input);
+    if (soft_cap_ > 0) step.ops.soft_cap(logits_.own_slot(rows), soft_cap_);
     const MatrixView all_logits = step.gather(logits_, rows);
     if (logits_.tp_rank == 0) step.ops.reduce_logits(all_logits);
   }
 
  private:
+  float soft_cap_;
   LinearLayer projection_;
   LinearLayer head_;
   MatrixView last_rows_;
@@ -76,7 +79,7 @@ void lay_out(const HeadSpec& spec, const EmbeddingSpec& embedding, const BlockCo
   if (spec.module.has_bias) layout.tensors.back().factor = spec.logit_scale;
   layout.collectives.push_back(
       {SiteKind::Logits, {"logits", DType::Float32, rows, vocabulary}, shard.slices(vocabulary, kTile)});
-  layout.make = [](const BlockMemory& memory) { return std::make_unique<HeadBlock>(memory); };
+  layout.make = [&spec](const BlockMemory& memory) { return std::make_unique<HeadBlock>(spec.soft_cap, memory); };
 }
 
 }  // namespace lockstep

@@ -10,6 +10,7 @@ namespace lockstep {
 struct HeadSpec {
   std::optional<NormSpec> norm;
   float logit_scale = 1;  ///< Multiplies the logits. It goes into the weights of `norm`, and so needs one.
+  float soft_cap = 0;     ///< If not 0, a logit x becomes soft_cap * tanh(x / soft_cap).
   bool tied = false;      ///< The weight is the embedding's. A bias is the head's own.
 
   StoredModule module{"lm_head"};

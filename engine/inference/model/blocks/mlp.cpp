@@ -1,34 +1,32 @@
 #include "engine/inference/model/blocks/mlp.h"
 
-#include "engine/inference/model/blocks/block.h"
-
 namespace lockstep {
 namespace {
 
 class MlpBlock final : public Block {
  public:
-  MlpBlock(const MlpSpec& spec, const BlockMemory& memory)
-      : up_(memory.linear("up", spec.activation)),
-        down_(memory.linear(kOutputRole)),
-        wide_(memory.collective(SiteKind::MlpHidden)),
-        update_(memory.collective(SiteKind::MlpOutput)) {}
-
-  void forward(const Step& step) const override {
-    up_.forward(step.ops, wide_.own_slot(step.rows), step.input);
-    const MatrixView all_wide = step.gather(wide_, step.rows);
-
-    down_.forward(step.ops, update_.own_slot(step.rows), all_wide);
-    step.gather_and_add(update_);
-  }
+  MlpBlock(const MlpSpec& spec, const BlockMemory& memory) : mlp_(spec, {}, memory) {}
+  void forward(const Step& step) const override { mlp_.forward(step); }
 
  private:
-  LinearLayer up_;
-  LinearLayer down_;
-  Collective wide_;
-  Collective update_;
+  Mlp mlp_;
 };
 
 }  // namespace
+
+Mlp::Mlp(const MlpSpec& spec, MlpSites sites, const BlockMemory& memory)
+    : up_(memory.linear("up", spec.activation)),
+      down_(memory.linear(kOutputRole)),
+      wide_(memory.collective(sites.hidden)),
+      update_(memory.collective(sites.output)) {}
+
+void Mlp::forward(const Step& step) const {
+  up_.forward(step.ops, wide_.own_slot(step.rows), step.input);
+  const MatrixView all_wide = step.gather(wide_, step.rows);
+
+  down_.forward(step.ops, update_.own_slot(step.rows), all_wide);
+  step.gather_and_add(update_);
+}
 
 void check(const MlpSpec& spec) { check_size("the MLP's size", spec.width, 1 << 19); }
 
@@ -37,15 +35,19 @@ std::vector<StoredModule*> matrices_of(MlpSpec& spec) {
   return {&spec.up, &spec.down};
 }
 
-void lay_out(const MlpSpec& spec, const BlockContext& context, BlockLayout& layout) {
+void Mlp::declare(const MlpSpec& spec, MlpSites sites, const BlockContext& context, BlockLayout& layout) {
   const Range own = context.shard.own(spec.width, kTile);
   LinearSpec up{"up", context.hidden_size, {{spec.up, spec.width, own}}};
   if (spec.gate) up.gate = {*spec.gate, spec.width, own};
   layout.add_linear(context, up);
-  layout.collectives.push_back({SiteKind::MlpHidden,
+  layout.collectives.push_back({sites.hidden,
                                 {"wide", context.capacity.type, context.capacity.step_tokens, spec.width},
                                 context.shard.slices(spec.width, kTile)});
-  layout.add_output(context, spec.down, spec.width, SiteKind::MlpOutput);
+  layout.add_output(context, spec.down, spec.width, sites.output);
+}
+
+void lay_out(const MlpSpec& spec, const BlockContext& context, BlockLayout& layout) {
+  Mlp::declare(spec, {}, context, layout);
   layout.make = [&spec](const BlockMemory& memory) { return std::make_unique<MlpBlock>(spec, memory); };
 }
 

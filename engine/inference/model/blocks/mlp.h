@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "engine/inference/model/blocks/block_layout.h"
+#include "engine/inference/model/blocks/block.h"
 
 namespace lockstep {
 
@@ -24,5 +24,27 @@ void check(const MlpSpec& spec);
 std::vector<StoredModule*> matrices_of(MlpSpec& spec);
 
 void lay_out(const MlpSpec& spec, const BlockContext& context, BlockLayout& layout);
+
+struct MlpSites {
+  SiteKind hidden = SiteKind::MlpHidden;
+  SiteKind output = SiteKind::MlpOutput;
+};
+
+/// An MLP as a part of any block.
+class Mlp {
+ public:
+  static void declare(const MlpSpec& spec, MlpSites sites, const BlockContext& context, BlockLayout& layout);
+
+  Mlp(const MlpSpec& spec, MlpSites sites, const BlockMemory& memory);
+
+  /// Reads Step::input, and adds its update as Step::residual says.
+  void forward(const Step& step) const;
+
+ private:
+  LinearLayer up_;
+  LinearLayer down_;
+  Collective wide_;
+  Collective update_;
+};
 
 }  // namespace lockstep

@@ -46,6 +46,12 @@ float scaled(float frequency, const RopeConfig& rope, int pair) {
       rope.scaling);
 }
 
+double attention_factor(const RopeScaling& scaling) {
+  if (const auto* yarn = std::get_if<YarnScaling>(&scaling)) return yarn->attention_factor;
+  const auto* each = std::get_if<DivisorScaling>(&scaling);
+  return each != nullptr ? each->attention_factor : 1;
+}
+
 }  // namespace
 
 // Frequencies and angles are rounded to float32 where transformers rounds them, since models were trained with that.
@@ -62,8 +68,7 @@ std::vector<float> rope_frequencies(const RopeConfig& rope) {
 std::vector<float> rope_table(const RopeConfig& rope, int positions, int64_t stride) {
   const std::vector<float> frequencies = rope_frequencies(rope);
   const size_t pairs = frequencies.size();
-  const auto* yarn = std::get_if<YarnScaling>(&rope.scaling);
-  const float magnitude = yarn != nullptr ? static_cast<float>(yarn->attention_factor) : 1;
+  const auto magnitude = static_cast<float>(attention_factor(rope.scaling));
   std::vector<float> table(positions * stride);
   for (int position = 0; position < positions; ++position) {
     float* row = table.data() + position * stride;

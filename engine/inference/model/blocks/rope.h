@@ -36,9 +36,10 @@ struct YarnScaling {
   bool operator==(const YarnScaling&) const = default;
 };
 
-/// Slows each pair's frequency by its own divisor. GGUF stores Llama 3's scaling so.
+/// Slows each pair's frequency by its own divisor. That is LongRoPE, and GGUF stores Llama 3's scaling so.
 struct DivisorScaling {
-  std::vector<float> divisors;
+  std::vector<float> divisors;  ///< Infinity leaves a pair unrotated.
+  double attention_factor = 1;  ///< Multiplies cosines and sines.
 
   bool operator==(const DivisorScaling&) const = default;
 };

@@ -7,9 +7,7 @@ ModelConfig gpt2(const ConfigReader& json) {
   const int hidden = json.size(json.either("n_embd", "hidden_size"), 768);
   const int positions = json.size(json.either("n_positions", "max_position_embeddings"), 1024);
   const float epsilon = read_epsilon(json, "layer_norm_epsilon", 1e-5);
-  const auto conv1d = [](std::string_view name, int fused_count = 1, int fused_index = 0) {
-    return StoredModule{name, true, true, fused_count, fused_index};
-  };
+  const auto conv1d = [](std::string_view name, FusedRows fused = {}) { return StoredModule{name, true, true, fused}; };
 
   Transformer net{.layers = read_layers(json, json.either("n_layer", "num_hidden_layers"), 12)};
   net.model = {.hidden_size = hidden, .max_positions = positions, .base_prefix = "transformer.", .layer_prefix = "h."};
@@ -24,9 +22,9 @@ ModelConfig gpt2(const ConfigReader& json) {
   net.attention = read_heads(json, json.either("n_head", "num_attention_heads"), 12, hidden);
   if (!json.flag("scale_attn_weights", true)) net.attention.scale = 1;
   net.attention.scale_by_layer = json.flag("scale_attn_by_inverse_layer_idx", false);
-  net.attention.query = conv1d("attn.c_attn", 3, 0);
-  net.attention.key = conv1d("attn.c_attn", 3, 1);
-  net.attention.value = conv1d("attn.c_attn", 3, 2);
+  net.attention.query = conv1d("attn.c_attn", {3 * hidden, 0});
+  net.attention.key = conv1d("attn.c_attn", {3 * hidden, hidden});
+  net.attention.value = conv1d("attn.c_attn", {3 * hidden, 2 * hidden});
   net.attention.output = conv1d("attn.c_proj");
 
   net.mlp_residual.norm = layer_norm("ln_2", epsilon);

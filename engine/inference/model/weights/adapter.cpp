@@ -34,7 +34,7 @@ fs::path weights_file(const fs::path& folder) {
 std::vector<AdaptedModule> find_modules(const Adapter& adapter, const AdapterConfig& settings,
                                         const ModelConfig& config) {
   std::vector<AdaptedModule> modules;
-  for (const auto& [name, layer, path] : list_matrices(config)) {
+  for (const auto& [name, layer, path, experts] : list_matrices(config)) {
     const StoredTensor* a = adapter.find(path + std::string(kEndingOfA));
     if (a == nullptr) continue;
     std::string_view module = unwrapped_name(*a);
@@ -70,7 +70,7 @@ void check_tensors(const Adapter& adapter, const ModelConfig& config) {
 
 Adapter::Adapter(const fs::path& folder, const ModelConfig& config) : weights_(SafetensorsFile{weights_file(folder)}) {
   for (const StoredTensor& tensor : weights_.tensors()) {
-    by_name_.emplace(without_prefix(unwrapped_name(tensor), config.base_prefix), &tensor);
+    by_name_.emplace(config.without_prefix(unwrapped_name(tensor)), &tensor);
   }
 }
 

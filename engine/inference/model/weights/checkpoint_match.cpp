@@ -5,6 +5,7 @@
 #include <charconv>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -57,10 +58,17 @@ std::optional<int> layer_in_name(std::string_view name, const ModelConfig& confi
 class LoadedTensors {
  public:
   LoadedTensors(const Checkpoint& checkpoint, const ModelConfig& config) : checkpoint_(checkpoint) {
-    for (const LocalTensor& tensor : ShardLayout(config).tensors()) {
-      for (const TensorPiece& piece : tensor.pieces) {
-        by_name_[tensor.stored_name(piece)] = &find_stored(checkpoint, config, tensor, piece);
+    const ShardLayout layout(config);
+    for (const LocalTensor& stack : layout.tensors()) {
+      for (const LocalTensor& tensor : stack.members()) {
+        for (const TensorPiece& piece : tensor.pieces) {
+          by_name_[tensor.stored_name(piece)] = &find_stored(checkpoint, config, tensor, piece);
+        }
       }
+    }
+    for (const auto& [block, layer] : layout.blocks()) {
+      for (const std::string_view module : block->unused_modules)
+        unused_.insert(config.prefix_of(layer).append(module));
     }
     // A tied head that is stored too has been found to be a copy, and need not be compared again.
     const StoredTensor* head = find_weight(checkpoint, config, config.head.module);
@@ -71,6 +79,7 @@ class LoadedTensors {
 
   /// Whether the model computes the same with `stored` as with what is loaded.
   bool cover(const std::string& name, const StoredTensor& stored) const {
+    if (unused_.contains(name.substr(0, name.rfind('.')))) return true;
     if (const StoredTensor* loaded = find(name)) {
       return loaded == &stored || have_same_values(checkpoint_, *loaded, stored);
     }
@@ -90,6 +99,7 @@ class LoadedTensors {
 
   const Checkpoint& checkpoint_;
   std::map<std::string, const StoredTensor*> by_name_;
+  std::set<std::string> unused_;
 };
 
 }  // namespace
@@ -106,8 +116,7 @@ bool stores_untied_head(const Checkpoint& checkpoint, const ModelConfig& config)
 void check_tensors(const Checkpoint& checkpoint, const ModelConfig& config) {
   const LoadedTensors loaded(checkpoint, config);
   for (const StoredTensor& stored : checkpoint.tensors()) {
-    std::string name = stored.name;
-    if (name.starts_with(config.base_prefix)) name.erase(0, config.base_prefix.size());
+    const std::string name(config.without_prefix(stored.name));
     if (stored.is_empty() || is_buffer(name) || is_in_side_module(name, config) || loaded.cover(name, stored)) continue;
     const int layer = layer_in_name(name, config).value_or(0);
     if (layer >= config.layers.size() + config.draft_layers) {

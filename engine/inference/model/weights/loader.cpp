@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cmath>
 #include <cstring>
+#include <deque>
 #include <future>
 #include <thread>
 #include <vector>
@@ -13,6 +13,7 @@
 #include "engine/inference/checkpoint/checkpoint.h"
 #include "engine/inference/model/weights/adapter.h"
 #include "engine/inference/model/weights/quantize.h"
+#include "engine/inference/model/weights/random_rows.h"
 #include "engine/inference/model/weights/stored_tensors.h"
 #include "engine/inference/model/weights/strip.h"
 
@@ -50,23 +51,35 @@ void read_transposed(const Checkpoint& checkpoint, const StoredTensor& stored, R
   }
 }
 
-/// Reads these outputs of a matrix into the host's `out`, in its type.
-void read_outputs(const Checkpoint& checkpoint, const StoredTensor& stored, const StripPart& part, MatrixView out) {
+/// Reads these stored outputs of a matrix into the host's `out`, in its type.
+void read_stored(const Checkpoint& checkpoint, const StoredTensor& stored, Range outputs, bool transposed,
+                 MatrixView out) {
   if (stored.quantised) {
-    const QuantisedRows rows = stored.quantised->read(part.stored);
+    const QuantisedRows rows = stored.quantised->read(outputs);
     std::vector<float> values(rows.inputs);
     for (int row = 0; row < rows.rows; ++row) {
       rows.dequantise(row, values);
       if (rows.format.has_row_scales) multiply(values, rows.row_scales[row]);
       convert(values.data(), DType::Float32, out.row(row), out.type, values.size());
     }
-  } else if (!part.piece->module.transposed) {
-    checkpoint.read(stored, part.stored, {0, out.columns}, out.type, out.data, out.stride);
+  } else if (!transposed) {
+    checkpoint.read(stored, outputs, {0, out.columns}, out.type, out.data, out.stride);
   } else if (out.type == DType::Float32) {
-    read_transposed<uint32_t>(checkpoint, stored, part.stored, out);
+    read_transposed<uint32_t>(checkpoint, stored, outputs, out);
   } else {
-    read_transposed<uint16_t>(checkpoint, stored, part.stored, out);
+    read_transposed<uint16_t>(checkpoint, stored, outputs, out);
   }
+}
+
+/// The same for a part's outputs. One read with the gaps is quicker than one for each group.
+void read_outputs(const Checkpoint& checkpoint, const StoredTensor& stored, const StripPart& part, MatrixView out) {
+  const bool transposed = part.piece->module.transposed;
+  if (!part.has_gaps()) return read_stored(checkpoint, stored, part.stored(), transposed, out);
+  MatrixView all{nullptr, out.type, part.stored().size(), out.columns, out.columns};
+  std::vector<std::byte> memory(all.rows * all.stride_bytes());
+  all.data = memory.data();
+  read_stored(checkpoint, stored, part.stored(), transposed, all);
+  for (int row = 0; row < out.rows; ++row) std::copy_n(all.row(part.place_of(row)), all.stride_bytes(), out.row(row));
 }
 
 /// Zeroed host memory for a matrix of this shape, until the thread's next call. It is kept between strips, since the
@@ -91,7 +104,8 @@ class StripLoader {
       read_matrix();
     } else {
       for (const StripPart& part : strip_.parts) {
-        loader_.backend.fill_random(strip_.target.sub_rows(part.rows), key_of(part), part.stored.begin, 0, spread());
+        loader_.backend.fill_random(strip_.target.sub_rows(part.rows), key_of(part), part.outputs.begin, 0,
+                                    random_spread(tensor_.inputs));
       }
     }
     upload_row_scales({});
@@ -104,13 +118,10 @@ class StripLoader {
 
   /// For random_weight().
   uint64_t key_of(const StripPart& part) const {
-    uint64_t key = 0;
+    uint64_t key = part.piece->module.fused.first;
     for (const unsigned char letter : tensor_.stored_name(*part.piece)) key = hash_combine(key, letter);
     return key;
   }
-
-  /// Made-up matrices keep the variance of their input, so that activations stay finite through any depth.
-  float spread() const { return std::sqrt(3.0F / static_cast<float>(tensor_.inputs)); }
 
   void upload_scaled(void* target, std::span<float> values) const {
     multiply(values, tensor_.factor);
@@ -127,16 +138,28 @@ class StripLoader {
   void load_vector() const {
     std::vector<float> values(strip_.outputs);
     for (const StripPart& part : strip_.parts) {
-      float* own = &values[part.rows.begin];
+      const std::span own = std::span(values).subspan(part.rows.begin, part.rows.size());
       if (loader_.checkpoint != nullptr) {
-        loader_.checkpoint->read(stored(part), {0, 1}, part.stored, DType::Float32, own, part.rows.size());
+        read_vector(part, own);
         continue;
       }
       const uint64_t key = key_of(part);
-      const float centre = tensor_.kind == TensorKind::Bias ? 0 : 1;
-      for (int i = 0; i < part.rows.size(); ++i) own[i] = random_weight(key, part.stored.begin + i, 0, centre, 0.1F);
+      const float centre = tensor_.kind == TensorKind::Bias || part.piece->module.taps > 0 ? 0 : 1;
+      for (int index = part.outputs.begin; float& value : own) value = random_weight(key, index++, 0, centre, 0.1F);
     }
     upload_scaled(strip_.target.data, values);
+  }
+
+  void read_vector(const StripPart& part, std::span<float> out) const {
+    const Range elements = part.stored();
+    std::vector<float> all(elements.size());
+    if (const int taps = part.piece->module.taps; taps > 0) {
+      loader_.checkpoint->read(stored(part), {elements.begin / taps, elements.end / taps}, {0, taps}, DType::Float32,
+                               all.data(), taps);
+    } else {
+      loader_.checkpoint->read(stored(part), {0, 1}, elements, DType::Float32, all.data(), elements.size());
+    }
+    for (int index = 0; float& value : out) value = all[part.place_of(index++)] + tensor_.addend;
   }
 
   void read_matrix() const {
@@ -177,19 +200,10 @@ class StripLoader {
 
   /// Each row is quantised whole, so that no split changes a scale.
   QuantisedRows quantised(const StripPart& part) const {
+    if (loader_.checkpoint == nullptr) return random_rows(tensor_.format, key_of(part), part.outputs, tensor_.inputs);
     if (part.piece->module.format) return read_quantised(part);
     const int inputs = tensor_.inputs;
     QuantisedRows rows(tensor_.format, part.rows.size(), inputs);
-    if (loader_.checkpoint == nullptr) {
-      const uint64_t key = key_of(part);
-      const float limit = spread();
-      std::vector<float> values(inputs);
-      for (int row = 0; row < rows.rows; ++row) {
-        for (int i = 0; i < inputs; ++i) values[i] = random_weight(key, part.stored.begin + row, i, 0, limit);
-        quantize_row(values, rows, row, Clipping::None);
-      }
-      return rows;
-    }
     const MatrixView staged = stage({nullptr, DType::Float32, rows.rows, inputs, inputs});
     read_outputs(*loader_.checkpoint, stored(part), part, staged);
     for (int row = 0; row < rows.rows; ++row) {
@@ -200,18 +214,31 @@ class StripLoader {
   }
 
   QuantisedRows read_quantised(const StripPart& part) const {
-    const QuantisedSource* source = loader_.checkpoint != nullptr ? stored(part).quantised.get() : nullptr;
+    const QuantisedSource* source = stored(part).quantised.get();
     if (source == nullptr || source->format() != tensor_.format) {
       throw bad_input("The job was planned for {} in {}, and the weights do not have it so. Launch again.",
                       tensor_.stored_name(*part.piece), common_name(tensor_.format));
     }
-    return source->read(part.stored);
+    QuantisedRows all = source->read(part.stored());
+    if (!part.has_gaps()) return all;
+    QuantisedRows rows(all.format, part.rows.size(), all.inputs);
+    for (int row = 0; row < rows.rows; ++row) rows.copy_row(row, all, part.place_of(row));
+    return rows;
   }
 
   const Loader& loader_;
   const Strip& strip_;
   const LocalTensor& tensor_;
 };
+
+/// The place of one of a tensor's members, which starts at this output.
+Weight place_of_member(const LocalTensor& member, Weight stack, int first) {
+  const Range outputs = Range{0, member.outputs()}.shifted(first);
+  if (!member.is_vector()) return {stack.values.sub_rows(outputs), stack.scales.sub_columns(outputs), member.format};
+  MatrixView values = stack.values.sub_columns(outputs);
+  values.stride = round_up(values.columns, kTile);
+  return {values};
+}
 
 void for_each_strip(const std::vector<Strip>& strips, unsigned threads, const std::function<void(const Strip&)>& load) {
   std::atomic<size_t> next = 0;
@@ -235,14 +262,21 @@ void for_each_strip(const std::vector<Strip>& strips, unsigned threads, const st
 
 void Loader::load(std::span<const LocalTensor> tensors, std::byte* memory) const {
   const Buffers buffers = backend.uses_host_memory() ? kCpuBuffers : kGpuBuffers;
+  std::deque<LocalTensor> members;
   std::vector<Strip> plain;
   std::vector<Strip> quantised;
   int64_t padding_bytes = 0;
   for (const LocalTensor& tensor : tensors) {
     padding_bytes += tensor.bytes();
-    for (Strip& strip : cut_into_strips(tensor, memory, buffers.strip_bytes)) {
-      padding_bytes -= strip.bytes();
-      (tensor.format ? quantised : plain).push_back(std::move(strip));
+    int first = 0;
+    for (LocalTensor& each : tensor.members()) {
+      const LocalTensor& member = members.emplace_back(std::move(each));
+      const Weight place = place_of_member(member, tensor.view(memory), first);
+      for (Strip& strip : cut_into_strips(member, place, buffers.strip_bytes)) {
+        padding_bytes -= strip.bytes();
+        (tensor.format ? quantised : plain).push_back(std::move(strip));
+      }
+      first += round_up(member.outputs(), kTile);
     }
     memory += tensor.bytes();
   }

@@ -12,8 +12,10 @@ namespace lockstep {
 namespace {
 
 const StoredTensor* find_named(const Checkpoint& checkpoint, const ModelConfig& config, const std::string& name) {
-  const StoredTensor* stored = checkpoint.find(std::string(config.base_prefix) + name);
-  return stored != nullptr ? stored : checkpoint.find(name);
+  for (const std::string_view prefix : config.prefixes()) {
+    if (const StoredTensor* stored = checkpoint.find(std::string(prefix) + name)) return stored;
+  }
+  return nullptr;
 }
 
 /// Of two tied weights, a writer may keep either.
@@ -22,6 +24,21 @@ const StoredTensor* find_named_or_tied(const Checkpoint& checkpoint, const Model
   const StoredTensor* stored = find_named(checkpoint, config, name);
   const bool is_tied = config.head.tied && name == weight_name(config.embedding.tokens);
   return stored == nullptr && is_tied ? find_weight(checkpoint, config, config.head.module) : stored;
+}
+
+QuantFormat stored_format(const Checkpoint& checkpoint, const ModelConfig& config, const Matrix& matrix) {
+  const auto name_of = [&](int expert) { return expert_name(matrix.path, expert) + ".weight"; };
+  const auto format_of = [&](int expert) {
+    const StoredTensor* stored = find_named_or_tied(checkpoint, config, name_of(expert));
+    return stored != nullptr && stored->quantised ? stored->quantised->format() : QuantFormat{};
+  };
+  const QuantFormat format = format_of(0);
+  for (int expert = 1; expert < matrix.experts; ++expert) {
+    if (format_of(expert) == format) continue;
+    throw bad_input("The checkpoint quantises {} and {} differently. Lockstep needs one format for a layer's experts.",
+                    name_of(0), name_of(expert));
+  }
+  return format;
 }
 
 }  // namespace
@@ -63,11 +80,10 @@ const StoredTensor& find_stored(const Checkpoint& checkpoint, const ModelConfig&
 
 std::vector<QuantisedModule> find_quantised_modules(const Checkpoint& checkpoint, const ModelConfig& config) {
   std::vector<QuantisedModule> modules;
-  for (const auto& [module, layer, path] : list_matrices(config)) {
-    if (config.head.tied && path == config.head.module.name) continue;
-    const StoredTensor* stored = find_named_or_tied(checkpoint, config, path + ".weight");
-    if (stored == nullptr || !stored->quantised) continue;
-    add_layer(modules, {std::string(module), {}, stored->quantised->format()}, layer);
+  for (const Matrix& matrix : list_matrices(config)) {
+    if (config.head.tied && matrix.path == config.head.module.name) continue;
+    const QuantFormat format = stored_format(checkpoint, config, matrix);
+    if (format) add_layer(modules, {std::string(matrix.module), {}, format}, matrix.layer);
   }
   return modules;
 }

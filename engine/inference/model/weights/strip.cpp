@@ -12,8 +12,7 @@ std::vector<StripPart> parts_within(const LocalTensor& tensor, Range outputs) {
     of_piece = {of_piece.end, of_piece.end + piece.outputs.size()};
     const Range shared{std::max(outputs.begin, of_piece.begin), std::min(outputs.end, of_piece.end)};
     if (shared.empty() || tensor.is_zero(piece)) continue;
-    parts.push_back(
-        {&piece, shared.shifted(-outputs.begin), shared.shifted(piece.stored_outputs().begin - of_piece.begin)});
+    parts.push_back({&piece, shared.shifted(-outputs.begin), shared.shifted(piece.outputs.begin - of_piece.begin)});
   }
   return parts;
 }
@@ -29,8 +28,7 @@ int staged_bytes(const LocalTensor& tensor) {
 
 }  // namespace
 
-std::vector<Strip> cut_into_strips(const LocalTensor& tensor, void* memory, int64_t staging_bytes) {
-  const Weight whole = tensor.view(memory);
+std::vector<Strip> cut_into_strips(const LocalTensor& tensor, const Weight& whole, int64_t staging_bytes) {
   const int outputs = tensor.outputs();
   if (tensor.is_vector()) return {{&tensor, outputs, whole.values, nullptr, parts_within(tensor, {0, outputs})}};
 

@@ -26,9 +26,13 @@ int64_t matrix_bytes(const MatrixView& matrix) {
 
 }  // namespace
 
+std::string expert_name(std::string_view module, int expert) { return fmt::format(fmt::runtime(module), expert); }
+
 int count_outputs(const std::vector<TensorPiece>& pieces) {
   int count = 0;
-  for (const TensorPiece& piece : pieces) count += piece.outputs.size();
+  for (const auto& [module, total, outputs, adapter_inputs] : pieces) {
+    count += module.experts > 0 ? module.experts * round_up(outputs.size(), kTile) : outputs.size();
+  }
   return count;
 }
 
@@ -53,13 +57,28 @@ Weight TensorSpec::view(void* memory) const {
   return weight;
 }
 
+std::vector<LocalTensor> LocalTensor::members() const {
+  if (!is_stack()) return {*this};
+  std::vector<LocalTensor> all;
+  LocalTensor member = *this;
+  for (const TensorPiece& piece : pieces) {
+    member.pieces = {piece};
+    member.pieces.front().module.experts = 0;
+    for (member.expert = 0; member.expert < piece.module.experts; ++member.expert) all.push_back(member);
+  }
+  return all;
+}
+
 std::string LocalTensor::stored_name(const TensorPiece& piece) const {
+  std::string module = prefix + expert_name(piece.module.name, expert);
+  if (piece.module.is_bare) return module;
   constexpr std::array kEndings{"weight", "bias", "lora_A.weight", "lora_B.weight"};
-  return fmt::format("{}{}.{}", prefix, piece.module.name, kEndings.at(static_cast<size_t>(kind)));
+  return fmt::format("{}.{}", module, kEndings.at(static_cast<size_t>(kind)));
 }
 
 std::vector<int64_t> LocalTensor::stored_shape(const TensorPiece& piece) const {
-  const int64_t stored_outputs = int64_t{piece.total_outputs} * piece.module.fused_count;
+  const int64_t stored_outputs = piece.module.fused.total > 0 ? piece.module.fused.total : piece.total_outputs;
+  if (const int taps = piece.module.taps; taps > 0) return {stored_outputs / taps, 1, taps};
   if (is_vector()) return {stored_outputs};
   if (kind == TensorKind::AdapterB) return {stored_outputs, piece.adapter_inputs.size()};
   if (piece.module.transposed) return {inputs, stored_outputs};

@@ -13,13 +13,31 @@ namespace lockstep {
 
 inline constexpr int kMaxAdapterRank = 1024;
 
+/// Where a module's outputs lie in a tensor that holds several modules.
+struct FusedRows {
+  int total = 0;  ///< The tensor's outputs. 0 if it holds this module alone.
+  int first = 0;
+  int group = 0;   ///< If not 0, the outputs come in groups of this many,
+  int stride = 0;  ///< whose starts are so far apart.
+
+  int stored_row(int output) const { return first + (group > 0 ? output / group * stride + output % group : output); }
+
+  /// The stored rows from the first of these outputs to the last. There must be some.
+  Range covering(Range outputs) const { return {stored_row(outputs.begin), stored_row(outputs.end - 1) + 1}; }
+
+  bool operator==(const FusedRows&) const = default;
+};
+
 /// How a checkpoint stores a module's weight, and its bias.
 struct StoredModule {
   std::string_view name;  ///< Without the base prefix, the layer's prefix and ".weight".
   bool has_bias = false;
   bool transposed = false;  ///< Stored as [inputs][outputs], unless it is quantised.
-  int fused_count = 1;      ///< The tensor holds this many modules of one size,
-  int fused_index = 0;      ///< of which this is the one at that place.
+  FusedRows fused;
+  bool is_bare = false;     ///< Its name is the tensor's, which has no ".weight".
+  bool keeps_type = false;  ///< --weights leaves it as it is stored.
+  int taps = 0;             ///< If not 0, it is a convolution: [channels][1][taps] on disk, and one vector in memory.
+  int experts = 0;          ///< If not 0, it stands for so many experts, whose numbers replace a "{}" in its name.
 
   /// What the weight files say, and a family cannot know. See describe_matrices().
   QuantFormat format;
@@ -37,10 +55,12 @@ struct TensorPiece {
 
   /// Of an adapter's B alone: the inputs that it reads. It is zero in the others, so that several are one GEMM.
   Range adapter_inputs;
-
-  Range stored_outputs() const { return outputs.shifted(total_outputs * module.fused_index); }
 };
 
+/// Of each expert, if the module stands for several.
+std::string expert_name(std::string_view module, int expert);
+
+/// Each expert's outputs are padded to kTile.
 int count_outputs(const std::vector<TensorPiece>& pieces);
 
 enum class TensorKind : uint8_t { Weight, Bias, AdapterA, AdapterB };
@@ -61,10 +81,12 @@ struct TensorSpec : TensorKey {
   int inputs = 0;                   ///< 0 for a vector.
   std::vector<TensorPiece> pieces;  ///< One after the other.
   float factor = 1;                 ///< Goes into a vector's elements, or into a matrix's row scales.
+  float addend = 0;                 ///< Is added to a vector's elements before that.
   bool is_tied = false;             ///< It is the rank's earlier tensor of the same stored name, and takes no memory.
 
   bool is_vector() const { return inputs == 0; }
   bool is_adapter() const { return kind == TensorKind::AdapterA || kind == TensorKind::AdapterB; }
+  bool is_stack() const { return pieces.front().module.experts > 0; }
   bool has_row_scales() const;
 
   /// An adapter's B has such rows for a piece that is not adapted.
@@ -84,6 +106,10 @@ struct LocalTensor : TensorSpec {
   std::optional<int> layer;
   std::string prefix;  ///< Of the layer's stored names.
   bool offloaded = false;
+  int expert = 0;  ///< Of one of members().
+
+  /// A stack's experts in order, each as a tensor of its own. Any other tensor is its one member.
+  std::vector<LocalTensor> members() const;
 
   /// Without the base prefix.
   std::string stored_name(const TensorPiece& piece) const;

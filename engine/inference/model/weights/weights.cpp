@@ -31,7 +31,8 @@ Weights::Weights(const ShardLayout& layout, const Checkpoint* checkpoint, Backen
     for (const LocalTensor& tensor : tensors) layer_bytes += tensor.bytes();
     auto* source = static_cast<std::byte*>(backend.allocate_host(layer_bytes));
     loader.load(tensors, source);
-    place(tensors, stream_.add(layer, {source, source + layer_bytes}));
+    // Experts are read where they lie, so that only the chosen ones move.
+    place(tensors, tensors.front().is_stack() ? source : stream_.add(layer, {source, source + layer_bytes}));
   }
   loaded(bytes.slots * bytes.slot);
 }

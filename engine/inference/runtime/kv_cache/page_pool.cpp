@@ -1,5 +1,6 @@
 #include "engine/inference/runtime/kv_cache/page_pool.h"
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -23,6 +24,16 @@ int32_t PagePool::take() {
 std::optional<PagePool::Match> PagePool::find(Prefix before, const Tokens& tokens) const {
   const auto entry = index_.find({before, tokens});
   return entry != index_.end() ? std::optional(entry->second) : std::nullopt;
+}
+
+std::optional<int32_t> PagePool::find_for(Prefix prefix) const {
+  const std::optional<Match> match = find(prefix, {});
+  return match ? std::optional(match->page) : std::nullopt;
+}
+
+int PagePool::grow(std::vector<int32_t>& pages, int length, int spare_pages) {
+  while (std::ssize(pages) < pages_for(length) && available() > spare_pages) pages.push_back(take());
+  return std::min(length, static_cast<int>(pages.size()) * kPageTokens);
 }
 
 void PagePool::hold(int32_t page) {

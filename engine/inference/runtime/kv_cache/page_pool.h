@@ -9,9 +9,12 @@
 #include <utility>
 #include <vector>
 
+#include "engine/base/range.h"
 #include "engine/inference/backend/batch.h"
 
 namespace lockstep {
+
+constexpr int pages_for(int tokens) { return ceil_div(tokens, kPageTokens); }
 
 /// The pages of the KV cache: who holds them, and which tokens the full ones stand for.
 ///
@@ -44,6 +47,9 @@ class PagePool {
   /// Holds a page to write to. One must be available.
   int32_t take();
 
+  /// Adds pages for `length` tokens while more than `spare_pages` are left, and returns the length that has room.
+  int grow(std::vector<int32_t>& pages, int length, int spare_pages);
+
   /// The page that continues `before` with these tokens, if there is one.
   std::optional<Match> find(Prefix before, const Tokens& tokens) const;
   void hold(int32_t page);
@@ -51,6 +57,10 @@ class PagePool {
 
   /// Says what a held page now stands for, and returns the prefix that it ends.
   Prefix describe(int32_t page, Prefix before, const Tokens& tokens);
+
+  /// In place of describe() and find(), for a pool whose entries go with the prefixes of another.
+  void keep_for(Prefix prefix, int32_t page) { describe(page, prefix, {}); }
+  std::optional<int32_t> find_for(Prefix prefix) const;
 
  private:
   using Index = std::map<std::pair<Prefix, Tokens>, Match>;

@@ -119,6 +119,9 @@ GenerationConfig read_generation_config(const std::filesystem::path& model_folde
                           .eos_tokens = read_tokens(model, "eos_token_id", vocabulary),
                           .stop = read_stop_strings(json)};
   if (config.max_length == kUnsetMaxLength) config.max_length.reset();
+  if (const std::optional<ConfigReader> text = model.section("text_config")) {
+    std::ranges::copy(read_tokens(*text, "eos_token_id", vocabulary), back_inserter(config.eos_tokens));
+  }
   if (has_own_file) std::ranges::copy(read_tokens(json, "eos_token_id", vocabulary), back_inserter(config.eos_tokens));
   read_rules(json, vocabulary, config);
   if (const std::vector<const char*> names = unsupported_keys(json); !names.empty()) {

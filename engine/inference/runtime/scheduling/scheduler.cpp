@@ -111,6 +111,16 @@ bool Scheduler::make_room(SequenceState& sequence) {
   return true;
 }
 
+/// For when no sequence could go on. A window's pages are taken chunk by chunk, so prompts may all wait for each other.
+bool Scheduler::break_deadlock() {
+  const auto will_move = [](const SequenceState* sequence) {
+    return sequence->chunks_in_flight > 0 || sequence->pending() == 0;
+  };
+  SequenceState* victim = std::ranges::any_of(running_, will_move) ? nullptr : choose_victim();
+  if (victim != nullptr) preempt(*victim);
+  return victim != nullptr;
+}
+
 void Scheduler::add_chunk(ScheduledStep& step, SequenceState& sequence, int count) {
   SequenceChunk& chunk = step.batch.chunks.emplace_back(SequenceChunk{sequence.computed, std::vector<TokenId>(count)});
   sequence.input.copy_tokens(sequence.computed, chunk.tokens);
@@ -170,6 +180,7 @@ void Scheduler::add_prefills(ScheduledStep& step, int budget, bool admits) {
     }
     const int wanted = std::min(pending, budget - left_over);
     const int count = cache_.reserve(sequence.id, sequence.computed + wanted) - sequence.computed;
+    if (count == 0) continue;
     add_chunk(step, sequence, count);
     step.prompt_tokens += count;
     budget -= count;
@@ -190,6 +201,10 @@ std::optional<ScheduledStep> Scheduler::next_step(int paced_tokens) {
   const int budget = paces ? std::min(std::max(paced_tokens, least_tokens), spare_tokens) : spare_tokens;
   // Where the cache has just run out, a newcomer would only be pre-empted too.
   add_prefills(step, budget, /*admits=*/preemptions_ == earlier_preemptions);
+  while (step.entries.empty() && break_deadlock()) {
+    add_decodes(step);
+    add_prefills(step, limits_.step_tokens - static_cast<int>(step.entries.size()), /*admits=*/false);
+  }
   if (step.entries.empty()) return std::nullopt;
 
   ++next_step_;

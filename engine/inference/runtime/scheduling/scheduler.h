@@ -97,6 +97,7 @@ class Scheduler {
   void preempt(SequenceState& sequence);
   void stop_running(SequenceState& sequence);
   bool make_room(SequenceState& sequence);
+  bool break_deadlock();
   void add_decodes(ScheduledStep& step);
   std::vector<SequenceState*> choose_prefills(int budget, int most, bool admits);
   void add_prefills(ScheduledStep& step, int budget, bool admits);

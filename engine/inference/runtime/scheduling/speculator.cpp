@@ -25,13 +25,15 @@ struct Candidate {
 RowCosts row_costs_of(const JobPlan& plan) {
   const bool on_gpu = plan.ranks[plan.leader()].device.kind == DeviceKind::Cuda;
   double cache_bytes = 0;
+  double row_bytes = 0;  // Further experts, and a state to save.
   double weight_bytes = 0;
   for (const RankPlan& rank : plan.ranks) {
-    cache_bytes += static_cast<double>(rank.memory.kv_bytes);
+    cache_bytes += static_cast<double>(rank.reads.token_bytes + rank.reads.window_token_bytes);
+    row_bytes += static_cast<double>(rank.weights_read(2) - rank.decode_bytes + rank.reads.state_bytes);
     weight_bytes += static_cast<double>(rank.decode_bytes);
   }
-  return {.row = on_gpu ? kGpuRowCost : kCpuRowCost,
-          .position = cache_bytes / plan.kv_tokens / weight_bytes,
+  return {.row = (on_gpu ? kGpuRowCost : kCpuRowCost) + row_bytes / weight_bytes,
+          .position = cache_bytes / weight_bytes,
           .most_rows = kMostRows,
           .max_sequences = plan.max_sequences,
           .uses_buckets = on_gpu};

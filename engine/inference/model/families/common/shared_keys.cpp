@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/base/error.h"
 #include "engine/inference/model/families/common/family.h"
 
 namespace lockstep::families {
@@ -62,8 +63,8 @@ AttentionSpec read_heads(const ConfigReader& json, const char* key, int fallback
   return {.query_heads = heads, .kv_heads = heads, .head_size = hidden_size / heads};
 }
 
-std::vector<int> read_windows(const ConfigReader& json, int layers, int first_sliding) {
-  const int window = json.is_unset("sliding_window") ? 0 : json.count("sliding_window").value_or(4096);
+std::vector<int> read_windows(const ConfigReader& json, int layers, int first_sliding, int usual_window) {
+  const int window = json.is_unset("sliding_window") ? 0 : json.count("sliding_window").value_or(usual_window);
   std::vector<int> windows;
   for (const std::string& type : json.texts("layer_types")) {
     if (type != "sliding_attention" && type != "full_attention") {
@@ -74,6 +75,34 @@ std::vector<int> read_windows(const ConfigReader& json, int layers, int first_sl
   if (!windows.empty()) return windows;
   for (int layer = 0; layer < layers; ++layer) windows.push_back(layer >= first_sliding ? window : 0);
   return windows;
+}
+
+std::vector<bool> read_layer_types(const ConfigReader& json, int layers, std::string_view special, int period) {
+  std::vector<bool> is_special;
+  for (const std::string& type : json.texts("layer_types")) {
+    if (type != special && type != "full_attention")
+      json.refuse("layer_types", fmt::format("full_attention and {}", special));
+    is_special.push_back(type == special);
+  }
+  if (is_special.empty()) {
+    for (int layer = 1; layer <= layers; ++layer) is_special.push_back(layer % period != 0);
+  }
+  check_layer_count(std::ssize(is_special), layers);
+  return is_special;
+}
+
+std::vector<int> read_periodic_windows(const ConfigReader& json, int layers, int period, int usual_window) {
+  const int window = json.size("sliding_window", usual_window);
+  std::vector<int> windows;
+  for (const bool slides : read_layer_types(json, layers, "sliding_attention", period)) {
+    windows.push_back(slides ? window : 0);
+  }
+  return windows;
+}
+
+void check_layer_count(int64_t described, int layers) {
+  if (described == layers) return;
+  throw bad_input("config.json gives the kind of attention for {} layers, and has {}.", described, layers);
 }
 
 }  // namespace lockstep::families

@@ -1,19 +1,34 @@
-#include "engine/base/error.h"
 #include "engine/inference/model/families/common/family.h"
 
 namespace lockstep::families {
 
-ModelConfig Transformer::build() const {
-  if (!windows.empty() && std::ssize(windows) != layers) {
-    throw bad_input("config.json gives the kind of attention for {} layers, and has {}.", windows.size(), layers);
+void Transformer::add_head_norms() {
+  attention.query_norm = rms_norm("self_attn.q_norm", epsilon);
+  attention.key_norm = rms_norm("self_attn.k_norm", epsilon);
+}
+
+void Transformer::add_one_to_norms() {
+  for (std::optional<NormSpec>* norm :
+       {&model.head.norm, &attention.query_norm, &attention.key_norm, &attention_residual.norm,
+        &attention_residual.update_norm, &mlp_residual.norm, &mlp_residual.update_norm}) {
+    if (*norm) (*norm)->adds_one = true;
   }
+}
+
+ModelConfig Transformer::build(const std::function<void(int, LayerSpec&)>& edit) const {
+  if (!windows.empty()) check_layer_count(std::ssize(windows), layers);
   ModelConfig config = model;
-  AttentionSpec own = attention;
-  for (int layer = 0; layer < layers; ++layer) {
-    if (!windows.empty()) own.window = windows[layer];
-    config.layers.push_back({{own, attention_residual}, {mlp, mlp_residual}});
+  for (int index = 0; index < layers; ++index) {
+    LayerSpec layer{{attention, attention_residual}, {mlp, mlp_residual}};
+    if (!windows.empty()) attention_of(layer).window = windows[index];
+    if (edit) edit(index, layer);
+    config.layers.push_back(layer);
   }
   return config;
+}
+
+ModelConfig Transformer::build_with(const ExpertsSpec& experts) const {
+  return build([&](int /*index*/, LayerSpec& layer) { layer.back().kind = experts; });
 }
 
 LlamaVariant read_llama_biases(const ConfigReader& json) {
@@ -22,20 +37,20 @@ LlamaVariant read_llama_biases(const ConfigReader& json) {
 }
 
 Transformer like_llama(const ConfigReader& json, const LlamaVariant& variant) {
-  const int hidden = json.size("hidden_size", 4096);
-  const int heads = json.size("num_attention_heads", 32);
+  const int hidden = json.size("hidden_size", variant.hidden_size);
+  const int heads = json.size("num_attention_heads", variant.heads);
   // An absent key has the family's default, but an unset one means a KV head for each query head.
   const int kv_heads = json.is_unset("num_key_value_heads") ? heads : variant.kv_heads.value_or(heads);
-  const float epsilon = read_epsilon(json, "rms_norm_eps", 1e-6);
+  const float epsilon = read_epsilon(json, "rms_norm_eps", variant.epsilon);
 
-  Transformer llama{.layers = read_layers(json, "num_hidden_layers", 32)};
+  Transformer llama{.layers = read_layers(json, "num_hidden_layers", variant.layers), .epsilon = epsilon};
   llama.model.hidden_size = hidden;
   llama.model.max_positions = json.size("max_position_embeddings", variant.max_positions);
   llama.model.base_prefix = "model.";
   llama.model.layer_prefix = "layers.";
   llama.model.embedding = {
       .vocabulary = json.size("vocab_size", variant.vocabulary), .width = hidden, .tokens = {"embed_tokens"}};
-  llama.model.head = {.norm = rms_norm("norm", epsilon), .tied = json.flag("tie_word_embeddings", false)};
+  llama.model.head = {.norm = rms_norm("norm", epsilon), .tied = json.flag("tie_word_embeddings", variant.ties_head)};
 
   llama.attention_residual.norm = rms_norm("input_layernorm", epsilon);
   llama.attention = {.query_heads = heads,
@@ -45,7 +60,9 @@ Transformer like_llama(const ConfigReader& json, const LlamaVariant& variant) {
                      .key = {"self_attn.k_proj", variant.qkv_bias},
                      .value = {"self_attn.v_proj", variant.qkv_bias},
                      .output = {"self_attn.o_proj", variant.output_bias}};
-  llama.attention.rope = read_rope(json, llama.attention.head_size, llama.model.max_positions);
+  if (variant.rope) {
+    llama.attention.rope = read_rope(json, llama.attention.head_size, llama.model.max_positions, *variant.rope);
+  }
 
   llama.mlp_residual.norm = rms_norm("post_attention_layernorm", epsilon);
   llama.mlp = {.width = json.size("intermediate_size", variant.mlp_size),
@@ -68,6 +85,18 @@ Transformer like_qwen(const ConfigReader& json, std::optional<int> head_size, bo
     qwen.windows = read_windows(json, qwen.layers, json.integer("max_window_layers", -1, 28));
   }
   return qwen;
+}
+
+void read_granite_multipliers(const ConfigReader& json, Transformer& net) {
+  net.model.embedding.scale = read_multiplier(json, "embedding_multiplier");
+  net.attention.scale = read_multiplier(json, "attention_multiplier");  // Even if absent, it replaces 1 / sqrt(size).
+  net.attention_residual.update_scale = net.mlp_residual.update_scale = read_multiplier(json, "residual_multiplier");
+  net.model.head.logit_scale = 1 / read_multiplier(json, "logits_scaling");
+}
+
+ExpertsSpec named_experts(int count, int chosen, int width, Activation activation) {
+  const ExpertModules modules{{"mlp.experts.{}.gate_proj"}, {"mlp.experts.{}.up_proj"}, {"mlp.experts.{}.down_proj"}};
+  return {chosen, width, activation, modules.counted(count), {"mlp.gate"}};
 }
 
 }  // namespace lockstep::families
