@@ -63,7 +63,7 @@ def check_kernels(programs, _):
 def check_families(programs, _):
     suites = [
         ("test_model", "Each/*Family.*:Families.*:*TiedHead*"),
-        ("test_model", "Quantised/Family.*:Each/GgufModel.*"),
+        ("test_model", "Quantised/Family.*:Each/GgufModel.*:Each/ConvertedModel.*"),
         ("test_runtime", "Speculation*:Exactness.*:Resume*:ModelSettings*:Stops*:PaddedHead*"),
         ("test_runtime", "Exactness/EveryFamily.*"),
     ]

@@ -30,17 +30,21 @@ TEST_P(Experts, FollowEveryRoutingRuleAndBreakTiesByIndex) {
 
 // On a GPU these rows make tiles of 16, 32, 64 and 128, and several for one expert.
 TEST_P(Experts, TakeAnySizesAndRows) {
-  expect_sound(GetParam(), {{{.routed = 4, .chosen = 2, .max_rows = 300}, 9, 1, Activation::Silu},
-                            {{.routed = 4, .chosen = 2, .max_rows = 300}, 203, 150, Activation::ClampedSwiglu},
-                            {{.routed = 16, .chosen = 2, .max_rows = 100}, 1100, 300},
-                            {{.routed = 8, .chosen = 1, .shared = SharedExpert::Plain, .max_rows = 200}, 704, 144, Activation::GeluTanh}});
+  expect_sound(
+      GetParam(),
+      {{{.routed = 4, .chosen = 2, .max_rows = 300}, 9, 1, Activation::Silu},
+       {{.routed = 4, .chosen = 2, .max_rows = 300}, 203, 150, Activation::ClampedSwiglu},
+       {{.routed = 16, .chosen = 2, .max_rows = 100}, 1100, 300},
+       {{.routed = 8, .chosen = 1, .shared = SharedExpert::Plain, .max_rows = 200}, 704, 144, Activation::GeluTanh}});
 }
 
 TEST_P(Experts, TakeEveryQuantisedLayout) {
   for (const QuantFormat& format : all_layouts()) {
     SCOPED_TRACE(name_of(format));
-    expect_sound(GetParam(), {{{.routed = 3, .chosen = 2, .max_rows = 140}, fitting_inputs(format, 600), 40, Activation::Silu, format},
-                              {{.routed = 6, .chosen = 1, .max_rows = 70}, fitting_inputs(format, 96), 150, Activation::None, format}});
+    expect_sound(
+        GetParam(),
+        {{{.routed = 3, .chosen = 2, .max_rows = 140}, fitting_inputs(format, 600), 40, Activation::Silu, format},
+         {{.routed = 6, .chosen = 1, .max_rows = 70}, fitting_inputs(format, 96), 150, Activation::None, format}});
   }
 }
 

@@ -241,15 +241,20 @@ def randomise(name: str, tensor: torch.Tensor, model_type: str) -> None:
         tensor.normal_(0, tensor.shape[-1 if tensor.dim() == 3 else 1] ** -0.5)
 
 
-def write_checkpoint(config: Any, folder: Path) -> None:
-    """Stored as bfloat16, so that every type starts from the same weights. No bias is 0 and no norm weight is 1."""
+def random_model(config: Any) -> Any:
+    """No bias is 0 and no norm weight is 1."""
     torch.manual_seed(0)
     model = auto_class(config).from_config(config, dtype=torch.float32)
     learned = ("layer_scalar", "e_score_correction_bias")
     buffers = [(name, buffer) for name, buffer in model.named_buffers() if name.endswith(learned)]
     for name, tensor in [*model.named_parameters(), *buffers]:
         randomise(name, tensor, config.model_type)
-    model.bfloat16().save_pretrained(folder)
+    return model
+
+
+def write_checkpoint(config: Any, folder: Path) -> None:
+    """Stored as bfloat16, so that every type starts from the same weights."""
+    random_model(config).bfloat16().save_pretrained(folder)
     if kept := KEPT_KEYS.get(folder.name):
         saved = json.loads((folder / "config.json").read_text())
         write_json(folder / "config.json", {key: value for key, value in saved.items() if key in kept})

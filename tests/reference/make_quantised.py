@@ -30,7 +30,7 @@ from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 from conversion.base import ModelBase
 from fixture_files import FIXTURES, write_json
-from make_families import COMMON, write_checkpoint, write_reference
+from make_families import COMMON, DELTA_NET, LLAMA_LIKE, write_checkpoint, write_reference
 from safetensors.torch import load_file, save_file
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
@@ -131,6 +131,12 @@ def mxfp4_blocks(weight: torch.Tensor) -> tuple[Parts, torch.Tensor]:
     blocks, scales = packed["weight_packed"].unflatten(1, (-1, 16)), packed["weight_scale"]
     restored = convert_moe_packed_tensors(blocks[None], scales[None], dtype=torch.float32)[0].T
     return {"_blocks": blocks, "_scales": scales}, restored
+
+
+def mxfp4_stack(stack: torch.Tensor) -> tuple[Parts, torch.Tensor]:
+    """gpt-oss keeps its experts as [experts][inputs][outputs], and their blocks the other way round."""
+    packed, restored = zip(*(mxfp4_blocks(expert.T) for expert in stack), strict=True)
+    return {name: torch.stack([parts[name] for parts in packed]) for name in packed[0]}, torch.stack(restored).mT
 
 
 def unsigned_grid(weight: torch.Tensor, bits: int, group: int, sym: bool) -> tuple[Any, torch.Tensor, torch.Tensor]:
@@ -328,6 +334,32 @@ QUANTISED = {
         sized(tf.LlamaConfig, 32, 160, 4, 10),
         {"mlp.*_proj": mxfp4_blocks},
         {"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn", "lm_head"]},
+    ),
+    "mxfp4-experts": Fixture(
+        tf.GptOssConfig(
+            **LLAMA_LIKE | {"hidden_size": 32, "intermediate_size": 160},
+            head_dim=8,
+            num_local_experts=3,
+            num_experts_per_tok=2,
+            sliding_window=21,
+        ),
+        {r"experts\..*_proj$": mxfp4_stack},
+        {"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn", "model.layers.*.mlp.router"]},
+    ),
+    # The shared expert keeps 16 bits, and DeltaNet has pieces of both kinds.
+    "compressed-experts": compressed_tensors(
+        tf.Qwen3NextConfig(
+            **DELTA_NET | {"hidden_size": 32},
+            num_experts=3,
+            num_experts_per_tok=2,
+            moe_intermediate_size=64,
+            shared_expert_intermediate_size=64,
+        ),
+        {
+            r"0\.mlp\.experts": FP8(strategy="block", block_structure=[24, 32]),
+            r"1\.mlp\.experts": NVFP4,
+            r"mlp\.experts|in_proj_qkvz": PACKED(num_bits=4, group_size=32, symmetric=False),
+        },
     ),
 }
 

@@ -45,7 +45,8 @@ inline constexpr const char* kGemma4Moe26B = R"({"model_type": "gemma4_text", "h
 inline constexpr const char* kGptOss20B = R"({"model_type": "gpt_oss", "num_hidden_layers": 24, "num_local_experts": 32,
   "quantization_config": {"quant_method": "mxfp4"}})";
 
-inline constexpr const char* kGptOss120B = R"({"model_type": "gpt_oss", "quantization_config": {"quant_method": "mxfp4"}})";
+inline constexpr const char* kGptOss120B =
+    R"({"model_type": "gpt_oss", "quantization_config": {"quant_method": "mxfp4"}})";
 
 /// These three have their families' default sizes.
 inline constexpr const char* kLlama7B = R"({"model_type": "llama"})";

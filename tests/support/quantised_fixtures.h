@@ -16,6 +16,8 @@ inline constexpr std::array kQuantisedFixtures{"quantised/compressed-packed",
                                                "quantised/fp8-block",
                                                "quantised/fp8-tensor",
                                                "quantised/modelopt",
-                                               "quantised/mxfp4"};
+                                               "quantised/mxfp4",
+                                               "quantised/mxfp4-experts",
+                                               "quantised/compressed-experts"};
 
 }  // namespace lockstep::test

@@ -12,7 +12,7 @@
 namespace lockstep::selftest {
 namespace {
 
-constexpr int kBucket = 32;
+constexpr int kDecodeRows = 32;
 
 struct Choice {
   int expert = 0;
@@ -30,14 +30,18 @@ std::vector<Choice> route_reference(const float* logits, const Routing& routing,
   std::vector<Choice> choices;
   double total = 0;
   for (int expert = 0; expert < routing.routed; ++expert) {
-    total += choices.emplace_back(expert, routing.uses_sigmoid() ? sigmoid(logits[expert]) : std::exp(double{logits[expert]})).weight;
+    total +=
+        choices
+            .emplace_back(expert, routing.uses_sigmoid() ? sigmoid(logits[expert]) : std::exp(double{logits[expert]}))
+            .weight;
   }
   std::ranges::stable_sort(choices, std::greater(), [&](const Choice& choice) {
     return choice.weight + (vectors.choice_bias.rows > 0 ? vectors.choice_bias.at(0, choice.expert) : 0);
   });
   choices.resize(routing.chosen);
   if (routing.rule != RoutingRule::SoftmaxOfAll) {
-    total = std::accumulate(choices.begin(), choices.end(), 0.0, [](double sum, Choice each) { return sum + each.weight; });
+    total =
+        std::accumulate(choices.begin(), choices.end(), 0.0, [](double sum, Choice each) { return sum + each.weight; });
   }
   for (Choice& choice : choices) {
     if (routing.rule != RoutingRule::Sigmoid) choice.weight /= total;
@@ -72,8 +76,8 @@ Layer random_stack(const ExpertCase& shape, DType type, DeviceKind device) {
 Layer outputs_of(const Layer& stack, Range outputs) {
   const auto rows = [&](const Values& all) { return all.rows > 0 ? all.sub_rows(outputs) : all; };
   const auto columns = [&](const Values& all) { return all.rows > 0 ? all.sub_columns(outputs) : all; };
-  return {rows(stack.weight), columns(stack.bias), rows(stack.gate), columns(stack.gate_bias), stack.activation,
-          columns(stack.scale), columns(stack.gate_scale)};
+  return {rows(stack.weight), columns(stack.bias),  rows(stack.gate),         columns(stack.gate_bias),
+          stack.activation,   columns(stack.scale), columns(stack.gate_scale)};
 }
 
 class ExpertBench {
@@ -86,18 +90,26 @@ class ExpertBench {
   ExpertBench(const BackendMaker& make_backend, DeviceKind device, DType type, const ExpertCase& shape)
       : type_(type),
         routing_(shape.routing),
-        bench_(make_backend, {.type = type, .rows = routing_.max_rows, .sequences = kBucket, .context = routing_.max_rows,
-                              .query_heads = 1, .head_size = kTile, .vocabulary = kTile}),
+        bench_(make_backend, {.type = type,
+                              .rows = routing_.max_rows,
+                              .sequences = kDecodeRows,
+                              .context = routing_.max_rows,
+                              .query_heads = 1,
+                              .head_size = kTile,
+                              .vocabulary = kTile}),
         stack_(random_stack(shape, type, device)),
         inputs_(random_values(routing_.max_rows, shape.inputs, 5, type)),
         logits_(coarse(random_values(routing_.max_rows, routing_.experts(), 6, DType::Float32, 3))) {
     Backend& backend = bench_.backend();
-    if (routing_.uses_sigmoid()) vectors_.choice_bias = coarse(random_values(1, routing_.routed, 7, DType::Float32, 0.3F));
+    if (routing_.uses_sigmoid())
+      vectors_.choice_bias = coarse(random_values(1, routing_.routed, 7, DType::Float32, 0.3F));
     if (routing_.scale != 1) vectors_.expert_scales = random_values(1, routing_.routed, 8, DType::Float32, 0.5F, 1);
     if (vectors_.choice_bias.rows > 0) routing_.choice_bias = upload(backend, vectors_.choice_bias, DType::Float32);
-    if (vectors_.expert_scales.rows > 0) routing_.expert_scales = upload(backend, vectors_.expert_scales, DType::Float32);
+    if (vectors_.expert_scales.rows > 0)
+      routing_.expert_scales = upload(backend, vectors_.expert_scales, DType::Float32);
     routing_.memory = backend.allocate(routing_.bytes());
-    layer_ = {upload(backend, stack_, {0, stack_.weight.rows}, type, /*max_rows=*/1), {0, routing_.experts()}, shape.outputs};
+    layer_ = {
+        upload(backend, stack_, {0, stack_.weight.rows}, type, /*max_rows=*/1), {0, routing_.experts()}, shape.outputs};
     device_inputs_ = upload(backend, inputs_, type);
     device_logits_ = upload(backend, logits_, DType::Float32);
     pairs_ = upload(backend, Values(routing_.max_rows * routing_.choices(), shape.outputs), type);
@@ -107,7 +119,9 @@ class ExpertBench {
   /// As a decode step if they fit one, and else as a prompt.
   Results run(Range rows) {
     Batch batch = prompt_of(rows.size());
-    if (rows.size() <= kBucket) batch = {.chunks = std::vector(rows.size(), prompt_of(1).chunks.front()), .bucket = bucket_for(rows.size(), kBucket)};
+    if (rows.size() <= kDecodeRows)
+      batch = {.chunks = std::vector(rows.size(), prompt_of(1).chunks.front()),
+               .bucket = bucket_for(rows.size(), kDecodeRows)};
     write_values(bench_.backend(), device_inputs_, inputs_.sub_rows(rows));
     write_values(bench_.backend(), device_logits_, logits_.sub_rows(rows));
     const MatrixView pairs = pairs_.first_rows(batch.rows() * routing_.choices());
@@ -117,7 +131,8 @@ class ExpertBench {
       ops.expert_linear(pairs, device_inputs_.first_rows(combined.rows), layer_, routing_);
       ops.combine_experts(combined, pairs, routing_);
     });
-    return {all_pairs.sub_rows({0, rows.size() * routing_.choices()}), read_values(bench_.backend(), combined.first_rows(rows.size()))};
+    return {all_pairs.sub_rows({0, rows.size() * routing_.choices()}),
+            read_values(bench_.backend(), combined.first_rows(rows.size()))};
   }
 
   /// Of one row among the results for all.
@@ -127,8 +142,9 @@ class ExpertBench {
     for (const auto& [expert, weight] : route_reference(&logits_.at(row, 0), routing_, vectors_)) {
       const Layer layer = outputs_of(stack_, Range{0, layer_.outputs}.shifted(layer_.first_row(expert)));
       const Values result = all.pairs.sub_rows({pair, pair + 1});
-      if (auto errors = find_errors(result, type_, linear_reference(inputs_.sub_rows({row, row + 1}), layer))) return errors;
-      for (int column = 0; Bounded& sum : sums.elements) {
+      if (auto errors = find_errors(result, type_, linear_reference(inputs_.sub_rows({row, row + 1}), layer)))
+        return errors;
+      for (int column = 0; Bounded & sum : sums.elements) {
         const double term = weight * result.at(0, column++);
         sum = {sum.value + term, sum.error + 0x1p-18 * std::abs(term)};
       }
@@ -166,7 +182,8 @@ std::vector<Check> check_experts(const BackendMaker& make_backend, DeviceKind de
   Findings batches(type, "experts have the same bits in any batch");
   for (const ExpertCase& shape : cases) {
     const Routing& routing = shape.routing;
-    const std::string name = fmt::format("{} of {} experts of {} × {}", routing.chosen, routing.routed, shape.outputs, shape.inputs);
+    const std::string name =
+        fmt::format("{} of {} experts of {} × {}", routing.chosen, routing.routed, shape.outputs, shape.inputs);
     ExpertBench bench(make_backend, device, type, shape);
     const ExpertBench::Results all = bench.run({0, routing.max_rows});
     for (int row = routing.max_rows - 1; row >= 0; row -= ceil_div(routing.max_rows, kComparedRows)) {

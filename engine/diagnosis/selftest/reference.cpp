@@ -78,8 +78,8 @@ Values rotated(const Values& head, const Values& rope, bool neighbours) {
   return result;
 }
 
-void attend_one(const float* query, const Values& keys, const Values& values, Range visible, double scale, double sink, DType type,
-                Bounded* out) {
+void attend_one(const float* query, const Values& keys, const Values& values, Range visible, double scale, double sink,
+                DType type, Bounded* out) {
   const int length = visible.size();
   std::vector<double> weights(length);
   double score_error = 0;
@@ -168,7 +168,8 @@ Values rounded_to_fp8(Values head) {
   return head;
 }
 
-Reference attention_reference(const Values& qkv, const Attention& attention, const Values& rope, DType type, const Values& sinks) {
+Reference attention_reference(const Values& qkv, const Attention& attention, const Values& rope, DType type,
+                              const Values& sinks) {
   const int size = attention.head_size;
   const int heads = attention.query_heads.size();
   Reference result{heads * size, std::vector<Bounded>(static_cast<size_t>(qkv.rows) * heads * size)};
@@ -182,7 +183,8 @@ Reference attention_reference(const Values& qkv, const Attention& attention, con
     const Values values = cached(head_of(qkv, key_head + attention.kv_heads.size(), size));
     for (int row = 0; row < qkv.rows; ++row) {
       attend_one(&queries.at(row, 0), keys, values,
-                 {attention.window > 0 ? std::max(0, row + 1 - attention.window) : 0, row + 1}, attention.scale, sinks.rows > 0 ? sinks.at(0, head) : -INFINITY, type,
+                 {attention.window > 0 ? std::max(0, row + 1 - attention.window) : 0, row + 1}, attention.scale,
+                 sinks.rows > 0 ? sinks.at(0, head) : -INFINITY, type,
                  &result.elements[row * result.columns + head * size]);
     }
   }

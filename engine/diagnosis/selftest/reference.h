@@ -35,6 +35,7 @@ Reference normalize_reference(const Values& hidden, NormKind kind, float epsilon
 Values rounded_to_fp8(Values head);
 
 /// One whole sequence from position 0. `rope` has no rows if there are no rotary positions.
-Reference attention_reference(const Values& qkv, const Attention& attention, const Values& rope, DType type, const Values& sinks = {});
+Reference attention_reference(const Values& qkv, const Attention& attention, const Values& rope, DType type,
+                              const Values& sinks = {});
 
 }  // namespace lockstep::selftest

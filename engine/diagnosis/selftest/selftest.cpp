@@ -30,14 +30,14 @@ Batch prompt_of(int tokens) {
   return {.chunks = {std::move(chunk)}};
 }
 
-  Values rows_of(const Batch& batch, const Values& all) {
-    Values rows(batch.live_rows(), all.columns);
-    for (int row = 0; const SequenceChunk& chunk : batch.chunks) {
-      const int count = static_cast<int>(chunk.tokens.size());
-      rows.paste(all.sub_rows(Range{0, count}.shifted(chunk.first_position)), std::exchange(row, row + count));
-    }
-    return rows;
+Values rows_of(const Batch& batch, const Values& all) {
+  Values rows(batch.live_rows(), all.columns);
+  for (int row = 0; const SequenceChunk& chunk : batch.chunks) {
+    const int count = static_cast<int>(chunk.tokens.size());
+    rows.paste(all.sub_rows(Range{0, count}.shifted(chunk.first_position)), std::exchange(row, row + count));
   }
+  return rows;
+}
 
 void check_kernels(const BackendMaker& make_backend, DeviceKind device, DType type,
                    const std::function<void(const Check&)>& report) {

@@ -23,6 +23,7 @@ struct DeltaNet {
   int key_size = 0;  ///< Both are multiples of 4.
   int value_size = 0;
   float epsilon = 0;  ///< Of the norm over each head's result.
+  int cycle = 0;      ///< If not 0, value head h reads key head h % cycle instead.
 
   /// All [1][n] float32.
   MatrixView convolution;  ///< kConvolutionTaps for each channel.
@@ -42,7 +43,8 @@ struct DeltaNet {
   LOCKSTEP_HOST_DEVICE int first_beta() const { return channels() + value_heads.size() * value_size; }
   LOCKSTEP_HOST_DEVICE int first_decay() const { return first_beta() + value_heads.size(); }
   LOCKSTEP_HOST_DEVICE int key_head_of(int local_value_head) const {
-    return (value_heads.begin + local_value_head) / group_size - key_heads.begin;
+    const int head = value_heads.begin + local_value_head;
+    return (cycle > 0 ? head % cycle : head / group_size) - key_heads.begin;
   }
 
   LOCKSTEP_HOST_DEVICE int64_t matrix_floats() const { return int64_t{value_heads.size()} * key_size * value_size; }

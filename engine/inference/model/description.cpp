@@ -30,27 +30,26 @@ void describe_weights(const Checkpoint& checkpoint, const ModelConfig& config, M
   description.quantised_modules = find_quantised_modules(checkpoint, untied);
 }
 
-/// What config.json alone says of the formats.
-std::vector<QuantisedModule> declared_modules(const ModelConfig& config) {
-  std::vector<QuantisedModule> modules;
-  if (!config.declared_expert_format) return modules;
-  for (const Matrix& matrix : list_matrices(config)) {
-    if (matrix.experts > 0)
-      add_layer(modules, {std::string(matrix.module), {}, config.declared_expert_format}, matrix.layer);
-  }
-  return modules;
-}
-
 }  // namespace
 
-ModelDescription describe_model(const std::filesystem::path& folder, WeightSource weights, const RemoteFiles& remote) {
-  ModelDescription description{.config_json = read_model_config(folder)};
-  const ModelConfig config = naming_config(folder, [&] { return parse_model_config(description.config_json); });
-  if (weights == WeightSource::None) {
-    description.quantised_modules = declared_modules(config);
-    return description;
+ModelDescription describe_config(std::string config_json) {
+  const ModelConfig config = parse_model_config(config_json);
+  ModelDescription description{.config_json = std::move(config_json)};
+  if (!config.declared_expert_format) return description;
+  for (const Matrix& matrix : list_matrices(config)) {
+    if (matrix.experts == 0) continue;
+    add_layer(description.quantised_modules, {std::string(matrix.module), {}, config.declared_expert_format},
+              matrix.layer);
   }
+  return description;
+}
 
+ModelDescription describe_model(const std::filesystem::path& folder, WeightSource weights, const RemoteFiles& remote) {
+  std::string config_json = read_model_config(folder);
+  if (weights == WeightSource::None) return naming_config(folder, [&] { return describe_config(config_json); });
+
+  ModelDescription description{.config_json = std::move(config_json)};
+  const ModelConfig config = naming_config(folder, [&] { return parse_model_config(description.config_json); });
   const Checkpoint checkpoint(folder, remote);
   naming_config(folder, [&] { describe_weights(checkpoint, config, description); });
   return description;

@@ -17,6 +17,9 @@ enum class WeightSource : uint8_t { Checkpoint, None };
 ModelDescription describe_model(const std::filesystem::path& folder, WeightSource weights,
                                 const RemoteFiles& remote = {});
 
+/// The same from the text of a config.json alone, with the formats that it declares.
+ModelDescription describe_config(std::string config_json);
+
 /// The config, with all that the weight files have added to it.
 ModelConfig config_of(const ModelDescription& model);
 

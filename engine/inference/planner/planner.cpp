@@ -109,7 +109,7 @@ JobPlan make_plan(const ModelDescription& model, std::span<const Placement> plac
   PlanOptions typed = options;
   if (!typed.type) typed.type = model.stored_type.value_or(config.declared_type.value_or(DType::Float32));
   typed.engine.quantisation = quantisation_for(model, options.engine.quantisation);
-  PlanInput input(config, placements, std::move(typed));
+  const PlanInput input(config, placements, std::move(typed));
   JobPlan plan = choose_plan(input);
   if (const std::optional<std::string> limit = exceeded_limit(config, plan)) throw bad_input("{}", *limit);
 

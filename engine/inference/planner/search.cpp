@@ -148,7 +148,7 @@ JobPlan choose_split(const PlanInput& input) {
   return best.misfit ? with_any_stages(input, best) : best;
 }
 
-JobPlan choose_plan(PlanInput& input) {
+JobPlan choose_plan(PlanInput input) {
   JobPlan plan = choose_split(input);
   // Where each sequence has memory of its own, fewer of them are better than a shorter context or offloading.
   const auto is_cramped = [&] {

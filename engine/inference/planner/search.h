@@ -24,7 +24,7 @@ JobPlan plan_by_host(const PlanInput& input);
 /// That plan, unless another grouping of the ranks is clearly better or alone fits.
 JobPlan choose_split(const PlanInput& input);
 
-/// That plan, with the sizes that it is tuned for. It may lower the sequences that are `wanted`.
-JobPlan choose_plan(PlanInput& input);
+/// That plan, with the sizes that it is tuned for. It may have fewer sequences than are `wanted`.
+JobPlan choose_plan(PlanInput input);
 
 }  // namespace lockstep

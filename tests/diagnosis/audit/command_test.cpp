@@ -13,7 +13,7 @@ using testing::HasSubstr;
 class AuditCommand : public CliTest {
  protected:
   Arguments audit(const std::string& options) const {
-    return on_fixture("audit", "llama", "--prompt-ids 5,17,9,400 --max-new-tokens 5 --ignore-eos " + options) +
+    return on_fixture("audit", family, "--prompt-ids 5,17,9,199 --max-new-tokens 5 --ignore-eos " + options) +
            Arguments{"--incident-dir", folder().path()};
   }
 
@@ -29,7 +29,16 @@ class AuditCommand : public CliTest {
     EXPECT_EQ(line["verdict"]["site"], site);
     return line;
   }
+
+  const char* family = "llama";
 };
+
+TEST_F(AuditCommand, NamesARankThatErrsInDeltaNetOrInItsExperts) {
+  family = "qwen3.5-moe";
+  expect_named("--ranks 3", 1, 2, "layer.1.attention.heads");
+  expect_named("--ranks 3", 0, 1, "layer.3.mlp.hidden");
+  expect_named("--ranks 3", 2, 0, "layer.0.mlp.output");
+}
 
 TEST_F(AuditCommand, AHealthyJobAgreesWithItself) {
   const Json line =

@@ -170,6 +170,15 @@ TEST_F(Gguf, GivesEosTokensAndSamplingDefaults) {
   EXPECT_EQ(config["top_k"], 20);
 }
 
+TEST_F(Gguf, EndsAnAnswerOnlyWhereTheWholeTurnEnds) {
+  const auto endings = [&](const char* other) {
+    return config_with({{"tokenizer.ggml.tokens", {"a", "<|end|>", other, "b", "c", "d", "e", "f"}},
+                        {"tokenizer.ggml.token_type", {1, 3, 3, 1, 1, 1, 1, 1}}})["eos_token_id"];
+  };
+  EXPECT_EQ(endings("<turn|>"), Json({1, 2}));
+  EXPECT_EQ(endings("<|return|>"), Json::array({2}));
+}
+
 TEST_F(Gguf, TakesOneValueForEachLayerIfAllAreEqual) {
   EXPECT_EQ(config_with({{"llama.attention.head_count_kv", {1, 1}}})["num_key_value_heads"], 1);
   expect_refusal(with_keys({{"llama.attention.head_count_kv", {1, 2}}}),
@@ -186,10 +195,12 @@ TEST_F(Gguf, RefusesWhatItDoesNotSupportByName) {
   expect_refusal([](GgufFile& file) { file.version = 3 << 24; }, "is big-endian");
   expect_refusal([](GgufFile& file) { file.tensors["cls.output.weight"] = file.tensors["output_norm.weight"]; },
                  "holds the tensor cls.output.weight");
-  expect_refusal(with_keys({{"general.architecture", "gemma3"}}), R"(general.architecture is "gemma3")");
+  expect_refusal(with_keys({{"general.architecture", "mamba"}}), R"(general.architecture is "mamba")");
+  expect_refusal(with_keys({{"prism.hadamard.version", 1}}), "weights without transforms");
+  expect_refusal(with_keys({{"llama.expert_count", 8}}), "llama.expert_used_count is missing");
   expect_refusal(with_keys({{"general.type", "adapter"}}), R"(general.type is "adapter")");
   expect_refusal(with_keys({{"llama.rope.scaling.type", "longrope"}}), R"(llama.rope.scaling.type is "longrope")");
-  for (const std::string key : {"expert_count", "rope.dimension_count", "attention.value_length", "pooling_type",
+  for (const std::string key : {"rope.dimension_count", "attention.value_length", "pooling_type",
                                 "attention.sliding_window", "rope.scaling.attn_factor"}) {
     expect_refusal(with_keys({{"llama." + key, 8}}), key + " is 8");
   }
@@ -235,7 +246,7 @@ TEST_F(Gguf, RefusesDamagedTensors) {
   expect_refusal(in_keys([](auto& keys) { keys.data[34 * 5 + 1] = '\x7C'; }),
                  "attn_k.weight has a scale that is not finite");
   expect_refusal([](GgufFile& file) { file.tensors["rope_freqs.weight"] = {{8}, 0, std::string(32, '\0')}; },
-                 "rope_freqs.weight must hold 8 positive numbers");
+                 "RoPE divisors must be 8 positive numbers");
 }
 
 TEST_F(Gguf, RefusesASplitSetThatIsNotWhole) {

@@ -110,7 +110,7 @@ TEST_P(QuantisedFixture, ListsEachMatrixOnceAndReadsTheSameInAnySlice) {
   int matrices = 0;
   for (const StoredTensor& tensor : checkpoint.tensors()) {
     SCOPED_TRACE(tensor.name);
-    EXPECT_TRUE(tensor.name.ends_with(".weight") || tensor.name.ends_with(".bias"));
+    EXPECT_THAT(tensor.name, testing::MatchesRegex(R"(.*\.(weight|bias|sinks|A_log|dt_bias))"));
     ASSERT_NE(tensor.type.has_value(), tensor.quantised != nullptr);
     if (!tensor.quantised) continue;
     ++matrices;
@@ -127,7 +127,8 @@ TEST_P(QuantisedFixture, ListsEachMatrixOnceAndReadsTheSameInAnySlice) {
 
 TEST_P(QuantisedFixture, ReadsOnlyTheRowsThatAreAskedFor) {
   const Checkpoint checkpoint(test::fixture(GetParam()));
-  const StoredTensor& matrix = *checkpoint.find("model.layers.0.mlp.down_proj.weight");
+  const StoredTensor* dense = checkpoint.find("model.layers.0.mlp.down_proj.weight");
+  const StoredTensor& matrix = dense ? *dense : *checkpoint.find("model.layers.0.mlp.experts.1.down_proj.weight");
   dequantised(matrix, {0, 1});  // The first read checks g_idx too.
   const int64_t before = checkpoint.bytes_read();
   dequantised(matrix, {8, 16});

@@ -95,6 +95,17 @@ TEST_F(EditedAdapter, WhatIsNotPlainLoraIsRefusedByName) {
   }
 }
 
+TEST_F(EditedAdapter, ExpertsCannotBeAdapted) {
+  for (const char* expert : {"experts.0", "shared_expert"}) {
+    const std::string module = fmt::format("base_model.model.model.layers.0.mlp.{}.up_proj.", expert);
+    const Json header = {
+        {module + "lora_A.weight", {{"dtype", "F32"}, {"shape", {5, 40}}, {"data_offsets", {0, 800}}}},
+        {module + "lora_B.weight", {{"dtype", "F32"}, {"shape", {36, 5}}, {"data_offsets", {800, 1520}}}}};
+    folder_.write(kAdapterWeightsFile, test::safetensors(header.dump(), std::string(1520, 0)));
+    expect_refusal("up_proj.lora_A.weight, which is not the A or B", "qwen3-next");
+  }
+}
+
 TEST_F(EditedAdapter, TensorsMustFitTheConfigAndTheModel) {
   expect_refusal("q_proj.lora_B.weight has the shape [128, 5], but the model", "granite");
   expect_refusal("is not the A or B of one of this model's linear layers", "gpt2");

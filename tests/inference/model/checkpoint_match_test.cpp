@@ -71,7 +71,8 @@ TEST_P(TiedHead, IsNotMadeUpIfTheConfigUntiesIt) {
   expect_refused(model, "lacks the tensor lm_head.weight");
   model.tensors.insert(std::move(taken));
   model.tensors.erase(embedding);
-  expect_refused(model, "lacks the tensor " + std::string(parse_model_config(dump_json(model.config)).without_prefix(embedding)));
+  expect_refused(
+      model, "lacks the tensor " + std::string(parse_model_config(dump_json(model.config)).without_prefix(embedding)));
 }
 
 TEST(CheckpointMatch, ATiedHeadOfAnotherShapeIsRefusedUnlessItIsEmpty) {

@@ -99,6 +99,24 @@ TEST(ConfigKeys, ValuesThatLeaveOnlyAGuessAreRefused) {
   }
 }
 
+TEST(ConfigKeys, ArithmeticThatTheBlocksLackIsRefusedByName) {
+  const std::vector<std::array<const char*, 3>> cases = {
+      {"glm4_moe", R"("n_group": 8, "topk_group": 4)", "n_group"},
+      {"gemma3_text", R"("attn_logit_softcapping": 50)", "attn_logit_softcapping"},
+      {"gemma4_text", R"("num_kv_shared_layers": 29)", "num_kv_shared_layers"},
+      {"gpt_oss", R"("swiglu_limit": 9)", "swiglu_limit"},
+      {"mixtral", R"("num_experts_per_tok": 9)", "experts"},
+      {"mixtral", R"("num_local_experts": 1025)", "The limit is 1,024"},
+      {"qwen3_5_text", R"("linear_conv_kernel_dim": 3)", "linear_conv_kernel_dim"},
+      {"qwen3_5_text", R"("linear_num_value_heads": 40)", "do not divide"},
+      {"qwen3_5_text", R"("linear_key_head_dim": 256)", "128"},
+      {"qwen3_5_moe_text", R"("shared_expert_intermediate_size": 64)", "shared_expert_intermediate_size"},
+  };
+  for (const auto& sample : cases) {
+    EXPECT_THAT([&] { config_of(sample[0], sample[1]); }, FailsWith(ErrorKind::BadInput, sample[2])) << sample[1];
+  }
+}
+
 TEST(ConfigKeys, ScalingStretchesThePositionsOnce) {
   const auto positions = [](const std::string& scaling) {
     return config_of("qwen2", R"("max_position_embeddings": 1000, "rope_scaling": )" + scaling).max_positions;

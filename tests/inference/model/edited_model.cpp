@@ -11,7 +11,8 @@ EditedModel::EditedModel(const std::string& family) : config(read_json_file(fixt
   const Checkpoint checkpoint(fixture(family));
   for (const StoredTensor& stored : checkpoint.tensors()) {
     const int columns = static_cast<int>(stored.shape.back());
-    const int rows = static_cast<int>(std::reduce(stored.shape.begin(), stored.shape.end() - 1, int64_t{1}, std::multiplies()));
+    const int rows =
+        static_cast<int>(std::reduce(stored.shape.begin(), stored.shape.end() - 1, int64_t{1}, std::multiplies()));
     Tensor& tensor = tensors[stored.name] = {stored.shape, std::vector<float>(static_cast<size_t>(rows) * columns)};
     checkpoint.read(stored, {0, rows}, {0, columns}, DType::Float32, tensor.values.data(), columns);
   }

@@ -1,7 +1,6 @@
 #include "tests/support/families.h"
 
 #include <cmath>
-#include <numeric>
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
@@ -16,13 +15,6 @@
 
 namespace lockstep {
 namespace {
-
-/// In 16 bits a near tie may choose another expert, here as in transformers. Those few tokens would decide a mean.
-double distance_of(std::vector<double> errors, bool by_median) {
-  std::ranges::sort(errors);
-  if (by_median) return errors[errors.size() / 2];
-  return std::sqrt(std::inner_product(errors.begin(), errors.end(), errors.begin(), 0.0) / static_cast<double>(errors.size()));
-}
 
 class Family : public testing::TestWithParam<const char*> {};
 INSTANTIATE_TEST_SUITE_P(Each, Family, testing::ValuesIn(test::kFamilies), test::FamilyName());
@@ -43,17 +35,17 @@ TEST_P(Family, IsAsNearToFloat32TransformersAsItsTypeAllows) {
     const std::vector<double> got =
         test::WholeModel(test::fixture(GetParam()), {.type = type}).logprobs(reference["tokens"]);
     ASSERT_EQ(got.size(), expected.size());
-    std::vector<double> errors;
+    double largest = 0;
     for (size_t i = 0; i < got.size(); ++i) {
       ASSERT_TRUE(std::isfinite(got[i]));
-      errors.push_back(std::abs(got[i] - expected[i]));
+      largest = std::max(largest, std::abs(got[i] - expected[i]));
     }
-    const double largest = std::ranges::max(errors);
     if (type == DType::Float32) {
       EXPECT_LT(largest, 1e-3);
       figures += fmt::format(": float32 within {:.1e}", largest);
     } else {
-      const double ratio = distance_of(errors, reference.value("by_median", false)) / reference["distances"][std::string(to_string(type))].get<double>();
+      const double ratio =
+          test::distance_from(reference, got) / reference["distances"][std::string(to_string(type))].get<double>();
       EXPECT_LE(ratio, 1.5) << to_string(type);
       figures += fmt::format("; {} at {:.2f} of transformers' distance", to_string(type), ratio);
     }

@@ -11,13 +11,12 @@
 #include "engine/inference/model/decoder.h"
 #include "engine/inference/model/description.h"
 #include "tests/support/device.h"
-#include "tests/support/files.h"
 #include "tests/support/model_shapes.h"
 
 namespace lockstep {
 namespace {
 
-constexpr int kRows = 2048;
+constexpr int kLayerRows = 2048;
 
 /// What a rank has contributed to one site, for all rows.
 struct Contribution {
@@ -31,7 +30,8 @@ using Contributions = std::map<SiteKind, Contribution>;
 /// split, so that no site depends on the ones before it.
 class FixedPeers final : public Communicator {
  public:
-  FixedPeers(Backend& backend, const ShardLayout& layout) : backend_(backend), hidden_(random(DType::Float32, kRows, layout.config().hidden_size)) {
+  FixedPeers(Backend& backend, const ShardLayout& layout)
+      : backend_(backend), hidden_(random(DType::Float32, kLayerRows, layout.config().hidden_size)) {
     for (const BlockLayout* block : layout.distinct_blocks()) {
       for (const CollectiveSpec& spec : block->collectives) {
         if (spec.is_kept) wholes_[spec.site] = random(spec.buffer.type, spec.buffer.rows, spec.buffer.columns);
@@ -56,12 +56,15 @@ class FixedPeers final : public Communicator {
     if (residual.norm != nullptr) ops_->normalize(residual.normed, residual.hidden, *residual.norm);
   }
 
-  void gather_and_select(const Gather& /*candidates*/, Site /*site*/, std::span<const Range> /*vocabularies*/, MatrixView /*hidden*/) override {
+  void gather_and_select(const Gather& /*candidates*/, Site /*site*/, std::span<const Range> /*vocabularies*/,
+                         MatrixView /*hidden*/) override {
     FAIL() << "The layer is not in the first stage.";
   }
 
   void send(MatrixView /*hidden*/, Site /*site*/, void* /*staging*/) override {}
-  void receive(MatrixView hidden, Site /*site*/, void* /*staging*/) override { ops_->copy(hidden, hidden_.sub_rows(rows_)); }
+  void receive(MatrixView hidden, Site /*site*/, void* /*staging*/) override {
+    ops_->copy(hidden, hidden_.sub_rows(rows_));
+  }
 
  private:
   MatrixView random(DType type, int rows, int columns) {
@@ -78,7 +81,8 @@ class FixedPeers final : public Communicator {
     backend_.fill_random(slot, 0, 0, 0, 1);  // so that the next step must write it again
     Contribution& own = contributions_[site.kind];
     own.columns = slices.layout->slices[slices.tp_rank];
-    for (int row = 0; row < slot.rows; ++row) std::copy_n(&padded[row * slot.stride], slot.columns, std::back_inserter(own.elements));
+    for (int row = 0; row < slot.rows; ++row)
+      std::copy_n(&padded[row * slot.stride], slot.columns, std::back_inserter(own.elements));
   }
 
   Backend& backend_;
@@ -99,21 +103,31 @@ struct LayerCase {
 class OneLayer {
  public:
   OneLayer(const ModelConfig& config, const LayerCase& of, int ranks, int tp_rank)
-      : layout_(config, {.layers = {of.layer, of.layer + 1}, .stage = 1, .tp_rank = tp_rank, .fractions = split_evenly(ranks), .quantisation = of.quantisation},
-                {of.type, kRows, kRows, 1, kRows}),
+      : layout_(config,
+                {.layers = {of.layer, of.layer + 1},
+                 .stage = 1,
+                 .tp_rank = tp_rank,
+                 .fractions = split_evenly(ranks),
+                 .quantisation = of.quantisation},
+                {of.type, kLayerRows, kLayerRows, 1, kLayerRows}),
         backend_(test::make_test_backend({.limits = layout_.work_limits()}, recorder_)),
         decoder_(layout_, Weights(layout_, nullptr, *backend_, [](int64_t) {}), *backend_),
         peers_(*backend_, layout_) {}
 
   /// Computes the rows in steps of these sizes, and then in one step of the rest.
   Contributions run(std::vector<int> steps) {
-    steps.push_back(kRows - std::accumulate(steps.begin(), steps.end(), 0));
+    steps.push_back(kLayerRows - std::accumulate(steps.begin(), steps.end(), 0));
     std::vector<int32_t> pages(layout_.capacity().pages());
     std::iota(pages.begin(), pages.end(), 0);
     Range rows;
     for (const int count : steps) {
       rows = {rows.end, rows.end + count};
-      const Batch batch{.chunks = {{rows.begin, std::vector<TokenId>(count), pages, pages, rows.begin > 0 ? 0 : kZeroState, {{rows.end, 0}}}}};
+      const Batch batch{.chunks = {{rows.begin,
+                                    std::vector<TokenId>(count),
+                                    pages,
+                                    pages,
+                                    rows.begin > 0 ? 0 : kZeroState,
+                                    {{rows.end, 0}}}}};
       backend_->run(batch, [&](Operations& ops, Communicator& /*comm*/) {
         peers_.begin_step(ops, rows);
         decoder_.forward(batch, ops, peers_);
@@ -139,24 +153,26 @@ void expect_parts_of(const Contributions& wholes, const Contributions& parts) {
     ASSERT_EQ(part.elements.size(), rows * width);
     for (size_t row = 0; row < rows; ++row) {
       const auto expected = std::span(whole.elements).subspan(row * whole.columns.size() + part.columns.begin, width);
-      ASSERT_TRUE(std::ranges::equal(expected, std::span(part.elements).subspan(row * width, width))) << to_string(Site{site}) << ", row " << row;
+      ASSERT_TRUE(std::ranges::equal(expected, std::span(part.elements).subspan(row * width, width)))
+          << to_string(Site{site}) << ", row " << row;
     }
   }
 }
 
 using FullSizeBlocks = testing::TestWithParam<LayerCase>;
 INSTANTIATE_TEST_SUITE_P(Each, FullSizeBlocks,
-    testing::Values(LayerCase{test::kQwen3Moe30B, 1}, LayerCase{test::kQwen3Moe30B, 1, Quantisation::Int4, DType::Float16},
-                    LayerCase{test::kQwen35Dense27B, 1}, LayerCase{test::kQwen35Dense27B, 3, Quantisation::Int4},
-                    LayerCase{test::kQwen35Moe35B, 1}, LayerCase{test::kGemma4Dense31B, 1},
-                    LayerCase{test::kGemma4Dense31B, 5}, LayerCase{test::kGemma4Moe26B, 5, Quantisation::Int8},
-                    LayerCase{test::kGptOss20B, 2}));
+                         testing::Values(LayerCase{test::kQwen3Moe30B, 1},
+                                         LayerCase{test::kQwen3Moe30B, 1, Quantisation::Int4, DType::Float16},
+                                         LayerCase{test::kQwen35Dense27B, 1},
+                                         LayerCase{test::kQwen35Dense27B, 3, Quantisation::Int4},
+                                         LayerCase{test::kQwen35Moe35B, 1}, LayerCase{test::kGemma4Dense31B, 1},
+                                         LayerCase{test::kGemma4Dense31B, 5},
+                                         LayerCase{test::kGemma4Moe26B, 5, Quantisation::Int8},
+                                         LayerCase{test::kGptOss20B, 2}));
 
 TEST_P(FullSizeBlocks, HaveTheSameBitsInAnyBatchAndSlice) {
   if (test::on_cpu()) GTEST_SKIP() << "Needs LOCKSTEP_TEST_DEVICE=cuda.";
-  const test::TempFolder folder;
-  folder.write("config.json", GetParam().shape);
-  const ModelConfig config = config_of(describe_model(folder.path(), WeightSource::None));
+  const ModelConfig config = config_of(describe_config(GetParam().shape));
   const Contributions wholes = OneLayer(config, GetParam(), 1, 0).run({});
   for (const auto& [ranks, tp_rank] : {std::pair(1, 0), {3, 0}, {3, 1}, {10, 9}}) {
     SCOPED_TRACE(fmt::format("rank {} of {}", tp_rank, ranks));

@@ -4,6 +4,7 @@
 #include "engine/os/files.h"
 #include "tests/inference/model/whole_model.h"
 #include "tests/support/errors.h"
+#include "tests/support/families.h"
 #include "tests/support/files.h"
 #include "tests/support/gguf_file.h"
 #include "tests/support/gguf_models.h"
@@ -20,6 +21,15 @@ TEST_P(GgufModel, MatchesTransformersOnTheDequantisedWeights) {
     EXPECT_THAT(test::WholeModel(test::fixture(GetParam()), {.step_tokens = step_tokens}).logprobs(reference["tokens"]),
                 testing::Pointwise(testing::DoubleNear(1e-3), reference["logprobs"].get<std::vector<double>>()));
   }
+}
+
+class ConvertedModel : public testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(Each, ConvertedModel, testing::ValuesIn(test::kConvertedModels), test::FamilyName());
+
+TEST_P(ConvertedModel, MatchesTransformersOnTheOriginal) {
+  const Json reference = read_json_file(test::fixture(GetParam()).replace_extension(".json"));
+  EXPECT_THAT(test::WholeModel(test::fixture(GetParam()), {}).logprobs(reference["tokens"]),
+              testing::Pointwise(testing::DoubleNear(1e-3), reference["logprobs"].get<std::vector<double>>()));
 }
 
 TEST(GgufModels, AreRefusedIfTensorsAndMetadataDisagree) {

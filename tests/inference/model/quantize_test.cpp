@@ -175,7 +175,6 @@ INSTANTIATE_TEST_SUITE_P(Each, QuantisedFamily, testing::ValuesIn(test::kFamilie
 TEST_P(QuantisedFamily, StaysNearTransformersAndHasTheSameBitsInAnyBatch) {
   const std::filesystem::path folder = test::fixture(GetParam());
   const Json reference = read_json_file(folder / "forced.json");
-  const auto expected = reference["logprobs"].get<std::vector<double>>();
   for (const Quantisation quantisation : kQuantisations) {
     for (const DType type : {DType::Float32, DType::BFloat16, DType::Float16}) {
       SCOPED_TRACE(fmt::format("{} in {}", to_string(quantisation), to_string(type)));
@@ -184,9 +183,7 @@ TEST_P(QuantisedFamily, StaysNearTransformersAndHasTheSameBitsInAnyBatch) {
             .logprobs(reference["tokens"]);
       };
       const std::vector<double> got = run(1);
-      double squares = 0;
-      for (size_t i = 0; i < got.size(); ++i) squares += (got[i] - expected[i]) * (got[i] - expected[i]);
-      EXPECT_LT(std::sqrt(squares / static_cast<double>(got.size())),
+      EXPECT_LT(test::distance_from(reference, got),
                 (quantisation == Quantisation::Int8 ? 4 : 4 * 16) * reference["distances"]["bfloat16"].get<double>());
       EXPECT_EQ(run(40), got);
     }

@@ -1,4 +1,4 @@
-// No family has layers of several sizes yet, so these are made up.
+// Made-up layers, which differ more than those of any family.
 
 #include <memory>
 #include <numeric>

@@ -1,7 +1,10 @@
 #include "tests/inference/model/whole_model.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
+
+#include <nlohmann/json.hpp>
 
 #include "engine/inference/checkpoint/checkpoint.h"
 #include "engine/inference/model/description.h"
@@ -61,6 +64,16 @@ std::vector<double> WholeModel::logprobs(const std::vector<TokenId>& tokens) {
     }
   }
   return logprobs;
+}
+
+double distance_from(const Json& reference, std::vector<double> logprobs) {
+  std::vector<double> errors = std::move(logprobs);
+  for (size_t i = 0; i < errors.size(); ++i) errors[i] = std::abs(errors[i] - reference["logprobs"][i].get<double>());
+  std::ranges::sort(errors);
+  // In 16 bits a near tie may choose another expert, here as in transformers. Those few tokens would decide a mean.
+  if (reference.value("by_median", false)) return errors[errors.size() / 2];
+  return std::sqrt(std::inner_product(errors.begin(), errors.end(), errors.begin(), 0.0) /
+                   static_cast<double>(errors.size()));
 }
 
 }  // namespace lockstep::test

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "engine/base/json.h"
 #include "engine/inference/model/decoder.h"
 
 namespace lockstep::test {
@@ -35,5 +36,8 @@ class WholeModel {
   std::unique_ptr<Decoder> decoder_;
   int64_t steps_ = 0;
 };
+
+/// How far these are from the log-probabilities of a forced.json, in the measure of its "distances".
+double distance_from(const Json& reference, std::vector<double> logprobs);
 
 }  // namespace lockstep::test

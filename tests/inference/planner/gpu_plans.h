@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "engine/inference/model/description.h"
 #include "engine/inference/planner/planner.h"
 
 namespace lockstep::test {
@@ -20,7 +21,7 @@ inline JobPlan plan_on(const char* config, const std::vector<int>& gpus_of_hosts
       placements.push_back({fmt::format("host-{}", host), gpu});
     }
   }
-  return make_plan({config}, placements, options);
+  return make_plan(describe_config(config), placements, options);
 }
 
 }  // namespace lockstep::test

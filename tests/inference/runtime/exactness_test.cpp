@@ -41,7 +41,9 @@ class Draws {
   std::mt19937 random_;
 };
 
-int most_stages(const test::ThreadJob& job) { return config_of(describe_model(job.model, WeightSource::None)).max_stages(); }
+int most_stages(const test::ThreadJob& job) {
+  return config_of(describe_model(job.model, WeightSource::None)).max_stages();
+}
 
 /// Makes the answer long, and of so few tokens that lookup finds drafts, of which some miss.
 void make_repetitive(Request& request) {
@@ -142,6 +144,13 @@ TEST_F(DrawnSplits, GiveTheBitsOfOneRankAloneForEveryStoredFormat) {
   expect_covered({"int4", "int5", "int8", "fp8", "NVFP4", "MXFP4", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"});
 }
 
+TEST_F(DrawnSplits, GiveTheBitsOfOneRankAloneForEveryConvertedModel) {
+  for (unsigned seed = 0; const char* model : test::kConvertedModels) {
+    ++seed;
+    expect_same_bits({.model = test::fixture(model), .plan = {.type = static_cast<DType>(seed % 3)}}, seed, seed);
+  }
+}
+
 // In one layer of this fixture k has another format than q, and a rank with one head of 10 puts it at column 10.
 TEST(Exactness, APieceOfAnotherFormatMayStartAtAnyColumn) {
   const Request request = Draws(1).request(0, {}, 20);
@@ -218,16 +227,24 @@ TEST_P(EveryFamily, KeepsItsBitsThroughPrefixHitsPreemptionAndRejectedDrafts) {
   }
   const test::ThreadJob roomy{.model = test::fixture(GetParam()), .plan = {.type = DType::BFloat16}};
   const test::Outcome expected = run_job(roomy, requests);
-  const test::Outcome outcome = run_job({.model = roomy.model, .ranks = 2,
-       .plan = {.type = DType::BFloat16, .stages = std::min(2, most_stages(roomy)), .context = 340, .kv_tokens = 480, .max_sequences = 3,
-                .step_tokens = 40, .engine = {.draft = DraftKind::Lookup}},
-       .planned_device = DeviceKind::Cuda}, requests);
+  const test::Outcome outcome = run_job({.model = roomy.model,
+                                         .ranks = 2,
+                                         .plan = {.type = DType::BFloat16,
+                                                  .stages = std::min(2, most_stages(roomy)),
+                                                  .context = 340,
+                                                  .kv_tokens = 480,
+                                                  .max_sequences = 3,
+                                                  .step_tokens = 40,
+                                                  .engine = {.draft = DraftKind::Lookup}},
+                                         .planned_device = DeviceKind::Cuda},
+                                        requests);
   ASSERT_EQ(outcome.sequences.size(), requests.size());
   for (size_t id = 0; id < requests.size(); ++id) expect_same(outcome.sequences[id], expected.sequences.at(id));
   EXPECT_GT(outcome.preemptions, 0);
   EXPECT_THAT(outcome.sequences, testing::Contains(testing::Field(&SequenceFinished::cached_tokens, 144)));
   EXPECT_THAT(outcome.sequences, testing::Contains(testing::Field(&SequenceFinished::accepted_tokens, testing::Gt(0))));
-  EXPECT_TRUE(std::ranges::any_of(outcome.sequences, [](const auto& each) { return each.drafted_tokens > each.accepted_tokens; }));
+  EXPECT_TRUE(std::ranges::any_of(outcome.sequences,
+                                  [](const auto& each) { return each.drafted_tokens > each.accepted_tokens; }));
 }
 
 TEST(Exactness, AnFp8CacheChangesTheBitsButNotWithTheSplitChunksDraftsOrAReusedPrefix) {

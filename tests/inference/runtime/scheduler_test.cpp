@@ -313,7 +313,8 @@ class SimulatedJob {
 };
 
 TEST(Scheduler, UnderPressureEverySequenceEndsAndReadsOnlyItsOwnHistory) {
-  constexpr std::array kShapes{CacheShape{.pages = 12}, CacheShape{.pages = 14, .states = 4},
+  constexpr std::array kShapes{
+      CacheShape{.pages = 12}, CacheShape{.pages = 14, .states = 4},
       CacheShape{.pages = 60, .window = 20, .window_pages = 2 * pages_of_window(20)},
       CacheShape{.pages = 60, .window = 1, .window_pages = 2 * pages_of_window(1), .states = 7}};
   for (unsigned seed = 0; seed < 6 * kShapes.size(); ++seed) {

@@ -1,6 +1,7 @@
 #include "engine/inference/runtime/step_plan.h"
 
 #include <numeric>
+#include <tuple>
 
 #include <gtest/gtest.h>
 
@@ -26,6 +27,18 @@ TEST(StepPlan, ArrivesWholeOrNotAtAll) {
     damaged[i] ^= 1;
     EXPECT_THAT([&] { StepPlanCodec(1).decode(damaged); }, test::FailsWith(ErrorKind::Fault, "damaged"));
     EXPECT_THAT([&] { StepPlanCodec(1).decode(bytes.substr(0, i)); }, test::FailsWith(ErrorKind::Fault, "damaged"));
+  }
+}
+
+TEST(StepPlan, CarriesWindowPagesAndStates) {
+  StepPlanCodec leader(1);
+  StepPlanCodec follower(1);
+  SequenceChunk sent{15, {5, 6}, {3, 0}, {7, 8}, 4, {{16, 2}, {17, 4}}};
+  for (int step = 0; step < 2; ++step, sent.window_pages.back() = 1) {
+    const std::string bytes = leader.encode({step, {sent}}, Pages{7}, TraceLevel::None);
+    const SequenceChunk got = follower.decode(bytes).value_or(StepPlan{}).batch.chunks.at(0);
+    EXPECT_EQ(std::tie(got.pages, got.window_pages, got.state, got.saves),
+              std::tie(sent.pages, sent.window_pages, sent.state, sent.saves));
   }
 }
 

@@ -75,6 +75,19 @@ TEST_F(GgufTokenizer, RanksPiecesByIdIfTheirScoresAreLost) {
   EXPECT_THAT(encode({0.0, 0.0, 0.0, -2.0, -1.0}), testing::ElementsAre(4, 2));
 }
 
+TEST_F(GgufTokenizer, MergesGemmasCharactersAcrossWordsAndSpellsOthersInBytes) {
+  file.keys = {{"tokenizer.ggml.model", "gemma4"},
+               {"tokenizer.ggml.tokens", {"<bos>", "a", "▁", "▁a", "a▁a", "<0xC3>", "<0xA9>"}},
+               {"tokenizer.ggml.token_type", {3, 1, 1, 1, 1, 6, 6}},
+               {"tokenizer.ggml.merges", {"▁ a", "a ▁a"}},
+               {"tokenizer.ggml.bos_token_id", 0},
+               {"tokenizer.ggml.add_bos_token", false}};
+  const Tokenizer tokenizer(save());
+  const std::vector<TokenId> ids = tokenizer.encode("a a é a", SpecialTokens::With);
+  EXPECT_THAT(ids, testing::ElementsAre(0, 4, 2, 5, 6, 3));
+  EXPECT_EQ(tokenizer.decode(ids, SpecialTokens::Without), "a a é a");
+}
+
 TEST_F(GgufTokenizer, TellsControlTokensFromAddedOnesAndPadding) {
   const Tokenizer tokenizer(save());
   EXPECT_EQ(tokenizer.decode(std::vector{control, control + 1}, SpecialTokens::Without), "<think>");

@@ -17,9 +17,11 @@ struct DrillCase {
   int rank;
   int step;
   std::string site;
+  std::string family = "llama";
 
   friend std::ostream& operator<<(std::ostream& out, const DrillCase& drill) {
-    return out << drill.fault << " of rank " << drill.rank << " at " << drill.site << " with " << drill.split;
+    return out << drill.fault << " of rank " << drill.rank << " at " << drill.site << " of " << drill.family << " with "
+               << drill.split;
   }
 };
 
@@ -40,6 +42,9 @@ std::vector<DrillCase> drill_cases() {
     cases.push_back({fault, three_stages, 2, 2, "layer.2.attention.output"});
     cases.push_back({fault, three_stages, 4, 4, "layer.3.mlp.hidden"});
     cases.push_back({fault, three_stages, 5, 5, "logits"});
+    cases.push_back({fault, "--ranks 2", 1, 2, "layer.1.attention.heads", "qwen3.5-moe"});
+    cases.push_back({fault, "--ranks 2", 0, 1, "layer.1.mlp.hidden", "qwen3.5-moe"});
+    cases.push_back({fault, "--ranks 2", 1, 0, "layer.2.mlp.output", "gemma4-moe"});
     if (fault != "corrupt") cases.push_back({fault, "--ranks 1", 0, 2, "layer.3.mlp.hidden"});
     cases.push_back({fault, "--ranks 2 --stages 2", fault == "nan" ? 0 : 1, 1, "stage.1.input"});
   }
@@ -63,7 +68,7 @@ TEST_P(Drills, AreNamedWithTheirRankStepAndSiteAndExplainedAgain) {
   const DrillCase& drill = GetParam();
   const std::string& kind = verdict_kinds().at(drill.fault);
   const Outcome outcome =
-      run(on_fixture("generate", "llama",
+      run(on_fixture("generate", drill.family,
                      fmt::format("{} --stall-grace 0 --prompt-ids 1,5,9 --ignore-eos --json "
                                  "--max-new-tokens {} --inject rank={},step={},site={},fault={}",
                                  drill.split, drill.step + 7, drill.rank, drill.step, drill.site, drill.fault)) +

@@ -20,8 +20,8 @@ int parent_of(int process_id) {
 
 class Recovery : public CliTest {
  protected:
-  static Arguments generate(const std::string& options) {
-    return on_fixture("generate", "llama",
+  static Arguments generate(const std::string& options, const char* family = "llama") {
+    return on_fixture("generate", family,
                       "--prompt-ids 1,5,9 --prompt-ids 1,7 --num-return-sequences 2 --temperature 1 --seed 3 "
                       "--repetition-penalty 1.2 --ignore-eos --max-new-tokens 12 " +
                           options);
@@ -42,6 +42,15 @@ TEST_F(Recovery, GivesTheAnswersOfAnUndisturbedRunAfterAnyFault) {
     EXPECT_EQ(outcome.code, 0) << outcome.errors;
     EXPECT_EQ(outcome.out, undisturbed.out) << fault;
     EXPECT_THAT(outcome.errors, HasSubstr("'. This is attempt 1 of 3.")) << "One fault leaves out no device.";
+  }
+}
+
+TEST_F(Recovery, RebuildsRecurrentStatesAndSlidingWindows) {
+  for (const char* family : {"qwen3.5-moe", "gpt-oss"}) {
+    const Outcome outcome =
+        run(generate("--json --ranks 2 --recover --inject rank=1,step=5,site=layer.1.mlp.output,fault=crash", family));
+    EXPECT_THAT(outcome.errors, HasSubstr("attempt 1 of 3."));
+    EXPECT_EQ(outcome.lines(), run_json(generate("", family))) << family;
   }
 }
 

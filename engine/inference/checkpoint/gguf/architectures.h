@@ -1,31 +1,19 @@
 #pragma once
 
-#include <span>
 #include <string>
 #include <string_view>
 
 #include "engine/base/json.h"
 #include "engine/inference/checkpoint/gguf/model.h"
+#include "engine/inference/checkpoint/gguf/tensor_names.h"
 
 namespace lockstep::gguf {
 
-/// What transformers calls a module that GGUF calls `stored`.
-struct ModuleName {
-  std::string_view stored;
-  std::string_view original;
-  bool is_conv1d = false;  ///< transformers has its matrix as [inputs][outputs].
-};
-
-struct TensorNames {
-  std::span<const ModuleName> outer;
-  std::string_view layer_prefix;  ///< In place of "blk.".
-  std::span<const ModuleName> in_layer;
-};
-
 /// How to undo what llama.cpp's converter did to a family.
 struct Architecture {
-  std::string_view name;  ///< Both general.architecture and model_type.
-  TensorNames tensors;
+  std::string_view name;  ///< general.architecture
+  std::string_view model_type;
+  const TensorNames* tensors;
   bool interleaves_rope_pairs;  ///< In the rows of its queries and keys.
   void (*translate)(const Model& model, Json& config);
 
@@ -35,6 +23,12 @@ struct Architecture {
 
 /// Any other architecture, and a file that holds no model, is bad input by its name.
 const Architecture& architecture_of(const Metadata& metadata);
+
+/// One of the architecture's keys, which must be a whole number from 1.
+int required_size(const Metadata& metadata, std::string_view ending);
+
+/// Without the draft layers that may follow.
+int layer_count(const Metadata& metadata);
 
 /// The size of a head's queries and keys.
 int head_size(const Metadata& metadata);

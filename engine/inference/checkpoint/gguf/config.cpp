@@ -35,9 +35,9 @@ void add_sampling_defaults(const Metadata& metadata, Json& config) {
 std::string read_config(const std::filesystem::path& first_file) {
   const Model model(first_file);
   const Architecture& architecture = architecture_of(model.metadata());
-  Json config = {{"model_type", architecture.name}, {"dtype", to_string(model.main_type())}};
-  architecture.translate(model, config);
+  Json config = {{"model_type", architecture.model_type}, {"from_gguf", true}, {"dtype", to_string(model.main_type())}};
   config["vocab_size"] = vocabulary_size(model);
+  architecture.translate(model, config);
   config["tie_word_embeddings"] = model.find("output.weight") == nullptr;
   config["eos_token_id"] = eos_tokens(model.metadata());
   add_sampling_defaults(model.metadata(), config);

@@ -25,7 +25,7 @@ Tensor checked_tensor(const BinaryFile& file, const TensorInfo& info) {
     throw file.damaged(fmt::format("tensor {} has rows of {} weights, which are not whole {} blocks of {}", info.name,
                                    info.shape.back(), type->name, type->block_weights));
   }
-  if (info.name == kRopeDivisors && (!type->plain || info.shape.size() != 1 || info.shape[0] > kMaxRopeDivisors)) {
+  if (is_rope_divisors(info.name) && (!type->plain || info.shape.size() != 1 || info.shape[0] > kMaxRopeDivisors)) {
     throw file.damaged(fmt::format("tensor {} is not a vector of up to {} numbers", info.name, kMaxRopeDivisors));
   }
   return {&file, type, info.shape, {info.offset, type->bytes_of(element_count(info.shape))}};
@@ -52,7 +52,7 @@ void Model::add_file(const BinaryFile& file, int64_t header_limit_bytes) {
     Tensor tensor = checked_tensor(file, info);
     if (tensor.data.offset < end) throw file.damaged("tensor " + info.name + " overlaps the one before it");
     end = tensor.data.end();
-    if (!has_weights && info.name == kRopeDivisors) tensor.data.offset = std::ssize(header.metadata.header());
+    if (!has_weights && is_rope_divisors(info.name)) tensor.data.offset = std::ssize(header.metadata.header());
     if (!tensors_.emplace(info.name, std::move(tensor)).second) throw file.damaged("it repeats tensor " + info.name);
   }
   if (has_weights) file.require_size(end);
@@ -81,6 +81,11 @@ const Tensor* Model::find(std::string_view name) const {
   return entry != tensors_.end() ? &entry->second : nullptr;
 }
 
+const Tensor* Model::find_rope_divisors() const {
+  const auto entry = std::ranges::find_if(tensors_, [](const auto& each) { return is_rope_divisors(each.first); });
+  return entry != tensors_.end() ? &entry->second : nullptr;
+}
+
 DType Model::main_type() const {
   std::map<DType, double> weights{{DType::Float32, 0}};
   for (const auto& [name, tensor] : tensors_) {
@@ -91,7 +96,7 @@ DType Model::main_type() const {
 
 fs::path Model::save_headers(const fs::path& folder) const {
   fs::create_directories(folder);
-  const Tensor* divisors = find(kRopeDivisors);
+  const Tensor* divisors = find_rope_divisors();
   fs::path saved;
   for (const Metadata& header : std::views::reverse(headers_)) {  // The first file marks a whole set.
     std::string content = header.header();

@@ -13,8 +13,10 @@
 
 namespace lockstep::gguf {
 
-/// Divisors of the RoPE frequencies. It is the one tensor that belongs to the config, and not to the weights.
-inline constexpr std::string_view kRopeDivisors = "rope_freqs.weight";
+/// Whether a tensor holds divisors of the RoPE frequencies. It then belongs to the config, and not to the weights.
+inline bool is_rope_divisors(std::string_view name) {
+  return name == "rope_freqs.weight" || name == "rope_factors_long.weight";
+}
 
 struct Tensor {
   const BinaryFile* file;
@@ -36,11 +38,14 @@ class Model {
   /// Null if there is none.
   const Tensor* find(std::string_view name) const;
 
+  /// Null if there is none.
+  const Tensor* find_rope_divisors() const;
+
   /// The type of most of the weights. Quantised ones count as bfloat16, in which no model's activations overflow.
   DType main_type() const;
 
-  /// Writes each file's header into `folder`, followed by kRopeDivisors if it has them, and returns the first. These
-  /// open as the model does, and serve for a plan or a tokenizer, but have no weights to read.
+  /// Writes each file's header into `folder`, followed by the RoPE divisors if it has them, and returns the first.
+  /// These open as the model does, and serve for a plan or a tokenizer, but have no weights to read.
   std::filesystem::path save_headers(const std::filesystem::path& folder) const;
 
   /// Hands over the open files, at the addresses that the tensors hold.

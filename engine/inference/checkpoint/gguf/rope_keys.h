@@ -5,8 +5,14 @@
 
 namespace lockstep::gguf {
 
-/// The "rope_parameters" of a config. Llama 3's scaling is stored only as its result, which becomes the type
-/// "divisors".
-Json translate_rope(const Model& model);
+/// What an architecture's RoPE may have beyond Llama's.
+struct RopeFeatures {
+  bool is_partial = false;
+  bool has_log_multiplier = false;  ///< YaRN's factor on cosines and sines is divided by another.
+  double usual_theta = 10000;
+};
+
+/// The "rope_parameters" of a config.json.
+Json translate_rope(const Model& model, const RopeFeatures& features);
 
 }  // namespace lockstep::gguf

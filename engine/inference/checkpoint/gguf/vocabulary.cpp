@@ -11,8 +11,9 @@
 namespace lockstep::gguf {
 namespace {
 
-constexpr auto kTurnEndings = std::to_array<std::string_view>(
-    {"</s>", "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<EOT>"});
+constexpr auto kTurnEndings = std::to_array<std::string_view>({"</s>", "<|endoftext|>", "<|end_of_text|>", "<|im_end|>",
+                                                               "<|eot_id|>", "<|eom_id|>", "<|end|>", "<EOT>", "<eos>",
+                                                               "<end_of_turn>", "<turn|>", "<|return|>", "<|call|>"});
 
 /// A number for each token, or none at all.
 std::vector<double> read_for_each_token(const Metadata& metadata, std::string_view key) {
@@ -63,7 +64,10 @@ std::vector<int> eos_tokens(const Metadata& metadata) {
   }
   const std::vector<Token> tokens = read_tokens(metadata);
   std::set<std::string_view> unseen(kTurnEndings.begin(), kTurnEndings.end());
+  // gpt-oss ends each part of its turn so, and the turn itself otherwise.
+  if (std::ranges::count(tokens, "<|return|>", &Token::text) > 0) unseen.erase("<|end|>");
   for (int id = 0; id < std::ssize(tokens); ++id) {
+    if (tokens[id].text == "<|tool_response>") ids.insert(id);  // Gemma 4 stops here for a tool's result.
     if (tokens[id].type == TokenType::Control && unseen.erase(tokens[id].text) > 0) ids.insert(id);
   }
   return {ids.begin(), ids.end()};

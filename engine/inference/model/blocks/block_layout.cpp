@@ -109,8 +109,7 @@ void BlockLayout::add_table(const BlockContext& context, std::string_view role, 
 }
 
 void BlockLayout::add_norm(std::string_view role, const NormSpec& norm, int size, float factor) {
-  add_module(*this,
-             {{role}, DType::Float32, {}, 0, {{norm.module, size, {0, size}}}, factor, norm.adds_one ? 1.0F : 0.0F});
+  add_module(*this, {{role}, DType::Float32, {}, 0, {{norm.module, size, {0, size}}}, factor});
 }
 
 void BlockLayout::add_vector(std::string_view role, std::vector<TensorPiece> pieces) {

@@ -22,7 +22,6 @@ struct NormSpec {
   NormKind kind = NormKind::Rms;
   float epsilon = 0;
   StoredModule module;
-  bool adds_one = false;  ///< It multiplies by 1 + its weight.
 
   bool operator==(const NormSpec&) const = default;
 };

@@ -6,6 +6,12 @@
 namespace lockstep {
 namespace {
 
+/// A range that holds each of these numbers modulo `cycle`.
+Range cycled(Range items, int cycle) {
+  const Range once = items.shifted(-(items.begin / cycle * cycle));
+  return once.end <= cycle ? once : Range{0, cycle};
+}
+
 DeltaNet bind_memory(DeltaNet heads, const BlockMemory& memory) {
   heads.convolution = memory.weight("convolution").values;
   heads.decay_logs = memory.weight("decay_logs").values;
@@ -73,10 +79,16 @@ void lay_out(const DeltaNetSpec& spec, const BlockContext& context, BlockLayout&
 
   // A rank holds all the key heads that its value heads read, so neighbours may both hold one.
   const Range heads = context.shard.own(spec.value_heads, 1);
-  const Range key_heads = groups_of(heads, group_size);
+  const Range key_heads = spec.cycles_key_heads ? cycled(heads, spec.key_heads) : groups_of(heads, group_size);
   const Range keys = key_heads.scaled(spec.key_size);
   const Range values = heads.scaled(spec.value_size);
-  const DeltaNet layer{heads, key_heads, group_size, spec.key_size, spec.value_size, spec.norm.epsilon};
+  const DeltaNet layer{heads,
+                       key_heads,
+                       group_size,
+                       spec.key_size,
+                       spec.value_size,
+                       spec.norm.epsilon,
+                       spec.cycles_key_heads ? spec.key_heads : 0};
 
   LinearSpec input{"input",
                    context.hidden_size,

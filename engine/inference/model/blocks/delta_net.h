@@ -10,6 +10,7 @@ struct DeltaNetSpec {
   int value_heads = 0;
   int key_size = 0;
   int value_size = 0;
+  bool cycles_key_heads = false;  ///< Neighbouring value heads read neighbouring key heads, and not the same one.
 
   StoredModule query;
   StoredModule key;

@@ -7,7 +7,7 @@ namespace lockstep::families {
 ModelConfig gemma3(const ConfigReader& json) {
   if (json.has("use_bidirectional_attention")) json.refuse("use_bidirectional_attention", "causal attention");
   Transformer net = like_gemma(json, 262208, 26);
-  net.add_one_to_norms();
+  net.add_one_to_norms(json);
   net.attention.scale = 1 / std::sqrt(json.size("query_pre_attn_scalar", 256));
   net.windows = read_periodic_windows(json, net.layers, json.size("sliding_window_pattern", 6), 4096);
   check(net.attention);

@@ -31,7 +31,9 @@ ModelConfig gpt_oss(const ConfigReader& json) {
   const auto every_other_row = [&](int first) {
     return StoredModule{.name = "mlp.experts.{}.gate_up_proj", .has_bias = true, .fused = {2 * width, first, 1, 2}};
   };
-  const ExpertModules modules{every_other_row(0), every_other_row(1), {"mlp.experts.{}.down_proj", true}};
+  ExpertModules modules{
+      {"mlp.experts.{}.gate_proj", true}, {"mlp.experts.{}.up_proj", true}, {"mlp.experts.{}.down_proj", true}};
+  if (!is_from_gguf(json)) modules = {every_other_row(0), every_other_row(1), modules.down};
   return net.build_with({.chosen = json.size(json.either("num_experts_per_tok", "experts_per_token"), 4),
                          .width = width,
                          .activation = Activation::ClampedSwiglu,

@@ -36,7 +36,7 @@ std::vector<AdaptedModule> find_modules(const Adapter& adapter, const AdapterCon
   std::vector<AdaptedModule> modules;
   for (const auto& [name, layer, path, experts] : list_matrices(config)) {
     const StoredTensor* a = adapter.find(path + std::string(kEndingOfA));
-    if (a == nullptr) continue;
+    if (a == nullptr || experts > 0) continue;
     std::string_view module = unwrapped_name(*a);
     module.remove_suffix(kEndingOfA.size());
     add_layer(modules, {std::string(name), {}, static_cast<int>(settings.rank_of(module)), settings.scale_of(module)},
@@ -60,7 +60,8 @@ void check_tensors(const Adapter& adapter, const ModelConfig& config) {
   for (const StoredTensor& stored : adapter.weights().tensors()) {
     if (used.contains(&stored)) continue;
     throw bad_input(
-        "{} holds {}, which is not the A or B of one of this model's linear layers. Check that the adapter is for this "
+        "{} holds {}, which is not the A or B of one of this model's linear layers, experts apart. Check that the "
+        "adapter is for this "
         "model, or merge the two with PEFT's merge_and_unload().",
         stored.file.string(), stored.name);
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <cstring>
 #include <deque>
 #include <future>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "engine/base/error.h"
+#include "engine/base/exact_math.h"
 #include "engine/inference/backend/random_weight.h"
 #include "engine/inference/checkpoint/checkpoint.h"
 #include "engine/inference/model/weights/adapter.h"
@@ -33,6 +35,12 @@ constexpr Buffers kCpuBuffers{int64_t{1} << 20, kMaxReaders};  // They must fit 
 
 void multiply(std::span<float> values, float factor) {
   for (float& value : values) value *= factor;
+}
+
+float restored(float stored, StoredAs form) {
+  if (form != StoredAs::NegatedExponential) return form == StoredAs::LessOne ? stored + 1 : stored;
+  if (stored == 0) return -INFINITY;
+  return stored < 0 && std::isfinite(stored) ? static_cast<float>(exact::log(-stored)) : NAN;
 }
 
 template <typename Element>
@@ -159,7 +167,7 @@ class StripLoader {
     } else {
       loader_.checkpoint->read(stored(part), {0, 1}, elements, DType::Float32, all.data(), elements.size());
     }
-    for (int index = 0; float& value : out) value = all[part.place_of(index++)] + tensor_.addend;
+    for (int index = 0; float& value : out) value = restored(all[part.place_of(index++)], part.piece->module.stored_as);
   }
 
   void read_matrix() const {

@@ -28,12 +28,20 @@ struct FusedRows {
   bool operator==(const FusedRows&) const = default;
 };
 
+/// What a checkpoint holds in place of a vector's element x.
+enum class StoredAs : uint8_t {
+  Itself,
+  LessOne,             ///< x - 1
+  NegatedExponential,  ///< -exp(x)
+};
+
 /// How a checkpoint stores a module's weight, and its bias.
 struct StoredModule {
   std::string_view name;  ///< Without the base prefix, the layer's prefix and ".weight".
   bool has_bias = false;
   bool transposed = false;  ///< Stored as [inputs][outputs], unless it is quantised.
   FusedRows fused;
+  StoredAs stored_as = StoredAs::Itself;
   bool is_bare = false;     ///< Its name is the tensor's, which has no ".weight".
   bool keeps_type = false;  ///< --weights leaves it as it is stored.
   int taps = 0;             ///< If not 0, it is a convolution: [channels][1][taps] on disk, and one vector in memory.
@@ -81,7 +89,6 @@ struct TensorSpec : TensorKey {
   int inputs = 0;                   ///< 0 for a vector.
   std::vector<TensorPiece> pieces;  ///< One after the other.
   float factor = 1;                 ///< Goes into a vector's elements, or into a matrix's row scales.
-  float addend = 0;                 ///< Is added to a vector's elements before that.
   bool is_tied = false;             ///< It is the rank's earlier tensor of the same stored name, and takes no memory.
 
   bool is_vector() const { return inputs == 0; }

@@ -57,13 +57,9 @@ Json describe_words(const PreTokenizer& pre) {
   return sequence("pretokenizers", std::move(steps));
 }
 
-Pipeline build_gguf_byte_level(const gguf::Metadata& metadata, TokenizerSettings& settings, Json& added_tokens) {
-  const PreTokenizer& pre = find_pre_tokenizer(metadata);
-  settings.values.emplace("add_bos_token", pre.adds_bos);
-  Json description = {{"pre_tokenizer", describe_words(pre)}, {"decoder", {{"type", "ByteLevel"}}}};
-  if (pre.normalises) description["normalizer"] = {{"type", "NFC"}};
+/// Adds the file's tokens and merges to a tokenizer.json.
+Pipeline build_gguf_bpe(const gguf::Metadata& metadata, Json description, Json& added_tokens) {
   Json& model = description["model"];
-  model["ignore_merges"] = pre.ignores_merges;
   model["merges"] = metadata.texts("tokenizer.ggml.merges");
   if (model["merges"].empty()) throw bad_input("it has no tokenizer.ggml.merges");
 
@@ -78,6 +74,29 @@ Pipeline build_gguf_byte_level(const gguf::Metadata& metadata, TokenizerSettings
         {{"id", id}, {"content", text}, {"special", type != TokenType::UserDefined}, {"normalized", false}});
   }
   return build_pipeline(description);
+}
+
+Pipeline build_gguf_byte_level(const gguf::Metadata& metadata, TokenizerSettings& settings, Json& added_tokens) {
+  const PreTokenizer& pre = find_pre_tokenizer(metadata);
+  settings.values.emplace("add_bos_token", pre.adds_bos);
+  Json description = {{"pre_tokenizer", describe_words(pre)}, {"decoder", {{"type", "ByteLevel"}}}};
+  if (pre.normalises) description["normalizer"] = {{"type", "NFC"}};
+  description["model"]["ignore_merges"] = pre.ignores_merges;
+  return build_gguf_bpe(metadata, std::move(description), added_tokens);
+}
+
+/// BPE over characters, with SentencePiece's marker for spaces and its tokens for bytes.
+Pipeline build_gguf_gemma4(const gguf::Metadata& metadata, TokenizerSettings& settings, Json& added_tokens) {
+  settings.values["add_bos_token"] = true;  // Early files deny it, and the model needs it.
+  const auto replacing = [](const char* text, const char* by) {
+    return Json{{"type", "Replace"}, {"pattern", {{"String", text}}}, {"content", by}};
+  };
+  const Json decoders = {replacing("▁", " "), {{"type", "ByteFallback"}}, {{"type", "Fuse"}}};
+  return build_gguf_bpe(metadata,
+                        {{"normalizer", replacing(" ", "▁")},
+                         {"decoder", sequence("decoders", decoders)},
+                         {"model", {{"byte_fallback", true}}}},
+                        added_tokens);
 }
 
 Pipeline build_gguf_sentencepiece(const gguf::Metadata& metadata, TokenizerSettings& settings, Json& added_tokens) {
@@ -111,8 +130,10 @@ Pipeline read_gguf_vocabulary(const std::filesystem::path& file, TokenizerSettin
   if (!gguf::has_vocabulary(metadata)) throw bad_input("it has no {}", gguf::kTokensKey);
   if (kind == "gpt2") return build_gguf_byte_level(metadata, settings, added_tokens);
   if (kind == "llama") return build_gguf_sentencepiece(metadata, settings, added_tokens);
-  throw bad_input(R"(its tokenizer.ggml.model is "{}". Lockstep knows gpt2 (byte-level BPE) and llama (SentencePiece))",
-                  excerpt(kind));
+  if (kind == "gemma4") return build_gguf_gemma4(metadata, settings, added_tokens);
+  throw bad_input(
+      R"(its tokenizer.ggml.model is "{}". Lockstep knows gpt2 (byte-level BPE), llama (SentencePiece) and gemma4)",
+      excerpt(kind));
 }
 
 }  // namespace lockstep::tokens

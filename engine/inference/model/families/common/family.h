@@ -36,7 +36,7 @@ struct Transformer {
   void add_head_norms();
 
   /// Makes every norm so far multiply by 1 + its weight.
-  void add_one_to_norms();
+  void add_one_to_norms(const ConfigReader& json);
 
   /// `edit` may change each layer, which comes as the attention's block and the MLP's.
   ModelConfig build(const std::function<void(int index, LayerSpec& layer)>& edit = {}) const;
@@ -87,6 +87,9 @@ void read_granite_multipliers(const ConfigReader& json, Transformer& net);
 
 /// Experts that are stored as MLP.experts.N.gate_proj and so on, with the router MLP.gate.
 ExpertsSpec named_experts(int count, int chosen, int width, Activation activation);
+
+/// Whether the config stands for a GGUF file's metadata. Some tensors then have another form than in transformers.
+inline bool is_from_gguf(const ConfigReader& json) { return json.flag("from_gguf", false); }
 
 /// Keys that several families share.
 int read_layers(const ConfigReader& json, const char* key, int fallback);

@@ -24,6 +24,10 @@ DeltaNetSpec read_delta_net(const ConfigReader& json, float epsilon) {
                     .norm = rms_norm("linear_attn.norm", epsilon),
                     .output = {"linear_attn.out_proj"}};
   check(spec);
+  if (is_from_gguf(json)) {
+    spec.cycles_key_heads = true;
+    spec.decay_logs.stored_as = StoredAs::NegatedExponential;
+  }
   const int keys = spec.key_heads * spec.key_size;
   spec.query = spec.key =
       spec.value = {.name = "linear_attn.in_proj_qkv", .fused = {2 * keys + spec.value_heads * spec.value_size}};
@@ -56,7 +60,7 @@ QwenHybrid like_qwen3_5(const ConfigReader& json, LlamaVariant variant) {
   variant.heads = 16;
   variant.rope = RopeDefaults{.rotated_share = 0.25};
   Transformer net = like_qwen3(json, variant);
-  net.add_one_to_norms();
+  net.add_one_to_norms(json);
   add_gate(net.attention);
   return {net, read_delta_net(json, net.epsilon),
           read_layer_types(json, net.layers, "linear_attention", json.size("full_attention_interval", 4))};

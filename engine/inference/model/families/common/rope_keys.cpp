@@ -101,7 +101,7 @@ DivisorScaling read_divisors(const ConfigReader& rope, const char* key, int pair
       !std::all_of(list->begin(), list->end(), is_sound)) {
     rope.refuse(key, fmt::format("a list of {} values from 1e-6 to 1e38", pairs));
   }
-  return {list->get<std::vector<float>>()};
+  return {list->get<std::vector<float>>(), read_attention_factor(rope, 1)};
 }
 
 /// transformers changes from the short divisors to the long ones when a batch's longest sequence passes the original
@@ -111,9 +111,7 @@ DivisorScaling read_long_rope(const ConfigReader& json, const ConfigReader& rope
   const int original = (json.has(kOriginalPositions) ? json : rope).integer(kOriginalPositions, 2, 4096);
   DivisorScaling scaling = read_divisors(rope, positions > original ? "long_factor" : "short_factor", pairs);
   const double factor = rope.has("factor") ? read_factor(rope) : static_cast<double>(positions) / original;
-  if (rope.has("attention_factor")) {
-    scaling.attention_factor = read_attention_factor(rope, factor);
-  } else if (factor > 1) {
+  if (!rope.has("attention_factor") && factor > 1) {
     scaling.attention_factor = std::sqrt(1 + exact::log(factor) / exact::log(original));
   }
   return scaling;

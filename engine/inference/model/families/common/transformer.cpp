@@ -7,11 +7,12 @@ void Transformer::add_head_norms() {
   attention.key_norm = rms_norm("self_attn.k_norm", epsilon);
 }
 
-void Transformer::add_one_to_norms() {
+void Transformer::add_one_to_norms(const ConfigReader& json) {
+  if (is_from_gguf(json)) return;  // Its converter has added it.
   for (std::optional<NormSpec>* norm :
        {&model.head.norm, &attention.query_norm, &attention.key_norm, &attention_residual.norm,
         &attention_residual.update_norm, &mlp_residual.norm, &mlp_residual.update_norm}) {
-    if (*norm) (*norm)->adds_one = true;
+    if (*norm) (*norm)->module.stored_as = StoredAs::LessOne;
   }
 }
 
