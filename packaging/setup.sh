@@ -9,8 +9,8 @@ set -euo pipefail
 build_packages=(
   build-essential ca-certificates cmake ninja-build openssh-client pkgconf python3-venv
   libboost-dev libcli11-dev libcurl4-openssl-dev libdw-dev libedit-dev libfmt-dev libgloo-dev libhwy-dev libmd4c-dev
-  libonig-dev libspdlog-dev libssh-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
-  qt6-base-dev qt6-charts-dev qt6-qpa-plugins libgl-dev fontconfig fonts-dejavu-core fonts-inter
+  libonig-dev libpcre2-dev libspdlog-dev libssh-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
+  zlib1g-dev qt6-base-dev qt6-charts-dev qt6-qpa-plugins libgl-dev fontconfig fonts-dejavu-core fonts-inter
 )
 test_packages=(
   ccache curl groff-base libgmock-dev libgtest-dev openssh-server iproute2 nftables procps python3 python3-venv
@@ -20,7 +20,7 @@ package_packages=(file qt6-wayland)
 sanitize_packages=(clang-19 libclang-rt-19-dev llvm-19)
 roots_packages=(appstream debootstrap desktop-file-utils git iproute2 lintian openssh-client python3 x11-utils xvfb)
 python_conda=(py-rattler==0.28.0)
-python_clients=(openai==3.76.1 prometheus_client==0.27.0)
+python_clients=(anthropic==2.25.0 openai==3.76.1 prometheus_client==0.27.0)
 python_tools=(mypy==2.5.0 ruff==0.17.8)
 
 fail() {

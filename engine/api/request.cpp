@@ -17,6 +17,7 @@ constexpr int kMaxSequences = 1024;
 constexpr size_t kMaxStopStrings = 64;
 constexpr size_t kMaxStopBytes = size_t{256} << 10;
 constexpr size_t kMaxBiases = 4096;
+constexpr size_t kMaxStopTokens = 256;
 
 template <typename T, typename Accepts>
 void check(std::optional<T> value, std::string_view option, std::string_view expected, Accepts accepts) {
@@ -27,6 +28,20 @@ size_t stop_bytes(const GenerationOptions& options) {
   size_t bytes = 0;
   for (const std::string& stop : options.stop) bytes += stop.size();
   return bytes;
+}
+
+size_t message_bytes(const ChatMessage& message) {
+  size_t bytes = sizeof message + message.role.size() + message.content.size() + message.tool_call_id.size() +
+                 message.name.size() + (message.reasoning ? message.reasoning->size() : 0);
+  for (const ToolCall& call : message.tool_calls) {
+    bytes += sizeof call + call.id.size() + call.name.size() + call.arguments.size();
+  }
+  return bytes;
+}
+
+size_t chat_bytes(const ChatOptions& chat) {
+  return chat.tools.size() + chat.required_tool.size() + chat.reasoning_effort.size() + chat.template_kwargs.size() +
+         chat.prefill.size();
 }
 
 }  // namespace
@@ -59,6 +74,8 @@ void validate(const GenerationOptions& options) {
   if (stop_bytes(options) > kMaxStopBytes)
     throw bad_input("A request's stop strings may take {}.", format_bytes(kMaxStopBytes));
   if (options.logit_bias.size() > kMaxBiases) throw bad_input("A request may bias {} tokens.", kMaxBiases);
+  if (options.stop_tokens.size() > kMaxStopTokens)
+    throw bad_input("A request may have {} stop tokens.", kMaxStopTokens);
 }
 
 void set_encoded_prompt(Request& request, std::vector<TokenId> tokens) {
@@ -75,20 +92,21 @@ std::vector<BegunSequence> sequences_of(const Request& request) {
 size_t prompt_bytes(const Prompt& prompt) {
   const auto of_messages = [](const std::vector<ChatMessage>& messages) {
     size_t bytes = 0;
-    for (const ChatMessage& message : messages) bytes += sizeof message + message.role.size() + message.content.size();
+    for (const ChatMessage& message : messages) bytes += message_bytes(message);
     return bytes;
   };
   return std::visit(Overloaded{of_messages, [](const auto& items) { return std::span(items).size_bytes(); }}, prompt);
 }
 
 size_t option_bytes(const GenerationOptions& options) {
-  return stop_bytes(options) + std::span(options.logit_bias).size_bytes();
+  return stop_bytes(options) + std::span(options.logit_bias).size_bytes() +
+         std::span(options.stop_tokens).size_bytes() + chat_bytes(options.chat);
 }
 
-void check_prompt_size(const Prompt& prompt, int context) {
-  const auto bytes = static_cast<int64_t>(prompt_bytes(prompt));
-  if (bytes <= max_prompt_bytes(context)) return;
+void check_prompt_size(const Prompt& prompt, const ChatOptions& chat, int context) {
   const auto* tokens = std::get_if<std::vector<TokenId>>(&prompt);
+  const auto bytes = static_cast<int64_t>(prompt_bytes(prompt) + (tokens == nullptr ? chat_bytes(chat) : 0));
+  if (bytes <= max_prompt_bytes(context)) return;
   const std::string size =
       tokens != nullptr ? format_count(std::ssize(*tokens)) + " tokens" : format_bytes(bytes) + " of text";
   throw prompt_too_long(

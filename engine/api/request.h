@@ -45,6 +45,9 @@ struct GenerationOptions {
   std::vector<TokenBias> logit_bias;
   std::optional<int> top_logprobs;  ///< Asks for TokenGenerated::scores, with this many of the most likely tokens.
   Dialect dialect = Dialect::Transformers;
+  std::vector<TokenId> stop_tokens;  ///< They end an answer as EOS tokens do, even with `ignore_eos`.
+  bool add_special_tokens = true;    ///< Puts BOS and the like around a prompt of plain text.
+  ChatOptions chat;                  ///< For a conversation, also once it has been encoded.
 };
 
 /// Refuses values that no model could take, as bad input that names the option.
@@ -71,6 +74,9 @@ struct Tracing {
   std::optional<int64_t> detailed_step;  ///< Its slices also get a digest for each tile.
 };
 
+/// The last two run no model. They end with one SequenceFinished, which has the `prompt_tokens` or their `text`.
+enum class RequestKind : uint8_t { Generate, Tokenize, Detokenize };
+
 struct Request {
   RequestId id = 0;  ///< Chosen by the sender; unique within the job.
   Prompt prompt;
@@ -88,6 +94,8 @@ struct Request {
 
   /// Only requests with the same salt share cached prefixes, so others cannot learn of its prompt by cache hits.
   uint64_t cache_salt = 0;
+
+  RequestKind kind = RequestKind::Generate;
 };
 
 inline CallerId caller_of(const Request& request) { return request.caller != 0 ? request.caller : ~request.id; }
@@ -105,11 +113,11 @@ std::vector<BegunSequence> sequences_of(const Request& request);
 
 size_t prompt_bytes(const Prompt& prompt);
 
-/// Of the stop strings and biases.
+/// Of the stop strings, the biases, the tools and the like.
 size_t option_bytes(const GenerationOptions& options);
 
-/// Refuses, without encoding it, a prompt that is too large for this context.
-void check_prompt_size(const Prompt& prompt, int context);
+/// Refuses, without encoding it, a prompt that is too large for this context, together with its tools.
+void check_prompt_size(const Prompt& prompt, const ChatOptions& chat, int context);
 
 /// A chunk of the prompt has been read, and more are to come.
 struct PrefillProgress {
@@ -138,6 +146,7 @@ struct TokenGenerated {
   std::optional<TokenScores> scores;
   std::optional<AnswerToken> token;    ///< Nothing for the held-back text of a cancelled sequence.
   std::vector<TokenId> prompt_tokens;  ///< With the first token that the request gets from this job.
+  std::optional<AnswerParts> parts;    ///< Those that are now certain, if a parser reads the answer.
 };
 
 enum class FinishReason : uint8_t { Stop, Length, Cancelled };
@@ -156,21 +165,33 @@ struct SequenceFinished {
   uint64_t logits_digest = 0;          ///< Of every logit behind `tokens`.
   FinishReason reason = FinishReason::Length;
   uint64_t seed = 0;
-  bool sampled = false;            ///< Otherwise the seed played no part.
-  double first_token_seconds = 0;  ///< From the request's arrival, by the leader's clock.
-  double decode_seconds = 0;       ///< From the first token to the last.
-  int cached_tokens = 0;           ///< Of the prompt, which the prefix cache already had.
-  int drafted_tokens = 0;          ///< Proposed by speculation.
-  int accepted_tokens = 0;         ///< Of those.
+  bool sampled = false;              ///< Otherwise the seed played no part.
+  double first_token_seconds = 0;    ///< From the request's arrival, by the leader's clock.
+  double decode_seconds = 0;         ///< From the first token to the last.
+  int cached_tokens = 0;             ///< Of the prompt, which the prefix cache already had.
+  int drafted_tokens = 0;            ///< Proposed by speculation.
+  int accepted_tokens = 0;           ///< Of those.
+  int reasoning_tokens = 0;          ///< Of `tokens`, if a parser has read the answer.
+  std::string stop_string;           ///< The one that ended the answer, if one did.
+  std::optional<AnswerParts> parts;  ///< If a parser has read the answer. Otherwise all of `text` is content.
 };
 
 struct RequestFailed {
   RequestId request = 0;
   Failure failure;
   std::optional<int64_t> nonfinite_step;  ///< Set if the cause is NaN or infinity in that step's logits.
+  std::string option;                     ///< As in UnsupportedOption, if that is the cause.
 
   /// The request has met NaN or infinity, or has crashed ranks. A verdict tells more, and the job goes on.
   bool has_verdict() const { return nonfinite_step || failure.code == ErrorCode::CrashesRanks; }
+};
+
+/// The model cannot do what an option asks for.
+struct UnsupportedOption : Error {
+  UnsupportedOption(std::string name, std::string_view cause)
+      : Error(ErrorKind::BadInput, fmt::format("{} cannot be honoured: {}", name, cause)), option(std::move(name)) {}
+
+  std::string option;  ///< Its name in OpenAI's chat API.
 };
 
 /// A refusal that a shorter prompt would avoid.

@@ -1,14 +1,16 @@
 lockstep_library(serving
   SOURCES
-    api_response.cpp api_server.cpp batch_loop.cpp dispatcher.cpp health.cpp metrics.cpp parameters.cpp update.cpp
-    verdict_json.cpp
+    api_response.cpp api_server.cpp batch_loop.cpp call_reply.cpp conversation.cpp dispatcher.cpp health.cpp metrics.cpp
+    parameters.cpp tokenize_call.cpp update.cpp verdict_json.cpp
+    anthropic/messages_call.cpp anthropic/messages_reply.cpp
     batch/batch.cpp batch/batch_folder.cpp batch/batch_input.cpp batch/batch_options.cpp batch/batch_output.cpp
     batch/batch_permissions.cpp batch/batch_record_options.cpp batch/batch_result.cpp batch/json_records.cpp
     batch/model_stamp.cpp
     chat/chat.cpp chat/saved_chat.cpp
     http/access.cpp http/http_message.cpp http/http_server.cpp http/lazy_text.cpp http/peer_user.cpp
     mii/mii.cpp
-    openai/openai_call.cpp openai/openai_reply.cpp
+    openai/chat_prompt.cpp openai/openai_call.cpp openai/openai_reply.cpp
+    responses/responses_call.cpp responses/responses_reply.cpp
   PUBLIC lockstep::job
   PRIVATE lockstep::checkpoint lockstep::hub lockstep::unicode OpenSSL::Crypto Boost::headers ZLIB::ZLIB
     PkgConfig::XxHash)

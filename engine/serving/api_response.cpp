@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "engine/serving/openai/openai_reply.h"
-
 namespace lockstep {
 namespace {
 
@@ -52,7 +50,7 @@ class CallResponse : public std::enable_shared_from_this<CallResponse> {
       if (call_->done() && text_.empty()) call_.reset();
     } catch (const ApiError& error) {
       if (!streams()) throw;
-      piece += stream_event(error_json(error));
+      piece += reply_->failure_event(error);
       call_.reset();
     }
     return piece;

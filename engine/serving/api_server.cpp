@@ -2,14 +2,20 @@
 
 #include <algorithm>
 #include <ctime>
+#include <type_traits>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
 #include "engine/base/excerpt.h"
+#include "engine/serving/anthropic/messages_call.h"
+#include "engine/serving/anthropic/messages_reply.h"
 #include "engine/serving/api_response.h"
 #include "engine/serving/http/access.h"
 #include "engine/serving/mii/mii.h"
 #include "engine/serving/openai/openai_reply.h"
+#include "engine/serving/responses/responses_reply.h"
+#include "engine/serving/tokenize_call.h"
 
 namespace lockstep {
 namespace {
@@ -37,12 +43,29 @@ ApiError as_api_error(const std::exception& error) {
   return {HttpStatus::InternalError, "internal_error", error.what()};
 }
 
-HttpResponse error_response(const std::exception& cause) {
+HttpResponse error_response(const std::exception& cause, std::string (*word)(const ApiError&)) {
   const ApiError error = as_api_error(cause);
-  HttpResponse response{error.status, error_json(error)};
+  HttpResponse response{error.status, word(error)};
   if (error.status == HttpStatus::Unauthorized) response.headers["WWW-Authenticate"] = "Bearer";
   if (error.status == HttpStatus::TooManyRequests) response.headers["Retry-After"] = "1";
   return response;
+}
+
+/// Words whatever a call throws before its response begins.
+BodyHandler with_anthropic_errors(BodyHandler handler) {
+  return [handler = std::move(handler)](std::string_view body, Wake wake) -> PendingResponse {
+    try {
+      return [pending = handler(body, std::move(wake))]() -> std::optional<HttpResponse> {
+        try {
+          return pending();
+        } catch (const std::exception& error) {
+          return error_response(error, anthropic_error_json);
+        }
+      };
+    } catch (const std::exception& error) {
+      return [refusal = error_response(error, anthropic_error_json)] { return refusal; };
+    }
+  };
 }
 
 }  // namespace
@@ -74,7 +97,7 @@ ApiServer::ApiServer(Controller& controller, ApiOptions options)
              .max_connections = options_.max_queue + kSpareConnections,
              .max_body_bytes = static_cast<size_t>(options_.max_body_bytes)},
             {.route = [this](const HttpRequest& request) { return route(request); },
-             .refuse = error_response,
+             .refuse = [](const std::exception& error) { return error_response(error, error_json); },
              .count = [this](HttpStatus status) { dispatcher_.count_response(status); }}) {}
 
 void ApiServer::drain() {
@@ -88,8 +111,16 @@ std::string ApiServer::url() const {
 }
 
 HttpRoute ApiServer::route(const HttpRequest& request) {
+  if (!request.path.starts_with("/v1/messages")) return route_or_throw(request);
+  try {
+    return with_anthropic_errors(std::get<BodyHandler>(route_or_throw(request)));
+  } catch (const ApiError& error) {
+    return error_response(error, anthropic_error_json);
+  }
+}
+
+HttpRoute ApiServer::route_or_throw(const HttpRequest& request) {
   constexpr std::string_view kModel = "/v1/models/";
-  constexpr std::string_view kMii = "/mii/";
   const std::string_view path = request.path;
   refuse_web_pages(request, options_.key.has_value());
   const bool trusted = presents_key(request, options_.key);
@@ -97,19 +128,12 @@ HttpRoute ApiServer::route(const HttpRequest& request) {
     throw ApiError(HttpStatus::Unauthorized, "invalid_api_key",
                    "The API key is wrong or missing. Send it in the header Authorization: Bearer KEY.");
   }
-  if (path == "/v1/chat/completions") {
-    return call_route(request, [this](const Json& body) { return openai_reply(read_chat_call(body)); });
-  }
-  if (path == "/v1/completions") {
-    return call_route(request, [this](const Json& body) { return openai_reply(read_completion_call(body)); });
-  }
-  if (path.starts_with(kMii) && path != kMii) {
-    return call_route(request, [](const Json& body) { return std::make_unique<MiiReply>(read_mii_call(body)); });
-  }
+  if (CallReader read = reader_for(path)) return call_route(request, std::move(read));
   if (path != "/health" && path != "/metrics" && path != "/v1/models" && !path.starts_with(kModel)) {
-    throw ApiError(HttpStatus::NotFound, "unknown_path",
-                   "There is nothing at this path. The server has /v1/chat/completions, /v1/completions, /v1/models, "
-                   "/mii/NAME, /health and /metrics.");
+    throw ApiError(
+        HttpStatus::NotFound, "unknown_path",
+        "There is nothing at this path. The server has /v1/chat/completions, /v1/completions, /v1/responses, "
+        "/v1/messages, /v1/models, /tokenize, /detokenize, /mii/NAME, /health and /metrics.");
   }
   require_method(request, "GET");
   if (path == "/health") return health(trusted);
@@ -118,21 +142,48 @@ HttpRoute ApiServer::route(const HttpRequest& request) {
   return models(path.starts_with(kModel) ? std::optional(path.substr(kModel.size())) : std::nullopt);
 }
 
-BodyHandler ApiServer::call_route(const HttpRequest& request,
-                                  std::function<std::unique_ptr<CallReply>(const Json&)> read) {
+ApiServer::CallReader ApiServer::reader_for(std::string_view path) const {
+  constexpr std::string_view kMii = "/mii/";
+  using Tokens = std::vector<TokenId>;
+  const auto answering = [this]<typename Reply>(std::type_identity<Reply> /*reply*/, auto read) -> CallReader {
+    return [this, read](const Parameters& body) { return std::make_unique<Reply>(read(body), options_.model); };
+  };
+  const auto tokenizing = [](Work (*read)(Parameters), const TokenizeReply::Wording& wording) -> CallReader {
+    return [read, wording](const Parameters& body) { return std::make_unique<TokenizeReply>(read(body), wording); };
+  };
+  if (path == "/v1/chat/completions") return answering(std::type_identity<OpenAiReply>(), read_chat_call);
+  if (path == "/v1/completions") return answering(std::type_identity<OpenAiReply>(), read_completion_call);
+  if (path == "/v1/responses") return answering(std::type_identity<ResponsesReply>(), read_responses_call);
+  if (path == "/v1/messages") return answering(std::type_identity<MessagesReply>(), read_messages_call);
+  if (path == "/v1/messages/count_tokens") {
+    return tokenizing(read_count_tokens_call, [](const Tokens& tokens, const std::string& /*text*/) {
+      return Json{{"input_tokens", tokens.size()}};
+    });
+  }
+  if (path == "/tokenize") {
+    return tokenizing(read_tokenize_call, [this](const Tokens& tokens, const std::string& /*text*/) {
+      return Json{{"count", tokens.size()}, {"max_model_len", dispatcher_.context()}, {"tokens", tokens}};
+    });
+  }
+  if (path == "/detokenize") {
+    return tokenizing(read_detokenize_call,
+                      [](const Tokens& /*tokens*/, const std::string& text) { return Json{{"prompt", text}}; });
+  }
+  if (!path.starts_with(kMii) || path == kMii) return nullptr;
+  return [](const Parameters& body) { return std::make_unique<MiiReply>(read_mii_call(body)); };
+}
+
+BodyHandler ApiServer::call_route(const HttpRequest& request, CallReader read) {
   require_method(request, "POST");
   const uint64_t cache_salt = cache_salt_for(request, options_.key.has_value());
   return [this, cache_salt, read = std::move(read)](std::string_view body, Wake wake) {
     // A tree of JSON values can take thirty times the memory of its text, so it lasts only while `read` looks at it.
-    std::unique_ptr<CallReply> reply = read(parse_json(body, "The body"));
-    reply->work().cache_salt = cache_salt;
+    std::unique_ptr<CallReply> reply = read(Parameters(parse_json(body, "The body"), JsonView(body)));
+    Work& work = reply->work();
+    if (work.model) check_model(*work.model);
+    work.cache_salt = narrowed_salt(cache_salt, std::exchange(work.client_salt, {}));
     return start_response(dispatcher_, std::move(reply), std::move(wake));
   };
-}
-
-std::unique_ptr<CallReply> ApiServer::openai_reply(OpenAiCall call) const {
-  if (call.model) check_model(*call.model);
-  return std::make_unique<OpenAiReply>(std::move(call), options_.model);
 }
 
 HttpResponse ApiServer::health(bool with_details) const {
@@ -151,7 +202,8 @@ void ApiServer::check_model(std::string_view name) const {
 
 HttpResponse ApiServer::models(std::optional<std::string_view> name) const {
   if (name) check_model(*name);
-  const Json model{{"id", options_.model}, {"object", "model"}, {"created", started_}, {"owned_by", "lockstep"}};
+  Json model{{"id", options_.model}, {"object", "model"}, {"created", started_}, {"owned_by", "lockstep"}};
+  if (const int context = dispatcher_.context(); context > 0) model["max_model_len"] = context;
   return {.body = dump_json(name ? model : Json{{"object", "list"}, {"data", Json::array({model})}})};
 }
 

@@ -10,7 +10,7 @@
 #include "engine/serving/call_reply.h"
 #include "engine/serving/dispatcher.h"
 #include "engine/serving/http/http_server.h"
-#include "engine/serving/openai/openai_call.h"
+#include "engine/serving/parameters.h"
 
 namespace lockstep {
 
@@ -27,7 +27,8 @@ struct ApiOptions {
 /// Refuses options that are unsafe or out of range, as bad input.
 void validate(const ApiOptions& options);
 
-/// The HTTP API of one job: OpenAI's and MII's endpoints, /health and /metrics. It serves from threads of its own.
+/// The HTTP API of one job: OpenAI's, Anthropic's and MII's endpoints, /health and /metrics. It serves from threads
+/// of its own.
 class ApiServer {
  public:
   /// Listens at once, or throws. Calls get 503 until the job is ready. `controller` must outlive this.
@@ -52,13 +53,17 @@ class ApiServer {
   }
 
  private:
+  /// Turns the JSON of a POST into a call.
+  using CallReader = std::function<std::unique_ptr<CallReply>(const Parameters& body)>;
+
   HttpRoute route(const HttpRequest& request);
+  HttpRoute route_or_throw(const HttpRequest& request);
+
+  /// Empty for a path that takes no calls.
+  CallReader reader_for(std::string_view path) const;
+  BodyHandler call_route(const HttpRequest& request, CallReader read);
   HttpResponse health(bool with_details) const;
   HttpResponse models(std::optional<std::string_view> name) const;
-  std::unique_ptr<CallReply> openai_reply(OpenAiCall call) const;
-
-  /// The route of a POST whose JSON `read` turns into a call.
-  BodyHandler call_route(const HttpRequest& request, std::function<std::unique_ptr<CallReply>(const Json&)> read);
   void check_model(std::string_view name) const;
 
   ApiOptions options_;

@@ -15,6 +15,7 @@ constexpr size_t kShortCallBytes = size_t{64} << 10;
 ApiError to_api_error(const RequestFailed& failed) {
   const auto& [kind, message, code] = failed.failure;
   if (code == ErrorCode::PromptTooLong) return {HttpStatus::BadRequest, "context_length_exceeded", message};
+  if (!failed.option.empty()) return {HttpStatus::BadRequest, "unsupported_parameter", message, failed.option};
   if (kind == ErrorKind::BadInput) return {HttpStatus::BadRequest, "invalid_value", message};
   if (failed.nonfinite_step) return {HttpStatus::InternalError, "nonfinite", message};
   if (code == ErrorCode::CrashesRanks) return {HttpStatus::InternalError, "crashed", message};
@@ -28,6 +29,15 @@ size_t request_bytes(const Work& work) {
   return bytes;
 }
 
+/// Takes a report's parts, or else its text.
+void take_text(Update& update, const auto& report) {
+  if (report.parts) {
+    update.parts = *report.parts;
+  } else {
+    update.text = report.text;
+  }
+}
+
 }  // namespace
 
 void Dispatcher::handle(const Event& event) {
@@ -35,7 +45,10 @@ void Dispatcher::handle(const Event& event) {
   const bool was_closed = monitor_.is_closed();
   monitor_.handle(event);
   if (monitor_.is_closed() && !was_closed) end_open_calls();
-  std::visit(Overloaded{[&](const JobPlanned& job) { metrics_.note_plan(job.plan); },
+  std::visit(Overloaded{[&](const JobPlanned& job) {
+                          metrics_.note_plan(job.plan);
+                          context_ = job.plan.context;
+                        },
                         [&](const Telemetry& telemetry) { metrics_.note_ranks(telemetry); },
                         [&](const TokenGenerated& token) { deliver(token); },
                         [&](const SequenceFinished& sequence) { deliver(sequence); },
@@ -55,18 +68,21 @@ Dispatcher::Mailbox* Dispatcher::find_waiting(RequestId request) const {
 void Dispatcher::deliver(const TokenGenerated& token) {
   Mailbox* mailbox = find_waiting(token.request);
   if (mailbox == nullptr || (!mailbox->streams && !token.scores)) return;
-  post(*mailbox, {.choice = mailbox->choice(token.request, token.sequence),
-                  .text = mailbox->streams ? token.text : "",
-                  .scores = token.scores ? spellings_.compact(*token.scores) : Scores()});
+  Update update{.choice = mailbox->choice(token.request, token.sequence),
+                .scores = token.scores ? spellings_.compact(*token.scores) : Scores(),
+                .prompt_length = static_cast<int>(token.prompt_tokens.size())};
+  if (mailbox->streams) take_text(update, token);
+  post(*mailbox, std::move(update));
 }
 
 void Dispatcher::deliver(const SequenceFinished& sequence) {
-  if (block_of(sequence.request) == id_block_) metrics_.count(sequence);
+  const bool ran_no_model = sequence.tokens.empty() && sequence.reason == FinishReason::Stop;
+  if (block_of(sequence.request) == id_block_ && !ran_no_model) metrics_.count(sequence);
   Mailbox* mailbox = find_waiting(sequence.request);
   if (mailbox == nullptr) return;
   // It was not this call that cancelled, so the job is ending.
   if (sequence.reason == FinishReason::Cancelled) return fail(*mailbox, server_is_stopping());
-  if (--mailbox->unfinished_choices == 0) monitor_.note_answered_call();
+  if (--mailbox->unfinished_choices == 0 && !ran_no_model) monitor_.note_answered_call();
   auto& prompt_tokens = mailbox->prompt_tokens[sequence.request - mailbox->first_request];
   const bool is_first = !prompt_tokens;
   if (is_first) prompt_tokens = std::make_shared<std::vector<TokenId>>(sequence.prompt_tokens);
@@ -75,12 +91,13 @@ void Dispatcher::deliver(const SequenceFinished& sequence) {
                       .logits_digest = sequence.logits_digest,
                       .seed = sequence.seed,
                       .cached_tokens = sequence.cached_tokens,
-                      .reason = sequence.reason};
-  post(*mailbox,
-       {.choice = mailbox->choice(sequence.request, sequence.sequence),
-        .text = mailbox->streams ? "" : sequence.text,
-        .end = std::make_unique<Answer>(answer)},
-       is_first ? std::span(sequence.prompt_tokens).size_bytes() : 0);
+                      .reason = sequence.reason,
+                      .reasoning_tokens = sequence.reasoning_tokens,
+                      .stop_string = sequence.stop_string};
+  Update update{.choice = mailbox->choice(sequence.request, sequence.sequence),
+                .end = std::make_unique<Answer>(answer)};
+  if (!mailbox->streams) take_text(update, sequence);
+  post(*mailbox, std::move(update), is_first ? std::span(sequence.prompt_tokens).size_bytes() : 0);
 }
 
 void Dispatcher::deliver(const RequestFailed& failed) {
@@ -171,7 +188,8 @@ void Dispatcher::admit(const Work& work, Mailbox& mailbox) {
                               .prompt = prompt,
                               .options = work.options,
                               .caller = mailbox.first_request,
-                              .cache_salt = work.cache_salt});
+                              .cache_salt = work.cache_salt,
+                              .kind = work.kind});
   }
   const std::lock_guard lock(mutex_);
   check_room(mailbox);

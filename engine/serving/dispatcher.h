@@ -43,6 +43,10 @@ class Dispatcher {
 
   bool has_open_calls() const;
   Health health() const;
+
+  /// The most tokens of a sequence. It is 0 until the job has a plan.
+  int context() const { return context_; }
+
   void count_response(HttpStatus status);
   std::string render_metrics() const;
 
@@ -92,6 +96,7 @@ class Dispatcher {
   const RequestId id_block_ = fresh_id_block();
   std::atomic<RequestId> next_request_ = id_block_;
   std::map<RequestId, Mailbox*> mailboxes_;  ///< By their last request.
+  std::atomic<int> context_ = 0;
   int open_sequences_ = 0;
   size_t prompt_bytes_ = 0;
   size_t answer_bytes_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "engine/base/excerpt.h"
@@ -27,6 +28,10 @@ Parameters::Parameters(const Json& object, std::string path) : object_(object), 
   throw ApiError(HttpStatus::BadRequest, "invalid_value",
                  fmt::format("{} must be a JSON object, not {}.", path_.empty() ? "The body" : path_, quote(object)),
                  path_);
+}
+
+Parameters::Parameters(const Json& object, JsonView source, std::string path) : Parameters(object, std::move(path)) {
+  source_ = source;
 }
 
 const Json* Parameters::value(const std::string& name) {
@@ -70,6 +75,74 @@ std::optional<std::string> Parameters::text(const std::string& name) {
   return given->get<std::string>();
 }
 
+std::string Parameters::required_text(const std::string& name) {
+  std::optional<std::string> given = text(name);
+  if (!given) throw invalid(name, "a string");
+  return std::move(*given);
+}
+
+std::string Parameters::one_of(const std::string& name, std::initializer_list<std::string_view> words) {
+  const Json* given = value(name);
+  std::string word = given != nullptr && given->is_string() ? given->get<std::string>() : "";
+  if (std::ranges::count(words, word) > 0) return word;
+  throw invalid(name, fmt::format(R"({}"{}")", words.size() > 1 ? "one of " : "", fmt::join(words, R"(", ")")));
+}
+
+std::optional<JsonView> Parameters::source_of(const std::string& name) const {
+  return source_ ? source_->member(name) : std::nullopt;
+}
+
+std::string Parameters::source() const { return source_ ? std::string(source_->text()) : dump_json(object_); }
+
+std::string Parameters::source(const std::string& name) const {
+  const std::optional<JsonView> member = source_of(name);
+  return member ? std::string(member->text()) : dump_json(object_.at(name));
+}
+
+std::optional<Parameters> Parameters::object(const std::string& name) {
+  const Json* given = value(name);
+  if (given == nullptr) return std::nullopt;
+  Parameters inner(*given, path_of(name));
+  inner.source_ = source_of(name);
+  return inner;
+}
+
+Parameters Parameters::required_object(const std::string& name) {
+  std::optional<Parameters> given = object(name);
+  if (!given) throw invalid(name, "a JSON object");
+  return std::move(*given);
+}
+
+std::vector<Parameters> Parameters::objects(const std::string& name, size_t most) {
+  const Json* given = value(name);
+  if (given == nullptr) return {};
+  if (!given->is_array() || given->size() > most)
+    throw invalid(name, fmt::format("a list of at most {} objects", most));
+  const std::optional<JsonView> list = source_of(name);
+  const std::vector<JsonView> sources = list ? list->elements() : std::vector<JsonView>();
+  std::vector<Parameters> items;
+  items.reserve(given->size());
+  for (size_t at = 0; at < given->size(); ++at) {
+    Parameters& item = items.emplace_back((*given)[at], fmt::format("{}[{}]", path_of(name), at));
+    if (list) item.source_ = sources[at];
+  }
+  return items;
+}
+
+std::vector<Parameters> Parameters::message_list(const std::string& name, size_t most) {
+  const Json* given = value(name);
+  if (given != nullptr && given->is_array() && !given->empty() && given->size() <= most) return objects(name, most);
+  throw invalid(name, most == kMany ? "a list of messages" : fmt::format("a list of 1 to {} messages", most));
+}
+
+std::vector<TokenId> Parameters::token_ids(const std::string& name) {
+  const auto is_token = [](const Json& id) { return id.is_number_unsigned() && id.get<uint64_t>() <= kMany; };
+  const Json* given = value(name);
+  if (given == nullptr) return {};
+  if (!given->is_array() || !std::ranges::all_of(*given, is_token)) throw invalid(name, "a list of token ids");
+  return given->get<std::vector<TokenId>>();
+}
+
 std::vector<std::string> Parameters::texts(const std::string& name) {
   const Json* given = value(name);
   if (given == nullptr) return {};
@@ -101,20 +174,33 @@ void Parameters::refuse_the_rest() const {
   }
 }
 
-GenerationOptions read_common_options(Parameters& parameters, Dialect dialect) {
+GenerationOptions read_common_options(Parameters& parameters, Dialect dialect, const std::string& stop_name) {
   GenerationOptions options{.temperature = parameters.number("temperature", 0, kMaxTemperature),
                             .top_k = parameters.count("top_k", -1),
                             .top_p = parameters.number("top_p", 0, 1),
                             .seed = parameters.seed("seed"),
-                            .stop = parameters.texts("stop"),
+                            .stop = parameters.texts(stop_name),
                             .ignore_eos = parameters.flag("ignore_eos").value_or(false),
                             .dialect = dialect};
   if (options.top_k == -1) options.top_k = 0;  // Some clients spell "off" so.
   std::erase(options.stop, "");                // And some spell "none" so.
   if (std::ranges::any_of(options.stop, [](const std::string& stop) { return stop.size() > kMaxStopBytes; })) {
-    throw parameters.invalid("stop", fmt::format("strings of at most {} bytes", kMaxStopBytes));
+    throw parameters.invalid(stop_name, fmt::format("strings of at most {} bytes", kMaxStopBytes));
   }
   return options;
+}
+
+void read_routing(Parameters& parameters, Work& work) {
+  work.model = parameters.text("model");
+  work.streams = parameters.flag("stream").value_or(false);
+  work.client_salt = parameters.text("cache_salt").value_or("");
+}
+
+void ignore_openai_bookkeeping(Parameters& parameters) {
+  for (const char* name : {"user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key",
+                           "prompt_cache_retention", "prompt_cache_options"}) {
+    parameters.ignore(name);
+  }
 }
 
 std::vector<TokenBias> read_logit_bias(Parameters& parameters) {

@@ -1,6 +1,7 @@
 #include "engine/serving/update.h"
 
 #include <span>
+#include <utility>
 
 namespace lockstep {
 
@@ -17,9 +18,16 @@ Scores SpellingTable::compact(const TokenScores& scores) {
   return compacted;
 }
 
+AnswerParts Update::take_parts() {
+  if (!text.empty()) parts.push_back({AnswerPart::Kind::Content, std::exchange(text, {})});
+  return std::exchange(parts, {});
+}
+
 size_t Update::bytes() const {
   const size_t end_bytes = end ? sizeof(Answer) + std::span(end->tokens).size_bytes() : 0;
-  return sizeof(Update) + text.size() + std::span(scores).size_bytes() + end_bytes;
+  size_t part_bytes = std::span(parts).size_bytes();
+  for (const AnswerPart& part : parts) part_bytes += part.text.size() + part.tool.size();
+  return sizeof(Update) + text.size() + part_bytes + std::span(scores).size_bytes() + end_bytes;
 }
 
 }  // namespace lockstep

@@ -41,6 +41,8 @@ struct Answer {
   uint64_t seed = 0;
   int cached_tokens = 0;
   FinishReason reason = FinishReason::Length;
+  int reasoning_tokens = 0;
+  std::string stop_string;
 };
 
 /// A token of a choice, or its end. The texts of a choice's updates add up to its answer.
@@ -49,6 +51,11 @@ struct Update {
   std::string text;
   Scores scores;
   std::unique_ptr<Answer> end;
+  AnswerParts parts;      ///< In place of the text, if a parser reads the answer.
+  int prompt_length = 0;  ///< With the first token of a stream.
+
+  /// The parts, or else the text as content.
+  AnswerParts take_parts();
 
   /// The memory that it takes, without what it shares.
   size_t bytes() const;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "engine/api/request.h"
@@ -12,6 +14,9 @@ struct Work {
   GenerationOptions options;  ///< For each of them.
   bool streams = false;       ///< Its tokens are sent as they come.
   uint64_t cache_salt = 0;
+  std::string client_salt;           ///< The call's own "cache_salt", which the server mixes into that.
+  std::optional<std::string> model;  ///< As the call names it.
+  RequestKind kind = RequestKind::Generate;
 
   int choices() const { return static_cast<int>(prompts.size()) * options.sequences; }
 };

@@ -16,6 +16,7 @@ pkg_check_modules(LibDw REQUIRED IMPORTED_TARGET libdw)
 pkg_check_modules(LibEdit REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(LibSsh REQUIRED IMPORTED_TARGET libssh)
 pkg_check_modules(Oniguruma REQUIRED IMPORTED_TARGET oniguruma)
+pkg_check_modules(Pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(Utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(XxHash REQUIRED IMPORTED_TARGET libxxhash)
 

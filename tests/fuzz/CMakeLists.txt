@@ -21,6 +21,7 @@ endfunction()
 # What a model brings.
 lockstep_fuzz_target(config LIBRARIES lockstep::planner)
 lockstep_fuzz_target(template LIBRARIES lockstep::text)
+lockstep_fuzz_target(response LIBRARIES lockstep::text)
 lockstep_fuzz_target(tokenizer LIBRARIES lockstep::text)
 lockstep_fuzz_target(safetensors LIBRARIES lockstep::checkpoint)
 lockstep_fuzz_target(gguf LIBRARIES lockstep::checkpoint lockstep::model lockstep::text)

@@ -6,10 +6,15 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/json.h"
+#include "engine/serving/anthropic/messages_call.h"
+#include "engine/serving/anthropic/messages_reply.h"
 #include "engine/serving/batch/batch_input.h"
 #include "engine/serving/chat/saved_chat.h"
 #include "engine/serving/mii/mii.h"
+#include "engine/serving/openai/chat_prompt.h"
 #include "engine/serving/openai/openai_reply.h"
+#include "engine/serving/responses/responses_reply.h"
+#include "engine/serving/tokenize_call.h"
 #include "tests/fuzz/target.h"
 
 namespace lockstep::fuzz {
@@ -26,6 +31,8 @@ void answer(CallReply&& reply) {
   LazyText text;
   for (int choice = 0; choice < work.choices(); ++choice) {
     if (work.options.top_logprobs) reply.add({.choice = choice, .scores = Scores(2, {&half_a_character})}, text);
+    if (!work.options.chat.tools.empty())
+      reply.add({.choice = choice, .parts = {{AnswerPart::Kind::ToolCall, "{}", "f"}}}, text);
     reply.add({.choice = choice, .text = "a", .end = std::make_unique<Answer>(end)}, text);
   }
   reply.finish(text);
@@ -36,11 +43,13 @@ void answer(CallReply&& reply) {
 
 void answer(const OpenAiCall& call) { answer(OpenAiReply(call, "model")); }
 void answer(const MiiCall& call) { answer(MiiReply(call)); }
+void answer(const ResponsesCall& call) { answer(ResponsesReply(call, "model")); }
+void answer(const Work& work) { answer(MessagesReply(work, "model")); }
 
 template <typename Order>
-bool serve(const Json& body, Order (*read)(const Json&)) {
+bool serve(std::string_view text, const Json& body, Order (*read)(Parameters)) {
   try {
-    return accepts([&] { answer(read(body)); });
+    return accepts([&] { answer(read(Parameters(body, JsonView(text)))); });
   } catch (const ApiError& error) {
     require(error.status == HttpStatus::BadRequest && Json::accept(error_json(error)), "a refusal is a 400 in JSON");
     return false;
@@ -68,9 +77,13 @@ const Target kRequestTarget("request", [](std::string_view input) {
   bool accepted = use_as_batch(file);
   accepts([&] {
     const Json body = parse_json(input, "The body");
-    accepted |= serve(body, &read_chat_call);
-    accepted |= serve(body, &read_completion_call);
-    accepted |= serve(body, &read_mii_call);
+    for (const auto read : {&read_chat_call, &read_completion_call}) accepted |= serve(input, body, read);
+    for (const auto read : {&read_messages_call, &read_count_tokens_call, &read_tokenize_call, &read_detokenize_call}) {
+      accepted |= serve(input, body, read);
+    }
+    accepted |= serve(input, body, &read_responses_call);
+    accepted |= serve(input, body, &read_mii_call);
+    accepted |= accepts([&] { load_chat_prompt(file); });
     accepted |= !load_chat(file).empty();
   });
   if (!accepted) throw bad_input("It is no request of any kind.");

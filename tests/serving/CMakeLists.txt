@@ -3,7 +3,7 @@ lockstep_test(serving
   LIBRARIES lockstep::test_program lockstep::agent lockstep::options lockstep::serving lockstep::test_processes lockstep::test_sshd
   PROGRAMS lockstep)
 
-foreach(suite api bad_days batch chat load server terminal)
+foreach(suite anthropic api bad_days batch chat load responses server templates terminal tools)
   add_test(NAME serving_${suite} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run.sh" $<TARGET_FILE:lockstep> test_${suite})
   set_tests_properties(serving_${suite} PROPERTIES TIMEOUT 1200)
 endforeach()

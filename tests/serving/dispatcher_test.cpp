@@ -157,7 +157,7 @@ TEST_F(Dispatching, AWholeReplyIsHeldCompactlyAndFormattedInPieces) {
   constexpr int kTokens = 2000;  // Under the limit only at about 500 bytes each, where their JSON takes 1,200.
   const Json body = Json::parse(R"({"messages":[{"role":"user","content":"a"}],"logprobs":true,"top_logprobs":20})");
   const PendingResponse pending =
-      start_response(dispatcher, std::make_unique<OpenAiReply>(read_chat_call(body), "model"), [] {});
+      start_response(dispatcher, std::make_unique<OpenAiReply>(read_chat_call(Parameters(body)), "model"), [] {});
   generate(last_request(), kTokens);
   EXPECT_FALSE(pending());
   dispatcher.handle(SequenceFinished{.request = last_request(), .text = "words"});

@@ -231,9 +231,9 @@ TEST(Calls, AreReadUpToTheirLimitsAndRefusedBeyond) {
   const auto check = [](auto read, const Json& start, const char* field, int limit, auto make, const char* refusal) {
     Json body = start;
     body[field] = make(limit);
-    EXPECT_NO_THROW(read(body)) << field;
+    EXPECT_NO_THROW(read(Parameters(body))) << field;
     body[field] = make(limit + 1);
-    EXPECT_THAT([&] { read(body); }, testing::ThrowsMessage<std::runtime_error>(HasSubstr(refusal)));
+    EXPECT_THAT([&] { read(Parameters(body)); }, testing::ThrowsMessage<std::runtime_error>(HasSubstr(refusal)));
   };
   const auto texts = [](int count) { return Json(count, "a"); };
   const auto messages = [](int count) { return Json(count, Json{{"role", "user"}, {"content", "a"}}); };

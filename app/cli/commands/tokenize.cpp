@@ -7,7 +7,7 @@
 #include "engine/inference/hub/locate.h"
 #include "engine/inference/text/chat_encoder.h"
 #include "engine/inference/text/tokenizer.h"
-#include "engine/serving/chat/saved_chat.h"
+#include "engine/serving/openai/chat_prompt.h"
 
 namespace lockstep::cli {
 namespace {
@@ -22,10 +22,9 @@ std::string read_input() {
   return text;
 }
 
-std::vector<ChatMessage> read_conversation(const std::filesystem::path& file) {
-  std::vector<ChatMessage> messages = load_chat(file);
-  if (messages.empty()) throw bad_input("{} holds no message.", file.string());
-  return messages;
+std::vector<TokenId> encode_file(const ChatEncoder& encoder, const std::filesystem::path& file) {
+  const ChatPrompt prompt = load_chat_prompt(file);
+  return encoder.encode(prompt.messages, prompt.options);
 }
 
 bool show_download(const DownloadProgress& progress) {
@@ -41,7 +40,8 @@ void tokenize_command(Subcommand& command) {
   auto& special_tokens_in_messages = command.make<bool>();
   auto& json = command.make<bool>();
   command.text("--model", "NAME_OR_FOLDER", "A hub name, a checkpoint folder, a .gguf file, or HUB_NAME:Q4_K_M", model);
-  command.text("--messages", "FILE", "A conversation in JSON, for the chat template (default: standard input as text)",
+  command.text("--messages", "FILE",
+               "A conversation in JSON, with any tools, for the chat template (default: standard input as text)",
                messages);
   command.flag("--special-tokens-in-messages", "Turn a special token's text in a message into that token",
                special_tokens_in_messages);
@@ -53,7 +53,7 @@ void tokenize_command(Subcommand& command) {
     terminal().clear_progress();
     const Tokenizer tokenizer(folder);
     const std::vector<TokenId> tokens =
-        messages ? ChatEncoder(folder, tokenizer, special_tokens_in_messages).encode(read_conversation(*messages))
+        messages ? encode_file(ChatEncoder(folder, tokenizer, special_tokens_in_messages), *messages)
                  : tokenizer.encode(read_input(), SpecialTokens::With);
     terminal().print_line(json ? line_of({{"tokens", tokens}, {"text", tokenizer.decode(tokens, SpecialTokens::With)}})
                                : fmt::to_string(fmt::join(tokens, ",")));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <string_view>
 #include <tuple>
 
@@ -20,6 +22,10 @@ struct Fields;
       return std::tie(__VA_ARGS__);                               \
     }                                                             \
   }
+
+/// The fields after this many are left out when they are empty, and are empty when they are left out.
+template <typename Struct>
+inline constexpr size_t kRequiredFields = SIZE_MAX;
 
 /// The first and the last value of an enumeration. Others are refused on arrival, since they may index a table.
 template <typename Enum>

@@ -143,15 +143,27 @@ struct Wire<T> {
   static Json write(const T& value) {
     Json json = Json::object();
     std::string_view names = Fields<T>::kFieldNames;
-    std::apply([&](const auto&... field) { ((json[take_name(names)] = to_wire(field)), ...); }, Fields<T>::of(value));
+    size_t position = 0;
+    [[maybe_unused]] const auto write_field = [&]<typename Field>(const Field& field) {
+      std::string name = take_name(names);
+      Json written = to_wire(field);
+      if constexpr (kRequiredFields<T> != SIZE_MAX) {
+        if (position++ >= kRequiredFields<T> && written == to_wire(Field())) return;
+      }
+      json[std::move(name)] = std::move(written);
+    };
+    std::apply([&](const auto&... field) { (write_field(field), ...); }, Fields<T>::of(value));
     return json;
   }
   static T read(const Json& json) {
     T value;
     std::string_view names = Fields<T>::kFieldNames;
-    std::apply(
-        [&]<typename... Field>(Field&... field) { ((field = from_wire<Field>(json.at(take_name(names)))), ...); },
-        Fields<T>::of(value));
+    size_t position = 0;
+    [[maybe_unused]] const auto read_field = [&]<typename Field>(Field& field) {
+      const std::string name = take_name(names);
+      if (position++ < kRequiredFields<T> || json.contains(name)) field = from_wire<Field>(json.at(name));
+    };
+    std::apply([&](auto&... field) { (read_field(field), ...); }, Fields<T>::of(value));
     return value;
   }
 };

@@ -76,6 +76,11 @@ void Leader::take_in(Request request, int64_t& inline_bytes) {
 void Leader::start(ProcessedInput result, Sequence::Clock::time_point arrival) {
   if (auto* failure = std::get_if<RequestFailed>(&result)) return output_.add(std::move(*failure));
   const auto task = std::make_shared<const Task>(std::get<Task>(std::move(result)));
+  if (task->immediate_text) {
+    output_.add(task);
+    return output_.add(
+        SequenceFinished{.request = task->id, .text = *task->immediate_text, .reason = FinishReason::Stop});
+  }
   try {
     for (const BegunSequence& begun : task->sequences) {
       const SequenceId id = next_id_++;

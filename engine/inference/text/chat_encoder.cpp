@@ -57,10 +57,15 @@ ChatEncoder::ChatEncoder(const std::filesystem::path& folder, const Tokenizer& t
                          bool special_tokens_in_messages)
     : tokenizer_(tokenizer),
       template_(folder, tokenizer.named_tokens()),
+      answer_format_(folder, template_),
       control_tokens_(special_tokens_in_messages ? TokenSet() : find_control_tokens(tokenizer, template_)) {}
 
-std::vector<TokenId> ChatEncoder::encode(std::span<const ChatMessage> messages) const {
-  return tokenizer_.encode(template_.render(messages).view(), control_tokens_);
+std::vector<TokenId> ChatEncoder::encode(std::span<const ChatMessage> messages, const ChatOptions& options) const {
+  ChatOptions rendered = options;
+  if (AnswerFormat::begins_answer(options)) rendered.reasons = false;
+  MarkedText prompt = template_.render(messages, rendered);
+  answer_format_.begin_answer(prompt, options);
+  return tokenizer_.encode(prompt.view(), control_tokens_);
 }
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/inference/text/answer_format.h"
 #include "engine/inference/text/chat_template.h"
 #include "engine/inference/text/tokenizer.h"
 
@@ -18,11 +19,14 @@ class ChatEncoder {
   ChatEncoder(const std::filesystem::path& folder, const Tokenizer& tokenizer, bool special_tokens_in_messages);
 
   /// The conversation, ready for a reply. One that the template refuses is bad input.
-  std::vector<TokenId> encode(std::span<const ChatMessage> messages) const;
+  std::vector<TokenId> encode(std::span<const ChatMessage> messages, const ChatOptions& options = {}) const;
+
+  const AnswerFormat& answer_format() const { return answer_format_; }
 
  private:
   const Tokenizer& tokenizer_;
   ChatTemplate template_;
+  AnswerFormat answer_format_;
   TokenSet control_tokens_;
 };
 

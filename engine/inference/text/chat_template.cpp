@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <exception>
 #include <iterator>
 #include <optional>
 #include <set>
 
 #include "engine/base/excerpt.h"
 #include "engine/base/unicode/utf8.h"
+#include "engine/inference/text/chat_variables.h"
 #include "engine/inference/text/jinja/builtins.h"
 #include "engine/inference/text/jinja/evaluator.h"
 #include "engine/inference/text/jinja/parser.h"
@@ -20,18 +22,29 @@ namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
-using jinja::Value;
 
 constexpr const char* kTemplateFile = "chat_template.jinja";
 constexpr size_t kMaxCauseBytes = 1000;
 constexpr int64_t kMaxSampleWork = int64_t{64} << 20;  // For all samples. Published templates need a few hundredths.
 constexpr std::array kUsualRoles = {"system",  "developer",   "user",        "assistant", "tool",  "function",
                                     "ipython", "observation", "environment", "model",     "human", "bot"};
+constexpr const char* kSampleTools = R"([{"type": "function", "function": {"name": "f", "description": "d",
+    "parameters": {"type": "object", "properties": {"x": {"type": "string", "description": "d"}}, "required": []}}}])";
 
 struct Source {
   fs::path file;
   std::string text;
+  std::string tools_variant;  ///< Takes its place when there are tools.
 };
+
+/// Several templates are stored as an object, or as a list of names and texts.
+std::string named_template(const Json& templates, const char* name) {
+  std::string text = string_member(templates, name).value_or("");
+  for (const Json& named : templates) {
+    if (string_member(named, "name") == name) text = string_member(named, "template").value_or(text);
+  }
+  return text;
+}
 
 std::optional<Source> find_source(const fs::path& folder) {
   if (const fs::path file = folder / kTemplateFile; is_listed(file)) {
@@ -40,12 +53,9 @@ std::optional<Source> find_source(const fs::path& folder) {
   }
   const Json settings = read_tokenizer_config(folder);
   const Json& templates = optional_member(settings, "chat_template");
-  std::string text =
-      templates.is_string() ? templates.get<std::string>() : string_member(templates, "default").value_or("");
-  for (const Json& named : templates) {
-    if (string_member(named, "name") == "default") text = string_member(named, "template").value_or(text);
-  }
-  return text.empty() ? std::nullopt : std::optional(Source{tokenizer_config_file(folder), text});
+  const std::string text = templates.is_string() ? templates.get<std::string>() : named_template(templates, "default");
+  if (text.empty()) return std::nullopt;
+  return Source{tokenizer_config_file(folder), text, named_template(templates, "tool_use")};
 }
 
 jinja::Variables read_special_tokens(const TokenizerSettings& settings,
@@ -53,9 +63,9 @@ jinja::Variables read_special_tokens(const TokenizerSettings& settings,
   jinja::Variables variables;
   for (const auto& [name, token] : settings.values.items()) {
     const auto text = token_text(token);
-    if (text && name.ends_with("_token")) variables.emplace(name, Value(*text));
+    if (text && name.ends_with("_token")) variables.emplace(name, jinja::Value(*text));
   }
-  for (const auto& [name, text] : named_tokens) variables[name] = Value(text);
+  for (const auto& [name, text] : named_tokens) variables[name] = jinja::Value(text);
   return variables;
 }
 
@@ -72,23 +82,36 @@ std::set<std::string> find_roles(std::string_view source) {
   return roles;
 }
 
-/// A role that the template knows counts as its own text, since many write a token as '<|' + role + '|>'.
-Value to_value(std::span<const ChatMessage> messages, const std::set<std::string>& roles) {
-  jinja::List list;
-  for (const auto& [role, content] : messages) {
-    list.emplace_back(jinja::Dict{{Value("role"), Value(MarkedText(role, /*marked=*/!roles.contains(role)))},
-                                  {Value("content"), Value(MarkedText(content, /*marked=*/true))}});
-  }
-  return Value(std::move(list));
-}
-
 }  // namespace
 
 struct ChatTemplate::Program {
   fs::path file;
   jinja::Variables special_tokens;
+  std::string source;
   jinja::Block statements;
+  std::optional<jinja::Block> tools_variant;
   std::set<std::string> roles;
+
+  /// A template that fails on a call's arguments as an object may want them as a string, as DeepSeek's does.
+  MarkedText render(std::span<const ChatMessage> messages, const ChatOptions& options) const {
+    const auto render_with = [&](ArgumentForm form) {
+      jinja::Variables variables = chat_variables(messages, options, roles, form);
+      variables.insert(special_tokens.begin(), special_tokens.end());
+      return jinja::render(tools_variant && !options.tools.empty() ? *tools_variant : statements, std::move(variables));
+    };
+    try {
+      return render_with(ArgumentForm::Object);
+    } catch (const Error&) {
+      const auto lacks_calls = [](const ChatMessage& message) { return message.tool_calls.empty(); };
+      if (std::ranges::all_of(messages, lacks_calls)) throw;
+      const std::exception_ptr first_failure = std::current_exception();
+      try {
+        return render_with(ArgumentForm::String);
+      } catch (const Error&) {
+        std::rethrow_exception(first_failure);
+      }
+    }
+  }
 };
 
 bool ChatTemplate::exists_in(const fs::path& folder) { return find_source(folder).has_value(); }
@@ -103,7 +126,9 @@ ChatTemplate::ChatTemplate(const fs::path& folder, const std::map<std::string, s
   try {
     program.special_tokens = read_special_tokens(settings, named_tokens);
     program.statements = jinja::parse(source->text);
-    program.roles = find_roles(source->text);
+    if (!source->tools_variant.empty()) program.tools_variant = jinja::parse(source->tools_variant);
+    program.source = source->text + source->tools_variant;
+    program.roles = find_roles(program.source);
   } catch (const Error& error) {
     throw bad_input("Cannot read the chat template in {}: {}.", source->file.string(),
                     excerpt(error.what(), kMaxCauseBytes));
@@ -113,14 +138,12 @@ ChatTemplate::ChatTemplate(const fs::path& folder, const std::map<std::string, s
 
 ChatTemplate::~ChatTemplate() = default;
 
-MarkedText ChatTemplate::render(std::span<const ChatMessage> messages) const {
+const std::string& ChatTemplate::source() const { return program_->source; }
+
+MarkedText ChatTemplate::render(std::span<const ChatMessage> messages, const ChatOptions& options) const {
   if (messages.empty()) throw bad_input("A conversation needs at least one message.");
   try {
-    jinja::Variables variables = program_->special_tokens;
-    variables["messages"] = to_value(messages, program_->roles);
-    variables["add_generation_prompt"] = Value(true);
-    variables["tools"] = variables["documents"] = Value();
-    return jinja::render(program_->statements, std::move(variables));
+    return program_->render(messages, options);
   } catch (const jinja::Refusal& refusal) {
     throw bad_input("The model's chat template refuses this conversation: {}", refusal.what());
   } catch (const Error& error) {
@@ -129,11 +152,37 @@ MarkedText ChatTemplate::render(std::span<const ChatMessage> messages) const {
   }
 }
 
+std::optional<std::string> ChatTemplate::try_render(std::span<const ChatMessage> messages,
+                                                    const ChatOptions& options) const {
+  try {
+    return render(messages, options).bytes();
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+bool ChatTemplate::shows_tools() const {
+  const jinja::WorkLimit limit(kMaxSampleWork);
+  const std::vector<ChatMessage> question = {{"user", "a"}};
+  return try_render(question, {.tools = kSampleTools}) != try_render(question);
+}
+
+bool ChatTemplate::has_reasoning_switch() const {
+  const jinja::WorkLimit limit(kMaxSampleWork);
+  const std::vector<ChatMessage> question = {{"user", "a"}};
+  return try_render(question, {.reasons = true}) != try_render(question, {.reasons = false});
+}
+
 std::set<std::string> ChatTemplate::render_samples() const {
   const jinja::WorkLimit limit(kMaxSampleWork);
   const ChatMessage question{"user", "a"};
   const ChatMessage answer{"assistant", "b"};
+  const std::string call_id = "123456789";  // Mistral's templates demand nine characters.
+  const std::vector<ChatMessage> tool_use = {question,
+                                             {.role = "assistant", .tool_calls = {{call_id, "f", R"({"x": "b"})"}}},
+                                             {.role = "tool", .content = "c", .tool_call_id = call_id}};
   std::set<std::string> samples;
+  if (const auto text = try_render(tool_use, {.tools = kSampleTools})) samples.insert(*text);
   std::vector<std::string> roles(kUsualRoles.begin(), kUsualRoles.end());  // First, while there is work left.
   std::ranges::copy_if(program_->roles, std::back_inserter(roles),
                        [](const std::string& role) { return std::ranges::count(kUsualRoles, role) == 0; });
@@ -141,12 +190,9 @@ std::set<std::string> ChatTemplate::render_samples() const {
     const ChatMessage message{role, "c"};
     const std::array<std::vector<ChatMessage>, 3> conversations = {
         {{message, question}, {question, message, question}, {question, answer, message}}};
+    // Templates refuse the roles that they do not know, and most orders of those that they do.
     for (const std::vector<ChatMessage>& conversation : conversations) {
-      try {
-        samples.insert(render(conversation).bytes());
-      } catch (const Error&) {
-        continue;  // Templates refuse the roles that they do not know, and most orders of those that they do.
-      }
+      if (const auto text = try_render(conversation)) samples.insert(*text);
     }
   }
   return samples;

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -22,15 +23,26 @@ class ChatTemplate {
                         const std::map<std::string, std::string>& named_tokens = {});
   ~ChatTemplate();
 
-  /// The conversation, ready for a reply, with a mark on all that came from its messages. A conversation that the
-  /// template refuses is bad input.
-  MarkedText render(std::span<const ChatMessage> messages) const;
+  /// The conversation, ready for a reply, with a mark on all that came with it. A conversation that the template
+  /// refuses is bad input.
+  MarkedText render(std::span<const ChatMessage> messages, const ChatOptions& options = {}) const;
 
-  /// What the template writes around messages of each role: its renderings of short conversations.
+  /// What the template writes around messages of each role, and around calls: its renderings of short conversations.
   std::set<std::string> render_samples() const;
+
+  /// Whether the list of tools, or ChatOptions::reasons, makes any difference to a prompt.
+  bool shows_tools() const;
+  bool has_reasoning_switch() const;
+
+  /// Its text, followed by that of its variant for tools, if it has one.
+  const std::string& source() const;
 
  private:
   struct Program;
+
+  /// Nothing if the template refuses.
+  std::optional<std::string> try_render(std::span<const ChatMessage> messages, const ChatOptions& options = {}) const;
+
   std::unique_ptr<const Program> program_;
 };
 

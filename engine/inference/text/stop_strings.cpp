@@ -1,7 +1,6 @@
 #include "engine/inference/text/stop_strings.h"
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 
 #include "engine/base/unicode/utf8.h"
@@ -38,41 +37,41 @@ StopStrings::StopStrings(std::span<const std::string> strings) {
 }
 
 std::string StopStrings::push(std::string_view text, bool may_stop) {
-  if (found_) return {};
+  if (found()) return {};
   matches_.resize(patterns_->size());
   for (const char byte : text) {
     held_ += byte;
     ++position_;
-    size_t complete = 0;
+    Completion complete;
     for (size_t index = 0; index < matches_.size(); ++index) {
       const Pattern& pattern = (*patterns_)[index];
       Match& match = matches_[index];
       match.length = pattern.after(match.length, byte);
-      if (match.length == pattern.wanted.size()) complete = std::max(complete, match.text_bytes(position_));
+      if (match.length == pattern.wanted.size()) complete.consider(pattern, match.text_bytes(position_));
     }
-    if (complete > 0 && may_stop) return stop(complete);
+    if (complete.pattern != nullptr && may_stop) return stop(complete);
   }
   return release();
 }
 
 std::string StopStrings::push_special(std::string_view token, bool may_stop) {
-  if (found_) return {};
+  if (found()) return {};
   matches_.resize(patterns_->size());
-  std::optional<size_t> complete;
+  Completion complete;
   for (size_t index = 0; index < matches_.size(); ++index) {
     const Pattern& pattern = (*patterns_)[index];
     if (pattern.wanted.find(token) == std::string::npos) continue;
     Match& match = matches_[index];
     for (const char byte : token) match.length = pattern.after(match.length, byte);
     match.specials.push_back({position_, token.size()});
-    if (match.length == pattern.wanted.size()) complete = std::max(complete.value_or(0), match.text_bytes(position_));
+    if (match.length == pattern.wanted.size()) complete.consider(pattern, match.text_bytes(position_));
   }
-  return complete && may_stop ? stop(*complete) : release();
+  return complete.pattern != nullptr && may_stop ? stop(complete) : release();
 }
 
-std::string StopStrings::stop(size_t text_bytes) {
-  found_ = true;
-  held_.resize(held_.size() - text_bytes);
+std::string StopStrings::stop(Completion completion) {
+  found_ = completion.pattern;
+  held_.resize(held_.size() - completion.text_bytes);
   return take_held();
 }
 

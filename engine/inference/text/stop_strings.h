@@ -30,7 +30,10 @@ class StopStrings {
   /// There is no string to look for.
   bool empty() const { return patterns_->empty(); }
 
-  bool found() const { return found_; }
+  bool found() const { return found_ != nullptr; }
+
+  /// The stop string that was found, or else empty.
+  std::string_view which() const { return found() ? std::string_view(found_->wanted) : std::string_view(); }
 
   std::string take_held();
 
@@ -57,14 +60,24 @@ class StopStrings {
     size_t text_bytes(size_t position);
   };
 
-  std::string stop(size_t text_bytes);
+  /// The longest of the patterns that end at one place.
+  struct Completion {
+    const Pattern* pattern = nullptr;
+    size_t text_bytes = 0;
+
+    void consider(const Pattern& other, size_t bytes) {
+      if (pattern == nullptr || bytes > text_bytes) *this = {&other, bytes};
+    }
+  };
+
+  std::string stop(Completion completion);
   std::string release();
 
   std::shared_ptr<const std::vector<Pattern>> patterns_;
   std::vector<Match> matches_;  ///< One for each pattern, from the first push on.
   std::string held_;
   size_t position_ = 0;
-  bool found_ = false;
+  const Pattern* found_ = nullptr;
 };
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "engine/inference/text/stop_strings.h"
 #include "engine/inference/text/tokenizer.h"
@@ -23,8 +24,15 @@ class TextStream {
   /// A stop string has appeared. Neither it nor anything after it is ever returned.
   bool stopped() const;
 
+  /// That string, or else empty.
+  std::string_view stop_string() const;
+
   /// What was still held back.
   std::string finish();
+
+  /// Puts the special tokens back into the text, and marks them. It must be given all that push() and finish() return,
+  /// in order.
+  MarkedText with_special_tokens(std::string_view text);
 
  private:
   struct State;

@@ -21,7 +21,7 @@ constexpr auto kLongestTick = 500ms;
 
 /// What the request takes in a message. One that the job cannot take is bad input.
 size_t wire_bytes(const Request& request, const JobPlan& plan) {
-  check_prompt_size(request.prompt, plan.context);
+  check_prompt_size(request.prompt, request.options.chat, plan.context);
   try {
     return encode<ToAgent>(LeaderCommands{{request}}).size();
   } catch (const Error& error) {

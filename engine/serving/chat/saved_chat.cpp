@@ -20,7 +20,7 @@ constexpr size_t kMaxFileBytes = size_t{64} << 20;
 void save_chat(std::span<const ChatMessage> messages, const std::filesystem::path& file) {
   using Ordered = nlohmann::ordered_json;
   Ordered list = Ordered::array();
-  for (const auto& [role, content] : messages) list.push_back({{"role", role}, {"content", content}});
+  for (const ChatMessage& message : messages) list.push_back({{"role", message.role}, {"content", message.content}});
   const Ordered document{{"format", kFormat}, {"messages", list}};
   write_private_file(file, document.dump(2, ' ', false, Ordered::error_handler_t::replace) + "\n");
 }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <cstring>
 
 #include <arpa/inet.h>
 #include <openssl/crypto.h>
@@ -54,16 +55,26 @@ void refuse_web_pages(const HttpRequest& request, bool server_has_key) {
 bool presents_key(const HttpRequest& request, const std::optional<std::string>& key) {
   constexpr std::string_view kScheme = "bearer ";
   if (!key) return true;
+  const auto is_key = [&](std::string_view text) {
+    const auto given = digest(trim_blanks(text));
+    return CRYPTO_memcmp(given.data(), digest(*key).data(), given.size()) == 0;
+  };
   const std::string header = request.header("authorization");
-  if (!ascii_lowercase(header).starts_with(kScheme)) return false;
-  const auto given = digest(trim_blanks(std::string_view(header).substr(kScheme.size())));
-  return CRYPTO_memcmp(given.data(), digest(*key).data(), given.size()) == 0;
+  return is_key(request.header("x-api-key")) ||
+         (ascii_lowercase(header).starts_with(kScheme) && is_key(std::string_view(header).substr(kScheme.size())));
 }
 
 uint64_t cache_salt_for(const HttpRequest& request, bool server_has_key) {
   static std::atomic<uint64_t> next_unshared = uint64_t{1} << 63;
   if (server_has_key) return 0;
   return request.user ? uint64_t{*request.user} + 1 : next_unshared++;
+}
+
+uint64_t narrowed_salt(uint64_t salt, std::string_view client_salt) {
+  if (client_salt.empty()) return salt;
+  const auto bytes = digest(std::to_string(salt) + " " + std::string(client_salt));
+  std::memcpy(&salt, bytes.data(), sizeof salt);
+  return salt;
 }
 
 }  // namespace lockstep

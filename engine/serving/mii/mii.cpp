@@ -2,12 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/serving/parameters.h"
-
 namespace lockstep {
 
-MiiCall read_mii_call(const Json& body) {
-  Parameters parameters(body);
+MiiCall read_mii_call(Parameters parameters) {
   const std::vector<std::string> prompts = parameters.texts("prompts");
   if (prompts.empty()) throw parameters.invalid("prompts", "a list of at least one string");
   GenerationOptions options = read_common_options(parameters, Dialect::Mii);

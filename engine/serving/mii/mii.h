@@ -3,8 +3,8 @@
 #include <utility>
 #include <vector>
 
-#include "engine/base/json.h"
 #include "engine/serving/call_reply.h"
+#include "engine/serving/parameters.h"
 
 namespace lockstep {
 
@@ -15,7 +15,7 @@ struct MiiCall {
 };
 
 /// Whatever is wrong or unsupported is an ApiError that names the field.
-MiiCall read_mii_call(const Json& body);
+MiiCall read_mii_call(Parameters parameters);
 
 class MiiReply final : public CallReply {
  public:

@@ -4,14 +4,13 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/serving/parameters.h"
+#include "engine/serving/openai/chat_prompt.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int kMaxChoices = 128;
 constexpr int kCompletionTokens = 16;  // OpenAI's default
-constexpr size_t kMaxMessages = 16384;
 constexpr double kMaxPenalty = 2;
 
 GenerationOptions read_options(Parameters& parameters) {
@@ -25,58 +24,19 @@ GenerationOptions read_options(Parameters& parameters) {
   options.presence_penalty = parameters.number("presence_penalty", -kMaxPenalty, kMaxPenalty).value_or(0);
   options.frequency_penalty = parameters.number("frequency_penalty", -kMaxPenalty, kMaxPenalty).value_or(0);
   options.logit_bias = read_logit_bias(parameters);
+  options.stop_tokens = parameters.token_ids("stop_token_ids");
   return options;
 }
 
 OpenAiCall read_delivery(Parameters& parameters) {
-  OpenAiCall call{.model = parameters.text("model"), .token_ids = parameters.flag("return_token_ids").value_or(false)};
+  OpenAiCall call{.token_ids = parameters.flag("return_token_ids").value_or(false)};
   if (const Json* given = parameters.value("stream_options")) {
     call.stream_usage = Parameters(*given, "stream_options").flag("include_usage").value_or(false);
   }
-  for (const char* name : {"user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key",
-                           "prompt_cache_retention"}) {
-    parameters.ignore(name);
-  }
+  ignore_openai_bookkeeping(parameters);
+  parameters.ignore("request_id");
+  parameters.unsupported("skip_special_tokens", {"true"});
   return call;
-}
-
-std::string read_content(Parameters& message) {
-  const Json* content = message.value("content");
-  if (content != nullptr && content->is_string()) return content->get<std::string>();
-  if (content == nullptr || !content->is_array()) throw message.invalid("content", "a string or a list of text parts");
-  std::string text;
-  for (size_t i = 0; i < content->size(); ++i) {
-    Parameters part((*content)[i], fmt::format("{}[{}]", message.path_of("content"), i));
-    if (part.text("type") != "text") throw part.invalid("type", "\"text\"");
-    const std::optional<std::string> piece = part.text("text");
-    if (!piece) throw part.invalid("text", "a string");
-    text += *piece;
-  }
-  return text;
-}
-
-ChatMessage read_message(Parameters message) {
-  std::string role = message.text("role").value_or("");
-  if (role == "developer") role = "system";
-  if (role != "system" && role != "user" && role != "assistant") {
-    throw message.invalid("role", "system, developer, user or assistant");
-  }
-  for (const char* name : {"name", "tool_calls", "annotations"}) message.unsupported(name, {R"("")"});
-  std::string content = read_content(message);
-  message.refuse_the_rest();
-  return {std::move(role), std::move(content)};
-}
-
-std::vector<ChatMessage> read_messages(Parameters& parameters) {
-  const Json* list = parameters.value("messages");
-  if (list == nullptr || !list->is_array() || list->empty() || list->size() > kMaxMessages) {
-    throw parameters.invalid("messages", fmt::format("a list of 1 to {} messages", kMaxMessages));
-  }
-  std::vector<ChatMessage> messages;
-  for (const Json& message : *list) {
-    messages.push_back(read_message(Parameters(message, fmt::format("messages[{}]", messages.size()))));
-  }
-  return messages;
 }
 
 std::optional<Prompt> as_prompt(const Json& value) {
@@ -107,8 +67,7 @@ std::vector<Prompt> read_prompts(Parameters& parameters) {
 
 }  // namespace
 
-OpenAiCall read_chat_call(const Json& body) {
-  Parameters parameters(body);
+OpenAiCall read_chat_call(Parameters parameters) {
   OpenAiCall call = read_delivery(parameters);
   call.is_chat = true;
   GenerationOptions options = read_options(parameters);
@@ -118,25 +77,29 @@ OpenAiCall read_chat_call(const Json& body) {
   } else if (alternatives > 0) {
     throw parameters.invalid("logprobs", "true when top_logprobs is given");
   }
-  for (const char* name : {"tools", "functions"}) parameters.unsupported(name);
-  for (const char* name : {"tool_choice", "function_call"}) parameters.unsupported(name, {R"("none")", R"("auto")"});
-  parameters.ignore("parallel_tool_calls");
+  parameters.unsupported("functions");
+  parameters.unsupported("function_call", {R"("none")", R"("auto")"});
+  parameters.unsupported("verbosity", {R"("medium")"});
+  parameters.unsupported("add_special_tokens", {"false"});
+  parameters.ignore("prediction");  // A hint for speed.
   parameters.unsupported("response_format", {R"({"type": "text"})"});
   parameters.unsupported("modalities", {R"(["text"])"});
-  call.work = checked_work({read_messages(parameters)}, options);
-  call.work.streams = parameters.flag("stream").value_or(false);
+  ChatPrompt prompt = read_chat_prompt(parameters);
+  options.chat = std::move(prompt.options);
+  call.work = checked_work({std::move(prompt.messages)}, std::move(options));
+  read_routing(parameters, call.work);
   parameters.refuse_the_rest();
   return call;
 }
 
-OpenAiCall read_completion_call(const Json& body) {
-  Parameters parameters(body);
+OpenAiCall read_completion_call(Parameters parameters) {
   OpenAiCall call = read_delivery(parameters);
   GenerationOptions options = read_options(parameters);
   options.max_new_tokens = options.max_new_tokens.value_or(kCompletionTokens);
   options.top_logprobs = parameters.count("logprobs", 0, kMaxTopLogprobs);
   parameters.unsupported("suffix", {R"("")"});
   parameters.unsupported("best_of", {"1", std::to_string(options.sequences).c_str()});
+  options.add_special_tokens = parameters.flag("add_special_tokens").value_or(true);
   call.echo = parameters.flag("echo").value_or(false);
   std::vector<Prompt> prompts = read_prompts(parameters);
   const auto is_text = [](const Prompt& prompt) { return std::holds_alternative<std::string>(prompt); };
@@ -144,7 +107,7 @@ OpenAiCall read_completion_call(const Json& body) {
     throw parameters.invalid("echo", "false with logprobs or a prompt of token ids");
   }
   call.work = checked_work(std::move(prompts), options);
-  call.work.streams = parameters.flag("stream").value_or(false);
+  read_routing(parameters, call.work);
   parameters.refuse_the_rest();
   return call;
 }

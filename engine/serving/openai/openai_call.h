@@ -1,17 +1,12 @@
 #pragma once
 
-#include <optional>
-#include <string>
-
-#include "engine/base/json.h"
-#include "engine/serving/work.h"
+#include "engine/serving/parameters.h"
 
 namespace lockstep {
 
 /// A call of /v1/chat/completions or /v1/completions.
 struct OpenAiCall {
   bool is_chat = false;
-  std::optional<std::string> model;
   Work work;
   bool stream_usage = false;
   bool echo = false;  ///< Then every prompt is text.
@@ -19,7 +14,7 @@ struct OpenAiCall {
 };
 
 /// Whatever is wrong or unsupported is an ApiError that names the field.
-OpenAiCall read_chat_call(const Json& body);
-OpenAiCall read_completion_call(const Json& body);
+OpenAiCall read_chat_call(Parameters parameters);
+OpenAiCall read_completion_call(Parameters parameters);
 
 }  // namespace lockstep

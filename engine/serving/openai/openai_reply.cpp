@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/unicode/utf8.h"
-#include "engine/os/private_socket.h"
+#include "engine/serving/conversation.h"
 
 namespace lockstep {
 namespace {
@@ -63,18 +63,24 @@ void add_list_field(LazyText& text, char separator, std::string_view name, size_
   text.add("]");
 }
 
-const char* error_type(HttpStatus status) {
-  if (status == HttpStatus::Unauthorized) return "authentication_error";
-  if (status == HttpStatus::TooManyRequests) return "rate_limit_error";
-  return status < HttpStatus::InternalError ? "invalid_request_error" : "server_error";
+}  // namespace
+
+std::string OpenAiReply::Entry::text_of(AnswerPart::Kind kind) const {
+  std::string text;
+  for (const AnswerPart& part : parts) {
+    if (part.kind == kind) text += part.text;
+  }
+  return text;
 }
 
-}  // namespace
+int OpenAiReply::Entry::calls() const {
+  return earlier_calls + static_cast<int>(std::ranges::count(parts, AnswerPart::Kind::ToolCall, &AnswerPart::kind));
+}
 
 OpenAiReply::OpenAiReply(OpenAiCall call, const std::string& model)
     : call_(std::move(call)), unsent_(call_.work.choices()) {
   const char* chat_object = call_.work.streams ? "chat.completion.chunk" : "chat.completion";
-  const Json fields{{"id", (call_.is_chat ? "chatcmpl-" : "cmpl-") + random_token().substr(0, 24)},
+  const Json fields{{"id", fresh_id(call_.is_chat ? "chatcmpl-" : "cmpl-")},
                     {"object", call_.is_chat ? chat_object : "text_completion"},
                     {"created", std::time(nullptr)},
                     {"model", model}};
@@ -85,16 +91,17 @@ OpenAiReply::OpenAiReply(OpenAiCall call, const std::string& model)
 void OpenAiReply::add(Update update, LazyText& text) {
   Entry& entry = unsent_.at(update.choice);
   const int64_t characters = update.scores.empty() ? 0 : count_characters(update.scores.front().token->bytes);
-  entry.text += update.text;
+  for (const AnswerPart& part : update.take_parts()) append(entry.parts, part);
   if (!update.scores.empty()) entry.scores.push_back(std::move(update.scores));
   if (update.end) {
     count_usage(update.choice, *update.end);
     entry.end = std::move(update.end);
   }
-  if (!call_.work.streams || (echo_of(entry).empty() && entry.text.empty() && entry.scores.empty() && !entry.end))
+  if (!call_.work.streams || (echo_of(entry).empty() && entry.parts.empty() && entry.scores.empty() && !entry.end))
     return;
   text.add("data: " + opening_);
-  Entry next{.index = entry.index, .is_first = false, .offset = entry.offset + characters};
+  Entry next{
+      .index = entry.index, .is_first = false, .offset = entry.offset + characters, .earlier_calls = entry.calls()};
   write_entry(std::exchange(entry, std::move(next)), text);
   text.add(call_.stream_usage ? "],\"usage\":null}\n\n" : "]}\n\n");
 }
@@ -115,6 +122,7 @@ void OpenAiReply::finish(LazyText& text) {
 
 void OpenAiReply::count_usage(int choice, const Answer& answer) {
   completion_tokens_ += answer.tokens.size();
+  reasoning_tokens_ += answer.reasoning_tokens;
   if (choice % call_.work.options.sequences > 0) return;  // A prompt counts once.
   prompt_tokens_ += answer.prompt_tokens->size();
   cached_tokens_ += answer.cached_tokens;
@@ -124,7 +132,8 @@ std::string OpenAiReply::usage_json() const {
   return dump_json({{"prompt_tokens", prompt_tokens_},
                     {"completion_tokens", completion_tokens_},
                     {"total_tokens", prompt_tokens_ + completion_tokens_},
-                    {"prompt_tokens_details", {{"cached_tokens", cached_tokens_}}}});
+                    {"prompt_tokens_details", {{"cached_tokens", cached_tokens_}}},
+                    {"completion_tokens_details", {{"reasoning_tokens", reasoning_tokens_}}}});
 }
 
 std::string_view OpenAiReply::echo_of(const Entry& entry) const {
@@ -132,15 +141,32 @@ std::string_view OpenAiReply::echo_of(const Entry& entry) const {
   return std::get<std::string>(call_.work.prompts.at(entry.index / call_.work.options.sequences));
 }
 
+Json OpenAiReply::message_json(const Entry& entry) const {
+  Json message = Json::object();
+  if (entry.is_first) message["role"] = "assistant";
+  const std::string content = entry.text_of(AnswerPart::Kind::Content);
+  const std::string reasoning = entry.text_of(AnswerPart::Kind::Reasoning);
+  if (entry.is_first || !content.empty())
+    message["content"] = content.empty() && entry.calls() > 0 ? Json() : Json(content);
+  if (!reasoning.empty()) message["reasoning_content"] = reasoning;
+  for (int index = entry.earlier_calls; const AnswerPart& part : entry.parts) {
+    if (part.kind != AnswerPart::Kind::ToolCall) continue;
+    Json call{
+        {"id", fresh_call_id()}, {"type", "function"}, {"function", {{"name", part.tool}, {"arguments", part.text}}}};
+    if (call_.work.streams) call["index"] = index++;
+    message["tool_calls"].push_back(std::move(call));
+  }
+  return message;
+}
+
 std::string OpenAiReply::leading_fields(const Entry& entry) const {
   Json json{{"index", entry.index}, {"finish_reason", entry.end ? Json(to_string(entry.end->reason)) : Json()}};
+  if (entry.end && entry.end->reason == FinishReason::Stop && entry.calls() > 0) json["finish_reason"] = "tool_calls";
   if (entry.scores.empty()) json["logprobs"] = nullptr;
   if (call_.is_chat) {
-    Json& message = json[call_.work.streams ? "delta" : "message"] = Json::object();
-    if (entry.is_first) message["role"] = "assistant";
-    if (entry.is_first || !entry.text.empty()) message["content"] = entry.text;
+    json[call_.work.streams ? "delta" : "message"] = message_json(entry);
   } else {
-    json["text"] = std::string(echo_of(entry)) + entry.text;
+    json["text"] = std::string(echo_of(entry)) + entry.text_of(AnswerPart::Kind::Content);
   }
   if (entry.end && call_.token_ids) {
     json["logits_digest"] = fmt::format("{:016x}", entry.end->logits_digest);
@@ -180,15 +206,5 @@ void OpenAiReply::write_logprobs(const std::shared_ptr<Entry>& entry, LazyText& 
   });
   text.add("}");
 }
-
-std::string error_json(const ApiError& error) {
-  const Json fields{{"message", error.what()},
-                    {"type", error_type(error.status)},
-                    {"param", error.field.empty() ? Json() : Json(error.field)},
-                    {"code", error.code}};
-  return dump_json({{"error", fields}});
-}
-
-std::string stream_event(std::string_view data) { return fmt::format("data: {}\n\n", data); }
 
 }  // namespace lockstep

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "engine/serving/call_reply.h"
-#include "engine/serving/http/api_error.h"
 #include "engine/serving/openai/openai_call.h"
 
 namespace lockstep {
@@ -25,16 +24,21 @@ class OpenAiReply final : public CallReply {
   /// What one entry of "choices" tells: all of a choice or, in a stream, one update.
   struct Entry {
     int index = 0;
-    bool is_first = true;  ///< Of its choice.
-    int64_t offset = 0;    ///< Of the next of `scores` to be written, in characters of the choice's text.
-    std::string text;
+    bool is_first = true;   ///< Of its choice.
+    int64_t offset = 0;     ///< Of the next of `scores` to be written, in characters of the choice's text.
+    int earlier_calls = 0;  ///< Of its choice, in the entries before.
+    AnswerParts parts;
     std::vector<Scores> scores;
     std::unique_ptr<Answer> end;
+
+    std::string text_of(AnswerPart::Kind kind) const;
+    int calls() const;  ///< With the earlier ones.
   };
 
   void count_usage(int choice, const Answer& answer);
   std::string usage_json() const;
   std::string_view echo_of(const Entry& entry) const;
+  Json message_json(const Entry& entry) const;
   std::string leading_fields(const Entry& entry) const;
   void write_entry(Entry source, LazyText& text) const;
   void write_logprobs(const std::shared_ptr<Entry>& entry, LazyText& text) const;
@@ -45,12 +49,7 @@ class OpenAiReply final : public CallReply {
   size_t prompt_tokens_ = 0;
   size_t cached_tokens_ = 0;
   size_t completion_tokens_ = 0;
+  size_t reasoning_tokens_ = 0;
 };
-
-/// OpenAI's {"error": {…}}, which every endpoint uses.
-std::string error_json(const ApiError& error);
-
-/// One server-sent event.
-std::string stream_event(std::string_view data);
 
 }  // namespace lockstep

@@ -76,6 +76,16 @@ TEST(Codec, TellsPromptsAndUnsetOptionsApart) {
   EXPECT_EQ(std::get<std::vector<ChatMessage>>(chat.prompt).at(0).content, "Hello");
 }
 
+TEST(Codec, WritesOfAMessageOnlyWhatItHas) {
+  const ChatMessage answer{.role = "assistant", .reasoning = "", .tool_calls = {{"a", "f", "{}"}}};
+  const Request request{.prompt = std::vector<ChatMessage>{{"user", ""}, answer}};
+  EXPECT_THAT(encode<ToRank>(LeaderCommands{{request}}), testing::HasSubstr(R"([{"content":"","role":"user"},)"));
+  const auto messages = std::get<std::vector<ChatMessage>>(round_trip(request).prompt);
+  EXPECT_EQ(messages.at(0).reasoning, std::nullopt);
+  EXPECT_EQ(messages.at(1).reasoning, "");
+  EXPECT_EQ(messages.at(1).tool_calls.at(0).name, "f");
+}
+
 TEST(Codec, CarriesARanksStatus) {
   const Record record{41, 3, 288, {SiteKind::MlpOutput, 1}, CollectiveKind::Send, 9, 1, 2, ~uint64_t{0}};
   const RankStatus sent{.rank = 2,

@@ -1,3 +1,5 @@
 lockstep_test(text
-  SOURCES chat_encoder_test.cpp gguf_test.cpp older_files_test.cpp settings_test.cpp template_test.cpp tokenizer_test.cpp
+  SOURCES
+    answer_format_test.cpp chat_encoder_test.cpp gguf_test.cpp older_files_test.cpp response_parser_test.cpp
+    settings_test.cpp template_test.cpp tokenizer_test.cpp
   LIBRARIES lockstep::text lockstep::test_gguf)

@@ -6,14 +6,15 @@ namespace lockstep {
 
 AnswerStream::AnswerStream(const Task& task, const Tokenizer* tokenizer)
     : task_(task), length_(static_cast<int>(task.prompt.size())) {
-  if (tokenizer != nullptr) text_.emplace(*tokenizer, task.stops, /*continues_text=*/!task.is_chat);
+  if (tokenizer != nullptr) text_.emplace(*tokenizer, task.stops, task.continues_text);
 }
 
 std::string AnswerStream::push(TokenId token) {
   ++length_;
-  const bool is_eos = std::ranges::count(task_.eos_tokens, token) > 0;
-  std::string text = text_ && !is_eos ? text_->push(token, /*may_stop=*/length_ > task_.min_length) : std::string();
-  if (is_eos || (text_ && text_->stopped())) {
+  ended_at_eos_ = std::ranges::count(task_.eos_tokens, token) > 0;
+  std::string text =
+      text_ && !ended_at_eos_ ? text_->push(token, /*may_stop=*/length_ > task_.min_length) : std::string();
+  if (ended_at_eos_ || (text_ && text_->stopped())) {
     finish_reason_ = FinishReason::Stop;
   } else if (length_ >= task_.max_length) {
     finish_reason_ = FinishReason::Length;

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "engine/inference/runtime/requests/task.h"
 #include "engine/inference/text/text_stream.h"
@@ -24,11 +25,20 @@ class AnswerStream {
   /// Nothing until the answer's last token has been pushed.
   std::optional<FinishReason> finish_reason() const { return finish_reason_; }
 
+  bool ended_at_eos() const { return ended_at_eos_; }
+
+  /// The one that ended the answer, or else empty.
+  std::string_view stop_string() const { return text_ ? text_->stop_string() : std::string_view(); }
+
+  /// As in TextStream. It needs a tokenizer.
+  MarkedText with_special_tokens(std::string_view text) { return text_.value().with_special_tokens(text); }
+
  private:
   const Task& task_;
   int length_;  ///< With the prompt.
   std::optional<TextStream> text_;
   std::optional<FinishReason> finish_reason_;
+  bool ended_at_eos_ = false;
 };
 
 }  // namespace lockstep

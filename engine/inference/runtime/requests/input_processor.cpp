@@ -4,6 +4,8 @@
 #include <cmath>
 #include <random>
 #include <set>
+#include <span>
+#include <utility>
 
 #include "engine/base/units.h"
 
@@ -12,6 +14,7 @@ namespace {
 
 constexpr int kDefaultNewTokens = 256;
 constexpr double kMiiTopP = 0.9;
+constexpr size_t kPromptEndTokens = 64;  // More than any template writes to begin an answer.
 
 Sampling with_options(Sampling defaults, const GenerationOptions& options) {
   if (options.dialect == Dialect::Mii) defaults = {.temperature = 1, .top_p = kMiiTopP};
@@ -67,13 +70,40 @@ void InputProcessor::check_tokenizer() {
   }
 }
 
-std::vector<TokenId> InputProcessor::encode(const Prompt& prompt) const {
-  check_prompt_size(prompt, context_);
+std::vector<TokenId> InputProcessor::encode(const Request& request) const {
+  const Prompt& prompt = request.prompt;
+  const GenerationOptions& options = request.options;
+  check_prompt_size(prompt, options.chat, context_);
   if (const auto* tokens = std::get_if<std::vector<TokenId>>(&prompt)) return *tokens;
   if (!tokenizer_) throw bad_input("The model has no tokenizer files, so it takes token ids only (--prompt-ids).");
-  if (const auto* text = std::get_if<std::string>(&prompt)) return tokenizer_->encode(*text, SpecialTokens::With);
+  if (const auto* text = std::get_if<std::string>(&prompt)) {
+    return tokenizer_->encode(*text, options.add_special_tokens ? SpecialTokens::With : SpecialTokens::Without);
+  }
   if (!chat_) throw bad_input("{}", no_chat_reason_);
-  return chat_->encode(std::get<std::vector<ChatMessage>>(prompt));
+  const auto& messages = std::get<std::vector<ChatMessage>>(prompt);
+  if (request.kind == RequestKind::Generate) chat_->answer_format().check(messages, options.chat);
+  return chat_->encode(messages, options.chat);
+}
+
+Task InputProcessor::convert(const Request& request) const {
+  if (request.options.sequences != 1) throw bad_input("A request that generates nothing has one sequence.");
+  Task task{.id = request.id,
+            .caller = caller_of(request),
+            .prompt = encode(request),
+            .sequences = {{}},
+            .immediate_text = ""};
+  if (request.kind == RequestKind::Tokenize) return task;
+  if (!tokenizer_) throw bad_input("The model has no tokenizer files.");
+  check_vocabulary(task.prompt, "The token");
+  task.immediate_text = tokenizer_->decode(std::exchange(task.prompt, {}), SpecialTokens::With);
+  return task;
+}
+
+// It reads the prompt's tokens and not its messages, which a request that is resumed no longer has.
+std::optional<response::ParserSetup> InputProcessor::set_up_parser(const ChatOptions& options, const Task& task) const {
+  if (!options.parses_answer || !task.is_chat || !chat_ || !tokenizer_) return std::nullopt;
+  const auto end = std::span(task.prompt).last(std::min(task.prompt.size(), kPromptEndTokens + options.prefill.size()));
+  return chat_->answer_format().parser_setup(tokenizer_->decode(end, SpecialTokens::With), options);
 }
 
 void InputProcessor::check_vocabulary(const std::vector<TokenId>& tokens, std::string_view what) const {
@@ -161,22 +191,25 @@ void InputProcessor::check_begun(const Request& request, const Task& task) const
 Task InputProcessor::accept(const Request& request) const {
   const GenerationOptions& options = request.options;
   validate(options);
+  if (request.kind != RequestKind::Generate) return convert(request);
   if (!options.stop.empty() && !tokenizer_) throw bad_input("Stop strings need a tokenizer, and the model has none.");
   check_vocabulary(options.eos_tokens, "The end token");
+  check_vocabulary(options.stop_tokens, "stop_token_ids: the token");
   for (const TokenBias& entry : options.logit_bias) check_vocabulary({entry.token}, "logit_bias: the token");
 
   Task task{.id = request.id,
             .caller = caller_of(request),
             .paced = request.paced,
             .cache_salt = request.cache_salt,
-            .prompt = encode(request.prompt),
+            .prompt = encode(request),
             .is_chat = is_chat(request),
             .sequences = sequences_of(request),
             .sampling = with_options(config_.sampling, options),
             .rules = &config_.rules,
             .seed = options.seed ? *options.seed : std::random_device{}(),
             .stops = StopStrings(options.stop.empty() && !options.ignore_eos ? config_.stop : options.stop),
-            .top_logprobs = options.top_logprobs};
+            .top_logprobs = options.top_logprobs,
+            .continues_text = !is_chat(request) || AnswerFormat::begins_answer(options.chat)};
   if (task.prompt.empty()) throw bad_input("The prompt is empty.");
   check_vocabulary(task.prompt, "The prompt's token");
   task.prompt.shrink_to_fit();
@@ -184,6 +217,8 @@ Task InputProcessor::accept(const Request& request) const {
   task.min_length = choose_min_length(options, static_cast<int>(task.prompt.size()));
   task.edits = first_edits(task);
   if (!options.ignore_eos) task.eos_tokens = options.eos_tokens.empty() ? config_.eos_tokens : options.eos_tokens;
+  task.eos_tokens.insert(task.eos_tokens.end(), options.stop_tokens.begin(), options.stop_tokens.end());
+  task.parser = set_up_parser(options.chat, task);
   check_begun(request, task);
   return task;
 }

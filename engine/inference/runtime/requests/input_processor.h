@@ -25,7 +25,9 @@ class InputProcessor {
 
  private:
   void check_tokenizer();
-  std::vector<TokenId> encode(const Prompt& prompt) const;
+  std::vector<TokenId> encode(const Request& request) const;
+  Task convert(const Request& request) const;
+  std::optional<response::ParserSetup> set_up_parser(const ChatOptions& options, const Task& task) const;
   void check_vocabulary(const std::vector<TokenId>& tokens, std::string_view what) const;
   void check_begun(const Request& request, const Task& task) const;
   int64_t default_length(const Task& task, Dialect dialect) const;

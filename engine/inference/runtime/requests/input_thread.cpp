@@ -9,6 +9,8 @@ namespace lockstep {
 ProcessedInput try_accept(const InputProcessor& processor, const Request& request) {
   try {
     return processor.accept(request);
+  } catch (const UnsupportedOption& error) {
+    return RequestFailed{.request = request.id, .failure = to_failure(error), .option = error.option};
   } catch (const std::exception& error) {
     return RequestFailed{request.id, to_failure(error)};
   }

@@ -6,6 +6,21 @@
 
 namespace lockstep {
 
+OutputProcessor::Answer::Answer(const Task& task, const Tokenizer* tokenizer) : stream(task, tokenizer) {
+  if (task.parser) parser.emplace(*task.parser);
+}
+
+void OutputProcessor::Answer::record(TokenGenerated& generated, std::string_view eos, std::optional<FinishReason> end) {
+  text += generated.text;
+  if (!parser) return;
+  AnswerParts& added = generated.parts.emplace(parser->push(stream.with_special_tokens(generated.text).view()));
+  if (generated.token && parser->is_reasoning()) ++reasoning_tokens;
+  if (end) {
+    for (const AnswerPart& part : parser->finish(eos, /*is_cut_short=*/end != FinishReason::Stop)) append(added, part);
+  }
+  for (const AnswerPart& part : added) append(parts, part);
+}
+
 std::vector<TokenId> OutputProcessor::OpenRequest::take_unreported_prompt() {
   return std::exchange(prompt_reported, true) ? std::vector<TokenId>() : task->prompt;
 }
@@ -25,26 +40,31 @@ std::vector<RankReport> OutputProcessor::process(std::vector<Output> outputs) {
   return std::exchange(reports_, {});
 }
 
-// An earlier job has streamed the text of a begun answer, but the result must hold it too.
+// An earlier job has streamed the text of a begun answer, but the result must hold it too, and the parser must be where
+// that job's was.
 void OutputProcessor::accept(const std::shared_ptr<const Task>& task) {
   OpenRequest& request = requests_.try_emplace(task->id, OpenRequest{task, task->sequences.size()}).first->second;
   for (const auto& [sequence, answer] : task->sequences) {
-    for (const AnswerToken& token : answer) extend(request, sequence, token.token);
+    for (const AnswerToken& token : answer) {
+      TokenGenerated replayed{.sequence = sequence, .token = token};
+      extend(request, replayed);
+    }
   }
   reports_.emplace_back(RequestAccepted{task->id});
 }
 
-/// Returns the text that the token adds.
-std::string OutputProcessor::extend(OpenRequest& request, int sequence, TokenId token) const {
-  Answer& answer = request.answers.try_emplace(sequence, *request.task, tokenizer_).first->second;
-  std::string text = answer.stream.push(token);
-  answer.text += text;
-  return text;
+void OutputProcessor::extend(OpenRequest& request, TokenGenerated& generated) const {
+  Answer& answer = request.answers.try_emplace(generated.sequence, *request.task, tokenizer_).first->second;
+  const TokenId token = generated.token.value().token;
+  generated.text = answer.stream.push(token);
+  const bool needs_eos = answer.parser && answer.stream.ended_at_eos();
+  answer.record(generated, needs_eos ? tokenizer_->decode({&token, 1}, SpecialTokens::With) : "",
+                answer.stream.finish_reason());
 }
 
 void OutputProcessor::complete(TokenGenerated& generated) {
   OpenRequest& request = requests_.at(generated.request);
-  generated.text = extend(request, generated.sequence, generated.token.value().token);
+  extend(request, generated);
   generated.prompt_tokens = request.take_unreported_prompt();
   if (!generated.scores || tokenizer_ == nullptr) return;
   generated.scores->chosen.bytes = tokenizer_->bytes_of(generated.scores->chosen.token);
@@ -55,10 +75,18 @@ void OutputProcessor::complete(SequenceFinished& result) {
   const auto found = requests_.find(result.request);
   if (found == requests_.end()) return;  // It was cancelled before it was accepted.
   OpenRequest& request = found->second;
-  if (auto answer = request.answers.extract(result.sequence)) {
-    const std::string held_back = answer.mapped().stream.flush();
-    if (!held_back.empty()) reports_.emplace_back(TokenGenerated{result.request, result.sequence, held_back});
-    result.text = std::move(answer.mapped().text) + held_back;
+  if (auto entry = request.answers.extract(result.sequence)) {
+    Answer& answer = entry.mapped();
+    if (!answer.stream.finish_reason()) {
+      TokenGenerated held_back{result.request, result.sequence, answer.stream.flush()};
+      answer.record(held_back, "", FinishReason::Cancelled);
+      if (!held_back.text.empty() || (held_back.parts && !held_back.parts->empty()))
+        reports_.emplace_back(std::move(held_back));
+    }
+    result.text = std::move(answer.text);
+    result.reasoning_tokens = answer.reasoning_tokens;
+    result.stop_string = answer.stream.stop_string();
+    if (answer.parser) result.parts = std::move(answer.parts);
   }
   result.prompt_tokens = request.take_unreported_prompt();
   if (--request.unfinished == 0) requests_.erase(found);

@@ -2,7 +2,9 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -14,8 +16,8 @@ namespace lockstep {
 /// What the leader's loop puts out: a task that it has accepted, or a report that holds numbers and no text.
 using Output = std::variant<std::shared_ptr<const Task>, RankReport>;
 
-/// Completes the loop's reports. It detokenizes answers, spells the tokens that have scores, and adds a request's
-/// prompt to its first token or result.
+/// Completes the loop's reports. It detokenizes and parses answers, spells the tokens that have scores, and adds a
+/// request's prompt to its first token or result.
 class OutputProcessor {
  public:
   /// With a null `tokenizer`, all text stays empty.
@@ -26,10 +28,16 @@ class OutputProcessor {
 
  private:
   struct Answer {
-    Answer(const Task& task, const Tokenizer* tokenizer) : stream(task, tokenizer) {}
+    Answer(const Task& task, const Tokenizer* tokenizer);
+
+    /// Adds the token's text to the report and to the whole, and likewise the parts that a parser makes of it.
+    void record(TokenGenerated& generated, std::string_view eos, std::optional<FinishReason> end);
 
     AnswerStream stream;
+    std::optional<response::ResponseParser> parser;
     std::string text;
+    AnswerParts parts;
+    int reasoning_tokens = 0;
   };
 
   struct OpenRequest {
@@ -42,7 +50,7 @@ class OutputProcessor {
   };
 
   void accept(const std::shared_ptr<const Task>& task);
-  std::string extend(OpenRequest& request, int sequence, TokenId token) const;
+  void extend(OpenRequest& request, TokenGenerated& generated) const;
   void complete(TokenGenerated& generated);
   void complete(SequenceFinished& result);
 

@@ -10,13 +10,22 @@ static_assert(sizeof(Output) + kMaxTopLogprobs * sizeof(ScoredToken) <= kTokenRe
 
 int64_t bytes_in(const auto&... lists) { return static_cast<int64_t>((std::span(lists).size_bytes() + ...)); }
 
+int64_t part_bytes(const std::optional<AnswerParts>& parts) {
+  if (!parts) return 0;
+  int64_t bytes = bytes_in(*parts);
+  for (const AnswerPart& part : *parts) bytes += bytes_in(part.text, part.tool);
+  return bytes;
+}
+
 /// A trace is not looked into: a step has only one.
 int64_t memory_bytes(const RankReport& report) {
   int64_t bytes = sizeof report;
   if (const auto* token = std::get_if<TokenGenerated>(&report)) {
     bytes += bytes_in(token->text, token->prompt_tokens) + (token->scores ? bytes_in(token->scores->top_k) : 0);
+    bytes += part_bytes(token->parts);
   } else if (const auto* result = std::get_if<SequenceFinished>(&report)) {
-    bytes += bytes_in(result->text, result->prompt_tokens, result->tokens, result->logprobs);
+    bytes +=
+        bytes_in(result->text, result->prompt_tokens, result->tokens, result->logprobs) + part_bytes(result->parts);
   }
   return bytes;
 }

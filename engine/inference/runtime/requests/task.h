@@ -1,10 +1,12 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "engine/api/request.h"
 #include "engine/inference/runtime/requests/generation_config.h"
+#include "engine/inference/text/response/response_parser.h"
 #include "engine/inference/text/stop_strings.h"
 
 namespace lockstep {
@@ -27,6 +29,11 @@ struct Task {
   StopStrings stops;
   std::vector<TokenId> eos_tokens;
   std::optional<int> top_logprobs;
+  bool continues_text = false;  ///< A leading space of the first token belongs to the answer.
+  std::optional<response::ParserSetup> parser;
+
+  /// Set if the request runs no model, and ends at once with its prompt and this text.
+  std::optional<std::string> immediate_text;
 };
 
 }  // namespace lockstep
