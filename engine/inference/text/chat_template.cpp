@@ -94,19 +94,19 @@ struct ChatTemplate::Program {
 
   /// A template that fails on a call's arguments as an object may want them as a string, as DeepSeek's does.
   MarkedText render(std::span<const ChatMessage> messages, const ChatOptions& options) const {
-    const auto render_with = [&](ArgumentForm form) {
-      jinja::Variables variables = chat_variables(messages, options, roles, form);
+    const auto render_with = [&](jinja::Variables variables) {
       variables.insert(special_tokens.begin(), special_tokens.end());
       return jinja::render(tools_variant && !options.tools.empty() ? *tools_variant : statements, std::move(variables));
     };
+    jinja::Variables with_objects = chat_variables(messages, options, roles, ArgumentForm::Object);
     try {
-      return render_with(ArgumentForm::Object);
+      return render_with(std::move(with_objects));
     } catch (const Error&) {
       const auto lacks_calls = [](const ChatMessage& message) { return message.tool_calls.empty(); };
       if (std::ranges::all_of(messages, lacks_calls)) throw;
       const std::exception_ptr first_failure = std::current_exception();
       try {
-        return render_with(ArgumentForm::String);
+        return render_with(chat_variables(messages, options, roles, ArgumentForm::String));
       } catch (const Error&) {
         std::rethrow_exception(first_failure);
       }

@@ -26,6 +26,16 @@ TEST(InputProcessor, RefusesAHugePromptByItsSizeAndTakesAnEarlierEncoding) {
   EXPECT_TRUE(processor.accept(request).is_chat);
 }
 
+TEST(InputProcessor, RefusesAConversionWhoseResultWouldNotFitAFrame) {
+  const InputProcessor processor{test::fixture("gpt2"), JobPlan{.vocabulary = 503, .context = 1 << 20}};
+  const auto converting = [&](size_t tokens, RequestKind kind) {
+    return [&processor, tokens, kind] { processor.accept({.prompt = Tokens(tokens, 502), .kind = kind}); };
+  };
+  EXPECT_NO_THROW(converting(1 << 20, RequestKind::Tokenize)());
+  EXPECT_THAT(converting((1 << 20) + 1, RequestKind::Tokenize), test::FailsWith(ErrorKind::BadInput, "1,048,576"));
+  EXPECT_THAT(converting(400'000, RequestKind::Detokenize), test::FailsWith(ErrorKind::BadInput, "4.0 MiB"));
+}
+
 TEST(InputThread, GivesEachRequestOneResultUnlessItIsWithdrawn) {
   const InputProcessor processor = llama_input_processor(100);
   InputThread thread(processor);

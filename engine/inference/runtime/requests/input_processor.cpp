@@ -16,6 +16,10 @@ constexpr int kDefaultNewTokens = 256;
 constexpr double kMiiTopP = 0.9;
 constexpr size_t kPromptEndTokens = 64;  // More than any template writes to begin an answer.
 
+// A result must fit one frame of the protocol, as JSON.
+constexpr int64_t kMaxTokenizedTokens = int64_t{1} << 20;
+constexpr int64_t kMaxDetokenizedBytes = int64_t{4} << 20;
+
 Sampling with_options(Sampling defaults, const GenerationOptions& options) {
   if (options.dialect == Dialect::Mii) defaults = {.temperature = 1, .top_p = kMiiTopP};
   if (options.dialect == Dialect::OpenAi && defaults.temperature == 0) defaults.temperature = 1;
@@ -92,9 +96,16 @@ Task InputProcessor::convert(const Request& request) const {
             .prompt = encode(request),
             .sequences = {{}},
             .immediate_text = ""};
+  if (std::ssize(task.prompt) > kMaxTokenizedTokens) {
+    throw prompt_too_long(fmt::format("it has more than the limit of {} tokens.", format_count(kMaxTokenizedTokens)));
+  }
   if (request.kind == RequestKind::Tokenize) return task;
   if (!tokenizer_) throw bad_input("The model has no tokenizer files.");
   check_vocabulary(task.prompt, "The token");
+  for (int64_t bytes = 0; const TokenId token : task.prompt) {
+    if ((bytes += std::ssize(tokenizer_->bytes_of(token))) <= kMaxDetokenizedBytes) continue;
+    throw prompt_too_long(fmt::format("its text has more than the limit of {}.", format_bytes(kMaxDetokenizedBytes)));
+  }
   task.immediate_text = tokenizer_->decode(std::exchange(task.prompt, {}), SpecialTokens::With);
   return task;
 }
