@@ -1,7 +1,7 @@
 lockstep_library(serving
   SOURCES
     api_response.cpp api_server.cpp batch_loop.cpp call_reply.cpp conversation.cpp dispatcher.cpp health.cpp metrics.cpp
-    parameters.cpp tokenize_call.cpp update.cpp verdict_json.cpp
+    parameters.cpp request_log.cpp tokenize_call.cpp update.cpp verdict_json.cpp
     anthropic/messages_call.cpp anthropic/messages_reply.cpp
     batch/batch.cpp batch/batch_folder.cpp batch/batch_input.cpp batch/batch_options.cpp batch/batch_output.cpp
     batch/batch_permissions.cpp batch/batch_record_options.cpp batch/batch_result.cpp batch/json_records.cpp

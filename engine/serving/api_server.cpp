@@ -1,6 +1,5 @@
 #include "engine/serving/api_server.h"
 
-#include <algorithm>
 #include <ctime>
 #include <type_traits>
 #include <utility>
@@ -11,7 +10,6 @@
 #include "engine/serving/anthropic/messages_call.h"
 #include "engine/serving/anthropic/messages_reply.h"
 #include "engine/serving/api_response.h"
-#include "engine/serving/http/access.h"
 #include "engine/serving/mii/mii.h"
 #include "engine/serving/openai/openai_reply.h"
 #include "engine/serving/responses/responses_reply.h"
@@ -51,27 +49,15 @@ HttpResponse error_response(const std::exception& cause, std::string (*word)(con
   return response;
 }
 
-/// Words whatever a call throws before its response begins.
-BodyHandler with_anthropic_errors(BodyHandler handler) {
-  return [handler = std::move(handler)](std::string_view body, Wake wake) -> PendingResponse {
-    try {
-      return [pending = handler(body, std::move(wake))]() -> std::optional<HttpResponse> {
-        try {
-          return pending();
-        } catch (const std::exception& error) {
-          return error_response(error, anthropic_error_json);
-        }
-      };
-    } catch (const std::exception& error) {
-      return [refusal = error_response(error, anthropic_error_json)] { return refusal; };
-    }
-  };
+std::vector<NamedKey> all_keys(const ApiOptions& options) {
+  std::vector<NamedKey> keys = options.named_keys;
+  if (options.key) keys.push_back({"", *options.key});
+  return keys;
 }
 
 }  // namespace
 
 void validate(const ApiOptions& options) {
-  const auto is_visible = [](char byte) { return byte > ' ' && byte <= '~'; };
   if (options.port < 0 || options.port > kMaxPort) throw bad_input("The port must be from 0 to {}.", kMaxPort);
   if (options.max_queue < 1 || options.max_queue > kMaxQueue) {
     throw bad_input("max-queue must be from 1 to {}.", kMaxQueue);
@@ -79,10 +65,14 @@ void validate(const ApiOptions& options) {
   if (options.max_body_bytes < 1024 || options.max_body_bytes > kMaxBodyBytes) {
     throw bad_input("max-body must be from 1 KiB to {} MiB.", kMaxBodyBytes >> 20);
   }
-  if (options.key && (options.key->empty() || !std::ranges::all_of(*options.key, is_visible))) {
-    throw bad_input("The API key must be made of ASCII letters, digits and punctuation, and cannot be empty.");
+  const std::vector<NamedKey> keys = all_keys(options);
+  check_named_keys(keys);
+  for (const std::string& origin : options.allowed_origins) {
+    if (origin != "*") check_origin(origin);
+    if (origin == "*" && keys.empty())
+      throw bad_input("Allowing every origin needs an API key: any web page could call.");
   }
-  if (!options.key && !is_loopback(options.host)) {
+  if (keys.empty() && !is_loopback(options.host)) {
     throw bad_input("'{}' is not a loopback address, so it needs an API key. Set LOCKSTEP_API_KEY, or give --api-key.",
                     options.host);
   }
@@ -90,8 +80,10 @@ void validate(const ApiOptions& options) {
 
 ApiServer::ApiServer(Controller& controller, ApiOptions options)
     : options_(validated(std::move(options))),
+      keys_(all_keys(options_)),
+      request_log_(options_.request_log),
       started_(std::time(nullptr)),
-      dispatcher_(controller, {.sequences = options_.max_queue}),
+      dispatcher_(controller, {.sequences = options_.max_queue, .tenants = options_.named_keys.size()}),
       http_({.host = options_.host,
              .port = options_.port,
              .max_connections = options_.max_queue + kSpareConnections,
@@ -110,25 +102,32 @@ std::string ApiServer::url() const {
   return fmt::format("http://{}:{}", is_ipv6 ? "[" + options_.host + "]" : options_.host, http_.port());
 }
 
-HttpRoute ApiServer::route(const HttpRequest& request) {
-  if (!request.path.starts_with("/v1/messages")) return route_or_throw(request);
-  try {
-    return with_anthropic_errors(std::get<BodyHandler>(route_or_throw(request)));
-  } catch (const ApiError& error) {
-    return error_response(error, anthropic_error_json);
-  }
+std::shared_ptr<RequestRecord> ApiServer::follow(const HttpRequest& request) {
+  auto record = std::make_shared<RequestRecord>(RequestRecord{request.method, request.path});
+  const auto word = request.path.starts_with("/v1/messages") ? anthropic_error_json : error_json;
+  request.exchange->refuse = [word](const std::exception& error) { return error_response(error, word); };
+  request.exchange->ended = [this, record](std::optional<HttpStatus> status) {
+    dispatcher_.count_call(*record);
+    const bool is_probe = record->path == "/health" || record->path == "/metrics";
+    if (request_log_ && !is_probe) request_log_->write(*record, status);
+  };
+  return record;
 }
 
-HttpRoute ApiServer::route_or_throw(const HttpRequest& request) {
+HttpRoute ApiServer::route(const HttpRequest& request) {
   constexpr std::string_view kModel = "/v1/models/";
   const std::string_view path = request.path;
-  refuse_web_pages(request, options_.key.has_value());
-  const bool trusted = presents_key(request, options_.key);
+  const std::shared_ptr<RequestRecord> record = follow(request);
+  refuse_web_pages(request, !keys_.empty(), options_.allowed_origins);
+  if (std::optional<HttpResponse> permission = answer_preflight(request)) return std::move(*permission);
+  const std::optional<size_t> key = find_key(request, keys_);
+  if (key) record->key_name = keys_[*key].name;
+  const bool trusted = key || keys_.empty();
   if (!trusted && path != "/health") {
     throw ApiError(HttpStatus::Unauthorized, "invalid_api_key",
                    "The API key is wrong or missing. Send it in the header Authorization: Bearer KEY.");
   }
-  if (CallReader read = reader_for(path)) return call_route(request, std::move(read));
+  if (CallReader read = reader_for(path)) return call_route(request, key, record, std::move(read));
   if (path != "/health" && path != "/metrics" && path != "/v1/models" && !path.starts_with(kModel)) {
     throw ApiError(
         HttpStatus::NotFound, "unknown_path",
@@ -173,17 +172,22 @@ ApiServer::CallReader ApiServer::reader_for(std::string_view path) const {
   return [](const Parameters& body) { return std::make_unique<MiiReply>(read_mii_call(body)); };
 }
 
-BodyHandler ApiServer::call_route(const HttpRequest& request, CallReader read) {
+BodyHandler ApiServer::call_route(const HttpRequest& request, std::optional<size_t> key,
+                                  std::shared_ptr<RequestRecord> record, CallReader read) {
   require_method(request, "POST");
-  const uint64_t cache_salt = cache_salt_for(request, options_.key.has_value());
-  return [this, cache_salt, read = std::move(read)](std::string_view body, Wake wake) {
-    // A tree of JSON values can take thirty times the memory of its text, so it lasts only while `read` looks at it.
-    std::unique_ptr<CallReply> reply = read(Parameters(parse_json(body, "The body"), JsonView(body)));
-    Work& work = reply->work();
-    if (work.model) check_model(*work.model);
-    work.cache_salt = narrowed_salt(cache_salt, std::exchange(work.client_salt, {}));
-    return start_response(dispatcher_, std::move(reply), std::move(wake));
-  };
+  const uint64_t cache_salt = cache_salt_for(request, key ? &keys_[*key] : nullptr);
+  const std::optional<size_t> tenant = key && *key < options_.named_keys.size() ? key : std::nullopt;
+  return
+      [this, cache_salt, tenant, record = std::move(record), read = std::move(read)](std::string_view body, Wake wake) {
+        // A tree of JSON values can take thirty times the memory of its text, so it lasts only while `read` looks at
+        // it.
+        std::unique_ptr<CallReply> reply = read(Parameters(parse_json(body, "The body"), JsonView(body)));
+        Work& work = reply->work();
+        if (work.model) check_model(*work.model);
+        work.cache_salt = narrowed_salt(cache_salt, std::exchange(work.client_salt, {}));
+        work.tenant = tenant;
+        return start_response(dispatcher_, std::move(reply), std::move(wake), record);
+      };
 }
 
 HttpResponse ApiServer::health(bool with_details) const {

@@ -2,13 +2,16 @@
 
 #include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/serving/call_reply.h"
 #include "engine/serving/dispatcher.h"
+#include "engine/serving/http/access.h"
 #include "engine/serving/http/http_server.h"
 #include "engine/serving/parameters.h"
 
@@ -18,10 +21,13 @@ struct ApiOptions {
   std::string model;  ///< The name that clients see.
   std::string host = "127.0.0.1";
   int port = 8000;                 ///< 0 picks a free one.
-  std::optional<std::string> key;  ///< Needed for any address but loopback.
+  std::optional<std::string> key;  ///< This or a named one is needed for any address but loopback.
   int max_queue = 512;             ///< Sequences of open calls, waiting or running.
   int64_t max_body_bytes = int64_t{4} << 20;
-  double shutdown_grace_seconds = 25;  ///< Within the 30 s after which Kubernetes kills.
+  double shutdown_grace_seconds = 25;        ///< Within the 30 s after which Kubernetes kills.
+  std::vector<NamedKey> named_keys;          ///< Each has a fair share of the job, and a prefix cache of its own.
+  std::vector<std::string> allowed_origins;  ///< Of web pages that may call.
+  std::optional<std::filesystem::path> request_log;
 };
 
 /// Refuses options that are unsafe or out of range, as bad input.
@@ -57,16 +63,21 @@ class ApiServer {
   using CallReader = std::function<std::unique_ptr<CallReply>(const Parameters& body)>;
 
   HttpRoute route(const HttpRequest& request);
-  HttpRoute route_or_throw(const HttpRequest& request);
+
+  /// Settles how the request is refused, and what is noted of it at its end.
+  std::shared_ptr<RequestRecord> follow(const HttpRequest& request);
 
   /// Empty for a path that takes no calls.
   CallReader reader_for(std::string_view path) const;
-  BodyHandler call_route(const HttpRequest& request, CallReader read);
+  BodyHandler call_route(const HttpRequest& request, std::optional<size_t> key, std::shared_ptr<RequestRecord> record,
+                         CallReader read);
   HttpResponse health(bool with_details) const;
   HttpResponse models(std::optional<std::string_view> name) const;
   void check_model(std::string_view name) const;
 
   ApiOptions options_;
+  std::vector<NamedKey> keys_;  ///< The named ones, and then the plain one.
+  std::optional<RequestLog> request_log_;
   int64_t started_;
   std::chrono::time_point<std::chrono::steady_clock, std::chrono::duration<double>> drain_deadline_;
   Dispatcher dispatcher_;

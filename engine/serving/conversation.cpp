@@ -1,6 +1,5 @@
 #include "engine/serving/conversation.h"
 
-#include <algorithm>
 #include <random>
 
 #include <fmt/format.h>
@@ -115,11 +114,15 @@ void ToolList::apply(Parameters& parameters, ChatOptions& chat) const {
   chat.required_tool = names_.size() == 1 ? *names_.begin() : required_;
 }
 
-std::string fresh_call_id() {
-  thread_local std::mt19937_64 random(uint64_t{std::random_device{}()} << 32 | std::random_device{}());
-  std::string id(9, ' ');
-  std::ranges::generate(id, [] { return kAlphanumerics[random() % kAlphanumerics.size()]; });
+std::string call_id_of(uint64_t bits) {
+  std::string id;
+  for (; id.size() < 9; bits /= kAlphanumerics.size()) id += kAlphanumerics[bits % kAlphanumerics.size()];
   return id;
+}
+
+std::string fresh_call_id() {
+  std::random_device random;
+  return call_id_of(uint64_t{random()} << 32 | random());
 }
 
 std::string fresh_id(std::string_view prefix) { return std::string(prefix) + random_token().substr(0, 24); }

@@ -60,6 +60,7 @@ class ToolList {
 };
 
 /// Nine letters and digits, since Mistral's templates take no other ids back.
+std::string call_id_of(uint64_t bits);
 std::string fresh_call_id();
 
 /// `prefix` and 24 random hexadecimal digits.

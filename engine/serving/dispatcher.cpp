@@ -29,15 +29,6 @@ size_t request_bytes(const Work& work) {
   return bytes;
 }
 
-/// Takes a report's parts, or else its text.
-void take_text(Update& update, const auto& report) {
-  if (report.parts) {
-    update.parts = *report.parts;
-  } else {
-    update.text = report.text;
-  }
-}
-
 }  // namespace
 
 void Dispatcher::handle(const Event& event) {
@@ -71,7 +62,7 @@ void Dispatcher::deliver(const TokenGenerated& token) {
   Update update{.choice = mailbox->choice(token.request, token.sequence),
                 .scores = token.scores ? spellings_.compact(*token.scores) : Scores(),
                 .prompt_length = static_cast<int>(token.prompt_tokens.size())};
-  if (mailbox->streams) take_text(update, token);
+  if (mailbox->streams) update.set_text(token);
   post(*mailbox, std::move(update));
 }
 
@@ -86,18 +77,9 @@ void Dispatcher::deliver(const SequenceFinished& sequence) {
   auto& prompt_tokens = mailbox->prompt_tokens[sequence.request - mailbox->first_request];
   const bool is_first = !prompt_tokens;
   if (is_first) prompt_tokens = std::make_shared<std::vector<TokenId>>(sequence.prompt_tokens);
-  const Answer answer{.prompt_tokens = prompt_tokens,
-                      .tokens = sequence.tokens,
-                      .logits_digest = sequence.logits_digest,
-                      .seed = sequence.seed,
-                      .cached_tokens = sequence.cached_tokens,
-                      .reason = sequence.reason,
-                      .reasoning_tokens = sequence.reasoning_tokens,
-                      .stop_string = sequence.stop_string};
-  Update update{.choice = mailbox->choice(sequence.request, sequence.sequence),
-                .end = std::make_unique<Answer>(answer)};
-  if (!mailbox->streams) take_text(update, sequence);
-  post(*mailbox, std::move(update), is_first ? std::span(sequence.prompt_tokens).size_bytes() : 0);
+  post(*mailbox,
+       last_update(mailbox->choice(sequence.request, sequence.sequence), sequence, prompt_tokens, mailbox->streams),
+       is_first ? std::span(sequence.prompt_tokens).size_bytes() : 0);
 }
 
 void Dispatcher::deliver(const RequestFailed& failed) {
@@ -157,18 +139,38 @@ void Dispatcher::end_open_calls() {
   }
 }
 
+int Dispatcher::kept_for_each_tenant() const {
+  return limits_.tenants == 0 ? 0 : limits_.sequences / static_cast<int>(2 * limits_.tenants);
+}
+
+/// The places that other tenants may still claim.
+int Dispatcher::kept_for_others(std::optional<size_t> tenant) const {
+  int kept = 0;
+  for (size_t other = 0; other < limits_.tenants; ++other) {
+    if (other != tenant) kept += std::max(0, kept_for_each_tenant() - tenant_sequences_[other]);
+  }
+  return kept;
+}
+
+void Dispatcher::count_open(const Mailbox& mailbox, int sequences) {
+  open_sequences_ += sequences;
+  if (mailbox.tenant) tenant_sequences_.at(*mailbox.tenant) += sequences;
+}
+
 void Dispatcher::check_room(const Mailbox& mailbox) const {
-  if (mailbox.choices > limits_.sequences) {
+  const int others = static_cast<int>(limits_.tenants) - (mailbox.tenant ? 1 : 0);
+  if (const int most = limits_.sequences - others * kept_for_each_tenant(); mailbox.choices > most) {
     throw ApiError(
         HttpStatus::BadRequest, "too_many_sequences",
         fmt::format("The call asks for {} sequences, and the queue holds {}. Split it, or raise --max-queue.",
-                    mailbox.choices, limits_.sequences));
+                    mailbox.choices, most));
   }
   if (const Health health = monitor_.health(); !health.admits_calls()) throw health.refusal();
-  if (mailbox.choices > limits_.sequences - open_sequences_) {
+  if (const int taken = open_sequences_ + kept_for_others(mailbox.tenant);
+      mailbox.choices > limits_.sequences - taken) {
     throw ApiError(HttpStatus::TooManyRequests, "queue_full",
-                   fmt::format("The queue is full: {} of its {} sequences are taken. Try again shortly.",
-                               open_sequences_, limits_.sequences));
+                   fmt::format("The queue is full: {} of its {} sequences are taken. Try again shortly.", taken,
+                               limits_.sequences));
   }
   if (mailbox.prompt_bytes > kShortCallBytes && prompt_bytes_ + mailbox.prompt_bytes > limits_.prompt_bytes) {
     throw ApiError(HttpStatus::TooManyRequests, "queue_full",
@@ -182,19 +184,22 @@ void Dispatcher::admit(const Work& work, Mailbox& mailbox) {
   mailbox.first_request = next_request_.fetch_add(std::ssize(work.prompts));
   mailbox.prompt_tokens.resize(work.prompts.size());
   mailbox.unfinished_choices = mailbox.choices;
+  // Tenants count down from the end of the block, which the requests never reach.
+  const CallerId caller =
+      work.tenant ? id_block_ + (kIdsPerBlock - 1 - static_cast<CallerId>(*work.tenant)) : mailbox.first_request;
   RequestGroup group;
   for (RequestId id = mailbox.first_request; const Prompt& prompt : work.prompts) {
     group.requests.push_back({.id = id++,
                               .prompt = prompt,
                               .options = work.options,
-                              .caller = mailbox.first_request,
+                              .caller = caller,
                               .cache_salt = work.cache_salt,
                               .kind = work.kind});
   }
   const std::lock_guard lock(mutex_);
   check_room(mailbox);
   mailboxes_[mailbox.last_request()] = &mailbox;
-  open_sequences_ += mailbox.choices;
+  count_open(mailbox, mailbox.choices);
   prompt_bytes_ += mailbox.prompt_bytes;
   controller_.send(std::move(group));
 }
@@ -221,7 +226,7 @@ void Dispatcher::release(Mailbox& mailbox) {
   const std::lock_guard lock(mutex_);
   cancel_requests(mailbox);
   mailboxes_.erase(mailbox.last_request());
-  open_sequences_ -= mailbox.choices;
+  count_open(mailbox, -mailbox.choices);
   prompt_bytes_ -= mailbox.prompt_bytes;
   answer_bytes_ -= mailbox.answer_bytes;
 }
@@ -241,13 +246,19 @@ void Dispatcher::count_response(HttpStatus status) {
   metrics_.count_response(static_cast<int>(status));
 }
 
+void Dispatcher::count_call(const RequestRecord& record) {
+  const std::lock_guard lock(mutex_);
+  metrics_.count(record);
+}
+
 std::string Dispatcher::render_metrics() const {
   const std::lock_guard lock(mutex_);
   return metrics_.render(monitor_.health(), open_sequences_, limits_.sequences);
 }
 
 Call::Call(Dispatcher& dispatcher, const Work& work, std::function<void()> wake)
-    : dispatcher_(dispatcher), mailbox_{work.streams, work.choices(), request_bytes(work), std::move(wake)} {
+    : dispatcher_(dispatcher),
+      mailbox_{work.streams, work.choices(), request_bytes(work), std::move(wake), work.tenant} {
   dispatcher_.admit(work, mailbox_);
 }
 

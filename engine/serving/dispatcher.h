@@ -24,13 +24,17 @@ struct DispatchLimits {
   int sequences = 0;
   size_t prompt_bytes = size_t{256} << 20;  ///< Beyond it only short calls are admitted.
   size_t answer_bytes = size_t{512} << 20;  ///< That clients have yet to take. Beyond it the largest call fails.
+
+  /// The named keys. Half of the queue is kept for them in equal parts, and the calls of each share one fair turn.
+  size_t tenants = 0;
 };
 
 /// Lets many callers share one job. It admits their calls, and sorts the job's events into a mailbox for each, so that
 /// the job never waits for a reader. Any thread may use it, and nothing waits.
 class Dispatcher {
  public:
-  Dispatcher(Controller& controller, DispatchLimits limits) : controller_(controller), limits_(limits) {}
+  Dispatcher(Controller& controller, DispatchLimits limits)
+      : controller_(controller), limits_(limits), tenant_sequences_(limits.tenants) {}
 
   /// Takes every event of the job.
   void handle(const Event& event);
@@ -48,6 +52,7 @@ class Dispatcher {
   int context() const { return context_; }
 
   void count_response(HttpStatus status);
+  void count_call(const RequestRecord& record);
   std::string render_metrics() const;
 
  private:
@@ -59,6 +64,7 @@ class Dispatcher {
     int choices = 0;
     size_t prompt_bytes = 0;
     std::function<void()> wake;
+    std::optional<size_t> tenant;
     RequestId first_request = 0;
     std::vector<std::shared_ptr<const std::vector<TokenId>>> prompt_tokens;  ///< For each prompt, once one answer ends.
     int unfinished_choices = 0;                                              ///< None once the call has failed.
@@ -78,6 +84,9 @@ class Dispatcher {
   void release(Mailbox& mailbox);
 
   // These need the lock.
+  int kept_for_each_tenant() const;
+  int kept_for_others(std::optional<size_t> tenant) const;
+  void count_open(const Mailbox& mailbox, int sequences);
   void check_room(const Mailbox& mailbox) const;
   Mailbox* find_waiting(RequestId request) const;
   void deliver(const TokenGenerated& token);
@@ -98,6 +107,7 @@ class Dispatcher {
   std::map<RequestId, Mailbox*> mailboxes_;  ///< By their last request.
   std::atomic<int> context_ = 0;
   int open_sequences_ = 0;
+  std::vector<int> tenant_sequences_;  ///< Of those.
   size_t prompt_bytes_ = 0;
   size_t answer_bytes_ = 0;
   SpellingTable spellings_;

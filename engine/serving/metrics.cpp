@@ -47,6 +47,14 @@ void Metrics::count(const SequenceFinished& sequence) {
   if (tokens > 1) between_tokens_.add(sequence.decode_seconds / static_cast<double>(tokens - 1));
 }
 
+void Metrics::count(const RequestRecord& record) {
+  if (record.generated_tokens == 0) return;
+  if (record.is_answered) calls_.add(record.seconds());
+  if (record.key_name.empty()) return;
+  prompt_tokens_by_key_[record.key_name] += record.prompt_tokens;
+  generated_tokens_by_key_[record.key_name] += record.generated_tokens;
+}
+
 std::string Metrics::render_ranks() const {
   std::string text;
   std::map<std::string, int64_t> memory;
@@ -74,6 +82,9 @@ std::string Metrics::render(const Health& health, int open_sequences, int max_se
          single("generated_tokens_total", "Tokens made for those sequences.", generated_tokens_) +
          first_token_.render("first_token_seconds", "From a request's arrival to a sequence's first token.") +
          between_tokens_.render("between_tokens_seconds", "A sequence's mean time from one token to the next.") +
+         calls_.render("call_seconds", "From an answered call's head to the last byte of its response.") +
+         labelled("key_prompt_tokens_total", "Prompt tokens, by named key.", "key", prompt_tokens_by_key_) +
+         labelled("key_generated_tokens_total", "Generated tokens, by named key.", "key", generated_tokens_by_key_) +
          single("kv_cache_tokens", "The size of the KV cache.", plan_.kv_tokens) + render_ranks();
 }
 

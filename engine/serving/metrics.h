@@ -9,6 +9,7 @@
 
 #include "engine/job/events.h"
 #include "engine/serving/health.h"
+#include "engine/serving/request_log.h"
 
 namespace lockstep {
 
@@ -18,6 +19,7 @@ class Metrics {
   void note_plan(const JobPlan& plan) { plan_ = plan; }
   void note_ranks(const Telemetry& telemetry) { ranks_ = telemetry.ranks; }
   void count(const SequenceFinished& sequence);
+  void count(const RequestRecord& record);
   void count_response(int status) { ++responses_[std::to_string(status)]; }
 
   /// In Prometheus's text format.
@@ -46,6 +48,9 @@ class Metrics {
   int64_t generated_tokens_ = 0;
   Histogram first_token_;
   Histogram between_tokens_;
+  Histogram calls_;
+  std::map<std::string, int64_t> prompt_tokens_by_key_;
+  std::map<std::string, int64_t> generated_tokens_by_key_;
 };
 
 }  // namespace lockstep

@@ -30,4 +30,19 @@ size_t Update::bytes() const {
   return sizeof(Update) + text.size() + part_bytes + std::span(scores).size_bytes() + end_bytes;
 }
 
+Update last_update(int choice, const SequenceFinished& sequence,
+                   std::shared_ptr<const std::vector<TokenId>> prompt_tokens, bool was_streamed) {
+  Answer answer{.prompt_tokens = std::move(prompt_tokens),
+                .tokens = sequence.tokens,
+                .logits_digest = sequence.logits_digest,
+                .seed = sequence.seed,
+                .cached_tokens = sequence.cached_tokens,
+                .reason = sequence.reason,
+                .reasoning_tokens = sequence.reasoning_tokens,
+                .stop_string = sequence.stop_string};
+  Update update{.choice = choice, .end = std::make_unique<Answer>(std::move(answer))};
+  if (!was_streamed) update.set_text(sequence);
+  return update;
+}
+
 }  // namespace lockstep

@@ -54,11 +54,24 @@ struct Update {
   AnswerParts parts;      ///< In place of the text, if a parser reads the answer.
   int prompt_length = 0;  ///< With the first token of a stream.
 
+  /// Takes a report's parts, or else its text.
+  void set_text(const auto& report) {
+    if (report.parts) {
+      parts = *report.parts;
+    } else {
+      text = report.text;
+    }
+  }
+
   /// The parts, or else the text as content.
   AnswerParts take_parts();
 
   /// The memory that it takes, without what it shares.
   size_t bytes() const;
 };
+
+/// The end of a choice. Unless it `was_streamed`, that has all of its answer.
+Update last_update(int choice, const SequenceFinished& sequence,
+                   std::shared_ptr<const std::vector<TokenId>> prompt_tokens, bool was_streamed);
 
 }  // namespace lockstep

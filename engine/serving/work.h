@@ -16,6 +16,7 @@ struct Work {
   uint64_t cache_salt = 0;
   std::string client_salt;           ///< The call's own "cache_salt", which the server mixes into that.
   std::optional<std::string> model;  ///< As the call names it.
+  std::optional<size_t> tenant;      ///< Which of the named keys it came with.
   RequestKind kind = RequestKind::Generate;
 
   int choices() const { return static_cast<int>(prompts.size()) * options.sequences; }

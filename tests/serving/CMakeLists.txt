@@ -1,5 +1,5 @@
 lockstep_test(serving
-  SOURCES background_writer_test.cpp batch_recovery_test.cpp batch_test.cpp dispatcher_test.cpp http_test.cpp records_test.cpp
+  SOURCES api_server_test.cpp background_writer_test.cpp batch_recovery_test.cpp batch_test.cpp dispatcher_test.cpp http_test.cpp records_test.cpp
   LIBRARIES lockstep::test_program lockstep::agent lockstep::options lockstep::serving lockstep::test_processes lockstep::test_sshd
   PROGRAMS lockstep)
 

@@ -153,6 +153,21 @@ TEST_F(Dispatching, UnreadAnswersPastTheLimitFailTheLargestCallAlone) {
   EXPECT_EQ(controller.cancelled, std::vector{controller.requests[0].id});
 }
 
+TEST_F(Dispatching, EachTenantHasOneTurnAndPlacesThatNoOtherCanTake) {
+  Dispatcher shared(controller, {.sequences = 8, .tenants = 2});
+  shared.handle(JobStatus{JobPhase::Ready});
+  const auto call = [&](size_t tenant, int sequences) {
+    return Call(shared, {.prompts = {"a"}, .options = {.sequences = sequences}, .tenant = tenant}, [] {});
+  };
+  EXPECT_THAT([&] { call(0, 7); }, is_refused_with("too_many_sequences"));
+  const Call first = call(0, 5);
+  const Call second = call(0, 1);
+  EXPECT_THAT([&] { call(0, 1); }, is_refused_with("queue_full"));
+  for (int round = 0; round < 2; ++round) EXPECT_NO_THROW(call(1, 2));
+  EXPECT_EQ(controller.requests.at(0).caller, controller.requests.at(1).caller);
+  EXPECT_NE(controller.requests.at(0).caller, controller.requests.at(2).caller);
+}
+
 TEST_F(Dispatching, AWholeReplyIsHeldCompactlyAndFormattedInPieces) {
   constexpr int kTokens = 2000;  // Under the limit only at about 500 bytes each, where their JSON takes 1,200.
   const Json body = Json::parse(R"({"messages":[{"role":"user","content":"a"}],"logprobs":true,"top_logprobs":20})");

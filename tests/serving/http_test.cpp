@@ -107,7 +107,8 @@ TEST(PeerUser, IsKnownOnlyWhileThePeerHoldsItsSocket) {
 
 TEST(CacheSalt, KeepsUsersApartUnlessTheyHoldAKey) {
   const auto salt = [](std::optional<uid_t> user, bool has_key = false) {
-    return cache_salt_for({.user = user}, has_key);
+    const NamedKey key{"", "a"};
+    return cache_salt_for({.user = user}, has_key ? &key : nullptr);
   };
   EXPECT_EQ(salt(1000), salt(1000));
   EXPECT_NE(salt(1000), salt(1001));

@@ -140,7 +140,7 @@ TEST(SavedChat, OfFormatOneOpensWhole) {
   const std::filesystem::path stored = test::fixture("formats/chat-1.json");
   const std::vector<ChatMessage> messages = load_chat(stored);
   ASSERT_THAT(messages, testing::SizeIs(3));
-  EXPECT_THAT(messages[1], testing::FieldsAre("user", "Grüße\n世界"));
+  EXPECT_THAT(std::tie(messages[1].role, messages[1].content), testing::FieldsAre("user", "Grüße\n世界"));
   save_chat(messages, folder.path() / "again");
   EXPECT_EQ(read_file(folder.path() / "again"), read_file(stored));
 }

@@ -5,7 +5,9 @@
 namespace lockstep {
 
 LOCKSTEP_VALUES(JobStanding, Launching, Lost);
-LOCKSTEP_FIELDS(ApiOptions, model, host, port, key, max_queue, max_body_bytes, shutdown_grace_seconds);
+LOCKSTEP_FIELDS(NamedKey, name, key);
+LOCKSTEP_FIELDS(ApiOptions, model, host, port, key, max_queue, max_body_bytes, shutdown_grace_seconds, named_keys,
+                allowed_origins, request_log);
 LOCKSTEP_FIELDS(BatchOptions, input, output, job, generation, chat, watch, encoding, system);
 LOCKSTEP_FIELDS(BatchProgress, answered, skipped, failed, open, truncated, replaced);
 LOCKSTEP_FIELDS(BatchError, origin, message);

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <exception>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,20 +16,6 @@
 /// Requests and responses as plain values, and the checks of a request that need no socket.
 namespace lockstep {
 
-/// The head of a request.
-struct HttpRequest {
-  std::string method;
-  std::string path;                            ///< Decoded, and without the query.
-  std::map<std::string, std::string> headers;  ///< Names are in lower case.
-  std::optional<uid_t> user;                   ///< Who sent it, if that is known to be a user of this computer.
-
-  /// Empty if there is none.
-  std::string header(const std::string& name) const {
-    const auto found = headers.find(name);
-    return found == headers.end() ? "" : found->second;
-  }
-};
-
 struct HttpResponse {
   /// Gives the next piece of a body, an empty one if none is ready, and nothing at the end. It is asked only when the
   /// client has taken the piece before. If it throws, the connection is cut, so the client sees an incomplete body.
@@ -38,6 +26,32 @@ struct HttpResponse {
   std::string content_type = "application/json";
   std::map<std::string, std::string> headers;
   Source rest;  ///< If `body` is only the beginning.
+};
+
+/// What a route settles for the rest of a request's life, however that ends.
+struct HttpExchange {
+  std::map<std::string, std::string> headers;  ///< They join those of its response.
+
+  /// Words a refusal, in place of the server's handler. A worker may call it.
+  std::function<HttpResponse(const std::exception&)> refuse;
+
+  /// Is told once the response has been written, or the connection has closed, with the status if one was sent.
+  std::function<void(std::optional<HttpStatus>)> ended;
+};
+
+/// The head of a request.
+struct HttpRequest {
+  std::string method;
+  std::string path;                            ///< Decoded, and without the query.
+  std::map<std::string, std::string> headers;  ///< Names are in lower case.
+  std::optional<uid_t> user;                   ///< Who sent it, if that is known to be a user of this computer.
+  std::shared_ptr<HttpExchange> exchange = std::make_shared<HttpExchange>();
+
+  /// Empty if there is none.
+  std::string header(const std::string& name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? "" : found->second;
+  }
 };
 
 inline constexpr size_t kMaxHeadBytes = size_t{64} << 10;

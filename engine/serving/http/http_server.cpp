@@ -107,6 +107,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (std::exchange(phase_, Phase::Closed) == Phase::Closed) return;
     forget_request();
     rest_ = nullptr;
+    end_exchange();
     error_code ignored;
     socket_.close(ignored);
     timer_.cancel();
@@ -127,6 +128,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void enter(Phase phase) {
     const HttpTimeouts& timeouts = server_.options.timeouts;
     phase_ = phase;
+    if (phase == Phase::Head || phase == Phase::Lingering) end_exchange();
     if (server_.stopping) {  // The timer that stop() has started stands.
       if (phase == Phase::Head || phase == Phase::Body || phase == Phase::Lingering) close();
     } else if (phase == Phase::Head) {
@@ -195,6 +197,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (!size && input_ended_) throw malformed_head();
     if (!size) return;
     const HttpRequest request = parse_head(*size);
+    exchange_ = request.exchange;
     keeps_alive_ = asks_to_keep_alive_ && parser_->is_done();  // An unread body must not pass for the next request.
     HttpRoute route = server_.handlers.route(request);
     if (const auto* response = std::get_if<HttpResponse>(&route)) return respond(*response);
@@ -277,18 +280,19 @@ class Connection : public std::enable_shared_from_this<Connection> {
     keeps_alive_ = asks_to_keep_alive_;
     enter(Phase::Handling);
     asio::thread_pool& worker = worker_for(parser_->get().body().size());
-    asio::post(worker,
-               [self = shared_from_this(), handler = std::move(handler_), body = std::move(parser_->get().body()),
-                is_compressed = is_compressed_, work = asio::make_work_guard(server_.io)]() mutable {
-                 PendingResponse pending = self->handle_body(handler, body, is_compressed);
-                 asio::post(work.get_executor(), [self = std::move(self), pending = std::move(pending)]() mutable {
-                   self->await_response(std::move(pending));
-                 });
-               });
+    asio::post(worker, [self = shared_from_this(), handler = std::move(handler_),
+                        body = std::move(parser_->get().body()), exchange = exchange_, is_compressed = is_compressed_,
+                        work = asio::make_work_guard(server_.io)]() mutable {
+      PendingResponse pending = self->handle_body(handler, body, is_compressed, exchange.get());
+      asio::post(work.get_executor(), [self = std::move(self), pending = std::move(pending)]() mutable {
+        self->await_response(std::move(pending));
+      });
+    });
   }
 
   /// On a worker's thread. What the handler throws comes out of the result.
-  PendingResponse handle_body(const BodyHandler& handler, const flat_buffer& body, bool is_compressed) {
+  PendingResponse handle_body(const BodyHandler& handler, const flat_buffer& body, bool is_compressed,
+                              const HttpExchange* exchange) {
     const Wake wake = [&io = server_.io, weak = weak_from_this()] {
       asio::post(io, [weak] {
         if (const std::shared_ptr<Connection> self = weak.lock()) self->advance();
@@ -299,7 +303,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       const std::string_view text(static_cast<const char*>(body.data().data()), body.size());
       return is_compressed ? handler(decompress_body(text, server_.options.max_body_bytes), wake) : handler(text, wake);
     } catch (const std::exception& error) {
-      return [refusal = server_.handlers.refuse(error)] { return refusal; };
+      return [refusal = word_refusal(error, exchange)] { return refusal; };
     }
   }
 
@@ -329,11 +333,22 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
   }
 
-  void refuse(const std::exception& error) { respond(server_.handlers.refuse(error)); }
+  HttpResponse word_refusal(const std::exception& error, const HttpExchange* exchange) const {
+    return exchange != nullptr && exchange->refuse ? exchange->refuse(error) : server_.handlers.refuse(error);
+  }
+
+  void refuse(const std::exception& error) { respond(word_refusal(error, exchange_.get())); }
+
+  void end_exchange() {
+    const std::shared_ptr<HttpExchange> exchange = std::exchange(exchange_, nullptr);
+    const std::optional<HttpStatus> status = std::exchange(status_, std::nullopt);
+    if (exchange && exchange->ended) exchange->ended(status);
+  }
 
   void respond(const HttpResponse& response) {
     forget_request();
     has_responded_ = true;
+    status_ = response.status;
     server_.handlers.count(response.status);
     if (omits_body_) return write(head_of(response), phase_after_response());
     rest_ = response.rest;
@@ -348,6 +363,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
     head.result(static_cast<unsigned>(response.status));
     head.set(http::field::content_type, response.content_type);
     for (const auto& [name, value] : response.headers) head.set(name, value);
+    if (exchange_) {
+      for (const auto& [name, value] : exchange_->headers) head.set(name, value);
+    }
     head.keep_alive(keeps_alive_);
     response.rest ? head.chunked(is_http_11_) : head.content_length(response.body.size());
     std::ostringstream text;
@@ -391,6 +409,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   // Of the present request.
   HeadScanner scanner_;
+  std::shared_ptr<HttpExchange> exchange_;
+  std::optional<HttpStatus> status_;
   std::optional<http::request_parser<http::basic_dynamic_body<flat_buffer>>> parser_;
   bool is_http_11_ = true;
   bool asks_to_keep_alive_ = false;

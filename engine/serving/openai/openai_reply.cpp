@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "engine/base/hash.h"
 #include "engine/base/unicode/utf8.h"
 #include "engine/serving/conversation.h"
 
@@ -151,9 +152,13 @@ Json OpenAiReply::message_json(const Entry& entry) const {
   if (!reasoning.empty()) message["reasoning_content"] = reasoning;
   for (int index = entry.earlier_calls; const AnswerPart& part : entry.parts) {
     if (part.kind != AnswerPart::Kind::ToolCall) continue;
-    Json call{
-        {"id", fresh_call_id()}, {"type", "function"}, {"function", {{"name", part.tool}, {"arguments", part.text}}}};
-    if (call_.work.streams) call["index"] = index++;
+    Json call{{"type", "function"}, {"function", {{"name", part.tool}, {"arguments", part.text}}}};
+    if (call_.work.streams) {
+      call.update({{"id", fresh_call_id()}, {"index", index++}});
+    } else {  // The same answer gives the same choice, so that a batch's results can be compared.
+      const uint64_t answer = hash_combine(entry.end->logits_digest, entry.end->prompt_tokens->size());
+      call["id"] = call_id_of(hash_combine(hash_combine(answer, entry.index), index++));
+    }
     message["tool_calls"].push_back(std::move(call));
   }
   return message;

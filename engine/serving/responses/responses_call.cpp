@@ -98,6 +98,7 @@ ChatOptions read_response_options(Parameters& parameters) {
   if (std::optional<Parameters> choice = tools.read_choice(parameters)) {
     choice->one_of("type", {"function"});
     tools.choose_named(*choice);
+    choice->refuse_the_rest();
   }
   tools.apply(parameters, chat);
   return chat;
@@ -127,8 +128,9 @@ ResponsesCall read_responses_call(Parameters parameters) {
   GenerationOptions options = read_common_options(parameters, Dialect::OpenAi);
   options.max_new_tokens = parameters.count("max_output_tokens", 1);
   options.chat = read_response_options(parameters);
+  const bool shows_tools = !options.chat.tools.empty();
   ResponsesCall call{.work = checked_work({read_items(parameters)}, std::move(options)),
-                     .tools = parameters.value("tools") != nullptr ? dump_json(*parameters.value("tools")) : "[]",
+                     .tools = shows_tools ? dump_json(*parameters.value("tools")) : "[]",
                      .tool_choice = parameters.value("tool_choice") != nullptr
                                         ? dump_json(*parameters.value("tool_choice"))
                                         : R"("auto")"};
