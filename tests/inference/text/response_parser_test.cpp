@@ -85,6 +85,8 @@ TEST_F(ResponseParsing, PartsReasoningFromContent) {
       {"<|channel>thought", "⟦<|channel>⟧thought\na \n b\n⟦<channel|>⟧c"},
       {"<|channel|>analysis",
        "⟦<|channel|>⟧analysis⟦<|message|>⟧a \n b⟦<|end|><|start|>⟧assistant⟦<|channel|>⟧final⟦<|message|>⟧c"},
+      {"<|channel|>analysis",
+       "⟦<|channel|>⟧commentary⟦<|message|>⟧a \n b⟦<|end|><|start|>⟧assistant⟦<|channel|>⟧final⟦<|message|>⟧c"},
       {"to=self<|message|>", " to=self⟦<|message|>⟧a \n b⟦<|eom|><|start|>⟧assistant to=user⟦<|message|>⟧c"},
   };
   for (const auto& [markers, answer] : cases) {
@@ -116,6 +118,16 @@ TEST_F(ResponseParsing, HoldsBackOnlyWhatMayBeADelimiterOrBesideOne) {
   EXPECT_THAT(parser.push(MarkedView("p>")), ElementsAre(content(" <top>")));
   EXPECT_THAT(parser.push(MarkedView(R"(<tool_call>{"name": "f"}</tool_call)")), ElementsAre());
   EXPECT_THAT(parser.push(MarkedView(">")), ElementsAre(call("f", "{}")));
+}
+
+TEST_F(ResponseParsing, ADelimiterMayBeAsLongAsTheLimitWhereverItIsCut) {
+  use_builtin(kXml);
+  const auto parse_with_delimiter_of = [&](size_t bytes) {
+    const std::string_view tags = "<tool_call><function=f>";
+    return parse("é<tool_call>" + std::string(bytes - tags.size(), ' ') + "<function=f></function>");
+  };
+  EXPECT_THAT(parse_with_delimiter_of(512), ElementsAre(content("é"), call("f", "{}")));
+  EXPECT_THAT(parse_with_delimiter_of(513), ElementsAre(content("é<tool_call>"), call("f", "{}")));
 }
 
 TEST_F(ResponseParsing, WhatIsNoCallStaysContent) {

@@ -23,12 +23,13 @@ struct CallFormat {
 
 // The anchors find only reasoning that the prompt has opened, so one description serves any framing of turns.
 constexpr std::array kReasoningFormats = {
-    // gpt-oss
+    // gpt-oss. A remark before a call counts as reasoning, since its template refuses a call that comes with both.
     ReasoningFormat{"<|channel|>analysis", R"~({"fields": {
       "reasoning_content": {
-        "open_pattern": "(?:<\\|start\\|>assistant)?<\\|channel\\|>analysis<\\|message\\|>", "close": "<|end|>"},
+        "open_pattern": "(?:<\\|start\\|>assistant)?<\\|channel\\|>(?:analysis|commentary) ?<\\|message\\|>",
+        "close": "<|end|>"},
       "content": {
-        "close_pattern": "(?:<\\|start\\|>assistant)?<\\|channel\\|>(?:final|commentary) ?<\\|message\\|>"}}})~",
+        "close_pattern": "(?:<\\|start\\|>assistant)?<\\|channel\\|>final ?<\\|message\\|>"}}})~",
                     "", "<|channel|>final<|message|>"},
     // Muse Glimmer
     ReasoningFormat{"to=self<|message|>", R"~({"fields": {
