@@ -19,7 +19,7 @@ void controller_command(Subcommand& command) {
 Commands::Commands() : line_("lockstep", "Run a language model across machines, with the same answer on any split.") {
   add("generate", "Answer prompts", generate_command);
   add("chat", "Hold a conversation", chat_command);
-  add("batch", "Answer a folder of prompts", batch_command);
+  add("batch", "Answer a file or a folder of prompts", batch_command);
   add("serve", "Serve OpenAI's and MII's HTTP APIs", serve_command);
   add("start", "Start a job that outlives the terminal, here or on a host", start_command);
   add("jobs", "List the jobs that run in the background", jobs_command);
@@ -30,6 +30,7 @@ Commands::Commands() : line_("lockstep", "Run a language model across machines, 
   add("hosts", "Read a hostfile and apply the filters, without connecting", hosts_command);
   add("explain", "Diagnose an incident file again, offline", explain_command);
   add("audit", "Replay a request on other splits, and name a rank that computes wrongly", audit_command);
+  add("verify", "Make recorded answers again, and compare every bit", verify_command);
   add("selftest", "Check the kernels on this computer's devices", selftest_command);
   add("bench", "Measure a job's speed against its device's limit", bench_command);
   add("tokenize", "Turn standard input or a conversation into tokens", tokenize_command);

@@ -39,6 +39,7 @@ void doctor_command(Subcommand& command);
 void hosts_command(Subcommand& command);
 void explain_command(Subcommand& command);
 void audit_command(Subcommand& command);
+void verify_command(Subcommand& command);
 void selftest_command(Subcommand& command);
 void bench_command(Subcommand& command);
 void tokenize_command(Subcommand& command);

@@ -28,11 +28,11 @@ void declare_sampling_options(const OptionGroup& command, GenerationOptions& opt
 
 void declare_length_options(const OptionGroup& command, GenerationOptions& options) {
   const OptionGroup group = command.under("Length");
-  group.number<int>("--max-new-tokens", "The most tokens to make (default: 256; for a chat, what the context leaves)",
-                    options.max_new_tokens);
-  group.number<int>("--max-length", "The same, counting the prompt", options.max_length);
-  group.number<int>("--min-new-tokens", "No end before this many; a maximum wins", options.min_new_tokens);
-  group.number<int>("--min-length", "The same, counting the prompt", options.min_length);
+  group.tokens("--max-new-tokens", "The most tokens to make (default: 256; for a chat, what the context leaves)",
+               options.max_new_tokens);
+  group.tokens("--max-length", "The same, counting the prompt", options.max_length);
+  group.tokens("--min-new-tokens", "No end before this many; a maximum wins", options.min_new_tokens);
+  group.tokens("--min-length", "The same, counting the prompt", options.min_length);
   group.number<int>("--num-return-sequences", "Answers to each prompt (default: 1)", options.sequences);
   group.value("--stop", "TEXT", "End before this text; repeatable",
               [&options](const std::string& text) { options.stop.push_back(text); });

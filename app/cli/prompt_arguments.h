@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "app/options/command_line.h"
@@ -7,12 +9,13 @@
 
 namespace lockstep::cli {
 
-/// --prompt, --prompt-ids and --chat.
+/// --prompt, --prompt-file, --prompt-ids, --chat and --system.
 class PromptArguments {
  public:
   void declare(const OptionGroup& options);
 
   size_t size() const { return prompts_.size(); }
+  bool is_chat() const { return chat_ || system_; }
 
   /// One for each prompt, numbered from 0.
   std::vector<Request> requests(const GenerationOptions& generation) const;
@@ -20,6 +23,7 @@ class PromptArguments {
  private:
   std::vector<Prompt> prompts_;
   bool chat_ = false;
+  std::optional<std::string> system_;
 };
 
 }  // namespace lockstep::cli

@@ -7,6 +7,8 @@
 #include <fmt/format.h>
 
 #include "app/options/output.h"
+#include "app/options/suggestion.h"
+#include "engine/base/strings.h"
 
 namespace lockstep {
 namespace {
@@ -28,30 +30,71 @@ std::string spellings(const std::string& name) {
   return underscored == name ? name : name + "," + underscored;
 }
 
+OptionHelp help_of(const CLI::Option& option) {
+  return {option.get_positional() ? "" : option.get_name(), option.get_type_name(), option.get_description(),
+          option.get_group(), option.get_required()};
+}
+
 CommandHelp help_of(const CLI::App& app) {
   CommandHelp help{app.get_name(), app.get_description()};
-  for (const CLI::Option* option : app.get_options()) {
-    help.options.push_back({option->get_positional() ? "" : option->get_name(), option->get_type_name(),
-                            option->get_description(), option->get_group(), option->get_required()});
-  }
+  for (const CLI::Option* option : app.get_options()) help.options.push_back(help_of(*option));
   for (const CLI::App* command : app.get_subcommands({})) {
     if (!command->get_group().empty()) help.commands.push_back(help_of(*command));
   }
   return help;
 }
 
+std::string suggest_command(const std::string& word, const CLI::App& app) {
+  std::vector<std::string> names;
+  for (const CommandHelp& command : help_of(app).commands) names.push_back(command.name);
+  const std::optional<std::string> meant = suggest_name(word, names);
+  return meant ? fmt::format(" Did you mean '{}'?", *meant) : "";
+}
+
+/// A line for each word that seems to be meant as one of the options.
+std::string suggest_options(const std::vector<std::string>& words, const CLI::App& command) {
+  std::vector<std::string> names;
+  for (const OptionHelp& option : help_of(command).options) {
+    if (!option.name.empty()) names.push_back(option.name);
+  }
+  std::string lines;
+  for (const std::string& word : words) {
+    const std::string typed = word.substr(0, word.find('='));
+    const std::optional<std::string> meant = typed.starts_with('-') ? suggest_name(typed, names) : std::nullopt;
+    if (meant) lines += fmt::format("\nIn place of {}, did you mean {}?", typed, *meant);
+  }
+  return lines;
+}
+
 /// CLI11's own message lists them last first.
 std::string describe_extras(const CLI::App& app) {
   const std::vector<std::string> words = app.remaining(/*recurse=*/true);
-  const bool wants_command = !app.get_subcommands({}).empty() && app.get_subcommands().empty();
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  const bool wants_command = !app.get_subcommands({}).empty() && chosen.empty();
   if (wants_command && !words.empty() && !words.front().starts_with('-')) {
-    return fmt::format("There is no command '{}'.", words.front());
+    return fmt::format("There is no command '{}'.{}", words.front(), suggest_command(words.front(), app));
   }
-  return fmt::format("{} not expected: {}", words.size() == 1 ? "This argument was" : "These arguments were",
-                     fmt::join(words, " "));
+  return fmt::format("{} not expected: {}{}", words.size() == 1 ? "This argument was" : "These arguments were",
+                     fmt::join(words, " "), suggest_options(words, chosen.empty() ? app : *chosen.front()));
 }
 
 }  // namespace
+
+int parse_token_count(std::string_view text, int least) {
+  const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789"));
+  const std::string unit = ascii_lowercase(text.substr(digits.size()));
+  if (digits.empty() || (unit != "k" && unit != "m")) return parse_number(text, least);
+  const int64_t count = int64_t{parse_number<int>(digits)} << (unit == "k" ? 10 : 20);
+  return parse_number(std::to_string(count), least);
+}
+
+std::vector<OptionHelp> OptionGroup::given() const {
+  std::vector<OptionHelp> used;
+  for (const CLI::Option* option : app_->get_options()) {
+    if (option->count() > 0) used.push_back(help_of(*option));
+  }
+  return used;
+}
 
 void OptionGroup::value(const std::string& name, const std::string& placeholder, const std::string& help,
                         Handler handler) const {
@@ -126,7 +169,9 @@ std::optional<int> CommandLine::parse(int argc, const char* const* argv) {
     write_notice(fmt::format("{}: {}\nRun with --help to see the options.\n", app_->get_name(),
                              has_extras ? describe_extras(*app_) : error.what()));
   } catch (const Error& error) {
-    write_notice(fmt::format("{}: {}\n", app_->get_name(), error.what()));
+    // The value of an unknown option may have been taken for an argument.
+    const bool has_extras = app_->remaining_size(/*recurse=*/true) > 0;
+    write_notice(fmt::format("{}: {}\n", app_->get_name(), has_extras ? describe_extras(*app_) : error.what()));
   }
   return static_cast<int>(ErrorKind::BadInput);
 }

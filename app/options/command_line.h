@@ -33,6 +33,19 @@ Number parse_number(std::string_view text, Number least = std::numeric_limits<Nu
   return value;
 }
 
+/// Reads a number of tokens, where "32k" is 32 × 1,024 and "1m" is 1,024 × 1,024.
+int parse_token_count(std::string_view text, int least = std::numeric_limits<int>::lowest());
+
+struct OptionHelp {
+  std::string name;         ///< Empty for a positional argument.
+  std::string placeholder;  ///< Empty for a flag.
+  std::string text;
+  std::string heading;
+  bool is_required = false;
+
+  bool operator==(const OptionHelp&) const = default;
+};
+
 /// Declares the options of one program or command, under one heading of its help. Every name also works with
 /// underscores. Targets and handlers must outlive the parsing.
 class OptionGroup {
@@ -67,22 +80,21 @@ class OptionGroup {
     value(name, "SECONDS", help, [&target, least](const std::string& given) { target = parse_number(given, least); });
   }
 
+  template <typename Target>
+  void tokens(const std::string& name, const std::string& help, Target& target,
+              int least = std::numeric_limits<int>::lowest()) const {
+    value(name, "N", help, [&target, least](const std::string& given) { target = parse_token_count(given, least); });
+  }
+
+  /// After parsing: those of the command's options that were used, under any heading.
+  std::vector<OptionHelp> given() const;
+
  private:
   friend class CommandLine;
   OptionGroup(CLI::App& app, std::string heading) : app_(&app), heading_(std::move(heading)) {}
 
   CLI::App* app_;
   std::string heading_;
-};
-
-struct OptionHelp {
-  std::string name;         ///< Empty for a positional argument.
-  std::string placeholder;  ///< Empty for a flag.
-  std::string text;
-  std::string heading;
-  bool is_required = false;
-
-  bool operator==(const OptionHelp&) const = default;
 };
 
 /// What --help shows of a program or one of its commands.

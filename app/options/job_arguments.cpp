@@ -7,6 +7,11 @@
 namespace lockstep {
 namespace {
 
+constexpr const char* kModelHeading = "Model";
+constexpr const char* kHostsHeading = "Hosts";
+constexpr const char* kPlanHeading = "Split and memory";
+constexpr const char* kFaultsHeading = "Faults";
+
 DraftKind read_draft(const std::string& name) {
   if (name == "none") return DraftKind::None;
   if (name == "lookup") return DraftKind::Lookup;
@@ -54,18 +59,18 @@ void declare_plan_options(const OptionGroup& group, PlanOptions& plan) {
   group.value("--shares", "NUMBERS", "Each rank's share of its stage, such as 2,1,1 (default: by free memory)",
               [&plan](const std::string& text) { plan.shard_ratios = read_numbers(text, ",", "2,1,1"); });
   group.value("--tune-for", "latency|throughput",
-              "Keep memory small, or take as much as pays (default: throughput for serve, batch and start)",
+              "Keep memory small, or take as much as pays (default: throughput for serve, batch, verify and start)",
               [&plan](const std::string& name) { plan.tune_for = read_tuning(name); });
-  group.number("--context", "The longest sequence (default: the model's; for latency, at most 32,768)", plan.context,
-               1);
+  group.tokens("--context", "The longest sequence, such as 32k (default: the model's; for latency, at most 32,768)",
+               plan.context, 1);
   group.value("--kv-tokens", "N", "Tokens in the KV cache, or max for all that fit (default: by --tune-for)",
               [&plan](const std::string& text) {
                 plan.fills_memory = text == "max";
-                plan.kv_tokens = plan.fills_memory ? std::nullopt : std::optional(parse_number(text, 1));
+                plan.kv_tokens = plan.fills_memory ? std::nullopt : std::optional(parse_token_count(text, 1));
               });
   group.number("--max-sequences", "The most sequences in a step (default: 64; for throughput on GPUs, up to 512)",
                plan.max_sequences, 1);
-  group.number("--step-tokens", "The most tokens in a step; longer prompts are read in chunks", plan.step_tokens, 1);
+  group.tokens("--step-tokens", "The most tokens in a step; longer prompts are read in chunks", plan.step_tokens, 1);
   group.value("--gpu-memory", "SIZE", "The most that a rank may use of its GPU, such as 24GiB (default: what is free)",
               [&plan](const std::string& size) { plan.gpu_memory_bytes = parse_device_memory(size); });
   group.flag("--offload", "Keep the layers that do not fit a GPU in host memory", plan.offload);
@@ -106,6 +111,9 @@ std::optional<DeviceKind> read_device(const std::string& name) {
 }
 
 std::optional<DType> read_type(const std::string& name) {
+  if (name == "bf16") return DType::BFloat16;
+  if (name == "fp16" || name == "f16" || name == "half") return DType::Float16;
+  if (name == "fp32" || name == "f32" || name == "float") return DType::Float32;
   const std::optional<DType> type = parse_dtype(name);
   if (type || name == "auto") return type;
   if (name == "int8" || name == "int4" || name == "fp8") {
@@ -129,8 +137,22 @@ void use_service_defaults(JobOptions& job) {
   job.plan.tune_for = Tuning::Throughput;
 }
 
+bool is_job_option(const OptionHelp& option) {
+  const std::string& heading = option.heading;
+  return heading == kModelHeading || heading == kHostsHeading || heading == kPlanHeading || heading == kFaultsHeading;
+}
+
+void declare_model_argument(const OptionGroup& command, JobOptions& job) {
+  // Arguments are handled after all options.
+  command.under(kModelHeading)
+      .value("[MODEL]", "NAME_OR_FOLDER", "The same as --model", [&job](const std::string& name) {
+        if (!job.model.empty()) throw bad_input("'{}' was not expected, since --model names the model.", name);
+        job.model = name;
+      });
+}
+
 void declare_job_options(const OptionGroup& command, JobOptions& job) {
-  const OptionGroup model = command.under("Model");
+  const OptionGroup model = command.under(kModelHeading);
   model.text("--model", "NAME_OR_FOLDER", "A hub name, a checkpoint folder, a .gguf file, or HUB_NAME:Q4_K_M",
              job.model);
   model.text("--lora", "FOLDER_OR_NAME", "A PEFT LoRA adapter to apply to the model", job.lora);
@@ -146,7 +168,7 @@ void declare_job_options(const OptionGroup& command, JobOptions& job) {
   model.flag("--special-tokens-in-messages", "A special token's text in a chat message becomes that token",
              job.plan.engine.special_tokens_in_messages);
 
-  const OptionGroup hosts = command.under("Hosts");
+  const OptionGroup hosts = command.under(kHostsHeading);
   hosts.text("--hostfile", "FILE", "Run on these hosts (default: this computer)", job.hostfile);
   declare_filter_options(hosts, job.filter);
   hosts.number("--ranks", "Ranks on this computer, without a hostfile (default: one a GPU, or 1)", job.ranks, 1);
@@ -157,9 +179,9 @@ void declare_job_options(const OptionGroup& command, JobOptions& job) {
   hosts.seconds("--reconnect-grace", "How long a job outlasts a dropped network (default: 60)", job.reconnect_seconds,
                 0.0);
 
-  declare_plan_options(command.under("Split and memory"), job.plan);
+  declare_plan_options(command.under(kPlanHeading), job.plan);
 
-  declare_fault_options(command.under("Faults"), job);
+  declare_fault_options(command.under(kFaultsHeading), job);
 }
 
 }  // namespace lockstep

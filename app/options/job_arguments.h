@@ -21,4 +21,10 @@ void use_service_defaults(JobOptions& job);
 /// together is the controller's to say.
 void declare_job_options(const OptionGroup& command, JobOptions& job);
 
+/// Lets the model be named without --model.
+void declare_model_argument(const OptionGroup& command, JobOptions& job);
+
+/// Whether one of those two has declared it.
+bool is_job_option(const OptionHelp& option);
+
 }  // namespace lockstep

@@ -30,9 +30,14 @@ void answer_batch(BatchRun& batch, Controller& controller, const std::function<s
     }
   } catch (...) {
     batch.cancel(controller);
+    try {
+      batch.publish();
+    } catch (const Error&) {  // The first failure matters more, and the next run finds the results.
+    }
     throw;
   }
   batch.cancel(controller);
+  batch.publish();
 }
 
 }  // namespace lockstep

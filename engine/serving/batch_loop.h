@@ -12,8 +12,8 @@ namespace lockstep {
 void require_text(const RankReady& model, bool chat);
 
 /// Answers a batch with a job, until the batch is done, the job ends or `stop` is requested. However it returns, the
-/// requests that are still open are cancelled. `next_event` waits a moment for the job's next event; the batch needs
-/// them from JobPlanned on.
+/// requests that are still open are cancelled, and the results published. `next_event` waits a moment for the job's
+/// next event; the batch needs them from JobPlanned on.
 void answer_batch(BatchRun& batch, Controller& controller, const std::function<std::optional<Event>()>& next_event,
                   const std::stop_token& stop = {});
 

@@ -53,6 +53,9 @@ TEST_F(BadInput, Options) {
            {"--tune-for speed", "Choose latency or throughput"},
            {"--kv-tokens most", "'most' is not a whole number"},
            {"--context 513", "512, the model's positions"},
+           {"--context 32k", "32,768"},
+           {"--context 2048m", "out of range"},
+           {"--prompt-file /no/such/file", "No such file"},
            {"--temperature nan", "'nan' is not a number"},
            {"--top-p 1.5", "top-p must be from 0 to 1"},
            {"--seed -1", "not a whole number from 0"},
@@ -65,8 +68,26 @@ TEST_F(BadInput, Options) {
   }
 }
 
+TEST_F(BadInput, AMistypedNameGetsASuggestion) {
+  for (const auto& [line, suggestion] : std::vector<std::pair<std::string, std::string>>{
+           {"genreate", "Did you mean 'generate'?"},
+           {"run-batch", "Did you mean 'batch'?"},
+           {"generate --temprature=1", "In place of --temprature, did you mean --temperature?"},
+           {"generate --temp 1", "did you mean --temperature?"},
+           {"generate -tp 2", "did you mean --ranks?"},
+           {"serve --model m --max_model_len 9", "did you mean --context?"},
+           {"serve m --tensor-parallel-size 2", "did you mean --ranks?"},
+           {"serve --model m other", "'other' was not expected"}}) {
+    expect_refusal(words(line), 2, suggestion);
+  }
+  for (const char* line : {"xyzzy", "jobs --max-model-len 9"}) {
+    EXPECT_THAT(run(words(line)).errors, testing::Not(HasSubstr("you mean"))) << line;
+  }
+}
+
 TEST_F(BadInput, AMissingModel) {
   expect_refusal(hello_to(folder().path() / "absent"), 2, folder().path() / "absent");
+  expect_refusal({"serve", folder().path() / "absent", "--port", "0"}, 2, folder().path() / "absent");
   expect_refusal(hello_to(folder().path()), 2, "config.json");
   folder().write("config.json", read_file(fixture("llama/config.json")));
   expect_refusal(hello_to(folder().path()), 2, "safetensors");

@@ -107,6 +107,15 @@ TEST_F(Generate, OneSeedGivesOneTextOnAnySplit) {
   EXPECT_EQ(one(sampling + "--seed " + unseeded.at("seed").dump()), unseeded);
 }
 
+TEST_F(Generate, ReadsAPromptFromAFileOrStandardInput) {
+  const Arguments job = on_fixture("generate", "llama", "--max-new-tokens 2 --seed 1");
+  const std::string prompt = "Grüße\n\n";
+  const Json expected = run_json(job + Arguments{"--prompt", prompt}).at(0);
+  const Arguments files{"--prompt-file", folder().write("prompt.txt", "\xEF\xBB\xBF" + prompt), "--prompt-file", "-"};
+  EXPECT_THAT(run_json(job + files, prompt), testing::ElementsAre(expected, expected));
+  expect_refusal(job + Arguments{"--prompt-file", folder().write("western.txt", "caf\xE9")}, 2, "is not UTF-8");
+}
+
 // The prompt has 7 tokens, and its greedy answer starts 214, 340, 260, 201.
 TEST_F(Generate, HonoursLengthsAndEndTokens) {
   EXPECT_EQ(length("--ignore-eos"), 256);

@@ -9,12 +9,14 @@
 #include "engine/serving/anthropic/messages_call.h"
 #include "engine/serving/anthropic/messages_reply.h"
 #include "engine/serving/batch/batch_input.h"
+#include "engine/serving/batch/result_folder.h"
 #include "engine/serving/chat/saved_chat.h"
 #include "engine/serving/mii/mii.h"
 #include "engine/serving/openai/chat_prompt.h"
 #include "engine/serving/openai/openai_reply.h"
 #include "engine/serving/responses/responses_reply.h"
 #include "engine/serving/tokenize_call.h"
+#include "engine/serving/verify/recorded_answer.h"
 #include "tests/fuzz/target.h"
 
 namespace lockstep::fuzz {
@@ -61,7 +63,8 @@ bool use_as_batch(const std::filesystem::path& file) {
   for (const BatchRecord& record : read_batch_file(file, {.chat = true})) {
     if (record.problem) continue;
     has_prompt = true;
-    require(!record.id.starts_with('.') && std::filesystem::path(record.id).filename() == record.id,
+    const std::string name = result_file_name(record.id);
+    require(!name.starts_with('.') && name.size() <= 205 && std::filesystem::path(name).filename() == name,
             "an id names a file of the output folder");
     const std::string written = write_json_record(record.fields);
     const std::vector<JsonRecord> again = read_json_records(written);
@@ -70,11 +73,13 @@ bool use_as_batch(const std::filesystem::path& file) {
   return has_prompt;
 }
 
-/// The same bytes as a batch's file, a saved chat, and the body for each route of the API.
+/// The same bytes as a batch's file, answers to verify, a saved chat, and the body for each route of the API.
 const Target kRequestTarget("request", [](std::string_view input) {
   static const test::TempFolder kFolder;
   const std::filesystem::path file = kFolder.write("request.json", input);
   bool accepted = use_as_batch(file);
+  for (const char* name : {"request.csv", "request.txt"}) use_as_batch(kFolder.write(name, input));
+  accepted |= accepts([&] { read_recorded_answers(file); });
   accepts([&] {
     const Json body = parse_json(input, "The body");
     for (const auto read : {&read_chat_call, &read_completion_call}) accepted |= serve(input, body, read);

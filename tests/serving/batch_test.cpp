@@ -60,6 +60,7 @@ class ScriptedBatch : public testing::Test, protected Controller {
                                     .reason = FinishReason::Length});
     }
     EXPECT_TRUE(batch.done());
+    batch.publish();
     return batch.progress();
   }
 
@@ -202,7 +203,7 @@ TEST_F(ScriptedBatch, ResultsOfFormatOneAreKnownAndWrittenAlike) {
   BatchOutput output(options, {});
   EXPECT_TRUE(output.refresh_result(read_batch_file(options.input, options).at(0)));
   EXPECT_EQ(read_file(copy), before);
-  EXPECT_EQ(output.replaced(), 0);
+  EXPECT_EQ(output.store().replaced(), 0);
 }
 
 TEST_F(ScriptedBatch, OnlyTheModelsOwnFilesCountAndOlderDigestsStillHold) {
@@ -331,6 +332,64 @@ TEST_F(ScriptedBatch, ARecordsOwnSettingsDecideWhetherItsResultHolds) {
     folder.write("in/a.jsonl", good);
     EXPECT_THAT(run(), Counts(1, 0, 1, 1)) << setting;
   }
+}
+
+class ScriptedLines : public ScriptedBatch {
+ protected:
+  ScriptedLines() { options.output = folder.path() / "out.jsonl"; }
+
+  /// Each line's prompt, in a file beside the output.
+  std::string prompts(const std::string& suffix = "") const {
+    std::string found;
+    for (const JsonRecord& line : read_json_records(read_file(options.output.string() + suffix))) {
+      found += Json::parse(find_field(line.fields, "prompt")->json).get<std::string>();
+    }
+    return found;
+  }
+};
+
+TEST_F(ScriptedLines, AKilledRunKeepsItsAnswersAndLeavesTheFileAlone) {
+  folder.write("in/a.csv", "prompt\na\nb\nc\n");
+  folder.write("out.jsonl", R"({"prompt": "mine"})");
+  {
+    BatchRun batch(options, observer);
+    launch(batch);
+    batch.handle(SequenceFinished{.request = requests.at(2).id, .reason = FinishReason::Stop});
+    const test::ScopedFileLimit full(fs::file_size(folder.path() / "out.jsonl.unfinished") + 9);
+    EXPECT_THROW(batch.handle(SequenceFinished{.request = requests.at(1).id}), Error);
+  }
+  EXPECT_EQ(prompts(), "mine");
+  EXPECT_EQ(prompts(".unfinished"), "c");
+  folder.write("out.jsonl.unfinished", read_file(folder.path() / "out.jsonl.unfinished") + R"({"prompt": "ha)");
+  EXPECT_THAT(run(), Counts(2, 1, 2, 1));
+  EXPECT_EQ(prompts(), "abc");
+  EXPECT_EQ(prompts(".replaced"), "mine");
+  EXPECT_FALSE(fs::exists(folder.path() / "out.jsonl.unfinished"));
+}
+
+TEST_F(ScriptedLines, FollowTheInputAndLoseNoResult) {
+  folder.write("in/a.csv", "id,prompt\n1,a\n2,b\n3,c\n");
+  EXPECT_THAT(run(), Counts(3, 0, 3, 0));
+  folder.write("in/a.csv", "id,prompt,label\n3,c,new\n1,x,\n");
+  EXPECT_THAT(run(), Counts(1, 1, 2, 2));
+  EXPECT_EQ(prompts(), "cx");
+  EXPECT_EQ(prompts(".replaced"), "ab");
+  folder.write("in/a.csv", "id,prompt\n2,b\n4,\n");
+  for (const int replaced : {2, 0}) EXPECT_THAT(run(), testing::FieldsAre(0, 1, 1, 0, 1, replaced));
+  EXPECT_EQ(prompts(), "b");
+  EXPECT_THAT(prompts(".replaced"), testing::UnorderedElementsAre('a', 'b', 'c', 'x'));
+}
+
+TEST_F(ScriptedLines, AreNoMoreOpenThanTheirInputAndNeverReplaceANewerFormat) {
+  fs::permissions(folder.write("in/a.json", good), static_cast<fs::perms>(0640));
+  folder.write("out.jsonl", "mine");
+  run();
+  for (const char* name : {"out.jsonl", "out.jsonl.replaced"}) {
+    EXPECT_EQ(fs::status(folder.path() / name).permissions(), static_cast<fs::perms>(0640)) << name;
+  }
+  folder.write("out.jsonl", R"({"lockstep": {"format": 2}})");
+  EXPECT_THAT([&] { run(); }, FailsWith(ErrorKind::BadInput, "newer Lockstep"));
+  EXPECT_FALSE(fs::exists(folder.path() / "out.jsonl.unfinished"));
 }
 
 Json settings_with(const std::string& fields, const BatchOptions& options = {.chat = true}) {

@@ -75,8 +75,7 @@ class Batch(unittest.TestCase):
         self.write("empty.json", "")
         self.write("long.json", id="long", prompt="word " * 2000)
         self.write("repeat.json", id="7", prompt="b")
-        self.write("escape.json", id="../escape", prompt="a")
-        self.write("nameless.json", prompt="a")
+        self.write("question.json", id="q", question="a")
         self.write("number.json", id="n", prompt=5)
         (self.input / "link.json").symlink_to("nowhere")
         (self.input / "western.json").write_text('{"id": "w", "prompt": "café"}', encoding="cp1252")
@@ -89,14 +88,12 @@ class Batch(unittest.TestCase):
             "empty.json": "empty",
             "long.json": "too long",
             "repeat.json": "good.json has it too",
-            "escape.json": "no safe file name",
-            "nameless.json": 'no "id"',
+            "question.json": "--prompt-field",
             "number.json": "must be a string",
             "link.json": "No such file",
         }
         self.assertEqual(self.batch(code=1), (3, 0, len(reasons)))
         self.assertEqual(set(self.results()), {"7", "x", "z"})
-        self.assertEqual({file.name for file in self.folder.iterdir()}, {"in put", "out"})
         for name, reason in reasons.items():
             self.assertIn(reason, self.failures()[name + ".error.json"]["error"])
         record = self.failures()["lines.jsonl.2.error.json"]
@@ -107,6 +104,15 @@ class Batch(unittest.TestCase):
         self.assertEqual(self.batch(code=1), (1, 3, len(reasons)))
         self.assertNotIn("broken.json.error.json", self.failures())
         self.assertEqual(self.results()["7"]["prompt"], "a")
+
+    def test_any_id_or_none_names_a_file_of_the_output_folder(self):
+        self.write("escape.json", id="../escape", prompt="a")
+        self.write("nameless.json", prompt="a")
+        self.write("table.csv", "prompt\na\n")
+        self.assertEqual(self.batch(), (3, 0, 0))
+        self.assertEqual({name.partition("~")[0] for name in self.results()}, {"_._escape", "nameless", "table-1"})
+        self.assertEqual({file.name for file in self.folder.iterdir()}, {"in put", "out"})
+        self.assertEqual(self.batch(), (0, 3, 0))
 
     def test_a_rerun_answers_only_what_has_changed(self):
         for name in "abcd":
@@ -202,6 +208,7 @@ class Batch(unittest.TestCase):
         self.write("a.json", id="a", prompt="a")
         cases = [
             (["--input", self.input, "--output", self.input], "must not be the input"),
+            (["--input", self.input, "--output", self.input / "out.jsonl"], "must not lie in the input"),
             (["--input", self.folder / "missing", "--output", self.output], "No such file"),
             (["--input", self.input, "--output", self.input / "a.json"], "Cannot write results to"),
             (["--input", self.input, "--output", self.output, "--encoding", "runes"], "not known"),

@@ -135,6 +135,15 @@ class Chat(unittest.TestCase):
         self.assertEqual(list(self.file.parent.iterdir()), [self.file])
         self.assertTrue(termios.tcgetattr(terminal)[3] & termios.ECHO)
 
+    def test_pasted_lines_are_one_message(self):
+        process, type_after, _ = self.on_a_screen()
+        type_after("\x1b[?2004h")
+        type_after("> ", "Read: \x1b[200~one\r\n\ttwo\r\r/clear\x1b[201~!\r")
+        type_after("\n> ", f"/save {self.file}\r\x04")
+        type_after("\x1b[?2004l")
+        self.assertEqual((len(list(process.stdout)), process.wait(PATIENCE)), (1, 0))
+        self.assertEqual(self.saved()[0], ("user", "Read: one\n\ttwo\n\n/clear!"))
+
     def test_a_fault_is_told_while_a_line_is_being_edited(self):
         process, type_after, terminal = self.on_a_screen()
         type_after("> ", "unfinished")

@@ -229,7 +229,7 @@ class WindowTest : public QObject {
     QCOMPARE(console.text("Batch progress"), "25%");
     console.play(JobSummary{
         .batch = BatchSummary{.progress = BatchProgress{.answered = 3, .open = 1, .truncated = 2, .replaced = 1}}});
-    QVERIFY(console.text("batch status").endsWith("1 to go; 2 cut short; 1 earlier file moved to replaced/"));
+    QVERIFY(console.text("batch status").endsWith("1 to go; 2 cut short; 1 earlier result set aside"));
     console.click("Stop batch");
     QCOMPARE(console.stop_batch_calls, 1);
 

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "app/cli/commands.h"
+#include "app/cli/detached/job_choice.h"
 #include "app/cli/detached/service_arguments.h"
 #include "app/cli/generation_arguments.h"
 #include "app/cli/job_session.h"
@@ -40,8 +41,8 @@ class ProgressDisplay {
   std::string logged_label_;
 };
 
-void answer_in_session(BatchRun& batch, const SessionOptions& session_options) {
-  JobSession session(session_options);
+void answer_in_session(BatchRun& batch, const JobChoice& job) {
+  JobSession session = job.open();
   ProgressDisplay display;
   std::optional<RequestFailed> nonfinite;
   bool ready = false;
@@ -69,17 +70,19 @@ void batch_command(Subcommand& command) {
   declare_batch_options(command, options);
   use_service_defaults(session_options.job);
   session_options.declare(command);
+  auto& job = command.make<JobChoice>(command, std::ref(session_options));
   declare_length_options(command, options.generation);
   declare_sampling_options(command, options.generation);
 
   command.run = [&] {
+    job.resolve();
     options.job = session_options.job;
     BatchRun batch(options, {[](const BatchRecord& record, const std::string& message) {
                                terminal().note(fmt::format("{}: {}", harmless_on_one_line(record.origin()), message));
                              },
                              [](const std::string& text) { terminal().note(text); }});
     try {
-      if (!batch.done()) answer_in_session(batch, session_options);
+      if (!batch.done()) answer_in_session(batch, job);
     } catch (...) {
       terminal().print_last_line(summary_of(batch, session_options.json));
       throw;
@@ -93,7 +96,7 @@ void batch_command(Subcommand& command) {
     }
     if (const int64_t failed = batch.progress().failed; failed > 0) {
       throw environment_error("{} failed. The reasons are in {}.", format_count(failed),
-                              batch.failure_folder().string());
+                              batch.failure_place().string());
     }
   };
 }

@@ -1,14 +1,17 @@
 #include "engine/serving/chat/chat.h"
 
+#include <nlohmann/json.hpp>
 #include <unistd.h>
 
 #include "app/cli/commands.h"
+#include "app/cli/detached/job_choice.h"
 #include "app/cli/generation_arguments.h"
 #include "app/cli/job_session.h"
 #include "app/cli/terminal/json_format.h"
 #include "app/cli/terminal/line_reader.h"
 #include "app/cli/terminal/terminal.h"
 #include "app/cli/terminal/text_format.h"
+#include "app/options/job_arguments.h"
 #include "engine/base/strings.h"
 #include "engine/base/units.h"
 #include "engine/inference/hub/hub_settings.h"
@@ -32,12 +35,14 @@ constexpr size_t kTerminalLineBytes = 4095;
 /// The turns of one conversation with a ready job.
 class Dialogue {
  public:
-  Dialogue(JobSession& session, Chat chat, GenerationOptions generation, const JobPlan& plan, bool json)
+  Dialogue(JobSession& session, Chat chat, GenerationOptions generation, const JobPlanned& planned,
+           const SessionOptions& options)
       : session_(session),
         chat_(std::move(chat)),
         generation_(std::move(generation)),
-        longest_(std::min(plan.context, plan.kv_tokens + 1)),
-        json_(json) {
+        longest_(std::min(planned.plan.context, planned.plan.kv_tokens + 1)),
+        json_(options.json),
+        recipe_(recipe_fields(options.job, planned, generation_, /*chat=*/true)) {
     if (!generation_.max_new_tokens) generation_.max_length = longest_;
   }
 
@@ -151,7 +156,7 @@ class Dialogue {
     }
     const SequenceFinished& reply = std::get<SequenceFinished>(outcome);
     chat_.record_reply(reply.text);
-    terminal().print_line(json_ ? sequence_json(reply) : "");
+    terminal().print_line(json_ ? sequence_json(reply, recipe_) : "");
     if (reply.reason == FinishReason::Length) {
       const bool is_full = std::ssize(reply.prompt_tokens) + std::ssize(reply.tokens) >= longest_;
       terminal().note(is_full ? "[cut off: the context is full]" : "[cut off by --max-new-tokens]");
@@ -195,6 +200,7 @@ class Dialogue {
   GenerationOptions generation_;
   int longest_;
   bool json_;
+  nlohmann::ordered_json recipe_;
   bool interactive_ = ::isatty(STDIN_FILENO) == 1;
   LineReader input_{[this] {
     while (session_.poll(0ms)) continue;
@@ -211,9 +217,10 @@ void chat_command(Subcommand& command) {
   auto& messages_file = command.make<std::optional<std::string>>();
   command.text("--system", "TEXT", "The system prompt", system);
   command.text("--messages", "FILE", "A conversation to carry on, as /save writes it", messages_file);
-  command.number<int>("--max-new-tokens", "The longest reply (default: what the context leaves)",
-                      generation.max_new_tokens);
+  command.tokens("--max-new-tokens", "The longest reply (default: what the context leaves)", generation.max_new_tokens);
   options.declare(command);
+  declare_model_argument(command, options.job);
+  auto& job = command.make<JobChoice>(command, std::ref(options));
   declare_sampling_options(command, generation);
 
   command.run = [&] {
@@ -223,10 +230,11 @@ void chat_command(Subcommand& command) {
       if (!messages.empty() && messages.front().role == "system") messages.erase(messages.begin());
       messages.insert(messages.begin(), {"system", *system});
     }
-    JobSession session(options);
-    const JobPlan plan = session.await<JobPlanned>().plan;
+    job.resolve();
+    JobSession session = job.open();
+    const JobPlanned planned = session.await<JobPlanned>();
     require_text(session.await<JobReady>().model, /*chat=*/true);
-    Dialogue(session, Chat(std::move(messages)), generation, plan, options.json).run();
+    Dialogue(session, Chat(std::move(messages)), generation, planned, options).run();
   };
 }
 

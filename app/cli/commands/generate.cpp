@@ -3,6 +3,7 @@
 #include "app/cli/job_session.h"
 #include "app/cli/prompt_arguments.h"
 #include "app/cli/terminal/answer_printer.h"
+#include "app/cli/terminal/json_format.h"
 #include "app/cli/terminal/terminal.h"
 #include "engine/base/overloaded.h"
 
@@ -10,7 +11,8 @@ namespace lockstep::cli {
 namespace {
 
 /// NaN, infinity or a second crash fails only its own request, so the others finish before that is raised.
-void print_answers(JobSession& session, AnswerPrinter& printer, size_t prompts) {
+void print_answers(JobSession& session, AnswerPrinter& printer, size_t prompts,
+                   const std::function<void(const JobPlanned&)>& planned) {
   bool ready = false;
   std::optional<RequestFailed> lost;
   const auto fail = [&](RequestFailed failed) {
@@ -26,7 +28,8 @@ void print_answers(JobSession& session, AnswerPrinter& printer, size_t prompts) 
   const auto show_prefill = [](const PrefillProgress& prefill) {
     terminal().show_progress("reading the prompt", prefill.done_tokens, prefill.total_tokens);
   };
-  const Overloaded handle{begin,
+  const Overloaded handle{[&](const JobPlanned& job) { planned(job); },
+                          begin,
                           show_prefill,
                           [&](const TokenGenerated& token) { printer.add(token); },
                           [&](const SequenceFinished& result) { printer.add(result); },
@@ -49,11 +52,15 @@ void generate_command(Subcommand& command) {
 
   command.run = [&] {
     RequestGroup group{prompts.requests(generation)};
+    options.job.identifies_model = options.json;
     JobSession session(options);
     session.send(std::move(group));
     AnswerPrinter printer(prompts.size(), generation.sequences, options.json);
+    const auto planned = [&](const JobPlanned& job) {
+      printer.set_recipe(recipe_fields(options.job, job, generation, prompts.is_chat()));
+    };
     try {
-      print_answers(session, printer, prompts.size());
+      print_answers(session, printer, prompts.size(), planned);
     } catch (...) {
       printer.abandon_all();  // What has finished is not lost with the rest.
       throw;

@@ -17,6 +17,7 @@ class Serve {
     declare_api_options(options, api_);
     use_service_defaults(session_options_.job);
     session_options_.declare(options);
+    declare_model_argument(options, session_options_.job);
   }
 
   void run() {

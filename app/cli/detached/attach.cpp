@@ -7,6 +7,7 @@
 #include "app/cli/job_session.h"
 #include "app/cli/prompt_arguments.h"
 #include "app/cli/terminal/answer_printer.h"
+#include "app/cli/terminal/json_format.h"
 #include "app/cli/terminal/terminal.h"
 
 namespace lockstep::cli {
@@ -121,6 +122,9 @@ class Attach {
     if (const auto* token = std::get_if<TokenGenerated>(&*event)) printer.add(*token);
     if (const auto* result = std::get_if<SequenceFinished>(&*event)) {
       if (result->reason == FinishReason::Cancelled) throw job_stopped();
+      if (const std::optional<JobPlanned>& planned = job.record().planned()) {
+        printer.set_recipe(recipe_fields(job.placed().job.options, *planned, generation_, prompts_.is_chat()));
+      }
       printer.add(*result);
     }
     if (const auto* failed = std::get_if<RequestFailed>(&*event)) {

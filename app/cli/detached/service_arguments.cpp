@@ -4,6 +4,16 @@
 #include "engine/os/files.h"
 
 namespace lockstep::cli {
+namespace {
+
+InputFormat read_input_format(const std::string& name) {
+  if (name == "json" || name == "jsonl") return InputFormat::JsonValues;
+  if (name == "table" || name == "csv" || name == "tsv") return InputFormat::Table;
+  if (name == "lines") return InputFormat::Lines;
+  throw bad_input("There is no format '{}'. Choose json, table or lines.", name);
+}
+
+}  // namespace
 
 void declare_api_options(const OptionGroup& command, std::optional<ApiOptions>& api) {
   const auto declare = [&](const char* name, const char* placeholder, const char* help, auto member, auto read) {
@@ -36,8 +46,15 @@ ApiOptions completed(ApiOptions api, const JobOptions& job) {
 }
 
 void declare_batch_options(const OptionGroup& command, BatchOptions& batch) {
-  command.text("--input", "PATH", R"(A folder of {"id", "prompt"} files, or a JSON Lines file)", batch.input);
-  command.text("--output", "FOLDER", "Where each <id>.json goes; what is finished there is skipped", batch.output);
+  command.text("--input", "PATH", "A JSON, JSON Lines, CSV, TSV or text file of prompts, or a folder", batch.input);
+  command.text("--output", "PATH", "FILE.jsonl, or a folder for each <id>.json; what is finished there is skipped",
+               batch.output);
+  command.text("--prompt-field", "NAME", "The field or column with the prompt (default: prompt or messages)",
+               batch.prompt_field);
+  command.text("--id-field", "NAME", "The one with the id (default: id or custom_id, or else the record's number)",
+               batch.id_field);
+  command.value("--input-format", "json|table|lines", "A table is CSV or TSV (default: by the file's name)",
+                [&batch](const std::string& name) { batch.input_format = read_input_format(name); });
   command.flag("--watch", "Keep answering new and changed files, until stopped", batch.watch);
   command.flag("--chat", "Each prompt is a user's message, for the model's chat template", batch.chat);
   command.text("--system", "TEXT", "With --chat, the system message of records that have none", batch.system);

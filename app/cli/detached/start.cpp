@@ -61,7 +61,8 @@ class Start {
     if (has_batch() && (batch_.input.empty() || batch_.output.empty())) {
       throw bad_input("A batch needs both --input and --output.");
     }
-    if (!has_batch() && (batch_.watch || batch_.encoding || batch_settings(batch_) != batch_settings({}))) {
+    const bool describes_input = batch_.watch || batch_.encoding || batch_.id_field || batch_.input_format;
+    if (!has_batch() && (describes_input || batch_settings(batch_) != batch_settings({}))) {
       throw bad_input(
           "Options for prompts, length and sampling are for a batch. Add --input and --output, or give them with each "
           "request.");

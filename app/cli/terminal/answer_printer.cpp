@@ -60,7 +60,7 @@ void AnswerPrinter::print_ready() {
     if (!json_) {
       print_text(next);
     } else if (next.result) {
-      terminal().print_line(sequence_json(*next.result));
+      terminal().print_line(sequence_json(*next.result, recipe_));
     }
     if (!next.result && !next.abandoned) return;
   }

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include <nlohmann/json.hpp>
+
 #include "engine/api/request.h"
 
 namespace lockstep::cli {
@@ -18,6 +20,9 @@ class AnswerPrinter {
 
   /// For a model without a tokenizer, which makes no text.
   void print_ids() { as_ids_ = true; }
+
+  /// For JSON lines, before the first sequence: what recipe_fields() gives.
+  void set_recipe(nlohmann::ordered_json recipe) { recipe_ = std::move(recipe); }
 
   void add(const TokenGenerated& token);
   void add(const SequenceFinished& result);
@@ -43,6 +48,7 @@ class AnswerPrinter {
 
   size_t sequences_each_;
   bool json_;
+  nlohmann::ordered_json recipe_;
   bool as_ids_ = false;
   std::vector<Answer> answers_;
   size_t current_ = 0;

@@ -14,6 +14,7 @@
 #include "app/options/output.h"
 #include "engine/base/error.h"
 #include "engine/base/unicode/utf8.h"
+#include "engine/os/files.h"
 
 namespace lockstep::cli {
 namespace {
@@ -21,6 +22,12 @@ namespace {
 void check_line_length(size_t bytes) {
   if (bytes > LineReader::kMaxLineBytes)
     throw bad_input("A line is longer than {} MiB.", LineReader::kMaxLineBytes >> 20);
+}
+
+/// With bracketed paste, a terminal marks where pasted text begins and ends, so its newlines do not send the line.
+void set_bracketed_paste(bool on) {
+  if (environment_variable("TERM").value_or("dumb") != "dumb")
+    write_all(STDERR_FILENO, on ? "\x1b[?2004h" : "\x1b[?2004l");
 }
 
 }  // namespace
@@ -48,9 +55,15 @@ class LineReader::Editor {
     ::el_set(line_, EL_CLIENTDATA, this);
     ::el_set(line_, EL_PROMPT, +[](EditLine* line) { return of(line).prompt_.data(); });
     ::el_set(line_, EL_GETCFN, +[](EditLine* line, wchar_t* key) { return of(line).read_key(*key) ? 1 : 0; });
+    ::el_wset(
+        line_, EL_ADDFN, L"paste", L"Insert pasted text",
+        +[](EditLine* line, wint_t /*key*/) { return of(line).paste(); });
+    ::el_set(line_, EL_BIND, "\\e[200~", "paste", nullptr);
+    set_bracketed_paste(true);
   }
 
   ~Editor() {
+    set_bracketed_paste(false);
     ::el_end(line_);
     ::history_end(history_);
     ::uselocale(usual_locale_);
@@ -80,6 +93,19 @@ class LineReader::Editor {
     return *static_cast<Editor*>(editor);
   }
 
+  unsigned char paste() {
+    constexpr std::wstring_view kEndOfPaste = L"\x1b[201~";
+    std::wstring text;
+    for (wchar_t key = 0, before = 0; !text.ends_with(kEndOfPaste); before = key) {
+      if (!read_key(key)) return CC_EOF;
+      // libedit has the terminal swap CR and LF, so a pasted CR LF arrives the other way round.
+      if (key != L'\0' && (key != L'\r' || before != L'\n')) text += key == L'\r' ? L'\n' : key;
+    }
+    text.erase(text.size() - kEndOfPaste.size());
+    ::el_winsertstr(line_, text.c_str());
+    return CC_REFRESH;
+  }
+
   /// An exception must not pass through libedit, so it is kept until that has returned.
   bool read_key(wchar_t& key) try {
     std::string& unread = reader_.unread_;
@@ -92,6 +118,7 @@ class LineReader::Editor {
       const bool resumed = ::tcgetattr(STDIN_FILENO, &mode) == 0 && (mode.c_lflag & ICANON) != 0;
       if (resumed) {
         for (const int raw : {0, 1}) ::el_set(line_, EL_PREP_TERM, raw);
+        set_bracketed_paste(true);
       }
       if (resumed || notice_count() != notices) ::el_set(line_, EL_REFRESH);
       reader_.read_within(kInterruptLatency.count());

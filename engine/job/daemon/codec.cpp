@@ -8,7 +8,9 @@ LOCKSTEP_VALUES(JobStanding, Launching, Lost);
 LOCKSTEP_FIELDS(NamedKey, name, key);
 LOCKSTEP_FIELDS(ApiOptions, model, host, port, key, max_queue, max_body_bytes, shutdown_grace_seconds, named_keys,
                 allowed_origins, request_log);
-LOCKSTEP_FIELDS(BatchOptions, input, output, job, generation, chat, watch, encoding, system);
+LOCKSTEP_VALUES(InputFormat, JsonValues, Lines);
+LOCKSTEP_FIELDS(BatchOptions, input, output, job, generation, chat, watch, encoding, system, prompt_field, id_field,
+                input_format);
 LOCKSTEP_FIELDS(BatchProgress, answered, skipped, failed, open, truncated, replaced);
 LOCKSTEP_FIELDS(BatchError, origin, message);
 LOCKSTEP_FIELDS(BatchSummary, input, output, progress, ended, failure, errors);

@@ -5,7 +5,9 @@
 #include "engine/base/unicode/encoding.h"
 #include "engine/base/units.h"
 #include "engine/inference/model/config.h"
+#include "engine/serving/batch/batch_prompt.h"
 #include "engine/serving/batch/batch_record_options.h"
+#include "engine/serving/batch/result_lines.h"
 #include "engine/serving/request_ids.h"
 
 namespace lockstep {
@@ -17,30 +19,26 @@ constexpr std::chrono::milliseconds kScanInterval{500};
 constexpr int kRestPerScan = 10;  // A huge folder is looked at less often.
 
 BatchOptions validated(BatchOptions options) {
-  if (options.input.empty()) throw bad_input("No input is given. Add --input with a folder or a JSON Lines file.");
-  if (options.output.empty()) throw bad_input("No output folder is given. Add --output FOLDER.");
+  if (options.input.empty()) throw bad_input("No input is given. Add --input with a file or a folder.");
+  if (options.output.empty()) throw bad_input("No output is given. Add --output FOLDER or --output FILE.jsonl.");
   if (options.job.model.empty()) throw bad_input("No model is given. Add --model with a hub name or a folder.");
   validate(options.generation);
   if (options.encoding) check_encoding(*options.encoding);
   if (options.system && !options.chat) throw bad_input("A system message needs --chat.");
-  if (std::error_code absent; std::filesystem::equivalent(options.input, options.output, absent)) {
-    throw bad_input("The output folder must not be the input, or results would overwrite prompts.");
+  std::error_code absent;
+  if (std::filesystem::equivalent(options.input, options.output, absent)) {
+    throw bad_input("The output must not be the input, or results would overwrite prompts.");
+  }
+  if (is_result_lines_path(options.output) &&
+      std::filesystem::equivalent(options.input, std::filesystem::absolute(options.output).parent_path(), absent)) {
+    throw bad_input("The output must not lie in the input folder, or results would be taken for prompts.");
   }
   return options;
 }
 
-/// Each stage works on a step of its own. One more step's worth waits, so that a sequence is at hand when another ends.
-int64_t sequences_to_keep_open(const JobPlan& plan) { return (std::ssize(plan.stages) + 1) * plan.max_sequences; }
-
-Prompt prompt_of_record(const BatchRecord& record, bool chat, const std::optional<std::string>& system) {
-  if (!chat) return record.prompt;
-  std::vector<ChatMessage> messages;
-  if (system) messages.push_back({"system", *system});
-  messages.push_back({"user", record.prompt});
-  return messages;
-}
-
 }  // namespace
+
+int64_t sequences_to_keep_open(const JobPlan& plan) { return (std::ssize(plan.stages) + 1) * plan.max_sequences; }
 
 std::string describe(const BatchProgress& progress) {
   std::string text =
@@ -48,7 +46,7 @@ std::string describe(const BatchProgress& progress) {
                   format_count(progress.skipped), format_count(progress.failed), format_count(progress.open));
   if (progress.truncated > 0) text += fmt::format("; {} cut short", format_count(progress.truncated));
   if (progress.replaced > 0) {
-    text += fmt::format("; {} earlier file{} moved to replaced/", format_count(progress.replaced),
+    text += fmt::format("; {} earlier result{} set aside", format_count(progress.replaced),
                         progress.replaced == 1 ? "" : "s");
   }
   return text;
@@ -58,20 +56,21 @@ BatchRun::BatchRun(BatchOptions options, BatchObserver observer, const BatchLimi
     : options_(validated(std::move(options))),
       observer_(std::move(observer)),
       limits_(limits),
-      output_(options_, list_batch_files(options_.input, limits_)),
+      output_(options_, list_batch_files(options_.input, limits_), limits_),
       caller_(fresh_request_id()) {
   const BatchListing listing = list_batch_files(options_.input, limits_);
   if (!listing.skipped.empty()) {
     observer_.note(
-        fmt::format("Passing over {} of the input folder's entries, such as {}: only .json and .jsonl files "
-                    "are read, and no subfolders.",
+        fmt::format("Passing over {} of the input folder's entries, such as {}: only .json, .jsonl, .csv and .tsv "
+                    "files are read, and no subfolders.",
                     format_count(std::ssize(listing.skipped)), std::ranges::min(listing.skipped)));
   }
   reread(listing.files, {});
+  if (open_ == 0) publish();
 }
 
 BatchProgress BatchRun::progress() const {
-  return {answered_, skipped_, std::ssize(failures_), open_, truncated_, output_.replaced()};
+  return {answered_, skipped_, std::ssize(failures_), open_, truncated_, output_.store().replaced()};
 }
 
 void BatchRun::adopt_plan(const JobPlanned& planned) {
@@ -82,7 +81,7 @@ void BatchRun::adopt_plan(const JobPlanned& planned) {
     throw bad_input("The end token {} is outside the model's vocabulary, which runs from 0 to {}.", token,
                     plan_->vocabulary - 1);
   }
-  job_.model_digest = planned.model_digest;
+  job_.provenance = provenance_of(planned);
   job_.room = {
       .actual = std::min(plan_->context, plan_->kv_tokens),
       .wanted = options_.job.plan.context.value_or(parse_model_config(planned.model.config_json).max_positions)};
@@ -101,6 +100,16 @@ void BatchRun::advance(Controller& controller) {
     group.requests.push_back(request_for(found->second));
   }
   if (!group.requests.empty()) controller.send(std::move(group));
+  if (open_ == 0) publish();
+}
+
+void BatchRun::publish() {
+  // A run that has ended before its first answer leaves the output as it found it.
+  if (is_published_ || (open_ > 0 && answered_ == 0)) return;
+  std::map<RecordPosition, std::string> ids;
+  for (const auto& [id, item] : items_) ids.emplace(item.record.position(), id);
+  output_.store().publish(ids);
+  is_published_ = true;
 }
 
 void BatchRun::cancel(Controller& controller) const {
@@ -110,11 +119,12 @@ void BatchRun::cancel(Controller& controller) const {
 /// From now on the item counts as running.
 Request BatchRun::request_for(Item& item) {
   RecordOptions own = options_of_record(options_, item.record.fields);
+  Prompt prompt = prompt_of_record(options_, item.record.fields, own.system).prompt;
   item.request = fresh_request_id();
   item.wanted_sequences = own.generation.sequences;
   running_[item.request] = item.record.id;
   running_sequences_ += item.wanted_sequences;
-  Request request{item.request, prompt_of_record(item.record, options_.chat, own.system), std::move(own.generation)};
+  Request request{item.request, std::move(prompt), std::move(own.generation)};
   request.caller = caller_;
   request.paced = false;
   return request;
@@ -134,7 +144,7 @@ void BatchRun::rescan() {
       if (!changed.contains(file)) stale.insert(file);
     }
   } else {
-    for (const auto& [file, failure] : failures_) changed[failure.source] = {};
+    for (const auto& [position, message] : failures_) changed[position.file] = {};
     for (auto& [file, stamp] : changed) stamp = stamp_of(file);
   }
   std::erase_if(changed, [&](const auto& entry) {
@@ -152,8 +162,8 @@ void BatchRun::reread(const std::map<Path, FileStamp>& changed, const std::set<P
     const auto current = item++;
     if (stale.contains(current->second.record.file)) former.insert(items_.extract(current));
   }
-  for (const auto& [file, failure] : failures_) {
-    if (stale.contains(failure.source)) outdated_failures_.insert(file);
+  for (const auto& [position, message] : failures_) {
+    if (stale.contains(position.file)) outdated_failures_.insert(position);
   }
   for (const Path& file : stale) files_.erase(file);
 
@@ -164,10 +174,11 @@ void BatchRun::reread(const std::map<Path, FileStamp>& changed, const std::set<P
     close(item);
   }
   enrol_all(std::move(records));
-  for (const Path& file : std::exchange(outdated_failures_, {})) {
-    output_.remove_failure(file);
-    failures_.erase(file);
+  for (const RecordPosition& position : std::exchange(outdated_failures_, {})) {
+    output_.store().remove_failure(position);
+    failures_.erase(position);
   }
+  is_published_ = false;
 }
 
 /// Those without a problem.
@@ -202,7 +213,7 @@ void BatchRun::adopt(std::vector<BatchRecord>& records, Items& former) {
     item.record.number = record.number;
     item.record.place = record.place;
     item.record.permissions = record.permissions;
-    if (item.failure) record_failure(item.record, *item.failure);
+    if (item.failure) record_failure(record, *item.failure);
     return true;
   });
 }
@@ -284,15 +295,13 @@ void BatchRun::close(Item& item) {
   running_sequences_ -= std::exchange(item.wanted_sequences, 0);
   std::exchange(item.sequences, {});
   std::exchange(item.record.fields, {});
-  std::string().swap(item.record.prompt);
+  is_published_ = false;
 }
 
 void BatchRun::record_failure(const BatchRecord& record, const std::string& message) {
-  output_.write_failure(record, message);
-  const Path file = output_.failure_file(record);
-  outdated_failures_.erase(file);
-  const RecordedFailure before = std::exchange(failures_[file], {record.file, message});
-  if (before.message != message) observer_.failed(record, message);
+  output_.store().write_failure(record, message);
+  outdated_failures_.erase(record.position());
+  if (std::exchange(failures_[record.position()], message) != message) observer_.failed(record, message);
 }
 
 }  // namespace lockstep

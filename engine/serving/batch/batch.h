@@ -21,7 +21,7 @@ struct BatchProgress {
   int64_t failed = 0;   ///< Those that still have a failure record.
   int64_t open = 0;
   int64_t truncated = 0;  ///< Of those answered or skipped: an answer ended for lack of tokens.
-  int64_t replaced = 0;   ///< Files that were moved out of the way.
+  int64_t replaced = 0;   ///< Files or lines that were moved out of the way.
 
   int64_t total() const { return answered + skipped + failed + open; }
 };
@@ -29,13 +29,16 @@ struct BatchProgress {
 /// "7 answered, 2 finished earlier, 0 failed, 1 to go; 3 cut short".
 std::string describe(const BatchProgress& progress);
 
+/// Each stage works on a step of its own. One more step's worth waits, so that a sequence is at hand when another ends.
+int64_t sequences_to_keep_open(const JobPlan& plan);
+
 struct BatchObserver {
   std::function<void(const BatchRecord& record, const std::string& message)> failed;
   std::function<void(const std::string& text)> note;
 };
 
-/// Answers a folder of prompts with a job that its owner runs. For one thread. What is wrong with a single prompt is
-/// recorded; an Error means that the options, the input or the output folder cannot be used.
+/// Answers a folder or a file of prompts with a job that its owner runs. For one thread. What is wrong with a single
+/// prompt is recorded; an Error means that the options, the input or the output cannot be used.
 class BatchRun {
  public:
   /// Reads the input and sees what is finished, as far as that needs no job.
@@ -53,10 +56,13 @@ class BatchRun {
   /// For a batch that is being left: the job is to drop its open requests.
   void cancel(Controller& controller) const;
 
+  /// Brings a JSON Lines output up to date. It happens by itself whenever nothing is open.
+  void publish();
+
   const BatchOptions& options() const { return options_; }
   bool done() const { return !options_.watch && open_ == 0; }
   BatchProgress progress() const;
-  std::filesystem::path failure_folder() const { return output_.failure_folder(); }
+  std::filesystem::path failure_place() const { return output_.store().failure_place(); }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -73,11 +79,6 @@ class BatchRun {
     std::optional<BatchOutput::Found> stored;  ///< A result of which only a job can tell whether it holds.
   };
   using Items = std::map<std::string, Item>;
-
-  struct RecordedFailure {
-    Path source;
-    std::string message;
-  };
 
   void adopt_plan(const JobPlanned& planned);
   Request request_for(Item& item);
@@ -106,10 +107,11 @@ class BatchRun {
   std::deque<std::string> waiting_;  ///< Ids. Some may have been dropped or sent since.
   std::map<RequestId, std::string> running_;
   int64_t running_sequences_ = 0;
-  std::vector<RequestId> obsolete_;           ///< To cancel.
-  std::map<Path, RecordedFailure> failures_;  ///< By the record's file.
-  std::set<Path> outdated_failures_;          ///< Of files that are being read again.
+  std::vector<RequestId> obsolete_;  ///< To cancel.
+  std::map<RecordPosition, std::string> failures_;
+  std::set<RecordPosition> outdated_failures_;  ///< Of files that are being read again.
   Clock::time_point next_scan_;
+  bool is_published_ = false;
   int64_t answered_ = 0;
   int64_t skipped_ = 0;
   int64_t open_ = 0;

@@ -7,75 +7,104 @@
 #include <xxhash.h>
 
 #include "engine/base/error.h"
-#include "engine/base/excerpt.h"
 #include "engine/base/json.h"
 #include "engine/base/strings.h"
 #include "engine/base/unicode/encoding.h"
 #include "engine/base/units.h"
 #include "engine/os/files.h"
+#include "engine/serving/batch/batch_prompt.h"
 #include "engine/serving/batch/batch_record_options.h"
+#include "engine/serving/batch/openai_batch.h"
+#include "engine/serving/batch/table_records.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMaxIdBytes = 200;  // File names have 255, and a draft's ending needs some.
+constexpr size_t kMaxRecordIdBytes = 4096;
 
-/// The field's JSON. Its name may have capitals and blanks, as a spreadsheet's heading would.
-const std::string& field_of(const std::vector<JsonField>& fields, std::string_view name) {
-  const bool has_exact = std::ranges::count(fields, name, &JsonField::name) > 0;
-  const auto matches = [&](const JsonField& field) {
-    return has_exact ? field.name == name : ascii_lowercase(trim_blanks(field.name)) == name;
-  };
-  const auto count = std::ranges::count_if(fields, matches);
-  if (count != 1) throw bad_input(R"(It has {} "{}".)", count == 0 ? "no" : "more than one", name);
-  return std::ranges::find_if(fields, matches)->json;
+std::string extension_of(const fs::path& file) { return ascii_lowercase(file.extension().string()); }
+
+std::optional<InputFormat> format_by_name(const fs::path& file) {
+  // Notepad adds ".txt" unasked.
+  const std::string extension = extension_of(extension_of(file) == ".txt" ? file.stem() : file);
+  if (extension == ".json" || extension == ".jsonl" || extension == ".ndjson") return InputFormat::JsonValues;
+  if (extension == ".csv" || extension == ".tsv") return InputFormat::Table;
+  return std::nullopt;
 }
 
-std::string read_id(const std::string& json) {
-  if (json.starts_with('"')) return parse_json(json, "The id").get<std::string>();
-  if (json.find_first_of("-0123456789") == 0) return json;
-  throw bad_input(R"(Its "id" must be a string or a number, not {}.)", excerpt(json, 60));
+bool starts_like_json_record(std::string_view text) {
+  text = trim_blanks(text);
+  if (text.starts_with('[')) text = trim_blanks(text.substr(1));
+  return text.starts_with('{') && trim_blanks(text.substr(1)).starts_with('"');
 }
 
-void check_id(const std::string& id) {
-  const auto is_unsafe = [](char byte) { return is_control_byte(byte) || byte == '/' || byte == '\\'; };
-  if (id.empty() || id.size() > kMaxIdBytes || id.starts_with('.') || std::ranges::any_of(id, is_unsafe)) {
-    throw bad_input(
-        "The id {} is no safe file name. An id has 1 to {} bytes, no slash, backslash or control character, and "
-        "no dot at its start.",
-        excerpt(json_string(id), 60), kMaxIdBytes);
+InputFormat format_of(const fs::path& file, std::string_view text, const BatchOptions& options) {
+  if (options.input_format) return *options.input_format;
+  if (const std::optional<InputFormat> named = format_by_name(file)) return *named;
+  if (extension_of(file) != ".txt" || starts_like_json_record(text)) return InputFormat::JsonValues;
+  // Excel saves tab-separated tables as ".txt".
+  return starts_with_header(text, prompt_field_names(options)) ? InputFormat::Table : InputFormat::Lines;
+}
+
+std::vector<JsonRecord> parse_batch_file(const fs::path& file, const BatchOptions& options, const BatchLimits& limits) {
+  constexpr std::array<std::string_view, 5> kBinaryTables{".xlsx", ".xls", ".ods", ".numbers", ".parquet"};
+  if (std::ranges::count(kBinaryTables, extension_of(file)) > 0) {
+    throw bad_input("{} files are not read. Save it as CSV in UTF-8.", extension_of(file));
   }
+  const std::string text = to_utf8(read_file(file, limits.file_bytes), options.encoding);
+  const InputFormat format = format_of(file, text, options);
+  if (format == InputFormat::JsonValues) return read_json_records(text, limits);
+  const std::vector<std::string> names = prompt_field_names(options);
+  return format == InputFormat::Table ? read_table_records(text, names, limits)
+                                      : read_line_records(text, names.front(), limits);
+}
+
+const JsonField* find_id_field(const std::vector<JsonField>& fields, const BatchOptions& options) {
+  const auto given = [&](std::string_view name) {
+    const JsonField* field = find_field(fields, name);
+    return field == nullptr || is_gap(*field) ? nullptr : field;
+  };
+  if (options.id_field) {
+    if (const JsonField* named = given(*options.id_field)) return named;
+    throw bad_input(R"(It has no "{}".)", *options.id_field);
+  }
+  const JsonField* id = is_openai_request(options, fields) ? nullptr : given("id");
+  return id != nullptr ? id : given("custom_id");
+}
+
+std::string id_of_record(const BatchRecord& record, const BatchOptions& options) {
+  if (const JsonField* field = find_id_field(record.fields, options)) {
+    if (field->json.size() > kMaxRecordIdBytes) {
+      throw bad_input("Its id is longer than the limit of {}.", format_bytes(kMaxRecordIdBytes));
+    }
+    return field->json.starts_with('"') ? parse_json(field->json, "The id").get<std::string>() : field->json;
+  }
+  if (record.file == options.input) return std::to_string(std::max<int64_t>(record.number, 1));
+  // The name goes through JSON as it will in a result, where bytes that are not UTF-8 change.
+  const auto stem = Json::parse(json_string(record.file.stem().string())).get<std::string>();
+  return record.number == 0 ? stem : fmt::format("{}-{}", stem, record.number);
 }
 
 void interpret(BatchRecord& record, const BatchOptions& options, int64_t max_bytes) {
   try {
-    record.id = read_id(field_of(record.fields, "id"));
-    check_id(record.id);
+    record.id = id_of_record(record, options);
     const std::string whole = write_json_record(record.fields);
     if (std::ssize(whole) > max_bytes) throw bad_input("It is longer than the limit of {}.", format_bytes(max_bytes));
-    const std::string& prompt = field_of(record.fields, "prompt");
-    if (!prompt.starts_with('"')) throw bad_input(R"(Its "prompt" must be a string, not {}.)", excerpt(prompt, 60));
-    record.prompt = parse_json(prompt, "The prompt").get<std::string>();
     record.digest = text_digest(whole);
-    validate(options_of_record(options, record.fields).generation);
+    const RecordOptions own = options_of_record(options, record.fields);
+    record.prompt_digest = prompt_of_record(options, record.fields, own.system).digest;
+    validate(own.generation);
   } catch (const Error& error) {
     record.problem = error.what();
   }
 }
 
-bool has_input_name(const fs::path& file) {
-  std::string name = ascii_lowercase(file.filename().string());
-  if (name.ends_with(".txt")) name.erase(name.rfind('.'));  // Notepad adds it unasked.
-  return name.ends_with(".json") || name.ends_with(".jsonl") || name.ends_with(".ndjson");
-}
-
-std::vector<BatchRecord> interpret_all(const fs::path& file, std::string_view text, const BatchOptions& options,
-                                       const BatchLimits& limits) {
+std::vector<BatchRecord> interpret_all(const fs::path& file, const BatchOptions& options, const BatchLimits& limits) {
   std::vector<BatchRecord> records;
   RecordCount count(limits);
-  for (auto& [fields, place, problem] : read_json_records(text, limits)) {
+  for (auto& [fields, place, problem] : parse_batch_file(file, options, limits)) {
     BatchRecord record{.file = file,
                        .number = place.empty() ? 0 : std::ssize(records) + 1,
                        .place = std::move(place),
@@ -92,8 +121,7 @@ std::vector<BatchRecord> interpret_all(const fs::path& file, std::string_view te
 
 std::vector<BatchRecord> read_batch_file(const fs::path& file, const BatchOptions& options, const BatchLimits& limits) {
   try {
-    const std::string text = to_utf8(read_file(file, limits.file_bytes), options.encoding);
-    return interpret_all(file, text, options, limits);
+    return interpret_all(file, options, limits);
   } catch (const Error& error) {
     return {{.file = file, .problem = error.what()}};
   }
@@ -121,7 +149,7 @@ BatchListing list_batch_files(const fs::path& input, const BatchLimits& limits) 
     const fs::path& file = entry->path();
     if (file.filename().string().starts_with('.')) continue;
     std::error_code dangling;  // Such a link counts, so that its failure is recorded.
-    if (has_input_name(file) && (entry->is_regular_file(dangling) || dangling)) {
+    if (format_by_name(file) && (entry->is_regular_file(dangling) || dangling)) {
       listing.files[file] = stamp_of(file);
     } else {
       listing.skipped.push_back(file.filename());

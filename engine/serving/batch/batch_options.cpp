@@ -24,9 +24,10 @@ std::string batch_settings(const BatchOptions& options, const std::vector<JsonFi
   if (const Quantisation weights = options.job.plan.engine.quantisation; weights != Quantisation::None) {
     settings[fmt::format("{}_weights", to_string(weights))] = true;
   }
-  note_unless("chat", options.chat);
+  note_unless("chat", own.chat);
+  note("prompt_field", options.prompt_field);
   note_unless("fp8_cache", options.job.plan.engine.fp8_cache);
-  note_unless("special_tokens_in_messages", options.chat && options.job.plan.engine.special_tokens_in_messages);
+  note_unless("special_tokens_in_messages", own.chat && options.job.plan.engine.special_tokens_in_messages);
   note("system", own.system);
   note("max_new_tokens", generation.max_new_tokens);
   note("max_length", generation.max_length);
@@ -46,6 +47,27 @@ std::string batch_settings(const BatchOptions& options, const std::vector<JsonFi
   note_unless("eos_token_id", generation.eos_tokens);
   note_unless("ignore_eos", generation.ignore_eos);
   return dump_json(settings);
+}
+
+BatchOptions options_of_settings(std::string_view settings) {
+  const Json given = Json::parse(settings);
+  BatchOptions options{.job = {.model = given.value("model", ""),
+                               .random_weights = given.value("random_weights", false),
+                               .lora = given.value("lora", "")},
+                       .chat = given.value("chat", false),
+                       .system = string_member(given, "system")};
+  // The names of the options for generation are among those that a record may have.
+  options.generation = options_of_record(options, fields_of_object(settings)).generation;
+  options.prompt_field = string_member(given, "prompt_field");
+  PlanOptions& plan = options.job.plan;
+  plan.type = parse_dtype(given.value("dtype", ""));
+  if (given.contains("context")) plan.context = given["context"].get<int>();
+  for (const Quantisation weights : {Quantisation::Int8, Quantisation::Int4, Quantisation::Fp8}) {
+    if (given.value(fmt::format("{}_weights", to_string(weights)), false)) plan.engine.quantisation = weights;
+  }
+  plan.engine.fp8_cache = given.value("fp8_cache", false);
+  plan.engine.special_tokens_in_messages = given.value("special_tokens_in_messages", false);
+  return options;
 }
 
 }  // namespace lockstep

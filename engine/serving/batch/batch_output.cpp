@@ -6,31 +6,34 @@
 #include <utility>
 
 #include <nlohmann/json.hpp>
-#include <unistd.h>
 
 #include "engine/base/error.h"
 #include "engine/base/json.h"
 #include "engine/inference/checkpoint/model_path.h"
-#include "engine/serving/batch/batch_record_options.h"
+#include "engine/serving/batch/result_folder.h"
+#include "engine/serving/batch/result_lines.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMaxNameBytes = 180;
-constexpr std::string_view kFailureSuffix = ".error.json";
-
 std::optional<ModelStamp> stamp_of_model(const std::string& model) {
   if (!is_model_path(model)) return std::nullopt;
   return ModelStamp(model);
 }
 
-/// A folder shows the ids of all files, so the most private one decides.
-fs::perms permissions_of_all(const fs::path& input, const BatchListing& listing, const PermissionLimit& limit) {
-  fs::perms permissions = limit.of(input);
+fs::path folder_of_output(const fs::path& output) {
+  return is_result_lines_path(output) ? fs::absolute(output).parent_path() : output;
+}
+
+std::unique_ptr<ResultStore> open_store(const BatchOptions& options, const BatchListing& listing,
+                                        const PermissionLimit& limit, const BatchLimits& limits) {
+  // A folder shows the ids of all files, and a JSON Lines file their content, so the most private one decides.
+  fs::perms permissions = limit.of(options.input);
   for (const auto& [file, stamp] : listing.files) permissions &= limit.of(file);
-  return folder_permissions(permissions);
+  if (is_result_lines_path(options.output)) return std::make_unique<ResultLines>(options.output, permissions, limits);
+  return std::make_unique<ResultFolder>(options.output, folder_permissions(permissions));
 }
 
 bool has_all_fields(const std::vector<JsonField>& fields, const std::vector<JsonField>& wanted) {
@@ -42,19 +45,11 @@ bool has_all_fields(const std::vector<JsonField>& fields, const std::vector<Json
 
 }  // namespace
 
-BatchOutput::BatchOutput(const BatchOptions& options, const BatchListing& input)
+BatchOutput::BatchOutput(const BatchOptions& options, const BatchListing& input, const BatchLimits& limits)
     : options_(options),
       stamp_(stamp_of_model(options.job.model)),
-      limit_(options.output),
-      folder_(options.output, permissions_of_all(options.input, input, limit_)) {
-  std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(failure_folder(), absent)) {
-    if (entry.path().native().ends_with(kFailureSuffix) && is_failure_record(entry.path())) {
-      ::unlink(entry.path().c_str());
-    }
-  }
-  ::rmdir(failure_folder().c_str());
-}
+      limit_(folder_of_output(options.output)),
+      store_(open_store(options, input, limit_, limits)) {}
 
 std::string BatchOutput::settings_of(const BatchRecord& record) const {
   Json settings = Json::parse(batch_settings(options_, record.fields));
@@ -67,12 +62,8 @@ std::string BatchOutput::settings_of(const BatchRecord& record) const {
 
 /// The stored result, if it answers this prompt with these settings.
 std::optional<StoredResult> BatchOutput::read_answer(const BatchRecord& record) const {
-  const fs::path file = result_file(record);
-  std::error_code absent;
-  if (fs::equivalent(file, record.file, absent)) throw bad_input("Its result would overwrite the input itself.");
-  if (fs::is_directory(file, absent)) throw bad_input("Its result cannot be written: {} is a folder.", file.string());
-  std::optional<StoredResult> stored = read_result(file);
-  if (!stored || stored->prompt_digest != text_digest(record.prompt)) return std::nullopt;
+  std::optional<StoredResult> stored = store_->read(record);
+  if (!stored || stored->prompt_digest != record.prompt_digest) return std::nullopt;
   Json settings = Json::parse(stored->settings);
   const auto files = settings.find("model_files");
   if (stamp_ && files != settings.end() && files->is_string() && stamp_->matches(files->get<std::string>())) {
@@ -89,46 +80,27 @@ BatchOutput::Found BatchOutput::find_result(const BatchRecord& record) const {
   const bool is_same_model =
       stamp_ && !options_.job.hostfile && options_.job.hosts.empty() && options_.job.lora.empty();
   return {stored->input_digest == record.digest ? Standing::Current : Standing::FieldsChanged, stored->truncation,
-          is_same_model ? "" : stored->answer.model_digest};
+          is_same_model ? "" : read_provenance(stored->answer.origin).model_digest};
 }
 
 bool BatchOutput::Found::holds_for(const AnsweringJob& job) const {
-  if (!model_digest.empty() && model_digest != json_string(job.model_digest)) return false;
+  if (!model_digest.empty() && model_digest != job.provenance.model_digest) return false;
   return job.room.actual <= truncation.lowered_room.value_or(job.room.actual);
 }
 
 void BatchOutput::write_result(const BatchRecord& record, const std::vector<SequenceFinished>& sequences,
                                const AnsweringJob& job) {
-  const BatchAnswer answer = to_batch_answer(sequences, options_of_record(options_, record.fields).generation, job);
-  folder_.write(result_file(record), format_result(record, answer, settings_of(record)), record.permissions,
-                BatchFolder::Earlier::Keep);
+  const BatchAnswer answer = to_batch_answer(record, options_, sequences, job);
+  store_->write(record, result_fields(record, answer, settings_of(record)), ResultStore::Earlier::Keep);
 }
 
 bool BatchOutput::refresh_result(const BatchRecord& record) {
   const std::optional<StoredResult> stored = read_answer(record);
   if (!stored) return false;
   const bool loses_nothing = has_all_fields(record.fields, stored->fields);
-  folder_.write(result_file(record), format_result(record, stored->answer, settings_of(record)), record.permissions,
-                loses_nothing ? BatchFolder::Earlier::Superseded : BatchFolder::Earlier::Keep);
+  store_->write(record, result_fields(record, stored->answer, settings_of(record)),
+                loses_nothing ? ResultStore::Earlier::Superseded : ResultStore::Earlier::Keep);
   return true;
-}
-
-fs::path BatchOutput::failure_file(const BatchRecord& record) const {
-  std::string name = record.file.filename();
-  if (name.size() > kMaxNameBytes) name = text_digest(name);
-  if (record.number > 0) name += fmt::format(".{}", record.number);
-  return failure_folder() / name.append(kFailureSuffix);
-}
-
-void BatchOutput::write_failure(const BatchRecord& record, const std::string& message) {
-  const fs::path file = failure_file(record);
-  folder_.write(file, format_failure(record, message), record.permissions,
-                is_failure_record(file) ? BatchFolder::Earlier::Superseded : BatchFolder::Earlier::Keep);
-}
-
-void BatchOutput::remove_failure(const fs::path& file) const {
-  ::unlink(file.c_str());
-  ::rmdir(failure_folder().c_str());  // if that was the last
 }
 
 }  // namespace lockstep

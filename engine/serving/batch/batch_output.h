@@ -1,20 +1,21 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "engine/serving/batch/batch_folder.h"
 #include "engine/serving/batch/batch_options.h"
 #include "engine/serving/batch/batch_permissions.h"
 #include "engine/serving/batch/batch_result.h"
 #include "engine/serving/batch/model_stamp.h"
+#include "engine/serving/batch/result_store.h"
 
 namespace lockstep {
 
-/// What a batch writes: `<id>.json` for each result, `errors/` for the latest run's failures, and `replaced/` for what
-/// was in their way. The results are the only record of progress, so a batch may be killed at any moment.
+/// A batch's results, and whether they still answer its records. They are the only record of progress, so a batch may
+/// be killed at any moment.
 class BatchOutput {
  public:
   enum class Standing : uint8_t {
@@ -26,7 +27,7 @@ class BatchOutput {
   struct Found {
     Standing standing = Standing::Unanswered;
     Truncation truncation;
-    std::string model_digest;  ///< As JSON. Empty if the result has none, or the model is known to be the same.
+    std::string model_digest;  ///< Empty if the result has none, or the model is known to be the same.
 
     bool depends_on_job() const { return truncation.lowered_room || !model_digest.empty(); }
 
@@ -34,8 +35,8 @@ class BatchOutput {
     bool holds_for(const AnsweringJob& job) const;
   };
 
-  /// Creates and locks the folder, and clears away an earlier run's failure records. `options` must outlive this.
-  BatchOutput(const BatchOptions& options, const BatchListing& input);
+  /// Opens the store that the options name. They must outlive this.
+  BatchOutput(const BatchOptions& options, const BatchListing& input, const BatchLimits& limits = {});
 
   /// The most that a file made from that input file may have.
   std::filesystem::perms permissions_for(const std::filesystem::path& input) const { return limit_.of(input); }
@@ -49,22 +50,16 @@ class BatchOutput {
   /// Gives the stored answer the record's fields. Returns false if there is no longer one.
   bool refresh_result(const BatchRecord& record);
 
-  std::filesystem::path failure_file(const BatchRecord& record) const;
-  void write_failure(const BatchRecord& record, const std::string& message);
-  void remove_failure(const std::filesystem::path& file) const;
-
-  std::filesystem::path failure_folder() const { return folder_.failure_folder(); }
-  int64_t replaced() const { return folder_.replaced(); }
+  ResultStore& store() const { return *store_; }
 
  private:
-  std::filesystem::path result_file(const BatchRecord& record) const { return folder_.path() / (record.id + ".json"); }
   std::string settings_of(const BatchRecord& record) const;
   std::optional<StoredResult> read_answer(const BatchRecord& record) const;
 
   const BatchOptions& options_;
   std::optional<ModelStamp> stamp_;  ///< If the model is a folder on this computer.
   PermissionLimit limit_;
-  BatchFolder folder_;
+  std::unique_ptr<ResultStore> store_;
 };
 
 }  // namespace lockstep

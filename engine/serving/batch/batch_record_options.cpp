@@ -9,6 +9,8 @@
 
 #include "engine/base/json.h"
 #include "engine/base/strings.h"
+#include "engine/serving/batch/batch_prompt.h"
+#include "engine/serving/batch/openai_batch.h"
 #include "engine/serving/parameters.h"
 
 namespace lockstep {
@@ -124,7 +126,7 @@ constexpr auto kHonouredSettings = std::to_array<KnownSetting>({
 });
 
 constexpr auto kRefusedSettings = std::to_array<KnownSetting>({
-    {"messages tools functions suffix echo return_full_text use_beam_search no_repeat_ngram_size penalty_alpha top_a "
+    {"tools functions suffix echo return_full_text use_beam_search no_repeat_ngram_size penalty_alpha top_a "
      "mirostat epsilon_cutoff eta_cutoff bad_words bad_words_ids suppress_tokens begin_suppress_tokens sequence_bias "
      "allowed_token_ids stop_token_ids include_stop_str_in_output truncate_prompt_tokens json_schema grammar "
      "guided_json guided_regex guided_choice guided_grammar structured_outputs chat_template chat_template_kwargs "
@@ -182,11 +184,11 @@ void refuse_nested_settings(Parameters& given, const std::string& name, RecordOp
   }
 }
 
-/// A converted table writes its gaps as null, NaN or "", whole numbers as 7.0, and perhaps every cell as a string.
+/// A converted table writes whole numbers as 7.0, and perhaps every cell as a string.
 std::optional<Json> value_of_setting(const JsonField& field, const SettingName& setting) {
   constexpr double kLargestExact = 0x1p53;
   constexpr size_t kMaxCellBytes = 40;
-  if (field.json == "null" || field.json == "NaN" || field.json == R"("")") return std::nullopt;
+  if (is_gap(field)) return std::nullopt;
   Json value = parse_settings_json(field.json, json_string(field.name));
   const bool takes_text = setting.read == read_stop_setting || setting.read == read_system_setting;
   if (value.is_string() && !takes_text && field.json.size() <= kMaxCellBytes) {
@@ -201,11 +203,17 @@ std::optional<Json> value_of_setting(const JsonField& field, const SettingName& 
 }  // namespace
 
 RecordOptions options_of_record(const BatchOptions& batch, const std::vector<JsonField>& fields) {
+  if (is_openai_request(batch, fields)) {
+    OpenAiCall call = read_openai_request(batch, fields);
+    return {std::move(call.work.options), call.is_chat ? batch.system : std::nullopt, call.is_chat};
+  }
+  const JsonField* prompt = find_prompt_field(batch, fields);
+  const JsonField* id = batch.id_field ? find_field(fields, *batch.id_field) : nullptr;
   Json values = Json::object();
   std::map<size_t, const SettingName*> turns;
   for (const JsonField& field : fields) {
     const SettingName* setting = find_setting(field.name);
-    if (setting == nullptr) continue;
+    if (setting == nullptr || &field == prompt || &field == id) continue;
     std::optional<Json> value = value_of_setting(field, *setting);
     if (!value) continue;
     const auto [earlier, is_first] = turns.emplace(setting->turn, setting);
@@ -215,14 +223,14 @@ RecordOptions options_of_record(const BatchOptions& batch, const std::vector<Jso
       throw bad_input("It gives both {} and {}, with different values.", earlier->second->name, setting->name);
     }
   }
-  RecordOptions options{batch.generation, batch.system};
+  RecordOptions options{batch.generation, batch.system, batch.chat || (prompt != nullptr && holds_messages(*prompt))};
   try {
     Parameters given(values);
     for (const auto& [turn, setting] : turns) setting->read(given, setting->name, options);
   } catch (const ApiError& error) {
     throw bad_input("{} If that field is only data, rename it.", error.what());
   }
-  if (options.system && !batch.system && !batch.chat) {
+  if (options.system && !batch.system && !options.chat) {
     throw bad_input(R"(Its "system" message needs --chat. If that field is only data, rename it.)");
   }
   return options;

@@ -13,6 +13,7 @@ namespace lockstep {
 struct RecordOptions {
   GenerationOptions generation;
   std::optional<std::string> system;
+  bool chat = false;  ///< The prompt goes through the chat template.
 };
 
 /// The batch's options, overridden by those of the record's fields that are settings in OpenAI's API, transformers or

@@ -7,6 +7,7 @@
 
 #include "engine/api/request.h"
 #include "engine/serving/batch/batch_input.h"
+#include "engine/serving/batch/provenance.h"
 
 /// The formats of a batch's results and failure records.
 namespace lockstep {
@@ -23,7 +24,7 @@ struct SequenceRoom {
 /// What decides an answer beside its record and the options, and is known only once a job is planned.
 struct AnsweringJob {
   SequenceRoom room;
-  std::string model_digest;  ///< JobPlanned's.
+  Provenance provenance;
 };
 
 /// What a result adds to its record. Each is JSON.
@@ -31,15 +32,23 @@ struct BatchAnswer {
   std::string response;
   std::string responses;  ///< Empty for a single sequence.
   std::string sequences;
-  std::string model_digest;  ///< Empty if it is not known.
+
+  /// The other keys of "lockstep", which tell how it was made. Results of Lockstep 0.1.0 have none.
+  std::vector<JsonField> origin;
 };
 
-/// `sequences` are in order, and were asked for with `options`.
-BatchAnswer to_batch_answer(const std::vector<SequenceFinished>& sequences, const GenerationOptions& options,
-                            const AnsweringJob& job);
+/// The keys "model_digest", "build", "device" and "dtype", as far as they are known.
+std::vector<JsonField> provenance_fields(const Provenance& provenance);
+
+/// Reads them from an object. One that is missing stays empty.
+Provenance read_provenance(const std::vector<JsonField>& fields);
+
+/// `sequences` are in order.
+BatchAnswer to_batch_answer(const BatchRecord& record, const BatchOptions& options,
+                            const std::vector<SequenceFinished>& sequences, const AnsweringJob& job);
 
 /// `settings` is a JSON object.
-std::string format_result(const BatchRecord& record, const BatchAnswer& answer, const std::string& settings);
+std::vector<JsonField> result_fields(const BatchRecord& record, const BatchAnswer& answer, const std::string& settings);
 
 /// Whether an answer ended for lack of tokens.
 struct Truncation {
@@ -54,15 +63,23 @@ struct StoredResult {
   std::string prompt_digest;
   std::string input_digest;
   Truncation truncation;
+  std::optional<std::string> id;
 };
 
-/// Nothing for a file that is absent, damaged or another program's. One that cannot be read, or is in a newer format,
-/// is bad input.
-std::optional<StoredResult> read_result(const std::filesystem::path& file);
+/// Nothing for the fields of a damaged result or of anything else. One in a newer format is bad input that names
+/// `file`.
+std::optional<StoredResult> to_stored_result(std::vector<JsonField> fields, const std::filesystem::path& file);
 
+/// For a file of its own.
 std::string format_failure(const BatchRecord& record, const std::string& message);
 
 /// Whether a batch wrote it.
 bool is_failure_record(const std::filesystem::path& file);
+
+/// For a line among the results: the record's fields, with a null "response" and an "error" as OpenAI's.
+std::string format_failure_line(const BatchRecord& record, const std::string& message);
+
+/// Whether a batch wrote it.
+bool is_failure_line(std::vector<JsonField> fields);
 
 }  // namespace lockstep

@@ -125,8 +125,8 @@ std::vector<JsonRecord> to_records(ValueText value, const BatchLimits& limits, R
 JsonRecord broken(std::string_view text, std::string_view error) {
   const std::optional<EncodingProblem> problem = find_encoding_problem(text);
   if (!problem) return {.problem = fmt::format("It is not valid JSON: {}", error)};
-  return {.problem = fmt::format("{} {}. Save the file as UTF-8, or name its encoding with --encoding.",
-                                 problem->line > 1 ? fmt::format("Line {}", problem->line) : "It", problem->cause)};
+  return {.problem = fmt::format("{} {}. {}", problem->line > 1 ? fmt::format("Line {}", problem->line) : "It",
+                                 problem->cause, kEncodingAdvice)};
 }
 
 void append(std::vector<JsonRecord>& records, std::vector<JsonRecord> more, int64_t line) {
@@ -171,8 +171,7 @@ std::vector<JsonRecord> read_lines(std::string_view text, const BatchLimits& lim
   RecordCount count(limits);
   bool is_json_lines = false;
   for (int64_t number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find(ending));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    const std::string_view line = take_line(text, ending);
     if (trim_blanks(line).empty()) continue;
     std::vector<JsonRecord> found;
     const std::optional<std::string> error = read_values(line, limits, found);
@@ -214,12 +213,58 @@ std::vector<JsonRecord> read_json_records(std::string_view text, const BatchLimi
   return records;
 }
 
+std::vector<JsonField> fields_of_object(std::string_view text) {
+  constexpr BatchLimits kOneObject{.records = 1, .record_levels = kResultLevels};
+  try {
+    std::vector<JsonRecord> records = read_json_records(text, kOneObject);
+    if (records.size() == 1 && records.front().place.empty()) return std::move(records.front().fields);
+  } catch (const Error&) {  // There are several.
+  }
+  return {};
+}
+
 std::string write_json_record(const std::vector<JsonField>& fields) {
   std::string text = "{";
   for (const auto& [name, json] : fields) {
     text += fmt::format("{}\n  {}: {}", text.size() > 1 ? "," : "", json_string(name), json);
   }
   return text + "\n}\n";
+}
+
+std::string write_json_object(const std::vector<JsonField>& fields) {
+  std::string text = "{";
+  for (const auto& [name, json] : fields)
+    text += fmt::format("{}{}:{}", text.size() > 1 ? "," : "", json_string(name), json);
+  return text + "}";
+}
+
+bool is_loosely_named(std::string_view heading, std::string_view name) {
+  heading = trim_blanks(heading);
+  return heading.size() == name.size() && ascii_lowercase(heading) == ascii_lowercase(name);
+}
+
+const JsonField* find_field(const std::vector<JsonField>& fields, std::string_view name) {
+  const bool has_exact = std::ranges::count(fields, name, &JsonField::name) > 0;
+  const auto matches = [&](const JsonField& field) {
+    return has_exact ? field.name == name : is_loosely_named(field.name, name);
+  };
+  const auto count = std::ranges::count_if(fields, matches);
+  if (count > 1) throw bad_input(R"(It has more than one "{}".)", name);
+  return count == 0 ? nullptr : &*std::ranges::find_if(fields, matches);
+}
+
+std::string take_field(std::vector<JsonField>& fields, std::string_view name) {
+  const auto found = std::ranges::find(fields, name, &JsonField::name);
+  if (found == fields.end()) return "";
+  std::string json = std::move(found->json);
+  fields.erase(found);
+  return json;
+}
+
+std::string_view take_line(std::string_view& text, char ending) {
+  const std::string_view line = text.substr(0, text.find(ending));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
 }
 
 std::string json_string(std::string_view text) { return dump_json(Json(text)); }

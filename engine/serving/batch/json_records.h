@@ -9,6 +9,8 @@
 
 namespace lockstep {
 
+inline constexpr std::string_view kEncodingAdvice = "Save the file as UTF-8, or name its encoding with --encoding.";
+
 struct JsonField {
   std::string name;
   std::string json;  ///< Compact, with text unescaped where JSON allows, and every digit of a number as it was written.
@@ -17,7 +19,7 @@ struct JsonField {
 /// One object of a file, or what stands where one should.
 struct JsonRecord {
   std::vector<JsonField> fields;
-  std::string place;  ///< "line 3" or "item 3". Empty for the whole file.
+  std::string place;  ///< "line 3", "item 3" or "row 3". Empty for the whole file.
   std::optional<std::string> problem;
 };
 
@@ -40,8 +42,31 @@ class RecordCount {
 /// with a problem, and the others are unharmed. Too many records, or too many with a problem, are bad input.
 std::vector<JsonRecord> read_json_records(std::string_view text, const BatchLimits& limits = {});
 
+/// The fields of a text that is one object. Any other has none.
+std::vector<JsonField> fields_of_object(std::string_view text);
+
 /// A field a line, with a final newline.
 std::string write_json_record(const std::vector<JsonField>& fields);
+
+/// On one line, without a newline.
+std::string write_json_object(const std::vector<JsonField>& fields);
+
+/// Whether `heading` is `name`, perhaps with other capitals and blanks around it, as in a spreadsheet.
+bool is_loosely_named(std::string_view heading, std::string_view name);
+
+/// The field of exactly that name, or else the one that is loosely named so, or else null. Two are bad input.
+const JsonField* find_field(const std::vector<JsonField>& fields, std::string_view name);
+
+/// Removes the field, and returns its JSON, or an empty text.
+std::string take_field(std::vector<JsonField>& fields, std::string_view name);
+
+/// A converted table writes its gaps as null, NaN or "".
+inline bool is_gap(const JsonField& field) {
+  return field.json == "null" || field.json == "NaN" || field.json == R"("")";
+}
+
+/// Removes the first line and its ending, and returns the line.
+std::string_view take_line(std::string_view& text, char ending = '\n');
 
 std::string json_string(std::string_view text);
 

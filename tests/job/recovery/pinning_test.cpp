@@ -122,7 +122,8 @@ class GatedHub : public Pinning {
 
   void publish(const std::string& commit, const std::string& weights) {
     std::map<std::string, std::string> files{{"model.safetensors", weights}};
-    for (const char* name : {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"}) {
+    for (const char* name :
+         {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"}) {
       files[name] = read_file(fixture("llama") / name);
     }
     hub.publish(commit, files);
