@@ -12,6 +12,7 @@ from pathlib import Path
 from openai.types import Completion
 from openai.types.chat import ChatCompletion
 from programs import PATIENCE, generate, json_lines, lockstep, run, serving, started, wait_until
+from scripted_model import ARGUMENTS, QUESTION, TOOLS, write_model
 
 PROMPTS = ["Why is the sky blue?", 'Say "hi", twice; then stop', "Grüße, 世界"]
 SHORT = ["--max-new-tokens", 4]
@@ -67,6 +68,17 @@ class Formats(unittest.TestCase):
                 self.assertEqual(digests(lines), [line["logits_digest"] for line in expected])
                 self.assertEqual([line["response"] for line in lines], [line["text"] for line in expected])
                 self.assertEqual([line["lockstep"]["id"] for line in lines], ["1", "2", "3"])
+
+    def test_openai_requests_may_have_tools_and_their_calls_verify(self):
+        model = self.folder / "model"
+        model.mkdir()
+        write_model(model)
+        body = {"messages": [{"role": "user", "content": QUESTION}], "tools": TOOLS, "max_tokens": 50}
+        (line,) = self.batch(self.write("a.jsonl", [{"custom_id": "a", "body": body}]), model=model)
+        calls = ChatCompletion.model_validate(line["response"]["body"]).choices[0].message.tool_calls
+        self.assertEqual([call.function.arguments for call in calls], ARGUMENTS)
+        verified = run("verify", self.output, model=model)
+        self.assertEqual(verified.returncode, 0, verified.stderr)
 
     def test_a_pipe_is_told_its_format_and_a_table_its_columns(self):
         piped = self.batch("/dev/stdin", "--input-format", "lines", stdin="a\nb\n")

@@ -37,11 +37,13 @@ RecordPrompt read_conversation(const JsonField& field, const BatchOptions& optio
   if (messages.is_array() && !messages.empty() && role_at(messages.back()) == R"("assistant")") {
     throw bad_input("Its last message is the assistant's, so there is nothing to answer. Remove that message.");
   }
-  if (system && !add_system_message(messages, *system) && system != options.system) {
-    throw bad_input(R"(It has a "system" field, and another system message among its messages.)");
-  }
   try {
-    return {std::move(read_chat_call({{kMessagesField, std::move(messages)}}).work.prompts.front()), std::move(digest)};
+    const Json body{{kMessagesField, std::move(messages)}};
+    Prompt prompt = std::move(read_chat_call(Parameters(body)).work.prompts.front());
+    if (system && !add_system_message(prompt, *system) && system != options.system) {
+      throw bad_input(R"(It has a "system" field, and another system message among its messages.)");
+    }
+    return {std::move(prompt), std::move(digest)};
   } catch (const ApiError& error) {
     throw bad_input("{}", error.what());
   }
@@ -89,11 +91,10 @@ RecordPrompt prompt_of_record(const BatchOptions& options, const std::vector<Jso
   return {std::move(messages), std::move(digest)};
 }
 
-bool add_system_message(Json& messages, const std::string& system) {
-  if (!messages.is_array() || messages.empty()) return true;  // The reader of messages refuses it.
-  const std::string first = role_at(messages.front());
-  if (first == R"("system")" || first == R"("developer")") return false;
-  messages.insert(messages.begin(), Json{{"role", "system"}, {"content", system}});
+bool add_system_message(Prompt& conversation, const std::string& system) {
+  auto& messages = std::get<std::vector<ChatMessage>>(conversation);
+  if (messages.front().role == "system") return false;
+  messages.insert(messages.begin(), {"system", system});
   return true;
 }
 

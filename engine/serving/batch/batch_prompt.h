@@ -28,7 +28,7 @@ bool holds_messages(const JsonField& prompt);
 RecordPrompt prompt_of_record(const BatchOptions& options, const std::vector<JsonField>& fields,
                               const std::optional<std::string>& system);
 
-/// Does that to a list of messages as OpenAI's API takes them. Returns false if there is one already.
-bool add_system_message(Json& messages, const std::string& system);
+/// Does that to a conversation. Returns false if there is one already.
+bool add_system_message(Prompt& conversation, const std::string& system);
 
 }  // namespace lockstep

@@ -48,12 +48,10 @@ void fill_in_defaults(GenerationOptions& own, const GenerationOptions& batch, co
 }
 
 Update whole_answer(const SequenceFinished& sequence) {
-  Update update{.choice = sequence.sequence, .text = sequence.text, .end = std::make_unique<Answer>()};
-  update.end->prompt_tokens = std::make_shared<const std::vector<TokenId>>(sequence.prompt_tokens);
-  update.end->tokens = sequence.tokens;
-  update.end->logits_digest = sequence.logits_digest;
-  update.end->seed = sequence.sampled ? sequence.seed : 0;
-  update.end->reason = sequence.reason;
+  const auto prompt_tokens = std::make_shared<const std::vector<TokenId>>(sequence.prompt_tokens);
+  Update update = last_update(sequence.sequence, sequence, prompt_tokens, /*was_streamed=*/false);
+  update.end->cached_tokens = 0;  // These two differ between runs that give the same answer.
+  if (!sequence.sampled) update.end->seed = 0;
   return update;
 }
 
@@ -66,10 +64,10 @@ bool is_openai_request(const BatchOptions& options, const std::vector<JsonField>
 }
 
 OpenAiCall read_openai_request(const BatchOptions& options, const std::vector<JsonField>& fields) try {
-  Json body = body_of_request(fields);
-  const bool is_chat = asks_for_chat(fields, body);
-  if (is_chat && options.system) add_system_message(body["messages"], *options.system);
-  OpenAiCall call = is_chat ? read_chat_call(body) : read_completion_call(body);
+  const Json body = body_of_request(fields);
+  const Parameters parameters(body, JsonView(find_field(fields, "body")->json));
+  OpenAiCall call = asks_for_chat(fields, body) ? read_chat_call(parameters) : read_completion_call(parameters);
+  if (call.is_chat && options.system) add_system_message(call.work.prompts.front(), *options.system);
   if (call.work.prompts.size() != 1) throw bad_input("body.prompt holds several prompts. Give each a line.");
   if (call.work.options.top_logprobs) throw bad_input("body.logprobs is not supported in a batch.");
   call.work.streams = false;
