@@ -1,8 +1,12 @@
 """Tools and reasoning in OpenAI's chat API, through the official client."""
 
+import json
+import tempfile
 import unittest
+from pathlib import Path
 
 import openai
+from programs import wait_until
 from scripted_model import (
     ANSWER,
     ARGUMENTS,
@@ -181,7 +185,21 @@ class Tokenizing(unittest.TestCase):
         self.assertEqual(server.fetch("POST", "/tokenize", {"model": "other", "prompt": "a"})[0], 404)
 
 
-class CacheSalts(unittest.TestCase):
+class Sharing(unittest.TestCase):
+    def test_named_keys_keep_their_prefixes_apart_and_are_logged(self):
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        keys, log, origin = folder / "keys", folder / "log", "http://localhost:3000"
+        keys.write_text("ada first\nbob second\n")
+        with serving_script("--api-keys", keys, "--request-log", log, "--allow-origin", origin) as shared:
+            for key in ("first", "second", "first", "third"):
+                shared.fetch("POST", "/v1/chat/completions", CALL, {"Authorization": f"Bearer {key}", "Origin": origin})
+            wait_until(lambda: log.read_text().count("\n") == 4)
+        lines = [json.loads(line) for line in log.read_text().splitlines()]
+        self.assertEqual(
+            [(line["key"], line["status"], line["cached_tokens"] > 0) for line in lines],
+            [("ada", 200, False), ("bob", 200, False), ("ada", 200, True), (None, 401, False)],
+        )
+
     def test_only_calls_with_the_same_salt_share_prefixes(self):
         def is_cached(salt):
             usage = server.client.chat.completions.create(extra_body={"cache_salt": salt}, **CALL).usage

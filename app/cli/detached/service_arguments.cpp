@@ -28,6 +28,12 @@ void declare_api_options(const OptionGroup& command, std::optional<ApiOptions>& 
           text);
   declare("--port", "N", "0 picks a free one (default: 8000)", &ApiOptions::port, number);
   declare("--api-key", "KEY", "What clients must present; LOCKSTEP_API_KEY keeps it out of ps", &ApiOptions::key, text);
+  declare("--api-keys", "FILE", "Lines of a name and a key; each gets a fair share and its own prefix cache",
+          &ApiOptions::named_keys, read_named_keys);
+  command.value("--allow-origin", "ORIGIN", "Let web pages of this origin call, or of any with '*'; may be repeated",
+                [&api](const std::string& origin) { (api ? *api : api.emplace()).allowed_origins.push_back(origin); });
+  declare("--request-log", "FILE", "Append a line of JSON for each request, without its text", &ApiOptions::request_log,
+          [](const std::string& given) { return std::filesystem::absolute(given); });
   declare("--served-model-name", "NAME", "The model's name for clients (default: as in --model)", &ApiOptions::model,
           text);
   declare("--max-queue", "N", "Open sequences, beyond which calls get 429 (default: 512)", &ApiOptions::max_queue,
