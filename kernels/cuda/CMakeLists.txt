@@ -20,7 +20,8 @@ set(CMAKE_CUDA_STANDARD 20)
 
 # WGMMA exists on compute capability 9.0 alone.
 add_library(lockstep_cuda_sm90 OBJECT
-  attention/attention_prefill_sm90.cu gemm/gemm_quantised_sm90_kernel.cu gemm/gemm_sm90_kernel.cu)
+  attention/attention_prefill_sm90.cu gemm/gemm_quantised_sm90_kernel.cu gemm/gemm_sm90_kernel.cu
+  moe/expert_gemm_sm90.cu)
 set_target_properties(lockstep_cuda_sm90 PROPERTIES CUDA_ARCHITECTURES OFF CUDA_VISIBILITY_PRESET hidden)
 target_compile_options(lockstep_cuda_sm90 PRIVATE -gencode=arch=compute_90a,code=sm_90a)
 

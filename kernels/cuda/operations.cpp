@@ -90,7 +90,7 @@ void CudaOperations::route(MatrixView logits, const Routing& routing) {
 
 void CudaOperations::expert_linear(MatrixView out, MatrixView in, const ExpertLinear& layer, const Routing& routing) {
   if (layer.outputs == 0) return;
-  const ExpertCall call{out, in, layer, routing, std::exchange(routing_is_settled_, true)};
+  const ExpertCall call{out, in, layer, routing, std::exchange(routing_is_settled_, true), gemm_.uses_wgmma()};
   (in.type == DType::Float32 ? expert_gemm_float32 : expert_gemm)(stream_, call);
 }
 

@@ -31,6 +31,10 @@ struct Linear {
   Weight gate;      ///< Like `weight`, or none
   MatrixView gate_bias;
   Activation activation = Activation::None;
+
+  /// Siblings are consecutive calls of Operations::linear() with one input and separate outputs. They may overlap.
+  bool precedes_sibling = false;
+  bool follows_sibling = false;
 };
 
 /// This rank's output rows of some experts. In the weights, scales and biases of `stack`, each expert has `outputs`,

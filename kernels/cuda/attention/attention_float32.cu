@@ -44,39 +44,40 @@ __host__ __device__ int heads_to_prepare(const Attention& layer) {
 }
 
 /// A warp for each head. Lane l adds the squares of every 32nd element from l on.
+template <int kPerLane>
 __global__ void __launch_bounds__(kWarps* kWarp) prepare_heads_kernel(const __grid_constant__ AttentionCall call) {
-  pdl_wait();
+  let_next_kernel_start();
   const Attention& layer = call.layer;
   const int head = blockIdx.y * kWarps + threadIdx.x / kWarp;
-  if (head >= heads_to_prepare(layer) || blockIdx.x >= call.step.header->live_rows) return;
+  if (head >= heads_to_prepare(layer) || blockIdx.x >= call.step.header->live_rows) return wait_for_earlier_kernels();
   const bool is_query = head < layer.query_heads.size();
   const bool is_value = head >= layer.query_heads.size() + layer.kv_heads.size();
   const Norm& norm = is_query ? layer.query_norm : layer.key_norm;
   const float* weights = is_value ? nullptr : row_of<float>(norm.weight, 0);
-  float* x = row_of<float>(call.qkv, blockIdx.x) + head * layer.head_size;
+  const auto index_at = [](int i) { return i * kWarp + static_cast<int>(threadIdx.x % kWarp); };
+  float gains[kPerLane];
+#pragma unroll
+  for (int i = 0; i < kPerLane; ++i)
+    gains[i] = weights != nullptr && index_at(i) < layer.head_size ? weights[index_at(i)] : 1.0F;
+  wait_for_earlier_kernels();
 
+  float* row = row_of<float>(call.qkv, blockIdx.x) + head * layer.head_size;
+  float x[kPerLane];
+#pragma unroll
+  for (int i = 0; i < kPerLane; ++i) x[i] = index_at(i) < layer.head_size ? row[index_at(i)] : 0;
   float scale = 1;
   if (is_value || weights != nullptr) {
     float squares = 0;
-#pragma unroll 8
-    for (int i = threadIdx.x % kWarp; i < layer.head_size; i += kWarp) squares = fmaf(x[i], x[i], squares);
+#pragma unroll
+    for (const float element : x) squares = fmaf(element, element, squares);
     scale = 1.0F / sqrtf(reduce_lanes(squares, Sum{}) / static_cast<float>(layer.head_size) + norm.epsilon);
   }
   if (is_query && layer.growth_period > 0) {
     scale *= 1.0F + layer.query_growth * logf(1 + call.step.rows[blockIdx.x].position / layer.growth_period);
   }
-  constexpr int kAtOnce = 8;  // Loads come before stores, or each would wait for the one before it.
-  for (int first = threadIdx.x % kWarp; first < layer.head_size; first += kAtOnce * kWarp) {
-    float results[kAtOnce];
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      const int index = min(first + i * kWarp, layer.head_size - 1);
-      results[i] = x[index] * scale * (weights != nullptr ? weights[index] : 1.0F);
-    }
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      if (first + i * kWarp < layer.head_size) x[first + i * kWarp] = results[i];
-    }
+  for (int i = 0; i < kPerLane; ++i) {
+    if (index_at(i) < layer.head_size) row[index_at(i)] = x[i] * scale * gains[i];
   }
 }
 
@@ -194,7 +195,11 @@ void prepare_heads(Stream& stream, const AttentionCall& call) {
   const Attention& layer = call.layer;
   const int heads = heads_to_prepare(layer);
   if (heads == layer.query_heads.size() && !layer.query_norm.weight && layer.growth_period == 0) return;
-  stream.launch(prepare_heads_kernel, {dim3(call.qkv.rows, ceil_div(heads, kWarps)), kWarps * kWarp}, call);
+  const int size = call.layer.head_size;
+  const auto kernel = size <= 4 * kWarp   ? prepare_heads_kernel<4>
+                      : size <= 8 * kWarp ? prepare_heads_kernel<8>
+                                          : prepare_heads_kernel<kMaxHeadSize / kWarp>;
+  stream.launch(kernel, {dim3(call.qkv.rows, ceil_div(heads, kWarps)), kWarps * kWarp}, call);
 }
 
 void store_in_cache(Stream& stream, const AttentionCall& call) {

@@ -11,8 +11,7 @@ namespace {
 
 constexpr int kThreads = 512;
 constexpr int kPassColumns = 4 * kThreads;
-constexpr int kPieceColumns = 8 * kThreads;
-constexpr int kScannedRows = 4;
+constexpr int kUnitBytes = 16;
 
 __device__ volatile Record& record_at(const RecorderView& recorder_view, int index) {
   return recorder_view.ring[(recorder_view.step.header->first_record + index) % kRecorderCapacity];
@@ -40,19 +39,21 @@ __device__ int member_holding(const Slots& slots, int index) {
   return tp_rank;
 }
 
-/// Slots with trailers are inspected a slice at a time, as they were digested. One without is cut to spread the work.
-__host__ __device__ int pieces_of(const Slots& slots) {
-  if (slots.data == nullptr || !slots.recorded) return 0;
-  return slots.has_trailers ? slots.tp_size : ceil_div(slots.columns, kPieceColumns);
-}
+__host__ __device__ int units_in(int columns, DType type) { return ceil_div(columns, type == DType::Float32 ? 4 : 8); }
 
-/// Each row with a trailer has a digest of its own to match. Others are taken several at once, where there are enough.
-__host__ __device__ int rows_at_once(const Slots& slots) {
-  return slots.has_trailers || slots.rows < 8 * kScannedRows ? 1 : kScannedRows;
+/// Slots with trailers are inspected a row of a slice at a time, as they were digested. One without is cut into pieces
+/// of so many units, whatever its rows: small ones, which end soonest, until there are enough to fill a GPU.
+__host__ __device__ int piece_units(const Slots& slots) {
+  constexpr int kEnoughPieces = 512;
+  constexpr int kMostThreadUnits = 8;
+  const int thread_units = slots.rows * units_in(slots.columns, slots.type) / (kEnoughPieces * kThreads);
+  return kThreads * min(max(thread_units, 1), kMostThreadUnits);
 }
 
 __host__ __device__ int inspections_of(const Slots& slots) {
-  return pieces_of(slots) * ceil_div(slots.rows, rows_at_once(slots));
+  if (slots.data == nullptr || !slots.recorded) return 0;
+  if (slots.has_trailers) return slots.tp_size * slots.rows;
+  return ceil_div(slots.rows * units_in(slots.columns, slots.type), piece_units(slots));
 }
 
 struct Scan {
@@ -60,52 +61,60 @@ struct Scan {
   bool finite;
 };
 
-/// The same columns of up to kScannedRows rows.
+/// Some units of rows that have these columns, counted row after row.
 struct Patch {
   const std::byte* start;
   Range columns;
-  int rows = 1;
+  Range units;
   int64_t row_bytes = 0;
 };
 
-/// The block digests the patch, and copies its row to those columns of `copy`.
+__device__ Patch slice_of_row(const Slots& slots, int tp_rank, int row) {
+  const Range columns = columns_of(slots, tp_rank);
+  return {slot_row(slots, tp_rank, row), columns, {0, units_in(columns.size(), slots.type)}};
+}
+
+/// The block digests the patch, and copies it to those columns of the row `copy`.
 template <typename Bits>
 __device__ Scan scan_elements(const Patch& patch, Bits exponent_mask, Bits* copy) {
-  constexpr int kCount = 16 / sizeof(Bits);
-  struct alignas(16) Unit {
+  constexpr int kCount = kUnitBytes / sizeof(Bits);
+  constexpr int kAtOnce = 4;
+  struct alignas(kUnitBytes) Unit {
     Bits at[kCount];
   };
   const Range columns = patch.columns;
+  const uint32_t row_units = ceil_div(columns.size(), kCount);
   uint64_t mixed = 0;
   uint32_t top_exponent = 0;
-  for (int first = threadIdx.x * kCount; first < columns.size(); first += kThreads * kCount) {
-    Unit units[kScannedRows];
+  for (int first = patch.units.begin + threadIdx.x; first < patch.units.end; first += kAtOnce * kThreads) {
+    Unit units[kAtOnce];
 #pragma unroll
-    for (int row = 0; row < kScannedRows; ++row) {
-      if (row < patch.rows)
-        units[row] = reinterpret_cast<const Unit*>(patch.start + row * patch.row_bytes)[first / kCount];
+    for (int i = 0; i < kAtOnce; ++i) {
+      const uint32_t index = first + i * kThreads;
+      const auto* row = reinterpret_cast<const Unit*>(patch.start + index / row_units * patch.row_bytes);
+      if (index < patch.units.end) units[i] = row[index % row_units];
     }
-    const int column = columns.begin + first;
-    const bool whole = column + kCount <= columns.end;
-    const bool copies_whole = copy != nullptr && column % kCount == 0 && whole;
-    if (copies_whole) *reinterpret_cast<Unit*>(copy + column) = units[0];
-    const auto add = [&](int i, uint32_t bits) {
-      mixed += mix_element(column + i, bits);
-      top_exponent = max(top_exponent, bits & exponent_mask);
-    };
 #pragma unroll
-    for (int row = 0; row < kScannedRows; ++row) {
-      if (row >= patch.rows) break;
-      if (whole && (copy == nullptr || copies_whole)) {
+    for (int i = 0; i < kAtOnce; ++i) {
+      const uint32_t index = first + i * kThreads;
+      if (index >= patch.units.end) break;
+      const int column = columns.begin + index % row_units * kCount;
+      const auto add = [&](int element) {
+        const uint32_t bits = units[i].at[element];
+        mixed += mix_element(column + element, bits);
+        top_exponent = max(top_exponent, bits & exponent_mask);
+      };
+      if (column + kCount <= columns.end && (copy == nullptr || column % kCount == 0)) {
+        if (copy != nullptr) *reinterpret_cast<Unit*>(copy + column) = units[i];
 #pragma unroll
-        for (int i = 0; i < kCount; ++i) add(i, units[row].at[i]);
+        for (int element = 0; element < kCount; ++element) add(element);
         continue;
       }
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        if (column + i >= columns.end) break;
-        add(i, units[row].at[i]);
-        if (copy != nullptr) copy[column + i] = units[row].at[i];
+      for (int element = 0; element < kCount; ++element) {
+        if (column + element >= columns.end) break;
+        add(element);
+        if (copy != nullptr) copy[column + element] = units[i].at[element];
       }
     }
   }
@@ -129,7 +138,7 @@ __global__ void __launch_bounds__(kThreads) write_trailers_kernel(const __grid_c
   const int row = blockIdx.x;
   if (row == 0 && threadIdx.x == 0) record_at(recorder_view, slots.record).entered_ns = device_time_ns();
   if (slots.data == nullptr || row >= live_rows(recorder_view, slots)) return;
-  const Scan scan = scan_patch({slot_row(slots, tp_rank, row), columns_of(slots, tp_rank)}, slots.type, nullptr);
+  const Scan scan = scan_patch(slice_of_row(slots, tp_rank, row), slots.type, nullptr);
   if (threadIdx.x == 0) {
     trailer_of(slots, tp_rank, row) = {scan.digest, recorder_view.step.header->first_collective + slots.record,
                                        *recorder_view.faulted};
@@ -152,18 +161,17 @@ __device__ void mark_left(const RecorderView& recorder_view, const Slots& slots,
 }
 
 __device__ void inspect(const RecorderView& recorder_view, const Slots& slots, int index, const MatrixView* copy) {
-  const int piece = index % pieces_of(slots);
-  const int row = index / pieces_of(slots) * rows_at_once(slots);
-  const int rows = min(rows_at_once(slots), live_rows(recorder_view, slots) - row);
-  wait_for_earlier_kernels();
-  if (rows <= 0) return;
-
-  const int tp_rank = slots.has_trailers ? piece : 0;
-  Patch patch{slot_row(slots, tp_rank, row), columns_of(slots, tp_rank), rows, slots.row_bytes};
+  const int tp_rank = index % slots.tp_size;
+  const int row = slots.has_trailers ? index / slots.tp_size : 0;
+  const int live = live_rows(recorder_view, slots);
+  Patch patch = slice_of_row(slots, tp_rank, row);
   if (!slots.has_trailers) {
-    patch.columns = {piece * kPieceColumns, min((piece + 1) * kPieceColumns, slots.columns)};
-    patch.start += patch.columns.begin * size_of(slots.type);
+    patch.units = {index * piece_units(slots), min((index + 1) * piece_units(slots), live * patch.units.end)};
+    patch.row_bytes = slots.row_bytes;
   }
+  wait_for_earlier_kernels();
+  if (row >= live || (!slots.has_trailers && patch.units.empty())) return;
+
   void* target =
       copy != nullptr ? static_cast<std::byte*>(copy->data) + row * copy->stride * size_of(slots.type) : nullptr;
   const Scan scan = scan_patch(patch, slots.type, target);
@@ -194,80 +202,92 @@ struct HiddenRow {
 
   __device__ static int column_at(int pass) { return pass * kPassColumns + 4 * threadIdx.x; }
 
+  /// Zeros, for a null `row`.
+  __device__ static HiddenRow of(const float* row, int columns) {
+    HiddenRow own{.columns = columns};
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      if (row != nullptr && column_at(pass) < columns)
+        own.values[pass] = load_quad(row, DType::Float32, column_at(pass));
+    }
+    return own;
+  }
+
+  __device__ float& operator[](int i) { return values[i / 4].at[i % 4]; }
+  __device__ float operator[](int i) const { return values[i / 4].at[i % 4]; }
+
   template <typename Term>
   __device__ float mean_of(Term term) const {
     float sum = 0;
 #pragma unroll
     for (int i = 0; i < 4 * kPasses; ++i) {
-      if (column_at(i / 4) + i % 4 < columns) sum += term(values[i / 4].at[i % 4]);
+      if (column_at(i / 4) + i % 4 < columns) sum += term((*this)[i]);
     }
     return reduce_block<kThreads>(sum, Sum{}) / static_cast<float>(columns);
   }
 };
 
-__device__ Quad update_quad(const Slots& slots, int row, int column) {
-  const int tp_rank = member_holding(slots, column);
-  return load_quad(slot_row(slots, tp_rank, row), slots.type, column - slots.bounds[tp_rank]);
-}
-
-__device__ Quad combined_quad(const Unpacking& job, int row, int column, int owner) {
-  const Slots& slots = job.slots;
-  if (job.combine == Combine::Select) return load_quad(slot_row(slots, owner, row), slots.type, column);
-  Quad quad = job.restarts ? Quad{} : load_quad(row_of<float>(job.target, row), DType::Float32, column);
-  if (job.combine == Combine::Add && job.update_norm.weight.data == nullptr) {
-    const Quad update = update_quad(slots, row, column);
+/// The row of the slots, or that of the slot `owner` if one spans all columns. Every load is on its way before the
+/// first is used.
+template <int kPasses>
+__device__ HiddenRow<kPasses> gathered_row(const Slots& slots, int row, int columns, int owner) {
+  using Row = HiddenRow<kPasses>;
+  const auto source_at = [&](int pass, int element_bytes) {
+    const int column = Row::column_at(pass) < columns ? Row::column_at(pass) : 0;
+    const int tp_rank = slots.by_token ? owner : member_holding(slots, column);
+    return slot_row(slots, tp_rank, row) + (column - columns_of(slots, tp_rank).begin) * element_bytes;
+  };
+  Row gathered{.columns = columns};
+  if (slots.type == DType::Float32) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) quad.at[i] += update.at[i];
+    for (int pass = 0; pass < kPasses; ++pass)
+      gathered.values[pass] = *reinterpret_cast<const Quad*>(source_at(pass, sizeof(float)));
+    return gathered;
   }
-  return quad;
+  uint2 bits[kPasses];
+#pragma unroll
+  for (int pass = 0; pass < kPasses; ++pass)
+    bits[pass] = *reinterpret_cast<const uint2*>(source_at(pass, sizeof(uint16_t)));
+#pragma unroll
+  for (int pass = 0; pass < kPasses; ++pass) gathered.values[pass] = widen_quad(bits[pass], slots.type);
+  return gathered;
 }
 
 template <int kPasses>
-__device__ void add_normalized_update(const Unpacking& job, int row, HiddenRow<kPasses>& hidden) {
-  using Row = HiddenRow<kPasses>;
-  Row update{.columns = hidden.columns};
-  Quad gains[kPasses] = {};
-#pragma unroll
-  for (int pass = 0; pass < kPasses; ++pass) {
-    if (Row::column_at(pass) >= hidden.columns) continue;
-    update.values[pass] = update_quad(job.slots, row, Row::column_at(pass));
-    gains[pass] = load_quad(job.update_norm.weight.data, DType::Float32, Row::column_at(pass));
-  }
+__device__ void add_normalized(const Unpacking& job, const HiddenRow<kPasses>& update, HiddenRow<kPasses>& hidden) {
+  const auto gains = HiddenRow<kPasses>::of(row_of<float>(job.update_norm.weight, 0), hidden.columns);
   const float factor = job.scale.data != nullptr ? *row_of<float>(job.scale, 0) : 1.0F;
   const float scale = 1.0F / sqrtf(update.mean_of([](float x) { return x * x; }) + job.update_norm.epsilon);
 #pragma unroll
-  for (int i = 0; i < 4 * kPasses; ++i) {
-    float& value = hidden.values[i / 4].at[i % 4];
-    value = fmaf(update.values[i / 4].at[i % 4] * scale, gains[i / 4].at[i % 4], value) * factor;
-  }
+  for (int i = 0; i < 4 * kPasses; ++i) hidden[i] = fmaf(update[i] * scale, gains[i], hidden[i]) * factor;
 }
 
 template <int kPasses>
 __device__ void combine_and_normalize(const RecorderView& recorder_view, const Unpacking& job, int row) {
   using Row = HiddenRow<kPasses>;
-  Row hidden{.columns = job.target.columns};
+  const int columns = job.target.columns;
   const bool live = row < recorder_view.step.header->live_rows;
   const bool normalizes = job.normed.data != nullptr;
   const int owner =
       live && job.combine == Combine::Select ? member_holding(job.slots, recorder_view.step.rows[row].token) : 0;
-  Quad gains[kPasses] = {};
-#pragma unroll
-  for (int pass = 0; pass < kPasses; ++pass) {
-    if (!normalizes || Row::column_at(pass) >= hidden.columns) continue;
-    gains[pass] = load_quad(job.norm.weight.data, DType::Float32, Row::column_at(pass));
-  }
+  const Row gains = Row::of(normalizes ? row_of<float>(job.norm.weight, 0) : nullptr, columns);
+  const bool has_update_norm = job.update_norm.weight.data != nullptr;
+  if (has_update_norm && threadIdx.x == 0) prefetch_run_to_l2(job.update_norm.weight.data, columns / 4 * sizeof(Quad));
 
   wait_for_earlier_kernels();
   if (!live && job.combine != Combine::Keep) return;
+  Row hidden =
+      Row::of(job.restarts || job.combine == Combine::Select ? nullptr : row_of<float>(job.target, row), columns);
+  if (job.combine != Combine::Keep) {
+    const Row update = gathered_row<kPasses>(job.slots, row, columns, owner);
+    if (has_update_norm) {
+      add_normalized(job, update, hidden);
+    } else {
 #pragma unroll
-  for (int pass = 0; pass < kPasses; ++pass) {
-    if (Row::column_at(pass) < hidden.columns)
-      hidden.values[pass] = combined_quad(job, row, Row::column_at(pass), owner);
-  }
-  if (job.update_norm.weight.data != nullptr) add_normalized_update(job, row, hidden);
+      for (int i = 0; i < 4 * kPasses; ++i) hidden[i] = job.combine == Combine::Add ? hidden[i] + update[i] : update[i];
+    }
 #pragma unroll
-  for (int pass = 0; pass < kPasses; ++pass) {
-    if (job.combine != Combine::Keep) store_quad(job.target, row, Row::column_at(pass), hidden.values[pass]);
+    for (int pass = 0; pass < kPasses; ++pass) store_quad(job.target, row, Row::column_at(pass), hidden.values[pass]);
   }
   if (!normalizes) return;
 
@@ -281,7 +301,7 @@ __device__ void combine_and_normalize(const RecorderView& recorder_view, const U
     const Quad bias = job.norm.bias.data != nullptr ? load_quad(job.norm.bias.data, DType::Float32, column) : Quad{};
     Quad& quad = hidden.values[pass];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) quad.at[i] = fmaf((quad.at[i] - mean) * scale, gains[pass].at[i], bias.at[i]);
+    for (int i = 0; i < 4; ++i) quad.at[i] = fmaf((quad.at[i] - mean) * scale, gains.values[pass].at[i], bias.at[i]);
     store_quad(job.normed, row, column, quad);
   }
 }
@@ -294,7 +314,7 @@ struct UnpackArguments {
 /// Each row has a block that combines. Others inspect beside them, so that checking delays nothing. The two
 /// kinds are spread evenly, since one is bound by memory and the other by arithmetic.
 template <int kPasses>
-__global__ void __launch_bounds__(kThreads, kPasses <= 2 ? 2 : 1)
+__global__ void __launch_bounds__(kThreads, kPasses <= 3 ? 2 : 1)
     unpack_kernel(const __grid_constant__ UnpackArguments args) {
   const auto& [recorder_view, job] = args;
   let_next_kernel_start();
@@ -363,7 +383,10 @@ void unpack(Stream& stream, const RecorderView& recorder_view, const Unpacking& 
   if (passes > 8) throw std::logic_error("A hidden size beyond kMaxGpuHiddenSize was planned.");
   const int blocks =
       (combines ? unpacking.target.rows : 0) + inspections_of(unpacking.slots) + inspections_of(unpacking.passed);
-  const auto kernel = passes <= 2 ? unpack_kernel<2> : passes <= 4 ? unpack_kernel<4> : unpack_kernel<8>;
+  const auto kernel = passes <= 2   ? unpack_kernel<2>
+                      : passes == 3 ? unpack_kernel<3>
+                      : passes == 4 ? unpack_kernel<4>
+                                    : unpack_kernel<8>;
   stream.launch(kernel, {dim3(blocks), kThreads}, {recorder_view, unpacking});
 }
 

@@ -29,6 +29,10 @@ struct KSplit {
 /// The rows that gemm_skinny takes in one pass over the weights.
 inline constexpr int kSkinnyRows = 16;
 
+/// Up to so many rows, every 16-bit GEMM is gemm_skinny or gemm_quantised. Neither lets the next kernel start before
+/// its own inputs are ready, so a sibling need not wait for them again.
+inline constexpr int kAlwaysStreamedRows = 8;
+
 /// Operations::linear for 16-bit inputs, at the speed of memory for up to kSkinnyRows rows.
 void gemm_skinny(Stream& stream, MatrixView out, MatrixView in, const Linear& linear);
 

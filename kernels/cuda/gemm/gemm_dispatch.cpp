@@ -136,7 +136,7 @@ void GemmDispatcher::run_dequantised(MatrixView out, MatrixView in, const Linear
 
 void GemmDispatcher::run_unquantised(MatrixView out, MatrixView in, const Linear& linear) {
   if (in.type == DType::Float32) return gemm_float32(stream_, out, in, linear);
-  if (tiles_ && in.rows > kSkinnyRows / 2 && tiles_->run(out, in, linear)) return;
+  if (tiles_ && in.rows > kAlwaysStreamedRows && tiles_->run(out, in, linear)) return;
   if (library_ && in.rows > kSkinnyRows && library_->run(out, in, linear)) return;
   gemm_skinny(stream_, out, in, linear);
 }

@@ -15,7 +15,6 @@ namespace {
 
 using namespace quantised;
 
-constexpr int kMaxChains = 16;
 constexpr int kMostPassRows = 32;
 constexpr int kFewestStages = 3;
 constexpr int kMaxRingStages = 16;
@@ -28,6 +27,13 @@ constexpr int kRingChainTurns = 28;
 /// Asking for more weights before the previous kernel has ended holds up that kernel, and then the first inputs.
 constexpr int kEarlyBytes = 64 * 1024;
 constexpr int kMostEarlyTurns = 4;
+
+/// What a multiprocessor has registers for. `groups` are of eight input rows.
+__host__ __device__ constexpr int most_chains(int code_bits, int groups) {
+  return code_bits == 4 && groups == 1 ? 24 : 16;
+}
+
+int groups_of(const Work& work) { return work.pass_rows <= 8 ? 1 : work.pass_rows <= 16 ? 2 : 4; }
 
 /// The weights are operand A, and each group of eight input rows is an operand B. Leaves the sums in `results`, which
 /// is [row][output]. A lone warp takes several cycles for each instruction, so the loop does nothing but the
@@ -91,7 +97,7 @@ __device__ void run_chain(const Work& work, int rows, uint32_t memory, BarrierRi
 }
 
 template <typename Operands, int kGroups>
-__global__ void __launch_bounds__((kCopierWarps + kMaxChains) * kWarp, 1)
+__global__ void __launch_bounds__((kCopierWarps + most_chains(Operands::kCodeBits, kGroups)) * kWarp, 1)
     quantised_kernel(const __grid_constant__ Work work) {
   constexpr int kChainFloats = 8 * kGroups * kTile;
   extern __shared__ __align__(128) float stages[];
@@ -142,8 +148,9 @@ bool arrange(Work& work, int parts, int multiprocessors, int room) {
   work.turns = parts > 1 ? work.segment_turns : ceil_div(work.inputs, kSuperblock);
   work.tile_chains = parts * (work.linear.gate ? 2 : 1);
   const int input_bytes = parts * work.pass_rows * kInputRowBytes;
-  const int most_tiles =
-      std::min(kMaxChains, (room / kFewestStages - input_bytes) / work.turn_bytes()) / work.tile_chains;
+  const int most_tiles = std::min(most_chains(bits_of(work.linear.weight.quantisation.code), groups_of(work)),
+                                  (room / kFewestStages - input_bytes) / work.turn_bytes()) /
+                         work.tile_chains;
   if (most_tiles < 1) return false;
   const int tiles = ceil_div(work.out.columns, kTile);
   const int waves = ceil_div(ceil_div(tiles, most_tiles) * work.passes, multiprocessors);
@@ -174,7 +181,7 @@ void gemm_quantised(Stream& stream, MatrixView out, MatrixView in, const Linear&
   // Chains that share a scheduler slow each other down, so a block takes enough room to keep a second one out.
   const size_t shared_bytes = std::max(room / 2 + kReservedBytes, work.stages * work.stage_bytes);
 
-  const int groups = work.pass_rows <= 8 ? 1 : work.pass_rows <= 16 ? 2 : 4;
+  const int groups = groups_of(work);
   const LaunchShape shape{dim3(ceil_div(out.columns, work.outputs()) * work.passes),
                           (kCopierWarps + work.chains) * kWarp, shared_bytes};
   with_operands(linear.weight, [&]<typename Operands>(Operands*) {

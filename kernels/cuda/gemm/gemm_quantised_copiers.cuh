@@ -143,6 +143,7 @@ __device__ void run_copier(const Work& work, const Patch& patch, uint32_t memory
   InputFeed inputs(work, patch, copier);
   const int turns = as_varying(work.turns);
   wait_for_earlier_kernels();
+  if (work.linear.precedes_sibling) let_next_kernel_start();
 #pragma unroll 1
   for (int turn = 0; turn < work.early_turns; ++turn, ring.advance()) {
     inputs.copy_turn(memory + ring.slot * stage_bytes);

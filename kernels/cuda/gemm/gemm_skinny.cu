@@ -28,6 +28,7 @@ struct Arguments {
   int stages;
   int stage_bytes;
   uint32_t weight_stride;  ///< In bytes.
+  bool inputs_are_ready;   ///< The kernel before this one has waited for them, and then let it start.
 
   /// For each chain: the weight's segments, then the gate's.
   const std::byte* chain_weights[kMaxChains];
@@ -205,7 +206,7 @@ __device__ void run_copier(const Progress& progress, int rows) {
   const int ahead = args.stages - 1;
 #pragma unroll 1
   for (int chunk = 0; chunk < ahead; ++chunk) copier.copy_weights(progress.stage_at(chunk), chunk);
-  wait_for_earlier_kernels();
+  if (!args.inputs_are_ready) wait_for_earlier_kernels();
 #pragma unroll 1
   for (int chunk = 0; chunk < ahead; ++chunk) {
     copier.copy_inputs(progress.stage_at(chunk), chunk);
@@ -226,7 +227,7 @@ __device__ void run_copier(const Progress& progress, int rows) {
 template <DType kType, typename S, int kGroups>
 __device__ void run_chain(const Progress& progress, int index, int rows, float* results) {
   Chain<kType, S, kGroups> chain(progress.args, index, rows);
-  wait_for_earlier_kernels();
+  if (!progress.args.inputs_are_ready) wait_for_earlier_kernels();
   for (int chunk = 0, slot = 0; chunk < progress.chunks; ++chunk, slot = progress.after(slot)) {
     progress.hand_over_at(chunk);
     meet_block();
@@ -269,6 +270,7 @@ __global__ void __launch_bounds__(kCopiers + kMaxChains * kWarp, 2)
     const float gate_sum = gated ? add_in_order(ring + args.segments.count * kChainFloats + i) : 0;
     store(args.out, first_row + i / kTile, output, finish(add_in_order(ring + i), gate_sum));
   }
+  if (args.inputs_are_ready) wait_for_earlier_kernels();
 }
 
 /// Blocks share a multiprocessor in the number that lets all tiles start at once, or else evens out their ends. A
@@ -309,6 +311,7 @@ void gemm_skinny(Stream& stream, MatrixView out, MatrixView in, const Linear& li
   const KSplit segments = KSplit::of(linear.weight.inputs());
   Arguments args{out, in, linear, segments, segments.count * (linear.gate ? 2 : 1)};
   args.weight_stride = linear.weight.values.stride_bytes();
+  args.inputs_are_ready = linear.follows_sibling && in.rows <= kAlwaysStreamedRows;
   // A gate's inputs are the hidden state.
   static_assert(KSplit::of(kMaxGpuLinearInputs).count == kMaxChains);
   static_assert(2 * KSplit::of(kMaxGpuHiddenSize).count <= kMaxChains);

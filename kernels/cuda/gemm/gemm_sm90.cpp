@@ -29,15 +29,22 @@ void arrange(TileWork& work, TileShape shape) {
   work.pairs_across = work.shares_weights ? across : ceil_div(across, 2);
 }
 
-/// In cycles for each input: a multiprocessor is held up by its tensor cores, or by what it can take in.
+/// In cycles for each input: a multiprocessor is held up by its tensor cores, or by what it can take in. Where whole
+/// waves of tiles wait for their weights instead, it also counts how long a small last wave leaves memory idle.
 double estimate_time(const TileWork& work, TileShape shape, int multiprocessors) {
   constexpr double kProductsPerCycle = 2048;
   constexpr double kElementsPerCycle = 28;
+  constexpr double kWeightsPerCycle = 6.4;  // for each multiprocessor, when all read
   constexpr double kRowOverhead = 1.0 / 256;
-  const int waves = ceil_div(work.pairs() * work.segments.count, multiprocessors / 2);
-  return waves * (kRowOverhead * shape.rows +
-                  std::max(shape.rows * shape.weight_rows / kProductsPerCycle,
-                           (std::min(shape.rows, work.out.rows) + shape.weight_rows) / kElementsPerCycle));
+  const double tile_time = std::max(shape.rows * shape.weight_rows / kProductsPerCycle,
+                                    (std::min(shape.rows, work.out.rows) + shape.weight_rows) / kElementsPerCycle);
+  const double reading = shape.weight_rows / kWeightsPerCycle / ceil_div(work.out.rows, shape.rows);
+  const int pairs = work.pairs() * work.segments.count;
+  const int wave = multiprocessors / 2;
+  const int waves = ceil_div(pairs, wave);
+  const double last_reading = reading * (pairs - (waves - 1) * wave) / wave;
+  const double idle = waves > 1 && reading > tile_time ? std::max(tile_time - last_reading, 0.0) : 0;
+  return waves * (kRowOverhead * shape.rows + tile_time) + idle;
 }
 
 }  // namespace

@@ -1,17 +1,15 @@
-// The grouped GEMM of experts. A thread block takes one tile of an expert's pairs through some of its weight rows.
-// Weights are operand A, each warp with rows of its own, and eight pairs are an operand B. An output is one chain of
-// tensor-core steps over all inputs, so neither the tile nor the shape of the block changes a bit.
+// The grouped GEMM of experts. Weights are operand A, each warp with rows of its own, and eight pairs are an operand B.
+// An output is one chain of tensor-core steps over all inputs, so neither the tile nor the shape of the block changes a
+// bit.
 
 #include <algorithm>
 
-#include "kernels/cuda/gemm/gemm_epilogue.cuh"
-#include "kernels/cuda/moe/experts.h"
-#include "kernels/cuda/moe/weight_tiles.cuh"
+#include "kernels/cuda/moe/expert_block.cuh"
 
 namespace lockstep::cuda {
 namespace {
 
-constexpr int kMaxWarps = 8;
+constexpr int kMaxWarps = 4;
 constexpr int kMaxStages = 8;
 
 /// Two operands B, which one load brings.
@@ -30,30 +28,11 @@ struct WarpShape {
 using FewRows = WarpShape<1, Tiling::kFewRows>;
 using ManyRows = WarpShape<2, Tiling::kManyRows>;
 
-struct Work {
-  ExpertCall call;
-  Routes routes;
+struct Work : ExpertWork {
   PackedLayout layout;
-  int inputs;  ///< Padded to kTile.
-  int tiles;   ///< Of weights, in a block. With a gate, the second half are the gate's.
   int stages;
   int stage_bytes;  ///< A chunk of each tile of weights, and then of each row.
-
-  __host__ __device__ int outputs() const { return tiles * kTile / (call.layer.stack.gate ? 2 : 1); }
-
-  /// From one row's sums to the next, when they take the place of the stages.
-  __host__ __device__ int sum_stride() const { return tiles * kTile + 4; }
 };
-
-/// A block's `index`-th tile of weights. Past the expert's rows its last tile stands in.
-__device__ TileSource find_weights(const Work& work, int expert, int index) {
-  const ExpertLinear& layer = work.call.layer;
-  const int outputs = work.outputs();
-  const MatrixView& matrix = index * kTile < outputs ? layer.stack.weight.values : layer.stack.gate.values;
-  const int row = min(blockIdx.x * outputs + index * kTile % outputs, round_up(layer.outputs, kTile) - kTile);
-  return {row_of<std::byte, uint16_t>(matrix, layer.first_row(expert) + row), static_cast<int>(2 * matrix.stride),
-          work.inputs};
-}
 
 /// The block copies a chunk of these rows of the input.
 template <int kInputs>
@@ -105,39 +84,13 @@ __device__ void spread_sums(const Work& work, const typename Shape::Sums& sums, 
   }
 }
 
-__device__ __noinline__ void finish_rows(const Work& work, ExpertTile tile, const int* pairs, const float* results) {
-  const ExpertLinear& layer = work.call.layer;
-  const int quads = work.outputs() / 4;
-  const int column = threadIdx.x % quads * 4;
-  const int output = blockIdx.x * work.outputs() + column;
-  if (output >= layer.outputs) return;
-  const int first = layer.first_row(tile.expert);
-  const QuadFinisher finish(layer.stack, first + output, first + layer.outputs);
-  for (int row = threadIdx.x / quads; row < tile.rows; row += blockDim.x / quads) {
-    const auto* sums = reinterpret_cast<const Quad*>(results + row * work.sum_stride() + column);
-    store_quad(work.call.out, pairs[row], output, finish(sums[0], sums[layer.stack.gate ? quads : 0]));
-  }
-}
-
-/// Nothing, in a block beyond the step's tiles or with an expert of another stack. The table has room for every block.
-__device__ ExpertTile find_tile(const Work& work) {
-  const int4 tile = __ldcg(reinterpret_cast<const int4*>(work.routes.tiles + blockIdx.y));
-  const bool exists = blockIdx.y < __ldcg(work.routes.tile_count) && work.call.layer.experts.contains(tile.x);
-  return {tile.x, tile.y, exists ? tile.z : 0};
-}
-
 template <typename Tiles, typename Shape>
 __global__ void __launch_bounds__(kMaxWarps* kWarp) expert_kernel(const __grid_constant__ Work work) {
   constexpr int kInputs = Tiles::kInputs;
   extern __shared__ __align__(16) std::byte stages[];
-  __shared__ int pairs[Shape::kBands * kBandRows];
-  __shared__ int input_rows[Shape::kBands * kBandRows];
-  // One block that waits is enough to keep kernels in order.
-  if (!work.call.routing_is_settled) wait_for_earlier_kernels();
-  const ExpertTile tile = find_tile(work);
-  if (tile.rows == 0 && blockIdx.x + blockIdx.y == 0) wait_for_earlier_kernels();
+  __shared__ TileRows<Shape::kBands * kBandRows> lists;
+  const ExpertTile tile = begin_tile(work);
   if (tile.rows == 0) return;
-  let_next_kernel_start();
 
   const int lane = threadIdx.x % kWarp;
   const int tile_bytes = Tiles::bytes(work.layout);
@@ -156,18 +109,14 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp) expert_kernel(const __grid_c
   };
   const auto fetch_rows = [&](int chunk, int slot) {
     if (chunk < chunks)
-      copy_rows<kInputs>(stage_at(slot) + work.tiles * tile_bytes, work, input_rows, tile.rows, chunk);
+      copy_rows<kInputs>(stage_at(slot) + work.tiles * tile_bytes, work, lists.inputs, tile.rows, chunk);
     close_copy_group();
   };
 
   const int ahead = work.stages - 1;
 #pragma unroll 1
   for (int chunk = 0; chunk < ahead; ++chunk) fetch_weights(chunk, chunk);
-  for (int row = threadIdx.x; row < tile.rows; row += blockDim.x) {
-    pairs[row] = __ldcg(work.routes.lists + tile.first + row);
-    input_rows[row] = pairs[row] / (work.call.out.rows / work.call.in.rows);
-  }
-  __syncthreads();
+  lists.read(work, tile);
   wait_for_earlier_kernels();
 #pragma unroll 1
   for (int chunk = 0; chunk < ahead; ++chunk) fetch_rows(chunk, chunk);
@@ -195,12 +144,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp) expert_kernel(const __grid_c
   __syncthreads();
   spread_sums<Shape>(work, sums, tile.rows, reinterpret_cast<float*>(stages));
   __syncthreads();
-  finish_rows(work, tile, pairs, reinterpret_cast<const float*>(stages));
-}
-
-int knob(const char* name, int usual) {
-  const char* text = getenv(name);
-  return text != nullptr ? atoi(text) : usual;
+  finish_rows(work, tile, lists.pairs, reinterpret_cast<const float*>(stages));
 }
 
 template <typename Tiles, typename Shape>
@@ -208,18 +152,17 @@ void launch(Stream& stream, const ExpertCall& call, const Tiling& tiling) {
   constexpr int kReservedBytes = 3072;  // for each block, by the driver and for its lists of rows
   constexpr bool kIsFew = Shape::kBands == 1;
   const Weight& weight = call.layer.stack.weight;
-  Work work{call, Routes::of(call.routing), weight.quantisation ? PackedLayout::of(weight) : PackedLayout{},
-            round_up(weight.inputs(), kTile)};
+  Work work{ExpertWork::of(call), weight.quantisation ? PackedLayout::of(weight) : PackedLayout{}};
   const int rows = kIsFew ? std::min(call.rows(), tiling.tile_rows) : tiling.tile_rows;
-  const int blocks_per_multiprocessor = kIsFew ? knob("K_FB", 4) : knob("K_MB", 2);
+  constexpr int kBlocksPerMultiprocessor = kIsFew ? 4 : 2;
   const int room = static_cast<int>(stream.shared_bytes_per_multiprocessor());
-  int warps = kIsFew ? (call.rows() > 1 ? knob("K_FW2", 4) : knob("K_FW", 2)) : knob("K_MW", 4);
+  int warps = call.rows() == 1 ? kMaxWarps / 2 : kMaxWarps;
   const auto size_stages = [&] {
     work.tiles = warps * Shape::kTiles;
     work.stage_bytes = work.tiles * Tiles::bytes(work.layout) + rows * padded_row_bytes(Tiles::kInputs);
   };
   for (size_stages(); 2 * work.stage_bytes > room - kReservedBytes; size_stages()) warps /= 2;
-  work.stages = std::clamp((room / blocks_per_multiprocessor - kReservedBytes) / work.stage_bytes, 2,
+  work.stages = std::clamp((room / kBlocksPerMultiprocessor - kReservedBytes) / work.stage_bytes, 2,
                            std::min(kMaxStages, ceil_div(work.inputs, Tiles::kInputs) + 1));
   const size_t bytes =
       std::max<size_t>(work.stages * work.stage_bytes, sizeof(float) * tiling.tile_rows * work.sum_stride());
@@ -245,6 +188,8 @@ void expert_gemm(Stream& stream, const ExpertCall& call) {
   const Weight& weight = call.layer.stack.weight;
   if (weight.quantisation) {
     with_operands(weight, [&]<typename Operands>(Operands*) { launch_for_rows<PackedTiles<Operands>>(stream, call); });
+  } else if (call.uses_wgmma && Tiling::of(stream, call.routing, call.rows()).tile_rows > Tiling::kFewRows) {
+    expert_gemm_sm90(stream, call);
   } else {
     (call.in.type == DType::BFloat16 ? launch_plain<DType::BFloat16> : launch_plain<DType::Float16>)(stream, call);
   }

@@ -45,6 +45,7 @@ struct ExpertCall {
   /// Another expert GEMM has been launched since route(). Those let later kernels start only once route() has ended, so
   /// this one may fetch its experts' weights while earlier kernels still run.
   bool routing_is_settled = false;
+  bool uses_wgmma = false;
 
   int rows() const { return out.rows / routing.choices(); }
 };
@@ -53,6 +54,9 @@ void route(Stream& stream, const StepView& step, MatrixView logits, const Routin
 
 /// For 16-bit jobs, on tensor cores: an output is one chain over all inputs.
 void expert_gemm(Stream& stream, const ExpertCall& call);
+
+/// The same on Hopper, for many rows and weights that are not quantised.
+void expert_gemm_sm90(Stream& stream, const ExpertCall& call);
 
 /// For float32 jobs.
 void expert_gemm_float32(Stream& stream, const ExpertCall& call);

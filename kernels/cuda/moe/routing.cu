@@ -122,34 +122,38 @@ struct CombineArguments {
   int choices;
 };
 
+/// Bits are those of four results. Their loads are all on their way before the first is widened.
+template <typename Bits>
 __global__ void __launch_bounds__(kCombineThreads) combine_kernel(const __grid_constant__ CombineArguments args) {
   let_next_kernel_start();
   const int row = blockIdx.x;
-  const int column = 4 * (blockIdx.y * kCombineThreads + threadIdx.x);
-  const bool is_live = row < args.step.header->live_rows && column < args.out.columns;
+  const int quad = blockIdx.y * kCombineThreads + threadIdx.x;
+  const bool is_live = row < args.step.header->live_rows && 4 * quad < args.out.columns;
   wait_for_earlier_kernels();
   if (!is_live) return;
 
   constexpr int kAtOnce = 10;
-  const int64_t row_bytes = args.pairs.stride * size_of(args.pairs.type);
+  const int64_t row_quads = args.pairs.stride / 4;
   const int end = (row + 1) * args.choices;
   Quad sums{};
   for (int first = row * args.choices; first < end; first += kAtOnce) {
-    Quad results[kAtOnce];
+    Bits results[kAtOnce];
     float weights[kAtOnce];
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
       const int pair = min(first + i, end - 1);
-      results[i] =
-          load_quad(static_cast<const std::byte*>(args.pairs.data) + pair * row_bytes, args.pairs.type, column);
+      results[i] = static_cast<const Bits*>(args.pairs.data)[pair * row_quads + quad];
       weights[i] = args.weights[pair];
     }
 #pragma unroll
-    for (int i = 0; i < 4 * kAtOnce; ++i) {
-      if (first + i / 4 < end) sums.at[i % 4] = fmaf(weights[i / 4], results[i / 4].at[i % 4], sums.at[i % 4]);
+    for (int i = 0; i < kAtOnce; ++i) {
+      const Quad result = widen_quad(results[i], args.pairs.type);
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        sums.at[j] = first + i < end ? fmaf(weights[i], result.at[j], sums.at[j]) : sums.at[j];
     }
   }
-  store_quad(args.out, row, column, sums);
+  store_quad(args.out, row, 4 * quad, sums);
 }
 
 }  // namespace
@@ -183,7 +187,8 @@ void route(Stream& stream, const StepView& step, MatrixView logits, const Routin
 }
 
 void combine_experts(Stream& stream, const StepView& step, MatrixView out, MatrixView pairs, const Routing& routing) {
-  stream.launch(combine_kernel, {dim3(out.rows, ceil_div(out.columns, 4 * kCombineThreads)), kCombineThreads},
+  stream.launch(pairs.type == DType::Float32 ? combine_kernel<Quad> : combine_kernel<uint2>,
+                {dim3(out.rows, ceil_div(out.columns, 4 * kCombineThreads)), kCombineThreads},
                 {step, out, pairs, Routes::of(routing).weights, routing.choices()});
 }
 

@@ -154,11 +154,16 @@ struct alignas(16) Quad {
   float at[4];
 };
 
-__device__ inline Quad load_quad(const void* row, DType type, int column) {
-  if (type == DType::Float32) return *reinterpret_cast<const Quad*>(static_cast<const float*>(row) + column);
-  const uint2 bits = *reinterpret_cast<const uint2*>(static_cast<const uint16_t*>(row) + column);
+__device__ inline Quad widen_quad(uint2 bits, DType type) {
   return {{widen(bits.x & 0xFFFF, type), widen(bits.x >> 16, type), widen(bits.y & 0xFFFF, type),
            widen(bits.y >> 16, type)}};
+}
+
+__device__ inline Quad widen_quad(Quad quad, DType /*float32*/) { return quad; }
+
+__device__ inline Quad load_quad(const void* row, DType type, int column) {
+  if (type == DType::Float32) return *reinterpret_cast<const Quad*>(static_cast<const float*>(row) + column);
+  return widen_quad(*reinterpret_cast<const uint2*>(static_cast<const uint16_t*>(row) + column), type);
 }
 
 __device__ inline uint2 narrow_quad(const Quad& quad, DType type) {

@@ -27,6 +27,7 @@ template <DType kJobType, Code kCode, GroupScale kScale>
 class ChunkOperands {
  public:
   static constexpr DType kType = kJobType;
+  static constexpr int kCodeBits = bits_of(kCode);
   static constexpr bool kHasSuperblocks = kScale == GroupScale::TwoLevel;
   static constexpr int kGroup = kCode == Code::Int6 || kScale == GroupScale::E4M3 ? 16 : 32;  ///< The shortest.
   static constexpr bool kMayHaveOffsets =

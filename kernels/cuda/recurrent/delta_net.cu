@@ -2,7 +2,8 @@
 // token with the state in registers, in prefill as in decode, since the usual chunked form would round differently
 // wherever a prompt is cut. A head's state lies as [value column][key].
 
-#include <cstdlib>
+#include <algorithm>
+#include <type_traits>
 
 #include "kernels/cuda/primitives/async_copy.cuh"
 #include "kernels/cuda/primitives/device_math.cuh"
@@ -147,12 +148,14 @@ __global__ void __launch_bounds__(kHeadWarps* kWarp) prepare_kernel(const __grid
 
 // ---- The recurrence
 
-constexpr int kKeyLanes = 8;
+constexpr int kKeyLanes = 8;  // that share the keys of a column
+constexpr int kColumnLanes = kWarp / kKeyLanes;
+constexpr int kRecurrenceThreads = 4 * kWarp;
 constexpr int kKeyQuads = kMaxDeltaKeySize / 4 / kKeyLanes;
-constexpr int kBlockColumns = 32;
 constexpr int kStagedRows = 8;
 
 /// What a block needs of a row of the scratch.
+template <int kBlockColumns>
 struct StagedRow {
   Quad query[kMaxDeltaKeySize / 4];
   Quad key[kMaxDeltaKeySize / 4];
@@ -161,50 +164,89 @@ struct StagedRow {
   float values[kBlockColumns];
 };
 
-/// A thread's part of a head's state: for each of its columns, every eighth quad of keys.
-template <int kColumns>
+/// How a head's state is dealt to threads, which changes no bit. The lanes that share a column lie kKeyStride apart.
+template <int kThreadColumns, int kKeyStride>
+struct Dealing {
+  static constexpr int kColumns = kThreadColumns;
+  static constexpr int kBlockColumns = kRecurrenceThreads / kKeyLanes * kColumns;
+
+  __device__ static int key_lane() { return threadIdx.x / kKeyStride % kKeyLanes; }
+
+  /// In its block.
+  __device__ static int own_column() {
+    const int group = threadIdx.x / (kKeyStride * kKeyLanes) * kKeyStride + threadIdx.x % kKeyStride;
+    return group * kColumns + key_lane() % kColumns;
+  }
+
+  __device__ static float from_key_lane(float value, int distance) {
+    return __shfl_xor_sync(kAllLanes, value, distance * kKeyStride);
+  }
+};
+
+/// Short runs wait for their states, which neighbouring lanes read side by side. Long ones wait for arithmetic, which
+/// small blocks spread best, and for shared memory, which is twice as fast where neighbours read the same keys.
+using ShortRuns = Dealing<2, 1>;
+using LongRuns = Dealing<1, kColumnLanes>;
+
+/// A thread's part of a head's state: for each column of its group, every eighth quad of keys. One of the columns is
+/// its own, and it holds that first: part c is of the column own ^ c.
+template <typename Deal>
 struct StatePart {
+  static constexpr int kColumns = Deal::kColumns;
   Quad quads[kColumns][kKeyQuads] = {};
 
-  __device__ static int quad_index(int i) { return i * kKeyLanes + threadIdx.x % kKeyLanes; }
+  __device__ static int quad_index(int i) { return i * kKeyLanes + Deal::key_lane(); }
 
   template <typename Visit>
-  __device__ void for_each_stored(const DeltaNet& layer, int slot, int head, int first_column, Visit visit) {
-    if (first_column >= layer.value_size) return;
-    Quad* stored =
-        reinterpret_cast<Quad*>(layer.matrices(slot) + (head * layer.value_size + first_column) * layer.key_size);
+  __device__ void for_each_stored(const DeltaNet& layer, int slot, int head, int column, Visit visit) {
+    if (column >= layer.value_size) return;
+    Quad* stored = reinterpret_cast<Quad*>(layer.matrices(slot) + head * layer.value_size * layer.key_size);
 #pragma unroll
     for (int i = 0; i < kColumns * kKeyQuads; ++i) {
       const int index = quad_index(i % kKeyQuads);
       if (4 * index < layer.key_size)
-        visit(quads[i / kKeyQuads][i % kKeyQuads], stored[i / kKeyQuads * layer.key_size / 4 + index]);
+        visit(quads[i / kKeyQuads][i % kKeyQuads], stored[(column ^ i / kKeyQuads) * (layer.key_size / 4) + index]);
     }
   }
 
-  /// The new state is αS + kδ, so what the query reads of it is α Sᵀq + (k·q) δ. Both dot products are thus of the old
-  /// state, and need not wait for each other. Each is two chains in a lane, and then a butterfly.
-  __device__ void advance(const StagedRow& row, const float* values, float (&results)[kColumns]) {
+  /// The dot product with the own column: two chains in each lane, and then a butterfly, in whose first steps a lane
+  /// hands over the columns of others.
+  __device__ float times(const Quad (&vector)[kKeyQuads]) const {
+    float sums[kColumns];
+#pragma unroll
+    for (int c = 0; c < kColumns; ++c) {
+      sums[c] = dot(quads[c][1], vector[1], dot(quads[c][0], vector[0])) +
+                dot(quads[c][3], vector[3], dot(quads[c][2], vector[2]));
+    }
+#pragma unroll
+    for (int distance = 1; distance < kKeyLanes; distance *= 2) {
+#pragma unroll
+      for (int c = 0; c < kColumns; c += 2 * distance)
+        sums[c] += Deal::from_key_lane(sums[(c + distance) % kColumns], distance);
+    }
+    return sums[0];
+  }
+
+  /// Returns the own column's result. The new state is αS + kδ, so what the query reads of it is α Sᵀq + (k·q) δ. Both
+  /// dot products are thus of the old state, and need not wait for each other.
+  template <typename Row>
+  __device__ float advance(const Row& row) {
     const float decay = row.gates.at[0];
     Quad keys[kKeyQuads];
     Quad queries[kKeyQuads];
 #pragma unroll
     for (int i = 0; i < kKeyQuads; ++i) keys[i] = row.key[quad_index(i)], queries[i] = row.query[quad_index(i)];
-    const auto times = [](const Quad(&column)[kKeyQuads], const Quad(&vector)[kKeyQuads]) {
-      return reduce_lanes<kKeyLanes>(
-          dot(column[1], vector[1], dot(column[0], vector[0])) + dot(column[3], vector[3], dot(column[2], vector[2])),
-          Sum{});
-    };
+    const float own_delta = row.gates.at[1] * fmaf(-decay, times(keys), row.values[Deal::own_column()]);
     float deltas[kColumns];
 #pragma unroll
-    for (int c = 0; c < kColumns; ++c) deltas[c] = row.gates.at[1] * fmaf(-decay, times(quads[c], keys), values[c]);
-#pragma unroll
-    for (int c = 0; c < kColumns; ++c)
-      results[c] = fmaf(row.overlap.at[0], deltas[c], decay * times(quads[c], queries));
+    for (int c = 0; c < kColumns; ++c) deltas[c] = c == 0 ? own_delta : Deal::from_key_lane(own_delta, c);
+    const float result = fmaf(row.overlap.at[0], own_delta, decay * times(queries));
 #pragma unroll
     for (int i = 0; i < kColumns * kKeyQuads * 4; ++i) {
       float& element = quads[i / 4 / kKeyQuads][i / 4 % kKeyQuads].at[i % 4];
       element = fmaf(keys[i / 4 % kKeyQuads].at[i % 4], deltas[i / 4 / kKeyQuads], decay * element);
     }
+    return result;
   }
 };
 
@@ -239,10 +281,11 @@ __device__ void save_last_tokens(const DeltaCall& call, const StateRun& run, int
 }
 
 /// A block for some columns of one head in one run. A few more blocks save the convolution's tokens.
-template <int kColumns>
-__global__ void __launch_bounds__(kBlockColumns / kColumns * kKeyLanes)
-    recurrence_kernel(const __grid_constant__ DeltaCall call) {
-  __shared__ StagedRow staged[2][kStagedRows];
+template <typename Deal>
+__global__ void __launch_bounds__(kRecurrenceThreads) recurrence_kernel(const __grid_constant__ DeltaCall call) {
+  constexpr int kBlockColumns = Deal::kBlockColumns;
+  using Row = StagedRow<kBlockColumns>;
+  __shared__ Row staged[2][kStagedRows];
   __shared__ int32_t saves[2][kStagedRows];
   const DeltaNet& layer = call.layer;
   let_next_kernel_start();
@@ -257,16 +300,15 @@ __global__ void __launch_bounds__(kBlockColumns / kColumns * kKeyLanes)
 
   const int head = blockIdx.x / head_blocks;
   const int first_column = blockIdx.x % head_blocks * kBlockColumns;
-  const int own_column = threadIdx.x / kKeyLanes * kColumns;
+  const int own_column = first_column + Deal::own_column();
   const int key_start = layer.key_head_of(head) * DeltaNet::kKeyHeadFloats;
   const int value_start = layer.value_head_column(head);
-  StatePart<kColumns> state;
+  StatePart<Deal> state;
   if (run.state != kZeroState) {
-    state.for_each_stored(layer, run.state, head, first_column + own_column,
-                          [](Quad& own, const Quad& stored) { own = stored; });
+    state.for_each_stored(layer, run.state, head, own_column, [](Quad& own, const Quad& stored) { own = stored; });
   }
   const auto stage = [&](int first) {
-    constexpr int kUnits = sizeof(StagedRow) / sizeof(Quad);
+    constexpr int kUnits = sizeof(Row) / sizeof(Quad);
     constexpr int kKeyUnits = DeltaNet::kKeyHeadFloats / 4;
     const int rows = min(kStagedRows, run.rows - first);
     const int buffer = first / kStagedRows % 2;
@@ -288,8 +330,8 @@ __global__ void __launch_bounds__(kBlockColumns / kColumns * kKeyLanes)
 
   wait_for_earlier_kernels();
   stage(0);
-  const bool stores = threadIdx.x % kKeyLanes == 0 && first_column + own_column < layer.value_size;
-  float* out = row_of<float>(layer.scratch, run.first_row) + value_start + first_column + own_column;
+  const bool stores = Deal::key_lane() < Deal::kColumns && own_column < layer.value_size;
+  float* out = row_of<float>(layer.scratch, run.first_row) + value_start + own_column;
   for (int first = 0; first < run.rows; first += kStagedRows) {
     wait_for_copies<0>();
     __syncthreads();
@@ -297,12 +339,8 @@ __global__ void __launch_bounds__(kBlockColumns / kColumns * kKeyLanes)
     const int buffer = first / kStagedRows % 2;
     const int rows = min(kStagedRows, run.rows - first);
     const auto advance = [&](int row) {
-      float results[kColumns];
-      state.advance(staged[buffer][row], staged[buffer][row].values + own_column, results);
-#pragma unroll
-      for (int c = 0; c < kColumns; ++c) {
-        if (stores) out[c] = results[c];
-      }
+      const float result = state.advance(staged[buffer][row]);
+      if (stores) *out = result;
       out += layer.scratch.stride;
     };
     // Without a branch between them, one row's loads and results overlap the next row's arithmetic.
@@ -315,10 +353,24 @@ __global__ void __launch_bounds__(kBlockColumns / kColumns * kKeyLanes)
     for (int row = 0; row < rows; ++row) {
       advance(row);
       if (saves[buffer][row] == kNoSave) continue;
-      state.for_each_stored(layer, saves[buffer][row], head, first_column + own_column,
+      state.for_each_stored(layer, saves[buffer][row], head, own_column,
                             [](const Quad& own, Quad& stored) { stored = own; });
     }
   }
+}
+
+/// Blocks that start while an earlier kernel ends would crowd onto the first multiprocessors to be free. For long
+/// runs each therefore takes so much shared memory that they spread evenly.
+template <typename Deal>
+void launch_recurrence(Stream& stream, const DeltaCall& call, int runs) {
+  constexpr int kReservedBytes = 2048;  // for each block, by the driver and for its saves
+  constexpr int kOwnBytes = 2 * kStagedRows * sizeof(StagedRow<Deal::kBlockColumns>) + kReservedBytes;
+  const int state_blocks = call.layer.value_heads.size() * ceil_div(call.layer.value_size, Deal::kBlockColumns);
+  const int token_blocks = ceil_div(call.layer.channels(), 4 * kRecurrenceThreads);
+  const int share = static_cast<int>(stream.shared_bytes_per_multiprocessor()) /
+                    ceil_div(state_blocks * runs, stream.multiprocessors());
+  const size_t padding = std::is_same_v<Deal, LongRuns> ? std::max(share - kOwnBytes, 0) : 0;
+  stream.launch(recurrence_kernel<Deal>, {dim3(state_blocks + token_blocks, runs), kRecurrenceThreads, padding}, call);
 }
 
 // ---- The gated norm
@@ -373,13 +425,7 @@ void delta_net(Stream& stream, const DeltaCall& call, int runs) {
       {dim3(ceil_div(layer.key_heads.size() + heads, kHeadWarps), ceil_div(rows, warp_rows)), kHeadWarps * kWarp},
       {call, warp_rows});
 
-  const int columns = getenv("K_DC") ? atoi(getenv("K_DC")) : 2;
-  const int threads = kBlockColumns / columns * kKeyLanes;
-  const int blocks = heads * ceil_div(layer.value_size, kBlockColumns) + ceil_div(layer.channels(), 4 * threads);
-  stream.launch(columns == 1   ? recurrence_kernel<1>
-                : columns == 2 ? recurrence_kernel<2>
-                               : recurrence_kernel<4>,
-                {dim3(blocks, runs), threads}, call);
+  (warp_rows > 1 ? launch_recurrence<LongRuns> : launch_recurrence<ShortRuns>)(stream, call, runs);
   stream.launch(finish_kernel, {dim3(ceil_div(heads, kHeadWarps), rows), kHeadWarps * kWarp}, call);
 }
 

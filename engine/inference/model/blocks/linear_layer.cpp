@@ -34,6 +34,11 @@ LinearLayer::LinearLayer(const LinearLayout& layout, const BlockMemory& memory, 
     }
     ++index;
   }
+  const auto is_one_gemm = [](const Run& run) { return run.fused.weight && !run.columns.empty(); };
+  for (size_t next = 1; next < runs_.size(); ++next) {
+    const bool are_siblings = is_one_gemm(runs_[next - 1]) && is_one_gemm(runs_[next]);
+    runs_[next - 1].fused.precedes_sibling = runs_[next].fused.follows_sibling = are_siblings;
+  }
 }
 
 void LinearLayer::prepare(Backend& backend) const {
