@@ -234,7 +234,7 @@ void BatchRun::enrol_all(std::vector<BatchRecord> records) {
 
 void BatchRun::enrol(BatchRecord record, const BatchOutput::Found& found) {
   if (const auto owner = items_.find(record.id); owner != items_.end()) {
-    return record_failure(record, fmt::format("The id {} is repeated: {} has it too.", json_string(record.id),
+    return record_failure(record, fmt::format("The id {} is repeated: {} has it too.", to_json_string(record.id),
                                               owner->second.record.origin()));
   }
   const bool has_result = found.standing == Standing::Current ||

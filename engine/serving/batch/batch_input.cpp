@@ -83,7 +83,7 @@ std::string id_of_record(const BatchRecord& record, const BatchOptions& options)
   }
   if (record.file == options.input) return std::to_string(std::max<int64_t>(record.number, 1));
   // The name goes through JSON as it will in a result, where bytes that are not UTF-8 change.
-  const auto stem = Json::parse(json_string(record.file.stem().string())).get<std::string>();
+  const auto stem = Json::parse(to_json_string(record.file.stem().string())).get<std::string>();
   return record.number == 0 ? stem : fmt::format("{}-{}", stem, record.number);
 }
 

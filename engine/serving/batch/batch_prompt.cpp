@@ -17,7 +17,8 @@ Error no_prompt(const BatchOptions& options, const std::vector<JsonField>& field
   const std::string usual = prompt_field_names(options).front();
   std::vector<std::string> others;
   for (const JsonField& field : fields) {
-    if (field.json.starts_with('"') && !is_loosely_named(field.name, "id")) others.push_back(json_string(field.name));
+    if (field.json.starts_with('"') && !is_loosely_named(field.name, "id"))
+      others.push_back(to_json_string(field.name));
   }
   if (others.empty()) return bad_input(R"(It has no "{}".)", usual);
   return bad_input(R"(It has no "{}". If the prompt is in {}, say so with --prompt-field.)", usual,
@@ -30,7 +31,7 @@ std::string role_at(const Json& message) {
 
 RecordPrompt read_conversation(const JsonField& field, const BatchOptions& options,
                                const std::optional<std::string>& system) {
-  const std::string source = "Its " + json_string(field.name);
+  const std::string source = "Its " + to_json_string(field.name);
   Json messages = parse_json(field.json, source);
   if (messages.is_string()) messages = parse_json(messages.get<std::string>(), source);  // A table's cell.
   std::string digest = text_digest(dump_json(messages));
@@ -76,10 +77,10 @@ RecordPrompt prompt_of_record(const BatchOptions& options, const std::vector<Jso
   }
   const JsonField* field = find_prompt_field(options, fields);
   if (field == nullptr) throw no_prompt(options, fields);
-  if (field->json == R"("")") throw bad_input("Its {} is empty.", json_string(field->name));
+  if (field->json == R"("")") throw bad_input("Its {} is empty.", to_json_string(field->name));
   if (holds_messages(*field)) return read_conversation(*field, options, system);
   if (!field->json.starts_with('"')) {
-    throw bad_input("Its {} must be a string or a list of messages, not {}.", json_string(field->name),
+    throw bad_input("Its {} must be a string or a list of messages, not {}.", to_json_string(field->name),
                     excerpt(field->json, 60));
   }
   std::string text = parse_json(field->json, "The prompt").get<std::string>();

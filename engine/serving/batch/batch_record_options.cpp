@@ -189,7 +189,7 @@ std::optional<Json> value_of_setting(const JsonField& field, const SettingName& 
   constexpr double kLargestExact = 0x1p53;
   constexpr size_t kMaxCellBytes = 40;
   if (is_gap(field)) return std::nullopt;
-  Json value = parse_settings_json(field.json, json_string(field.name));
+  Json value = parse_settings_json(field.json, to_json_string(field.name));
   const bool takes_text = setting.read == read_stop_setting || setting.read == read_system_setting;
   if (value.is_string() && !takes_text && field.json.size() <= kMaxCellBytes) {
     Json cell = Json::parse(ascii_lowercase(value.get<std::string>()), nullptr, /*allow_exceptions=*/false);

@@ -83,9 +83,9 @@ Json sequence_details(const SequenceFinished& sequence, const GenerationOptions&
 }
 
 std::vector<JsonField> failure_place_fields(const BatchRecord& record) {
-  const auto or_null = [](const std::string& text) { return text.empty() ? "null" : json_string(text); };
+  const auto or_null = [](const std::string& text) { return text.empty() ? "null" : to_json_string(text); };
   return {{"format", std::to_string(kBatchFormat)},
-          {"file", json_string(record.file.filename().string())},
+          {"file", to_json_string(record.file.filename().string())},
           {"place", or_null(record.place)},
           {"id", or_null(record.id)}};
 }
@@ -102,7 +102,7 @@ constexpr auto kProvenanceKeys = std::to_array<std::pair<const char*, std::strin
 std::vector<JsonField> provenance_fields(const Provenance& provenance) {
   std::vector<JsonField> fields;
   for (const auto& [key, member] : kProvenanceKeys) {
-    if (!(provenance.*member).empty()) fields.push_back({key, json_string(provenance.*member)});
+    if (!(provenance.*member).empty()) fields.push_back({key, to_json_string(provenance.*member)});
   }
   return fields;
 }
@@ -133,7 +133,7 @@ BatchAnswer to_batch_answer(const BatchRecord& record, const BatchOptions& optio
     answer.response = dump_json(texts.front());
     if (texts.size() > 1) answer.responses = dump_json(texts);
   }
-  answer.origin.push_back({"id", json_string(record.id)});
+  answer.origin.push_back({"id", to_json_string(record.id)});
   // A template may hold the date, so the messages alone do not settle them.
   if (own.chat) answer.origin.push_back({"prompt_tokens", dump_json(sequences.front().prompt_tokens)});
   return answer;
@@ -152,15 +152,15 @@ std::vector<JsonField> result_fields(const BatchRecord& record, const BatchAnswe
   if (!answer.responses.empty()) fields.push_back({"responses", answer.responses});
   if (answer.response.starts_with('{')) {  // The rest of a line of OpenAI's.
     for (const JsonField& field :
-         {JsonField{"id", json_string("batch_req_" + text_digest(record.id))}, {"error", "null"}}) {
+         {JsonField{"id", to_json_string("batch_req_" + text_digest(record.id))}, {"error", "null"}}) {
       if (std::ranges::count(fields, field.name, &JsonField::name) == 0) fields.push_back(field);
     }
   }
   std::vector<JsonField> about{{"format", std::to_string(kBatchFormat)},
                                {"sequences", answer.sequences},
                                {"settings", settings},
-                               {"prompt_digest", json_string(record.prompt_digest)},
-                               {"input_digest", json_string(record.digest)}};
+                               {"prompt_digest", to_json_string(record.prompt_digest)},
+                               {"input_digest", to_json_string(record.digest)}};
   about.insert(about.end(), answer.origin.begin(), answer.origin.end());
   if (!displaced.empty()) about.push_back({"displaced", write_json_object(displaced)});
   fields.push_back({"lockstep", write_json_object(about)});
@@ -198,7 +198,7 @@ bool is_failure_record(const std::filesystem::path& file) {
 
 std::string format_failure(const BatchRecord& record, const std::string& message) {
   std::vector<JsonField> fields = failure_place_fields(record);
-  fields.push_back({"error", json_string(message)});
+  fields.push_back({"error", to_json_string(message)});
   return write_json_record(fields);
 }
 

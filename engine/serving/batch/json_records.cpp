@@ -80,7 +80,7 @@ std::string compact_json(std::string_view value) {
     if (token.find('\\') == std::string_view::npos) {
       json += token;
     } else {
-      json += json_string(unquoted(token));
+      json += to_json_string(unquoted(token));
     }
   }
   return json;
@@ -226,7 +226,7 @@ std::vector<JsonField> fields_of_object(std::string_view text) {
 std::string write_json_record(const std::vector<JsonField>& fields) {
   std::string text = "{";
   for (const auto& [name, json] : fields) {
-    text += fmt::format("{}\n  {}: {}", text.size() > 1 ? "," : "", json_string(name), json);
+    text += fmt::format("{}\n  {}: {}", text.size() > 1 ? "," : "", to_json_string(name), json);
   }
   return text + "\n}\n";
 }
@@ -234,7 +234,7 @@ std::string write_json_record(const std::vector<JsonField>& fields) {
 std::string write_json_object(const std::vector<JsonField>& fields) {
   std::string text = "{";
   for (const auto& [name, json] : fields)
-    text += fmt::format("{}{}:{}", text.size() > 1 ? "," : "", json_string(name), json);
+    text += fmt::format("{}{}:{}", text.size() > 1 ? "," : "", to_json_string(name), json);
   return text + "}";
 }
 
@@ -266,7 +266,5 @@ std::string_view take_line(std::string_view& text, char ending) {
   text.remove_prefix(std::min(line.size() + 1, text.size()));
   return line;
 }
-
-std::string json_string(std::string_view text) { return dump_json(Json(text)); }
 
 }  // namespace lockstep

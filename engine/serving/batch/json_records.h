@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/base/json_view.h"
 #include "engine/serving/batch/batch_limits.h"
 
 namespace lockstep {
@@ -67,7 +68,5 @@ inline bool is_gap(const JsonField& field) {
 
 /// Removes the first line and its ending, and returns the line.
 std::string_view take_line(std::string_view& text, char ending = '\n');
-
-std::string json_string(std::string_view text);
 
 }  // namespace lockstep

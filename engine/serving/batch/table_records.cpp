@@ -178,7 +178,7 @@ JsonRecord record_of_row(CsvRow row, const std::vector<std::string>& names) {
     return record;
   }
   row.cells.resize(names.size());
-  for (size_t at = 0; at < names.size(); ++at) record.fields.push_back({names[at], json_string(row.cells[at])});
+  for (size_t at = 0; at < names.size(); ++at) record.fields.push_back({names[at], to_json_string(row.cells[at])});
   return record;
 }
 
@@ -238,7 +238,7 @@ std::vector<JsonRecord> read_line_records(std::string_view text, const std::stri
   for (int64_t number = 1; !unread.empty(); ++number) {
     const std::string_view line = take_line(unread);
     if (is_blank_text(line)) continue;
-    records.push_back({{{field, json_string(trim_blanks(line))}}, fmt::format("line {}", number)});
+    records.push_back({{{field, to_json_string(trim_blanks(line))}}, fmt::format("line {}", number)});
     count.add(records.back().place, std::nullopt);
   }
   return records;

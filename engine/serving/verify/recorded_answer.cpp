@@ -150,7 +150,7 @@ void add_file(RecordedAnswers& recorded, const fs::path& file) {
 
 std::string RecordedAnswer::origin() const {
   return file.filename().string() + (place.empty() ? "" : ", " + place) +
-         (id ? fmt::format(" (id {})", excerpt(json_string(*id))) : "");
+         (id ? fmt::format(" (id {})", excerpt(to_json_string(*id))) : "");
 }
 
 RecordedAnswers read_recorded_answers(const fs::path& path) {

@@ -48,7 +48,7 @@ std::optional<AnswerDifference> compare_sequence(const RecordedSequence& recorde
                                item_at(recorded.logprobs, *at), item_at(std::optional(replayed.logprobs), *at)),
                    at);
   }
-  const std::string text = Json::parse(json_string(replayed.text));  // As a file would keep it.
+  const std::string text = Json::parse(to_json_string(replayed.text));  // As a file would keep it.
   if (const auto at = first_mismatch(recorded.text, text)) {
     return differs(fmt::format("After {} bytes of text, {}", *at, describe_texts(recorded.text.value(), text, *at)));
   }

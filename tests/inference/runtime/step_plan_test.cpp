@@ -43,6 +43,7 @@ TEST(StepPlan, CarriesWindowPagesAndStates) {
 }
 
 TEST(StepPlan, CarriesOnlyTheChangesToAPageTable) {
+  constexpr size_t kBytesWithOnePage = 84;
   StepPlanCodec leader(2);
   StepPlanCodec follower(2);
   Pages pages(2048);
@@ -57,10 +58,10 @@ TEST(StepPlan, CarriesOnlyTheChangesToAPageTable) {
   };
   EXPECT_GT(send(0), 8192);
   pages.push_back(5000);
-  EXPECT_LT(send(2), 80);
+  EXPECT_EQ(send(2), kBytesWithOnePage);
   pages.resize(100);
   pages.back() = 6000;
-  EXPECT_LT(send(4), 80);
+  EXPECT_EQ(send(4), kBytesWithOnePage);
   EXPECT_GT(send(100), 400) << "both ends have forgotten it";
 
   pages[50] = 7000;

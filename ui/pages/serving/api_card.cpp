@@ -3,8 +3,8 @@
 #include <QPlainTextEdit>
 #include <QPushButton>
 
+#include "engine/base/json_view.h"
 #include "engine/job/daemon/client.h"
-#include "engine/serving/batch/json_records.h"
 #include "ui/pages/serving/serving_cards.h"
 #include "ui/state/session.h"
 #include "ui/state/text.h"
@@ -106,7 +106,7 @@ class ApiCard : public Card {
     const JobState& job = session_.job.state();
     const bool chat = job.model && job.model->has_chat_template;
     const std::string model = form_->values().value("name", to_qt(job.options.model)).toStdString();
-    const QString body = phrase("{{\"model\": {},\n       {}}}", json_string(model),
+    const QString body = phrase("{{\"model\": {},\n       {}}}", to_json_string(model),
                                 chat ? R"("messages": [{"role": "user", "content": "Hi"}])" : R"("prompt": "Hello")");
     return "curl " + address() + (chat ? "/chat" : "") + "/completions \\\n  -H 'Content-Type: application/json' \\\n" +
            (form_->values().contains("key") ? "  -H \"Authorization: Bearer $API_KEY\" \\\n" : "") + "  -d '" +
