@@ -3,7 +3,7 @@
 import json
 
 import speed
-from loads import peak_bytes, random_ids
+from loads import expect_cached_prefix_pays, peak_bytes, random_ids, serve
 from programs import as_prompts
 
 GEMMA_4 = {
@@ -69,9 +69,14 @@ def check_decode(programs, _):
 
 
 def time_batches(programs, _):
-    for model in ("qwen3.5-27b", "qwen3-30b-a3b", "qwen3.5-35b-a3b", "gpt-oss-20b"):
+    for model in ("qwen3.5-27b", "qwen3-30b-a3b", "gpt-oss-20b"):
         for options in (BATCH_64, PREFILL):
             print(f"       {model} {options}: {speed.describe(speed.bench(programs, model, *options))}", flush=True)
+
+
+def check_next_turn(programs, _):
+    with serve(programs, model="qwen3.5-27b") as url:
+        expect_cached_prefix_pays(programs, url)
 
 
 def check_memory(programs, _):

@@ -80,7 +80,9 @@ def check_full_size(programs, _):
 def check_full_size_blocks(programs, _):
     cases = [*((shape, "0") for shape in range(9)), *((shape, "1") for shape in (0, 6, 8))]
     pattern = "Each/FullSizeBlocks.*/{}"
-    in_parallel(lambda case: run_tests(programs, "test_model", pattern.format(case[0]), LOCKSTEP_CUDA_PORTABLE=case[1]), cases)
+    in_parallel(
+        lambda case: run_tests(programs, "test_model", pattern.format(case[0]), LOCKSTEP_CUDA_PORTABLE=case[1]), cases
+    )
 
 
 def check_reference(programs, _):
@@ -229,7 +231,10 @@ def check_sanitizer(programs, _):
         ("memcheck", "llama", "float16", 1, "--weights", "int4", "--kv-dtype", "fp8", "--step-tokens", 128),
         ("synccheck", "llama", "float16", 1),
         ("initcheck", "llama", "bfloat16", 1),
-        *(("memcheck", SOURCE / "tests/fixtures" / name, "bfloat16", 1) for name in ("gpt-j", "gpt-neo", "qwen3", "gemma4", "gemma4-moe", "gemma4-small", "gpt-oss", "qwen3.5-moe")),
+        *(
+            ("memcheck", SOURCE / "tests/fixtures" / name, "bfloat16", 1)
+            for name in ("gpt-j", "gpt-neo", "qwen3", "gemma4", "gemma4-moe", "gemma4-small", "gpt-oss", "qwen3.5-moe")
+        ),
         ("racecheck", SOURCE / "tests/fixtures/qwen3.5-moe", "float16", 1, "--weights", "int4", "--step-tokens", 128),
     ]
 
@@ -289,6 +294,7 @@ PARTS = {
     "quantised-memory": quantised.check_memory,
     "architectures-decode": architectures.check_decode,
     "architectures-batches": architectures.time_batches,
+    "architectures-next-turn": architectures.check_next_turn,
     "architectures-memory": architectures.check_memory,
     "architectures-offload": architectures.check_offload,
     "llama-cpp": quantised.check_llama_cpp,

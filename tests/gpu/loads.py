@@ -80,9 +80,9 @@ def first_token_time(url, prompt):
 
 
 @contextlib.contextmanager
-def serve(programs, *options):
-    """The URL of a server of the 8B shape."""
-    job = ("--model", programs.scratch / "llama-8b", "--random-weights", "--device", "cuda", *map(str, options))
+def serve(programs, *options, model="llama-8b"):
+    """The URL of a server."""
+    job = ("--model", programs.scratch / model, "--random-weights", "--device", "cuda", *map(str, options))
     command = [programs.build / "bin/lockstep", "serve", "--port", "0", "--json", *job]
     with subprocess.Popen(command, env=programs.environment(), stdout=subprocess.PIPE) as server:
         try:
@@ -91,14 +91,19 @@ def serve(programs, *options):
             server.terminate()
 
 
+def expect_cached_prefix_pays(programs, url):
+    """A chat's next turn is its first, and 20 tokens more."""
+    token_times(url, random_ids(3000, 0), 4)
+    cold, warm = (
+        statistics.median(first_token_time(url, random_ids(4000, n) + random_ids(more, 5)) for n in (1, 2, 3))
+        for more in (0, 20)
+    )
+    programs.expect(cold >= 5 * warm, f"first token: {cold * 1e3:.0f} ms, or {warm * 1e3:.0f} ms with 4,000 cached")
+
+
 def check_serving(programs, _):
     with serve(programs) as url:
-        token_times(url, random_ids(3000, 0), 4)
-        cold, warm = (
-            statistics.median(first_token_time(url, random_ids(4000, n) + random_ids(20, tail)) for n in (1, 2, 3))
-            for tail in (5, 6)
-        )
-        programs.expect(cold >= 5 * warm, f"first token: {cold * 1e3:.0f} ms, or {warm * 1e3:.0f} ms with 4,000 cached")
+        expect_cached_prefix_pays(programs, url)
 
         with ThreadPoolExecutor(4) as pool:
             streams = [pool.submit(token_times, url, random_ids(50, 10 + i), 300) for i in range(4)]

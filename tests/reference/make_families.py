@@ -110,7 +110,11 @@ CONFIGS = {
     "qwen3-next": tf.Qwen3NextConfig(**DELTA_NET, **QWEN_EXPERTS, shared_expert_intermediate_size=36),
     "gemma3": tf.Gemma3Config(
         text_config=GEMMA
-        | {"sliding_window_pattern": 2, "query_pre_attn_scalar": 50, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+        | {
+            "sliding_window_pattern": 2,
+            "query_pre_attn_scalar": 50,
+            "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+        },
         vision_config=VISION | {"image_size": 4},
         mm_tokens_per_image=4,
     ),

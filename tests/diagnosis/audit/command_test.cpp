@@ -107,7 +107,7 @@ TEST_F(SelftestCommand, GivesALineForEachCheck) {
   const Outcome outcome = run(words("selftest --device cpu --dtype float16"));
   EXPECT_EQ(outcome.code, 0) << outcome.errors;
   EXPECT_THAT(outcome.out, HasSubstr("  ok      float16   products match the reference\n"));
-  EXPECT_THAT(outcome.out, HasSubstr("All 12 checks passed."));
+  EXPECT_THAT(outcome.out, HasSubstr("All 16 checks passed."));
   expect_refusal(words("selftest --device tpu"), 2, "no device 'tpu'");
 }
 

@@ -48,16 +48,18 @@ std::map<std::string, std::string> failures(DType type, const FaultyBackend::Con
   return found;
 }
 
-TEST(Selftest, OneWrongBitInADraftFailsThatCheckAlone) {
+TEST(Selftest, OneWrongBitInADraftFailsOnlyTheChecksOfDrafts) {
   EXPECT_THAT(
       failures(
           DType::BFloat16, [](const Batch& batch) { return batch.chained; }, 0),
-      testing::ElementsAre(testing::Pair(HasSubstr("drafts"), HasSubstr("heads of 64, tokens 251 to 258: 1 of"))));
+      testing::ElementsAre(testing::Pair(HasSubstr("drafts"), HasSubstr("states of 128 × 128, step 4: 1 of")),
+                           testing::Pair(HasSubstr("drafts"), HasSubstr("heads of 64, tokens 251 to 258: 1 of"))));
 }
 
 TEST(Selftest, AWrongExponentFailsAgainstTheReference) {
   const auto found = failures(DType::Float32, [](const Batch&) { return true; }, 3);
-  for (const char* name : {"norms match", "products match", "quantised weights match", "attention matches"}) {
+  for (const char* name : {"norms match", "products match", "quantised weights match", "attention matches",
+                           "experts match", "DeltaNet matches"}) {
     EXPECT_THAT(found, testing::Contains(testing::Pair(HasSubstr(name), HasSubstr("[0][0] is "))));
   }
 }

@@ -120,13 +120,15 @@ TEST(Recorder, ShowsASkippedCollectiveAndFailsItsStep) {
 class Pacing : public testing::Test {
  protected:
   Pace run(double usual_gap, int late_index = -1, bool sets_up = false) {
+    constexpr std::array kLayerSites{SiteKind::AttentionHeads, SiteKind::AttentionOutput, SiteKind::MlpHidden,
+                                     SiteKind::MlpOutput};
     constexpr uint64_t kDeviceAhead = 1'000'000'000'000;
     keeper_.begin_step(now_ns_);
     if (sets_up) keeper_.excuse_step();
     std::vector<Record> records(18);
     for (int index = 0; index < std::ssize(records); ++index) {
       Site site{index == 0 ? SiteKind::Embedding : SiteKind::Logits};
-      if (index > 0 && index < 17) site = {static_cast<SiteKind>(2 + (index - 1) % 4), (index - 1) / 4};
+      if (index > 0 && index < 17) site = {kLayerSites.at((index - 1) % 4), (index - 1) / 4};
       now_ns_ += static_cast<uint64_t>((usual_gap + (index == late_index ? 0.25 : 0)) * 1e9);
       records[index] = {.step = step_, .site = site, .entered_ns = kDeviceAhead + now_ns_};
       records[index].left_ns = kDeviceAhead + (now_ns_ += 1'000'000);

@@ -217,7 +217,9 @@ class SimulatedJob {
   SimulatedJob(const SchedulerLimits& limits, const CacheShape& shape, unsigned seed)
       : cache(shape), scheduler(limits, cache), limits_(limits), shape_(shape), random_(seed) {
     for (SequenceId id = 0; id < 150; ++id) {
-      Tokens& tokens = sequences[id] = Tokens(random_() % (shape.pages * 5), static_cast<TokenId>(random_() % 2));
+      // A window's pages run out only where sequences start short, and then grow.
+      const int longest = shape.window > 0 && id % 8 != 0 ? kPageTokens : shape.pages * 5;
+      Tokens& tokens = sequences[id] = Tokens(random_() % longest, static_cast<TokenId>(random_() % 2));
       tokens.resize(tokens.size() + 1 + random_() % 30, static_cast<TokenId>(random_() % 5));
       max_lengths_[id] = tokens.size() + 1 + random_() % 100;
       add(scheduler, id, tokens, seed % 2 == 0 ? id : random_() % 4 + id / 50);
@@ -316,7 +318,7 @@ TEST(Scheduler, UnderPressureEverySequenceEndsAndReadsOnlyItsOwnHistory) {
   constexpr std::array kShapes{
       CacheShape{.pages = 12}, CacheShape{.pages = 14, .states = 4},
       CacheShape{.pages = 60, .window = 20, .window_pages = 2 * pages_of_window(20)},
-      CacheShape{.pages = 60, .window = 1, .window_pages = 2 * pages_of_window(1), .states = 7}};
+      CacheShape{.pages = 60, .window = 1, .window_pages = pages_of_window(1) + 4, .states = 7}};
   for (unsigned seed = 0; seed < 6 * kShapes.size(); ++seed) {
     SCOPED_TRACE(seed);
     const int stages = 1 + static_cast<int>(seed % 3);
