@@ -9,7 +9,6 @@ namespace lockstep::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kColumnsPerBlock = 4 * kThreads;
 
 /// Sets every element of `out` to `value(row, column)`.
 template <typename Value>
@@ -18,20 +17,24 @@ struct Fill {
   Value value;
 };
 
-template <typename Value>
+template <typename Value, int kBlockColumns>
 __global__ void __launch_bounds__(kThreads) fill_kernel(const __grid_constant__ Fill<Value> args) {
   pdl_wait();
   const int row = blockIdx.x;
 #pragma unroll
-  for (int offset = 0; offset < kColumnsPerBlock; offset += kThreads) {
-    const int column = blockIdx.y * kColumnsPerBlock + offset + threadIdx.x;
+  for (int offset = 0; offset < kBlockColumns; offset += kThreads) {
+    const int column = blockIdx.y * kBlockColumns + offset + threadIdx.x;
     if (column < args.out.columns) store(args.out, row, column, args.value(row, column));
   }
 }
 
+/// A thread's elements wait for each other, so with few rows it has only one.
 template <typename Value>
 void fill(Stream& stream, MatrixView out, Value value) {
-  stream.launch(fill_kernel<Value>, {dim3(out.rows, ceil_div(out.columns, kColumnsPerBlock)), kThreads}, {out, value});
+  constexpr int kFewRows = 16;
+  const int block_columns = out.rows <= kFewRows ? kThreads : 4 * kThreads;
+  stream.launch(block_columns == kThreads ? fill_kernel<Value, kThreads> : fill_kernel<Value, 4 * kThreads>,
+                {dim3(out.rows, ceil_div(out.columns, block_columns)), kThreads}, {out, value});
 }
 
 struct Embedded {

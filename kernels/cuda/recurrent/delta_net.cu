@@ -47,6 +47,14 @@ class Convolution {
       taps_[i] = used ? quad_at(call.layer.convolution, 0, (channel + i) * kConvolutionTaps) : Quad{};
   }
 
+  /// The saved tokens need not wait for earlier kernels.
+  __device__ void prefetch(const StateRun& run, int row) const {
+    if (row != run.first_row || run.state == kZeroState) return;
+#pragma unroll
+    for (int token = 0; token < kEarlierTokens; ++token)
+      prefetch_to_l2(call_.layer.last_tokens(run.state) + token * call_.layer.channels() + channel_);
+  }
+
   __device__ Quad next(const StateRun& run, int row, bool is_first) {
     const int offset = row - run.first_row;
 #pragma unroll
@@ -86,6 +94,8 @@ __device__ void prepare_key_head(const DeltaCall& call, Range rows, int head) {
   Convolution queries(call, head * layer.key_size + column, column < layer.key_size);
   Convolution keys(call, layer.first_key() + head * layer.key_size + column, column < layer.key_size);
   StateRun run = run_of(call, rows.begin);
+  queries.prefetch(run, rows.begin);
+  keys.prefetch(run, rows.begin);
   wait_for_earlier_kernels();
   for (int row = rows.begin; row < rows.end; ++row) {
     if (row == run.first_row + run.rows) run = run_of(call, row);
@@ -109,6 +119,7 @@ __device__ void prepare_value_head(const DeltaCall& call, Range rows, int head) 
   for (int column = 4 * lane; column < layer.value_size; column += 4 * kWarp) {
     Convolution values(call, layer.first_value() + head * layer.value_size + column, true);
     StateRun run = run_of(call, rows.begin);
+    values.prefetch(run, rows.begin);
     wait_for_earlier_kernels();
     for (int row = rows.begin; row < rows.end; ++row) {
       if (row == run.first_row + run.rows) run = run_of(call, row);
