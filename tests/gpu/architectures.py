@@ -44,8 +44,8 @@ SHAPES = {
 }
 
 INT4 = ("--weights", "int4")
-PREFILL = ("--prompt-tokens", 2048, "--new-tokens", 8, "--repeats", 3)
-BATCH_64 = ("--batch", 64, "--repeats", 1)
+PREFILL = ("--prompt-tokens", 2048, "--new-tokens", 4, "--repeats", 5)
+BATCH_64 = ("--batch", 64, "--step-tokens", 8192, "--repeats", 1)
 
 
 def write_shapes(scratch):

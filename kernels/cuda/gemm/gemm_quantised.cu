@@ -25,8 +25,8 @@ constexpr int kSchedulers = 4;  // of a multiprocessor
 constexpr int kRingChainTurns = 28;
 
 /// Asking for more weights before the previous kernel has ended holds up that kernel, and then the first inputs.
-constexpr int kEarlyBytes = 64 * 1024;
-constexpr int kMostEarlyTurns = 4;
+constexpr int kEarlyBytes = 40'000;
+constexpr int kMostEarlyTurns = 3;
 
 /// What a multiprocessor has registers for. `groups` are of eight input rows.
 __host__ __device__ constexpr int most_chains(int code_bits, int groups) {
