@@ -46,6 +46,7 @@ TEST_F(ResponseParsing, ReadsEachBuiltinFormat) {
   const std::string named = R"({"name": "f", "arguments": )" + json + "}";
   const std::vector<std::pair<std::string, std::string>> cases = {
       {kHermes, "<tool_call>\n" + named + "\n</tool_call>"},
+      {"<|tool_call|>", "<tool_call>[" + named + "]"},
       {kXml,
        "<tool_call>\n<function=f>\n<parameter=s>\n2\n</parameter>\n<parameter=n>\n2\n</parameter>\n</function>\n</"
        "tool_call>"},

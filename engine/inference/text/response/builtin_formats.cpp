@@ -100,9 +100,9 @@ constexpr std::array kCallFormats = {
     // Mistral before that
     CallFormat{"[TOOL_CALLS]", R"~({"open": "[TOOL_CALLS]", "content": "json"})~", R"([TOOL_CALLS][{"name": ")",
                R"([TOOL_CALLS][{"name": "{name}", "arguments":)"},
-    // Granite 3
-    CallFormat{"<|tool_call|>", R"~({"open": "<|tool_call|>", "content": "json"})~", R"(<|tool_call|>[{"name": ")",
-               R"(<|tool_call|>[{"name": "{name}", "arguments":)"},
+    // Granite 3. Version 3.1 often spells the tag out, whatever its template says.
+    CallFormat{"<|tool_call|>", R"~({"open": ["<|tool_call|>", "<tool_call>"], "content": "json"})~",
+               R"(<|tool_call|>[{"name": ")", R"(<|tool_call|>[{"name": "{name}", "arguments":)"},
     // Hermes, Qwen2.5, Qwen3, Granite 4
     CallFormat{"<tool_call>", R"~({"open": "<tool_call>", "close": "</tool_call>", "content": "json"})~",
                "<tool_call>\n{\"name\": \"", "<tool_call>\n{\"name\": \"{name}\", \"arguments\":"},
