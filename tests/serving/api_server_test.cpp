@@ -60,12 +60,13 @@ class SharedServer : public testing::Test, Controller {
   Queue<Request> requests_;
 
  protected:
-  ApiServer server{*this,
-                   {.port = 0,
-                    .key = "plain",
-                    .named_keys = read_named_keys(folder.write("keys", "# The lab\r\nada  first\r\n\r\nbob\tsecond")),
-                    .allowed_origins = {"http://localhost:3000"},
-                    .request_log = folder.path() / "log"}};
+  ApiServer server{
+      *this,
+      {.port = 0,
+       .key = "plain",
+       .named_keys = read_named_keys(folder.write("keys", "\uFEFF# The lab\revals  first\r\n\r\nagents\tsecond")),
+       .allowed_origins = {"http://localhost:3000"},
+       .request_log = folder.path() / "log"}};
 };
 
 TEST_F(SharedServer, EachKeyHasItsOwnPrefixCacheAndCounts) {
@@ -73,10 +74,10 @@ TEST_F(SharedServer, EachKeyHasItsOwnPrefixCacheAndCounts) {
   EXPECT_EQ(complete("first").cache_salt, salt);
   EXPECT_NE(complete("second").cache_salt, salt);
   EXPECT_NE(complete("plain").cache_salt, salt);
-  EXPECT_THAT(fetch("POST /v1/completions", "Authorization: Bearer ada\r\n"), StartsWith("HTTP/1.1 401"));
+  EXPECT_THAT(fetch("POST /v1/completions", "Authorization: Bearer evals\r\n"), StartsWith("HTTP/1.1 401"));
   EXPECT_THAT(fetch("GET /metrics", "x-api-key: second\r\n"),
-              AllOf(HasSubstr("lockstep_key_prompt_tokens_total{key=\"ada\"} 6\n"),
-                    HasSubstr("lockstep_key_generated_tokens_total{key=\"bob\"} 2\n"),
+              AllOf(HasSubstr("lockstep_key_prompt_tokens_total{key=\"evals\"} 6\n"),
+                    HasSubstr("lockstep_key_generated_tokens_total{key=\"agents\"} 2\n"),
                     HasSubstr("lockstep_call_seconds_count 4\n")));
 }
 
@@ -91,7 +92,8 @@ TEST_F(SharedServer, TheLogHasNamesAndCountsButNoTextOrKey) {
     const Json all = Json::parse(line);
     lines.push_back({all["path"], all["key"], all["status"], all["prompt_tokens"], all["generated_tokens"]});
   }
-  EXPECT_EQ(Json(lines), Json::parse(R"([["/v1/completions", "ada", 200, 3, 2], ["/v1/messages", null, 401, 0, 0]])"));
+  EXPECT_EQ(Json(lines),
+            Json::parse(R"([["/v1/completions", "evals", 200, 3, 2], ["/v1/messages", null, 401, 0, 0]])"));
 }
 
 TEST_F(SharedServer, OnlyAPageOfAnAllowedOriginMayCallAndReadRefusals) {
@@ -111,18 +113,18 @@ TEST(ApiOptionsCheck, RefusesUnsafeOriginsAndAmbiguousKeys) {
       {{.allowed_origins = {"*"}}, "needs an API key"},
       {{.allowed_origins = {"null"}}, "is no origin"},
       {{.allowed_origins = {"http://localhost:3000/"}}, "is no origin"},
-      {{.key = "a", .named_keys = {{"ada", "a"}}}, "the same"},
-      {{.named_keys = {{"ada", "a"}, {"ada", "b"}}}, "the same"},
+      {{.key = "a", .named_keys = {{"evals", "a"}}}, "the same"},
+      {{.named_keys = {{"evals", "a"}, {"evals", "b"}}}, "the same"},
       {{.named_keys = {{"a\"", "a"}}}, "name must be"},
-      {{.named_keys = {{"ada", "a b"}}}, "key must be"},
+      {{.named_keys = {{"evals", "a b"}}}, "key must be"},
       {{.named_keys = std::vector<NamedKey>(257)}, "256 API keys"},
   };
   for (const auto& each : cases) {
     EXPECT_THAT([&] { validate(each.first); }, test::FailsWith(ErrorKind::BadInput, each.second));
   }
-  EXPECT_NO_THROW(validate({.host = "0.0.0.0", .named_keys = {{"ada", "a"}}, .allowed_origins = {"*"}}));
+  EXPECT_NO_THROW(validate({.host = "0.0.0.0", .named_keys = {{"evals", "a"}}, .allowed_origins = {"*"}}));
   const test::TempFolder folder;
-  EXPECT_THAT([&] { read_named_keys(folder.write("keys", "ada a\nb")); },
+  EXPECT_THAT([&] { read_named_keys(folder.write("keys", "evals a\nb")); },
               test::FailsWith(ErrorKind::BadInput, "Line 2"));
 }
 

@@ -189,7 +189,7 @@ class Sharing(unittest.TestCase):
     def test_named_keys_keep_their_prefixes_apart_and_are_logged(self):
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         keys, log, origin = folder / "keys", folder / "log", "http://localhost:3000"
-        keys.write_text("ada first\nbob second\n")
+        keys.write_text("evals first\nagents second\n")
         with serving_script("--api-keys", keys, "--request-log", log, "--allow-origin", origin) as shared:
             for key in ("first", "second", "first", "third"):
                 shared.fetch("POST", "/v1/chat/completions", CALL, {"Authorization": f"Bearer {key}", "Origin": origin})
@@ -197,7 +197,7 @@ class Sharing(unittest.TestCase):
         lines = [json.loads(line) for line in log.read_text().splitlines()]
         self.assertEqual(
             [(line["key"], line["status"], line["cached_tokens"] > 0) for line in lines],
-            [("ada", 200, False), ("bob", 200, False), ("ada", 200, True), (None, 401, False)],
+            [("evals", 200, False), ("agents", 200, False), ("evals", 200, True), (None, 401, False)],
         )
 
     def test_only_calls_with_the_same_salt_share_prefixes(self):

@@ -13,6 +13,7 @@
 #include "engine/base/error.h"
 #include "engine/base/excerpt.h"
 #include "engine/base/strings.h"
+#include "engine/base/unicode/encoding.h"
 #include "engine/os/files.h"
 
 namespace lockstep {
@@ -94,7 +95,8 @@ void check_origin(std::string_view origin) {
 }
 
 std::vector<NamedKey> read_named_keys(const std::filesystem::path& file) {
-  const std::string text = read_file(file, kMaxKeyFileBytes);
+  std::string text = replace_all(to_utf8(read_file(file, kMaxKeyFileBytes)), "\r\n", "\n");
+  std::ranges::replace(text, '\r', '\n');
   std::vector<NamedKey> keys;
   int number = 0;
   for (const std::string_view whole_line : split_at(text, '\n')) {
