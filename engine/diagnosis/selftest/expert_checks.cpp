@@ -30,13 +30,13 @@ std::vector<Choice> route_reference(const float* logits, const Routing& routing,
   std::vector<Choice> choices;
   double total = 0;
   for (int expert = 0; expert < routing.routed; ++expert) {
-    total +=
-        choices
-            .emplace_back(expert, routing.uses_sigmoid() ? sigmoid(logits[expert]) : std::exp(double{logits[expert]}))
-            .weight;
+    const double weight = routing.uses_sigmoid() ? sigmoid(logits[expert]) : std::exp(double{logits[expert]});
+    choices.emplace_back(expert, weight);
+    total += weight;
   }
-  std::ranges::stable_sort(choices, std::greater(), [&](const Choice& choice) {
-    return choice.weight + (vectors.choice_bias.rows > 0 ? vectors.choice_bias.at(0, choice.expert) : 0);
+  std::ranges::sort(choices, {}, [&](const Choice& choice) {
+    const double bias = vectors.choice_bias.rows > 0 ? vectors.choice_bias.at(0, choice.expert) : 0;
+    return std::pair(-(choice.weight + bias), choice.expert);
   });
   choices.resize(routing.chosen);
   if (routing.rule != RoutingRule::SoftmaxOfAll) {
@@ -177,7 +177,6 @@ std::vector<ExpertCase> usual_expert_cases() {
 
 std::vector<Check> check_experts(const BackendMaker& make_backend, DeviceKind device, DType type,
                                  std::span<const ExpertCase> cases) {
-  constexpr int kComparedRows = 24;
   Findings right(type, "experts match the reference");
   Findings batches(type, "experts have the same bits in any batch");
   for (const ExpertCase& shape : cases) {
@@ -186,7 +185,7 @@ std::vector<Check> check_experts(const BackendMaker& make_backend, DeviceKind de
         fmt::format("{} of {} experts of {} × {}", routing.chosen, routing.routed, shape.outputs, shape.inputs);
     ExpertBench bench(make_backend, device, type, shape);
     const ExpertBench::Results all = bench.run({0, routing.max_rows});
-    for (int row = routing.max_rows - 1; row >= 0; row -= ceil_div(routing.max_rows, kComparedRows)) {
+    for (int row = 0; row < routing.max_rows; ++row) {
       right.note(bench.find_errors_in(all, row), fmt::format("{}, row {}", name, row));
     }
     for (const Range rows : {Range{5, 6}, Range{6, 7}, Range{1, 5}, Range{7, 10}, Range{9, 28}, Range{3, 70}}) {
