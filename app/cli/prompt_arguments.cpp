@@ -12,12 +12,10 @@ namespace {
 constexpr size_t kMaxPromptFileBytes = size_t{64} << 20;
 
 std::string read_prompt_file(const std::string& file) {
-  std::string bytes = file == "-" ? "" : read_file(file, kMaxPromptFileBytes);
-  while (file == "-" && read_more_input(bytes)) {
-    if (bytes.size() <= kMaxPromptFileBytes) continue;
-    throw bad_input("Standard input is longer than the limit of {}.", format_bytes(kMaxPromptFileBytes));
-  }
-  std::string text = to_utf8(std::move(bytes));
+  std::optional<std::string> bytes =
+      file == "-" ? read_all_input(kMaxPromptFileBytes) : read_file(file, kMaxPromptFileBytes);
+  if (!bytes) throw bad_input("Standard input is longer than the limit of {}.", format_bytes(kMaxPromptFileBytes));
+  std::string text = to_utf8(std::move(*bytes));
   if (const std::optional<EncodingProblem> problem = find_encoding_problem(text)) {
     throw bad_input("Line {} of {} {}. Save it as UTF-8.", problem->line, file == "-" ? "standard input" : file,
                     problem->cause);

@@ -44,6 +44,12 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
   return result.append(text, begin);
 }
 
+std::string with_lf_endings(std::string_view text) {
+  std::string lines = replace_all(text, "\r\n", "\n");
+  std::ranges::replace(lines, '\r', '\n');
+  return lines;
+}
+
 std::optional<int> parse_digits(std::string_view text) {
   int value = 0;
   const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), value);

@@ -17,6 +17,9 @@ std::string ascii_lowercase(std::string_view text);
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
+/// CR LF and a lone CR become LF.
+std::string with_lf_endings(std::string_view text);
+
 /// Nothing unless `text` is digits alone, and fits.
 std::optional<int> parse_digits(std::string_view text);
 

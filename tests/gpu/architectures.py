@@ -3,7 +3,7 @@
 import json
 
 import speed
-from loads import expect_cached_prefix_pays, peak_bytes, random_ids, serve
+from loads import expect_cached_prefix_pays, peak_bytes, planned_bytes, random_ids, serve
 from programs import as_prompts
 
 GEMMA_4 = {
@@ -82,8 +82,7 @@ def check_next_turn(programs, _):
 def check_memory(programs, _):
     """A prompt of nearly the whole context, on what a 24 GiB card has."""
     job = (programs.scratch / "qwen3.5-27b", "--random-weights", *INT4, "--gpu-memory", "24GiB", "--context", 32768)
-    (plan,) = programs.lines("plan", *job)
-    planned = sum(plan["ranks"][0][f"{part}_bytes"] for part in ("weight", "kv", "workspace", "overhead"))
+    planned = planned_bytes(programs, job)
     prompt = as_prompts([[token % 100 for token in random_ids(32000, 0)]])
     peak = peak_bytes(lambda: programs.lines("generate", *job, "--max-new-tokens", 8, "--ignore-eos", *prompt))
     figures = f"peak {peak / 2**20:.0f} MiB, {peak / planned - 1:+.1%} of the plan"

@@ -37,10 +37,14 @@ def peak_bytes(work):
     return peak - before
 
 
+def planned_bytes(programs, job):
+    (plan,) = programs.lines("plan", *job)
+    return sum(rank[f"{part}_bytes"] for rank in plan["ranks"] for part in ("weight", "kv", "workspace", "overhead"))
+
+
 def expect_planned_memory(programs, job, new_tokens):
     """The prompts fill every step and the whole cache, and end at different times, so every bucket is recorded."""
-    (plan,) = programs.lines("plan", *job)
-    planned = sum(rank[f"{part}_bytes"] for rank in plan["ranks"] for part in ("weight", "kv", "workspace", "overhead"))
+    planned = planned_bytes(programs, job)
     prompts = [random_ids(1900 if seed >= 64 else 370, seed) for seed in range(68)]
     load = ("--max-new-tokens", new_tokens, "--repetition-penalty", 1.13, "--eos-token-id", 198, *as_prompts(prompts))
     peak = peak_bytes(lambda: programs.lines("generate", *job, *load))

@@ -15,11 +15,9 @@ namespace {
 constexpr size_t kMaxInputBytes = size_t{64} << 20;  // As much as a tokenizer takes.
 
 std::string read_input() {
-  std::string text;
-  while (read_more_input(text)) {
-    if (text.size() > kMaxInputBytes) throw bad_input("The input is longer than {} MiB.", kMaxInputBytes >> 20);
-  }
-  return text;
+  std::optional<std::string> text = read_all_input(kMaxInputBytes);
+  if (!text) throw bad_input("The input is longer than {} MiB.", kMaxInputBytes >> 20);
+  return std::move(*text);
 }
 
 std::vector<TokenId> encode_file(const ChatEncoder& encoder, const std::filesystem::path& file) {

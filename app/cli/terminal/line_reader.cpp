@@ -30,8 +30,7 @@ void set_bracketed_paste(bool on) {
     write_all(STDERR_FILENO, on ? "\x1b[?2004h" : "\x1b[?2004l");
 }
 
-}  // namespace
-
+/// Waits for standard input, and appends what has come. Returns false at its end.
 bool read_more_input(std::string& text) {
   std::array<char, 65536> chunk{};
   pollfd interest{STDIN_FILENO, POLLIN, 0};
@@ -40,6 +39,16 @@ bool read_more_input(std::string& text) {
   if (count < 0 && errno != EINTR && errno != EAGAIN) throw system_error("Cannot read standard input");
   if (count > 0) text.append(chunk.data(), count);
   return count != 0;
+}
+
+}  // namespace
+
+std::optional<std::string> read_all_input(size_t max_bytes) {
+  std::string text;
+  while (read_more_input(text)) {
+    if (text.size() > max_bytes) return std::nullopt;
+  }
+  return text;
 }
 
 /// libedit, which draws on standard error and takes its keys from the reader.

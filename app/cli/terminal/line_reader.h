@@ -7,8 +7,8 @@
 
 namespace lockstep::cli {
 
-/// Waits for standard input, and appends what has come. Returns false at its end.
-bool read_more_input(std::string& text);
+/// Standard input to its end, or nothing as soon as it is longer than `max_bytes`.
+std::optional<std::string> read_all_input(size_t max_bytes);
 
 /// Reads standard input by lines. On a screen they can be edited, and earlier ones recalled from memory.
 class LineReader {

@@ -53,7 +53,7 @@ std::vector<Setting> portable_settings(std::vector<Setting> environment) {
 }
 
 std::vector<Setting> parse_deepspeed_env(std::string_view bytes, std::string_view source) {
-  const std::string text = replace_all(replace_all(decode_text(bytes, source), "\r\n", "\n"), "\r", "\n");
+  const std::string text = with_lf_endings(decode_text(bytes, source));
   std::vector<Setting> settings;
   int number = 0;
   for (std::string_view line : split_at(text, '\n')) {

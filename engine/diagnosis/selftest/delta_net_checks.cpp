@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "engine/diagnosis/selftest/bench.h"
+#include "engine/diagnosis/selftest/reference.h"
 
 namespace lockstep::selftest {
 namespace {
@@ -16,7 +17,6 @@ constexpr int kSlots = 8;
 
 using Vector = std::vector<double>;
 
-double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 double sum_of_squares(const Vector& vector) {
   return std::inner_product(vector.begin(), vector.end(), vector.begin(), 0.0);
 }

@@ -8,6 +8,7 @@
 
 #include "engine/diagnosis/selftest/bench.h"
 #include "engine/diagnosis/selftest/quantised_values.h"
+#include "engine/diagnosis/selftest/reference.h"
 
 namespace lockstep::selftest {
 namespace {
@@ -26,7 +27,6 @@ struct RouterVectors {
 };
 
 std::vector<Choice> route_reference(const float* logits, const Routing& routing, const RouterVectors& vectors) {
-  const auto sigmoid = [](double x) { return 1 / (1 + std::exp(-x)); };
   std::vector<Choice> choices;
   double total = 0;
   for (int expert = 0; expert < routing.routed; ++expert) {

@@ -48,10 +48,10 @@ Bounded activate(Bounded input, Activation activation) {
     case Activation::ReluSquared:
       return {positive * positive, (2 * positive + input.error) * input.error + 0x1p-23 * positive * positive};
     case Activation::Silu:
-      return times(1 / (1 + std::exp(-x)));
+      return times(sigmoid(x));
     case Activation::QuickGelu:
     case Activation::ClampedSwiglu:
-      return times(1 / (1 + std::exp(-1.702 * x)));
+      return times(sigmoid(1.702 * x));
     case Activation::GeluTanh:
       return times((1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2);
     case Activation::Gelu:
@@ -107,6 +107,8 @@ void attend_one(const float* query, const Values& keys, const Values& values, Ra
 }
 
 }  // namespace
+
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 Reference linear_reference(const Values& in, const Layer& layer) {
   Reference result{layer.weight.rows};

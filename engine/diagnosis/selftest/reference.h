@@ -25,6 +25,8 @@ struct Layer {
   std::optional<QuantisedRows> quantised_gate;
 };
 
+double sigmoid(double x);
+
 Reference linear_reference(const Values& in, const Layer& layer);
 
 /// `bias` may have no rows.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/api/request.h"
+#include "engine/base/excerpt.h"
 #include "engine/base/strings.h"
 #include "engine/inference/text/tokenizer_settings.h"
 
@@ -13,9 +14,7 @@ namespace {
 constexpr size_t kPromptEndBytes = 256;
 
 std::string_view end_of(std::string_view prompt) {
-  size_t begin = prompt.size() - std::min(prompt.size(), kPromptEndBytes);
-  while (begin > 0 && (prompt[begin] & 0xC0) == 0x80) --begin;
-  return prompt.substr(begin);
+  return prompt.substr(character_start(prompt, prompt.size() - std::min(prompt.size(), kPromptEndBytes)));
 }
 
 bool asks_for_reasoning(const ChatOptions& options) {

@@ -189,9 +189,7 @@ std::string checked_lines(std::string_view text) {
   }
   if (text.ends_with('\x1A')) text.remove_suffix(1);  // DOS's end of file.
   if (is_blank_text(text)) throw bad_input("It is empty.");
-  std::string lines = replace_all(text, "\r\n", "\n");
-  std::ranges::replace(lines, '\r', '\n');
-  return lines;
+  return with_lf_endings(text);
 }
 
 }  // namespace

@@ -6,16 +6,20 @@
 
 #include "engine/base/error.h"
 #include "engine/base/excerpt.h"
-#include "engine/base/json.h"
 #include "engine/os/files.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int kFormat = 1;
-constexpr size_t kMaxFileBytes = size_t{64} << 20;
 
 }  // namespace
+
+void check_chat_format(const Json& format, const std::filesystem::path& file) {
+  if (format == kFormat) return;
+  throw bad_input("{} has format {}, and this version of Lockstep reads format {}.", file.string(),
+                  excerpt(dump_json(format)), kFormat);
+}
 
 void save_chat(std::span<const ChatMessage> messages, const std::filesystem::path& file) {
   using Ordered = nlohmann::ordered_json;
@@ -26,11 +30,8 @@ void save_chat(std::span<const ChatMessage> messages, const std::filesystem::pat
 }
 
 std::vector<ChatMessage> load_chat(const std::filesystem::path& file) {
-  const Json document = read_json_file(file, kMaxFileBytes);
-  if (document.contains("format") && document["format"] != kFormat) {
-    throw bad_input("{} has format {}, and this version of Lockstep reads format {}.", file.string(),
-                    excerpt(dump_json(document["format"])), kFormat);
-  }
+  const Json document = read_json_file(file, kMaxChatFileBytes);
+  if (document.contains("format")) check_chat_format(document["format"], file);
   const Json& list = document.contains("messages") ? document["messages"] : document;
   if (!list.is_array()) {
     throw bad_input(R"({} must hold a list of messages, like [{{"role": "user", "content": "Hello"}}].)",

@@ -95,8 +95,7 @@ void check_origin(std::string_view origin) {
 }
 
 std::vector<NamedKey> read_named_keys(const std::filesystem::path& file) {
-  std::string text = replace_all(to_utf8(read_file(file, kMaxKeyFileBytes)), "\r\n", "\n");
-  std::ranges::replace(text, '\r', '\n');
+  const std::string text = with_lf_endings(to_utf8(read_file(file, kMaxKeyFileBytes)));
   std::vector<NamedKey> keys;
   int number = 0;
   for (const std::string_view whole_line : split_at(text, '\n')) {

@@ -2,14 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/base/excerpt.h"
 #include "engine/os/files.h"
+#include "engine/serving/chat/saved_chat.h"
 #include "engine/serving/conversation.h"
 
 namespace lockstep {
 namespace {
-
-constexpr size_t kMaxChatFileBytes = size_t{64} << 20;
 
 ToolCall read_tool_call(Parameters& call) {
   call.unsupported("type", {R"("function")"});
@@ -82,10 +80,7 @@ ChatPrompt load_chat_prompt(const std::filesystem::path& file) {
     text = JsonObjectWriter().add("messages", JsonView(text).text()).text();
     document = Json{{"messages", std::move(document)}};
   }
-  if (const Json& format = optional_member(document, "format"); !format.is_null() && format != 1) {
-    throw bad_input("{} has format {}, and this version of Lockstep reads format 1.", file.string(),
-                    excerpt(dump_json(format)));
-  }
+  if (const Json& format = optional_member(document, "format"); !format.is_null()) check_chat_format(format, file);
   try {
     Parameters parameters(document, JsonView(text));
     ChatPrompt prompt{.options = read_chat_options(parameters)};

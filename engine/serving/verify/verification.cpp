@@ -25,8 +25,7 @@ std::string item_at(const std::optional<std::vector<Item>>& items, int64_t index
 }
 
 std::string text_from(std::string_view text, int64_t byte) {
-  while (byte > 0 && byte < std::ssize(text) && (text[byte] & 0xC0) == 0x80) --byte;
-  return excerpt(text.substr(byte), 40);
+  return excerpt(text.substr(character_start(text, byte)), 40);
 }
 
 std::string describe_texts(std::string_view recorded, std::string_view replayed, int64_t byte) {

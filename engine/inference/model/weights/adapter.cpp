@@ -61,8 +61,7 @@ void check_tensors(const Adapter& adapter, const ModelConfig& config) {
     if (used.contains(&stored)) continue;
     throw bad_input(
         "{} holds {}, which is not the A or B of one of this model's linear layers, experts apart. Check that the "
-        "adapter is for this "
-        "model, or merge the two with PEFT's merge_and_unload().",
+        "adapter is for this model, or merge the two with PEFT's merge_and_unload().",
         stored.file.string(), stored.name);
   }
 }

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <charconv>
 
+#include "engine/base/strings.h"
 #include "engine/base/unicode/utf8.h"
 #include "engine/inference/text/jinja/characters.h"
 
@@ -19,10 +20,7 @@ bool is_word_part(char32_t code) { return code == '_' || (code < 0x80 && std::is
 
 /// Jinja reads every kind of line end as "\n", and drops the last.
 std::string with_plain_line_ends(std::string_view source) {
-  std::string plain;
-  for (size_t i = 0; i < source.size(); ++i) {
-    if (!source.substr(i).starts_with("\r\n")) plain += source[i] == '\r' ? '\n' : source[i];
-  }
+  std::string plain = with_lf_endings(source);
   if (plain.ends_with('\n')) plain.pop_back();
   return plain;
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/excerpt.h"
 #include "engine/base/unicode/utf8.h"
 
 namespace lockstep::response {
@@ -13,12 +14,6 @@ namespace {
 /// A pattern sees this much from the place where it starts, which bounds both the text that is held back and the work.
 constexpr size_t kMaxDelimiterBytes = 512;
 constexpr int64_t kStepsPerByte = 8192;
-
-size_t character_start(std::string_view text, size_t at) {
-  if (at >= text.size()) return text.size();
-  while ((text[at] & 0xC0) == 0x80) --at;
-  return at;
-}
 
 bool is_blank(char32_t code) { return code == ' ' || (code >= '\t' && code <= '\r'); }
 
