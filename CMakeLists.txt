@@ -11,6 +11,7 @@ set(LOCKSTEP_SANITIZERS "" CACHE STRING "The value of -fsanitize=, or empty")
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/packaging/cmake")
 include(Toolchain)
 include(Dependencies)
+include(XGrammar)
 include(Targets)
 include(CudaBackends)
 

@@ -1,8 +1,8 @@
 # A library links only to those listed before it.
 foreach(folder
     base base/unicode os api diagnosis/recorder
-    inference/backend inference/checkpoint inference/hub inference/text inference/model inference/planner
-    inference/runtime
+    inference/backend inference/checkpoint inference/hub inference/text inference/grammar inference/model
+    inference/planner inference/runtime
     cluster/protocol cluster cluster/agent
     diagnosis/verdicts diagnosis/selftest
     diagnosis/incidents job diagnosis/audit

@@ -13,14 +13,15 @@ build_packages=(
   zlib1g-dev qt6-base-dev qt6-charts-dev qt6-qpa-plugins libgl-dev fontconfig fonts-dejavu-core fonts-inter
 )
 test_packages=(
-  ccache curl groff-base libgmock-dev libgtest-dev openssh-server iproute2 nftables procps python3 python3-venv
+  ccache curl groff-base libgmock-dev libgtest-dev openssh-server iproute2 nftables openssl procps python3
+  python3-venv
 )
 lint_packages=(clang-format-19 clang-tidy-22 git python3 python3-venv shellcheck)
 package_packages=(file qt6-wayland)
 sanitize_packages=(clang-19 libclang-rt-19-dev llvm-19)
 roots_packages=(appstream debootstrap desktop-file-utils git iproute2 lintian openssh-client python3 x11-utils xvfb)
 python_conda=(py-rattler==0.28.0)
-python_clients=(anthropic==2.25.0 openai==3.76.1 prometheus_client==0.27.0)
+python_clients=(anthropic==2.25.0 jsonschema==4.26.0 openai==3.76.1 prometheus_client==0.27.0)
 python_tools=(mypy==2.5.0 ruff==0.17.8)
 
 fail() {

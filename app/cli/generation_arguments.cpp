@@ -2,7 +2,11 @@
 
 #include <algorithm>
 
+#include "engine/api/request_memory.h"
+#include "engine/base/json_view.h"
 #include "engine/base/strings.h"
+#include "engine/base/unicode/encoding.h"
+#include "engine/os/files.h"
 
 namespace lockstep::cli {
 
@@ -24,6 +28,15 @@ void declare_sampling_options(const OptionGroup& command, GenerationOptions& opt
   group.number<double>("--min-p", "Drop tokens below this share of the top probability", options.min_p);
   group.number<double>("--repetition-penalty", "Above 1, discourages tokens already seen", options.repetition_penalty);
   group.number<uint64_t>("--seed", "One seed gives one text, on any split", options.seed);
+}
+
+void declare_format_options(const OptionGroup& command, GenerationOptions& options) {
+  command.under("Structured output")
+      .value("--json-schema", "FILE", "Each answer is JSON that fits this schema", [&options](const std::string& file) {
+        // Without the white space and the line ends that an editor chose, it is the same setting however it was saved.
+        const std::string text = to_utf8(read_file(file, 4 * kMaxGrammarSourceBytes));
+        options.format = {OutputFormat::Kind::JsonSchema, JsonView::checked(text, file).compact()};
+      });
 }
 
 void declare_length_options(const OptionGroup& command, GenerationOptions& options) {

@@ -13,6 +13,9 @@ std::vector<TokenId> parse_token_ids(std::string_view text);
 /// How each token is chosen.
 void declare_sampling_options(const OptionGroup& command, GenerationOptions& options);
 
+/// What an answer must look like.
+void declare_format_options(const OptionGroup& command, GenerationOptions& options);
+
 /// How many sequences there are, and where they end.
 void declare_length_options(const OptionGroup& command, GenerationOptions& options);
 

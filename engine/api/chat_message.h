@@ -30,11 +30,12 @@ struct ChatOptions {
   ToolChoice tool_choice = ToolChoice::Auto;
   std::string required_tool;  ///< With ToolChoice::Required. If it is empty, any will do.
   bool parallel_tool_calls = true;
-  std::optional<bool> reasons;   ///< Switches reasoning on or off.
-  std::string reasoning_effort;  ///< A level that the template knows, or empty.
-  std::string template_kwargs;   ///< A JSON object of further variables for the template, or empty.
-  std::string prefill;           ///< The answer continues this text.
-  bool parses_answer = false;    ///< Asks for the answer's parts.
+  std::optional<bool> reasons;            ///< Switches reasoning on or off.
+  std::string reasoning_effort;           ///< A level that the template knows, or empty.
+  std::string template_kwargs;            ///< A JSON object of further variables for the template, or empty.
+  std::string prefill;                    ///< The answer continues this text.
+  bool parses_answer = false;             ///< Asks for the answer's parts.
+  std::vector<std::string> strict_tools;  ///< The names of those whose arguments must fit their schema.
 };
 
 /// A stretch of an answer, as the response parser reads it.

@@ -73,7 +73,7 @@ struct RequestAccepted {
 };
 
 /// What a rank says once it is ready. A follower has only traces to report.
-using RankReport = std::variant<RequestAccepted, PrefillProgress, TokenGenerated, SequenceFinished, RequestFailed,
-                                DeviceSpeed, StepTraced>;
+using RankReport = std::variant<RequestAccepted, PrefillProgress, PromptScored, TokenGenerated, SequenceFinished,
+                                RequestFailed, DeviceSpeed, StepTraced>;
 
 }  // namespace lockstep

@@ -51,7 +51,11 @@ void validate(const GenerationOptions& options) {
   const auto positive = [](double value) { return value > 0 && value <= kLargest; };
   const auto from_zero = [](double value) { return value >= 0 && value <= kLargest; };
   const auto probability = [](double value) { return value >= 0 && value <= 1; };
-  check(options.max_new_tokens, "max-new-tokens", "at least 1", positive);
+  if (options.prompt_logprobs || options.dialect == Dialect::OpenAi) {
+    check(options.max_new_tokens, "max-new-tokens", "at least 0", from_zero);
+  } else {
+    check(options.max_new_tokens, "max-new-tokens", "at least 1", positive);
+  }
   check(options.max_length, "max-length", "at least 1", positive);
   check(options.min_new_tokens, "min-new-tokens", "at least 0", from_zero);
   check(options.min_length, "min-length", "at least 0", from_zero);
@@ -64,8 +68,10 @@ void validate(const GenerationOptions& options) {
   check<double>(options.presence_penalty, "The presence penalty", "finite", finite);
   check<double>(options.frequency_penalty, "The frequency penalty", "finite", finite);
   for (const TokenBias& entry : options.logit_bias) check<double>(entry.bias, "A logit's bias", "finite", finite);
-  check(options.top_logprobs, "The number of top log-probabilities", fmt::format("from 0 to {}", kMaxTopLogprobs),
-        [](int count) { return count >= 0 && count <= kMaxTopLogprobs; });
+  for (const std::optional<int> top : {options.top_logprobs, options.prompt_logprobs}) {
+    check(top, "The number of top log-probabilities", fmt::format("from 0 to {}", kMaxTopLogprobs),
+          [](int count) { return count >= 0 && count <= kMaxTopLogprobs; });
+  }
   if (options.sequences < 1 || options.sequences > kMaxSequences) {
     throw bad_input("num-return-sequences must be from 1 to {}, not {}.", kMaxSequences, options.sequences);
   }
@@ -76,6 +82,13 @@ void validate(const GenerationOptions& options) {
   if (options.logit_bias.size() > kMaxBiases) throw bad_input("A request may bias {} tokens.", kMaxBiases);
   if (options.stop_tokens.size() > kMaxStopTokens)
     throw bad_input("A request may have {} stop tokens.", kMaxStopTokens);
+  if (grammar_source_bytes(options) > kMaxGrammarSourceBytes) {
+    throw bad_input("The output format and the tools that it covers have {}, and may have {}.",
+                    format_bytes(grammar_source_bytes(options)), format_bytes(kMaxGrammarSourceBytes));
+  }
+  if (options.needs_grammar() && (options.ignore_eos || options.min_new_tokens > 0 || options.min_length > 0)) {
+    throw bad_input("A structured answer ends when it is complete, so it takes neither ignore-eos nor a least length.");
+  }
 }
 
 void set_encoded_prompt(Request& request, std::vector<TokenId> tokens) {
@@ -100,7 +113,11 @@ size_t prompt_bytes(const Prompt& prompt) {
 
 size_t option_bytes(const GenerationOptions& options) {
   return stop_bytes(options) + std::span(options.logit_bias).size_bytes() +
-         std::span(options.stop_tokens).size_bytes() + chat_bytes(options.chat);
+         std::span(options.stop_tokens).size_bytes() + chat_bytes(options.chat) + options.format.source.size();
+}
+
+int64_t grammar_source_bytes(const GenerationOptions& options) {
+  return options.needs_grammar() ? std::ssize(options.format.source) + std::ssize(options.chat.tools) : 0;
 }
 
 void check_prompt_size(const Prompt& prompt, const ChatOptions& chat, int context) {

@@ -24,6 +24,16 @@ enum class Dialect : uint8_t {
   Mii,     ///< That length, or the first limit reached. Top-p, top-k, then temperature; no sampling from the model.
 };
 
+/// What an answer's content must be.
+struct OutputFormat {
+  enum class Kind : uint8_t { Text, JsonSchema, Regex, Choice };
+
+  Kind kind = Kind::Text;
+  std::string source;  ///< The schema as JSON, the pattern, or a JSON list of the strings to choose from.
+
+  bool operator==(const OutputFormat&) const = default;
+};
+
 /// As in transformers. What is not given comes from the model's generation_config.json, or else is off.
 struct GenerationOptions {
   std::optional<int> max_new_tokens;  ///< Wins over max_length. With neither, a chat may fill the context.
@@ -48,6 +58,10 @@ struct GenerationOptions {
   std::vector<TokenId> stop_tokens;  ///< They end an answer as EOS tokens do, even with `ignore_eos`.
   bool add_special_tokens = true;    ///< Puts BOS and the like around a prompt of plain text.
   ChatOptions chat;                  ///< For a conversation, also once it has been encoded.
+  OutputFormat format;
+  std::optional<int> prompt_logprobs;  ///< Asks for PromptScored, with this many of the most likely tokens.
+
+  bool needs_grammar() const { return format.kind != OutputFormat::Kind::Text || !chat.strict_tools.empty(); }
 };
 
 /// Refuses values that no model could take, as bad input that names the option.
@@ -116,6 +130,9 @@ size_t prompt_bytes(const Prompt& prompt);
 /// Of the stop strings, the biases, the tools and the like.
 size_t option_bytes(const GenerationOptions& options);
 
+/// Of the text from which the request's grammar is compiled, if it needs one.
+int64_t grammar_source_bytes(const GenerationOptions& options);
+
 /// Refuses, without encoding it, a prompt that is too large for this context, together with its tools.
 void check_prompt_size(const Prompt& prompt, const ChatOptions& chat, int context);
 
@@ -136,6 +153,14 @@ struct ScoredToken {
 struct TokenScores {
   ScoredToken chosen;
   std::vector<ScoredToken> top_k;  ///< In falling order.
+};
+
+/// The model has predicted a token of the prompt. A sequence has one of these for each, in order, before its answer.
+struct PromptScored {
+  RequestId request = 0;
+  int sequence = 0;
+  int position = 0;  ///< Nothing predicts the first token, so its log-probability means nothing.
+  TokenScores scores;
 };
 
 /// A sequence has a new token. The pieces of text add up to SequenceFinished::text.

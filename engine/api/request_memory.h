@@ -33,6 +33,16 @@ inline constexpr int64_t kTokenReportBytes = 1536;
 /// A step's reports are one message, unless they take more than this in memory.
 inline constexpr int64_t kReportMessageBytes = int64_t{128} << 10;
 
+inline constexpr int64_t kMaxGrammarSourceBytes = int64_t{256} << 10;
+
+/// What a grammar takes once it is compiled and its masks are filled in.
+constexpr int64_t grammar_bytes(int64_t source_bytes) {
+  return source_bytes == 0 ? 0 : (256 << 10) + 64 * source_bytes;
+}
+
+/// The leader keeps this much of grammars that no request uses any more, and as much of masks that grammars share.
+inline constexpr int64_t kGrammarCacheBytes = int64_t{16} << 20;
+
 inline int64_t leader_request_bytes(const JobPlan& plan) {
   const int64_t unaccepted = 4 * (kUnacceptedBytes + kNewcomerBytes);  // As JSON too.
   const int64_t encoding = 64 * max_prompt_bytes(plan.context);
@@ -42,8 +52,10 @@ inline int64_t leader_request_bytes(const JobPlan& plan) {
   const int64_t answers = int64_t{96} * plan.kv_tokens;
   const int64_t draft_indexes = plan.engine.draft == DraftKind::None ? 0 : int64_t{16} * 128 * plan.context;
   const int64_t reports = kMaxUnsentReports * kTokenReportBytes + 16 * kReportMessageBytes;  // One as JSON.
+  // An index of the vocabulary, and a row of logits for each sequence whose mask is late.
+  const int64_t grammars = 2 * kGrammarCacheBytes + (256 + 2 * started) * plan.vocabulary;
   return request_window_bytes(plan) + kNewcomerBytes + unaccepted + encoding + sequences + answers + draft_indexes +
-         reports;
+         reports + grammars;
 }
 
 }  // namespace lockstep

@@ -44,6 +44,19 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
   return result.append(text, begin);
 }
 
+std::string percent_decoded(std::string_view text) {
+  std::string decoded;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char* digits = text.data() + at + 1;
+    uint8_t byte = 0;
+    const bool is_escape =
+        text[at] == '%' && at + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    decoded += is_escape ? static_cast<char>(byte) : text[at];
+    if (is_escape) at += 2;
+  }
+  return decoded;
+}
+
 std::string with_lf_endings(std::string_view text) {
   std::string lines = replace_all(text, "\r\n", "\n");
   std::ranges::replace(lines, '\r', '\n');

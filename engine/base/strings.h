@@ -17,6 +17,9 @@ std::string ascii_lowercase(std::string_view text);
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
+/// "a b" of "a%20b". A malformed escape stays as it is.
+std::string percent_decoded(std::string_view text);
+
 /// CR LF and a lone CR become LF.
 std::string with_lf_endings(std::string_view text);
 

@@ -88,9 +88,9 @@ struct JobEnded {
   std::optional<AvoidedDevice> culprit;  ///< The host or device without which the launch might have worked.
 };
 
-using Event =
-    std::variant<HostProgress, HostKeyQuestion, SecretQuestion, HostSurveyed, HostCheck, FolderListed, JobStatus,
-                 JobPlanned, JobReady, JobRestarting, JobEnded, Telemetry, LogLine, RequestCounts, PrefillProgress,
-                 TokenGenerated, SequenceFinished, RequestVerdict, RequestFailed, DeviceSpeed, StepTraced>;
+using Event = std::variant<HostProgress, HostKeyQuestion, SecretQuestion, HostSurveyed, HostCheck, FolderListed,
+                           JobStatus, JobPlanned, JobReady, JobRestarting, JobEnded, Telemetry, LogLine, RequestCounts,
+                           PrefillProgress, PromptScored, TokenGenerated, SequenceFinished, RequestVerdict,
+                           RequestFailed, DeviceSpeed, StepTraced>;
 
 }  // namespace lockstep

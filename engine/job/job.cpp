@@ -59,7 +59,7 @@ bool Job::may_overtake_verdict(const Input& input) {
   const auto& reported = std::get<AttemptEvent>(input);
   const auto* event = std::get_if<Event>(&reported);
   if (event == nullptr) return std::holds_alternative<RequestAccepted>(reported);
-  return holds_any_of<PrefillProgress, TokenGenerated, SequenceFinished, StepTraced, Telemetry>(*event);
+  return holds_any_of<PrefillProgress, PromptScored, TokenGenerated, SequenceFinished, StepTraced, Telemetry>(*event);
 }
 
 void Job::execute(Command command) {
@@ -92,6 +92,7 @@ void Job::observe(Event event) {
   }
   if (!is_recording()) incidents_.note(event);
   std::visit(Overloaded{[&](PrefillProgress& progress) { requests_.accept(progress); },
+                        [&](PromptScored& scored) { requests_.accept(std::move(scored)); },
                         [&](TokenGenerated& token) { accept(std::move(token)); },
                         [&](SequenceFinished& result) { accept(std::move(result)); },
                         [&](RequestFailed& failed) { accept(std::move(failed)); },

@@ -90,7 +90,8 @@ RequestTable::Entry& RequestTable::take_arrival(const JobPlan& plan) {
   // A byte of text makes at most a token, which is kept in the prompt and among those to penalise. A byte of a stop
   // string is kept with an entry of its table.
   entry.footprint = {prompt + settings, 8 * std::min<int64_t>(prompt, plan.context) + 5 * settings +
-                                            kWaitingSequenceBytes * request.options.sequences};
+                                            kWaitingSequenceBytes * request.options.sequences +
+                                            grammar_bytes(grammar_source_bytes(request.options))};
   return entry;
 }
 
@@ -141,6 +142,15 @@ void RequestTable::accept(const PrefillProgress& progress) {
   if (find_sent(progress.request) != nullptr) sink_(progress);
 }
 
+void RequestTable::accept(PromptScored scored) {
+  Entry* entry = find_sent(scored.request);
+  if (entry == nullptr || !entry->unfinished.contains(scored.sequence)) return;
+  int& known = entry->unfinished[scored.sequence].scored_tokens;
+  if (scored.position != known) return;
+  ++known;
+  sink_(std::move(scored));
+}
+
 void RequestTable::accept(TokenGenerated token) {
   Entry* entry = find_sent(token.request);
   if (entry == nullptr || !entry->unfinished.contains(token.sequence)) return;
@@ -166,7 +176,7 @@ void RequestTable::accept(SequenceFinished result) {
   count_off(sequence);
   if (!result.prompt_tokens.empty()) entry->prompt_tokens = result.prompt_tokens;
   // Sequences that never started are cancelled by the thousand, and nobody needs a copy for each.
-  if (!result.tokens.empty()) result.prompt_tokens = entry->prompt_tokens;
+  if (!result.tokens.empty() || result.reason == FinishReason::Length) result.prompt_tokens = entry->prompt_tokens;
   // The last leader has seen only its own part of the answer.
   if (entry->interrupted && sequence.first_token) {
     if (result.reason == FinishReason::Cancelled) result.text = std::move(sequence.text);

@@ -42,6 +42,7 @@ class RequestTable {
   /// These pass the leader's report on, if it concerns a request that this leader has.
   void accept(const RequestAccepted& accepted);
   void accept(const PrefillProgress& progress);
+  void accept(PromptScored scored);
   void accept(TokenGenerated token);
   void accept(SequenceFinished result);
   void accept(RequestFailed failed);
@@ -67,6 +68,7 @@ class RequestTable {
     std::vector<AnswerToken> answer;
     std::string text;
     std::optional<Clock::time_point> first_token;
+    int scored_tokens = 0;  ///< Of the prompt. A new leader scores them again.
   };
   struct Entry {
     Request request;

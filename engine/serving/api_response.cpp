@@ -45,6 +45,7 @@ class CallResponse : public std::enable_shared_from_this<CallResponse> {
 
   void count_tokens(int choice, const Answer& answer) {
     record_->is_answered = call_->done();
+    record_->is_scored = reply_->work().options.prompt_logprobs.has_value();
     record_->generated_tokens += std::ssize(answer.tokens);
     if (choice % reply_->work().options.sequences > 0) return;  // A prompt counts once.
     record_->prompt_tokens += std::ssize(*answer.prompt_tokens);

@@ -75,7 +75,7 @@ void ToolList::add_whole(Parameters& function, std::string_view tool_json) {
   }
   if (!names_.insert(name).second) throw function.invalid("name", "a name that no other tool has");
   function.text("description");
-  function.unsupported("strict", {"false"});
+  if (function.flag("strict").value_or(false)) strict_.push_back(name);
   tools_.emplace_back(tool_json);
 }
 
@@ -109,6 +109,7 @@ void ToolList::apply(Parameters& parameters, ChatOptions& chat) const {
   }
   if (choice_ == Choice::None || tools_.empty()) return;
   chat.tools = fmt::format("[{}]", fmt::join(tools_, ","));
+  chat.strict_tools = strict_;
   if (choice_ == Choice::Auto) return;
   chat.tool_choice = ToolChoice::Required;
   chat.required_tool = names_.size() == 1 ? *names_.begin() : required_;

@@ -55,6 +55,7 @@ class ToolList {
  private:
   std::vector<std::string> tools_;
   std::set<std::string> names_;
+  std::vector<std::string> strict_;  ///< Of those.
   Choice choice_ = Choice::Auto;
   std::string required_;
 };

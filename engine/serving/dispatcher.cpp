@@ -6,6 +6,7 @@
 
 #include "engine/base/overloaded.h"
 #include "engine/base/units.h"
+#include "engine/serving/verify/recipe.h"
 
 namespace lockstep {
 namespace {
@@ -39,8 +40,10 @@ void Dispatcher::handle(const Event& event) {
   std::visit(Overloaded{[&](const JobPlanned& job) {
                           metrics_.note_plan(job.plan);
                           context_ = job.plan.context;
+                          recipe_ = std::make_shared<const std::string>(job_recipe(job));
                         },
                         [&](const Telemetry& telemetry) { metrics_.note_ranks(telemetry); },
+                        [&](const PromptScored& scored) { deliver(scored); },
                         [&](const TokenGenerated& token) { deliver(token); },
                         [&](const SequenceFinished& sequence) { deliver(sequence); },
                         [&](const RequestFailed& failed) { deliver(failed); }, [](const auto& /*others*/) {}},
@@ -53,6 +56,14 @@ Dispatcher::Mailbox* Dispatcher::find_waiting(RequestId request) const {
   if (found == mailboxes_.end()) return nullptr;
   Mailbox* mailbox = found->second;
   return mailbox->first_request <= request && mailbox->unfinished_choices > 0 ? mailbox : nullptr;
+}
+
+void Dispatcher::deliver(const PromptScored& scored) {
+  Mailbox* mailbox = find_waiting(scored.request);
+  if (mailbox == nullptr) return;
+  post(*mailbox, {.choice = mailbox->choice(scored.request, scored.sequence),
+                  .scores = spellings_.compact(scored.scores),
+                  .scores_prompt = true});
 }
 
 // A whole reply gets its text with the end of its sequence.
@@ -77,9 +88,10 @@ void Dispatcher::deliver(const SequenceFinished& sequence) {
   auto& prompt_tokens = mailbox->prompt_tokens[sequence.request - mailbox->first_request];
   const bool is_first = !prompt_tokens;
   if (is_first) prompt_tokens = std::make_shared<std::vector<TokenId>>(sequence.prompt_tokens);
-  post(*mailbox,
-       last_update(mailbox->choice(sequence.request, sequence.sequence), sequence, prompt_tokens, mailbox->streams),
-       is_first ? std::span(sequence.prompt_tokens).size_bytes() : 0);
+  Update update =
+      last_update(mailbox->choice(sequence.request, sequence.sequence), sequence, prompt_tokens, mailbox->streams);
+  update.end->recipe = recipe_;
+  post(*mailbox, std::move(update), is_first ? std::span(sequence.prompt_tokens).size_bytes() : 0);
 }
 
 void Dispatcher::deliver(const RequestFailed& failed) {
@@ -210,7 +222,7 @@ std::optional<Update> Dispatcher::take(Mailbox& mailbox) {
   if (mailbox.updates.empty()) return std::nullopt;
   Update update = std::move(mailbox.updates.front());
   mailbox.updates.pop_front();
-  if (mailbox.streams) {
+  if (mailbox.streams && !update.scores_prompt) {
     mailbox.answer_bytes -= update.bytes();
     answer_bytes_ -= update.bytes();
   }

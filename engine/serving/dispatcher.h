@@ -69,7 +69,7 @@ class Dispatcher {
     std::vector<std::shared_ptr<const std::vector<TokenId>>> prompt_tokens;  ///< For each prompt, once one answer ends.
     int unfinished_choices = 0;                                              ///< None once the call has failed.
     std::deque<Update> updates;
-    size_t answer_bytes = 0;  ///< Of those. A whole reply's count until its call ends.
+    size_t answer_bytes = 0;  ///< Of those. Those of a whole reply or a prompt count until the call ends.
     std::optional<ApiError> error;
 
     RequestId last_request() const { return first_request + std::ssize(prompt_tokens) - 1; }
@@ -89,6 +89,7 @@ class Dispatcher {
   void count_open(const Mailbox& mailbox, int sequences);
   void check_room(const Mailbox& mailbox) const;
   Mailbox* find_waiting(RequestId request) const;
+  void deliver(const PromptScored& scored);
   void deliver(const TokenGenerated& token);
   void deliver(const SequenceFinished& sequence);
   void deliver(const RequestFailed& failed);
@@ -106,6 +107,7 @@ class Dispatcher {
   std::atomic<RequestId> next_request_ = id_block_;
   std::map<RequestId, Mailbox*> mailboxes_;  ///< By their last request.
   std::atomic<int> context_ = 0;
+  std::shared_ptr<const std::string> recipe_;
   int open_sequences_ = 0;
   std::vector<int> tenant_sequences_;  ///< Of those.
   size_t prompt_bytes_ = 0;

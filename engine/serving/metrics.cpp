@@ -39,16 +39,17 @@ std::string Metrics::Histogram::render(std::string_view name, std::string_view h
 void Metrics::count(const SequenceFinished& sequence) {
   const int64_t tokens = std::ssize(sequence.tokens);
   ++sequences_[std::string(to_string(sequence.reason))];
-  if (tokens == 0) return;
+  if (tokens == 0 && sequence.reason == FinishReason::Cancelled) return;
   prompt_tokens_ += std::ssize(sequence.prompt_tokens);
   cached_tokens_ += sequence.cached_tokens;
+  if (tokens == 0) return;
   generated_tokens_ += tokens;
   first_token_.add(sequence.first_token_seconds);
   if (tokens > 1) between_tokens_.add(sequence.decode_seconds / static_cast<double>(tokens - 1));
 }
 
 void Metrics::count(const RequestRecord& record) {
-  if (record.generated_tokens == 0) return;
+  if (record.generated_tokens == 0 && !record.is_scored) return;
   if (record.is_answered) calls_.add(record.seconds());
   if (record.key_name.empty()) return;
   prompt_tokens_by_key_[record.key_name] += record.prompt_tokens;

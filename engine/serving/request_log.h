@@ -22,6 +22,7 @@ struct RequestRecord {
   std::string stream_error;  ///< The code of a failure after the status was sent.
   Clock::time_point arrival = Clock::now();
   bool is_answered = false;   ///< It was a call, and all its choices have ended.
+  bool is_scored = false;     ///< The model has scored its prompt, perhaps without generating.
   int64_t prompt_tokens = 0;  ///< Of the choices that have ended, as are the next two.
   int64_t cached_tokens = 0;
   int64_t generated_tokens = 0;

@@ -43,6 +43,7 @@ struct Answer {
   FinishReason reason = FinishReason::Length;
   int reasoning_tokens = 0;
   std::string stop_string;
+  std::shared_ptr<const std::string> recipe;  ///< The job's, as JSON. A batch keeps that elsewhere.
 };
 
 /// A token of a choice, or its end. The texts of a choice's updates add up to its answer.
@@ -51,8 +52,9 @@ struct Update {
   std::string text;
   Scores scores;
   std::unique_ptr<Answer> end;
-  AnswerParts parts;      ///< In place of the text, if a parser reads the answer.
-  int prompt_length = 0;  ///< With the first token of a stream.
+  AnswerParts parts;           ///< In place of the text, if a parser reads the answer.
+  int prompt_length = 0;       ///< With the first token of a stream.
+  bool scores_prompt = false;  ///< It has only the scores of the prompt's next token.
 
   /// Takes a report's parts, or else its text.
   void set_text(const auto& report) {

@@ -84,7 +84,9 @@ void CpuOperations::select_last_rows(MatrixView out, MatrixView in) {
   int end = 0;
   for (const SequenceChunk& chunk : batch_->chunks) {
     end += static_cast<int>(chunk.tokens.size());
-    convert(in.row(end - 1), in.type, out.row(row++), out.type, in.columns);
+    for (int source = end - chunk.logit_rows; source < end; ++source) {
+      convert(in.row(source), in.type, out.row(row++), out.type, in.columns);
+    }
   }
 }
 
@@ -134,7 +136,7 @@ void CpuOperations::combine_experts(MatrixView out, MatrixView pairs, const Rout
 
 // tanh(x) is 2 sigmoid(2x) - 1.
 void CpuOperations::soft_cap(MatrixView logits, float cap) {
-  const auto rows = static_cast<int>(batch_->chunks.size());
+  const int rows = batch_->live_logit_rows();
   pool_.for_each(rows, kInspectionCost * rows * logits.columns, [&](int row, int /*thread*/) {
     const std::span values(floats(logits, row), logits.columns);
     for (float& value : values) value = 2 * value / cap;
@@ -158,7 +160,7 @@ void CpuOperations::await_fetch(int slot) {
 }
 
 void CpuOperations::reduce_logits(MatrixView logits) {
-  const auto rows = static_cast<int>(batch_->chunks.size());
+  const int rows = batch_->live_logit_rows();
   const int parts_per_row = ceil_div(logits.columns, kLogitPartColumns);
   std::vector<LogitPart> parts(static_cast<size_t>(rows) * parts_per_row);
   pool_.for_each(rows * parts_per_row, kInspectionCost * rows * logits.columns, [&](int index, int /*thread*/) {

@@ -106,7 +106,7 @@ void CudaOperations::reduce_logits(MatrixView logits) {
 }
 
 std::vector<LogitSummary> CudaOperations::logit_summaries() const {
-  std::vector<LogitSummary> summaries(step_.chunks());
+  std::vector<LogitSummary> summaries(step_.logit_rows());
   const size_t count = parts_per_row_;
   for (size_t row = 0; row < summaries.size(); ++row)
     summaries[row] = merge_parts({logit_parts_.get() + row * count, count});

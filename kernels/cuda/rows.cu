@@ -67,7 +67,7 @@ struct LastRow {
   MatrixView in;
 
   __device__ float operator()(int row, int column) const {
-    return row < step.header->chunks ? load(in, step.last_rows[row], column) : 0;
+    return row < step.header->logit_rows ? load(in, step.last_rows[row], column) : 0;
   }
 };
 
@@ -113,7 +113,7 @@ struct SummaryArguments {
 __global__ void __launch_bounds__(kThreads) summary_kernel(const __grid_constant__ SummaryArguments args) {
   constexpr int kPerThread = kLogitPartColumns / kThreads;
   pdl_wait();
-  if (blockIdx.y >= args.step.header->chunks) return;
+  if (blockIdx.y >= args.step.header->logit_rows) return;
 
   const int first = blockIdx.x * kLogitPartColumns + threadIdx.x;
   float values[kPerThread];

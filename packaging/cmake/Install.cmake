@@ -40,4 +40,9 @@ block()
   endforeach()
   install(FILES README.md DESTINATION share/doc/lockstep)
   install(DIRECTORY docs DESTINATION share/doc/lockstep)
+
+  set(notices share/doc/lockstep/notices/xgrammar)
+  install(FILES "${xgrammar_SOURCE_DIR}/LICENSE" "${xgrammar_SOURCE_DIR}/NOTICE" DESTINATION ${notices})
+  install(FILES "${xgrammar_SOURCE_DIR}/3rdparty/dlpack/LICENSE" DESTINATION ${notices} RENAME dlpack)
+  install(FILES "${xgrammar_SOURCE_DIR}/3rdparty/picojson/picojson.h" DESTINATION ${notices})  # It starts with its notice.
 endblock()

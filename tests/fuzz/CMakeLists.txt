@@ -34,5 +34,6 @@ lockstep_fuzz_target(frames LIBRARIES lockstep::job lockstep::daemon)
 # What a user or a client hands in.
 lockstep_fuzz_target(incident LIBRARIES lockstep::job)
 lockstep_fuzz_target(request LIBRARIES lockstep::serving)
+lockstep_fuzz_target(schema LIBRARIES lockstep::grammar)
 
 lockstep_compile_together(test_fuzz)

@@ -21,6 +21,7 @@ import loads
 import quantised
 import small_copy
 import speed
+import structured
 import torch
 from programs import Programs, as_prompts
 
@@ -64,7 +65,7 @@ def check_families(programs, _):
     suites = [
         ("test_model", "Each/*Family.*:Families.*:*TiedHead*"),
         ("test_model", "Quantised/Family.*:Each/GgufModel.*:Each/ConvertedModel.*"),
-        ("test_runtime", "Speculation*:Exactness.*:Resume*:ModelSettings*:Stops*:PaddedHead*"),
+        ("test_runtime", "Speculation*:Exactness.*:Resume*:ModelSettings*:Stops*:PaddedHead*:Scoring*"),
         ("test_runtime", "Exactness/EveryFamily.*"),
     ]
     in_parallel(lambda suite: run_tests(programs, *suite), suites)
@@ -271,6 +272,8 @@ PARTS = {
     "reference": check_reference,
     "exactness": check_exactness,
     "splits": check_drawn_splits,
+    "structured": structured.check_structured,
+    "scores": structured.check_scores,
     "trained": check_trained,
     "drills": check_drills,
     "subtle-drills": check_subtle_drills,

@@ -73,6 +73,35 @@ TEST_P(Choosing, FollowsTheHostsSamplerAloneAndInCompany) {
   }
 }
 
+TEST_P(Choosing, AMaskIsABanOnAllThatItLeavesOut) {
+  const Values logits = rows_of_logits(GetParam());
+  TestRank rank(setup_for(DType::Float32));
+  const MatrixView view = rank.input(logits, DType::Float32);
+  for (const int one_in : {2, 37, GetParam()}) {
+    TokenMask mask((logits.columns + kMaskWordTokens - 1) / kMaskWordTokens);
+    LogitEdits bans;
+    for (TokenId token = 0; token < logits.columns; ++token) {
+      if ((logits.columns - 1 - token) % one_in == 0) {
+        mask[token / kMaskWordTokens] |= 1U << token % kMaskWordTokens;
+      } else {
+        bans.ban(token);
+      }
+    }
+    for (const auto& [name, sampling] : kSamplings) {
+      std::vector<TokenChoice> choices;
+      for (int row = 0; row < logits.rows; ++row) {
+        choices.push_back({row, &sampling, {.mask = mask}, random_draw(1, 0, row)});
+        choices.push_back({row, &sampling, bans, random_draw(1, 0, row)});
+      }
+      const std::vector<ChosenToken> chosen = rank.backend().choose_tokens(view, choices);
+      for (size_t index = 0; index < choices.size(); index += 2) {
+        EXPECT_EQ(chosen.at(index), chosen.at(index + 1)) << name;
+        EXPECT_TRUE(allows(mask, chosen[index].token)) << name;
+      }
+    }
+  }
+}
+
 TEST_P(Choosing, FindsTheTopLogitsOfARowWithoutItsPadding) {
   Values logits = rows_of_logits(GetParam());
   // Neighbours in rank that one GPU thread holds, zeros of both signs, and a winner that is cut off.

@@ -99,6 +99,18 @@ TEST_P(Rows, SelectLastRowsTakesOneForEachSegment) {
   EXPECT_TRUE(SameBits(rank.collect(out), pick_rows(values, {2, 3, 6})));
 }
 
+TEST_P(Rows, SelectLastRowsTakesAllThatAChunkAsksFor) {
+  TestRank rank(setup_for(GetParam()));
+  const Values values = random_values(7, 1100, 1, GetParam());
+  const MatrixView in = rank.input(values, GetParam());
+  const MatrixView out = rank.output(6, values.columns, GetParam());
+  Batch batch = mixed_batch();
+  batch.chunks[0].logit_rows = 2;
+  batch.chunks[2].logit_rows = 3;
+  rank.run(batch, [&](Operations& operations) { operations.select_last_rows(out, in); });
+  EXPECT_TRUE(SameBits(rank.collect(out), pick_rows(values, {1, 2, 3, 4, 5, 6})));
+}
+
 TEST_P(Rows, NormalizeMatchesTheReferenceWithTheSameBitsAnywhere) {
   for (const int columns : {8, 72, 577, 4096, 8200}) {
     // Beside plain rows: zeros, a mean that dwarfs the spread, squares beyond float16, and squares below epsilon.

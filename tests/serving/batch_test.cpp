@@ -412,6 +412,8 @@ TEST(RecordOptions, AreReadAsUsersSpellThem) {
       {R"("system_prompt": "s", "repetition_penalty": 2)", R"("system": "s", "repetition_penalty": 2)"},
       {R"("temperature": null, "max_tokens": NaN, "system": "", "seed": "")", ""},
       {R"("num_beams": 1, "tools": [], "echo": false, "response_format": {"type": "text"})", ""},
+      {R"("guided_json": {"z": 1, "a": 2})", R"("structured_outputs": {"json": "{\"z\": 1, \"a\": 2}"})"},
+      {R"("guided_regex": "1", "response_format": "text")", R"("structured_outputs": {"regex": "1"})"},
       {R"("model": "x", "options": {"A": "1", "N": "2"}, "meta": {"seed": 1})", ""},
   };
   for (const auto& [fields, expected] : cases)
@@ -427,7 +429,8 @@ TEST(RecordOptions, ThatCannotBeHonouredAreRefusedByName) {
       {R"("max_tokens": 5, "max_new_tokens": 6)", "both max_tokens and max_new_tokens"},
       {R"("do_sample": true)", "do_sample needs"},
       {R"("num_beams": 4)", "num_beams is not supported"},
-      {R"("response_format": {"type": "json_object"})", "response_format is not supported"},
+      {R"("response_format": {"type": "xml"})", "response_format.type must be"},
+      {R"("guided_regex": "a", "guided_choice": ["a"])", "an answer has one format"},
       {R"("enable_thinking": false)", "enable_thinking is not supported"},
       {R"("sampling_params": {"top_p": 0.5})", "sampling_params.top_p"},
   };

@@ -133,8 +133,8 @@ class Messages(unittest.TestCase):
             "max_tokens": {"max_tokens": None},
             "messages[0].content[0].type": {"messages": picture},
             "tools[0].type": {"tools": [{"type": "web_search_20250305", "name": "web_search"}]},
-            "tools[0].strict": {"tools": [TOOLS[0] | {"strict": True}]},
-            "output_config.format": {"output_config": {"format": {"type": "json_schema"}}},
+            "tools[0].strict": {"tools": [TOOLS[0] | {"strict": "yes"}]},
+            "output_config.format.schema": {"output_config": {"format": {"type": "json_schema"}}},
             "tool_choice": {"tool_choice": {"type": "any"}, "thinking": {"type": "enabled", "budget_tokens": 1024}},
             "prompt is too long": {"system": "a" * 3000, "stream": True},
         }

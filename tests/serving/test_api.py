@@ -188,7 +188,7 @@ class Errors(unittest.TestCase):
             (chat, "messages", picture),
             (chat, "tools", [{"type": "function", "function": {"name": "f"}}]),
             (chat, "tool_choice", "required"),
-            (chat, "response_format", {"type": "json_object"}),
+            (chat, "response_format", {"type": "xml"}),
             (chat, "reasoning_effort", "high"),
             (chat, "temprature", 0),
             (complete, "prompt", None),

@@ -145,7 +145,7 @@ class Tools(unittest.TestCase):
             return {"messages": [{"role": "assistant", "tool_calls": calls}]}
 
         cases = [
-            ("tools[0].function.strict", tool(strict=True)),
+            ("tools[0].function.strict", tool(strict="yes")),
             ("tools[0].function.name", tool(name="<|im_end|>")),
             ("tools[0].function.parameters", tool(parameters=[])),
             ("tools[0].type", {"tools": [{"type": "custom"}]}),
@@ -157,7 +157,7 @@ class Tools(unittest.TestCase):
             ("messages[0].tool_calls[0].function.arguments", call('{"a":')),
             ("messages[0].tool_calls[0].function.arguments", call("[]")),
             ("chat_template_kwargs.messages", {"chat_template_kwargs": {"messages": MESSAGES}}),
-            ("response_format", {"response_format": {"type": "json_object"}}),
+            ("response_format.type", {"response_format": {"type": "xml"}}),
         ]
         for field, body in cases:
             with self.subTest(field), self.assertRaises(openai.BadRequestError) as caught:

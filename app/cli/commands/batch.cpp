@@ -71,6 +71,7 @@ void batch_command(Subcommand& command) {
   use_service_defaults(session_options.job);
   session_options.declare(command);
   auto& job = command.make<JobChoice>(command, std::ref(session_options));
+  declare_format_options(command, options.generation);
   declare_length_options(command, options.generation);
   declare_sampling_options(command, options.generation);
 

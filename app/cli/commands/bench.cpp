@@ -24,12 +24,13 @@ class Bench {
     options.flag("--no-recorder", "Leave out a GPU's marks and digests, to see what they cost",
                  options_.job.plan.engine.skips_recording);
     options_.declare(options);
+    declare_format_options(options, generation_);
     declare_sampling_options(options, generation_);
   }
 
   void run() {
     generation_.max_new_tokens = figures_.new_tokens;
-    generation_.ignore_eos = true;
+    generation_.ignore_eos = !generation_.needs_grammar();
     generation_.seed = generation_.seed.value_or(0);
     validate(generation_);
     read_hosts(options_.job);
@@ -118,6 +119,9 @@ class Bench {
         if (leader != telemetry->ranks.end() && leader->recorder.phase == RankPhase::Running)
           collectives_.observe(leader->recorder.records);
       }
+    }
+    if (std::ranges::count(results, FinishReason::Stop, &SequenceFinished::reason) > 0) {
+      throw bad_input("An answer has ended before its {} tokens. The schema must ask for more.", figures_.new_tokens);
     }
     return time_batch(results);
   }

@@ -20,6 +20,7 @@
 #include "engine/serving/batch_loop.h"
 #include "engine/serving/chat/saved_chat.h"
 #include "engine/serving/request_ids.h"
+#include "engine/serving/verify/recipe.h"
 
 namespace lockstep::cli {
 namespace {

@@ -6,6 +6,7 @@
 #include "app/cli/terminal/json_format.h"
 #include "app/cli/terminal/terminal.h"
 #include "engine/base/overloaded.h"
+#include "engine/serving/verify/recipe.h"
 
 namespace lockstep::cli {
 namespace {
@@ -31,6 +32,7 @@ void print_answers(JobSession& session, AnswerPrinter& printer, size_t prompts,
   const Overloaded handle{[&](const JobPlanned& job) { planned(job); },
                           begin,
                           show_prefill,
+                          [&](const PromptScored& scored) { printer.add(scored); },
                           [&](const TokenGenerated& token) { printer.add(token); },
                           [&](const SequenceFinished& result) { printer.add(result); },
                           fail,
@@ -45,12 +47,18 @@ void generate_command(Subcommand& command) {
   auto& options = command.make<SessionOptions>();
   auto& generation = command.make<GenerationOptions>();
   auto& prompts = command.make<PromptArguments>();
+  auto& scores_prompts = command.make<bool>();
   prompts.declare(command);
+  declare_format_options(command, generation);
+  command.flag("--prompt-logprobs", "With --json, score each token of the prompt; --max-new-tokens may then be 0",
+               scores_prompts);
   options.declare(command);
   declare_length_options(command, generation);
   declare_sampling_options(command, generation);
 
   command.run = [&] {
+    if (scores_prompts && !options.json) throw bad_input("--prompt-logprobs needs --json.");
+    if (scores_prompts) generation.prompt_logprobs = 0;
     RequestGroup group{prompts.requests(generation)};
     options.job.identifies_model = options.json;
     JobSession session(options);

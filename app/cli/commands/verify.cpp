@@ -21,7 +21,8 @@ void replay_in_session(Verification& verification, const SessionOptions& options
       session.raise(*failed);
     }
     ready = ready || std::holds_alternative<JobReady>(event);
-    if (!ready || std::holds_alternative<TokenGenerated>(event)) continue;
+    if (!ready || std::holds_alternative<TokenGenerated>(event) || std::holds_alternative<PromptScored>(event))
+      continue;
     verification.advance(session.controller());
     const auto agreed = static_cast<int64_t>(verification.agreed());
     terminal().show_progress(fmt::format("{} of {} agree", format_count(agreed), format_count(total)), agreed, total);
@@ -73,7 +74,7 @@ void verify_command(Subcommand& command) {
   auto& options = command.make<SessionOptions>();
   auto& path = command.make<std::filesystem::path>();
   auto& trusts_prompt_tokens = command.make<bool>();
-  command.text("file", "PATH", "A batch's output, or lines of generate --json", path);
+  command.text("file", "PATH", "A batch's output, lines of generate --json, or saved calls", path);
   command.flag("--recorded-prompts", "Replay a chat's recorded tokens, for a template that holds the date",
                trusts_prompt_tokens);
   options.job.identifies_model = true;

@@ -9,6 +9,7 @@
 #include "app/cli/terminal/answer_printer.h"
 #include "app/cli/terminal/json_format.h"
 #include "app/cli/terminal/terminal.h"
+#include "engine/serving/verify/recipe.h"
 
 namespace lockstep::cli {
 namespace {
@@ -22,6 +23,7 @@ class Attach {
     options.flag("--restart", "Replace the job's ranks, as after a verdict; open requests carry on", restart_);
     declare_json_flag(options, json_);
     prompts_.declare(options.under("Prompts to answer, in place of following the job"));
+    declare_format_options(options, generation_);
     declare_length_options(options, generation_);
     declare_sampling_options(options, generation_);
   }

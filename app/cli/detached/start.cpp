@@ -27,6 +27,7 @@ class Start {
     api.flag("--serve", "Serve it, as `lockstep serve` does", serve_);
     declare_api_options(api, api_);
     declare_batch_options(options.under("Batch, with paths on the controller's machine"), batch_);
+    declare_format_options(options, batch_.generation);
     declare_length_options(options, batch_.generation);
     declare_sampling_options(options, batch_.generation);
   }

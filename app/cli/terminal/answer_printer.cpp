@@ -28,6 +28,10 @@ std::string summary(const SequenceFinished& result) {
 AnswerPrinter::AnswerPrinter(size_t prompts, int sequences_each, bool json)
     : sequences_each_(sequences_each), json_(json), answers_(prompts * sequences_each_) {}
 
+void AnswerPrinter::add(const PromptScored& scored) {
+  answer(scored.request, scored.sequence).prompt_logprobs.push_back(scored.scores.chosen.logprob);
+}
+
 void AnswerPrinter::add(const TokenGenerated& token) {
   if (json_) return;
   answer(token.request, token.sequence).unprinted += token.text;
@@ -60,7 +64,7 @@ void AnswerPrinter::print_ready() {
     if (!json_) {
       print_text(next);
     } else if (next.result) {
-      terminal().print_line(sequence_json(*next.result, recipe_));
+      terminal().print_line(sequence_json(*next.result, recipe_, next.prompt_logprobs));
     }
     if (!next.result && !next.abandoned) return;
   }

@@ -24,6 +24,7 @@ class AnswerPrinter {
   /// For JSON lines, before the first sequence: what recipe_fields() gives.
   void set_recipe(nlohmann::ordered_json recipe) { recipe_ = std::move(recipe); }
 
+  void add(const PromptScored& scored);
   void add(const TokenGenerated& token);
   void add(const SequenceFinished& result);
 
@@ -38,6 +39,7 @@ class AnswerPrinter {
     std::string unprinted;
     bool begun = false;
     bool abandoned = false;
+    std::vector<double> prompt_logprobs;
     std::optional<SequenceFinished> result;
   };
 

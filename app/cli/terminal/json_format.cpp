@@ -38,27 +38,24 @@ std::string line_of(const Ordered& json) {
   return harmless_json(json.dump(-1, ' ', false, Ordered::error_handler_t::replace));
 }
 
-Ordered recipe_fields(const JobOptions& job, const JobPlanned& planned, GenerationOptions generation, bool chat) {
-  generation.seed.reset();  // The sequence has it, whether it was given or drawn.
-  Ordered settings = Ordered::parse(batch_settings({.job = job, .generation = std::move(generation), .chat = chat}));
-  for (const char* name : {"model", "lora"}) settings.erase(name);
-  Ordered recipe{{"format", kBatchFormat}, {"settings", std::move(settings)}};
-  for (const auto& [name, json] : provenance_fields(provenance_of(planned))) recipe[name] = Ordered::parse(json);
-  return recipe;
-}
-
-std::string sequence_json(const SequenceFinished& sequence, const Ordered& recipe) {
-  return line_of({{"text", sequence.text},
-                  {"prompt_tokens", sequence.prompt_tokens},
-                  {"tokens", sequence.tokens},
-                  {"logprobs", sequence.logprobs},
-                  {"logits_digest", fmt::format("{:016x}", sequence.logits_digest)},
-                  {"finish_reason", to_string(sequence.reason)},
-                  {"seed", sequence.seed},
-                  {"drafted_tokens", sequence.drafted_tokens},
-                  {"accepted_tokens", sequence.accepted_tokens},
-                  {"sequence", sequence.sequence},
-                  {"lockstep", recipe}});
+std::string sequence_json(const SequenceFinished& sequence, const Ordered& recipe,
+                          std::span<const double> prompt_logprobs) {
+  Ordered line{{"text", sequence.text},
+               {"prompt_tokens", sequence.prompt_tokens},
+               {"tokens", sequence.tokens},
+               {"logprobs", sequence.logprobs},
+               {"logits_digest", fmt::format("{:016x}", sequence.logits_digest)},
+               {"finish_reason", to_string(sequence.reason)},
+               {"seed", sequence.seed},
+               {"drafted_tokens", sequence.drafted_tokens},
+               {"accepted_tokens", sequence.accepted_tokens},
+               {"sequence", sequence.sequence}};
+  if (!prompt_logprobs.empty()) {
+    line["prompt_logprobs"] = prompt_logprobs;
+    line["prompt_logprobs"][0] = nullptr;  // Nothing predicts the first token.
+  }
+  line["lockstep"] = recipe;
+  return line_of(line);
 }
 
 std::string verdict_json(const Verdict& verdict, const std::optional<std::string>& incident) {

@@ -22,12 +22,9 @@ Value or_null(const std::optional<T>& value) {
   return value ? Value(*value) : Value();
 }
 
-/// What `lockstep verify` needs beside a sequence to make it again. The model goes by its digest, so that its copies
-/// give equal lines.
-nlohmann::ordered_json recipe_fields(const JobOptions& job, const JobPlanned& planned, GenerationOptions generation,
-                                     bool chat);
-
-std::string sequence_json(const SequenceFinished& sequence, const nlohmann::ordered_json& recipe);
+/// `prompt_logprobs` is empty, or has one for each token of the prompt.
+std::string sequence_json(const SequenceFinished& sequence, const nlohmann::ordered_json& recipe,
+                          std::span<const double> prompt_logprobs = {});
 std::string verdict_json(const Verdict& verdict, const std::optional<std::string>& incident = std::nullopt);
 std::string hosts_json(std::span<const Host> hosts);
 

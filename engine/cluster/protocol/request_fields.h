@@ -10,6 +10,7 @@ LOCKSTEP_VALUES(FinishReason, Stop, Cancelled);
 LOCKSTEP_VALUES(TracedPart, Slice, Choice);
 LOCKSTEP_VALUES(ToolChoice, Auto, Required);
 LOCKSTEP_VALUES(AnswerPart::Kind, Content, ToolCall);
+LOCKSTEP_VALUES(OutputFormat::Kind, Text, Choice);
 LOCKSTEP_VALUES(RequestKind, Generate, Detokenize);
 
 LOCKSTEP_FIELDS(ToolCall, id, name, arguments);
@@ -17,13 +18,15 @@ LOCKSTEP_FIELDS(ChatMessage, role, content, reasoning, tool_calls, tool_call_id,
 template <>
 inline constexpr size_t kRequiredFields<ChatMessage> = 2;  // Incident files hold messages that have only those.
 LOCKSTEP_FIELDS(ChatOptions, tools, tool_choice, required_tool, parallel_tool_calls, reasons, reasoning_effort,
-                template_kwargs, prefill, parses_answer);
+                template_kwargs, prefill, parses_answer, strict_tools);
+LOCKSTEP_FIELDS(OutputFormat, kind, source);
 LOCKSTEP_FIELDS(AnswerPart, kind, text, tool);
 LOCKSTEP_FIELDS(RankSpec, rank, plan, model_folder, random_weights, threads, address, drill, adapter_folder);
 LOCKSTEP_FIELDS(TokenBias, token, bias);
 LOCKSTEP_FIELDS(GenerationOptions, max_new_tokens, max_length, min_new_tokens, min_length, temperature, top_k, top_p,
                 min_p, repetition_penalty, seed, sequences, stop, eos_tokens, ignore_eos, presence_penalty,
-                frequency_penalty, logit_bias, top_logprobs, dialect, stop_tokens, add_special_tokens, chat);
+                frequency_penalty, logit_bias, top_logprobs, dialect, stop_tokens, add_special_tokens, chat, format,
+                prompt_logprobs);
 LOCKSTEP_FIELDS(AnswerToken, token, logprob, logits_digest);
 LOCKSTEP_FIELDS(BegunSequence, sequence, answer);
 LOCKSTEP_FIELDS(Tracing, detailed_step);
@@ -34,6 +37,7 @@ LOCKSTEP_FIELDS(RankReady, has_tokenizer, has_chat_template, inexact, notes);
 LOCKSTEP_FIELDS(PrefillProgress, request, sequence, done_tokens, total_tokens);
 LOCKSTEP_FIELDS(ScoredToken, token, bytes, logprob);
 LOCKSTEP_FIELDS(TokenScores, chosen, top_k);
+LOCKSTEP_FIELDS(PromptScored, request, sequence, position, scores);
 LOCKSTEP_FIELDS(TokenGenerated, request, sequence, text, scores, token, prompt_tokens, parts);
 LOCKSTEP_FIELDS(SequenceFinished, request, sequence, text, prompt_tokens, tokens, logprobs, logits_digest, reason, seed,
                 sampled, first_token_seconds, decode_seconds, cached_tokens, drafted_tokens, accepted_tokens,

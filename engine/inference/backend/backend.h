@@ -23,7 +23,7 @@ namespace lockstep {
 struct WorkLimits {
   DType type = DType::Float32;
   int rows = 0;       ///< Tokens in a step; at least `sequences`.
-  int sequences = 0;  ///< Segments in a step.
+  int sequences = 0;  ///< Chunks in a step, and rows of logits.
   int context = 0;
   int query_heads = 0;  ///< This rank's.
   int head_size = 0;
@@ -98,7 +98,7 @@ class Backend {
   /// Throws PeerLost if a connection breaks.
   virtual void run(const Batch& batch, const std::function<void(Operations&, Communicator&)>& forward) = 0;
 
-  /// After a step that called Operations::reduce_logits: a summary for each chunk.
+  /// After a step that called Operations::reduce_logits: a summary for each live row.
   virtual std::vector<LogitSummary> logit_summaries() = 0;
 
   /// After a step: makes each choice from its row of the float32 `logits`, as choose_token() describes. Back ends may

@@ -53,10 +53,12 @@ struct SequenceChunk {
   /// strictly, and the last is the chunk's end, which alone may go to the slot that was read.
   int32_t state = kZeroState;
   std::vector<StateSave> saves;
+
+  int logit_rows = 1;  ///< This many of its last tokens get logits. A prompt that is scored needs all of them.
 };
 
-/// The work of one step. Activations have a row for each token, chunk after chunk. Logits have a row for each
-/// chunk, which follows its last token.
+/// The work of one step. Activations have a row for each token, chunk after chunk. Logits have the rows that
+/// the chunks ask for, in the same order.
 struct Batch {
   int64_t step = 0;
   std::vector<SequenceChunk> chunks;
@@ -77,6 +79,12 @@ struct Batch {
     return static_cast<int>(count);
   }
 
+  int live_logit_rows() const {
+    int count = 0;
+    for (const SequenceChunk& chunk : chunks) count += chunk.logit_rows;
+    return count;
+  }
+
   /// Pairs of a token and a key that it may attend to.
   int64_t attention_pairs() const {
     int64_t pairs = 0;
@@ -87,7 +95,7 @@ struct Batch {
   }
 
   int rows() const { return bucket > 0 ? bucket : live_rows(); }
-  int logit_rows() const { return bucket > 0 ? bucket : static_cast<int>(chunks.size()); }
+  int logit_rows() const { return bucket > 0 ? bucket : live_logit_rows(); }
 };
 
 /// The buckets are the powers of two below `max_sequences`, and `max_sequences` itself.

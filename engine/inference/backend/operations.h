@@ -158,7 +158,7 @@ class Operations {
   /// Rounds the float32 `in` to the type of `out`.
   virtual void copy(MatrixView out, MatrixView in) = 0;
 
-  /// Copies the row of each chunk's last token.
+  /// Copies the rows of each chunk's last tokens, as many as get logits.
   virtual void select_last_rows(MatrixView out, MatrixView in) = 0;
 
   /// `in` has the job's type, and `out` that or float32. A gate is quantised as its weight is.

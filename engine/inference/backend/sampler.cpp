@@ -25,6 +25,9 @@ void apply(const LogitEdits& edits, float penalty, std::vector<float>& scores) {
     const double score = scores[token] + amount;
     scores[token] = static_cast<float>(std::isinf(amount) ? amount : std::clamp<double>(score, -kLargest, kLargest));
   }
+  for (TokenId token = 0; !edits.mask.empty() && token < std::ssize(scores); ++token) {
+    if (!allows(edits.mask, token)) scores[token] = -std::numeric_limits<float>::infinity();
+  }
 }
 
 // Ties with the k-th score survive.

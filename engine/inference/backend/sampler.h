@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/inference/backend/batch.h"
+#include "engine/inference/backend/token_mask.h"
 
 namespace lockstep {
 
@@ -37,6 +38,7 @@ struct ScoreShift {
 struct LogitEdits {
   std::vector<TokenId> penalized;  ///< By the repetition penalty, which comes first.
   std::vector<ScoreShift> shifts;
+  std::span<const uint32_t> mask;  ///< If not empty, a TokenMask with a bit for each logit. It rules the others out.
 
   void shift(TokenId token, double amount);
   void ban(TokenId token) { shift(token, -std::numeric_limits<double>::infinity()); }

@@ -137,7 +137,7 @@ void Decoder::forward(const Batch& batch, Operations& ops, Communicator& comm) c
 MatrixView Decoder::logits(const Batch& batch) const {
   const Collective& logits = collectives_.back();
   const MatrixView all = logits.whole ? logits.whole : logits.own_slot(batch.logit_rows());
-  return all.first_rows(static_cast<int>(batch.chunks.size()));
+  return all.first_rows(batch.live_logit_rows());
 }
 
 }  // namespace lockstep

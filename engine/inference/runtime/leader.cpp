@@ -10,6 +10,16 @@ namespace lockstep {
 
 using namespace std::chrono_literals;
 
+namespace {
+
+/// A step's end waits for late masks for this share of its own time.
+constexpr int kStepsPerMaskWait = 16;
+
+/// A GPU leaves the host's cores free. A CPU rank's steps want them all.
+int mask_threads(const JobPlan& plan) { return plan.ranks[plan.leader()].device.kind == DeviceKind::Cuda ? 4 : 1; }
+
+}  // namespace
+
 Leader::Leader(const JobPlan& plan, const InputProcessor& processor, Worker& worker, Recorder& recorder, RankLink& link,
                std::unique_ptr<Drafter> drafter)
     : plan_(plan),
@@ -23,7 +33,9 @@ Leader::Leader(const JobPlan& plan, const InputProcessor& processor, Worker& wor
                   .steps_in_flight = static_cast<int>(plan.stages.size()),
                   .uses_buckets = plan.ranks[plan.leader()].device.kind == DeviceKind::Cuda},
                  cache_),
-      codec_(static_cast<int>(plan.stages.size())) {
+      codec_(static_cast<int>(plan.stages.size())),
+      logit_reader_(worker.backend(), processor.config().rules.vocabulary),
+      mask_pools_(mask_threads(plan)) {
   if (drafter) speculator_.emplace(std::move(drafter), row_costs_of(plan));
 }
 
@@ -32,8 +44,9 @@ bool Leader::serve() {
   while (!link_.closed() || !microbatches_.empty()) {
     recorder_.set(Gauge::KvTokensUsed, cache_.held_tokens());
     recorder_.set(Gauge::Preemptions, scheduler_.preemptions());
-    if (!has_work()) recorder_.set_phase(RankPhase::Idle);
+    if (!has_work() || awaits_masks_) recorder_.set_phase(RankPhase::Idle);
     take_commands();
+    continue_stragglers();
     output_.flush();
     // A gap in the pipeline would change what later steps hold, so an audit stands still instead.
     if (!has_work() || (tracing_ && output_.congested())) continue;
@@ -88,6 +101,7 @@ void Leader::start(ProcessedInput result, Sequence::Clock::time_point arrival) {
       Sequence& sequence =
           sequences_.try_emplace(id, task, begun.sequence, input_processor_.tokenizer(), arrival).first->second;
       SequenceInput input{.prompt = {task, &task->prompt}, .cache_salt = task->cache_salt};
+      if (task->prompt_logprobs && begun.answer.empty() && task->prompt.size() > 1) input.first_scored = 0;
       for (const AnswerToken& token : begun.answer) input.answer.push_back(token.token);
       scheduler_.add({id, std::move(input), task->caller, task->paced});
       sequence.restore(begun.answer);
@@ -96,6 +110,10 @@ void Leader::start(ProcessedInput result, Sequence::Clock::time_point arrival) {
     return fail({task->id, to_failure(error)});
   }
   output_.add(task);
+  for (const BegunSequence& begun : task->sequences) {
+    if (!task->prompt_logprobs || !begun.answer.empty()) continue;
+    output_.add(PromptScored{task->id, begun.sequence, 0, {{task->prompt.front()}}});
+  }
   for (const SequenceId id : sequences_of(task->id)) {
     if (sequences_.at(id).ended()) finish(id);
   }
@@ -128,6 +146,7 @@ void Leader::finish(SequenceId id) {
 
 void Leader::remove(SequenceId id) {
   scheduler_.remove(id);
+  stragglers_.erase(id);
   if (speculator_) speculator_->forget(id);
   const auto request = requests_.find(sequences_.extract(id).mapped().task().id);
   request->second.erase(id);
@@ -137,10 +156,11 @@ void Leader::remove(SequenceId id) {
 // Every step in flight moves on by one stage, a new one enters the first, and the leader works on the one that has
 // reached the last. A stage is told of a step only once the steps before it can leave, so sending cannot deadlock.
 bool Leader::advance_pipeline() {
-  recorder_.set_phase(RankPhase::Running);
   PlanChannel* plans = worker_.plans();
   if (std::optional<Microbatch> microbatch = link_.closed() || output_.congested() ? std::nullopt : plan_step())
     microbatches_.push_back(std::move(*microbatch));
+  awaits_masks_ = microbatches_.empty() && !stragglers_.empty();
+  if (!awaits_masks_) recorder_.set_phase(RankPhase::Running);
   for (Microbatch& microbatch : microbatches_) {
     const Range ranks = plan_.stages[microbatch.stages_told++].ranks;
     if (plans == nullptr) continue;
@@ -164,6 +184,10 @@ std::optional<Leader::Microbatch> Leader::plan_step() {
   } else if (speculator_ && step->batch.live_rows() == std::ssize(step->entries)) {
     add_drafts(*step);
   }
+  for (const ScheduledStep::Entry& entry : step->entries) {
+    if (entry.needs_token && !entry.is_draft) sequences_.at(entry.sequence).request_masks(mask_pools_);
+  }
+  mask_pools_.flush();
   std::string plan = worker_.plans() != nullptr ? encode_plan(*step, trace) : std::string();
   return Microbatch{std::move(*step), trace, std::move(plan)};
 }
@@ -191,87 +215,91 @@ void Leader::add_drafts(ScheduledStep& step) {
 
 bool Leader::run(const Microbatch& microbatch) {
   const ScheduledStep& step = microbatch.step;
-  const auto start = std::chrono::steady_clock::now();
+  const auto start = Sequence::Clock::now();
   if (!worker_.run(step.batch, microbatch.trace)) return false;
-  prefill_budget_.observe(step.prompt_tokens, std::chrono::steady_clock::now() - start);
+  const auto step_time = Sequence::Clock::now() - start;
+  prefill_budget_.observe(step.prompt_tokens, step_time);
 
-  const std::vector<Row> rows = read_logits(step);
+  std::vector<ChunkResult> results = read_logits(step, step_time);
   if (microbatch.trace != TraceLevel::None) {
     std::vector<ChosenToken> chosen;
-    for (const Row& row : rows) chosen.push_back(row.chosen);
+    for (const ChunkResult& result : results) chosen.push_back(result.chosen);
     StepTraced trace = worker_.take_trace();
     trace.parts.push_back(trace_choice(worker_.backend().logit_summaries(), chosen));
     output_.add(std::move(trace));
   }
-  for (int chunk = 0; chunk < std::ssize(rows); ++chunk) continue_sequence(step, chunk, rows[chunk]);
+  for (int chunk = 0; chunk < std::ssize(results); ++chunk) take_result(step, chunk, std::move(results[chunk]));
   return true;
 }
 
-/// Logits stay on the device, which is asked only about the rows where their summary does not suffice.
-std::vector<Leader::Row> Leader::read_logits(const ScheduledStep& step) {
-  Backend& backend = worker_.backend();
-  const std::vector<LogitSummary> summaries = backend.logit_summaries();
-  std::vector<Row> rows;
-  std::vector<TokenChoice> choices;
-  std::vector<int> scored;
-  int top_count = 0;
-  for (int chunk = 0; chunk < std::ssize(step.entries); ++chunk) {
-    const LogitSummary& summary = summaries[chunk];
-    rows.push_back({summary, {summary.best_token, summary.best_logit}});
-    const ScheduledStep::Entry& entry = step.entries[chunk];
+std::vector<ChunkResult> Leader::read_logits(const ScheduledStep& step, Sequence::Clock::duration step_time) {
+  std::vector<const Sequence*> sequences;
+  for (const ScheduledStep::Entry& entry : step.entries) {
     const auto found = sequences_.find(entry.sequence);
-    if (found == sequences_.end() || !entry.needs_token || !summary.finite) continue;
-    const Sequence& sequence = found->second;
-    if (auto choice = sequence.choice(summary, chunk, entry.computed_tokens)) choices.push_back(std::move(*choice));
-    if (const int count = sequence.task().top_logprobs.value_or(0); count > 0) {
-      scored.push_back(chunk);
-      top_count = std::max(top_count, count);
-    }
+    sequences.push_back(found != sequences_.end() ? &found->second : nullptr);
   }
-
-  MatrixView logits = worker_.logits(step.batch);
-  logits.columns = input_processor_.config().rules.vocabulary;
-  if (!choices.empty()) {
-    const std::vector<ChosenToken> chosen = backend.choose_tokens(logits, choices);
-    for (size_t index = 0; index < chosen.size(); ++index) rows[choices[index].row].chosen = chosen[index];
-  }
-  if (!scored.empty()) {
-    std::vector<std::vector<ChosenToken>> tops = backend.top_logits(logits, scored, top_count);
-    for (size_t index = 0; index < tops.size(); ++index) rows[scored[index]].top = std::move(tops[index]);
-  }
-  return rows;
+  // An audit's steps must not depend on the clock, so it waits for every mask.
+  const auto deadline = Sequence::Clock::now() + (tracing_ ? 24h : step_time / kStepsPerMaskWait);
+  return logit_reader_.read(step, worker_.logits(step.batch), sequences, deadline);
 }
 
-void Leader::continue_sequence(const ScheduledStep& step, int chunk, const Row& row) {
+void Leader::take_result(const ScheduledStep& step, int chunk, ChunkResult result) {
   const ScheduledStep::Entry& entry = step.entries[chunk];
   // It may have been cancelled, or have ended or failed at an earlier chunk.
   const auto found = sequences_.find(entry.sequence);
   if (found == sequences_.end()) return;
-  Sequence& sequence = found->second;
+  const Sequence& sequence = found->second;
+  if (const auto straggler = stragglers_.find(entry.sequence); straggler != stragglers_.end()) {
+    straggler->second.draft = straggler->second.draft.value_or(entry);
+    return;
+  }
   // A draft's row counts only if the sequence has come to hold just the tokens that it was computed from.
   const bool is_rejected = entry.is_draft && (std::ssize(sequence.tokens()) != entry.computed_tokens ||
                                               sequence.last_token() != step.batch.chunks[chunk].tokens.front());
   if (is_rejected) return scheduler_.reject(entry);
-  const Task& task = sequence.task();
-  sequence.note_cached_tokens(entry.reused_tokens);
-  if (!row.summary.finite) {
+  if (!result.summary.finite) {
     const std::string message = fmt::format("The logits of step {} hold NaN or infinity.", step.batch.step);
-    fail({task.id, {ErrorKind::Fault, message}, step.batch.step});
-    return;
+    return fail({sequence.task().id, {ErrorKind::Fault, message}, step.batch.step});
   }
+  if (result.late_logits.empty()) return continue_sequence(entry, std::move(result));
+  stragglers_[entry.sequence] = {entry, std::move(result)};
+}
+
+void Leader::continue_sequence(const ScheduledStep::Entry& entry, ChunkResult result) {
+  Sequence& sequence = sequences_.at(entry.sequence);
+  const Task& task = sequence.task();
+  if (result.failure) return fail({task.id, *result.failure});
+  sequence.note_cached_tokens(entry.reused_tokens);
   scheduler_.confirm(entry);
+  for (PromptScored& scored : result.prompt_scores) output_.add(std::move(scored));
   if (!entry.needs_token) {
     // After a pre-emption the answer so far is read again too. That is not the prompt's progress.
     if (entry.computed_tokens >= std::ssize(task.prompt)) return;
-    output_.add(
+    return output_.add(
         PrefillProgress{task.id, sequence.index(), entry.computed_tokens, static_cast<int>(task.prompt.size())});
-  } else {
-    output_.add(sequence.advance(row.summary, row.chosen, row.top));
-    if (sequence.ended()) {
-      finish(entry.sequence);
-    } else {
-      scheduler_.append(entry.sequence, sequence.last_token());
+  }
+  try {
+    task.wants_answer() ? output_.add(sequence.advance(result.summary, result.chosen, result.top))
+                        : sequence.end_unanswered();
+  } catch (const Error& error) {
+    return fail({task.id, to_failure(error)});
+  }
+  sequence.ended() ? finish(entry.sequence) : scheduler_.append(entry.sequence, sequence.last_token());
+}
+
+void Leader::continue_stragglers() {
+  const auto deadline = Sequence::Clock::now() + (awaits_masks_ ? 1ms : 0ms);
+  // One that fails takes the others of its request with it, so the place is found anew each time.
+  for (auto next = stragglers_.begin(); next != stragglers_.end();) {
+    const SequenceId id = next->first;
+    if (Sequence& sequence = sequences_.at(id); sequence.has_masks_by(deadline)) {
+      Straggler straggler = std::move(stragglers_.extract(next).mapped());
+      sequence.assume({});
+      logit_reader_.choose_late(straggler.result, sequence);
+      continue_sequence(straggler.entry, std::move(straggler.result));
+      if (straggler.draft && sequences_.contains(id)) scheduler_.reject(*straggler.draft);
     }
+    next = stragglers_.upper_bound(id);
   }
 }
 

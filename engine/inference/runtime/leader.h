@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "engine/inference/runtime/logit_reader.h"
 #include "engine/inference/runtime/requests/input_thread.h"
 #include "engine/inference/runtime/requests/output_thread.h"
 #include "engine/inference/runtime/requests/sequence.h"
@@ -40,11 +41,11 @@ class Leader {
     std::vector<int> sequences;
   };
 
-  /// What a step gave for one of its chunks.
-  struct Row {
-    LogitSummary summary;
-    ChosenToken chosen;
-    std::vector<ChosenToken> top;
+  /// A sequence whose masks were late for its step. It sits out the next steps, so that it holds up no other.
+  struct Straggler {
+    ScheduledStep::Entry entry;
+    ChunkResult result;
+    std::optional<ScheduledStep::Entry> draft;  ///< The first of its draft's entries, all of which are given up.
   };
 
   bool has_work() const { return scheduler_.has_work() || !microbatches_.empty(); }
@@ -61,8 +62,10 @@ class Leader {
   std::string encode_plan(const ScheduledStep& step, TraceLevel trace);
   void add_drafts(ScheduledStep& step);
   bool run(const Microbatch& microbatch);
-  std::vector<Row> read_logits(const ScheduledStep& step);
-  void continue_sequence(const ScheduledStep& step, int chunk, const Row& row);
+  std::vector<ChunkResult> read_logits(const ScheduledStep& step, Sequence::Clock::duration step_time);
+  void take_result(const ScheduledStep& step, int chunk, ChunkResult result);
+  void continue_sequence(const ScheduledStep::Entry& entry, ChunkResult result);
+  void continue_stragglers();
 
   const JobPlan& plan_;
   const InputProcessor& input_processor_;
@@ -73,12 +76,16 @@ class Leader {
   Scheduler scheduler_;
   PrefillBudget prefill_budget_;
   StepPlanCodec codec_;
+  LogitReader logit_reader_;
+  MaskPools mask_pools_;
   std::optional<Speculator> speculator_;
   std::optional<Tracing> tracing_;
   std::deque<Microbatch> microbatches_;  ///< Oldest first, each at another stage.
   std::map<RequestId, Arrival> arrivals_;
   std::map<RequestId, std::set<SequenceId>> requests_;  ///< Those that have sequences in the scheduler.
   std::map<SequenceId, Sequence> sequences_;
+  std::map<SequenceId, Straggler> stragglers_;
+  bool awaits_masks_ = false;  ///< No step can start before a straggler goes on.
   SequenceId next_id_ = 0;
   InputThread input_{input_processor_};
   OutputThread output_{input_processor_.tokenizer(), link_};

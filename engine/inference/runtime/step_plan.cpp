@@ -10,9 +10,9 @@ namespace lockstep {
 namespace {
 
 // 32-bit words in the host's order, since all ranks run one build: kind, then step, bucket, chaining,
-// trace level and chunks, then a checksum. A chunk is its first position, its tokens, its sequence, its two page
-// tables, its state, and the number of its saves with each one's length and slot. A table is the number of pages that
-// it keeps, the pages after those, and the checksum of all. A list is its length and its items.
+// trace level and chunks, then a checksum. A chunk is its first position, its tokens, its rows of logits, its sequence,
+// its two page tables, its state, and the number of its saves with each one's length and slot. A table is the number of
+// pages that it keeps, the pages after those, and the checksum of all. A list is its length and its items.
 constexpr int32_t kLastPlan = 0;
 constexpr int32_t kStepPlan = 1;
 
@@ -103,6 +103,7 @@ std::string StepPlanCodec::encode(const Batch& batch, std::span<const int32_t> s
     PageTable& table = tables_[sequences[index]];
     words.push_back(chunk.first_position);
     append_list(words, chunk.tokens);
+    words.push_back(chunk.logit_rows);
     words.push_back(sequences[index]);
     append_table(words, chunk.pages, table.pages);
     append_table(words, chunk.window_pages, table.window_pages);
@@ -127,6 +128,7 @@ std::optional<StepPlan> StepPlanCodec::decode(std::string_view bytes) {
   forget_before(batch.step);
   for (int32_t left = reader.word(); left > 0; --left) {
     SequenceChunk& chunk = batch.chunks.emplace_back(SequenceChunk{reader.word(), reader.list()});
+    chunk.logit_rows = reader.word();
     PageTable& table = tables_[reader.word()];
     table.step = batch.step;
     chunk.pages = reader.table(table.pages);

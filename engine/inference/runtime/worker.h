@@ -21,7 +21,7 @@ class Worker {
   /// After a run() that was traced.
   StepTraced take_trace() { return std::move(trace_); }
 
-  /// On the leader, after run(): a row for each chunk, on the device.
+  /// On the leader, after run(): the live rows, on the device.
   MatrixView logits(const Batch& batch) const { return decoder_->logits(batch); }
 
   /// On the leader: the ranks whose numeric fingerprint differs from its own.

@@ -30,6 +30,8 @@ AnswerFormat::AnswerFormat(const std::filesystem::path& folder, const ChatTempla
     : shows_tools_(chat_template.shows_tools()), has_reasoning_switch_(chat_template.has_reasoning_switch()) {
   const response::BuiltinFormat builtin = response::builtin_format_for(chat_template.source());
   openings_ = builtin.openings;
+  reasoning_syntax_ = builtin.reasoning;
+  call_syntax_ = builtin.calls;
   const Json settings = read_tokenizer_config(folder);
   try {
     if (const Json& own = optional_member(settings, "response_template"); !own.is_null()) description_.emplace(own);
@@ -76,16 +78,19 @@ std::string AnswerFormat::call_opening(const ChatOptions& options) const {
   return replace_all(opening, "{name}", options.required_tool);
 }
 
+bool AnswerFormat::leaves_reasoning_open(std::string_view prompt_end) const {
+  if (!description_) return false;
+  const response::ParserSetup setup{&*description_, std::string(description_->begun_answer(prompt_end))};
+  return response::ResponseParser(setup).is_reasoning();
+}
+
 void AnswerFormat::begin_answer(MarkedText& prompt, const ChatOptions& options) const {
   if (!begins_answer(options)) return;
-  if (description_) {
-    const response::ParserSetup setup{&*description_, std::string(description_->begun_answer(end_of(prompt.bytes())))};
-    if (response::ResponseParser(setup).is_reasoning()) {
-      if (openings_.reasoning_end.empty()) {
-        throw UnsupportedOption(options.prefill.empty() ? "tool_choice" : "messages", "this model must reason first.");
-      }
-      prompt.append(openings_.reasoning_end, /*marked=*/false);
+  if (leaves_reasoning_open(end_of(prompt.bytes()))) {
+    if (openings_.reasoning_end.empty()) {
+      throw UnsupportedOption(options.prefill.empty() ? "tool_choice" : "messages", "this model must reason first.");
     }
+    prompt.append(openings_.reasoning_end, /*marked=*/false);
   }
   if (options.tool_choice == ToolChoice::Required) return prompt.append(call_opening(options), /*marked=*/false);
   prompt.append(openings_.content, /*marked=*/false);
@@ -101,6 +106,27 @@ std::optional<response::ParserSetup> AnswerFormat::parser_setup(std::string_view
       .begun_answer = must_call ? call_opening(options) : std::string(description_->begun_answer(prompt_end)),
       .tools = response::ToolTypes(options.tools),
       .parallel_calls = options.parallel_tool_calls};
+}
+
+AnswerSyntax AnswerFormat::syntax(std::string_view prompt_end, const ChatOptions& options) const {
+  AnswerSyntax syntax{.content_opening = openings_.content};
+  if (!options.tools.empty()) {
+    if (!call_syntax_) throw UnsupportedOption("tools", "Lockstep cannot hold this model's calls to a schema.");
+    syntax.calls = call_syntax_;
+  }
+  if (options.tool_choice == ToolChoice::Required) {
+    syntax.begun = call_opening(options);
+  } else if (!options.prefill.empty()) {
+    syntax.begun = std::string(openings_.content) + options.prefill;
+  } else if (leaves_reasoning_open(prompt_end)) {
+    if (!reasoning_syntax_)
+      throw UnsupportedOption("response_format", "Lockstep does not know how this model ends its reasoning.");
+    syntax.reasoning = reasoning_syntax_;
+    syntax.begun = reasoning_syntax_->opening;
+  } else if (options.parses_answer && options.reasons != false && has(AnswerPart::Kind::Reasoning)) {
+    syntax.reasoning = reasoning_syntax_;
+  }
+  return syntax;
 }
 
 }  // namespace lockstep

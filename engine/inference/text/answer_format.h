@@ -34,14 +34,20 @@ class AnswerFormat {
   /// Nothing if all of an answer is content. `prompt_end` has the prompt's last tokens, with the special ones.
   std::optional<response::ParserSetup> parser_setup(std::string_view prompt_end, const ChatOptions& options) const;
 
+  /// For a grammar. Throws UnsupportedOption if the answer may have a part whose syntax is not known.
+  AnswerSyntax syntax(std::string_view prompt_end, const ChatOptions& options) const;
+
  private:
   bool has(AnswerPart::Kind kind) const { return description_ && description_->has(kind); }
+  bool leaves_reasoning_open(std::string_view prompt_end) const;
   void check_tools(std::span<const ChatMessage> messages, const ChatOptions& options) const;
   void check_reasoning(const ChatOptions& options) const;
   std::string call_opening(const ChatOptions& options) const;
 
   std::optional<response::ResponseTemplate> description_;
   response::Openings openings_;
+  std::optional<ReasoningSyntax> reasoning_syntax_;
+  std::optional<CallSyntax> call_syntax_;
   std::string unknown_calls_cause_ = "Lockstep does not know how this model writes a call.";
   bool shows_tools_;
   bool has_reasoning_switch_;

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/serving/conversation.h"
+#include "engine/serving/output_format.h"
 
 namespace lockstep {
 namespace {
@@ -67,12 +68,17 @@ void read_anthropic_tools(Parameters& parameters, ChatOptions& chat) {
   tools.apply(parameters, chat);
 }
 
-/// Adaptive thinking and high effort leave the matter to the model.
+/// High effort leaves the matter to the model.
+void read_output_config(Parameters& parameters, GenerationOptions& options) {
+  std::optional<Parameters> output = parameters.object("output_config");
+  if (!output) return;
+  if (output->text("effort") != "high") read_reasoning_effort(*output, "effort", options.chat);
+  options.format = read_flat_format(*output, "format");
+  output->refuse_the_rest();
+}
+
+/// So does adaptive thinking.
 void read_thinking(Parameters& parameters, ChatOptions& chat) {
-  if (std::optional<Parameters> output = parameters.object("output_config")) {
-    if (output->text("effort") != "high") read_reasoning_effort(*output, "effort", chat);
-    output->refuse_the_rest();
-  }
   if (std::optional<Parameters> thinking = parameters.object("thinking")) {
     const std::string type = thinking->one_of("type", {"enabled", "disabled", "adaptive"});
     if (type != "adaptive") chat.reasons = type == "enabled";
@@ -85,6 +91,7 @@ void read_thinking(Parameters& parameters, ChatOptions& chat) {
 Work read_anthropic_prompt(Parameters& parameters, GenerationOptions options) {
   ChatOptions& chat = options.chat = read_template_options(parameters);
   read_anthropic_tools(parameters, chat);
+  read_output_config(parameters, options);
   read_thinking(parameters, chat);
   std::vector<ChatMessage> messages;
   if (parameters.value("system") != nullptr) {

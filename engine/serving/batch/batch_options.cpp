@@ -4,6 +4,7 @@
 
 #include "engine/base/json.h"
 #include "engine/serving/batch/batch_record_options.h"
+#include "engine/serving/output_format.h"
 
 namespace lockstep {
 
@@ -46,6 +47,8 @@ std::string batch_settings(const BatchOptions& options, const std::vector<JsonFi
   note_unless("stop", generation.stop);
   note_unless("eos_token_id", generation.eos_tokens);
   note_unless("ignore_eos", generation.ignore_eos);
+  if (generation.format.kind != OutputFormat::Kind::Text)
+    settings["structured_outputs"] = structured_outputs_json(generation.format);
   return dump_json(settings);
 }
 

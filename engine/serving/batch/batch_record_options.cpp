@@ -11,7 +11,7 @@
 #include "engine/base/strings.h"
 #include "engine/serving/batch/batch_prompt.h"
 #include "engine/serving/batch/openai_batch.h"
-#include "engine/serving/parameters.h"
+#include "engine/serving/output_format.h"
 
 namespace lockstep {
 namespace {
@@ -85,6 +85,10 @@ void read_system_setting(Parameters& given, const std::string& name, RecordOptio
   options.system = given.text(name);
 }
 
+void read_format_setting(Parameters& given, const std::string& /*name*/, RecordOptions& options) {
+  options.generation.format = read_output_format(given).value_or(options.generation.format);
+}
+
 // For what a batch lacks. Each passes only the values that change nothing.
 void refuse_if_set(Parameters& given, const std::string& name, RecordOptions& /*options*/) {
   given.unsupported(name, {"false", "0"});
@@ -95,8 +99,8 @@ void refuse_unless_one(Parameters& given, const std::string& name, RecordOptions
 void refuse_unless_true(Parameters& given, const std::string& name, RecordOptions& /*options*/) {
   given.unsupported(name, {"true"});
 }
-void refuse_unless_text(Parameters& given, const std::string& name, RecordOptions& /*options*/) {
-  given.unsupported(name, {R"({"type": "text"})", R"("text")", R"("none")", R"("auto")"});
+void refuse_unless_optional(Parameters& given, const std::string& name, RecordOptions& /*options*/) {
+  given.unsupported(name, {R"("none")", R"("auto")"});
 }
 void refuse_always(Parameters& given, const std::string& name, RecordOptions& /*options*/) { given.unsupported(name); }
 void refuse_nested_settings(Parameters& given, const std::string& name, RecordOptions& /*options*/);
@@ -123,18 +127,23 @@ constexpr auto kHonouredSettings = std::to_array<KnownSetting>({
     {"eos_token_id", read_eos_setting},
     {"ignore_eos", read_ignore_eos_setting},
     {"system system_prompt system_message system_instruction", read_system_setting},
+    {"response_format", read_format_setting},
+    {"structured_outputs", read_format_setting},
+    {"guided_json", read_format_setting},
+    {"guided_regex", read_format_setting},
+    {"guided_choice", read_format_setting},
 });
 
 constexpr auto kRefusedSettings = std::to_array<KnownSetting>({
     {"tools functions suffix echo return_full_text use_beam_search no_repeat_ngram_size penalty_alpha top_a "
      "mirostat epsilon_cutoff eta_cutoff bad_words bad_words_ids suppress_tokens begin_suppress_tokens sequence_bias "
      "allowed_token_ids stop_token_ids include_stop_str_in_output truncate_prompt_tokens json_schema grammar "
-     "guided_json guided_regex guided_choice guided_grammar structured_outputs chat_template chat_template_kwargs "
+     "guided_grammar chat_template chat_template_kwargs "
      "continue_final_message",
      refuse_if_set},
     {"num_beams best_of length_penalty typical_p", refuse_unless_one},
     {"add_generation_prompt skip_special_tokens", refuse_unless_true},
-    {"response_format tool_choice function_call", refuse_unless_text},
+    {"tool_choice function_call", refuse_unless_optional},
     {"enable_thinking reasoning_effort add_special_tokens num_predict n_predict max_gen_toks", refuse_always},
     {"sampling_params generation_config generation_kwargs gen_kwargs parameters options body extra_body",
      refuse_nested_settings},
@@ -190,7 +199,9 @@ std::optional<Json> value_of_setting(const JsonField& field, const SettingName& 
   constexpr size_t kMaxCellBytes = 40;
   if (is_gap(field)) return std::nullopt;
   Json value = parse_settings_json(field.json, to_json_string(field.name));
-  const bool takes_text = setting.read == read_stop_setting || setting.read == read_system_setting;
+  if (setting.name == "response_format" && value == "text") value = {{"type", "text"}};
+  const bool takes_text =
+      setting.read == read_stop_setting || setting.read == read_system_setting || setting.read == read_format_setting;
   if (value.is_string() && !takes_text && field.json.size() <= kMaxCellBytes) {
     Json cell = Json::parse(ascii_lowercase(value.get<std::string>()), nullptr, /*allow_exceptions=*/false);
     if (cell.is_number() || cell.is_boolean()) value = std::move(cell);
@@ -210,6 +221,7 @@ RecordOptions options_of_record(const BatchOptions& batch, const std::vector<Jso
   const JsonField* prompt = find_prompt_field(batch, fields);
   const JsonField* id = batch.id_field ? find_field(fields, *batch.id_field) : nullptr;
   Json values = Json::object();
+  JsonObjectWriter formats;  // A schema's properties keep their order.
   std::map<size_t, const SettingName*> turns;
   for (const JsonField& field : fields) {
     const SettingName* setting = find_setting(field.name);
@@ -219,13 +231,15 @@ RecordOptions options_of_record(const BatchOptions& batch, const std::vector<Jso
     const auto [earlier, is_first] = turns.emplace(setting->turn, setting);
     if (is_first) {
       values[setting->name] = std::move(*value);
+      if (setting->read == read_format_setting) formats.add(setting->name, field.json);
     } else if (values[earlier->second->name] != *value) {
       throw bad_input("It gives both {} and {}, with different values.", earlier->second->name, setting->name);
     }
   }
   RecordOptions options{batch.generation, batch.system, batch.chat || (prompt != nullptr && holds_messages(*prompt))};
   try {
-    Parameters given(values);
+    const std::string source = formats.text();
+    Parameters given(values, JsonView(source));
     for (const auto& [turn, setting] : turns) setting->read(given, setting->name, options);
   } catch (const ApiError& error) {
     throw bad_input("{} If that field is only data, rename it.", error.what());

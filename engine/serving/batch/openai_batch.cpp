@@ -44,6 +44,7 @@ void fill_in_defaults(GenerationOptions& own, const GenerationOptions& batch, co
   fill(&Options::sequences, "n");
   fill(&Options::stop, "stop");
   fill(&Options::ignore_eos, "ignore_eos");
+  fill(&Options::format, "response_format", "structured_outputs", "guided_json", "guided_regex", "guided_choice");
   own.eos_tokens = batch.eos_tokens;
 }
 
@@ -70,6 +71,8 @@ OpenAiCall read_openai_request(const BatchOptions& options, const std::vector<Js
   if (call.is_chat && options.system) add_system_message(call.work.prompts.front(), *options.system);
   if (call.work.prompts.size() != 1) throw bad_input("body.prompt holds several prompts. Give each a line.");
   if (call.work.options.top_logprobs) throw bad_input("body.logprobs is not supported in a batch.");
+  if (call.work.options.prompt_logprobs)
+    throw bad_input("body.prompt_logprobs, or an echo of token ids, is not supported in a batch.");
   call.work.streams = false;
   fill_in_defaults(call.work.options, options.generation, body);
   return call;
@@ -81,16 +84,22 @@ std::string openai_request_digest(const std::vector<JsonField>& fields) {
   return text_digest(dump_json(body_of_request(fields)));
 }
 
-std::string openai_response(OpenAiCall call, const std::vector<SequenceFinished>& sequences, const std::string& model,
-                            const std::string& digest) {
-  const char* kind = call.is_chat ? "chatcmpl-" : "cmpl-";
+Json openai_body(OpenAiCall call, std::vector<Update> scores, const std::vector<SequenceFinished>& sequences,
+                 const std::string& model) {
   OpenAiReply reply(std::move(call), model);
   LazyText lazy;
+  for (Update& update : scores) reply.add(std::move(update), lazy);
   for (const SequenceFinished& sequence : sequences) reply.add(whole_answer(sequence), lazy);
   reply.finish(lazy);
   std::string text;
   lazy.fill(text, std::numeric_limits<size_t>::max());
-  Json body = Json::parse(text);
+  return Json::parse(text);
+}
+
+std::string openai_response(OpenAiCall call, const std::vector<SequenceFinished>& sequences, const std::string& model,
+                            const std::string& digest) {
+  const char* kind = call.is_chat ? "chatcmpl-" : "cmpl-";
+  Json body = openai_body(std::move(call), {}, sequences, model);
   body["id"] = kind + digest;
   body["created"] = 0;
   return dump_json({{"status_code", 200}, {"request_id", "req_" + digest}, {"body", std::move(body)}});

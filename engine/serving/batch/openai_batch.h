@@ -5,6 +5,7 @@
 
 #include "engine/serving/batch/batch_options.h"
 #include "engine/serving/openai/openai_call.h"
+#include "engine/serving/update.h"
 
 /// The lines of OpenAI's batch files: {"custom_id", "method", "url", "body"} in, and a "response" out.
 namespace lockstep {
@@ -22,5 +23,9 @@ std::string openai_request_digest(const std::vector<JsonField>& fields);
 /// ids end in `digest` and its time is 0.
 std::string openai_response(OpenAiCall call, const std::vector<SequenceFinished>& sequences, const std::string& model,
                             const std::string& digest);
+
+/// The whole reply to a call with one prompt. `scores` has the updates that come before the ends of its choices.
+Json openai_body(OpenAiCall call, std::vector<Update> scores, const std::vector<SequenceFinished>& sequences,
+                 const std::string& model);
 
 }  // namespace lockstep

@@ -1,12 +1,12 @@
 #include "engine/serving/http/http_message.h"
 
-#include <charconv>
 #include <cstdint>
 #include <new>
 
 #include <fmt/format.h>
 #include <zlib.h>
 
+#include "engine/base/strings.h"
 #include "engine/base/units.h"
 
 namespace lockstep {
@@ -41,17 +41,7 @@ std::optional<size_t> HeadScanner::scan(std::string_view input) {
 }
 
 std::string path_of_target(std::string_view target) {
-  target = target.substr(0, target.find_first_of("?#"));
-  std::string path;
-  for (size_t at = 0; at < target.size(); ++at) {
-    const char* digits = target.data() + at + 1;
-    uint8_t byte = 0;
-    const bool is_escape =
-        target[at] == '%' && at + 2 < target.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    path += is_escape ? static_cast<char>(byte) : target[at];
-    if (is_escape) at += 2;
-  }
-  return path;
+  return percent_decoded(target.substr(0, target.find_first_of("?#")));
 }
 
 std::string decompress_body(std::string_view body, size_t max_bytes) {

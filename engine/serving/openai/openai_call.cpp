@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/serving/openai/chat_prompt.h"
+#include "engine/serving/output_format.h"
 
 namespace lockstep {
 namespace {
@@ -13,10 +14,11 @@ constexpr int kMaxChoices = 128;
 constexpr int kCompletionTokens = 16;  // OpenAI's default
 constexpr double kMaxPenalty = 2;
 
-GenerationOptions read_options(Parameters& parameters) {
+GenerationOptions read_options(Parameters& parameters, const OpenAiCall& call) {
   GenerationOptions options = read_common_options(parameters, Dialect::OpenAi);
-  options.max_new_tokens = parameters.count("max_tokens", 1);
-  if (const auto tokens = parameters.count("max_completion_tokens", 1)) options.max_new_tokens = tokens;
+  const int least_tokens = call.is_chat && !call.prompt_logprobs ? 1 : 0;
+  options.max_new_tokens = parameters.count("max_tokens", least_tokens);
+  if (const auto tokens = parameters.count("max_completion_tokens", least_tokens)) options.max_new_tokens = tokens;
   options.min_new_tokens = parameters.count("min_tokens", 0);
   options.sequences = parameters.count("n", 1, kMaxChoices).value_or(1);
   options.min_p = parameters.number("min_p", 0, 1);
@@ -25,11 +27,17 @@ GenerationOptions read_options(Parameters& parameters) {
   options.frequency_penalty = parameters.number("frequency_penalty", -kMaxPenalty, kMaxPenalty).value_or(0);
   options.logit_bias = read_logit_bias(parameters);
   options.stop_tokens = parameters.token_ids("stop_token_ids");
+  options.format = read_output_format(parameters).value_or(OutputFormat());
+  options.prompt_logprobs = call.prompt_logprobs;
   return options;
 }
 
 OpenAiCall read_delivery(Parameters& parameters) {
-  OpenAiCall call{.token_ids = parameters.flag("return_token_ids").value_or(false)};
+  OpenAiCall call{.token_ids = parameters.flag("return_token_ids").value_or(false),
+                  .prompt_logprobs = parameters.count("prompt_logprobs", 0, kMaxTopLogprobs)};
+  if (call.prompt_logprobs && parameters.flag("stream").value_or(false)) {
+    throw parameters.invalid("stream", "false when prompt_logprobs is given");
+  }
   if (const Json* given = parameters.value("stream_options")) {
     call.stream_usage = Parameters(*given, "stream_options").flag("include_usage").value_or(false);
   }
@@ -70,7 +78,7 @@ std::vector<Prompt> read_prompts(Parameters& parameters) {
 OpenAiCall read_chat_call(Parameters parameters) {
   OpenAiCall call = read_delivery(parameters);
   call.is_chat = true;
-  GenerationOptions options = read_options(parameters);
+  GenerationOptions options = read_options(parameters, call);
   const int alternatives = parameters.count("top_logprobs", 0, kMaxTopLogprobs).value_or(0);
   if (parameters.flag("logprobs").value_or(false)) {
     options.top_logprobs = alternatives;
@@ -82,7 +90,6 @@ OpenAiCall read_chat_call(Parameters parameters) {
   parameters.unsupported("verbosity", {R"("medium")"});
   parameters.unsupported("add_special_tokens", {"false"});
   parameters.ignore("prediction");  // A hint for speed.
-  parameters.unsupported("response_format", {R"({"type": "text"})"});
   parameters.unsupported("modalities", {R"(["text"])"});
   ChatPrompt prompt = read_chat_prompt(parameters);
   options.chat = std::move(prompt.options);
@@ -94,7 +101,7 @@ OpenAiCall read_chat_call(Parameters parameters) {
 
 OpenAiCall read_completion_call(Parameters parameters) {
   OpenAiCall call = read_delivery(parameters);
-  GenerationOptions options = read_options(parameters);
+  GenerationOptions options = read_options(parameters, call);
   options.max_new_tokens = options.max_new_tokens.value_or(kCompletionTokens);
   options.top_logprobs = parameters.count("logprobs", 0, kMaxTopLogprobs);
   parameters.unsupported("suffix", {R"("")"});
@@ -104,7 +111,8 @@ OpenAiCall read_completion_call(Parameters parameters) {
   std::vector<Prompt> prompts = read_prompts(parameters);
   const auto is_text = [](const Prompt& prompt) { return std::holds_alternative<std::string>(prompt); };
   if (call.echo && (options.top_logprobs || !std::ranges::all_of(prompts, is_text))) {
-    throw parameters.invalid("echo", "false with logprobs or a prompt of token ids");
+    // The scores also spell a prompt of token ids.
+    options.prompt_logprobs = std::max(options.top_logprobs.value_or(0), call.prompt_logprobs.value_or(0));
   }
   call.work = checked_work(std::move(prompts), options);
   read_routing(parameters, call.work);

@@ -9,8 +9,9 @@ struct OpenAiCall {
   bool is_chat = false;
   Work work;
   bool stream_usage = false;
-  bool echo = false;  ///< Then every prompt is text.
+  bool echo = false;
   bool token_ids = false;
+  std::optional<int> prompt_logprobs;  ///< vLLM's. An echo can need the prompt's scores too.
 };
 
 /// Whatever is wrong or unsupported is an ApiError that names the field.

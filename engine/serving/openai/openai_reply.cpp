@@ -9,44 +9,14 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/hash.h"
-#include "engine/base/unicode/utf8.h"
 #include "engine/serving/conversation.h"
+#include "engine/serving/openai/score_json.h"
 
 namespace lockstep {
 namespace {
 
 int64_t count_characters(std::string_view bytes) {
   return std::ranges::count_if(bytes, [](char byte) { return (byte & 0xC0) != 0x80; });
-}
-
-/// Part of a character is spelt as OpenAI does, "bytes:\xe2\x80", so that different tokens stay different.
-std::string spelling(const TokenSpelling& token) {
-  if (token.bytes.empty()) return fmt::format("token_id:{}", token.id);
-  if (!utf8::find_invalid(token.bytes)) return token.bytes;
-  std::string text = "bytes:";
-  for (const char byte : token.bytes) text += fmt::format("\\x{:02x}", static_cast<uint8_t>(byte));
-  return text;
-}
-
-Json chat_token_json(const Score& score) {
-  return {{"token", spelling(*score.token)},
-          {"logprob", score.logprob},
-          {"bytes", std::vector<uint8_t>(score.token->bytes.begin(), score.token->bytes.end())}};
-}
-
-Json chat_scores_json(const Scores& scores) {
-  Json json = chat_token_json(scores.front());
-  Json& top_k = json["top_logprobs"] = Json::array();
-  for (const Score& score : std::span(scores).subspan(1)) top_k.push_back(chat_token_json(score));
-  return json;
-}
-
-/// With the chosen token. Of tokens that spell the same, the most likely stands.
-Json completion_scores_json(const Scores& scores) {
-  Json json = Json::object();
-  for (const Score& score : std::span(scores).subspan(1)) json.emplace(spelling(*score.token), score.logprob);
-  json.emplace(spelling(*scores.front().token), scores.front().logprob);
-  return json;
 }
 
 /// Without the closing brace, so that more fields can follow.
@@ -91,6 +61,10 @@ OpenAiReply::OpenAiReply(OpenAiCall call, const std::string& model)
 
 void OpenAiReply::add(Update update, LazyText& text) {
   Entry& entry = unsent_.at(update.choice);
+  if (update.scores_prompt) return entry.prompt_scores.push_back(std::move(update.scores));
+  const bool echoes = call_.echo && entry.is_first;
+  if (echoes && entry.scores.empty() && call_.work.options.top_logprobs)
+    entry.offset = count_characters(echo_of(entry));
   const int64_t characters = update.scores.empty() ? 0 : count_characters(update.scores.front().token->bytes);
   for (const AnswerPart& part : update.take_parts()) append(entry.parts, part);
   if (!update.scores.empty()) entry.scores.push_back(std::move(update.scores));
@@ -98,27 +72,31 @@ void OpenAiReply::add(Update update, LazyText& text) {
     count_usage(update.choice, *update.end);
     entry.end = std::move(update.end);
   }
-  if (!call_.work.streams || (echo_of(entry).empty() && entry.parts.empty() && entry.scores.empty() && !entry.end))
-    return;
+  if (!call_.work.streams || (!echoes && entry.parts.empty() && entry.scores.empty() && !entry.end)) return;
   text.add("data: " + opening_);
   Entry next{
       .index = entry.index, .is_first = false, .offset = entry.offset + characters, .earlier_calls = entry.calls()};
-  write_entry(std::exchange(entry, std::move(next)), text);
+  write_entry(std::make_shared<Entry>(std::exchange(entry, std::move(next))), text);
   text.add(call_.stream_usage ? "],\"usage\":null}\n\n" : "]}\n\n");
 }
 
 void OpenAiReply::finish(LazyText& text) {
-  const std::string closing = fmt::format(R"(],"usage":{}}})", usage_json());
+  const std::string usage = fmt::format(R"(],"usage":{})", usage_json());
   if (call_.work.streams) {
-    if (call_.stream_usage) text.add(stream_event(opening_ + closing));
+    if (call_.stream_usage) text.add(stream_event(opening_ + usage + "}"));
     return text.add(stream_event("[DONE]"));
   }
   text.add(opening_);
-  for (Entry& entry : unsent_) {
-    if (entry.index > 0) text.add(",");
-    write_entry(std::move(entry), text);
+  const auto first = std::make_shared<Entry>(std::move(unsent_.front()));
+  write_entry(first, text);
+  for (Entry& entry : std::span(unsent_).subspan(1)) {
+    text.add(",");
+    write_entry(std::make_shared<Entry>(std::move(entry)), text);
   }
-  text.add(closing);
+  text.add(usage);
+  if (call_.is_chat) write_prompt_logprobs(first, text);
+  if (call_.token_ids && first->end->recipe) text.add(R"(,"lockstep":)" + *first->end->recipe);
+  text.add("}");
 }
 
 void OpenAiReply::count_usage(int choice, const Answer& answer) {
@@ -137,9 +115,17 @@ std::string OpenAiReply::usage_json() const {
                     {"completion_tokens_details", {{"reasoning_tokens", reasoning_tokens_}}}});
 }
 
-std::string_view OpenAiReply::echo_of(const Entry& entry) const {
+bool OpenAiReply::has_logprobs(const Entry& entry) const {
+  return !entry.scores.empty() || (call_.echo && entry.is_first && call_.work.options.top_logprobs);
+}
+
+std::string OpenAiReply::echo_of(const Entry& entry) const {
   if (!call_.echo || !entry.is_first) return {};
-  return std::get<std::string>(call_.work.prompts.at(entry.index / call_.work.options.sequences));
+  const Prompt& prompt = call_.work.prompts.at(entry.index / call_.work.options.sequences);
+  if (const auto* text = std::get_if<std::string>(&prompt)) return *text;
+  std::string spelt;
+  for (const Scores& scores : entry.prompt_scores) spelt += scores.front().token->bytes;
+  return spelt;
 }
 
 Json OpenAiReply::message_json(const Entry& entry) const {
@@ -167,11 +153,11 @@ Json OpenAiReply::message_json(const Entry& entry) const {
 std::string OpenAiReply::leading_fields(const Entry& entry) const {
   Json json{{"index", entry.index}, {"finish_reason", entry.end ? Json(to_string(entry.end->reason)) : Json()}};
   if (entry.end && entry.end->reason == FinishReason::Stop && entry.calls() > 0) json["finish_reason"] = "tool_calls";
-  if (entry.scores.empty()) json["logprobs"] = nullptr;
+  if (!has_logprobs(entry)) json["logprobs"] = nullptr;
   if (call_.is_chat) {
     json[call_.work.streams ? "delta" : "message"] = message_json(entry);
   } else {
-    json["text"] = std::string(echo_of(entry)) + entry.text_of(AnswerPart::Kind::Content);
+    json["text"] = echo_of(entry) + entry.text_of(AnswerPart::Kind::Content);
   }
   if (entry.end && call_.token_ids) {
     json["logits_digest"] = fmt::format("{:016x}", entry.end->logits_digest);
@@ -180,10 +166,10 @@ std::string OpenAiReply::leading_fields(const Entry& entry) const {
   return open_object(json);
 }
 
-void OpenAiReply::write_entry(Entry source, LazyText& text) const {
-  const auto entry = std::make_shared<Entry>(std::move(source));
+void OpenAiReply::write_entry(const std::shared_ptr<Entry>& entry, LazyText& text) const {
   text.add_list(1, [this, entry](size_t /*only*/) { return leading_fields(*entry); });
-  if (!entry->scores.empty()) write_logprobs(entry, text);
+  if (has_logprobs(*entry)) write_logprobs(entry, text);
+  if (!call_.is_chat) write_prompt_logprobs(entry, text);
   if (entry->end && call_.token_ids) {
     add_list_field(text, ',', "prompt_token_ids", entry->end->prompt_tokens->size(),
                    [entry](size_t at) { return std::to_string((*entry->end->prompt_tokens)[at]); });
@@ -194,22 +180,45 @@ void OpenAiReply::write_entry(Entry source, LazyText& text) const {
 }
 
 void OpenAiReply::write_logprobs(const std::shared_ptr<Entry>& entry, LazyText& text) const {
-  const auto add_field = [&](char separator, std::string_view name, std::function<Json(const Scores&)> item) {
-    add_list_field(text, separator, name, entry->scores.size(),
-                   [entry, item = std::move(item)](size_t at) { return dump_json(item(entry->scores[at])); });
+  // Each item gets its scores, and whether anything predicted its token.
+  const size_t echoed = call_.echo ? entry->prompt_scores.size() : 0;
+  const auto add_field = [&](char separator, std::string_view name, std::function<Json(const Scores&, bool)> item) {
+    add_list_field(text, separator, name, echoed + entry->scores.size(),
+                   [entry, echoed, item = std::move(item)](size_t at) {
+                     return dump_json(at < echoed ? item(entry->prompt_scores[at], at > 0)
+                                                  : item(entry->scores[at - echoed], true));
+                   });
   };
   text.add(R"(,"logprobs":)");
   if (call_.is_chat) {
-    add_field('{', "content", chat_scores_json);
+    add_field('{', "content", [](const Scores& scores, bool /*is_predicted*/) { return chat_scores_json(scores); });
     return text.add(R"(,"refusal":null})");
   }
-  add_field('{', "tokens", [](const Scores& scores) { return spelling(*scores.front().token); });
-  add_field(',', "token_logprobs", [](const Scores& scores) { return scores.front().logprob; });
-  add_field(',', "top_logprobs", completion_scores_json);
-  add_field(',', "text_offset", [entry](const Scores& scores) {
-    return std::exchange(entry->offset, entry->offset + count_characters(scores.front().token->bytes));
+  add_field('{', "tokens",
+            [](const Scores& scores, bool /*is_predicted*/) { return spelling_of(*scores.front().token); });
+  add_field(',', "token_logprobs", [](const Scores& scores, bool is_predicted) {
+    return is_predicted ? Json(scores.front().logprob) : Json();
+  });
+  add_field(',', "top_logprobs",
+            [count = call_.work.options.top_logprobs.value_or(0)](const Scores& scores, bool is_predicted) {
+              return is_predicted ? completion_scores_json(scores, count) : Json();
+            });
+  // Offsets count back from the prompt's end, since its text lacks a BOS token.
+  for (const Scores& scores : std::span(entry->prompt_scores).first(echoed))
+    entry->offset -= count_characters(scores.front().token->bytes);
+  add_field(',', "text_offset", [entry](const Scores& scores, bool /*is_predicted*/) {
+    return std::max<int64_t>(
+        0, std::exchange(entry->offset, entry->offset + count_characters(scores.front().token->bytes)));
   });
   text.add("}");
+}
+
+void OpenAiReply::write_prompt_logprobs(const std::shared_ptr<Entry>& entry, LazyText& text) const {
+  if (!call_.prompt_logprobs) return;
+  add_list_field(text, ',', "prompt_logprobs", entry->prompt_scores.size(),
+                 [entry, count = *call_.prompt_logprobs](size_t at) {
+                   return dump_json(at > 0 ? prompt_scores_json(entry->prompt_scores[at], count) : Json());
+                 });
 }
 
 }  // namespace lockstep

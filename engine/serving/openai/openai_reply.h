@@ -28,6 +28,7 @@ class OpenAiReply final : public CallReply {
     int64_t offset = 0;     ///< Of the next of `scores` to be written, in characters of the choice's text.
     int earlier_calls = 0;  ///< Of its choice, in the entries before.
     AnswerParts parts;
+    std::vector<Scores> prompt_scores;  ///< All in its choice's first entry.
     std::vector<Scores> scores;
     std::unique_ptr<Answer> end;
 
@@ -37,11 +38,13 @@ class OpenAiReply final : public CallReply {
 
   void count_usage(int choice, const Answer& answer);
   std::string usage_json() const;
-  std::string_view echo_of(const Entry& entry) const;
+  bool has_logprobs(const Entry& entry) const;
+  std::string echo_of(const Entry& entry) const;
   Json message_json(const Entry& entry) const;
   std::string leading_fields(const Entry& entry) const;
-  void write_entry(Entry source, LazyText& text) const;
+  void write_entry(const std::shared_ptr<Entry>& entry, LazyText& text) const;
   void write_logprobs(const std::shared_ptr<Entry>& entry, LazyText& text) const;
+  void write_prompt_logprobs(const std::shared_ptr<Entry>& entry, LazyText& text) const;
 
   OpenAiCall call_;
   std::string opening_;        ///< Of the object or of each event, up to its first choice.

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/serving/conversation.h"
+#include "engine/serving/output_format.h"
 
 namespace lockstep {
 namespace {
@@ -110,11 +111,6 @@ void refuse_missing_features(Parameters& parameters) {
     throw ApiError(HttpStatus::BadRequest, "unsupported_parameter",
                    fmt::format("{} is not supported: the server stores nothing. Send all items as input.", name), name);
   }
-  if (std::optional<Parameters> text = parameters.object("text")) {
-    text->unsupported("format", {R"({"type": "text"})"});
-    text->unsupported("verbosity", {R"("medium")"});
-    text->refuse_the_rest();
-  }
   parameters.unsupported("background", {"false"});
   parameters.unsupported("truncation", {R"("disabled")"});
   parameters.unsupported("top_logprobs", {"0"});
@@ -128,6 +124,11 @@ ResponsesCall read_responses_call(Parameters parameters) {
   GenerationOptions options = read_common_options(parameters, Dialect::OpenAi);
   options.max_new_tokens = parameters.count("max_output_tokens", 1);
   options.chat = read_response_options(parameters);
+  if (std::optional<Parameters> text = parameters.object("text")) {
+    options.format = read_flat_format(*text, "format");
+    text->unsupported("verbosity", {R"("medium")"});
+    text->refuse_the_rest();
+  }
   const bool shows_tools = !options.chat.tools.empty();
   ResponsesCall call{.work = checked_work({read_items(parameters)}, std::move(options)),
                      .tools = shows_tools ? dump_json(*parameters.value("tools")) : "[]",

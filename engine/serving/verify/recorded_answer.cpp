@@ -33,15 +33,19 @@ RecordedSequence read_sequence(const Json& sequence) {
   return recorded;
 }
 
+/// Returns the options that it names.
+BatchOptions read_recipe(const Json& recipe, RecordedAnswer& answer) {
+  if (recipe.at("format") != kBatchFormat) throw bad_input("It was written by a newer Lockstep.");
+  answer.provenance = read_provenance(fields_of_object(dump_json(recipe)));
+  return options_of_settings(dump_json(recipe.at("settings")));
+}
+
 /// Returns the options that it was made with.
 BatchOptions read_generated_line(const std::vector<JsonField>& fields, RecordedAnswer& answer) {
   const Json line = parse_json(write_json_object(fields), "It");
   if (!line.contains("lockstep"))
     throw bad_input("It does not say how it was made. Generate it again with this version.");
-  const Json& about = line.at("lockstep");
-  if (about.at("format") != kBatchFormat) throw bad_input("It was written by a newer Lockstep.");
-  BatchOptions options = options_of_settings(dump_json(about.at("settings")));
-  answer.provenance = read_provenance(fields_of_object(dump_json(about)));
+  BatchOptions options = read_recipe(line.at("lockstep"), answer);
   answer.first_sequence = line.at("sequence");
   answer.sequences = {read_sequence(line)};
   answer.prompt_length = static_cast<int>(line.at("prompt_tokens").size());
@@ -50,13 +54,51 @@ BatchOptions read_generated_line(const std::vector<JsonField>& fields, RecordedA
                     .begun = {{answer.first_sequence}},
                     .encodes_chat = options.chat};
   answer.request.options.seed = line.at("seed").get<uint64_t>();
+  if (Json scores = optional_member(line, "prompt_logprobs"); !scores.is_null()) {
+    scores.erase(0);
+    answer.sequences.front().prompt_logprobs = scores.get<std::vector<double>>();
+    answer.request.options.prompt_logprobs = 0;
+  }
   return options;
+}
+
+/// {"request": …, "response": …}, of /v1/chat/completions or /v1/completions. Returns the options of its job.
+BatchOptions read_saved_call(const std::vector<JsonField>& fields, RecordedAnswer& answer) try {
+  const std::string& source = find_field(fields, "request")->json;
+  const Json request = parse_json(source, R"(Its "request")");
+  const Json response = parse_json(find_field(fields, "response")->json, R"(Its "response")");
+  if (!response.contains("lockstep")) throw bad_input("It does not say how it was made. Call with return_token_ids.");
+  const Parameters parameters(request, JsonView(source), "request");
+  OpenAiCall call = request.contains("messages") ? read_chat_call(parameters) : read_completion_call(parameters);
+  if (call.work.prompts.size() != 1) throw bad_input("Its request has several prompts. Give each a call.");
+  call.work.streams = false;
+  call.token_ids = true;
+
+  const Json& choices = response.at("choices");
+  if (std::ssize(choices) != call.work.choices())
+    throw Error(ErrorKind::Fault, "It has more or fewer choices than its request asks for.");
+  for (const Json& choice : choices) {
+    answer.sequences.push_back({.length = static_cast<int>(choice.at("token_ids").size()),
+                                .stopped = choice.at("finish_reason") != to_string(FinishReason::Length),
+                                .logits_digest = choice.at("logits_digest"),
+                                .tokens = choice.at("token_ids").get<std::vector<TokenId>>()});
+  }
+  answer.id = string_member(response, "id");
+  answer.prompt_length = static_cast<int>(
+      answer.prompt_tokens.emplace(choices.at(0).at("prompt_token_ids").get<std::vector<TokenId>>()).size());
+  answer.request = {.prompt = call.work.prompts.front(), .options = call.work.options};
+  answer.request.options.seed = choices.at(0).at("seed").get<uint64_t>();
+  answer.openai = {std::move(call), comparable_choices(choices)};
+  return read_recipe(response.at("lockstep"), answer);
+} catch (const ApiError& error) {
+  throw bad_input("{}", error.what());
 }
 
 void read_responses(const StoredResult& result, const BatchOptions& options, RecordedAnswer& answer) {
   const Json response = Json::parse(result.answer.response);
   if (is_openai_request(options, result.fields)) {
-    answer.openai = {read_openai_request(options, result.fields), dump_json(response.at("body").at("choices"))};
+    answer.openai = {read_openai_request(options, result.fields),
+                     comparable_choices(response.at("body").at("choices"))};
     answer.request.options = answer.openai->call.work.options;
     return;
   }
@@ -119,12 +161,14 @@ void add_record(RecordedAnswers& recorded, JsonRecord record, RecordedAnswer& an
   BatchOptions options;
   if (has("logits_digest") && !has("response")) {
     options = read_generated_line(record.fields, answer);
+  } else if (has("request") && has("response") && !has("lockstep")) {
+    options = read_saved_call(record.fields, answer);
   } else if (std::optional<StoredResult> result = to_stored_result(std::move(record.fields), answer.file)) {
     options = read_batch_result(std::move(*result), answer);
   } else {
-    throw bad_input("It is neither a batch's result nor a line of `generate --json`.");
+    throw bad_input("It is neither a batch's result, a line of `generate --json`, nor a request with its response.");
   }
-  if (answer.sequences.front().length == 0)
+  if (answer.sequences.front().length == 0 && !answer.request.options.prompt_logprobs)
     return void(++recorded.skipped);  // A chat's reply that was stopped at once.
   repeat_cut(answer);
   validate(answer.request.options);
@@ -151,6 +195,11 @@ void add_file(RecordedAnswers& recorded, const fs::path& file) {
 std::string RecordedAnswer::origin() const {
   return file.filename().string() + (place.empty() ? "" : ", " + place) +
          (id ? fmt::format(" (id {})", excerpt(to_json_string(*id))) : "");
+}
+
+std::string comparable_choices(Json choices) {
+  for (Json& choice : choices) choice.erase("seed");
+  return dump_json(choices);
 }
 
 RecordedAnswers read_recorded_answers(const fs::path& path) {

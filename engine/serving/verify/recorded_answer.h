@@ -8,7 +8,7 @@
 #include "engine/serving/batch/provenance.h"
 #include "engine/serving/openai/openai_call.h"
 
-/// Reads a batch's results and the lines of `generate --json`, to make them again.
+/// Reads a batch's results, the lines of `generate --json` and saved calls, to make them again.
 namespace lockstep {
 
 struct RecordedSequence {
@@ -18,6 +18,7 @@ struct RecordedSequence {
   std::optional<std::string> text;
   std::optional<std::vector<TokenId>> tokens;
   std::optional<std::vector<double>> logprobs;
+  std::optional<std::vector<double>> prompt_logprobs;  ///< From the second token on.
 };
 
 struct RecordedAnswer {
@@ -31,7 +32,7 @@ struct RecordedAnswer {
   int first_sequence = 0;  ///< The number of `sequences[0]` in its request.
   std::vector<RecordedSequence> sequences;
 
-  /// For a line of an OpenAI batch, whose "choices" stand for the texts.
+  /// For a call or a line of an OpenAI batch, whose "choices" stand for the texts.
   struct OpenAiLine {
     OpenAiCall call;
     std::string choices;
@@ -51,6 +52,9 @@ struct RecordedAnswers {
 /// `path` is a file, or a batch's output folder. It is bad input if it has no answer, anything that is neither answer
 /// nor failure, or answers that one job cannot make.
 RecordedAnswers read_recorded_answers(const std::filesystem::path& path);
+
+/// As JSON, without the seeds: a greedy answer has any.
+std::string comparable_choices(Json choices);
 
 /// Fills in the options that the user has left open. The model and its adapter are never taken from a file, which may
 /// be a stranger's.

@@ -1,6 +1,7 @@
 #include "engine/serving/verify/verification.h"
 
 #include <algorithm>
+#include <span>
 
 #include <nlohmann/json.hpp>
 
@@ -62,8 +63,18 @@ std::optional<AnswerDifference> compare_sequence(const RecordedSequence& recorde
   return std::nullopt;
 }
 
-std::optional<AnswerDifference> compare_answer(const RecordedAnswer& recorded,
-                                               const std::vector<SequenceFinished>& replayed) {
+std::optional<AnswerDifference> compare_prompt_scores(const RecordedSequence& recorded,
+                                                      std::span<const Update> scores) {
+  std::vector<double> replayed;
+  for (const Update& update : scores.subspan(scores.empty() ? 0 : 1)) replayed.push_back(update.scores.front().logprob);
+  const auto at = first_mismatch(recorded.prompt_logprobs, replayed);
+  if (!at) return std::nullopt;
+  return AnswerDifference{fmt::format("The prompt's log-probability at index {} is {}, and in the replay {}.", *at + 1,
+                                      item_at(recorded.prompt_logprobs, *at), item_at(std::optional(replayed), *at))};
+}
+
+std::optional<AnswerDifference> compare_answer(const RecordedAnswer& recorded, Replay replay) {
+  const std::vector<SequenceFinished>& replayed = replay.sequences;
   const std::vector<TokenId>& prompt = replayed.front().prompt_tokens;
   if (const auto at = first_mismatch(recorded.prompt_tokens, prompt)) {
     return AnswerDifference{
@@ -78,9 +89,9 @@ std::optional<AnswerDifference> compare_answer(const RecordedAnswer& recorded,
   for (size_t at = 0; at < replayed.size(); ++at) {
     if (auto difference = compare_sequence(recorded.sequences[at], replayed[at])) return difference;
   }
-  if (!recorded.openai) return std::nullopt;
-  const Json response = Json::parse(openai_response(recorded.openai->call, replayed, "", ""));
-  const std::string choices = dump_json(response.at("body").at("choices"));
+  if (!recorded.openai) return compare_prompt_scores(recorded.sequences.front(), replay.scores);
+  const std::string choices =
+      comparable_choices(openai_body(recorded.openai->call, std::move(replay.scores), replayed, "").at("choices"));
   const auto at = first_mismatch(std::optional(recorded.openai->choices), choices);
   if (!at) return std::nullopt;
   return AnswerDifference{"In its choices, " + describe_texts(recorded.openai->choices, choices, *at)};
@@ -101,6 +112,18 @@ Verification::Verification(std::vector<RecordedAnswer> answers, bool trusts_prom
 void Verification::handle(const Event& event) {
   if (const auto* planned = std::get_if<JobPlanned>(&event)) adopt_plan(*planned);
   if (const auto* sequence = std::get_if<SequenceFinished>(&event)) finish(*sequence);
+  if (const auto* scored = std::get_if<PromptScored>(&event))
+    add_scores(scored->request, scored->sequence, scored->scores, /*are_of_prompt=*/true);
+  if (const auto* token = std::get_if<TokenGenerated>(&event); token != nullptr && token->scores) {
+    add_scores(token->request, token->sequence, *token->scores, /*are_of_prompt=*/false);
+  }
+}
+
+void Verification::add_scores(RequestId request, int sequence, const TokenScores& scores, bool are_of_prompt) {
+  const auto running = running_.find(request);
+  if (running == running_.end()) return;
+  running->second.scores.push_back(
+      {.choice = sequence, .scores = spellings_.compact(scores), .scores_prompt = are_of_prompt});
 }
 
 void Verification::adopt_plan(const JobPlanned& planned) {
@@ -130,11 +153,12 @@ void Verification::advance(Controller& controller) {
 void Verification::finish(const SequenceFinished& sequence) {
   const auto running = running_.find(sequence.request);
   if (running == running_.end() || sequence.reason == FinishReason::Cancelled) return;
-  auto& [index, replayed] = *running;
+  auto& [index, replay] = *running;
+  std::vector<SequenceFinished>& replayed = replay.sequences;
   replayed.push_back(sequence);
   if (replayed.size() < answers_[index].sequences.size()) return;
   std::ranges::sort(replayed, {}, &SequenceFinished::sequence);
-  if (auto difference = index < end_ ? compare_answer(answers_[index], replayed) : std::nullopt) {
+  if (auto difference = index < end_ ? compare_answer(answers_[index], std::move(replay)) : std::nullopt) {
     difference_ = std::move(difference);
     end_ = index;
   }

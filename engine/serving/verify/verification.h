@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/job/controller.h"
+#include "engine/serving/update.h"
 #include "engine/serving/verify/recorded_answer.h"
 
 namespace lockstep {
@@ -15,6 +16,12 @@ struct AnswerDifference {
   std::string message;
   std::optional<int> sequence;
   std::optional<int64_t> token;  ///< Its index in the answer.
+};
+
+/// What a job has made so far for one recorded answer.
+struct Replay {
+  std::vector<Update> scores;
+  std::vector<SequenceFinished> sequences;
 };
 
 /// Makes recorded answers again with a job that its owner runs, until one differs. Request ids are their indices.
@@ -45,6 +52,7 @@ class Verification {
 
  private:
   void adopt_plan(const JobPlanned& planned);
+  void add_scores(RequestId request, int sequence, const TokenScores& scores, bool are_of_prompt);
   void finish(const SequenceFinished& sequence);
 
   std::vector<RecordedAnswer> answers_;
@@ -52,7 +60,8 @@ class Verification {
   int64_t window_ = 0;
   size_t next_ = 0;
   size_t end_;  ///< The first answer that is known to differ, or else their number.
-  std::map<size_t, std::vector<SequenceFinished>> running_;
+  std::map<size_t, Replay> running_;
+  SpellingTable spellings_;
   std::optional<AnswerDifference> difference_;
 };
 

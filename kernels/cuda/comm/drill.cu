@@ -22,7 +22,7 @@ __global__ void drill_kernel(const __grid_constant__ Arguments args) {
   if (args.fault == DrillFault::Corrupt) {
     *reinterpret_cast<uint8_t*>(args.element) ^= 1;
   } else if (args.fault == DrillFault::NaN) {
-    const int rows = args.slots.of_logits ? 1 : args.recorder_view.step.last_rows[0] + 1;
+    const int rows = args.slots.of_logits ? 1 : args.recorder_view.step.header->first_chunk_rows;
     for (int row = 0; row < rows; ++row) store(element_of(row), 0, 0, NAN);
   } else if (args.fault == DrillFault::Miscompute) {
     for (int row = 0; row < args.slots.rows; ++row)

@@ -18,7 +18,8 @@ __device__ volatile Record& record_at(const RecorderView& recorder_view, int ind
 }
 
 __device__ int live_rows(const RecorderView& recorder_view, const Slots& slots) {
-  return slots.of_logits ? recorder_view.step.header->chunks : recorder_view.step.header->live_rows * slots.token_rows;
+  return slots.of_logits ? recorder_view.step.header->logit_rows
+                         : recorder_view.step.header->live_rows * slots.token_rows;
 }
 
 __device__ std::byte* slot_row(const Slots& slots, int tp_rank, int row) {

@@ -69,7 +69,7 @@ void StepState::upload(const Batch& batch, int first_record, int64_t first_colle
   bool has_windows = false;
   chained_ = batch.chained;
   tiles_ = 0;
-  chunks_ = 0;
+  logit_rows_ = 0;
   for (const SequenceChunk& chunk : batch.chunks) {
     const int count = static_cast<int>(chunk.tokens.size());
     if (count == 1) {
@@ -80,7 +80,7 @@ void StepState::upload(const Batch& batch, int first_record, int64_t first_colle
       }
     }
     for (int i = 0; i < count; ++i) staged(view_.rows)[rows++] = {chunk.tokens[i], chunk.first_position + i, pages};
-    staged(view_.last_rows)[chunks_++] = rows - 1;
+    for (int row = rows - chunk.logit_rows; row < rows; ++row) staged(view_.last_rows)[logit_rows_++] = row;
     const int used_pages = ceil_div(chunk.first_position + count, kPageTokens);
     std::copy_n(chunk.pages.begin(), used_pages, staged(view_.pages) + pages);
     has_windows = !chunk.window_pages.empty();
@@ -88,8 +88,15 @@ void StepState::upload(const Batch& batch, int first_record, int64_t first_colle
     pages += used_pages;
   }
   const int runs = stage_runs(batch);
-  *staged(view_.header) = {batch.step, first_record, static_cast<uint32_t>(first_collective), rows, chunks_,
-                           decodes,    runs};
+  *staged(view_.header) = {
+      .step = batch.step,
+      .first_record = first_record,
+      .first_collective = static_cast<uint32_t>(first_collective),
+      .live_rows = rows,
+      .logit_rows = logit_rows_,
+      .first_chunk_rows = batch.chunks.empty() ? 0 : static_cast<int>(batch.chunks.front().tokens.size()),
+      .decodes = decodes,
+      .runs = runs};
   decode_slots_ = batch.bucket > 0 ? batch.bucket : decodes;
   run_slots_ = batch.bucket > 0 ? batch.bucket : runs;
 

@@ -17,7 +17,8 @@ struct StepHeader {
   int first_record;           ///< The step's place in the recorder's ring.
   uint32_t first_collective;  ///< The low bits of its first collective's number.
   int live_rows;
-  int chunks;
+  int logit_rows;  ///< The live ones.
+  int first_chunk_rows;
   int decodes;
   int runs;
 };
@@ -53,7 +54,7 @@ inline constexpr int32_t kNoSave = -1;
 /// The batch as kernels see it. The addresses never change, so a recorded graph reads each step's own.
 struct StepView {
   const StepHeader* header;
-  const int* last_rows;    ///< Of each chunk.
+  const int* last_rows;    ///< Those that get logits.
   const int* decode_rows;  ///< Those that are a chunk by themselves.
   const PrefillTile* tiles;
   const StateRun* runs;
@@ -77,7 +78,7 @@ class StepState {
   int decode_slots() const { return decode_slots_; }
   int run_slots() const { return run_slots_; }
   int tiles() const { return tiles_; }
-  int chunks() const { return chunks_; }
+  int logit_rows() const { return logit_rows_; }
   bool chained() const { return chained_; }
 
  private:
@@ -92,7 +93,7 @@ class StepState {
   int decode_slots_ = 0;
   int run_slots_ = 0;
   int tiles_ = 0;
-  int chunks_ = 0;
+  int logit_rows_ = 0;
   bool chained_ = false;
 };
 

@@ -16,6 +16,7 @@ struct DeviceChoice {
   int penalized_count;
   const ScoreShift* shifts;
   int shift_count;
+  const uint32_t* mask;  ///< Null if every token is allowed.
   float repetition_penalty;
   float factor;  ///< From a score to the binary logarithm of its weight; 0 for greedy.
   int top_k;
@@ -78,6 +79,7 @@ class Sampler {
   Staging<DeviceChoice> choices_;
   Staging<TokenId> penalized_;
   Staging<ScoreShift> shifts_;
+  Staging<uint32_t> masks_;
   Staging<int> rows_;
   Staging<ChosenToken> top_;
 };

@@ -253,6 +253,23 @@ __device__ float lowest_of_top(Team& team, const Scores& scores, const Keys& key
   return __uint_as_float(flip_order(last.place));
 }
 
+/// The mask lies in host memory, so a warp reads as many words at once as it has lanes, and then takes each in turn.
+__device__ void apply_mask(const Scores& row, const uint32_t* mask) {
+  static_assert(kMaskWordTokens == kWarp);
+  const Range tokens{4 * row.quads.begin, 4 * row.quads.end};
+  const int end = ceil_div(tokens.end, kWarp);
+  const int lane = threadIdx.x % kWarp;
+  for (int first = tokens.begin / kWarp + threadIdx.x - lane; first < end; first += kThreads) {
+    const uint32_t own = first + lane < end ? mask[first + lane] : 0;
+    for (int word = 0; word < kWarp; ++word) {
+      const bool is_allowed = (__shfl_sync(kAllLanes, own, word) >> lane & 1) != 0;
+      const int token = (first + word) * kWarp + lane;
+      if (!is_allowed && tokens.contains(token)) row.at[token] = -INFINITY;
+    }
+  }
+  __syncthreads();
+}
+
 __device__ void fill_scores(const Scores& row, const DeviceChoice& choice, int vocabulary) {
   Scores{const_cast<float*>(choice.logits), row.quads}.transform(
       row, [&](int token, float logit) { return token < vocabulary ? logit : -INFINITY; });
@@ -271,6 +288,7 @@ __device__ void fill_scores(const Scores& row, const DeviceChoice& choice, int v
     score = shift.amount == -INFINITY ? -INFINITY : fminf(fmaxf(score + shift.amount, -FLT_MAX), FLT_MAX);
   }
   __syncthreads();
+  if (choice.mask != nullptr) apply_mask(row, choice.mask);
 }
 
 __device__ int choose(Team& team, const Scores& scores, const Keys& keys, const DeviceChoice& choice, int vocabulary) {

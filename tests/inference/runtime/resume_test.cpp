@@ -58,6 +58,15 @@ TEST(Resume, AnAnswerCutAnywhereEndsAsItWouldHave) {
   expect_seamless(kSampled, run_job({test::fixture("gpt2")}, {kSampled}));
 }
 
+TEST(Resume, AGrammarIsTakenUpWhereItWas) {
+  Request request = kSampled;
+  request.options.min_new_tokens.reset();
+  request.options.format = {OutputFormat::Kind::Regex, R"((\d\d-[a-z]{3},){3})"};
+  const test::Outcome whole = run_job({test::fixture("gpt2")}, {request});
+  EXPECT_THAT(whole.sequences.at(1).text, testing::MatchesRegex("([0-9][0-9]-[a-z]{3},){3}"));
+  expect_seamless(request, whole);
+}
+
 TEST(Resume, AStopStringIsFoundAcrossTheCut) {
   const std::vector<TokenGenerated> free = pieces_of(run_job({test::fixture("gpt2")}, {kSampled}), 0, 1);
   Request request = kSampled;

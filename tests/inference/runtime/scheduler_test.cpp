@@ -231,7 +231,7 @@ class SimulatedJob {
     ASSERT_LE(step.batch.live_rows(), limits_.step_tokens);
     for (size_t i = 0; i < step.entries.size(); ++i) {
       const uint64_t history = compute(step.batch.chunks[i]);
-      const auto& [id, cached, reused, needs_token, is_draft] = step.entries[i];
+      const auto& [id, cached, reused, needs_token, is_draft, scores] = step.entries[i];
       if (!sequences.contains(id)) continue;
       Tokens& tokens = sequences[id];
       if (is_draft && (std::ssize(tokens) != cached || tokens.back() != step.batch.chunks[i].tokens[0])) {

@@ -173,6 +173,28 @@ test::Outcome run_with_oracle(test::ThreadJob job, const std::vector<LeaderComma
   return outcome;
 }
 
+// The masks of the last format take far longer than a step, so its sequences sit steps out and lose their drafts.
+TEST(Speculation, AGrammarGivesTheSameAnswerWithDraftsAndInCompany) {
+  const std::vector<OutputFormat> formats{
+      {},
+      {OutputFormat::Kind::JsonSchema,
+       R"({"items": {"properties": {"a": {"maxLength": 5}}, "required": ["a"]}, "minItems": 9})"},
+      {OutputFormat::Kind::Regex, "([a-z]+ ){40}"},
+      {OutputFormat::Kind::Regex, "(([a-z ]*)*[a-z]*)*#{99}"}};
+  std::vector<LeaderCommand> requests;
+  test::Outcome alone;
+  for (const OutputFormat& format : formats) {
+    const RequestId id = std::ssize(requests);
+    requests.emplace_back(
+        Request{id,
+                Tokens{static_cast<TokenId>(id)},
+                {.max_new_tokens = 30, .temperature = 1, .seed = 5, .top_logprobs = 1, .format = format}});
+    alone.sequences.push_back(run_job({test::fixture("gpt2")}, {requests.back()}).sequences.at(0));
+  }
+  run_with_oracle({test::fixture("gpt2")}, requests, alone);
+  run_with_oracle({.model = test::fixture("gpt2"), .ranks = 3, .plan = {.stages = 2}}, requests, alone);
+}
+
 TEST(Speculation, NoOptionOfARequestShowsADraft) {
   const test::ThreadJob job{test::fixture("gpt2")};
   const GenerationOptions sampled{.max_new_tokens = 30, .temperature = 1, .top_p = 0.9, .seed = 5};

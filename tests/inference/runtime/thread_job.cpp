@@ -62,6 +62,7 @@ class SharedLink final : public RankLink {
                               note_prompt(token);
                               outcome.streamed_text += outcome.pieces.emplace_back(token).text;
                             },
+                            [&](const PromptScored& scored) { outcome.prompt_scores.push_back(scored); },
                             [&](const SequenceFinished& sequence) {
                               note_prompt(sequence);
                               outcome.sequences.emplace_back(sequence).prompt_tokens = prompts_[sequence.request];

@@ -30,6 +30,7 @@ struct Outcome {
   std::vector<SequenceFinished> sequences;  ///< By request and sequence.
   std::vector<RequestFailed> failures;
   std::vector<TokenGenerated> pieces;  ///< As they came.
+  std::vector<PromptScored> prompt_scores;
   std::string streamed_text;
   std::vector<size_t> message_sizes;  ///< The number of reports in each.
   std::optional<std::string> inexact;

@@ -2,8 +2,10 @@
 
 #include <gmock/gmock.h>
 
+#include "engine/base/strings.h"
 #include "engine/os/files.h"
 #include "tests/inference/text/answers.h"
+#include "tests/inference/text/grammars.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 
@@ -55,6 +57,16 @@ class AnswerFormats : public testing::Test {
     }
   }
 
+  /// They leave a model its own way of writing, but for Python's constants, its own ids and a long run of blanks.
+  void expect_strict_tools_allow(std::string answer, ChatOptions options) const {
+    for (const char* id : {R"(, "id": "aaaaaaaa1")", R"(, "id": "aaaaaaaa2")"}) answer = replace_all(answer, id, "");
+    answer = replace_all(replace_all(answer, "True", "true"), std::string(8, ' '), "");
+    options.parses_answer = true;
+    options.strict_tools = {"write", "list-files"};
+    const AnswerSyntax syntax = format->syntax(chat->render(question, options).bytes(), options);
+    EXPECT_TRUE(TestGrammar({.chat = options}, syntax).fits(answer)) << answer;
+  }
+
   auto checking(const ChatOptions& options) const {
     return [this, options] { format->check(question, options); };
   }
@@ -87,6 +99,8 @@ TEST_F(AnswerFormats, ACallThatAPublishedTemplateWritesIsReadBackWhereverItIsCut
     const std::vector<ToolCall> calls(both.begin(), with_one_call.contains(name) ? both.begin() + 1 : both.end());
     const std::string answer = written_answer(calls, options).value();
     expect_calls(answer, options, calls);
+
+    if (name != "muse-glimmer") expect_strict_tools_allow(answer, options);
 
     // A required call opens as the template's own calls do.
     for (const char* tool : {"write", ""}) {

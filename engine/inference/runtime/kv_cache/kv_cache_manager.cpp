@@ -34,7 +34,7 @@ KvCacheManager::KvCacheManager(const CacheShape& shape) : pool_(shape.pages) {
 /// The pages are not held yet.
 KvCacheManager::Tables KvCacheManager::match_pages(const SequenceInput& input) const {
   Tables tables;
-  for (int page = 0; page < (input.size() - 1) / kPageTokens; ++page) {
+  for (int page = 0; page < input.first_scored.value_or(input.size() - 1) / kPageTokens; ++page) {
     const auto match = pool_.find(last_prefix(tables.prefixes, input), tokens_of_page(input, page));
     if (!match) break;
     tables.pages.push_back(match->page);

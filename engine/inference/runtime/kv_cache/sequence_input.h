@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -17,6 +18,9 @@ struct SequenceInput {
   std::shared_ptr<const std::vector<TokenId>> prompt;  ///< Shared by the sequences of a request.
   std::vector<TokenId> answer;                         ///< So far.
   uint64_t cache_salt = 0;
+
+  /// While a prompt is being scored: the first position whose logits are still needed, which the cache cannot give.
+  std::optional<int> first_scored;
 
   int size() const { return static_cast<int>(prompt->size() + answer.size()); }
 

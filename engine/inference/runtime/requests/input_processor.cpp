@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "engine/base/units.h"
+#include "engine/inference/grammar/answer_grammar.h"
 
 namespace lockstep {
 namespace {
@@ -34,6 +35,11 @@ Sampling with_options(Sampling defaults, const GenerationOptions& options) {
           options.dialect == Dialect::Mii};
 }
 
+/// Then the text must be just what the grammar has matched, with any leading space.
+bool is_pattern(const OutputFormat& format) {
+  return format.kind == OutputFormat::Kind::Regex || format.kind == OutputFormat::Kind::Choice;
+}
+
 std::vector<TokenId> sorted_once(std::vector<TokenId> tokens) {
   std::ranges::sort(tokens);
   return {tokens.begin(), std::unique(tokens.begin(), tokens.end())};
@@ -49,6 +55,7 @@ InputProcessor::InputProcessor(const std::filesystem::path& model_folder, const 
   if (Tokenizer::exists_in(model_folder)) {
     tokenizer_.emplace(model_folder);
     check_tokenizer();
+    grammars_.emplace(*tokenizer_, config_.rules.vocabulary);
   }
   config_.suppressed = sorted_once(std::move(config_.suppressed));
   try {
@@ -111,10 +118,26 @@ Task InputProcessor::convert(const Request& request) const {
 }
 
 // It reads the prompt's tokens and not its messages, which a request that is resumed no longer has.
-std::optional<response::ParserSetup> InputProcessor::set_up_parser(const ChatOptions& options, const Task& task) const {
-  if (!options.parses_answer || !task.is_chat || !chat_ || !tokenizer_) return std::nullopt;
+std::string InputProcessor::prompt_end(const ChatOptions& options, const Task& task) const {
   const auto end = std::span(task.prompt).last(std::min(task.prompt.size(), kPromptEndTokens + options.prefill.size()));
-  return chat_->answer_format().parser_setup(tokenizer_->decode(end, SpecialTokens::With), options);
+  return tokenizer_.value().decode(end, SpecialTokens::With);
+}
+
+std::optional<response::ParserSetup> InputProcessor::set_up_parser(const ChatOptions& options, const Task& task) const {
+  if (!options.parses_answer || !task.is_chat || !chat_) return std::nullopt;
+  return chat_->answer_format().parser_setup(prompt_end(options, task), options);
+}
+
+std::shared_ptr<const Grammar> InputProcessor::compile_grammar(const GenerationOptions& options,
+                                                               const Task& task) const {
+  if (!options.needs_grammar()) return nullptr;
+  if (!grammars_ || task.eos_tokens.empty()) {
+    throw UnsupportedOption("response_format", "it needs a model with a tokenizer and an end token.");
+  }
+  const AnswerSyntax syntax = task.is_chat && chat_
+                                  ? chat_->answer_format().syntax(prompt_end(options.chat, task), options.chat)
+                                  : AnswerSyntax();
+  return grammars_->compile(answer_grammar(options, syntax), task.eos_tokens, task.cache_salt);
 }
 
 void InputProcessor::check_vocabulary(const std::vector<TokenId>& tokens, std::string_view what) const {
@@ -153,11 +176,16 @@ LogitEdits InputProcessor::first_edits(const Task& task) const {
 
 int InputProcessor::choose_max_length(const GenerationOptions& options, const Task& task) const {
   const int prompt_tokens = static_cast<int>(task.prompt.size());
-  if (prompt_tokens >= context_) {
+  const bool wants_answer = options.max_new_tokens != 0;
+  if (!wants_answer && prompt_tokens > context_) {
+    throw prompt_too_long(
+        fmt::format("it has {} tokens, and the context holds {}. Shorten it, or raise --context if the model allows.",
+                    format_count(prompt_tokens), format_count(context_)));
+  }
+  if (wants_answer && prompt_tokens >= context_) {
     throw prompt_too_long(
         fmt::format("it has {} tokens, and the context of {} must also hold the answer. Shorten it, or raise --context "
-                    "if the model "
-                    "allows.",
+                    "if the model allows.",
                     format_count(prompt_tokens), format_count(context_)));
   }
   int64_t length = default_length(task, options.dialect);
@@ -167,14 +195,14 @@ int InputProcessor::choose_max_length(const GenerationOptions& options, const Ta
   } else if (options.max_length) {
     length = *options.max_length;
   }
-  if (length <= prompt_tokens) {
+  if (wants_answer && length <= prompt_tokens) {
     throw bad_input("max-length {} leaves no room after the prompt's {} tokens.", length, format_count(prompt_tokens));
   }
   length = std::min<int64_t>(length, context_);
-  if (length - 1 > kv_tokens_) {
+  if (const int64_t cached = std::max<int64_t>(length - 1, prompt_tokens); cached > kv_tokens_) {
     const std::string cause =
         fmt::format("it needs a KV cache of {} tokens, and the job's holds {}. Shorten it, or raise --kv-tokens.",
-                    format_count(length - 1), format_count(kv_tokens_));
+                    format_count(cached), format_count(kv_tokens_));
     throw prompt_tokens > kv_tokens_ ? prompt_too_long(cause) : bad_input("The request is too long: {}", cause);
   }
   return static_cast<int>(length);
@@ -208,28 +236,31 @@ Task InputProcessor::accept(const Request& request) const {
   check_vocabulary(options.stop_tokens, "stop_token_ids: the token");
   for (const TokenBias& entry : options.logit_bias) check_vocabulary({entry.token}, "logit_bias: the token");
 
-  Task task{.id = request.id,
-            .caller = caller_of(request),
-            .paced = request.paced,
-            .cache_salt = request.cache_salt,
-            .prompt = encode(request),
-            .is_chat = is_chat(request),
-            .sequences = sequences_of(request),
-            .sampling = with_options(config_.sampling, options),
-            .rules = &config_.rules,
-            .seed = options.seed ? *options.seed : std::random_device{}(),
-            .stops = StopStrings(options.stop.empty() && !options.ignore_eos ? config_.stop : options.stop),
-            .top_logprobs = options.top_logprobs,
-            .continues_text = !is_chat(request) || AnswerFormat::begins_answer(options.chat)};
+  Task task{
+      .id = request.id,
+      .caller = caller_of(request),
+      .paced = request.paced,
+      .cache_salt = request.cache_salt,
+      .prompt = encode(request),
+      .is_chat = is_chat(request),
+      .sequences = sequences_of(request),
+      .sampling = with_options(config_.sampling, options),
+      .rules = &config_.rules,
+      .seed = options.seed ? *options.seed : std::random_device{}(),
+      .stops = StopStrings(options.stop.empty() && !options.ignore_eos ? config_.stop : options.stop),
+      .top_logprobs = options.top_logprobs,
+      .continues_text = !is_chat(request) || AnswerFormat::begins_answer(options.chat) || is_pattern(options.format),
+      .prompt_logprobs = options.prompt_logprobs};
   if (task.prompt.empty()) throw bad_input("The prompt is empty.");
   check_vocabulary(task.prompt, "The prompt's token");
   task.prompt.shrink_to_fit();
   task.max_length = choose_max_length(options, task);
-  task.min_length = choose_min_length(options, static_cast<int>(task.prompt.size()));
+  task.min_length = options.needs_grammar() ? 0 : choose_min_length(options, static_cast<int>(task.prompt.size()));
   task.edits = first_edits(task);
   if (!options.ignore_eos) task.eos_tokens = options.eos_tokens.empty() ? config_.eos_tokens : options.eos_tokens;
   task.eos_tokens.insert(task.eos_tokens.end(), options.stop_tokens.begin(), options.stop_tokens.end());
   task.parser = set_up_parser(options.chat, task);
+  task.grammar = compile_grammar(options, task);
   check_begun(request, task);
   return task;
 }

@@ -27,7 +27,9 @@ class InputProcessor {
   void check_tokenizer();
   std::vector<TokenId> encode(const Request& request) const;
   Task convert(const Request& request) const;
+  std::string prompt_end(const ChatOptions& options, const Task& task) const;
   std::optional<response::ParserSetup> set_up_parser(const ChatOptions& options, const Task& task) const;
+  std::shared_ptr<const Grammar> compile_grammar(const GenerationOptions& options, const Task& task) const;
   void check_vocabulary(const std::vector<TokenId>& tokens, std::string_view what) const;
   void check_begun(const Request& request, const Task& task) const;
   int64_t default_length(const Task& task, Dialect dialect) const;
@@ -41,6 +43,7 @@ class InputProcessor {
   GenerationConfig config_;
   std::optional<Tokenizer> tokenizer_;
   std::optional<ChatEncoder> chat_;
+  std::optional<GrammarCompiler> grammars_;
   std::string no_chat_reason_ = "The model has no chat template. Send the prompt as plain text.";
 };
 

@@ -51,20 +51,22 @@ std::span<const TokenId> LogitProcessor::forced_at(int position) const {
   return {};
 }
 
-std::optional<LogitEdits> LogitProcessor::edits_after(std::span<const TokenId> tokens, TokenId best) const {
+std::optional<LogitEdits> LogitProcessor::edits_after(std::span<const TokenId> tokens, TokenId best,
+                                                      std::span<const uint32_t> mask) const {
   if (const std::span<const TokenId> forced = forced_at(static_cast<int>(tokens.size())); !forced.empty()) {
-    LogitEdits edits;
+    LogitEdits edits{.mask = mask};
     for (const TokenId token : forced) edits.shift(token, std::numeric_limits<float>::max());
     return edits;
   }
   const std::vector<TokenId> banned = banned_after(tokens);
-  const bool best_stands =
-      best < task_.rules->vocabulary && !edits_.is_shifted(best) && std::ranges::count(banned, best) == 0;
+  const bool best_stands = best < task_.rules->vocabulary && !edits_.is_shifted(best) &&
+                           std::ranges::count(banned, best) == 0 && (mask.empty() || allows(mask, best));
   if (task_.sampling.is_plain_greedy() && best_stands) return std::nullopt;
 
   LogitProcessor ahead = *this;
   for (const TokenId token : tokens.subspan(task_.prompt.size() + accepted_)) ahead.accept(token);
   for (const TokenId token : banned) ahead.edits_.ban(token);
+  ahead.edits_.mask = mask;
   return std::move(ahead.edits_);
 }
 

@@ -18,8 +18,9 @@ class LogitProcessor {
   void accept(TokenId token);
 
   /// The edits for the token after `tokens`: the prompt, the accepted tokens and perhaps a draft. Nothing if `best`,
-  /// which has the largest logit, is sure to be chosen.
-  std::optional<LogitEdits> edits_after(std::span<const TokenId> tokens, TokenId best) const;
+  /// which has the largest logit, is sure to be chosen. `mask` is as in LogitEdits.
+  std::optional<LogitEdits> edits_after(std::span<const TokenId> tokens, TokenId best,
+                                        std::span<const uint32_t> mask = {}) const;
 
  private:
   std::vector<TokenId> banned_after(std::span<const TokenId> tokens) const;

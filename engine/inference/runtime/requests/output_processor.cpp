@@ -26,7 +26,8 @@ std::vector<TokenId> OutputProcessor::OpenRequest::take_unreported_prompt() {
 }
 
 std::vector<RankReport> OutputProcessor::process(std::vector<Output> outputs) {
-  const Overloaded handle{[&](TokenGenerated& generated) { complete(generated); },
+  const Overloaded handle{[&](PromptScored& scored) { spell(scored.scores); },
+                          [&](TokenGenerated& generated) { complete(generated); },
                           [&](SequenceFinished& result) { complete(result); },
                           [&](RequestFailed& failed) { requests_.erase(failed.request); }, [](auto& /*others*/) {}};
   for (Output& output : outputs) {
@@ -62,13 +63,17 @@ void OutputProcessor::extend(OpenRequest& request, TokenGenerated& generated) co
                 answer.stream.finish_reason());
 }
 
+void OutputProcessor::spell(TokenScores& scores) const {
+  if (tokenizer_ == nullptr) return;
+  scores.chosen.bytes = tokenizer_->bytes_of(scores.chosen.token);
+  for (ScoredToken& scored : scores.top_k) scored.bytes = tokenizer_->bytes_of(scored.token);
+}
+
 void OutputProcessor::complete(TokenGenerated& generated) {
   OpenRequest& request = requests_.at(generated.request);
   extend(request, generated);
   generated.prompt_tokens = request.take_unreported_prompt();
-  if (!generated.scores || tokenizer_ == nullptr) return;
-  generated.scores->chosen.bytes = tokenizer_->bytes_of(generated.scores->chosen.token);
-  for (ScoredToken& scored : generated.scores->top_k) scored.bytes = tokenizer_->bytes_of(scored.token);
+  if (generated.scores) spell(*generated.scores);
 }
 
 void OutputProcessor::complete(SequenceFinished& result) {

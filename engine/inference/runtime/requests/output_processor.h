@@ -51,6 +51,7 @@ class OutputProcessor {
 
   void accept(const std::shared_ptr<const Task>& task);
   void extend(OpenRequest& request, TokenGenerated& generated) const;
+  void spell(TokenScores& scores) const;
   void complete(TokenGenerated& generated);
   void complete(SequenceFinished& result);
 

@@ -23,6 +23,8 @@ int64_t memory_bytes(const RankReport& report) {
   if (const auto* token = std::get_if<TokenGenerated>(&report)) {
     bytes += bytes_in(token->text, token->prompt_tokens) + (token->scores ? bytes_in(token->scores->top_k) : 0);
     bytes += part_bytes(token->parts);
+  } else if (const auto* scored = std::get_if<PromptScored>(&report)) {
+    bytes += bytes_in(scored->scores.top_k);
   } else if (const auto* result = std::get_if<SequenceFinished>(&report)) {
     bytes +=
         bytes_in(result->text, result->prompt_tokens, result->tokens, result->logprobs) + part_bytes(result->parts);

@@ -6,6 +6,16 @@
 
 namespace lockstep {
 
+TokenScores scores_of(const LogitSummary& summary, ChosenToken chosen, std::span<const ChosenToken> top, int count) {
+  const auto score = [&](ChosenToken one) {
+    return ScoredToken{.token = one.token, .logprob = one.logit - summary.log_sum_exp};
+  };
+  TokenScores scores{score(chosen)};
+  scores.top_k.resize(std::min<size_t>(top.size(), count));
+  std::ranges::transform(top.first(scores.top_k.size()), scores.top_k.begin(), score);
+  return scores;
+}
+
 Sequence::Sequence(std::shared_ptr<const Task> task, int index, const Tokenizer* tokenizer, Clock::time_point arrival)
     : task_(std::move(task)),
       tokenizer_(tokenizer),
@@ -21,6 +31,7 @@ void Sequence::begin() {
   // Whether a sequence goes on must be known before the next step is planned, or steps would depend on timing. So an
   // answer that has stop strings to look for is detokenized here too.
   stream_.emplace(*task_, task_->stops.empty() ? nullptr : tokenizer_);
+  if (task_->grammar) masks_.emplace(task_->grammar);
 }
 
 void Sequence::restore(std::span<const AnswerToken> answer) {
@@ -35,24 +46,35 @@ void Sequence::restore(std::span<const AnswerToken> answer) {
 }
 
 void Sequence::assume(std::span<const TokenId> draft) {
+  tokens_.resize(length_);
   tokens_.insert(tokens_.end(), draft.begin(), draft.end());
   result_.drafted_tokens += static_cast<int>(draft.size());
 }
 
+void Sequence::request_masks(MaskPools& pools) {
+  if (masks_) masks_->request(pools, result_.tokens, std::span(tokens_).subspan(length_));
+}
+
 std::optional<TokenChoice> Sequence::choice(const LogitSummary& summary, int row, int position) const {
-  std::optional<LogitEdits> edits = logits_.value().edits_after(std::span(tokens_).first(position), summary.best_token);
+  const auto mask = masks_ ? masks_->after(position - task_->prompt.size()) : std::span<const uint32_t>();
+  std::optional<LogitEdits> edits =
+      logits_.value().edits_after(std::span(tokens_).first(position), summary.best_token, mask);
   if (!edits) return std::nullopt;
   return TokenChoice{row, &task_->sampling, std::move(*edits), random_draw(task_->seed, index(), position)};
 }
 
 TokenGenerated Sequence::advance(const LogitSummary& summary, ChosenToken chosen, std::span<const ChosenToken> top) {
+  if (masks_ && !allows(masks_->after(result_.tokens.size()), chosen.token)) {
+    throw bad_input("After {} tokens, the output format allows none that the model has and the other options leave.",
+                    result_.tokens.size());
+  }
   const double seconds = std::chrono::duration<double>(Clock::now() - arrival_).count();
   if (result_.first_token_seconds == 0) result_.first_token_seconds = seconds;
   result_.decode_seconds = seconds - result_.first_token_seconds;
   const AnswerToken token{chosen.token, chosen.logit - summary.log_sum_exp, summary.digest};
   append(token);
   TokenGenerated generated{.request = task_->id, .sequence = index(), .token = token};
-  if (task_->top_logprobs) generated.scores = score(top, summary.log_sum_exp);
+  if (task_->top_logprobs) generated.scores = scores_of(summary, chosen, top, *task_->top_logprobs);
   return generated;
 }
 
@@ -76,12 +98,9 @@ SequenceFinished Sequence::take_result() {
   return std::move(result_);
 }
 
-TokenScores Sequence::score(std::span<const ChosenToken> top, double log_sum_exp) const {
-  TokenScores scores{{.token = last_token(), .logprob = result_.logprobs.back()}};
-  top = top.first(std::min<size_t>(top.size(), task_->top_logprobs.value_or(0)));
-  scores.top_k.reserve(top.size());
-  for (const auto& [token, logit] : top) scores.top_k.push_back({.token = token, .logprob = logit - log_sum_exp});
-  return scores;
+std::optional<FinishReason> Sequence::finish_reason() const {
+  if (is_unanswered_) return FinishReason::Length;
+  return stream_ ? stream_->finish_reason() : std::nullopt;
 }
 
 }  // namespace lockstep

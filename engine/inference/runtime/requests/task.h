@@ -1,10 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "engine/api/request.h"
+#include "engine/inference/grammar/grammar.h"
 #include "engine/inference/runtime/requests/generation_config.h"
 #include "engine/inference/text/response/response_parser.h"
 #include "engine/inference/text/stop_strings.h"
@@ -31,9 +33,13 @@ struct Task {
   std::optional<int> top_logprobs;
   bool continues_text = false;  ///< A leading space of the first token belongs to the answer.
   std::optional<response::ParserSetup> parser;
+  std::shared_ptr<const Grammar> grammar;  ///< Null if the answer is free.
+  std::optional<int> prompt_logprobs;
 
   /// Set if the request runs no model, and ends at once with its prompt and this text.
   std::optional<std::string> immediate_text;
+
+  bool wants_answer() const { return max_length > std::ssize(prompt); }
 };
 
 }  // namespace lockstep

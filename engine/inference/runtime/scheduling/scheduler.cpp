@@ -127,7 +127,13 @@ void Scheduler::add_chunk(ScheduledStep& step, SequenceState& sequence, int coun
   cache_.place(sequence.id, chunk);
   sequence.computed += count;
   ++sequence.chunks_in_flight;
-  step.entries.push_back({sequence.id, sequence.computed, sequence.reused.value_or(0), sequence.pending() == 0});
+  ScheduledStep::Entry entry{sequence.id, sequence.computed, sequence.reused.value_or(0), sequence.pending() == 0};
+  if (std::optional<int>& first = sequence.input.first_scored; first && sequence.computed > *first) {
+    entry.scores = true;
+    chunk.logit_rows = sequence.computed - *first;
+    first = sequence.pending() > 1 ? std::optional(sequence.computed) : std::nullopt;
+  }
+  step.entries.push_back(entry);
 }
 
 void Scheduler::add_decodes(ScheduledStep& step) {
@@ -168,13 +174,19 @@ std::vector<Scheduler::SequenceState*> Scheduler::choose_prefills(int budget, in
 void Scheduler::add_prefills(ScheduledStep& step, int budget, bool admits) {
   const int most = limits_.max_sequences - static_cast<int>(step.entries.size());
   if (budget <= 0 || most == 0) return;
-  const std::vector<SequenceState*> prompts = choose_prefills(budget, most, admits);
-  for (int index = 0; index < std::min<int64_t>(most, std::ssize(prompts)) && budget > 0; ++index) {
+  std::vector<SequenceState*> prompts = choose_prefills(budget, most, admits);
+  prompts.resize(std::min<size_t>(prompts.size(), most));
+  // Prompts that are scored share the rows of logits that the others do not need.
+  int scoring_rows = most - static_cast<int>(std::ranges::count(prompts, false, &SequenceState::scores));
+  for (int index = 0; index < std::ssize(prompts) && budget > 0; ++index) {
     SequenceState& sequence = *prompts[index];
-    const int pending = sequence.pending();
+    const bool scores = sequence.scores();
+    if (scores && scoring_rows == 0) continue;
+    const int end = scores ? sequence.input.first_scored.value() + scoring_rows : sequence.input.size();
+    const int pending = std::min(sequence.pending(), end - sequence.computed);
     // One that cannot end in this step leaves up to half of it to much shorter ones.
     int left_over = 0;
-    for (int later = index + 1; pending > budget && later < std::min<int64_t>(most, std::ssize(prompts)); ++later) {
+    for (int later = index + 1; pending > budget && later < std::ssize(prompts); ++later) {
       const int tokens = prompts[later]->pending();
       if (is_much_shorter(tokens, pending)) left_over = std::min(left_over + tokens, budget / 2);
     }
@@ -182,6 +194,7 @@ void Scheduler::add_prefills(ScheduledStep& step, int budget, bool admits) {
     const int count = cache_.reserve(sequence.id, sequence.computed + wanted) - sequence.computed;
     if (count == 0) continue;
     add_chunk(step, sequence, count);
+    if (scores) scoring_rows -= step.batch.chunks.back().logit_rows;
     step.prompt_tokens += count;
     budget -= count;
   }

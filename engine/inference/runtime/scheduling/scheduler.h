@@ -12,7 +12,7 @@
 namespace lockstep {
 
 struct SchedulerLimits {
-  int max_sequences = 0;      ///< In one step.
+  int max_sequences = 0;      ///< In one step, and its rows of logits.
   int step_tokens = 0;        ///< At least max_sequences.
   int steps_in_flight = 1;    ///< One for each pipeline stage.
   bool uses_buckets = false;  ///< The back end replays recorded decode steps.
@@ -33,6 +33,7 @@ struct ScheduledStep {
     int reused_tokens;      ///< Of its prompt, found in the cache when it first started.
     bool needs_token;       ///< The chunk ends with the sequence's last token, so its logits choose the next.
     bool is_draft = false;  ///< Its token is a guess at what the entry before it will choose.
+    bool scores = false;    ///< Its rows of logits are the next of a prompt that is being scored.
   };
 
   Batch batch;
@@ -89,6 +90,7 @@ class Scheduler {
 
     int pending() const { return input.size() - computed; }
     bool decodes() const { return generating && pending() == 1; }
+    bool scores() const { return input.first_scored.has_value(); }
   };
 
   bool admit();

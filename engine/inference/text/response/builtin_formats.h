@@ -1,11 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include <nlohmann/json.hpp>
 
 #include "engine/base/json.h"
+#include "engine/inference/text/response/answer_syntax.h"
 
 namespace lockstep::response {
 
@@ -20,6 +22,8 @@ struct Openings {
 struct BuiltinFormat {
   Json description;  ///< A `response_template`. It is null for a model that neither reasons nor calls tools.
   Openings openings;
+  std::optional<ReasoningSyntax> reasoning;
+  std::optional<CallSyntax> calls;
 };
 
 /// The format of a model's answers, told by the markers that its chat template writes. Its `model_type` would not do:

@@ -11,27 +11,44 @@
 namespace lockstep::response {
 namespace {
 
-void collect_types(const Json& schema, std::set<std::string>& types) {
-  bool is_declared = false;
-  const auto declare = [&](const std::string& type) {
-    types.insert(type == "integer" ? "number" : type);
-    is_declared = true;
-  };
-  for (const Json& type : optional_member(schema, "type")) {  // One name iterates as a list of it.
-    if (type.is_string()) declare(type);
-  }
-  for (const char* key : {"enum", "const"}) {
-    for (const Json& value : optional_member(schema, key)) declare(value.type_name());
-  }
-  for (const char* key : {"anyOf", "oneOf"}) {
-    for (const Json& choice : optional_member(schema, key)) {
-      collect_types(choice, types);
-      is_declared = true;
+/// Finds the types that the parameters of one tool can have.
+class TypeFinder {
+ public:
+  using Types = std::set<std::string>;
+
+  explicit TypeFinder(const Json& parameters) : parameters_(parameters) {}
+
+  Types types_of(const Json& schema, int hops = 0) {
+    if (const auto reference = string_member(schema, "$ref")) return types_of_target(*reference, hops);
+    Types types;
+    for (const Json& type : optional_member(schema, "type")) {  // One name iterates as a list of it.
+      if (type.is_string()) types.insert(type == "integer" ? "number" : type.get<std::string>());
     }
+    for (const Json& value : optional_member(schema, "enum")) types.insert(value.type_name());
+    if (schema.contains("const")) types.insert(schema["const"].type_name());
+    for (const char* key : {"anyOf", "oneOf", "allOf"}) {
+      for (const Json& choice : optional_member(schema, key)) types.merge(types_of(choice, hops));
+    }
+    if (types.empty()) types.insert("any");
+    if (optional_member(schema, "nullable") == true) types.insert("null");
+    return types;
   }
-  if (!is_declared) types.insert("any");
-  if (optional_member(schema, "nullable") == true) types.insert("null");
-}
+
+ private:
+  Types types_of_target(const std::string& reference, int hops) try {
+    constexpr int kMaxHops = 16;
+    const auto [known, is_new] = targets_.try_emplace(reference, Types{"any"});
+    if (is_new && hops < kMaxHops && reference.starts_with('#')) {
+      known->second = types_of(parameters_.at(Json::json_pointer(percent_decoded(reference.substr(1)))), hops + 1);
+    }
+    return known->second;
+  } catch (const Json::exception&) {
+    return {"any"};
+  }
+
+  const Json& parameters_;
+  std::map<std::string, Types> targets_;
+};
 
 /// The JSON of a value of one of these types, other than a string. Some templates write constants as Python does.
 std::optional<std::string> spelt_value(std::string_view text, const std::set<std::string>& types) {
@@ -55,8 +72,10 @@ ToolTypes::ToolTypes(std::string_view tools) {
   for (const Json& tool : parse_json(tools, "The list of tools")) {
     const Json& function = optional_member(tool, "function");
     auto& parameters = tools_[string_member(function, "name").value_or("")];
-    for (const auto& property : optional_member(optional_member(function, "parameters"), "properties").items()) {
-      collect_types(property.value(), parameters[property.key()]);
+    const Json& schema = optional_member(function, "parameters");
+    TypeFinder finder(schema);
+    for (const auto& property : optional_member(schema, "properties").items()) {
+      parameters[property.key()] = finder.types_of(property.value());
     }
   }
 }
