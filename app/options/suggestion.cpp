@@ -14,6 +14,8 @@ namespace {
 constexpr size_t kMaxTypedBytes = 64;
 
 constexpr auto kVllmNames = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"--ssl-certfile", "--tls-cert"},
+    {"--ssl-keyfile", "--tls-key"},
     {"--tensor-parallel-size", "--ranks"},
     {"-tp", "--ranks"},
     {"--pipeline-parallel-size", "--stages"},

@@ -49,6 +49,11 @@ HttpResponse error_response(const std::exception& cause, std::string (*word)(con
   return response;
 }
 
+std::optional<TlsFiles> tls_files(const ApiOptions& options) {
+  if (!options.tls_certificate) return std::nullopt;
+  return TlsFiles{*options.tls_certificate, options.tls_key.value_or(*options.tls_certificate)};
+}
+
 std::vector<NamedKey> all_keys(const ApiOptions& options) {
   std::vector<NamedKey> keys = options.named_keys;
   if (options.key) keys.push_back({"", *options.key});
@@ -65,6 +70,8 @@ void validate(const ApiOptions& options) {
   if (options.max_body_bytes < 1024 || options.max_body_bytes > kMaxBodyBytes) {
     throw bad_input("max-body must be from 1 KiB to {} MiB.", kMaxBodyBytes >> 20);
   }
+  if (options.tls_key && !options.tls_certificate) throw bad_input("tls-key needs tls-cert.");
+  if (const std::optional<TlsFiles> files = tls_files(options)) check_tls_files(*files);
   const std::vector<NamedKey> keys = all_keys(options);
   check_named_keys(keys);
   for (const std::string& origin : options.allowed_origins) {
@@ -87,7 +94,8 @@ ApiServer::ApiServer(Controller& controller, ApiOptions options)
       http_({.host = options_.host,
              .port = options_.port,
              .max_connections = options_.max_queue + kSpareConnections,
-             .max_body_bytes = static_cast<size_t>(options_.max_body_bytes)},
+             .max_body_bytes = static_cast<size_t>(options_.max_body_bytes),
+             .tls = tls_files(options_)},
             {.route = [this](const HttpRequest& request) { return route(request); },
              .refuse = [](const std::exception& error) { return error_response(error, error_json); },
              .count = [this](HttpStatus status) { dispatcher_.count_response(status); }}) {}
@@ -99,7 +107,8 @@ void ApiServer::drain() {
 
 std::string ApiServer::url() const {
   const bool is_ipv6 = options_.host.find(':') != std::string::npos;
-  return fmt::format("http://{}:{}", is_ipv6 ? "[" + options_.host + "]" : options_.host, http_.port());
+  return fmt::format("{}://{}:{}", options_.tls_certificate ? "https" : "http",
+                     is_ipv6 ? "[" + options_.host + "]" : options_.host, http_.port());
 }
 
 std::shared_ptr<RequestRecord> ApiServer::follow(const HttpRequest& request) {

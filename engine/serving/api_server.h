@@ -28,6 +28,8 @@ struct ApiOptions {
   std::vector<NamedKey> named_keys;          ///< Each has a fair share of the job, and a prefix cache of its own.
   std::vector<std::string> allowed_origins;  ///< Of web pages that may call.
   std::optional<std::filesystem::path> request_log;
+  std::optional<std::filesystem::path> tls_certificate;
+  std::optional<std::filesystem::path> tls_key;  ///< The default is the certificate's file.
 };
 
 /// Refuses options that are unsafe or out of range, as bad input.

@@ -23,6 +23,7 @@ void declare_api_options(const OptionGroup& command, std::optional<ApiOptions>& 
     });
   };
   const auto text = [](const std::string& given) { return given; };
+  const auto path = [](const std::string& given) { return std::filesystem::absolute(given); };
   const auto number = [](const std::string& given) { return parse_number<int>(given); };
   declare("--host", "ADDRESS", "Where to listen (default: 127.0.0.1); any but loopback needs a key", &ApiOptions::host,
           text);
@@ -33,7 +34,10 @@ void declare_api_options(const OptionGroup& command, std::optional<ApiOptions>& 
   command.value("--allow-origin", "ORIGIN", "Let web pages of this origin call, or of any with '*'; may be repeated",
                 [&api](const std::string& origin) { (api ? *api : api.emplace()).allowed_origins.push_back(origin); });
   declare("--request-log", "FILE", "Append a line of JSON for each request, without its text", &ApiOptions::request_log,
-          [](const std::string& given) { return std::filesystem::absolute(given); });
+          path);
+  declare("--tls-cert", "FILE", "Serve HTTPS with this certificate chain, in PEM form", &ApiOptions::tls_certificate,
+          path);
+  declare("--tls-key", "FILE", "Its private key (default: in the same file)", &ApiOptions::tls_key, path);
   declare("--served-model-name", "NAME", "The model's name for clients (default: as in --model)", &ApiOptions::model,
           text);
   declare("--max-queue", "N", "Open sequences, beyond which calls get 429 (default: 512)", &ApiOptions::max_queue,

@@ -7,7 +7,7 @@ namespace lockstep {
 LOCKSTEP_VALUES(JobStanding, Launching, Lost);
 LOCKSTEP_FIELDS(NamedKey, name, key);
 LOCKSTEP_FIELDS(ApiOptions, model, host, port, key, max_queue, max_body_bytes, shutdown_grace_seconds, named_keys,
-                allowed_origins, request_log);
+                allowed_origins, request_log, tls_certificate, tls_key);
 LOCKSTEP_VALUES(InputFormat, JsonValues, Lines);
 LOCKSTEP_FIELDS(BatchOptions, input, output, job, generation, chat, watch, encoding, system, prompt_field, id_field,
                 input_format);

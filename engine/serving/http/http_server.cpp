@@ -30,6 +30,7 @@
 #include "engine/base/strings.h"
 #include "engine/os/unique_fd.h"
 #include "engine/serving/http/peer_user.h"
+#include "engine/serving/http/transport.h"
 
 namespace lockstep {
 namespace {
@@ -56,6 +57,7 @@ class Connection;
 struct ServerState {
   const HttpOptions options;
   const HttpHandlers handlers;
+  std::optional<asio::ssl::context> tls = options.tls ? std::optional(make_tls_context(*options.tls)) : std::nullopt;
   asio::io_context io{1};
   asio::thread_pool small_bodies{1};
   asio::thread_pool medium_bodies{1};
@@ -85,7 +87,10 @@ HttpRequest to_request(const http::request_header<>& head) {
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(ServerState& server, tcp::socket socket)
-      : server_(server), socket_(std::move(socket)), user_(peer_user(socket_.native_handle())), timer_(server.io) {}
+      : server_(server),
+        transport_(std::move(socket), server.tls),
+        user_(peer_user(transport_.descriptor())),
+        timer_(server.io) {}
 
   void start() {
     place_ = server_.connections.insert(server_.connections.end(), shared_from_this());
@@ -108,8 +113,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     forget_request();
     rest_ = nullptr;
     end_exchange();
-    error_code ignored;
-    socket_.close(ignored);
+    transport_.close();
     timer_.cancel();
     server_.connections.erase(place_);
   }
@@ -140,8 +144,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     } else if (phase == Phase::Writing) {
       start_timer(Clock::now() + timeouts.write);
     } else if (phase == Phase::Lingering) {
-      error_code ignored;
-      socket_.shutdown(tcp::socket::shutdown_send, ignored);
+      transport_.end_output(shared_from_this());
       start_timer(Clock::now() + kLingerTime);
     } else {
       timer_.expires_at(Clock::time_point::max());
@@ -164,7 +167,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void receive() {
     if (phase_ == Phase::Closed || is_receiving_ || input_ended_ || input_.size() > kMaxHeadBytes) return;
     is_receiving_ = true;
-    socket_.async_read_some(asio::buffer(received_), [this, self = shared_from_this()](error_code error, size_t count) {
+    transport_.read_some(asio::buffer(received_), [this, self = shared_from_this()](error_code error, size_t count) {
       if (phase_ == Phase::Closed) return;
       is_receiving_ = false;
       input_ended_ = error.failed();
@@ -180,7 +183,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       // The timer may have been set anew after it had expired, and before this ran.
       if (error || timer_.expiry() > Clock::now()) return;
       // An idle client would take a 408 for the answer to its next request.
-      if (phase_ == Phase::Head && !(has_responded_ && input_.empty())) {
+      if (phase_ == Phase::Head && !(has_responded_ && input_.empty()) && transport_.can_write()) {
         refuse(too_slow("head", server_.options.timeouts.head));
       } else if (phase_ == Phase::Body) {
         refuse(too_slow("body", server_.options.timeouts.body));
@@ -385,19 +388,19 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void write_from(size_t offset, Phase next) {
     enter(Phase::Writing);
-    socket_.async_write_some(asio::buffer(output_) + offset,
-                             [this, self = shared_from_this(), offset, next](error_code error, size_t count) {
-                               if (error || phase_ == Phase::Closed) return close();
-                               if (offset + count < output_.size()) return write_from(offset + count, next);
-                               std::string().swap(output_);
-                               enter(next);
-                               advance();
-                             });
+    transport_.write_some(asio::buffer(output_) + offset,
+                          [this, self = shared_from_this(), offset, next](error_code error, size_t count) {
+                            if (error || phase_ == Phase::Closed) return close();
+                            if (offset + count < output_.size()) return write_from(offset + count, next);
+                            std::string().swap(output_);
+                            enter(next);
+                            advance();
+                          });
   }
 
   ServerState& server_;
   std::list<std::shared_ptr<Connection>>::iterator place_;
-  tcp::socket socket_;
+  Transport transport_;
   const std::optional<uid_t> user_;
   asio::steady_timer timer_;
   Phase phase_ = Phase::Head;
@@ -526,6 +529,8 @@ class HttpServer::Listener {
   asio::steady_timer pause_{server_.io};
   std::thread thread_;
 };
+
+void check_tls_files(const TlsFiles& files) { make_tls_context(files); }
 
 HttpServer::HttpServer(const HttpOptions& options, HttpHandlers handlers)
     : listener_(std::make_unique<Listener>(options, std::move(handlers))) {}

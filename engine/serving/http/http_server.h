@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <exception>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -43,6 +44,15 @@ struct HttpTimeouts {
   std::chrono::milliseconds write = std::chrono::seconds(60);  ///< For the client to make room for more.
 };
 
+/// In PEM form. They may be one file.
+struct TlsFiles {
+  std::filesystem::path certificate;  ///< With any intermediate ones after it.
+  std::filesystem::path key;
+};
+
+/// Bad input unless they hold a certificate and its key.
+void check_tls_files(const TlsFiles& files);
+
 struct HttpOptions {
   std::string host;
   int port = 0;  ///< 0 picks a free one.
@@ -54,6 +64,7 @@ struct HttpOptions {
   /// Of all large bodies that are arriving or waiting for their handler. Beyond it, the slowest to arrive gets 429.
   size_t max_upload_bytes = size_t{256} << 20;
   HttpTimeouts timeouts;
+  std::optional<TlsFiles> tls;
 };
 
 /// HTTP/1.1 with keep-alive, on Boost.Beast. One thread serves every connection and never waits for any. Bodies are
