@@ -35,6 +35,10 @@ block()
   amend_xgrammar(json_schema_converter.cc
     # A string of bounded length must not hold control characters.
     [[AddCharacterClass({{'"', '"'},]] [[AddCharacterClass({{0, 0x1f}, {'"', '"'},]]
+    # A range without a number would leave the value out.
+    [[bool can_use_fsm =]]
+    [[XGRAMMAR_CHECK(regex != "^()$") << "No number with at most six decimals lies between a minimum and its maximum.";
+      bool can_use_fsm =]]
     # The fallback for a pattern knows nothing of JSON's quotes and escapes.
     [[return AddSubGrammar(Grammar::FromEBNF(]]
     [[XGRAMMAR_CHECK(!json_string) << "The pattern " << regex
