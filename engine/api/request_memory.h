@@ -45,7 +45,7 @@ inline constexpr int64_t kGrammarCacheBytes = int64_t{16} << 20;
 
 inline int64_t leader_request_bytes(const JobPlan& plan) {
   const int64_t unaccepted = 4 * (kUnacceptedBytes + kNewcomerBytes);  // As JSON too.
-  const int64_t encoding = 64 * max_prompt_bytes(plan.context);
+  const int64_t encoding = 128 * max_prompt_bytes(plan.context);       // On two threads.
   // As many again may have been pre-empted. Each has a copy of its prompt, and the tokens to penalise.
   const int64_t started = 2 * plan.max_sequences * std::ssize(plan.stages);
   const int64_t sequences = started * 12 * plan.context;

@@ -50,18 +50,21 @@ void refuse_beside(const Subschema& schema, std::string_view keyword, const auto
   }
 }
 
-void copy_keywords(const Subschema& schema, Keywords keywords, JsonObjectWriter& out) {
+bool admits(const std::vector<std::string>& types, const std::string& type) {
+  return std::ranges::count(types, type) > 0 || (type == "integer" && std::ranges::count(types, "number") > 0);
+}
+
+void copy_bounds(const Subschema& schema, Keywords keywords, JsonObjectWriter& out) {
   for (const char* keyword : keywords) {
-    if (const std::optional<JsonView> value = schema.find(keyword)) out.add(keyword, value->text());
+    const std::optional<JsonView> value = schema.find(keyword);
+    if (!value) continue;
+    if (!admits({"number"}, schema_type_of(*value))) throw schema.refusal(keyword, "must be a number");
+    out.add(keyword, value->text());
   }
 }
 
 bool holds(const Subschema& schema, const std::string& keyword, std::string_view json) {
   return schema.has(keyword) && schema.keywords.at(keyword).text() == json;
-}
-
-bool admits(const std::vector<std::string>& types, const std::string& type) {
-  return std::ranges::count(types, type) > 0 || (type == "integer" && std::ranges::count(types, "number") > 0);
 }
 
 /// Without "type", a keyword for objects is taken to ask for an object, and so on.
@@ -108,7 +111,7 @@ void rewrite_string(const Subschema& schema, ArgumentStyle style, JsonObjectWrit
     const std::string counted = fmt::format("[^<]{{{},{}}}", bound("minLength", "0"), bound("maxLength", ""));
     out.add("pattern", to_json_string(whole_string_pattern(counted)));
   } else {
-    copy_keywords(schema, {"minLength", "maxLength"}, out);
+    copy_bounds(schema, {"minLength", "maxLength"}, out);
   }
 }
 
@@ -189,7 +192,7 @@ class SchemaRewriter {
     if (type == "number" && schema.has("multipleOf"))
       throw schema.refusal("multipleOf", "is supported only for integers");
     if (type == "number" || type == "integer") {
-      copy_keywords(schema, {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}, out);
+      copy_bounds(schema, {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}, out);
     }
     return out;
   }
@@ -213,7 +216,7 @@ class SchemaRewriter {
     }
     out.add("items",
             rewrite_rest(schema, {has_old_prefix ? "additionalItems" : "items", "unevaluatedItems"}, !has_prefix));
-    copy_keywords(schema, {"minItems", "maxItems"}, out);
+    copy_bounds(schema, {"minItems", "maxItems"}, out);
   }
 
   /// An object that lists properties gets no others, unless its schema says so.
@@ -245,7 +248,8 @@ class SchemaRewriter {
     if ((rest != "false" || schema.has("patternProperties")) && least > std::max<int64_t>(1, std::ssize(required))) {
       throw schema.refusal("minProperties", "may be at most 1 where names are free");
     }
-    copy_keywords(schema, {"required", "minProperties", "maxProperties"}, out);
+    if (const std::optional<JsonView> names = schema.find("required")) out.add("required", names->text());
+    copy_bounds(schema, {"minProperties", "maxProperties"}, out);
   }
 
   /// Returns whether there are any. With `takes_unlisted`, a required name need not be listed, and has any value.

@@ -71,8 +71,10 @@ void Leader::take_commands() {
     std::visit(handle, *command);
   }
   if (arrivals_.empty()) return;
-  for (auto& [id, result] : input_.take(has_work() ? 0ms : 2ms)) {
-    start(std::move(result), arrivals_.extract(id).mapped().time);
+  for (InputThread* thread : {&input_, &grammar_input_}) {
+    for (auto& [id, result] : thread->take(has_work() ? 0ms : 1ms)) {
+      start(std::move(result), arrivals_.extract(id).mapped().time);
+    }
   }
 }
 
@@ -80,10 +82,11 @@ void Leader::take_in(Request request, int64_t& inline_bytes) {
   const auto now = Sequence::Clock::now();
   inline_bytes -= static_cast<int64_t>(prompt_bytes(request.prompt));
   if (request.tracing) tracing_ = request.tracing;
-  if (inline_bytes > 0 || request.tracing) return start(try_accept(input_processor_, request), now);
+  const bool has_grammar = request.options.needs_grammar();
+  if ((inline_bytes > 0 && !has_grammar) || request.tracing) return start(try_accept(input_processor_, request), now);
   Arrival& arrival = arrivals_[request.id] = {now};
   for (const BegunSequence& begun : lockstep::sequences_of(request)) arrival.sequences.push_back(begun.sequence);
-  input_.submit(std::move(request));
+  (has_grammar ? grammar_input_ : input_).submit(std::move(request));
 }
 
 void Leader::start(ProcessedInput result, Sequence::Clock::time_point arrival) {
@@ -127,6 +130,7 @@ std::set<SequenceId> Leader::sequences_of(RequestId request) const {
 void Leader::cancel(RequestId request) {
   if (const auto arrival = arrivals_.extract(request)) {
     input_.withdraw(request);
+    grammar_input_.withdraw(request);
     for (const int sequence : arrival.mapped().sequences) {
       output_.add(SequenceFinished{.request = request, .sequence = sequence, .reason = FinishReason::Cancelled});
     }

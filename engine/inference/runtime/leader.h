@@ -88,6 +88,8 @@ class Leader {
   bool awaits_masks_ = false;  ///< No step can start before a straggler goes on.
   SequenceId next_id_ = 0;
   InputThread input_{input_processor_};
+  InputThread grammar_input_{
+      input_processor_};  ///< A grammar can take seconds to compile, and then delays only others.
   OutputThread output_{input_processor_.tokenizer(), link_};
 };
 

@@ -76,6 +76,7 @@ TEST(Schemas, ThatCannotBeEnforcedAreRefusedWithTheKeywordAndItsPlace) {
       {R"({"type": "number", "multipleOf": 0.5})", "only for integers"},
       {R"({"type": "integer", "minimum": 2, "maximum": 1})", "minimum greater than maximum"},
       {R"({"exclusiveMinimum": 0, "maximum": 1e-7})", "six decimals"},
+      {R"({"items": {"minimum": "1"}})", R"("minimum" at #/items must be a number)"},
       {R"({"minProperties": 2})", R"("minProperties")"},
       {R"({"required": ["a"], "additionalProperties": false})", R"(has "a", which "properties" lacks)"},
       {R"({"properties": {"a": {}, "a": {}}})", "twice"},
