@@ -78,7 +78,9 @@ TEST_P(Choosing, AMaskIsABanOnAllThatItLeavesOut) {
   TestRank rank(setup_for(DType::Float32));
   const MatrixView view = rank.input(logits, DType::Float32);
   for (const int one_in : {2, 37, GetParam()}) {
-    TokenMask mask((logits.columns + kMaskWordTokens - 1) / kMaskWordTokens);
+    const int words = (logits.columns + kMaskWordTokens - 1) / kMaskWordTokens;
+    const std::span mask(static_cast<uint32_t*>(rank.backend().allocate_host(int64_t{4} * words)), words);
+    std::ranges::fill(mask, 0);
     LogitEdits bans;
     for (TokenId token = 0; token < logits.columns; ++token) {
       if ((logits.columns - 1 - token) % one_in == 0) {

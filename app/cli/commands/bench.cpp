@@ -106,7 +106,8 @@ class Bench {
       std::vector<TokenId> prompt(figures_.prompt_tokens);
       for (size_t at = 0; at < prompt.size(); ++at)
         prompt[at] = static_cast<TokenId>(hash_combine(key, at) % plan.vocabulary);
-      group.requests.push_back({next_request_, std::move(prompt), generation_});
+      // One caller's requests start together.
+      group.requests.push_back({.id = next_request_, .prompt = std::move(prompt), .options = generation_, .caller = 1});
     }
     session.send(std::move(group));
     std::vector<SequenceFinished> results;

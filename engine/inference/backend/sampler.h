@@ -38,7 +38,10 @@ struct ScoreShift {
 struct LogitEdits {
   std::vector<TokenId> penalized;  ///< By the repetition penalty, which comes first.
   std::vector<ScoreShift> shifts;
-  std::span<const uint32_t> mask;  ///< If not empty, a TokenMask with a bit for each logit. It rules the others out.
+
+  /// If not empty, a bit for each logit, as in a TokenMask. A back end reads it in place, so for one it must lie in
+  /// memory from Backend::allocate_host.
+  std::span<const uint32_t> mask;
 
   void shift(TokenId token, double amount);
   void ban(TokenId token) { shift(token, -std::numeric_limits<double>::infinity()); }

@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 namespace {
 
 /// A step's end waits for late masks for this share of its own time.
-constexpr int kStepsPerMaskWait = 16;
+constexpr int kStepsPerMaskWait = 64;
 
 /// A GPU leaves the host's cores free. A CPU rank's steps want them all.
 int mask_threads(const JobPlan& plan) { return plan.ranks[plan.leader()].device.kind == DeviceKind::Cuda ? 4 : 1; }
@@ -35,7 +35,7 @@ Leader::Leader(const JobPlan& plan, const InputProcessor& processor, Worker& wor
                  cache_),
       codec_(static_cast<int>(plan.stages.size())),
       logit_reader_(worker.backend(), processor.config().rules.vocabulary),
-      mask_pools_(mask_threads(plan)) {
+      mask_pools_(worker.backend(), processor.config().rules.vocabulary, mask_threads(plan)) {
   if (drafter) speculator_.emplace(std::move(drafter), row_costs_of(plan));
 }
 

@@ -11,17 +11,14 @@ namespace lockstep::cuda {
 std::vector<ChosenToken> Sampler::choose(MatrixView logits, std::span<const TokenChoice> choices) {
   size_t penalized_count = 0;
   size_t shift_count = 0;
-  size_t mask_words = 0;
   for (const TokenChoice& choice : choices) {
     penalized_count += choice.edits.penalized.size();
     shift_count += choice.edits.shifts.size();
-    mask_words += choice.edits.mask.size();
   }
 
   DeviceChoice* staged = choices_.reserve(choices.size());
   TokenId* penalized = penalized_.reserve(penalized_count);
   ScoreShift* shifts = shifts_.reserve(shift_count);
-  uint32_t* masks = masks_.reserve(mask_words);
   for (size_t index = 0; index < choices.size(); ++index) {
     const TokenChoice& choice = choices[index];
     const Sampling& sampling = *choice.sampling;
@@ -30,7 +27,7 @@ std::vector<ChosenToken> Sampler::choose(MatrixView logits, std::span<const Toke
                      .penalized_count = static_cast<int>(choice.edits.penalized.size()),
                      .shifts = shifts,
                      .shift_count = static_cast<int>(choice.edits.shifts.size()),
-                     .mask = choice.edits.mask.empty() ? nullptr : masks,
+                     .mask = choice.edits.mask.empty() ? nullptr : choice.edits.mask.data(),
                      .repetition_penalty = static_cast<float>(sampling.repetition_penalty),
                      .factor = sampling.temperature == 0 ? 0 : weight_factor(sampling.temperature),
                      .top_k = sampling.top_k,
@@ -40,7 +37,6 @@ std::vector<ChosenToken> Sampler::choose(MatrixView logits, std::span<const Toke
                      .draw = choice.draw};
     penalized = std::ranges::copy(choice.edits.penalized, penalized).out;
     shifts = std::ranges::copy(choice.edits.shifts, shifts).out;
-    masks = std::ranges::copy(choice.edits.mask, masks).out;
   }
 
   const MatrixView scores{scratch_.data(), DType::Float32, 0, logits.columns,

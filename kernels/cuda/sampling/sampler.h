@@ -79,7 +79,6 @@ class Sampler {
   Staging<DeviceChoice> choices_;
   Staging<TokenId> penalized_;
   Staging<ScoreShift> shifts_;
-  Staging<uint32_t> masks_;
   Staging<int> rows_;
   Staging<ChosenToken> top_;
 };

@@ -12,7 +12,7 @@ constexpr std::chrono::milliseconds kQuickTokenTime(2);
 
 }  // namespace
 
-std::shared_future<std::vector<TokenMask>> MaskPool::add(std::packaged_task<std::vector<TokenMask>()> job) {
+std::shared_future<size_t> MaskPool::add(std::packaged_task<size_t()> job) {
   return added_.emplace_back(std::move(job)).get_future();
 }
 
@@ -20,10 +20,12 @@ void MaskPool::flush() {
   if (added_.empty()) return;
   while (std::ssize(threads_) < thread_count_)
     threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
-  const std::lock_guard lock(mutex_);
-  std::ranges::move(added_, std::back_inserter(jobs_));
+  {
+    const std::lock_guard lock(mutex_);
+    std::ranges::move(added_, std::back_inserter(jobs_));
+  }
   added_.clear();
-  filled_.notify_all();
+  filled_.notify_one();  // The device waits for this, so the threads wake each other.
 }
 
 void MaskPool::work(const std::stop_token& stop) {
@@ -31,7 +33,9 @@ void MaskPool::work(const std::stop_token& stop) {
   while (filled_.wait(lock, stop, [this] { return !jobs_.empty(); }) && !stop.stop_requested()) {
     auto job = std::move(jobs_.front());
     jobs_.pop_front();
+    const bool has_more = !jobs_.empty();
     lock.unlock();
+    if (has_more) filled_.notify_one();
     std::exchange(job, {})();
     lock.lock();
   }
@@ -40,19 +44,25 @@ void MaskPool::work(const std::stop_token& stop) {
 void SequenceMasks::request(MaskPools& pools, std::span<const TokenId> answer, std::span<const TokenId> draft) {
   const auto newest = answer.subspan(std::exchange(accepted_, answer.size()));
   MaskPool& pool = shared_->spent > kWarmUpTime + std::ssize(answer) * kQuickTokenTime ? pools.slow : pools.quick;
-  masks_ = pool.add(std::packaged_task([shared = shared_, tokens = std::vector(newest.begin(), newest.end()),
-                                        guesses = std::vector(draft.begin(), draft.end())] {
+  words_ = pools.memory.words();
+  shared_->slots.resize(1 + draft.size());
+  for (MaskMemory::Slot& slot : shared_->slots) {
+    if (!slot) slot = pools.memory.take();
+  }
+  made_ = pool.add(std::packaged_task([shared = shared_, tokens = std::vector(newest.begin(), newest.end()),
+                                       guesses = std::vector(draft.begin(), draft.end())] {
     const auto start = Clock::now();
     shared->matcher.accept(tokens);
-    std::vector<TokenMask> masks = shared->matcher.masks(guesses);
+    const std::vector<TokenMask> masks = shared->matcher.masks(guesses);
+    for (size_t at = 0; at < masks.size(); ++at) std::ranges::copy(masks[at], shared->slots[at].get());
     shared->spent += Clock::now() - start;
-    return masks;
+    return masks.size();
   }));
 }
 
 std::span<const uint32_t> SequenceMasks::after(size_t tokens) const {
-  const std::vector<TokenMask>& masks = masks_.get();
-  return tokens - accepted_ < masks.size() ? masks[tokens - accepted_] : std::span<const uint32_t>();
+  if (tokens - accepted_ >= made_.get()) return {};
+  return {shared_->slots[tokens - accepted_].get(), words_};
 }
 
 }  // namespace lockstep

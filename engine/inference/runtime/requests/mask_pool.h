@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "engine/inference/grammar/grammar.h"
+#include "engine/inference/runtime/requests/mask_memory.h"
 
 namespace lockstep {
 
@@ -20,30 +21,32 @@ class MaskPool {
   explicit MaskPool(int threads) : thread_count_(threads) {}
 
   /// No work starts before flush(), which wakes the threads once for a whole step.
-  std::shared_future<std::vector<TokenMask>> add(std::packaged_task<std::vector<TokenMask>()> job);
+  std::shared_future<size_t> add(std::packaged_task<size_t()> job);
   void flush();
 
  private:
   void work(const std::stop_token& stop);
 
   int thread_count_;
-  std::vector<std::packaged_task<std::vector<TokenMask>()>> added_;
+  std::vector<std::packaged_task<size_t()>> added_;
   std::mutex mutex_;
   std::condition_variable_any filled_;
-  std::deque<std::packaged_task<std::vector<TokenMask>()>> jobs_;
+  std::deque<std::packaged_task<size_t()>> jobs_;
   std::vector<std::jthread> threads_;  ///< From the first job on.
 };
 
 /// A grammar can take seconds for each token. Its sequences move to threads of their own, where they delay only their
 /// like.
 struct MaskPools {
-  explicit MaskPools(int threads) : quick(threads), slow(threads) {}
+  MaskPools(Backend& backend, int vocabulary, int threads)
+      : memory(backend, vocabulary), quick(threads), slow(threads) {}
 
   void flush() {
     quick.flush();
     slow.flush();
   }
 
+  MaskMemory memory;
   MaskPool quick;
   MaskPool slow;
 };
@@ -59,7 +62,7 @@ class SequenceMasks {
   /// Asks for the mask after `answer`, and after each token of the draft. The last ones must have arrived.
   void request(MaskPools& pools, std::span<const TokenId> answer, std::span<const TokenId> draft);
 
-  bool arrive_by(Clock::time_point deadline) const { return masks_.wait_until(deadline) == std::future_status::ready; }
+  bool arrive_by(Clock::time_point deadline) const { return made_.wait_until(deadline) == std::future_status::ready; }
 
   /// The mask after this many tokens of the answer. It is empty after a draft token that the grammar rules out. Throws
   /// if the answer does not fit the grammar.
@@ -71,12 +74,14 @@ class SequenceMasks {
     explicit Shared(std::shared_ptr<const Grammar> grammar) : matcher(std::move(grammar)) {}
 
     GrammarMatcher matcher;
+    std::vector<MaskMemory::Slot> slots;
     Clock::duration spent{};
   };
 
   std::shared_ptr<Shared> shared_;
   size_t accepted_ = 0;
-  std::shared_future<std::vector<TokenMask>> masks_;
+  size_t words_ = 0;
+  std::shared_future<size_t> made_;  ///< How many of the slots have a mask.
 };
 
 }  // namespace lockstep
