@@ -3,13 +3,15 @@
 #include <type_traits>
 
 #include "engine/inference/backend/footprint.h"
-#include "kernels/cuda/attention/attention_fp8.cuh"
-#include "kernels/cuda/primitives/tensor_core.cuh"
+#include "kernels/cuda/attention/attention_pages.cuh"
+#include "kernels/cuda/attention/attention_softmax.cuh"
 
-/// A warp's attention of 16 queries to one block of keys, on tensor cores.
+/// A warp's attention of 16 queries to blocks of keys, on tensor cores. A lane works on queries lane / 4 and
+/// lane / 4 + 8, called halves 0 and 1.
 ///
-/// Blocks and splits lie at fixed positions. Each block is computed from zero, a split's blocks are appended in order,
-/// and so are the splits. Prefill and decode differ only in who does which, and so give the same bits.
+/// Blocks and splits lie at fixed positions. A split's weighted values are one MMA chain from zero, which is rescaled
+/// between blocks as Softmax says, and the splits are appended in order. Prefill and decode differ only in who
+/// does what, and so give the same bits.
 namespace lockstep::cuda {
 
 using footprint::kKvSplitTokens;
@@ -19,45 +21,10 @@ inline constexpr int kKvSplitBlocks = kKvSplitTokens / kBlockTokens;
 inline constexpr int kQueries = 16;
 
 /// Rounded queries in shared memory. The padding puts the rows in different banks.
-template <int kChunks>
+template <int kChunks, int kRows = kQueries>
 struct alignas(16) QueryTile {
-  uint16_t at[kQueries][kChunks * kTile + 8];
+  uint16_t at[kRows][kChunks * kTile + 8];
 };
-
-/// This lane's first unit in the page that holds `key`. Pages past `last_position` do not exist; the last one stands in
-/// for them, and is masked.
-template <typename Element>
-__device__ const uint4* lane_in_page(const AttentionCall& call, int first_page, int kv_head, int key,
-                                     int last_position) {
-  const int page = call.step.pages[first_page + min(key, last_position) / kPageTokens];
-  return reinterpret_cast<const uint4*>(keys_in_page<Element>(call.layer, page, kv_head)) + threadIdx.x % kWarp;
-}
-
-/// The chunks that one unit holds a lane's part of.
-template <typename Element>
-inline constexpr int kUnitChunks = sizeof(uint16_t) / sizeof(Element);
-
-/// A lane's units in a page's keys, and again in its values.
-template <typename Element>
-__device__ int units_in_page(const Attention& layer) {
-  return ceil_div(layer.head_size, kUnitChunks<Element> * kTile);
-}
-
-/// Where a block of keys and values lies in the cache.
-struct BlockPages {
-  const uint4* keys[kBlockPages];
-  int units;
-};
-
-template <typename Element>
-__device__ BlockPages locate_block(const AttentionCall& call, int first_page, int kv_head, int first_key,
-                                   int last_position) {
-  BlockPages pages{.units = units_in_page<Element>(call.layer)};
-#pragma unroll
-  for (int i = 0; i < kBlockPages; ++i)
-    pages.keys[i] = lane_in_page<Element>(call, first_page, kv_head, first_key + i * kPageTokens, last_position);
-  return pages;
-}
 
 /// The query heads that read a local KV head, cut into runs of `count`: the `index`-th of them.
 __device__ inline Range heads_of(const Attention& layer, int kv_head, int index, int count) {
@@ -66,108 +33,115 @@ __device__ inline Range heads_of(const Attention& layer, int kv_head, int index,
   return {first, min(first + count, min(group + layer.group_size, layer.query_heads.size()))};
 }
 
-/// For a lane's registers of a page's values. Unwritten ones are zeroed, since a weight of zero would not silence a
-/// NaN.
-__device__ inline uint2 value_mask(int first_key, int last_position) {
-  const auto mask = [&](int key) { return key < last_position ? ~0U : key == last_position ? 0xFFFFU : 0U; };
-  const int own_key = first_key + threadIdx.x % 4 * 2;
-  return {mask(own_key), mask(own_key + 8)};
+/// Two MMAs: 16 keys of a block's scores, or a chunk of the weighted values.
+template <DType kType>
+__device__ void multiply_square(float* sums, const uint4& a, const uint4& b) {
+  multiply_add<kType>(sums, a, b.x, b.y);
+  multiply_add<kType>(sums + 4, a, b.z, b.w);
 }
 
-/// Finishes two neighbouring dimensions of a head.
-template <DType kType>
-__device__ void store_pair(const AttentionCall& call, int row, int head, int dimension, const Softmax& softmax,
-                           const float* sums) {
-  if (dimension >= call.layer.head_size) return;
-  *reinterpret_cast<uint32_t*>(row_of<uint16_t>(call.out, row) + head * call.layer.head_size + dimension) =
-      narrow_pair(softmax.finish(sums[0]), softmax.finish(sums[1]), kType);
+/// Within a split, a lane's Softmax has the weight of its own keys alone. This gives that of the whole split.
+__device__ inline Softmax join_lanes(const Softmax& split) {
+  return {split.shift, reduce_lanes<4>(split.weight, Sum{})};
 }
 
-/// A block's weights, as operands A. A lane works on queries lane / 4 and lane / 4 + 8, called halves 0 and 1.
-template <DType kType>
-struct BlockWeights {
-  Softmax softmax[2];
-  uint4 of_page[kBlockPages];
+/// A block's products of queries and keys, and then its weights: an MMA's sums for each eight keys in turn.
+struct BlockScores {
+  static constexpr int kOfHalf = 4 * kBlockPages;
 
-  /// `scores` are an MMA's sums for each eight keys in turn. Unless kMasked, every query sees every key.
-  template <bool kMasked>
-  __device__ void weigh(float (&scores)[8 * kBlockPages], int first_key, const int (&positions)[2],
-                        const Attention& layer) {
-    const int own_key = first_key + threadIdx.x % 4 * 2;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const Range visible{layer.first_visible(positions[half]) - own_key, positions[half] + 1 - own_key};
-      softmax[half] = exponentiate<kMasked>(scores + 2 * half, visible, score_factor(layer));
-    }
-#pragma unroll
-    for (int page = 0; page < kBlockPages; ++page) {
-      const float* own = scores + 8 * page;
-      of_page[page] = {narrow_pair(own[0], own[1], kType), narrow_pair(own[2], own[3], kType),
-                       narrow_pair(own[4], own[5], kType), narrow_pair(own[6], own[7], kType)};
-    }
-  }
+  float at[2 * kOfHalf];
 
- private:
-  /// `visible` counts from the lane's first key.
-  template <bool kMasked>
-  __device__ static Softmax exponentiate(float* scores, Range visible, float factor) {
-    float maximum = -INFINITY;
-#pragma unroll
-    for (int i = 0; i < 4 * kBlockPages; ++i) {
-      float& score = scores[i / 2 * 4 + i % 2];
-      score = !kMasked || visible.contains(i / 2 * 8 + i % 2) ? score * factor : -INFINITY;
-      maximum = fmaxf(maximum, score);
-    }
-    maximum = reduce_lanes<4>(maximum, Maximum{});
-    const float shift = maximum == -INFINITY ? 0 : maximum;
-    float weight = 0;
-#pragma unroll
-    for (int i = 0; i < 4 * kBlockPages; ++i) {
-      float& score = scores[i / 2 * 4 + i % 2];
-      score = power_of_two(score - shift);
-      weight += score;
-    }
-    return {maximum, reduce_lanes<4>(weight, Sum{})};
-  }
-};
+  __device__ float& of(int half, int index) { return at[index / 2 * 4 + 2 * half + index % 2]; }
 
-template <DType kType, int kChunks>
-struct BlockAttention : BlockWeights<kType> {
-  uint2 value_masks[kBlockPages];
-
-  /// Comes first. `positions` are those of the lane's two queries; `last_position` is the greatest in the warp.
-  template <typename Pages>
-  __device__ void score(const QueryTile<kChunks>& queries, Pages& pages, int first_key, const int (&positions)[2],
-                        int last_position, const Attention& layer) {
+  template <DType kType, int kChunks, int kRows, typename Pages>
+  __device__ void multiply(const QueryTile<kChunks, kRows>& queries, Pages& pages) {
     const int lane = threadIdx.x % kWarp;
-    float scores[8 * kBlockPages] = {};
+    *this = {};
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       pages.reach_keys(chunk);
-      const uint4 query = load_a(shared_address(&queries.at[lane % kQueries][chunk * kTile + lane / kQueries * 8]));
+      const uint4 query = load_a(shared_address(&queries.at[lane % kRows][chunk * kTile + lane / kQueries * 8]));
 #pragma unroll
-      for (int page = 0; page < kBlockPages; ++page) {
-        const uint4 key = pages.key_chunk(page, chunk);
-        multiply_add<kType>(scores + 8 * page, query, key.x, key.y);
-        multiply_add<kType>(scores + 8 * page + 4, query, key.z, key.w);
-      }
+      for (int page = 0; page < kBlockPages; ++page)
+        multiply_square<kType>(at + 8 * page, query, pages.key_chunk(page, chunk));
     }
-    this->template weigh<true>(scores, first_key, positions, layer);
-#pragma unroll
-    for (int page = 0; page < kBlockPages; ++page)
-      value_masks[page] = value_mask(first_key + page * kPageTokens, last_position);
   }
 
-  /// The weighted values in 16 dimensions: sums[i][2 * half + j] is dimension 8i + 2 (lane % 4) + j of the chunk.
-  template <typename Pages>
-  __device__ void weigh_values(Pages& pages, int chunk, float (&sums)[2][4]) const {
-    pages.reach_values(chunk);
+  /// Hides the keys that the query at `position` does not see.
+  __device__ void mask(int half, int first_key, int position, const Attention& layer) {
+    const int own_key = first_key + threadIdx.x % 4 * 2;
+    const Range visible{layer.first_visible(position) - own_key, position + 1 - own_key};
 #pragma unroll
-    for (int page = 0; page < kBlockPages; ++page) {
-      const uint4 value = pages.value_chunk(page, chunk);
-      const uint2 mask = value_masks[page];
-      multiply_add<kType>(sums[0], this->of_page[page], value.x & mask.x, value.y & mask.y);
-      multiply_add<kType>(sums[1], this->of_page[page], value.z & mask.x, value.w & mask.y);
+    for (int i = 0; i < kOfHalf; ++i) of(half, i) = visible.contains(i / 2 * 8 + i % 2) ? of(half, i) : -INFINITY;
+  }
+
+  /// The greatest score of the lane's own keys. A layer's scale is positive.
+  __device__ float lane_maximum(int half, const Attention& layer) {
+    float greatest[2] = {of(half, 0), of(half, 1)};
+#pragma unroll
+    for (int i = 2; i < kOfHalf; ++i) greatest[i % 2] = fmaxf(greatest[i % 2], of(half, i));
+    return fmaxf(greatest[0], greatest[1]) * score_factor(layer);
+  }
+
+  __device__ float maximum(int half, const Attention& layer) {
+    return reduce_lanes<4>(lane_maximum(half, layer), Maximum{});
+  }
+
+  /// Returns the sum of the lane's weights.
+  __device__ float exponentiate(int half, float shift, const Attention& layer) {
+    const float offset = shift == -INFINITY ? 0 : -shift;
+    float weight = 0;
+#pragma unroll
+    for (int i = 0; i < kOfHalf; ++i) {
+      of(half, i) = power_of_two(fmaf(of(half, i), score_factor(layer), offset));
+      weight = i == 0 ? of(half, i) : weight + of(half, i);
+    }
+    return weight;
+  }
+
+  /// The weights of a page's keys, as an operand A.
+  template <DType kType>
+  __device__ uint4 rounded(int page) const {
+    const float* own = at + 8 * page;
+    return {narrow_pair(own[0], own[1], kType), narrow_pair(own[2], own[3], kType), narrow_pair(own[4], own[5], kType),
+            narrow_pair(own[6], own[7], kType)};
+  }
+};
+
+/// A lane's part of the weighted values: at[4i + 2 half + j] is dimension 8i + 2 (lane % 4) + j.
+template <int kChunks>
+struct WeightedSums {
+  float at[8 * kChunks] = {};
+
+  __device__ void rescale(const float (&factors)[2]) {
+    if (__all_sync(kAllLanes, factors[0] == 1 && factors[1] == 1)) return;
+#pragma unroll
+    for (int i = 0; i < 8 * kChunks; ++i) at[i] *= factors[i % 4 / 2];
+  }
+
+  /// The arithmetic of Blend, without its first product where that changes nothing.
+  __device__ void append(const Blend (&blends)[2], const WeightedSums& later) {
+    rescale({blends[0].earlier, blends[1].earlier});
+#pragma unroll
+    for (int i = 0; i < 8 * kChunks; ++i) at[i] = fmaf(later.at[i], blends[i % 4 / 2].later, at[i]);
+  }
+
+  /// The results at[2 pair] and the next.
+  template <DType kType>
+  __device__ uint32_t finish(int pair, const Softmax (&softmax)[2]) const {
+    return narrow_pair(softmax[pair % 2].finish(at[2 * pair]), softmax[pair % 2].finish(at[2 * pair + 1]), kType);
+  }
+
+  /// Finishes and stores one half, as a head's dimensions from `first_dimension` on.
+  template <DType kType>
+  __device__ void store(const AttentionCall& call, int half, int row, int head, int first_dimension,
+                        const Softmax (&softmax)[2]) const {
+    uint16_t* results = row_of<uint16_t>(call.out, row) + head * call.layer.head_size;
+#pragma unroll
+    for (int i = 0; i < 2 * kChunks; ++i) {
+      const int dimension = first_dimension + 8 * i + threadIdx.x % 4 * 2;
+      const uint32_t pair = finish<kType>(2 * i + half, softmax);
+      if (dimension < call.layer.head_size) *reinterpret_cast<uint32_t*>(results + dimension) = pair;
     }
   }
 };

@@ -1,16 +1,19 @@
 #pragma once
 
-#include <cmath>
 #include <type_traits>
 
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/primitives/device_math.cuh"
 
-/// The KV cache, and the softmax arithmetic that all attention kernels share.
+/// The KV cache, and how tokens get into it.
 ///
 /// A page is [KV head][keys, values][16 tokens × padded head size]. In float32 that block is row-major. In 16 bits it
-/// is cut into chunks of 16 dimensions, each stored as the lanes of a warp hold two B operands (tensor_core.cuh), so
-/// that one 16-byte load a lane takes a chunk from memory straight into an MMA. attention_fp8.cuh has the 8-bit form.
+/// is made of 8 × 8 matrices, which WGMMA reads as they are, and of which lane l holds word l for an MMA
+/// (tensor_core.cuh). A row of one is a unit of 16 bytes, and runs along the index that is summed over:
+/// - keys are [token / 8][dimension / 8][token % 8][dimension % 8];
+/// - values are [dimension / 8][token / 8][dimension % 8][token % 8].
+///
+/// A chunk is 16 dimensions, or four matrices. attention_fp8.cuh has the 8-bit form.
 namespace lockstep::cuda {
 
 __device__ inline int padded_head(const Attention& layer) { return round_up(layer.head_size, kTile); }
@@ -29,20 +32,26 @@ __host__ __device__ constexpr int cached_elements(int head_size) {
   return cached_head_size(head_size, kIsFp8<Element>) + (kIsFp8<Element> ? kCacheScaleBytes : 0);
 }
 
+/// What one KV head takes of a page.
+template <typename Element>
+__device__ int elements_of_head(const Attention& layer) {
+  return 2 * kPageTokens * cached_elements<Element>(layer.head_size);
+}
+
 /// The keys of a local KV head in a page. Its values follow, after kPageTokens * cached_head() elements.
 template <typename Element>
 __device__ Element* keys_in_page(const Attention& layer, int page, int kv_head) {
-  return static_cast<Element*>(layer.cache) + (int64_t{page} * layer.kv_heads.size() + kv_head) * 2 * kPageTokens *
-                                                  cached_elements<Element>(layer.head_size);
+  return static_cast<Element*>(layer.cache) +
+         (int64_t{page} * layer.kv_heads.size() + kv_head) * elements_of_head<Element>(layer);
 }
 
 __device__ inline int page_of(const AttentionCall& call, const RowInfo& info) {
   return call.step.pages[info.first_page + info.position / kPageTokens];
 }
 
-/// The place in a chunk of the operands' element at `column` (of 16) and `depth`, the index that is summed over.
-__device__ inline int operand_index(unsigned column, unsigned depth) {
-  return (column % 8 * 4 + depth % 8 / 2) * 8 + column / 8 * 4 + depth / 8 * 2 + depth % 2;
+/// The place of an element among a page's 16-bit keys or values, which have so many `depths` to sum over.
+__device__ inline int matrix_index(unsigned column, unsigned depth, unsigned depths) {
+  return column / 8 * 8 * depths + depth / 8 * 64 + column % 8 * 8 + depth % 8;
 }
 
 /// One element of a query or key, rotated to its position; 0 beyond the head's size. `head` counts the heads in a row
@@ -90,37 +99,6 @@ __device__ inline QuadPair rotated_quads(const AttentionCall& call, int row, int
   return pair;
 }
 
-/// A warp calls visit(query, dimension, quad) for the rotated dimensions of one head in consecutive rows. What lies
-/// beyond the first `rows`, or the head's size, is zero.
-template <int kRows, int kDimensions, typename Visit>
-__device__ void for_each_rotated_quad(const AttentionCall& call, int first_row, int first_position, int rows, int head,
-                                      Visit visit) {
-  constexpr int kQuads = kDimensions / 4;
-  if (call.layer.head_size != kDimensions || !rotates_by_quads(call.layer) || rows <= 0) {
-#pragma unroll 2
-    for (int index = threadIdx.x % kWarp; index < kRows * kQuads; index += kWarp) {
-      const int query = index / kQuads;
-      Quad quad{};
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if (query < rows)
-          quad.at[i] = rotated(call, first_row + query, first_position + query, head, index % kQuads * 4 + i);
-      }
-      visit(query, index % kQuads * 4, quad);
-    }
-    return;
-  }
-#pragma unroll 4
-  for (int index = threadIdx.x % kWarp; index < kRows * kQuads / 2; index += kWarp) {
-    const int query = index / (kQuads / 2);
-    const int quad = index % (kQuads / 2);
-    const int read = min(query, rows - 1);
-    const QuadPair pair = rotated_quads(call, first_row + read, first_position + read, head, quad);
-    visit(query, 4 * quad, query < rows ? pair.low : Quad{});
-    visit(query, 4 * quad + kDimensions / 2, query < rows ? pair.high : Quad{});
-  }
-}
-
 /// A warp rotates a row's key for one local KV head, and puts it and the value among the `keys` of a page, or of its
 /// likeness in shared memory. Elements are of kType.
 template <DType kType, typename Element>
@@ -133,8 +111,7 @@ __device__ void store_token(const AttentionCall& call, int row, int position, in
   const auto place = [&](bool of_value, unsigned dimension) {
     Element* start = keys + (of_value ? kPageTokens * padded : 0);
     if constexpr (kType == DType::Float32) return start + token * padded + dimension;
-    return start + dimension / kTile * kTile * kPageTokens +
-           (of_value ? operand_index(dimension % kTile, token) : operand_index(token, dimension % kTile));
+    return start + (of_value ? matrix_index(dimension, token, kPageTokens) : matrix_index(token, dimension, padded));
   };
   const auto rounded = [](float value) {
     if constexpr (kType == DType::Float32) {
@@ -153,7 +130,7 @@ __device__ void store_token(const AttentionCall& call, int row, int position, in
       Element* high = place(of_value, 4 * quad + padded / 2);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const int offset = of_value ? operand_index(i, 0) : operand_index(0, i);
+        const int offset = of_value ? matrix_index(i, 0, kPageTokens) : matrix_index(0, i, padded);
         low[offset] = rounded(pair.low.at[i]);
         high[offset] = rounded(pair.high.at[i]);
       }
@@ -177,42 +154,5 @@ __device__ void store_token(const AttentionCall& call, int row, int position, in
     }
   }
 }
-
-/// Scores are kept in units of log2.
-__device__ inline float score_factor(const Attention& layer) { return layer.scale * 1.44269504089F; }
-
-/// How the weighted sums over two runs of keys become one.
-struct Blend {
-  float earlier;
-  float later;
-
-  __device__ float operator()(float earlier_sum, float later_sum) const {
-    return fmaf(later_sum, later, earlier_sum * earlier);
-  }
-};
-
-/// A query's softmax over a run of keys. Appending an empty run changes nothing, and neither does appending to one.
-struct Softmax {
-  float maximum = -INFINITY;
-  float weight = 0;  ///< The sum of 2^(score - maximum).
-
-  /// Before the first key: the local head's sink, or nothing.
-  __device__ static Softmax start(const Attention& layer, int head) {
-    if (layer.sinks.data == nullptr) return {};
-    return {row_of<float>(layer.sinks, 0)[head] * 1.44269504089F, 1};
-  }
-
-  __device__ Blend append(const Softmax& later) {
-    const float joint = fmaxf(maximum, later.maximum);
-    const Blend blend{maximum == joint ? 1.0F : power_of_two(maximum - joint),
-                      later.maximum == joint ? 1.0F : power_of_two(later.maximum - joint)};
-    weight = blend(weight, later.weight);
-    maximum = joint;
-    return blend;
-  }
-
-  /// Adding zero hides the one trace that an empty run leaves: the sign of a zero.
-  __device__ float finish(float sum) const { return sum / weight + 0.0F; }
-};
 
 }  // namespace lockstep::cuda

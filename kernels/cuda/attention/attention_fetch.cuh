@@ -2,141 +2,216 @@
 
 #include "kernels/cuda/attention/attention_block.cuh"
 
-/// How a warp that attends for a single token gets a block's keys and values. BlockAttention reaches the chunks in
-/// order.
+/// How a warp that attends for a single token gets its part of a split: the keys of one block, and some chunks of the
+/// values of every block.
 namespace lockstep::cuda {
 
-/// For few sequences, which are bound by latency: as many chunks at a time as the registers hold.
-template <int kChunks, int kHeld = (kChunks < 8 ? kChunks : 8)>
-struct HeldChunks {
-  using Element = uint16_t;
-  static constexpr int kBlocksPerMultiprocessor = 2;
-  static constexpr int kSharedBytes = 0;
+/// The chunks of values that a warp weighs.
+template <int kChunks>
+inline constexpr int kOwnChunks = kChunks / kKvSplitBlocks;
 
-  BlockPages pages;
-  uint4 units[kBlockPages][kHeld];
+/// One split of a sequence's keys.
+struct SplitKeys {
+  int first_page;
+  int kv_head;
+  int first_key;
+  int last_position;
+  Range blocks;  ///< Those with a visible key, counted from the split's first. The others may have no pages.
+};
 
-  __device__ static void prefetch(const BlockPages& pages) {
-    const int lane = threadIdx.x % kWarp;
+/// The warp's part comes in steps, each of one unit for each lane and page of a block. They are reached in order, and a
+/// few are always on their way into a ring in dynamic shared memory. A warp reads only what it copied itself.
+template <typename Element, int kChunks>
+class SplitSteps {
+  static constexpr int kDepth = 4;
+  using Ring = uint4[kDepth][kBlockPages][kKvSplitBlocks * kWarp];
+
+ public:
+  static constexpr int kSharedBytes = sizeof(Ring);
+
+  __device__ SplitSteps(const AttentionCall& call, const SplitKeys& split)
+      : units_(units_in_page<Element>(call.layer)), blocks_(split.blocks) {
+    const int key = split.first_key + threadIdx.x % (kKvSplitBlocks * kBlockPages) * kPageTokens;
+    page_of_lane_ = HeadPages<Element>(call, split.first_page, split.kv_head, split.last_position).locate(key);
+    turn_to(warp_);
+  }
+
+  __device__ static int key_step(int chunk) { return chunk / kUnitChunks<Element>; }
+  __device__ static int value_step(int block, int own_chunk) {
+    return kKeySteps + block * kOwnUnits + own_chunk / kUnitChunks<Element>;
+  }
+
+  __device__ bool has_keys() const { return blocks_.contains(warp_); }
+
+  /// Of the block that the warp scores. Like the next two, it comes before the first reach().
+  __device__ const uint4* factors(int page) const { return factors_in_page(pages_[page], units_); }
+
+  __device__ void prefetch_block() const {
+    const int lines = 2 * units_ * kWarp / kLineUnits + kIsFp8<Element>;
 #pragma unroll
-    for (const uint4* keys : pages.keys) {
-      for (int unit = 4 * lane; unit < 2 * pages.units * kWarp; unit += 4 * kWarp) prefetch_to_l2(keys - lane + unit);
+    for (const uint4* page : pages_) {
+      for (int line = threadIdx.x % kWarp; line < lines; line += kWarp) prefetch_to_l2(page + line * kLineUnits);
     }
   }
 
-  /// `first` counts the chunks of keys, and then those of values.
-  __device__ void fetch(int first) {
-    if (first % kHeld != 0) return;
+  __device__ void prefetch_first_steps() const {
+    if (threadIdx.x % kKeyRunLanes<Element> != 0) return;
 #pragma unroll
-    for (int i = 0; i < kBlockPages * kHeld; ++i) {
-      const int index = first + i / kBlockPages;
-      uint4& unit = units[i % kBlockPages][i / kBlockPages];
-      unit = {};
-      if (index % kChunks >= pages.units) continue;
-      asm volatile("ld.global.cg.v4.u32 {%0,%1,%2,%3}, [%4];"
-                   : "=r"(unit.x), "=r"(unit.y), "=r"(unit.z), "=r"(unit.w)
-                   : "l"(pages.keys[i % kBlockPages] + (index / kChunks * pages.units + index % kChunks) * kWarp)
-                   : "memory");
+    for (int page = 0; page < kBlockPages; ++page) {
+      prefetch_run_to_l2(source(0, page), min(kDepth, units_) * kKeyRunLanes<Element> * sizeof(uint4));
+      if (kIsFp8<Element>) prefetch_to_l2(factors(page));
     }
+  }
+
+  __device__ void reach(int step) {
+    __syncwarp();
+#pragma unroll
+    for (int ahead = step == 0 ? 0 : kDepth - 1; ahead < kDepth; ++ahead) start_copy(step + ahead);
+    wait_for_copies<kDepth - 1>();
     __syncwarp();
   }
 
-  __device__ void reach_keys(int chunk) { fetch(chunk); }
-  __device__ void reach_values(int chunk) { fetch(kChunks + chunk); }
-  __device__ uint4 key_chunk(int page, int chunk) const { return units[page][chunk % kHeld]; }
-  __device__ uint4 value_chunk(int page, int chunk) const { return units[page][(kChunks + chunk) % kHeld]; }
-};
+  /// Chunks past the head's own are zero.
+  __device__ uint4 read(int step, int page) const { return read_units<Element>(target(step, page)); }
 
-/// For many sequences, which are bound by bandwidth: more warps, each with a few chunks always on their way into a ring
-/// at the start of shared memory. A lane reads only what it copied itself.
-template <int kChunks>
-struct StagedChunks {
-  using Element = uint16_t;
-  static constexpr int kBlocksPerMultiprocessor = 4;
-  static constexpr int kDepth = 5;
-  using Ring = uint4[kDepth][kBlockPages][kKvSplitBlocks * kWarp];
-  static constexpr int kSharedBytes = sizeof(Ring);
+ private:
+  static constexpr int kKeySteps = kChunks / kUnitChunks<Element>;
+  static constexpr int kOwnUnits = ceil_div(kOwnChunks<kChunks>, kUnitChunks<Element>);
+  static constexpr int kSteps = kKeySteps + kKvSplitBlocks * kOwnUnits;
+  static constexpr int kLineUnits = 8;
 
-  BlockPages pages;
-  uint64_t policy = read_once_policy();
-  uint32_t first_unit = as_varying(shared_address(&unit(0, 0)));
+  __device__ int block_of(int step) const { return step < kKeySteps ? warp_ : (step - kKeySteps) / kOwnUnits; }
 
-  /// Only as much as memory brings while the kernel starts: all of it would not fit L2.
-  __device__ static void prefetch(const BlockPages& pages) {
-    constexpr int kPrefetchedChunks = 3;
-    if (threadIdx.x % kWarp != 0) return;
-#pragma unroll
-    for (const uint4* keys : pages.keys)
-      prefetch_run_to_l2(keys, min(kPrefetchedChunks, pages.units) * kWarp * sizeof(uint4));
+  /// Among a lane's units of a page's keys, or of its values.
+  __device__ int index_of(int step) const {
+    return step < kKeySteps ? step
+                            : warp_ * kOwnChunks<kChunks> / kUnitChunks<Element> + (step - kKeySteps) % kOwnUnits;
   }
 
-  __device__ static uint4& unit(int index, int page) {
+  __device__ const uint4* source(int step, int page) const {
+    return pages_[page] + (step < kKeySteps ? key_unit<Element>(step, units_) : value_unit(index_of(step), units_));
+  }
+
+  __device__ static uint4& target(int step, int page) {
     extern __shared__ uint4 shared_units[];
-    return (*reinterpret_cast<Ring*>(shared_units))[index % kDepth][page][threadIdx.x];
+    return (*reinterpret_cast<Ring*>(shared_units))[step % kDepth][page][threadIdx.x];
   }
 
-  __device__ void start_copy(int index) const {
-    if (index < 2 * kChunks && index % kChunks < pages.units) {
+  __device__ void turn_to(int block) {
+#pragma unroll
+    for (int page = 0; page < kBlockPages; ++page) {
+      pages_[page] = reinterpret_cast<const uint4*>(
+          __shfl_sync(kAllLanes, reinterpret_cast<uintptr_t>(page_of_lane_), block * kBlockPages + page));
+    }
+  }
+
+  __device__ void start_copy(int step) {
+    if (step < kSteps && step >= kKeySteps && (step - kKeySteps) % kOwnUnits == 0) turn_to(block_of(step));
+    if (step < kSteps && blocks_.contains(block_of(step))) {
 #pragma unroll
       for (int page = 0; page < kBlockPages; ++page) {
-        copy_unit_with(first_unit + (index % kDepth * kBlockPages + page) * sizeof(Ring) / (kDepth * kBlockPages),
-                       pages.keys[page] + (index / kChunks * pages.units + index % kChunks) * kWarp, policy);
+        copy_unit_or_zeros(first_target_ + (step % kDepth * kBlockPages + page) * sizeof(Ring) / (kDepth * kBlockPages),
+                           source(step, page), index_of(step) < units_, policy_);
       }
     }
     close_copy_group();
   }
 
-  __device__ void reach_keys(int index) const {
-#pragma unroll
-    for (int ahead = index == 0 ? 0 : kDepth - 1; ahead < kDepth; ++ahead) start_copy(index + ahead);
-    wait_for_copies<kDepth - 1>();
-  }
-  __device__ void reach_values(int chunk) const { reach_keys(kChunks + chunk); }
-  __device__ uint4 key_chunk(int page, int chunk) const { return chunk < pages.units ? unit(chunk, page) : uint4{}; }
-  __device__ uint4 value_chunk(int page, int chunk) const {
-    return chunk < pages.units ? unit(kChunks + chunk, page) : uint4{};
-  }
+  int warp_ = uniform_warp();
+  int units_;
+  Range blocks_;
+  const uint4* page_of_lane_;        ///< Lane l has the split's page l % 16.
+  const uint4* pages_[kBlockPages];  ///< Of the block that is being copied.
+  uint64_t policy_ = read_once_policy();
+  uint32_t first_target_ = as_varying(shared_address(&target(0, 0)));
 };
 
-/// For the 8-bit cache. `Pairs` is one of the above for half as many chunks, and brings two as if they were one.
-template <DType kType, typename Pairs>
-struct Fp8Chunks {
-  using Element = uint8_t;
-  static constexpr int kBlocksPerMultiprocessor = Pairs::kBlocksPerMultiprocessor;
-  static constexpr int kSharedBytes = Pairs::kSharedBytes;
+/// Operands B from a 16-bit cache. Chunks of values count from the warp's first.
+template <int kHeadChunks>
+class FullChunks {
+ public:
+  static constexpr int kChunks = kHeadChunks;
+  using Element = uint16_t;
+  using Steps = SplitSteps<Element, kChunks>;
 
-  Pairs pairs;
-  PageFactors<kType> factors[kBlockPages];
-  uint4 units[kBlockPages];
+  __device__ FullChunks(const AttentionCall& call, const SplitKeys& split)
+      : steps_(call, split), last_key_(split.last_position - split.first_key) {}
 
-  __device__ explicit Fp8Chunks(const BlockPages& pages) : pairs{pages} {
-#pragma unroll
-    for (int page = 0; page < kBlockPages; ++page) factors[page].load(pages.keys[page], pages.units);
+  __device__ bool has_keys() const { return steps_.has_keys(); }
+  __device__ void share_factors() const {}
+  __device__ void reach_keys(int chunk) { steps_.reach(Steps::key_step(chunk)); }
+  __device__ void reach_values(int block, int chunk) { steps_.reach(Steps::value_step(block, chunk)); }
+  __device__ uint4 key_chunk(int page, int chunk) const { return steps_.read(Steps::key_step(chunk), page); }
+
+  __device__ uint4 value_chunk(int block, int page, int chunk) const {
+    return masked(steps_.read(Steps::value_step(block, chunk), page),
+                  value_mask(block * kBlockTokens + page * kPageTokens, last_key_));
   }
 
-  __device__ static void prefetch(const BlockPages& pages) {
-    Pairs::prefetch(pages);
-    if (threadIdx.x % kWarp != 0) return;
+ private:
+  Steps steps_;
+  int last_key_;  ///< Counted from the split's first.
+};
+
+/// Likewise from an 8-bit cache, where a step brings two chunks.
+template <DType kType, int kHeadChunks>
+class Fp8Chunks {
+ public:
+  static constexpr int kChunks = kHeadChunks;
+  using Element = uint8_t;
+  using Steps = SplitSteps<Element, kChunks>;
+
+  __device__ Fp8Chunks(const AttentionCall& call, const SplitKeys& split)
+      : steps_(call, split), last_key_(split.last_position - split.first_key) {
+    if (!has_keys()) return;
 #pragma unroll
-    for (const uint4* keys : pages.keys) prefetch_to_l2(factors_in_page(keys, pages.units));
+    for (int page = 0; page < kBlockPages; ++page) factors_[page].load(steps_.factors(page));
+  }
+
+  __device__ bool has_keys() const { return steps_.has_keys(); }
+
+  /// Gives all warps the factors of this one's block. Between two barriers, and before value_chunk().
+  __device__ void share_factors() const {
+    if (threadIdx.x % kWarp >= 4) return;
+    const int block = threadIdx.x / kWarp;
+#pragma unroll
+    for (int page = 0; page < kBlockPages; ++page) {
+      const uint2 mask = value_mask(block * kBlockTokens + page * kPageTokens, last_key_);
+      value_factors(block, page) = factors_[page].masked(mask).of_values;
+    }
   }
 
   __device__ void reach_keys(int chunk) {
-    if (chunk % 2 != 0) return;
-    pairs.reach_keys(chunk / 2);
-#pragma unroll
-    for (int page = 0; page < kBlockPages; ++page) units[page] = pairs.key_chunk(page, chunk / 2);
+    if (chunk % 2 == 0) reach(Steps::key_step(chunk));
   }
 
-  __device__ void reach_values(int chunk) {
-    if (chunk % 2 != 0) return;
-    pairs.reach_values(chunk / 2);
-#pragma unroll
-    for (int page = 0; page < kBlockPages; ++page) units[page] = pairs.value_chunk(page, chunk / 2);
+  __device__ void reach_values(int block, int chunk) {
+    if (chunk % 2 == 0) reach(Steps::value_step(block, chunk));
   }
 
-  __device__ uint4 key_chunk(int page, int chunk) const { return factors[page].key_chunk(units[page], chunk); }
-  __device__ uint4 value_chunk(int page, int chunk) const { return factors[page].value_chunk(units[page], chunk); }
+  __device__ uint4 key_chunk(int page, int chunk) const { return factors_[page].key_chunk(codes_[page], chunk); }
+
+  __device__ uint4 value_chunk(int block, int page, int chunk) const {
+    const PageFactors<kType> shared{.of_values = value_factors(block, page)};
+    return shared.value_chunk(codes_[page], threadIdx.x / kWarp * kOwnChunks<kChunks> + chunk);
+  }
+
+ private:
+  __device__ static uint2& value_factors(int block, int page) {
+    __shared__ uint2 of_lanes[kKvSplitBlocks][kBlockPages][4];
+    return of_lanes[block][page][threadIdx.x % 4];
+  }
+
+  __device__ void reach(int step) {
+    steps_.reach(step);
+#pragma unroll
+    for (int page = 0; page < kBlockPages; ++page) codes_[page] = steps_.read(step, page);
+  }
+
+  Steps steps_;
+  int last_key_;
+  PageFactors<kType> factors_[kBlockPages] = {};
+  uint4 codes_[kBlockPages];
 };
 
 }  // namespace lockstep::cuda

@@ -1,6 +1,7 @@
 // Attention without tensor cores: preparing heads, filling the cache, and all of it for float32 models.
 
 #include "kernels/cuda/attention/attention_fp8.cuh"
+#include "kernels/cuda/attention/attention_softmax.cuh"
 
 namespace lockstep::cuda {
 namespace {
@@ -29,7 +30,7 @@ __global__ void __launch_bounds__(kPageTokens* kWarp, 3) store_kernel(const __gr
   store_token<kType>(call, row, info.position, blockIdx.y, fills_page ? reinterpret_cast<Element*>(staged) : keys);
   if (!fills_page) return;
   __syncthreads();
-  const int units = 2 * kPageTokens * cached_elements<Element>(call.layer.head_size) * sizeof(Element) / sizeof(uint4);
+  const int units = elements_of_head<Element>(call.layer) * sizeof(Element) / sizeof(uint4);
   for (int unit = threadIdx.x; unit < units; unit += blockDim.x) reinterpret_cast<uint4*>(keys)[unit] = staged[unit];
 }
 
@@ -172,7 +173,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, 3) float_kernel(const __grid_co
   }
 #pragma unroll
   for (int i = 0; i < kPerLane; ++i) warp_sums[warp][i * kWarp + lane] = sums[i];
-  if (lane == 0) warp_softmax[warp] = {softmax.maximum, softmax.weight};
+  if (lane == 0) warp_softmax[warp] = {softmax.shift, softmax.weight};
   __syncthreads();
 
   for (int dimension = threadIdx.x; dimension < layer.head_size; dimension += blockDim.x) {

@@ -7,7 +7,8 @@
 /// attention has the same arithmetic for both. No FP8 instruction is needed.
 ///
 /// A head's keys and values in a page are followed by their 16 + 16 factors. For float32 all are in plain order. For 16
-/// bits, a lane's 16 bytes are its elements of two chunks, and the factors that it needs are neighbours.
+/// bits, a lane's 16 bytes are its elements of the operands B (tensor_core.cuh) of two chunks, and the factors that it
+/// needs are neighbours.
 namespace lockstep::cuda {
 
 /// A code's bits are moved into the places of a wider number's, which makes it too small by the difference of their
@@ -15,6 +16,11 @@ namespace lockstep::cuda {
 template <DType kType>
 __device__ uint16_t factor_of(float scale) {
   return kType == DType::Float16 ? narrow(scale * 0x1p8F, kType) : narrow(scale * 0x1p120F, DType::BFloat16);
+}
+
+/// The place in a chunk of the operands' element at `column` (of 16) and `depth`, the index that is summed over.
+__device__ inline int operand_index(unsigned column, unsigned depth) {
+  return (column % 8 * 4 + depth % 8 / 2) * 8 + column / 8 * 4 + depth / 8 * 2 + depth % 2;
 }
 
 /// From the start of a page's keys, or of its values.
@@ -94,10 +100,10 @@ __device__ uint32_t expand_pair(uint32_t word, int half, uint32_t factors) {
   return fma_pair<kType>(codes, factors, 0x80008000);
 }
 
-/// Where a head's factors lie in a page, given this lane's first unit there and its count of units of keys.
-__device__ inline const uint4* factors_in_page(const uint4* keys, int units) {
-  return keys - threadIdx.x % kWarp + 2 * units * kWarp;
-}
+/// Where a head's factors lie in a page, given its count of units of keys for each lane.
+__device__ inline const uint4* factors_in_page(const uint4* keys, int units) { return keys + 2 * units * kWarp; }
+
+inline constexpr int kFactorUnits = 2 * kPageTokens * kCacheScaleBytes / sizeof(uint4);
 
 /// Turns a lane's units of one page into operands B. A factor that is not yet written may give NaN, as a stale element
 /// of a full cache may be, and is masked in the same way.
@@ -106,11 +112,18 @@ struct PageFactors {
   uint32_t of_keys;  ///< Of tokens lane / 4 and the same + 8.
   uint2 of_values;   ///< Of tokens 2 (lane % 4) and the next, and the same + 8.
 
-  __device__ void load(const uint4* keys, int units) {
-    const uint4* factors = factors_in_page(keys, units);
+  __device__ void load(const uint4* factors) {
     of_keys = __ldcg(reinterpret_cast<const uint32_t*>(factors) + threadIdx.x % kWarp / 4);
     of_values = __ldcg(reinterpret_cast<const uint2*>(factors + 2) + threadIdx.x % 4);
   }
+
+  __device__ static PageFactors from_shared(const uint4* factors) {
+    return {reinterpret_cast<const uint32_t*>(factors)[threadIdx.x % kWarp / 4],
+            reinterpret_cast<const uint2*>(factors + 2)[threadIdx.x % 4]};
+  }
+
+  /// Takes a value_mask(). Every code expands to a finite number, so a factor of zero clears a value.
+  __device__ PageFactors masked(uint2 mask) const { return {of_keys, {of_values.x & mask.x, of_values.y & mask.y}}; }
 
   /// `unit` is the one that holds the chunk.
   __device__ uint4 key_chunk(const uint4& unit, int chunk) const {

@@ -4,26 +4,12 @@
 #include <algorithm>
 
 #include "kernels/cuda/attention/attention_block.cuh"
+#include "kernels/cuda/attention/attention_queries.cuh"
 
 namespace lockstep::cuda {
 namespace {
 
 constexpr int kWarps = kTileRows / kQueries;
-
-/// A lane's part of the weighted sums over a run of keys, laid out as BlockAttention::weigh_values gives them.
-template <int kChunks>
-struct Run {
-  Softmax softmax[2];
-  float sums[kChunks][2][4] = {};
-
-  __device__ void append_chunk(int chunk, const Blend (&blends)[2], const float (&later)[2][4]) {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      float& sum = sums[chunk][i / 4][i % 4];
-      sum = blends[i % 4 / 2](sum, later[i / 4][i % 4]);
-    }
-  }
-};
 
 /// The dimensions of the result that one thread block computes. The sums of more would not fit the registers, so the
 /// widest heads are scored by two.
@@ -40,7 +26,7 @@ struct SharedTiles {
   QueryTile<kChunks> queries[kWarps];
 };
 
-/// Brings the pieces of block after block, as BlockAttention reaches them: warp w those of page w. In 8 bits, a lane
+/// Brings the pieces of block after block, as the warps reach them: warp w those of page w. In 8 bits, a lane
 /// expands in place what it has copied itself.
 template <DType kType, int kChunks, typename Element>
 struct PieceStream {
@@ -52,7 +38,7 @@ struct PieceStream {
 
   SharedTiles<kChunks>& shared;
   int units;          ///< Of a page's keys, and again of its values.
-  const uint4* page;  ///< This lane's first unit in it.
+  const uint4* page;  ///< The head's start in it.
   const uint4* next_page = nullptr;
   PageFactors<kType> factors;
 
@@ -61,16 +47,16 @@ struct PieceStream {
   }
 
   __device__ void start(int piece) {
-    const int first_value = units + blockIdx.z * kValueChunks<kChunks> / kUnitChunks<Element>;
-    const int first = piece < kKeyPieces ? piece * kUnits : first_value + (piece - kKeyPieces) * kUnits;
+    const int first_value = blockIdx.z * kValueChunks<kChunks> / kUnitChunks<Element> + (piece - kKeyPieces) * kUnits;
 #pragma unroll
     for (int i = 0; i < kUnits; ++i) {
       if (i >= units) break;
       copy_unit(shared_address(&unit(piece, threadIdx.x / kWarp, i * kUnitChunks<Element>)),
-                page + (first + i) * kWarp);
+                page + (piece < kKeyPieces ? key_unit<Element>(piece * kUnits + i, units)
+                                           : value_unit(first_value + i, units)));
     }
     close_copy_group();
-    if (kIsFp8<Element> && piece == 0) factors.load(page, units);
+    if (kIsFp8<Element> && piece == 0) factors.load(factors_in_page(page, units));
   }
 
   /// Also ends the reading of the piece before, whose place the next one takes.
@@ -97,9 +83,31 @@ struct PieceStream {
     if (chunk % kPieceChunks == 0) reach(chunk / kPieceChunks);
   }
   __device__ void reach_values(int chunk) { reach_keys(kChunks + chunk); }
-  __device__ uint4 key_chunk(int index, int chunk) const { return unit(chunk / kPieceChunks, index, chunk); }
+  __device__ uint4 key_chunk(int index, int chunk) const {
+    return read_units<Element>(unit(chunk / kPieceChunks, index, chunk));
+  }
   __device__ uint4 value_chunk(int index, int chunk) const { return key_chunk(index, kChunks + chunk); }
 };
+
+/// Adds a block's weighted values to those of its split. `last_position` is the greatest in the warp.
+template <DType kType, int kChunks, typename Pieces>
+__device__ void weigh_values(WeightedSums<kChunks>& sums, const BlockScores& scores, Pieces& pieces, int first_key,
+                             int last_position) {
+  uint4 weights[kBlockPages];
+  uint2 masks[kBlockPages];
+#pragma unroll
+  for (int page = 0; page < kBlockPages; ++page) {
+    weights[page] = scores.rounded<kType>(page);
+    masks[page] = value_mask(first_key + page * kPageTokens, last_position);
+  }
+#pragma unroll
+  for (int chunk = 0; chunk < kChunks; ++chunk) {
+    pieces.reach_values(chunk);
+#pragma unroll
+    for (int page = 0; page < kBlockPages; ++page)
+      multiply_square<kType>(sums.at + 8 * chunk, weights[page], masked(pieces.value_chunk(page, chunk), masks[page]));
+  }
+}
 
 template <DType kType, int kChunks, typename Element>
 __global__ void __launch_bounds__(kWarps* kWarp) prefill_kernel(const __grid_constant__ AttentionCall call) {
@@ -117,9 +125,8 @@ __global__ void __launch_bounds__(kWarps* kWarp) prefill_kernel(const __grid_con
   const PrefillTile tile = call.step.tiles[gridDim.y - 1 - blockIdx.y];
   const RowInfo start = call.step.rows[tile.first_row];
   const Range keys{layer.first_visible(start.position) / kBlockTokens * kBlockTokens, start.position + tile.rows};
-  const auto own_page = [&](int key) {
-    return lane_in_page<Element>(call, start.first_page, kv_head, key + warp * kPageTokens, keys.end - 1);
-  };
+  const HeadPages<Element> pages(call, start.first_page, kv_head, keys.end - 1);
+  const auto own_page = [&](int key) { return pages.locate(key + warp * kPageTokens); };
   PieceStream<kType, kChunks, Element> pieces{shared, units_in_page<Element>(layer), own_page(keys.begin)};
   pieces.start(0);
 
@@ -128,44 +135,45 @@ __global__ void __launch_bounds__(kWarps* kWarp) prefill_kernel(const __grid_con
   const int first_position = start.position + warp * kQueries;
   const int last_position = first_position + rows - 1;
   QueryTile<kChunks>& queries = shared.queries[warp];
-  for_each_rotated_quad<kQueries, kChunks * kTile>(
-      call, first_row, first_position, rows, head, [&](int query, int dimension, const Quad& quad) {
-        *reinterpret_cast<uint2*>(&queries.at[query][dimension]) = narrow_quad(quad, kType);
-      });
+  for_each_query_quad<kType, kQueries, kChunks * kTile, 1>(call, {first_row, first_position, rows}, {head, head + 1},
+                                                           [&](int /*head*/, int query, int dimension, uint2 quad) {
+                                                             *reinterpret_cast<uint2*>(&queries.at[query][dimension]) =
+                                                                 quad;
+                                                           });
 
   const int positions[2] = {min(first_position + lane / 4, last_position),
                             min(first_position + lane / 4 + 8, last_position)};
   const Softmax sink = Softmax::start(layer, head);
-  Run<kValueChunks<kChunks>> total{{sink, sink}};
+  Softmax total[2] = {sink, sink};
+  WeightedSums<kValueChunks<kChunks>> total_sums;
   for (int split_key = keys.begin / kKvSplitTokens * kKvSplitTokens; split_key < keys.end;
        split_key += kKvSplitTokens) {
-    Run<kValueChunks<kChunks>> split;
+    Softmax split[2];
+    WeightedSums<kValueChunks<kChunks>> split_sums;
 #pragma unroll 1
     for (int key = max(split_key, keys.begin); key < min(split_key + kKvSplitTokens, keys.end); key += kBlockTokens) {
       pieces.next_page = key + kBlockTokens < keys.end ? own_page(key + kBlockTokens) : nullptr;
-      BlockAttention<kType, kChunks> block;
-      block.score(queries, pieces, key, positions, last_position, layer);
-      const Blend blends[2] = {split.softmax[0].append(block.softmax[0]), split.softmax[1].append(block.softmax[1])};
+      BlockScores scores;
+      scores.multiply<kType>(queries, pieces);
+      float factors[2];
 #pragma unroll
-      for (int chunk = 0; chunk < kValueChunks<kChunks>; ++chunk) {
-        float sums[2][4] = {};
-        block.weigh_values(pieces, chunk, sums);
-        split.append_chunk(chunk, blends, sums);
+      for (int half = 0; half < 2; ++half) {
+        scores.mask(half, key, positions[half], layer);
+        factors[half] = split[half].make_room(scores.maximum(half, layer));
+        split[half].add(factors[half], scores.exponentiate(half, split[half].shift, layer));
       }
+      split_sums.rescale(factors);
+      weigh_values<kType>(split_sums, scores, pieces, key, last_position);
     }
-    const Blend blends[2] = {total.softmax[0].append(split.softmax[0]), total.softmax[1].append(split.softmax[1])};
-#pragma unroll
-    for (int chunk = 0; chunk < kValueChunks<kChunks>; ++chunk) total.append_chunk(chunk, blends, split.sums[chunk]);
+    total_sums.append({total[0].append(join_lanes(split[0])), total[1].append(join_lanes(split[1]))}, split_sums);
   }
 
 #pragma unroll
-  for (int i = 0; i < 4 * kValueChunks<kChunks>; ++i) {
-    const int half = i % 2;
+  for (int half = 0; half < 2; ++half) {
     const int query = lane / 4 + 8 * half;
     if (query >= rows) continue;
-    store_pair<kType>(call, first_row + query, head,
-                      blockIdx.z * kValueChunks<kChunks> * kTile + i / 2 * 8 + lane % 4 * 2, total.softmax[half],
-                      total.sums[i / 4][i / 2 % 2] + 2 * half);
+    total_sums.template store<kType>(call, half, first_row + query, head, blockIdx.z * kValueChunks<kChunks> * kTile,
+                                     total);
   }
 }
 

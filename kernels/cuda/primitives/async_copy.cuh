@@ -32,10 +32,14 @@ __device__ inline void copy_word(uint32_t target, const void* source) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(target), "l"(source) : "memory");
 }
 
+/// Copies so many bytes, and writes zeros after them.
+__device__ inline void copy_part_of_unit(uint32_t target, const void* source, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(bytes) : "memory");
+}
+
 /// Writes zeros unless the source `exists`.
 __device__ inline void copy_unit_or_zeros(uint32_t target, const void* source, bool exists) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(exists ? 16 : 0)
-               : "memory");
+  copy_part_of_unit(target, source, exists ? kCopyUnitBytes : 0);
 }
 
 /// Hides from the compiler that all lanes have the same value.

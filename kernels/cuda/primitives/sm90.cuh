@@ -62,9 +62,16 @@ __device__ inline uint64_t box_operand(uint32_t address) {
   return kSwizzled | uint64_t{kBoxAlignment >> 4} << 32 | uint64_t{1} << 16 | (address & 0x3FFFF) >> 4;
 }
 
-/// Likewise, 16 columns that lie as 8 × 8 matrices: the two of the first eight rows, then those of the next eight.
-__device__ inline uint64_t square_operand(const void* start) {
-  return uint64_t{256 >> 4} << 32 | uint64_t{128 >> 4} << 16 | (shared_address(start) & 0x3FFFF) >> 4;
+/// Likewise, 16 columns that lie as 8 × 8 matrices: a pair for every eight rows, each `pair_bytes` after the last.
+__device__ inline uint64_t matrices_operand(uint32_t address, int pair_bytes) {
+  return static_cast<uint64_t>(pair_bytes >> 4) << 32 | uint64_t{128 >> 4} << 16 | (address & 0x3FFFF) >> 4;
+}
+
+/// The reverse of load_a().
+__device__ inline void store_matrices(uint32_t address, const uint4& words) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(address), "r"(words.x),
+               "r"(words.y), "r"(words.z), "r"(words.w)
+               : "memory");
 }
 
 /// The operand that lies so many bytes further on.
@@ -87,14 +94,7 @@ __device__ void wgmma_wait() {
 template <int kCount>
 __device__ void pin(float (&sums)[kCount]) {
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
-}
-
-template <int kCount>
-__device__ void wgmma_finish(float (&sums)[kCount]) {
-  wgmma_commit();
-  wgmma_wait<0>();
-  pin(sums);
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
 // The instruction names each of its registers.
