@@ -10,8 +10,8 @@
 /// lane / 4 + 8, called halves 0 and 1.
 ///
 /// Blocks and splits lie at fixed positions. A split's weighted values are one MMA chain from zero, which is rescaled
-/// between blocks as Softmax says, and the splits are appended in order. Prefill and decode differ only in who
-/// does what, and so give the same bits.
+/// between blocks as Softmax says, and the splits are appended in order. Prefill and decode differ only in who does
+/// what, and so give the same bits.
 namespace lockstep::cuda {
 
 using footprint::kKvSplitTokens;

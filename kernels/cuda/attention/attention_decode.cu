@@ -122,7 +122,9 @@ __device__ void take_in_queries(const AttentionCall& call, const Work& work, Que
 }
 
 /// The query head of one of the lane's halves.
-__device__ int own_head(const Work& work, int half) { return work.heads.begin + threadIdx.x % kWarp / 4 + 8 * half; }
+__device__ int own_head(const Work& work, int half) {
+  return work.heads.begin + threadIdx.x % kWarp / 4 + kHalfHeads * half;
+}
 
 template <int kChunks>
 __device__ int first_own_dimension() {
@@ -172,46 +174,47 @@ __device__ void append_saved_splits(const Arguments& args, const Work& work) {
   }
 }
 
-template <DType kType, typename Chunks, int kTileHeads, int kChunks>
-__device__ void attend_splits(const Arguments& args, const Work& work, const QueryTile<kChunks, kTileHeads>& queries) {
-  __shared__ BlockExchange exchange;
+template <DType kType, typename Chunks, int kHalves, int kChunks, int kRows>
+__device__ void attend_splits(const Arguments& args, const Work& work, const QueryTile<kChunks, kRows>& queries) {
+  __shared__ BlockExchange<kHalves> exchange;
   const AttentionCall& call = args.call;
-  const int heads = work.heads.size();
   const bool works_alone = work.splits == 1 || gridDim.x == 1;
   RunResult<kChunks> total;
-  for_each_half<kTileHeads>(heads, [&](int half) {
+#pragma unroll
+  for (int half = 0; half < kHalves; ++half) {
     total.softmax[half] = Softmax::start(call.layer, min(own_head(work, half), work.heads.end - 1));
-  });
+  }
   for (int split = blockIdx.x; split < work.splits; split += gridDim.x) {
-    const auto result =
-        SplitAttention<kType, Chunks, kTileHeads>(call, work.keys_of(split), heads, exchange).run(queries);
+    const auto result = SplitAttention<kType, Chunks, kHalves>(call, work.keys_of(split), exchange).run(queries);
     if (works_alone) {
       total.append(result);
     } else {
-      for_each_half<kTileHeads>(heads, [&](int half) { save_split(args, work, split, half, result); });
+#pragma unroll
+      for (int half = 0; half < kHalves; ++half) {
+        save_split(args, work, split, half, result);
+      }
     }
   }
   if (works_alone) {
-    for_each_half<kTileHeads>(heads, [&](int half) {
-      if (own_head(work, half) >= work.heads.end) return;
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
+      if (own_head(work, half) >= work.heads.end) continue;
       total.sums.template store<kType>(call, half, work.row, own_head(work, half), first_own_dimension<kChunks>(),
                                        total.softmax);
-    });
+    }
   } else if (arrives_last(args, work)) {
     append_saved_splits(args, work);
   }
 }
 
-/// Whether four thread blocks' sums fit the registers of a multiprocessor.
-constexpr bool is_lean(int chunks, int tile_heads) { return chunks * tile_heads <= 8 * kQueries; }
-
-template <DType kType, typename Chunks, int kTileHeads>
-__global__ void __launch_bounds__(kThreads, is_lean(Chunks::kChunks, kTileHeads) ? 4 : 2)
+/// Four thread blocks share a multiprocessor if their sums fit its registers.
+template <DType kType, typename Chunks, int kHalves>
+__global__ void __launch_bounds__(kThreads, Chunks::kChunks* kHalves <= 16 ? 4 : 2)
     decode_kernel(const __grid_constant__ Arguments args) {
-  __shared__ QueryTile<Chunks::kChunks, kTileHeads> queries;
+  __shared__ QueryTile<Chunks::kChunks, kHalves * kHalfHeads> queries;
   const AttentionCall& call = args.call;
   let_next_kernel_start();
-  const Work work = find_work(args, kTileHeads);
+  const Work work = find_work(args, kHalves * kHalfHeads);
   const bool idle = blockIdx.x >= work.splits;
   // One block that waits is enough to keep kernels in order. The others make room for the next kernel.
   if (idle && blockIdx.x + blockIdx.y + blockIdx.z > 0) return;
@@ -230,22 +233,22 @@ __global__ void __launch_bounds__(kThreads, is_lean(Chunks::kChunks, kTileHeads)
   take_in_queries<kType>(call, work, queries);
   if (stores) store_token<kType>(call, work.row, work.info.position, work.kv_head, newest_keys);
   __syncthreads();
-  attend_splits<kType, Chunks>(args, work, queries);
+  attend_splits<kType, Chunks, kHalves>(args, work, queries);
 }
 
 int local_group_size(const Attention& layer) { return std::min(layer.group_size, layer.query_heads.size()); }
 
-template <DType kType, int kChunks, int kTileHeads>
+template <DType kType, int kChunks, int kHalves>
 void launch(Stream& stream, Arguments args, int slots) {
   const Attention& layer = args.call.layer;
-  args.tiles_per_kv_head = ceil_div(local_group_size(layer), kTileHeads);
+  args.tiles_per_kv_head = ceil_div(local_group_size(layer), kHalves * kHalfHeads);
   const int tiles = layer.kv_heads.size() * args.tiles_per_kv_head;
   args.has_few_sequences = tiles * slots <= stream.multiprocessors();
   // A recorded grid serves every length, so splits are shared among only as many thread blocks as fill the GPU.
   const int room = 2 * stream.multiprocessors();
   const dim3 grid(std::min(args.scratch.max_splits, ceil_div(room, tiles * slots)), tiles, slots);
-  stream.launch(layer.fp8_cache ? decode_kernel<kType, Fp8Chunks<kType, kChunks>, kTileHeads>
-                                : decode_kernel<kType, FullChunks<kChunks>, kTileHeads>,
+  stream.launch(layer.fp8_cache ? decode_kernel<kType, Fp8Chunks<kType, kChunks>, kHalves>
+                                : decode_kernel<kType, FullChunks<kChunks>, kHalves>,
                 {grid, kThreads, FullChunks<kChunks>::Steps::kSharedBytes}, args);
 }
 
@@ -258,12 +261,11 @@ void attention_decode(Stream& stream, const AttentionCall& call, int slots, cons
   dispatch_attention(call, [&](auto type, auto chunks) {
     constexpr DType kType = decltype(type)::value;
     constexpr int kChunks = decltype(chunks)::value;
-    constexpr int kUsualHeads = is_lean(kChunks, kQueries) ? kQueries : kQueries / 2;
-    // A large group would read its keys twice. Of the widest heads it must, since more sums would not fit at all.
+    // Of the widest heads, the sums of two halves would not fit the registers.
     if constexpr (kChunks * kTile <= kMaxNarrowHeadSize) {
-      if (local_group_size(call.layer) > kUsualHeads) return launch<kType, kChunks, kQueries>(stream, args, slots);
+      if (local_group_size(call.layer) > kHalfHeads) return launch<kType, kChunks, 2>(stream, args, slots);
     }
-    launch<kType, kChunks, kUsualHeads>(stream, args, slots);
+    launch<kType, kChunks, 1>(stream, args, slots);
   });
 }
 

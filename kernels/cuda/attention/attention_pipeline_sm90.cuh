@@ -23,11 +23,10 @@ class HeadPipeline {
                       min((work_.first_position + 1) / kBlockTokens, blocks.end - 1)};
     take_first(blocks.begin);
     for (unsigned block = blocks.begin + 1; block < blocks.end;) {
-      if (kChunks > 8 || block % kKvSplitBlocks != 1 || block < inner.begin || block + kKvSplitBlocks > inner.end) {
+      if (!kUnrolls || block % kKvSplitBlocks != 1 || block < inner.begin || block + kKvSplitBlocks > inner.end) {
         step<false>(block++);
         continue;
       }
-      // A warp's branches and address arithmetic leave the tensor cores idle. Unrolled, these steps have hardly any.
       const unsigned split_start = block / kKvSplitBlocks * kKvSplitBlocks;
 #pragma unroll
       for (int i = 1; i <= kKvSplitBlocks; ++i) step<true>(split_start + i);
@@ -39,7 +38,12 @@ class HeadPipeline {
  private:
   using Sums = WeightedSums<kStagedValueChunks<kChunks>>;
 
-  /// Whether a step waits for the next block while its own is scored. A short ring would not have it yet.
+  /// A warp's branches and address arithmetic leave the tensor cores idle. A split's worth of inner steps has hardly
+  /// any once unrolled, if the stages repeat with the splits.
+  static constexpr bool kUnrolls = StageRing<kChunks>::kStages == kKvSplitBlocks;
+
+  /// Whether a step waits for the next block while its own is scored. That is too early for a short ring, and for
+  /// blocks that must first be expanded.
   static constexpr bool kLooksAhead = StageRing<kChunks>::kStages > 3 && !kIsFp8<Element>;
 
   __device__ BarrierRing place(unsigned block) const { return ring_.place(block, work_.keys.blocks); }
@@ -85,17 +89,15 @@ class HeadPipeline {
     }
   }
 
-  /// For its others. Mostly every lane finds room for its own scores, and then they need not compare them.
+  /// For its later blocks. The lanes compare their maxima only if one of them finds no room for its own.
   __device__ void raise_shifts(float (&factors)[2]) {
     const float greatest[2] = {scores_.lane_maximum(0, call_.layer), scores_.lane_maximum(1, call_.layer)};
-    if (__any_sync(kAllLanes, split_[0].lacks_room_for(greatest[0]) || split_[1].lacks_room_for(greatest[1])))
-        [[unlikely]] {
+    if (!__any_sync(kAllLanes, split_[0].lacks_room_for(greatest[0]) || split_[1].lacks_room_for(greatest[1]))) return;
 #pragma unroll
-      for (int half = 0; half < 2; ++half)
-        factors[half] = split_[half].make_room(reduce_lanes<4>(greatest[half], Maximum{}));
-      end_weighing();
-      split_sums_.rescale(factors);
-    }
+    for (int half = 0; half < 2; ++half)
+      factors[half] = split_[half].make_room(reduce_lanes<4>(greatest[half], Maximum{}));
+    end_weighing();
+    split_sums_.rescale(factors);
   }
 
   __device__ void compute_weights(const float (&factors)[2]) {
@@ -124,8 +126,8 @@ class HeadPipeline {
     if (!kLooksAhead) await(block);
     start_scoring(block);
     start_weighing(block - 1);
-    const bool starts_split = block % kKvSplitBlocks == 0;
     if (kLooksAhead && (kIsInner || block + 1 < work_.keys.blocks.end)) await(block + 1);
+    const bool starts_split = block % kKvSplitBlocks == 0;
     Blend blends[2];
     if (starts_split) {
 #pragma unroll
@@ -167,7 +169,7 @@ class HeadPipeline {
   uint4 weights_[kBlockPages];
   Softmax split_[2];
   Sums split_sums_;
-  Softmax total_[2];  ///< Of the splits before, like the next.
+  Softmax total_[2];  ///< Over the splits before this one.
   Sums total_sums_;
 };
 

@@ -23,7 +23,7 @@ struct Arguments {
   int multiprocessors;
 };
 
-/// That of the thread block at (x, y) in the grid.
+/// For the thread block at (x, y) in the grid.
 __device__ TileWork find_work(const Arguments& args, unsigned x, unsigned y) {
   const Attention& layer = args.call.layer;
   // Late tokens have the most work, so they start first.
@@ -63,20 +63,18 @@ __global__ void __launch_bounds__(kThreads, 1) prefill_kernel(const __grid_const
   let_next_kernel_start();
   const TileWork work = find_work(args, blockIdx.x, blockIdx.y);
   if (work.heads.empty()) return;
-  shared.ring.start(kGroupWarps * work.heads.size());
-  __syncthreads();
   const int group = uniform_warp() / kGroupWarps;
   if (group == kHeadsAtOnce) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
-    PageCopier<kType, Element, kChunks>(call, work.keys, shared.ring).run();
+    PageCopier<kType, Element, kChunks>(call, work.keys, shared.ring).run(kGroupWarps * work.heads.size());
     prefetch_later_queries(args);
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
     wait_for_earlier_kernels();
     stage_queries<kType>(call, work, shared.tiles);
-    if (group < work.heads.size())
-      HeadPipeline<kType, kChunks, Element>(call, work, shared.ring, shared.tiles[group], work.heads.begin + group)
-          .run();
+    meet_block();
+    if (const int head = work.heads.begin + group; head < work.heads.end)
+      HeadPipeline<kType, kChunks, Element>(call, work, shared.ring, shared.tiles[group], head).run();
   }
 }
 

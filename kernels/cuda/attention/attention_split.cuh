@@ -6,12 +6,8 @@
 /// dimensions of all the values, so that every sum is one chain, as in prefill.
 namespace lockstep::cuda {
 
-/// Calls `use` with each half that has one of so many `heads`, of which there may be kTileHeads.
-template <int kTileHeads, typename Use>
-__device__ void for_each_half(int heads, Use use) {
-  use(0);
-  if (kTileHeads > kQueries / 2 && heads > kQueries / 2) use(1);
-}
+/// The query heads of one half.
+inline constexpr int kHalfHeads = kQueries / 2;
 
 /// A lane's part of the result of a run of keys.
 template <int kChunks>
@@ -25,22 +21,24 @@ struct RunResult {
 };
 
 /// What the warps tell each other of their blocks. A Quad has an element for each.
+template <int kHalves>
 struct BlockExchange {
-  Quad maxima[kQueries];
-  Quad lane_weights[2][kWarp];
+  Quad maxima[kHalves * kHalfHeads];
+  Quad lane_weights[kHalves][kWarp];
   uint4 weights[kKvSplitBlocks][kBlockPages][kWarp];
 };
 
-/// `Chunks` is FullChunks or Fp8Chunks.
-template <DType kType, typename Chunks, int kTileHeads>
+/// `Chunks` is FullChunks or Fp8Chunks. Only the first kHalves halves have queries.
+template <DType kType, typename Chunks, int kHalves>
 class SplitAttention {
  public:
   static constexpr int kChunks = Chunks::kChunks;
+  using Queries = QueryTile<kChunks, kHalves * kHalfHeads>;
 
-  __device__ SplitAttention(const AttentionCall& call, const SplitKeys& split, int heads, BlockExchange& exchange)
-      : layer_(call.layer), split_(split), heads_(heads), exchange_(exchange), chunks_(call, split) {}
+  __device__ SplitAttention(const AttentionCall& call, const SplitKeys& split, BlockExchange<kHalves>& exchange)
+      : layer_(call.layer), split_(split), exchange_(exchange), chunks_(call, split) {}
 
-  __device__ RunResult<kChunks> run(const QueryTile<kChunks, kTileHeads>& queries) {
+  __device__ RunResult<kChunks> run(const Queries& queries) {
     score(queries);
     __syncthreads();
     compute_weights();
@@ -54,27 +52,29 @@ class SplitAttention {
   __device__ static int lane() { return threadIdx.x % kWarp; }
   __device__ static int own_block() { return threadIdx.x / kWarp; }
 
-  __device__ void score(const QueryTile<kChunks, kTileHeads>& queries) {
+  __device__ void score(const Queries& queries) {
     if (chunks_.has_keys()) {
       scores_.multiply<kType>(queries, chunks_);
     } else {
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; ++chunk) chunks_.reach_keys(chunk);
     }
-    for_each_half<kTileHeads>(heads_, [&](int half) {
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
       float maximum = -INFINITY;
       if (chunks_.has_keys()) {
         scores_.mask(half, split_.first_key + own_block() * kBlockTokens, split_.last_position, layer_);
         maximum = scores_.maximum(half, layer_);
       }
-      if (lane() % 4 == 0) exchange_.maxima[lane() / 4 + 8 * half].at[own_block()] = maximum;
-    });
+      if (lane() % 4 == 0) exchange_.maxima[lane() / 4 + kHalfHeads * half].at[own_block()] = maximum;
+    }
   }
 
   /// A block's shift depends on the blocks before it, so every warp goes through all their maxima.
   __device__ void compute_weights() {
-    for_each_half<kTileHeads>(heads_, [&](int half) {
-      const Quad maxima = exchange_.maxima[lane() / 4 + 8 * half];
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
+      const Quad maxima = exchange_.maxima[lane() / 4 + kHalfHeads * half];
       float shift = 0;
 #pragma unroll
       for (int block = 0; block < kKvSplitBlocks; ++block) {
@@ -83,7 +83,7 @@ class SplitAttention {
       }
       exchange_.lane_weights[half][lane()].at[own_block()] =
           chunks_.has_keys() ? scores_.exponentiate(half, shift, layer_) : 0;
-    });
+    }
     if (!chunks_.has_keys()) return;
 #pragma unroll
     for (int page = 0; page < kBlockPages; ++page)
@@ -92,13 +92,14 @@ class SplitAttention {
   }
 
   __device__ void add_weights() {
-    for_each_half<kTileHeads>(heads_, [&](int half) {
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
       Softmax& softmax = result_.softmax[half];
       const Quad weights = exchange_.lane_weights[half][lane()];
 #pragma unroll
       for (int block = 0; block < kKvSplitBlocks; ++block) softmax.add(factors_[block][half], weights.at[block]);
       softmax = join_lanes(softmax);
-    });
+    }
   }
 
   __device__ void weigh_values() {
@@ -121,8 +122,7 @@ class SplitAttention {
 
   const Attention& layer_;
   SplitKeys split_;
-  int heads_;
-  BlockExchange& exchange_;
+  BlockExchange<kHalves>& exchange_;
   Chunks chunks_;
   BlockScores scores_;
   float factors_[kKvSplitBlocks][2] = {{1, 1}, {1, 1}, {1, 1}, {1, 1}};  ///< For the sums before each block.

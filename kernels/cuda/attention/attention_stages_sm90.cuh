@@ -12,6 +12,9 @@ namespace lockstep::cuda {
 /// The bytes of two 8 × 8 matrices, which are 16 depths of eight rows.
 inline constexpr int kMatrixPairBytes = 8 * kTile * sizeof(uint16_t);
 
+/// __syncthreads() for a group of four warps. Barrier 1 is that of meet_block().
+__device__ inline void synchronize_own_group() { synchronize_threads(2 + threadIdx.x / kGroupThreads, kGroupThreads); }
+
 /// The chunks of the result that one thread block computes. The sums of more would not fit the registers, so wider
 /// heads are scored by two.
 template <int kChunks>
@@ -31,15 +34,6 @@ struct StageRing {
 
   Stage<kChunks> stages[kStages];
   uint4 barriers[2][kStages];
-
-  /// All threads call it, and then synchronise.
-  __device__ void start(int reading_warps) const {
-    if (threadIdx.x >= kStages) return;
-    place(threadIdx.x, {}).filled().start(kBlockPages);
-    place(threadIdx.x, {}).emptied().start(reading_warps);
-    landing(threadIdx.x, {}).filled().start(kBlockPages);
-    fence_proxy_async();
-  }
 
   /// Of one of the `blocks`. Its stage depends on its own number alone.
   __device__ BarrierRing place(unsigned block, Range blocks) const { return place_in(barriers[0], block, blocks); }
@@ -81,7 +75,10 @@ class PageCopier {
         pages_(call, keys.first_page, keys.kv_head, keys.last_position),
         key_units_(units_in_page<Element>(call.layer)) {}
 
-  __device__ void run() const {
+  /// So many warps may read the ring after meet_block(). The copiers come to that with one block under way: more would
+  /// take bandwidth from the queries, which are needed sooner.
+  __device__ void run(int reading_warps) const {
+    start_barriers(reading_warps);
     const uint4* source = locate(keys_.blocks.begin);
     if (key_units_ < kKeyUnits) clear_padding();
     wait_for_earlier_kernels();
@@ -94,6 +91,7 @@ class PageCopier {
 
  private:
   static constexpr int kStages = StageRing<kChunks>::kStages;
+  static_assert(kStages <= kBlockPages, "Each warp starts the barriers of one stage.");
   static constexpr int kKeyUnits = kChunks / kUnitChunks<Element>;
   static constexpr int kValueUnits = kStagedValueChunks<kChunks> / kUnitChunks<Element>;
   static constexpr int kWarpUnitBytes = kWarp * sizeof(uint4);
@@ -111,6 +109,16 @@ class PageCopier {
   /// The lane's row of a chunk's matrices.
   __device__ uint4* key_row(int slot, int chunk) const { return keys_in(slot) + key_unit<uint16_t>(chunk, kChunks); }
   __device__ uint4* value_row(int slot, int chunk) const { return values_in(slot) + value_unit(chunk, 0); }
+
+  __device__ void start_barriers(int reading_warps) const {
+    if (const int slot = page_; slot < kStages && is_elected()) {
+      shared_.place(slot, {}).filled().start(kBlockPages);
+      shared_.place(slot, {}).emptied().start(reading_warps);
+      shared_.landing(slot, {}).filled().start(kBlockPages);
+      fence_proxy_async();
+    }
+    synchronize_own_group();
+  }
 
   __device__ void clear_padding() const {
 #pragma unroll 1
@@ -165,16 +173,18 @@ class PageCopier {
     return place;
   }
 
-  /// Whatever this loop issues is taken from the warps that attend, so the last block is dealt with apart.
   __device__ void copy_blocks(const uint4* source) const {
-    const int last = keys_.blocks.end - 1;
 #pragma unroll 1
-    for (int block = keys_.blocks.begin; block < last; ++block) {
+    for (int block = keys_.blocks.begin; block < keys_.blocks.end; ++block) {
       const BarrierRing place = await_room(block);
-      if (is_elected()) copy_full_page(place, source);
+      if (const int tokens = keys_.last_position + 1 - first_key(block); tokens < kPageTokens) {
+        copy_partial_page(place, source, tokens);
+      } else if (is_elected()) {
+        copy_full_page(place, source);
+      }
       source = locate(block + 1);
+      if (block == keys_.blocks.begin) meet_block();
     }
-    copy_partial_page(await_room(last), source, keys_.last_position + 1 - first_key(last));
   }
 
   /// Codes land in the second half of the room for what they become. Expanded in order, they overwrite none that is
@@ -233,6 +243,7 @@ class PageCopier {
       const BarrierRing ahead = await_room(block + kAhead);
       if (is_elected()) copy_codes(ahead.slot, source, shared_.landing(block + kAhead, blocks).filled());
       source = locate(block + kAhead + 1);
+      if (block + kAhead == blocks.begin) meet_block();
     }
   }
 

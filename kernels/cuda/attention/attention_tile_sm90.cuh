@@ -34,7 +34,7 @@ struct HeadTile {
   __device__ uint4& result_unit(unsigned row, unsigned dimension) { return unit(row ^ dimension / 8 % 8, dimension); }
 };
 
-/// A warp takes eight rows of both heads, which have the same angles.
+/// A warp takes eight rows of both heads, which have the same angles. They may be read after meet_block().
 template <DType kType, int kChunks>
 __device__ void stage_queries(const AttentionCall& call, const TileWork& work, HeadTile<kChunks>* tiles) {
   constexpr int kRows = kTileRows / (kHeadsAtOnce * kGroupWarps);
@@ -45,7 +45,6 @@ __device__ void stage_queries(const AttentionCall& call, const TileWork& work, H
         reinterpret_cast<uint2*>(&tiles[head].unit(first + query, dimension))[dimension / 4 % 2] = quad;
       });
   fence_proxy_async();
-  synchronize_threads(1, kHeadsAtOnce * kGroupThreads);
 }
 
 /// A group's queries as operands A. They stay in registers if there is room: with both operands in shared memory,
@@ -91,7 +90,7 @@ __device__ void store_results(const AttentionCall& call, const TileWork& work, i
                               const WeightedSums<kValueChunks>& sums, const Softmax (&softmax)[2],
                               HeadTile<kChunks>& tile) {
   // WGMMA may still be reading the queries for another warp of the group.
-  if (!QueryOperands<kType, kChunks>::kHeld) synchronize_threads(2 + threadIdx.x / kGroupThreads, kGroupThreads);
+  if (!QueryOperands<kType, kChunks>::kHeld) synchronize_own_group();
   const int lane = threadIdx.x % kWarp;
   const auto pair = [&](int index) { return sums.template finish<kType>(index, softmax); };
 #pragma unroll

@@ -94,7 +94,7 @@ __device__ void wgmma_wait() {
 template <int kCount>
 __device__ void pin(float (&sums)[kCount]) {
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }
 
 // The instruction names each of its registers.
