@@ -43,6 +43,8 @@ const std::vector<Heads> kHeads{
     {.size = 512, .group = 2, .queries = {1, 3}, .rope = true, .context = 140, .fp8_cache = true},
     {.size = 64, .group = 8, .queries = {5, 10}, .rope = true, .context = 300, .window = 128, .has_sinks = true},
     {.size = 256, .group = 2, .queries = {0, 2}, .rope = false, .context = 270, .has_sinks = true},
+    {.size = 22, .group = 2, .queries = {0, 2}, .rope = true, .context = 70},
+    {.size = 136, .group = 9, .queries = {0, 9}, .rope = true, .context = 70, .rotated_neighbours = 40},
 };
 
 class Attend : public testing::TestWithParam<std::tuple<DType, Heads>> {
@@ -162,6 +164,25 @@ TEST_P(Attending, MatchesTheReferenceWithSteepScores) {
   const Values whole = bench.run_alone(qkv, {heads.context});
   EXPECT_TRUE(Matches(whole, GetParam(), bench.reference(qkv)));
   EXPECT_TRUE(SameBits(bench.run_alone(qkv, {1}), whole));
+}
+
+// A GPU rescales its sums only once scores have outgrown its softmax's shift. They climb at another rate for each
+// query, so that this happens in some blocks and splits and not in others, and for only some of a warp's queries.
+TEST_P(Attending, MatchesTheReferenceWithClimbingScores) {
+  for (const int size : {128, 256}) {
+    const Heads heads{.size = size, .group = 2, .queries = {0, 2}, .context = 600};
+    AttentionBench bench(GetParam(), heads);
+    bench.set_scale(0x1p-4F);
+    Values qkv = random_qkv(heads, heads.context, 1);
+    for (int row = 0; row < heads.context; ++row) {
+      qkv.at(row, 0) = static_cast<float>(row % 13);
+      qkv.at(row, size) = static_cast<float>(row % 3);
+      qkv.at(row, 2 * size) = static_cast<float>(row) / 4;
+    }
+    const Values whole = bench.run_alone(qkv, {heads.context});
+    EXPECT_TRUE(Matches(whole, GetParam(), bench.reference(qkv))) << "heads of " << size;
+    EXPECT_TRUE(SameBits(bench.run_alone(qkv, {1}), whole)) << "heads of " << size;
+  }
 }
 
 TEST_P(Attending, KeepsNaNInItsOwnSequence) {
