@@ -75,8 +75,8 @@ __device__ Work find_work(const Arguments& args, int tile_heads) {
   return work;
 }
 
-/// Old keys and values do not depend on the kernel before this one, so they can be on their way while it ends. Of many
-/// sequences, only as much as memory brings in that time: all of it would not fit L2.
+/// Old keys and values do not depend on the kernel before this one, so they can be on their way while it ends. With
+/// many sequences only the first few are, since all would not fit L2.
 template <typename Steps>
 __device__ void prefetch_split(const Arguments& args, const Work& work, int split) {
   const Steps steps(args.call, work.keys_of(split));
@@ -181,18 +181,15 @@ __device__ void attend_splits(const Arguments& args, const Work& work, const Que
   const bool works_alone = work.splits == 1 || gridDim.x == 1;
   RunResult<kChunks> total;
 #pragma unroll
-  for (int half = 0; half < kHalves; ++half) {
+  for (int half = 0; half < kHalves; ++half)
     total.softmax[half] = Softmax::start(call.layer, min(own_head(work, half), work.heads.end - 1));
-  }
   for (int split = blockIdx.x; split < work.splits; split += gridDim.x) {
     const auto result = SplitAttention<kType, Chunks, kHalves>(call, work.keys_of(split), exchange).run(queries);
     if (works_alone) {
       total.append(result);
     } else {
 #pragma unroll
-      for (int half = 0; half < kHalves; ++half) {
-        save_split(args, work, split, half, result);
-      }
+      for (int half = 0; half < kHalves; ++half) save_split(args, work, split, half, result);
     }
   }
   if (works_alone) {
@@ -208,8 +205,10 @@ __device__ void attend_splits(const Arguments& args, const Work& work, const Que
 }
 
 /// Four thread blocks share a multiprocessor if their sums fit its registers.
+constexpr int resident_blocks(int chunks, int halves) { return chunks * halves <= 16 ? 4 : 2; }
+
 template <DType kType, typename Chunks, int kHalves>
-__global__ void __launch_bounds__(kThreads, Chunks::kChunks* kHalves <= 16 ? 4 : 2)
+__global__ void __launch_bounds__(kThreads, resident_blocks(Chunks::kChunks, kHalves))
     decode_kernel(const __grid_constant__ Arguments args) {
   __shared__ QueryTile<Chunks::kChunks, kHalves * kHalfHeads> queries;
   const AttentionCall& call = args.call;

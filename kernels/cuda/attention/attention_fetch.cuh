@@ -43,7 +43,7 @@ class SplitSteps {
 
   __device__ bool has_keys() const { return blocks_.contains(warp_); }
 
-  /// Of the block that the warp scores. Like the next two, it comes before the first reach().
+  /// This and the prefetches are for the block that the warp scores, and come before the first reach().
   __device__ const uint4* factors(int page) const { return factors_in_page(pages_[page], units_); }
 
   __device__ void prefetch_block() const {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/attention/attention_copier_sm90.cuh"
 #include "kernels/cuda/attention/attention_pipeline_sm90.cuh"
 
 namespace lockstep::cuda {

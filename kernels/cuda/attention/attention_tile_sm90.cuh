@@ -30,7 +30,7 @@ struct HeadTile {
     return units[dimension / kTile][row / 8][dimension / 8 % 2][row % 8];
   }
 
-  /// Likewise for results, which are turned so that a row's units lie in different banks.
+  /// Likewise for results, which are swizzled so that a row's units lie in different banks.
   __device__ uint4& result_unit(unsigned row, unsigned dimension) { return unit(row ^ dimension / 8 % 8, dimension); }
 };
 
@@ -58,10 +58,10 @@ class QueryOperands {
       : first_(matrices_operand(shared_address(&tile), kMatrixPairBytes)) {
     if constexpr (kHeld) {
       const int lane = threadIdx.x % kWarp;
+      const int row = first_own_row() + lane % kQueries;
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; ++chunk)
-        held_[chunk] =
-            load_a(shared_address(&tile.unit(first_own_row() + lane % kQueries, chunk * kTile + lane / kQueries * 8)));
+        held_[chunk] = load_a(shared_address(&tile.unit(row, chunk * kTile + lane / kQueries * 8)));
     }
   }
 
@@ -123,7 +123,7 @@ __device__ void store_results(const AttentionCall& call, const TileWork& work, i
 #pragma unroll
   for (int row = 0; row < kQueries; row += kRowsAtOnce)
     units[row / kRowsAtOnce] = pinned(tile.result_unit(first_row + row, staged));
-  __syncwarp();
+  __syncwarp();  // Keeps all the loads ahead of the stores.
 #pragma unroll
   for (int row = 0; row < kQueries; row += kRowsAtOnce) {
     if (row < rows) *reinterpret_cast<uint4*>(first_result + row * call.out.stride) = units[row / kRowsAtOnce];
