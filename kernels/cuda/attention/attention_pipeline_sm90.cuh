@@ -64,6 +64,7 @@ class HeadPipeline {
     wgmma_commit();
   }
 
+  /// All four warps must wait at the same place in the code.
   __device__ void end_weighing() {
     wgmma_wait<0>();
     pin(split_sums_.at);
@@ -89,15 +90,16 @@ class HeadPipeline {
     }
   }
 
-  /// For its later blocks. The lanes compare their maxima only if one of them finds no room for its own.
-  __device__ void raise_shifts(float (&factors)[2]) {
+  /// For its later blocks. The lanes compare their maxima only if one of them finds no room for its own, and then it
+  /// returns true.
+  __device__ bool raise_shifts(float (&factors)[2]) {
     const float greatest[2] = {scores_.lane_maximum(0, call_.layer), scores_.lane_maximum(1, call_.layer)};
-    if (!__any_sync(kAllLanes, split_[0].lacks_room_for(greatest[0]) || split_[1].lacks_room_for(greatest[1]))) return;
+    const bool lacks_room = split_[0].lacks_room_for(greatest[0]) || split_[1].lacks_room_for(greatest[1]);
+    if (!__any_sync(kAllLanes, lacks_room)) return false;
 #pragma unroll
     for (int half = 0; half < 2; ++half)
       factors[half] = split_[half].make_room(reduce_lanes<4>(greatest[half], Maximum{}));
-    end_weighing();
-    split_sums_.rescale(factors);
+    return true;
   }
 
   __device__ void compute_weights(const float (&factors)[2]) {
@@ -138,15 +140,13 @@ class HeadPipeline {
     pin(scores_.at);
     if (!kIsInner) mask(block);
     float factors[2] = {1, 1};
-    if (starts_split) {
-      choose_shifts();
-    } else {
-      raise_shifts(factors);
-    }
+    if (starts_split) choose_shifts();
+    const bool rescales = !starts_split && raise_shifts(factors);
 
     end_weighing();
     place(block - 1).emptied().arrive_as_warp();
     if (starts_split) total_sums_.append(blends, split_sums_);
+    if (rescales) split_sums_.rescale(factors);
     compute_weights(factors);
     pin(split_sums_.at);
   }
