@@ -8,6 +8,7 @@
 #include "engine/inference/model/config.h"
 #include "engine/inference/model/description.h"
 #include "kernels/cpu/cpu.h"
+#include "tests/inference/runtime/oracle.h"
 #include "tests/inference/runtime/random_adapter.h"
 #include "tests/inference/runtime/thread_job.h"
 #include "tests/support/device.h"
@@ -236,7 +237,8 @@ TEST_P(EveryFamily, KeepsItsBitsThroughPrefixHitsPreemptionAndRejectedDrafts) {
                                                   .max_sequences = 3,
                                                   .step_tokens = 40,
                                                   .engine = {.draft = DraftKind::Lookup}},
-                                         .planned_device = DeviceKind::Cuda},
+                                         .planned_device = DeviceKind::Cuda,
+                                         .make_drafter = [&] { return std::make_unique<test::Oracle>(expected, 3); }},
                                         requests);
   ASSERT_EQ(outcome.sequences.size(), requests.size());
   for (size_t id = 0; id < requests.size(); ++id) expect_same(outcome.sequences[id], expected.sequences.at(id));

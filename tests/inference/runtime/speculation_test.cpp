@@ -10,6 +10,7 @@
 #include "engine/inference/runtime/scheduling/lookup_drafter.h"
 #include "engine/inference/runtime/scheduling/speculator.h"
 #include "engine/os/files.h"
+#include "tests/inference/runtime/oracle.h"
 #include "tests/inference/runtime/thread_job.h"
 #include "tests/support/files.h"
 
@@ -122,42 +123,10 @@ TEST(Speculator, GivesSpareRowsToTheLikeliestTokensWhileTheyPay) {
   EXPECT_EQ(total(long_context, 1, 60), 0);
 }
 
-/// Knows the answers. About every fifth token that it proposes is `wrong` instead, and it goes on past their ends.
-class Oracle final : public Drafter {
- public:
-  Oracle(const test::Outcome& plain, TokenId wrong) : wrong_(wrong) {
-    for (const SequenceFinished& sequence : plain.sequences) {
-      Tokens& text = texts_.emplace_back(sequence.prompt_tokens);
-      text.insert(text.end(), sequence.tokens.begin(), sequence.tokens.end());
-    }
-  }
-
-  std::vector<std::vector<DraftToken>> propose(std::span<const DraftQuery> queries) override {
-    std::vector<std::vector<DraftToken>> drafts;
-    for (const DraftQuery& query : queries) {
-      const auto text = std::ranges::find_if(texts_, [&](const Tokens& known) {
-        return std::ranges::mismatch(query.tokens, known).in1 == query.tokens.end();
-      });
-      std::vector<DraftToken>& draft = drafts.emplace_back();
-      for (size_t at = query.tokens.size(); std::ssize(draft) < std::min(query.most, 6); ++at) {
-        const bool right = text != texts_.end() && at < text->size() && random_() % 5 != 0;
-        draft.push_back({right ? (*text)[at] : wrong_, 1});
-      }
-    }
-    return drafts;
-  }
-  void forget(SequenceId /*sequence*/) override {}
-
- private:
-  std::vector<Tokens> texts_;
-  TokenId wrong_;
-  std::mt19937 random_{1};
-};
-
 test::Outcome run_with_oracle(test::ThreadJob job, const std::vector<LeaderCommand>& requests,
                               const test::Outcome& plain, TokenId wrong = 3) {
   job.plan.engine.draft = DraftKind::Lookup;
-  job.make_drafter = [&] { return std::make_unique<Oracle>(plain, wrong); };
+  job.make_drafter = [&] { return std::make_unique<test::Oracle>(plain, wrong); };
   test::Outcome outcome = run_job(job, requests);
   EXPECT_EQ(outcome.sequences.size(), plain.sequences.size());
   int drafted = 0;
@@ -295,7 +264,7 @@ TEST(Speculation, NaNInARejectedRowDoesNoHarmAndInAnAcceptedOneFailsTheRequest) 
   const test::Outcome failed = run_job({model.path()}, requests);
   const test::Outcome drafted = run_job({.model = model.path(),
                                          .plan = {.engine = {.draft = DraftKind::Lookup}},
-                                         .make_drafter = [&] { return std::make_unique<Oracle>(plain, unused); }},
+                                         .make_drafter = [&] { return std::make_unique<test::Oracle>(plain, unused); }},
                                         requests);
   ASSERT_EQ(drafted.failures.size(), 1);
   EXPECT_LT(drafted.failures[0].nonfinite_step, failed.failures.at(0).nonfinite_step);
