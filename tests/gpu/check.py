@@ -287,6 +287,7 @@ PARTS = {
     "neighbours": loads.check_neighbours,
     "decode": speed.check_decode,
     "prefill": speed.check_prefill,
+    "long-prompts": speed.time_long_prompts,
     "steps": speed.check_steps,
     "start": speed.check_start,
     "offload": speed.check_offload,

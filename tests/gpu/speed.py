@@ -65,6 +65,13 @@ def check_prefill(programs, _):
     programs.expect(seconds <= 1.35 * floor, f"prefill of 2,048 tokens: {figures}")
 
 
+def time_long_prompts(programs, _):
+    for tokens in (2048, 8192, 32768):
+        sizes = ("--prompt-tokens", tokens, "--context", tokens + 64, "--kv-tokens", tokens + 64)
+        result = bench(programs, "llama-8b", "--new-tokens", 64, *sizes)
+        print(f"       llama-8b after {tokens} tokens: {describe(result)}")
+
+
 def time_portable(programs, _):
     for options in ((), ("--weights", "int8"), ("--batch", 64), ("--prompt-tokens", 2048, "--new-tokens", 32)):
         result = bench(programs, "llama-8b", "--repeats", 1, *options, LOCKSTEP_CUDA_PORTABLE="1")
