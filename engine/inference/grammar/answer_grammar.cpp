@@ -140,7 +140,9 @@ std::string delimiters_of(const AnswerSyntax& syntax) {
                           call.closing,
                           quote,
                           keys};
-  return fmt::to_string(fmt::join(all, "\n"));
+  std::string text;
+  for (const std::string_view delimiter : all) text.append(delimiter).append("\n");
+  return text;
 }
 
 }  // namespace

@@ -269,7 +269,7 @@ class SchemaRewriter {
     };
     auto members = listed.members();
     if (style_ == ArgumentStyle::Gemma) {  // Its template sorts arguments, so that is the order that it has learnt.
-      std::ranges::stable_sort(members, {}, [](const auto& member) { return ascii_lowercase(member.first); });
+      std::ranges::sort(members, {}, [](const auto& member) { return ascii_lowercase(member.first); });
     }
     for (const auto& [name, value] : members) {
       add(name, rewrite({value, fmt::format("{}/properties/{}", schema.place, name)}).text());
