@@ -43,11 +43,12 @@ constexpr int64_t grammar_bytes(int64_t source_bytes) {
 /// The leader keeps this much of grammars that no request uses any more, and as much of masks that grammars share.
 inline constexpr int64_t kGrammarCacheBytes = int64_t{16} << 20;
 
-inline int64_t leader_request_bytes(const JobPlan& plan) {
+/// With so many stages, whatever the plan has.
+inline int64_t leader_request_bytes(const JobPlan& plan, int stages) {
   const int64_t unaccepted = 4 * (kUnacceptedBytes + kNewcomerBytes);  // As JSON too.
   const int64_t encoding = 128 * max_prompt_bytes(plan.context);       // On two threads.
   // As many again may have been pre-empted. Each has a copy of its prompt, and the tokens to penalise.
-  const int64_t started = 2 * plan.max_sequences * std::ssize(plan.stages);
+  const int64_t started = int64_t{2} * plan.max_sequences * stages;
   const int64_t sequences = started * 12 * plan.context;
   const int64_t answers = int64_t{96} * plan.kv_tokens;
   const int64_t draft_indexes = plan.engine.draft == DraftKind::None ? 0 : int64_t{16} * 128 * plan.context;

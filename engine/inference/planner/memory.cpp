@@ -46,10 +46,10 @@ int64_t workspace_bytes(const JobPlan& plan, const RankPlan& rank, const ShardLa
          footprint::scratch_bytes(rank.device.kind, layout.work_limits(), most_threads(plan, rank));
 }
 
-int64_t overhead_bytes(const JobPlan& plan, const RankPlan& rank, bool is_leader) {
-  const bool holds_requests = is_leader && rank.device.kind == DeviceKind::Cpu;
+int64_t overhead_bytes(const JobPlan& plan, const RankPlan& rank, int led_stages) {
+  const bool holds_requests = led_stages > 0 && rank.device.kind == DeviceKind::Cpu;
   return footprint::overhead_bytes(rank.device.kind, plan.ranks.size() > 1) +
-         (holds_requests ? leader_request_bytes(plan) : 0);
+         (holds_requests ? leader_request_bytes(plan, led_stages) : 0);
 }
 
 void count_weights(const ModelConfig& config, JobPlan& plan) {
@@ -69,7 +69,8 @@ void resize(const ModelConfig& config, const Capacity& sizes, JobPlan& plan) {
     const ShardLayout layout = layout_of(config, plan, rank.rank);
     rank.memory.kv_bytes = layout.cache_bytes();
     rank.memory.workspace_bytes = workspace_bytes(plan, rank, layout);
-    rank.memory.overhead_bytes = overhead_bytes(plan, rank, rank.rank == plan.leader());
+    rank.memory.overhead_bytes =
+        overhead_bytes(plan, rank, rank.rank == plan.leader() ? static_cast<int>(plan.stages.size()) : 0);
   }
 }
 

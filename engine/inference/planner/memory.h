@@ -15,7 +15,9 @@ inline constexpr int64_t kHostOverheadBytes = int64_t{1} << 30;
 
 /// What the rank would take with this layout.
 int64_t workspace_bytes(const JobPlan& plan, const RankPlan& rank, const ShardLayout& layout);
-int64_t overhead_bytes(const JobPlan& plan, const RankPlan& rank, bool is_leader);
+
+/// `led_stages` is the number of stages for the leader, and 0 for any other rank.
+int64_t overhead_bytes(const JobPlan& plan, const RankPlan& rank, int led_stages);
 
 /// Counts every rank's weights under the plan's split.
 void count_weights(const ModelConfig& config, JobPlan& plan);

@@ -41,7 +41,7 @@ Packer::Packer(const ModelConfig& config, const PlanOptions& options, JobPlan pl
 
   const ShardLayout nothing(config_, {.layers = {1, 1}, .fractions = {{0, 0}}}, capacity_of(plan_));
   for (const RankPlan& rank : plan_.ranks) {
-    const int64_t taken = workspace_bytes(plan_, rank, nothing) + overhead_bytes(plan_, rank, false);
+    const int64_t taken = workspace_bytes(plan_, rank, nothing) + overhead_bytes(plan_, rank, 0);
     rooms_.push_back({rank.memory.capacity_bytes - taken, offloads ? pinnable_bytes(plan_, rank) : 0});
   }
 }
@@ -65,7 +65,7 @@ int Packer::layers_held(Range group, int rank, Shard shard) const {
   const ShardLayout layout(config_, std::move(shard), capacity_of(plan_));
   const StageBytes bytes(layout);
   const int64_t room = own.memory.capacity_bytes - layout.end_bytes() - workspace_bytes(plan_, own, layout) -
-                       overhead_bytes(plan_, own, layout.ends_model() && rank == group.begin);
+                       overhead_bytes(plan_, own, layout.ends_model() && rank == group.begin ? stages_ : 0);
 
   // An offloaded layer leaves its cache and its vectors on the device.
   const LayerBytes largest = layout.largest_layer();
@@ -116,9 +116,10 @@ std::optional<std::vector<int>> Packer::ratios_for(Range group, int layers) cons
 
 const Packer::Packing& Packer::tightest_packing(Range group) {
   const std::vector<int> usual = usual_ratios(options_, plan_.ranks, group);
-  GroupKey key{group.begin == 0, std::cmp_equal(group.end, plan_.ranks.size()), {}};
+  const bool is_last = std::cmp_equal(group.end, plan_.ranks.size());
+  GroupKey key{group.begin == 0, is_last, is_last ? overhead_bytes(plan_, plan_.ranks[group.begin], stages_) : 0, {}};
   for (int rank = group.begin; rank < group.end; ++rank) {
-    std::get<2>(key).push_back({plan_.ranks[rank].memory.capacity_bytes, rooms_[rank].device_bytes,
+    std::get<3>(key).push_back({plan_.ranks[rank].memory.capacity_bytes, rooms_[rank].device_bytes,
                                 rooms_[rank].pinned_bytes, usual[rank - group.begin]});
   }
   const auto [entry, is_new] = packings_.try_emplace(std::move(key));
@@ -137,6 +138,7 @@ const Packer::Packing& Packer::tightest_packing(Range group) {
 
 std::optional<JobPlan> Packer::repack() {
   if (!has_room_in_all()) return std::nullopt;
+  stages_ = static_cast<int>(plan_.stages.size());
   const auto suffice = [&](const std::vector<int>& most_layers) {
     if (!options_.split.empty()) {
       return std::ranges::equal(most_layers, options_.split, std::greater_equal(), {}, &StageChoice::layers);
@@ -186,6 +188,7 @@ std::optional<std::vector<Range>> Packer::find_groups(bool across_hosts) {
   prefixes[0][0].layers = 0;
 
   for (int stages = 1; stages <= most_stages; ++stages) {
+    stages_ = stages;
     for (int begin = 0; begin < ranks; ++begin) {
       const int before = prefixes[stages - 1][begin].layers;
       for (int end = begin + 1; before >= 0 && end <= std::min(ranks, begin + widest); ++end) {

@@ -39,8 +39,9 @@ class Packer {
     std::vector<int> ratios;
   };
 
-  /// Whether a group starts and ends the model, and what each of its ranks offers. Like groups are packed alike.
-  using GroupKey = std::tuple<bool, bool, std::vector<std::array<int64_t, 4>>>;
+  /// Whether a group starts and ends the model, what its leader would hold, and what each of its ranks offers. Like
+  /// groups are packed alike.
+  using GroupKey = std::tuple<bool, bool, int64_t, std::vector<std::array<int64_t, 4>>>;
 
   bool has_room_in_all() const;
   int layers_held(Range group, int rank, Shard shard) const;
@@ -53,6 +54,7 @@ class Packer {
   const PlanOptions& options_;
   JobPlan plan_;
   int most_layers_ = 0;  ///< Of a stage.
+  int stages_ = 0;       ///< Of the split that is being tried.
   int split_grain_ = 1;
   int64_t least_bytes_ = 0;  ///< One copy of the weights and of the cache.
   std::vector<Room> rooms_;
