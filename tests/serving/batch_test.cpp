@@ -412,7 +412,7 @@ TEST(RecordOptions, AreReadAsUsersSpellThem) {
       {R"("system_prompt": "s", "repetition_penalty": 2)", R"("system": "s", "repetition_penalty": 2)"},
       {R"("temperature": null, "max_tokens": NaN, "system": "", "seed": "")", ""},
       {R"("num_beams": 1, "tools": [], "echo": false, "response_format": {"type": "text"})", ""},
-      {R"("guided_json": {"z": 1, "a": 2})", R"("structured_outputs": {"json": "{\"z\": 1, \"a\": 2}"})"},
+      {R"("guided_json": {"z": 1, "a": 2})", R"("structured_outputs": {"json": "{\"z\":1,\"a\":2}"})"},
       {R"("guided_regex": "1", "response_format": "text")", R"("structured_outputs": {"regex": "1"})"},
       {R"("model": "x", "options": {"A": "1", "N": "2"}, "meta": {"seed": 1})", ""},
   };

@@ -4,6 +4,8 @@
 #include <array>
 #include <set>
 
+#include <fmt/format.h>
+
 #include "engine/base/json_view.h"
 #include "engine/base/strings.h"
 #include "engine/inference/grammar/pattern.h"

@@ -5,6 +5,8 @@
 #include <deque>
 #include <span>
 
+#include <fmt/format.h>
+
 #include "engine/base/excerpt.h"
 #include "engine/base/strings.h"
 #include "engine/inference/grammar/pattern.h"

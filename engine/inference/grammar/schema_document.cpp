@@ -31,7 +31,7 @@ bool have_distinct_values(const std::vector<Subschema>& schemas) {
 
 }  // namespace
 
-Subschema::Subschema(JsonView json, std::string pointer) : place(excerpt(std::move(pointer), kMaxPlaceBytes)) {
+Subschema::Subschema(JsonView json, std::string_view pointer) : place(excerpt(pointer, kMaxPlaceBytes)) {
   if (!json.is_object() && json.text() != "true") {
     throw bad_input("the schema at {} must be an object or true, not {}.", place, excerpt(json.text()));
   }

@@ -15,7 +15,7 @@ namespace lockstep {
 /// A schema within a JSON Schema document.
 struct Subschema {
   /// Bad input unless `json` is an object or `true`.
-  Subschema(JsonView json, std::string pointer);
+  Subschema(JsonView json, std::string_view pointer);
 
   bool has(const std::string& keyword) const { return keywords.contains(keyword); }
   std::optional<JsonView> find(const std::string& keyword) const;

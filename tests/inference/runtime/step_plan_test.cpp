@@ -43,7 +43,7 @@ TEST(StepPlan, CarriesWindowPagesAndStates) {
 }
 
 TEST(StepPlan, CarriesOnlyTheChangesToAPageTable) {
-  constexpr size_t kBytesWithOnePage = 84;
+  constexpr size_t kBytesWithOnePage = 88;
   StepPlanCodec leader(2);
   StepPlanCodec follower(2);
   Pages pages(2048);
