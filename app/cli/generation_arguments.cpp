@@ -7,6 +7,7 @@
 #include "engine/base/strings.h"
 #include "engine/base/unicode/encoding.h"
 #include "engine/os/files.h"
+#include "engine/serving/batch/json_records.h"
 
 namespace lockstep::cli {
 
@@ -35,7 +36,7 @@ void declare_format_options(const OptionGroup& command, GenerationOptions& optio
       .value("--json-schema", "FILE", "Each answer is JSON that fits this schema", [&options](const std::string& file) {
         // Without the white space and the line ends that an editor chose, it is the same setting however it was saved.
         const std::string text = to_utf8(read_file(file, 4 * kMaxGrammarSourceBytes));
-        options.format = {OutputFormat::Kind::JsonSchema, JsonView::checked(text, file).compact()};
+        options.format = {OutputFormat::Kind::JsonSchema, compact_json(JsonView::checked(text, file).text())};
       });
 }
 

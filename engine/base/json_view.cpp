@@ -18,17 +18,6 @@ JsonView JsonView::checked(std::string_view text, std::string_view source) {
   return JsonView(text);
 }
 
-std::string JsonView::compact() const {
-  if (!is_object() && !is_array()) return std::string(text_);
-  std::string text(1, text_.front());
-  for (size_t index = 0; const JsonView item : items()) {
-    if (index > 0) text += is_object() && index % 2 == 1 ? ':' : ',';
-    text += item.compact();
-    ++index;
-  }
-  return text + text_.back();
-}
-
 std::string JsonView::string() const {
   const bool has_escapes = text_.find('\\') != std::string_view::npos;
   return has_escapes ? Json::parse(text_).get<std::string>() : std::string(text_.substr(1, text_.size() - 2));

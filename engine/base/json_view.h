@@ -23,9 +23,6 @@ class JsonView {
   bool is_array() const { return text_.starts_with('['); }
   bool is_string() const { return text_.starts_with('"'); }
 
-  /// The text without white space between its tokens.
-  std::string compact() const;
-
   /// What a string spells.
   std::string string() const;
 

@@ -73,19 +73,6 @@ std::optional<std::string> syntax_error_of(std::string_view value) {
 
 std::string unquoted(std::string_view token) { return Json::parse(token).get<std::string>(); }
 
-std::string compact_json(std::string_view value) {
-  std::string json;
-  while (!value.empty()) {
-    const std::string_view token = take_token(value);
-    if (token.find('\\') == std::string_view::npos) {
-      json += token;
-    } else {
-      json += to_json_string(unquoted(token));
-    }
-  }
-  return json;
-}
-
 /// `value` is valid JSON.
 JsonRecord to_record(ValueText value, int max_levels) {
   if (!value.text.starts_with('{')) return {.problem = R"(It is not an object like {"id": 1, "prompt": "…"}.)"};
@@ -189,6 +176,19 @@ std::vector<JsonRecord> read_lines(std::string_view text, const BatchLimits& lim
 }
 
 }  // namespace
+
+std::string compact_json(std::string_view value) {
+  std::string json;
+  while (!value.empty()) {
+    const std::string_view token = take_token(value);
+    if (token.find('\\') == std::string_view::npos) {
+      json += token;
+    } else {
+      json += to_json_string(unquoted(token));
+    }
+  }
+  return json;
+}
 
 void RecordCount::add(const std::string& place, const std::optional<std::string>& problem) {
   if (++records_ > limits_.records) {

@@ -69,4 +69,7 @@ inline bool is_gap(const JsonField& field) {
 /// Removes the first line and its ending, and returns the line.
 std::string_view take_line(std::string_view& text, char ending = '\n');
 
+/// `value` is valid JSON. The result is written as JsonField::json is.
+std::string compact_json(std::string_view value);
+
 }  // namespace lockstep
