@@ -102,6 +102,17 @@ class Verify(unittest.TestCase):
         calls[0]["response"]["choices"][1]["token_ids"][0] += 1
         self.assertEqual([self.difference(calls)[key] for key in ("place", "sequence", "token")], ["line 1", 1, 0])
 
+    def test_a_changed_seed_in_a_batchs_choices_is_named(self):
+        with tempfile.TemporaryDirectory() as folder:
+            source, output = Path(folder, "in.jsonl"), Path(folder, "out.jsonl")
+            body = CHAT | {"max_tokens": 3, "temperature": 0, "return_token_ids": True}
+            source.write_text(json.dumps({"custom_id": "a", "body": body}))
+            self.assertEqual(run("batch", "--input", source, "--output", output).returncode, 0)
+            line = json.loads(output.read_text())
+        self.assertIsNone(self.difference([line]))
+        line["response"]["body"]["choices"][0]["seed"] += 1
+        self.assertIn("In its choices", self.difference([line])["message"])
+
     def test_a_changed_score_of_a_prompt_is_named(self):
         lines = generate("--prompt", PROMPT, "--prompt-logprobs", "--max-new-tokens", 0, "--num-return-sequences", 2)
         self.assertIsNone(self.difference(lines))

@@ -51,8 +51,7 @@ void fill_in_defaults(GenerationOptions& own, const GenerationOptions& batch, co
 Update whole_answer(const SequenceFinished& sequence) {
   const auto prompt_tokens = std::make_shared<const std::vector<TokenId>>(sequence.prompt_tokens);
   Update update = last_update(sequence.sequence, sequence, prompt_tokens, /*was_streamed=*/false);
-  update.end->cached_tokens = 0;  // These two differ between runs that give the same answer.
-  if (!sequence.sampled) update.end->seed = 0;
+  update.end->cached_tokens = 0;  // It differs between runs that give the same answer.
   return update;
 }
 
@@ -102,6 +101,9 @@ std::string openai_response(OpenAiCall call, const std::vector<SequenceFinished>
   Json body = openai_body(std::move(call), {}, sequences, model);
   body["id"] = kind + digest;
   body["created"] = 0;
+  for (Json& choice : body["choices"]) {
+    if (choice.contains("seed") && !sequences.front().sampled) choice["seed"] = 0;  // A greedy answer has any.
+  }
   return dump_json({{"status_code", 200}, {"request_id", "req_" + digest}, {"body", std::move(body)}});
 }
 

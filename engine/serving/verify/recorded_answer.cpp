@@ -88,7 +88,7 @@ BatchOptions read_saved_call(const std::vector<JsonField>& fields, RecordedAnswe
       answer.prompt_tokens.emplace(choices.at(0).at("prompt_token_ids").get<std::vector<TokenId>>()).size());
   answer.request = {.prompt = call.work.prompts.front(), .options = call.work.options};
   answer.request.options.seed = choices.at(0).at("seed").get<uint64_t>();
-  answer.openai = {std::move(call), comparable_choices(choices)};
+  answer.openai = {std::move(call), dump_json(choices)};
   return read_recipe(response.at("lockstep"), answer);
 } catch (const ApiError& error) {
   throw bad_input("{}", error.what());
@@ -97,8 +97,7 @@ BatchOptions read_saved_call(const std::vector<JsonField>& fields, RecordedAnswe
 void read_responses(const StoredResult& result, const BatchOptions& options, RecordedAnswer& answer) {
   const Json response = Json::parse(result.answer.response);
   if (is_openai_request(options, result.fields)) {
-    answer.openai = {read_openai_request(options, result.fields),
-                     comparable_choices(response.at("body").at("choices"))};
+    answer.openai = {read_openai_request(options, result.fields), dump_json(response.at("body").at("choices"))};
     answer.request.options = answer.openai->call.work.options;
     return;
   }
@@ -123,7 +122,7 @@ BatchOptions read_batch_result(StoredResult result, RecordedAnswer& answer) {
   answer.request = {.prompt = prompt_of_record(options, result.fields, options.system).prompt,
                     .options = options.generation};
   read_responses(result, options, answer);
-  answer.request.options.seed = member_if_any<uint64_t>(sequences.at(0), "seed");
+  answer.request.options.seed = sequences.at(0).value("seed", uint64_t{0});  // A greedy result keeps none.
   answer.request.options.sequences = static_cast<int>(answer.sequences.size());
   return options;
 }
@@ -195,11 +194,6 @@ void add_file(RecordedAnswers& recorded, const fs::path& file) {
 std::string RecordedAnswer::origin() const {
   return file.filename().string() + (place.empty() ? "" : ", " + place) +
          (id ? fmt::format(" (id {})", excerpt(to_json_string(*id))) : "");
-}
-
-std::string comparable_choices(Json choices) {
-  for (Json& choice : choices) choice.erase("seed");
-  return dump_json(choices);
 }
 
 RecordedAnswers read_recorded_answers(const fs::path& path) {

@@ -53,9 +53,6 @@ struct RecordedAnswers {
 /// nor failure, or answers that one job cannot make.
 RecordedAnswers read_recorded_answers(const std::filesystem::path& path);
 
-/// As JSON, without the seeds: a greedy answer has any.
-std::string comparable_choices(Json choices);
-
 /// Fills in the options that the user has left open. The model and its adapter are never taken from a file, which may
 /// be a stranger's.
 void adopt_recorded_options(JobOptions& job, const RecordedAnswers& recorded);

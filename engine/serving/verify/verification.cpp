@@ -91,7 +91,7 @@ std::optional<AnswerDifference> compare_answer(const RecordedAnswer& recorded, R
   }
   if (!recorded.openai) return compare_prompt_scores(recorded.sequences.front(), replay.scores);
   const std::string choices =
-      comparable_choices(openai_body(recorded.openai->call, std::move(replay.scores), replayed, "").at("choices"));
+      dump_json(openai_body(recorded.openai->call, std::move(replay.scores), replayed, "").at("choices"));
   const auto at = first_mismatch(std::optional(recorded.openai->choices), choices);
   if (!at) return std::nullopt;
   return AnswerDifference{"In its choices, " + describe_texts(recorded.openai->choices, choices, *at)};
