@@ -4,6 +4,7 @@
 #include "app/cli/job_session.h"
 #include "app/cli/terminal/json_format.h"
 #include "app/cli/terminal/terminal.h"
+#include "engine/base/overloaded.h"
 #include "engine/base/units.h"
 #include "engine/serving/verify/verification.h"
 
@@ -21,8 +22,7 @@ void replay_in_session(Verification& verification, const SessionOptions& options
       session.raise(*failed);
     }
     ready = ready || std::holds_alternative<JobReady>(event);
-    if (!ready || std::holds_alternative<TokenGenerated>(event) || std::holds_alternative<PromptScored>(event))
-      continue;
+    if (!ready || holds_any_of<TokenGenerated, PromptScored>(event)) continue;
     verification.advance(session.controller());
     const auto agreed = static_cast<int64_t>(verification.agreed());
     terminal().show_progress(fmt::format("{} of {} agree", format_count(agreed), format_count(total)), agreed, total);

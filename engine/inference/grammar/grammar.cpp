@@ -107,7 +107,7 @@ class GrammarCompiler::Cache {
     for (TokenId token = 0; token < vocabulary_; ++token) spellings[token] = tokenizer_.bytes_of(token);
     utf8_ = std::make_shared<const Utf8Masks>(spellings);
     const xgrammar::TokenizerInfo tokens(spellings, xgrammar::VocabType::RAW, vocabulary_, std::vector<int32_t>());
-    // Masks are made when first needed, so that a large schema holds up no other request's tokenizing. In that mode,
+    // Masks are made when first needed, since an answer reaches few of a large schema's states. In that mode,
     // the library's cache gets a third of its limit.
     return compiler_.emplace(tokens, /*max_threads=*/1, /*cache_enabled=*/true, 3 * kGrammarCacheBytes,
                              /*enable_dynamic_compilation=*/true);

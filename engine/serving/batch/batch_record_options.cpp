@@ -138,8 +138,7 @@ constexpr auto kRefusedSettings = std::to_array<KnownSetting>({
     {"tools functions suffix echo return_full_text use_beam_search no_repeat_ngram_size penalty_alpha top_a "
      "mirostat epsilon_cutoff eta_cutoff bad_words bad_words_ids suppress_tokens begin_suppress_tokens sequence_bias "
      "allowed_token_ids stop_token_ids include_stop_str_in_output truncate_prompt_tokens json_schema grammar "
-     "guided_grammar chat_template chat_template_kwargs "
-     "continue_final_message",
+     "guided_grammar chat_template chat_template_kwargs continue_final_message",
      refuse_if_set},
     {"num_beams best_of length_penalty typical_p", refuse_unless_one},
     {"add_generation_prompt skip_special_tokens", refuse_unless_true},
