@@ -8,7 +8,7 @@ set -euo pipefail
 
 build_packages=(
   build-essential ca-certificates cmake ninja-build openssh-client pkgconf python3-venv libcsv-dev
-  libboost-dev libcli11-dev libcurl4-openssl-dev libdw-dev libedit-dev libfmt-dev libgloo-dev libhwy-dev libmd4c-dev
+  libboost-dev libcli11-dev libcurl4-openssl-dev libdw-dev libedit-dev libfmt-dev libhwy-dev libmd4c-dev
   libonig-dev libpcre2-dev libspdlog-dev libssh-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
   zlib1g-dev qt6-base-dev qt6-charts-dev qt6-qpa-plugins libgl-dev fontconfig fonts-dejavu-core fonts-inter
 )

@@ -43,9 +43,9 @@ function(lockstep_benchmark name)
 endfunction()
 
 foreach(folder
-    base os inference/backend inference/checkpoint inference/text inference/model inference/planner inference/runtime
-    cluster/protocol cluster/agent cluster diagnosis/verdicts diagnosis/audit job/launch job/recovery job/daemon
-    serving kernels cli manual gpu fuzz package)
+    base os inference/backend inference/links inference/checkpoint inference/text inference/model inference/planner
+    inference/runtime cluster/protocol cluster/agent cluster diagnosis/verdicts diagnosis/audit job/launch job/recovery
+    job/daemon serving kernels cli manual gpu fuzz package)
   add_subdirectory(${folder})
 endforeach()
 if(LOCKSTEP_CONSOLE)

@@ -2,10 +2,11 @@ lockstep_library(cli
   SOURCES
     commands.cpp generation_arguments.cpp job_session.cpp prompt_arguments.cpp
     commands/audit.cpp commands/batch.cpp commands/bench.cpp commands/bench_figures.cpp commands/bench_report.cpp
-    commands/chat.cpp commands/doctor.cpp commands/explain.cpp commands/generate.cpp commands/hosts.cpp
+    commands/chat.cpp commands/explain.cpp commands/generate.cpp commands/hosts.cpp
     commands/plan.cpp commands/selftest.cpp commands/serve.cpp commands/tokenize.cpp commands/verify.cpp
     detached/attach.cpp detached/attached_job.cpp detached/job_choice.cpp detached/job_report.cpp
     detached/job_search.cpp detached/jobs.cpp detached/service_arguments.cpp detached/start.cpp detached/stop.cpp
+    doctor/check_report.cpp doctor/doctor.cpp doctor/job_checks.cpp
     terminal/answer_printer.cpp terminal/host_dialogue.cpp terminal/interrupts.cpp terminal/json_format.cpp
     terminal/line_reader.cpp terminal/terminal.cpp terminal/text_format.cpp
   PUBLIC lockstep::daemon lockstep::options

@@ -51,7 +51,7 @@ int run(const std::vector<std::string_view>& arguments) {
   if (role == "agent") run_and_exit(serve_as_agent);
   if (role == "inspect") return run_inspection(arguments);
   // The number after it is there for ps.
-  if (role == "rank") return run_rank_process({make_backend, cpu::connect_plan_channel});
+  if (role == "rank") return run_rank_process({make_backend});
   if (role != "--version")
     throw bad_input("Usage: lockstep-node relay [SOCKET] | agent | rank N | library FILE\nLockstep starts it for you.");
   fmt::print("lockstep-node {}\n", LOCKSTEP_VERSION);

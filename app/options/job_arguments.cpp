@@ -175,6 +175,8 @@ void declare_job_options(const OptionGroup& command, JobOptions& job) {
   hosts.value("--device", kDeviceChoices, "Where ranks compute (default: auto, the GPUs where a host has any)",
               [&job](const std::string& name) { job.device = read_device(name); });
   hosts.text("--ssh-config", "FILE", "In place of ~/.ssh/config", job.ssh_config);
+  hosts.value("--ports", "FIRST-LAST", "The TCP ports on which ranks may listen, such as 50000-50019 (default: any)",
+              [&job](const std::string& text) { job.ports = parse_ports(text); });
   hosts.flag("--copy-libraries", "Send this computer's NCCL and cuBLASLt to hosts that need them", job.copy_libraries);
   hosts.seconds("--reconnect-grace", "How long a job outlasts a dropped network (default: 60)", job.reconnect_seconds,
                 0.0);

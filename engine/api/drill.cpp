@@ -30,8 +30,9 @@ DrillFault parse_fault(std::string_view name) {
   if (name == "skip") return DrillFault::Skip;
   if (name == "slow") return DrillFault::Slow;
   if (name == "miscompute") return DrillFault::Miscompute;
-  throw bad_input("There is no drill '{}'. The faults are stall, crash, skip, corrupt, nan, slow and miscompute.",
-                  name);
+  if (name == "decay") return DrillFault::Decay;
+  throw bad_input(
+      "There is no drill '{}'. The faults are stall, crash, skip, corrupt, nan, slow, miscompute and decay.", name);
 }
 
 }  // namespace

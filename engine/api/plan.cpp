@@ -40,6 +40,16 @@ Quantisation parse_quantisation(std::string_view name) {
                   name);
 }
 
+bool JobPlan::is_measured() const {
+  return std::ranges::all_of(ranks, [](const RankPlan& rank) { return rank.rates.device.bytes_per_second > 0; });
+}
+
+bool JobPlan::has_stage_across_hosts() const {
+  return std::ranges::any_of(stages, [&](const StagePlan& stage) { return spans_hosts(stage.ranks); });
+}
+
+bool JobPlan::is_in_clear() const { return std::ranges::any_of(links, &LinkPlan::is_in_clear); }
+
 std::string JobPlan::weights_name() const {
   if (!quantised_modules.empty()) return common_names(quantised_modules);
   return std::string(is_quantised() ? to_string(engine.quantisation) : to_string(type));

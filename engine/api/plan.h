@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/api/device.h"
+#include "engine/api/rates.h"
 #include "engine/api/stored_modules.h"
 #include "engine/api/topology.h"
 #include "engine/base/dtype.h"
@@ -36,6 +37,15 @@ struct StepReads {
   int64_t fetched_bytes = 0;  ///< From host memory, for one token.
 };
 
+/// The multiply-adds of one row on a rank.
+struct RowWork {
+  int64_t layer_products = 0;
+  int64_t head_products = 0;       ///< Only for a row that gets logits.
+  int64_t quantised_products = 0;  ///< Among both.
+  int64_t head_bytes = 0;          ///< Among RankPlan::decode_bytes.
+  int sites = 0;
+};
+
 struct RankPlan {
   int rank = 0;
   std::string host;
@@ -46,6 +56,11 @@ struct RankPlan {
   int shard_ratio = 1;       ///< Of each layer of its stage, against the other ranks' ratios.
   int offloaded_layers = 0;  ///< Their weights lie in host memory, and are streamed in at every step.
   StepReads reads;
+  RowWork work;
+  RankRates rates;
+  int host_index = 0;  ///< Tells apart hosts of one name, which differ in their port.
+
+  bool shares_host(const RankPlan& other) const { return host == other.host && host_index == other.host_index; }
 
   /// The weights that so many tokens read together, if they choose their experts evenly.
   int64_t weights_read(int64_t tokens) const;
@@ -68,7 +83,8 @@ struct LinkPlan {
   bool is_stage_transfer = false;
   LinkKind kind = LinkKind::Network;
   int transfers_per_token = 0;
-  int64_t bytes_per_token = 0;  ///< What one rank receives.
+  int64_t bytes_per_token = 0;  ///< What its first rank receives, or sends to the next stage.
+  bool is_in_clear = false;     ///< It leaves a host without encryption.
 };
 
 /// "NVLink", "PCIe", "host memory", "loopback" or "network".
@@ -98,7 +114,7 @@ Quantisation parse_quantisation(std::string_view name);
 struct EngineOptions {
   Quantisation quantisation = Quantisation::None;
   DraftKind draft = DraftKind::None;
-  bool skips_recording = false;             ///< See BackendSetup.
+  bool skips_recording = false;             ///< See BackendSetup. Ranks do not check their devices either.
   bool special_tokens_in_messages = false;  ///< A special token's text in a chat message becomes that token.
   bool fp8_cache = false;                   ///< The KV cache holds E4M3 in place of the job's type.
 };
@@ -133,7 +149,7 @@ struct JobPlan {
   std::vector<std::string> notes;     ///< Defaults that were lowered to fit, for the user.
   std::optional<std::string> misfit;  ///< Why the job does not fit, and what would.
   std::vector<LinkPlan> links;
-  double estimated_tokens_per_second = 0;  ///< For one sequence, from a model and not from measurement.
+  double estimated_tokens_per_second = 0;  ///< For one sequence.
   EngineOptions engine;
   Tuning tuned_for = Tuning::Latency;
   SizeReasons reasons;
@@ -144,6 +160,15 @@ struct JobPlan {
   bool untied_head = false;
   std::vector<QuantisedModule> quantised_modules;
   std::vector<AdaptedModule> adapted_modules;
+
+  double estimated_batch_tokens_per_second = 0;  ///< New tokens, in a batch of typical requests that fills the job.
+
+  /// Whether every rank's device is.
+  bool is_measured() const;
+
+  bool spans_hosts(Range group) const { return !ranks[group.begin].shares_host(ranks[group.end - 1]); }
+  bool has_stage_across_hosts() const;
+  bool is_in_clear() const;
 
   bool is_quantised() const { return engine.quantisation != Quantisation::None || !quantised_modules.empty(); }
 
@@ -183,7 +208,8 @@ struct PlanOptions {
   EngineOptions engine;
   bool overcommit = false;  ///< A job that does not fit gets a note in place of its misfit, and so is launched.
   Tuning tune_for = Tuning::Latency;
-  bool fills_memory = false;  ///< Without `kv_tokens`, the KV cache takes all that fits.
+  bool fills_memory = false;         ///< Without `kv_tokens`, the KV cache takes all that fits.
+  bool requires_encryption = false;  ///< Not even `stages` or `split` may put traffic between hosts in the clear.
 };
 
 }  // namespace lockstep

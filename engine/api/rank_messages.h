@@ -11,16 +11,24 @@
 
 namespace lockstep {
 
+/// What a rank without a model does, besides passing known values through the job's links.
+struct TrialTasks {
+  bool measures = false;        ///< Its device, and the gathers of its stage.
+  bool checks_kernels = false;  ///< Runs the selftest.
+};
+
 /// Everything that a rank is told when it starts.
 struct RankSpec {
   int rank = 0;
   JobPlan plan;
   std::string model_folder;  ///< On the rank's host.
   bool random_weights = false;
-  int threads = 1;                    ///< For a CPU rank.
-  std::string address = "127.0.0.1";  ///< Numeric; where it listens for its peers.
-  std::optional<Drill> drill;         ///< Ignored unless it names this rank.
-  std::string adapter_folder;         ///< On the rank's host, if the plan has adapted modules.
+  int threads = 1;  ///< For a CPU rank.
+  LinkAccess access;
+  std::optional<Drill> drill;       ///< Ignored unless it names this rank.
+  std::string adapter_folder;       ///< On the rank's host, if the plan has adapted modules.
+  std::optional<TrialTasks> trial;  ///< If given, it loads no model.
+  bool encrypts_nccl = false;
 };
 
 struct CancelRequest {
@@ -65,6 +73,15 @@ struct RankReady {
   bool has_chat_template = false;
   std::optional<std::string> inexact;  ///< For the user: which ranks round differently from the leader.
   std::vector<std::string> notes;      ///< For the user: the model's generation settings that are not applied.
+};
+
+/// From a rank of a trial that has gone well.
+struct TrialReport {
+  int rank = 0;
+  DeviceRates device;  ///< Only from the first rank on a GPU.
+  LinkRates gather;
+  int kernel_checks = 0;
+  std::vector<std::string> failed_checks;
 };
 
 /// The leader has encoded a prompt, and has room for more.

@@ -53,8 +53,8 @@ std::optional<Site> parse_site(std::string_view name) {
 }
 
 std::string_view to_string(CollectiveKind kind) {
-  if (kind == CollectiveKind::AllGather) return "all-gather";
-  return kind == CollectiveKind::Send ? "send" : "receive";
+  constexpr std::array<std::string_view, 4> kNames{"all-gather", "send", "receive", "gather"};
+  return kNames.at(static_cast<size_t>(kind));
 }
 
 }  // namespace lockstep

@@ -48,9 +48,10 @@ enum class CollectiveKind : uint8_t {
   AllGather,  ///< Among the ranks of one stage.
   Send,       ///< The first rank of a stage hands the hidden state to the next stage.
   Receive,    ///< A stage's first rank takes it, and broadcasts it to the others.
+  Gather,     ///< The first rank of a stage takes the slices of the others, which do not wait for it.
 };
 
-/// "all-gather", "send" or "receive".
+/// "all-gather", "send", "receive" or "gather".
 std::string_view to_string(CollectiveKind kind);
 
 }  // namespace lockstep

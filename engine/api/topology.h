@@ -41,14 +41,11 @@ class Rendezvous {
   virtual std::string await(const std::string& key) = 0;
 };
 
-/// Carries step plans from the leader to every other rank. It is no collective: idle ranks wait here without limit.
-class PlanChannel {
- public:
-  virtual ~PlanChannel() = default;
-
-  /// To those among `ranks`. It may wait until each has taken the plan before this one.
-  virtual void send_to_followers(const std::string& bytes, Range ranks) = 0;
-  virtual std::string receive_from_leader() = 0;
+/// Where a rank or an agent listens for its peers, and whom it lets in.
+struct LinkAccess {
+  std::string address = "127.0.0.1";  ///< Numeric.
+  Range ports;                        ///< Empty for any.
+  std::string key;                    ///< Made for the job, and carried only by the control channel.
 };
 
 }  // namespace lockstep

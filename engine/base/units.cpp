@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/strings.h"
 
 namespace lockstep {
 namespace {
@@ -55,6 +56,18 @@ std::string format_bytes(int64_t bytes) {
 int64_t parse_bytes(std::string_view text) { return parse_size(text, 0x1p10); }
 
 int64_t parse_device_memory(std::string_view text) { return parse_size(text, 0x1p26); }
+
+Range parse_ports(std::string_view text) {
+  constexpr int kLastPort = 65535;
+  const std::string plain = replace_all(replace_all(text, "–", "-"), ":", "-");  // As documents and firewalls write it.
+  const std::vector<std::string_view> ends = split_at(plain, '-');
+  const int first = parse_digits(trim_blanks(ends.front())).value_or(0);
+  const int last = parse_digits(trim_blanks(ends.back())).value_or(0);
+  if (ends.size() > 2 || first < 1 || last < first || last > kLastPort) {
+    throw bad_input("'{}' is no range of ports from 1 to {}. Write one like 50000-50019.", text, kLastPort);
+  }
+  return {first, last + 1};
+}
 
 std::string format_count(int64_t count) {
   std::string text = std::to_string(count);

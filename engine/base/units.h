@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "engine/base/range.h"
+
 namespace lockstep {
 
 /// "512 B", "1.5 MiB", "14.0 GiB".
@@ -16,6 +18,9 @@ int64_t parse_bytes(std::string_view text);
 
 /// The same for what a rank may use, where a plain number must be far larger to mean bytes.
 int64_t parse_device_memory(std::string_view text);
+
+/// Reads "50000-50019", or one port. Anything else is bad input.
+Range parse_ports(std::string_view text);
 
 /// "1,842".
 std::string format_count(int64_t count);

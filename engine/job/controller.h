@@ -23,8 +23,9 @@ enum class LaunchGoal : uint8_t {
 struct LaunchJob {
   JobOptions options;
   LaunchGoal goal = LaunchGoal::Run;
-  bool restartable = true;    ///< Otherwise no pin is made, which spares a single host the hashing of its model.
-  std::optional<JobPin> pin;  ///< From the JobPlanned of the job that this one restarts.
+  bool restartable = true;      ///< Otherwise no pin is made, which spares a single host the hashing of its model.
+  std::optional<JobPin> pin;    ///< From the JobPlanned of the job that this one restarts.
+  bool checks_kernels = false;  ///< For LaunchGoal::Check: every device also runs the selftest.
 };
 
 struct AnswerHostKey {

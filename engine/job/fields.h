@@ -17,13 +17,13 @@ LOCKSTEP_FIELDS(FaultOptions, incident_folder, keeps_prompts, recover, restart_l
                 stall_grace_seconds, probation_seconds);
 LOCKSTEP_FIELDS(JobOptions, model, hostfile, filter, ranks, default_cpu_ranks, device, plan, ssh_config, random_weights,
                 drill, faults, reconnect_seconds, copy_libraries, avoided, rotation, hosts, variable_notes,
-                identifies_model, lora);
+                identifies_model, lora, ports);
 LOCKSTEP_FIELDS(Rotation, hosts, slots);
 LOCKSTEP_FIELDS(Host, name, user, port, slots, line, model, interface, environment, wrapper, ssh);
 LOCKSTEP_FIELDS(AvoidedDevice, host, uuid, index, port);
 LOCKSTEP_FIELDS(PinnedCopy, host, port, folder, text_hashes, adapter_folder);
 LOCKSTEP_FIELDS(JobPin, copies, weight_hashes, leader_text_hashes, cuda_major);
-LOCKSTEP_FIELDS(LaunchJob, options, goal, restartable, pin);
+LOCKSTEP_FIELDS(LaunchJob, options, goal, restartable, pin, checks_kernels);
 LOCKSTEP_FIELDS(AnswerHostKey, host, trust);
 LOCKSTEP_FIELDS(AnswerSecret, host, secret);
 LOCKSTEP_FIELDS(ListFolder, host, path);

@@ -136,6 +136,7 @@ void Job::accept(Report report) {
 }
 
 void Job::feed_leader() {
+  for (const RequestId request : requests_.take_refuted()) for_leader_.emplace_back(CancelRequest{request});
   for (Request& request : take_requests()) for_leader_.emplace_back(std::move(request));
   if (!for_leader_.empty()) attempt_->handle(LeaderCommands{std::exchange(for_leader_, {})});
 }
@@ -171,6 +172,7 @@ void Job::record(Diagnosis diagnosis) {
   // Stopping disturbs the ranks, and must not replace the evidence of why they were stopped.
   const bool is_too_late = status_.phase == JobPhase::Stopping && !(verdict && concerns_one_request(*verdict));
   if (is_too_late || replaces_attempt_ || (status_.failed() && !diagnosis.permanent)) return;
+  if (diagnosis.verdict && diagnosis.verdict->doubt) requests_.distrust(*diagnosis.verdict);
   incidents_.note_requests(requests_.prompts());
   recorder_ = std::jthread([this, diagnosis = std::move(diagnosis)]() mutable {
     std::optional<std::string> incident = incidents_.record(diagnosis);

@@ -59,6 +59,7 @@ struct JobOptions {
   std::vector<std::string> variable_notes;  ///< For the user: the files from which those hosts have variables.
   bool identifies_model = false;            ///< Asks for JobPlanned::model_digest, even if the job cannot be restarted.
   std::string lora;                         ///< A PEFT adapter over the model, named as that is. Empty for none.
+  Range ports;                              ///< On which ranks may listen. Empty for any.
 };
 
 }  // namespace lockstep

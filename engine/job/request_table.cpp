@@ -130,7 +130,7 @@ void RequestTable::release(Entry& entry) {
 
 RequestTable::Entry* RequestTable::find_sent(RequestId request) {
   const auto found = entries_.find(request);
-  return found != entries_.end() && found->second.sent ? &found->second : nullptr;
+  return found != entries_.end() && found->second.sent && !distrusts_leader_ ? &found->second : nullptr;
 }
 
 void RequestTable::accept(const RequestAccepted& accepted) {
@@ -156,8 +156,10 @@ void RequestTable::accept(TokenGenerated token) {
   if (entry == nullptr || !entry->unfinished.contains(token.sequence)) return;
   if (!token.prompt_tokens.empty()) entry->prompt_tokens = token.prompt_tokens;
   Sequence& sequence = entry->unfinished[token.sequence];
+  if (!sequence.doubted.empty()) return confirm(token, sequence);
   sequence.text += token.text;
   if (token.token) {
+    sequence.times.push_back(Clock::now());
     sequence.answer.push_back(*token.token);
     ++counts_.generated_tokens;
   }
@@ -169,11 +171,27 @@ void RequestTable::accept(TokenGenerated token) {
   sink_(std::move(token));
 }
 
+void RequestTable::confirm(const TokenGenerated& token, Sequence& sequence) {
+  if (!token.token) return;
+  if (token.token->token != sequence.doubted.front()) {
+    refuted_.push_back(token.request);
+    return end(
+        token.request,
+        Failure{
+            ErrorKind::Fault,
+            "A device that has since failed its check has made a wrong token of this answer. Send the request again."});
+  }
+  sequence.doubted.pop_front();
+  sequence.times.push_back(Clock::now());
+  sequence.answer.push_back(*token.token);
+}
+
 void RequestTable::accept(SequenceFinished result) {
   Entry* entry = find_sent(result.request);
   if (entry == nullptr || !entry->unfinished.contains(result.sequence)) return;
   Sequence sequence = std::move(entry->unfinished.extract(result.sequence).mapped());
   count_off(sequence);
+  if (!result.tokens.empty() || sequence.scored_tokens > 0) finished_.note(result.logits_digest);
   if (!result.prompt_tokens.empty()) entry->prompt_tokens = result.prompt_tokens;
   // Sequences that never started are cancelled by the thousand, and nobody needs a copy for each.
   if (!result.tokens.empty() || result.reason == FinishReason::Length) result.prompt_tokens = entry->prompt_tokens;
@@ -193,7 +211,25 @@ void RequestTable::accept(RequestFailed failed) {
   sink_(std::move(failed));
 }
 
+void RequestTable::distrust(Verdict& verdict) {
+  constexpr std::chrono::seconds kReportDelay{1};
+  const std::chrono::duration<double> time(verdict.doubt.value().seconds);
+  const Clock::time_point since = Clock::now() - std::chrono::ceil<Clock::duration>(time) - kReportDelay;
+  finished_.describe_since(since, verdict);
+  distrusts_leader_ = true;
+  for (auto& [id, entry] : entries_) {
+    for (auto& [index, sequence] : entry.unfinished) {
+      for (; !sequence.times.empty() && sequence.times.back() >= since; sequence.times.pop_back()) {
+        sequence.doubted.push_front(sequence.answer.back().token);
+        sequence.answer.pop_back();
+      }
+    }
+  }
+}
+
 void RequestTable::recall() {
+  distrusts_leader_ = false;
+  refuted_.clear();
   for (auto next = entries_.begin(); next != entries_.end();) {
     auto& [id, entry] = *next++;
     const bool was_sent = entry.sent;

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <optional>
 #include <string>
@@ -10,6 +11,7 @@
 
 #include "engine/base/fair_queue.h"
 #include "engine/job/controller.h"
+#include "engine/job/recovery/answer_log.h"
 
 namespace lockstep {
 
@@ -47,6 +49,13 @@ class RequestTable {
   void accept(SequenceFinished result);
   void accept(RequestFailed failed);
 
+  /// For a verdict with a Doubt, which it fills in. The leader's reports no longer count. The next leader makes the
+  /// tokens in doubt again, and a request fails if one differs.
+  void distrust(Verdict& verdict);
+
+  /// Those that have failed so since the last call, and which the leader is to cancel.
+  std::vector<RequestId> take_refuted() { return std::exchange(refuted_, {}); }
+
   /// The leader is lost, so its requests wait again. Those that it was to cancel end now.
   void recall();
 
@@ -66,6 +75,8 @@ class RequestTable {
   };
   struct Sequence {
     std::vector<AnswerToken> answer;
+    std::vector<Clock::time_point> times;  ///< When each of its tokens came. Those that the request brought have none.
+    std::deque<TokenId> doubted;           ///< They have been passed on already, and are to follow `answer`.
     std::string text;
     std::optional<Clock::time_point> first_token;
     int scored_tokens = 0;  ///< Of the prompt. A new leader scores them again.
@@ -90,6 +101,7 @@ class RequestTable {
   bool fits(Footprint more, const JobPlan& plan, int64_t extra_bytes = 0) const;
   Request send(Entry& entry);
   void release(Entry& entry);
+  void confirm(const TokenGenerated& token, Sequence& sequence);
   void count_off(const Sequence& sequence);
   void remove(RequestId request);
 
@@ -97,6 +109,9 @@ class RequestTable {
   std::map<RequestId, Entry> entries_;
   int64_t next_serial_ = 0;
   RequestCounts counts_;
+  AnswerLog finished_;
+  bool distrusts_leader_ = false;
+  std::vector<RequestId> refuted_;
 
   // A request that is not sent is in one of these two.
   std::map<std::pair<bool, int64_t>, RequestId> arrivals_;  ///< By precedence.

@@ -2,11 +2,11 @@ lockstep_library(cpu
   SOURCES
     backend.cpp block.cpp kernels.cpp monitor.cpp operations.cpp rows.cpp thread_pool.cpp
     attention/attention.cpp
-    comm/communicator.cpp comm/links.cpp comm/plan_channel.cpp
+    comm/communicator.cpp
     gemm/gemm.cpp gemm/packed_tile.cpp
     moe/experts.cpp recurrent/delta_net.cpp
   PUBLIC lockstep::backend
-  PRIVATE PkgConfig::Highway ${GLOO_LIBRARY})
+  PRIVATE PkgConfig::Highway PkgConfig::XxHash)
 
 # Highway includes it again for each instruction set.
 lockstep_compile_alone(kernels.cpp)

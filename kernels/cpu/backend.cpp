@@ -2,6 +2,9 @@
 #include <array>
 #include <chrono>
 #include <cstring>
+#include <numeric>
+
+#include <xxhash.h>
 
 #include "engine/inference/backend/random_weight.h"
 #include "kernels/cpu/block.h"
@@ -46,10 +49,20 @@ class CpuBackend final : public Backend {
     });
   }
 
+  uint64_t hash(const void* memory, int64_t bytes) override {
+    constexpr int64_t kPartBytes = int64_t{256} << 10;
+    std::vector<uint64_t> parts(ceil_div(bytes, kPartBytes));
+    pool_.for_each(static_cast<int>(parts.size()), bytes / 8, [&](int part, int /*thread*/) {
+      const int64_t first = part * kPartBytes;
+      parts[part] = XXH3_64bits(static_cast<const std::byte*>(memory) + first, std::min(kPartBytes, bytes - first));
+    });
+    return std::accumulate(parts.begin(), parts.end(), uint64_t{0}, hash_combine);
+  }
+
   // There is one algorithm, and it reads weights as they lie.
   void prepare(const Linear& /*linear*/, int /*max_rows*/) override {}
 
-  void join(Rendezvous& rendezvous) override { communicator_.join(rendezvous); }
+  void join(Rendezvous& /*rendezvous*/, Links& links) override { communicator_.join(links); }
 
   void run(const Batch& batch, const std::function<void(Operations&, Communicator&)>& forward) override {
     operations_.begin_step(batch);
@@ -102,7 +115,7 @@ class CpuBackend final : public Backend {
  private:
   BackendSetup setup_;
   const Kernels& kernels_;
-  std::vector<Block> blocks_;  // Outlives the communicator, which may have transfers under way.
+  std::vector<Block> blocks_;
   ThreadPool pool_;
   CpuOperations operations_;
   CpuCommunicator communicator_;

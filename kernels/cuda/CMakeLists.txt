@@ -34,8 +34,8 @@ add_library(lockstep-cuda MODULE
   moe/expert_gemm.cu moe/expert_gemm_float32.cu moe/routing.cu
   quantised/dequantise.cu quantised/packing.cpp
   recurrent/delta_net.cu
-  runtime/fetcher.cpp runtime/memory_speed.cpp runtime/resources.cpp runtime/step_state.cpp runtime/stream.cpp
-  runtime/uploader.cpp
+  runtime/fetcher.cpp runtime/hasher.cu runtime/memory_speed.cpp runtime/resources.cpp runtime/step_state.cpp
+  runtime/stream.cpp runtime/uploader.cpp
   sampling/sampler.cpp sampling/sampler_kernel.cu sampling/top_logits.cu)
 lockstep_compile_together(lockstep-cuda)
 add_dependencies(cuda_backends lockstep-cuda)

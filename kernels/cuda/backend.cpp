@@ -8,6 +8,7 @@
 #include "kernels/cuda/operations.h"
 #include "kernels/cuda/quantised/packing.h"
 #include "kernels/cuda/rows.h"
+#include "kernels/cuda/runtime/hasher.h"
 #include "kernels/cuda/runtime/memory_speed.h"
 #include "kernels/cuda/runtime/uploader.h"
 #include "kernels/cuda/sampling/sampler.h"
@@ -17,6 +18,11 @@ namespace {
 
 using Forward = std::function<void(Operations&, Communicator&)>;
 using Graph = Handle<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+struct RecordedStep {
+  Graph graph;
+  HostWork host;
+};
 
 class CudaBackend final : public Backend {
  public:
@@ -56,9 +62,11 @@ class CudaBackend final : public Backend {
     cuda::fill_random(stream_, out, key, first_row, centre, spread);
   }
 
+  uint64_t hash(const void* memory, int64_t bytes) override { return hasher_.hash(memory, bytes); }
+
   void prepare(const Linear& linear, int max_rows) override { gemm_.prepare(linear, max_rows); }
 
-  void join(Rendezvous& rendezvous) override { communicator_.join(rendezvous); }
+  void join(Rendezvous& rendezvous, Links& links) override { communicator_.join(rendezvous, links); }
 
   void run(const Batch& batch, const Forward& forward) override {
     recorder_.note_size(batch.rows(), batch.attention_pairs());
@@ -67,11 +75,14 @@ class CudaBackend final : public Backend {
     if (batch.bucket == 0) {
       enqueue(forward);
     } else {
-      Graph& graph = graphs_[{batch.bucket, batch.chained, drilled}];
-      if (!graph) graph = capture(forward);
+      auto& [graph, host] = graphs_[{batch.bucket, batch.chained, drilled}];
+      if (!graph) graph = capture(forward, host);
+      if (host.before) host.before();
       check(cudaGraphLaunch(graph.get(), stream_.for_other_work()), "launch a step");
+      if (host.after) host.after();
     }
     stream_.wait([this] { communicator_.check_health(); });
+    communicator_.conclude_step();
   }
 
   std::vector<LogitSummary> logit_summaries() override { return operations_.logit_summaries(); }
@@ -98,16 +109,18 @@ class CudaBackend final : public Backend {
     communicator_.end_step();
   }
 
-  Graph capture(const Forward& forward) {
+  Graph capture(const Forward& forward, HostWork& host) {
     const RaisedGauge setting_up(recorder_, Gauge::SettingUp);
     check(cudaStreamBeginCapture(stream_.for_other_work(), cudaStreamCaptureModeRelaxed), "record a step");
     // An unfinished recording would hold on to NCCL's communicators, and keep them from being aborted.
     std::exception_ptr failure;
+    communicator_.defer_to(&host);
     try {
       enqueue(forward);
     } catch (...) {
       failure = std::current_exception();
     }
+    communicator_.defer_to(nullptr);
     cudaGraph_t handle = nullptr;
     const cudaError_t status = cudaStreamEndCapture(stream_.for_other_work(), &handle);
     const Handle<cudaGraph_t, cudaGraphDestroy> recording(handle);
@@ -130,8 +143,9 @@ class CudaBackend final : public Backend {
   std::span<std::byte> scratch_;
   GemmDispatcher gemm_;
   Sampler sampler_;
+  Hasher hasher_{stream_};
   CudaOperations operations_;
-  std::map<std::tuple<int, bool, bool>, Graph> graphs_;  ///< By bucket, and whether the step is chained and drilled.
+  std::map<std::tuple<int, bool, bool>, RecordedStep> graphs_;  ///< By bucket, and whether chained and drilled.
 };
 
 }  // namespace

@@ -1,12 +1,9 @@
 #include "kernels/cuda/loader.h"
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 
 #include <fmt/format.h>
-#include <ifaddrs.h>
-#include <netdb.h>
 
 #include "engine/api/cuda_backends.h"
 #include "engine/base/error.h"
@@ -17,37 +14,14 @@
 namespace lockstep::cuda {
 namespace {
 
-void set_default(const char* name, const std::string& value) { ::setenv(name, value.c_str(), 0); }
-
-std::optional<std::string> interface_with(const std::string& address) {
-  if (address.starts_with("127.")) return "lo";
-  ifaddrs* first = nullptr;
-  if (::getifaddrs(&first) != 0) return std::nullopt;
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, ::freeifaddrs);
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr) continue;
-    std::array<char, NI_MAXHOST> text{};
-    const socklen_t length = entry->ifa_addr->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-    if (::getnameinfo(entry->ifa_addr, length, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) == 0 &&
-        address == text.data()) {
-      return entry->ifa_name;
-    }
-  }
-  return std::nullopt;
-}
-
+// These are what the back end depends on. A launch sets the defaults that a site may change.
 void configure_libraries(const BackendSetup& setup) {
   // Numbers in CUDA_VISIBLE_DEVICES must mean to CUDA what they meant to the monitor.
   ::setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", 1);
   // A transfer must be queued when its call returns, since the next kernel follows at once.
   ::setenv("NCCL_COMM_BLOCKING", "1", 1);
   // A drill makes one rank record a step that its peers replay, so recording must not involve them.
-  set_default("NCCL_GRAPH_REGISTER", "0");
-  set_default("NCCL_DEBUG", "WARN");
-  // NCCL's monitor listens on a fixed port, and does not see collectives inside graphs.
-  set_default("NCCL_RAS_ENABLE", "0");
-  // Left to itself, NCCL takes the first interface that it finds, whether or not the peers can reach it.
-  if (const auto name = interface_with(setup.address)) set_default("NCCL_SOCKET_IFNAME", "=" + *name);
+  ::setenv("NCCL_GRAPH_REGISTER", "0", 0);
   // NCCL refuses two ranks on one GPU unless they claim to be on different hosts.
   if (setup.shares_device) ::setenv("NCCL_HOSTID", fmt::format("lockstep-rank-{}", setup.topology.rank).c_str(), 1);
 }

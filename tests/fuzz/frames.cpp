@@ -47,6 +47,8 @@ void judge(const HostInspected& host) {
   check_bundle("a", host.inventory, host.facts);
   check_shared_memory("a", host.facts);
   check_disk("a", host.facts);
+  nccl_defaults(host, address_by_site(host));
+  check_rdma(std::vector<RdmaHost>{{"a", &host.facts}});
   std::vector<Placement> placements;
   for (const DeviceInfo& device : host.inventory.devices) placements.push_back({"a", device});
   if (placements.empty()) return;
@@ -59,8 +61,8 @@ void judge(const HostInspected& host) {
 void handle_event(const std::vector<FromAgent>& messages) {
   const auto drop = [](size_t /*host*/, const ToAgent& /*message*/) {};
   const JobPlan plan{.stages = {{{0, 2}}}, .ranks = {{0, "a"}, {1, "b"}}};
-  GatherTrial trial({{{{0, plan}}}, {{{1, plan}}}}, true, drop);
-  PairProbe probe({{0, "a"}, {1, "b"}}, true, drop);
+  GatherTrial trial({{{{0, plan}}}, {{{1, plan}}}}, {kPeerCopies}, drop);
+  PairProbe probe({{0, "a"}, {1, "b"}}, {}, PairProbe::Measures::AllLinks, drop);
   for (const FromAgent& message : messages) {
     if (const auto* host = std::get_if<HostInspected>(&message)) judge(*host);
     for (const size_t host : {0, 1}) {
@@ -70,6 +72,7 @@ void handle_event(const std::vector<FromAgent>& messages) {
   }
   trial.tick(std::chrono::hours(1));
   probe.tick(std::chrono::hours(1));
+  trial.kernel_checks();
   probe.checks();
 }
 

@@ -36,8 +36,8 @@ class LoneRank {
     stages_ = static_cast<int>(plan.stages.size());
     const ModelConfig config = parse_model_config(config_json);
     const ShardLayout layout = layout_of(config, plan, rank.rank);
-    backend_ = test::make_test_backend(
-        {.topology = plan.topology(rank.rank), .limits = layout.work_limits(), .skips_transfers = true}, recorder_);
+    backend_ =
+        test::make_test_backend({.topology = plan.topology(rank.rank), .limits = layout.work_limits()}, recorder_);
     const Weights weights(layout, nullptr, *backend_, [](int64_t) {});
     decoder_ = std::make_unique<Decoder>(layout, weights, *backend_);
   }

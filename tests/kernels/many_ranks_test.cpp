@@ -1,12 +1,9 @@
 #include <array>
-#include <atomic>
 #include <csignal>
-#include <cstring>
 #include <latch>
 #include <thread>
 
 #include <fmt/core.h>
-#include <netinet/in.h>
 #include <unistd.h>
 
 #include "engine/inference/backend/peer_lost.h"
@@ -177,7 +174,7 @@ TEST_F(ManyRanks, StayInsideTheCollectiveWhenAPeerIsLost) {
   });
 }
 
-// Gloo would abort the rank that expects less. Only the end of rank 0 lets the other two go.
+// Only the end of rank 0 lets the other two go.
 TEST_F(ManyRanks, NeverPairTransfersOfDifferentSizes) {
   std::array<std::unique_ptr<TestRank>, 3> ranks;
   std::latch joined(3);
@@ -202,66 +199,50 @@ TEST_F(ManyRanks, NeverPairTransfersOfDifferentSizes) {
   });
 }
 
-/// Calls at the first two addresses that the test's ranks publish, ahead of the peer, and hangs up.
-class StrayCaller final : public Rendezvous {
- public:
-  void publish(const std::string& key, const std::string& value) override {
-    if (value.size() >= sizeof(sockaddr_in) && key.find(".address.0.") != std::string::npos) {
-      sockaddr_in address{};
-      std::memcpy(&address, value.data(), sizeof address);
-      address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-      const UniqueFd caller(::socket(AF_INET, SOCK_STREAM, 0));
-      if (address.sin_family == AF_INET &&
-          ::connect(caller.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) {
-        ++calls;
-      }
-    }
-    store_.publish(key, value);
-  }
-  std::string await(const std::string& key) override { return store_.await(key); }
-
-  std::atomic<int> calls = 0;
-
- private:
-  MemoryRendezvous store_;
-};
-
-TEST_F(ManyRanks, JoinDespiteAStrayCaller) {
-  StrayCaller stray;
-  std::latch received(2);
-  for_each_setup({{0, 2}}, [&](const BackendSetup& setup) {
-    const auto channel = cpu::connect_plan_channel(setup, stray);
-    if (setup.topology.rank == 0) {
-      channel->send_to_followers("plan", {0, 2});
-    } else {
-      EXPECT_EQ(channel->receive_from_leader(), "plan");
-    }
-    received.arrive_and_wait();
-  });
-  EXPECT_EQ(stray.calls, 2);
-}
-
 TEST_F(ManyRanks, GetPlansOfAnySizeInOrderUntilTheLeaderIsLost) {
   std::vector<std::string> plans;
-  for (const int size : {100, 0, 1, 65535, 65536, 65537, 3 << 20, 7}) {
+  for (const int size : {100, 0, 1, 65535, 65536, 65537, 30 << 20, 7}) {
     std::string& plan = plans.emplace_back(size, '\0');
     for (int i = 0; i < size; i += 97) plan[i] = static_cast<char>(i + size);
   }
+  std::latch sent(1);
   std::latch received(4);
   for_each_setup({{0, 2}, {2, 4}}, [&](const BackendSetup& setup) {
-    const auto channel = cpu::connect_plan_channel(setup, rendezvous);
-    const bool leads = setup.topology.rank == 2;
-    for (const std::string& plan : plans) {
-      if (leads) {
-        channel->send_to_followers(plan, {0, 4});
-      } else {
-        EXPECT_TRUE(channel->receive_from_leader() == plan) << plan.size() << " bytes";
-      }
+    TestRank rank(setup);
+    rank.join(rendezvous);
+    if (setup.topology.rank == 2) {
+      for (const std::string& plan : plans) rank.links().send_plan(plan);
+      sent.count_down();
+      return received.arrive_and_wait();
     }
+    sent.wait();  // The leader waits for no follower, however much there is to send.
+    for (const std::string& plan : plans) EXPECT_TRUE(rank.links().receive_plan() == plan) << plan.size() << " bytes";
+    EXPECT_EQ(rank.links().receive_plan(deadline_in(1ms)), std::nullopt);
     received.arrive_and_wait();
-    if (!leads) {
-      EXPECT_THROW(channel->receive_from_leader(), PeerLost);
-    }
+    EXPECT_THROW(rank.links().receive_plan(), PeerLost);
+  });
+}
+
+TEST_F(ManyRanks, GatherToTheFirstWithoutWaitingForIt) {
+  constexpr Site kSite{SiteKind::Logits};
+  const GatherLayout layout{DType::Float32, kSlices};
+  const Values all = random_values(2, Exchange::kColumns, 1, layout.type);
+  std::latch others_are_done(2);
+  run_job({{0, 3}}, [&](TestRank& rank, int number) {
+    const Gather slices{&layout, rank.backend().allocate(layout.bytes(2)), 2, number};
+    rank.write(slices.own_slot(), all.sub_columns(kSlices[number]));
+    MatrixView whole = rank.output(2, Exchange::kColumns, layout.type);
+    if (number == 0) others_are_done.wait();
+    const Record record = rank.run(batch_of({1, 1}), {kSite},
+                                   [&](Operations& /*operations*/, Communicator& comm) {
+                                     whole = comm.gather_to_first(slices, kSite, whole);
+                                   })
+                              .front();
+    EXPECT_EQ(record.check, 0U);
+    EXPECT_EQ(static_cast<bool>(whole), number == 0);
+    if (number > 0) return others_are_done.count_down();
+    EXPECT_TRUE(SameBits(rank.collect(whole), all));
+    EXPECT_EQ(record.digest, all.digest(layout.type));
   });
 }
 

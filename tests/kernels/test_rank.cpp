@@ -60,7 +60,8 @@ BackendSetup setup_for(DType type, int threads) {
                      .query_heads = 1,
                      .head_size = 16,
                      .vocabulary = 1000,
-                     .gemm_elements = int64_t{300} * 1024},
+                     .gemm_elements = int64_t{300} * 1024,
+                     .stage_bytes = 300 * transfer_row_bytes(128)},
           .threads = threads};
 }
 
@@ -96,12 +97,10 @@ Values TestRank::collect(MatrixView view) {
 }
 
 void TestRank::join(Rendezvous& rendezvous) {
-  backend_->join(rendezvous);
-  joined_ = true;
+  backend_->join(rendezvous, links_.emplace(setup_, LinkAccess{.key = "a key"}, rendezvous, *backend_));
 }
 
 std::vector<Record> TestRank::run(const Batch& batch, const std::vector<Site>& sites, const Forward& forward) {
-  if (!joined_) join(alone_);
   std::vector<Record> records;
   records.reserve(sites.size());
   for (const Site site : sites) records.push_back({.collective = next_collective++, .step = batch.step, .site = site});

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <string>
 
-#include "engine/inference/backend/backend.h"
+#include "engine/inference/links/rank_links.h"
 #include "tests/kernels/values.h"
 #include "tests/support/device.h"
 
@@ -74,8 +74,9 @@ class TestRank {
   void write(MatrixView view, const Values& values) { write_values(*backend_, view, values); }
   Values read(MatrixView view) { return read_values(*backend_, view); }
 
-  /// Needed with several ranks. A rank alone joins at its first step.
+  /// Needed with several ranks.
   void join(Rendezvous& rendezvous);
+  RankLinks& links() { return links_.value(); }
 
   /// Announces a collective for each site, runs the step, and returns their records.
   std::vector<Record> run(const Batch& batch, const std::vector<Site>& sites, const Forward& forward);
@@ -89,9 +90,8 @@ class TestRank {
 
  private:
   BackendSetup setup_;
-  MemoryRendezvous alone_;
   std::unique_ptr<Backend> backend_;
-  bool joined_ = false;
+  std::optional<RankLinks> links_;
 };
 
 }  // namespace lockstep::test

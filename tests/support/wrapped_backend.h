@@ -21,7 +21,8 @@ class WrappedBackend : public Backend {
   void download(void* target, const void* source, int64_t bytes) override { inner_->download(target, source, bytes); }
   void upload_packed(MatrixView target, const QuantisedRows& rows) override { inner_->upload_packed(target, rows); }
   void prepare(const Linear& linear, int max_rows) override { inner_->prepare(linear, max_rows); }
-  void join(Rendezvous& rendezvous) override { inner_->join(rendezvous); }
+  uint64_t hash(const void* memory, int64_t bytes) override { return inner_->hash(memory, bytes); }
+  void join(Rendezvous& rendezvous, Links& links) override { inner_->join(rendezvous, links); }
   void run(const Batch& batch, const std::function<void(Operations&, Communicator&)>& forward) override {
     inner_->run(batch, forward);
   }

@@ -18,7 +18,7 @@ namespace {
 
 constexpr int kDrillStep = 12;
 
-constexpr std::array<std::pair<DrillFault, const char*>, 7> kDrills{{
+constexpr std::array<std::pair<DrillFault, const char*>, 8> kDrills{{
     {DrillFault::Stall, "&Stall a rank"},
     {DrillFault::Crash, "&Crash a rank"},
     {DrillFault::Skip, "S&kip a collective"},
@@ -26,6 +26,7 @@ constexpr std::array<std::pair<DrillFault, const char*>, 7> kDrills{{
     {DrillFault::NaN, "Produce a &NaN"},
     {DrillFault::Slow, "S&low a rank down"},
     {DrillFault::Miscompute, "&Miscompute, for an audit to find"},
+    {DrillFault::Decay, "Let a weight &decay"},
 }};
 
 /// In the middle layer of the selected rank, or else of the last.

@@ -9,6 +9,7 @@
 #include "engine/base/hash.h"
 #include "engine/base/units.h"
 #include "engine/inference/backend/batch.h"
+#include "engine/inference/planner/speed.h"
 #include "engine/job/launch/placement.h"
 
 namespace lockstep::cli {
@@ -21,7 +22,7 @@ class Bench {
     options.number("--prompt-tokens", "Random tokens in each prompt (default: 128)", figures_.prompt_tokens, 1);
     options.number("--new-tokens", "Tokens to make for each (default: 256)", figures_.new_tokens, 2);
     options.number("--repeats", "Timed runs after a warm-up; the median counts (default: 3)", repeats_, 1);
-    options.flag("--no-recorder", "Leave out a GPU's marks and digests, to see what they cost",
+    options.flag("--no-recorder", "Leave out a GPU's marks and digests, and any device's checks, to see their cost",
                  options_.job.plan.engine.skips_recording);
     options_.declare(options);
     declare_format_options(options, generation_);
@@ -88,6 +89,9 @@ class Bench {
 
   void note_rooflines(const JobPlan& plan, const DeviceSpeed& speed) {
     const int64_t mean_length = figures_.prompt_tokens + figures_.new_tokens / 2;
+    figures_.predicted_tokens_per_second =
+        estimate_tokens_per_second(plan, {figures_.batch, static_cast<int>(mean_length)});
+    figures_.rates_are_measured = plan.is_measured();
     figures_.step_bytes = decode_step_bytes(plan, figures_.batch, mean_length);
     for (const RankPlan& rank : plan.ranks)
       figures_.streamed_bytes = std::max(figures_.streamed_bytes, rank.reads.fetched_bytes);

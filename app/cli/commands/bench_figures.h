@@ -20,6 +20,8 @@ struct BenchFigures {
   double start_to_token_seconds = 0;
   double first_token_seconds = 0;
   double decode_tokens_per_second = 0;
+  double predicted_tokens_per_second = 0;  ///< By the planner, for this work.
+  bool rates_are_measured = false;
   double copy_bytes_per_second = 0;
   int64_t step_bytes = 0;      ///< From decode_step_bytes().
   int64_t streamed_bytes = 0;  ///< Of those, by the rank that takes the most from host memory.

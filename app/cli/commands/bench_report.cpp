@@ -24,6 +24,8 @@ std::string bench_table(const BenchFigures& figures, int repeats) {
       {"First token", first_token},
       {"Decode", fmt::format("{:.1f} tokens/s, {:.1f}% of the floor", figures.decode_tokens_per_second,
                              figures.roofline_fraction() * 100)},
+      {"Prediction", fmt::format("{:.1f} tokens/s, from {} rates", figures.predicted_tokens_per_second,
+                                 figures.rates_are_measured ? "measured" : "assumed")},
       {"Copy speed", fmt::format("{:.1f} GB/s, read plus written", figures.copy_bytes_per_second / 1e9)},
       {"Bandwidth floor", fmt::format("{:.1f} tokens/s, for {} of weights and KV cache a step",
                                       figures.roofline_tokens_per_second(), format_bytes(figures.step_bytes))}};
@@ -48,6 +50,7 @@ std::string bench_json(const BenchFigures& figures) {
                   {"first_token_seconds", figures.first_token_seconds},
                   {"prefill_floor_seconds", or_null(figures.prefill_roofline_seconds)},
                   {"decode_tokens_per_second", figures.decode_tokens_per_second},
+                  {"predicted_tokens_per_second", figures.predicted_tokens_per_second},
                   {"copy_bytes_per_second", figures.copy_bytes_per_second},
                   {"host_bytes_per_second", figures.host_bytes_per_second},
                   {"floor_tokens_per_second", figures.roofline_tokens_per_second()},

@@ -75,6 +75,9 @@ void generate_command(Subcommand& command) {
     }
     const std::optional<Drill>& drill = options.job.drill;
     if (!drill || session.saw_verdict()) return;
+    if (drill->fault == DrillFault::Decay) {
+      return terminal().note("The answers ended before the rank's checks came to that weight, which can take 30 s.");
+    }
     terminal().note(drill->fault == DrillFault::Miscompute
                         ? "No check within a job can see this drill. 'lockstep audit' with the same options finds it."
                         : "The drill caused no fault. The answers may have ended too early for it.");

@@ -7,7 +7,7 @@
 #include "app/cli/terminal/text_format.h"
 #include "engine/base/units.h"
 #include "engine/inference/planner/memory.h"
-#include "engine/inference/planner/traffic.h"
+#include "engine/inference/planner/speed.h"
 #include "engine/job/launch/placement.h"
 
 namespace lockstep::cli {
@@ -22,8 +22,8 @@ std::string link_table(const JobPlan& plan) {
     const Range ranks = link.ranks;
     rows.push_back({link.is_stage_transfer ? fmt::format("rank {} to {}", ranks.begin, ranks.end)
                                            : fmt::format("among ranks {}–{}", ranks.begin, ranks.end - 1),
-                    std::string(to_string(link.kind)), std::to_string(link.transfers_per_token),
-                    format_bytes(link.bytes_per_token)});
+                    fmt::format("{}{}", to_string(link.kind), link.is_in_clear ? ", in the clear" : ""),
+                    std::to_string(link.transfers_per_token), format_bytes(link.bytes_per_token)});
   }
   return format_table(rows, 2) + "\n";
 }
@@ -60,11 +60,13 @@ std::string plan_table(const JobPlan& plan) {
   }
   return fmt::format(
       "{}\n{}{}\n{}{}; a context of {} tokens; {} KV cache of {}; up to {} sequences and {} tokens in a step.\n"
-      "Estimate, not a measurement: {} for one sequence.\n{}\n",
+      "Estimate, from {} rates: {} for one sequence, and {} for a batch.\n{}\n",
       format_table(rows, kTextColumns), link_table(plan), sizes_table(plan), to_string(plan.type),
       plan.is_quantised() ? fmt::format(" with {} weights", plan.weights_name()) : "", format_count(plan.context),
       plan.engine.fp8_cache ? "an fp8" : "a", format_count(plan.kv_tokens), format_count(plan.max_sequences),
-      format_count(plan.step_tokens), describe_speed(plan), fits(plan) ? "The job fits." : "The job does not fit.");
+      format_count(plan.step_tokens), plan.is_measured() ? "measured" : "assumed",
+      describe_speed(plan.estimated_tokens_per_second), describe_speed(plan.estimated_batch_tokens_per_second),
+      fits(plan) ? "The job fits." : "The job does not fit.");
 }
 
 /// With --gpu-memory, no host is asked.

@@ -15,6 +15,7 @@ Ordered rank_json(const RankPlan& rank) {
           {"host", rank.host},
           {"device", label(rank.device)},
           {"stage", rank.stage},
+          {"share", rank.shard_ratio},
           {"weight_bytes", rank.memory.weight_bytes},
           {"kv_bytes", rank.memory.kv_bytes},
           {"workspace_bytes", rank.memory.workspace_bytes},
@@ -86,7 +87,8 @@ Ordered plan_fields(const JobPlan& plan) {
                      {"carries", link.is_stage_transfer ? "handover" : "gathers"},
                      {"over", to_string(link.kind)},
                      {"transfers_per_token", link.transfers_per_token},
-                     {"bytes_per_token", link.bytes_per_token}});
+                     {"bytes_per_token", link.bytes_per_token},
+                     {"in_the_clear", link.is_in_clear}});
   }
   return {{"fits", !plan.misfit},
           {"dtype", to_string(plan.type)},
@@ -102,6 +104,8 @@ Ordered plan_fields(const JobPlan& plan) {
           {"ranks", ranks},
           {"links", links},
           {"estimated_tokens_per_second", plan.estimated_tokens_per_second},
+          {"estimated_batch_tokens_per_second", plan.estimated_batch_tokens_per_second},
+          {"measured", plan.is_measured()},
           {"notes", plan.notes},
           {"misfit", or_null(plan.misfit)}};
 }

@@ -14,8 +14,8 @@
 #include <sys/socket.h>
 
 #include "engine/base/overloaded.h"
-#include "engine/cluster/agent/gather_rank.h"
 #include "engine/cluster/agent/inspection/inspection.h"
+#include "engine/cluster/agent/trial_rank.h"
 #include "engine/cluster/protocol/codec.h"
 #include "engine/cluster/protocol/framing.h"
 #include "engine/cluster/protocol/node_command.h"
@@ -134,7 +134,11 @@ int run_rank_process(const RankParts& parts) {
   AgentLink link(std::move(socket));
   try {
     const RankSpec spec = link.await_spec();
-    (is_trial(spec) ? run_gather_rank : run_rank)(spec, parts, recorder, link);
+    if (spec.trial) {
+      run_trial_rank(spec, parts, recorder, link, [&](const TrialReport& report) { link.send(report); });
+    } else {
+      run_rank(spec, parts, recorder, link);
+    }
     return 0;
   } catch (const std::exception& error) {
     const Failure failure = to_failure(error);

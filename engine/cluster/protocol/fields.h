@@ -50,15 +50,16 @@ LOCKSTEP_FIELDS(FolderListed, host, path, entries, cached_models, failure);
 LOCKSTEP_FIELDS(GpuUser, process_id, name, bytes);
 LOCKSTEP_FIELDS(GpuCard, uuid, capability, users);
 LOCKSTEP_FIELDS(GpuDriver, version, cuda_version, cards);
-LOCKSTEP_FIELDS(GpuLibrary, kind, path, version, cuda_major);
+LOCKSTEP_FIELDS(GpuLibrary, kind, path, version, cuda_major, encrypts);
 LOCKSTEP_FIELDS(HostFacts, program, interfaces, shared_memory_bytes, model_cache, model_cache_free_bytes,
-                device_failure, driver, cuda_backends, backend_is_forced, libraries);
+                device_failure, driver, cuda_backends, backend_is_forced, libraries, nccl_settings, rdma_ports,
+                locked_memory_bytes);
 
-LOCKSTEP_FIELDS(ListenForProbes, address, token);
+LOCKSTEP_FIELDS(ListenForProbes, access);
 LOCKSTEP_FIELDS(ProbeListening, port, failure);
 LOCKSTEP_FIELDS(ProbeTarget, address, port);
-LOCKSTEP_FIELDS(ProbePeers, peers, token, measure);
-LOCKSTEP_FIELDS(ProbeResult, failure, round_trip_seconds, bytes_per_second);
+LOCKSTEP_FIELDS(ProbePeers, peers, key, measure);
+LOCKSTEP_FIELDS(ProbeResult, failure, rates);
 LOCKSTEP_FIELDS(PeersProbed, results);
 LOCKSTEP_FIELDS(EndProbes);
 

@@ -7,6 +7,7 @@
 
 #include "engine/api/gpu_driver.h"
 #include "engine/base/error.h"
+#include "engine/base/setting.h"
 
 namespace lockstep {
 
@@ -16,8 +17,9 @@ enum class GpuLibraryKind : uint8_t { Nccl, Cublas };
 struct GpuLibrary {
   GpuLibraryKind kind = GpuLibraryKind::Nccl;
   std::string path;
-  int version = 0;     ///< 22809 for 2.28.9.
-  int cuda_major = 0;  ///< Of the back end that it serves.
+  int version = 0;        ///< 22809 for 2.28.9.
+  int cuda_major = 0;     ///< Of the back end that it serves.
+  bool encrypts = false;  ///< It is an NCCL that was built with TLS.
 };
 
 /// What the checks need to know of a host, beyond its Inventory.
@@ -33,6 +35,10 @@ struct HostFacts {
   std::vector<int> cuda_backends;     ///< The CUDA versions that built them, the newest first.
   bool backend_is_forced = false;     ///< LOCKSTEP_CUDA_BACKEND has narrowed that list.
   std::vector<GpuLibrary> libraries;  ///< The preferred ones first.
+
+  std::vector<Setting> nccl_settings;          ///< What NCCL will find in its variables and files, each name once.
+  std::vector<std::string> rdma_ports;         ///< The active ones of InfiniBand and RoCE adapters.
+  std::optional<int64_t> locked_memory_bytes;  ///< The limit, if there is one.
 };
 
 }  // namespace lockstep

@@ -85,11 +85,6 @@ struct StartRanks {
   std::vector<Setting> environment;
 };
 
-/// A rank without a model runs only a gather, and publishes under this key and its number the seconds that a small
-/// one took, and the bytes a second that it received in a large one.
-inline constexpr const char* kTrialKey = "gather-trial/";
-inline bool is_trial(const RankSpec& spec) { return spec.model_folder.empty(); }
-
 /// Kills the ranks of a trial, to make way for others. Answered by RanksDismissed.
 struct DismissRanks {};
 
@@ -173,7 +168,7 @@ struct RanksDismissed {};
 using FromAgent = std::variant<Heartbeat, Resume, AgentStarted, HostInspected, FolderListed, DownloadProgress,
                                HashProgress, ModelFound, ModelFailed, TokenWanted, WantBytes, ReceiveProgress,
                                FilesReceived, ProbeListening, PeersProbed, Failure, RankStatuses, RankLogged,
-                               RankJoined, RankReported, Published, RanksDismissed, AgentQuit, RanksEnded>;
+                               RankJoined, RankReported, Published, TrialReport, RanksDismissed, AgentQuit, RanksEnded>;
 
 // Between an agent and a rank.
 
@@ -189,6 +184,6 @@ struct RankStarted {
 };
 
 /// A Failure is a rank's last word.
-using FromRank = std::variant<RankStarted, Published, RankJoined, RankReported, Failure>;
+using FromRank = std::variant<RankStarted, Published, RankJoined, RankReported, TrialReport, Failure>;
 
 }  // namespace lockstep

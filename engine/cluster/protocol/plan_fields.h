@@ -18,16 +18,18 @@ LOCKSTEP_FIELDS(AdaptedModule, name, layers, rank, scale);
 LOCKSTEP_FIELDS(MemoryPlan, weight_bytes, kv_bytes, workspace_bytes, overhead_bytes, capacity_bytes, host_bytes);
 LOCKSTEP_FIELDS(StepReads, expert_bytes, expert_share, token_bytes, window_token_bytes, window, state_bytes,
                 fetched_bytes);
-LOCKSTEP_FIELDS(RankPlan, rank, host, device, stage, memory, decode_bytes, shard_ratio, offloaded_layers, reads);
-LOCKSTEP_FIELDS(LinkPlan, ranks, is_stage_transfer, kind, transfers_per_token, bytes_per_token);
+LOCKSTEP_FIELDS(RowWork, layer_products, head_products, quantised_products, head_bytes, sites);
+LOCKSTEP_FIELDS(RankPlan, rank, host, device, stage, memory, decode_bytes, shard_ratio, offloaded_layers, reads, work,
+                rates, host_index);
+LOCKSTEP_FIELDS(LinkPlan, ranks, is_stage_transfer, kind, transfers_per_token, bytes_per_token, is_in_clear);
 LOCKSTEP_FIELDS(StagePlan, ranks, layers);
 LOCKSTEP_FIELDS(EngineOptions, quantisation, draft, skips_recording, special_tokens_in_messages, fp8_cache);
 LOCKSTEP_FIELDS(SizeReasons, context, kv_tokens, max_sequences, step_tokens);
 LOCKSTEP_FIELDS(JobPlan, type, vocabulary, context, kv_tokens, max_sequences, step_tokens, stages, ranks, notes, misfit,
                 links, estimated_tokens_per_second, engine, tuned_for, reasons, has_dense_sites, untied_head,
-                quantised_modules, adapted_modules);
+                quantised_modules, adapted_modules, estimated_batch_tokens_per_second);
 LOCKSTEP_FIELDS(StageChoice, ranks, layers);
 LOCKSTEP_FIELDS(PlanOptions, type, stages, context, kv_tokens, max_sequences, step_tokens, gpu_memory_bytes, split,
-                shard_ratios, offload, engine, overcommit, tune_for, fills_memory);
+                shard_ratios, offload, engine, overcommit, tune_for, fills_memory, requires_encryption);
 
 }  // namespace lockstep

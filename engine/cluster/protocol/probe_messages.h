@@ -3,13 +3,15 @@
 #include <string>
 #include <vector>
 
+#include "engine/api/rates.h"
+#include "engine/api/topology.h"
+
 /// Agents try the ways between their hosts, as ranks will use them.
 namespace lockstep {
 
 /// Answered by ProbeListening. The port stays open until an EndProbes.
 struct ListenForProbes {
-  std::string address;
-  std::string token;  ///< Callers without it are hung up on.
+  LinkAccess access;
 };
 
 struct ProbeListening {
@@ -25,14 +27,13 @@ struct ProbeTarget {
 /// Answered by PeersProbed.
 struct ProbePeers {
   std::vector<ProbeTarget> peers;
-  std::string token;
+  std::string key;
   bool measure = false;
 };
 
 struct ProbeResult {
   std::string failure;  ///< Empty if the peer answered.
-  double round_trip_seconds = 0;
-  double bytes_per_second = 0;
+  LinkRates rates;
 };
 
 struct PeersProbed {

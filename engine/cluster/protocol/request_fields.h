@@ -21,7 +21,10 @@ LOCKSTEP_FIELDS(ChatOptions, tools, tool_choice, required_tool, parallel_tool_ca
                 template_kwargs, prefill, parses_answer, strict_tools);
 LOCKSTEP_FIELDS(OutputFormat, kind, source);
 LOCKSTEP_FIELDS(AnswerPart, kind, text, tool);
-LOCKSTEP_FIELDS(RankSpec, rank, plan, model_folder, random_weights, threads, address, drill, adapter_folder);
+LOCKSTEP_FIELDS(TrialTasks, measures, checks_kernels);
+LOCKSTEP_FIELDS(TrialReport, rank, device, gather, kernel_checks, failed_checks);
+LOCKSTEP_FIELDS(RankSpec, rank, plan, model_folder, random_weights, threads, access, drill, adapter_folder, trial,
+                encrypts_nccl);
 LOCKSTEP_FIELDS(TokenBias, token, bias);
 LOCKSTEP_FIELDS(GenerationOptions, max_new_tokens, max_length, min_new_tokens, min_length, temperature, top_k, top_p,
                 min_p, repetition_penalty, seed, sequences, stop, eos_tokens, ignore_eos, presence_penalty,

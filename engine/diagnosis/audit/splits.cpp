@@ -119,6 +119,7 @@ JobOptions options_for(JobOptions options, const JobPlan& plan, const Split& spl
   fixed.kv_tokens = plan.kv_tokens;
   fixed.max_sequences = plan.max_sequences;
   fixed.step_tokens = plan.step_tokens;
+  fixed.requires_encryption = !plan.is_in_clear();
   fixed.stages.reset();
   fixed.split = split.stages;
   fixed.shard_ratios = split.ratios;

@@ -40,6 +40,7 @@ std::vector<RankStatus> Incident::statuses() const {
 
 Verdict diagnose_again(const Incident& incident) {
   const Verdict& stored = incident.verdict;
+  if (stored.doubt) return stored;  // Only the job knew which answers it had released.
   return (concerns_one_request(stored)
               ? diagnose_nonfinite(incident.plan, incident.observation, stored.step.value_or(0))
               : diagnose(incident.plan, incident.observation))

@@ -41,6 +41,7 @@ void check_counts(std::initializer_list<int64_t> counts) {
 // What a diagnosis calculates with.
 void check(const Range& range) { check_counts({range.begin, range.end}); }
 void check(const Record& record) { check_counts({record.collective, record.step, record.bytes}); }
+void check(const Decay& decay) { check_counts({decay.first_step}); }
 void check(const Pace& pace) { check_counts({pace.window_end}); }
 void check(const MemoryPlan& plan) {
   check_counts({plan.weight_bytes, plan.kv_bytes, plan.workspace_bytes, plan.overhead_bytes, plan.host_bytes});

@@ -58,6 +58,7 @@ void migrate_object(Json& object, std::string_view owner) {
     if (member->is_number_unsigned() && *member < names.size()) *member = names[member->get<size_t>()];
   }
   rename_member(object, "portion", "shard_ratio");
+  rename_member(object, "sending_plan", "sending");
   rename_member(object, "is_handover", "is_stage_transfer");
   rename_member(object, "int8_weights", "quantisation");
   if (const auto flag = object.find("quantisation"); flag != object.end() && flag->is_boolean()) {

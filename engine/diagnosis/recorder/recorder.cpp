@@ -54,6 +54,15 @@ struct Kept {
   }
 };
 
+/// A Decay, without pointers.
+struct SharedDecay {
+  std::array<char, 128> tensor;
+  std::optional<Site> site;
+  int64_t first_step;
+  int64_t last_step;
+  double seconds;
+};
+
 }  // namespace
 
 struct Recorder::Shared {
@@ -66,6 +75,7 @@ struct Recorder::Shared {
   Kept<Record> nonfinite;
   Kept<Record> skipped;
   Kept<Pace> pace;
+  Kept<SharedDecay> decay;
   bool last_step_met_nonfinite;
 
   Record& at(int64_t serial) { return ring[serial % kRecorderCapacity]; }
@@ -111,6 +121,7 @@ void Recorder::map() {
 }
 
 RecorderSnapshot Recorder::snapshot(int max_records) const {
+  const auto taken_ns = static_cast<int64_t>(now_ns());  // First, so that a delay here does not count against the rank.
   RecorderSnapshot seen{.phase = load(shared_->phase),
                         .heartbeat = load(shared_->gauge(Gauge::Heartbeat)),
                         .loaded_bytes = load(shared_->gauge(Gauge::LoadedBytes)),
@@ -119,10 +130,17 @@ RecorderSnapshot Recorder::snapshot(int max_records) const {
                         .nonfinite = shared_->nonfinite.read(),
                         .preemptions = load(shared_->gauge(Gauge::Preemptions)),
                         .setting_up = load(shared_->gauge(Gauge::SettingUp)) != 0,
-                        .sending_plan = load(shared_->gauge(Gauge::SendingPlan)) != 0,
+                        .sending = load(shared_->gauge(Gauge::Sending)) != 0,
                         .step_tokens = load(shared_->gauge(Gauge::StepTokens)),
                         .step_pairs = load(shared_->gauge(Gauge::StepPairs)),
                         .pace = shared_->pace.read().value_or(Pace{})};
+  if (const int64_t since_ns = load(shared_->gauge(Gauge::CheckingSince)); since_ns != 0) {
+    seen.checking_seconds = static_cast<double>(std::max<int64_t>(taken_ns - since_ns, 0)) * 1e-9;
+  }
+  if (const std::optional<SharedDecay> decay = shared_->decay.read()) {
+    const std::string tensor(decay->tensor.begin(), std::ranges::find(decay->tensor, '\0'));
+    seen.decay = Decay{tensor, decay->site, decay->first_step, decay->last_step, decay->seconds};
+  }
   // The writer stays a whole step away from what is read here, unless it announces two more meanwhile.
   int64_t end = 0;
   do {
@@ -170,6 +188,13 @@ void Recorder::announce(std::span<const Record> collectives) {
 void Recorder::note_size(int tokens, int64_t attention_pairs) {
   set(Gauge::StepTokens, tokens);
   set(Gauge::StepPairs, attention_pairs);
+}
+
+void Recorder::note_decay(const Decay& decay) {
+  SharedDecay shared{{}, decay.site, decay.first_step, decay.last_step, decay.seconds};
+  const size_t length = std::min(decay.tensor.size(), shared.tensor.size());
+  decay.tensor.copy(shared.tensor.data(), length, decay.tensor.size() - length);
+  shared_->decay.keep(shared);
 }
 
 Record& Recorder::of_step(int index) const { return shared_->at(shared_->step_begin + index); }

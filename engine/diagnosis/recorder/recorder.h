@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "engine/diagnosis/recorder/recorder_layout.h"
@@ -27,11 +28,12 @@ std::string_view to_string(RankPhase phase);
 enum class Gauge : uint8_t {
   Heartbeat,  ///< Rises every 50 ms, from a thread of its own, while the process is scheduled at all.
   LoadedBytes,
-  KvTokensUsed,  ///< On the leader: the room in pages that requests hold.
-  Preemptions,   ///< On the leader.
-  SettingUp,     ///< 1 while the host does first-time work within a step: capturing a graph, connecting, loading code.
-  SendingPlan,   ///< On the leader: 1 while it waits for followers to take a step plan.
-  StepTokens,    ///< This and the next are set by Recorder::note_size().
+  KvTokensUsed,   ///< On the leader: the room in pages that requests hold.
+  Preemptions,    ///< On the leader.
+  SettingUp,      ///< 1 while the host does first-time work within a step: capturing a graph, connecting, loading code.
+  Sending,        ///< 1 while the host waits, outside a collective, for a link to take what the rank has computed.
+  CheckingSince,  ///< While the rank checks its device: when that began, in nanoseconds of the steady clock.
+  StepTokens,     ///< This and the next are set by Recorder::note_size().
   StepPairs,
   Count,
 };
@@ -53,6 +55,15 @@ struct Pace {
   double working_seconds = 0;  ///< Outside collectives, in the median step of that window.
 };
 
+/// A rank's check of its own device has failed.
+struct Decay {
+  std::string tensor;        ///< Whose bytes have changed. Empty if a known answer came out differently.
+  std::optional<Site> site;  ///< Which that tensor feeds, if it does so directly.
+  int64_t first_step = 0;    ///< The steps since the same check last passed. There may be none.
+  int64_t last_step = 0;
+  double seconds = 0;  ///< The time since then.
+};
+
 /// A recorder as an outsider saw it at one moment.
 struct RecorderSnapshot {
   RankPhase phase = RankPhase::Starting;
@@ -71,10 +82,12 @@ struct RecorderSnapshot {
 
   std::optional<Record> skipped;  ///< The first that has no marks, though the rank has gone on.
   bool setting_up = false;
-  bool sending_plan = false;
+  bool sending = false;
   int64_t step_tokens = 0;  ///< Of its latest step.
   int64_t step_pairs = 0;   ///< Of a token and a key that it may attend to, in that step.
   Pace pace;
+  double checking_seconds = 0;  ///< For how long a check of its device has been under way.
+  std::optional<Decay> decay;
 };
 
 class PaceKeeper;
@@ -105,6 +118,9 @@ class Recorder {
   /// From the back end, as it starts a step. Time limits follow from it.
   void note_size(int tokens, int64_t attention_pairs);
 
+  /// Once, before the rank halts. A long name of a tensor loses its start.
+  void note_decay(const Decay& decay);
+
   /// Marks for the step's `index`-th collective, from a back end that works on the host.
   void mark_entered(int index);
   void mark_left(int index);
@@ -130,10 +146,12 @@ class Recorder {
   std::unique_ptr<PaceKeeper> pace_;
 };
 
-/// Holds a gauge at 1 until the end of the scope.
+/// Holds a gauge at a value until the end of the scope.
 class RaisedGauge {
  public:
-  RaisedGauge(Recorder& recorder, Gauge gauge) : recorder_(recorder), gauge_(gauge) { recorder_.set(gauge_, 1); }
+  RaisedGauge(Recorder& recorder, Gauge gauge, int64_t value = 1) : recorder_(recorder), gauge_(gauge) {
+    recorder_.set(gauge_, value);
+  }
   ~RaisedGauge() { recorder_.set(gauge_, 0); }
   RaisedGauge(const RaisedGauge&) = delete;
   RaisedGauge& operator=(const RaisedGauge&) = delete;

@@ -1,14 +1,12 @@
 #pragma once
 
-#include <map>
-
 #include "engine/diagnosis/selftest/device_values.h"
 #include "engine/diagnosis/selftest/selftest.h"
 
 namespace lockstep::selftest {
 
 /// A fresh back end, as the only rank of a job.
-class Bench final : private Rendezvous {
+class Bench {
  public:
   Bench(const BackendMaker& make_backend, const WorkLimits& limits) : backend_(make_backend(limits, recorder_)) {}
 
@@ -18,13 +16,8 @@ class Bench final : private Rendezvous {
   Values run(const Batch& batch, MatrixView out, const std::function<void(Operations&)>& forward);
 
  private:
-  void publish(const std::string& key, const std::string& value) override { published_[key] = value; }
-  std::string await(const std::string& key) override { return published_.at(key); }
-
   Recorder recorder_;
   std::unique_ptr<Backend> backend_;
-  std::map<std::string, std::string> published_;
-  bool joined_ = false;
 };
 
 /// Keeps the first thing that a check finds wrong.

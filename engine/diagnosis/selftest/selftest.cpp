@@ -13,7 +13,6 @@
 namespace lockstep::selftest {
 
 Values Bench::run(const Batch& batch, MatrixView out, const std::function<void(Operations&)>& forward) {
-  if (!std::exchange(joined_, true)) backend_->join(*this);
   write_values(*backend_, out, Values(out.rows, out.columns, NAN));
   recorder_.announce({});
   backend_->run(batch, [&](Operations& operations, Communicator& /*communicator*/) { forward(operations); });

@@ -7,6 +7,7 @@ namespace lockstep {
 namespace {
 
 std::optional<Verdict> find_fault(const JobView& job) {
+  if (std::optional<Verdict> decay = find_decay(job)) return decay;
   if (std::optional<Verdict> quit = find_agent_quit(job)) return quit;
   // What follows from a skipped collective says nothing about the ranks that it strikes.
   if (job.any(&RankView::has_skipped) || job.any(&RankView::exited)) {

@@ -9,6 +9,8 @@ namespace lockstep {
 // Each gives a verdict of its kind if the evidence is conclusive, with only the evidence that is special to it.
 // Each assumes that those above it found nothing.
 
+std::optional<Verdict> find_decay(const JobView& job);
+
 /// Unreachable, with no rank at fault, in a job where some agent has ended its ranks.
 std::optional<Verdict> find_agent_quit(const JobView& job);
 

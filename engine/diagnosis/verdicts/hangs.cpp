@@ -74,13 +74,12 @@ std::vector<int> find_workers(const JobView& job) {
     std::erase_if(workers, [&](int rank) { return job[rank].place.record.collective != earliest; });
     return workers;
   }
-  // Between steps the leader waits for each follower to come back for a plan, and then for the plan to be taken.
+  const auto is_between_steps = [](const RankView& rank) {
+    return is_running(rank) && !rank.place.pending() && !rank.status.recorder.sending;
+  };
   const int leader = job.plan().leader();
-  workers = job.where(
-      [&](const RankView& rank) { return is_running(rank) && !rank.place.pending() && rank.rank() != leader; });
-  const bool leader_works =
-      is_running(job[leader]) && !job[leader].place.pending() && !job[leader].status.recorder.sending_plan;
-  if (workers.empty() && leader_works && !job.any(is_inside)) return {leader};
+  workers = job.where([&](const RankView& rank) { return is_between_steps(rank) && rank.rank() != leader; });
+  if (workers.empty() && is_between_steps(job[leader])) return {leader};
   return workers;
 }
 
@@ -131,6 +130,19 @@ Verdict stalled(const JobView& job, const std::vector<int>& suspects) {
   return verdict;
 }
 
+std::optional<Verdict> find_stuck_check(const JobView& job) {
+  const std::vector<int> stuck = job.where([&](const RankView& rank) {
+    return rank.on_gpu() && !is_stopped(rank) && rank.status.recorder.checking_seconds >= job.limits().checking;
+  });
+  if (stuck.empty()) return std::nullopt;
+  const RankView& first = job[stuck.front()];
+  return Verdict{.kind = VerdictKind::Stalled,
+                 .ranks = stuck,
+                 .message = fmt::format("{} has been stuck for {} in a check of its device.", introduce(first),
+                                        describe_duration(first.status.recorder.checking_seconds)),
+                 .advice = advise_on_stall(first, false)};
+}
+
 // Ranks that entered one collective with different sizes never meet.
 std::optional<Verdict> find_size_mismatch(const JobView& job, const Record& record, const std::vector<int>& entered) {
   std::map<int64_t, std::vector<int>> by_size;
@@ -175,17 +187,9 @@ std::optional<Verdict> find_broken_connection(const JobView& job) {
                                describe(first.place, first.phase())));
 }
 
-std::optional<Verdict> find_stuck_plan(const JobView& job) {
-  const int leader = job.plan().leader();
-  if (!job[leader].status.recorder.sending_plan || job.quiet_seconds() < job.limits().transport) return std::nullopt;
-  return transport(job, job.missed_at(leader),
-                   fmt::format("The leader's next plan has not reached its followers in {}.",
-                               describe_duration(job.quiet_seconds())));
-}
-
 std::optional<Verdict> find_stuck_collective(const JobView& job) {
   const std::vector<int> inside = job.where(is_inside);
-  if (inside.empty()) return find_stuck_plan(job);
+  if (inside.empty()) return std::nullopt;
   const RankView& first = job.rearmost(inside);
   const Record& record = first.place.record;
   const std::vector<int> entered = job.where(
@@ -225,6 +229,7 @@ std::optional<Verdict> find_hang(const JobView& job) {
     return is_frozen(rank, limits) && (under_way || (job.seen().has_work && rank.rank() == job.plan().leader()));
   });
   if (!frozen.empty()) return stalled(job, frozen);
+  if (std::optional<Verdict> stuck = find_stuck_check(job)) return stuck;
   if (std::optional<Verdict> broken = find_broken_connection(job)) return broken;
   if (job.any([&](const RankView& rank) { return may_be_freezing(rank, limits); })) return std::nullopt;
 

@@ -58,7 +58,7 @@ std::optional<Verdict> find_launch_hang(const JobView& job) {
       .message =
           fmt::format("All ranks have loaded, but {} not connected to the others in {}. No single rank is implicated.",
                       uncapitalised(name_ranks(unjoined, "has", "have")), describe_duration(job.quiet_seconds())),
-      .advice = "Ranks connect to each other on ports of their own. Check that no firewall lies between the hosts."};
+      .advice = "Check that no firewall lies between the hosts, or open some ports in it and name them with --ports."};
   name_broken_links(verdict, job);
   return verdict;
 }

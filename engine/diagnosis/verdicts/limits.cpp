@@ -23,7 +23,8 @@ DiagnosisLimits::DiagnosisLimits(std::optional<double> given) {
   if (!given) return;
   adapts = false;
   stall = transport = file = *given;
-  for (double* limit : {&heartbeat, &unreachable, &setup, &busy, &loading, &joining}) *limit = std::max(*limit, *given);
+  for (double* limit : {&heartbeat, &unreachable, &checking, &setup, &busy, &loading, &joining})
+    *limit = std::max(*limit, *given);
 }
 
 double DiagnosisLimits::fresh() const { return std::clamp(stall / 2, kReportSeconds, 1.0); }

@@ -17,6 +17,7 @@ struct DiagnosisLimits {
   double stall = 1.5;    ///< For which no rank may move, before any is called stalled.
   double heartbeat = 4;  ///< Without one, for a process that is not stopped.
   double unreachable = 10;
+  double checking = 5;    ///< For a turn of a GPU's check of itself.
   double transport = 10;  ///< For a collective that all have entered, besides the time that its size needs.
   double setup = 15;      ///< For a GPU's host, while it captures graphs, connects, or works between steps.
   double busy = 600;      ///< For a process that computes outside a step, or waits for a processor.

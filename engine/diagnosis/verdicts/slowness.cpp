@@ -29,11 +29,14 @@ Verdict slow(const JobView& job, const RankView& rank, const std::string& statem
 // Where all ranks of a gather come late, that is the work and nobody waits.
 bool holds_up_peers(const JobView& job, const RankView& rank, const Lingering& late) {
   const std::span<const RankView> stage = job.stage_of(rank.rank());
-  if (stage.size() == 1 || late.first.kind != CollectiveKind::AllGather) return true;
+  const CollectiveKind kind = late.first.kind;
+  if (stage.size() == 1 || kind == CollectiveKind::Send || kind == CollectiveKind::Receive) return true;
+  // Nobody waits inside a gather for the rank that takes it.
+  const bool is_awaited = kind == CollectiveKind::AllGather || &rank != &stage.front();
   return std::ranges::any_of(stage, [&](const RankView& peer) {
     const Pace& pace = pace_of(peer);
     return !(pace.lingering && pace.lingering->first.site == late.first.site) &&
-           pace.waiting_seconds >= late.seconds / 2;
+           (!is_awaited || pace.waiting_seconds >= late.seconds / 2);
   });
 }
 

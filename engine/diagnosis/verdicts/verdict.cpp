@@ -21,6 +21,7 @@ const VerdictMeaning& meaning_of(VerdictKind kind) {
       {"unreachable", "{who} cannot be reached", Stalls, Host, None},
       {"diverged", "{who} {has} diverged", Breaks, Device, Wrong},
       {"nonfinite", "{who} {has} produced NaN or infinity", FailsRequest, Device, Wrong},
+      {"decayed", "{who} {has} failed a check of the device", Breaks, Device, None},
       {"slow", "{who} {has} been keeping the others waiting", Warns, Device, None},
   });
   return kMeanings.at(static_cast<size_t>(kind));

@@ -11,7 +11,27 @@
 namespace lockstep {
 
 /// Each has a row in the table of verdict.cpp. Code that acts on a verdict reads that row, and never tests the kind.
-enum class VerdictKind : uint8_t { Stalled, Mismatch, Transport, Exited, Unreachable, Diverged, NonFinite, Slow };
+enum class VerdictKind : uint8_t {
+  Stalled,
+  Mismatch,
+  Transport,
+  Exited,
+  Unreachable,
+  Diverged,
+  NonFinite,
+  Decayed,
+  Slow
+};
+
+/// The answers that were released while a device may have been computing wrongly.
+struct Doubt {
+  double seconds = 0;  ///< Before the verdict.
+
+  /// The job fills in the rest.
+  std::string since;              ///< UTC, as in "2026-03-01T14:07:09Z".
+  int64_t answers = 0;            ///< That have ended since then.
+  std::vector<uint64_t> digests;  ///< Of their logits. If there are very many, only those of the latest.
+};
 
 struct Verdict {
   VerdictKind kind = VerdictKind::Stalled;
@@ -27,6 +47,7 @@ struct Verdict {
   std::vector<std::string> evidence;  ///< A line each.
   std::string advice;                 ///< What to try.
   bool names_links = false;           ///< A probe has found broken links, and the message has them.
+  std::optional<Doubt> doubt;
 };
 
 /// What a kind of verdict means for the job, and how it is shown.

@@ -14,6 +14,7 @@
 #include "engine/api/topology.h"
 #include "engine/diagnosis/recorder/recorder.h"
 #include "engine/inference/backend/communicator.h"
+#include "engine/inference/backend/links.h"
 #include "engine/inference/backend/logits.h"
 #include "engine/inference/backend/sampler.h"
 
@@ -30,8 +31,9 @@ struct WorkLimits {
   int vocabulary = 0;         ///< The whole vocabulary.
   int64_t gemm_elements = 0;  ///< The most of rows × padded outputs in one linear(), a gate's counted too.
   bool quantised_weights = false;
-  int gemm_inputs = 0;     ///< The most inputs of one linear().
-  int expert_columns = 0;  ///< The most inputs and outputs of one expert_linear(), both padded.
+  int gemm_inputs = 0;      ///< The most inputs of one linear().
+  int expert_columns = 0;   ///< The most inputs and outputs of one expert_linear(), both padded.
+  int64_t stage_bytes = 0;  ///< Of a step's hidden state on its way between stages.
 
   /// Raises the limits that depend on the model to those of one more block.
   void include(const WorkLimits& block) {
@@ -48,14 +50,13 @@ struct BackendSetup {
   Topology topology;
   DeviceInfo device;
   WorkLimits limits;
-  bool shares_device = false;         ///< Another rank of the job uses the same GPU.
-  int threads = 1;                    ///< For a CPU.
-  std::string address = "127.0.0.1";  ///< Where this rank listens for its peers.
-  std::optional<Drill> drill;         ///< Only ever this rank's.
+  bool shares_device = false;  ///< Another rank of the job uses the same GPU.
+  int threads = 1;             ///< For a CPU.
+  std::string gather_key;      ///< If there is one, NCCL encrypts with it.
+  std::optional<Drill> drill;  ///< Only ever this rank's.
 
-  /// For benchmarks alone, and used by GPUs alone: what a step costs without marks and digests, or without peers.
+  /// For benchmarks alone, and used by GPUs alone: what a step costs without marks and digests.
   bool skips_recording = false;
-  bool skips_transfers = false;
 };
 
 /// One rank's device. Used from one thread, except where noted.
@@ -86,12 +87,17 @@ class Backend {
   /// Fills `out` with random_weight() of `key`, as the part of a larger tensor that starts at `first_row`.
   virtual void fill_random(MatrixView out, uint64_t key, int first_row, float centre, float spread) = 0;
 
+  /// Between steps: a hash of memory from allocate() or allocate_host(), which the device itself reads. Both arguments
+  /// are multiples of 16. Devices of one kind agree on it.
+  virtual uint64_t hash(const void* memory, int64_t bytes) = 0;
+
   /// Announces a layer before the first step, with the most rows that it will get, so that the back end can choose
   /// and check its algorithms.
   virtual void prepare(const Linear& linear, int max_rows) = 0;
 
-  /// Connects to the other ranks. All ranks call it, once, before the first step.
-  virtual void join(Rendezvous& rendezvous) = 0;
+  /// The ranks of a job of several all call it, once, before the first step. `links` must outlast the last step. A GPU
+  /// rank that has not joined leaves out its transfers, which shows what a step costs without them.
+  virtual void join(Rendezvous& rendezvous, Links& links) = 0;
 
   /// Runs one step and waits for its end. `forward` must make the same calls for every batch of one bucket, since a
   /// back end may record them once and replay them. The step's collectives have been announced to the recorder.

@@ -22,6 +22,9 @@ class Communicator {
   /// Completes the activation on every rank and returns it: in `whole`, or in the slot itself if there is only one.
   virtual MatrixView gather(const Gather& slices, Site site, MatrixView whole) = 0;
 
+  /// The same on the stage's first rank alone. Any other gets nothing, and its record's digest covers its own slice.
+  virtual MatrixView gather_to_first(const Gather& slices, Site site, MatrixView whole) = 0;
+
   /// Completes an update, and does Operations::add_update() with it.
   virtual void gather_and_add(const Gather& update, Site site, const Residual& residual) = 0;
 
@@ -30,7 +33,8 @@ class Communicator {
   virtual void gather_and_select(const Gather& candidates, Site site, std::span<const Range> vocabularies,
                                  MatrixView hidden) = 0;
 
-  /// On the first rank of a stage: hands `hidden` to the next stage. `staging` has transfer_row_bytes() for each row.
+  /// On the first rank of a stage: hands `hidden` to the link to the next stage, and does not wait for it to arrive.
+  /// `staging` has transfer_row_bytes() for each row.
   virtual void send(MatrixView hidden, Site site, void* staging) = 0;
 
   /// On every rank of a later stage: takes `hidden` from the stage before.

@@ -66,6 +66,11 @@ constexpr int64_t scratch_bytes(DeviceKind device, const WorkLimits& limits, int
          step_state_bytes(limits);
 }
 
+/// On the first rank of a stage with so many neighbouring stages. They lie in host memory.
+constexpr int64_t stage_link_bytes(const WorkLimits& limits, int neighbours) {
+  return limits.stage_bytes * Links::kStageBuffers * neighbours;
+}
+
 /// The process itself. These are allowances: the true figure depends on the driver and the card.
 constexpr int64_t overhead_bytes(DeviceKind device, bool has_peers) {
   constexpr int64_t kMiB = 1 << 20;

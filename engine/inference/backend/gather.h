@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-/// Ends every row that crosses a rank, since neither NCCL nor Gloo notices two different collectives being paired.
+/// Ends every row that crosses a rank, since no transport notices two different collectives being paired.
 struct alignas(16) ChecksumTrailer {
   uint64_t digest;      ///< The sum of digest_term() over the row's slice, by the sender.
   uint32_t collective;  ///< The low bits of the collective's number, which fixes step and site.

@@ -109,7 +109,7 @@ std::vector<Record> Decoder::collectives(const Batch& batch, int stages) const {
   if (receives_) add({SiteKind::StageInput, stage_}, transfer_bytes, CollectiveKind::Receive);
   for (const Collective& gather : collectives_) {
     const int gathered_rows = gather.site.kind == SiteKind::Logits ? batch.logit_rows() : rows;
-    add(gather.site, gather.layout.slot_bytes(gather.for_rows(gathered_rows).rows), CollectiveKind::AllGather);
+    add(gather.site, gather.layout.slot_bytes(gather.for_rows(gathered_rows).rows), gather.kind);
   }
   if (sends_) add({SiteKind::StageInput, stage_ + 1}, transfer_bytes, CollectiveKind::Send);
   return records;

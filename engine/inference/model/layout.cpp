@@ -82,6 +82,8 @@ std::vector<LocalTensor> ShardLayout::tensors() const {
       // A rank whose slice is empty has nothing to offload.
       table.push_back(
           {tensor, index, layer, prefix, offloads && layer_at(*layer).may_offload(tensor) && tensor.outputs() > 0});
+      const auto fed = std::ranges::find(block->collectives, tensor.role, &CollectiveSpec::source);
+      if (fed != block->collectives.end()) table.back().feeds = Site{fed->site, layer.value_or(0)};
     }
     ++index;
   }
@@ -143,6 +145,21 @@ StepReads ShardLayout::step_reads() const {
   return all;
 }
 
+RowWork ShardLayout::row_work() const {
+  RowWork all{.head_bytes = head_ ? head_->decode_bytes : 0};
+  for_each_block([&](const BlockLayout& block, int times) {
+    all.sites += times * static_cast<int>(block.collectives.size());
+    if (embedding_ && &block == &*embedding_) return;  // Its rows are looked up.
+    for (const TensorSpec& tensor : block.tensors) {
+      const double share = tensor.is_stack() ? block.reads.expert_share : 1;
+      const int64_t products = times * std::llround(share * tensor.inputs * tensor.outputs());
+      (head_ && &block == &*head_ ? all.head_products : all.layer_products) += products;
+      if (tensor.format) all.quantised_products += products;
+    }
+  });
+  return all;
+}
+
 CacheShape ShardLayout::cache_shape() const {
   CacheShape shape{.pages = capacity_.pages(), .states = config_.is_recurrent() ? capacity_.states() : 0};
   if (const int pages = capacity_.window_pages(config_.window()); pages < shape.pages) {
@@ -174,7 +191,8 @@ WorkLimits ShardLayout::work_limits() const {
                     .rows = capacity_.step_tokens,
                     .sequences = capacity_.sequences,
                     .context = capacity_.context,
-                    .vocabulary = config_.vocabulary()};
+                    .vocabulary = config_.vocabulary(),
+                    .stage_bytes = capacity_.step_tokens * transfer_row_bytes(config_.hidden_size)};
   for_each_block([&](const BlockLayout& block, int /*times*/) { limits.include(block.work); });
   return limits;
 }

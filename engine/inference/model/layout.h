@@ -76,6 +76,7 @@ class ShardLayout {
   int64_t cache_bytes() const;
   int64_t decode_bytes() const;
   StepReads step_reads() const;
+  RowWork row_work() const;
   GatherTraffic gather_traffic() const;
   WorkLimits work_limits() const;
 

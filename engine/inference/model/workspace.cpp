@@ -53,6 +53,7 @@ MatrixView Workspace::buffer(const BufferSpec& spec) const { return *find_memory
 Collective Workspace::collective(const CollectiveSpec& spec, int layer) const {
   Collective collective = *find_memory(collectives_, spec.buffer);
   collective.site = {spec.site, layer};
+  collective.kind = spec.kind;
   return collective;
 }
 

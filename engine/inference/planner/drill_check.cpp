@@ -33,9 +33,13 @@ void check_drill(const Drill& drill, const JobPlan& plan) {
   if (is_dense && !plan.has_dense_sites)
     throw bad_input("The drill can never happen: this model has no site {}.", site);
   const bool transfer = drill.site.kind == SiteKind::StageInput;
-  const bool receives = transfer ? !sends_at(drill, topology) : topology.peers().size() > 1;
+  const bool gathers = topology.peers().size() > 1 && (drill.site.kind != SiteKind::Logits || topology.tp_rank() == 0);
+  const bool receives = transfer ? !sends_at(drill, topology) : gathers;
   if (drill.fault == DrillFault::Corrupt && !receives) {
     throw bad_input("The drill can never happen: rank {} receives nothing at {}.", drill.rank, site);
+  }
+  if (drill.fault == DrillFault::Decay && transfer) {
+    throw bad_input("The drill can never happen: no matrix feeds {}.", site);
   }
   const bool alters_slice = drill.fault == DrillFault::NaN || drill.fault == DrillFault::Miscompute;
   if (alters_slice && transfer && receives) {

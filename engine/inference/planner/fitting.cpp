@@ -20,7 +20,6 @@ int most_that_fit(int least, int most, Predicate fits_with) {
 
 /// Takes from each rank what a job that merely gains from memory must leave to others.
 void keep_margins(JobPlan& plan) {
-  constexpr int kDeviceMarginPart = 32;
   constexpr int kPinnedMarginPart = 8;
   for (RankPlan& rank : plan.ranks) {
     MemoryPlan& memory = rank.memory;

@@ -42,8 +42,12 @@ std::optional<std::string> host_shortfall(const JobPlan& plan) {
 }  // namespace
 
 int64_t workspace_bytes(const JobPlan& plan, const RankPlan& rank, const ShardLayout& layout) {
+  const WorkLimits limits = layout.work_limits();
+  const bool holds_links = rank.device.kind == DeviceKind::Cpu && layout.shard().tp_rank == 0;
+  const int neighbours = (layout.starts_model() ? 0 : 1) + (layout.ends_model() ? 0 : 1);
   return Workspace(layout, nullptr).bytes() +
-         footprint::scratch_bytes(rank.device.kind, layout.work_limits(), most_threads(plan, rank));
+         footprint::scratch_bytes(rank.device.kind, limits, most_threads(plan, rank)) +
+         (holds_links ? footprint::stage_link_bytes(limits, neighbours) : 0);
 }
 
 int64_t overhead_bytes(const JobPlan& plan, const RankPlan& rank, int led_stages) {
@@ -60,6 +64,7 @@ void count_weights(const ModelConfig& config, JobPlan& plan) {
     rank.memory.host_bytes = bytes.host;
     rank.decode_bytes = layout.decode_bytes();
     rank.reads = layout.step_reads();
+    rank.work = layout.row_work();
   }
 }
 

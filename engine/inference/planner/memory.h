@@ -13,6 +13,9 @@ namespace lockstep {
 /// What a GPU's rank needs of its host's RAM besides offloaded layers: the driver, libraries and loading.
 inline constexpr int64_t kHostOverheadBytes = int64_t{1} << 30;
 
+/// A job that merely gains from more memory leaves this part of each device free.
+inline constexpr int kDeviceMarginPart = 32;
+
 /// What the rank would take with this layout.
 int64_t workspace_bytes(const JobPlan& plan, const RankPlan& rank, const ShardLayout& layout);
 

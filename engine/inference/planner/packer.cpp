@@ -136,6 +136,11 @@ const Packer::Packing& Packer::tightest_packing(Range group) {
   return best;
 }
 
+int Packer::layers_that_fit(Range group, std::vector<int> ratios) {
+  stages_ = static_cast<int>(plan_.stages.size());
+  return packing_with(group, std::move(ratios)).layers;
+}
+
 std::optional<JobPlan> Packer::repack() {
   if (!has_room_in_all()) return std::nullopt;
   stages_ = static_cast<int>(plan_.stages.size());
@@ -169,10 +174,10 @@ std::optional<JobPlan> Packer::repack() {
   return packed;
 }
 
-std::optional<std::vector<Range>> Packer::regroup() {
+std::optional<std::vector<Range>> Packer::regroup(bool may_span_hosts) {
   if (!has_room_in_all()) return std::nullopt;
   std::optional<std::vector<Range>> groups = find_groups(false);
-  return groups ? groups : find_groups(true);
+  return groups || !may_span_hosts ? groups : find_groups(true);
 }
 
 std::optional<std::vector<Range>> Packer::find_groups(bool across_hosts) {
@@ -192,7 +197,7 @@ std::optional<std::vector<Range>> Packer::find_groups(bool across_hosts) {
     for (int begin = 0; begin < ranks; ++begin) {
       const int before = prefixes[stages - 1][begin].layers;
       for (int end = begin + 1; before >= 0 && end <= std::min(ranks, begin + widest); ++end) {
-        if (!across_hosts && plan_.ranks[end - 1].host != plan_.ranks[begin].host) break;
+        if (!across_hosts && plan_.spans_hosts({begin, end})) break;
         if (stages == most_stages && end < ranks) continue;
         const int held = tightest_packing({begin, end}).layers;
         if (held > 0 && before + held > prefixes[stages][end].layers) prefixes[stages][end] = {before + held, begin};

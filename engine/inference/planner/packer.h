@@ -24,7 +24,10 @@ class Packer {
   std::optional<JobPlan> repack();
 
   /// Groups of ranks that can be packed: within hosts if possible, and the fewest.
-  std::optional<std::vector<Range>> regroup();
+  std::optional<std::vector<Range>> regroup(bool may_span_hosts);
+
+  /// The most that one of the plan's stages holds with these ratios.
+  int layers_that_fit(Range group, std::vector<int> ratios);
 
  private:
   /// What a rank has for its layers, before it is given any shard.

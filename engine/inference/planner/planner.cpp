@@ -85,6 +85,18 @@ Quantisation quantisation_for(const ModelDescription& model, Quantisation asked)
       to_string(asked), stored);
 }
 
+/// A stage whose gathers leave a host in the clear must be the user's own choice.
+void check_encryption(const PlanInput& input, JobPlan& plan) {
+  if (!plan.is_in_clear()) return;
+  constexpr std::string_view kCause =
+      "A stage spans hosts, and their NCCL cannot encrypt its traffic, which reveals prompts and answers.";
+  if (!input.may_span_hosts()) {
+    throw bad_input("{} Leave out hosts with --include or, on a network that you trust, ask for it with --stages {}.",
+                    kCause, plan.stages.size());
+  }
+  plan.notes.push_back(fmt::format("{} It travels in the clear.", kCause));
+}
+
 void note_surprises(const PlanOptions& options, JobPlan& plan) {
   if (plan.untied_head) {
     plan.notes.emplace_back(
@@ -100,6 +112,16 @@ void note_surprises(const PlanOptions& options, JobPlan& plan) {
 
 }  // namespace
 
+bool asks_for_stage_across_hosts(const PlanOptions& options, std::span<const int> ranks_of_hosts) {
+  if (options.split.empty()) return options.stages && *options.stages < std::ssize(ranks_of_hosts);
+  auto stage = options.split.begin();
+  for (int64_t left : ranks_of_hosts) {
+    while (left > 0 && stage != options.split.end()) left -= stage++->ranks;
+    if (left < 0) return true;
+  }
+  return false;
+}
+
 JobPlan make_plan(const ModelDescription& model, std::span<const Placement> placements, const PlanOptions& options) {
   check_placements(placements);
   const ModelConfig config = config_of(model);
@@ -112,6 +134,8 @@ JobPlan make_plan(const ModelDescription& model, std::span<const Placement> plac
   const PlanInput input(config, placements, std::move(typed));
   JobPlan plan = choose_plan(input);
   if (const std::optional<std::string> limit = exceeded_limit(config, plan)) throw bad_input("{}", *limit);
+
+  check_encryption(input, plan);
 
   plan.has_dense_sites = ShardLayout(config).passes(SiteKind::DenseHidden);
   plan.untied_head = model.untied_head;

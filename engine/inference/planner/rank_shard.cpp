@@ -35,13 +35,24 @@ void set_capacity(const Capacity& capacity, JobPlan& plan) {
   plan.step_tokens = capacity.step_tokens;
 }
 
-int ranks_on_device(const JobPlan& plan, int rank) {
-  const RankPlan& own = plan.ranks.at(rank);
-  return static_cast<int>(std::ranges::count_if(plan.ranks, [&](const RankPlan& other) {
+namespace {
+
+auto shares_device_with(const RankPlan& own) {
+  return [&own](const RankPlan& other) {
     // Two names in a hostfile may lead to one machine, which only a GPU's UUID reveals.
     if (own.device.kind == DeviceKind::Cuda && !own.device.uuid.empty()) return other.device.uuid == own.device.uuid;
-    return other.host == own.host && other.device.index == own.device.index;
-  }));
+    return other.shares_host(own) && other.device.index == own.device.index;
+  };
+}
+
+}  // namespace
+
+int ranks_on_device(const JobPlan& plan, int rank) {
+  return static_cast<int>(std::ranges::count_if(plan.ranks, shares_device_with(plan.ranks.at(rank))));
+}
+
+int first_rank_on_device(const JobPlan& plan, int rank) {
+  return std::ranges::find_if(plan.ranks, shares_device_with(plan.ranks.at(rank)))->rank;
 }
 
 }  // namespace lockstep

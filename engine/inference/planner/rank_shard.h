@@ -15,5 +15,6 @@ inline bool uses_gpus(const JobPlan& plan) { return plan.ranks.front().device.ki
 
 /// How many ranks of the job, this one included, use its device.
 int ranks_on_device(const JobPlan& plan, int rank);
+int first_rank_on_device(const JobPlan& plan, int rank);
 
 }  // namespace lockstep

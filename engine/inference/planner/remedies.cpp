@@ -12,7 +12,7 @@
 #include "engine/inference/planner/rank_shard.h"
 #include "engine/inference/planner/shape_check.h"
 #include "engine/inference/planner/sizes.h"
-#include "engine/inference/planner/traffic.h"
+#include "engine/inference/planner/speed.h"
 
 namespace lockstep {
 namespace {
@@ -73,7 +73,8 @@ std::vector<std::string> savings_that_fit(const PlanInput& input) {
     if (!other) return false;
     remedies.push_back(saving.flags());
     if (const int64_t bytes = offloaded_bytes(*other); bytes > 0) {
-      remedies.back() += fmt::format(" ({} of host memory, {})", format_bytes(bytes), describe_speed(*other));
+      remedies.back() += fmt::format(" ({} of host memory, {})", format_bytes(bytes),
+                                     describe_speed(other->estimated_tokens_per_second));
     }
     return true;
   };
@@ -129,6 +130,12 @@ std::optional<std::string> smaller_sizes(const PlanInput& input) {
                                has_fewer_sequences ? fmt::format(" --max-sequences {}", usual.sequences) : ""));
 }
 
+bool fits_in_one_stage(const PlanInput& input) {
+  PlanOptions options = input.options;
+  options.stages = 1;
+  return plan_instead(input, options).has_value();
+}
+
 /// The fewest GPUs like the job's smallest that would hold it, four to a host.
 std::optional<int> gpus_needed(const ModelConfig& config, const JobPlan& plan, const PlanOptions& options) {
   constexpr int kGpusPerHost = 4;
@@ -165,6 +172,9 @@ std::string suggest_remedies(const PlanInput& input, const JobPlan& plan) {
     remedies.emplace_back("the planner's own split");
   } else if (const std::optional<int> gpus = gpus_needed(input.config, plan, own_split)) {
     remedies.push_back(fmt::format("{} such GPUs", *gpus));
+  }
+  if (!is_by_hand && !input.may_span_hosts() && fits_in_one_stage(input)) {
+    remedies.emplace_back("--stages 1, whose traffic between hosts is in the clear");
   }
   if (remedies.empty()) return "It needs more hosts, or more free memory on them.";
   return fmt::format("It would fit with {}.", fmt::join(remedies, ", or with "));

@@ -1,14 +1,18 @@
 #include "engine/inference/planner/search.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
+#include "engine/inference/planner/balance.h"
 #include "engine/inference/planner/bisect.h"
 #include "engine/inference/planner/fitting.h"
 #include "engine/inference/planner/memory.h"
 #include "engine/inference/planner/packer.h"
 #include "engine/inference/planner/rank_shard.h"
+#include "engine/inference/planner/shape_check.h"
 #include "engine/inference/planner/sizes.h"
+#include "engine/inference/planner/speed.h"
 #include "engine/inference/planner/stages.h"
 #include "engine/inference/planner/traffic.h"
 
@@ -21,7 +25,11 @@ JobPlan place_ranks(const PlanInput& input) {
       .vocabulary = input.config.vocabulary(), .engine = input.options.engine, .tuned_for = input.options.tune_for};
   set_capacity(input.wanted, plan);
   for (const Placement& placement : input.placements) {
-    plan.ranks.push_back({static_cast<int>(plan.ranks.size()), placement.host, placement.device});
+    plan.ranks.push_back({.rank = static_cast<int>(plan.ranks.size()),
+                          .host = placement.host,
+                          .device = placement.device,
+                          .rates = placement.rates,
+                          .host_index = placement.host_index});
   }
   for (RankPlan& rank : plan.ranks) {
     const int64_t free_bytes = rank.device.free_bytes / ranks_on_device(plan, rank.rank);
@@ -30,14 +38,21 @@ JobPlan place_ranks(const PlanInput& input) {
   return plan;
 }
 
-void estimate_speed(const ModelConfig& config, JobPlan& plan) {
-  plan.links = plan_links(config, plan);
-  plan.estimated_tokens_per_second = estimate_tokens_per_second(plan);
+bool encrypts_gathers(const PlanInput& input) {
+  return std::ranges::all_of(input.placements, [](const Placement& placement) {
+    return placement.device.kind == DeviceKind::Cpu || placement.nccl_encrypts;
+  });
+}
+
+void estimate_speed(const PlanInput& input, JobPlan& plan) {
+  plan.links = plan_links(input.config, plan, encrypts_gathers(input));
+  plan.estimated_tokens_per_second = estimate_tokens_per_second(plan, {});
+  plan.estimated_batch_tokens_per_second = estimate_tokens_per_second(plan, typical_batch(plan));
 }
 
 JobPlan fitted(const PlanInput& input, JobPlan plan) {
   fit_sizes(input.config, input.options, input.wanted, plan);
-  estimate_speed(input.config, plan);
+  estimate_speed(input, plan);
   return plan;
 }
 
@@ -117,10 +132,65 @@ JobPlan with_more_stages(const PlanInput& input, JobPlan best) {
 JobPlan with_any_stages(const PlanInput& input, const JobPlan& misfit) {
   const bool offloads = may_offload(input);
   const int tokens = (offloads ? useful_tokens : fewest_tokens)(input.wanted, input.options);
-  const std::optional<std::vector<Range>> groups = packer_for(input, misfit, tokens, offloads).regroup();
+  const std::optional<std::vector<Range>> groups =
+      packer_for(input, misfit, tokens, offloads).regroup(input.may_span_hosts());
   if (!groups) return misfit;
   const JobPlan regrouped = plan_stages(input, *groups);
   return regrouped.misfit ? misfit : regrouped;
+}
+
+JobPlan grown(const PlanInput& input, JobPlan plan) {
+  grow_sizes(input.config, input.options, plan);
+  estimate_speed(input, plan);
+  return plan;
+}
+
+/// Those that give every host's stages a width of at most all its ranks, half of them, and so on down to one.
+std::set<int> stage_counts(const PlanInput& input) {
+  const std::vector<Range> hosts = ranks_by_host(input.placements);
+  std::set<int> counts;
+  for (int width = std::ranges::max(hosts, {}, &Range::size).size(); width > 0; --width) {
+    int count = 0;
+    for (const Range host : hosts) count += ceil_div(host.size(), width);
+    if (count <= input.config.max_stages() && count == input.options.stages.value_or(count)) counts.insert(count);
+  }
+  return counts;
+}
+
+/// `lean` is the usual plan before its sizes have grown. Another must have as much, and be faster by more than noise.
+JobPlan fastest_plan(const PlanInput& input, const JobPlan& lean) {
+  constexpr double kClearGain = 1.05;
+  constexpr double kMostSlowing = 1.5;  // Of a lone stream, for the sake of throughput.
+  const JobPlan usual = grown(input, lean);
+  const auto speed_of = [&](const JobPlan& plan) {
+    return plan.tuned_for == Tuning::Latency ? plan.estimated_tokens_per_second
+                                             : plan.estimated_batch_tokens_per_second;
+  };
+  JobPlan best = usual;
+  const auto consider = [&](const JobPlan& other) {
+    if (other.misfit || other.context < lean.context || other.kv_tokens < lean.kv_tokens) return;
+    if (offloaded_bytes(other) > offloaded_bytes(lean) || exceeded_limit(input.config, other)) return;
+    JobPlan candidate = grown(input, other);
+    const bool is_sound = candidate.context >= std::min(usual.context, kLatencyTokens) &&
+                          kMostSlowing * candidate.estimated_tokens_per_second >= usual.estimated_tokens_per_second;
+    if (is_sound && speed_of(candidate) > kClearGain * speed_of(best)) best = std::move(candidate);
+  };
+
+  std::vector<JobPlan> groupings{lean};
+  for (const int count : stage_counts(input)) {
+    if (count != std::ssize(lean.stages)) groupings.push_back(plan_with_stages(input, count));
+  }
+  for (const JobPlan& grouping : groupings) {
+    if (grouping.misfit) continue;
+    consider(grouping);
+    // A fast device that is filled with layers leaves the whole job little cache.
+    for (const int kv_tokens : std::set{lean.kv_tokens, std::max(lean.kv_tokens, usual.kv_tokens / 2)}) {
+      if (std::optional<JobPlan> split = balance_by_speed(input.config, input.options, grouping, usual, kv_tokens)) {
+        consider(fitted(input, std::move(*split)));
+      }
+    }
+  }
+  return best;
 }
 
 }  // namespace
@@ -130,6 +200,12 @@ PlanInput::PlanInput(const ModelConfig& model, std::span<const Placement> ranks,
       placements(ranks),
       options(std::move(choices)),
       wanted(initial_sizes(config, options.type.value(), placements.front().device.kind, options)) {}
+
+bool PlanInput::may_span_hosts() const {
+  std::vector<int> ranks;
+  for (const Range host : ranks_by_host(placements)) ranks.push_back(host.size());
+  return encrypts_gathers(*this) || (!options.requires_encryption && asks_for_stage_across_hosts(options, ranks));
+}
 
 JobPlan plan_by_host(const PlanInput& input) {
   if (!input.options.split.empty()) return plan_stages(input, groups_by_hand(input.options.split));
@@ -156,9 +232,8 @@ JobPlan choose_plan(PlanInput input) {
   };
   while (is_cramped() && lower_sequences(input.config, input.options, input.wanted)) plan = choose_split(input);
   if (plan.misfit) return plan;
-  grow_sizes(input.config, input.options, plan);
-  estimate_speed(input.config, plan);
-  return plan;
+  const bool seeks_speed = plan.is_measured() && gains_from_rates(plan) && input.options.split.empty();
+  return seeks_speed ? fastest_plan(input, plan) : grown(input, std::move(plan));
 }
 
 }  // namespace lockstep

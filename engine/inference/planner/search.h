@@ -12,6 +12,9 @@ struct PlanInput {
   /// Wants the initial sizes. The options must have a type.
   PlanInput(const ModelConfig& model, std::span<const Placement> ranks, PlanOptions choices);
 
+  /// Whether the gathers would be encrypted, or the user has asked for it.
+  bool may_span_hosts() const;
+
   const ModelConfig& config;
   std::span<const Placement> placements;
   PlanOptions options;
@@ -24,7 +27,8 @@ JobPlan plan_by_host(const PlanInput& input);
 /// That plan, unless another grouping of the ranks is clearly better or alone fits.
 JobPlan choose_split(const PlanInput& input);
 
-/// That plan, with the sizes that it is tuned for. It may have fewer sequences than are `wanted`.
+/// That plan, with the sizes that it is tuned for. It may have fewer sequences than are `wanted`. Where rates have been
+/// measured, a split that is clearly faster takes its place.
 JobPlan choose_plan(PlanInput input);
 
 }  // namespace lockstep

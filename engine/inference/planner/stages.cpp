@@ -1,6 +1,7 @@
 #include "engine/inference/planner/stages.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "engine/inference/backend/footprint.h"
@@ -69,9 +70,10 @@ Range possible_layers(const ModelConfig& config, const JobPlan& plan, Range grou
 }
 
 std::vector<Range> ranks_by_host(std::span<const Placement> placements) {
+  const auto host_of = [&](int rank) { return std::tie(placements[rank].host, placements[rank].host_index); };
   std::vector<Range> hosts;
   for (int rank = 0; rank < std::ssize(placements); ++rank) {
-    if (hosts.empty() || placements[hosts.back().begin].host != placements[rank].host) hosts.push_back({rank, rank});
+    if (rank == 0 || host_of(rank - 1) != host_of(rank)) hosts.push_back({rank, rank});
     ++hosts.back().end;
   }
   return hosts;
@@ -128,12 +130,12 @@ void set_ratios(std::span<const int> ratios, Range group, JobPlan& plan) {
     plan.ranks[group.begin + tp_rank].shard_ratio = ratios[tp_rank];
 }
 
-void deal_layers(const ModelConfig& config, std::span<const int> most_layers, JobPlan& plan) {
+void deal_layers(const ModelConfig& config, std::span<const int> most_layers, JobPlan& plan, const LayerCost& cost) {
   std::vector<RankLoad> loads;
   loads.reserve(plan.stages.size());
   for (const StagePlan& stage : plan.stages) loads.push_back(stage_load(config, plan, stage.ranks));
   const auto load = [&](int stage, int layers) {
-    return std::pair(layers > most_layers[stage], loads[stage].with(layers));
+    return std::tuple(layers > most_layers[stage], cost ? cost(stage, layers) : 0, loads[stage].with(layers));
   };
   set_layers(deal(config.layers.size(), static_cast<int>(loads.size()), load), plan);
 }

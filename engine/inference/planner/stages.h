@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -20,8 +21,13 @@ std::vector<Range> groups_by_hand(std::span<const StageChoice> split);
 std::vector<int> usual_ratios(const PlanOptions& options, const std::vector<RankPlan>& ranks, Range group);
 void set_ratios(std::span<const int> ratios, Range group, JobPlan& plan);
 
-/// Shares out the layers, up to `most_layers` for each stage, so that the fullest device is as empty as can be.
-void deal_layers(const ModelConfig& config, std::span<const int> most_layers, JobPlan& plan);
+/// Of giving a stage its so-manyth layer.
+using LayerCost = std::function<double(int stage, int layers)>;
+
+/// Shares out the layers, up to `most_layers` for each stage. Each goes where it costs least, and among equals so that
+/// the fullest device is as empty as can be.
+void deal_layers(const ModelConfig& config, std::span<const int> most_layers, JobPlan& plan,
+                 const LayerCost& cost = nullptr);
 
 /// Makes each group a stage, with the usual ratios and its layers. Each rank of the plan needs its device and
 /// capacity.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "engine/base/overloaded.h"
+#include "engine/inference/planner/speed.h"
 #include "engine/inference/runtime/step_plan.h"
 #include "engine/inference/runtime/tracer.h"
 
@@ -30,8 +31,9 @@ Leader::Leader(const JobPlan& plan, const InputProcessor& processor, Worker& wor
       cache_(worker.cache_shape()),
       scheduler_({.max_sequences = plan.max_sequences,
                   .step_tokens = plan.step_tokens,
-                  .steps_in_flight = static_cast<int>(plan.stages.size()),
-                  .uses_buckets = plan.ranks[plan.leader()].device.kind == DeviceKind::Cuda},
+                  .stages = static_cast<int>(plan.stages.size()),
+                  .uses_buckets = plan.ranks[plan.leader()].device.kind == DeviceKind::Cuda,
+                  .saturating_rows = saturating_rows(plan)},
                  cache_),
       codec_(static_cast<int>(plan.stages.size())),
       logit_reader_(worker.backend(), processor.config().rules.vocabulary),
@@ -49,12 +51,11 @@ bool Leader::serve() {
     continue_stragglers();
     output_.flush();
     // A gap in the pipeline would change what later steps hold, so an audit stands still instead.
-    if (!has_work() || (tracing_ && output_.congested())) continue;
-    if (!advance_pipeline()) return false;
+    const bool rests = !has_work() || (tracing_ && output_.congested());
+    if (!(rests ? worker_.check_device() : advance_pipeline())) return false;
     output_.flush();
   }
-  if (PlanChannel* plans = worker_.plans())
-    plans->send_to_followers(StepPlanCodec::encode_last(), {0, plan_.stages.back().ranks.end});
+  if (RankLinks* links = worker_.links()) links->send_plan(StepPlanCodec::encode_last());
   return true;
 }
 
@@ -81,7 +82,10 @@ void Leader::take_commands() {
 void Leader::take_in(Request request, int64_t& inline_bytes) {
   const auto now = Sequence::Clock::now();
   inline_bytes -= static_cast<int64_t>(prompt_bytes(request.prompt));
-  if (request.tracing) tracing_ = request.tracing;
+  if (request.tracing) {
+    tracing_ = request.tracing;
+    scheduler_.keep_steps_whole();
+  }
   const bool has_grammar = request.options.needs_grammar();
   if ((inline_bytes > 0 && !has_grammar) || request.tracing) return start(try_accept(input_processor_, request), now);
   Arrival& arrival = arrivals_[request.id] = {now};
@@ -157,29 +161,23 @@ void Leader::remove(SequenceId id) {
   if (request->second.empty()) requests_.erase(request);
 }
 
-// Every step in flight moves on by one stage, a new one enters the first, and the leader works on the one that has
-// reached the last. A stage is told of a step only once the steps before it can leave, so sending cannot deadlock.
+// All ranks learn of a step as soon as it is planned, and each stage takes it up when it has the hidden state. The
+// leader fills the pipeline, and then works on the oldest step.
 bool Leader::advance_pipeline() {
-  PlanChannel* plans = worker_.plans();
-  if (std::optional<Microbatch> microbatch = link_.closed() || output_.congested() ? std::nullopt : plan_step())
-    microbatches_.push_back(std::move(*microbatch));
+  const auto has_room = [&] { return std::ssize(microbatches_) < scheduler_.depth(); };
+  for (bool starts = !link_.closed() && !output_.congested(); starts && has_room();) starts = start_step();
   awaits_masks_ = microbatches_.empty() && !stragglers_.empty();
   if (!awaits_masks_) recorder_.set_phase(RankPhase::Running);
-  for (Microbatch& microbatch : microbatches_) {
-    const Range ranks = plan_.stages[microbatch.stages_told++].ranks;
-    if (plans == nullptr) continue;
-    const RaisedGauge sending(recorder_, Gauge::SendingPlan);
-    plans->send_to_followers(microbatch.plan, ranks);
-  }
-  if (microbatches_.empty() || microbatches_.front().stages_told < plan_.stages.size()) return true;
+  if (!worker_.check_device()) return false;  // Now, while earlier stages are at work.
+  if (microbatches_.empty()) return true;
   const bool healthy = run(microbatches_.front());
   microbatches_.pop_front();
   return healthy;
 }
 
-std::optional<Leader::Microbatch> Leader::plan_step() {
+bool Leader::start_step() {
   std::optional<ScheduledStep> step = scheduler_.next_step(tracing_ ? plan_.step_tokens : prefill_budget_.tokens());
-  if (!step) return std::nullopt;
+  if (!step) return false;
   for (const ScheduledStep::Entry& entry : step->entries) sequences_.at(entry.sequence).begin();
   TraceLevel trace = TraceLevel::None;
   if (tracing_) {
@@ -192,14 +190,15 @@ std::optional<Leader::Microbatch> Leader::plan_step() {
     if (entry.needs_token && !entry.is_draft) sequences_.at(entry.sequence).request_masks(mask_pools_);
   }
   mask_pools_.flush();
-  std::string plan = worker_.plans() != nullptr ? encode_plan(*step, trace) : std::string();
-  return Microbatch{std::move(*step), trace, std::move(plan)};
+  if (worker_.links() != nullptr) send_plan(*step, trace);
+  microbatches_.push_back({std::move(*step), trace});
+  return true;
 }
 
-std::string Leader::encode_plan(const ScheduledStep& step, TraceLevel trace) {
+void Leader::send_plan(const ScheduledStep& step, TraceLevel trace) {
   std::vector<int32_t> sequences;
   for (const ScheduledStep::Entry& entry : step.entries) sequences.push_back(static_cast<int32_t>(entry.sequence));
-  return codec_.encode(step.batch, sequences, trace);
+  worker_.links()->send_plan(codec_.encode(step.batch, sequences, trace));
 }
 
 void Leader::add_drafts(ScheduledStep& step) {

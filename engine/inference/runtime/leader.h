@@ -31,8 +31,6 @@ class Leader {
   struct Microbatch {
     ScheduledStep step;
     TraceLevel trace;
-    std::string plan;  ///< Encoded for the followers, if there are any.
-    size_t stages_told = 0;
   };
 
   /// A request that is with the input thread.
@@ -58,8 +56,8 @@ class Leader {
   void remove(SequenceId id);
   std::set<SequenceId> sequences_of(RequestId request) const;
   bool advance_pipeline();
-  std::optional<Microbatch> plan_step();
-  std::string encode_plan(const ScheduledStep& step, TraceLevel trace);
+  bool start_step();
+  void send_plan(const ScheduledStep& step, TraceLevel trace);
   void add_drafts(ScheduledStep& step);
   bool run(const Microbatch& microbatch);
   std::vector<ChunkResult> read_logits(const ScheduledStep& step, Sequence::Clock::duration step_time);
@@ -80,7 +78,7 @@ class Leader {
   MaskPools mask_pools_;
   std::optional<Speculator> speculator_;
   std::optional<Tracing> tracing_;
-  std::deque<Microbatch> microbatches_;  ///< Oldest first, each at another stage.
+  std::deque<Microbatch> microbatches_;  ///< Oldest first.
   std::map<RequestId, Arrival> arrivals_;
   std::map<RequestId, std::set<SequenceId>> requests_;  ///< Those that have sequences in the scheduler.
   std::map<SequenceId, Sequence> sequences_;

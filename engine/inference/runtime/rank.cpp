@@ -5,6 +5,7 @@
 
 #include "engine/base/units.h"
 #include "engine/inference/backend/peer_lost.h"
+#include "engine/inference/planner/rank_shard.h"
 #include "engine/inference/runtime/leader.h"
 #include "engine/inference/runtime/scheduling/lookup_drafter.h"
 #include "engine/inference/runtime/step_plan.h"
@@ -29,7 +30,10 @@ bool follow(const JobPlan& job, Worker& worker, Recorder& recorder, RankLink& li
   StepPlanCodec codec(static_cast<int>(job.stages.size()));
   while (true) {
     recorder.set_phase(RankPhase::Idle);
-    const std::optional<StepPlan> plan = codec.decode(worker.plans()->receive_from_leader());
+    if (!worker.check_device()) return false;
+    const std::optional<std::string> encoded = worker.links()->receive_plan(worker.next_check());
+    if (!encoded) continue;
+    const std::optional<StepPlan> plan = codec.decode(*encoded);
     if (!plan) return true;
     if (!worker.run(plan->batch, plan->trace)) return false;
     if (plan->trace != TraceLevel::None) link.report({worker.take_trace()});
@@ -60,6 +64,17 @@ void halt(Recorder& recorder, RankLink& link, std::string_view reason) {
 
 }  // namespace
 
+BackendSetup backend_setup(const RankSpec& spec, const WorkLimits& limits) {
+  return {.topology = spec.plan.topology(spec.rank),
+          .device = spec.plan.ranks.at(spec.rank).device,
+          .limits = limits,
+          .shares_device = ranks_on_device(spec.plan, spec.rank) > 1,
+          .threads = spec.threads,
+          .gather_key = spec.encrypts_nccl ? spec.access.key : "",
+          .drill = spec.drill && spec.drill->rank == spec.rank ? spec.drill : std::nullopt,
+          .skips_recording = spec.plan.engine.skips_recording};
+}
+
 void run_rank(const RankSpec& spec, const RankParts& parts, Recorder& recorder, RankLink& link) {
   const std::jthread heartbeat = start_heartbeat(recorder);
   // Read first, so that a bad tokenizer is refused before a long load.
@@ -78,7 +93,7 @@ void run_rank(const RankSpec& spec, const RankParts& parts, Recorder& recorder, 
     const bool healthy =
         processor ? Leader(spec.plan, *processor, *worker, recorder, link, make_drafter(spec.plan, parts)).serve()
                   : follow(spec.plan, *worker, recorder, link);
-    if (!healthy) halt(recorder, link, "a check of gathered data failed.");
+    if (!healthy) halt(recorder, link, "a check of gathered data or of the device failed.");
   } catch (const PeerLost& lost) {
     halt(recorder, link, lost.what());
   }

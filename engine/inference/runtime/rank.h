@@ -34,11 +34,13 @@ class RankLink : public Rendezvous {
 /// The implementations that a program has chosen.
 struct RankParts {
   std::function<std::unique_ptr<Backend>(const BackendSetup&, Recorder&)> make_backend;
-  std::function<std::unique_ptr<PlanChannel>(const BackendSetup&, Rendezvous&)> connect_plan_channel;
 
   /// For a job that speculates, in place of the drafter that its plan names.
   std::function<std::unique_ptr<Drafter>()> make_drafter = nullptr;
 };
+
+/// For the rank's place in its plan.
+BackendSetup backend_setup(const RankSpec& spec, const WorkLimits& limits);
 
 /// Loads, joins, and serves as leader or follower until the leader's link is closed. After a lost peer or a failed
 /// check it stays Halted until its own link is closed. Any other failure is thrown.

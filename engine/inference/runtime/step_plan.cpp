@@ -84,9 +84,9 @@ class WordReader {
 
 }  // namespace
 
-// A decoding sequence is in one of every `stages_` plans.
+// A decoding sequence is in one of every `stages_` plans, or of twice as many in a deep pipeline.
 void StepPlanCodec::forget_before(int64_t step) {
-  std::erase_if(tables_, [&](const auto& entry) { return entry.second.step + int64_t{2} * stages_ < step; });
+  std::erase_if(tables_, [&](const auto& entry) { return entry.second.step + int64_t{4} * stages_ < step; });
 }
 
 std::string StepPlanCodec::encode(const Batch& batch, std::span<const int32_t> sequences, TraceLevel trace) {

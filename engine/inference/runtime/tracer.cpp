@@ -47,6 +47,12 @@ MatrixView Tracer::gather(const Gather& slices, Site site, MatrixView whole) {
   return gathered;
 }
 
+MatrixView Tracer::gather_to_first(const Gather& slices, Site site, MatrixView whole) {
+  const MatrixView gathered = inner_.gather_to_first(slices, site, whole);
+  trace_slice(slices, site);
+  return gathered;
+}
+
 void Tracer::gather_and_add(const Gather& update, Site site, const Residual& residual) {
   inner_.gather_and_add(update, site, residual);
   trace_slice(update, site);

@@ -18,6 +18,7 @@ class Tracer final : public Communicator {
       : inner_(inner), backend_(backend), batch_(batch), level_(level) {}
 
   MatrixView gather(const Gather& slices, Site site, MatrixView whole) override;
+  MatrixView gather_to_first(const Gather& slices, Site site, MatrixView whole) override;
   void gather_and_add(const Gather& update, Site site, const Residual& residual) override;
   void gather_and_select(const Gather& candidates, Site site, std::span<const Range> vocabularies,
                          MatrixView hidden) override;

@@ -1,10 +1,11 @@
 #include "engine/inference/runtime/worker.h"
 
+#include <algorithm>
+
 #include "engine/inference/checkpoint/checkpoint.h"
 #include "engine/inference/model/description.h"
 #include "engine/inference/model/weights/adapter.h"
 #include "engine/inference/planner/rank_shard.h"
-#include "engine/inference/runtime/fingerprint.h"
 #include "engine/inference/runtime/tracer.h"
 
 namespace lockstep {
@@ -24,10 +25,22 @@ std::vector<int> compare_fingerprints(const Topology& topology, uint64_t fingerp
   return unlike;
 }
 
+/// In the first weight of the matrix that feeds the site. Null if the rank's slice is empty.
+std::byte* find_weak_byte(std::span<const WeightRegion> regions, Site site, DType type) {
+  auto region = std::ranges::find(regions, site, &WeightRegion::feeds);
+  // A tied head is the embedding.
+  if (region == regions.end() && site.kind == SiteKind::Logits)
+    region = std::ranges::find(regions, Site{}, &WeightRegion::feeds);
+  return region != regions.end() ? &region->memory[size_of(type) - 2] : nullptr;
+}
+
 }  // namespace
 
 Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder, Rendezvous& rendezvous)
-    : recorder_(recorder), rank_(spec.rank), stages_(static_cast<int>(spec.plan.stages.size())) {
+    : recorder_(recorder),
+      rank_(spec.rank),
+      stages_(static_cast<int>(spec.plan.stages.size())),
+      checks_device_(!spec.plan.engine.skips_recording) {
   const JobPlan& plan = spec.plan;
   const ModelConfig config =
       config_of({.config_json = describe_model(spec.model_folder, WeightSource::None).config_json,
@@ -36,14 +49,9 @@ Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder,
                  .adapted_modules = plan.adapted_modules});
   const ShardLayout layout = layout_of(config, plan, spec.rank);
   cache_shape_ = layout.cache_shape();
-  const BackendSetup setup{.topology = plan.topology(spec.rank),
-                           .device = plan.ranks[spec.rank].device,
-                           .limits = layout.work_limits(),
-                           .shares_device = ranks_on_device(plan, spec.rank) > 1,
-                           .threads = spec.threads,
-                           .address = spec.address,
-                           .drill = spec.drill && spec.drill->rank == spec.rank ? spec.drill : std::nullopt,
-                           .skips_recording = plan.engine.skips_recording};
+  WorkLimits limits = layout.work_limits();
+  limits.include(KnownAnswer::needs());
+  const BackendSetup setup = backend_setup(spec, limits);
   backend_ = parts.make_backend(setup, recorder);
 
   recorder.set_phase(RankPhase::Loading);
@@ -53,12 +61,36 @@ Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder,
       layout, checkpoint.get(), *backend_, [&](int64_t bytes) { recorder.add(Gauge::LoadedBytes, bytes); },
       adapter.get());
   decoder_ = std::make_unique<Decoder>(layout, weights, *backend_);
+  scrubber_ = std::make_unique<Scrubber>(*backend_, setup.limits, weights.regions());
+  if (setup.drill && setup.drill->fault == DrillFault::Decay) {
+    std::byte* place = find_weak_byte(weights.regions(), setup.drill->site, plan.type);
+    if (place != nullptr) weak_byte_ = {setup.drill->step, place};
+    plant_decay();
+  }
 
   recorder.set_phase(RankPhase::Joining);
-  if (plan.ranks.size() > 1) plans_ = parts.connect_plan_channel(setup, rendezvous);
-  backend_->join(rendezvous);
-  if (plans_)
-    unlike_ranks_ = compare_fingerprints(setup.topology, numeric_fingerprint(*backend_, setup.limits), rendezvous);
+  if (plan.ranks.size() == 1) return;
+  links_ = std::make_unique<RankLinks>(setup, spec.access, rendezvous, *backend_);
+  backend_->join(rendezvous, *links_);
+  unlike_ranks_ = compare_fingerprints(setup.topology, scrubber_->fingerprint(), rendezvous);
+}
+
+// It is a high bit of the fraction, so the weight stays finite, and its change survives rounding.
+void Worker::plant_decay() {
+  if (!weak_byte_ || weak_byte_->step != steps_) return;
+  std::byte value{};
+  backend_->download(&value, weak_byte_->place, 1);
+  value ^= std::byte{0x40};
+  backend_->upload(weak_byte_->place, &value, 1);
+}
+
+bool Worker::check_device() {
+  if (!has_passed(next_check())) return true;
+  const std::chrono::nanoseconds start = Scrubber::Clock::now().time_since_epoch();
+  const RaisedGauge checking(recorder_, Gauge::CheckingSince, start.count());
+  const std::optional<Decay> decay = scrubber_->take_turn(steps_);
+  if (decay) recorder_.note_decay(*decay);
+  return !decay;
 }
 
 bool Worker::run(const Batch& batch, TraceLevel trace) {
@@ -73,6 +105,8 @@ bool Worker::run(const Batch& batch, TraceLevel trace) {
     decoder_->forward(batch, ops, tracer);
     trace_ = {rank_, batch.step, tracer.take_parts()};
   });
+  ++steps_;
+  plant_decay();
   return recorder_.conclude_step();
 }
 

@@ -3,7 +3,9 @@
 #include <memory>
 #include <vector>
 
+#include "engine/inference/links/rank_links.h"
 #include "engine/inference/model/decoder.h"
+#include "engine/inference/runtime/health/scrubber.h"
 #include "engine/inference/runtime/rank.h"
 #include "engine/inference/runtime/step_plan.h"
 
@@ -17,6 +19,11 @@ class Worker {
 
   /// Returns false if a check has failed, here or on a peer. Nothing computed since may be used.
   [[nodiscard]] bool run(const Batch& batch, TraceLevel trace);
+
+  /// Between steps, and no later than next_check(): checks a little of the device, if that is due. Returns false if it
+  /// has failed, with the evidence in the recorder.
+  [[nodiscard]] bool check_device();
+  Deadline next_check() const { return checks_device_ ? Deadline(scrubber_->next_turn()) : std::nullopt; }
 
   /// After a run() that was traced.
   StepTraced take_trace() { return std::move(trace_); }
@@ -32,16 +39,29 @@ class Worker {
   Backend& backend() { return *backend_; }
 
   /// Null in a job of one rank.
-  PlanChannel* plans() { return plans_.get(); }
+  RankLinks* links() { return links_.get(); }
 
  private:
+  void plant_decay();
+
   Recorder& recorder_;
   int rank_;
   int stages_;
   CacheShape cache_shape_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Decoder> decoder_;
-  std::unique_ptr<PlanChannel> plans_;
+  std::unique_ptr<Scrubber> scrubber_;
+  bool checks_device_;
+  std::unique_ptr<RankLinks> links_;
+  int64_t steps_ = 0;
+
+  /// For the drill `decay`.
+  struct WeakByte {
+    int64_t step = 0;
+    std::byte* place = nullptr;
+  };
+  std::optional<WeakByte> weak_byte_;
+
   std::vector<int> unlike_ranks_;
   StepTraced trace_;
 };

@@ -326,7 +326,7 @@ void ClusterAttempt::check_silence(size_t host) {
 void ClusterAttempt::probe_transport(std::chrono::milliseconds elapsed) {
   if (!probe_) {
     until_probe_ -= elapsed;
-    if (until_probe_ <= 0ms && watch().needs_probe()) probe_ = preparation_->start_probe(false);
+    if (until_probe_ <= 0ms && watch().needs_probe()) probe_ = preparation_->start_probe(PairProbe::Measures::Nothing);
     return;
   }
   probe_->tick(elapsed);

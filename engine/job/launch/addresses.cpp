@@ -7,17 +7,11 @@
 namespace lockstep {
 namespace {
 
-bool is_loopback(std::string_view address) {
-  return address.empty() || address.starts_with("127.") || address.starts_with("::ffff:127.") || address == "::1";
-}
-
-bool is_ipv6(std::string_view address) { return address.find(':') != std::string_view::npos; }
-
 /// Inside a wrapper's container, the address that sshd saw may be another machine's.
 std::optional<std::string> known_address(const HostNetwork& host) {
   if (host.chosen) return host.chosen;
   const bool own = host.addresses.empty() || std::ranges::count(host.addresses, host.reached_at) > 0;
-  return own && !is_loopback(host.reached_at) ? std::optional(host.reached_at) : std::nullopt;
+  return own && !is_loopback_address(host.reached_at) ? std::optional(host.reached_at) : std::nullopt;
 }
 
 /// Higher for an address that is likelier to reach `other`, and negative for one that cannot.
@@ -47,6 +41,12 @@ std::string outward_address(const HostNetwork& host, const HostNetwork& other) {
 }
 
 }  // namespace
+
+bool is_loopback_address(std::string_view address) {
+  return address.empty() || address.starts_with("127.") || address.starts_with("::ffff:127.") || address == "::1";
+}
+
+bool is_ipv6(std::string_view address) { return address.find(':') != std::string_view::npos; }
 
 std::vector<std::string> choose_addresses(std::span<const HostNetwork> hosts) {
   std::vector<std::string> addresses;

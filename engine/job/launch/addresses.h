@@ -8,6 +8,10 @@
 /// How a job's ranks reach each other.
 namespace lockstep {
 
+/// Of numeric addresses. An empty one counts as loopback.
+bool is_loopback_address(std::string_view address);
+bool is_ipv6(std::string_view address);
+
 struct HostNetwork {
   std::string host;
   std::string identity;                ///< Inventory::network.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <sstream>
 
 #include <fmt/format.h>
 
@@ -14,22 +13,20 @@ namespace {
 
 // Opening eight GPUs that have been idle can take a minute.
 constexpr std::chrono::seconds kOpeningTimeout{180};
+constexpr std::chrono::seconds kSelftestTimeout{900};
 constexpr std::chrono::seconds kGatherTimeout{45};
 
 }  // namespace
 
-bool may_use_peer_copies(const JobPlan& plan) {
-  return std::ranges::any_of(plan.ranks, [&](const RankPlan& one) {
-    return one.device.kind == DeviceKind::Cuda && std::ranges::any_of(plan.ranks, [&](const RankPlan& other) {
-             return other.host == one.host && other.device.uuid != one.device.uuid;
-           });
-  });
-}
-
-GatherTrial::GatherTrial(std::vector<StartRanks> orders, bool may_retry, SendToHost send)
-    : orders_(std::move(orders)), may_retry_(may_retry), send_(std::move(send)) {
+GatherTrial::GatherTrial(std::vector<StartRanks> orders, std::vector<NcclFeature> dispensable, SendToHost send)
+    : orders_(std::move(orders)),
+      opening_timeout_(kOpeningTimeout),
+      dispensable_(std::move(dispensable)),
+      send_(std::move(send)) {
   for (const StartRanks& order : orders_) {
-    if (!order.ranks.empty()) plan_ = order.ranks.front().plan;
+    if (order.ranks.empty()) continue;
+    plan_ = order.ranks.front().plan;
+    if (order.ranks.front().trial.value_or(TrialTasks{}).checks_kernels) opening_timeout_ = kSelftestTimeout;
   }
   start();
 }
@@ -48,10 +45,11 @@ void GatherTrial::receive(size_t host, const FromAgent& message) {
   } else if (const auto* statuses = std::get_if<RankStatuses>(&message)) {
     for (const RankStatus& status : statuses->ranks) observe(status);
   } else if (const auto* logged = std::get_if<RankLogged>(&message)) {
-    note_transport(logged->line);
-  } else if (const auto* entry = std::get_if<Published>(&message); entry && entry->key.starts_with(kTrialKey)) {
-    attempt_.timings[parse_digits(split_at(entry->key, '/').back()).value_or(0)] = entry->value;
-    if (attempt_.timings.size() == plan_.ranks.size()) dismiss(std::nullopt);
+    note_log(*logged);
+  } else if (const auto* report = std::get_if<TrialReport>(&message);
+             report && Range{0, static_cast<int>(plan_.ranks.size())}.contains(report->rank)) {
+    attempt_.reports[report->rank] = *report;
+    if (attempt_.reports.size() == plan_.ranks.size()) dismiss(std::nullopt);
   }
 }
 
@@ -69,8 +67,12 @@ void GatherTrial::observe(const RankStatus& status) {
 }
 
 // With NCCL_DEBUG=INFO: "NCCL INFO Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM", or "… [send] via NET/Socket/0".
-void GatherTrial::note_transport(const std::string& line) {
+void GatherTrial::note_log(const RankLogged& logged) {
   constexpr std::string_view kVia = " via ";
+  const std::string& line = logged.line;
+  if (const size_t warning = line.find("NCCL WARN "); warning != std::string::npos) {
+    attempt_.nccl_error = fmt::format(" Rank {} logged: {}", logged.rank, line.substr(warning));
+  }
   const size_t via = line.find(kVia);
   if (via == std::string::npos || line.find("NCCL INFO Channel") == std::string::npos) return;
   const std::string_view path = split_at(std::string_view(line).substr(via + kVia.size()), ' ').front();
@@ -82,7 +84,7 @@ void GatherTrial::note_transport(const std::string& line) {
 void GatherTrial::tick(std::chrono::milliseconds elapsed) {
   if (check_) return;
   const bool all_joining = attempt_.joining.size() == plan_.ranks.size();
-  const std::chrono::seconds timeout = all_joining || attempt_.dismissed ? kGatherTimeout : kOpeningTimeout;
+  const std::chrono::seconds timeout = all_joining || attempt_.dismissed ? kGatherTimeout : opening_timeout_;
   if ((attempt_.waited += elapsed) < timeout) return;
   if (attempt_.dismissed) {
     attempt_.failure = attempt_.failure.value_or("It passed.") + " Its ranks were killed, and have not ended.";
@@ -96,7 +98,7 @@ void GatherTrial::tick(std::chrono::milliseconds elapsed) {
 }
 
 void GatherTrial::dismiss(std::optional<std::string> failure) {
-  attempt_.failure = std::move(failure);
+  attempt_.failure = failure ? std::optional(*failure + attempt_.nccl_error) : std::nullopt;
   attempt_.dismissed = true;
   attempt_.waited = {};
   for (size_t host = 0; host < orders_.size(); ++host) {
@@ -107,47 +109,69 @@ void GatherTrial::dismiss(std::optional<std::string> failure) {
 }
 
 void GatherTrial::conclude() {
-  if (attempt_.failure && std::exchange(may_retry_, false)) {
-    failure_with_peer_copies_ = attempt_.failure;
-    for (StartRanks& order : orders_) order.environment.push_back(kNoPeerCopies);
+  if (attempt_.failure && may_retry_ && forgone_ < dispensable_.size()) {
+    if (forgone_ == 0) first_failure_ = *attempt_.failure;
+    for (StartRanks& order : orders_) order.environment.push_back(dispensable_[forgone_].turned_off());
+    ++forgone_;
     return start();
   }
   attempt_.leaving.clear();
+  std::vector<std::string_view> names;
+  std::vector<std::string> settings;
+  for (const NcclFeature& feature : forgone()) {
+    names.push_back(feature.name);
+    settings.push_back(fmt::format("{}={}", feature.variable, feature.off));
+  }
   HostCheck& check = check_.emplace(HostCheck{plan_.ranks.front().host, "gather"});
   if (attempt_.failure) {
     check.outcome = CheckOutcome::Failed;
-    check.detail =
-        fmt::format("A trial gather failed{}. {}",
-                    forgoes_peer_copies() ? ", with and without peer-to-peer copies" : "", *attempt_.failure);
+    check.detail = fmt::format("A trial gather failed{}{}. {}", names.empty() ? "" : ", with and without ",
+                               fmt::join(names, " and "), *attempt_.failure);
     check.remedy = "Run 'lockstep doctor --verbose' for the ranks' logs, and check the devices and the network.";
-  } else if (failure_with_peer_copies_) {
+  } else if (!names.empty()) {
     check.outcome = CheckOutcome::Warning;
-    check.detail =
-        fmt::format("A trial gather failed with peer-to-peer copies, so they are turned off. {} Without them: {}",
-                    *failure_with_peer_copies_, describe_timing());
+    check.detail = fmt::format("A trial gather failed, so the job does without {}. {} Then: {}",
+                               fmt::join(names, " and "), first_failure_, describe_timing());
     check.remedy =
-        "For their speed, turn off ACS and the IOMMU in the hosts' firmware. To skip this trial, set "
-        "NCCL_P2P_DISABLE=1.";
+        fmt::format("{} To spare the failed trial, set {}.", forgone().back().remedy, fmt::join(settings, " and "));
   } else {
     check.detail = describe_timing();
   }
 }
 
 std::string GatherTrial::describe_timing() const {
-  if (plan_.ranks.size() == 1) return "One rank opened its device, and read back the right values.";
-  double slowest_seconds = 0;
-  double least_speed = std::numeric_limits<double>::max();
-  for (const auto& [rank, text] : attempt_.timings) {
-    double seconds = 0;
-    double speed = 0;
-    std::istringstream(text) >> seconds >> speed;
-    slowest_seconds = std::max(slowest_seconds, seconds);
-    least_speed = std::min(least_speed, speed);
+  if (plan_.ranks.size() == 1) return "One rank opened its device.";
+  LinkRates worst{0, std::numeric_limits<double>::max()};
+  for (const auto& [rank, report] : attempt_.reports) {
+    const int others = plan_.topology(rank).peers().size() - 1;
+    if (others == 0) continue;
+    worst = {std::max(worst.latency_seconds, others * report.gather.latency_seconds),
+             std::min(worst.bytes_per_second, report.gather.bytes_per_second)};
   }
-  std::string transport = plan_.ranks.front().device.kind == DeviceKind::Cuda ? "NCCL" : "Gloo over TCP";
+  if (plan_.stages.size() == plan_.ranks.size()) {
+    return fmt::format("{} ranks passed on the right values under TLS, and need no gather.", plan_.ranks.size());
+  }
+  std::string transport = plan_.ranks.front().device.kind == DeviceKind::Cuda ? "NCCL" : "TLS";
   if (!attempt_.transports.empty()) transport += fmt::format(" over {}", fmt::join(attempt_.transports, " and "));
   return fmt::format("{} ranks gathered the right values with {}: {:.2f} ms for a small one, and {} into each rank.",
-                     plan_.ranks.size(), transport, 1000 * slowest_seconds, format_speed(least_speed));
+                     plan_.ranks.size(), transport, 1000 * worst.latency_seconds, format_speed(worst.bytes_per_second));
+}
+
+std::vector<HostCheck> GatherTrial::kernel_checks() const {
+  std::vector<HostCheck> checks;
+  for (const auto& [number, report] : attempt_.reports) {
+    if (report.kernel_checks == 0) continue;
+    const RankPlan& rank = plan_.ranks[number];
+    HostCheck& check = checks.emplace_back(
+        HostCheck{rank.host, "kernels", CheckOutcome::Passed,
+                  fmt::format("{} passed all {} checks of its kernels.", label(rank.device), report.kernel_checks)});
+    if (report.failed_checks.empty()) continue;
+    check.outcome = CheckOutcome::Failed;
+    check.detail = fmt::format("{} failed {} of {} checks of its kernels. The first was {}", label(rank.device),
+                               report.failed_checks.size(), report.kernel_checks, report.failed_checks.front());
+    check.remedy = "Do not trust its answers. If others of its kind fail in the same way, report it.";
+  }
+  return checks;
 }
 
 }  // namespace lockstep

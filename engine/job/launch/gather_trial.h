@@ -7,22 +7,17 @@
 #include <string>
 #include <vector>
 
+#include "engine/job/launch/nccl_network.h"
 #include "engine/job/launch/pair_probe.h"
 
 namespace lockstep {
 
-/// Turns off NCCL's direct copies between GPUs.
-inline const Setting kNoPeerCopies{"NCCL_P2P_DISABLE", "1"};
-
-/// Whether a job's ranks would copy directly between the GPUs of some host.
-bool may_use_peer_copies(const JobPlan& plan);
-
-/// A timed, value-checked gather by ranks that load no model. Where direct copies between GPUs hang or deliver wrong
-/// data, as they do behind ACS or an IOMMU, it is tried again without them.
+/// Ranks that load no model pass known values through the job's links, and time that. If they hang or get wrong data,
+/// they try again without one feature of NCCL's after another.
 class GatherTrial {
  public:
-  /// Starts at once. `orders` has one entry for each host, with ranks that are is_trial().
-  GatherTrial(std::vector<StartRanks> orders, bool may_retry, SendToHost send);
+  /// Starts at once. `orders` has one entry for each host, with ranks that have RankSpec::trial.
+  GatherTrial(std::vector<StartRanks> orders, std::vector<NcclFeature> dispensable, SendToHost send);
 
   /// Other messages pass. Published entries must still reach all hosts.
   void receive(size_t host, const FromAgent& message);
@@ -30,12 +25,19 @@ class GatherTrial {
 
   /// Nothing until the trial is over and its ranks are gone.
   const std::optional<HostCheck>& check() const { return check_; }
-  bool forgoes_peer_copies() const { return failure_with_peer_copies_.has_value(); }
+  std::span<const NcclFeature> forgone() const { return std::span(dispensable_).first(forgone_); }
+
+  /// By rank. If the trial has passed, there is one for each.
+  const std::map<int, TrialReport>& reports() const { return attempt_.reports; }
+  const JobPlan& plan() const { return plan_; }
+
+  /// One for each device that has run the selftest.
+  std::vector<HostCheck> kernel_checks() const;
 
  private:
   void start();
   void observe(const RankStatus& status);
-  void note_transport(const std::string& line);
+  void note_log(const RankLogged& logged);
   void dismiss(std::optional<std::string> failure);
   void conclude();
   std::string describe_timing() const;
@@ -43,8 +45,9 @@ class GatherTrial {
   /// Of one attempt.
   struct Attempt {
     std::set<int> joining;
-    std::map<int, std::string> timings;
+    std::map<int, TrialReport> reports;
     std::set<std::string> transports;
+    std::string nccl_error;
     std::chrono::milliseconds waited{};  ///< Since the start, the last rank's arrival, or the dismissal.
     bool dismissed = false;
     std::set<size_t> leaving;  ///< Hosts that have not yet confirmed the dismissal.
@@ -53,10 +56,13 @@ class GatherTrial {
 
   std::vector<StartRanks> orders_;
   JobPlan plan_;
-  bool may_retry_;
+  std::chrono::seconds opening_timeout_;
+  std::vector<NcclFeature> dispensable_;
+  size_t forgone_ = 0;
+  bool may_retry_ = true;
   SendToHost send_;
   Attempt attempt_;
-  std::optional<std::string> failure_with_peer_copies_;
+  std::string first_failure_;
   std::optional<HostCheck> check_;
 };
 

@@ -13,8 +13,9 @@
 #include "engine/cluster/agent/survey/model_survey.h"
 #include "engine/inference/checkpoint/model_path.h"
 #include "engine/inference/hub/hub_cache.h"
+#include "engine/inference/planner/rank_shard.h"
 #include "engine/job/launch/addresses.h"
-#include "engine/job/launch/gather_trial.h"
+#include "engine/os/private_socket.h"
 
 namespace lockstep {
 namespace {
@@ -72,7 +73,7 @@ bool is_hub_secret(const Setting& setting) {
 }  // namespace
 
 Launch::Launch(LaunchJob order)
-    : order_(std::move(order)), hosts_(job_hosts(order_.options)), findings_(hosts_.size()) {
+    : order_(std::move(order)), hosts_(job_hosts(order_.options)), findings_(hosts_.size()), key_(random_token()) {
   if (order_.goal == LaunchGoal::Run || order_.goal == LaunchGoal::Plan) require_model(order_.options, hosts_);
   // An agent behind SSH starts in the home folder, not in this one.
   std::string& model = order_.options.model;
@@ -112,6 +113,7 @@ void Launch::inspected(size_t host, HostInspected inspection) {
 void Launch::place_ranks(size_t host) {
   Findings& findings = findings_[host];
   findings.placements = place_on_host(order_.options, hosts_[host], findings.inspection.value().inventory.devices);
+  for (Placement& placement : findings.placements) placement.host_index = static_cast<int>(host);
 }
 
 FindModel Launch::model_request(size_t host) const {
@@ -161,14 +163,31 @@ void Launch::choose_addresses() {
   const std::vector<size_t> hosts = members();
   std::vector<HostNetwork> networks;
   for (const size_t host : hosts) {
-    const HostInspected& inspection = findings_[host].inspection.value();
-    const Inventory& inventory = inspection.inventory;
-    networks.push_back({hosts_[host].name, inventory.network, findings_[host].reached_at, inventory.addresses});
-    if (const auto& wanted = hosts_[host].interface)
-      networks.back().chosen = address_on(*wanted, hosts_[host].name, inspection);
+    const Inventory& inventory = findings_[host].inspection.value().inventory;
+    networks.push_back(
+        {hosts_[host].name, inventory.network, findings_[host].reached_at, inventory.addresses, chosen_address(host)});
   }
   const std::vector<std::string> addresses = lockstep::choose_addresses(networks);
-  for (size_t at = 0; at < hosts.size(); ++at) findings_[hosts[at]].address = addresses[at];
+  const bool is_nccls = needs_nccl() && asks_for_stage_across_hosts();
+  for (size_t at = 0; at < hosts.size(); ++at) {
+    Findings& findings = findings_[hosts[at]];
+    findings.address = is_nccls ? address_on_same_interface(findings.inspection.value(), addresses[at]) : addresses[at];
+  }
+}
+
+// Where NCCL crosses hosts, the checks must probe the address that it will take, whatever the hostfile says.
+std::optional<std::string> Launch::chosen_address(size_t host) const {
+  const HostInspected& inspection = findings_[host].inspection.value();
+  const bool has_gpus = inspection.inventory.devices.front().kind == DeviceKind::Cuda;
+  const std::optional<std::string> sites =
+      has_gpus && members().size() > 1 ? address_by_site(inspection) : std::nullopt;
+  if (sites && asks_for_stage_across_hosts()) {
+    if (!sites->empty()) return sites;
+    throw bad_input("{} has no interface that its NCCL_SOCKET_IFNAME names. Correct the variable, or its nccl.conf.",
+                    hosts_[host].name);
+  }
+  if (const auto& wanted = hosts_[host].interface) return address_on(*wanted, hosts_[host].name, inspection);
+  return sites && !is_loopback_address(*sites) ? sites : std::nullopt;
 }
 
 ModelDescription Launch::agreed_model() const {
@@ -253,25 +272,50 @@ JobPin Launch::make_pin(const JobPlan& plan) const {
   return pin;
 }
 
-JobPlan Launch::trial_plan() const {
-  const std::vector<Placement> all = placements();
-  const int ranks = static_cast<int>(all.size());
-  const int stages = ceil_div(ranks, kMaxStageGpus);
-  JobPlan plan;
-  for (int stage = 0; stage < stages; ++stage) {
-    const Range group{stage * ranks / stages, (stage + 1) * ranks / stages};
-    plan.stages.push_back({group});
-    for (int rank = group.begin; rank < group.end; ++rank)
-      plan.ranks.push_back({rank, all[rank].host, all[rank].device, stage});
-  }
-  return plan;
+bool Launch::asks_for_stage_across_hosts() const {
+  std::vector<int> ranks;
+  for (const size_t host : members()) ranks.push_back(static_cast<int>(findings_[host].placements.size()));
+  return lockstep::asks_for_stage_across_hosts(order_.options.plan, ranks);
 }
 
-void Launch::forgo_peer_copies() {
-  forgoes_peer_copies_ = true;
+bool Launch::needs_nccl() const {
+  const std::vector<Placement> all = placements();
+  const PlanOptions& options = order_.options.plan;
+  if (all.empty() || all.front().device.kind == DeviceKind::Cpu) return false;
+  if (options.stages == std::ssize(all) || options.split.size() == all.size()) return false;
+  return all.size() > members().size() || asks_for_stage_across_hosts();
+}
+
+bool Launch::nccl_encrypts() const { return std::ranges::all_of(placements(), &Placement::nccl_encrypts); }
+
+bool Launch::gathers_across_hosts(const JobPlan& plan, size_t host) const {
+  return std::ranges::any_of(plan.ranks, [&](const RankPlan& rank) {
+    return std::cmp_equal(rank.host_index, host) && plan.spans_hosts(plan.stages[rank.stage].ranks);
+  });
+}
+
+void Launch::forgo(const NcclFeature& feature) {
+  forgone_.push_back(feature);
+  if (feature != kPeerCopies) return;
   for (Findings& findings : findings_) {
     for (Placement& placement : findings.placements) placement.device.peer_link = LinkKind::HostMemory;
   }
+}
+
+bool Launch::does_without(const NcclFeature& feature) const {
+  return std::ranges::count(forgone_, feature) > 0 || std::ranges::all_of(members(), [&](size_t host) {
+           return has_turned_off(findings_[host].inspection.value().facts, feature);
+         });
+}
+
+std::vector<Setting> Launch::nccl_environment(const JobPlan& plan, size_t host) const {
+  const Findings& findings = findings_[host];
+  const bool crosses = gathers_across_hosts(plan, host);
+  std::vector<Setting> settings =
+      nccl_defaults(findings.inspection.value(), crosses ? std::optional(findings.address) : std::nullopt);
+  if (crosses && nccl_encrypts()) settings.insert(settings.end(), {{"NCCL_NET", "Socket"}, kRdma.turned_off()});
+  for (const NcclFeature& feature : forgone_) settings.push_back(feature.turned_off());
+  return settings;
 }
 
 std::vector<StartRanks> Launch::assign_ranks(const JobPlan& plan) const {
@@ -281,21 +325,28 @@ std::vector<StartRanks> Launch::assign_ranks(const JobPlan& plan) const {
     const Findings& findings = findings_[host];
     if (findings.placements.empty()) continue;
     const Inventory& inventory = findings.inspection.value().inventory;
-    const int neighbours = ranks_on_machine(inventory.machine);
-    // A rank with peers also has a thread for its links, which then competes for a core.
-    orders[host].crowded = plan.ranks.size() > 1 && 2 * neighbours > inventory.cores;
+    // A rank with peers also has threads for its links, which then compete for a core.
+    orders[host].crowded = plan.ranks.size() > 1 && 2 * ranks_on_machine(inventory.machine) > inventory.cores;
+    if (uses_gpus(plan)) orders[host].environment = nccl_environment(plan, host);
     orders[host].environment.push_back(
         {"LOCKSTEP_GPU_LIBRARIES", fmt::format("{}", fmt::join(findings.libraries, "\n"))});
     if (findings.cuda_major)
       orders[host].environment.push_back({kCudaBackendVariable, std::to_string(*findings.cuda_major)});
-    if (forgoes_peer_copies_) orders[host].environment.push_back(kNoPeerCopies);
-    spec.threads = std::max(1, inventory.cores / neighbours);
+    spec.threads = threads_on(host);
     spec.model_folder = findings.model ? findings.model->folder : "";
     spec.adapter_folder = findings.model ? findings.model->adapter_folder : "";
-    spec.address = findings.address;
-    for (size_t slot = 0; slot < findings.placements.size(); ++slot, ++spec.rank) orders[host].ranks.push_back(spec);
+    spec.access = {findings.address, order_.options.ports, key_};
+    for (size_t slot = 0; slot < findings.placements.size(); ++slot, ++spec.rank) {
+      spec.encrypts_nccl = nccl_encrypts() && plan.spans_hosts(plan.topology(spec.rank).peers());
+      orders[host].ranks.push_back(spec);
+    }
   }
   return orders;
+}
+
+int Launch::threads_on(size_t host) const {
+  const Inventory& inventory = findings_[host].inspection.value().inventory;
+  return std::max(1, inventory.cores / ranks_on_machine(inventory.machine));
 }
 
 int Launch::ranks_on_machine(const std::string& machine) const {

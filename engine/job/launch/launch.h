@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/job/controller.h"
+#include "engine/job/launch/nccl_network.h"
 #include "engine/job/launch/placement.h"
 
 namespace lockstep {
@@ -78,11 +79,23 @@ class Launch {
   /// For each rank: what to avoid, to do without it.
   std::vector<AvoidedDevice> devices() const;
 
-  /// All ranks side by side, for a GatherTrial.
-  JobPlan trial_plan() const;
+  /// Of all members, in the order of their ranks.
+  std::vector<Placement> placements() const;
+  int threads_on(size_t host) const;
 
-  /// From now on, plans and ranks do without direct copies between GPUs.
-  void forgo_peer_copies();
+  // These are known once every member has been inspected.
+  bool asks_for_stage_across_hosts() const;
+  bool needs_nccl() const;
+  bool nccl_encrypts() const;
+
+  /// Whether one of the host's ranks is in a stage with another host's.
+  bool gathers_across_hosts(const JobPlan& plan, size_t host) const;
+
+  /// From now on, plans and ranks do without it.
+  void forgo(const NcclFeature& feature);
+
+  /// Whether that is so, or all members have turned it off themselves.
+  bool does_without(const NcclFeature& feature) const;
 
   /// What each host is to start.
   std::vector<StartRanks> assign_ranks(const JobPlan& plan) const;
@@ -95,7 +108,8 @@ class Launch {
   std::string attribute(const std::string& host, const std::string& message) const;
 
  private:
-  std::vector<Placement> placements() const;
+  std::optional<std::string> chosen_address(size_t host) const;
+  std::vector<Setting> nccl_environment(const JobPlan& plan, size_t host) const;
   size_t host_of(int rank) const;
   bool pins_model() const { return order_.restartable || order_.options.identifies_model; }
   JobPin make_pin(const JobPlan& plan) const;
@@ -105,7 +119,8 @@ class Launch {
   std::vector<Host> hosts_;
   std::vector<Findings> findings_;
   bool may_download_ = false;
-  bool forgoes_peer_copies_ = false;
+  std::vector<NcclFeature> forgone_;
+  std::string key_;  ///< Of the ranks' links.
   size_t ready_ranks_ = 0;
   RankReady leader_report_;
 };

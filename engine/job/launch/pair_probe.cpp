@@ -12,16 +12,18 @@ constexpr std::chrono::seconds kRoundTimeout{45};
 
 }  // namespace
 
-PairProbe::PairProbe(std::vector<Member> members, bool measure, SendToHost send)
+PairProbe::PairProbe(std::vector<Member> members, Range ports, Measures measures, SendToHost send)
     : members_(std::move(members)),
-      last_round_(measure ? members_.size() : 1),
+      last_round_(measures == Measures::AllLinks      ? members_.size()
+                  : measures == Measures::LinksToNext ? 2
+                                                      : 1),
       send_(std::move(send)),
-      token_(random_token()),
+      key_(random_token()),
       ports_(members_.size()),
       results_(members_.size() * members_.size(), {"an agent did not report"}) {
   for (size_t member = 0; member < members_.size(); ++member) {
     awaited_[member];
-    send_(members_[member].host, ListenForProbes{members_[member].address, token_});
+    send_(members_[member].host, ListenForProbes{{members_[member].address, ports, key_}});
   }
 }
 
@@ -70,10 +72,19 @@ void PairProbe::next_round() {
 }
 
 void PairProbe::ask(size_t from, std::vector<size_t> targets, bool measure) {
-  ProbePeers request{.token = token_, .measure = measure};
+  ProbePeers request{.key = key_, .measure = measure};
   for (const size_t to : targets) request.peers.push_back({members_[to].address, ports_[to]});
   awaited_[from] = std::move(targets);
   send_(members_[from].host, request);
+}
+
+std::map<size_t, LinkRates> PairProbe::links_to_next() const {
+  std::map<size_t, LinkRates> links;
+  for (size_t from = 0; from < members_.size(); ++from) {
+    const LinkRates& rates = results_[from * members_.size() + (from + 1) % members_.size()].rates;
+    if (rates.bytes_per_second > 0) links[members_[from].host] = rates;
+  }
+  return links;
 }
 
 std::vector<HostCheck> PairProbe::checks() const {
@@ -82,18 +93,18 @@ std::vector<HostCheck> PairProbe::checks() const {
     const Member& from = members_[pair / members_.size()];
     const Member& to = members_[pair % members_.size()];
     if (&from == &to) continue;
-    const auto& [failure, round_trip_seconds, bytes_per_second] = results_[pair];
+    const auto& [failure, rates] = results_[pair];
     HostCheck& check = checks.emplace_back(HostCheck{from.name, "network"});
     if (!failure.empty()) {
       check.outcome = CheckOutcome::Failed;
       check.detail = fmt::format("{} cannot reach {} at {}: {}.", from.name, to.name, to.address, failure);
       check.remedy = fmt::format(
-          "Ranks use ports of their own choosing. Let {0} accept TCP from {1} on any port, or choose another network "
-          "with interface= in the hostfile.",
+          "Let {0} accept TCP from {1} on some ports and name them with --ports, or choose another network with "
+          "interface= in the hostfile.",
           to.name, from.address);
-    } else if (bytes_per_second > 0) {
+    } else if (rates.bytes_per_second > 0) {
       check.detail = fmt::format("{} reaches {}: {:.2f} ms there and back, {}.", from.name, to.name,
-                                 1000 * round_trip_seconds, format_speed(bytes_per_second));
+                                 2000 * rates.latency_seconds, format_speed(rates.bytes_per_second));
     } else {
       check.detail = fmt::format("{} reaches {}.", from.name, to.name);
     }

@@ -23,8 +23,10 @@ class PairProbe {
     std::string address;
   };
 
+  enum class Measures : uint8_t { Nothing, LinksToNext, AllLinks };
+
   /// Starts at once.
-  PairProbe(std::vector<Member> members, bool measure, SendToHost send);
+  PairProbe(std::vector<Member> members, Range ports, Measures measures, SendToHost send);
 
   /// Other messages pass.
   void receive(size_t host, const FromAgent& message);
@@ -34,6 +36,9 @@ class PairProbe {
   /// One for each direction of each pair, under the host that calls.
   std::vector<HostCheck> checks() const;
 
+  /// By host: the link to the next member, or from the last to the first, if it was measured.
+  std::map<size_t, LinkRates> links_to_next() const;
+
  private:
   void next_round();
   void ask(size_t from, std::vector<size_t> targets, bool measure);
@@ -42,7 +47,7 @@ class PairProbe {
   std::vector<Member> members_;
   size_t last_round_;
   SendToHost send_;
-  std::string token_;
+  std::string key_;
   std::vector<int> ports_;
   std::vector<ProbeResult> results_;
 

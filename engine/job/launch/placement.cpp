@@ -163,8 +163,11 @@ JobPlan plan_offline(const JobOptions& options) {
   std::vector<Placement> placements;
   const std::vector<Host> hosts = job_hosts(options);
   require_model(options, hosts);
-  for (const Host& host : hosts) {
-    std::ranges::move(place_on_host(options, host, assumed_devices(options, host)), std::back_inserter(placements));
+  for (int index = 0; const Host& host : hosts) {
+    for (Placement& placement : place_on_host(options, host, assumed_devices(options, host))) {
+      placements.emplace_back(std::move(placement)).host_index = index;
+    }
+    ++index;
   }
   const ModelFound model = find_model({.name = options.model.empty() ? model_on(hosts.front(), options) : options.model,
                                        .weights = options.random_weights ? WeightNeed::None : WeightNeed::IfPresent,

@@ -6,8 +6,11 @@
 #include "engine/cluster/agent/survey/model_survey.h"
 #include "engine/inference/checkpoint/model_path.h"
 #include "engine/inference/hub/hub_settings.h"
+#include "engine/inference/planner/speed.h"
 #include "engine/job/launch/host_checks.h"
 #include "engine/job/launch/library_choice.h"
+#include "engine/job/launch/rate_cache.h"
+#include "engine/job/launch/trial_setup.h"
 #include "engine/os/files.h"
 
 namespace lockstep {
@@ -15,12 +18,6 @@ namespace {
 
 constexpr size_t kMaxQuotedChecks = 4;
 constexpr const char* kModelRemedy = "Check --model, or give this host its own path with model= in the hostfile.";
-
-bool forgoes_peer_copies(const Host& host) {
-  return std::ranges::any_of(host.environment, [](const Setting& setting) {
-    return setting.name == kNoPeerCopies.name && setting.value == kNoPeerCopies.value;
-  });
-}
 
 }  // namespace
 
@@ -238,16 +235,20 @@ void Preparation::advance() {
       compare_networks();
     }
   }
-  if (probe_ && probe_->done()) report(std::exchange(probe_, std::nullopt).value().checks());
+  if (probe_ && probe_->done()) conclude_probe();
   if (stage_ == Stage::Supplying && !probe_ && awaited_.empty()) {
     for (const size_t host : launch_.allow_downloads()) ask_for_model(host);
   }
   if (stage_ == Stage::Supplying && !probe_ && awaited_.empty()) {
-    stage_ = Stage::Done;
+    stage_ = Stage::Measuring;
     compare_models();
+    start_measuring();
+  }
+  if (stage_ == Stage::Measuring && !probe_) {
+    stage_ = Stage::Done;
     start_trial();
   }
-  if (stage_ == Stage::Trying && trial_.value().check()) conclude_trial(trial_.value().check().value());
+  if (stage_ == Stage::Trying && trial_.value().check()) conclude_trial(trial_.value());
 }
 
 void Preparation::compare_networks() {
@@ -271,15 +272,21 @@ void Preparation::compare_networks() {
   }
   if (members.size() > 1 && (crosses_a_network || goal() == LaunchGoal::Check)) {
     for (const size_t host : members) show(host, HostStage::Checking, {"the network"});
-    probe_ = start_probe(goal() == LaunchGoal::Check);
+    probe_ = start_probe(goal() == LaunchGoal::Check ? PairProbe::Measures::AllLinks : PairProbe::Measures::Nothing);
   }
 }
 
-PairProbe Preparation::start_probe(bool measure) const {
+PairProbe Preparation::start_probe(PairProbe::Measures measures) const {
   std::vector<PairProbe::Member> members;
   for (const size_t host : launch_.members())
     members.push_back({host, hosts_[host].name, launch_.findings(host).address});
-  return {members, measure, sender()};
+  return {members, launch_.order().options.ports, measures, sender()};
+}
+
+void Preparation::conclude_probe() {
+  const PairProbe probe = std::exchange(probe_, std::nullopt).value();
+  note_link_rates(launch_, probe.links_to_next());
+  report(probe.checks());
 }
 
 void Preparation::supply_libraries() {
@@ -315,6 +322,7 @@ void Preparation::supply_libraries() {
 void Preparation::compare_models() {
   if (goal() == LaunchGoal::Rehearse) return;
   if (goal() != LaunchGoal::Check) {
+    measures_ = !recall_rates(launch_);
     plan_ = launch_.plan();
     return;
   }
@@ -330,9 +338,15 @@ void Preparation::compare_models() {
   }
 }
 
+void Preparation::start_measuring() {
+  const bool runs = goal() == LaunchGoal::Run && !plan_.value().misfit;
+  measures_ = goal() == LaunchGoal::Check || (measures_ && runs && gains_from_rates(plan_.value()));
+  if (measures_ && runs && launch_.members().size() > 1) probe_ = start_probe(PairProbe::Measures::LinksToNext);
+}
+
 void Preparation::start_trial() {
   const std::vector<size_t> members = launch_.members();
-  const JobPlan plan = launch_.trial_plan();
+  const JobPlan plan = plan_trial(launch_, plan_);
   if (plan.ranks.empty()) return;
   const RankPlan& first = plan.ranks.front();
   const auto unlike =
@@ -348,28 +362,28 @@ void Preparation::start_trial() {
     return report({{hosts_[members.front()].name, "gather", CheckOutcome::Warning, "It was not tried.",
                     "Mend the failed checks first."}});
   }
-  const bool turned_off = launch_.order().options.hostfile
-                              ? std::ranges::all_of(launch_.hosts(), forgoes_peer_copies)
-                              : environment_variable(kNoPeerCopies.name.c_str()) == kNoPeerCopies.value;
-  const bool peer_copies = may_use_peer_copies(plan) && !turned_off;
-  if (goal() != LaunchGoal::Check && !(goal() == LaunchGoal::Run && peer_copies && !plan_.value().misfit)) return;
-
-  std::vector<StartRanks> orders = launch_.assign_ranks(plan);
-  for (StartRanks& order : orders) {
-    for (RankSpec& spec : order.ranks) spec.model_folder.clear();
-    if (goal() == LaunchGoal::Check) order.environment.push_back({"NCCL_DEBUG", "INFO"});  // It names the transport.
+  if (goal() != LaunchGoal::Check && (goal() != LaunchGoal::Run || plan_.value().misfit)) return;
+  if (const std::optional<HostCheck> obstacle = check_rdma(rdma_hosts(launch_, plan))) {
+    report({*obstacle});
+    launch_.forgo(kRdma);
   }
-  for (const size_t host : members) show(host, HostStage::Checking, {"a gather"});
-  trial_.emplace(std::move(orders), peer_copies, sender());
+  std::optional<TrialSetup> setup = set_up_trial(launch_, plan, {measures_, launch_.order().checks_kernels});
+  if (!setup) return;
+  for (const size_t host : members) show(host, HostStage::Checking, {measures_ ? "its speed" : "a gather"});
+  trial_.emplace(std::move(setup->orders), std::move(setup->dispensable), sender());
   stage_ = Stage::Trying;
 }
 
-void Preparation::conclude_trial(const HostCheck& check) {
+void Preparation::conclude_trial(const GatherTrial& trial) {
   stage_ = Stage::Done;
-  report({check});
-  if (!plan_ || !trial_.value().forgoes_peer_copies()) return;
-  launch_.forgo_peer_copies();
-  plan_ = launch_.plan();
+  report(trial.kernel_checks());
+  report({trial.check().value()});
+  for (const NcclFeature& feature : trial.forgone()) launch_.forgo(feature);
+  if (measures_) {
+    note_trial_rates(launch_, trial.plan(), trial.reports());
+    report(describe_rates(launch_));
+  }
+  if (plan_ && (measures_ || !trial.forgone().empty())) plan_ = launch_.plan();
 }
 
 std::string Preparation::explain_misfit() const { return plan_.value().misfit.value() + busy_gpus_; }

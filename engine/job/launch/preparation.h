@@ -42,10 +42,10 @@ class Preparation {
   std::string explain_misfit() const;
 
   /// Starts a probe among the hosts whose addresses have been chosen.
-  PairProbe start_probe(bool measure) const;
+  PairProbe start_probe(PairProbe::Measures measures) const;
 
  private:
-  enum class Stage : uint8_t { Inspecting, Supplying, Trying, Done };
+  enum class Stage : uint8_t { Inspecting, Supplying, Measuring, Trying, Done };
 
   void inspected(size_t host, const HostInspected& inspection);
   void check_host(size_t host);
@@ -59,8 +59,10 @@ class Preparation {
   void compare_networks();
   void supply_libraries();
   void compare_models();
+  void conclude_probe();
+  void start_measuring();
   void start_trial();
-  void conclude_trial(const HostCheck& check);
+  void conclude_trial(const GatherTrial& trial);
 
   void report(const std::vector<HostCheck>& checks);
   void refuse(size_t host, const std::string& check, const Failure& failure, const std::string& remedy);
@@ -82,6 +84,7 @@ class Preparation {
   std::set<std::pair<size_t, Artifact>> supplied_;  ///< What each has been offered of model and adapter.
   std::string busy_gpus_;                           ///< A line for each.
   bool ranks_could_run_ = true;
+  bool measures_ = false;  ///< The rates of devices and links.
   std::optional<PairProbe> probe_;
   std::optional<GatherTrial> trial_;
   std::optional<JobPlan> plan_;

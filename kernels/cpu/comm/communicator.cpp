@@ -38,28 +38,12 @@ void flip_first_bit(const MatrixView& slice) {
   *(slice.columns > 0 ? slice.row(0) : trailer_of(slice, 0)) ^= std::byte{1};
 }
 
-// The size is the tag. Gloo would pair transfers of different sizes and then abort or deliver garbage; this way both
-// ranks wait inside, and their records show the mismatch.
-void start_send(Links& links, int peer, std::span<const std::byte> bytes) { links.send(peer, bytes, bytes.size()); }
-void start_receive(Links& links, int peer, std::span<std::byte> bytes) { links.receive(peer, bytes, bytes.size()); }
+constexpr auto kKeepInPlace = [](const auto& /*slot*/, int /*index*/, int /*row*/) { return true; };
 
 /// With the spare rows, and the trailers.
 std::span<std::byte> bytes_of(const MatrixView& slot, int rows) { return {slot.row(0), slot.row(rows)}; }
 
 }  // namespace
-
-void CpuCommunicator::join(Rendezvous& rendezvous) {
-  const Topology& topology = setup_.topology;
-  std::vector<int> peers;
-  for (int rank = topology.peers().begin; rank < topology.peers().end; ++rank) {
-    if (rank != topology.rank) peers.push_back(rank);
-  }
-  if (topology.tp_rank() == 0) {
-    if (!topology.in_first_stage()) peers.push_back(topology.stages[topology.stage() - 1].begin);
-    if (!topology.in_last_stage()) peers.push_back(topology.peers().end);
-  }
-  links_ = std::make_unique<Links>("collectives", setup_, peers, rendezvous);
-}
 
 void CpuCommunicator::begin_step(const Batch& batch) {
   batch_ = &batch;
@@ -68,19 +52,28 @@ void CpuCommunicator::begin_step(const Batch& batch) {
 }
 
 MatrixView CpuCommunicator::gather(const Gather& slices, Site site, MatrixView whole) {
-  const bool alone = slices.layout->ranks() == 1;
-  all_gather(slices, site, [&](const Slot& slot, int /*index*/, int row) {
-    if (!alone) {
-      std::byte* target = whole.row(row) + int64_t{slot.columns.begin} * size_of(whole.type);
-      convert(slot.rows.row(row), slot.rows.type, target, whole.type, slot.columns.size());
-    }
+  return complete(slices, site, whole, CollectiveKind::AllGather);
+}
+
+MatrixView CpuCommunicator::gather_to_first(const Gather& slices, Site site, MatrixView whole) {
+  if (slices.tp_rank == 0) return complete(slices, site, whole, CollectiveKind::Gather);
+  exchange(slices, site, kKeepInPlace, CollectiveKind::Gather);
+  return {};
+}
+
+MatrixView CpuCommunicator::complete(const Gather& slices, Site site, MatrixView whole, CollectiveKind kind) {
+  const auto copy = [&](const Slot& slot, int /*index*/, int row) {
+    std::byte* target = whole.row(row) + int64_t{slot.columns.begin} * size_of(whole.type);
+    convert(slot.rows.row(row), slot.rows.type, target, whole.type, slot.columns.size());
     return true;
-  });
+  };
+  const bool alone = slices.layout->ranks() == 1;
+  exchange(slices, site, alone ? Unpack(kKeepInPlace) : copy, kind);
   return alone ? slices.own_slot() : whole;
 }
 
 void CpuCommunicator::gather_and_add(const Gather& update, Site site, const Residual& residual) {
-  all_gather(update, site, [](const Slot& /*slot*/, int /*index*/, int /*row*/) { return true; });
+  exchange(update, site, kKeepInPlace);
   std::vector<MatrixView> slices;
   slices.reserve(update.layout->ranks());
   for (int tp_rank = 0; tp_rank < update.layout->ranks(); ++tp_rank) slices.push_back(update.slot(tp_rank));
@@ -91,7 +84,7 @@ void CpuCommunicator::gather_and_select(const Gather& candidates, Site site, std
                                         MatrixView hidden) {
   std::vector<TokenId> tokens;
   for_each_token(*batch_, [&](int /*row*/, TokenId token, int /*position*/) { tokens.push_back(token); });
-  all_gather(candidates, site, [&](const Slot& slot, int index, int row) {
+  exchange(candidates, site, [&](const Slot& slot, int index, int row) {
     if (!vocabularies[index].contains(tokens[row])) return false;
     kernels_.widen(slot.rows.row(row), slot.rows.type, floats(hidden, row), hidden.columns);
     return true;
@@ -109,10 +102,11 @@ void CpuCommunicator::send(MatrixView hidden, Site site, void* staging) {
   write_trailers(slot);
 
   recorder_.mark_entered(record_);
-  start_send(*links_, setup_.topology.peers().end, bytes_of(slot.rows, hidden.rows));
-  links_->wait();
+  const std::span<std::byte> bytes = bytes_of(slot.rows, hidden.rows);
+  std::ranges::copy(bytes, links_->next_stage_buffer().begin());
+  links_->send_to_next_stage(bytes.size());
   recorder_.mark_left(record_);
-  conclude({&slot, 1}, [](const Slot&, int, int) { return true; });
+  conclude({&slot, 1}, kKeepInPlace);
 }
 
 void CpuCommunicator::receive(MatrixView hidden, Site site, void* staging) {
@@ -124,12 +118,15 @@ void CpuCommunicator::receive(MatrixView hidden, Site site, void* staging) {
   const std::span<std::byte> bytes = bytes_of(slot.rows, hidden.rows);
 
   recorder_.mark_entered(record_);
-  start_receive(*links_, topology.tp_rank() == 0 ? slot.sender : stage.begin, bytes);
-  links_->wait();
+  std::vector<Links::Transfer> sends;
+  std::vector<Links::Transfer> receives;
   if (topology.tp_rank() == 0) {
-    for (int peer = stage.begin + 1; peer < stage.end; ++peer) start_send(*links_, peer, bytes);
-    links_->wait();
+    std::ranges::copy(links_->receive_from_previous_stage(bytes.size()), bytes.begin());
+    for (int peer = stage.begin + 1; peer < stage.end; ++peer) sends.push_back({peer, bytes});
+  } else {
+    receives.push_back({stage.begin, bytes});
   }
+  links_->exchange(sends, receives);
   recorder_.mark_left(record_);
 
   if (drill == DrillFault::Corrupt) flip_first_bit(slot.rows);
@@ -139,7 +136,7 @@ void CpuCommunicator::receive(MatrixView hidden, Site site, void* staging) {
   });
 }
 
-void CpuCommunicator::all_gather(const Gather& gather, Site site, const Unpack& unpack) {
+void CpuCommunicator::exchange(const Gather& gather, Site site, const Unpack& unpack, CollectiveKind kind) {
   const std::optional<DrillFault> drill = begin_collective(site);
   if (drill == DrillFault::Skip) return;
   const int token_rows = gather.layout->token_rows;
@@ -155,19 +152,23 @@ void CpuCommunicator::all_gather(const Gather& gather, Site site, const Unpack& 
   if (drill == DrillFault::Miscompute) miscompute(own.rows);
   if (slots.size() > 1) write_trailers(own);
 
-  recorder_.mark_entered(record_);
+  const auto completes = [&](const Slot& slot) { return kind == CollectiveKind::AllGather || &slot == &slots.front(); };
+  std::vector<Links::Transfer> sends;
+  std::vector<Links::Transfer> receives;
   const Slot* first_received = nullptr;
   for (const Slot& slot : slots) {
     if (&slot == &own) continue;
-    start_receive(*links_, slot.sender, bytes_of(slot.rows, gather.rows));
-    start_send(*links_, slot.sender, bytes_of(own.rows, gather.rows));
+    if (completes(slot)) sends.push_back({slot.sender, bytes_of(own.rows, gather.rows)});
+    if (!completes(own)) continue;
+    receives.push_back({slot.sender, bytes_of(slot.rows, gather.rows)});
     if (first_received == nullptr || first_received->columns.empty()) first_received = &slot;
   }
-  if (first_received != nullptr) links_->wait();
+  recorder_.mark_entered(record_);
+  if (slots.size() > 1) links_->exchange(sends, receives);
   recorder_.mark_left(record_);
 
   if (drill == DrillFault::Corrupt && first_received != nullptr) flip_first_bit(first_received->rows);
-  conclude(slots, unpack);
+  conclude(completes(own) ? std::span<const Slot>(slots) : std::span(&own, 1), unpack);
 }
 
 CpuCommunicator::Slot CpuCommunicator::transfer_slot(MatrixView hidden, void* staging, int sender) const {

@@ -30,13 +30,16 @@ std::byte* first_element(const Slots& slots, int own_tp_rank, bool own) {
   return nullptr;
 }
 
+std::span<std::byte> first_slot(const Slots& slots) { return {slots.data, slots.data + slots.rows * slots.row_bytes}; }
+
 }  // namespace
 
 CudaCommunicator::CudaCommunicator(const BackendSetup& setup, Recorder& recorder, Stream& stream, const StepView& step)
     : topology_(setup.topology),
       drill_(setup.drill),
       records_(!setup.skips_recording),
-      transfers_(!setup.skips_transfers),
+      gather_key_(setup.gather_key),
+      recorder_(recorder),
       stream_(stream) {
   if (!records_ && topology_.ranks() > 1) throw bad_input("Only a job of one rank can run without its recorder.");
   if (topology_.peers().size() > kMaxStageGpus) {
@@ -51,12 +54,13 @@ CudaCommunicator::CudaCommunicator(const BackendSetup& setup, Recorder& recorder
   if (drill_ && drill_->fault == DrillFault::Crash) crash_watch_ = die_when_set(drill_reached_.get());
 }
 
-void CudaCommunicator::join(Rendezvous& rendezvous) {
-  if (topology_.ranks() > 1 && transfers_) links_.emplace(topology_, rendezvous, stream_);
+void CudaCommunicator::join(Rendezvous& rendezvous, Links& links) {
+  if (topology_.peers().size() > 1) nccl_.emplace(topology_, gather_key_, rendezvous, stream_);
+  if (topology_.tp_rank() == 0) transfers_.emplace(links, recorder_, stream_);
 }
 
 void CudaCommunicator::check_health() const {
-  if (links_) links_->check_health();
+  if (nccl_) nccl_->check_health();
 }
 
 Slots CudaCommunicator::slots_of(const Gather& gather, Site site, std::span<const Range> bounds) {
@@ -108,12 +112,13 @@ void CudaCommunicator::drill_after(Site site, const Slots& slots, std::byte* rec
   run_drill(stream_, recorder_view_, DrillFault::Corrupt, slots, received_element, drill_reached_.get());
 }
 
-void CudaCommunicator::exchange(const Slots& slots, Site site) {
+void CudaCommunicator::exchange(const Slots& slots, Site site, CollectiveKind kind) {
   const int tp_rank = topology_.tp_rank();
   drill_before(site, slots, first_element(slots, tp_rank, true));
   if (!slots.has_trailers || !slots.recorded) return;
   write_trailers(stream_, recorder_view_, slots, tp_rank);
-  if (links_) links_->all_gather(slots.data, slots.rows * slots.row_bytes);
+  if (nccl_ && kind == CollectiveKind::AllGather) nccl_->all_gather(slots.data, slots.rows * slots.row_bytes);
+  if (nccl_ && kind == CollectiveKind::Gather) nccl_->gather_to_first(slots.data, slots.rows * slots.row_bytes);
   drill_after(site, slots, first_element(slots, tp_rank, false));
 }
 
@@ -123,8 +128,26 @@ void CudaCommunicator::finish(Unpacking unpacking) {
 }
 
 MatrixView CudaCommunicator::gather(const Gather& slices, Site site, MatrixView whole) {
+  return complete(slices, site, whole, CollectiveKind::AllGather);
+}
+
+MatrixView CudaCommunicator::gather_to_first(const Gather& slices, Site site, MatrixView whole) {
+  if (slices.tp_rank == 0) return complete(slices, site, whole, CollectiveKind::Gather);
+  Slots slots = slots_of(slices, site, slices.layout->slices);
+  exchange(slots, site, CollectiveKind::Gather);
+  // It has only its own slot to inspect.
+  slots.data = static_cast<std::byte*>(slices.own_slot().data);
+  slots.first_sender = topology_.rank;
+  slots.tp_size = 1;
+  slots.bounds[0] = slices.layout->slices[slices.tp_rank].begin;
+  slots.bounds[1] = slices.layout->slices[slices.tp_rank].end;
+  finish({slots});
+  return {};
+}
+
+MatrixView CudaCommunicator::complete(const Gather& slices, Site site, MatrixView whole, CollectiveKind kind) {
   const Slots slots = slots_of(slices, site, slices.layout->slices);
-  exchange(slots, site);
+  exchange(slots, site, kind);
   if (slots.has_trailers) {
     finish({.slots = slots, .target = whole});
     return whole;
@@ -148,6 +171,11 @@ void CudaCommunicator::gather_and_select(const Gather& candidates, Site site, st
   finish({slots, Combine::Select, hidden});
 }
 
+void CudaCommunicator::on_host(std::function<void()> HostWork::* when, std::function<void()> work) {
+  if (deferred_ == nullptr) return work();
+  deferred_->*when = std::move(work);
+}
+
 void CudaCommunicator::send(MatrixView hidden, Site site, void* staging) {
   const Slots slots = transfer_slots(hidden, site, staging, topology_.rank);
   copy_rows(stream_, {staging, hidden.type, hidden.rows, hidden.columns, slots.row_bytes / size_of(hidden.type)},
@@ -155,16 +183,23 @@ void CudaCommunicator::send(MatrixView hidden, Site site, void* staging) {
   drill_before(site, slots, slots.data);
   if (!slots.recorded) return;
   write_trailers(stream_, recorder_view_, slots, 0);
-  if (links_) links_->send_to_next_stage(slots.data, slots.rows * slots.row_bytes);
   finish({slots});
+  on_host(&HostWork::after, [this, slots] {
+    if (transfers_) transfers_->prepare_send(first_slot(slots));
+  });
 }
 
 void CudaCommunicator::receive(MatrixView hidden, Site site, void* staging) {
   const Slots slots = transfer_slots(hidden, site, staging, topology_.stages[topology_.stage() - 1].begin);
-  drill_before(site, slots, nullptr);
+  // Only copies of weights come before it in a step.
+  on_host(&HostWork::before, [this, slots, site] {
+    drill_before(site, slots, nullptr);
+    if (!slots.recorded) return;
+    mark_entered(stream_, recorder_view_, slots.record);
+    if (transfers_) transfers_->receive(first_slot(slots));
+  });
   if (!slots.recorded) return;
-  mark_entered(stream_, recorder_view_, slots.record);
-  if (links_) links_->receive_from_previous_stage(slots.data, slots.rows * slots.row_bytes);
+  if (nccl_) nccl_->broadcast_from_first(slots.data, slots.rows * slots.row_bytes);
   drill_after(site, slots, slots.data);
   finish({.slots = slots, .target = hidden});
 }
@@ -173,6 +208,10 @@ void CudaCommunicator::end_step() {
   finish({});
   const int collectives = std::exchange(collectives_, 0);
   if (records_) publish_digests(stream_, recorder_view_, collectives);
+}
+
+void CudaCommunicator::conclude_step() {
+  if (transfers_) transfers_->finish_send();
 }
 
 }  // namespace lockstep::cuda

@@ -1,11 +1,9 @@
 #include "kernels/cuda/comm/nccl_links.h"
 
-#include <array>
-#include <thread>
-
 #include <nccl.h>
 
 #include "engine/inference/backend/peer_lost.h"
+#include "engine/os/nccl.h"
 #include "kernels/cuda/runtime/vendor_library.h"
 
 namespace lockstep::cuda {
@@ -27,6 +25,8 @@ struct NcclLinks::Library {
   LOCKSTEP_IMPORT(ncclGetErrorString);
   LOCKSTEP_IMPORT(ncclGetLastError);
   LOCKSTEP_IMPORT(ncclGetUniqueId);
+  LOCKSTEP_IMPORT(ncclGroupEnd);
+  LOCKSTEP_IMPORT(ncclGroupStart);
   LOCKSTEP_IMPORT(ncclRecv);
   LOCKSTEP_IMPORT(ncclSend);
   // NOLINTEND(readability-identifier-naming)
@@ -40,59 +40,44 @@ struct NcclLinks::Library {
   }
 };
 
-NcclLinks::NcclLinks(Topology topology, Rendezvous& rendezvous, Stream& stream)
+NcclLinks::NcclLinks(Topology topology, const std::string& key, Rendezvous& rendezvous, Stream& stream)
     : topology_(std::move(topology)), stream_(stream), nccl_(std::make_unique<Library>()) {
+  if (!key.empty()) set_nccl_key(nccl_->library, key);
   // Freeing it waits for the device, so it outlives the abort.
   const auto buffer = allocate_device<std::byte>(kLargeTrialBytes);
+  connect(rendezvous);
   try {
-    if (topology_.stages.size() > 1) job_ = connect(rendezvous, "nccl/job", {0, topology_.ranks()});
-    if (topology_.peers().size() > 1) {
-      stage_ = connect(rendezvous, fmt::format("nccl/stage/{}", topology_.stage()), topology_.peers());
-    }
     try_out(buffer.get());
   } catch (...) {
-    abort();
+    nccl_->ncclCommAbort(stage_);
     throw;
   }
 }
 
-NcclLinks::~NcclLinks() { abort(); }
+NcclLinks::~NcclLinks() { nccl_->ncclCommAbort(stage_); }
 
-// An abort waits for its own kernels, which may be queued behind the other communicator's. So both go at once.
-void NcclLinks::abort() noexcept {
-  const auto in_thread = [this](ncclComm* communicator) {
-    return std::jthread([this, communicator] {
-      if (communicator == nullptr) return;
-      cudaSetDevice(stream_.device());
-      nccl_->ncclCommAbort(communicator);
-    });
-  };
-  const std::array aborts{in_thread(stage_), in_thread(job_)};
-}
-
-ncclComm* NcclLinks::connect(Rendezvous& rendezvous, const std::string& key, Range ranks) {
+void NcclLinks::connect(Rendezvous& rendezvous) {
+  const std::string key = fmt::format("nccl/{}", topology_.stage());
   ncclUniqueId id{};
-  if (topology_.rank == ranks.begin) {
+  if (topology_.tp_rank() == 0) {
     nccl_->require(nccl_->ncclGetUniqueId(&id), "start listening");
     rendezvous.publish(key, std::string(id.internal, sizeof id.internal));
   } else {
     rendezvous.await(key).copy(id.internal, sizeof id.internal);
   }
-  ncclComm* communicator = nullptr;
-  nccl_->require(nccl_->ncclCommInitRank(&communicator, ranks.size(), id, topology_.rank - ranks.begin),
+  nccl_->require(nccl_->ncclCommInitRank(&stage_, topology_.peers().size(), id, topology_.tp_rank()),
                  "connect the ranks");
-  return communicator;
 }
 
-// NCCL connects at a link's first transfer, which would otherwise make the first step look stalled. Large gathers may
+// NCCL connects at a link's first transfer, which would otherwise make the first step look stalled. Large transfers may
 // take other links than small ones.
 void NcclLinks::try_out(std::byte* buffer) {
-  if (!topology_.in_first_stage()) receive_from_previous_stage(buffer, kSmallTrialBytes);
-  if (stage_ != nullptr) {
-    all_gather(buffer, kSmallTrialBytes);
-    all_gather(buffer, kLargeTrialBytes / kSmallTrialBytes / topology_.peers().size() * kSmallTrialBytes);
+  const int64_t large_bytes = kLargeTrialBytes / kSmallTrialBytes / topology_.peers().size() * kSmallTrialBytes;
+  for (const int64_t bytes : {kSmallTrialBytes, large_bytes}) {
+    all_gather(buffer, bytes);
+    if (!topology_.in_first_stage()) broadcast_from_first(buffer, bytes);
+    if (topology_.in_last_stage()) gather_to_first(buffer, bytes);
   }
-  if (!topology_.in_last_stage() && topology_.tp_rank() == 0) send_to_next_stage(buffer, kSmallTrialBytes);
   stream_.wait([this] { check_health(); });
 }
 
@@ -102,29 +87,28 @@ void NcclLinks::all_gather(std::byte* slots, int64_t slot_bytes) {
                  "gather");
 }
 
-void NcclLinks::send_to_next_stage(const std::byte* data, int64_t bytes) {
-  nccl_->require(nccl_->ncclSend(data, bytes, ncclChar, topology_.peers().end, job_, stream_.for_other_work()), "send");
+void NcclLinks::gather_to_first(std::byte* slots, int64_t slot_bytes) {
+  cudaStream_t stream = stream_.for_other_work();
+  if (const int own = topology_.tp_rank(); own > 0) {
+    return nccl_->require(nccl_->ncclSend(slots + own * slot_bytes, slot_bytes, ncclChar, 0, stage_, stream), "send");
+  }
+  nccl_->require(nccl_->ncclGroupStart(), "receive");
+  for (int peer = 1; peer < topology_.peers().size(); ++peer) {
+    nccl_->require(nccl_->ncclRecv(slots + peer * slot_bytes, slot_bytes, ncclChar, peer, stage_, stream), "receive");
+  }
+  nccl_->require(nccl_->ncclGroupEnd(), "receive");
 }
 
-void NcclLinks::receive_from_previous_stage(std::byte* data, int64_t bytes) {
-  if (topology_.tp_rank() == 0) {
-    const int sender = topology_.stages[topology_.stage() - 1].begin;
-    nccl_->require(nccl_->ncclRecv(data, bytes, ncclChar, sender, job_, stream_.for_other_work()), "receive");
-  }
-  if (stage_ != nullptr) {
-    nccl_->require(nccl_->ncclBroadcast(data, data, bytes, ncclChar, 0, stage_, stream_.for_other_work()), "broadcast");
-  }
+void NcclLinks::broadcast_from_first(std::byte* data, int64_t bytes) {
+  nccl_->require(nccl_->ncclBroadcast(data, data, bytes, ncclChar, 0, stage_, stream_.for_other_work()), "broadcast");
 }
 
 void NcclLinks::check_health() const {
-  for (ncclComm* communicator : {stage_, job_}) {
-    if (communicator == nullptr) continue;
-    ncclResult_t status = ncclSuccess;
-    nccl_->require(nccl_->ncclCommGetAsyncError(communicator, &status), "report its state");
-    if (status == ncclInProgress) continue;
-    // A peer's death can also surface as a failed system call on its socket.
-    nccl_->require(status == ncclSystemError ? ncclRemoteError : status, "finish a transfer");
-  }
+  ncclResult_t status = ncclSuccess;
+  nccl_->require(nccl_->ncclCommGetAsyncError(stage_, &status), "report its state");
+  if (status == ncclInProgress) return;
+  // A peer's death can also surface as a failed system call on its socket.
+  nccl_->require(status == ncclSystemError ? ncclRemoteError : status, "finish a transfer");
 }
 
 }  // namespace lockstep::cuda

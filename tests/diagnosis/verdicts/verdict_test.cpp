@@ -364,10 +364,6 @@ TEST_F(Verdicts, AdmitThatTheFaultLiesBetweenRanks) {
   EXPECT_EQ(message(), "The leader's plan for step 4 has not reached rank 1 in 14 s. No single rank is implicated.");
   seen.broken_links = {"node-a cannot reach node-b."};
   EXPECT_THAT(message(), testing::EndsWith("is implicated. node-a cannot reach node-b."));
-  finished({0}, 3, RankPhase::Running);
-  status(0).recorder.sending_plan = true;
-  EXPECT_THAT(message(), HasSubstr("The leader's next plan has not reached its followers in 14 s."));
-  inside({0}, 4, "embedding");
   status(0).recorder.phase = RankPhase::Halted;
   EXPECT_THAT(message(), HasSubstr("Rank 0 lost the connection to a peer inside all-gather 40"));
   EXPECT_THAT(verdict().ranks, IsEmpty());

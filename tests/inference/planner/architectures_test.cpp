@@ -74,7 +74,8 @@ TEST(ArchitecturePlans, SequencesGiveWayBeforeTheContextWhereEachHasMemoryOfItsO
 
 TEST(ArchitecturePlans, LayersThatShareEmbeddingsStayInOneStage) {
   constexpr const char* kSmallGemma = R"({"model_type": "gemma4_text", "num_kv_shared_layers": 12})";
-  EXPECT_EQ(plan_on(kSmallGemma, {1, 1}).stages.size(), 1);
+  EXPECT_EQ(plan_on(kSmallGemma, {2}).stages.size(), 1);
+  EXPECT_THAT([&] { plan_on(kSmallGemma, {1, 1}); }, test::FailsWith(ErrorKind::BadInput, "with --stages 1"));
   EXPECT_THAT([&] { plan_on(kSmallGemma, {2}, {.stages = 2}); },
               test::FailsWith(ErrorKind::BadInput, "runs as one stage"));
 }

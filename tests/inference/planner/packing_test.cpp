@@ -33,6 +33,7 @@ struct HandMadeJob {
         const bool is_new_host = index == 0 || kind == DeviceKind::Cpu || draw(0, 2) == 0;
         placements.push_back({is_new_host ? std::to_string(index) : placements.back().host,
                               {.kind = kind, .index = index, .free_bytes = 1024 * test::kGiB}});
+        placements.back().nccl_encrypts = true;  // Or no stage could span hosts unless it is asked for.
         options.shard_ratios.push_back(draw(1, 9));
       }
     }

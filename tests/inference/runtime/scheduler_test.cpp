@@ -120,7 +120,7 @@ TEST(Scheduler, ADraftIsCutShortWherePagesAreScarce) {
 
 TEST(Scheduler, StagesGetDifferentSequencesAtOnce) {
   KvCacheManager cache{{.pages = 100}};
-  Scheduler scheduler({.max_sequences = 8, .step_tokens = 100, .steps_in_flight = 2}, cache);
+  Scheduler scheduler({.max_sequences = 8, .step_tokens = 100, .stages = 2}, cache);
   for (SequenceId id = 0; id < 6; ++id) add(scheduler, id, {1, 2});
   EXPECT_EQ(next(scheduler).entries.size(), 6);
   for (SequenceId id = 0; id < 6; ++id) scheduler.append(id, 1);
@@ -323,7 +323,7 @@ TEST(Scheduler, UnderPressureEverySequenceEndsAndReadsOnlyItsOwnHistory) {
     SCOPED_TRACE(seed);
     const int stages = 1 + static_cast<int>(seed % 3);
     const bool drafts = seed % 6 >= 3;
-    SimulatedJob job({.max_sequences = 5, .step_tokens = 24, .steps_in_flight = stages}, kShapes[seed / 6], seed);
+    SimulatedJob job({.max_sequences = 5, .step_tokens = 24, .stages = stages}, kShapes[seed / 6], seed);
     std::deque<ScheduledStep> microbatches;
     while (job.scheduler.has_work() && !HasFatalFailure()) {
       std::optional<ScheduledStep> step = job.scheduler.next_step(job.sequences.size() % 3 == 0 ? 0 : 16);

@@ -7,13 +7,11 @@
 #include <map>
 
 #include <gtest/gtest.h>
-#include <sched.h>
 
 #include "engine/base/overloaded.h"
 #include "engine/inference/model/weights/adapter.h"
 #include "engine/inference/planner/planner.h"
 #include "engine/inference/runtime/rank.h"
-#include "kernels/cpu/cpu.h"
 #include "tests/support/device.h"
 
 namespace lockstep::test {
@@ -121,17 +119,15 @@ Outcome run_job(ThreadJob job, const std::vector<LeaderCommand>& commands) {
   ranks.reserve(job.ranks);
   for (int rank = 0; rank < job.ranks; ++rank) {
     ranks.push_back(std::async(std::launch::async, [&, rank] {
-      // Gloo spins while it waits, which starves the other ranks where they outnumber the cores.
-      const sched_param priority{};
-      ::sched_setscheduler(0, SCHED_BATCH, &priority);
       Recorder recorder;
       run_rank({.rank = rank,
                 .plan = plan,
                 .model_folder = job.model,
                 .random_weights = job.random_weights,
                 .threads = job.threads,
+                .access = {.key = "a key"},
                 .adapter_folder = job.adapter},
-               {job.make_backend, cpu::connect_plan_channel, job.make_drafter}, recorder, link);
+               {job.make_backend, job.make_drafter}, recorder, link);
       if (rank == plan.leader()) link.outcome.preemptions = recorder.snapshot(0).preemptions;
     }));
   }

@@ -23,7 +23,7 @@ target_compile_definitions(test_gpu_hosts PRIVATE STAND_INS="${PROJECT_BINARY_DI
 
 set(cluster_libraries lockstep::job lockstep::test_program lockstep::test_sshd)
 lockstep_test(launching SOURCES launching_test.cpp LIBRARIES ${cluster_libraries} PROGRAMS lockstep)
-lockstep_test(networks SOURCES networks_test.cpp LIBRARIES ${cluster_libraries} PROGRAMS lockstep)
+lockstep_test(networks SOURCES networks_test.cpp privacy_test.cpp LIBRARIES ${cluster_libraries} PROGRAMS lockstep)
 lockstep_test(reconnect SOURCES reconnect_test.cpp LIBRARIES ${cluster_libraries} PROGRAMS lockstep-node)
 
 foreach(name benchmark_logins soak_launches)

@@ -30,7 +30,7 @@ class Trial : public testing::Test {
   }
 
   ToAgent last_sent;
-  GatherTrial trial{orders(), true, [this](size_t /*host*/, const ToAgent& message) { last_sent = message; }};
+  GatherTrial trial{orders(), {kPeerCopies}, [this](size_t /*host*/, const ToAgent& message) { last_sent = message; }};
 };
 
 TEST_F(Trial, AHangIsRetriedWithoutPeerCopies) {
@@ -39,11 +39,11 @@ TEST_F(Trial, AHangIsRetriedWithoutPeerCopies) {
   EXPECT_EQ(std::get<StartRanks>(last_sent).environment.back().name, "NCCL_P2P_DISABLE");
   trial.receive(0, RankLogged{0, "a:1:2 [0] NCCL INFO Channel 00 : 0[0] -> 1[1] via SHM/direct/direct"});
   trial.receive(0, RankLogged{1, "a:1:2 [1] NCCL INFO Channel 01/0 : 1[1] -> 0[0] [send] via NET/Socket/0"});
-  trial.receive(0, Published{"gather-trial/0", "0.001 2097152"});
-  trial.receive(0, Published{"gather-trial/1", "0.002 1048576"});
+  trial.receive(0, TrialReport{.rank = 0, .gather = {0.001, 2097152}});
+  trial.receive(0, TrialReport{.rank = 1, .gather = {0.002, 1048576}});
   EXPECT_FALSE(trial.check()) << "Its ranks still hold the GPUs.";
   trial.receive(0, RanksDismissed{});
-  EXPECT_TRUE(trial.forgoes_peer_copies());
+  EXPECT_THAT(trial.forgone(), testing::SizeIs(1));
   EXPECT_EQ(trial.check().value().outcome, CheckOutcome::Warning);
   EXPECT_THAT(trial.check().value().detail,
               AllOf(HasSubstr("did not finish within 45 s"), HasSubstr("NCCL over NET/Socket and SHM: 2.00 ms"),

@@ -117,9 +117,17 @@ TEST(Launch, NumbersRanksInHostfileOrderAndSharesCores) {
   EXPECT_EQ(orders[0].ranks.at(1).threads, 4);
   EXPECT_EQ(orders[1].ranks.at(0).rank, 2);
   EXPECT_EQ(orders[1].ranks.at(0).threads, 6);
-  EXPECT_EQ(orders[1].ranks.at(0).address, "192.0.2.2");
+  EXPECT_EQ(orders[1].ranks.at(0).access.address, "192.0.2.2");
   EXPECT_FALSE(orders[0].crowded);
   EXPECT_TRUE(assign(cpu_host("one", 2), cpu_host("two", 6))[0].crowded) << "two ranks on two cores";
+}
+
+TEST(Launch, MakesOneKeyForAllItsRanksAndAnotherNextTime) {
+  const std::vector<StartRanks> orders = assign(cpu_host("one", 8), cpu_host("two", 6));
+  const std::string key = orders[0].ranks.at(0).access.key;
+  EXPECT_EQ(key.size(), 32);
+  EXPECT_EQ(orders[1].ranks.at(0).access.key, key);
+  EXPECT_NE(assign(cpu_host("one", 8), cpu_host("two", 6))[0].ranks.at(0).access.key, key);
 }
 
 TEST(Launch, CountsTwoHostsOnOneMachineTogether) {

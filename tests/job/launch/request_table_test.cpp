@@ -74,5 +74,54 @@ TEST(RequestTable, CancelsARangeAndCountsWhatIsLeft) {
   EXPECT_THAT(take_ids(table), testing::ElementsAre(0, 3));
 }
 
+class Doubts : public testing::Test {
+ protected:
+  void generate(RequestId id, const std::vector<TokenId>& tokens) {
+    for (const TokenId token : tokens)
+      table.accept(TokenGenerated{.request = id, .text = "x", .token = AnswerToken{token}});
+  }
+
+  std::vector<Event> events;
+  RequestTable table{[this](Event event) { events.push_back(std::move(event)); }};
+};
+
+TEST_F(Doubts, ListFinishedAnswersAndHaveOpenOnesMadeAgainWithoutRepeatingAToken) {
+  for (RequestId id = 0; id < 3; ++id) table.add(text_request(id, 1, 10));
+  take_ids(table);
+  table.accept(SequenceFinished{.request = 0, .tokens = {7}, .logits_digest = 0xABC});
+  generate(1, {4, 5});
+  generate(2, {4, 5});
+  events.clear();
+
+  Verdict verdict{.doubt = Doubt{3600}};
+  table.distrust(verdict);
+  EXPECT_EQ(verdict.doubt->answers, 1);
+  EXPECT_THAT(verdict.doubt->digests, testing::ElementsAre(0xABC));
+  EXPECT_THAT(verdict.evidence.at(0), testing::StartsWith("One answer is in doubt"));
+  generate(1, {6});  // It was on its way.
+  table.recall();
+  for (const Request& request : table.take(kSmallPlan)) EXPECT_THAT(request.begun.at(0).answer, testing::IsEmpty());
+
+  generate(1, {4, 5, 9});
+  ASSERT_EQ(events.size(), 1);
+  EXPECT_EQ(std::get<TokenGenerated>(events[0]).token->token, 9);
+  generate(2, {4, 8, 9});
+  ASSERT_EQ(events.size(), 2);
+  EXPECT_THAT(std::get<RequestFailed>(events[1]).failure.message, testing::HasSubstr("has made a wrong token"));
+  EXPECT_THAT(table.take_refuted(), testing::ElementsAre(2));
+}
+
+TEST_F(Doubts, SpareWhatCameBefore) {
+  for (RequestId id = 0; id < 2; ++id) table.add(text_request(id, 1, 10));
+  take_ids(table);
+  table.accept(SequenceFinished{.request = 0, .tokens = {7}});
+  generate(1, {4, 5});
+  Verdict verdict{.doubt = Doubt{-3600}};  // It begins after all of those.
+  table.distrust(verdict);
+  EXPECT_EQ(verdict.doubt->answers, 0);
+  table.recall();
+  EXPECT_EQ(table.take(kSmallPlan).at(0).begun.at(0).answer.size(), 2);
+}
+
 }  // namespace
 }  // namespace lockstep

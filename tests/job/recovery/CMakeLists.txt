@@ -5,7 +5,7 @@ lockstep_test(pinning
   LIBRARIES lockstep::test_program lockstep::test_sshd OpenSSL::Crypto
   PROGRAMS lockstep)
 lockstep_test(job
-  SOURCES alarms_test.cpp incident_test.cpp job_test.cpp policy_test.cpp recovery_test.cpp
+  SOURCES alarms_test.cpp decay_test.cpp incident_test.cpp job_test.cpp policy_test.cpp recovery_test.cpp
   LIBRARIES lockstep::job lockstep::test_program lockstep::test_sshd
   PROGRAMS lockstep)
 

@@ -41,7 +41,7 @@ std::vector<DrillCase> drill_cases() {
     cases.push_back({fault, three_stages, 1, 3, "layer.0.mlp.output"});
     cases.push_back({fault, three_stages, 2, 2, "layer.2.attention.output"});
     cases.push_back({fault, three_stages, 4, 4, "layer.3.mlp.hidden"});
-    cases.push_back({fault, three_stages, 5, 5, "logits"});
+    cases.push_back({fault, three_stages, fault == "corrupt" ? 4 : 5, 5, "logits"});
     cases.push_back({fault, "--ranks 2", 1, 2, "layer.1.attention.heads", "qwen3.5-moe"});
     cases.push_back({fault, "--ranks 2", 0, 1, "layer.1.mlp.hidden", "qwen3.5-moe"});
     cases.push_back({fault, "--ranks 2", 1, 0, "layer.2.mlp.output", "gemma4-moe"});

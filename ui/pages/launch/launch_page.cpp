@@ -11,7 +11,7 @@
 #include <algorithm>
 #include <map>
 
-#include "engine/inference/planner/traffic.h"
+#include "engine/inference/planner/speed.h"
 #include "ui/pages/cluster/hostfile_card.h"
 #include "ui/pages/job_commands.h"
 #include "ui/pages/launch/job_form.h"
@@ -63,8 +63,8 @@ Status notes_status(const JobState& job) {
 }
 
 QString plan_summary(const JobPlan& plan) {
-  return phrase("{} · tuned for {} · estimate: {}", describe_formats(plan), to_string(plan.tuned_for),
-                describe_speed(plan));
+  return phrase("{} · tuned for {} · estimate{}: {}", describe_formats(plan), to_string(plan.tuned_for),
+                plan.is_measured() ? " from measured rates" : "", describe_speed(plan.estimated_tokens_per_second));
 }
 
 QString fingerprint(const FieldValues& values, const QString& hostfile_text) {

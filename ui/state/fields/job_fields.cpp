@@ -80,6 +80,7 @@ std::span<const FieldSpec> job_specs() {
       {"split", "Split", "Automatic", "The ranks and layers of each stage, such as 6:48,4:32."},
       {"shares", "Shares", "By free memory", "Each rank's share of its stage, such as 2,1,1."},
       {"stall-limit", "Stall limit", "Automatic", "Seconds without progress that make a stall."},
+      {"ports", "Ports", "Any", "The TCP ports on which ranks may listen, such as 50000-50019."},
       {"lora",
        "LoRA adapter",
        "None",
@@ -138,6 +139,7 @@ FieldValues job_fields(const JobOptions& job) {
            {"split", split.join(',')},
            {"shares", shares.join(',')},
            {"stall-limit", text_of(job.faults.stall_seconds)},
+           {"ports", job.ports.empty() ? QString() : phrase("{}-{}", job.ports.begin, job.ports.end - 1)},
            {"lora", to_qt(job.lora)},
            {"ssh-config", to_qt(job.ssh_config.value_or("").native())},
            {"recover", tick(job.faults.recover)},
@@ -160,6 +162,7 @@ JobOptions read_job(const FieldValues& fields, JobOptions base) {
   if (!read.text("device").empty()) job.device = read.text("device") == "cpu" ? DeviceKind::Cpu : DeviceKind::Cuda;
   job.ssh_config.reset();
   if (!read.text("ssh-config").empty()) job.ssh_config = expand_home(read.text("ssh-config"));
+  job.ports = read.text("ports").empty() ? Range{} : parse_ports(read.text("ports"));
   job.random_weights = read.flag("random-weights");
   job.copy_libraries = read.flag("copy-libraries");
   job.faults.recover = read.flag("recover");

@@ -65,7 +65,7 @@ bool Stillness::is_due(const RankStatus& status) const {
   const RecorderSnapshot& recorder = status.recorder;
   const bool inside =
       !recorder.records.empty() && recorder.records.back().entered_ns != 0 && recorder.records.back().left_ns == 0;
-  const bool waits_for_peers = inside || recorder.sending_plan || recorder.phase == RankPhase::Joining;
+  const bool waits_for_peers = inside || recorder.sending || recorder.phase == RankPhase::Joining;
   if (waits_for_peers && !is_late(status)) return false;
   if (status.asleep_seconds >= std::max(kAsleepSeconds, kRepeatFactor * inspected_asleep_)) return true;
   const double first = on_gpu_ && recorder.phase == RankPhase::Running ? kUnmovedGpuSeconds : kUnmovedCpuSeconds;

@@ -18,10 +18,12 @@
 
 #include "engine/api/cuda_backends.h"
 #include "engine/cluster/agent/survey/gpu_libraries.h"
+#include "engine/cluster/agent/survey/rdma_survey.h"
 #include "engine/cluster/protocol/node_command.h"
 #include "engine/inference/hub/hub_settings.h"
 #include "engine/inference/hub/shared_disk.h"
 #include "engine/os/files.h"
+#include "engine/os/nccl.h"
 
 namespace lockstep {
 namespace {
@@ -180,6 +182,8 @@ HostInspected survey_host(const DeviceMonitors& monitors, const InspectHost& req
     host.inventory = inspect_host(monitors, DeviceKind::Cpu);
   }
   add_interfaces(host);
+  host.facts.nccl_settings = read_nccl_settings();
+  survey_rdma(host.facts);
   host.inventory.software = describe_software(host.facts);
   return host;
 }

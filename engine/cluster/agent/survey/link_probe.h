@@ -1,28 +1,22 @@
 #pragma once
 
-#include <string>
 #include <thread>
 
 #include "engine/cluster/protocol/probe_messages.h"
-#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 
-/// Answers other agents' probes on a free port of one address, while it lives.
+/// Answers other agents' probes while it lives, as a rank would listen.
 class ProbeListener {
  public:
   /// Throws if it cannot listen there.
   explicit ProbeListener(const ListenForProbes& request);
-  ~ProbeListener();
-  ProbeListener(const ProbeListener&) = delete;
-  ProbeListener& operator=(const ProbeListener&) = delete;
 
   int port() const { return port_; }
 
  private:
-  UniqueFd socket_;
   int port_ = 0;
-  std::thread thread_;
+  std::jthread thread_;
 };
 
 /// Tries all the peers at once. It takes a few seconds if one is out of reach.

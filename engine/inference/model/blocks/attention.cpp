@@ -101,10 +101,11 @@ void lay_out(const AttentionSpec& spec, const BlockContext& context, BlockLayout
   if (spec.sinks) layout.add_vector("sinks", {{*spec.sinks, spec.query_heads, queries}});
   layout.buffers.push_back({"qkv", DType::Float32, capacity.step_tokens, count_outputs(to_qkv.pieces)});
   if (spec.rope) layout.buffers.push_back({"rope", DType::Float32, capacity.context, spec.rope->size, spec.rope});
-  layout.collectives.push_back({SiteKind::AttentionHeads,
-                                {"heads", capacity.type, capacity.step_tokens, width},
-                                context.shard.slices(width, size),
-                                size});
+  layout.collectives.push_back({.site = SiteKind::AttentionHeads,
+                                .buffer = {"heads", capacity.type, capacity.step_tokens, width},
+                                .slices = context.shard.slices(width, size),
+                                .unit = size,
+                                .source = to_qkv.role});
   layout.add_output(context, spec.output, width, SiteKind::AttentionOutput);
 
   const int pages = capacity.window_pages(spec.window);

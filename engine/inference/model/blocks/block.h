@@ -15,6 +15,7 @@ struct Collective {
   void* slots = nullptr;
   int tp_rank = 0;
   MatrixView whole;  ///< Where it is completed, if that needs a place of its own.
+  CollectiveKind kind = CollectiveKind::AllGather;
 
   Gather for_rows(int rows) const { return {&layout, slots, rows * layout.token_rows, tp_rank}; }
   MatrixView own_slot(int rows) const { return for_rows(rows).own_slot(); }

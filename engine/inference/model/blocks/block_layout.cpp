@@ -134,15 +134,16 @@ void BlockLayout::add_output(const BlockContext& context, const StoredModule& mo
                        .inputs = inputs,
                        .pieces = {{module, hidden, context.shard.own(hidden, kTile)}},
                        .factor = context.update_scale});
-  add_update(context, site);
+  add_update(context, site, kOutputRole);
 }
 
-void BlockLayout::add_update(const BlockContext& context, SiteKind site) {
+void BlockLayout::add_update(const BlockContext& context, SiteKind site, std::string_view source) {
   const int hidden = context.hidden_size;
   collectives.push_back({.site = site,
                          .buffer = {"update", context.capacity.type, context.capacity.step_tokens, hidden},
                          .slices = context.shard.slices(hidden, kTile),
-                         .is_kept = false});
+                         .is_kept = false,
+                         .source = source});
 }
 
 void check_size(std::string_view what, int size, int limit) {

@@ -64,6 +64,8 @@ struct CollectiveSpec {
   int unit = kTile;           ///< Slices are cut at multiples of this.
   bool is_kept = true;        ///< Otherwise it is only added or selected, and needs no place as a whole.
   int token_rows = 1;
+  std::string_view source;  ///< The role of the matrix that feeds it.
+  CollectiveKind kind = CollectiveKind::AllGather;
 
   GatherLayout gather_layout() const { return {buffer.type, slices, unit, token_rows}; }
 };
@@ -141,7 +143,7 @@ struct BlockLayout {
                     float factor);
 
   /// Declares the gather of an update to the residual stream.
-  void add_update(const BlockContext& context, SiteKind site);
+  void add_update(const BlockContext& context, SiteKind site, std::string_view source);
 
   /// Declares the linear layer kOutputRole, which ends the block, and its update.
   void add_output(const BlockContext& context, const StoredModule& module, int inputs, SiteKind site);

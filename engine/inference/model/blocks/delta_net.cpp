@@ -111,10 +111,11 @@ void lay_out(const DeltaNetSpec& spec, const BlockContext& context, BlockLayout&
   layout.add_norm("head_norm", spec.norm, spec.value_size);
   layout.buffers.push_back({"delta_input", DType::Float32, capacity.step_tokens, count_outputs(input.pieces)});
   layout.buffers.push_back({"delta_scratch", DType::Float32, capacity.step_tokens, layer.scratch_columns()});
-  layout.collectives.push_back({SiteKind::AttentionHeads,
-                                {"delta_heads", capacity.type, capacity.step_tokens, width},
-                                context.shard.slices(width, spec.value_size),
-                                spec.value_size});
+  layout.collectives.push_back({.site = SiteKind::AttentionHeads,
+                                .buffer = {"delta_heads", capacity.type, capacity.step_tokens, width},
+                                .slices = context.shard.slices(width, spec.value_size),
+                                .unit = spec.value_size,
+                                .source = input.role});
   layout.add_output(context, spec.output, width, SiteKind::AttentionOutput);
 
   layout.reads.state_bytes = layer.state_floats() * size_of(DType::Float32);

@@ -154,7 +154,8 @@ void lay_out(const EmbeddingSpec& spec, const BlockContext& context, BlockLayout
   layout.collectives.push_back({.site = SiteKind::Embedding,
                                 .buffer = {"candidates", context.capacity.type, context.capacity.step_tokens, width},
                                 .slices = std::vector(shard.fractions.size(), Range{0, width}),
-                                .is_kept = false});
+                                .is_kept = false,
+                                .source = "tokens"});
   const float scale = spec.rounds_scale ? rounded_to(context.capacity.type, spec.scale) : spec.scale;
   layout.make = [&spec, &shard, scale](const BlockMemory& memory) -> std::unique_ptr<Block> {
     const std::vector<Range> vocabularies = shard.slices(spec.vocabulary, kTile);

@@ -104,8 +104,9 @@ void Experts::declare(const ExpertsSpec& spec, const BlockContext& context, Bloc
   layout.collectives.push_back({.site = SiteKind::MlpHidden,
                                 .buffer = {"expert_wide", capacity.type, pairs, spec.width},
                                 .slices = context.shard.slices(spec.width, kTile),
-                                .token_rows = routing.choices()});
-  layout.add_update(context, SiteKind::MlpOutput);
+                                .token_rows = routing.choices(),
+                                .source = "expert_up"});
+  layout.add_update(context, SiteKind::MlpOutput, "expert_down");
 }
 
 void lay_out(const ExpertsSpec& spec, const BlockContext& context, BlockLayout& layout) {

@@ -30,8 +30,9 @@ class HeadBlock final : public Block {
     }
     head_.forward(step.ops, logits_.own_slot(rows), input);
     if (soft_cap_ > 0) step.ops.soft_cap(logits_.own_slot(rows), soft_cap_);
-    const MatrixView all_logits = step.gather(logits_, rows);
-    if (logits_.tp_rank == 0) step.ops.reduce_logits(all_logits);
+    const MatrixView all_logits =
+        step.comm.gather_to_first(logits_.for_rows(rows), logits_.site, logits_.whole.first_rows(rows));
+    if (all_logits) step.ops.reduce_logits(all_logits);
   }
 
  private:
@@ -77,8 +78,11 @@ void lay_out(const HeadSpec& spec, const EmbeddingSpec& embedding, const BlockCo
     weight.is_tied = shard.layers.begin == 0;
   }
   if (spec.module.has_bias) layout.tensors.back().factor = spec.logit_scale;
-  layout.collectives.push_back(
-      {SiteKind::Logits, {"logits", DType::Float32, rows, vocabulary}, shard.slices(vocabulary, kTile)});
+  layout.collectives.push_back({.site = SiteKind::Logits,
+                                .buffer = {"logits", DType::Float32, rows, vocabulary},
+                                .slices = shard.slices(vocabulary, kTile),
+                                .source = "head",
+                                .kind = CollectiveKind::Gather});
   layout.make = [&spec](const BlockMemory& memory) { return std::make_unique<HeadBlock>(spec.soft_cap, memory); };
 }
 

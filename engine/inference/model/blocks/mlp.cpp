@@ -40,9 +40,10 @@ void Mlp::declare(const MlpSpec& spec, MlpSites sites, const BlockContext& conte
   LinearSpec up{"up", context.hidden_size, {{spec.up, spec.width, own}}};
   if (spec.gate) up.gate = {*spec.gate, spec.width, own};
   layout.add_linear(context, up);
-  layout.collectives.push_back({sites.hidden,
-                                {"wide", context.capacity.type, context.capacity.step_tokens, spec.width},
-                                context.shard.slices(spec.width, kTile)});
+  layout.collectives.push_back({.site = sites.hidden,
+                                .buffer = {"wide", context.capacity.type, context.capacity.step_tokens, spec.width},
+                                .slices = context.shard.slices(spec.width, kTile),
+                                .source = up.role});
   layout.add_output(context, spec.down, spec.width, sites.output);
 }
 

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/api/site.h"
 #include "engine/inference/backend/weight.h"
 
 namespace lockstep {
@@ -113,7 +114,8 @@ struct LocalTensor : TensorSpec {
   std::optional<int> layer;
   std::string prefix;  ///< Of the layer's stored names.
   bool offloaded = false;
-  int expert = 0;  ///< Of one of members().
+  int expert = 0;             ///< Of one of members().
+  std::optional<Site> feeds;  ///< The collective that gathers its outputs.
 
   /// A stack's experts in order, each as a tensor of its own. Any other tensor is its one member.
   std::vector<LocalTensor> members() const;

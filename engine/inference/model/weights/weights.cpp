@@ -19,6 +19,7 @@ Weights::Weights(const ShardLayout& layout, const Checkpoint* checkpoint, Backen
   auto* memory = static_cast<std::byte*>(backend.allocate(bytes.on_device()));
   loader.load(resident, memory);
   place(resident, memory);
+  note_regions(resident, memory);
   const auto name_of = [](const LocalTensor& tensor) { return tensor.stored_name(tensor.pieces.front()); };
   for (const LocalTensor& tensor : tied) {
     tensors_[key_of(tensor)] = tensors_.at(key_of(*std::ranges::find(resident, name_of(tensor), name_of)));
@@ -31,6 +32,7 @@ Weights::Weights(const ShardLayout& layout, const Checkpoint* checkpoint, Backen
     for (const LocalTensor& tensor : tensors) layer_bytes += tensor.bytes();
     auto* source = static_cast<std::byte*>(backend.allocate_host(layer_bytes));
     loader.load(tensors, source);
+    note_regions(tensors, source);
     // Experts are read where they lie, so that only the chosen ones move.
     place(tensors, tensors.front().is_stack() ? source : stream_.add(layer, {source, source + layer_bytes}));
   }
@@ -40,6 +42,15 @@ Weights::Weights(const ShardLayout& layout, const Checkpoint* checkpoint, Backen
 void Weights::place(std::span<const LocalTensor> tensors, std::byte* memory) {
   for (const LocalTensor& tensor : tensors) {
     tensors_[key_of(tensor)] = tensor.view(memory);
+    memory += tensor.bytes();
+  }
+}
+
+void Weights::note_regions(std::span<const LocalTensor> tensors, std::byte* memory) {
+  for (const LocalTensor& tensor : tensors) {
+    if (tensor.outputs() > 0) {
+      regions_.push_back({tensor.stored_name(tensor.pieces.front()), tensor.feeds, {memory, memory + tensor.bytes()}});
+    }
     memory += tensor.bytes();
   }
 }

@@ -5,10 +5,13 @@
 #include <utility>
 
 #include "engine/base/range.h"
+#include "engine/inference/planner/speed.h"
 #include "engine/inference/runtime/scheduling/prefill_budget.h"
 
 namespace lockstep {
 namespace {
+
+constexpr int kRoundsToRead = 4;
 
 /// Such a prompt does not wait for the end of the longer one.
 bool is_much_shorter(int tokens, int other_tokens) { return int64_t{4} * tokens < other_tokens; }
@@ -45,9 +48,33 @@ void Scheduler::reject(const ScheduledStep::Entry& entry) {
   if (queue_.is_running(entry.sequence)) cache_.roll_back(entry.sequence, sequences_.at(entry.sequence).computed);
 }
 
+bool Scheduler::is_paced() const {
+  return std::ranges::any_of(running_, [](const SequenceState* sequence) {
+    return sequence->paced && sequence->generating && sequence->pending() <= 1;
+  });
+}
+
+// More steps make each token's round longer, so prompts ask for none while somebody waits for a stream.
+int Scheduler::depth() const {
+  if (!spreads_work()) return limits_.stages;
+  const bool counts_prompts = !is_paced();
+  int64_t rows = 0;
+  for (const SequenceState* sequence : running_) rows += counts_prompts ? std::max(sequence->pending(), 1) : 1;
+  return pipeline_depth(limits_.stages, rows, limits_.saturating_rows);
+}
+
+/// A stage that gets a short step after a long one waits. So what there is to read is spread over the next rounds of
+/// steps, which also lets the chunks of a lone prompt follow each other through the stages.
+int Scheduler::even_budget(std::span<SequenceState* const> prompts, int decodes) const {
+  int64_t tokens = 0;
+  for (const SequenceState* sequence : prompts) tokens += sequence->pending();
+  const int64_t even = std::min<int64_t>(tokens / (kRoundsToRead * depth()), limits_.step_tokens);
+  return std::max({static_cast<int>(even), limits_.saturating_rows - decodes, kMinPrefillTokens});
+}
+
 /// Starts the first in line. One that was pre-empted waits until its earlier chunks have come back.
 bool Scheduler::admit() {
-  if (std::ssize(running_) >= int64_t{limits_.max_sequences} * limits_.steps_in_flight) return false;
+  if (std::ssize(running_) >= int64_t{limits_.max_sequences} * limits_.stages) return false;
   SequenceState& sequence = sequences_.at(queue_.front());
   if (sequence.chunks_in_flight > 0) return false;
   const std::optional<int> matched = cache_.admit(sequence.id, sequence.input);
@@ -139,7 +166,7 @@ void Scheduler::add_chunk(ScheduledStep& step, SequenceState& sequence, int coun
 void Scheduler::add_decodes(ScheduledStep& step) {
   // Decoding sequences are shared evenly among the steps in flight, so that every stage has work.
   const auto generating = static_cast<int>(std::ranges::count_if(running_, &SequenceState::generating));
-  const int most = std::min(limits_.max_sequences, ceil_div(generating, limits_.steps_in_flight));
+  const int most = std::min(limits_.max_sequences, ceil_div(generating, depth()));
   std::vector<SequenceState*> chosen;
   for (SequenceState* sequence : std::vector(running_)) {
     if (std::ssize(chosen) < most && sequence->decodes() && make_room(*sequence)) chosen.push_back(sequence);
@@ -151,7 +178,7 @@ void Scheduler::add_decodes(ScheduledStep& step) {
 }
 
 /// The sequences whose prompts are being read, and as many new ones as the budget has room for.
-std::vector<Scheduler::SequenceState*> Scheduler::choose_prefills(int budget, int most, bool admits) {
+std::vector<Scheduler::SequenceState*> Scheduler::choose_prefills(int64_t budget, int most, bool admits) {
   std::vector<SequenceState*> prompts;
   int64_t tokens = 0;
   int shortest = std::numeric_limits<int>::max();
@@ -174,7 +201,9 @@ std::vector<Scheduler::SequenceState*> Scheduler::choose_prefills(int budget, in
 void Scheduler::add_prefills(ScheduledStep& step, int budget, bool admits) {
   const int most = limits_.max_sequences - static_cast<int>(step.entries.size());
   if (budget <= 0 || most == 0) return;
-  std::vector<SequenceState*> prompts = choose_prefills(budget, most, admits);
+  const int horizon = spreads_work() ? kRoundsToRead * depth() : 1;
+  std::vector<SequenceState*> prompts = choose_prefills(int64_t{budget} * horizon, most, admits);
+  if (spreads_work()) budget = std::min(budget, even_budget(prompts, static_cast<int>(step.entries.size())));
   prompts.resize(std::min<size_t>(prompts.size(), most));
   // Prompts that are scored share the rows of logits that the others do not need.
   int scoring_rows = most - static_cast<int>(std::ranges::count(prompts, false, &SequenceState::scores));
@@ -202,9 +231,7 @@ void Scheduler::add_prefills(ScheduledStep& step, int budget, bool admits) {
 
 std::optional<ScheduledStep> Scheduler::next_step(int paced_tokens) {
   admit_in_place_of_others();
-  const bool paces = std::ranges::any_of(running_, [](const SequenceState* sequence) {
-    return sequence->paced && sequence->generating && sequence->pending() <= 1;
-  });
+  const bool paces = is_paced();
 
   ScheduledStep step{.batch = {.step = next_step_}};
   const int64_t earlier_preemptions = preemptions_;

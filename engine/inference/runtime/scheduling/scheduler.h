@@ -12,10 +12,11 @@
 namespace lockstep {
 
 struct SchedulerLimits {
-  int max_sequences = 0;      ///< In one step, and its rows of logits.
-  int step_tokens = 0;        ///< At least max_sequences.
-  int steps_in_flight = 1;    ///< One for each pipeline stage.
+  int max_sequences = 0;  ///< In one step, and its rows of logits.
+  int step_tokens = 0;    ///< At least max_sequences.
+  int stages = 1;
   bool uses_buckets = false;  ///< The back end replays recorded decode steps.
+  int saturating_rows = 0;    ///< Work is spread over a pipeline's steps, down to so many rows each. With 0 it is not.
 };
 
 struct NewSequence {
@@ -66,6 +67,13 @@ class Scheduler {
   bool has_work() const { return !sequences_.empty(); }
   int64_t preemptions() const { return preemptions_; }
 
+  /// How many steps should be under way: one for each stage, or with work enough more, so that a stage has its next
+  /// one while the last is on the link.
+  int depth() const;
+
+  /// From now on prompts are cut as they would be for one stage, so that an audit can compare steps across splits.
+  void keep_steps_whole() { limits_.saturating_rows = 0; }
+
   /// While a paced sequence is decoding, the step takes at most `paced_tokens` of prompts. Nothing if all wait for
   /// steps that are under way.
   std::optional<ScheduledStep> next_step(int paced_tokens);
@@ -93,6 +101,9 @@ class Scheduler {
     bool scores() const { return input.first_scored.has_value(); }
   };
 
+  bool spreads_work() const { return limits_.stages > 1 && limits_.saturating_rows > 0; }
+  bool is_paced() const;
+  int even_budget(std::span<SequenceState* const> prompts, int decodes) const;
   bool admit();
   void admit_in_place_of_others();
   SequenceState* choose_victim() const;
@@ -101,7 +112,7 @@ class Scheduler {
   bool make_room(SequenceState& sequence);
   bool break_deadlock();
   void add_decodes(ScheduledStep& step);
-  std::vector<SequenceState*> choose_prefills(int budget, int most, bool admits);
+  std::vector<SequenceState*> choose_prefills(int64_t budget, int most, bool admits);
   void add_prefills(ScheduledStep& step, int budget, bool admits);
   void add_chunk(ScheduledStep& step, SequenceState& sequence, int count);
   void choose_bucket(Batch& batch) const;

@@ -1,0 +1,1 @@
+lockstep_test(links SOURCES links_test.cpp LIBRARIES lockstep::links)
