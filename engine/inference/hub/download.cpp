@@ -81,6 +81,8 @@ class PartialFile {
           throw environment_error("Cannot download {}. {} The next attempt resumes it.", file_.name, error.what());
         }
         std::this_thread::sleep_for(kFirstPause * fruitless);
+      } catch (const HubBusy& error) {
+        throw environment_error("Cannot download {}. {} The next attempt resumes it.", file_.name, error.what());
       }
     }
   }

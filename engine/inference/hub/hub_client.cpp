@@ -4,6 +4,7 @@
 #include <cctype>
 #include <charconv>
 #include <climits>
+#include <thread>
 
 #include <nlohmann/json.hpp>
 
@@ -11,11 +12,14 @@
 #include "engine/base/json.h"
 #include "engine/base/strings.h"
 #include "engine/base/units.h"
+#include "engine/inference/hub/retry.h"
+#include "engine/os/log.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int kMaxRedirects = 10;
+constexpr std::chrono::milliseconds kWaitTick(100);
 constexpr int64_t kMaxListingBytes = int64_t{16} << 20;
 
 bool is_hash(std::string_view text) {
@@ -67,10 +71,23 @@ std::optional<int64_t> body_offset(const IncomingResponse& response) {
   return range.starts_with(kUnit) ? leading_count(range.substr(kUnit.size())) : std::nullopt;
 }
 
+/// The hub also answers 401 for a model that does not exist, so only its message tells a token that is wrong or
+/// expired.
+bool rejects_token(const IncomingResponse& response) {
+  const std::string message = ascii_lowercase(response.header("x-error-message"));
+  return response.status == 401 &&
+         (message.starts_with("invalid credentials") || message.find("token") != std::string::npos);
+}
+
 }  // namespace
 
 HubClient::HubClient(HubSettings settings, std::string model)
     : settings_(std::move(settings)), model_(std::move(model)) {}
+
+void HubClient::set_retries(bool retries, std::function<void()> on_tick) {
+  retries_ = retries;
+  on_tick_ = std::move(on_tick);
+}
 
 HubLookup HubClient::look_up(const std::string& revision, const std::string& file) {
   Description found;
@@ -172,30 +189,52 @@ IncomingResponse HubClient::send(OutgoingRequest request,
     if (!settings_.token.empty() && origin_of(hop.url) == origin_of(settings_.endpoint)) {
       hop.headers.push_back("Authorization: Bearer " + settings_.token);
     }
-    IncomingResponse response = http_.send(hop);
+    IncomingResponse response = send_with_retries(hop);
     if (is_enough(response) || response.redirect.empty()) return response;
     request.url = response.redirect;
   }
   throw environment_error("{} redirected a request more than {} times.", settings_.endpoint, kMaxRedirects);
 }
 
+IncomingResponse HubClient::send_with_retries(const OutgoingRequest& request) {
+  const std::function<void()>& on_tick = request.on_tick ? request.on_tick : on_tick_;
+  for (int retries = 0;; ++retries) {
+    IncomingResponse response = http_.send(request);
+    const auto wait = wait_before_retry(response, retries, std::chrono::system_clock::now());
+    if (!wait || !retries_) return response;
+    log_warning(fmt::format("{} answered HTTP {} for {}. Trying again in {} s.", origin_of(request.url),
+                            response.status, model_, wait->count()));
+    for (const auto end = std::chrono::steady_clock::now() + *wait; std::chrono::steady_clock::now() < end;) {
+      if (on_tick) on_tick();
+      std::this_thread::sleep_for(kWaitTick);
+    }
+  }
+}
+
 void HubClient::check(const IncomingResponse& response, const std::string& file) const {
   const int status = response.status;
   if (status / 100 == 2 || !response.redirect.empty()) return;
+  if (!settings_.token.empty() && rejects_token(response)) {
+    throw bad_input("{0} rejects the token in {1}, which may have expired. Make a new one at {0}/settings/tokens.",
+                    settings_.endpoint, settings_.token_source);
+  }
   if (response.header("x-error-code") == "GatedRepo") {
     throw bad_input("The model {0} is gated. Accept its terms at {1}/{0}, and {2}.", model_, settings_.endpoint,
                     token_advice());
   }
   // The hub answers alike for a model that does not exist and for a private one, before it has shown any file.
   if (!model_exists_ && (status == 401 || status == 403)) throw unknown_model();
-  const std::string message =
-      fmt::format("{} answered HTTP {} for {} of {}.", settings_.endpoint, status, file, model_);
-  if (status >= 500 || status == 408 || status == 429) throw NetworkError(message);
-  throw Error(ErrorKind::Environment, message);
+  std::string message = fmt::format("{} answered HTTP {} for {} of {}.", settings_.endpoint, status, file, model_);
+  if (!is_transient(response)) throw Error(ErrorKind::Environment, message);
+  const auto wait = requested_wait(response, std::chrono::system_clock::now());
+  message += wait && wait->count() > 0 ? fmt::format(" Try again in {} s.", wait->count()) : " Try again later.";
+  if (status == 429 && settings_.token.empty()) message += " With HF_TOKEN set, the hub allows more requests.";
+  throw HubBusy(message);
 }
 
 std::string HubClient::token_advice() const {
-  return settings_.token.empty() ? "set HF_TOKEN to a token that may read it" : "check that your token may read it";
+  if (settings_.token.empty()) return "set HF_TOKEN to a token that may read it";
+  return fmt::format("check that the token in {} is valid and may read it", settings_.token_source);
 }
 
 }  // namespace lockstep

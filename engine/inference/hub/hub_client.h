@@ -32,13 +32,23 @@ struct HubListing {
   std::vector<std::string> files;  ///< Paths that are checked to stay within a snapshot.
 };
 
-/// Asks the hub about one model. A refusal is bad input, and a failure that may pass is a NetworkError.
+/// The hub still answers 408, 429 or 5xx after all the retries that are worth making.
+class HubBusy : public Error {
+ public:
+  explicit HubBusy(const std::string& message) : Error(ErrorKind::Environment, message) {}
+};
+
+/// Asks the hub about one model. A refusal is bad input, and a broken connection is a NetworkError.
 class HubClient {
  public:
   /// Receives the bytes that belong at `offset` in the file.
   using Sink = std::function<void(int64_t offset, std::string_view bytes)>;
 
   HubClient(HubSettings settings, std::string model);
+
+  /// Whether to wait for a busy hub and ask again, which is the default. `on_tick` is called often during any such
+  /// wait, and may throw to give up.
+  void set_retries(bool retries, std::function<void()> on_tick = {});
 
   HubLookup look_up(const std::string& revision, const std::string& file);
 
@@ -59,6 +69,9 @@ class HubClient {
   /// Follows redirects until `is_enough` accepts a response or none is left. Only the hub sees the token.
   IncomingResponse send(OutgoingRequest request, const std::function<bool(const IncomingResponse&)>& is_enough);
 
+  /// One hop of that, repeated for as long as a busy server is worth waiting for.
+  IncomingResponse send_with_retries(const OutgoingRequest& request);
+
   /// Throws unless the response is a success or a redirect.
   void check(const IncomingResponse& response, const std::string& file) const;
 
@@ -67,6 +80,8 @@ class HubClient {
   HubSettings settings_;
   std::string model_;
   bool model_exists_ = false;
+  bool retries_ = true;
+  std::function<void()> on_tick_;
   HttpClient http_;
 };
 

@@ -50,12 +50,17 @@ bool is_true(const std::string& value) {
                              [&](const char* word) { return ::strcasecmp(value.c_str(), word) == 0; });
 }
 
-std::string read_token(const HubVariables& variables, const fs::path& hub_home) {
-  std::string token = variables.first_set({kHubTokenVariables[0], kHubTokenVariables[1]}).value_or("");
+struct FoundToken {
+  std::string value;
+  std::string source;
+};
+
+FoundToken find_token(const HubVariables& variables, const fs::path& hub_home) {
+  for (const char* name : kHubTokenVariables) {
+    if (const auto value = variables.first_set({name})) return {*value, name};
+  }
   const fs::path file = variables.path({"HF_TOKEN_PATH"}, hub_home / "token");
-  if (token.empty() && ::access(file.c_str(), R_OK) == 0) token = read_file(file, 4096);
-  std::erase_if(token, [](unsigned char c) { return c <= ' '; });
-  return token;
+  return {::access(file.c_str(), R_OK) == 0 ? read_file(file, 4096) : "", file};
 }
 
 }  // namespace
@@ -65,8 +70,11 @@ HubSettings HubSettings::from_environment(std::span<const Setting> overrides) {
   const fs::path hub_home = variables.path({"HF_HOME"}, user_folder(UserFolder::Cache) / "huggingface");
   std::string endpoint = variables.first_set({"HF_ENDPOINT"}).value_or("https://huggingface.co");
   while (endpoint.ends_with('/')) endpoint.pop_back();
+  FoundToken token = find_token(variables, hub_home);
+  std::erase_if(token.value, [](unsigned char c) { return c <= ' '; });
   return {.endpoint = endpoint,
-          .token = read_token(variables, hub_home),
+          .token = token.value,
+          .token_source = token.source,
           .cache = variables.path({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home / "hub"),
           .offline = is_true(variables.first_set({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}).value_or("")),
           .lookup_timeout = variables.timeout("HF_HUB_ETAG_TIMEOUT", 10),

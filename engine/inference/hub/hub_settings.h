@@ -15,8 +15,9 @@ inline constexpr std::array kHubTokenVariables = {"HF_TOKEN", "HUGGING_FACE_HUB_
 
 /// What the Hugging Face variables say, read as huggingface_hub reads them.
 struct HubSettings {
-  std::string endpoint;  ///< Without a final slash.
-  std::string token;     ///< Empty if there is none.
+  std::string endpoint;      ///< Without a final slash.
+  std::string token;         ///< Empty if there is none.
+  std::string token_source;  ///< The variable or the file that holds it.
   std::filesystem::path cache;
   bool offline = false;
   std::chrono::seconds lookup_timeout{};

@@ -221,7 +221,10 @@ std::string look_up_adapter_commit(HubClient& hub, const std::string& name) {
 
 HubSettings settings_for(const HubAccess& access) {
   HubSettings settings = HubSettings::from_environment();
-  if (!access.token.empty()) settings.token = access.token;
+  if (!access.token.empty()) {
+    settings.token = access.token;
+    settings.token_source = "the launch's HF_TOKEN";
+  }
   return settings;
 }
 
@@ -247,6 +250,12 @@ fs::path locate_on_hub(const std::string& model, ModelParts parts, const Downloa
   if (auto snapshot = is_final || cache.is_read_only() ? cached() : std::nullopt) return *snapshot;
 
   const auto hub = std::make_shared<HubClient>(settings, name.repository);
+  const auto while_waiting = [&observer, &model] {
+    if (!observer || observer({.file = model + ", once the hub allows it"})) return;
+    throw environment_error("The download of {} was cancelled.", model);
+  };
+  // Better than a wait are a cached copy, and a token, whose quota is not that of this address.
+  hub->set_retries(!access.token_on_request && !cached(), while_waiting);
   const std::string revision = follows_main ? kMainBranch : access.commit;
   std::optional<SnapshotUpdate> update;
   std::vector<std::string> gguf_files;
@@ -264,7 +273,8 @@ fs::path locate_on_hub(const std::string& model, ModelParts parts, const Downloa
     }
   } catch (const Error& error) {
     const std::optional<fs::path> snapshot = cached();
-    const bool was_refused = dynamic_cast<const NetworkError*>(&error) == nullptr;
+    const bool is_busy = dynamic_cast<const HubBusy*>(&error) != nullptr;
+    const bool was_refused = dynamic_cast<const NetworkError*>(&error) == nullptr && !(is_busy && snapshot);
     if (access.token_on_request && was_refused && (follows_main || !snapshot)) {
       throw TokenNeeded(snapshot ? commit_of_snapshot(*snapshot) : "");
     }
@@ -274,6 +284,7 @@ fs::path locate_on_hub(const std::string& model, ModelParts parts, const Downloa
         environment_error("The model {} is not a folder here, and cannot be downloaded. {}", model, error.what()));
   }
   if (access.token_on_request && update->has_downloads()) throw TokenNeeded();
+  hub->set_retries(true, while_waiting);
   if (name.tag && parts != ModelParts::Everything && update->has_downloads()) {
     return fetch_gguf_headers(hub, cache, gguf_files.front(), update->missing());
   }
@@ -347,6 +358,7 @@ std::optional<std::string> find_main_commit(const std::string& model, HubSetting
   try {
     const HubName name(model);
     HubClient hub(std::move(settings), name.repository);
+    hub.set_retries(false);
     return name.tag ? hub.list_files(kMainBranch).commit : look_up_config(hub, model, kMainBranch).commit;
   } catch (const Error&) {
     return std::nullopt;

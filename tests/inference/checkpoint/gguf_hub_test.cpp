@@ -100,7 +100,7 @@ TEST_F(GgufHub, WorksFromTheCacheAfterAnotherTagHasMovedTheBranch) {
   EXPECT_EQ(locate_model("owner/model:MXFP4", ModelParts::Everything, {}, {.commit = "c1"}), older);
   EXPECT_THAT(hub.front().take_requests(), IsEmpty());
 
-  hub.tamper([](const test::Request&, test::Reply& reply) { reply = {503}; });
+  hub.tamper([](const test::Request&, test::Reply& reply) { reply = {503, {{"Retry-After", "0"}}}; });
   EXPECT_EQ(locate("mxfp4"), older);
   set("HF_HUB_OFFLINE", "1");
   EXPECT_EQ(locate("mxfp4"), older);

@@ -15,7 +15,9 @@
 
 #include "engine/inference/checkpoint/checkpoint.h"
 #include "engine/inference/hub/http.h"
+#include "engine/inference/hub/hub_client.h"
 #include "engine/inference/hub/hub_settings.h"
+#include "engine/inference/hub/retry.h"
 #include "engine/os/files.h"
 #include "tests/inference/checkpoint/hub_fixtures.h"
 #include "tests/support/errors.h"
@@ -214,7 +216,7 @@ TEST_F(Locate, NamesWhyAModelCannotBeHad) {
       {{403}, ErrorKind::BadInput, "was not found"},
       {{404}, ErrorKind::BadInput, "was not found"},
       {{401, {{"X-Error-Code", "GatedRepo"}}}, ErrorKind::BadInput, "is gated"},
-      {{503}, ErrorKind::Environment, "HTTP 503"},
+      {{503, {{"Retry-After", "0"}}}, ErrorKind::Environment, "HTTP 503"},
       {{0}, ErrorKind::Environment, "cannot be downloaded"},
       {{200}, ErrorKind::Environment, "does not answer as a model hub does"},
       {{200, {{"X-Repo-Commit", "../.."}, {"ETag", "a"}}}, ErrorKind::Environment, "no valid commit"},
@@ -238,6 +240,74 @@ TEST_F(Locate, ShowsTheTokenToTheHubAlone) {
   set("HF_TOKEN", "from-variable");
   locate();
   EXPECT_THAT(hub.front().take_requests(), Each(Field(&Request::authorization, "Bearer from-variable")));
+}
+
+TEST_F(Locate, NamesATokenThatTheHubRejects) {
+  for (const char* message : {"Invalid credentials in Authorization header", "OAuth token has expired"}) {
+    hub.tamper([message](const Request&, Reply& reply) { reply = {401, {{"X-Error-Message", message}}}; });
+    set("HF_TOKEN", "");
+    expect_failure(ErrorKind::BadInput, "rejects the token in " + home.write("token", "hf_old").string() + ", which");
+    set("HF_TOKEN", "hf_wrong");
+    expect_failure(ErrorKind::BadInput, "rejects the token in HF_TOKEN");
+  }
+  hub.tamper([](const Request&, Reply& reply) { reply = {404, {{"X-Error-Code", "RepoNotFound"}}}; });
+  expect_failure(ErrorKind::BadInput, "has no such model. If it is private, check that the token in HF_TOKEN");
+}
+
+TEST_F(Locate, RepeatsEveryKindOfRequestFiveTimesForABusyHub) {
+  weights = read_file(test::fixture("gpt2/model.safetensors"));
+  hub.publish("c1", {{"config.json", "{}"}, {"model.safetensors", weights}});
+  hub.tamper([count = 0](const Request&, Reply& reply) mutable {
+    constexpr std::array kStatuses{429, 408, 500, 502, 503};
+    if (const int turn = count++ % 6; turn < 5) reply = {kStatuses.at(turn), {{"Retry-After", "0"}}};
+  });
+  EXPECT_THAT(HubClient(HubSettings::from_environment(), "owner/model").list_files("main").files, SizeIs(2));
+  const fs::path snapshot = locate(Config);
+  EXPECT_FALSE(Checkpoint(snapshot, find_remote_weights("owner/model", snapshot)).tensors().empty());
+  expect_right_weights();
+}
+
+TEST_F(Locate, GivesUpOnABusyHubAndSaysWhenToComeBack) {
+  hub.tamper([](const Request&, Reply& reply) { reply = {503, {{"Retry-After", "0"}}}; });
+  expect_failure(ErrorKind::Environment, "HTTP 503 for config.json of owner/model. Try again later.");
+  EXPECT_THAT(hub.front().take_requests(), SizeIs(6));
+  hub.tamper([](const Request&, Reply& reply) { reply = {429, {{"RateLimit", R"("resolvers";r=0;t=3599)"}}}; });
+  expect_failure(ErrorKind::Environment, "Try again in 3600 s. With HF_TOKEN set");
+  EXPECT_THAT(hub.front().take_requests(), SizeIs(1));
+}
+
+TEST_F(Locate, AWaitForTheHubCanBeCancelledAndIsSparedByACacheOrAToken) {
+  const auto limit_rate = [](const Request&, Reply& reply) { reply = {429, {{"Retry-After", "500"}}}; };
+  hub.tamper(limit_rate);
+  EXPECT_THAT([] { locate(Everything, [](const DownloadProgress&) { return false; }); },
+              FailsWith(ErrorKind::Environment, "was cancelled"));
+  EXPECT_THROW(locate_model("owner/model", Everything, {}, {.token_on_request = true}), TokenNeeded);
+  EXPECT_THAT(hub.front().take_requests(), SizeIs(2));
+
+  hub.tamper({});
+  locate();
+  hub.front().take_requests();
+  hub.tamper(limit_rate);
+  expect_right_weights();
+  EXPECT_THAT(hub.front().take_requests(), SizeIs(1));
+}
+
+TEST(HubRetry, WaitsAsTheHeadersSayOrElseBacksOff) {
+  const auto now = std::chrono::system_clock::from_time_t(1'445'412'480);  // 07:28:00 on 21 October 2015
+  const auto wait = [&](const IncomingResponse& response, int retries = 0) {
+    return wait_before_retry(response, retries, now).value_or(std::chrono::seconds(-1)).count();
+  };
+  EXPECT_EQ(wait({429, {{"ratelimit", R"("api";r=0;t=55)"}, {"retry-after", "7"}}}), 56);
+  EXPECT_EQ(wait({429, {{"ratelimit", R"("api"; r=9; t=200, "resolvers"; r=0; t=20)"}}}), 21);
+  EXPECT_EQ(wait({429, {{"ratelimit", R"("api";r=9;t=55)"}, {"retry-after", "7"}}}), 7);
+  EXPECT_EQ(wait({503, {{"retry-after", "Wed, 21 Oct 2015 07:29:30 GMT"}}}), 90);
+  EXPECT_EQ(wait({503, {{"retry-after", "Wed, 21 Oct 2015 07:00:00 GMT"}}}), 0);
+  EXPECT_EQ(wait({503, {{"retry-after", "soon"}}}), 1);
+  EXPECT_EQ(wait({503, {{"retry-after", "601"}}}), -1);
+  EXPECT_EQ(wait({404, {{"retry-after", "1"}}}), -1);
+  std::vector<int64_t> backoff(6);
+  for (int retries = 0; retries < 6; ++retries) backoff[retries] = wait({500}, retries);
+  EXPECT_THAT(backoff, ElementsAre(1, 2, 4, 8, 8, -1));
 }
 
 TEST_F(Locate, ResumesAfterBrokenConnections) {
@@ -266,7 +336,7 @@ TEST_F(Locate, NeverKeepsWrongBytes) {
   expect_failure(ErrorKind::Environment, "model.safetensors arrived damaged");
   tamper_with_weights([](Reply& reply) { reply.body += "more"; });
   expect_failure(ErrorKind::Environment, "other bytes of model.safetensors");
-  tamper_with_weights([](Reply& reply) { reply = {500, {}, "An error page"}; });
+  tamper_with_weights([](Reply& reply) { reply = {500, {{"Retry-After", "0"}}, "An error page"}; });
   expect_failure(ErrorKind::Environment, "HTTP 500");
   EXPECT_FALSE(fs::exists(cached / "blobs" / weights_etag()));
   hub.tamper({});
