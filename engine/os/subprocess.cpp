@@ -25,15 +25,13 @@ CommandEnding ending_of(const ExitStatus& status) {
 
 }  // namespace
 
-Subprocess::Subprocess(std::vector<std::string> arguments, const SubprocessOptions& options)
-    : uses_socket_(options.socket >= 0) {
+Subprocess::Subprocess(std::vector<std::string> arguments, const SubprocessOptions& options) {
   // The input is a socket, because only send() can be told to raise no SIGPIPE.
   auto [input, its_input] = make_socket_pair();
   auto [out, its_out] = make_output_pipe();
   auto [errors, its_errors] = make_output_pipe();
   process_.emplace(ChildProcess::Setup{.command = std::move(arguments),
-                                       .descriptors = {uses_socket_ ? options.socket : its_input.get(),
-                                                       uses_socket_ ? options.socket : its_out.get(), its_errors.get()},
+                                       .descriptors = {its_input.get(), its_out.get(), its_errors.get()},
                                        .environment = options.environment});
   input_ = std::move(input);
   out_ = std::move(out);
@@ -64,7 +62,7 @@ bool Subprocess::wait(int interrupt, const Deadline& deadline) {
   if (!poll_until(watched, deadline)) return false;
   if (watched[0].revents != 0) output().out += read_available(out_);
   if (watched[1].revents != 0) output().errors += read_available(errors_);
-  if (!(uses_socket_ ? errors_ : out_)) reap();
+  if (!out_) reap();
   return true;
 }
 

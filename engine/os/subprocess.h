@@ -11,7 +11,6 @@ namespace lockstep {
 
 struct SubprocessOptions {
   ChildProcess::Environment environment;
-  int socket = -1;  ///< If given, it serves as the program's standard input and output.
 };
 
 /// A child process with its standard streams. If it is still running at destruction, its process group is killed.
@@ -24,6 +23,9 @@ class Subprocess final : public RunningCommand {
   Subprocess& operator=(const Subprocess&) = delete;
 
   int id() const { return process_->id(); }
+
+  /// Nothing while it runs, or if a signal has ended it.
+  std::optional<int> exit_code() { return process_->exit().value_or(ExitStatus{}).code; }
 
   size_t write_some(std::string_view bytes) override;
   void end_input() override;
@@ -39,7 +41,6 @@ class Subprocess final : public RunningCommand {
   UniqueFd input_;
   UniqueFd out_;
   UniqueFd errors_;
-  bool uses_socket_;
   bool input_is_full_ = false;
 };
 

@@ -8,6 +8,7 @@
 #include "engine/base/strings.h"
 #include "engine/cluster/bundle/bundle.h"
 #include "engine/cluster/bundle/node_channel.h"
+#include "engine/cluster/ssh/login_memory.h"
 #include "engine/os/files.h"
 #include "engine/os/subprocess.h"
 #include "tests/support/errors.h"
@@ -117,6 +118,31 @@ class Ssh : public testing::Test {
     write_file_atomically(cluster->known_hosts_file(),
                           fmt::format("{}[127.0.0.1]:{} {}\n", prefix, cluster->hosts()[0].port, key));
   }
+  /// Of every login to node-a so far, where the server logs at the level DEBUG.
+  std::vector<std::string> clients() {
+    constexpr std::string_view kWords = "remote software version ";
+    const std::string log = read_file(cluster->hosts()[0].log);
+    std::vector<std::string> names;
+    for (size_t at = 0; (at = log.find(kWords, at)) != std::string::npos;) {
+      at += kWords.size();
+      names.push_back(log.substr(at, log.find('_', at) - at));
+    }
+    return names;
+  }
+
+  /// Logs in with a config that has no key but what `lines` give it, once the client itself has been seen to.
+  void expect_login_as_by_ssh(const std::string& lines) {
+    settings.config_file = scratch.write(
+        "config",
+        fmt::format(
+            "{}\nHostName 127.0.0.1\nPort {}\nUserKnownHostsFile {}\nIdentityFile /no/key\nIdentityAgent none\n", lines,
+            cluster->hosts()[0].port, cluster->known_hosts_file().string()));
+    const CommandOutput by_ssh = run_program({"ssh", "-F", settings.config_file.value(), "node-a", "echo in"});
+    ASSERT_EQ(by_ssh.out, "in\n") << by_ssh.errors;
+    settings.trust_key = [](const UnknownHostKey&) -> bool { throw std::logic_error("asked"); };
+    settings.ask_secret = [](const SecretPrompt&) -> std::string { throw std::logic_error("asked"); };
+    expect_login();
+  }
   std::string host_key() { return last_line(split_at(read_file(cluster->known_hosts_file()), ' ').back()); }
 
   TempFolder scratch;
@@ -127,12 +153,11 @@ class Ssh : public testing::Test {
   std::stop_source cancel;
 };
 
-// The parameter says whether the channel goes over SSH.
-class Channel : public Ssh, public testing::WithParamInterface<bool> {
+class Channel : public Ssh, public testing::WithParamInterface<std::string> {
  protected:
   void SetUp() override {
-    if (GetParam()) start();
-    channel = GetParam() ? open(relay) : open_here(kNode, relay.handlers());
+    if (GetParam() != "Local") start().prepend_config(GetParam() == "OpenSsh" ? "AddressFamily inet" : "");
+    channel = GetParam() != "Local" ? open(relay) : open_here(kNode, relay.handlers());
     facts = relay.description();
   }
 
@@ -140,7 +165,8 @@ class Channel : public Ssh, public testing::WithParamInterface<bool> {
   std::unique_ptr<NodeChannel> channel;
   std::map<std::string, std::string> facts;
 };
-INSTANTIATE_TEST_SUITE_P(Both, Channel, testing::Bool(), [](const auto& test) { return test.param ? "Ssh" : "Local"; });
+INSTANTIATE_TEST_SUITE_P(Each, Channel, testing::Values("Local", "Libssh", "OpenSsh"),
+                         [](const auto& test) { return test.param; });
 
 TEST_P(Channel, StartsTheRelayOutsideOurProcessGroup) {
   EXPECT_NE(facts["group"], std::to_string(::getpgrp()));
@@ -182,7 +208,9 @@ TEST_P(Channel, SaysWhyTheRelayEndedAndSurvivesLaterWrites) {
 
 TEST_P(Channel, NoticesAKilledRelay) {
   ::kill(std::stoi(facts["pid"]), SIGKILL);
-  EXPECT_THAT(relay.closed(), StartsWith("lockstep-node was ended by "));
+  // OpenSSH's client has one exit code for a remote signal and a lost connection.
+  EXPECT_THAT(relay.closed(),
+              StartsWith(GetParam() == "OpenSsh" ? "lockstep-node was cut off" : "lockstep-node was ended by "));
 }
 
 TEST(LocalChannel, KillsARelayThatWillNotEnd) {
@@ -447,7 +475,7 @@ TEST_F(Ssh, AnUnknownKeyIsRefusedOrAskedAboutOnce) {
   EXPECT_THAT(visiting(), FailsWith(kEnvironment, "is not known"));
   expect_login();
   expect_login();
-  EXPECT_THAT(questions, AllOf(SizeIs(2), testing::Each("node-a ssh-ed25519 " + fingerprint)));
+  EXPECT_THAT(questions, AllOf(SizeIs(2), testing::Each("node-a ED25519 " + fingerprint)));
   EXPECT_EQ(run_program({"ssh", "-F", cluster->config_file(), "node-a", "echo known"}).out, "known\n");
 }
 
@@ -463,18 +491,17 @@ TEST_F(Ssh, TheConfigDecidesAboutNewKeys) {
   }
   fs::remove(cluster->known_hosts_file());
   cluster->prepend_config("StrictHostKeyChecking yes");
-  EXPECT_THAT(visiting(), FailsWith(kEnvironment, "StrictHostKeyChecking"));
+  EXPECT_THAT(visiting(), FailsWith(kEnvironment, "you have requested strict checking"));
 }
 
 TEST_F(Ssh, AChangedOrRevokedKeyIsAlwaysRefused) {
   start().prepend_config("StrictHostKeyChecking no");
   settings.trust_key = [](const UnknownHostKey&) { return true; };
   list_host_key("ssh-ed25519 " + host_key(), "@revoked ");
-  EXPECT_THAT(visiting(), FailsWith(kEnvironment, "is revoked"));
+  EXPECT_THAT(visiting(), FailsWith(kEnvironment, "revoked"));
   for (const std::string type : {"ed25519", "ecdsa"}) {
     list_host_key(generate_ssh_key(scratch.path() / type, type));
-    EXPECT_THAT(visiting(),
-                AllOf(FailsWith(kEnvironment, "node-a has changed"), FailsWith(kEnvironment, "ssh-keygen -f")));
+    EXPECT_THAT(visiting(), AllOf(FailsWith(kEnvironment, "has changed"), FailsWith(kEnvironment, "ssh-keygen -f")));
   }
 }
 
@@ -502,12 +529,132 @@ TEST_F(Ssh, AKeyWithAPassphraseNeedsTheAgent) {
   expect_login();
 }
 
+TEST_F(Ssh, LibsshMakesAPlainLoginAndIsNotTriedAgainWhereItFailed) {
+  start({.hosts = 1, .server_config = "LogLevel DEBUG"})
+      .prepend_config("SendEnv LANG\nHashKnownHosts yes\nGSSAPIAuthentication yes\nServerAliveInterval 30");
+  expect_login();
+  EXPECT_THAT(clients(), testing::ElementsAre("libssh"));
+
+  run_program({"ssh-keygen", "-p", "-a", "1", "-N", "sesame", "-f", cluster->identity_file()});
+  settings.memory = std::make_shared<LoginMemory>();
+  settings.ask_secret = [](const SecretPrompt&) { return "sesame"; };
+  expect_login();
+  expect_login();
+  EXPECT_THAT(clients(), testing::ElementsAre("libssh", "libssh", "OpenSSH", "OpenSSH"));
+}
+
+TEST_F(Ssh, IdentitiesOnlyPicksOneKeyOfAnAgentThatHoldsNine) {
+  start();
+  const fs::path socket = scratch.path() / "agent";
+  const Subprocess agent({"ssh-agent", "-D", "-a", socket});
+  std::vector<std::string> add{"env", "SSH_AUTH_SOCK=" + socket.string(), "ssh-add"};
+  for (int other = 0; other < 8; ++other) generate_ssh_key(add.emplace_back(scratch.path() / std::to_string(other)));
+  add.push_back(cluster->identity_file());
+  ASSERT_TRUE(eventually([&] { return run_program(add).ending.value().succeeded; }));
+  fs::remove(cluster->identity_file());
+  expect_login_as_by_ssh(fmt::format("IdentityAgent {}\nIdentitiesOnly yes\nIdentityFile {}.pub", socket.string(),
+                                     cluster->identity_file().string()));
+}
+
+TEST_F(Ssh, TheTokensAndVariablesOfTheConfigAreExpanded) {
+  start();
+  const ScopedVariable home("HOME", scratch.path());
+  fs::copy_file(cluster->identity_file(), scratch.path() / "key");
+  expect_login_as_by_ssh("IdentityFile ${HOME}/key");
+
+  const std::string printed =
+      run_program({"ssh", "-G", "-F", settings.config_file.value(), "-o", "ControlPath=/%C-%L", "node-a"}).out;
+  const size_t name = printed.find("controlpath /") + sizeof "controlpath ";
+  fs::rename(scratch.path() / "key", scratch.path() / printed.substr(name, printed.find('\n', name) - name));
+  expect_login_as_by_ssh(fmt::format("IdentityFile {}/%C-%L", scratch.path().string()));
+}
+
+TEST_F(Ssh, TheAlgorithmsOfTheConfigAndOfTheServerAreHeeded) {
+  const std::string key = generate_ssh_key(scratch.path() / "key", "rsa");
+  start({.hosts = 1, .server_config = "HostKeyAlgorithms ssh-rsa\nHostKey " + (scratch.path() / "key").string()});
+  list_host_key(key);
+  EXPECT_THAT(visiting(), FailsWith(kEnvironment, "no matching host key type"));
+  expect_login_as_by_ssh("HostKeyAlgorithms +ssh-rsa\nIdentityFile " + cluster->identity_file().string());
+
+  start({.hosts = 1, .server_config = "MACs umac-128-etm@openssh.com\nCiphers aes128-ctr"});  // libssh has no UMAC.
+  expect_login_as_by_ssh("IdentityFile " + cluster->identity_file().string());
+  start().prepend_config("HostKeyAlgorithms ecdsa-sha2-nistp256");
+  EXPECT_THAT(visiting(), FailsWith(kEnvironment, "no matching host key type"));
+}
+
+TEST_F(Ssh, CertificatesVouchForUsersAndHosts) {
+  const auto file = [&](const char* name) { return (scratch.path() / name).string(); };
+  const std::string authority = generate_ssh_key(file("authority"));
+  const std::string plain_host_key = generate_ssh_key(file("host"), "ecdsa");
+  generate_ssh_key(file("user"));
+  run_program({"ssh-keygen", "-s", file("authority"), "-I", "a", "-h", "-n", "127.0.0.1", file("host.pub")});
+  run_program({"ssh-keygen", "-s", file("authority"), "-I", "ann", "-n", last_line(run_program({"id", "-un"}).out),
+               file("user.pub")});
+  start({.hosts = 1,
+         .server_config = fmt::format("HostKey {}\nHostCertificate {}\nTrustedUserCAKeys {}", file("host"),
+                                      file("host-cert.pub"), file("authority.pub"))});
+  list_host_key(plain_host_key);
+  expect_login_as_by_ssh("IdentityFile " + file("user"));
+  fs::rename(file("user-cert.pub"), file("issued"));
+  expect_login_as_by_ssh(fmt::format("IdentityFile {}\nCertificateFile {}", file("user"), file("issued")));
+  list_host_key(authority, "@cert-authority ");
+  expect_login_as_by_ssh("IdentityFile " + cluster->identity_file().string());
+}
+
+TEST_F(Ssh, AJumpHostMayAskAndDoesSoOnceForAllHostsBehindIt) {
+  start({.hosts = 3}).prepend_config("Host node-b node-c\n ProxyJump node-a");
+  const std::string known = read_file(cluster->known_hosts_file());
+  write_file_atomically(cluster->known_hosts_file(), known.substr(known.find('\n') + 1));
+  run_program({"ssh-keygen", "-p", "-a", "1", "-N", "it's $ecret", "-f", cluster->identity_file()});
+  EXPECT_THAT(visiting({"node-b"}), FailsWith(kEnvironment, "The host key of a jump host of node-b is not known"));
+
+  std::mutex mutex;
+  std::vector<std::string> questions;
+  settings.memory = std::make_shared<LoginMemory>();
+  settings.ask_secret = [&](const SecretPrompt& prompt) {
+    const std::lock_guard lock(mutex);
+    questions.push_back(prompt.text + (prompt.retry ? " [again]" : ""));
+    return prompt.echo ? "yes" : prompt.retry ? "it's $ecret" : "typo";
+  };
+  auto other = std::async(std::launch::async, [&] { expect_login({"node-b"}); });
+  expect_login({"node-c"});
+  other.get();
+  const std::string passphrase = "Passphrase for the key " + cluster->identity_file().string();
+  EXPECT_THAT(questions, testing::ElementsAre(HasSubstr("SHA256:"), passphrase, passphrase + " [again]"));
+}
+
+TEST_F(Ssh, WhatTheConfigSetsUpForInteractiveLoginsStaysOutOfAChannel) {
+  const LoopbackPort taken(true);
+  const fs::path sockets = scratch.path() / "sockets";
+  fs::create_directory(sockets);
+  start({.hosts = 2})
+      .prepend_config(fmt::format("ControlMaster auto\nControlPath {0}/%p\nHost node-b\nProxyJump node-a\nRequestTTY "
+                                  "force\nRemoteCommand tmux\n"
+                                  "PermitLocalCommand yes\nLocalCommand touch {0}/ran\nExitOnForwardFailure "
+                                  "yes\nLocalForward 127.0.0.1:{1} 127.0.0.1:{1}",
+                                  sockets.string(), taken.port));
+  Listener relay;
+  const auto channel = open(relay, {"node-b"});
+  EXPECT_TRUE(relay.description().contains("pid"));
+  channel->write("\r\n~.\x03");
+  EXPECT_EQ(relay.received(5), "\r\n~.\x03");
+  EXPECT_THAT(contents_of(sockets), IsEmpty());
+}
+
+TEST_F(Ssh, AConfigsNameStaysTextOnTheWayToAJumpHost) {
+  start({.hosts = 2}).prepend_config("Host node-b\n ProxyJump node-a");
+  settings.config_file = scratch.write("it's $HOME `id` 100%", read_file(cluster->config_file()));
+  expect_login({"node-b"});
+}
+
 TEST_F(Ssh, FailuresNameTheHostAndTheCause) {
   start();
   const LoopbackPort closed(false);
   const LoopbackPort silent(true);
   EXPECT_THAT(visiting({.name = "node-a", .user = "no-such-user"}),
-              FailsWith(kEnvironment, "node-a refused the login of user no-such-user: it accepts none of /"));
+              FailsWith(kEnvironment,
+                        "node-a refused the login of user no-such-user: no-such-user@127.0.0.1: Permission denied "
+                        "(publickey). Check"));
   EXPECT_THAT(
       visiting({.name = "node-a", .port = closed.port}),
       FailsWith(kEnvironment, fmt::format("node-a (127.0.0.1, port {}): the connection was refused", closed.port)));

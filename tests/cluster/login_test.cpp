@@ -8,8 +8,9 @@
 #include <libssh/server.h>
 #include <sys/socket.h>
 
+#include "engine/cluster/ssh/libssh_handles.h"
 #include "engine/cluster/ssh/login_memory.h"
-#include "engine/cluster/ssh/ssh_login.h"
+#include "engine/cluster/ssh/ssh_shell.h"
 #include "tests/support/errors.h"
 #include "tests/support/loopback.h"
 #include "tests/support/sshd.h"
@@ -19,13 +20,15 @@ namespace {
 
 using testing::AllOf;
 using testing::ElementsAre;
+using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Not;
 using testing::SizeIs;
 
 constexpr std::string_view kPassword = "it's $ecret";
 
-// Wants each of `factors` in turn. Its keyboard-interactive login asks for the password and a code.
+// Wants each of `factors` in turn. Its keyboard-interactive login asks for the password and a code. Its
+// shell knows one `echo`, and it is no way to another host.
 class Server {
  public:
   Server(const std::filesystem::path& host_key, std::vector<int> factors) : factors_(std::move(factors)) {
@@ -51,13 +54,19 @@ class Server {
         ssh_handle_key_exchange(session.get()) != SSH_OK)
       return;
     size_t passed = 0;
+    ssh_channel channel = nullptr;
     while (const LibsshHandle<ssh_message, ssh_message_free> message{ssh_message_get(session.get())}) {
+      if (passed == factors_.size() && serve_session(message.get(), channel)) continue;
       const int method = ssh_message_type(message.get()) == SSH_REQUEST_AUTH ? ssh_message_subtype(message.get()) : 0;
       const bool due = passed < factors_.size() && method == factors_[passed];
       if (due && method == SSH_AUTH_METHOD_INTERACTIVE && ssh_message_auth_kbdint_is_response(message.get()) == 0) {
         std::array prompts{"Password: ", "Verification code: "};
         std::array<char, 2> echo{0, 1};
         ssh_message_auth_interactive_request(message.get(), "", "", prompts.size(), prompts.data(), echo.data());
+        continue;
+      }
+      if (due && method == SSH_AUTH_METHOD_PUBLICKEY && is_only_an_offer(message.get())) {
+        ssh_message_auth_reply_pk_ok_simple(message.get());
         continue;
       }
       const bool accepted = due && is_right(session.get(), message.get(), method);
@@ -68,17 +77,36 @@ class Server {
     }
   }
 
+  static bool serve_session(ssh_message message, ssh_channel& channel) {
+    const std::pair request(ssh_message_type(message), ssh_message_subtype(message));
+    if (request == std::pair<int, int>(SSH_REQUEST_CHANNEL_OPEN, SSH_CHANNEL_SESSION)) {
+      channel = ssh_message_channel_request_open_reply_accept(message);
+      return true;
+    }
+    if (request != std::pair<int, int>(SSH_REQUEST_CHANNEL, SSH_CHANNEL_REQUEST_EXEC)) return false;
+    ssh_message_channel_request_reply_success(message);
+    constexpr int kEcho = sizeof "echo";
+    std::array<char, 64> line{};
+    const int size = ssh_channel_read(channel, line.data(), line.size(), 0);
+    if (size > kEcho) ssh_channel_write(channel, line.data() + kEcho, size - kEcho);
+    return true;
+  }
+
+// The callbacks that replace these functions have none for keyboard-interactive logins.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+  static bool is_only_an_offer(ssh_message message) {
+    return ssh_message_auth_publickey_state(message) == SSH_PUBLICKEY_STATE_NONE;
+  }
+
   static bool is_right(ssh_session session, ssh_message message, int method) {
     if (method == SSH_AUTH_METHOD_INTERACTIVE) {
       return ssh_userauth_kbdint_getanswer(session, 0) == kPassword &&
              ssh_userauth_kbdint_getanswer(session, 1) == std::string_view("123456");
     }
-// The callbacks that replace this function have none for keyboard-interactive logins.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
     return method == SSH_AUTH_METHOD_PUBLICKEY || ssh_message_auth_password(message) == kPassword;
-#pragma GCC diagnostic pop
   }
+#pragma GCC diagnostic pop
 
   std::vector<int> factors_;
   LibsshHandle<ssh_bind, ssh_bind_free> bind_{ssh_bind_new()};
@@ -91,7 +119,8 @@ class Login : public testing::Test {
  protected:
   void start(const std::vector<int>& factors) {
     generate_ssh_key(key);
-    target.port = server.emplace(key, factors).port();
+    server.emplace(key, factors);
+    configure("");
     settings.ask_secret = [this](const SecretPrompt& prompt) -> std::optional<std::string> {
       asked.push_back(
           fmt::format("{}{}{}", prompt.text, prompt.echo ? " [shown]" : "", prompt.retry ? " [again]" : ""));
@@ -103,11 +132,19 @@ class Login : public testing::Test {
     };
   }
 
+  void configure(const std::string& lines) {
+    settings.config_file =
+        folder.write("config", fmt::format("{}\nHost *\nHostName 127.0.0.1\nPort {}\nUser ada\nConnectTimeout "
+                                           "120\nIdentityFile {}\nIdentityAgent none\n"
+                                           "UserKnownHostsFile {}/known_hosts\nStrictHostKeyChecking accept-new\n",
+                                           lines, server.value().port(), key.string(), folder.path().string()));
+  }
+
   /// Returns the questions.
   std::vector<std::string> log_in_with(const std::deque<std::string>& typed) {
     answers = typed;
     asked.clear();
-    log_in(target, settings, Cancellation());
+    start_ssh_shell(host, settings, Cancellation());
     return asked;
   }
 
@@ -115,11 +152,7 @@ class Login : public testing::Test {
   TempFolder folder;
   std::filesystem::path key = folder.path() / "key";
   std::optional<Server> server;
-  SshTarget target{.alias = "a",
-                   .host_name = "127.0.0.1",
-                   .user = "ada",
-                   .connect_timeout = std::chrono::seconds(120),
-                   .new_keys = NewKeyPolicy::Accept};
+  Host host{"a"};
   SshSettings settings{.memory = std::make_shared<LoginMemory>()};
   std::deque<std::string> answers;
   std::vector<std::string> asked;
@@ -128,30 +161,44 @@ class Login : public testing::Test {
 
 TEST_F(Login, APasswordIsAskedUntilRightAndThenKeptForThatHostAlone) {
   start({SSH_AUTH_METHOD_PASSWORD});
-  EXPECT_THAT(
-      [&] { log_in_with({"typo-1", "typo-2", "typo-3", password}); },
-      AllOf(FailsWith(ErrorKind::Environment, "a refused the login of user ada: it accepts none of the password."),
-            Not(FailsWith(ErrorKind::Environment, "typo"))));
-  EXPECT_THAT(log_in_with({"typo", password}), ElementsAre("Password for ada@a", "Password for ada@a [again]"));
+  EXPECT_THAT([&] { log_in_with({"typo-1", "typo-2", "typo-3", password}); },
+              AllOf(FailsWith(ErrorKind::Environment, "a refused the login of user ada: "),
+                    Not(FailsWith(ErrorKind::Environment, "typo"))));
+  EXPECT_THAT(log_in_with({"typo", password}),
+              ElementsAre("ada@127.0.0.1's password", "ada@127.0.0.1's password [again]"));
   EXPECT_THAT(log_in_with({}), IsEmpty());
-  target.alias = "b";
+  host.name = "b";
   EXPECT_THAT(log_in_with({password}), SizeIs(1));
 }
 
 TEST_F(Login, WhereNobodyIsAskedTheRefusalSaysSo) {
   start({SSH_AUTH_METHOD_PASSWORD});
-  target.may_prompt = false;
+  configure("BatchMode yes");
+  EXPECT_THAT([&] { log_in_with({password}); }, FailsWith(ErrorKind::Environment, "with BatchMode"));
+  configure("");
+  settings.ask_secret = nullptr;
   EXPECT_THAT([&] { log_in_with({password}); }, FailsWith(ErrorKind::Environment, "where you can be asked"));
 }
 
 TEST_F(Login, ASecondFactorFollowsAKeyAndItsCodeIsNeverReused) {
   start({SSH_AUTH_METHOD_PUBLICKEY, SSH_AUTH_METHOD_INTERACTIVE});
-  target.identity_files = {key};
-  EXPECT_THAT(log_in_with({password, "123456"}), ElementsAre("(ada@a) Password", "(ada@a) Verification code [shown]"));
-  EXPECT_THAT(log_in_with({"123456"}), ElementsAre("(ada@a) Verification code [shown]"));
+  EXPECT_THAT(log_in_with({password, "123456"}),
+              ElementsAre(testing::EndsWith("(ada@127.0.0.1) Password"), "(ada@127.0.0.1) Verification code"));
+  EXPECT_THAT(log_in_with({"123456"}), ElementsAre("(ada@127.0.0.1) Verification code"));
   EXPECT_THAT(log_in_with({"000000", password, "123456"}), SizeIs(3));
   EXPECT_THAT([&] { log_in_with({}); },
-              FailsWith(ErrorKind::Environment, "it asks 'Verification code', and got no answer"));
+              FailsWith(ErrorKind::Environment, "it asks '(ada@127.0.0.1) Verification code', and got no answer"));
+}
+
+TEST_F(Login, AJumpHostsPasswordServesAllHostsBehindItAndItsCodeIsAskedEachTime) {
+  start({SSH_AUTH_METHOD_INTERACTIVE});
+  configure("Host a b\nProxyJump gate\nHost b\nPort 1");
+  // The jump host turns a client down only after it has logged in.
+  EXPECT_THAT([&] { log_in_with({password, "123456"}); }, FailsWith(ErrorKind::Environment, "forwarding failed"));
+  EXPECT_THAT(asked, ElementsAre(HasSubstr("Password"), HasSubstr("Verification code")));
+  host.name = "b";
+  EXPECT_THAT([&] { log_in_with({"123456"}); }, FailsWith(ErrorKind::Environment, "forwarding failed"));
+  EXPECT_THAT(asked, ElementsAre(HasSubstr("Verification code")));
 }
 
 TEST_F(Login, AServerThatTiresOfWaitingIsCalledAgain) {

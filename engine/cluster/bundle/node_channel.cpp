@@ -4,8 +4,7 @@
 #include "engine/cluster/bundle/bootstrap.h"
 #include "engine/cluster/bundle/relay_channel.h"
 #include "engine/cluster/protocol/node_command.h"
-#include "engine/cluster/ssh/ssh_command.h"
-#include "engine/cluster/ssh/ssh_login.h"
+#include "engine/cluster/ssh/ssh_shell.h"
 #include "engine/os/subprocess.h"
 
 namespace lockstep {
@@ -22,10 +21,7 @@ std::unique_ptr<RunningCommand> start_shell(const Host& host, const SshSettings&
     }
     return std::make_unique<Subprocess>(wrapped);
   }
-  const SshTarget target = resolve_ssh_target(host, settings.config_file, cancel);
-  // Every login shell reads these two words alike.
-  std::unique_ptr<RunningCommand> shell =
-      start_ssh_command(log_in(target, settings, cancel), host.name, "exec /bin/sh", cancel);
+  std::unique_ptr<RunningCommand> shell = start_ssh_shell(host, settings, cancel);
   if (!host.wrapper.empty()) replace_shell(*shell, host, wrapped, cancel);
   return shell;
 }

@@ -51,10 +51,10 @@ struct UnknownHostKey {
   std::string fingerprint;  ///< "SHA256:…"
 };
 
-/// A password, a key's passphrase, or a question of a keyboard-interactive login.
+/// A password, a key's passphrase, or another question of a login, such as whether to trust a jump host.
 struct SecretPrompt {
   std::string host;
-  std::string text;    ///< Such as "Password for ada@node-a". It may come from the server: show it as plain text.
+  std::string text;    ///< Such as "ada@node-a's password". It may come from the server: show it as plain text.
   bool echo = false;   ///< What is typed may be shown.
   bool retry = false;  ///< The answer before was refused.
   std::string

@@ -9,10 +9,6 @@
 
 namespace lockstep {
 
-/// "SHA256:…"
-std::string fingerprint_of(ssh_key key);
-std::string type_of(ssh_key key);
-
 /// What the known-hosts files say of one host. libssh's own check reads two files only, skips revoked keys, and
 /// takes no name with an underscore.
 class KnownHosts {
@@ -22,24 +18,18 @@ class KnownHosts {
   /// The host key algorithms to offer, those of the known keys first.
   std::string algorithms() const;
 
-  /// False for a host that is new. A changed or revoked key is an environment error.
+  /// False for a key that is new, changed or revoked, or that only a certificate authority vouches for.
   bool recognises(ssh_key key) const;
-
-  /// Appends to the user's file, or throws and leaves it as it was.
-  void remember(ssh_key key) const;
 
  private:
   struct Entry {
     KeyHandle key;
-    std::filesystem::path file;
-    int line = 0;
     bool revoked = false;
     bool other_port = false;  ///< Listed without this port: as in OpenSSH, it can vouch for a key but not against one.
   };
 
   void read(const std::filesystem::path& file);
 
-  const SshTarget& target_;
   std::string plain_name_;
   std::string listed_name_;
   std::vector<Entry> entries_;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 #include <type_traits>
 
 #include <libssh/libssh.h>
@@ -22,11 +21,5 @@ using LibsshHandle = std::unique_ptr<std::remove_pointer_t<Pointer>, LibsshDelet
 
 using SessionHandle = LibsshHandle<ssh_session, ssh_free>;
 using KeyHandle = LibsshHandle<ssh_key, ssh_key_free>;
-
-/// Frees a string that libssh made, and returns a copy. Null gives an empty one.
-inline std::string adopt_string(char* text) {
-  const LibsshHandle<char*, ssh_string_free_char> owner(text);
-  return text != nullptr ? text : "";
-}
 
 }  // namespace lockstep

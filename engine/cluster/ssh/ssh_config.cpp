@@ -1,8 +1,8 @@
 #include "engine/cluster/ssh/ssh_config.h"
 
+#include <algorithm>
+#include <array>
 #include <map>
-
-#include <pwd.h>
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
@@ -20,6 +20,33 @@ constexpr size_t kMaxConfigBytes = size_t{16} << 20;
 
 // Settings by their lower-case names, as `ssh -G` prints them. One that it repeats has a line for each value.
 using Config = std::map<std::string, std::string>;
+
+// An SshTarget holds these.
+constexpr std::string_view kTargetSettings =
+    "batchmode connecttimeout globalknownhostsfile host hostkeyalias hostname identitiesonly identityagent "
+    "identityfile port stricthostkeychecking user userknownhostsfile";
+
+// These have no bearing on a login with a key to a known host.
+constexpr std::string_view kUnrelatedSettings =
+    "addkeystoagent compression controlmaster controlpath controlpersist dynamicforward escapechar "
+    "exitonforwardfailure forwardagent forwardx11 forwardx11timeout forwardx11trusted gssapiauthentication "
+    "gssapidelegatecredentials hashknownhosts ignoreunknown kbdinteractiveauthentication localcommand localforward "
+    "loglevel numberofpasswordprompts passwordauthentication permitlocalcommand remotecommand remoteforward requesttty "
+    "sendenv serveralivecountmax serveraliveinterval tcpkeepalive updatehostkeys visualhostkey";
+
+// What a config sets up for interactive logins must not reach the client that carries a channel. It may use a shared
+// connection but not become one, since it ends with the job.
+constexpr auto kPipeSettings = std::to_array<std::pair<const char*, const char*>>({{"clearallforwardings", "yes"},
+                                                                                   {"controlmaster", "no"},
+                                                                                   {"forkafterauthentication", "no"},
+                                                                                   {"forwardagent", "no"},
+                                                                                   {"forwardx11", "no"},
+                                                                                   {"loglevel", "INFO"},
+                                                                                   {"permitlocalcommand", "no"},
+                                                                                   {"remotecommand", "none"},
+                                                                                   {"requesttty", "no"},
+                                                                                   {"sessiontype", "default"},
+                                                                                   {"stdinnull", "no"}});
 
 std::vector<std::string> ssh_with(const std::optional<fs::path>& config_file) {
   if (!config_file) return {"ssh"};
@@ -51,56 +78,35 @@ Config ask_openssh(const Host& host, const std::optional<fs::path>& config_file,
   return config;
 }
 
-std::string local_user() {
-  std::vector<char> buffer(16384);
-  passwd entry{};
-  passwd* found = nullptr;
-  ::getpwuid_r(::getuid(), &entry, buffer.data(), buffer.size(), &found);
-  return found != nullptr ? entry.pw_name : environment_variable("USER").value_or("");
+// Whatever else differs from the client's defaults, and any token or variable, is for the client itself to interpret.
+bool is_plain(const Config& config, Config defaults) {
+  return std::ranges::all_of(config, [&](const Config::value_type& setting) {
+    const auto is_among = [&](std::string_view names) {
+      return std::ranges::count(split_at(names, ' '), setting.first) > 0;
+    };
+    if (is_among(kTargetSettings)) return setting.second.find_first_of("%$") == std::string::npos;
+    return is_among(kUnrelatedSettings) || defaults[setting.first] == setting.second;
+  });
 }
 
-// Fills in the % tokens of ssh_config(5).
-std::string expand_tokens(std::string_view text, const SshTarget& target) {
-  const std::map<char, std::string> tokens{{'%', "%"},
-                                           {'d', home_folder().string()},
-                                           {'h', target.host_name},
-                                           {'i', std::to_string(::getuid())},
-                                           {'k', target.host_key_alias.value_or(target.alias)},
-                                           {'n', target.alias},
-                                           {'p', std::to_string(target.port)},
-                                           {'r', target.user},
-                                           {'u', local_user()}};
-  std::string expanded;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == '%' && at + 1 < text.size() && tokens.contains(text[at + 1])) {
-      expanded += tokens.at(text[++at]);
-    } else {
-      expanded += text[at];
-    }
-  }
-  return expanded;
-}
-
-fs::path expand_path(std::string_view text, const SshTarget& target) {
-  const std::string path = expand_tokens(text, target);
+fs::path expand_tilde(std::string_view path) {
   return path.starts_with("~/") ? home_folder() / path.substr(2) : fs::path(path);
 }
 
 // `ssh -G` joins paths with spaces and does not quote them, so a new one is told by how it starts.
-std::vector<fs::path> expand_paths(std::string_view list, const SshTarget& target) {
+std::vector<fs::path> split_paths(std::string_view list) {
   const std::string lines = replace_all(replace_all(list, " /", "\n/"), " ~", "\n~");
   std::vector<fs::path> paths;
   for (const std::string_view path : split_at(lines, '\n')) {
-    if (!path.empty() && path != "none") paths.push_back(expand_path(path, target));
+    if (!path.empty() && path != "none") paths.push_back(expand_tilde(path));
   }
   return paths;
 }
 
-std::optional<fs::path> agent_socket(const std::string& setting, const SshTarget& target) {
+std::optional<fs::path> agent_socket(const std::string& setting) {
   if (setting == "none") return std::nullopt;
   if (setting.empty() || setting == "SSH_AUTH_SOCK") return environment_variable("SSH_AUTH_SOCK");
-  if (setting.starts_with('$')) return environment_variable(setting.c_str() + 1);
-  return expand_path(setting, target);
+  return expand_tilde(setting);
 }
 
 // Reads "[user@]host[:port]".
@@ -118,17 +124,35 @@ Host parse_jump_host(std::string_view text) {
   return hop;
 }
 
-// OpenSSH makes the jumps, so all that works for the user's own logins to a jump host, such as a shared connection
-// that passed a second factor, works here. It must not become such a connection itself, since it ends with ours.
-std::vector<std::string> jump_command(const std::string& hops, const SshTarget& target,
-                                      const std::optional<fs::path>& config_file) {
-  std::vector<std::string> arguments = ssh_with(config_file);
-  arguments.insert(arguments.end(), {"-o", "BatchMode=yes", "-o", "ControlMaster=no", "-W",
-                                     fmt::format("[{}]:{}", target.host_name, target.port)});
+// The ProxyCommand that ProxyJump stands for, except that it does not become a shared connection: the other hosts'
+// channels would end with this one. The client expands its tokens, and gives it to a shell.
+std::string jump_command(const std::string& hops, const std::optional<fs::path>& config_file) {
+  std::vector<std::string> words = ssh_with(config_file);
+  words.back() = replace_all(words.back(), "%", "%%");
+  words.insert(words.end(), {"-o", "ControlMaster=no", "-W", "[%h]:%p"});
   const size_t comma = hops.rfind(',');
-  if (comma != std::string::npos) arguments.insert(arguments.end(), {"-J", hops.substr(0, comma)});
-  add_destination(arguments, parse_jump_host(expand_tokens(split_at(hops, ',').back(), target)));
-  return arguments;
+  if (comma != std::string::npos) words.insert(words.end(), {"-J", hops.substr(0, comma)});
+  add_destination(words, parse_jump_host(split_at(hops, ',').back()));
+  std::string command;
+  for (const std::string& word : words) command += fmt::format(" '{}'", replace_all(word, "'", R"('\'')"));
+  return command.substr(1);
+}
+
+std::vector<std::string> client_command(const Host& host, const std::optional<fs::path>& config_file,
+                                        const Config& config, const SshTarget& target) {
+  std::vector<std::string> words = ssh_with(config_file);
+  const auto set = [&](std::string_view name, const auto& value) {
+    words.insert(words.end(), {"-o", fmt::format("{}={}", name, value)});
+  };
+  for (const auto& [name, value] : kPipeSettings) {
+    if (config.contains(name)) set(name, value);  // A client refuses those that it does not know.
+  }
+  if (target.new_keys == NewKeyPolicy::Accept) set("stricthostkeychecking", "accept-new");
+  // With a proxy, it would run while the user answers a jump host's questions.
+  if (!target.has_proxy) set("connecttimeout", target.connect_timeout.count());
+  if (config.contains("proxyjump")) set("proxycommand", jump_command(config.at("proxyjump"), config_file));
+  add_destination(words, host);
+  return words;
 }
 
 NewKeyPolicy new_key_policy(std::string_view strictness) {
@@ -156,34 +180,29 @@ SshTarget resolve_ssh_target(const Host& host, const std::optional<fs::path>& co
     throw environment_error("Cannot read the SSH config for {}: there is no ssh in PATH. Install OpenSSH's client.",
                             host.name);
   }
-  Config config = ask_openssh(host, config_file, cancel);
+  const Config printed = ask_openssh(host, config_file, cancel);
 
+  Config config = printed;
   SshTarget target{.alias = host.name,
                    .ssh_command = typed_command(host, config_file),
                    .host_name = config["hostname"],
                    .port = parse_digits(config["port"]).value_or(22),
                    .user = config["user"],
-                   .identities_only = config["identitiesonly"] == "yes",
+                   .has_proxy = printed.contains("proxyjump") || printed.contains("proxycommand"),
                    .may_prompt = config["batchmode"] != "yes",
-                   .tries_password = config["passwordauthentication"] != "no",
-                   .tries_keyboard = config["kbdinteractiveauthentication"] != "no",
-                   .new_keys = new_key_policy(config["stricthostkeychecking"])};
+                   .new_keys = new_key_policy(config["stricthostkeychecking"]),
+                   .is_plain = is_plain(printed, ask_openssh(host, "/dev/null", cancel))};
   if (const int seconds = parse_digits(config["connecttimeout"]).value_or(0); seconds > 0) {
     target.connect_timeout = std::chrono::seconds(seconds);
   }
   if (const std::string alias = config["hostkeyalias"]; !alias.empty()) target.host_key_alias = alias;
   for (const std::string_view file : split_at(config["identityfile"], '\n')) {
-    if (!file.empty()) target.identity_files.push_back(expand_path(file, target));
+    if (!file.empty()) target.identity_files.push_back(expand_tilde(file));
   }
-  target.agent_socket = agent_socket(config["identityagent"], target);
-  target.user_known_hosts = expand_paths(config["userknownhostsfile"], target);
-  target.global_known_hosts = expand_paths(config["globalknownhostsfile"], target);
-
-  if (const std::string hops = config["proxyjump"]; !hops.empty() && hops != "none") {
-    target.proxy = jump_command(hops, target, config_file);
-  } else if (const std::string command = config["proxycommand"]; !command.empty() && command != "none") {
-    target.proxy = {"/bin/sh", "-c", "exec " + expand_tokens(command, target)};
-  }
+  if (config["identitiesonly"] != "yes") target.agent_socket = agent_socket(config["identityagent"]);
+  target.user_known_hosts = split_paths(config["userknownhostsfile"]);
+  target.global_known_hosts = split_paths(config["globalknownhostsfile"]);
+  target.client_command = client_command(host, config_file, printed, target);
   return target;
 }
 

@@ -22,19 +22,22 @@ struct SshTarget {
   int port = 22;
   std::string user;
   std::chrono::seconds connect_timeout{20};
-  std::vector<std::string> proxy;  ///< A program that carries the connection, with its arguments; or empty.
+  bool has_proxy = false;  ///< ProxyJump or ProxyCommand.
 
-  std::vector<std::filesystem::path> identity_files;
-  bool identities_only = false;
-  std::optional<std::filesystem::path> agent_socket;
-  bool may_prompt = true;  ///< BatchMode is off.
-  bool tries_password = true;
-  bool tries_keyboard = true;
+  std::vector<std::filesystem::path> identity_files;  ///< Their tokens and variables are not expanded.
+  std::optional<std::filesystem::path> agent_socket;  ///< Of an agent whose keys may all be offered.
+  bool may_prompt = true;                             ///< BatchMode is off.
 
   std::optional<std::string> host_key_alias;
-  std::vector<std::filesystem::path> user_known_hosts;  ///< New keys go into the first.
+  std::vector<std::filesystem::path> user_known_hosts;
   std::vector<std::filesystem::path> global_known_hosts;
   NewKeyPolicy new_keys = NewKeyPolicy::Ask;
+
+  /// The fields above hold all that the config says about the login, so libssh can make it.
+  bool is_plain = false;
+
+  /// Runs OpenSSH's client as a pipe to the remote command that is appended.
+  std::vector<std::string> client_command;
 };
 
 /// Asks OpenSSH's client, since libssh reads many configs differently.

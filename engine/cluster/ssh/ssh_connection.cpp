@@ -1,9 +1,5 @@
 #include "engine/cluster/ssh/ssh_connection.h"
 
-#include <condition_variable>
-#include <mutex>
-#include <optional>
-
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -11,7 +7,6 @@
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
 #include "engine/cluster/ssh/tcp_connect.h"
-#include "engine/os/stream_ends.h"
 
 namespace lockstep {
 namespace {
@@ -44,51 +39,26 @@ void set_timeout(ssh_session session, std::chrono::seconds timeout) {
   set_option(session, SSH_OPTIONS_TIMEOUT, &seconds);
 }
 
-/// A jump host drops logins at random once ten are under way, so connections through a proxy take turns.
-class ProxyTurn {
- public:
-  explicit ProxyTurn(const Cancellation& cancel) {
-    std::unique_lock lock(mutex);
-    if (!turn_ended.wait(lock, cancel.token(), [] { return free_turns > 0; })) cancel.check();
-    --free_turns;
-  }
-
-  ~ProxyTurn() {
-    const std::lock_guard lock(mutex);
-    ++free_turns;
-    turn_ended.notify_all();
-  }
-  ProxyTurn(const ProxyTurn&) = delete;
-  ProxyTurn& operator=(const ProxyTurn&) = delete;
-
- private:
-  static inline std::mutex mutex;
-  static inline std::condition_variable_any turn_ended;
-  static inline int free_turns = 8;
-};
-
 }  // namespace
 
-SshConnection::SshConnection(const SshTarget& target, const std::string& host_key_algorithms,
-                             const Cancellation& cancel)
-    : session_(ssh_new()) {
-  std::optional<ProxyTurn> turn;
-  if (!target.proxy.empty()) turn.emplace(cancel);
-  open_socket(target, cancel);
+SshConnection::SshConnection(const SshTarget& target, const Cancellation& cancel)
+    : socket_(connect_tcp(target, cancel)), session_(ssh_new()) {
   if (session_) lent_socket_ = ::fcntl(socket_.get(), F_DUPFD_CLOEXEC, 3);
   if (lent_socket_ < 0) throw system_error("Cannot start an SSH session");
-  try {
-    configure(target, host_key_algorithms);
-    const ShutDownOnCancel guard(socket(), cancel);
-    if (ssh_connect(session()) != SSH_OK) {
-      cancel.check();
-      throw Error(ErrorKind::Environment, explain_failed_handshake(target));
-    }
+}
+
+bool SshConnection::exchange_keys(const SshTarget& target, const std::string& host_key_algorithms,
+                                  const Cancellation& cancel) {
+  configure(target, host_key_algorithms);
+  const ShutDownOnCancel guard(socket(), cancel);
+  if (ssh_connect(session()) == SSH_OK) {
     set_timeout(session(), kReplyTimeout);
-  } catch (...) {
-    close();
-    throw;
+    return true;
   }
+  cancel.check();
+  if (ssh_get_serverbanner(session()) != nullptr) return false;
+  throw environment_error("Cannot connect to {} (port {}): no SSH handshake ({}). Check that '{}' works.", target.alias,
+                          target.port, last_error(), target.ssh_command);
 }
 
 // libssh gets no name and no files: the config is resolved, and the host key is checked, outside it.
@@ -106,37 +76,12 @@ void SshConnection::configure(const SshTarget& target, const std::string& host_k
   set_timeout(session(), target.connect_timeout);
 }
 
-SshConnection::~SshConnection() { close(); }
-
-void SshConnection::open_socket(const SshTarget& target, const Cancellation& cancel) {
-  if (target.proxy.empty()) {
-    socket_ = connect_tcp(target, cancel);
-    return;
-  }
-  auto [ours, its] = make_socket_pair();
-  proxy_ = std::make_unique<Subprocess>(target.proxy, SubprocessOptions{.socket = its.get()});
-  socket_ = std::move(ours);
-  ::fcntl(socket_.get(), F_SETFL, O_NONBLOCK);
-}
-
-std::string SshConnection::explain_failed_handshake(const SshTarget& target) {
-  if (!proxy_) {
-    return fmt::format("Cannot connect to {} (port {}): no SSH handshake ({}). Check that '{}' works.", target.alias,
-                       target.port, last_error(), target.ssh_command);
-  }
-  const std::string said = replace_all(trim_blanks(proxy_->finish(deadline_in(1s)).errors), "\r", "");
-  return fmt::format(
-      "Cannot connect to {} through its jump host or proxy ({}). Check that '{}' works without a prompt.", target.alias,
-      said.empty() ? last_error() : replace_all(said, "\n", "; "), target.ssh_command);
-}
-
-void SshConnection::close() {
+SshConnection::~SshConnection() {
   ssh_set_blocking(session(), 0);
   if (ssh_is_connected(session()) != 0) ssh_disconnect(session());
   session_.reset();
   // Whether libssh closes a socket that it was given depends on its version, and on how the session ended.
   if (is_still_copy_of(socket_.get(), lent_socket_)) ::close(lent_socket_);
-  socket_.reset();
 }
 
 KeyHandle SshConnection::host_key() const {

@@ -1,21 +1,26 @@
 #pragma once
 
-#include <memory>
+#include <functional>
+#include <stop_token>
 #include <string>
 
 #include "engine/cluster/ssh/libssh_handles.h"
 #include "engine/cluster/ssh/ssh_config.h"
-#include "engine/os/subprocess.h"
+#include "engine/os/unique_fd.h"
 
 namespace lockstep {
 
-/// A libssh session whose keys have been exchanged, over a socket of our own. For one thread at a time.
+/// A libssh session over a socket of our own. For one thread at a time.
 class SshConnection {
  public:
-  SshConnection(const SshTarget& target, const std::string& host_key_algorithms, const Cancellation& cancel);
+  SshConnection(const SshTarget& target, const Cancellation& cancel);
   ~SshConnection();
   SshConnection(const SshConnection&) = delete;
   SshConnection& operator=(const SshConnection&) = delete;
+
+  /// False if an SSH server answers, but does not agree with libssh. Anything but such a server is an error.
+  [[nodiscard]] bool exchange_keys(const SshTarget& target, const std::string& host_key_algorithms,
+                                   const Cancellation& cancel);
 
   ssh_session session() const { return session_.get(); }
   int socket() const { return socket_.get(); }
@@ -25,12 +30,8 @@ class SshConnection {
   std::string last_error() const;
 
  private:
-  void open_socket(const SshTarget& target, const Cancellation& cancel);
   void configure(const SshTarget& target, const std::string& host_key_algorithms);
-  std::string explain_failed_handshake(const SshTarget& target);
-  void close();
 
-  std::unique_ptr<Subprocess> proxy_;
   UniqueFd socket_;
   int lent_socket_ = -1;  // libssh's duplicate, which it closes whenever it likes.
   SessionHandle session_;

@@ -35,7 +35,7 @@ bool is_same_machine(const Host& one, const Host& other) {
 }
 
 /// A tunnel that starts on this computer.
-bool leads_through_loopback(const SshTarget& target) { return target.proxy.empty() && is_loopback(target.host_name); }
+bool leads_through_loopback(const SshTarget& target) { return !target.has_proxy && is_loopback(target.host_name); }
 
 std::string config_block(const SshTarget& target) {
   std::string block = fmt::format("Host {}\n  HostName {}\n  Port {}\n  User {}\n", target.alias,
@@ -47,7 +47,7 @@ std::string config_block(const SshTarget& target) {
   }
   if (!target.may_prompt) block += "  BatchMode yes\n";
   for (const fs::path& key : target.identity_files) {
-    block += fmt::format("  IdentityFile {}\n", config_path(name_on_host(key)));
+    block += fmt::format("  IdentityFile {}\n", config_word(name_on_host(key).native()));
   }
   return block;
 }
