@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-# Cards after Hopper have drivers for 12.8 or later, and a driver compiles no PTX that is newer than itself.
+# 12.8 is the first toolkit that makes machine code for Blackwell.
 declare -A versions=([12]=12.8 [13]=13.0)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep-dev
 majors=("${@:-12}")

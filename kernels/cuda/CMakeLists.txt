@@ -6,8 +6,12 @@ if(NOT LOCKSTEP_USE_FOUND_TOOLKIT)
 endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
-  # Code for 8.0 also runs on Ampere's and Ada's other chips. Cards after Hopper compile the PTX of 9.0.
+  # Machine code runs on the later chips of its major version, so that for 8.0 serves all of Ampere and Ada. Any other
+  # card compiles the PTX of 9.0. has_machine_code() in engine/api/cuda_backends.h must agree.
   set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real 120-real)
+  endif()
 endif()
 if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
@@ -34,8 +38,8 @@ add_library(lockstep-cuda MODULE
   moe/expert_gemm.cu moe/expert_gemm_float32.cu moe/routing.cu
   quantised/dequantise.cu quantised/packing.cpp
   recurrent/delta_net.cu
-  runtime/fetcher.cpp runtime/memory_speed.cpp runtime/resources.cpp runtime/step_state.cpp runtime/stream.cpp
-  runtime/uploader.cpp
+  runtime/fetcher.cpp runtime/kernel_registry.cpp runtime/memory_speed.cpp runtime/resources.cpp runtime/step_state.cpp
+  runtime/stream.cpp runtime/uploader.cpp
   sampling/sampler.cpp sampling/sampler_kernel.cu sampling/top_logits.cu)
 lockstep_compile_together(lockstep-cuda)
 add_dependencies(cuda_backends lockstep-cuda)
@@ -48,6 +52,7 @@ foreach(target lockstep_cuda_sm90 lockstep-cuda)
     "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;$<$<BOOL:${LOCKSTEP_WERROR}>:--Werror=all-warnings>>")
 endforeach()
 target_link_options(lockstep-cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
+target_link_options(lockstep-cuda PRIVATE LINKER:--wrap=__cudaRegisterFunction)  # For runtime/kernel_registry.cpp.
 # In the archive its libraries lie beside it, where ldd must find them to gather a bundle.
 target_link_options(lockstep-cuda PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(lockstep-cuda PROPERTIES BUILD_RPATH "$ORIGIN")

@@ -53,12 +53,15 @@ def run_tests(programs, name, pattern, **environment):
 
 
 def check_kernels(programs, _):
-    def run(case):
-        portable, shard = map(str, case)
-        settings = {"LOCKSTEP_CUDA_PORTABLE": portable, "GTEST_TOTAL_SHARDS": "3", "GTEST_SHARD_INDEX": shard}
-        run_tests(programs, "test_kernels", "*", **settings)
+    # The card as it is, then with the shared memory of the smallest, then also with the SMs of an RTX 3060.
+    portable = {"LOCKSTEP_CUDA_PORTABLE": "1"}
+    cards = [{}, portable, portable | {"LOCKSTEP_CUDA_MULTIPROCESSORS": "28"}]
 
-    in_parallel(run, itertools.product(range(2), range(3)))
+    def run(case):
+        card, shard = case
+        run_tests(programs, "test_kernels", "*", **card, GTEST_TOTAL_SHARDS="3", GTEST_SHARD_INDEX=str(shard))
+
+    in_parallel(run, itertools.product(cards, range(3)))
 
 
 def check_families(programs, _):

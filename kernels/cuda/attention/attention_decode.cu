@@ -242,10 +242,13 @@ void launch(Stream& stream, Arguments args, int slots) {
   const Attention& layer = args.call.layer;
   args.tiles_per_kv_head = ceil_div(local_group_size(layer), kHalves * kHalfHeads);
   const int tiles = layer.kv_heads.size() * args.tiles_per_kv_head;
-  args.has_few_sequences = tiles * slots <= stream.multiprocessors();
+  const int split_bytes = 2 * kKvSplitTokens * layer.head_size * (layer.fp8_cache ? 1 : 2);
+  args.has_few_sequences = tiles * slots <= std::min(stream.multiprocessors(), stream.l2_bytes() / split_bytes);
   // A recorded grid serves every length, so splits are shared among only as many thread blocks as fill the GPU.
   const int room = 2 * stream.multiprocessors();
   const dim3 grid(std::min(args.scratch.max_splits, ceil_div(room, tiles * slots)), tiles, slots);
+  static_assert(FullChunks<kChunks>::Steps::kSharedBytes + sizeof(QueryTile<kChunks, kHalves * kHalfHeads>) <=
+                kPortableSharedBytes);
   stream.launch(layer.fp8_cache ? decode_kernel<kType, Fp8Chunks<kType, kChunks>, kHalves>
                                 : decode_kernel<kType, FullChunks<kChunks>, kHalves>,
                 {grid, kThreads, FullChunks<kChunks>::Steps::kSharedBytes}, args);

@@ -183,6 +183,7 @@ void attention_prefill(Stream& stream, const AttentionCall& call, int tiles) {
   dispatch_attention(call, [&](auto type, auto chunks) {
     constexpr DType kType = decltype(type)::value;
     constexpr int kChunks = decltype(chunks)::value;
+    static_assert(sizeof(SharedTiles<kChunks>) <= kPortableSharedBytes);
     stream.launch(
         call.layer.fp8_cache ? prefill_kernel<kType, kChunks, uint8_t> : prefill_kernel<kType, kChunks, uint16_t>,
         {dim3(call.layer.query_heads.size(), tiles, kChunks / kValueChunks<kChunks>), kWarps * kWarp,

@@ -6,7 +6,9 @@
 #include <thread>
 
 #include "engine/base/error.h"
+#include "engine/base/strings.h"
 #include "engine/os/files.h"
+#include "kernels/cuda/runtime/kernel_registry.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -44,12 +46,17 @@ Stream::Stream(const DeviceInfo& device) {
   }
   check(cudaSetDevice(device_), "open the GPU");
   stream_ = create_stream();
+  load_all_kernels();
 
   if (environment_variable("LOCKSTEP_CUDA_PORTABLE") == "1") {
-    constexpr size_t kSmallestSharedBytes = size_t{100} * 1024;
     properties_.major = 8;
-    properties_.sharedMemPerMultiprocessor = kSmallestSharedBytes;
-    properties_.sharedMemPerBlockOptin = kSmallestSharedBytes - properties_.reservedSharedMemPerBlock;
+    properties_.sharedMemPerBlockOptin = kPortableSharedBytes;
+    properties_.sharedMemPerMultiprocessor = kPortableSharedBytes + properties_.reservedSharedMemPerBlock;
+  }
+  if (const auto text = environment_variable("LOCKSTEP_CUDA_MULTIPROCESSORS")) {
+    const int count = parse_digits(*text).value_or(0);
+    if (count < 2) throw bad_input("LOCKSTEP_CUDA_MULTIPROCESSORS must be a number from 2 on.");
+    properties_.multiProcessorCount = std::min(count, properties_.multiProcessorCount);
   }
   // An older driver cannot record the overlap in a graph.
   constexpr int kFirstDriverWithOverlap = 12030;

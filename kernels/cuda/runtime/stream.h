@@ -9,6 +9,10 @@
 
 namespace lockstep::cuda {
 
+/// The shared memory that a thread block can have on every supported card: compute capabilities 8.6, 8.9 and 12.0 have
+/// no more.
+inline constexpr size_t kPortableSharedBytes = size_t{99} * 1024;
+
 struct LaunchShape {
   dim3 grid;
   int threads = 0;
@@ -24,14 +28,16 @@ struct LaunchShape {
 /// weights and the step's description.
 class Stream {
  public:
-  /// Makes the GPU this thread's current device. With LOCKSTEP_CUDA_PORTABLE=1 it is treated as the least of the
-  /// supported cards: none of Hopper's features, and 100 KB of shared memory.
+  /// Makes the GPU this thread's current device, and loads the kernels. With LOCKSTEP_CUDA_PORTABLE=1 it is treated as
+  /// the least of the supported cards: none of Hopper's features, and 100 KB of shared memory.
+  /// LOCKSTEP_CUDA_MULTIPROCESSORS lowers their number.
   explicit Stream(const DeviceInfo& device);
 
   int device() const { return device_; }
   int multiprocessors() const { return properties_.multiProcessorCount; }
   bool has_warp_groups() const { return properties_.major == 9; }
   size_t shared_bytes_per_multiprocessor() const { return properties_.sharedMemPerMultiprocessor; }
+  int l2_bytes() const { return properties_.l2CacheSize; }
 
   /// Does nothing if the grid is empty.
   template <typename Arguments>
