@@ -39,11 +39,16 @@ inline std::map<int, std::filesystem::path, std::greater<>> cuda_backend_files(c
   return files;
 }
 
-/// Any driver of a back end's major version runs its compiled code. For a card after Hopper the driver compiles it,
-/// which takes one as new as the toolkit.
+/// As kernels/cuda/CMakeLists.txt builds it: for Ampere, Ada and Hopper, and from CUDA 12.8 on for Blackwell.
+inline bool has_machine_code(int backend, int card_capability) {
+  const int major = card_capability / 10;
+  return major <= 9 || ((major == 10 || major == 12) && backend >= 12080);
+}
+
+/// Any driver of a back end's major version runs its machine code. For other cards the driver compiles PTX, which takes
+/// one as new as the toolkit.
 inline int oldest_driver_for(int backend, int card_capability) {
-  constexpr int kNewestCompiledCapability = 90;
-  return card_capability > kNewestCompiledCapability ? backend : cuda_major(backend) * 1000;
+  return has_machine_code(backend, card_capability) ? cuda_major(backend) * 1000 : backend;
 }
 
 /// A driver that does not tell its version, 0, is given the benefit of the doubt.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,9 +14,12 @@ struct GpuUser {
 };
 
 struct GpuCard {
-  std::string uuid;
+  std::string uuid;    ///< Empty if it does not answer.
   int capability = 0;  ///< 86 for compute capability 8.6; 0 if unknown.
   std::vector<GpuUser> users;
+  int index = 0;            ///< As nvidia-smi shows it.
+  std::optional<int> slot;  ///< Its place among the visible cards, faulty ones included.
+  std::string fault;        ///< Why it cannot be used, or empty. Completes "GPU 1 …".
 };
 
 /// What NVIDIA's driver says of itself and of its cards.

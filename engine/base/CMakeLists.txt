@@ -1,3 +1,3 @@
 lockstep_library(base
-  SOURCES dtype.cpp exact_math.cpp json.cpp json_view.cpp secrets.cpp strings.cpp units.cpp
+  SOURCES dtype.cpp exact_math.cpp json.cpp json_view.cpp secrets.cpp setting.cpp strings.cpp units.cpp
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)

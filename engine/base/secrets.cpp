@@ -152,7 +152,7 @@ bool is_secret_name(std::string_view name) {
 }
 
 Secrets::Secrets(std::span<const Setting> variables) {
-  for (const auto& [name, value] : variables) {
+  for (const auto& [name, value, expands] : variables) {
     if (is_secret_name(name) && !is_plain_value(value)) learn(value);
     std::vector<Stretch> credentials = find_credentials(value);
     // A proxy's address often has no scheme.

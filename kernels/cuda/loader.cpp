@@ -52,21 +52,29 @@ void configure_libraries(const BackendSetup& setup) {
   if (setup.shares_device) ::setenv("NCCL_HOSTID", fmt::format("lockstep-rank-{}", setup.topology.rank).c_str(), 1);
 }
 
+// CUDA may fail to start beside a lost card, shows a MIG instance in place of all whole GPUs, and numbers the cards in
+// its own way beside either.
+void hide_faulty_cards(const GpuDriver& driver) {
+  if (std::ranges::all_of(driver.cards, [](const GpuCard& card) { return card.fault.empty(); })) return;
+  std::vector<std::string> usable;
+  for (const DeviceInfo& device : make_monitor()->devices()) usable.push_back(device.uuid);
+  ::setenv("CUDA_VISIBLE_DEVICES", fmt::format("{}", fmt::join(usable, ",")).c_str(), 1);
+}
+
 SharedLibrary load_backend(const std::filesystem::path& file) { return {{file.string()}, "the CUDA back end"}; }
 
 // A launch has checked the driver before it sets the variable.
-int choose_backend(const std::filesystem::path& library_folder, const DeviceInfo& device) {
+int choose_backend(const std::filesystem::path& library_folder, const GpuDriver& driver, const DeviceInfo& device) {
   const std::vector<int> backends = list_backends(library_folder);
   if (backends.empty()) throw environment_error("This build of Lockstep has no CUDA back end. {}", kAddCudaAdvice);
   if (environment_variable(kCudaBackendVariable)) return backends.front();
 
-  static const GpuDriver kDriver = describe_driver();
-  const auto card = std::ranges::find(kDriver.cards, device.uuid, &GpuCard::uuid);
-  const int capability = card != kDriver.cards.end() ? card->capability : 0;
-  const std::vector<int> usable = backends_that_run(backends, kDriver.cuda_version, capability);
+  const auto card = std::ranges::find(driver.cards, device.uuid, &GpuCard::uuid);
+  const int capability = card != driver.cards.end() ? card->capability : 0;
+  const std::vector<int> usable = backends_that_run(backends, driver.cuda_version, capability);
   if (!usable.empty()) return usable.front();
   throw environment_error("NVIDIA's driver {} runs CUDA {}, and this build needs CUDA {}. Install a newer driver.",
-                          kDriver.version, format_cuda_version(kDriver.cuda_version),
+                          driver.version, format_cuda_version(driver.cuda_version),
                           format_cuda_version(oldest_driver_for(backends.back(), capability)));
 }
 
@@ -95,7 +103,9 @@ std::vector<int> list_backends(const std::filesystem::path& library_folder) {
 std::unique_ptr<Backend> make_backend(const std::filesystem::path& library_folder, const BackendSetup& setup,
                                       Recorder& recorder) {
   configure_libraries(setup);
-  const int major = cuda_major(choose_backend(library_folder, setup.device));
+  static const GpuDriver kDriver = describe_driver();
+  hide_faulty_cards(kDriver);
+  const int major = cuda_major(choose_backend(library_folder, kDriver, setup.device));
   const SharedLibrary library = load_backend(cuda_backend_files(library_folder).at(major));
   return std::unique_ptr<Backend>(
       library.function<decltype(lockstep_make_cuda_backend)>("lockstep_make_cuda_backend")(setup, recorder));

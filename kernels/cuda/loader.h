@@ -20,7 +20,8 @@ std::unique_ptr<Backend> make_backend(const std::filesystem::path& library_folde
                                       Recorder& recorder);
 
 /// Reads NVML, and honours CUDA_VISIBLE_DEVICES. Offers no devices on a host without NVIDIA's driver; devices()
-/// throws if the driver is there and does not answer.
+/// throws if the driver is there and does not answer. It leaves out cards that are lost or in MIG mode, and throws if
+/// all visible ones are.
 std::unique_ptr<DeviceMonitor> make_monitor();
 
 /// For a host that has the driver.

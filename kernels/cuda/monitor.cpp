@@ -2,9 +2,10 @@
 #include <array>
 #include <cstdlib>
 #include <fstream>
-#include <map>
 #include <span>
 #include <sstream>
+
+#include <fmt/format.h>
 
 #include "engine/base/error.h"
 #include "engine/os/shared_library.h"
@@ -15,8 +16,6 @@ namespace {
 
 // NVML's ABI, as far as it is used. Its header is not part of every toolkit, and this file needs no toolkit.
 using NvmlDevice = struct NvmlDeviceTag*;
-
-using Handles = std::map<int, NvmlDevice>;  // By NVML's number.
 
 struct NvmlMemory {
   unsigned long long total;
@@ -40,6 +39,7 @@ constexpr int kSuccess = 0;
 constexpr int kNoPermission = 4;
 constexpr int kDriverNotLoaded = 9;
 constexpr int kFunctionNotFound = 13;
+constexpr unsigned kMigEnabled = 1;
 constexpr int kCoreClock = 1;
 constexpr int kMemoryClock = 2;
 constexpr int kDieSensor = 0;
@@ -52,12 +52,21 @@ constexpr int kPeerRead = 0;
 constexpr int kPeerNvLink = 2;
 constexpr unsigned long long kNotAvailable = ~0ULL;
 
-/// The devices that CUDA_VISIBLE_DEVICES names, by number or by the start of a UUID. As in CUDA, the list ends at its
+struct Card {
+  NvmlDevice handle = nullptr;
+  DeviceInfo device;
+  std::string fault;  ///< As in GpuCard.
+};
+
+/// The cards that CUDA_VISIBLE_DEVICES names, by number or by the start of a UUID. As in CUDA, the list ends at its
 /// first invalid entry.
-std::vector<DeviceInfo> visible_of(const std::vector<DeviceInfo>& all) {
+std::vector<Card> visible_of(const std::vector<Card>& all) {
   const char* list = std::getenv("CUDA_VISIBLE_DEVICES");
   if (list == nullptr) return all;
-  std::vector<DeviceInfo> visible;
+  std::vector<Card> visible;
+  const auto is_listed = [&](const Card& card) {
+    return std::ranges::any_of(visible, [&](const Card& other) { return other.device.index == card.device.index; });
+  };
   std::istringstream entries(list);
   for (std::string entry; std::getline(entries >> std::ws, entry, ',');) {
     if (entry.starts_with("MIG-")) {
@@ -65,13 +74,17 @@ std::vector<DeviceInfo> visible_of(const std::vector<DeviceInfo>& all) {
           "CUDA_VISIBLE_DEVICES names a MIG instance, and Lockstep needs whole GPUs. Name one of those, or use "
           "--device cpu.");
     }
-    const auto match = std::ranges::find_if(all, [&](const DeviceInfo& device) {
-      return entry == std::to_string(&device - all.data()) ||
-             (entry.starts_with("GPU-") && device.uuid.starts_with(entry));
+    const bool is_uuid = entry.starts_with("GPU-");
+    auto match = std::ranges::find_if(all, [&](const Card& card) {
+      return is_uuid ? card.device.uuid.starts_with(entry) : entry == std::to_string(&card - all.data());
     });
+    // A lost card does not tell its UUID.
+    if (match == all.end() && is_uuid) {
+      match = std::ranges::find_if(all, [&](const Card& card) { return card.device.uuid.empty() && !is_listed(card); });
+    }
     if (match == all.end()) break;
-    if (std::ranges::count(visible, match->uuid, &DeviceInfo::uuid) > 0) {
-      throw environment_error("CUDA_VISIBLE_DEVICES names GPU {} twice, which CUDA refuses.", match->index);
+    if (is_listed(*match)) {
+      throw environment_error("CUDA_VISIBLE_DEVICES names GPU {} twice, which CUDA refuses.", match->device.index);
     }
     visible.push_back(*match);
   }
@@ -82,19 +95,22 @@ class NvmlMonitor final : public DeviceMonitor {
  public:
   std::vector<DeviceInfo> devices() override {
     if (!start()) return {};
-    const Handles handles = all_handles();
-    std::vector<DeviceInfo> all;
-    for (const auto& [index, handle] : handles) {
-      NvmlMemory memory{};
-      require(call("nvmlDeviceGetMemoryInfo", handle, &memory));
-      all.push_back({DeviceKind::Cuda, index, text("nvmlDeviceGetName", handle), text("nvmlDeviceGetUUID", handle),
-                     static_cast<int64_t>(memory.total), static_cast<int64_t>(memory.free), memory_speed(handle)});
+    std::vector<Card> usable;
+    std::vector<std::string> faults;
+    for (Card& card : visible_of(all_cards())) {
+      if (card.fault.empty()) {
+        usable.push_back(std::move(card));
+      } else {
+        faults.push_back(fmt::format("{} {}", label(card.device), card.fault));
+      }
     }
-    std::vector<DeviceInfo> visible = visible_of(all);
-    Handles peers;
-    for (const DeviceInfo& device : visible) peers[device.index] = handles.at(device.index);
-    for (DeviceInfo& device : visible) device.peer_link = slowest_link(peers.at(device.index), peers);
-    return visible;
+    if (usable.empty() && !faults.empty()) {
+      throw environment_error("No GPU can be used: {}. Check with nvidia-smi, or run with --device cpu.",
+                              fmt::join(faults, ", and "));
+    }
+    std::vector<DeviceInfo> devices;
+    for (const Card& card : usable) devices.emplace_back(card.device).peer_link = slowest_link(card.handle, usable);
+    return devices;
   }
 
   std::optional<DeviceUsage> usage(const DeviceInfo& device, int process_id) override {
@@ -119,17 +135,26 @@ class NvmlMonitor final : public DeviceMonitor {
   GpuDriver driver() {
     GpuDriver driver;
     if (!start()) return driver;
-    driver.version = text("nvmlSystemGetDriverVersion");
+    require(read_text("nvmlSystemGetDriverVersion", driver.version));
     // The second version asks libcuda, and so sees a container's compatibility package.
     if (call("nvmlSystemGetCudaDriverVersion_v2", &driver.cuda_version) != kSuccess) {
       call("nvmlSystemGetCudaDriverVersion", &driver.cuda_version);
     }
-    for (const auto& [index, handle] : all_handles()) {
+    const std::vector<Card> all = all_cards();
+    const std::vector<Card> visible = visible_of(all);
+    for (const Card& card : all) {
+      GpuCard& described =
+          driver.cards.emplace_back(GpuCard{.uuid = card.device.uuid, .index = card.device.index, .fault = card.fault});
+      const auto place =
+          std::ranges::find(visible, described.index, [](const Card& each) { return each.device.index; });
+      if (place != visible.end()) described.slot = static_cast<int>(place - visible.begin());
+      if (!card.fault.empty()) continue;
       int major = 0;
       int minor = 0;
-      call("nvmlDeviceGetCudaComputeCapability", handle, &major, &minor);
-      driver.cards.push_back({text("nvmlDeviceGetUUID", handle), 10 * major + minor, users(handle)});
-      for (GpuUser& user : driver.cards.back().users) {
+      call("nvmlDeviceGetCudaComputeCapability", card.handle, &major, &minor);
+      described.capability = 10 * major + minor;
+      described.users = users(card.handle);
+      for (GpuUser& user : described.users) {
         std::getline(std::ifstream(fmt::format("/proc/{}/comm", user.process_id)), user.name);
       }
     }
@@ -148,24 +173,45 @@ class NvmlMonitor final : public DeviceMonitor {
   }
 
   /// NVML counts cards that this user may not open, and CUDA does not.
-  Handles all_handles() const {
+  std::vector<Card> all_cards() const {
     unsigned count = 0;
     require(call("nvmlDeviceGetCount_v2", &count));
-    Handles handles;
+    std::vector<Card> cards;
     for (unsigned index = 0; index < count; ++index) {
-      NvmlDevice handle = nullptr;
-      const int status = call("nvmlDeviceGetHandleByIndex_v2", index, &handle);
+      Card card{.device = {.kind = DeviceKind::Cuda, .index = static_cast<int>(index)}};
+      const int status = call("nvmlDeviceGetHandleByIndex_v2", index, &card.handle);
       if (status == kNoPermission) continue;
-      require(status);
-      handles.emplace(index, handle);
+      card.fault = status == kSuccess ? inspect(card.handle, card.device) : silence(status);
+      cards.push_back(std::move(card));
     }
-    return handles;
+    return cards;
   }
+
+  /// Returns the card's fault.
+  std::string inspect(NvmlDevice handle, DeviceInfo& device) const {
+    int status = read_text("nvmlDeviceGetUUID", device.uuid, handle);
+    unsigned mig_mode = 0;
+    unsigned mig_mode_after_reset = 0;
+    call("nvmlDeviceGetMigMode", handle, &mig_mode, &mig_mode_after_reset);
+    if (mig_mode == kMigEnabled) return "is in MIG mode";
+    NvmlMemory memory{};
+    if (status == kSuccess) status = read_text("nvmlDeviceGetName", device.name, handle);
+    if (status == kSuccess) status = call("nvmlDeviceGetMemoryInfo", handle, &memory);
+    if (status != kSuccess) return silence(status);
+    device.total_bytes = static_cast<int64_t>(memory.total);
+    device.free_bytes = static_cast<int64_t>(memory.free);
+    device.memory_bytes_per_second = memory_speed(handle);
+    return "";
+  }
+
+  const char* explain(int status) const { return library_->function<const char*(int)>("nvmlErrorString")(status); }
+
+  std::string silence(int status) const { return fmt::format("does not answer ({})", explain(status)); }
 
   void require(int status) const {
     if (status == kSuccess) return;
     throw environment_error("NVIDIA's driver does not answer: {}. Check it with nvidia-smi, or run with --device cpu.",
-                            library_->function<const char*(int)>("nvmlErrorString")(status));
+                            explain(status));
   }
 
   /// False on a host without the driver.
@@ -184,10 +230,11 @@ class NvmlMonitor final : public DeviceMonitor {
   }
 
   template <typename... Handle>
-  std::string text(const char* name, Handle... handle) const {
+  int read_text(const char* name, std::string& text, Handle... handle) const {
     std::array<char, 96> buffer{};
-    require(call(name, handle..., buffer.data(), static_cast<unsigned>(buffer.size())));
-    return buffer.data();
+    const int status = call(name, handle..., buffer.data(), static_cast<unsigned>(buffer.size()));
+    if (status == kSuccess) text = buffer.data();
+    return status;
   }
 
   double memory_speed(NvmlDevice handle) const {
@@ -198,10 +245,10 @@ class NvmlMonitor final : public DeviceMonitor {
     return 2e6 * megahertz * bus_bits / 8;  // two transfers a cycle
   }
 
-  LinkKind slowest_link(NvmlDevice handle, const Handles& all) const {
+  LinkKind slowest_link(NvmlDevice handle, const std::vector<Card>& all) const {
     const auto reaches_all_by = [&](int capability) {
-      return std::ranges::all_of(all, [&](const auto& entry) {
-        NvmlDevice other = entry.second;
+      return std::ranges::all_of(all, [&](const Card& card) {
+        NvmlDevice other = card.handle;
         int status = kSuccess;
         return other == handle ||
                (call("nvmlDeviceGetP2PStatus", handle, other, capability, &status) == kSuccess && status == kSuccess);

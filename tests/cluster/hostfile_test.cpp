@@ -9,6 +9,7 @@
 #include "engine/base/units.h"
 #include "engine/cluster/hostfile/forwarded_settings.h"
 #include "engine/cluster/hostfile/host_names.h"
+#include "engine/os/subprocess.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 #include "tests/support/scoped.h"
@@ -103,8 +104,8 @@ TEST(Hostfile, ReadsTheSettingsOfOneHost) {
   ASSERT_EQ(summary(file.hosts), "a(0–1) pod1(all) pod2(all)");
   EXPECT_EQ(file.hosts[0].model, "/my models/#1//x");
   EXPECT_EQ(file.hosts[0].interface, "eth1");
-  EXPECT_THAT(file.hosts[0].environment, testing::ElementsAre(testing::FieldsAre("CUDA_VISIBLE_DEVICES", "2,5"),
-                                                              testing::FieldsAre("B", "it's $HOME")));
+  EXPECT_THAT(file.hosts[0].environment,
+              testing::ElementsAre(Setting{"CUDA_VISIBLE_DEVICES", "2,5"}, Setting{"B", "it's $HOME"}));
   EXPECT_TRUE(needs_ssh(file.hosts[0]));
   EXPECT_FALSE(needs_ssh(file.hosts[2]));
   EXPECT_THAT(file.hosts[2].wrapper, testing::ElementsAre("kubectl", "exec", "-i", "pod2 x", "--"));
@@ -160,14 +161,12 @@ TEST_F(DeepSpeedEnv, IsRefusedIfAnotherUserOrGroupHasAHandInIt) {
 TEST_F(DeepSpeedEnv, IsReadFromEachFolderInTurnAsPeopleWriteIt) {
   using testing::ElementsAre;
   using testing::FieldsAre;
-  const auto home =
-      folder.write("home/.deepspeed_env", "\uFEFFA=8(x3)\r\n\r\n# note\r\nexport B = {\"a\": \"b=c\"}\r\n");
+  const auto home = folder.write("home/.deepspeed_env", "\uFEFFA=8(x3)\r\n\r\n# note\r\nexport B = \"b=c d\"\r\n");
   const auto work = folder.write("work/.deepspeed_env", "A=it's $HOME");
   const std::vector<VariableFile> files =
       read_deepspeed_env({home.parent_path(), folder.path() / "none", work.parent_path(), work.parent_path() / "."});
-  ASSERT_THAT(files,
-              ElementsAre(FieldsAre(home, ElementsAre(FieldsAre("A", "8(x3)"), FieldsAre("B", R"({"a": "b=c"})"))),
-                          FieldsAre(work, ElementsAre(FieldsAre("A", "it's $HOME")))));
+  ASSERT_THAT(files, ElementsAre(FieldsAre(home, ElementsAre(Setting{"A", "8(x3)"}, Setting{"B", "b=c d"})),
+                                 FieldsAre(work, ElementsAre(Setting{"A", "it's $HOME", true}))));
   EXPECT_EQ(describe(files[0]), "Using " + home.string() + ", which sets A, B for the ranks.");
   const auto bad = folder.write(".deepspeed_env", "A=1\nB 2\n");
   EXPECT_THAT([&] { read_deepspeed_env({folder.path()}); }, FailsWith(ErrorKind::BadInput, bad.string() + ", line 2"));
@@ -227,8 +226,7 @@ std::string repeated(const std::string& text, int count) {
 TEST(Hostfile, AnEmptyVariableDoesNotSwallowTheNextSetting) {
   const std::vector<Host> hosts = parse_hostfile("a env=CUDA_VISIBLE_DEVICES= slots=2 env=KEY=YQ== port=2201").hosts;
   ASSERT_EQ(summary(hosts), "a/2201(0–1)");
-  EXPECT_THAT(hosts[0].environment,
-              testing::ElementsAre(testing::FieldsAre("CUDA_VISIBLE_DEVICES", ""), testing::FieldsAre("KEY", "YQ==")));
+  EXPECT_THAT(hosts[0].environment, testing::ElementsAre(Setting{"CUDA_VISIBLE_DEVICES", ""}, Setting{"KEY", "YQ=="}));
 }
 
 TEST(Hostfile, RefusesWhatIsBeyondItsLimits) {
@@ -249,6 +247,33 @@ TEST(Hostfile, RefusesWhatIsBeyondItsLimits) {
   EXPECT_THAT(parse_hostfile(repeated("a slots=x\n", 1000)).problems, testing::SizeIs(100));
   EXPECT_THAT([] { apply_filter({{"a"}}, {.include = std::string((1 << 20) + 1, 'a')}); },
               FailsWith(ErrorKind::BadInput, "limit of 1.0 MiB"));
+}
+
+TEST_F(DeepSpeedEnv, AValueIsWhatTheShellOfAHostMakesOfIt) {
+  const ScopedVariable set("SET", "a b");
+  const ScopedVariable empty("EMPTY", "");
+  for (const std::string text :
+       {R"("eth0")", "'eth0'", "=eth0,^docker", "~/x;y|z*", "/x:$SET", "${SET}b:$SETb:$UNSET.", R"("$EMPTY"b)",
+        "5$ $/$%", R"(\$SET \" \\ \` \n)", "${SET:-x}${EMPTY:-y}${EMPTY-z}${UNSET-w}",
+        "/x${SET:+:$SET}${EMPTY:+y}${EMPTY+z}${UNSET+w}", "${UNSET:-${EMPTY:-${SET}}}}"}) {
+    const std::string expected = run_program({"/bin/sh", "-c", "export A=\"" + text + R"("; printf %s "$A")"}).out;
+    ASSERT_NE(expected, "") << text;
+    EXPECT_EQ(expanded_value(parse_deepspeed_env("A=" + text, "it").at(0)), expected) << text;
+  }
+}
+
+TEST_F(DeepSpeedEnv, WhatOnlyAShellCouldExpandIsRefused) {
+  const Cases cases{{"$(id)", "has a command"},           {"`id`", "has a command"},
+                    {"${B:-$((1+1))}", "has a command"},  {"pa$$word", "names one of a shell's own"},
+                    {"${B%/*}", "has a ${…} other than"}, {"${}", "has a ${…} other than"},
+                    {"${B:-", "has a '${' without"},      {repeated("${B:-", 100), "nests"}};
+  for (const auto& [text, cause] : cases) {
+    EXPECT_THAT([line = "\nA=" + text] { parse_deepspeed_env(line, "it"); },
+                FailsWith(ErrorKind::BadInput, "it, line 2: The value of A " + cause));
+  }
+  const ScopedVariable large("LARGE", std::string(100'000, 'x'));
+  EXPECT_THAT([] { expanded_value(shell_setting("A", "$LARGE$LARGE")); },
+              FailsWith(ErrorKind::BadInput, "grows beyond"));
 }
 
 TEST_F(DeepSpeedEnv, NothingIsSilentlyLostOrBeyondItsLimits) {

@@ -51,7 +51,8 @@ void judge(const HostInspected& host) {
   for (const DeviceInfo& device : host.inventory.devices) placements.push_back({"a", device});
   if (placements.empty()) return;
   check_devices("a", host.inventory, host.facts, placements);
-  const LibraryHost offer{"a", usable_backends(host.facts, placements), host.facts.libraries};
+  const LibraryHost offer{"a", usable_backends(host.facts, placements), host.facts.libraries,
+                          host.facts.library_failures, newest_capability(host.facts, placements)};
   if (!offer.backends.empty()) choose_libraries(std::vector{offer, {"b", {12080}}}, true, false);
 }
 

@@ -50,7 +50,7 @@ bool due(Clock::time_point& next, Clock::duration interval) {
 }
 
 void apply(const std::vector<Setting>& environment) {
-  for (const Setting& setting : environment) ::setenv(setting.name.c_str(), setting.value.c_str(), 1);
+  for (const Setting& setting : environment) ::setenv(setting.name.c_str(), expanded_value(setting).c_str(), 1);
 }
 
 /// One thread and one poll(). Whatever can be slow is a query for another, so that reports never pause.

@@ -63,8 +63,8 @@ std::vector<Setting> parse_deepspeed_env(std::string_view bytes, std::string_vie
     if (line.starts_with(kExport)) line.remove_prefix(kExport.size());
     try {
       if (settings.size() == kMaxVariables) throw bad_input("There are more than {} variables.", kMaxVariables);
-      Setting& setting = settings.emplace_back(parse_setting(line));
-      setting.value = std::string(trim_blanks(setting.value));
+      const Setting setting = parse_setting(line);
+      settings.push_back(shell_setting(setting.name, trim_blanks(setting.value)));
     } catch (const Error& error) {
       throw bad_input("{}, line {}: {}", source, number, error.what());
     }

@@ -17,7 +17,8 @@ Setting parse_setting(std::string_view text);
 /// but not its identities, the hub's token, address and switches but not its folders, and the choice of back end.
 std::vector<Setting> portable_settings(std::vector<Setting> environment);
 
-/// The lines of a `.deepspeed_env`. A bad one is bad input that names `source`.
+/// The lines of a `.deepspeed_env`, which DeepSpeed gives to each host's shell as `export NAME="VALUE"`. A bad one is
+/// bad input that names `source`.
 std::vector<Setting> parse_deepspeed_env(std::string_view bytes, std::string_view source);
 
 struct VariableFile {

@@ -18,7 +18,9 @@ LOCKSTEP_VALUES(LinkKind, NvLink, Network);
 
 LOCKSTEP_FIELDS(Failure, kind, message, code);
 LOCKSTEP_FIELDS(Range, begin, end);
-LOCKSTEP_FIELDS(Setting, name, value);
+LOCKSTEP_FIELDS(Setting, name, value, expands);
+template <>
+inline constexpr size_t kRequiredFields<Setting> = 2;  // Incident files hold settings that have only those.
 LOCKSTEP_FIELDS(Site, kind, index);
 LOCKSTEP_FIELDS(Drill, rank, step, site, fault);
 LOCKSTEP_FIELDS(DeviceInfo, kind, index, name, uuid, total_bytes, free_bytes, memory_bytes_per_second, peer_link,

@@ -18,7 +18,7 @@ LOCKSTEP_FIELDS(Resume, generation, received);
 LOCKSTEP_FIELDS(AgentStarted, socket);
 LOCKSTEP_FIELDS(Published, key, value);
 LOCKSTEP_FIELDS(LeaderCommands, commands);
-LOCKSTEP_FIELDS(InspectHost, device, environment, reconnect_seconds, every_nccl);
+LOCKSTEP_FIELDS(InspectHost, device, environment, reconnect_seconds);
 LOCKSTEP_FIELDS(HostInspected, inventory, facts);
 LOCKSTEP_FIELDS(BrowseFolder, path);
 LOCKSTEP_FIELDS(HubAccess, commit, token, token_on_request);
@@ -48,11 +48,12 @@ LOCKSTEP_FIELDS(FolderEntry, name, path, is_model);
 LOCKSTEP_FIELDS(FolderListed, host, path, entries, cached_models, failure);
 
 LOCKSTEP_FIELDS(GpuUser, process_id, name, bytes);
-LOCKSTEP_FIELDS(GpuCard, uuid, capability, users);
+LOCKSTEP_FIELDS(GpuCard, uuid, capability, users, index, slot, fault);
 LOCKSTEP_FIELDS(GpuDriver, version, cuda_version, cards);
-LOCKSTEP_FIELDS(GpuLibrary, kind, path, version, cuda_major);
+LOCKSTEP_FIELDS(GpuLibrary, kind, path, version, cuda_major, built_with, cxx_runtime);
+LOCKSTEP_FIELDS(LibraryFailure, kind, cuda_major, cause);
 LOCKSTEP_FIELDS(HostFacts, program, interfaces, shared_memory_bytes, model_cache, model_cache_free_bytes,
-                device_failure, driver, cuda_backends, backend_is_forced, libraries);
+                device_failure, driver, cuda_backends, backend_is_forced, libraries, library_failures);
 
 LOCKSTEP_FIELDS(ListenForProbes, address, token);
 LOCKSTEP_FIELDS(ProbeListening, port, failure);

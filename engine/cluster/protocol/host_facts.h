@@ -18,6 +18,17 @@ struct GpuLibrary {
   std::string path;
   int version = 0;     ///< 22809 for 2.28.9.
   int cuda_major = 0;  ///< Of the back end that it serves.
+  int built_with = 0;  ///< 12080 for CUDA 12.8; 0 if it does not say.
+
+  /// If not empty, it loads only in a process that has preloaded these: its own libstdc++, which is newer than ours.
+  std::vector<std::string> cxx_runtime;
+};
+
+/// One that is there, and does not load or is for another CUDA.
+struct LibraryFailure {
+  GpuLibraryKind kind = GpuLibraryKind::Nccl;
+  int cuda_major = 0;
+  std::string cause;  ///< It names the file.
 };
 
 /// What the checks need to know of a host, beyond its Inventory.
@@ -33,6 +44,7 @@ struct HostFacts {
   std::vector<int> cuda_backends;     ///< The CUDA versions that built them, the newest first.
   bool backend_is_forced = false;     ///< LOCKSTEP_CUDA_BACKEND has narrowed that list.
   std::vector<GpuLibrary> libraries;  ///< The preferred ones first.
+  std::vector<LibraryFailure> library_failures;
 };
 
 }  // namespace lockstep

@@ -51,7 +51,6 @@ struct InspectHost {
   std::optional<DeviceKind> device;  ///< Nothing means the GPUs, if there are any.
   std::vector<Setting> environment;  ///< For the agent and its ranks. A later one wins.
   std::optional<double> reconnect_seconds;
-  bool every_nccl = false;  ///< List all that there are, since hosts must agree on one.
 };
 
 /// Answered by FolderListed.

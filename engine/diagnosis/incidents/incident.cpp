@@ -61,7 +61,7 @@ std::string report_text(const Incident& incident) {
   for (const auto& [host, inventory] : incident.hosts) add_section(text, "Software on " + host, inventory.software);
 
   std::vector<std::string> lines;
-  for (const auto& [name, value] : incident.environment) lines.push_back(fmt::format("{}={}", name, value));
+  for (const auto& [name, value, expands] : incident.environment) lines.push_back(fmt::format("{}={}", name, value));
   add_section(text, "Environment", std::exchange(lines, {}));
   for (const PastVerdict& past : incident.history) {
     lines.push_back(fmt::format("{} {}: {}{}{}", past.time, to_string(past.kind), past.message,

@@ -115,18 +115,23 @@ Shipment pack_adapter(const FindModel& wanted, const DownloadObserver& downloadi
   return shipment;
 }
 
-Shipment pack_library(GpuLibraryKind kind, int cuda_major, const fs::path& node_program,
+Shipment pack_library(GpuLibraryKind kind, int cuda_major, int capability, const fs::path& node_program,
                       const DownloadObserver& hashing) {
   const bool nccl = kind == GpuLibraryKind::Nccl;
-  const std::vector<GpuLibrary> found = find_gpu_libraries(
-      kind, cuda_major, false,
+  const FoundLibraries found = find_gpu_libraries(
+      kind, cuda_major,
       node_program == lockstep::node_program() ? node_command({}) : std::vector{node_program.string()});
-  if (found.empty()) {
-    throw environment_error(
-        "This computer has no {} for CUDA {} to copy. Install one here with 'pip install --user {}'.", name_of(kind),
-        cuda_major, wheel_of(kind, cuda_major));
+  std::vector<std::string> reasons;
+  for (const GpuLibrary& library : found.libraries) {
+    std::optional<std::string> reason = why_too_old(library, capability);
+    if (!reason && !library.cxx_runtime.empty()) reason = library.path + " needs a C++ runtime that hosts may lack";
+    if (!reason) return pack(nccl ? Artifact::Nccl : Artifact::Cublas, name_of(kind), {library.path}, hashing);
+    reasons.push_back(*reason);
   }
-  return pack(nccl ? Artifact::Nccl : Artifact::Cublas, name_of(kind), {found.front().path}, hashing);
+  for (const LibraryFailure& failure : found.failures) reasons.push_back(failure.cause);
+  throw environment_error(
+      "This computer has no {} for CUDA {} to copy{}. Install one here with 'pip install --user -U {}'.", name_of(kind),
+      cuda_major, reasons.empty() ? "" : fmt::format(": {}", fmt::join(reasons, "; ")), wheel_of(kind, cuda_major));
 }
 
 FileSender::~FileSender() {

@@ -24,8 +24,9 @@ Shipment pack_model(const FindModel& wanted, const DownloadObserver& downloading
 /// The same for its adapter.
 Shipment pack_adapter(const FindModel& wanted, const DownloadObserver& downloading, const DownloadObserver& hashing);
 
-/// This computer's NCCL or cuBLASLt. Throws, with a way to get one, if it has none.
-Shipment pack_library(GpuLibraryKind kind, int cuda_major, const std::filesystem::path& node_program,
+/// This computer's NCCL or cuBLASLt, for cards up to that compute capability. Throws, with a way to get one, if it has
+/// none.
+Shipment pack_library(GpuLibraryKind kind, int cuda_major, int capability, const std::filesystem::path& node_program,
                       const DownloadObserver& hashing);
 
 /// Offers files to hosts, and reads the parts that they ask for, on a thread of its own. No method waits but the

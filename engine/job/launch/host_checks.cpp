@@ -21,10 +21,10 @@ GpuCard card_of(const GpuDriver& driver, const DeviceInfo& device) {
   return card != driver.cards.end() ? *card : GpuCard{};
 }
 
-int newest_capability(const GpuDriver& driver, std::span<const Placement> placements) {
-  int newest = 0;
-  for (const Placement& placement : placements) newest = std::max(newest, card_of(driver, placement.device).capability);
-  return newest;
+std::vector<GpuCard> visible_faulty_cards(const HostFacts& facts) {
+  std::vector<GpuCard> cards = facts.driver.value_or(GpuDriver{}).cards;
+  std::erase_if(cards, [](const GpuCard& card) { return card.fault.empty() || !card.slot; });
+  return cards;
 }
 
 std::string advise_on_driver(const HostFacts& facts, int driver, int needed) {
@@ -95,10 +95,37 @@ HostCheck check_bundle(const std::string& host, const Inventory& inventory, cons
           fmt::format("Lockstep {} runs from {}, on {}.", inventory.version, facts.program, fmt::join(system, ", "))};
 }
 
+Host without_faulty_cards(Host host, const HostFacts& facts) {
+  const std::vector<GpuCard> faulty = visible_faulty_cards(facts);
+  if (!host.slots || faulty.empty()) return host;
+  std::vector<int> slots;
+  std::vector<std::string> faults;
+  for (const int slot : *host.slots) {
+    if (const auto card = std::ranges::find(faulty, slot, &GpuCard::slot); card != faulty.end()) {
+      faults.push_back(fmt::format("GPU {} {}", card->index, card->fault));
+    } else {
+      const auto before = std::ranges::count_if(faulty, [&](const GpuCard& other) { return other.slot < slot; });
+      slots.push_back(slot - static_cast<int>(before));
+    }
+  }
+  if (slots.empty()) {
+    throw environment_error("{} has no usable GPU in its slots: {}. Choose others with --include.", host.name,
+                            fmt::join(faults, ", and "));
+  }
+  host.slots = std::move(slots);
+  return host;
+}
+
+int newest_capability(const HostFacts& facts, std::span<const Placement> placements) {
+  const GpuDriver driver = facts.driver.value_or(GpuDriver{});
+  int newest = 0;
+  for (const Placement& placement : placements) newest = std::max(newest, card_of(driver, placement.device).capability);
+  return newest;
+}
+
 std::vector<int> usable_backends(const HostFacts& facts, std::span<const Placement> placements) {
   if (!facts.driver || placements.empty()) return {};
-  return backends_that_run(facts.cuda_backends, facts.driver->cuda_version,
-                           newest_capability(*facts.driver, placements));
+  return backends_that_run(facts.cuda_backends, facts.driver->cuda_version, newest_capability(facts, placements));
 }
 
 HostCheck check_driver(const std::string& host, const HostFacts& facts, std::span<const Placement> placements) {
@@ -110,7 +137,7 @@ HostCheck check_driver(const std::string& host, const HostFacts& facts, std::spa
     return {host, "driver", CheckOutcome::Failed, found + ", but this build of Lockstep has no CUDA back end.",
             kAddCudaAdvice};
   }
-  const int needed = oldest_driver_for(facts.cuda_backends.back(), newest_capability(driver, placements));
+  const int needed = oldest_driver_for(facts.cuda_backends.back(), newest_capability(facts, placements));
   return {host, "driver", CheckOutcome::Failed,
           fmt::format("{}, and {} needs CUDA {}.", found,
                       facts.backend_is_forced ? "the back end that was asked for" : "this build",
@@ -132,6 +159,11 @@ std::vector<HostCheck> check_devices(const std::string& host, const Inventory& i
   for (const Placement& placement : placements) {
     const DeviceInfo& device = placement.device;
     if (seen.insert(device.index).second) checks.push_back(check_gpu(host, device, card_of(driver, device)));
+  }
+  for (const GpuCard& card : visible_faulty_cards(facts)) {
+    checks.push_back({host, "gpu", CheckOutcome::Warning,
+                      fmt::format("GPU {} {}, so it is left out.", card.index, card.fault),
+                      "Check it with nvidia-smi, or hide it with CUDA_VISIBLE_DEVICES."});
   }
   return checks;
 }

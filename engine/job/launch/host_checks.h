@@ -26,13 +26,20 @@ void require_rank_of(const JobPlan& plan, const RankStatus& status);
 HostCheck check_login(const Host& host);
 HostCheck check_bundle(const std::string& host, const Inventory& inventory, const HostFacts& facts);
 
+/// The host with its slots counted among the devices that it offers, which leave out lost cards and those in MIG mode.
+/// Throws if all of its slots are such cards.
+Host without_faulty_cards(Host host, const HostFacts& facts);
+
+/// The highest compute capability of these GPUs; 0 if it is not known.
+int newest_capability(const HostFacts& facts, std::span<const Placement> placements);
+
 /// Those of the host's CUDA back ends that its driver runs on these GPUs, the newest first.
 std::vector<int> usable_backends(const HostFacts& facts, std::span<const Placement> placements);
 
 /// Whether there is one.
 HostCheck check_driver(const std::string& host, const HostFacts& facts, std::span<const Placement> placements);
 
-/// The driver, and each device on which a rank would run. `placements` must not be empty.
+/// The driver, each device on which a rank would run, and faulty cards. `placements` must not be empty.
 std::vector<HostCheck> check_devices(const std::string& host, const Inventory& inventory, const HostFacts& facts,
                                      std::span<const Placement> placements);
 

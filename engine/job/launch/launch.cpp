@@ -15,6 +15,8 @@
 #include "engine/inference/hub/hub_cache.h"
 #include "engine/job/launch/addresses.h"
 #include "engine/job/launch/gather_trial.h"
+#include "engine/job/launch/host_checks.h"
+#include "engine/job/launch/library_choice.h"
 
 namespace lockstep {
 namespace {
@@ -60,12 +62,13 @@ std::string address_on(const std::string& wanted, const std::string& host, const
                   fmt::join(offered, ", "));
 }
 
+// One that expands holds no secret of ours: it names the host's own.
 bool is_hub_token(const Setting& setting) {
-  return std::ranges::find(kHubTokenVariables, setting.name) != kHubTokenVariables.end();
+  return !setting.expands && std::ranges::find(kHubTokenVariables, setting.name) != kHubTokenVariables.end();
 }
 
 bool is_hub_secret(const Setting& setting) {
-  const bool is_secret = setting.name.starts_with("HF_") && is_secret_name(setting.name);
+  const bool is_secret = !setting.expands && setting.name.starts_with("HF_") && is_secret_name(setting.name);
   return is_hub_token(setting) || (is_secret && setting.name != "HF_TOKEN_PATH");
 }
 
@@ -98,7 +101,7 @@ InspectHost Launch::connected(size_t host, std::string address) {
   // A pipe closes when the controller ends, so here silence only means that it has been suspended.
   const double grace_seconds =
       is_this_computer(hosts_[host]) ? std::numeric_limits<double>::infinity() : order_.options.reconnect_seconds;
-  return {order_.options.device, std::move(environment), grace_seconds, hosts_.size() > 1};
+  return {order_.options.device, std::move(environment), grace_seconds};
 }
 
 void Launch::inspected(size_t host, HostInspected inspection) {
@@ -111,7 +114,8 @@ void Launch::inspected(size_t host, HostInspected inspection) {
 
 void Launch::place_ranks(size_t host) {
   Findings& findings = findings_[host];
-  findings.placements = place_on_host(order_.options, hosts_[host], findings.inspection.value().inventory.devices);
+  const auto& [inventory, facts] = findings.inspection.value();
+  findings.placements = place_on_host(order_.options, without_faulty_cards(hosts_[host], facts), inventory.devices);
 }
 
 FindModel Launch::model_request(size_t host) const {
@@ -284,8 +288,7 @@ std::vector<StartRanks> Launch::assign_ranks(const JobPlan& plan) const {
     const int neighbours = ranks_on_machine(inventory.machine);
     // A rank with peers also has a thread for its links, which then competes for a core.
     orders[host].crowded = plan.ranks.size() > 1 && 2 * neighbours > inventory.cores;
-    orders[host].environment.push_back(
-        {"LOCKSTEP_GPU_LIBRARIES", fmt::format("{}", fmt::join(findings.libraries, "\n"))});
+    orders[host].environment = library_settings(findings.libraries, findings.inspection.value().facts);
     if (findings.cuda_major)
       orders[host].environment.push_back({kCudaBackendVariable, std::to_string(*findings.cuda_major)});
     if (forgoes_peer_copies_) orders[host].environment.push_back(kNoPeerCopies);

@@ -4,6 +4,8 @@
 #include <optional>
 #include <tuple>
 
+#include <fmt/format.h>
+
 #include "engine/api/cuda_backends.h"
 #include "engine/cluster/agent/survey/gpu_libraries.h"
 
@@ -18,9 +20,22 @@ struct Pick {
   const GpuLibrary* find(GpuLibraryKind kind, std::optional<int> version = std::nullopt) const {
     const auto found = std::ranges::find_if(host->libraries, [&](const GpuLibrary& library) {
       return library.kind == kind && library.cuda_major == cuda_major(backend) &&
-             library.version == version.value_or(library.version);
+             library.version == version.value_or(library.version) && !why_too_old(library, host->capability);
     });
     return found != host->libraries.end() ? &*found : nullptr;
+  }
+
+  /// Why others that the host has are of no use.
+  std::string skipped(GpuLibraryKind kind) const {
+    std::vector<std::string> reasons;
+    for (const GpuLibrary& library : host->libraries) {
+      if (library.kind != kind || library.cuda_major != cuda_major(backend)) continue;
+      if (const auto reason = why_too_old(library, host->capability)) reasons.push_back(*reason);
+    }
+    for (const LibraryFailure& failure : host->failures) {
+      if (failure.kind == kind && failure.cuda_major == cuda_major(backend)) reasons.push_back(failure.cause);
+    }
+    return reasons.empty() ? "" : fmt::format(" Skipped: {}.", fmt::join(reasons, "; "));
   }
 };
 
@@ -93,15 +108,16 @@ HostCheck check_backend(const Picks& picks, const Pick& pick) {
 
 HostCheck passed(const Pick& pick, const GpuLibrary& library) {
   return {pick.host->name, "libraries", CheckOutcome::Passed,
-          fmt::format("{} in {}.", describe(library), library.path)};
+          fmt::format("{} in {}.{}", describe(library), library.path, pick.skipped(library.kind))};
 }
 
 HostCheck missing(const Pick& pick, GpuLibraryKind kind, CheckOutcome outcome, std::string_view consequence) {
   const int major = cuda_major(pick.backend);
+  const std::string skipped = pick.skipped(kind);
   return {pick.host->name, "libraries", outcome,
-          fmt::format("There is no {} for CUDA {} in the system, a CUDA toolkit or a Python environment, {}.",
-                      library_file(kind, major), major, consequence),
-          fmt::format("Add --copy-libraries to send this computer's, run 'pip install --user {}' there, or name its "
+          fmt::format("There is no {}{} for CUDA {} in the system, a CUDA toolkit or a Python environment, {}.{}",
+                      skipped.empty() ? "" : "usable ", library_file(kind, major), major, consequence, skipped),
+          fmt::format("Add --copy-libraries to send this computer's, run 'pip install --user -U {}' there, or name its "
                       "folder with env=LOCKSTEP_LIBRARY_PATH=… in the hostfile.",
                       wheel_of(kind, major))};
 }
@@ -115,8 +131,8 @@ HostCheck judge_nccl(const Picks& picks, const Pick& pick) {
     const GpuLibrary* theirs = other.find(GpuLibraryKind::Nccl);
     if (theirs == nullptr || other.find(GpuLibraryKind::Nccl, own->version) != nullptr) continue;
     return {pick.host->name, "libraries", CheckOutcome::Failed,
-            fmt::format("{} has {}, and {} has {}. All hosts need the same.", pick.host->name, describe(*own),
-                        other.host->name, describe(*theirs)),
+            fmt::format("{} has {}, and {} has {}. All hosts need the same.{}", pick.host->name, describe(*own),
+                        other.host->name, describe(*theirs), pick.skipped(GpuLibraryKind::Nccl)),
             "Add --copy-libraries to send this computer's to all of them."};
   }
   return passed(pick, *own);
@@ -154,6 +170,19 @@ std::vector<LibraryChoice> choose_libraries(std::span<const LibraryHost> hosts, 
     }
   }
   return choices;
+}
+
+std::vector<Setting> library_settings(std::span<const std::string> paths, const HostFacts& facts) {
+  std::vector<Setting> settings{{"LOCKSTEP_GPU_LIBRARIES", fmt::format("{}", fmt::join(paths, "\n"))}};
+  for (const std::string& path : paths) {
+    const auto library = std::ranges::find(facts.libraries, path, &GpuLibrary::path);
+    if (library == facts.libraries.end() || library->cxx_runtime.empty()) continue;
+    // Once a process has one libstdc++, a library that needs a newer one cannot load.
+    settings.push_back({"LOCKSTEP_CXX_RUNTIME", fmt::format("{}", fmt::join(library->cxx_runtime, ":"))});
+    settings.push_back(shell_setting("LD_PRELOAD", "${LD_PRELOAD:+$LD_PRELOAD:}$LOCKSTEP_CXX_RUNTIME"));
+    break;
+  }
+  return settings;
 }
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/setting.h"
 #include "engine/cluster/protocol/host_facts.h"
 #include "engine/cluster/protocol/host_reports.h"
 
@@ -13,6 +14,8 @@ struct LibraryHost {
   std::string name;
   std::vector<int> backends;  ///< The CUDA versions of those that it can run, the newest first. Never empty.
   std::vector<GpuLibrary> libraries;
+  std::vector<LibraryFailure> failures;
+  int capability = 0;  ///< Of the newest card that runs a rank.
 };
 
 struct LibraryChoice {
@@ -23,8 +26,11 @@ struct LibraryChoice {
 };
 
 /// For each host that runs GPU ranks. Two compilers need not round alike, so all get one back end where that can work:
-/// the one for which they have the libraries, or else the newest. NCCL refuses peers of another version, so all get one
-/// that all have. cuBLASLt only adds speed, and any will do.
+/// the one for which they have the libraries, or else the newest. NCCL refuses peers of another version, so all get the
+/// newest that all have and that runs on their cards. cuBLASLt only adds speed, and hosts may differ in it.
 std::vector<LibraryChoice> choose_libraries(std::span<const LibraryHost> hosts, bool needs_nccl, bool may_copy);
+
+/// The variables that make a host's ranks load the libraries at these paths.
+std::vector<Setting> library_settings(std::span<const std::string> paths, const HostFacts& facts);
 
 }  // namespace lockstep

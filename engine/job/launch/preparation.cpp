@@ -292,7 +292,8 @@ void Preparation::supply_libraries() {
     std::vector<int> backends = usable_backends(facts, findings.placements);
     if (backends.empty()) continue;
     gpu_hosts.push_back(host);
-    offers.push_back({hosts_[host].name, std::move(backends), facts.libraries});
+    offers.push_back({hosts_[host].name, std::move(backends), facts.libraries, facts.library_failures,
+                      newest_capability(facts, findings.placements)});
     ranks += findings.placements.size();
   }
   std::vector<LibraryChoice> choices = choose_libraries(offers, ranks > 1, launch_.order().options.copy_libraries);
@@ -300,14 +301,16 @@ void Preparation::supply_libraries() {
     const size_t host = gpu_hosts[at];
     report(choices[at].checks);
     const int major = choices[at].cuda_major;
+    const int capability = std::ranges::max_element(offers, {}, &LibraryHost::capability)->capability;
     launch_.findings(host).cuda_major = major;
     launch_.findings(host).libraries = std::move(choices[at].paths);
     for (const GpuLibraryKind kind : choices[at].copies) {
       const Artifact artifact = kind == GpuLibraryKind::Nccl ? Artifact::Nccl : Artifact::Cublas;
       awaited_.emplace(host, artifact);
-      files_.offer(hosts_[host], artifact, [kind, major, node = node_program_](const auto&, const auto& hashing) {
-        return pack_library(kind, major, node, hashing);
-      });
+      files_.offer(hosts_[host], artifact,
+                   [kind, major, capability, node = node_program_](const auto&, const auto& hashing) {
+                     return pack_library(kind, major, capability, node, hashing);
+                   });
     }
   }
 }

@@ -35,10 +35,7 @@ std::vector<Setting> job_environment(const JobOptions& options) {
   if (options.hosts.empty() && !(options.hostfile && fs::is_regular_file(*options.hostfile, absent))) return settings;
   for (const Host& host : job_hosts(options)) {
     for (const Setting& setting : host.environment) {
-      const auto is_same = [&](const Setting& known) {
-        return known.name == setting.name && known.value == setting.value;
-      };
-      if (std::ranges::none_of(settings, is_same)) settings.push_back(setting);
+      if (std::ranges::count(settings, setting) == 0) settings.push_back(setting);
     }
   }
   return settings;

@@ -13,12 +13,15 @@ stand_in_library(nvml nvml.cpp)
 # Like the real one: UBSan would compare the names of its C types with those that the monitor gives them.
 target_compile_options(stand_in_nvml PRIVATE -fno-sanitize=all)
 stand_in_library(vendor vendor.cpp)
+stand_in_library(newer_vendor vendor.cpp)
+target_sources(stand_in_newer_vendor PRIVATE stand_ins/newer_vendor.cpp)
+set_target_properties(stand_in_newer_vendor PROPERTIES BUILD_RPATH "$ORIGIN")  # As in a conda environment.
 stand_in_library(backend backend.cpp lockstep::cpu)
 
 lockstep_test(gpu_hosts
   SOURCES gather_trial_test.cpp gpu_hosts_test.cpp
   LIBRARIES lockstep::agent lockstep::job lockstep::test_processes
-  PROGRAMS lockstep-node stand_in_backend stand_in_nvml stand_in_vendor)
+  PROGRAMS lockstep-node stand_in_backend stand_in_newer_vendor stand_in_nvml stand_in_vendor)
 target_compile_definitions(test_gpu_hosts PRIVATE STAND_INS="${PROJECT_BINARY_DIR}/tests/stand-ins")
 
 set(cluster_libraries lockstep::job lockstep::test_program lockstep::test_sshd)

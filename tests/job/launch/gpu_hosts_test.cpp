@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include <dlfcn.h>
 #include <gmock/gmock.h>
 
 #include "engine/cluster/agent/survey/gpu_libraries.h"
@@ -43,8 +44,8 @@ class GpuHosts : public testing::Test {
     EXPECT_TRUE(tag.all_end());
   }
 
-  fs::path install(const std::string& path, int version, int cuda_major = 13) const {
-    return folder.write(path, stand_in_library(version, cuda_major));
+  fs::path install(const std::string& path, int version, int cuda_major = 13, int cuda_minor = 0) const {
+    return folder.write(path, stand_in_library(version, cuda_major, cuda_minor));
   }
 
   void install_backend(int version) const {
@@ -85,6 +86,16 @@ class GpuHosts : public testing::Test {
     EXPECT_EQ(events.await<SequenceFinished>().tokens.size(), 3);
     controller->send(StopJob{});
     EXPECT_FALSE(events.await<JobEnded>().failure);
+  }
+
+  /// Runs a job, and returns the numbers of its GPUs.
+  std::vector<int> gpus_used(const std::string& hostfile) {
+    launch(hostfile);
+    std::vector<int> used;
+    for (const auto plan = events.await<JobPlanned>().plan; const RankPlan& rank : plan.ranks)
+      used.push_back(rank.device.index);
+    expect_answer_and_stop();
+    return used;
   }
 
   std::vector<std::string> details(const std::string& name, CheckOutcome outcome) const {
@@ -144,8 +155,12 @@ TEST_F(GpuHosts, AnOldDriverOrCardIsNamedWithWhatIsNeeded) {
       refusal(host("a", "slots=1 env=STAND_IN_CUDA=11040")),
       "On a: NVIDIA's driver 470.57 runs CUDA 11.4, and this build needs CUDA 12.0. Install a driver for CUDA 12.0 "
       "(525 or later).");
-  EXPECT_THAT(refusal(host("a", "slots=1 env=STAND_IN_CUDA=12080 env=STAND_IN_GENERATION=12")),
+  EXPECT_THAT(refusal(host("a", "slots=1 env=STAND_IN_CUDA=12080 env=STAND_IN_GENERATION=13")),
               HasSubstr("runs CUDA 12.8, and this build needs CUDA 12.9"));
+  for (const std::string blackwell : {"10", "12"}) {  // It has machine code, so the driver compiles nothing.
+    EXPECT_EQ(backends_used(host("a", "slots=1 env=STAND_IN_CUDA=12080 env=STAND_IN_GENERATION=" + blackwell)).at(0),
+              12090);
+  }
   EXPECT_THAT(refusal(host("a", "slots=2 env=STAND_IN_OLD_CARD=1")),
               HasSubstr("GPU 1 (Card, GPU-0-1) has compute capability 7.5, and Lockstep needs 8.0"));
   launch(host("a", "slots=1 env=STAND_IN_OLD_CARD=1"));
@@ -217,6 +232,79 @@ TEST_F(GpuHosts, AForbiddenCardIsPassedOverAndAMigInstanceNeverMeansTheCpu) {
   events.await<JobEnded>();
   EXPECT_THAT(refusal(host("a", "slots=1 env=CUDA_VISIBLE_DEVICES=MIG-0a1b")), HasSubstr("names a MIG instance"));
   EXPECT_THAT(refusal(host("a", "slots=1 env=CUDA_VISIBLE_DEVICES=0,0")), HasSubstr("twice, which CUDA refuses"));
+}
+
+TEST_F(GpuHosts, OnlyALostOrMigCardIsLeftOutAndSlotsKeepTheirNumbers) {
+  using testing::IsEmpty;
+  const std::string faults = " env=STAND_IN_LOST_CARD=1 env=STAND_IN_MIG_CARD=2 env=STAND_IN_MUTE_CARD=4";
+  EXPECT_THAT(gpus_used(host("a", "env=CUDA_VISIBLE_DEVICES=3" + faults)), ElementsAre(3));
+  EXPECT_THAT(details("gpu", CheckOutcome::Warning), IsEmpty());
+  EXPECT_THAT(events.seen<LogLine>(), Contains(Field(&LogLine::text, "visible: GPU-0-3")));
+
+  EXPECT_THAT(gpus_used(host("a", "slots=4" + faults)), ElementsAre(0, 3));
+  EXPECT_THAT(details("gpu", CheckOutcome::Warning),
+              ElementsAre("GPU 1 does not answer (GPU is lost), so it is left out.",
+                          "GPU 2 is in MIG mode, so it is left out.", HasSubstr("GPU 4 does not answer")));
+  EXPECT_THAT(gpus_used(host("a", "env=CUDA_VISIBLE_DEVICES=GPU-0-1,GPU-0-5" + faults)), ElementsAre(5));
+}
+
+TEST_F(GpuHosts, AHostWhoseCardsAreAllFaultyNeverMeansTheCpu) {
+  EXPECT_THAT(refusal(host("a", "env=CUDA_VISIBLE_DEVICES=1,2 env=STAND_IN_LOST_CARD=1 env=STAND_IN_MIG_CARD=2")),
+              HasSubstr("No GPU can be used: GPU 1 does not answer (GPU is lost), and GPU 2 is in MIG mode."));
+  EXPECT_THAT(refusal(host("a", "slots=1 env=STAND_IN_MIG_CARD=0")),
+              HasSubstr("a has no usable GPU in its slots: GPU 0 is in MIG mode."));
+}
+
+TEST_F(GpuHosts, AVariableOfAVariableFileIsExpandedOnEachHost) {
+  const ScopedVariable own("STAND_IN_CARD", "1");
+  const ScopedVariable file("DS_ENV_FILE",
+                            folder.write("variables", "ONE=\"$STAND_IN_CARD\"\nCUDA_VISIBLE_DEVICES=${ONE}"));
+  const auto with_card = [&](const std::string& name, const std::string& card) {
+    return replace_all(host(name, "slots=1"), "wrapper=\"env ", "wrapper=\"env STAND_IN_CARD=" + card + " ");
+  };
+  EXPECT_THAT(gpus_used(with_card("a", "4") + with_card("b", "2")), ElementsAre(4, 2));
+}
+
+TEST_F(GpuHosts, LibrariesThatAreTooOldForTheCardAreSkipped) {
+  install_backend(12090);
+  const std::string blackwell = host("a", "slots=2 env=LOCKSTEP_CUDA_BACKEND=12 env=STAND_IN_GENERATION=12");
+  install("a/libnccl.so.2", 22602, 12, 8);
+  EXPECT_THAT(refusal(blackwell),
+              AllOf(HasSubstr("There is no usable libnccl.so.2"),
+                    HasSubstr("is NCCL 2.26.2, and compute capability 12.5 needs 2.26.5 or later.")));
+  install("a/libnccl.so.2", 22703, 12, 4);
+  EXPECT_THAT(refusal(blackwell), HasSubstr("or later, built with CUDA 12.8 or later."));
+  EXPECT_THAT(gpus_used(replace_all(blackwell, "GENERATION=12", "GENERATION=8")), ElementsAre(0, 1));
+
+  const ScopedVariable here("LOCKSTEP_LIBRARY_PATH", folder.path() / "here");
+  const ScopedVariable cache("XDG_CACHE_HOME", folder.path() / "here/cache");
+  options.copy_libraries = true;
+  install("here/libnccl.so.2", 22501, 12, 8);
+  EXPECT_THAT(refusal(blackwell), AllOf(HasSubstr("no NCCL for CUDA 12 to copy"), HasSubstr("is NCCL 2.25.1")));
+
+  options.copy_libraries = false;
+  const fs::path sound = install("a/cache/lockstep-libraries/NCCL-0/libnccl.so.2", 22605, 12, 8);
+  install("a/libcublasLt.so.12", 120405, 0);
+  EXPECT_THAT(gpus_used(blackwell), ElementsAre(0, 1));
+  EXPECT_THAT(details("libraries", CheckOutcome::Passed).back(), HasSubstr("NCCL 2.26.5 in " + sound.string()));
+  EXPECT_THAT(details("libraries", CheckOutcome::Warning).back(),
+              HasSubstr("is cuBLASLt 12.4.5, and compute capability"));
+}
+
+TEST_F(GpuHosts, NcclThatNeedsANewerLibstdcxxGetsItsOwnOrIsReportedWithTheCause) {
+  const std::string hostfile = host("a", "slots=2 env=STAND_IN_LOAD_NCCL=1");
+  folder.write("a/libnccl.so.2", with_newer_cxx_abi(stand_in_library(23203, 13, 0, "newer_vendor")));
+  EXPECT_THAT(refusal(hostfile), AllOf(HasSubstr("a/libnccl.so.2 does not load"), HasSubstr("CXXABI_TM_9' not found")));
+
+  Dl_info ours{};
+  ASSERT_NE(::dladdr(::dlsym(RTLD_DEFAULT, "__cxa_tm_cleanup"), &ours), 0);
+  folder.write("a/libstdc++.so.6", with_newer_cxx_abi(read_file(ours.dli_fname)));
+  EXPECT_THAT(gpus_used(hostfile), ElementsAre(0, 1));
+
+  install("a/libnccl.so.2", 23203, 12);
+  EXPECT_THAT(refusal(hostfile), HasSubstr("a/libnccl.so.2 is for CUDA 12."));
+  folder.write("a/libnccl.so.2", "no library");
+  EXPECT_THAT(refusal(hostfile), HasSubstr("file too short"));
 }
 
 TEST_F(GpuHosts, AGpuThatAnotherProcessFillsIsRefusedWithThatProcess) {
@@ -291,20 +379,22 @@ TEST_F(GpuHosts, AvoidedGpusAreLeftOutAndSoIsAHostWithoutAny) {
   EXPECT_THAT(refusal(host("a", "slots=1")), HasSubstr("No device is left"));
 }
 
-TEST_F(GpuHosts, LibrariesAreFoundInToolkitsAndWheelsAndBrokenOnesPassedOver) {
+TEST_F(GpuHosts, LibrariesAreFoundInToolkitsAndWheelsTheNewestFirst) {
   const ScopedVariable home("HOME", folder.path() / "my [home]");
   const ScopedVariable toolkit("CUDA_HOME", folder.path() / "toolkit");
   const ScopedVariable first("LD_LIBRARY_PATH", folder.write("broken/libnccl.so.2", "no library").parent_path());
   const std::vector<std::string> expected{
-      install("toolkit/lib64/libnccl.so.2", 10001),
-      install("my [home]/.local/lib/python3.11/site-packages/nvidia/nccl/lib/libnccl.so.2", 10002),
-      install("my [home]/miniconda3/envs/llm/lib/python3.9/site-packages/nvidia/cu13/lib/libnccl.so.2", 10003)};
+      install("my [home]/.local/lib/python3.11/site-packages/nvidia/nccl/lib/libnccl.so.2", 10003),
+      install("my [home]/miniconda3/envs/llm/lib/python3.9/site-packages/nvidia/cu13/lib/libnccl.so.2", 10002),
+      install("toolkit/lib64/libnccl.so.2", 10001)};
   install("my [home]/.venv/lib/python3.12/site-packages/nvidia/nccl/lib/libnccl.so.2", 10004, 12);
+  const FoundLibraries found = find_gpu_libraries(GpuLibraryKind::Nccl, 13, {node});
   std::vector<std::string> paths;
-  for (const GpuLibrary& library : find_gpu_libraries(GpuLibraryKind::Nccl, 13, true, {node}))
-    paths.push_back(library.path);
-  EXPECT_THAT(paths, AllOf(testing::IsSupersetOf(expected), testing::Not(Contains(HasSubstr("broken"))),
-                           testing::Not(Contains(HasSubstr(".venv/lib/python3.12")))));
+  for (const GpuLibrary& library : found.libraries) {
+    if (library.path.starts_with(folder.path().native())) paths.push_back(library.path);
+  }
+  EXPECT_EQ(paths, expected);
+  EXPECT_THAT(found.failures, Contains(Field(&LibraryFailure::cause, HasSubstr("broken/libnccl.so.2 does not load"))));
 }
 
 }  // namespace

@@ -77,8 +77,7 @@ TEST(Settings, OnlyThoseThatMeanTheSameElsewhereTravel) {
   const std::vector<Setting> environment{{"NCCL_DEBUG", "INFO"}, {"NCCL_HOSTID", "x"},         {"HF_TOKEN", "a=b"},
                                          {"HF_HOME", "/h"},      {"HF_HUB_CACHE", "/c"},       {"HF_TOKEN_PATH", "/t"},
                                          {"PATH", "/bin"},       {"CUDA_VISIBLE_DEVICES", "1"}};
-  EXPECT_THAT(portable_settings(environment),
-              ElementsAre(testing::FieldsAre("NCCL_DEBUG", "INFO"), testing::FieldsAre("HF_TOKEN", "a=b")));
+  EXPECT_THAT(portable_settings(environment), ElementsAre(Setting{"NCCL_DEBUG", "INFO"}, Setting{"HF_TOKEN", "a=b"}));
 }
 
 HostInspected cpu_host(const std::string& machine, int cores) {

@@ -82,13 +82,15 @@ TEST_F(Launching, TheModelLiesAtADifferentPathOnEachHost) {
 TEST_F(Launching, RanksReadForwardedVariablesByteForByte) {
   start({.hosts = 1});
   const ScopedVariable forwarded("NCCL_LINES", "one\ntwo");
-  const ScopedVariable file("DS_ENV_FILE", folder().write("env", "A=8(x3)\nB={\"a\": [1]}\nC=lost\n"));
+  const ScopedVariable file("DS_ENV_FILE",
+                            folder().write("env", "A=8(x3)\nB={\\\"a\\\": [1]}\nC=lost\nD=\"$HOME/$A\"\n"));
   send(LaunchJob{job(R"(node-a env=C="it's $HOME")")});
   events().await<JobReady>();
   const std::string environment = '\0' + read_file(fmt::format("/proc/{}/environ", tag().node("rank 0")));
   for (const char* entry : {"NCCL_LINES=one\ntwo", "A=8(x3)", R"(B={"a": [1]})", "C=it's $HOME"}) {
     EXPECT_NE(environment.find("\0"s + entry + '\0'), std::string::npos) << entry;
   }
+  EXPECT_THAT(environment, HasSubstr("\0D="s + (cluster().hosts()[0].home / "8(x3)").string() + '\0'));
 }
 
 TEST_F(Launching, AfterAKilledControllerANewLaunchWorksAtOnce) {
@@ -217,7 +219,7 @@ TEST_F(Launching, CtrlCWhileConnectingEndsTheProxy) {
   start({.hosts = 1})
       .prepend_config("ProxyCommand " + script("proxy", fmt::format("echo $$ >'{}'; exec sleep 600", sign.string())));
   interrupt(generate() + on("node-a"), [&](const Program&) { return !read_file(sign).empty(); });
-  EXPECT_NE(::kill(std::stoi(read_file(sign)), 0), 0);
+  EXPECT_TRUE(eventually([&] { return ::kill(std::stoi(read_file(sign)), 0) != 0; }));  // It is init that reaps it.
 }
 
 TEST_F(Launching, CtrlCWhileTheBundleIsCopiedLeavesNoPartOfIt) {

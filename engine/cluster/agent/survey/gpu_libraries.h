@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,14 +21,22 @@ std::string library_file(GpuLibraryKind kind, int cuda_major);
 /// The Python package that holds it.
 std::string wheel_of(GpuLibraryKind kind, int cuda_major);
 
-/// Looks in LD_LIBRARY_PATH, the system's folders, earlier copies, CUDA toolkits, and the wheels of Python and conda
-/// environments; or in LOCKSTEP_LIBRARY_PATH and earlier copies alone. Returns the first for that CUDA that loads or,
-/// for `every`, the first of each version. Each is loaded by `node_command library PATH`, since a broken one may crash.
-std::vector<GpuLibrary> find_gpu_libraries(GpuLibraryKind kind, int cuda_major, bool every,
-                                           const std::vector<std::string>& node_command);
+/// Nothing if it runs on cards of that compute capability, or else a clause that names it and what is needed.
+std::optional<std::string> why_too_old(const GpuLibrary& library, int capability);
 
-/// `lockstep-node library PATH`: prints its version, the major version of the CUDA that built it (0 if it does not say)
-/// and its full path. Throws if it does not load.
+struct FoundLibraries {
+  std::vector<GpuLibrary> libraries;  ///< The newest first, or in the order of LOCKSTEP_LIBRARY_PATH.
+  std::vector<LibraryFailure> failures;
+};
+
+/// Looks in LD_LIBRARY_PATH, the system's folders, earlier copies, CUDA toolkits, and the wheels of Python and conda
+/// environments; or in LOCKSTEP_LIBRARY_PATH and earlier copies alone. Finds every NCCL for that CUDA, since hosts must
+/// agree on one, and cuBLASLt up to the first that suits all cards. Each is loaded by `node_command library PATH`,
+/// since a broken one may crash.
+FoundLibraries find_gpu_libraries(GpuLibraryKind kind, int cuda_major, const std::vector<std::string>& node_command);
+
+/// `lockstep-node library PATH`: prints its version, that of the CUDA that built it (0 if it does not say) and its full
+/// path. Throws if it does not load.
 void print_library(const std::string& path);
 
 }  // namespace lockstep

@@ -105,19 +105,23 @@ std::string describe_system() {
   return fmt::format("{}, kernel {}, {}", name, system.release, system.machine);
 }
 
-void add_gpu_software(HostInspected& host, const DeviceMonitors& monitors, bool every_nccl) {
+void add_gpu_software(HostInspected& host, const DeviceMonitors& monitors) {
   HostFacts& facts = host.facts;
   facts.cuda_backends = monitors.cuda_backends();
   facts.backend_is_forced = environment_variable(kCudaBackendVariable).has_value();
   const GpuDriver& driver = facts.driver.emplace(monitors.driver());
-  std::vector<std::future<std::vector<GpuLibrary>>> searches;
+  std::vector<std::future<FoundLibraries>> searches;
   for (const int backend : backends_that_run(facts.cuda_backends, driver.cuda_version, /*card_capability=*/0)) {
     for (const GpuLibraryKind kind : {GpuLibraryKind::Nccl, GpuLibraryKind::Cublas}) {
-      searches.push_back(std::async(std::launch::async, find_gpu_libraries, kind, cuda_major(backend),
-                                    every_nccl && kind == GpuLibraryKind::Nccl, node_command({})));
+      searches.push_back(
+          std::async(std::launch::async, find_gpu_libraries, kind, cuda_major(backend), node_command({})));
     }
   }
-  for (auto& search : searches) std::ranges::copy(search.get(), std::back_inserter(facts.libraries));
+  for (auto& search : searches) {
+    FoundLibraries found = search.get();
+    std::ranges::move(found.libraries, std::back_inserter(facts.libraries));
+    std::ranges::move(found.failures, std::back_inserter(facts.library_failures));
+  }
 }
 
 std::vector<std::string> describe_software(const HostFacts& facts) {
@@ -174,7 +178,7 @@ HostInspected survey_host(const DeviceMonitors& monitors, const InspectHost& req
                                .model_cache_free_bytes = is_writable(model_cache) ? free_disk_bytes(model_cache) : 0}};
   try {
     host.inventory = inspect_host(monitors, request.device);
-    if (host.inventory.devices.front().kind == DeviceKind::Cuda) add_gpu_software(host, monitors, request.every_nccl);
+    if (host.inventory.devices.front().kind == DeviceKind::Cuda) add_gpu_software(host, monitors);
   } catch (const Error& error) {
     host.facts.device_failure = to_failure(error);
     host.inventory = inspect_host(monitors, DeviceKind::Cpu);

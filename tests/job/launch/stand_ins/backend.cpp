@@ -9,6 +9,7 @@
 #include "engine/os/files.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/entry.h"
+#include "kernels/cuda/runtime/vendor_library.h"
 
 int lockstep_cuda_version() {
   static const char* volatile text = "version=00000";
@@ -19,6 +20,8 @@ lockstep::Backend* lockstep_make_cuda_backend(const lockstep::BackendSetup& setu
   using lockstep::environment_variable;
   fmt::print(stderr, "back end {}\n{}\n", lockstep_cuda_version(),
              environment_variable("LOCKSTEP_GPU_LIBRARIES").value_or(""));
+  fmt::print(stderr, "visible: {}\n", environment_variable("CUDA_VISIBLE_DEVICES").value_or("all"));
+  if (environment_variable("STAND_IN_LOAD_NCCL")) lockstep::cuda::load_vendor_library("libnccl.so.2", "NCCL");
   lockstep::BackendSetup own = setup;
   if (environment_variable("STAND_IN_BAD_PEER_COPIES") && environment_variable("NCCL_P2P_DISABLE") != "1" &&
       setup.topology.rank == 1) {

@@ -19,9 +19,14 @@ inline std::string stand_in_backend(int cuda_version) {
 }
 
 /// NCCL or cuBLASLt.
-inline std::string stand_in_library(int version, int cuda_major) {
-  return replace_all(read_file(STAND_INS "/libstand_in_vendor.so"), "version=00000+cuda00",
-                     fmt::format("version={}+cuda{:02}", version, cuda_major));
+inline std::string stand_in_library(int version, int cuda_major, int cuda_minor = 0, std::string_view name = "vendor") {
+  return replace_all(read_file(fmt::format(STAND_INS "/libstand_in_{}.so", name)), "version=000000+cuda00.0",
+                     fmt::format("version={:06}+cuda{:02}.{}", version, cuda_major, cuda_minor));
+}
+
+/// Renames a symbol version, so that only a libstdc++ that has been through here serves a library that has.
+inline std::string with_newer_cxx_abi(std::string_view library) {
+  return replace_all(library, "CXXABI_TM_1", "CXXABI_TM_9");
 }
 
 }  // namespace lockstep::test

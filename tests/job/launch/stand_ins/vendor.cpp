@@ -5,7 +5,7 @@
 
 namespace {
 
-const char* volatile version_text = "version=00000+cuda00.0";
+const char* volatile version_text = "version=000000+cuda00.0";
 
 int version() { return std::atoi(version_text + sizeof "version"); }
 
