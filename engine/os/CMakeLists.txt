@@ -1,6 +1,6 @@
 lockstep_library(os
   SOURCES
-    file_trust.cpp files.cpp folders.cpp log.cpp model_files.cpp nccl.cpp private_socket.cpp process.cpp
+    file_trust.cpp files.cpp folders.cpp log.cpp model_files.cpp nccl_settings.cpp private_socket.cpp process.cpp
     shared_library.cpp stream_ends.cpp subprocess.cpp waiting.cpp
   PUBLIC lockstep::base
   PRIVATE spdlog::spdlog ${CMAKE_DL_LIBS})

@@ -73,6 +73,16 @@ TEST(Units, ASmallNumberNeedsAUnit) {
   }
 }
 
+TEST(Units, ReadsRangesOfPorts) {
+  for (const char* text : {"50000-50019", "50000:50019", "50000 – 50019"}) {
+    EXPECT_EQ(parse_ports(text), (Range{50000, 50020})) << text;
+  }
+  EXPECT_EQ(parse_ports("65535"), (Range{65535, 65536}));
+  for (const char* text : {"", "0-5", "9-8", "1-65536", "1-2-3", "-5", "5-", "1,2", "99999999999"}) {
+    EXPECT_THAT([&] { parse_ports(text); }, test::FailsWith(ErrorKind::BadInput, "no range of ports")) << text;
+  }
+}
+
 TEST(Units, WritesNumbersForPeople) {
   EXPECT_EQ(format_bytes(1023), "1023 B");
   EXPECT_EQ(format_bytes((1 << 20) - 1), "1.0 MiB");

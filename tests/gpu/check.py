@@ -16,6 +16,7 @@ from pathlib import Path
 import architectures
 import backends
 import checkpoints
+import cluster
 import hosts
 import loads
 import quantised
@@ -119,6 +120,7 @@ def check_exactness(programs, _):
         "with drafts": (prompts[:2], ("--draft", "lookup")),
         "on 2 ranks": (prompts, ("--ranks", 2)),
         "on 3 ranks": (prompts[:3], ("--ranks", 3)),
+        "in 3 stages": (prompts, ("--ranks", 3, "--stages", 3)),
         "on 3 ranks in 2 stages": (prompts[:4], ("--ranks", 3, "--stages", 2)),
     }
     jobs = [
@@ -284,6 +286,10 @@ PARTS = {
     "machine-code": backends.check_machine_code,
     "backends": backends.check_same_bits,
     "hosts": hosts.check_hosts,
+    "links": cluster.check_links,
+    "decay": cluster.check_decay,
+    "cost-of-checks": cluster.check_cost_of_checks,
+    "doctor": cluster.check_doctor,
     "memory": loads.check_memory,
     "serving": loads.check_serving,
     "throughput": loads.check_throughput,

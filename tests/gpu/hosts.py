@@ -36,6 +36,7 @@ def check_hosts(programs, _):
     expect_same(generate("--ranks", 2, LOCKSTEP_LIBRARY_PATH=":".join(vendor_library_folders())), "wheels alone")
 
     bare = hostfile("bare", 2, more="env=LOCKSTEP_LIBRARY_PATH=/none")
-    refused = generate(*bare)
+    expect_same(generate(*bare), "a stage on each of two hosts that have no NCCL")
+    refused = generate(*bare, "--stages", 1)
     programs.expect(refused.returncode == 1 and "libnccl" in refused.stderr, f"no NCCL: {refused.stderr[-300:]!r}")
-    expect_same(generate(*bare, "--copy-libraries"), "libraries copied to hosts that have none")
+    expect_same(generate(*bare, "--stages", 1, "--copy-libraries"), "libraries copied to hosts that have none")

@@ -27,6 +27,7 @@ class Programs:
             **os.environ,
             "LD_LIBRARY_PATH": ":".join(filter(None, folders)),
             "XDG_STATE_HOME": str(self.scratch),
+            "XDG_CACHE_HOME": str(self.scratch / "cache"),
             **extra,
         }
 

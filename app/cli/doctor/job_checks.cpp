@@ -59,13 +59,12 @@ CheckRun run_check_job(const SessionOptions& options, int repeats = 1) {
   return run;
 }
 
-/// "6:48,4:32 from node-a, GPU 0".
+/// As --split takes it.
 std::string describe_split(const JobPlan& plan) {
   std::vector<std::string> stages;
   for (const StagePlan& stage : plan.stages)
     stages.push_back(fmt::format("{}:{}", stage.ranks.size(), stage.layers.size()));
-  return fmt::format("{} from {}, {}", fmt::join(stages, ","), plan.ranks.front().host,
-                     label(plan.ranks.front().device));
+  return fmt::format("{}", fmt::join(stages, ","));
 }
 
 std::vector<JobOptions> other_splits(JobOptions job, const JobPlan& plan) {
@@ -140,12 +139,13 @@ class JobChecks {
         if (error.kind() != ErrorKind::BadInput) throw;
         continue;  // The model does not allow it.
       }
+      const std::string split = describe_split(run.plan) + (other.job.rotation.hosts > 0 ? " in another order" : "");
       if (run.answer.logits_digest == own_.answer.logits_digest) {
-        alike.push_back(describe_split(run.plan));
+        alike.push_back(split);
         continue;
       }
       check.outcome = own_.is_exact ? CheckOutcome::Failed : CheckOutcome::Warning;
-      check.detail = fmt::format("The split {} gave other bits than {}.", describe_split(run.plan), alike.front());
+      check.detail = fmt::format("The split {} gave other bits than {}.", split, alike.front());
       check.remedy = own_.is_exact ? "'lockstep audit' names the device that is wrong."
                                    : "These devices round differently. For the same bits, use those of one kind.";
       return;

@@ -154,6 +154,8 @@ std::set<int> stage_counts(const PlanInput& input) {
     for (const Range host : hosts) count += ceil_div(host.size(), width);
     if (count <= input.config.max_stages() && count == input.options.stages.value_or(count)) counts.insert(count);
   }
+  // Whether NCCL crosses hosts is settled before anything is measured, but CPU ranks gather over the same links anyhow.
+  if (input.placements.front().device.kind == DeviceKind::Cpu && !input.options.stages) counts.insert(1);
   return counts;
 }
 

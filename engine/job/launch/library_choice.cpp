@@ -57,17 +57,20 @@ std::optional<int> common_nccl(const Picks& picks) {
 }
 
 /// Of two that are equal, the one with the newer back end comes first, and wins.
-auto merit(const Picks& picks, bool needs_nccl, bool may_copy) {
+auto merit(const Picks& picks, bool spans_hosts, bool may_copy) {
   const auto hosts_with = [&](GpuLibraryKind kind) {
     return std::ranges::count_if(picks, [&](const Pick& pick) { return pick.find(kind) != nullptr; });
   };
   const bool uniform = is_uniform(picks);
-  const bool runs_now = !needs_nccl || common_nccl(picks);
-  return std::tuple(runs_now || (may_copy && uniform), uniform, runs_now,
-                    needs_nccl ? hosts_with(GpuLibraryKind::Nccl) : 0, hosts_with(GpuLibraryKind::Cublas));
+  const auto lacking_nccl = std::ranges::count_if(picks, [&](const Pick& pick) {
+    return (spans_hosts || pick.host->gathers) && pick.find(GpuLibraryKind::Nccl) == nullptr;
+  });
+  const bool runs_now = spans_hosts ? common_nccl(picks).has_value() : lacking_nccl == 0;
+  return std::tuple(runs_now || (may_copy && uniform), uniform, runs_now, -lacking_nccl,
+                    hosts_with(GpuLibraryKind::Cublas));
 }
 
-Picks pick_backends(std::span<const LibraryHost> hosts, bool needs_nccl, bool may_copy) {
+Picks pick_backends(std::span<const LibraryHost> hosts, bool spans_hosts, bool may_copy) {
   std::vector<Picks> candidates;
   for (const int backend : hosts.front().backends) {
     if (!std::ranges::all_of(hosts, [&](const LibraryHost& host) { return runs(host, backend); })) continue;
@@ -76,10 +79,10 @@ Picks pick_backends(std::span<const LibraryHost> hosts, bool needs_nccl, bool ma
   }
   if (hosts.size() > 1) {
     Picks& own_best = candidates.emplace_back();
-    for (const LibraryHost& host : hosts) own_best.push_back(pick_backends({&host, 1}, needs_nccl, may_copy).front());
+    for (const LibraryHost& host : hosts) own_best.push_back(pick_backends({&host, 1}, spans_hosts, may_copy).front());
   }
   return *std::ranges::max_element(candidates, {},
-                                   [&](const Picks& picks) { return merit(picks, needs_nccl, may_copy); });
+                                   [&](const Picks& picks) { return merit(picks, spans_hosts, may_copy); });
 }
 
 HostCheck check_backend(const Picks& picks, const Pick& pick) {
@@ -126,13 +129,13 @@ HostCheck missing(const Pick& pick, GpuLibraryKind kind, CheckOutcome outcome, s
 HostCheck judge_nccl(const Picks& picks, const Pick& pick) {
   const GpuLibrary* own = pick.find(GpuLibraryKind::Nccl);
   if (own == nullptr)
-    return missing(pick, GpuLibraryKind::Nccl, CheckOutcome::Failed, "and several GPU ranks need NCCL");
+    return missing(pick, GpuLibraryKind::Nccl, CheckOutcome::Failed, "and a stage of several GPUs needs NCCL");
   for (const Pick& other : picks) {
     const GpuLibrary* theirs = other.find(GpuLibraryKind::Nccl);
     if (theirs == nullptr || other.find(GpuLibraryKind::Nccl, own->version) != nullptr) continue;
     return {pick.host->name, "libraries", CheckOutcome::Failed,
-            fmt::format("{} has {}, and {} has {}. All hosts need the same.{}", pick.host->name, describe(*own),
-                        other.host->name, describe(*theirs), pick.skipped(GpuLibraryKind::Nccl)),
+            fmt::format("{} has {}, and {} has {}. The hosts of a stage need the same.{}", pick.host->name,
+                        describe(*own), other.host->name, describe(*theirs), pick.skipped(GpuLibraryKind::Nccl)),
             "Add --copy-libraries to send this computer's to all of them."};
   }
   return passed(pick, *own);
@@ -140,9 +143,9 @@ HostCheck judge_nccl(const Picks& picks, const Pick& pick) {
 
 }  // namespace
 
-std::vector<LibraryChoice> choose_libraries(std::span<const LibraryHost> hosts, bool needs_nccl, bool may_copy) {
+std::vector<LibraryChoice> choose_libraries(std::span<const LibraryHost> hosts, bool spans_hosts, bool may_copy) {
   if (hosts.empty()) return {};
-  const Picks picks = pick_backends(hosts, needs_nccl, may_copy);
+  const Picks picks = pick_backends(hosts, spans_hosts, may_copy);
   const std::optional<int> nccl = common_nccl(picks);
   const bool copies = may_copy && is_uniform(picks);  // All get the same files.
   std::vector<LibraryChoice> choices;
@@ -153,8 +156,10 @@ std::vector<LibraryChoice> choose_libraries(std::span<const LibraryHost> hosts, 
       choice.paths.push_back(library.path);
       choice.checks.push_back(passed(pick, library));
     };
-    if (nccl) {
-      take(*pick.find(GpuLibraryKind::Nccl, nccl));
+    const bool needs_nccl = spans_hosts || pick.host->gathers;
+    if (const GpuLibrary* own = pick.find(GpuLibraryKind::Nccl, nccl); own != nullptr && (nccl || !spans_hosts)) {
+      take(*own);
+      choice.encrypts = nccl && own->encrypts;
     } else if (needs_nccl && copies) {
       choice.copies.push_back(GpuLibraryKind::Nccl);
     } else if (needs_nccl) {

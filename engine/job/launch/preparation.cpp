@@ -230,10 +230,8 @@ void Preparation::advance() {
       return;
     if (members.empty() && !carries_on()) throw bad_input("No device is left without those that are left out.");
     stage_ = members.empty() ? Stage::Done : Stage::Supplying;
-    if (!members.empty() && goal() != LaunchGoal::Plan) {
-      supply_libraries();
-      compare_networks();
-    }
+    supply_libraries();
+    if (!members.empty() && goal() != LaunchGoal::Plan) compare_networks();
   }
   if (probe_ && probe_->done()) conclude_probe();
   if (stage_ == Stage::Supplying && !probe_ && awaited_.empty()) {
@@ -292,7 +290,6 @@ void Preparation::conclude_probe() {
 void Preparation::supply_libraries() {
   std::vector<size_t> gpu_hosts;
   std::vector<LibraryHost> offers;
-  size_t ranks = 0;
   for (const size_t host : launch_.members()) {
     const Findings& findings = launch_.findings(host);
     const HostFacts& facts = findings.inspection.value().facts;
@@ -300,17 +297,23 @@ void Preparation::supply_libraries() {
     if (backends.empty()) continue;
     gpu_hosts.push_back(host);
     offers.push_back({hosts_[host].name, std::move(backends), facts.libraries, facts.library_failures,
-                      newest_capability(facts, findings.placements)});
-    ranks += findings.placements.size();
+                      newest_capability(facts, findings.placements),
+                      launch_.needs_nccl() && findings.placements.size() > 1});
   }
-  std::vector<LibraryChoice> choices = choose_libraries(offers, ranks > 1, launch_.order().options.copy_libraries);
+  std::vector<LibraryChoice> choices =
+      choose_libraries(offers, launch_.asks_for_stage_across_hosts(), launch_.order().options.copy_libraries);
   for (size_t at = 0; at < choices.size(); ++at) {
     const size_t host = gpu_hosts[at];
+    Findings& findings = launch_.findings(host);
+    for (Placement& placement : findings.placements) {
+      placement.nccl_encrypts = choices[at].encrypts && !insists_on_rdma(findings.inspection.value().facts);
+    }
+    if (goal() == LaunchGoal::Plan) continue;
     report(choices[at].checks);
     const int major = choices[at].cuda_major;
     const int capability = std::ranges::max_element(offers, {}, &LibraryHost::capability)->capability;
-    launch_.findings(host).cuda_major = major;
-    launch_.findings(host).libraries = std::move(choices[at].paths);
+    findings.cuda_major = major;
+    findings.libraries = std::move(choices[at].paths);
     for (const GpuLibraryKind kind : choices[at].copies) {
       const Artifact artifact = kind == GpuLibraryKind::Nccl ? Artifact::Nccl : Artifact::Cublas;
       awaited_.emplace(host, artifact);
@@ -363,7 +366,7 @@ void Preparation::start_trial() {
   }
   if (goal() == LaunchGoal::Check && !ranks_could_run_) {
     return report({{hosts_[members.front()].name, "gather", CheckOutcome::Warning, "It was not tried.",
-                    "Mend the failed checks first."}});
+                    "Fix the failed checks first."}});
   }
   if (goal() != LaunchGoal::Check && (goal() != LaunchGoal::Run || plan_.value().misfit)) return;
   if (const std::optional<HostCheck> obstacle = check_rdma(rdma_hosts(launch_, plan))) {

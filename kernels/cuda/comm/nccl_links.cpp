@@ -3,7 +3,6 @@
 #include <nccl.h>
 
 #include "engine/inference/backend/peer_lost.h"
-#include "engine/os/nccl.h"
 #include "kernels/cuda/runtime/vendor_library.h"
 
 namespace lockstep::cuda {
@@ -15,7 +14,7 @@ constexpr int64_t kLargeTrialBytes = 4 << 20;
 }  // namespace
 
 struct NcclLinks::Library {
-  SharedLibrary library = load_vendor_library("libnccl.so.2", "NCCL, which a job of several GPU ranks needs");
+  SharedLibrary library = load_vendor_library("libnccl.so.2", "NCCL, which a stage of several GPU ranks needs");
   // NOLINTBEGIN(readability-identifier-naming): the library's own names
   LOCKSTEP_IMPORT(ncclAllGather);
   LOCKSTEP_IMPORT(ncclBroadcast);
@@ -38,11 +37,24 @@ struct NcclLinks::Library {
     if (status == ncclRemoteError) throw PeerLost(message);
     throw Error(ErrorKind::Environment, message);
   }
+
+  /// It came with NCCL 2.32, so the header that we build with may lack it.
+  void encrypt_sockets(const std::string& key) const {
+    struct Config {  // ncclEncryptionConfig_t
+      size_t size = sizeof(Config);
+      unsigned magic = 0xCAFEBEEF;
+      unsigned version = 23200;
+      int mode = 1;  // A pre-shared key.
+      const char* key = nullptr;
+    };
+    const Config config{.key = key.c_str()};
+    require(library.function<ncclResult_t(const Config*)>("ncclSetEncryption")(&config), "take a key");
+  }
 };
 
 NcclLinks::NcclLinks(Topology topology, const std::string& key, Rendezvous& rendezvous, Stream& stream)
     : topology_(std::move(topology)), stream_(stream), nccl_(std::make_unique<Library>()) {
-  if (!key.empty()) set_nccl_key(nccl_->library, key);
+  if (!key.empty()) nccl_->encrypt_sockets(key);
   // Freeing it waits for the device, so it outlives the abort.
   const auto buffer = allocate_device<std::byte>(kLargeTrialBytes);
   connect(rendezvous);

@@ -51,6 +51,10 @@ class FixedPeers final : public Communicator {
     return wholes_.at(site.kind).sub_rows(rows_.scaled(slices.layout->token_rows));
   }
 
+  MatrixView gather_to_first(const Gather& slices, Site site, MatrixView whole) override {
+    return gather(slices, site, whole);
+  }
+
   void gather_and_add(const Gather& update, Site site, const Residual& residual) override {
     note(update, site);
     if (residual.norm != nullptr) ops_->normalize(residual.normed, residual.hidden, *residual.norm);

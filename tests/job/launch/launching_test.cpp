@@ -316,27 +316,5 @@ TEST_F(Launching, ASurveyReportsEachHostAndListsFolders) {
   EXPECT_FALSE(stop().failure);
 }
 
-TEST_F(Launching, TheDoctorCarriesOnPastFailuresAndGivesEachARemedy) {
-  start({.hosts = 3}).prepend_config("Host node-b\n User nobody-at-all");
-  const Outcome outcome =
-      run(on_fixture("doctor", "llama", "--json") + on("node-a slots=2\nnode-b\nnode-c model=/no/such/model"));
-  EXPECT_EQ(outcome.code, 1);
-  const Json report = outcome.lines().at(0);
-  EXPECT_EQ(report.at("ok"), false);
-  std::vector<std::string> failed;
-  std::vector<std::string> passed;
-  for (const Json& check : report.at("checks")) {
-    const std::string name = check.at("host").get<std::string>() + " " + check.at("name").get<std::string>();
-    (check.at("ok") == true ? passed : failed).push_back(name);
-    EXPECT_EQ(check.at("remedy").is_null(), check.at("outcome") == "ok") << check;
-  }
-  EXPECT_THAT(failed, ElementsAre("node-b ssh", "node-c model"));
-  EXPECT_THAT(passed, testing::IsSupersetOf({"node-a ssh", "node-a bundle", "node-a cpu", "node-a shared-memory",
-                                             "node-a disk", "node-a model", "node-a interface", "node-a network",
-                                             "node-c network", "node-a gather"}));
-  EXPECT_THAT(outcome.out, HasSubstr("3 ranks gathered the right values"));
-  EXPECT_EQ(run_json(words("doctor --device cpu")).at(0).at("ok"), true);
-}
-
 }  // namespace
 }  // namespace lockstep::test

@@ -29,6 +29,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kMaxCandidates = 32;
+constexpr int kFirstNcclWithTls = 23200;
 constexpr std::chrono::seconds kLoadTimeout{30};
 constexpr const char* kPinnedFolders = "LOCKSTEP_LIBRARY_PATH";
 
@@ -153,10 +154,11 @@ void try_to_load(FoundLibraries& found, GpuLibrary library, const std::string& p
     }
   }
   std::istringstream answer(probe.out);
-  if (!std::getline(answer >> library.version >> library.built_with >> std::ws, library.path)) return;
+  if (!std::getline(answer >> library.version >> library.built_with >> library.encrypts >> std::ws, library.path))
+    return;
   const bool is_known = std::ranges::any_of(found.libraries, [&](const GpuLibrary& known) {
     return known.version == library.version && known.built_with == library.built_with &&
-           known.cxx_runtime.size() <= library.cxx_runtime.size();
+           known.encrypts == library.encrypts && known.cxx_runtime.size() <= library.cxx_runtime.size();
   });
   if (library.built_with > 0 && cuda_major(library.built_with) != library.cuda_major) {
     found.failures.push_back({library.kind, library.cuda_major,
@@ -180,6 +182,16 @@ int cuda_version_in_banner(const fs::path& nccl) {
     }
   }
   return 0;
+}
+
+// TLS is an option of NCCL's build, which NVIDIA's own leave out. Those still take a key, and fail only once ranks
+// connect, so its strings must tell.
+bool is_built_with_tls(const fs::path& nccl) {
+  std::ifstream file(nccl, std::ios::binary);
+  for (std::string text; std::getline(file, text, '\0') && !text.starts_with("NCCL was built without TLS");) {
+    if (text.starts_with("libssl.so")) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -225,7 +237,7 @@ FoundLibraries find_gpu_libraries(GpuLibraryKind kind, int cuda_major, const std
   }
   if (folders_of(kPinnedFolders).empty()) {
     std::ranges::sort(found.libraries, std::greater(), [](const GpuLibrary& library) {
-      return std::tuple(library.version, library.built_with, library.cxx_runtime.empty());
+      return std::tuple(library.version, library.encrypts, library.built_with, library.cxx_runtime.empty());
     });
   }
   return found;
@@ -247,7 +259,8 @@ void print_library(const std::string& path) {
   }
   Dl_info origin{};
   if (::dladdr(function, &origin) == 0) throw environment_error("Cannot tell where {} lies.", path);
-  fmt::print("{} {} {}\n", version, nccl ? cuda_version_in_banner(origin.dli_fname) : 0,
+  fmt::print("{} {} {:d} {}\n", version, nccl ? cuda_version_in_banner(origin.dli_fname) : 0,
+             nccl && version >= kFirstNcclWithTls && is_built_with_tls(origin.dli_fname),
              fs::absolute(origin.dli_fname).string());
 }
 

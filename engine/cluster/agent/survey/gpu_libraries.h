@@ -35,8 +35,8 @@ struct FoundLibraries {
 /// since a broken one may crash.
 FoundLibraries find_gpu_libraries(GpuLibraryKind kind, int cuda_major, const std::vector<std::string>& node_command);
 
-/// `lockstep-node library PATH`: prints its version, that of the CUDA that built it (0 if it does not say) and its full
-/// path. Throws if it does not load.
+/// `lockstep-node library PATH`: prints its version, that of the CUDA that built it (0 if it does not say), whether
+/// it encrypts, and its full path. Throws if it does not load.
 void print_library(const std::string& path);
 
 }  // namespace lockstep

@@ -23,7 +23,7 @@
 #include "engine/inference/hub/hub_settings.h"
 #include "engine/inference/hub/shared_disk.h"
 #include "engine/os/files.h"
-#include "engine/os/nccl.h"
+#include "engine/os/nccl_settings.h"
 
 namespace lockstep {
 namespace {

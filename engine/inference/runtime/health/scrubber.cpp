@@ -46,10 +46,9 @@ std::optional<Decay> Scrubber::take_turn(int64_t steps) {
   const bool is_busy = steps != last_turn_.steps;
   const double elapsed = in_seconds(turn.time - std::exchange(last_turn_, turn).time);
   next_turn_ = Clock::time_point((turn.time.time_since_epoch() / kTurn + 1) * kTurn);
-  owed_bytes_ += elapsed * std::max(all_bytes_ / in_seconds(kRound), kLeastBytesPerSecond);
-  // Nothing is saved up for a long pause later.
-  owed_bytes_ = std::min(
-      {owed_bytes_, all_bytes_, std::max(elapsed, 1.0) * all_bytes_ / in_seconds(kRound) + kLeastBytesPerSecond});
+  // No more than a second's worth of either is saved up, since that would make for a long pause later.
+  const double bytes_per_second = std::max(all_bytes_ / in_seconds(kRound), kLeastBytesPerSecond);
+  owed_bytes_ = std::min(all_bytes_, std::min(owed_bytes_, bytes_per_second) + bytes_per_second * elapsed);
   spare_seconds_ = std::min(spare_seconds_, kBusyShare) + kBusyShare * elapsed;
   const auto has_time = [&] { return !is_busy || in_seconds(now_() - turn.time) < spare_seconds_; };
 

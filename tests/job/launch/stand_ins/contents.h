@@ -24,6 +24,9 @@ inline std::string stand_in_library(int version, int cuda_major, int cuda_minor 
                      fmt::format("version={:06}+cuda{:02}.{}", version, cuda_major, cuda_minor));
 }
 
+/// An NCCL names the library that it would load for that.
+inline std::string with_tls(const std::string& nccl) { return nccl + '\0' + "libssl.so.3"; }
+
 /// Renames a symbol version, so that only a libstdc++ that has been through here serves a library that has.
 inline std::string with_newer_cxx_abi(std::string_view library) {
   return replace_all(library, "CXXABI_TM_1", "CXXABI_TM_9");

@@ -1,15 +1,11 @@
-#include "engine/os/nccl.h"
+#include "engine/os/nccl_settings.h"
 
 #include <algorithm>
-#include <array>
-#include <cstdlib>
 #include <fstream>
 
-#include "engine/base/error.h"
 #include "engine/base/secrets.h"
 #include "engine/os/files.h"
 #include "engine/os/folders.h"
-#include "engine/os/private_socket.h"
 
 namespace lockstep {
 
@@ -29,31 +25,6 @@ std::vector<Setting> read_nccl_settings(const std::filesystem::path& site_file) 
     }
   }
   return settings;
-}
-
-void set_nccl_key(const SharedLibrary& nccl, const std::string& key) {
-  /// ncclEncryptionConfig_t of 2.32, for a pre-shared key.
-  struct Config {
-    size_t size = sizeof(Config);
-    unsigned magic = 0xCAFEBEEF;
-    unsigned version = 23200;
-    int mode = 1;
-    const char* key = nullptr;
-  };
-  const Config config{.key = key.c_str()};
-  if (nccl.function<int(const Config*)>("ncclSetEncryption")(&config) != 0) {
-    throw environment_error("NCCL refuses to encrypt.");
-  }
-}
-
-bool can_nccl_encrypt(const SharedLibrary& nccl) try {
-  ::setenv("NCCL_SOCKET_IFNAME", "=lo", 1);
-  ::setenv("NCCL_SOCKET_FAMILY", "AF_INET", 1);
-  set_nccl_key(nccl, random_token());
-  std::array<char, 128> id{};
-  return nccl.function<int(char*)>("ncclGetUniqueId")(id.data()) == 0;
-} catch (const Error&) {
-  return false;
 }
 
 }  // namespace lockstep

@@ -1,0 +1,65 @@
+"""What a cluster relies on, with ranks that share the card: cheap links, true predictions, and the ranks' own checks."""
+
+import json
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from speed import bench, rate
+
+
+def check_links(programs, _):
+    for model in ("llama-1b", "llama-8b"):
+        alone = 1e3 / rate(bench(programs, model, "--kv-tokens", 4096))
+        for stages in (2, 4):
+            staged = 1e3 / rate(bench(programs, model, "--kv-tokens", 4096, "--ranks", stages, "--stages", stages))
+            added = (staged - alone) / (stages - 1)
+            figures = f"{staged:.3f} ms a token against {alone:.3f}, which is {added:.3f} ms a link"
+            programs.expect(added < 0.2, f"{model} in {stages} stages: {figures}")
+
+
+def check_decay(programs, _):
+    """The head is the last that a round of checks comes to."""
+    job = (programs.scratch / "llama-8b", "--random-weights", "--context", 16384, "--kv-tokens", 16384, "--no-recover")
+    request = ("--prompt-ids", "5,17,9", "--ignore-eos", "--max-new-tokens", 16000)
+    cases = {
+        "busy": ("generate", "rank=0,step=5,site=logits", *request),
+        "idle": ("serve", "rank=0,step=0,site=logits", "--port", 0),
+    }
+
+    def run(name):
+        command, drill, *options = cases[name]
+        start = time.monotonic()
+        done = programs.lockstep(command, *job, "--inject", f"{drill},fault=decay", *options, timeout=70)
+        seconds = time.monotonic() - start
+        named = done.returncode == 3 and '"decayed"' in done.stdout
+        programs.expect(named and seconds < 60, f"decay, {name}: {seconds:.0f} s from the start: {done.stderr[:300]!r}")
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(run, cases))
+
+
+def check_cost_of_checks(programs, _):
+    """The other side also does without the flight recorder, so the checks alone cost less than this."""
+    work = ("--new-tokens", 768, "--repeats", 1, "--kv-tokens", 4096)
+    pairs = [[rate(bench(programs, "llama-8b", *work, *off)) for off in ((), ("--no-recorder",))] for _ in range(2)]
+    checked, plain = map(statistics.mean, zip(*pairs, strict=True))
+    programs.expect(checked >= 0.99 * plain, f"llama-8b: {checked:.1f} tok/s with checks, {plain:.1f} without")
+
+
+def check_doctor(programs, _):
+    """It leaves the rates that the predictions then go by."""
+    program, report = programs.build / "bin/lockstep", programs.scratch / "report.json"
+    done = programs.run(program, "doctor", "--full", "--device", "cuda", "--report", report)
+    programs.expect(
+        done.returncode == 0 and json.loads(report.read_text())["ok"], f"doctor:\n{done.stdout}{done.stderr}"
+    )
+    for model, *options in (
+        ("llama-8b",),
+        ("llama-8b", "--batch", 64),
+        ("llama-8b", "--weights", "int4"),
+        ("llama-1b",),
+    ):
+        result = bench(programs, model, "--repeats", 1, "--new-tokens", 128, *options)
+        share = result["predicted_tokens_per_second"] / rate(result)
+        programs.expect(abs(share - 1) <= 0.2, f"{model} {options}: {rate(result):.0f} tok/s, predicted {share:.0%}")
