@@ -238,13 +238,13 @@ TEST_F(Commands, PlanAsksTheHosts) {
 TEST_F(Commands, BenchReportsItsFiguresAndMakesRoomForTheBatch) {
   const std::string work = "--batch 70 --prompt-tokens 30 --new-tokens 4 --repeats 2 --ranks 2 --temperature 1";
   const Json figures = run_json(on_fixture("bench", "llama", work)).at(0);
-  EXPECT_EQ(figures.size(), 14);
+  EXPECT_EQ(figures.size(), 15);
   EXPECT_NE(figures.at("device"), "");
   EXPECT_EQ(figures.at("batch"), 70);
   EXPECT_EQ(figures.at("prompt_tokens"), 30);
   EXPECT_EQ(figures.at("new_tokens"), 4);
   for (const char* key : {"ready_seconds", "start_to_token_seconds", "first_token_seconds", "decode_tokens_per_second",
-                          "copy_bytes_per_second"}) {
+                          "predicted_tokens_per_second", "copy_bytes_per_second"}) {
     EXPECT_GT(figures.at(key), 0) << key;
   }
   EXPECT_DOUBLE_EQ(figures.at("floor_fraction").get<double>() * figures.at("floor_tokens_per_second").get<double>(),

@@ -208,7 +208,7 @@ TEST_F(Verdicts, NameAGpuThatHangsInItsOwnCheckEvenWithoutWork) {
   status(1).recorder.checking_seconds = 1;
   EXPECT_EQ(message(), "none");
   status(1).recorder.checking_seconds = 6;
-  EXPECT_EQ(message(), "Rank 1 (node-a, GPU 1) has been stuck for 6.0 s in a check of its device.");
+  EXPECT_EQ(message(), "Rank 1 (node-a, GPU 1) has been stuck for 6 s in a check of its device.");
 }
 
 TEST_F(Verdicts, PutTheStepsSinceTheLastGoodCheckInDoubt) {
@@ -217,7 +217,7 @@ TEST_F(Verdicts, PutTheStepsSinceTheLastGoodCheckInDoubt) {
   unmoved_for(1);
   status(1).recorder.decay = Decay{.first_step = 1100, .last_step = 1200, .seconds = 2};
   EXPECT_EQ(message(),
-            "Rank 1 (node-a, GPU 1) no longer gives the known answer of its kernels. That check last passed 2.0 s "
+            "Rank 1 (node-a, GPU 1) no longer gives the known answer of its kernels. That check last passed 2 s "
             "earlier, so steps 1,100 to 1,200 are in doubt.");
   EXPECT_EQ(verdict().doubt.value().seconds, 3);
 }

@@ -54,8 +54,7 @@ TEST_F(Doctor, ProvesAClusterAndWritesAReportWithoutSecrets) {
                               on("node-a slots=2\nnode-b"))
                          .at(0);
   EXPECT_EQ(shown.at("report"), file.string());
-  EXPECT_THAT(details(shown, "model"), testing::Contains(HasSubstr(kSecret)));
-  EXPECT_THAT(read_file(file), testing::Not(HasSubstr(kSecret)));
+  EXPECT_THAT(read_file(file), testing::AllOf(HasSubstr("/[secret]"), testing::Not(HasSubstr(kSecret))));
 
   const Json report = read_json_file(file);
   EXPECT_EQ(report.at("format"), "lockstep-report");

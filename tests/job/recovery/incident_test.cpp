@@ -122,6 +122,7 @@ TEST_F(Incidents, OfVersionOneOpenWhole) {
       expected = fmt::format(fmt::runtime(sites.at(expected.get<size_t>())), before.at(path + "/index").get<int>());
     }
     for (const auto& [from, to] : {std::pair("portion", "shard_ratio"),
+                                   {"sending_plan", "sending"},
                                    {"is_handover", "is_stage_transfer"},
                                    {"int8_weights", "quantisation"}}) {
       path = std::regex_replace(path, std::regex(from), to);
