@@ -15,7 +15,8 @@ namespace lockstep {
 /// Receives the next message on a thread of its own, while its user works with the last.
 class Inbox {
  public:
-  /// Messages take turns in `buffers`, of which there are at least two. take() polls for `spin` before it sleeps.
+  /// Messages take turns in `buffers`, of which there are at least two. For `spin`, take() polls the link itself, which
+  /// spares it the wait for two threads to wake.
   Inbox(TlsLink link, std::vector<std::span<std::byte>> buffers, std::chrono::microseconds spin);
   ~Inbox() { link_.shut_down(); }
   Inbox(const Inbox&) = delete;
@@ -25,8 +26,11 @@ class Inbox {
   std::span<const std::byte> take();
 
  private:
+  bool has_room() const { return received_ < released_ + buffers_.size(); }
+  bool try_receive();
   void receive_all(const std::stop_token& stop);
 
+  std::mutex reading_;  ///< Held while a thread reads the link.
   TlsLink link_;
   std::vector<std::span<std::byte>> buffers_;
   std::vector<size_t> sizes_;
@@ -36,7 +40,7 @@ class Inbox {
   std::condition_variable_any changed_;
   std::atomic<size_t> received_ = 0;
   size_t taken_ = 0;
-  size_t released_ = 0;
+  std::atomic<size_t> released_ = 0;
   std::exception_ptr failure_;
   std::jthread thread_;
 };

@@ -109,7 +109,9 @@ std::vector<std::span<std::byte>> allocate_buffers(Backend& backend, int64_t byt
 
 }  // namespace
 
-RankLinks::RankLinks(const BackendSetup& setup, const LinkAccess& access, Rendezvous& rendezvous, Backend& backend) {
+RankLinks::RankLinks(const BackendSetup& setup, const LinkAccess& access, Rendezvous& rendezvous, Backend& backend)
+    // A GPU's host has a core to spare. CPU ranks may be waiting for that very core.
+    : spin_(backend.uses_host_memory() ? 0ms : 50ms) {
   const int rank = setup.topology.rank;
   const std::vector<Route> routes = routes_of(setup.topology, backend.uses_host_memory());
   NamedLinks links = connect_all(rank, routes, access, rendezvous);
@@ -126,9 +128,7 @@ RankLinks::RankLinks(const BackendSetup& setup, const LinkAccess& access, Rendez
       outgoing_ = allocate_buffers(backend, setup.limits.stage_bytes);
       next_stage_.emplace(std::move(link));
     } else {
-      // A GPU's host has a core to spare, and is spared a wake-up. CPU ranks may be waiting for that very core.
-      const auto spin = backend.uses_host_memory() ? 0ms : 50ms;
-      previous_stage_.emplace(std::move(link), allocate_buffers(backend, setup.limits.stage_bytes), spin);
+      previous_stage_.emplace(std::move(link), allocate_buffers(backend, setup.limits.stage_bytes), spin_);
     }
   }
 }
@@ -139,8 +139,13 @@ void RankLinks::send_plan(std::string plan) {
 }
 
 std::optional<std::string> RankLinks::receive_plan(const Deadline& deadline) {
+  if (std::exchange(expects_plan_, false)) {
+    for (const Deadline end = deadline_in(spin_); !leader_.value().try_peek() && !has_passed(end);)
+      std::this_thread::yield();
+  }
   const std::optional<size_t> size = leader_.value().peek(deadline);
   if (!size) return std::nullopt;
+  expects_plan_ = true;
   std::string plan(*size, '\0');
   leader_.value().receive(std::as_writable_bytes(std::span(plan)));
   return plan;

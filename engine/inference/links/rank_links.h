@@ -31,6 +31,8 @@ class RankLinks final : public Links {
   std::span<const std::byte> receive_from_previous_stage(size_t bytes) override;
 
  private:
+  std::chrono::microseconds spin_;  ///< For which a rank polls before it sleeps, since waking takes 0.1 ms.
+  bool expects_plan_ = false;       ///< It has just run a step.
   std::list<Outbox> followers_;
   std::optional<TlsLink> leader_;
   std::map<int, TlsLink> stage_peers_;
