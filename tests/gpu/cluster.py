@@ -1,21 +1,52 @@
 """What a cluster relies on, with ranks that share the card: cheap links, true predictions, and the ranks' own checks."""
 
 import json
+import multiprocessing
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import torch
 from speed import bench, rate
 
 
+def take_turns(turn, own, processes, rounds):
+    """Returns the median milliseconds for a kernel that does next to nothing."""
+    value, times = torch.zeros(1, device="cuda"), []
+    for _ in range(rounds):
+        while turn.value % processes != own:
+            pass
+        start = time.perf_counter()
+        value.add_(1)
+        torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+        turn.value += 1
+    return 1e3 * statistics.median(times)
+
+
+def time_switch():
+    """What the driver takes to hand the GPU from one process to another. Ranks on cards of their own are spared it."""
+    spawning = multiprocessing.get_context("spawn")
+    turn = spawning.RawValue("q")
+    alone = take_turns(turn, 0, 1, 500)
+    other = spawning.Process(target=take_turns, args=(turn, 1, 2, 500), daemon=True)
+    other.start()
+    return take_turns(turn, 0, 2, 500) - alone
+
+
 def check_links(programs, _):
+    switch = time_switch()
     for model in ("llama-1b", "llama-8b"):
         alone = 1e3 / rate(bench(programs, model, "--kv-tokens", 4096))
         for stages in (2, 4):
             staged = 1e3 / rate(bench(programs, model, "--kv-tokens", 4096, "--ranks", stages, "--stages", stages))
-            added = (staged - alone) / (stages - 1)
-            figures = f"{staged:.3f} ms a token against {alone:.3f}, which is {added:.3f} ms a link"
-            programs.expect(added < 0.2, f"{model} in {stages} stages: {figures}")
+            added = (staged - alone) / stages
+            link = (added - switch) * stages / (stages - 1)
+            programs.expect(
+                link < 0.2,
+                f"{model} in {stages} stages: {staged:.3f} ms a token against {alone:.3f}, or {added:.3f} more for each"
+                f" stage. Less a switch of {switch:.3f} for each, a link takes {link:.3f}",
+            )
 
 
 def check_decay(programs, _):

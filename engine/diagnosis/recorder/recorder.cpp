@@ -217,6 +217,14 @@ std::span<Record> Recorder::ring() { return shared_->ring; }
 
 int Recorder::first_of_step() const { return static_cast<int>(shared_->step_begin % kRecorderCapacity); }
 
+bool Recorder::mark_entered_for_device(int index) {
+  constexpr uint64_t kLittleDriftNs = 1'000'000'000;
+  const uint64_t elapsed_ns = now_ns() - concluded_ns_;
+  if (last_left_ns_ == 0 || elapsed_ns > kLittleDriftNs) return false;
+  store(of_step(index).entered_ns, last_left_ns_ + elapsed_ns);
+  return true;
+}
+
 bool Recorder::conclude_step() {
   std::vector<Record> records;
   records.reserve(shared_->step_end - shared_->step_begin);
@@ -232,6 +240,8 @@ bool Recorder::conclude_step() {
     if (kind >= CheckKind::PeerFault && shared_->fault.count == 0) shared_->fault.keep(record);
   }
   shared_->last_step_met_nonfinite = !finite;
+  concluded_ns_ = now_ns();
+  last_left_ns_ = records.empty() ? 0 : records.back().left_ns;
 
   // A step without any mark was not recorded.
   const auto unmarked = std::ranges::count(records, uint64_t{0}, &Record::entered_ns);

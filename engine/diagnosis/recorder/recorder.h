@@ -131,6 +131,10 @@ class Recorder {
   std::span<Record> ring();
   int first_of_step() const;
 
+  /// The host marks a collective for that device, by the device's clock as reckoned from the end of the last step.
+  /// Returns false if that is too long ago.
+  bool mark_entered_for_device(int index);
+
   /// After a step: keeps its pace and failed checks for snapshots. Returns false if any check so far was PeerFault or
   /// worse, or a collective was skipped.
   bool conclude_step();
@@ -144,6 +148,8 @@ class Recorder {
   UniqueFd memory_;
   Shared* shared_ = nullptr;
   std::unique_ptr<PaceKeeper> pace_;
+  uint64_t concluded_ns_ = 0;
+  uint64_t last_left_ns_ = 0;  ///< Just before that, by the device's clock.
 };
 
 /// Holds a gauge at a value until the end of the scope.

@@ -16,9 +16,9 @@ std::span<const std::byte> Inbox::take() {
   released_ = taken_;
   lock.unlock();
   changed_.notify_all();
-  for (const Deadline end = deadline_in(spin_); received_ == taken_ && !has_passed(end);) {
-    if (!try_receive()) std::this_thread::yield();
-  }
+  // It tries at least once: the message may lie in TLS's buffer, where no poll() sees it.
+  const Deadline end = deadline_in(spin_);
+  while (received_ == taken_ && !try_receive(taken_) && !has_passed(end)) std::this_thread::yield();
 
   lock.lock();
   changed_.wait(lock, [&] { return received_ > taken_ || failure_; });
@@ -27,12 +27,13 @@ std::span<const std::byte> Inbox::take() {
   return buffers_[turn].first(sizes_[turn]);
 }
 
-/// Returns whether a message has become whole.
-bool Inbox::try_receive() {
+/// Returns whether the message of this number is whole, which the other thread may have seen to.
+bool Inbox::try_receive(size_t number) {
   const std::scoped_lock reading(reading_);
-  const std::optional<size_t> size = has_room() ? link_.try_peek() : std::nullopt;
+  if (received_ > number) return true;
+  const std::optional<size_t> size = link_.try_peek();
   if (!size) return false;
-  const size_t turn = received_ % buffers_.size();
+  const size_t turn = number % buffers_.size();
   if (*size > buffers_[turn].size()) {
     throw Error(ErrorKind::Fault, fmt::format("The link for {} brings {} bytes, and has room for {}.", link_.name(),
                                               *size, buffers_[turn].size()));
@@ -47,10 +48,11 @@ bool Inbox::try_receive() {
 
 void Inbox::receive_all(const std::stop_token& stop) try {
   std::unique_lock lock(mutex_);
-  while (changed_.wait(lock, stop, [&] { return has_room(); })) {
+  while (changed_.wait(lock, stop, [&] { return received_ < released_ + buffers_.size(); })) {
+    const size_t number = received_;
     lock.unlock();
     pollfd readable = link_.interest(POLLIN);
-    if (!try_receive()) poll_until({&readable, 1}, {});
+    if (!try_receive(number)) poll_until({&readable, 1}, {});
     lock.lock();
   }
 } catch (const std::exception&) {

@@ -26,8 +26,7 @@ class Inbox {
   std::span<const std::byte> take();
 
  private:
-  bool has_room() const { return received_ < released_ + buffers_.size(); }
-  bool try_receive();
+  bool try_receive(size_t number);
   void receive_all(const std::stop_token& stop);
 
   std::mutex reading_;  ///< Held while a thread reads the link.
@@ -40,7 +39,7 @@ class Inbox {
   std::condition_variable_any changed_;
   std::atomic<size_t> received_ = 0;
   size_t taken_ = 0;
-  std::atomic<size_t> released_ = 0;
+  size_t released_ = 0;
   std::exception_ptr failure_;
   std::jthread thread_;
 };

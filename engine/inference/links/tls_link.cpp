@@ -61,17 +61,18 @@ constexpr size_t kRecordBytes = SSL3_RT_MAX_PLAIN_LENGTH;
 /// AES-GCM may protect 2^24 records under one key, and OpenSSL does not count them.
 constexpr size_t kRecordsForEachKey = size_t{1} << 14;
 
+void set_option(const UniqueFd& socket, int level, int option, int value) {
+  ::setsockopt(socket.get(), level, option, &value, sizeof value);
+}
+
 /// Firewalls forget idle connections. The probes give up as late as TCP's retransmissions do, so that an outage that a
 /// busy job outlasts does not end an idle one.
 void configure_link(const UniqueFd& socket) {
-  const auto set = [&](int level, int option, int value) {
-    ::setsockopt(socket.get(), level, option, &value, sizeof value);
-  };
-  set(IPPROTO_TCP, TCP_NODELAY, 1);
-  set(SOL_SOCKET, SO_KEEPALIVE, 1);
-  set(IPPROTO_TCP, TCP_KEEPIDLE, 60);
-  set(IPPROTO_TCP, TCP_KEEPINTVL, 30);
-  set(IPPROTO_TCP, TCP_KEEPCNT, 30);
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 30);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 30);
 }
 
 }  // namespace
@@ -148,7 +149,11 @@ bool TlsLink::try_send(std::span<const std::byte> message) {
     head_.assign(reinterpret_cast<const char*>(&size), sizeof size);  // All hosts run one build.
     head_.append(reinterpret_cast<const char*>(message.data()), in_head);
   }
+  // Each record is a write of its own, and would be a packet of its own too.
+  const bool has_rest = in_head < message.size();
+  if (has_rest) set_option(socket_, IPPROTO_TCP, TCP_CORK, 1);
   if (!write(std::as_bytes(std::span(head_)), head_sent_) || !write(message.subspan(in_head), rest_sent_)) return false;
+  if (has_rest) set_option(socket_, IPPROTO_TCP, TCP_CORK, 0);
   head_.clear();
   head_sent_ = rest_sent_ = 0;
   return true;

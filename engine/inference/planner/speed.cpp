@@ -24,9 +24,11 @@ constexpr DeviceRates kAssumedCpu{.bytes_per_second = 20e9, .products_per_second
 constexpr double kAchievedShare = 0.8;         // Of a rated bandwidth, with all of a step's overheads.
 constexpr double kFetchBytesPerSecond = 24e9;  // PCIe 4.0 × 16
 
-// The overheads that go with measured rates: the small kernels around each collective, and a step's start and end.
-constexpr double kSiteSeconds = 4e-6;
-constexpr double kStepSeconds = 60e-6;
+// The overheads that go with measured rates, as on an H100: the small kernels around each collective, what each
+// sequence adds to those, and a step's start and end.
+constexpr double kSiteSeconds = 2e-6;
+constexpr double kSequenceSiteSeconds = 0.15e-6;
+constexpr double kStepSeconds = 30e-6;
 
 /// What a rank gets of its device, while its stage is at work.
 DeviceRates rates_of(const JobPlan& plan, const RankPlan& rank) {
@@ -62,7 +64,7 @@ StageTime time_rank(const JobPlan& plan, const RankPlan& rank, const StepLoad& l
                  gemm_seconds(rates, real(work.head_bytes), real(work.head_products), quantised, load.decodes)};
   time.layers_seconds += load.decodes * real(rank.cache_read(load.context)) / rates.bytes_per_second;
   if (plan.is_measured()) {
-    time.layers_seconds += work.sites * kSiteSeconds;
+    time.layers_seconds += work.sites * (kSiteSeconds + load.decodes * kSequenceSiteSeconds);
     time.rest_seconds += kStepSeconds;
   }
   // Offloaded layers arrive while the device computes. More rows choose more experts.
@@ -100,9 +102,27 @@ void add_gathers(const JobPlan& plan, const LinkPlan& link, const StepLoad& load
   time.rest_seconds += load.decodes * logit_bytes / rates.bytes_per_second;
 }
 
+/// A step's way through all stages, in seconds.
+struct RoundTime {
+  double whole = 0;
+  double busiest = 0;  ///< Of the stages.
+  double slowest = 0;  ///< Of the stages and links.
+};
+
+RoundTime time_round(const JobPlan& plan, const StepLoad& load) {
+  RoundTime round;
+  for (int stage = 0; stage < std::ssize(plan.stages); ++stage) {
+    const StageTime time = time_stage(plan, stage, load);
+    round.whole += time.busy_seconds() + time.sending_seconds + time.latency_seconds;
+    round.busiest = std::max(round.busiest, time.busy_seconds());
+    round.slowest = std::max({round.slowest, time.busy_seconds(), time.sending_seconds});
+  }
+  return round;
+}
+
 int steps_under_way(const JobPlan& plan, const Workload& work) {
   const auto rows = static_cast<int64_t>(work.sequences * (1 + work.prompt_tokens));
-  return std::min(work.sequences, pipeline_depth(static_cast<int>(plan.stages.size()), rows, saturating_rows(plan)));
+  return std::min(work.sequences, fill_of(plan).depth(static_cast<int>(plan.stages.size()), rows));
 }
 
 }  // namespace
@@ -134,18 +154,16 @@ double seconds_per_weight(const JobPlan& plan, const RankPlan& rank, const StepL
   return gemm_seconds(rates_of(plan, rank), weight_bytes, 1, plan.is_quantised() ? 1 : 0, load.rows());
 }
 
-int saturating_rows(const JobPlan& plan) {
-  const auto seconds_for = [&](int rows) {
-    double slowest = 0;
-    for (int stage = 0; stage < std::ssize(plan.stages); ++stage) {
-      slowest = std::max(slowest, time_stage(plan, stage, {1, rows - 1.0}).busy_seconds());
-    }
-    return slowest;
-  };
+PipelineFill fill_of(const JobPlan& plan) {
+  const auto time_for = [&](int rows) { return time_round(plan, {1, rows - 1.0}); };
   constexpr double kLittleLoss = 1.25;
   int rows = kPageTokens;
-  while (rows < plan.step_tokens && 2 * seconds_for(rows) > kLittleLoss * seconds_for(2 * rows)) rows *= 2;
-  return rows;
+  while (rows < plan.step_tokens && 2 * time_for(rows).busiest > kLittleLoss * time_for(2 * rows).busiest) rows *= 2;
+  const int stages = static_cast<int>(plan.stages.size());
+  if (stages == 1) return {rows};
+  constexpr double kMargin = 1.1;  // For steps that differ.
+  const RoundTime round = time_for(2 * rows);
+  return {rows, std::clamp(static_cast<int>(std::ceil(kMargin * round.whole / round.slowest)), stages, 2 * stages)};
 }
 
 Workload typical_batch(const JobPlan& plan) {
@@ -165,14 +183,8 @@ StepLoad step_of(const JobPlan& plan, const Workload& work) {
 // A step's round through all stages takes at least as long as the steps under way need of the slowest stage or link.
 double estimate_tokens_per_second(const JobPlan& plan, const Workload& work) {
   const StepLoad load = step_of(plan, work);
-  double round = 0;
-  double slowest = 0;
-  for (int stage = 0; stage < std::ssize(plan.stages); ++stage) {
-    const StageTime time = time_stage(plan, stage, load);
-    round += time.busy_seconds() + time.sending_seconds + time.latency_seconds;
-    slowest = std::max({slowest, time.busy_seconds(), time.sending_seconds});
-  }
-  return load.decodes / std::max(round / steps_under_way(plan, work), slowest);
+  const RoundTime round = time_round(plan, load);
+  return load.decodes / std::max(round.whole / steps_under_way(plan, work), round.slowest);
 }
 
 bool gains_from_rates(const JobPlan& plan) {

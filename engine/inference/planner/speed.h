@@ -32,13 +32,18 @@ StageTime time_stage(const JobPlan& plan, int stage, const StepLoad& load);
 /// What a rank's GEMMs take for each of their weights.
 double seconds_per_weight(const JobPlan& plan, const RankPlan& rank, const StepLoad& load);
 
-/// From so many rows on, two steps take little longer than one with the rows of both.
-int saturating_rows(const JobPlan& plan);
+/// How work is cut into steps, so that all stages have some.
+struct PipelineFill {
+  int saturating_rows = 0;  ///< From so many on, two steps take little longer than one with the rows of both.
+  int most_steps = 1;       ///< Enough for the slowest stage never to wait. More would only be smaller.
 
-/// The steps under way, with so many rows to share among them. See Scheduler::depth().
-inline int pipeline_depth(int stages, int64_t rows, int saturating_rows) {
-  return stages == 1 ? 1 : static_cast<int>(std::clamp<int64_t>(rows / saturating_rows, stages, int64_t{2} * stages));
-}
+  /// The steps under way, with so many rows to share among them.
+  int depth(int stages, int64_t rows) const {
+    return static_cast<int>(std::clamp<int64_t>(rows / saturating_rows, stages, most_steps));
+  }
+};
+
+PipelineFill fill_of(const JobPlan& plan);
 
 /// A steady stream of work.
 struct Workload {

@@ -33,7 +33,7 @@ Leader::Leader(const JobPlan& plan, const InputProcessor& processor, Worker& wor
                   .step_tokens = plan.step_tokens,
                   .stages = static_cast<int>(plan.stages.size()),
                   .uses_buckets = plan.ranks[plan.leader()].device.kind == DeviceKind::Cuda,
-                  .saturating_rows = saturating_rows(plan)},
+                  .fill = fill_of(plan)},
                  cache_),
       codec_(static_cast<int>(plan.stages.size())),
       logit_reader_(worker.backend(), processor.config().rules.vocabulary),

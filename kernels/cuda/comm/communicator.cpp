@@ -38,6 +38,7 @@ CudaCommunicator::CudaCommunicator(const BackendSetup& setup, Recorder& recorder
     : topology_(setup.topology),
       drill_(setup.drill),
       records_(!setup.skips_recording),
+      shares_device_(setup.shares_device),
       gather_key_(setup.gather_key),
       recorder_(recorder),
       stream_(stream) {
@@ -195,7 +196,9 @@ void CudaCommunicator::receive(MatrixView hidden, Site site, void* staging) {
   on_host(&HostWork::before, [this, slots, site] {
     drill_before(site, slots, nullptr);
     if (!slots.recorded) return;
-    mark_entered(stream_, recorder_view_, slots.record);
+    // A kernel would take a shared GPU from the stage at work, and each switch between processes costs 0.15 ms.
+    const bool is_marked = shares_device_ && !fault_at(site) && recorder_.mark_entered_for_device(slots.record);
+    if (!is_marked) mark_entered(stream_, recorder_view_, slots.record);
     if (transfers_) transfers_->receive(first_slot(slots));
   });
   if (!slots.recorded) return;

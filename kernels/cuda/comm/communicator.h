@@ -62,6 +62,7 @@ class CudaCommunicator final : public Communicator {
   Topology topology_;
   std::optional<Drill> drill_;
   bool records_;
+  bool shares_device_;
   std::string gather_key_;
   Recorder& recorder_;
   Stream& stream_;

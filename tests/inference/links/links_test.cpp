@@ -93,7 +93,7 @@ TEST_F(TlsLinks, CarryMessagesInOrderThroughAChangeOfKeysWithoutHoldingUpTheSend
   for (int number = 0; number < kMessages; ++number) outbox->send(std::as_bytes(std::span(message(number))));
 
   std::vector<std::byte> memory(2 * kMostBytes);
-  Inbox inbox(accept(), {std::span(memory).first(kMostBytes), std::span(memory).last(kMostBytes)}, 0us);
+  Inbox inbox(accept(), {std::span(memory).first(kMostBytes), std::span(memory).last(kMostBytes)}, 200us);
   for (int number = 0; number < kMessages; ++number) {
     const std::span<const std::byte> taken = inbox.take();
     ASSERT_TRUE(std::string_view(reinterpret_cast<const char*>(taken.data()), taken.size()) == message(number))
@@ -102,6 +102,19 @@ TEST_F(TlsLinks, CarryMessagesInOrderThroughAChangeOfKeysWithoutHoldingUpTheSend
   outbox->await_backlog(0);
   outbox.reset();
   EXPECT_THROW(inbox.take(), PeerLost);
+}
+
+TEST_F(TlsLinks, DeliverBurstsOfShortMessagesWhicheverThreadReadsThem) {
+  for (const auto spin : {0us, 20us, 50'000us}) {
+    Outbox outbox(call());
+    std::array<std::byte, 16> memory{};
+    const std::vector<std::string> burst{"a", "bb", "ccc", "dddd"};
+    Inbox inbox(accept(), {std::span(memory).first(8), std::span(memory).last(8)}, spin);
+    for (int round = 0; round < 500; ++round) {
+      for (const std::string& message : burst) outbox.send(bytes_of(message));
+      for (const std::string& message : burst) ASSERT_EQ(inbox.take().size(), message.size());
+    }
+  }
 }
 
 TEST_F(TlsLinks, TellASenderThatWaitsOfALostReceiver) {

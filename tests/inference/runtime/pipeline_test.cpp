@@ -70,13 +70,14 @@ struct BatchOutcome {
   double tokens_per_second = 0;
 };
 
-/// Goes as the leader's loop does. A request has `prompt` tokens, give or take half, and makes a third as many. Of
-/// several requests, only the time from the first quarter of the answers to the third counts, as in a job without end.
-BatchOutcome run_batch(const char* model, const JobPlan& plan, int requests, int prompt) {
+/// Goes as the leader's loop does. A request has `prompt` tokens and makes `answer`. Of several requests, each has
+/// those give or take half, and only the time from the first quarter of the answers to the third counts, as in a job
+/// without end.
+BatchOutcome run_batch(const char* model, const JobPlan& plan, int requests, int prompt, int answer) {
   const ModelConfig config = parse_model_config(model);
   KvCacheManager cache(layout_of(config, plan, plan.leader()).cache_shape());
-  Scheduler scheduler(
-      {plan.max_sequences, plan.step_tokens, static_cast<int>(plan.stages.size()), true, saturating_rows(plan)}, cache);
+  Scheduler scheduler({plan.max_sequences, plan.step_tokens, static_cast<int>(plan.stages.size()), true, fill_of(plan)},
+                      cache);
   std::mt19937 random(1);
   const auto about = [&](int tokens) {
     return requests == 1 ? tokens : tokens / 2 + static_cast<int>(random() % tokens);
@@ -84,7 +85,7 @@ BatchOutcome run_batch(const char* model, const JobPlan& plan, int requests, int
   std::vector<int> wanted;
   for (int id = 0; id < requests; ++id) {
     scheduler.add({id, {.prompt = std::make_shared<std::vector<TokenId>>(about(prompt), id)}, 1, /*paced=*/false});
-    wanted.push_back(requests == 1 ? 1 : about(prompt / 3));
+    wanted.push_back(about(answer));
   }
 
   ModelledPipeline pipeline(plan);
@@ -121,38 +122,40 @@ struct ModelledCluster {
   std::vector<int> gpus_of_hosts;
   LinkRates network;
   int requests;
-  double least_busy_share = 0.85;
 
   friend std::ostream& operator<<(std::ostream& out, const ModelledCluster& cluster) { return out << cluster.name; }
 };
 
-class Pipelines : public testing::TestWithParam<ModelledCluster> {};
+class Pipelines : public testing::TestWithParam<ModelledCluster> {
+ protected:
+  BatchOutcome run(int prompt, int answer) const {
+    const BatchOutcome outcome = run_batch(kLlama70B, plan, GetParam().requests, prompt, answer);
+    fmt::print("{}, {} in and {} out: {} stages, the idlest {:.1f}% busy; {:.0f} tokens/s\n", GetParam().name, prompt,
+               answer, plan.stages.size(), 100 * outcome.least_busy_share, outcome.tokens_per_second);
+    return outcome;
+  }
 
-// With four layers on each of 20 cards, the head makes the last stage a sixth longer than the others.
+  const JobPlan plan = make_plan({kLlama70B}, measured_cards(GetParam().gpus_of_hosts, GetParam().network),
+                                 {.tune_for = Tuning::Throughput});
+};
+
 INSTANTIATE_TEST_SUITE_P(Modelled, Pipelines,
                          testing::Values(ModelledCluster{"6 + 4 on 1 Gb/s", {6, 4}, kGigabit, 2000},
                                          ModelledCluster{"6 + 4 on 10 Gb/s", {6, 4}, kTenGigabit, 2000},
-                                         ModelledCluster{"20 x 2 on 10 Gb/s", std::vector(20, 2), kTenGigabit, 12000},
-                                         ModelledCluster{"20 x 1 on 10 Gb/s", std::vector(20, 1), kTenGigabit, 5000,
-                                                         0.78}));
+                                         ModelledCluster{"20 x 2 on 10 Gb/s", std::vector(20, 2), kTenGigabit, 8000},
+                                         ModelledCluster{"20 x 1 on 10 Gb/s", std::vector(20, 1), kTenGigabit, 4000}));
 
-TEST_P(Pipelines, KeepEveryStageBusyInABatchJob) {
-  const ModelledCluster& cluster = GetParam();
-  const JobPlan plan =
-      make_plan({kLlama70B}, measured_cards(cluster.gpus_of_hosts, cluster.network), {.tune_for = Tuning::Throughput});
-  const BatchOutcome outcome = run_batch(kLlama70B, plan, cluster.requests, 768);
-  fmt::print("{}: {} stages, the idlest {:.1f}% busy; {:.0f} tokens/s, where the plan said {:.0f}\n", cluster.name,
-             plan.stages.size(), 100 * outcome.least_busy_share, outcome.tokens_per_second,
-             plan.estimated_batch_tokens_per_second);
-  EXPECT_GT(outcome.least_busy_share, cluster.least_busy_share);
-  EXPECT_NEAR(plan.estimated_batch_tokens_per_second / outcome.tokens_per_second, 1, 0.2);
+TEST_P(Pipelines, KeepEveryStageBusyInTheServingJob) { EXPECT_GT(run(1000, 200).least_busy_share, 0.85); }
+
+TEST_P(Pipelines, GoAsFastAsThePlanSaysOfItsTypicalBatch) {
+  EXPECT_NEAR(plan.estimated_batch_tokens_per_second / run(768, 256).tokens_per_second, 1, 0.1);
 }
 
 TEST(Pipeline, PassesTheChunksOfALonePromptThroughItsStagesAtOnce) {
   const JobPlan plan = make_plan({kLlama70B}, measured_cards(std::vector(8, 1), kTenGigabit), {});
   double in_one_step = 0;
   for (int stage = 0; stage < 8; ++stage) in_one_step += time_stage(plan, stage, {1, 1999}).busy_seconds();
-  EXPECT_LT(run_batch(kLlama70B, plan, 1, 2000).seconds, in_one_step / 3);
+  EXPECT_LT(run_batch(kLlama70B, plan, 1, 2000, 1).seconds, in_one_step / 3);
 }
 
 }  // namespace

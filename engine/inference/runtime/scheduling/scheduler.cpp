@@ -5,13 +5,12 @@
 #include <utility>
 
 #include "engine/base/range.h"
-#include "engine/inference/planner/speed.h"
 #include "engine/inference/runtime/scheduling/prefill_budget.h"
 
 namespace lockstep {
 namespace {
 
-constexpr int kRoundsToRead = 4;
+constexpr int kRoundsToRead = 8;
 
 /// Such a prompt does not wait for the end of the longer one.
 bool is_much_shorter(int tokens, int other_tokens) { return int64_t{4} * tokens < other_tokens; }
@@ -60,16 +59,23 @@ int Scheduler::depth() const {
   const bool counts_prompts = !is_paced();
   int64_t rows = 0;
   for (const SequenceState* sequence : running_) rows += counts_prompts ? std::max(sequence->pending(), 1) : 1;
-  return pipeline_depth(limits_.stages, rows, limits_.saturating_rows);
+  return limits_.fill.depth(limits_.stages, rows);
+}
+
+/// Decoding sequences are shared evenly among the steps in flight, so that every stage has work.
+int Scheduler::even_decodes() const {
+  const auto generating = static_cast<int>(std::ranges::count_if(running_, &SequenceState::generating));
+  return std::min(limits_.max_sequences, ceil_div(generating, depth()));
 }
 
 /// A stage that gets a short step after a long one waits. So what there is to read is spread over the next rounds of
-/// steps, which also lets the chunks of a lone prompt follow each other through the stages.
+/// steps, and makes up for decodes that a step lacks. That also lets the chunks of a lone prompt follow each other
+/// through the stages.
 int Scheduler::even_budget(std::span<SequenceState* const> prompts, int decodes) const {
   int64_t tokens = 0;
   for (const SequenceState* sequence : prompts) tokens += sequence->pending();
-  const int64_t even = std::min<int64_t>(tokens / (kRoundsToRead * depth()), limits_.step_tokens);
-  return std::max({static_cast<int>(even), limits_.saturating_rows - decodes, kMinPrefillTokens});
+  const auto even = static_cast<int>(std::min<int64_t>(tokens / (kRoundsToRead * depth()), limits_.step_tokens));
+  return std::max(std::max(even + even_decodes(), limits_.fill.saturating_rows) - decodes, kMinPrefillTokens);
 }
 
 /// Starts the first in line. One that was pre-empted waits until its earlier chunks have come back.
@@ -164,9 +170,7 @@ void Scheduler::add_chunk(ScheduledStep& step, SequenceState& sequence, int coun
 }
 
 void Scheduler::add_decodes(ScheduledStep& step) {
-  // Decoding sequences are shared evenly among the steps in flight, so that every stage has work.
-  const auto generating = static_cast<int>(std::ranges::count_if(running_, &SequenceState::generating));
-  const int most = std::min(limits_.max_sequences, ceil_div(generating, depth()));
+  const int most = even_decodes();
   std::vector<SequenceState*> chosen;
   for (SequenceState* sequence : std::vector(running_)) {
     if (std::ssize(chosen) < most && sequence->decodes() && make_room(*sequence)) chosen.push_back(sequence);

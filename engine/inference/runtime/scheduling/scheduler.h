@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/base/fair_queue.h"
+#include "engine/inference/planner/speed.h"
 #include "engine/inference/runtime/kv_cache/kv_cache_manager.h"
 
 namespace lockstep {
@@ -16,7 +17,7 @@ struct SchedulerLimits {
   int step_tokens = 0;    ///< At least max_sequences.
   int stages = 1;
   bool uses_buckets = false;  ///< The back end replays recorded decode steps.
-  int saturating_rows = 0;    ///< Work is spread over a pipeline's steps, down to so many rows each. With 0 it is not.
+  PipelineFill fill{};        ///< By default, work is not spread over a pipeline's steps.
 };
 
 struct NewSequence {
@@ -72,7 +73,7 @@ class Scheduler {
   int depth() const;
 
   /// From now on prompts are cut as they would be for one stage, so that an audit can compare steps across splits.
-  void keep_steps_whole() { limits_.saturating_rows = 0; }
+  void keep_steps_whole() { limits_.fill = {}; }
 
   /// While a paced sequence is decoding, the step takes at most `paced_tokens` of prompts. Nothing if all wait for
   /// steps that are under way.
@@ -101,8 +102,9 @@ class Scheduler {
     bool scores() const { return input.first_scored.has_value(); }
   };
 
-  bool spreads_work() const { return limits_.stages > 1 && limits_.saturating_rows > 0; }
+  bool spreads_work() const { return limits_.stages > 1 && limits_.fill.saturating_rows > 0; }
   bool is_paced() const;
+  int even_decodes() const;
   int even_budget(std::span<SequenceState* const> prompts, int decodes) const;
   bool admit();
   void admit_in_place_of_others();
