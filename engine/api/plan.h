@@ -42,6 +42,7 @@ struct RowWork {
   int64_t layer_products = 0;
   int64_t head_products = 0;       ///< Only for a row that gets logits.
   int64_t quantised_products = 0;  ///< Among both.
+  int64_t narrow_products = 0;     ///< Likewise. A matrix between the widths of DeviceRates counts in part.
   int64_t head_bytes = 0;          ///< Among RankPlan::decode_bytes.
   int sites = 0;
 };

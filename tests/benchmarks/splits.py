@@ -107,7 +107,8 @@ def compare(run, goal):
 
     first = bench()
     plan = run("plan", f"--tune-for {goal}")
-    print(f"For {goal}, the planner has chosen", [(rank["layers"], rank["share"]) for rank in plan["ranks"]])
+    layers, shares = [stage["layers"] for stage in plan["stages"]], [rank["share"] for rank in plan["ranks"]]
+    print(f"For {goal}, the planner has chosen stages of {layers} layers, and the shares {shares}.")
     speeds = {}
     for split in SPLITS:
         figures = bench(split)

@@ -340,7 +340,7 @@ def main():
             start = time.monotonic()
             try:
                 PARTS[name](programs, options)
-            except (RuntimeError, ValueError) as error:
+            except (RuntimeError, ValueError, subprocess.CalledProcessError) as error:
                 programs.expect(False, f"{name}: {error}")
             print(f"       ({name} took {time.monotonic() - start:.0f} s)", flush=True)
     passed = sum(map(bool, programs.results))

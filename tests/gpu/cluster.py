@@ -9,29 +9,32 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from speed import bench, rate
 
+TURNS = 1000
 
-def take_turns(turn, own, processes, rounds):
-    """Returns the median milliseconds for a kernel that does next to nothing."""
-    value, times = torch.zeros(1, device="cuda"), []
-    for _ in range(rounds):
-        while turn.value % processes != own:
+
+def take_turns(turn, own, times):
+    """Times a kernel that does next to nothing: in the first process alone, and then in both by turns."""
+    value = torch.zeros(1, device="cuda")
+    for index in [*range(TURNS), *range(TURNS, 2 * TURNS, 2)] if own == 0 else range(TURNS + 1, 2 * TURNS, 2):
+        while turn.value != index:
             pass
         start = time.perf_counter()
         value.add_(1)
         torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
+        times[index] = 1e3 * (time.perf_counter() - start)
         turn.value += 1
-    return 1e3 * statistics.median(times)
 
 
 def time_switch():
     """What the driver takes to hand the GPU from one process to another. Ranks on cards of their own are spared it."""
     spawning = multiprocessing.get_context("spawn")
-    turn = spawning.RawValue("q")
-    alone = take_turns(turn, 0, 1, 500)
-    other = spawning.Process(target=take_turns, args=(turn, 1, 2, 500), daemon=True)
-    other.start()
-    return take_turns(turn, 0, 2, 500) - alone
+    turn, times = spawning.RawValue("q"), spawning.RawArray("d", 2 * TURNS)
+    processes = [spawning.Process(target=take_turns, args=(turn, own, times), daemon=True) for own in range(2)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(60)
+    return statistics.median(times[TURNS:]) - statistics.median(times[:TURNS])
 
 
 def check_links(programs, _):

@@ -100,10 +100,12 @@ def check_start(programs, _):
 def time_start(programs, folder):
     checkpoints.write_llama(checkpoints.FULL_SIZE["llama-8b"], Path(folder))
     print("       the checkpoint is written", flush=True)
+    # With --json, a first run would also hash the files.
+    request = ("--device", "cuda", "--max-new-tokens", 1, *as_prompts([random_ids(128, 0)]))
     times = []
     for _ in range(3):
         start = time.monotonic()
-        programs.lines("generate", folder, "--max-new-tokens", 1, *as_prompts([random_ids(128, 0)]), timeout=30)
+        programs.run(programs.build / "bin/lockstep", "generate", "--model", folder, *request).check_returncode()
         times.append(time.monotonic() - start)
     figures = ", ".join(f"{seconds:.2f}" for seconds in times)
     programs.expect(sorted(times)[1] <= 5, f"a whole command for one token, from a checkpoint of 8B: {figures} s")

@@ -27,7 +27,8 @@ LOCKSTEP_FIELDS(Site, kind, index);
 LOCKSTEP_FIELDS(Drill, rank, step, site, fault);
 LOCKSTEP_FIELDS(DeviceInfo, kind, index, name, uuid, total_bytes, free_bytes, memory_bytes_per_second, peer_link,
                 host_free_bytes, cores);
-LOCKSTEP_FIELDS(DeviceRates, bytes_per_second, quantised_weights_per_second, products_per_second);
+LOCKSTEP_FIELDS(DeviceRates, bytes_per_second, quantised_weights_per_second, products_per_second,
+                few_row_products_per_second, narrow_bytes_per_second);
 LOCKSTEP_FIELDS(LinkRates, latency_seconds, bytes_per_second);
 LOCKSTEP_FIELDS(RankRates, device, gather, next_host);
 LOCKSTEP_FIELDS(LinkAccess, address, ports, key);

@@ -18,7 +18,7 @@ LOCKSTEP_FIELDS(AdaptedModule, name, layers, rank, scale);
 LOCKSTEP_FIELDS(MemoryPlan, weight_bytes, kv_bytes, workspace_bytes, overhead_bytes, capacity_bytes, host_bytes);
 LOCKSTEP_FIELDS(StepReads, expert_bytes, expert_share, token_bytes, window_token_bytes, window, state_bytes,
                 fetched_bytes);
-LOCKSTEP_FIELDS(RowWork, layer_products, head_products, quantised_products, head_bytes, sites);
+LOCKSTEP_FIELDS(RowWork, layer_products, head_products, quantised_products, narrow_products, head_bytes, sites);
 LOCKSTEP_FIELDS(RankPlan, rank, host, device, stage, memory, decode_bytes, shard_ratio, offloaded_layers, reads, work,
                 rates, host_index);
 LOCKSTEP_FIELDS(LinkPlan, ranks, is_stage_transfer, kind, transfers_per_token, bytes_per_token, is_in_clear);

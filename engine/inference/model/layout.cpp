@@ -155,6 +155,9 @@ RowWork ShardLayout::row_work() const {
       const int64_t products = times * std::llround(share * tensor.inputs * tensor.outputs());
       (head_ && &block == &*head_ ? all.head_products : all.layer_products) += products;
       if (tensor.format) all.quantised_products += products;
+      const double narrowness = (double{DeviceRates::kInputs} / std::max(tensor.inputs, 1) - 1) /
+                                (double{DeviceRates::kInputs} / DeviceRates::kFewInputs - 1);
+      all.narrow_products += std::llround(std::clamp(narrowness, 0.0, 1.0) * static_cast<double>(products));
     }
   });
   return all;

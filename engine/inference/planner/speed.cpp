@@ -30,11 +30,19 @@ constexpr double kSiteSeconds = 2e-6;
 constexpr double kSequenceSiteSeconds = 0.15e-6;
 constexpr double kStepSeconds = 30e-6;
 
+double share_of_products(const RowWork& work, int64_t some) {
+  return static_cast<double>(some) / std::max(1.0, static_cast<double>(work.layer_products + work.head_products));
+}
+
 /// What a rank gets of its device, while its stage is at work.
 DeviceRates rates_of(const JobPlan& plan, const RankPlan& rank) {
   const bool on_gpu = rank.device.kind == DeviceKind::Cuda;
   DeviceRates rates = rank.rates.device;
-  if (plan.is_measured() && !on_gpu) return rates;  // A host's ranks were measured side by side.
+  if (plan.is_measured() && !on_gpu) {
+    const double narrow = share_of_products(rank.work, rank.work.narrow_products);
+    rates.bytes_per_second = 1 / std::lerp(1 / rates.bytes_per_second, 1 / rates.narrow_bytes_per_second, narrow);
+    return rates;  // A host's ranks were measured side by side.
+  }
   if (!plan.is_measured()) {
     rates = on_gpu ? kAssumedGpu : kAssumedCpu;
     if (rank.device.memory_bytes_per_second > 0) rates.bytes_per_second = rank.device.memory_bytes_per_second;
@@ -42,26 +50,34 @@ DeviceRates rates_of(const JobPlan& plan, const RankPlan& rank) {
     rates.quantised_weights_per_second = INFINITY;
   }
   const int sharers = std::min(ranks_on_device(plan, rank.rank), plan.stages[rank.stage].ranks.size());
-  return {rates.bytes_per_second / sharers, rates.quantised_weights_per_second / sharers,
-          rates.products_per_second / sharers};
+  return rates.divided_by(sharers);
 }
 
-/// Reading and arithmetic overlap, but not perfectly where they take about as long.
-double gemm_seconds(const DeviceRates& rates, double bytes, double products, double quantised_share, double rows) {
+/// The time for `products` weights, which take up `bytes`.
+double gemm_seconds(const JobPlan& plan, const RankPlan& rank, double bytes, double products, double quantised_share,
+                    double rows) {
+  const DeviceRates rates = rates_of(plan, rank);
   const double reading =
       std::max(bytes / rates.bytes_per_second, quantised_share * products / rates.quantised_weights_per_second);
-  return std::hypot(reading, std::max(rows - 1, 0.0) * products / rates.products_per_second);
+  const double per_row = products / rates.products_per_second;
+  // On a GPU, reading and arithmetic overlap, but not perfectly where they take about as long.
+  if (rank.device.kind == DeviceKind::Cuda || !plan.is_measured())
+    return std::hypot(reading, std::max(rows - 1, 0.0) * per_row);
+  // On a CPU they add up, and the first rows cost more than later ones.
+  constexpr double kFewRows = DeviceRates::kFewRows;
+  const double few = std::max(reading, kFewRows * products / rates.few_row_products_per_second);
+  return rows > kFewRows ? few + (rows - kFewRows) * per_row
+                         : std::lerp(reading, few, std::max(rows - 1, 0.0) / (kFewRows - 1));
 }
 
 StageTime time_rank(const JobPlan& plan, const RankPlan& rank, const StepLoad& load) {
   const DeviceRates rates = rates_of(plan, rank);
   const RowWork& work = rank.work;
   const auto real = [](int64_t count) { return static_cast<double>(count); };
-  const double quantised =
-      real(work.quantised_products) / std::max(1.0, real(work.layer_products + work.head_products));
+  const double quantised = share_of_products(work, work.quantised_products);
   const double layer_bytes = real(rank.weights_read(std::max<int64_t>(std::llround(load.rows()), 1)) - work.head_bytes);
-  StageTime time{gemm_seconds(rates, layer_bytes, real(work.layer_products), quantised, load.rows()),
-                 gemm_seconds(rates, real(work.head_bytes), real(work.head_products), quantised, load.decodes)};
+  StageTime time{gemm_seconds(plan, rank, layer_bytes, real(work.layer_products), quantised, load.rows()),
+                 gemm_seconds(plan, rank, real(work.head_bytes), real(work.head_products), quantised, load.decodes)};
   time.layers_seconds += load.decodes * real(rank.cache_read(load.context)) / rates.bytes_per_second;
   if (plan.is_measured()) {
     time.layers_seconds += work.sites * (kSiteSeconds + load.decodes * kSequenceSiteSeconds);
@@ -151,7 +167,7 @@ StageTime time_stage(const JobPlan& plan, int stage, const StepLoad& load) {
 
 double seconds_per_weight(const JobPlan& plan, const RankPlan& rank, const StepLoad& load) {
   const double weight_bytes = plan.weight_bits() / 8.0;
-  return gemm_seconds(rates_of(plan, rank), weight_bytes, 1, plan.is_quantised() ? 1 : 0, load.rows());
+  return gemm_seconds(plan, rank, weight_bytes, 1, plan.is_quantised() ? 1 : 0, load.rows());
 }
 
 PipelineFill fill_of(const JobPlan& plan) {

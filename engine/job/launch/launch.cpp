@@ -183,8 +183,7 @@ void Launch::choose_addresses() {
 std::optional<std::string> Launch::chosen_address(size_t host) const {
   const HostInspected& inspection = findings_[host].inspection.value();
   const bool has_gpus = inspection.inventory.devices.front().kind == DeviceKind::Cuda;
-  const std::optional<std::string> sites =
-      has_gpus && members().size() > 1 ? address_by_site(inspection) : std::nullopt;
+  std::optional<std::string> sites = has_gpus && members().size() > 1 ? address_by_site(inspection) : std::nullopt;
   if (sites && asks_for_stage_across_hosts()) {
     if (!sites->empty()) return sites;
     throw bad_input("{} has no interface that its NCCL_SOCKET_IFNAME names. Correct the variable, or its nccl.conf.",

@@ -78,6 +78,8 @@ std::string address_on_same_interface(const HostInspected& host, const std::stri
 std::vector<Setting> nccl_defaults(const HostInspected& host, const std::optional<std::string>& address) {
   // NCCL's monitor listens on a fixed port, and does not see collectives inside graphs.
   std::vector<Setting> defaults{{"NCCL_DEBUG", "WARN"}, {"NCCL_RAS_ENABLE", "0"}};
+  // Only logits go from rank to rank, and each channel for that takes memory that the plan must allow for.
+  defaults.push_back({"NCCL_MAX_P2P_NCHANNELS", "2"});
   if (!address) defaults.push_back(kRdma.turned_off());
   // Left to itself, NCCL listens on the first interface that it finds, whoever can or cannot reach that.
   if (!site_setting(host.facts, kInterfaceVariable)) {

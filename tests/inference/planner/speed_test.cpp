@@ -13,8 +13,7 @@ namespace {
 
 void slow_down(Placement& placement, double factor) {
   DeviceRates& rates = placement.rates.device;
-  rates = {rates.bytes_per_second / factor, rates.quantised_weights_per_second / factor,
-           rates.products_per_second / factor};
+  rates = rates.divided_by(factor);
 }
 
 double speed_as_tuned(const JobPlan& plan) {

@@ -88,7 +88,7 @@ TEST_F(Doctor, LeavesRatesForPlansUntilTheyAreOldOrDamaged) {
   const std::vector<fs::path> files{fs::directory_iterator(folder().path() / "lockstep-rates"), {}};
   for (const fs::path& file : files) fs::last_write_time(file, fs::last_write_time(file) - std::chrono::days{8});
   EXPECT_FALSE(is_measured("2"));
-  for (const char* text : {"", "1e9 0 1e9", "nan nan nan", "-1 -1 -1"}) {
+  for (const char* text : {"", "1 0 1 1 1", "nan 1 1 1 1", "1 1 1 1 -1"}) {
     for (const fs::path& file : files) write_file_atomically(file, text);
     EXPECT_FALSE(is_measured("2")) << text;
   }

@@ -10,13 +10,13 @@ namespace lockstep {
 namespace {
 
 constexpr DType kTimedType = DType::BFloat16;
-constexpr int kTimedInputs = 4096;
+constexpr int kTimedInputs = DeviceRates::kInputs;
 constexpr int kTimedOutputs = 8192;
 constexpr double kTimedWeights = double{kTimedInputs} * kTimedOutputs;
 
 struct TimedSizes {
   int matrices;
-  int rows;  ///< Enough to be bound by arithmetic.
+  int rows;  ///< Enough to be bound by arithmetic. They divide kTimedOutputs.
 };
 constexpr TimedSizes kTimedOnGpu{8, 1024};
 constexpr TimedSizes kTimedOnCpu{4, 64};
@@ -38,9 +38,9 @@ class GemmTimer {
   }
 
   /// As many as the memory holds. Small numbers of 16 bits are valid as codes and as scales too.
-  std::vector<Linear> layers_in(QuantFormat format) const {
-    MatrixView values = weights_.first_rows(kTimedOutputs);
-    if (format) values.stride = quantised_row_bytes(format, kTimedType, kTimedInputs) / size_of(kTimedType);
+  std::vector<Linear> layers_in(QuantFormat format, int inputs = kTimedInputs) const {
+    MatrixView values{weights_.data, kTimedType, kTimedOutputs, inputs, inputs};
+    if (format) values.stride = quantised_row_bytes(format, kTimedType, inputs) / size_of(kTimedType);
     std::vector<Linear> layers;
     for (; values.row(values.rows) <= weights_.row(weights_.rows); values.data = values.row(values.rows)) {
       layers.push_back({.weight = {.values = values, .quantisation = format}});
@@ -48,7 +48,7 @@ class GemmTimer {
     return layers;
   }
 
-  /// For each layer. A mean and not the best, so that a device that others use is taken for as slow as it is.
+  /// For each weight. A mean and not the best, so that a device that others use is taken for as slow as it is.
   double seconds_of(std::span<const Linear> layers, int rows) {
     using namespace std::chrono_literals;
     run_for(30ms, layers, rows);  // An idle GPU's clocks are low.
@@ -67,15 +67,20 @@ class GemmTimer {
     const int repeats = backend_.uses_host_memory() ? 1 : 16;
     const auto start = std::chrono::steady_clock::now();
     std::chrono::duration<double> time{};
-    int64_t count = 0;
-    for (; time < least; time = std::chrono::steady_clock::now() - start, count += repeats * std::ssize(layers)) {
+    int64_t weights = 0;
+    for (; time < least; time = std::chrono::steady_clock::now() - start) {
       backend_.run(batch, [&](Operations& ops, Communicator& /*comm*/) {
         for (int repeat = 0; repeat < repeats; ++repeat) {
-          for (const Linear& layer : layers) ops.linear(out_.first_rows(rows), in_.first_rows(rows), layer);
+          for (const Linear& layer : layers) {
+            MatrixView in = in_.first_rows(rows);
+            in.columns = layer.weight.inputs();
+            ops.linear(out_.first_rows(rows), in, layer);
+            weights += int64_t{kTimedOutputs} * in.columns;
+          }
         }
       });
     }
-    return time.count() / static_cast<double>(count);
+    return time.count() / static_cast<double>(weights);
   }
 
   Backend& backend_;
@@ -100,17 +105,23 @@ WorkLimits limits_for_measuring() {
 
 DeviceRates measure_rates(Backend& backend, int64_t free_bytes) {
   TimedSizes sizes = backend.uses_host_memory() ? kTimedOnCpu : kTimedOnGpu;
-  const double matrix_bytes = kTimedWeights * size_of(kTimedType);
+  const auto weight_bytes = static_cast<double>(size_of(kTimedType));
+  const double matrix_bytes = kTimedWeights * weight_bytes;
   sizes.matrices =
       static_cast<int>(std::clamp<double>(static_cast<double>(free_bytes) / matrix_bytes, 1, sizes.matrices));
   GemmTimer timer(backend, sizes);
   const std::vector<Linear> layers = timer.layers_in({});
   const double reading = timer.seconds_of(layers, 1);
   const double quantised = timer.seconds_of(timer.layers_in(format_of(Quantisation::Int4)), 1);
-  // The planner takes the hypotenuse of reading and arithmetic.
-  const double both = timer.seconds_of(std::span(layers).first(1), sizes.rows);
-  const double arithmetic = std::sqrt(std::max(both * both - reading * reading, both * both / 4));
-  return {matrix_bytes / reading, kTimedWeights / quantised, kTimedWeights * sizes.rows / arithmetic};
+  const double narrow = timer.seconds_of(timer.layers_in({}, DeviceRates::kFewInputs), 1);
+  constexpr int kFewRows = DeviceRates::kFewRows;
+  const double few = timer.seconds_of(std::span(layers).first(1), kFewRows);
+  const double many = timer.seconds_of(std::span(layers).first(1), sizes.rows);
+  // What the planner's gemm_seconds() takes for arithmetic, within what noise could make of it.
+  const double arithmetic = backend.uses_host_memory() ? (many - few) * sizes.rows / (sizes.rows - kFewRows)
+                                                       : std::sqrt(std::max(many * many - reading * reading, 0.0));
+  return {weight_bytes / reading, 1 / quantised, sizes.rows / std::max(arithmetic, many / 2), kFewRows / few,
+          weight_bytes / narrow};
 }
 
 }  // namespace lockstep
