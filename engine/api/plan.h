@@ -115,7 +115,8 @@ Quantisation parse_quantisation(std::string_view name);
 struct EngineOptions {
   Quantisation quantisation = Quantisation::None;
   DraftKind draft = DraftKind::None;
-  bool skips_recording = false;             ///< See BackendSetup. Ranks do not check their devices either.
+  bool skips_recording = false;             ///< See BackendSetup.
+  bool skips_checks = false;                ///< Ranks do not check their devices.
   bool special_tokens_in_messages = false;  ///< A special token's text in a chat message becomes that token.
   bool fp8_cache = false;                   ///< The KV cache holds E4M3 in place of the job's type.
 };

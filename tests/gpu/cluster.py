@@ -74,9 +74,8 @@ def check_decay(programs, _):
 
 
 def check_cost_of_checks(programs, _):
-    """The other side also does without the flight recorder, so the checks alone cost less than this."""
     work = ("--new-tokens", 768, "--repeats", 1, "--kv-tokens", 4096)
-    pairs = [[rate(bench(programs, "llama-8b", *work, *off)) for off in ((), ("--no-recorder",))] for _ in range(2)]
+    pairs = [[rate(bench(programs, "llama-8b", *work, *off)) for off in ((), ("--no-checks",))] for _ in range(2)]
     checked, plain = map(statistics.mean, zip(*pairs, strict=True))
     programs.expect(checked >= 0.99 * plain, f"llama-8b: {checked:.1f} tok/s with checks, {plain:.1f} without")
 

@@ -49,7 +49,7 @@ def expect_planned_memory(programs, job, new_tokens):
     load = ("--max-new-tokens", new_tokens, "--repetition-penalty", 1.13, "--eos-token-id", 198, *as_prompts(prompts))
     peak = peak_bytes(lambda: programs.lines("generate", *job, *load))
     figures = f"peak {peak / 2**20:.0f} MiB, plan {planned / 2**20:.0f} MiB ({peak / planned - 1:+.1%})"
-    programs.expect(abs(peak / planned - 1) <= 0.03 and peak < 24e9, f"memory of {job[0].name} {job[1:]}: {figures}")
+    programs.expect(0.97 <= peak / planned <= 1 and peak < 24e9, f"memory of {job[0].name} {job[1:]}: {figures}")
 
 
 def check_memory(programs, _):

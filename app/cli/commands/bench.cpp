@@ -22,8 +22,10 @@ class Bench {
     options.number("--prompt-tokens", "Random tokens in each prompt (default: 128)", figures_.prompt_tokens, 1);
     options.number("--new-tokens", "Tokens to make for each (default: 256)", figures_.new_tokens, 2);
     options.number("--repeats", "Timed runs after a warm-up; the median counts (default: 3)", repeats_, 1);
-    options.flag("--no-recorder", "Leave out a GPU's marks and digests, and any device's checks, to see their cost",
+    options.flag("--no-recorder", "Leave out a GPU's marks and digests, to see their cost",
                  options_.job.plan.engine.skips_recording);
+    options.flag("--no-checks", "Leave out the ranks' checks of their devices, to see their cost",
+                 options_.job.plan.engine.skips_checks);
     options_.declare(options);
     declare_format_options(options, generation_);
     declare_sampling_options(options, generation_);

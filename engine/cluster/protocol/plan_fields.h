@@ -23,7 +23,8 @@ LOCKSTEP_FIELDS(RankPlan, rank, host, device, stage, memory, decode_bytes, shard
                 rates, host_index);
 LOCKSTEP_FIELDS(LinkPlan, ranks, is_stage_transfer, kind, transfers_per_token, bytes_per_token, is_in_clear);
 LOCKSTEP_FIELDS(StagePlan, ranks, layers);
-LOCKSTEP_FIELDS(EngineOptions, quantisation, draft, skips_recording, special_tokens_in_messages, fp8_cache);
+LOCKSTEP_FIELDS(EngineOptions, quantisation, draft, skips_recording, skips_checks, special_tokens_in_messages,
+                fp8_cache);
 LOCKSTEP_FIELDS(SizeReasons, context, kv_tokens, max_sequences, step_tokens);
 LOCKSTEP_FIELDS(JobPlan, type, vocabulary, context, kv_tokens, max_sequences, step_tokens, stages, ranks, notes, misfit,
                 links, estimated_tokens_per_second, engine, tuned_for, reasons, has_dense_sites, untied_head,

@@ -75,7 +75,7 @@ constexpr int64_t stage_link_bytes(const WorkLimits& limits, int neighbours) {
 constexpr int64_t overhead_bytes(DeviceKind device, bool has_peers) {
   constexpr int64_t kMiB = 1 << 20;
   if (device == DeviceKind::Cpu) return 64 * kMiB;
-  return (has_peers ? 1024 : 640) * kMiB;
+  return (has_peers ? 1088 : 640) * kMiB;
 }
 
 }  // namespace lockstep::footprint

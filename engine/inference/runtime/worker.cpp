@@ -40,7 +40,7 @@ Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder,
     : recorder_(recorder),
       rank_(spec.rank),
       stages_(static_cast<int>(spec.plan.stages.size())),
-      checks_device_(!spec.plan.engine.skips_recording) {
+      checks_device_(!spec.plan.engine.skips_checks) {
   const JobPlan& plan = spec.plan;
   const ModelConfig config =
       config_of({.config_json = describe_model(spec.model_folder, WeightSource::None).config_json,
