@@ -32,14 +32,16 @@ class TlsLinks : public testing::Test {
   TlsLink call(const std::string& key, int port) const { return dial("127.0.0.1", port, key, "a test", 60s, {}); }
   TlsLink call() const { return call("the key", listener.port()); }
   TlsLink accept() { return accepted.get().value(); }
+  std::future<std::optional<TlsLink>> listen() {
+    return std::async(std::launch::async, [this] { return listener.accept(cancellation); });
+  }
 
   void TearDown() override { stop.request_stop(); }
 
   TlsListener listener{{.key = "the key"}};
   std::stop_source stop;
   Cancellation cancellation{stop.get_token()};
-  std::future<std::optional<TlsLink>> accepted =
-      std::async(std::launch::async, [this] { return listener.accept(cancellation); });
+  std::future<std::optional<TlsLink>> accepted = listen();
 };
 
 TEST_F(TlsLinks, LetInOnlyTheCallerWithTheKeyHoweverManyComeFirst) {
@@ -114,6 +116,7 @@ TEST_F(TlsLinks, DeliverBurstsOfShortMessagesWhicheverThreadReadsThem) {
       for (const std::string& message : burst) outbox.send(bytes_of(message));
       for (const std::string& message : burst) ASSERT_EQ(inbox.take().size(), message.size());
     }
+    accepted = listen();
   }
 }
 
