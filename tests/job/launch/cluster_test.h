@@ -66,4 +66,14 @@ class ClusterTest : public CliTest {
   std::unique_ptr<Controller> controller_;
 };
 
+/// The same, on hosts that each have a network namespace.
+class NamespaceClusterTest : public ClusterTest {
+ protected:
+  void SetUp() override {
+    if (!NamespaceNetwork::allowed()) GTEST_SKIP() << "Network namespaces are not allowed here.";
+    start({.namespaces = true});
+  }
+  const NamespaceNetwork& network() const { return *cluster().network(); }
+};
+
 }  // namespace lockstep::test

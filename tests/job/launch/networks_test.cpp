@@ -34,14 +34,8 @@ TEST_F(Layouts, AnAliasBehindAJumpHostIsNeverAnAddress) {
   expect_bits_of_one_rank(on("node-a\nfar_gpu"));
 }
 
-class Networks : public ClusterTest {
+class Networks : public NamespaceClusterTest {
  protected:
-  void SetUp() override {
-    if (!NamespaceNetwork::allowed()) GTEST_SKIP() << "Network namespaces are not allowed here.";
-    start({.namespaces = true});
-  }
-  const NamespaceNetwork& network() const { return *cluster().network(); }
-
   void add_interface(int host, const std::string& name, const std::string& address) const {
     network().run(host, fmt::format("ip link add {0} type bridge; ip address add {1}/24 dev {0}; ip link set {0} up",
                                     name, address));

@@ -54,14 +54,7 @@ class Capture {
   UniqueFd socket_{::socket(AF_PACKET, SOCK_DGRAM | SOCK_CLOEXEC, htons(ETH_P_ALL))};
 };
 
-class Privacy : public ClusterTest {
- protected:
-  void SetUp() override {
-    if (!NamespaceNetwork::allowed()) GTEST_SKIP() << "Network namespaces are not allowed here.";
-    start({.namespaces = true});
-  }
-  const NamespaceNetwork& network() const { return *cluster().network(); }
-};
+class Privacy : public NamespaceClusterTest {};
 
 // A quarter of the bytes of numbers are signs and exponents, of which there are few. Those of ciphertext are even.
 TEST_F(Privacy, ACaptureHoldsNeitherTokenIdsNorActivations) {
