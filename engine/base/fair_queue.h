@@ -24,12 +24,15 @@ class FairQueue {
   bool is_running(int64_t id) const { return contains(id) && !entries_.at(id).due; }
   bool has_caller(int64_t caller) const { return callers_.contains(caller); }
   int running(int64_t caller) const { return callers_.at(caller).running; }
+  int waiting(int64_t caller) const { return static_cast<int>(callers_.at(caller).waiting.size()); }
+  int64_t waiting_cost() const { return waiting_cost_; }
 
   void push(int64_t id, int64_t caller, int64_t cost) {
     update(caller, [&](Caller& state) {
       state.last_due = std::max(state.last_due, now_) + cost;
       state.waiting.emplace(state.last_due, id);
       entries_[id] = {caller, cost, state.last_due};
+      waiting_cost_ += cost;
     });
   }
 
@@ -42,6 +45,7 @@ class FairQueue {
       state.waiting.erase(state.waiting.begin());
       ++state.running;
       entry.due.reset();
+      waiting_cost_ -= entry.cost;
     });
     return id;
   }
@@ -58,6 +62,7 @@ class FairQueue {
     update(entry.caller, [&](Caller& state) {
       state.waiting.emplace(entry.due.emplace(0), id);
       --state.running;
+      waiting_cost_ += entry.cost;
     });
   }
 
@@ -68,6 +73,7 @@ class FairQueue {
     update(entry.mapped().caller, [&](Caller& state) {
       if (const std::optional<int64_t> due = entry.mapped().due) {
         state.waiting.erase({*due, id});
+        waiting_cost_ -= entry.mapped().cost;
       } else {
         --state.running;
       }
@@ -103,6 +109,7 @@ class FairQueue {
   std::map<int64_t, Entry> entries_;
   std::map<int64_t, Caller> callers_;
   std::set<std::tuple<int, int64_t, int64_t>> heads_;  ///< For each caller that waits: `running`, and its first.
+  int64_t waiting_cost_ = 0;
   int64_t now_ = 0;  ///< Virtual time: the cost that each caller would have had, had all got equal shares.
 };
 

@@ -75,7 +75,7 @@ class CudaBackend final : public Backend {
     if (batch.bucket == 0) {
       enqueue(forward);
     } else {
-      auto& [graph, host] = graphs_[{batch.bucket, batch.chained, drilled}];
+      auto& [graph, host] = graphs_[{batch.bucket, batch.chained, step_.shares_prefixes(), drilled}];
       if (!graph) graph = capture(forward, host);
       if (host.before) host.before();
       check(cudaGraphLaunch(graph.get(), stream_.for_other_work()), "launch a step");
@@ -145,7 +145,9 @@ class CudaBackend final : public Backend {
   Sampler sampler_;
   Hasher hasher_{stream_};
   CudaOperations operations_;
-  std::map<std::tuple<int, bool, bool>, RecordedStep> graphs_;  ///< By bucket, and whether chained and drilled.
+
+  /// By bucket, and by whether the step is chained, shares prefixes and is drilled.
+  std::map<std::tuple<int, bool, bool, bool>, RecordedStep> graphs_;
 };
 
 }  // namespace

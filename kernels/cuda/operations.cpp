@@ -20,6 +20,7 @@ CudaOperations::CudaOperations(const WorkLimits& limits, Stream& stream, const S
       max_kv_splits_(ceil_div(limits.context, footprint::kKvSplitTokens)),
       kv_split_results_(allocate_device_bytes(footprint::kv_split_scratch_bytes(limits))),
       kv_split_arrivals_(allocate_device<int>(int64_t{limits.sequences} * limits.query_heads)),
+      prefix_results_(allocate_device_bytes(footprint::prefix_result_bytes(limits))),
       parts_per_row_(ceil_div(limits.vocabulary, kLogitPartColumns)),
       logit_parts_(allocate_host<LogitPart>(int64_t{limits.sequences} * parts_per_row_)) {}
 
@@ -61,20 +62,16 @@ void CudaOperations::finish_linear(MatrixView out, const LinearTerms& value, con
 
 void CudaOperations::attention(MatrixView out, MatrixView qkv, const Attention& attention) {
   if (attention.query_heads.empty()) return;
-  AttentionCall call{step_.view(), out, qkv, attention};
+  AttentionCall call{step_.view(), out, qkv, attention, static_cast<float*>(prefix_results_.get())};
   if (attention.has_window_pages) call.step.pages = call.step.window_pages;
   prepare_heads(stream_, call);
-  if (out.type == DType::Float32) {
-    if (!attention.only_reads_cache) store_in_cache(stream_, call);
-    attention_float32(stream_, call);
-    return;
-  }
-  const bool stores_first = step_.tiles() > 0 || step_.chained() || attention.only_reads_cache;
-  if (stores_first && !attention.only_reads_cache) store_in_cache(stream_, call);
-  (gemm_.uses_wgmma() ? attention_prefill_sm90 : attention_prefill)(stream_, call, step_.tiles());
+  if (!attention.only_reads_cache) store_in_cache(stream_, call, step_.page_run_slots());
+  if (out.type == DType::Float32) return attention_float32(stream_, call);
+  const int tiles = attention.window == 0 ? step_.tiles() : step_.chunk_tiles();
+  (gemm_.uses_wgmma() ? attention_prefill_sm90 : attention_prefill)(stream_, call, tiles);
   attention_decode(stream_, call, step_.decode_slots(),
                    {static_cast<float*>(kv_split_results_.get()), kv_split_arrivals_.get(), max_kv_splits_},
-                   stores_first);
+                   step_.stores_decode_rows() || attention.only_reads_cache);
 }
 
 void CudaOperations::apply_gate(MatrixView values, MatrixView gate) { cuda::apply_gate(stream_, values, gate); }

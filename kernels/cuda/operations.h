@@ -47,6 +47,7 @@ class CudaOperations final : public Operations {
   int max_kv_splits_;
   DeviceMemory<> kv_split_results_;
   DeviceMemory<int> kv_split_arrivals_;
+  DeviceMemory<> prefix_results_;
   bool routing_is_settled_ = false;  ///< See ExpertCall.
   int parts_per_row_;
   HostMemory<LogitPart> logit_parts_;

@@ -32,9 +32,10 @@ Values rope_table(const Heads& heads) {
   return table;
 }
 
-BackendSetup setup_for_attention(DType type, const Heads& heads, int threads) {
+BackendSetup setup_for_attention(DType type, const Heads& heads, int threads, int sequences) {
   BackendSetup setup = setup_for(type, threads);
   setup.limits.rows = std::max(heads.context, setup.limits.rows);
+  setup.limits.sequences = std::max(sequences, setup.limits.sequences);
   setup.limits.context = heads.context;
   setup.limits.query_heads = heads.queries.size();
   setup.limits.head_size = heads.size;
@@ -56,9 +57,9 @@ Values random_qkv(const Heads& heads, int length, uint64_t seed) {
   return qkv;
 }
 
-AttentionBench::AttentionBench(DType type, const Heads& heads, int threads)
+AttentionBench::AttentionBench(DType type, const Heads& heads, int threads, int sequences)
     : type_(type),
-      rank_(setup_for_attention(type, heads, threads)),
+      rank_(setup_for_attention(type, heads, threads, sequences)),
       rotary_(rope_table(heads)),
       // The scale lets a few keys take most of the weight, so that a wrong key or value shows.
       attention_{heads.queries,
@@ -68,8 +69,8 @@ AttentionBench::AttentionBench(DType type, const Heads& heads, int threads)
                  2 / std::sqrt(static_cast<float>(heads.size)),
                  rank_.input(rotary_, DType::Float32)},
       page_bytes_(page_bytes(attention_.kv_heads.size(), heads.size, type, heads.fp8_cache)),
-      pages_(3 * ceil_div(heads.context, kPageTokens) + kSequences + 1) {
-  const int rows = setup_for_attention(type, heads, threads).limits.rows;
+      pages_(3 * ceil_div(heads.context, kPageTokens) + 2 * sequences) {
+  const int rows = setup_for_attention(type, heads, threads, sequences).limits.rows;
   attention_.cache = rank_.backend().allocate(pages_ * page_bytes_);
   attention_.interleaved = heads.rotated_neighbours > 0;
   attention_.fp8_cache = heads.fp8_cache;
@@ -89,6 +90,13 @@ void AttentionBench::start(const std::vector<Values>& inputs) {
   std::shuffle(free_pages_.begin() + 1, free_pages_.end(), random_);
   sequences_.clear();
   for (const Values& qkv : inputs) sequences_.push_back({qkv, Values(qkv.rows, out_.columns)});
+}
+
+void AttentionBench::share_prefix(int sequence, int from, int pages) {
+  Sequence& own = sequences_[sequence];
+  own.done = pages * kPageTokens;
+  own.pages.assign(sequences_[from].pages.begin(), sequences_[from].pages.begin() + pages);
+  own.out.paste(sequences_[from].out.sub_rows({0, own.done}), 0);
 }
 
 void AttentionBench::step(const std::vector<Piece>& pieces, int bucket) {

@@ -34,7 +34,7 @@ class AttentionBench {
     int tokens = 0;
   };
 
-  AttentionBench(DType type, const Heads& heads, int threads = 2);
+  AttentionBench(DType type, const Heads& heads, int threads = 2, int sequences = kSequences);
 
   void set_scale(float scale) { attention_.scale = scale; }
   Reference reference(const Values& qkv) const { return attention_reference(qkv, attention_, rotary_, type_, sinks_); }
@@ -42,6 +42,9 @@ class AttentionBench {
   /// Forgets all sequences, and starts these.
   void start(const std::vector<Values>& inputs);
   int remaining(int sequence) const { return sequences_[sequence].qkv.rows - sequences_[sequence].done; }
+
+  /// A sequence that has not begun takes over the first pages of another, and their results, as from the prefix cache.
+  void share_prefix(int sequence, int from, int pages);
 
   /// A bucket's spare rows hold NaN, and its pieces of several tokens are chained chunks.
   void step(const std::vector<Piece>& pieces, int bucket = 0);

@@ -29,6 +29,7 @@ const std::vector<Shape> kShapes{
     {.inputs = 576, .outputs = 520},
     {.inputs = 1040, .outputs = 144, .activation = Activation::GeluTanh, .gated = true},
     {.inputs = 48, .outputs = 20011, .rows = 33},
+    {.inputs = 56, .outputs = 30, .biased = true, .activation = Activation::Silu, .gated = true, .rows = 4100},
     {.inputs = 136, .outputs = 40, .biased = true, .activation = Activation::Relu},
     {.inputs = 144, .outputs = 150, .biased = true, .activation = Activation::Gelu},
     {.inputs = 152, .outputs = 70, .activation = Activation::Gelu, .gated = true},
@@ -57,7 +58,8 @@ Layer random_layer(const Shape& shape, DType type) {
 BackendSetup setup_for_gemm(const Shape& shape, DType type, int threads = 2) {
   BackendSetup setup = setup_for(type, threads);
   setup.limits.rows = shape.rows;
-  setup.limits.gemm_elements = int64_t{shape.rows} * round_up(shape.outputs, kTile) * (shape.gated ? 2 : 1);
+  const int64_t band_rows = std::min(shape.rows, footprint::kGemmBandRows);
+  setup.limits.gemm_elements = band_rows * round_up(shape.outputs, kTile) * (shape.gated ? 2 : 1);
   return setup;
 }
 

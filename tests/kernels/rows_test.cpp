@@ -112,9 +112,9 @@ TEST_P(Rows, SelectLastRowsTakesAllThatAChunkAsksFor) {
 }
 
 TEST_P(Rows, NormalizeMatchesTheReferenceWithTheSameBitsAnywhere) {
-  for (const int columns : {8, 72, 577, 4096, 8200}) {
+  for (const int columns : {8, 72, 577, 4096, 5122, 8200}) {
     // Beside plain rows: zeros, a mean that dwarfs the spread, squares beyond float16, and squares below epsilon.
-    Values hidden = random_values(37, columns, 1, DType::Float32, 3);
+    Values hidden = random_values(67, columns, 1, DType::Float32, 3);
     hidden.paste(Values(1, columns), 0);
     hidden.paste(random_values(1, columns, 2, DType::Float32, 1, 300), 1);
     hidden.paste(random_values(1, columns, 3, DType::Float32, 1e5F), 2);

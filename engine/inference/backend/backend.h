@@ -29,7 +29,7 @@ struct WorkLimits {
   int query_heads = 0;  ///< This rank's.
   int head_size = 0;
   int vocabulary = 0;         ///< The whole vocabulary.
-  int64_t gemm_elements = 0;  ///< The most of rows × padded outputs in one linear(), a gate's counted too.
+  int64_t gemm_elements = 0;  ///< The most of rows × padded outputs in one band of a linear(), a gate's counted too.
   bool quantised_weights = false;
   int gemm_inputs = 0;      ///< The most inputs of one linear().
   int expert_columns = 0;   ///< The most inputs and outputs of one expert_linear(), both padded.

@@ -98,10 +98,13 @@ struct Batch {
   int logit_rows() const { return bucket > 0 ? bucket : live_logit_rows(); }
 };
 
-/// The buckets are the powers of two below `max_sequences`, and `max_sequences` itself.
+/// The rows of a GPU's largest GEMM tile. A part of one takes as long as the whole.
+inline constexpr int kGemmTileRows = 128;
+
+/// The buckets are the powers of two up to kGemmTileRows, its multiples, and `max_sequences` itself.
 constexpr int bucket_for(int sequences, int max_sequences) {
   int bucket = 1;
-  while (bucket < sequences) bucket *= 2;
+  while (bucket < sequences) bucket += bucket < kGemmTileRows ? bucket : kGemmTileRows;
   return bucket < max_sequences ? bucket : max_sequences;
 }
 

@@ -13,7 +13,10 @@ inline constexpr int kKvSplitTokens = 256;
 
 inline constexpr int64_t kLibraryScratchBytes = int64_t{32} << 20;
 
-/// The float32 sums of a GEMM of many rows, before they are finished.
+/// A GPU takes a GEMM's rows in bands of at most so many, whose inputs stay in L2.
+inline constexpr int kGemmBandRows = 2048;
+
+/// The float32 sums of a band, before they are finished.
 constexpr int64_t gemm_scratch_bytes(const WorkLimits& limits) {
   return limits.type == DType::Float32 ? 0 : limits.gemm_elements * 4;
 }
@@ -21,11 +24,20 @@ constexpr int64_t gemm_scratch_bytes(const WorkLimits& limits) {
 /// Floats in a KV split's result for one head: its sums, then its maximum and its weight, each padded to 16 bytes.
 LOCKSTEP_HOST_DEVICE constexpr int kv_split_result_floats(int head_size) { return round_up(head_size, kTile) + 4; }
 
-/// The results of every KV split of every decoding sequence.
+/// Thread blocks share a sequence's KV splits only in a step with at most so many query heads in all. More fill a GPU.
+inline constexpr int kMostSplitHeads = 2304;
+
+/// The results of every KV split of such a step.
 constexpr int64_t kv_split_scratch_bytes(const WorkLimits& limits) {
   if (limits.type == DType::Float32) return 0;
-  return int64_t{4} * limits.sequences * limits.query_heads * ceil_div(limits.context, kKvSplitTokens) *
-         kv_split_result_floats(limits.head_size);
+  return int64_t{4} * std::min(limits.sequences * limits.query_heads, kMostSplitHeads) *
+         ceil_div(limits.context, kKvSplitTokens) * kv_split_result_floats(limits.head_size);
+}
+
+/// Each decoding sequence's result over the prefix that it shares with others.
+constexpr int64_t prefix_result_bytes(const WorkLimits& limits) {
+  if (limits.type == DType::Float32) return 0;
+  return int64_t{4} * limits.sequences * limits.query_heads * kv_split_result_floats(limits.head_size);
 }
 
 /// What GEMMs and the sampler use in turn.
@@ -56,14 +68,14 @@ constexpr int64_t cpu_thread_scratch_bytes(const WorkLimits& limits) {
 
 /// The page tables of a step, for full and for sliding attention, and the description of its rows.
 constexpr int64_t step_state_bytes(const WorkLimits& limits) {
-  return int64_t{8} * limits.sequences * ceil_div(limits.context, kPageTokens) + int64_t{64} * limits.rows;
+  return int64_t{8} * limits.sequences * ceil_div(limits.context, kPageTokens) + int64_t{128} * limits.rows;
 }
 
 /// `threads` are those of a CPU rank.
 constexpr int64_t scratch_bytes(DeviceKind device, const WorkLimits& limits, int threads) {
   if (device == DeviceKind::Cpu) return cpu_scratch_bytes(limits) + threads * cpu_thread_scratch_bytes(limits);
   return shared_scratch_bytes(limits) + dequantised_bytes(limits) + kv_split_scratch_bytes(limits) +
-         step_state_bytes(limits);
+         prefix_result_bytes(limits) + step_state_bytes(limits);
 }
 
 /// On the first rank of a stage with so many neighbouring stages. They lie in host memory.

@@ -8,7 +8,7 @@
 namespace lockstep {
 
 /// A row of logits is reduced in parts of this many columns.
-inline constexpr int kLogitPartColumns = 2048;
+inline constexpr int kLogitPartColumns = 8192;
 
 struct LogitPart {
   uint64_t digest = 0;  ///< The sum of digest_term().

@@ -17,8 +17,11 @@ constexpr int kFewestSequences = 2;
 constexpr int kGpuStepTokens = 2048;
 constexpr int kCpuStepTokens = 256;
 
-// A CPU is bound by arithmetic already in the steps above. A GPU gains from more sequences, but not from longer steps.
+// A CPU is bound by arithmetic already in the steps above. A GPU gains from more sequences. Longer steps get a burst of
+// prompts read a little sooner, and give each expert more rows, which is worth a small part of a large cache.
 constexpr int kThroughputSequences = 512;
+constexpr int kLongestGpuStep = 8192;
+constexpr int kStepsInCache = 32;
 
 int sequences_within_step(int sequences, const PlanOptions& options) {
   return options.max_sequences.value_or(std::min(sequences, options.step_tokens.value_or(sequences)));
@@ -77,7 +80,9 @@ Capacity raised_sizes(const ModelConfig& config, const PlanOptions& options, con
   const int unit = requests < kLatencySequences || config.is_recurrent() ? kFewestSequences : kLatencySequences;
   const int sequences = std::min(requests / unit * unit, kThroughputSequences);
   sizes.sequences = std::max(plan.max_sequences, sequences_within_step(sequences, options));
-  if (!options.step_tokens) sizes.step_tokens = std::max(plan.step_tokens, sizes.sequences);
+  const auto long_step = static_cast<int>(std::bit_floor(static_cast<unsigned>(load_tokens / kStepsInCache)));
+  const int step = plan.stages.size() == 1 ? std::min(long_step, kLongestGpuStep) : 0;
+  if (!options.step_tokens) sizes.step_tokens = std::max({plan.step_tokens, sizes.sequences, step});
   return sizes;
 }
 

@@ -11,6 +11,7 @@ struct AttentionCall {
   MatrixView out;
   MatrixView qkv;
   Attention layer;
+  float* prefix_results;  ///< [decode row][query head][kv_split_result_floats], from the tiles of shared prefixes.
 };
 
 /// Where the blocks that share a decoding sequence's keys meet.
@@ -23,8 +24,8 @@ struct KvSplitScratch {
 /// Applies the layer's norms and the queries' growth, in place, if it has any.
 void prepare_heads(Stream& stream, const AttentionCall& call);
 
-/// Rotates every row's keys, and stores keys and values.
-void store_in_cache(Stream& stream, const AttentionCall& call);
+/// Rotates the keys of the step's page runs, and stores keys and values.
+void store_in_cache(Stream& stream, const AttentionCall& call, int slots);
 
 /// For float32 models: every row, after store_in_cache.
 void attention_float32(Stream& stream, const AttentionCall& call);
@@ -33,7 +34,8 @@ void attention_float32(Stream& stream, const AttentionCall& call);
 void attention_prefill(Stream& stream, const AttentionCall& call, int tiles);
 void attention_prefill_sm90(Stream& stream, const AttentionCall& call, int tiles);
 
-/// For 16-bit models: the step's decode rows, whose keys and values it stores itself unless they are `stored`.
+/// For 16-bit models: the step's decode rows, after its tiles. It stores their keys and values unless they are
+/// `stored`.
 void attention_decode(Stream& stream, const AttentionCall& call, int slots, const KvSplitScratch& scratch, bool stored);
 
 }  // namespace lockstep::cuda

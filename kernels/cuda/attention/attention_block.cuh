@@ -11,7 +11,7 @@
 ///
 /// Blocks and splits lie at fixed positions. A split's weighted values are one MMA chain from zero, which is rescaled
 /// between blocks as Softmax says, and the splits are appended in order. Prefill and decode differ only in who does
-/// what, and so give the same bits.
+/// what, and so give the same bits. For the same reason, decode can go on from a tile's result over some whole splits.
 namespace lockstep::cuda {
 
 using footprint::kKvSplitTokens;
@@ -31,6 +31,21 @@ __device__ inline Range heads_of(const Attention& layer, int kv_head, int index,
   const int group = (layer.kv_heads.begin + kv_head) * layer.group_size - layer.query_heads.begin;
   const int first = max(group, 0) + index * count;
   return {first, min(first + count, min(group + layer.group_size, layer.query_heads.size()))};
+}
+
+/// In memory, a head's unfinished result is so many quads of sums, and then one that starts with its Softmax.
+__device__ inline int result_quads(const Attention& layer) {
+  return footprint::kv_split_result_floats(layer.head_size) / 4 - 1;
+}
+
+__device__ inline Softmax saved_softmax(const Attention& layer, const float* result) {
+  const float2 saved = reinterpret_cast<const float2*>(result)[2 * result_quads(layer)];
+  return {saved.x, saved.y};
+}
+
+/// That of a decode row, by its place among them, over its shared prefix.
+__device__ inline float* prefix_result(const AttentionCall& call, int decode, int head) {
+  return call.prefix_results + (decode * call.layer.query_heads.size() + head) * (4 * result_quads(call.layer) + 4);
 }
 
 /// Two MMAs: 16 keys of a block's scores, or a chunk of the weighted values.
@@ -130,6 +145,38 @@ struct WeightedSums {
   template <DType kType>
   __device__ uint32_t finish(int pair, const Softmax (&softmax)[2]) const {
     return narrow_pair(softmax[pair % 2].finish(at[2 * pair]), softmax[pair % 2].finish(at[2 * pair + 1]), kType);
+  }
+
+  /// Leaves one half unfinished in memory, as the dimensions of a `result` from `first_dimension` on.
+  __device__ void save(const Attention& layer, float* result, int half, int first_dimension, Softmax softmax) const {
+    const int end = 4 * result_quads(layer);
+    const int own_dimension = first_dimension + threadIdx.x % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < 2 * kChunks; ++i) {
+      const float* own = at + 4 * i + 2 * half;
+      if (own_dimension + 8 * i < end) *reinterpret_cast<float2*>(result + own_dimension + 8 * i) = {own[0], own[1]};
+    }
+    if (own_dimension == 0) *reinterpret_cast<float2*>(result + end) = {softmax.shift, softmax.weight};
+  }
+
+  __device__ void load(const Attention& layer, const float* result, int half, int first_dimension) {
+#pragma unroll
+    for (int i = 0; i < 4 * kChunks; ++i) {
+      const int dimension = first_dimension + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
+      if (dimension < 4 * result_quads(layer)) at[i / 2 * 4 + 2 * half + i % 2] = result[dimension];
+    }
+  }
+
+  /// For a warp's queries of a shared prefix's tile, from its `first_query` on.
+  __device__ void save_prefix(const AttentionCall& call, const PrefillTile& tile, int first_query, int head,
+                              const Softmax (&softmax)[2]) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int query = first_query + threadIdx.x % kWarp / 4 + 8 * half;
+      if (query >= tile.rows) continue;
+      save(call.layer, prefix_result(call, tile.first_row + query, head), half, blockIdx.z * kChunks * kTile,
+           softmax[half]);
+    }
   }
 
   /// Finishes and stores one half, as a head's dimensions from `first_dimension` on.

@@ -1,5 +1,5 @@
 // Attention for a sequence's newest token. A thread block takes the query heads of one KV head through some splits of
-// keys. If thread blocks share the splits, the one that ends last appends them all.
+// keys, after any prefix that a tile has attended to. If thread blocks share the splits, the last to end appends them.
 
 #include <algorithm>
 
@@ -24,11 +24,9 @@ struct Work {
   RowInfo info;
   int kv_head;
   Range heads;   // local; at most kQueries
-  Range blocks;  // those with a visible key
+  Range blocks;  // those with a visible key, after the shared prefix
   int splits;    // likewise, counted from the first of them
-  int result_floats;
-
-  __device__ int quads() const { return result_floats / 4 - 1; }
+  bool follows_prefix;
 
   __device__ SplitKeys keys_of(int split) const {
     const int first = (blocks.begin / kKvSplitBlocks + split) * kKvSplitBlocks;
@@ -36,18 +34,19 @@ struct Work {
   }
 };
 
-/// Four dimensions of one head, over a run of keys. In memory a run is its sums, then its Softmax.
+/// Four dimensions of one head, over a run of keys.
 struct QuadRun {
   Softmax softmax;
   Quad sums{};
 
-  __device__ void append(const float* result, const Work& work, int quad) {
-    const Quad* quads = reinterpret_cast<const Quad*>(result);
-    const Quad tail = quads[work.quads()];
-    const Quad later = quads[quad];
-    const Blend blend = softmax.append({tail.at[0], tail.at[1]});
+  __device__ static QuadRun saved(const Attention& layer, const float* result, int quad) {
+    return {saved_softmax(layer, result), reinterpret_cast<const Quad*>(result)[quad]};
+  }
+
+  __device__ void append(const QuadRun& later) {
+    const Blend blend = softmax.append(later.softmax);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) sums.at[i] = blend(sums.at[i], later.at[i]);
+    for (int i = 0; i < 4; ++i) sums.at[i] = blend(sums.at[i], later.sums.at[i]);
   }
 
   __device__ void finish(const AttentionCall& call, const Work& work, int head, int quad) const {
@@ -64,13 +63,15 @@ struct QuadRun {
 
 __device__ Work find_work(const Arguments& args, int tile_heads) {
   const Attention& layer = args.call.layer;
-  Work work{.kv_head = static_cast<int>(blockIdx.y) / args.tiles_per_kv_head,
-            .result_floats = footprint::kv_split_result_floats(layer.head_size)};
+  Work work{.kv_head = static_cast<int>(blockIdx.y) / args.tiles_per_kv_head};
   if (blockIdx.z >= args.call.step.header->decodes) return work;
-  work.row = args.call.step.decode_rows[blockIdx.z];
-  work.info = args.call.step.rows[work.row];
+  const DecodeRow decode = args.call.step.decode_rows[blockIdx.z];
+  work.row = decode.row;
+  work.info = decode.info;
+  work.follows_prefix = layer.window == 0 && decode.shared_length > 0;
   work.heads = heads_of(layer, work.kv_head, blockIdx.y % args.tiles_per_kv_head, tile_heads);
-  work.blocks = {layer.first_visible(work.info.position) / kBlockTokens, work.info.position / kBlockTokens + 1};
+  const int first_key = work.follows_prefix ? decode.shared_length : layer.first_visible(work.info.position);
+  work.blocks = {first_key / kBlockTokens, work.info.position / kBlockTokens + 1};
   if (!work.heads.empty()) work.splits = ceil_div(work.blocks.end, kKvSplitBlocks) - work.blocks.begin / kKvSplitBlocks;
   return work;
 }
@@ -131,9 +132,10 @@ __device__ int first_own_dimension() {
   return threadIdx.x / kWarp * kOwnChunks<kChunks> * kTile;
 }
 
-__device__ float* split_result(const Arguments& args, const Work& work, int head, int split) {
+__device__ float* split_result(const Arguments& args, int head, int split) {
   const int64_t sequence_head = int64_t{blockIdx.z} * args.call.layer.query_heads.size() + head;
-  return args.scratch.results + (sequence_head * args.scratch.max_splits + split) * work.result_floats;
+  return args.scratch.results + (sequence_head * args.scratch.max_splits + split) *
+                                    footprint::kv_split_result_floats(args.call.layer.head_size);
 }
 
 /// Leaves one half of a split where QuadRun finds it.
@@ -141,15 +143,8 @@ template <int kChunks>
 __device__ void save_split(const Arguments& args, const Work& work, int split, int half,
                            const RunResult<kChunks>& result) {
   if (own_head(work, half) >= work.heads.end) return;
-  float* saved = split_result(args, work, own_head(work, half), split);
-#pragma unroll
-  for (int i = 0; i < 2 * kOwnChunks<kChunks>; ++i) {
-    const int dimension = first_own_dimension<kChunks>() + 8 * i + threadIdx.x % 4 * 2;
-    const float* sums = result.sums.at + 4 * i + 2 * half;
-    if (dimension < 4 * work.quads()) *reinterpret_cast<float2*>(saved + dimension) = {sums[0], sums[1]};
-  }
-  if (threadIdx.x < kWarp && threadIdx.x % 4 == 0)
-    reinterpret_cast<Quad*>(saved)[work.quads()] = {{result.softmax[half].shift, result.softmax[half].weight}};
+  result.sums.save(args.call.layer, split_result(args, own_head(work, half), split), half,
+                   first_own_dimension<kChunks>(), result.softmax[half]);
 }
 
 /// True in the last of the thread blocks that share these heads, which then sees all their results.
@@ -164,14 +159,32 @@ __device__ bool arrives_last(const Arguments& args, const Work& work) {
 }
 
 __device__ void append_saved_splits(const Arguments& args, const Work& work) {
-  for (int i = threadIdx.x; i < work.heads.size() * work.quads(); i += kThreads) {
-    const int head = work.heads.begin + i / work.quads();
-    const int quad = i % work.quads();
-    QuadRun total{Softmax::start(args.call.layer, head)};
+  const Attention& layer = args.call.layer;
+  const int quads = result_quads(layer);
+  for (int i = threadIdx.x; i < work.heads.size() * quads; i += kThreads) {
+    const int head = work.heads.begin + i / quads;
+    const int quad = i % quads;
+    QuadRun total = work.follows_prefix ? QuadRun::saved(layer, prefix_result(args.call, blockIdx.z, head), quad)
+                                        : QuadRun{Softmax::start(layer, head)};
 #pragma unroll 8
-    for (int split = 0; split < work.splits; ++split) total.append(split_result(args, work, head, split), work, quad);
+    for (int split = 0; split < work.splits; ++split)
+      total.append(QuadRun::saved(layer, split_result(args, head, split), quad));
     total.finish(args.call, work, head, quad);
   }
+}
+
+/// The result before the first of the work's splits.
+template <int kChunks, int kHalves>
+__device__ RunResult<kChunks> start_of(const AttentionCall& call, const Work& work) {
+  RunResult<kChunks> start;
+#pragma unroll
+  for (int half = 0; half < kHalves; ++half) {
+    const int head = min(own_head(work, half), work.heads.end - 1);
+    const float* saved = prefix_result(call, blockIdx.z, head);
+    start.softmax[half] = work.follows_prefix ? saved_softmax(call.layer, saved) : Softmax::start(call.layer, head);
+    if (work.follows_prefix) start.sums.load(call.layer, saved, half, first_own_dimension<kChunks>());
+  }
+  return start;
 }
 
 template <DType kType, typename Chunks, int kHalves, int kChunks, int kRows>
@@ -179,10 +192,7 @@ __device__ void attend_splits(const Arguments& args, const Work& work, const Que
   __shared__ BlockExchange<kHalves> exchange;
   const AttentionCall& call = args.call;
   const bool works_alone = work.splits == 1 || gridDim.x == 1;
-  RunResult<kChunks> total;
-#pragma unroll
-  for (int half = 0; half < kHalves; ++half)
-    total.softmax[half] = Softmax::start(call.layer, min(own_head(work, half), work.heads.end - 1));
+  RunResult<kChunks> total = start_of<kChunks, kHalves>(call, work);
   for (int split = blockIdx.x; split < work.splits; split += gridDim.x) {
     const auto result = SplitAttention<kType, Chunks, kHalves>(call, work.keys_of(split), exchange).run(queries);
     if (works_alone) {
@@ -245,7 +255,8 @@ void launch(Stream& stream, Arguments args, int slots) {
   const int split_bytes = 2 * kKvSplitTokens * layer.head_size * (layer.fp8_cache ? 1 : 2);
   args.has_few_sequences = tiles * slots <= std::min(stream.multiprocessors(), stream.l2_bytes() / split_bytes);
   // A recorded grid serves every length, so splits are shared among only as many thread blocks as fill the GPU.
-  const int room = 2 * stream.multiprocessors();
+  const bool has_scratch = slots * layer.query_heads.size() <= footprint::kMostSplitHeads;
+  const int room = has_scratch ? 2 * stream.multiprocessors() : 1;
   const dim3 grid(std::min(args.scratch.max_splits, ceil_div(room, tiles * slots)), tiles, slots);
   static_assert(FullChunks<kChunks>::Steps::kSharedBytes + sizeof(QueryTile<kChunks, kHalves * kHalfHeads>) <=
                 kPortableSharedBytes);

@@ -8,24 +8,23 @@ namespace {
 
 constexpr int kWarps = 8;
 
-/// A block for each KV head of 16 rows. If they fill a page, it is put together in shared memory, since the elements of
-/// a 16-bit row are strewn all over it.
+/// A block for each KV head of a page run. If that fills its page, it is put together in shared memory, since the
+/// elements of a 16-bit row are strewn all over it.
 template <DType kType, typename Element>
 __global__ void __launch_bounds__(kPageTokens* kWarp, 3) store_kernel(const __grid_constant__ AttentionCall call) {
   constexpr bool kStages = !std::is_same_v<Element, float>;
   __shared__ uint4
       staged[kStages ? 2 * kPageTokens * cached_elements<Element>(kMaxHeadSize) * sizeof(Element) / sizeof(uint4) : 1];
   let_next_kernel_start();
-  const int first_row = blockIdx.x * kPageTokens;
-  const int row = first_row + threadIdx.x / kWarp;
-  const int last_row = call.step.header->live_rows - 1;
-  const RowInfo info = call.step.rows[min(row, last_row)];
-  const bool in_place = row <= last_row && info.position % kPageTokens == row % kPageTokens &&
-                        info.first_page == call.step.rows[min(first_row, last_row)].first_page;
+  if (blockIdx.x >= call.step.header->page_runs) return wait_for_earlier_kernels();
+  const PageRun run = call.step.page_runs[blockIdx.x];
+  const int warp = threadIdx.x / kWarp;
+  const int row = run.first_row + min(warp, run.rows - 1);
+  const RowInfo info = call.step.rows[row];
   Element* keys = keys_in_page<Element>(call.layer, page_of(call, info), blockIdx.y);
-  const bool fills_page = kStages && __syncthreads_and(in_place) != 0;
+  const bool fills_page = kStages && run.rows == kPageTokens;
   wait_for_earlier_kernels();
-  if (row > last_row) return;
+  if (warp >= run.rows) return;
 
   store_token<kType>(call, row, info.position, blockIdx.y, fills_page ? reinterpret_cast<Element*>(staged) : keys);
   if (!fills_page) return;
@@ -203,12 +202,11 @@ void prepare_heads(Stream& stream, const AttentionCall& call) {
   stream.launch(kernel, {dim3(call.qkv.rows, ceil_div(heads, kWarps)), kWarps * kWarp}, call);
 }
 
-void store_in_cache(Stream& stream, const AttentionCall& call) {
+void store_in_cache(Stream& stream, const AttentionCall& call, int slots) {
   const auto kernel = call.out.type == DType::Float32    ? store_kernel_for<DType::Float32, float>(call.layer)
                       : call.out.type == DType::BFloat16 ? store_kernel_for<DType::BFloat16, uint16_t>(call.layer)
                                                          : store_kernel_for<DType::Float16, uint16_t>(call.layer);
-  stream.launch(kernel, {dim3(ceil_div(call.qkv.rows, kPageTokens), call.layer.kv_heads.size()), kPageTokens * kWarp},
-                call);
+  stream.launch(kernel, {dim3(slots, call.layer.kv_heads.size()), kPageTokens * kWarp}, call);
 }
 
 void attention_float32(Stream& stream, const AttentionCall& call) {

@@ -20,7 +20,7 @@ class HeadPipeline {
     const Range blocks = work_.keys.blocks;
     // Every query sees all keys of these blocks, and another block follows each.
     const Range inner{ceil_div(call_.layer.first_visible(work_.keys.last_position), kBlockTokens),
-                      min((work_.first_position + 1) / kBlockTokens, blocks.end - 1)};
+                      min((work_.tile.first_position + 1) / kBlockTokens, blocks.end - 1)};
     take_first(blocks.begin);
     for (unsigned block = blocks.begin + 1; block < blocks.end;) {
       if (!kUnrolls || block % kKvSplitBlocks != 1 || block < inner.begin || block + kKvSplitBlocks > inner.end) {
@@ -73,9 +73,10 @@ class HeadPipeline {
   __device__ void mask(unsigned block) {
     const int first_key = block * kBlockTokens;
     const int last_position = work_.keys.last_position;
-    if (first_key >= call_.layer.first_visible(last_position) && first_key + kBlockTokens <= work_.first_position + 1)
+    if (first_key >= call_.layer.first_visible(last_position) &&
+        first_key + kBlockTokens <= work_.tile.first_position + 1)
       return;
-    const int position = work_.first_position + first_own_row() + threadIdx.x % kWarp / 4;
+    const int position = work_.tile.first_position + first_own_row() + threadIdx.x % kWarp / 4;
 #pragma unroll
     for (int half = 0; half < 2; ++half)
       scores_.mask(half, first_key, min(position + 8 * half, last_position), call_.layer);
@@ -156,6 +157,7 @@ class HeadPipeline {
     const Blend blends[2] = {end_split(0), end_split(1)};
     end_weighing();
     total_sums_.append(blends, split_sums_);
+    if (work_.tile.is_shared_prefix) return total_sums_.save_prefix(call_, work_.tile, first_own_row(), head_, total_);
     store_results<kType>(call_, work_, head_, total_sums_, total_, tile_);
   }
 

@@ -1,4 +1,4 @@
-// Attention for chunks of prompts. A warp takes 16 consecutive tokens of one head through all their keys. The
+// Attention for chunks of prompts and shared prefixes. A warp takes 16 queries of one head through all their keys. The
 // thread block copies a block's keys and values piece by piece, each while its warps work on the piece before.
 
 #include <algorithm>
@@ -123,23 +123,21 @@ __global__ void __launch_bounds__(kWarps* kWarp) prefill_kernel(const __grid_con
   const int kv_head = (layer.query_heads.begin + head) / layer.group_size - layer.kv_heads.begin;
   // Late tokens have the most work, so they start first.
   const PrefillTile tile = call.step.tiles[gridDim.y - 1 - blockIdx.y];
-  const RowInfo start = call.step.rows[tile.first_row];
-  const Range keys{layer.first_visible(start.position) / kBlockTokens * kBlockTokens, start.position + tile.rows};
-  const HeadPages<Element> pages(call, start.first_page, kv_head, keys.end - 1);
+  if (tile.rows == 0) return;
+  const Range keys{layer.first_visible(tile.first_position) / kBlockTokens * kBlockTokens, tile.last_position + 1};
+  const HeadPages<Element> pages(call, tile.first_page, kv_head, keys.end - 1);
   const auto own_page = [&](int key) { return pages.locate(key + warp * kPageTokens); };
   PieceStream<kType, kChunks, Element> pieces{shared, units_in_page<Element>(layer), own_page(keys.begin)};
   pieces.start(0);
 
-  const int rows = min(kQueries, tile.rows - warp * kQueries);  // none, or fewer, in a chunk's last tile
-  const int first_row = tile.first_row + warp * kQueries;
-  const int first_position = start.position + warp * kQueries;
-  const int last_position = first_position + rows - 1;
+  const int first_query = warp * kQueries;
+  const int first_position = tile.first_position + first_query;
+  const int last_position = min(first_position + kQueries - 1, tile.last_position);
   QueryTile<kChunks>& queries = shared.queries[warp];
-  for_each_query_quad<kType, kQueries, kChunks * kTile, 1>(call, {first_row, first_position, rows}, {head, head + 1},
-                                                           [&](int /*head*/, int query, int dimension, uint2 quad) {
-                                                             *reinterpret_cast<uint2*>(&queries.at[query][dimension]) =
-                                                                 quad;
-                                                           });
+  for_each_query_quad<kType, kQueries, kChunks * kTile, 1>(
+      call, {tile, first_query}, {head, head + 1}, [&](int /*head*/, int query, int dimension, uint2 quad) {
+        *reinterpret_cast<uint2*>(&queries.at[query][dimension]) = quad;
+      });
 
   const int positions[2] = {min(first_position + lane / 4, last_position),
                             min(first_position + lane / 4 + 8, last_position)};
@@ -168,12 +166,13 @@ __global__ void __launch_bounds__(kWarps* kWarp) prefill_kernel(const __grid_con
     total_sums.append({total[0].append(join_lanes(split[0])), total[1].append(join_lanes(split[1]))}, split_sums);
   }
 
+  if (tile.is_shared_prefix) return total_sums.save_prefix(call, tile, first_query, head, total);
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const int query = lane / 4 + 8 * half;
-    if (query >= rows) continue;
-    total_sums.template store<kType>(call, half, first_row + query, head, blockIdx.z * kValueChunks<kChunks> * kTile,
-                                     total);
+    const int query = first_query + lane / 4 + 8 * half;
+    if (query >= tile.rows) continue;
+    total_sums.template store<kType>(call, half, tile.first_row + query, head,
+                                     blockIdx.z * kValueChunks<kChunks> * kTile, total);
   }
 }
 

@@ -1,5 +1,5 @@
-// Attention for chunks of prompts on Hopper, with the arithmetic of attention_block.cuh. A thread block takes a tile's
-// tokens for two query heads that share their keys, with a group of four warps for each. A third group brings blocks
+// attention_prefill.cu for Hopper, with the same arithmetic (attention_block.cuh). A thread block takes a tile's
+// queries for two query heads that share their keys, with a group of four warps for each. A third group brings blocks
 // of keys and values from the cache.
 
 #include <algorithm>
@@ -29,14 +29,11 @@ __device__ TileWork find_work(const Arguments& args, unsigned x, unsigned y) {
   const Attention& layer = args.call.layer;
   // Late tokens have the most work, so they start first.
   const PrefillTile tile = args.call.step.tiles[gridDim.y - 1 - y];
-  const RowInfo start = args.call.step.rows[tile.first_row];
   const int kv_head = x / args.pairs_per_kv_head;
-  const int last_position = start.position + tile.rows - 1;
-  const Range blocks{layer.first_visible(start.position) / kBlockTokens, last_position / kBlockTokens + 1};
+  const Range blocks{layer.first_visible(tile.first_position) / kBlockTokens, tile.last_position / kBlockTokens + 1};
   return {tile,
-          start.position,
           heads_of(layer, kv_head, x % args.pairs_per_kv_head, kHeadsAtOnce),
-          {start.first_page, kv_head, last_position, blocks}};
+          {tile.first_page, kv_head, tile.last_position, blocks}};
 }
 
 /// Nothing hides a thread block's wait for its queries. So they are brought to L2 by the block that is likely to end as
@@ -48,7 +45,7 @@ __device__ void prefetch_later_queries(const Arguments& args) {
   if (later >= gridDim.x * gridDim.y) return;
   const TileWork work = find_work(args, later % gridDim.x, later / gridDim.x);
   const int row = threadIdx.x % kGroupThreads / kRowThreads;
-  if (row >= work.tile.rows) return;
+  if (row >= work.tile.rows || work.tile.is_shared_prefix) return;
   const float* queries = row_of<float>(args.call.qkv, work.tile.first_row + row);
   const int size = args.call.layer.head_size;
   for (int i = work.heads.begin * size + threadIdx.x % kRowThreads * kLineFloats; i < work.heads.end * size;
@@ -63,7 +60,7 @@ __global__ void __launch_bounds__(kThreads, 1) prefill_kernel(const __grid_const
   const AttentionCall& call = args.call;
   let_next_kernel_start();
   const TileWork work = find_work(args, blockIdx.x, blockIdx.y);
-  if (work.heads.empty()) return;
+  if (work.heads.empty() || work.tile.rows == 0) return;
   const int group = uniform_warp() / kGroupWarps;
   if (group == kHeadsAtOnce) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");

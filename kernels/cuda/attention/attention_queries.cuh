@@ -2,14 +2,25 @@
 
 #include "kernels/cuda/attention/attention_cache.cuh"
 
-/// How a warp takes in the queries of a prompt's consecutive tokens.
+/// How a warp takes in the queries of a tile.
 namespace lockstep::cuda {
 
-/// Consecutive rows of one sequence. They may start past its last, and then their count is not positive.
+/// The queries of a tile from its `first` on. That may lie past its last, which stands in for any that are missing.
 struct QueryRows {
-  int first_row;
-  int first_position;
-  int count;
+  const PrefillTile& tile;
+  int first;
+
+  struct Place {
+    int row;
+    int position;
+  };
+
+  __device__ Place find(const StepView& step, int query) const {
+    const int index = min(first + query, tile.rows - 1);
+    if (!tile.is_shared_prefix) return {tile.first_row + index, tile.first_position + index};
+    const DecodeRow& decode = step.decode_rows[tile.first_row + index];
+    return {decode.row, decode.info.position};
+  }
 };
 
 /// Two quads that RoPE mixes only with each other: the `index`-th such pair of a head. A head is made of them if its
@@ -48,9 +59,9 @@ __device__ void visit_row_by_pairs(const AttentionCall& call, const QueryRows& r
                                    Visit visit) {
   constexpr int kAtOnce = kDimensions < 128 ? 2 : 4;
   const Attention& layer = call.layer;
-  const int read = min(query, rows.count - 1);
-  const Quad* row = row_of<Quad, float>(call.qkv, rows.first_row + read);
-  const Quad* cosines = row_of<Quad, float>(layer.rope, rows.first_position + read);
+  const QueryRows::Place place = rows.find(call.step, query);
+  const Quad* row = row_of<Quad, float>(call.qkv, place.row);
+  const Quad* cosines = row_of<Quad, float>(layer.rope, place.position);
 #pragma unroll 1
   for (int first = threadIdx.x % 4; first < kDimensions / 8; first += 4 * kAtOnce) {
     QuadPair angles[kAtOnce] = {};
@@ -82,7 +93,7 @@ __device__ void visit_row_by_pairs(const AttentionCall& call, const QueryRows& r
 }
 
 /// Calls visit(head, query, dimension, quad) with the rotated and rounded queries of `heads`, which are counted from
-/// their first. Dimensions past a head's size are zero. The last row stands in for any that are missing.
+/// their first. Dimensions past a head's size are zero.
 template <DType kType, int kRows, int kDimensions, int kHeads, typename Visit>
 __device__ void for_each_query_quad(const AttentionCall& call, const QueryRows& rows, Range heads, Visit visit) {
   const int lane = threadIdx.x % kWarp;
@@ -97,12 +108,11 @@ __device__ void for_each_query_quad(const AttentionCall& call, const QueryRows& 
   for (int index = lane; index < heads.size() * kRows * kQuads; index += kWarp) {
     const int head = index / (kRows * kQuads);
     const int query = index / kQuads % kRows;
-    const int read = min(query, rows.count - 1);
+    const QueryRows::Place place = rows.find(call.step, query);
     Quad quad;
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      quad.at[i] =
-          rotated(call, rows.first_row + read, rows.first_position + read, heads.begin + head, index % kQuads * 4 + i);
+      quad.at[i] = rotated(call, place.row, place.position, heads.begin + head, index % kQuads * 4 + i);
     visit(head, query, index % kQuads * 4, narrow_quad(quad, kType));
   }
 }

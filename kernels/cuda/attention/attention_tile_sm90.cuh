@@ -12,7 +12,6 @@ inline constexpr int kGroupWarps = kGroupThreads / kWarp;
 /// What one thread block attends with.
 struct TileWork {
   PrefillTile tile;
-  int first_position;
   Range heads;  ///< Local; at most kHeadsAtOnce.
   KeyBlocks keys;
 };
@@ -39,7 +38,7 @@ template <DType kType, int kChunks>
 __device__ void stage_queries(const AttentionCall& call, const TileWork& work, HeadTile<kChunks>* tiles) {
   constexpr int kRows = kTileRows / (kHeadsAtOnce * kGroupWarps);
   const int first = threadIdx.x / kWarp * kRows;
-  const QueryRows rows{work.tile.first_row + first, work.first_position + first, work.tile.rows - first};
+  const QueryRows rows{work.tile, first};
   for_each_query_quad<kType, kRows, kChunks * kTile, kHeadsAtOnce>(
       call, rows, work.heads, [&](int head, int query, unsigned dimension, uint2 quad) {
         reinterpret_cast<uint2*>(&tiles[head].unit(first + query, dimension))[dimension / 4 % 2] = quad;

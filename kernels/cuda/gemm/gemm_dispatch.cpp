@@ -102,19 +102,29 @@ void GemmDispatcher::prepare_library(CublasLtGemm& library, const Linear& linear
 
 void GemmDispatcher::prepare(const Linear& linear, int max_rows) {
   if (linear.weight.outputs() == 0 || limits_.type == DType::Float32) return;
+  const int band_rows = std::min(max_rows, footprint::kGemmBandRows);
   if (linear.weight.quantisation) {
-    if (library_) prepare_library(*library_, linear, max_rows);
+    if (library_) prepare_library(*library_, linear, band_rows);
     return;
   }
   if (max_rows == limits_.rows) {
     LayerShape& shape = layer_shapes_[{linear.weight.outputs(), linear.weight.inputs()}];
     shape = {linear.weight.values, shape.count + (linear.gate ? 2 : 1)};
   }
-  if (library_) library_->prepare(linear.weight.values, max_rows);
+  if (library_) library_->prepare(linear.weight.values, band_rows);
 }
 
 void GemmDispatcher::run(MatrixView out, MatrixView in, const Linear& linear) {
   if (linear.weight.outputs() == 0) return;
+  if (out.rows <= footprint::kGemmBandRows) return run_band(out, in, linear);
+  const int each = round_up(ceil_div(out.rows, ceil_div(out.rows, footprint::kGemmBandRows)), 2 * kGemmTileRows);
+  for (int first = 0; first < out.rows; first += each) {
+    const Range band{first, std::min(first + each, out.rows)};
+    run_band(out.sub_rows(band), in.sub_rows(band), linear);
+  }
+}
+
+void GemmDispatcher::run_band(MatrixView out, MatrixView in, const Linear& linear) {
   if (!linear.weight.quantisation) {
     run_unquantised(out, in, linear);
     return;
@@ -150,15 +160,15 @@ double GemmDispatcher::measure_library() {
   } catch (const Error&) {
     return 0;
   }
+  const int rows = std::min(limits_.rows, footprint::kGemmBandRows);
   double total = 0;
   for (const auto& [key, shape] : layer_shapes_) {
     const int outputs = round_up(shape.weight.rows, kTile);
-    const RandomMatrix in(stream_, limits_.type, limits_.rows, shape.weight.columns);
-    const CublasLt::Operands operands{
-        {workspace.data() + workspace.size(), limits_.type, limits_.rows, outputs, outputs},
-        in.view,
-        shape.weight,
-        {0, round_up(shape.weight.columns, kTile)}};
+    const RandomMatrix in(stream_, limits_.type, rows, shape.weight.columns);
+    const CublasLt::Operands operands{{workspace.data() + workspace.size(), limits_.type, rows, outputs, outputs},
+                                      in.view,
+                                      shape.weight,
+                                      {0, round_up(shape.weight.columns, kTile)}};
     double least = 0;
     for (const cublasLtMatmulAlgo_t& algorithm : library->candidates(operands)) {
       bool done = true;
@@ -168,7 +178,7 @@ double GemmDispatcher::measure_library() {
     }
     total += shape.count * least;
   }
-  return total;
+  return total * limits_.rows / rows;
 }
 
 }  // namespace lockstep::cuda

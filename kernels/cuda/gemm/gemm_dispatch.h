@@ -39,6 +39,7 @@ class GemmDispatcher {
   static QuantisedShape shape_of(const Linear& linear);
   bool tiles_are_exact();
   void prepare_library(CublasLtGemm& library, const Linear& linear, int max_rows);
+  void run_band(MatrixView out, MatrixView in, const Linear& linear);
   void run_dequantised(MatrixView out, MatrixView in, const Linear& linear);
   void run_unquantised(MatrixView out, MatrixView in, const Linear& linear);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -206,17 +207,28 @@ __device__ T reduce_lanes(T value, Combine combine) {
   return value;
 }
 
-/// The butterfly within each warp, then one over the warps. Every thread gets the same result.
-template <int kThreads, typename T, typename Combine>
-__device__ T reduce_block(T value, Combine combine) {
-  constexpr int kWarps = kThreads / kWarp;
+/// The butterfly within each warp, then one over the warps. Every thread gets the same result. With several `values`,
+/// it is that of a block so many times as large, whose thread i × kThreads + t has this one's values[i].
+template <int kThreads, typename T, int kCount, typename Combine>
+__device__ T reduce_block(const T (&values)[kCount], Combine combine) {
+  constexpr int kWarps = kCount * kThreads / kWarp;
   __shared__ T of_warp[kWarps];
-  value = reduce_lanes(value, combine);
-  if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp] = value;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const T value = reduce_lanes(values[i], combine);
+    if (threadIdx.x % kWarp == 0) of_warp[(i * kThreads + threadIdx.x) / kWarp] = value;
+  }
   __syncthreads();
-  value = of_warp[threadIdx.x % kWarps];
+  const T value = of_warp[threadIdx.x % kWarps];
   __syncthreads();
   return reduce_lanes<kWarps>(value, combine);
+}
+
+template <int kThreads, typename T, typename Combine>
+  requires std::is_arithmetic_v<T>
+__device__ T reduce_block(T value, Combine combine) {
+  const T values[] = {value};
+  return reduce_block<kThreads>(values, combine);
 }
 
 }  // namespace lockstep::cuda

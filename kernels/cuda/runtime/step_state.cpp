@@ -1,13 +1,29 @@
 #include "kernels/cuda/runtime/step_state.h"
 
 #include <algorithm>
+#include <limits>
 #include <optional>
+#include <vector>
 
-#include "engine/inference/backend/backend.h"
+#include "engine/inference/backend/footprint.h"
+#include "engine/inference/backend/shared_prefixes.h"
 
 namespace lockstep::cuda {
+namespace {
 
-StepState::StepState(const WorkLimits& limits) {
+constexpr int kFewestSharers = 16;
+
+/// A tile goes through its keys alone, so it wins only against rows that keep the GPU busy. float32 has no tiles.
+int fewest_sharers(const WorkLimits& limits) {
+  constexpr int kBusyHeads = 512;
+  if (limits.type == DType::Float32 || limits.query_heads == 0) return std::numeric_limits<int>::max();
+  return std::clamp(kBusyHeads / limits.query_heads, kFewestSharers, kTileRows);
+}
+
+}  // namespace
+
+StepState::StepState(const WorkLimits& limits)
+    : is_float32_(limits.type == DType::Float32), fewest_sharers_(fewest_sharers(limits)) {
   const int64_t pages = int64_t{limits.sequences} * ceil_div(limits.context, kPageTokens);
   const auto lay_out = [&](const std::byte* base) {
     int64_t bytes = 0;
@@ -19,6 +35,7 @@ StepState::StepState(const WorkLimits& limits) {
     reserve(view_.last_rows, limits.sequences);
     reserve(view_.decode_rows, limits.sequences);
     reserve(view_.tiles, limits.rows / kTileRows + limits.sequences);
+    reserve(view_.page_runs, limits.rows / kPageTokens + 2 * limits.sequences);
     reserve(view_.runs, limits.sequences);
     reserve(view_.row_states, limits.rows);
     reserve(view_.rows, limits.rows);
@@ -54,6 +71,41 @@ int StepState::stage_runs(const Batch& batch) const {
   return runs;
 }
 
+/// Returns their number.
+int StepState::stage_page_runs(const Batch& batch) const {
+  int runs = 0;
+  int first_row = 0;
+  for (const SequenceChunk& chunk : batch.chunks) {
+    const int count = static_cast<int>(chunk.tokens.size());
+    for (int done = count > 1 || stores_decode_rows() ? 0 : 1; done < count;) {
+      const int rows = std::min(count - done, kPageTokens - (chunk.first_position + done) % kPageTokens);
+      staged(view_.page_runs)[runs++] = {first_row + done, rows};
+      done += rows;
+    }
+    first_row += count;
+  }
+  return runs;
+}
+
+/// Lists the decode rows, and adds tiles for the prefixes that they share. Returns their number.
+int StepState::stage_decodes(const Batch& batch, std::span<const int> first_rows) {
+  const auto [order, groups] = find_shared_prefixes(batch.chunks, footprint::kKvSplitTokens, fewest_sharers_);
+  DecodeRow* decodes = staged(view_.decode_rows);
+  for (size_t place = 0; place < order.size(); ++place) {
+    const int row = first_rows[order[place]];
+    decodes[place] = {row, staged(view_.rows)[row], 0};
+  }
+  PrefillTile* tiles = staged(view_.tiles);
+  for (const auto& [members, length] : groups) {
+    for (int place = members.begin; place < members.end; ++place) decodes[place].shared_length = length;
+    const int first_page = decodes[members.begin].info.first_page;
+    for (int first = members.begin; first < members.end; first += kTileRows)
+      tiles[tiles_++] = {first, std::min(kTileRows, members.end - first), first_page, length - 1, length - 1, true};
+  }
+  while (!groups.empty() && tiles_ < batch.bucket / kFewestSharers) tiles[tiles_++] = {};
+  return static_cast<int>(order.size());
+}
+
 /// Both addresses are the device's.
 void StepState::send(const void* start, const void* end, Stream& stream) const {
   const auto* first = static_cast<const std::byte*>(start);
@@ -65,19 +117,18 @@ void StepState::send(const void* start, const void* end, Stream& stream) const {
 void StepState::upload(const Batch& batch, int first_record, int64_t first_collective, Stream& stream) {
   int rows = 0;
   int pages = 0;
-  int decodes = 0;
+  std::vector<int> first_rows;
   bool has_windows = false;
   chained_ = batch.chained;
   tiles_ = 0;
   logit_rows_ = 0;
   for (const SequenceChunk& chunk : batch.chunks) {
     const int count = static_cast<int>(chunk.tokens.size());
-    if (count == 1) {
-      staged(view_.decode_rows)[decodes++] = rows;
-    } else {
-      for (int done = 0; done < count; done += kTileRows) {
-        staged(view_.tiles)[tiles_++] = {rows + done, std::min(kTileRows, count - done)};
-      }
+    first_rows.push_back(rows);
+    for (int done = 0; count > 1 && done < count; done += kTileRows) {
+      const int tile_rows = std::min(kTileRows, count - done);
+      const int position = chunk.first_position + done;
+      staged(view_.tiles)[tiles_++] = {rows + done, tile_rows, pages, position, position + tile_rows - 1, false};
     }
     for (int i = 0; i < count; ++i) staged(view_.rows)[rows++] = {chunk.tokens[i], chunk.first_position + i, pages};
     for (int row = rows - chunk.logit_rows; row < rows; ++row) staged(view_.last_rows)[logit_rows_++] = row;
@@ -87,6 +138,9 @@ void StepState::upload(const Batch& batch, int first_record, int64_t first_colle
     if (has_windows) std::copy_n(chunk.window_pages.begin(), used_pages, staged(view_.window_pages) + pages);
     pages += used_pages;
   }
+  chunk_tiles_ = tiles_;
+  const int decodes = stage_decodes(batch, first_rows);
+  const int page_runs = stage_page_runs(batch);
   const int runs = stage_runs(batch);
   *staged(view_.header) = {
       .step = batch.step,
@@ -96,9 +150,11 @@ void StepState::upload(const Batch& batch, int first_record, int64_t first_colle
       .logit_rows = logit_rows_,
       .first_chunk_rows = batch.chunks.empty() ? 0 : static_cast<int>(batch.chunks.front().tokens.size()),
       .decodes = decodes,
+      .page_runs = page_runs,
       .runs = runs};
   decode_slots_ = batch.bucket > 0 ? batch.bucket : decodes;
   run_slots_ = batch.bucket > 0 ? batch.bucket : runs;
+  page_run_slots_ = batch.bucket > 0 && stores_decode_rows() ? batch.bucket : page_runs;
 
   send(view_.header, view_.pages + pages, stream);
   if (has_windows) send(view_.window_pages, view_.window_pages + pages, stream);

@@ -151,6 +151,62 @@ TEST(Scheduler, ABatchIsNotPaced) {
   EXPECT_EQ(next(scheduler, 16).prompt_tokens, 99);
 }
 
+/// A GPU's scheduler, in which ten streams of caller 0 are under way.
+class StepSizes : public testing::Test {
+ protected:
+  static constexpr int kStreams = 10;
+  static constexpr int kPacedTokens = 1500;
+
+  StepSizes() {
+    add_prompts(kStreams, 2, 0);
+    rows();
+  }
+
+  void add_prompts(int count, int tokens, int64_t caller) {
+    for (; count > 0; --count, ++next_id)
+      add(scheduler, next_id, Tokens(tokens, static_cast<TokenId>(next_id)), caller);
+  }
+
+  /// Of the next step, after which only the ten go on.
+  int rows() {
+    const ScheduledStep step = next(scheduler, kPacedTokens);
+    for (const ScheduledStep::Entry& entry : step.entries) {
+      scheduler.confirm(entry);
+      if (!entry.needs_token) continue;
+      entry.sequence < kStreams ? scheduler.append(entry.sequence, 1) : scheduler.remove(entry.sequence);
+    }
+    return step.batch.live_rows();
+  }
+
+  KvCacheManager cache{{.pages = 50'000 / kPageTokens}};
+  Scheduler scheduler{{.max_sequences = 512, .step_tokens = 8192, .uses_buckets = true}, cache};
+  SequenceId next_id = 0;
+};
+
+TEST_F(StepSizes, AShortBacklogIsReadInShortStepsOfWholeTiles) {
+  add_prompts(1, 1100, 1);
+  EXPECT_EQ(rows(), 512);
+  EXPECT_EQ(rows(), 512);
+  EXPECT_EQ(rows(), kStreams + 1100 - 2 * (512 - kStreams));
+}
+
+TEST_F(StepSizes, AnotherCallersBacklogIsReadAtTheStreamsPace) {
+  add_prompts(200, 128, 1);
+  EXPECT_EQ(rows(), 1280);
+}
+
+TEST_F(StepSizes, ACallersOwnBurstIsReadInLongSteps) {
+  add_prompts(200, 128, 0);
+  EXPECT_EQ(rows(), 8192);
+}
+
+TEST_F(StepSizes, ABacklogBeyondTheCacheIsReadSteadily) {
+  add_prompts(56, 1000, 0);
+  for (int step = 0; step < 3; ++step) EXPECT_EQ(rows(), 2048);
+  rows();
+  EXPECT_EQ(rows(), 8192) << "the rest now fits";
+}
+
 TEST(Scheduler, ANewCallerStartsAtOnceWhereAnotherHoldsEveryRowOrPage) {
   for (const auto& [pages, rows] : {std::pair(1000, 8), {24, 64}}) {
     KvCacheManager cache{{.pages = pages}};

@@ -5,6 +5,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/units.h"
+#include "engine/inference/backend/footprint.h"
 #include "engine/inference/model/weights/quantize.h"
 
 namespace lockstep {
@@ -30,7 +31,8 @@ void add_module(BlockLayout& layout, TensorSpec weight) {
 }
 
 void note_gemm(WorkLimits& work, const TensorSpec& weight, int rows) {
-  work.gemm_elements = std::max(work.gemm_elements, int64_t{rows} * round_up(weight.outputs(), kTile));
+  const int64_t band_rows = std::min(rows, footprint::kGemmBandRows);
+  work.gemm_elements = std::max(work.gemm_elements, band_rows * round_up(weight.outputs(), kTile));
   work.gemm_inputs = std::max(work.gemm_inputs, weight.inputs);
   work.quantised_weights |= static_cast<bool>(weight.format);
 }

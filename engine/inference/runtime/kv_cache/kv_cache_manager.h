@@ -53,6 +53,7 @@ class KvCacheManager {
 
   /// The room that sequences hold, in tokens.
   int64_t held_tokens() const { return int64_t{pool_.held()} * kPageTokens; }
+  int64_t free_tokens() const { return int64_t{pool_.available()} * kPageTokens; }
 
  private:
   struct Tables {

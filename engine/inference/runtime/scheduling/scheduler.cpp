@@ -5,12 +5,17 @@
 #include <utility>
 
 #include "engine/base/range.h"
+#include "engine/inference/backend/footprint.h"
 #include "engine/inference/runtime/scheduling/prefill_budget.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int kRoundsToRead = 8;
+
+/// A caller with so many sequences waiting gains more from long steps than its streams lose.
+constexpr int kLongQueue = 8;
+constexpr int kRelaxedPace = 6;
 
 /// Such a prompt does not wait for the end of the longer one.
 bool is_much_shorter(int tokens, int other_tokens) { return int64_t{4} * tokens < other_tokens; }
@@ -47,16 +52,48 @@ void Scheduler::reject(const ScheduledStep::Entry& entry) {
   if (queue_.is_running(entry.sequence)) cache_.roll_back(entry.sequence, sequences_.at(entry.sequence).computed);
 }
 
-bool Scheduler::is_paced() const {
-  return std::ranges::any_of(running_, [](const SequenceState* sequence) {
-    return sequence->paced && sequence->generating && sequence->pending() <= 1;
-  });
+Scheduler::Pace Scheduler::pace() const {
+  Pace pace = Pace::Free;
+  for (const SequenceState* sequence : running_) {
+    if (!sequence->streams()) continue;
+    if (queue_.waiting(sequence->caller) < kLongQueue) return Pace::Strict;
+    pace = Pace::Relaxed;
+  }
+  return pace;
+}
+
+int64_t Scheduler::unread_tokens() const {
+  int64_t tokens = queue_.waiting_cost();
+  for (const SequenceState* sequence : running_) tokens += sequence->pending();
+  return tokens;
+}
+
+/// The tokens of prompts for a step that has so many decodes.
+int Scheduler::prefill_budget(Pace pace, int paced_tokens, int decodes) const {
+  int64_t budget = limits_.step_tokens - decodes;
+  if (pace != Pace::Free) {
+    const int64_t paced = int64_t{paced_tokens} * (pace == Pace::Relaxed ? kRelaxedPace : 1);
+    budget = std::min(budget, std::max<int64_t>(paced, decodes == 0 ? kMinPrefillTokens : 0));
+  }
+  if (!shapes_steps_) return static_cast<int>(budget);
+
+  const auto limit_rows = [&](int64_t least_tokens, int64_t multiple) {
+    budget = std::min(budget, round_up(decodes + least_tokens, multiple) - decodes);
+  };
+  // A decode step waits for its weights, so the first rows of a prompt cost it little. A short backlog takes several.
+  constexpr int kShortSteps = 4;
+  constexpr int kRowGrain = 2 * kGemmTileRows;
+  if (pace == Pace::Strict) limit_rows(std::max<int64_t>(unread_tokens(), budget) / kShortSteps, kRowGrain);
+  // Long steps would fill the cache at once, and its sequences would then decode with no prompt to share a step with.
+  if (queue_.waiting_cost() > cache_.free_tokens()) limit_rows(footprint::kGemmBandRows / 2, footprint::kGemmBandRows);
+  const int64_t odd_rows = (decodes + budget) % kRowGrain;
+  return static_cast<int>(budget >= 2 * odd_rows && decodes + budget > kRowGrain ? budget - odd_rows : budget);
 }
 
 // More steps make each token's round longer, so prompts ask for none while somebody waits for a stream.
 int Scheduler::depth() const {
   if (!spreads_work()) return limits_.stages;
-  const bool counts_prompts = !is_paced();
+  const bool counts_prompts = pace() == Pace::Free;
   int64_t rows = 0;
   for (const SequenceState* sequence : running_) rows += counts_prompts ? std::max(sequence->pending(), 1) : 1;
   return limits_.fill.depth(limits_.stages, rows);
@@ -235,14 +272,12 @@ void Scheduler::add_prefills(ScheduledStep& step, int budget, bool admits) {
 
 std::optional<ScheduledStep> Scheduler::next_step(int paced_tokens) {
   admit_in_place_of_others();
-  const bool paces = is_paced();
+  const Pace step_pace = pace();
 
   ScheduledStep step{.batch = {.step = next_step_}};
   const int64_t earlier_preemptions = preemptions_;
   add_decodes(step);
-  const int spare_tokens = limits_.step_tokens - static_cast<int>(step.entries.size());
-  const int least_tokens = step.entries.empty() ? kMinPrefillTokens : 0;
-  const int budget = paces ? std::min(std::max(paced_tokens, least_tokens), spare_tokens) : spare_tokens;
+  const int budget = prefill_budget(step_pace, paced_tokens, static_cast<int>(step.entries.size()));
   // Where the cache has just run out, a newcomer would only be pre-empted too.
   add_prefills(step, budget, /*admits=*/preemptions_ == earlier_preemptions);
   while (step.entries.empty() && break_deadlock()) {

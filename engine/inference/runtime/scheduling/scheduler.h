@@ -16,7 +16,7 @@ struct SchedulerLimits {
   int max_sequences = 0;  ///< In one step, and its rows of logits.
   int step_tokens = 0;    ///< At least max_sequences.
   int stages = 1;
-  bool uses_buckets = false;  ///< The back end replays recorded decode steps.
+  bool uses_buckets = false;  ///< It is a GPU, which replays recorded decode steps and multiplies rows in tiles.
   PipelineFill fill{};        ///< By default, work is not spread over a pipeline's steps.
 };
 
@@ -73,10 +73,13 @@ class Scheduler {
   int depth() const;
 
   /// From now on prompts are cut as they would be for one stage, so that an audit can compare steps across splits.
-  void keep_steps_whole() { limits_.fill = {}; }
+  void keep_steps_whole() {
+    limits_.fill = {};
+    shapes_steps_ = false;
+  }
 
-  /// While a paced sequence is decoding, the step takes at most `paced_tokens` of prompts. Nothing if all wait for
-  /// steps that are under way.
+  /// While a paced sequence is decoding, the step takes at most `paced_tokens` of prompts, or a few times as many if
+  /// its own caller has a long queue. Nothing if all wait for steps that are under way.
   std::optional<ScheduledStep> next_step(int paced_tokens);
 
   /// Adds a draft after each entry of the newest step, all of whose chunks have one token. A draft never costs
@@ -99,11 +102,17 @@ class Scheduler {
 
     int pending() const { return input.size() - computed; }
     bool decodes() const { return generating && pending() == 1; }
+    bool streams() const { return paced && generating && pending() <= 1; }
     bool scores() const { return input.first_scored.has_value(); }
   };
 
+  /// How much the running streams mind a long step.
+  enum class Pace : uint8_t { Free, Relaxed, Strict };
+
   bool spreads_work() const { return limits_.stages > 1 && limits_.fill.saturating_rows > 0; }
-  bool is_paced() const;
+  Pace pace() const;
+  int64_t unread_tokens() const;
+  int prefill_budget(Pace pace, int paced_tokens, int decodes) const;
   int even_decodes() const;
   int even_budget(std::span<SequenceState* const> prompts, int decodes) const;
   bool admit();
@@ -120,6 +129,7 @@ class Scheduler {
   void choose_bucket(Batch& batch) const;
 
   SchedulerLimits limits_;
+  bool shapes_steps_ = limits_.uses_buckets && limits_.stages == 1;  ///< Pipelines even theirs out instead.
   KvCacheManager& cache_;
   std::map<SequenceId, SequenceState> sequences_;
   FairQueue queue_;                      ///< Of all sequences. Each costs the tokens that it came with.
