@@ -25,6 +25,7 @@ class FairQueue {
   bool has_caller(int64_t caller) const { return callers_.contains(caller); }
   int running(int64_t caller) const { return callers_.at(caller).running; }
   int waiting(int64_t caller) const { return static_cast<int>(callers_.at(caller).waiting.size()); }
+  int waiting_callers() const { return static_cast<int>(heads_.size()); }
   int64_t waiting_cost() const { return waiting_cost_; }
 
   void push(int64_t id, int64_t caller, int64_t cost) {

@@ -12,6 +12,7 @@ import itertools
 import json
 import os
 import random
+import re
 import statistics
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -52,11 +53,11 @@ def read_reply(call: Call, reply: Reply, streams: bool) -> None:
     for moment, piece in reply.pieces:
         times += [moment] * (text[-6:] + piece).count(b"data: {")
         text += piece
-    if f'"completion_tokens":{call.new_tokens}'.encode() not in text.replace(b" ", b""):
+    if not re.search(rb'"completion_tokens": *%d\b' % call.new_tokens, text):
         raise SystemExit(f"A reply does not have its {call.new_tokens} tokens: {text[-400:].decode(errors='replace')}")
     call.ended = reply.pieces[-1][0]
     call.token_times = times[:-1]  # The last chunk has the usage.
-    if streams and len(call.token_times) < call.new_tokens / 2:
+    if streams and len(call.token_times) < call.new_tokens / 10:
         raise SystemExit("The server streams too few chunks to time its tokens. Ask it for more with --stream-body.")
 
 

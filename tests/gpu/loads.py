@@ -119,36 +119,12 @@ def check_serving(programs, _):
         programs.expect(pause <= 0.05, f"longest pause of 4 streams: {figures}")
 
 
-def serving_job(url, requests, seed):
-    """Tokens out a second, with all requests sent at once. Their lengths are the same for every seed."""
-    lengths = random.Random(1)
-    bodies = [
-        {
-            "prompt": random_ids(lengths.randint(800, 1200), seed * requests + index),
-            "max_tokens": lengths.randint(150, 250),
-        }
-        for index in range(requests)
-    ]
-
-    def tokens_out(body):
-        with complete(url, body | {"temperature": 0, "ignore_eos": True}) as reply:
-            return json.load(reply)["usage"]["completion_tokens"]
-
-    start = time.perf_counter()
-    with ThreadPoolExecutor(requests) as pool:
-        return sum(pool.map(tokens_out, bodies)) / (time.perf_counter() - start)
-
-
-def check_throughput(programs, _):
-    def speed(*options):
-        with serve(programs, *options) as url:
-            serving_job(url, 8, seed=1000)
-            return serving_job(url, 512, seed=1)
-
-    default = speed()
-    by_hand = speed("--tune-for", "latency", "--context", 8192, "--kv-tokens", 440_000, "--max-sequences", 512)
-    figures = f"{default:,.0f} tokens/s with no options, {by_hand:,.0f} with sizes set by hand"
-    programs.expect(default >= by_hand, f"512 requests at once: {figures}")
+def time_workloads(programs, _):
+    """Those on which docs/performance.md compares servers. With no tokenizer, only scores give each token a chunk."""
+    with serve(programs) as url:
+        benchmark = (TESTS / "benchmarks/openai_server.py", url, "--stream-body", json.dumps({"logprobs": 0}))
+        done = programs.run(sys.executable, *benchmark)
+    programs.expect(done.returncode == 0, f"a server with default options:\n{done.stdout}{done.stderr[-1000:]}")
 
 
 def check_neighbours(programs, _):

@@ -30,6 +30,9 @@ const std::vector<Shape> kShapes{
     {.inputs = 1040, .outputs = 144, .activation = Activation::GeluTanh, .gated = true},
     {.inputs = 48, .outputs = 20011, .rows = 33},
     {.inputs = 56, .outputs = 30, .biased = true, .activation = Activation::Silu, .gated = true, .rows = 4100},
+    // For 67, 200 and 300 rows, an H100 takes these two in tiles of 96, 192 and 224 weight rows.
+    {.inputs = 24, .outputs = 4701, .biased = true, .activation = Activation::Silu, .gated = true},
+    {.inputs = 40, .outputs = 9001, .biased = true},
     {.inputs = 136, .outputs = 40, .biased = true, .activation = Activation::Relu},
     {.inputs = 144, .outputs = 150, .biased = true, .activation = Activation::Gelu},
     {.inputs = 152, .outputs = 70, .activation = Activation::Gelu, .gated = true},

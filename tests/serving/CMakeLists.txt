@@ -5,7 +5,8 @@ lockstep_test(serving
   PROGRAMS lockstep)
 
 foreach(suite
-    anthropic api bad_days batch batch_formats chat load responses scores server structured templates terminal tls tools verify)
+    anthropic api bad_days batch batch_formats benchmark chat load responses scores server structured templates terminal
+    tls tools verify)
   add_test(NAME serving_${suite} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run.sh" $<TARGET_FILE:lockstep> test_${suite})
   set_tests_properties(serving_${suite} PROPERTIES TIMEOUT 1200)
 endforeach()

@@ -21,6 +21,7 @@ END_TOKEN = 2
 # The clients must reach the test's own server directly, and no key of the user's must reach that.
 os.environ["no_proxy"] = "*"
 os.environ.pop("LOCKSTEP_API_KEY", None)
+os.environ.pop("OPENAI_API_KEY", None)
 
 # Incident files stay out of the user's state folder.
 STATE = tempfile.TemporaryDirectory()

@@ -16,8 +16,8 @@ struct TileShape {
   int weight_rows;
 };
 
-inline constexpr TileShape kTileShapes[] = {{128, 256}, {128, 128}, {128, 64}, {64, 256},
-                                            {64, 128},  {64, 64},   {64, 48},  {64, 32}};
+inline constexpr TileShape kTileShapes[] = {{128, 256}, {128, 224}, {128, 192}, {128, 128}, {128, 96}, {128, 64},
+                                            {64, 256},  {64, 128},  {64, 64},   {64, 48},   {64, 32}};
 
 /// A matrix that is copied in boxes of rows. A copy is very slow where it reaches past the last row, so the last box
 /// has a description of its own.

@@ -101,22 +101,23 @@ __device__ void pin(float (&sums)[kCount]) {
 #define LOCKSTEP_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
 #define LOCKSTEP_NAMES_24 LOCKSTEP_NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23"
 #define LOCKSTEP_NAMES_32 LOCKSTEP_NAMES_24 ",%24,%25,%26,%27,%28,%29,%30,%31"
-#define LOCKSTEP_NAMES_64                                            \
-  LOCKSTEP_NAMES_32                                                  \
-  ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
-  ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define LOCKSTEP_NAMES_128                                                       \
-  LOCKSTEP_NAMES_64                                                              \
-  ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"             \
-  ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"             \
-  ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
-  ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define LOCKSTEP_NAMES_48 LOCKSTEP_NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define LOCKSTEP_NAMES_64 LOCKSTEP_NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define LOCKSTEP_NAMES_80 LOCKSTEP_NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
+#define LOCKSTEP_NAMES_96 LOCKSTEP_NAMES_80 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define LOCKSTEP_NAMES_112 \
+  LOCKSTEP_NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
+#define LOCKSTEP_NAMES_128 \
+  LOCKSTEP_NAMES_112 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define LOCKSTEP_SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
 #define LOCKSTEP_SUMS_8(i) LOCKSTEP_SUMS_4(i), LOCKSTEP_SUMS_4((i) + 4)
 #define LOCKSTEP_SUMS_16(i) LOCKSTEP_SUMS_8(i), LOCKSTEP_SUMS_8((i) + 8)
 #define LOCKSTEP_SUMS_24(i) LOCKSTEP_SUMS_16(i), LOCKSTEP_SUMS_8((i) + 16)
 #define LOCKSTEP_SUMS_32(i) LOCKSTEP_SUMS_16(i), LOCKSTEP_SUMS_16((i) + 16)
+#define LOCKSTEP_SUMS_48(i) LOCKSTEP_SUMS_32(i), LOCKSTEP_SUMS_16((i) + 32)
 #define LOCKSTEP_SUMS_64(i) LOCKSTEP_SUMS_32(i), LOCKSTEP_SUMS_32((i) + 32)
+#define LOCKSTEP_SUMS_96(i) LOCKSTEP_SUMS_64(i), LOCKSTEP_SUMS_32((i) + 64)
+#define LOCKSTEP_SUMS_112(i) LOCKSTEP_SUMS_64(i), LOCKSTEP_SUMS_48((i) + 64)
 #define LOCKSTEP_SUMS_128(i) LOCKSTEP_SUMS_64(i), LOCKSTEP_SUMS_64((i) + 64)
 #define LOCKSTEP_STEP(type, width, count, rest, ...)                                                           \
   asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, %" #count                                               \
@@ -144,7 +145,10 @@ __device__ void pin(float (&sums)[kCount]) {
 LOCKSTEP_FROM_SHARED(32, 16, "%17, %18")
 LOCKSTEP_FROM_SHARED(48, 24, "%25, %26")
 LOCKSTEP_FROM_SHARED(64, 32, "%33, %34")
+LOCKSTEP_FROM_SHARED(96, 48, "%49, %50")
 LOCKSTEP_FROM_SHARED(128, 64, "%65, %66")
+LOCKSTEP_FROM_SHARED(192, 96, "%97, %98")
+LOCKSTEP_FROM_SHARED(224, 112, "%113, %114")
 LOCKSTEP_FROM_SHARED(256, 128, "%129, %130")
 LOCKSTEP_FROM_REGISTERS(64, 32, "{%33, %34, %35, %36}, %37")
 LOCKSTEP_FROM_REGISTERS(128, 64, "{%65, %66, %67, %68}, %69")

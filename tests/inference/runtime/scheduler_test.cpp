@@ -151,7 +151,7 @@ TEST(Scheduler, ABatchIsNotPaced) {
   EXPECT_EQ(next(scheduler, 16).prompt_tokens, 99);
 }
 
-/// A GPU's scheduler, in which ten streams of caller 0 are under way.
+/// A GPU's scheduler, in which ten streams of caller 0 have their first token.
 class StepSizes : public testing::Test {
  protected:
   static constexpr int kStreams = 10;
@@ -162,7 +162,7 @@ class StepSizes : public testing::Test {
     rows();
   }
 
-  void add_prompts(int count, int tokens, int64_t caller) {
+  void add_prompts(int count, int tokens, std::optional<int64_t> caller = {}) {
     for (; count > 0; --count, ++next_id)
       add(scheduler, next_id, Tokens(tokens, static_cast<TokenId>(next_id)), caller);
   }
@@ -192,16 +192,30 @@ TEST_F(StepSizes, AShortBacklogIsReadInShortStepsOfWholeTiles) {
 
 TEST_F(StepSizes, AnotherCallersBacklogIsReadAtTheStreamsPace) {
   add_prompts(200, 128, 1);
-  EXPECT_EQ(rows(), 1280);
+  for (int step = 0; step < 3; ++step) EXPECT_EQ(rows(), 1280);
+}
+
+TEST_F(StepSizes, EarlierStreamsKeepTheirPaceInABurstOfCalls) {
+  for (int step = 0; step < 10; ++step) rows();
+  add_prompts(200, 128);
+  for (int step = 0; step < 3; ++step) EXPECT_EQ(rows(), 1280);
+}
+
+TEST_F(StepSizes, ABurstOfCallsIsReadInLongSteps) {
+  add_prompts(200, 128);
+  rows();
+  EXPECT_EQ(rows(), 8192);
 }
 
 TEST_F(StepSizes, ACallersOwnBurstIsReadInLongSteps) {
   add_prompts(200, 128, 0);
+  rows();
   EXPECT_EQ(rows(), 8192);
 }
 
 TEST_F(StepSizes, ABacklogBeyondTheCacheIsReadSteadily) {
-  add_prompts(56, 1000, 0);
+  add_prompts(58, 1000);
+  rows();
   for (int step = 0; step < 3; ++step) EXPECT_EQ(rows(), 2048);
   rows();
   EXPECT_EQ(rows(), 8192) << "the rest now fits";
@@ -226,7 +240,7 @@ TEST(Scheduler, CallersComeToHoldEqualSharesAndALoneSequenceKeepsItsRow) {
   Scheduler scheduler({.max_sequences = 8, .step_tokens = 1000}, cache);
   for (SequenceId id = 0; id < 100; ++id) add(scheduler, id, {1}, 1);
   step_on(scheduler);
-  for (SequenceId id = 100; id < 200; ++id) add(scheduler, id, {1}, 2);
+  for (SequenceId id = 100; id < 240; ++id) add(scheduler, id, {1}, 2);
   for (int step = 0; step < 8; ++step) step_on(scheduler);
   EXPECT_EQ(std::ranges::count_if(step_on(scheduler), [](const auto& entry) { return entry.first >= 100; }), 4);
   EXPECT_EQ(scheduler.preemptions(), 4);
@@ -272,7 +286,7 @@ class SimulatedJob {
  public:
   SimulatedJob(const SchedulerLimits& limits, const CacheShape& shape, unsigned seed)
       : cache(shape), scheduler(limits, cache), limits_(limits), shape_(shape), random_(seed) {
-    for (SequenceId id = 0; id < 150; ++id) {
+    for (SequenceId id = 0; id < 240; ++id) {
       // A window's pages run out only where sequences start short, and then grow.
       const int longest = shape.window > 0 && id % 8 != 0 ? kPageTokens : shape.pages * 5;
       Tokens& tokens = sequences[id] = Tokens(random_() % longest, static_cast<TokenId>(random_() % 2));

@@ -13,8 +13,10 @@ namespace {
 
 constexpr int kRoundsToRead = 8;
 
-/// A caller with so many sequences waiting gains more from long steps than its streams lose.
-constexpr int kLongQueue = 8;
+/// So many waiting sequences are a burst, which gains more from long steps than its own streams lose. A stream whose
+/// first tokens came before it keeps its pace.
+constexpr int kBurstSequences = 8;
+constexpr int kFirstTokens = 8;
 constexpr int kRelaxedPace = 6;
 
 /// Such a prompt does not wait for the end of the longer one.
@@ -32,6 +34,7 @@ void Scheduler::append(SequenceId id, TokenId token) {
   SequenceState& sequence = sequences_.at(id);
   sequence.input.answer.push_back(token);
   sequence.generating = true;
+  sequence.began_in_burst |= std::ssize(sequence.input.answer) <= kFirstTokens && is_in_burst(sequence);
 }
 
 void Scheduler::remove(SequenceId id) {
@@ -52,11 +55,16 @@ void Scheduler::reject(const ScheduledStep::Entry& entry) {
   if (queue_.is_running(entry.sequence)) cache_.roll_back(entry.sequence, sequences_.at(entry.sequence).computed);
 }
 
+/// One other caller is no burst, however much it asks for.
+bool Scheduler::is_in_burst(const SequenceState& sequence) const {
+  return std::max(queue_.waiting_callers(), queue_.waiting(sequence.caller)) >= kBurstSequences;
+}
+
 Scheduler::Pace Scheduler::pace() const {
   Pace pace = Pace::Free;
   for (const SequenceState* sequence : running_) {
     if (!sequence->streams()) continue;
-    if (queue_.waiting(sequence->caller) < kLongQueue) return Pace::Strict;
+    if (!sequence->began_in_burst || !is_in_burst(*sequence)) return Pace::Strict;
     pace = Pace::Relaxed;
   }
   return pace;

@@ -79,7 +79,7 @@ class Scheduler {
   }
 
   /// While a paced sequence is decoding, the step takes at most `paced_tokens` of prompts, or a few times as many if
-  /// its own caller has a long queue. Nothing if all wait for steps that are under way.
+  /// it is itself part of a burst. Nothing if all wait for steps that are under way.
   std::optional<ScheduledStep> next_step(int paced_tokens);
 
   /// Adds a draft after each entry of the newest step, all of whose chunks have one token. A draft never costs
@@ -99,6 +99,7 @@ class Scheduler {
     int chunks_in_flight = 0;
     std::optional<int> reused;
     bool generating = false;
+    bool began_in_burst = false;
 
     int pending() const { return input.size() - computed; }
     bool decodes() const { return generating && pending() == 1; }
@@ -110,6 +111,7 @@ class Scheduler {
   enum class Pace : uint8_t { Free, Relaxed, Strict };
 
   bool spreads_work() const { return limits_.stages > 1 && limits_.fill.saturating_rows > 0; }
+  bool is_in_burst(const SequenceState& sequence) const;
   Pace pace() const;
   int64_t unread_tokens() const;
   int prefill_budget(Pace pace, int paced_tokens, int decodes) const;
