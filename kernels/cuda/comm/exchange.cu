@@ -30,6 +30,9 @@ __global__ void __launch_bounds__(kRowThreads) write_trailers_kernel(const __gri
 struct UnpackArguments {
   RecorderView recorder_view;
   Unpacking job;
+  Pieces own;
+  Pieces passed;
+  uint64_t row_share;  ///< Of the blocks, those that combine a row, times 2^32 and rounded up.
 };
 
 /// Each row has a block that combines. Others inspect beside them, so that checking delays nothing. The two
@@ -37,13 +40,10 @@ struct UnpackArguments {
 template <typename Row, int kResidentBlocks>
 __global__ void __launch_bounds__(Row::kThreads, kResidentBlocks)
     unpack_kernel(const __grid_constant__ UnpackArguments args) {
-  const auto& [recorder_view, job] = args;
+  const auto& [recorder_view, job, own_pieces, passed_pieces, row_share] = args;
   let_next_kernel_start();
   const bool copies = job.combine == Combine::Copy;
-  const unsigned rows = copies ? 0 : job.target.rows;
-  const auto rows_before = [&](uint64_t block) {
-    return static_cast<int>(ceil_div<uint64_t>(block * rows, gridDim.x));
-  };
+  const auto rows_before = [&](uint64_t block) { return static_cast<int>(block * row_share >> 32); };
   const int row = rows_before(blockIdx.x);
   if (rows_before(blockIdx.x + 1) > row) return combine_and_normalize<Row>(recorder_view, job, row);
   const int index = blockIdx.x - row;
@@ -53,20 +53,23 @@ __global__ void __launch_bounds__(Row::kThreads, kResidentBlocks)
     mark_left(recorder_view, job.passed, now);
     mark_left(recorder_view, job.slots, now);
   }
-  const int own_count = inspections_of(job.slots, Row::kThreads);
-  const bool own = index < own_count;
-  inspect<Row::kThreads>(recorder_view, own ? job.slots : job.passed, own ? index : index - own_count,
+  const bool own = index < own_pieces.count;
+  inspect<Row::kThreads>(recorder_view, own ? job.slots : job.passed, own ? own_pieces : passed_pieces,
+                         own ? index : index - own_pieces.count,
                          own && copies && job.target.data != nullptr ? &job.target : nullptr);
 }
 
 /// Returns false if the rows are too wide.
 template <typename Row, int kResidentBlocks>
-bool try_unpack(Stream& stream, const UnpackArguments& args) {
+bool try_unpack(Stream& stream, UnpackArguments args) {
   const Unpacking& job = args.job;
   const bool combines = job.combine != Combine::Copy;
   if (combines && job.target.columns > Row::kMostColumns) return false;
-  const int blocks = (combines ? job.target.rows : 0) + inspections_of(job.slots, Row::kThreads) +
-                     inspections_of(job.passed, Row::kThreads);
+  args.own = Pieces::of(job.slots, Row::kThreads);
+  args.passed = Pieces::of(job.passed, Row::kThreads);
+  const uint64_t rows = combines ? job.target.rows : 0;
+  const uint64_t blocks = rows + args.own.count + args.passed.count;
+  if (blocks > 0) args.row_share = ceil_div(rows << 32, blocks);
   stream.launch(unpack_kernel<Row, kResidentBlocks>, {dim3(blocks), Row::kThreads}, args);
   return true;
 }
@@ -113,7 +116,7 @@ void unpack(Stream& stream, const RecorderView& recorder_view, const Unpacking& 
   constexpr int kMostFewRows = 64;
   const UnpackArguments args{recorder_view, unpacking};
   if (std::max({unpacking.target.rows, unpacking.slots.rows, unpacking.passed.rows}) > kMostFewRows) {
-    if (try_unpack<HiddenRow<128, 8>, 6>(stream, args) || try_unpack<HiddenRow<256, 8>, 3>(stream, args)) return;
+    if (try_unpack<HiddenRow<256, 4>, 4>(stream, args) || try_unpack<HiddenRow<256, 8>, 2>(stream, args)) return;
   }
   static_assert(HiddenRow<kRowThreads, 8>::kMostColumns == kMaxGpuHiddenSize);
   if (try_unpack<HiddenRow<kRowThreads, 2>, 2>(stream, args) ||

@@ -34,6 +34,7 @@ __device__ inline Range columns_of(const Slots& slots, int tp_rank) {
 
 __device__ inline int member_holding(const Slots& slots, int index) {
   int tp_rank = 0;
+#pragma unroll 1
   while (tp_rank + 1 < slots.tp_size && index >= slots.bounds[tp_rank + 1]) ++tp_rank;
   return tp_rank;
 }
