@@ -99,14 +99,26 @@ struct Wire<std::optional<T>> {
   }
 };
 
+/// Only lists of tokens are longer. They go as one string of numbers and spaces: an array would delay a long prompt's
+/// first token by milliseconds in every process on its way.
+inline constexpr size_t kLongestNumberArray = 1024;
+std::string join_numbers(const std::vector<int32_t>& numbers);
+std::vector<int32_t> split_numbers(std::string_view text);
+
 template <typename T>
 struct Wire<std::vector<T>> {
   static Json write(const std::vector<T>& values) {
+    if constexpr (std::same_as<T, int32_t>) {
+      if (values.size() > kLongestNumberArray) return join_numbers(values);
+    }
     Json json = Json::array();
     for (const T& value : values) json.push_back(to_wire(value));
     return json;
   }
   static std::vector<T> read(const Json& json) {
+    if constexpr (std::same_as<T, int32_t>) {
+      if (json.is_string()) return split_numbers(json.get_ref<const std::string&>());
+    }
     if (!json.is_array()) throw unexpected(json, "an array");
     std::vector<T> values;
     for (const Json& element : json) values.push_back(from_wire<T>(element));

@@ -76,6 +76,19 @@ TEST(Codec, TellsPromptsAndUnsetOptionsApart) {
   EXPECT_EQ(std::get<std::vector<ChatMessage>>(chat.prompt).at(0).content, "Hello");
 }
 
+TEST(Codec, CarriesALongListOfTokensAsOneString) {
+  std::vector<TokenId> tokens(2000, 70);
+  tokens.front() = std::numeric_limits<TokenId>::min();
+  tokens.back() = std::numeric_limits<TokenId>::max();
+  EXPECT_EQ(std::get<std::vector<TokenId>>(round_trip(Request{.prompt = tokens}).prompt), tokens);
+  const std::string frame = encode<ToRank>(LeaderCommands{{Request{.prompt = tokens}}});
+  for (const char* damage : {" ", "x", "0", ",1"}) {
+    std::string damaged = frame;
+    damaged.insert(frame.find("2147483647\"") + 10, damage);
+    EXPECT_THAT([&] { decode<ToRank>(damaged); }, FailsWith(ErrorKind::Environment, "damaged")) << damage;
+  }
+}
+
 TEST(Codec, WritesOfAMessageOnlyWhatItHas) {
   const ChatMessage answer{.role = "assistant", .reasoning = "", .tool_calls = {{"a", "f", "{}"}}};
   const Request request{.prompt = std::vector<ChatMessage>{{"user", ""}, answer}};
