@@ -69,6 +69,10 @@ class CudaBackend final : public Backend {
   void join(Rendezvous& rendezvous, Links& links) override { communicator_.join(rendezvous, links); }
 
   void run(const Batch& batch, const Forward& forward) override {
+    run_beside(batch, forward, [] {});
+  }
+
+  void run_beside(const Batch& batch, const Forward& forward, const std::function<void()>& host_work) override {
     recorder_.note_size(batch.rows(), batch.attention_pairs());
     step_.upload(batch, recorder_.first_of_step(), recorder_.announced(0).collective, stream_);
     const bool drilled = communicator_.begin_step(batch.step);
@@ -81,6 +85,7 @@ class CudaBackend final : public Backend {
       check(cudaGraphLaunch(graph.get(), stream_.for_other_work()), "launch a step");
       if (host.after) host.after();
     }
+    host_work();
     stream_.wait([this] { communicator_.check_health(); });
     communicator_.conclude_step();
   }

@@ -104,6 +104,13 @@ class Backend {
   /// Throws PeerLost if a connection breaks.
   virtual void run(const Batch& batch, const std::function<void(Operations&, Communicator&)>& forward) = 0;
 
+  /// Like run(), and also does `host_work`, which must leave the device alone. A GPU computes meanwhile.
+  virtual void run_beside(const Batch& batch, const std::function<void(Operations&, Communicator&)>& forward,
+                          const std::function<void()>& host_work) {
+    host_work();
+    run(batch, forward);
+  }
+
   /// After a step that called Operations::reduce_logits: a summary for each live row.
   virtual std::vector<LogitSummary> logit_summaries() = 0;
 

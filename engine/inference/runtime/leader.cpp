@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "engine/base/overloaded.h"
+#include "engine/inference/planner/rank_shard.h"
 #include "engine/inference/planner/speed.h"
 #include "engine/inference/runtime/step_plan.h"
 #include "engine/inference/runtime/tracer.h"
@@ -15,6 +16,10 @@ namespace {
 
 /// A step's end waits for late masks for this share of its own time.
 constexpr int kStepsPerMaskWait = 64;
+
+/// From so many sequences in a step on, the host's work for them costs more than planning ahead does: a new prompt then
+/// waits a step longer, and an answer that stops wastes a row.
+constexpr int kFewestToPlanAhead = 32;
 
 /// A GPU leaves the host's cores free. A CPU rank's steps want them all.
 int mask_threads(const JobPlan& plan) { return plan.ranks[plan.leader()].device.kind == DeviceKind::Cuda ? 4 : 1; }
@@ -164,20 +169,24 @@ void Leader::remove(SequenceId id) {
 // All ranks learn of a step as soon as it is planned, and each stage takes it up when it has the hidden state. The
 // leader fills the pipeline, and then works on the oldest step.
 bool Leader::advance_pipeline() {
-  const auto has_room = [&] { return std::ssize(microbatches_) < scheduler_.depth(); };
-  for (bool starts = !link_.closed() && !output_.congested(); starts && has_room();) starts = start_step();
+  const bool may_start = !link_.closed() && !output_.congested();
+  while (may_start && std::ssize(microbatches_) < scheduler_.depth()) {
+    std::optional<Microbatch> microbatch = plan_step();
+    if (!microbatch) break;
+    dispatch(std::move(*microbatch));
+  }
   awaits_masks_ = microbatches_.empty() && !stragglers_.empty();
   if (!awaits_masks_) recorder_.set_phase(RankPhase::Running);
   if (!worker_.check_device()) return false;  // Now, while earlier stages are at work.
   if (microbatches_.empty()) return true;
-  const bool healthy = run(microbatches_.front());
+  const bool healthy = run(std::move(microbatches_.front()));
   microbatches_.pop_front();
   return healthy;
 }
 
-bool Leader::start_step() {
+std::optional<Leader::Microbatch> Leader::plan_step() {
   std::optional<ScheduledStep> step = scheduler_.next_step(tracing_ ? plan_.step_tokens : prefill_budget_.tokens());
-  if (!step) return false;
+  if (!step) return std::nullopt;
   for (const ScheduledStep::Entry& entry : step->entries) sequences_.at(entry.sequence).begin();
   TraceLevel trace = TraceLevel::None;
   if (tracing_) {
@@ -190,15 +199,33 @@ bool Leader::start_step() {
     if (entry.needs_token && !entry.is_draft) sequences_.at(entry.sequence).request_masks(mask_pools_);
   }
   mask_pools_.flush();
-  if (worker_.links() != nullptr) send_plan(*step, trace);
-  microbatches_.push_back({std::move(*step), trace});
-  return true;
+  return Microbatch{std::move(*step), trace};
 }
 
-void Leader::send_plan(const ScheduledStep& step, TraceLevel trace) {
-  std::vector<int32_t> sequences;
-  for (const ScheduledStep::Entry& entry : step.entries) sequences.push_back(static_cast<int32_t>(entry.sequence));
-  worker_.links()->send_plan(codec_.encode(step.batch, sequences, trace));
+/// Plans the next step while a GPU runs this one. Masks, drafts and an audit's steps depend on the very tokens, and a
+/// pipeline has other steps to run meanwhile.
+std::optional<Leader::Microbatch> Leader::plan_ahead(const ScheduledStep& running) {
+  const bool pays = uses_gpus(plan_) && plan_.stages.size() == 1 && std::ssize(running.entries) >= kFewestToPlanAhead;
+  if (!pays || speculator_ || tracing_ || link_.closed() || output_.congested()) return std::nullopt;
+  std::vector<int> continued;
+  for (int chunk = 0; chunk < std::ssize(running.entries); ++chunk) {
+    const auto found = sequences_.find(running.entries[chunk].sequence);
+    if (found == sequences_.end() || !running.entries[chunk].needs_token) continue;
+    if (found->second.task().grammar) return std::nullopt;
+    if (found->second.most_drafted() > 0) continued.push_back(chunk);
+  }
+  for (const int chunk : continued) scheduler_.expect_token(running.entries[chunk].sequence, chunk);
+  return plan_step();
+}
+
+void Leader::dispatch(Microbatch microbatch) {
+  if (RankLinks* links = worker_.links()) {
+    std::vector<int32_t> sequences;
+    for (const ScheduledStep::Entry& entry : microbatch.step.entries)
+      sequences.push_back(static_cast<int32_t>(entry.sequence));
+    links->send_plan(codec_.encode(microbatch.step.batch, sequences, microbatch.trace));
+  }
+  microbatches_.push_back(std::move(microbatch));
 }
 
 void Leader::add_drafts(ScheduledStep& step) {
@@ -216,10 +243,16 @@ void Leader::add_drafts(ScheduledStep& step) {
   }
 }
 
-bool Leader::run(const Microbatch& microbatch) {
+bool Leader::run(Microbatch microbatch) {
   const ScheduledStep& step = microbatch.step;
+  std::optional<Microbatch> next;
+  const auto host_work = [&] {
+    take_results();
+    output_.flush();
+    next = plan_ahead(step);
+  };
   const auto start = Sequence::Clock::now();
-  if (!worker_.run(step.batch, microbatch.trace)) return false;
+  if (!worker_.run(step.batch, microbatch.trace, host_work)) return false;
   const auto step_time = Sequence::Clock::now() - start;
   prefill_budget_.observe(step.prompt_tokens, step_time);
 
@@ -231,8 +264,23 @@ bool Leader::run(const Microbatch& microbatch) {
     trace.parts.push_back(trace_choice(worker_.backend().logit_summaries(), chosen));
     output_.add(std::move(trace));
   }
-  for (int chunk = 0; chunk < std::ssize(results); ++chunk) take_result(step, chunk, std::move(results[chunk]));
+  const ReadStep& read = read_step_.emplace(ReadStep{std::move(microbatch.step), std::move(results)});
+  if (!next) {
+    take_results();
+    return true;
+  }
+  for (const auto [chunk, earlier_chunk] : next->step.awaited) {
+    const ChunkResult& result = read.results[earlier_chunk];
+    if (result.summary.finite) next->step.batch.chunks[chunk].tokens.front() = result.chosen.token;
+  }
+  dispatch(std::move(*next));
   return true;
+}
+
+void Leader::take_results() {
+  if (!read_step_) return;
+  auto [step, results] = *std::exchange(read_step_, std::nullopt);
+  for (int chunk = 0; chunk < std::ssize(results); ++chunk) take_result(step, chunk, std::move(results[chunk]));
 }
 
 std::vector<ChunkResult> Leader::read_logits(const ScheduledStep& step, Sequence::Clock::duration step_time) {

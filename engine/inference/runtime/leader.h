@@ -33,6 +33,12 @@ class Leader {
     TraceLevel trace;
   };
 
+  /// A step that has run. Its results are taken while the next one runs.
+  struct ReadStep {
+    ScheduledStep step;
+    std::vector<ChunkResult> results;
+  };
+
   /// A request that is with the input thread.
   struct Arrival {
     Sequence::Clock::time_point time;
@@ -56,11 +62,13 @@ class Leader {
   void remove(SequenceId id);
   std::set<SequenceId> sequences_of(RequestId request) const;
   bool advance_pipeline();
-  bool start_step();
-  void send_plan(const ScheduledStep& step, TraceLevel trace);
+  std::optional<Microbatch> plan_step();
+  std::optional<Microbatch> plan_ahead(const ScheduledStep& running);
+  void dispatch(Microbatch microbatch);
   void add_drafts(ScheduledStep& step);
-  bool run(const Microbatch& microbatch);
+  bool run(Microbatch microbatch);
   std::vector<ChunkResult> read_logits(const ScheduledStep& step, Sequence::Clock::duration step_time);
+  void take_results();
   void take_result(const ScheduledStep& step, int chunk, ChunkResult result);
   void continue_sequence(const ScheduledStep::Entry& entry, ChunkResult result);
   void continue_stragglers();
@@ -79,6 +87,7 @@ class Leader {
   std::optional<Speculator> speculator_;
   std::optional<Tracing> tracing_;
   std::deque<Microbatch> microbatches_;  ///< Oldest first.
+  std::optional<ReadStep> read_step_;
   std::map<RequestId, Arrival> arrivals_;
   std::map<RequestId, std::set<SequenceId>> requests_;  ///< Those that have sequences in the scheduler.
   std::map<SequenceId, Sequence> sequences_;

@@ -93,10 +93,10 @@ bool Worker::check_device() {
   return !decay;
 }
 
-bool Worker::run(const Batch& batch, TraceLevel trace) {
+bool Worker::run(const Batch& batch, TraceLevel trace, const std::function<void()>& host_work) {
   recorder_.announce(decoder_->collectives(batch, stages_));
   recorder_.set_phase(RankPhase::Running);
-  backend_->run(batch, [&](Operations& ops, Communicator& comm) {
+  const auto forward = [&](Operations& ops, Communicator& comm) {
     if (trace == TraceLevel::None) {
       decoder_->forward(batch, ops, comm);
       return;
@@ -104,7 +104,8 @@ bool Worker::run(const Batch& batch, TraceLevel trace) {
     Tracer tracer(comm, *backend_, batch, trace);
     decoder_->forward(batch, ops, tracer);
     trace_ = {rank_, batch.step, tracer.take_parts()};
-  });
+  };
+  backend_->run_beside(batch, forward, host_work);
   ++steps_;
   plant_decay();
   return recorder_.conclude_step();

@@ -18,7 +18,8 @@ class Worker {
   Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder, Rendezvous& rendezvous);
 
   /// Returns false if a check has failed, here or on a peer. Nothing computed since may be used.
-  [[nodiscard]] bool run(const Batch& batch, TraceLevel trace);
+  /// `host_work` is for Backend::run_beside().
+  [[nodiscard]] bool run(const Batch& batch, TraceLevel trace, const std::function<void()>& host_work = [] {});
 
   /// Between steps, and no later than next_check(): checks a little of the device, if that is due. Returns false if it
   /// has failed, with the evidence in the recorder.

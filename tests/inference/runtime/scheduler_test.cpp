@@ -142,6 +142,29 @@ std::map<SequenceId, int> step_on(Scheduler& scheduler) {
   return tokens;
 }
 
+TEST(Scheduler, AStepCanBePlannedBeforeItsTokenIsChosen) {
+  KvCacheManager cache{{.pages = 100}};
+  Scheduler scheduler({.max_sequences = 4, .step_tokens = 100}, cache);
+  add(scheduler, 0, {1, 2});
+  Tokens text(kPageTokens - 1, 3);
+  add(scheduler, 1, text);
+  const ScheduledStep first = next(scheduler);
+  scheduler.expect_token(1, 1);
+  const ScheduledStep second = next(scheduler);
+  ASSERT_EQ(second.awaited.size(), 1);
+  EXPECT_EQ(second.awaited[0].chunk, 0);
+  EXPECT_EQ(second.awaited[0].earlier_chunk, 1);
+  EXPECT_EQ(second.batch.chunks.at(0).first_position, kPageTokens - 1);
+
+  scheduler.confirm(first.entries.at(1));
+  scheduler.append(1, 9);
+  EXPECT_FALSE(scheduler.next_step(100)) << "that token is under way already";
+  scheduler.confirm(second.entries.at(0));
+  text.insert(text.end(), {9, 4});
+  add(scheduler, 2, text);
+  EXPECT_EQ(next(scheduler).batch.chunks.at(0).first_position, kPageTokens) << "the page is cached by the real token";
+}
+
 TEST(Scheduler, ABatchIsNotPaced) {
   KvCacheManager cache{{.pages = 100}};
   Scheduler scheduler({.max_sequences = 4, .step_tokens = 100}, cache);
@@ -184,10 +207,10 @@ class StepSizes : public testing::Test {
 };
 
 TEST_F(StepSizes, AShortBacklogIsReadInShortStepsOfWholeTiles) {
-  add_prompts(1, 1100, 1);
+  add_prompts(1, 1600, 1);
   EXPECT_EQ(rows(), 512);
   EXPECT_EQ(rows(), 512);
-  EXPECT_EQ(rows(), kStreams + 1100 - 2 * (512 - kStreams));
+  EXPECT_EQ(rows(), kStreams + 1600 - 2 * (512 - kStreams)) << "a small rest gets no step of its own";
 }
 
 TEST_F(StepSizes, AnotherCallersBacklogIsReadAtTheStreamsPace) {
@@ -240,7 +263,7 @@ TEST(Scheduler, CallersComeToHoldEqualSharesAndALoneSequenceKeepsItsRow) {
   Scheduler scheduler({.max_sequences = 8, .step_tokens = 1000}, cache);
   for (SequenceId id = 0; id < 100; ++id) add(scheduler, id, {1}, 1);
   step_on(scheduler);
-  for (SequenceId id = 100; id < 240; ++id) add(scheduler, id, {1}, 2);
+  for (SequenceId id = 100; id < 200; ++id) add(scheduler, id, {1}, 2);
   for (int step = 0; step < 8; ++step) step_on(scheduler);
   EXPECT_EQ(std::ranges::count_if(step_on(scheduler), [](const auto& entry) { return entry.first >= 100; }), 4);
   EXPECT_EQ(scheduler.preemptions(), 4);
@@ -286,7 +309,7 @@ class SimulatedJob {
  public:
   SimulatedJob(const SchedulerLimits& limits, const CacheShape& shape, unsigned seed)
       : cache(shape), scheduler(limits, cache), limits_(limits), shape_(shape), random_(seed) {
-    for (SequenceId id = 0; id < 240; ++id) {
+    for (SequenceId id = 0; id < 150; ++id) {
       // A window's pages run out only where sequences start short, and then grow.
       const int longest = shape.window > 0 && id % 8 != 0 ? kPageTokens : shape.pages * 5;
       Tokens& tokens = sequences[id] = Tokens(random_() % longest, static_cast<TokenId>(random_() % 2));

@@ -32,9 +32,15 @@ void Scheduler::add(NewSequence sequence) {
 
 void Scheduler::append(SequenceId id, TokenId token) {
   SequenceState& sequence = sequences_.at(id);
+  if (std::exchange(sequence.choosing_chunk, std::nullopt)) sequence.input.answer.pop_back();
   sequence.input.answer.push_back(token);
   sequence.generating = true;
   sequence.began_in_burst |= std::ssize(sequence.input.answer) <= kFirstTokens && is_in_burst(sequence);
+}
+
+void Scheduler::expect_token(SequenceId id, int chunk) {
+  append(id, 0);
+  sequences_.at(id).choosing_chunk = chunk;
 }
 
 void Scheduler::remove(SequenceId id) {
@@ -85,15 +91,20 @@ int Scheduler::prefill_budget(Pace pace, int paced_tokens, int decodes) const {
   }
   if (!shapes_steps_) return static_cast<int>(budget);
 
-  const auto limit_rows = [&](int64_t least_tokens, int64_t multiple) {
-    budget = std::min(budget, round_up(decodes + least_tokens, multiple) - decodes);
+  const auto fill_rows = [&](int64_t least_tokens, int64_t multiple) {
+    return round_up(decodes + least_tokens, multiple) - decodes;
   };
-  // A decode step waits for its weights, so the first rows of a prompt cost it little. A short backlog takes several.
+  // A decode step waits for its weights, so the first rows of a prompt cost it little. A short backlog takes several
+  // steps, though none for a small rest.
   constexpr int kShortSteps = 4;
   constexpr int kRowGrain = 2 * kGemmTileRows;
-  if (pace == Pace::Strict) limit_rows(std::max<int64_t>(unread_tokens(), budget) / kShortSteps, kRowGrain);
+  const int64_t unread = unread_tokens();
+  const int64_t share = fill_rows(std::max(unread, budget) / kShortSteps, kRowGrain);
+  if (pace == Pace::Strict && unread > share + share / 2) budget = std::min(budget, share);
   // Long steps would fill the cache at once, and its sequences would then decode with no prompt to share a step with.
-  if (queue_.waiting_cost() > cache_.free_tokens()) limit_rows(footprint::kGemmBandRows / 2, footprint::kGemmBandRows);
+  constexpr int kSteadyRows = footprint::kGemmBandRows;
+  if (queue_.waiting_cost() > cache_.free_tokens()) budget = std::min(budget, fill_rows(kSteadyRows / 2, kSteadyRows));
+  if (unread <= budget) return static_cast<int>(budget);
   const int64_t odd_rows = (decodes + budget) % kRowGrain;
   return static_cast<int>(budget >= 2 * odd_rows && decodes + budget > kRowGrain ? budget - odd_rows : budget);
 }
@@ -211,6 +222,8 @@ void Scheduler::add_chunk(ScheduledStep& step, SequenceState& sequence, int coun
     chunk.logit_rows = sequence.computed - *first;
     first = sequence.pending() > 1 ? std::optional(sequence.computed) : std::nullopt;
   }
+  if (sequence.choosing_chunk)
+    step.awaited.push_back({static_cast<int>(step.entries.size()), *sequence.choosing_chunk});
   step.entries.push_back(entry);
 }
 

@@ -38,8 +38,15 @@ struct ScheduledStep {
     bool scores = false;    ///< Its rows of logits are the next of a prompt that is being scored.
   };
 
+  /// A chunk whose one token is still to be chosen, by a chunk of the step before.
+  struct AwaitedToken {
+    int chunk;
+    int earlier_chunk;
+  };
+
   Batch batch;
   std::vector<Entry> entries;
+  std::vector<AwaitedToken> awaited;
   int prompt_tokens = 0;  ///< Those that are not decoded, but read in chunks.
 };
 
@@ -62,6 +69,10 @@ class Scheduler {
 
   /// Continues a sequence whose entry had `needs_token`.
   void append(SequenceId id, TokenId token);
+
+  /// Lets the next step continue such a sequence before its token is known. That chunk of the step under way will
+  /// choose it, and append() must give it before any later step is planned.
+  void expect_token(SequenceId id, int chunk);
 
   void remove(SequenceId id);
 
@@ -98,6 +109,7 @@ class Scheduler {
     int computed = 0;  ///< Its tokens that are in the cache, or will be after the steps that are under way.
     int chunks_in_flight = 0;
     std::optional<int> reused;
+    std::optional<int> choosing_chunk;  ///< While its last token is a stand-in.
     bool generating = false;
     bool began_in_burst = false;
 
