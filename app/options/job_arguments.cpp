@@ -12,12 +12,6 @@ constexpr const char* kHostsHeading = "Hosts";
 constexpr const char* kPlanHeading = "Split and memory";
 constexpr const char* kFaultsHeading = "Faults";
 
-DraftKind read_draft(const std::string& name) {
-  if (name == "none") return DraftKind::None;
-  if (name == "lookup") return DraftKind::Lookup;
-  throw bad_input("There is no kind of draft '{}'. Choose none or lookup.", name);
-}
-
 Tuning read_tuning(const std::string& name) {
   if (name == "latency") return Tuning::Latency;
   if (name == "throughput") return Tuning::Throughput;
@@ -162,8 +156,13 @@ void declare_job_options(const OptionGroup& command, JobOptions& job) {
               [&job](const std::string& name) { job.plan.engine.quantisation = parse_quantisation(name); });
   model.value("--kv-dtype", "auto|fp8", "fp8 about halves a 16-bit KV cache (default: auto, the number type)",
               [&job](const std::string& name) { job.plan.engine.fp8_cache = is_fp8_cache(name); });
-  model.value("--draft", "none|lookup", "lookup guesses ahead from the text so far; the answer stays the same",
-              [&job](const std::string& name) { job.plan.engine.draft = read_draft(name); });
+  model.value("--draft", "auto|none|lookup|mtp",
+              "Guess ahead, to the same answer (default: auto, mtp where the model has a draft layer)",
+              [&job](const std::string& name) { job.plan.engine.draft = parse_draft_kind(name); });
+  model.text("--draft-model", "NAME_OR_FOLDER", "Guess ahead with a smaller model of the same vocabulary",
+             job.draft_model);
+  model.number("--draft-tokens", "Guess so many in every step (default: as many as pay)", job.plan.engine.draft_tokens,
+               1);
   model.flag("--random-weights", "Make up the weights; needs only config.json", job.random_weights);
   model.flag("--special-tokens-in-messages", "A special token's text in a chat message becomes that token",
              job.plan.engine.special_tokens_in_messages);

@@ -32,6 +32,8 @@ constexpr auto kVllmNames = std::to_array<std::pair<std::string_view, std::strin
     {"--enable-lora", "--lora"},
     {"--lora-modules", "--lora"},
     {"--speculative-config", "--draft"},
+    {"--speculative-model", "--draft-model"},
+    {"--num-speculative-tokens", "--draft-tokens"},
     {"--max-tokens", "--max-new-tokens"},
     {"--system-prompt", "--system"},
     {"--input-file", "--input"},

@@ -19,6 +19,10 @@ struct ModelDescription {
   bool untied_head = false;          ///< The config ties the head, but the weights have one that differs.
   std::vector<QuantisedModule> quantised_modules;
   std::vector<AdaptedModule> adapted_modules;
+
+  /// The draft model, if one was named. Otherwise the draft layer, if the weights have one that can be loaded or, where
+  /// they were not looked at, if the config declares one.
+  std::optional<DraftSource> draft;
 };
 
 /// How one job uses the hub, where that differs from what this process's variables say.

@@ -27,6 +27,19 @@ std::string_view to_string(LinkKind kind) {
   return kNames.at(static_cast<size_t>(kind));
 }
 
+std::string_view to_string(DraftKind kind) {
+  constexpr std::array<std::string_view, 5> kNames{"none", "lookup", "mtp", "model", "auto"};
+  return kNames.at(static_cast<size_t>(kind));
+}
+
+DraftKind parse_draft_kind(std::string_view name) {
+  for (const DraftKind each : {DraftKind::Auto, DraftKind::None, DraftKind::Lookup, DraftKind::Mtp}) {
+    if (name == to_string(each)) return each;
+  }
+  throw bad_input("There is no kind of draft '{}'. Choose auto, none, lookup or mtp; --draft-model names a model.",
+                  name);
+}
+
 std::string_view to_string(Quantisation quantisation) {
   constexpr std::array<std::string_view, 4> kNames{"auto", "int8", "int4", "fp8"};
   return kNames.at(static_cast<size_t>(quantisation));

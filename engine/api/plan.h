@@ -95,6 +95,27 @@ std::string_view to_string(LinkKind kind);
 enum class DraftKind : uint8_t {
   None,
   Lookup,  ///< From the prompt and the text so far.
+  Mtp,     ///< From the model's own draft layer (multi-token prediction).
+  Model,   ///< From a smaller model.
+  Auto,    ///< Only in options: the draft model if there is one, or else Mtp where that pays and fits.
+};
+
+/// "none", "lookup", "mtp", "model" or "auto".
+std::string_view to_string(DraftKind kind);
+
+/// As --draft takes it. Any other name is bad input.
+DraftKind parse_draft_kind(std::string_view name);
+
+/// The most rows that drafts fill a step up to. A GPU's GEMMs take so many in one pass over the weights.
+inline constexpr int kMostDraftRows = 16;
+
+/// The draft layer or draft model that the leader runs beside its part of the model.
+struct DraftPlan {
+  DraftSource source;
+  int context = 0;        ///< Longer sequences get no drafts.
+  int64_t bytes = 0;      ///< Among those of the leader's MemoryPlan.
+  double pass_cost = 0;   ///< The time of one pass, as a share of a decode step through all stages.
+  double token_cost = 0;  ///< Likewise, of each further token in a pass.
 };
 
 /// What the layers' matrices are turned into while they are loaded.
@@ -114,11 +135,12 @@ Quantisation parse_quantisation(std::string_view name);
 /// Choices that need no planning to settle, and that reach the ranks as they were given.
 struct EngineOptions {
   Quantisation quantisation = Quantisation::None;
-  DraftKind draft = DraftKind::None;
+  DraftKind draft = DraftKind::Auto;
   bool skips_recording = false;             ///< See BackendSetup.
   bool skips_checks = false;                ///< Ranks do not check their devices.
   bool special_tokens_in_messages = false;  ///< A special token's text in a chat message becomes that token.
   bool fp8_cache = false;                   ///< The KV cache holds E4M3 in place of the job's type.
+  std::optional<int> draft_tokens;          ///< For each sequence and step, whether or not they pay.
 };
 
 /// What the sizes that the user left open are chosen for.
@@ -164,6 +186,7 @@ struct JobPlan {
   std::vector<AdaptedModule> adapted_modules;
 
   double estimated_batch_tokens_per_second = 0;  ///< New tokens, in a batch of typical requests that fills the job.
+  std::optional<DraftPlan> drafter;              ///< For DraftKind::Mtp and Model.
 
   /// Whether every rank's device is.
   bool is_measured() const;

@@ -29,6 +29,7 @@ struct RankSpec {
   std::string adapter_folder;       ///< On the rank's host, if the plan has adapted modules.
   std::optional<TrialTasks> trial;  ///< If given, it loads no model.
   bool encrypts_nccl = false;
+  std::string draft_folder;  ///< On the rank's host, if the plan has a draft model.
 };
 
 struct CancelRequest {

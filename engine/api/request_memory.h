@@ -51,6 +51,7 @@ inline int64_t leader_request_bytes(const JobPlan& plan, int stages) {
   const int64_t started = int64_t{2} * plan.max_sequences * stages;
   const int64_t sequences = started * 12 * plan.context;
   const int64_t answers = int64_t{96} * plan.kv_tokens;
+  // Lookup's indexes. Any other drafter keeps less of a sequence.
   const int64_t draft_indexes = plan.engine.draft == DraftKind::None ? 0 : int64_t{16} * 128 * plan.context;
   const int64_t reports = kMaxUnsentReports * kTokenReportBytes + 16 * kReportMessageBytes;  // One as JSON.
   // An index of the vocabulary, and a row of logits for each sequence whose mask is late.

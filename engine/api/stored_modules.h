@@ -31,6 +31,15 @@ struct AdaptedModule {
   bool operator==(const AdaptedModule&) const = default;
 };
 
+/// What a job can draft with: its model's own draft layer, or a smaller model.
+struct DraftSource {
+  std::string config_json;  ///< Of the smaller model. Empty for the draft layer.
+  bool untied_head = false;
+  std::vector<QuantisedModule> quantised_modules;
+
+  bool is_own_layer() const { return config_json.empty(); }
+};
+
 /// What users call a layout, such as "int4", "fp8", "Q4_K" or "NVFP4". Empty if QuantFormat lists no such layout.
 std::string_view common_name(QuantFormat format);
 

@@ -17,7 +17,7 @@ LOCKSTEP_FIELDS(FaultOptions, incident_folder, keeps_prompts, recover, restart_l
                 stall_grace_seconds, probation_seconds);
 LOCKSTEP_FIELDS(JobOptions, model, hostfile, filter, ranks, default_cpu_ranks, device, plan, ssh_config, random_weights,
                 drill, faults, reconnect_seconds, copy_libraries, avoided, rotation, hosts, variable_notes,
-                identifies_model, lora, ports);
+                identifies_model, lora, ports, draft_model);
 LOCKSTEP_FIELDS(Rotation, hosts, slots);
 LOCKSTEP_FIELDS(Host, name, user, port, slots, line, model, interface, environment, wrapper, ssh);
 LOCKSTEP_FIELDS(AvoidedDevice, host, uuid, index, port);

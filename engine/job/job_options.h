@@ -60,6 +60,7 @@ struct JobOptions {
   bool identifies_model = false;            ///< Asks for JobPlanned::model_digest, even if the job cannot be restarted.
   std::string lora;                         ///< A PEFT adapter over the model, named as that is. Empty for none.
   Range ports;                              ///< On which ranks may listen. Empty for any.
+  std::string draft_model;                  ///< A smaller model that drafts, named as the model is. Empty for none.
 };
 
 }  // namespace lockstep

@@ -64,7 +64,7 @@ class Reference(unittest.TestCase):
         for words, expected in (
             (["plan", "--device", "c"], {"cpu", "cuda"}),
             (["plan", "--dtype", "=", "b"], {"bfloat16"}),
-            (["plan", "--draft", "="], {"none", "lookup"}),
+            (["plan", "--draft", "="], {"auto", "none", "lookup", "mtp"}),
             (["plan", "--hostfile", "hosts", "--ssh_config", ""], {"<default>"}),
             (["plan", "--model", ""], {"<dirnames>"}),
             (["plan", "--ranks", ""], set()),

@@ -41,7 +41,9 @@ class SetupTest : public QObject {
     console.find<QComboBox>("Number type").setCurrentText("bfloat16");
     console.find<QComboBox>("Weights").setCurrentText("8-bit (int8)");
     console.click("Offload layers that do not fit");
-    console.click("Draft ahead from the text so far");
+    console.find<QComboBox>("Drafts").setCurrentText("From the text so far");
+    console.type("Draft model", "owner/small");
+    console.type("Draft tokens", "3");
     console.click("Allow special tokens in messages");
     console.find<QComboBox>("KV cache type").setCurrentText("8-bit (fp8)");
     console.type("LoRA adapter", " owner/adapter ");
@@ -49,6 +51,7 @@ class SetupTest : public QObject {
     const JobOptions job = console.sent<LaunchJob>().at(0).options;
     QCOMPARE(job.model, "other/model");
     QCOMPARE(job.lora, "owner/adapter");
+    QVERIFY(job.draft_model == "owner/small" && job.plan.engine.draft_tokens == 3);
     QVERIFY(job.ranks == 3 && job.plan.context == 128 && job.plan.stages == 2 && job.plan.type == DType::BFloat16);
     QVERIFY(job.plan.engine.quantisation == Quantisation::Int8 && job.plan.offload &&
             job.plan.engine.draft == DraftKind::Lookup);

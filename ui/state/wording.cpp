@@ -183,9 +183,10 @@ QString job_shape(const JobState& job) {
   for (const RankState& rank : job.ranks) hosts.insert(rank.plan.host);
   const std::string where = job.options.hostfile ? counted(hosts.size(), "host") : "this computer";
   const size_t stages = job.plan->stages.size();
+  const bool has_drafts = job.plan->drafter || job.plan->engine.draft == DraftKind::Lookup;
   return phrase("{} · {} on {}{} · {}{}", job.options.model, counted(job.ranks.size(), "rank"), where,
                 stages > 1 ? " · " + counted(stages, "stage") : "", describe_formats(*job.plan),
-                job.plan->engine.draft == DraftKind::Lookup ? " · lookup drafts" : "");
+                has_drafts ? fmt::format(" · {} drafts", to_string(job.plan->engine.draft)) : "");
 }
 
 QString text_obstacle(const JobState& job) {

@@ -72,11 +72,15 @@ class Bench {
     session.await<JobReady>();
     figures_.ready_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     figures_.device = plan.ranks[plan.leader()].device.name;
+    figures_.draft = plan.engine.draft;
 
     std::vector<BatchTiming> runs;
     for (int index = 0; index <= repeats_; ++index) {
       terminal().show_progress(index == 0 ? "warming up" : "measuring", index, int64_t{repeats_} + 1);
-      if (index == 1) collectives_ = {};
+      if (index == 1) {
+        collectives_ = {};
+        figures_.decoded_tokens = figures_.drafted_tokens = figures_.accepted_tokens = 0;
+      }
       runs.push_back(run_batch(session, plan));
     }
     const BatchTiming typical = median(std::span(runs).subspan(1));
@@ -129,6 +133,11 @@ class Bench {
     }
     if (std::ranges::count(results, FinishReason::Stop, &SequenceFinished::reason) > 0) {
       throw bad_input("An answer has ended before its {} tokens. The schema must ask for more.", figures_.new_tokens);
+    }
+    for (const SequenceFinished& result : results) {
+      figures_.decoded_tokens += std::ssize(result.tokens) - 1;
+      figures_.drafted_tokens += result.drafted_tokens;
+      figures_.accepted_tokens += result.accepted_tokens;
     }
     return time_batch(results);
   }

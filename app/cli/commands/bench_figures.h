@@ -28,6 +28,15 @@ struct BenchFigures {
   double host_bytes_per_second = 0;
   std::optional<double> prefill_roofline_seconds;  ///< For whole steps of a single stage, on a GPU.
   std::optional<double> collective_fraction;       ///< For several ranks.
+  DraftKind draft = DraftKind::None;
+  int64_t decoded_tokens = 0;  ///< These three are of all timed runs.
+  int64_t drafted_tokens = 0;
+  int64_t accepted_tokens = 0;
+
+  /// For each sequence.
+  double tokens_per_step() const {
+    return static_cast<double>(decoded_tokens) / static_cast<double>(decoded_tokens - accepted_tokens);
+  }
 
   /// The speed at which a step would take no longer than reading its bytes.
   double roofline_tokens_per_second() const;

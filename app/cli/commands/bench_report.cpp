@@ -33,6 +33,11 @@ std::string bench_table(const BenchFigures& figures, int repeats) {
     rows.push_back({"Offload", fmt::format("{} of those come from the host, at {:.1f} GB/s at best",
                                            format_bytes(figures.streamed_bytes), figures.host_bytes_per_second / 1e9)});
   }
+  if (figures.draft != DraftKind::None) {
+    rows.push_back({"Drafts", fmt::format("{}: {} of {} accepted, for {:.2f} tokens a step", to_string(figures.draft),
+                                          format_count(figures.accepted_tokens), format_count(figures.drafted_tokens),
+                                          figures.tokens_per_step())});
+  }
   if (figures.collective_fraction) {
     rows.push_back({"Collectives",
                     fmt::format("{:.1f}% of the leader's time, waiting included", *figures.collective_fraction * 100)});
@@ -55,7 +60,11 @@ std::string bench_json(const BenchFigures& figures) {
                   {"host_bytes_per_second", figures.host_bytes_per_second},
                   {"floor_tokens_per_second", figures.roofline_tokens_per_second()},
                   {"floor_fraction", figures.roofline_fraction()},
-                  {"collective_fraction", or_null(figures.collective_fraction)}});
+                  {"collective_fraction", or_null(figures.collective_fraction)},
+                  {"draft", to_string(figures.draft)},
+                  {"drafted_tokens", figures.drafted_tokens},
+                  {"accepted_tokens", figures.accepted_tokens},
+                  {"tokens_per_step", figures.tokens_per_step()}});
 }
 
 }  // namespace lockstep::cli

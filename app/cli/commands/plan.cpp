@@ -38,6 +38,15 @@ std::string sizes_table(const JobPlan& plan) {
                       3);
 }
 
+std::string drafter_line(const JobPlan& plan) {
+  if (!plan.drafter) return "";
+  const DraftPlan& drafter = *plan.drafter;
+  return fmt::format(
+      "The draft {} has {} of rank {}'s total, serves {} tokens of context, and takes {:.0f}% of a step for a guess.\n",
+      drafter.source.is_own_layer() ? "layer" : "model", format_bytes(drafter.bytes), plan.leader(),
+      format_count(drafter.context), drafter.pass_cost * 100);
+}
+
 std::string plan_table(const JobPlan& plan) {
   std::vector<std::vector<std::string>> rows{{"Rank", "Host", "Device", "Stage", "Layers", "Weights", "KV cache",
                                               "Workspace", "Overhead", "Total", "Capacity"}};
@@ -60,13 +69,13 @@ std::string plan_table(const JobPlan& plan) {
   }
   return fmt::format(
       "{}\n{}{}\n{}{}; a context of {} tokens; {} KV cache of {}; up to {} sequences and {} tokens in a step.\n"
-      "Estimate, from {} rates: {} for one sequence, and {} for a batch.\n{}\n",
+      "Estimate, from {} rates: {} for one sequence, and {} for a batch.\n{}{}\n",
       format_table(rows, kTextColumns), link_table(plan), sizes_table(plan), to_string(plan.type),
       plan.is_quantised() ? fmt::format(" with {} weights", plan.weights_name()) : "", format_count(plan.context),
       plan.engine.fp8_cache ? "an fp8" : "a", format_count(plan.kv_tokens), format_count(plan.max_sequences),
       format_count(plan.step_tokens), plan.is_measured() ? "measured" : "assumed",
       describe_speed(plan.estimated_tokens_per_second), describe_speed(plan.estimated_batch_tokens_per_second),
-      fits(plan) ? "The job fits." : "The job does not fit.");
+      drafter_line(plan), fits(plan) ? "The job fits." : "The job does not fit.");
 }
 
 /// With --gpu-memory, no host is asked.

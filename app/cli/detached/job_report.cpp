@@ -95,6 +95,7 @@ std::string job_text(const PlacedJob& placed) {
       {"Controller", fmt::format("process {} on {}, for {}", job.process_id, place.name(), age_of(job))},
       {"Model", harmless_on_one_line(job.options.model)}};
   if (!job.options.lora.empty()) rows.push_back({"Adapter", harmless_on_one_line(job.options.lora)});
+  if (!job.options.draft_model.empty()) rows.push_back({"Draft model", harmless_on_one_line(job.options.draft_model)});
   if (job.api_url) rows.push_back({"API", *job.api_url + there});
   if (job.api_failure) rows.push_back({"API", job.api_failure->message});
   if (job.batch) {

@@ -98,6 +98,8 @@ Ordered plan_fields(const JobPlan& plan) {
           {"kv_tokens", plan.kv_tokens},
           {"max_sequences", plan.max_sequences},
           {"step_tokens", plan.step_tokens},
+          {"draft", to_string(plan.engine.draft)},
+          {"draft_bytes", plan.drafter ? plan.drafter->bytes : 0},
           {"tune_for", to_string(plan.tuned_for)},
           {"reasons", reasons_json(plan.reasons)},
           {"stages", stages},

@@ -151,6 +151,8 @@ class Agent {
         return TokenWanted{need.cached_commit};
       } catch (const AdapterAbsent& error) {
         return ModelFailed{to_failure(error), true, Artifact::Adapter};
+      } catch (const DraftModelAbsent& error) {
+        return ModelFailed{to_failure(error), true, Artifact::DraftModel};
       } catch (const ModelAbsent& error) {
         return ModelFailed{to_failure(error), true};
       } catch (const std::exception& error) {

@@ -12,7 +12,7 @@ LOCKSTEP_VALUES(GpuLibraryKind, Nccl, Cublas);
 LOCKSTEP_VALUES(Artifact, Model, Cublas);
 
 LOCKSTEP_FIELDS(DownloadProgress, file, done_bytes, total_bytes);
-LOCKSTEP_FIELDS(ModelDescription, config_json, stored_type, untied_head, quantised_modules, adapted_modules);
+LOCKSTEP_FIELDS(ModelDescription, config_json, stored_type, untied_head, quantised_modules, adapted_modules, draft);
 LOCKSTEP_FIELDS(Heartbeat, received);
 LOCKSTEP_FIELDS(Resume, generation, received);
 LOCKSTEP_FIELDS(AgentStarted, socket);
@@ -22,7 +22,7 @@ LOCKSTEP_FIELDS(InspectHost, device, environment, reconnect_seconds);
 LOCKSTEP_FIELDS(HostInspected, inventory, facts);
 LOCKSTEP_FIELDS(BrowseFolder, path);
 LOCKSTEP_FIELDS(HubAccess, commit, token, token_on_request);
-LOCKSTEP_FIELDS(FindModel, name, weights, hash_files, pinned_folder, hub, adapter, pinned_adapter_folder);
+LOCKSTEP_FIELDS(FindModel, name, weights, hash_files, pinned_folder, hub, adapter, pinned_adapter_folder, draft_model);
 LOCKSTEP_FIELDS(TokenWanted, cached_commit);
 LOCKSTEP_FIELDS(FileHash, name, hash);
 LOCKSTEP_FIELDS(StartRanks, ranks, crowded, environment);
@@ -31,7 +31,7 @@ LOCKSTEP_FIELDS(RanksDismissed);
 LOCKSTEP_FIELDS(StopRanks, patient);
 LOCKSTEP_FIELDS(Inventory, version, machine, network, cores, addresses, devices, software);
 LOCKSTEP_FIELDS(ModelFound, folder, description, weight_hashes, weights_failure, text_hashes, stamp, adapter_folder,
-                is_preview, formats_failure);
+                is_preview, formats_failure, draft_folder);
 LOCKSTEP_FIELDS(HashProgress, progress);
 LOCKSTEP_FIELDS(ModelFailed, failure, absent, lacking);
 LOCKSTEP_FIELDS(RankStatuses, ranks);

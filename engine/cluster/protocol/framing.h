@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-inline constexpr int kProtocolVersion = 8;
+inline constexpr int kProtocolVersion = 9;
 inline constexpr size_t kMaxFrameBytes = size_t{32} << 20;
 
 /// A frame up to this length is within the limit on values of JSON too.

@@ -74,8 +74,13 @@ struct FindModel {
   HubAccess hub;
   std::string adapter;  ///< A folder or a hub name, or empty. It is fetched whatever `weights` says.
   std::string pinned_adapter_folder;
+  std::string
+      draft_model;  ///< Named as the model is, or empty. No answer depends on it, so it is not hashed or pinned.
 
   bool requires_weights() const { return weights == WeightNeed::Required || weights == WeightNeed::Previewed; }
+  std::string& name_of(Artifact artifact) {
+    return artifact == Artifact::Adapter ? adapter : artifact == Artifact::DraftModel ? draft_model : name;
+  }
 };
 
 struct StartRanks {
@@ -132,6 +137,7 @@ struct ModelFound {
   std::string adapter_folder;              ///< Its files count among the weights.
   bool is_preview = false;                 ///< The weights are on the hub, and only their headers were read.
   std::optional<Failure> formats_failure;  ///< Why the formats of a quantised model's matrices are not known.
+  std::string draft_folder;
 
   /// Of a file that the hashes name.
   const std::string& folder_of(std::string_view file) const {

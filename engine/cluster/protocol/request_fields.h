@@ -24,7 +24,7 @@ LOCKSTEP_FIELDS(AnswerPart, kind, text, tool);
 LOCKSTEP_FIELDS(TrialTasks, measures, checks_kernels);
 LOCKSTEP_FIELDS(TrialReport, rank, device, gather, kernel_checks, failed_checks);
 LOCKSTEP_FIELDS(RankSpec, rank, plan, model_folder, random_weights, threads, access, drill, adapter_folder, trial,
-                encrypts_nccl);
+                encrypts_nccl, draft_folder);
 LOCKSTEP_FIELDS(TokenBias, token, bias);
 LOCKSTEP_FIELDS(GenerationOptions, max_new_tokens, max_length, min_new_tokens, min_length, temperature, top_k, top_p,
                 min_p, repetition_penalty, seed, sequences, stop, eos_tokens, ignore_eos, presence_penalty,

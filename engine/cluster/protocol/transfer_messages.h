@@ -9,7 +9,7 @@
 /// The controller sends files to a host. The host asks for the parts that it lacks.
 namespace lockstep {
 
-enum class Artifact : uint8_t { Model, Adapter, Nccl, Cublas };
+enum class Artifact : uint8_t { Model, Adapter, DraftModel, Nccl, Cublas };
 
 constexpr bool is_library(Artifact artifact) { return artifact == Artifact::Nccl || artifact == Artifact::Cublas; }
 
@@ -41,7 +41,7 @@ struct ReceiveProgress {
 
 struct FilesReceived {
   Artifact artifact = Artifact::Model;
-  std::string path;  ///< Of the model's or the adapter's folder, or of the library.
+  std::string path;  ///< Of a model's or an adapter's folder, or of the library.
 };
 
 }  // namespace lockstep

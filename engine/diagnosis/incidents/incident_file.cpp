@@ -55,7 +55,6 @@ void check(const StepReads& reads) {
 // Enumerations are stored by name, so that their order in the source is free.
 std::string_view stored_name(auto value) { return to_string(value); }
 std::string_view stored_name(DeviceKind kind) { return kind == DeviceKind::Cuda ? "cuda" : "cpu"; }
-std::string_view stored_name(DraftKind kind) { return kind == DraftKind::Lookup ? "lookup" : "none"; }
 std::string_view stored_name(ProcessState state) {
   return state == ProcessState::Alive ? "alive" : state == ProcessState::Stopped ? "stopped" : "exited";
 }

@@ -34,6 +34,11 @@ class AdapterAbsent : public ModelAbsent {
   using ModelAbsent::ModelAbsent;
 };
 
+class DraftModelAbsent : public ModelAbsent {
+ public:
+  using ModelAbsent::ModelAbsent;
+};
+
 /// Asks for the token of HubAccess::token_on_request: there is something to download, or the hub wants to know who
 /// asks.
 class TokenNeeded : public Error {

@@ -8,10 +8,10 @@ configure_file(families/common/list.cpp.in family_list.cpp @ONLY)
 
 lockstep_library(model
   SOURCES
-    config.cpp decoder.cpp description.cpp layout.cpp matrices.cpp shard.cpp workspace.cpp
-    blocks/attention.cpp blocks/block_layout.cpp blocks/delta_net.cpp blocks/embedding.cpp blocks/experts.cpp
-    blocks/head.cpp blocks/layer_embedding.cpp blocks/linear_layer.cpp blocks/mlp.cpp blocks/mlp_and_experts.cpp
-    blocks/rope.cpp
+    config.cpp decoder.cpp description.cpp draft_config.cpp layout.cpp matrices.cpp shard.cpp workspace.cpp
+    blocks/attention.cpp blocks/block_layout.cpp blocks/delta_net.cpp blocks/draft_input.cpp blocks/embedding.cpp
+    blocks/experts.cpp blocks/head.cpp blocks/layer_embedding.cpp blocks/linear_layer.cpp blocks/mlp.cpp
+    blocks/mlp_and_experts.cpp blocks/rope.cpp
     families/common/gemma.cpp families/common/qwen.cpp
     families/common/rope_keys.cpp families/common/shared_keys.cpp families/common/transformer.cpp
     ${family_files} ${CMAKE_CURRENT_BINARY_DIR}/family_list.cpp

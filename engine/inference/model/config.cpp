@@ -126,7 +126,7 @@ std::string_view ModelConfig::without_prefix(std::string_view name) const {
 }
 
 std::string ModelConfig::prefix_of(std::optional<int> layer) const {
-  return layer ? fmt::format("{}{}.", layer_prefix, *layer) : "";
+  return layer ? fmt::format("{}{}.", layer_prefix, first_layer_number + *layer) : "";
 }
 
 ModelConfig parse_model_config(std::string_view json, bool untied_head) {

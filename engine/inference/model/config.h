@@ -1,10 +1,12 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -46,6 +48,17 @@ class LayerList {
   std::vector<int> variant_of_;
 };
 
+/// A layer that guesses the token after the next (multi-token prediction). It uses its model's embedding and head.
+struct DraftLayerSpec {
+  DraftInputSpec input;
+  LayerSpec layer;
+  NormSpec norm;  ///< Before the head.
+
+  std::string_view layer_prefix;  ///< As in ModelConfig.
+  int number = 0;
+  bool is_declared = false;  ///< By config.json. A checkpoint may have it or lack it either way.
+};
+
 /// A model as a list of blocks. A family (families/) translates its config.json into this.
 struct ModelConfig {
   int hidden_size = 0;
@@ -58,8 +71,19 @@ struct ModelConfig {
   std::string_view layer_prefix;  ///< A layer's tensor names go on with this, its number and a dot.
   std::optional<DType> declared_type;
   QuantFormat declared_expert_format;  ///< For plans and made-up weights. A checkpoint's own tensors overrule it.
-  int draft_layers = 0;                ///< Stored after the last layer, and not loaded.
+  int draft_layers = 0;                ///< Stored after the last layer.
   bool is_quantised = false;           ///< Some matrix is stored so.
+  int first_layer_number = 0;          ///< In tensor names.
+  std::optional<DraftLayerSpec> draft_layer;
+
+  /// While a job is planned: what its leader is to run beside this model. See draft_config().
+  std::shared_ptr<const ModelConfig> drafter;
+
+  /// Names that are no literals. Specs only refer to them.
+  std::vector<std::shared_ptr<const std::string>> kept_names;
+  std::string_view keep_name(std::string name) {
+    return *kept_names.emplace_back(std::make_shared<const std::string>(std::move(name)));
+  }
 
   int vocabulary() const { return embedding.vocabulary; }
 

@@ -116,13 +116,21 @@ std::vector<Record> Decoder::collectives(const Batch& batch, int stages) const {
 }
 
 void Decoder::forward(const Batch& batch, Operations& ops, Communicator& comm) const {
+  run(entries_, batch, ops, comm);
+}
+
+void Decoder::fill_cache(const Batch& batch, Operations& ops, Communicator& comm) const {
+  run(std::span(entries_).first(entries_.size() - 1), batch, ops, comm);
+}
+
+void Decoder::run(std::span<const Entry> entries, const Batch& batch, Operations& ops, Communicator& comm) const {
   const int rows = batch.rows();
   Step step{batch, ops, comm, rows, work_.hidden().first_rows(rows), work_.input().first_rows(rows)};
 
   stream_.begin_step(ops);
   if (receives_) comm.receive(step.hidden, {SiteKind::StageInput, stage_}, work_.stage_transfer());
   std::optional<int> layer;
-  for (const Entry& entry : entries_) {
+  for (const Entry& entry : entries) {
     if (entry.needs_input && entry.pre_norm) ops.normalize(step.input, step.hidden, *entry.pre_norm);
     if (entry.needs_input && !entry.pre_norm) ops.copy(step.input, step.hidden);
     stream_.move(ops, std::exchange(layer, entry.layer), entry.layer);

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "engine/inference/model/blocks/block.h"
@@ -22,6 +23,15 @@ class Decoder {
 
   void forward(const Batch& batch, Operations& ops, Communicator& comm) const;
 
+  /// The same without the head, for a whole model's batch that has no bucket.
+  void fill_cache(const Batch& batch, Operations& ops, Communicator& comm) const;
+
+  /// On the last stage, after a step: each token's row of the residual stream, as the head reads it.
+  MatrixView final_states() const { return work_.input(); }
+
+  /// One that a block has declared.
+  MatrixView buffer(const BufferSpec& spec) const { return work_.buffer(spec); }
+
   /// On the last stage, after a step: the logits that follow each chunk, in the back end's memory.
   MatrixView logits(const Batch& batch) const;
 
@@ -38,6 +48,7 @@ class Decoder {
   };
 
   void connect(Entry& entry, NormPlacement placement);
+  void run(std::span<const Entry> entries, const Batch& batch, Operations& ops, Communicator& comm) const;
 
   int stage_;
   bool receives_;

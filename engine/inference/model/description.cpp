@@ -4,6 +4,7 @@
 #include "engine/inference/checkpoint/checkpoint.h"
 #include "engine/inference/checkpoint/gguf/file_names.h"
 #include "engine/inference/checkpoint/model_path.h"
+#include "engine/inference/model/draft_config.h"
 #include "engine/inference/model/matrices.h"
 #include "engine/inference/model/weights/checkpoint_match.h"
 #include "engine/inference/model/weights/stored_tensors.h"
@@ -28,6 +29,7 @@ void describe_weights(const Checkpoint& checkpoint, const ModelConfig& config, M
   const ModelConfig untied = config_of(description);
   check_tensors(checkpoint, untied);
   description.quantised_modules = find_quantised_modules(checkpoint, untied);
+  description.draft = find_draft_layer(checkpoint, untied);
 }
 
 }  // namespace
@@ -35,6 +37,7 @@ void describe_weights(const Checkpoint& checkpoint, const ModelConfig& config, M
 ModelDescription describe_config(std::string config_json) {
   const ModelConfig config = parse_model_config(config_json);
   ModelDescription description{.config_json = std::move(config_json)};
+  if (supports_draft_layer(config) && config.draft_layer.value().is_declared) description.draft.emplace();
   if (!config.declared_expert_format) return description;
   for (const Matrix& matrix : list_matrices(config)) {
     if (matrix.experts == 0) continue;

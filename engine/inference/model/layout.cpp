@@ -7,14 +7,31 @@
 #include "engine/diagnosis/recorder/recorder_layout.h"
 
 namespace lockstep {
+namespace {
+
+Quantisation quantisation_of_end(const ModelConfig& config, const Shard& shard, bool is_borrowed) {
+  // Beside layers of 4 bits, a head of 16 would be a fifth of what a step reads.
+  if (shard.quantisation == Quantisation::Int4) return Quantisation::Int8;
+  // Ends of its own are most of a draft layer.
+  const bool is_drafters = config.embedding.for_draft && !is_borrowed;
+  return is_drafters && shard.quantisation != Quantisation::None ? Quantisation::Int8 : Quantisation::None;
+}
+
+void borrow(BlockLayout& block, std::string_view role) {
+  std::ranges::find(block.tensors, role, &TensorSpec::role)->is_tied = true;
+}
+
+}  // namespace
 
 ShardLayout::ShardLayout(const ModelConfig& config, Shard shard, const Capacity& capacity)
     : config_(config), shard_(std::move(shard)), capacity_(capacity) {
-  // Beside layers of 4 bits, a head of 16 would be a fifth of what a step reads.
-  const Quantisation of_ends = shard_.quantisation == Quantisation::Int4 ? Quantisation::Int8 : Quantisation::None;
-  const BlockContext at_ends{shard_, capacity_, config.hidden_size, of_ends};
-  if (starts_model()) lay_out(config.embedding, at_ends, embedding_.emplace());
-  if (ends_model()) lay_out(config.head, config.embedding, at_ends, head_.emplace());
+  const auto at_end = [&](bool is_borrowed) {
+    return BlockContext{shard_, capacity_, config.hidden_size, quantisation_of_end(config, shard_, is_borrowed)};
+  };
+  if (starts_model()) lay_out(config.embedding, at_end(shard_.borrows_embedding), embedding_.emplace());
+  if (ends_model()) lay_out(config.head, config.embedding, at_end(shard_.borrows_head), head_.emplace());
+  if (shard_.borrows_embedding) borrow(embedding_.value(), "tokens");
+  if (shard_.borrows_head) borrow(head_.value(), "head");
   for (const LayerSpec& layer : config.layers.variants()) layers_.push_back(lay_out_layer(layer));
   for (int layer = shard_.layers.begin; layer < shard_.layers.end; ++layer) {
     ++layers_[config.layers.variant_of(layer)].count;

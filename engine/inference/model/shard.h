@@ -44,6 +44,10 @@ struct Shard {
   Quantisation quantisation = Quantisation::None;  ///< Of the layers' matrices.
   int offloaded_layers = 0;                        ///< Their matrices lie in host memory.
 
+  /// Of a draft layer: the weights that the rank holds for its model anyway.
+  bool borrows_embedding = false;
+  bool borrows_head = false;
+
   Range own(int total, int unit) const { return fractions[tp_rank].of(total, unit); }
 
   /// The same for every rank of the stage.

@@ -9,6 +9,7 @@
 #include "engine/base/units.h"
 #include "engine/inference/backend/footprint.h"
 #include "engine/inference/model/workspace.h"
+#include "engine/inference/planner/draft_shard.h"
 #include "engine/inference/planner/rank_shard.h"
 
 namespace lockstep {
@@ -56,11 +57,21 @@ int64_t overhead_bytes(const JobPlan& plan, const RankPlan& rank, int led_stages
          (holds_requests ? leader_request_bytes(plan, led_stages) : 0);
 }
 
+MemoryPlan drafter_memory(const JobPlan& plan, const RankPlan& leader, const ShardLayout& layout) {
+  const ModelConfig* drafter = layout.config().drafter.get();
+  if (drafter == nullptr) return {};
+  constexpr int64_t kBackendBytes = int64_t{32} << 20;  // An allowance for its graphs, threads and page tables.
+  const ShardLayout own = draft_layout(*drafter, layout);
+  return {own.weight_bytes().on_device(), own.cache_bytes(),
+          workspace_bytes(plan, leader, own) + hidden_state_ring(*drafter, layout).bytes(), kBackendBytes};
+}
+
 void count_weights(const ModelConfig& config, JobPlan& plan) {
   for (RankPlan& rank : plan.ranks) {
     const ShardLayout layout = layout_of(config, plan, rank.rank);
     const WeightBytes bytes = layout.weight_bytes();
     rank.memory.weight_bytes = bytes.on_device();
+    if (rank.rank == plan.leader()) rank.memory.weight_bytes += drafter_memory(plan, rank, layout).weight_bytes;
     rank.memory.host_bytes = bytes.host;
     rank.decode_bytes = layout.decode_bytes();
     rank.reads = layout.step_reads();
@@ -72,10 +83,12 @@ void resize(const ModelConfig& config, const Capacity& sizes, JobPlan& plan) {
   set_capacity(sizes, plan);
   for (RankPlan& rank : plan.ranks) {
     const ShardLayout layout = layout_of(config, plan, rank.rank);
-    rank.memory.kv_bytes = layout.cache_bytes();
-    rank.memory.workspace_bytes = workspace_bytes(plan, rank, layout);
+    const bool leads = rank.rank == plan.leader();
+    const MemoryPlan drafter = leads ? drafter_memory(plan, rank, layout) : MemoryPlan{};
+    rank.memory.kv_bytes = layout.cache_bytes() + drafter.kv_bytes;
+    rank.memory.workspace_bytes = workspace_bytes(plan, rank, layout) + drafter.workspace_bytes;
     rank.memory.overhead_bytes =
-        overhead_bytes(plan, rank, rank.rank == plan.leader() ? static_cast<int>(plan.stages.size()) : 0);
+        overhead_bytes(plan, rank, leads ? static_cast<int>(plan.stages.size()) : 0) + drafter.overhead_bytes;
   }
 }
 
@@ -92,9 +105,8 @@ void offload_layers(const ModelConfig& config, std::span<const int> most_layers,
     rank.offloaded_layers = static_cast<int>(std::min<int64_t>(needed, most));
     // That is enough unless some layers are smaller than the largest.
     const auto weight_bytes = [&] { return layout_of(config, plan, rank.rank).weight_bytes().on_device(); };
-    while (rank.offloaded_layers < most && weight_bytes() > rank.memory.weight_bytes - excess_bytes) {
-      ++rank.offloaded_layers;
-    }
+    const int64_t most_bytes = layout.weight_bytes().on_device() - excess_bytes;
+    while (rank.offloaded_layers < most && weight_bytes() > most_bytes) ++rank.offloaded_layers;
   }
   count_weights(config, plan);
 }

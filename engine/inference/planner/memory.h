@@ -22,6 +22,9 @@ int64_t workspace_bytes(const JobPlan& plan, const RankPlan& rank, const ShardLa
 /// `led_stages` is the number of stages for the leader, and 0 for any other rank.
 int64_t overhead_bytes(const JobPlan& plan, const RankPlan& rank, int led_stages);
 
+/// What the drafter of the layout's model, if it has one, would add to the leader with that layout.
+MemoryPlan drafter_memory(const JobPlan& plan, const RankPlan& leader, const ShardLayout& layout);
+
 /// Counts every rank's weights under the plan's split.
 void count_weights(const ModelConfig& config, JobPlan& plan);
 

@@ -64,8 +64,10 @@ int Packer::layers_held(Range group, int rank, Shard shard) const {
   if (shard.layers.empty()) return 0;
   const ShardLayout layout(config_, std::move(shard), capacity_of(plan_));
   const StageBytes bytes(layout);
+  const bool leads = layout.ends_model() && rank == group.begin;
   const int64_t room = own.memory.capacity_bytes - layout.end_bytes() - workspace_bytes(plan_, own, layout) -
-                       overhead_bytes(plan_, own, layout.ends_model() && rank == group.begin ? stages_ : 0);
+                       overhead_bytes(plan_, own, leads ? stages_ : 0) -
+                       (leads ? drafter_memory(plan_, own, layout).total_bytes() : 0);
 
   // An offloaded layer leaves its cache and its vectors on the device.
   const LayerBytes largest = layout.largest_layer();

@@ -1,9 +1,12 @@
 #include "engine/inference/planner/planner.h"
 
+#include <memory>
 #include <utility>
 
 #include "engine/base/error.h"
 #include "engine/base/units.h"
+#include "engine/inference/model/draft_config.h"
+#include "engine/inference/planner/drafts.h"
 #include "engine/inference/planner/explanation.h"
 #include "engine/inference/planner/rank_shard.h"
 #include "engine/inference/planner/remedies.h"
@@ -34,6 +37,7 @@ void check_options(const ModelConfig& config, const PlanOptions& options, size_t
   check_range(options.kv_tokens, "--kv-tokens", kMaxKvTokens);
   check_range(options.max_sequences, "--max-sequences", 4096);
   check_range(options.step_tokens, "--step-tokens", 32768);
+  check_range(options.engine.draft_tokens, "--draft-tokens", kMostDraftRows - 1);
   if (options.step_tokens && options.max_sequences > options.step_tokens) {
     throw bad_input("--step-tokens {} leaves no token for each of --max-sequences {}.", *options.step_tokens,
                     *options.max_sequences);
@@ -108,6 +112,9 @@ void note_surprises(const PlanOptions& options, JobPlan& plan) {
     plan.notes.emplace_back(
         "--draft has no effect with room for one sequence: each draft token takes a row of --max-sequences.");
   }
+  if (plan.engine.draft == DraftKind::None && plan.engine.draft_tokens) {
+    plan.notes.emplace_back("--draft-tokens has no effect, since the job has nothing to draft with.");
+  }
 }
 
 }  // namespace
@@ -124,16 +131,24 @@ bool asks_for_stage_across_hosts(const PlanOptions& options, std::span<const int
 
 JobPlan make_plan(const ModelDescription& model, std::span<const Placement> placements, const PlanOptions& options) {
   check_placements(placements);
-  const ModelConfig config = config_of(model);
+  ModelConfig config = config_of(model);
   check_options(config, options, placements.size());
   check_stages(config, options, static_cast<int>(placements.size()));
 
   PlanOptions typed = options;
   if (!typed.type) typed.type = model.stored_type.value_or(config.declared_type.value_or(DType::Float32));
   typed.engine.quantisation = quantisation_for(model, options.engine.quantisation);
+  const std::optional<DraftSource> drafter = required_drafter(model, config, options.engine.draft);
+  if (drafter) config.drafter = std::make_shared<const ModelConfig>(draft_config(config, *drafter));
+  if (options.engine.draft == DraftKind::Auto) typed.engine.draft = drafter ? DraftKind::Model : DraftKind::None;
   const PlanInput input(config, placements, std::move(typed));
   JobPlan plan = choose_plan(input);
   if (const std::optional<std::string> limit = exceeded_limit(config, plan)) throw bad_input("{}", *limit);
+  if (drafter) {
+    describe_drafter(config, *drafter, plan);
+  } else if (options.engine.draft == DraftKind::Auto && model.draft) {
+    try_draft_layer(input, *model.draft, plan);
+  }
 
   check_encryption(input, plan);
 

@@ -130,6 +130,13 @@ std::optional<std::string> smaller_sizes(const PlanInput& input) {
                                has_fewer_sequences ? fmt::format(" --max-sequences {}", usual.sequences) : ""));
 }
 
+bool fits_without_drafter(const PlanInput& input) {
+  if (!input.config.drafter) return false;
+  ModelConfig config = input.config;
+  config.drafter.reset();
+  return plan_instead({config, input.placements, input.options}, input.options).has_value();
+}
+
 bool fits_in_one_stage(const PlanInput& input) {
   PlanOptions options = input.options;
   options.stages = 1;
@@ -157,6 +164,7 @@ std::optional<int> gpus_needed(const ModelConfig& config, const JobPlan& plan, c
 
 std::string suggest_remedies(const PlanInput& input, const JobPlan& plan) {
   std::vector<std::string> remedies;
+  if (fits_without_drafter(input)) remedies.emplace_back("--draft lookup in place of its drafter");
   if (plan_in_16_bits(input)) remedies.emplace_back(kSixteenBits);
   if (std::optional<std::string> sizes = smaller_sizes(input); sizes && !sizes->empty()) {
     remedies.push_back(std::move(*sizes));

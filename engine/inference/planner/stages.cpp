@@ -6,6 +6,7 @@
 
 #include "engine/inference/backend/footprint.h"
 #include "engine/inference/model/layout.h"
+#include "engine/inference/planner/memory.h"
 #include "engine/inference/planner/rank_shard.h"
 #include "engine/inference/planner/stage_bytes.h"
 
@@ -50,6 +51,8 @@ RankLoad stage_load(const ModelConfig& config, const JobPlan& plan, Range group)
     const double room = rank.device.kind == DeviceKind::Cpu ? 1 : 1 + static_cast<double>(rank.memory.capacity_bytes);
     const ShardLayout layout(config, shard, capacity_of(plan));
     loads.push_back({room, layout.end_bytes(), StageBytes(layout)});
+    if (layout.ends_model() && shard.tp_rank == 0)
+      loads.back().end_bytes += drafter_memory(plan, rank, layout).weight_bytes;
   }
   return *std::ranges::max_element(loads, {},
                                    [&](const RankLoad& load) { return load.of_layers(config.layers.size()); });

@@ -6,6 +6,8 @@ lockstep_library(runtime
     requests/answer_stream.cpp requests/generation_config.cpp requests/input_processor.cpp requests/input_thread.cpp
     requests/logit_processor.cpp requests/mask_memory.cpp requests/mask_pool.cpp requests/output_processor.cpp
     requests/output_thread.cpp requests/sequence.cpp
-    scheduling/lookup_drafter.cpp scheduling/scheduler.cpp scheduling/speculator.cpp
+    scheduling/scheduler.cpp
+    speculation/acceptance.cpp speculation/draft_runner.cpp speculation/lookup_drafter.cpp speculation/model_drafter.cpp
+    speculation/speculator.cpp
   PUBLIC lockstep::grammar lockstep::links lockstep::planner lockstep::text
   PRIVATE lockstep::checkpoint)

@@ -207,9 +207,9 @@ void Leader::add_drafts(ScheduledStep& step) {
   queries.reserve(step.entries.size());
   for (const ScheduledStep::Entry& entry : step.entries) {
     const Sequence& sequence = sequences_.at(entry.sequence);
-    queries.push_back({entry.sequence, sequence.tokens(), entry.needs_token ? sequence.most_drafted() : 0});
+    queries.push_back({entry.sequence, sequence.tokens(), entry.needs_token ? sequence.most_drafted() : 0, &sequence});
   }
-  std::vector<std::vector<TokenId>> drafts = speculator_->choose(queries);
+  std::vector<std::vector<TokenId>> drafts = speculator_->choose(queries, static_cast<int>(microbatches_.size()) + 1);
   scheduler_.add_drafts(step, drafts);
   for (size_t index = 0; index < drafts.size(); ++index) {
     if (!drafts[index].empty()) sequences_.at(queries[index].sequence).assume(drafts[index]);
@@ -232,6 +232,7 @@ bool Leader::run(const Microbatch& microbatch) {
     output_.add(std::move(trace));
   }
   for (int chunk = 0; chunk < std::ssize(results); ++chunk) take_result(step, chunk, std::move(results[chunk]));
+  if (speculator_ && !tracing_) speculator_->observe(step, sequences_, static_cast<int>(microbatches_.size()));
   return true;
 }
 

@@ -10,7 +10,7 @@
 #include "engine/inference/runtime/requests/sequence.h"
 #include "engine/inference/runtime/scheduling/prefill_budget.h"
 #include "engine/inference/runtime/scheduling/scheduler.h"
-#include "engine/inference/runtime/scheduling/speculator.h"
+#include "engine/inference/runtime/speculation/speculator.h"
 #include "engine/inference/runtime/worker.h"
 
 namespace lockstep {

@@ -7,7 +7,8 @@
 #include "engine/inference/backend/peer_lost.h"
 #include "engine/inference/planner/rank_shard.h"
 #include "engine/inference/runtime/leader.h"
-#include "engine/inference/runtime/scheduling/lookup_drafter.h"
+#include "engine/inference/runtime/speculation/lookup_drafter.h"
+#include "engine/inference/runtime/speculation/model_drafter.h"
 #include "engine/inference/runtime/step_plan.h"
 #include "engine/os/log.h"
 
@@ -41,9 +42,11 @@ bool follow(const JobPlan& job, Worker& worker, Recorder& recorder, RankLink& li
 }
 
 /// Null if the job does not speculate.
-std::unique_ptr<Drafter> make_drafter(const JobPlan& plan, const RankParts& parts) {
+std::unique_ptr<Drafter> make_drafter(const JobPlan& plan, const RankParts& parts, Worker& worker) {
   if (plan.engine.draft == DraftKind::None) return nullptr;
-  return parts.make_drafter ? parts.make_drafter() : std::make_unique<LookupDrafter>();
+  if (parts.make_drafter) return parts.make_drafter();
+  if (DraftRunner* runner = worker.draft_runner()) return std::make_unique<ModelDrafter>(*runner, plan);
+  return std::make_unique<LookupDrafter>();
 }
 
 std::optional<std::string> describe_unlike(const JobPlan& plan, const std::vector<int>& unlike) {
@@ -91,8 +94,9 @@ void run_rank(const RankSpec& spec, const RankParts& parts, Recorder& recorder, 
                                       describe_unlike(spec.plan, worker->unlike_ranks()), processor->config().notes}
                           : RankReady{});
     const bool healthy =
-        processor ? Leader(spec.plan, *processor, *worker, recorder, link, make_drafter(spec.plan, parts)).serve()
-                  : follow(spec.plan, *worker, recorder, link);
+        processor
+            ? Leader(spec.plan, *processor, *worker, recorder, link, make_drafter(spec.plan, parts, *worker)).serve()
+            : follow(spec.plan, *worker, recorder, link);
     if (!healthy) halt(recorder, link, "a check of gathered data or of the device failed.");
   } catch (const PeerLost& lost) {
     halt(recorder, link, lost.what());

@@ -57,10 +57,13 @@ Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder,
   recorder.set_phase(RankPhase::Loading);
   const auto checkpoint = spec.random_weights ? nullptr : std::make_unique<Checkpoint>(spec.model_folder);
   const auto adapter = plan.adapted_modules.empty() ? nullptr : std::make_unique<Adapter>(spec.adapter_folder, config);
-  const Weights weights(
-      layout, checkpoint.get(), *backend_, [&](int64_t bytes) { recorder.add(Gauge::LoadedBytes, bytes); },
-      adapter.get());
+  const LoadObserver loaded = [&](int64_t bytes) { recorder.add(Gauge::LoadedBytes, bytes); };
+  const Weights weights(layout, checkpoint.get(), *backend_, loaded, adapter.get());
   decoder_ = std::make_unique<Decoder>(layout, weights, *backend_);
+  if (plan.drafter && rank_ == plan.leader()) {
+    draft_runner_ = std::make_unique<DraftRunner>(
+        spec, parts, DraftRunner::Model{layout, weights, decoder_->final_states()}, loaded);
+  }
   scrubber_ = std::make_unique<Scrubber>(*backend_, setup.limits, weights.regions());
   if (setup.drill && setup.drill->fault == DrillFault::Decay) {
     std::byte* place = find_weak_byte(weights.regions(), setup.drill->site, plan.type);

@@ -7,6 +7,7 @@
 #include "engine/inference/model/decoder.h"
 #include "engine/inference/runtime/health/scrubber.h"
 #include "engine/inference/runtime/rank.h"
+#include "engine/inference/runtime/speculation/draft_runner.h"
 #include "engine/inference/runtime/step_plan.h"
 
 namespace lockstep {
@@ -38,6 +39,9 @@ class Worker {
 
   Backend& backend() { return *backend_; }
 
+  /// Null except on the leader of a plan that has a drafter.
+  DraftRunner* draft_runner() { return draft_runner_.get(); }
+
   /// Null in a job of one rank.
   RankLinks* links() { return links_.get(); }
 
@@ -48,6 +52,7 @@ class Worker {
   int rank_;
   int stages_;
   CacheShape cache_shape_;
+  std::unique_ptr<DraftRunner> draft_runner_;  ///< It goes last: a GPU frees nothing while `backend_` awaits a peer.
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Decoder> decoder_;
   std::unique_ptr<Scrubber> scrubber_;

@@ -70,8 +70,9 @@ std::string known_keys(const SshTarget& target) {
 }  // namespace
 
 CarriedSsh carry_to_host(const Host& controller, JobOptions& options) {
-  if (is_model_path(options.model)) options.model = fs::absolute(options.model);
-  if (is_model_path(options.lora)) options.lora = fs::absolute(options.lora);
+  for (std::string* name : {&options.model, &options.lora, &options.draft_model}) {
+    if (is_model_path(*name)) *name = fs::absolute(*name);
+  }
   read_hosts(options);
   const std::optional<fs::path>& config = options.ssh_config;
   const Cancellation never;

@@ -115,6 +115,15 @@ Shipment pack_adapter(const FindModel& wanted, const DownloadObserver& downloadi
   return shipment;
 }
 
+Shipment pack_draft_model(const FindModel& wanted, const DownloadObserver& downloading,
+                          const DownloadObserver& hashing) {
+  Shipment shipment =
+      pack_model({.name = wanted.draft_model, .weights = wanted.weights, .hub = {.token = wanted.hub.token}},
+                 downloading, hashing);
+  shipment.offer.artifact = Artifact::DraftModel;
+  return shipment;
+}
+
 Shipment pack_library(GpuLibraryKind kind, int cuda_major, int capability, const fs::path& node_program,
                       const DownloadObserver& hashing) {
   const bool nccl = kind == GpuLibraryKind::Nccl;

@@ -21,8 +21,10 @@ struct Shipment {
 /// A model as far as it is needed, from a folder or the hub's cache, after downloading it if need be.
 Shipment pack_model(const FindModel& wanted, const DownloadObserver& downloading, const DownloadObserver& hashing);
 
-/// The same for its adapter.
+/// The same for its adapter, and for its draft model.
 Shipment pack_adapter(const FindModel& wanted, const DownloadObserver& downloading, const DownloadObserver& hashing);
+Shipment pack_draft_model(const FindModel& wanted, const DownloadObserver& downloading,
+                          const DownloadObserver& hashing);
 
 /// This computer's NCCL or cuBLASLt, for cards up to that compute capability. Throws, with a way to get one, if it has
 /// none.

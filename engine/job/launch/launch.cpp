@@ -79,9 +79,9 @@ Launch::Launch(LaunchJob order)
     : order_(std::move(order)), hosts_(job_hosts(order_.options)), findings_(hosts_.size()), key_(random_token()) {
   if (order_.goal == LaunchGoal::Run || order_.goal == LaunchGoal::Plan) require_model(order_.options, hosts_);
   // An agent behind SSH starts in the home folder, not in this one.
-  std::string& model = order_.options.model;
-  if (is_model_path(model)) model = std::filesystem::absolute(model);
-  if (std::string& lora = order_.options.lora; is_model_path(lora)) lora = std::filesystem::absolute(lora);
+  for (std::string* name : {&order_.options.model, &order_.options.lora, &order_.options.draft_model}) {
+    if (is_model_path(*name)) *name = std::filesystem::absolute(*name);
+  }
 }
 
 std::vector<size_t> Launch::members() const {
@@ -126,7 +126,8 @@ FindModel Launch::model_request(size_t host) const {
                     .weights = runs ? WeightNeed::Required : WeightNeed::IfPresent,
                     .hash_files = (runs && pins_model()) || (order_.goal != LaunchGoal::Plan && hosts_.size() > 1),
                     .hub = {.token_on_request = !hub_token(host).empty()},
-                    .adapter = order_.options.lora};
+                    .adapter = order_.options.lora,
+                    .draft_model = order_.options.draft_model};
   const bool plans_first = order_.goal == LaunchGoal::Run && !order_.pin && !may_download_;
   if (plans_first && is_hub_name(request.name)) request.weights = WeightNeed::Previewed;
   if (order_.options.random_weights) request.weights = WeightNeed::None;
@@ -136,8 +137,9 @@ FindModel Launch::model_request(size_t host) const {
     request.pinned_adapter_folder = copy->adapter_folder;
   }
   for (const auto& [artifact, path] : findings_[host].received) {
-    (artifact == Artifact::Model ? request.name : request.adapter) = path;
-    (artifact == Artifact::Model ? request.pinned_folder : request.pinned_adapter_folder).clear();
+    request.name_of(artifact) = path;
+    if (artifact == Artifact::Model) request.pinned_folder.clear();
+    if (artifact == Artifact::Adapter) request.pinned_adapter_folder.clear();
   }
   return request;
 }
@@ -208,6 +210,7 @@ ModelDescription Launch::agreed_model() const {
       if (to.stored_type) return;
       to.stored_type = from.stored_type;
       to.quantised_modules = from.quantised_modules;
+      to.draft = from.draft;
     };
     lend_weights(theirs, description);
     lend_weights(description, theirs);
@@ -337,6 +340,7 @@ std::vector<StartRanks> Launch::assign_ranks(const JobPlan& plan) const {
     spec.threads = threads_on(host);
     spec.model_folder = findings.model ? findings.model->folder : "";
     spec.adapter_folder = findings.model ? findings.model->adapter_folder : "";
+    spec.draft_folder = findings.model ? findings.model->draft_folder : "";
     spec.access = {findings.address, order_.options.ports, key_};
     for (size_t slot = 0; slot < findings.placements.size(); ++slot, ++spec.rank) {
       spec.encrypts_nccl = nccl_encrypts() && plan.spans_hosts(plan.topology(spec.rank).peers());

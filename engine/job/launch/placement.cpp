@@ -171,7 +171,8 @@ JobPlan plan_offline(const JobOptions& options) {
   }
   const ModelFound model = find_model({.name = options.model.empty() ? model_on(hosts.front(), options) : options.model,
                                        .weights = options.random_weights ? WeightNeed::None : WeightNeed::IfPresent,
-                                       .adapter = options.lora});
+                                       .adapter = options.lora,
+                                       .draft_model = options.draft_model});
   require_formats(model);
   JobPlan plan = make_plan(model.description, placements, options.plan);
   if (options.drill) check_drill(*options.drill, plan);

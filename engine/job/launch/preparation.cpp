@@ -19,6 +19,11 @@ namespace {
 constexpr size_t kMaxQuotedChecks = 4;
 constexpr const char* kModelRemedy = "Check --model, or give this host its own path with model= in the hostfile.";
 
+const char* remedy_for(Artifact lacking) {
+  if (lacking == Artifact::Adapter) return "Check --lora.";
+  return lacking == Artifact::DraftModel ? "Check --draft-model." : kModelRemedy;
+}
+
 }  // namespace
 
 Preparation::Preparation(Launch& launch, std::vector<FileSender::Receiver> hosts, std::filesystem::path node_program,
@@ -146,6 +151,7 @@ void Preparation::model_found(size_t host, ModelFound model) {
   if (model.formats_failure && goal() == LaunchGoal::Plan && supplied_.contains({host, Artifact::Model})) {
     ModelDescription described = described_here_.get().description;
     described.adapted_modules = std::move(model.description.adapted_modules);
+    if (!model.draft_folder.empty()) described.draft = std::move(model.description.draft);
     model.description = std::move(described);
     model.formats_failure = described_here_.get().formats_failure;
   }
@@ -163,17 +169,18 @@ void Preparation::model_failed(size_t host, const ModelFailed& failed) {
   const Host& entry = launch_.hosts()[host];
   FindModel request = launch_.model_request(host);
   request.hub = {.commit = request.hub.commit, .token = launch_.hub_token(host)};  // For a download on this computer.
-  const bool lacks_adapter = failed.lacking == Artifact::Adapter;
-  const std::string& name = lacks_adapter ? request.adapter : request.name;
+  const Artifact lacking = failed.lacking;
+  const std::string& name = request.name_of(lacking);
   // A path that the hostfile gives for this very host is no invitation to send something else.
-  const bool can_supply = failed.absent && (lacks_adapter || !entry.model) && !is_this_computer(entry) &&
+  const bool can_supply = failed.absent && (lacking != Artifact::Model || !entry.model) && !is_this_computer(entry) &&
                           supplied_.emplace(host, failed.lacking).second &&
                           (is_model_path(expand_home(name)) || is_hub_name(name));
   if (can_supply && goal() != LaunchGoal::Check) {
     const Failure lack = launch_.attribute(host, failed.failure);
-    const auto pack = [this, request, lack, lacks_adapter](const auto& downloading, const auto& hashing) {
+    const auto pack = [this, request, lack, lacking](const auto& downloading, const auto& hashing) {
       try {
-        if (lacks_adapter) return pack_adapter(request, downloading, hashing);
+        if (lacking == Artifact::Adapter) return pack_adapter(request, downloading, hashing);
+        if (lacking == Artifact::DraftModel) return pack_draft_model(request, downloading, hashing);
         Shipment shipment = pack_model(request, downloading, hashing);
         if (request.weights == WeightNeed::IfPresent) {
           describe_here_.set_value(find_model({.name = request.name, .weights = request.weights, .hub = request.hub}));
@@ -191,7 +198,7 @@ void Preparation::model_failed(size_t host, const ModelFailed& failed) {
     throw model_lost(launch_.attribute(
         entry.name, "The model that the job was launched with is gone or has changed. " + failed.failure.message));
   }
-  if (!can_supply) return refuse(host, "model", failed.failure, lacks_adapter ? "Check --lora." : kModelRemedy);
+  if (!can_supply) return refuse(host, "model", failed.failure, remedy_for(lacking));
   report({{entry.name, "model", CheckOutcome::Warning, failed.failure.message,
            "A launch will send it from this computer, if it is here or can be downloaded here."}});
 }

@@ -81,7 +81,7 @@ class Preparation {
   Stage stage_ = Stage::Inspecting;
   std::set<size_t> opened_;
   std::set<std::pair<size_t, Artifact>> awaited_;   ///< What each host has yet to find or receive.
-  std::set<std::pair<size_t, Artifact>> supplied_;  ///< What each has been offered of model and adapter.
+  std::set<std::pair<size_t, Artifact>> supplied_;  ///< What each has been offered of models and adapter.
   std::string busy_gpus_;                           ///< A line for each.
   bool ranks_could_run_ = true;
   bool measures_ = false;  ///< The rates of devices and links.

@@ -116,7 +116,7 @@ TEST(Codec, RefusesDamagedMessages) {
        {"", "{", "[]", "7", R"({"Unheard":{}})", R"({"RanksEnded":{}})", R"({"RanksEnded":3})",
         R"({"RanksEnded":{"count":"3"}})", R"({"RanksEnded":{"count":1.5}})", R"({"RanksEnded":{"count":4294967296}})",
         R"({"Published":{"key":[256],"value":""}})", R"({"Failure":{"kind":0,"message":""}})",
-        R"({"FilesReceived":{"artifact":4,"path":""}})"}) {
+        R"({"FilesReceived":{"artifact":5,"path":""}})"}) {
     EXPECT_THAT([&] { decode<FromAgent>(frame); }, FailsWith(ErrorKind::Environment, "damaged")) << frame;
   }
 }

@@ -18,7 +18,7 @@ class Oracle final : public Drafter {
     }
   }
 
-  std::vector<std::vector<DraftToken>> propose(std::span<const DraftQuery> queries) override {
+  std::vector<std::vector<DraftToken>> propose(std::span<const DraftQuery> queries, StepOutlook /*outlook*/) override {
     std::vector<std::vector<DraftToken>> drafts;
     for (const DraftQuery& query : queries) {
       const auto text = std::ranges::find_if(texts_, [&](const std::vector<TokenId>& known) {

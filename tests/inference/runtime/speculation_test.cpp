@@ -7,8 +7,8 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
-#include "engine/inference/runtime/scheduling/lookup_drafter.h"
-#include "engine/inference/runtime/scheduling/speculator.h"
+#include "engine/inference/runtime/speculation/lookup_drafter.h"
+#include "engine/inference/runtime/speculation/speculator.h"
 #include "engine/os/files.h"
 #include "tests/inference/runtime/oracle.h"
 #include "tests/inference/runtime/thread_job.h"
@@ -81,7 +81,7 @@ TEST(Lookup, StopsDraftingWhereGuessesMissAndStartsAgainWhereTheyHit) {
 /// Proposes for sequence s as many tokens as it may, each s percent less likely than the one before.
 class SteadyDrafter final : public Drafter {
  public:
-  std::vector<std::vector<DraftToken>> propose(std::span<const DraftQuery> queries) override {
+  std::vector<std::vector<DraftToken>> propose(std::span<const DraftQuery> queries, StepOutlook /*outlook*/) override {
     std::vector<std::vector<DraftToken>> drafts;
     for (const DraftQuery& query : queries) {
       std::vector<DraftToken>& draft = drafts.emplace_back();

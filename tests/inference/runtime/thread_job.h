@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/inference/runtime/rank.h"
-#include "engine/inference/runtime/scheduling/drafter.h"
+#include "engine/inference/runtime/speculation/drafter.h"
 
 namespace lockstep::test {
 
@@ -17,6 +17,7 @@ struct ThreadJob {
   int offloaded_layers = 0;  ///< On each rank, if it has so many.
 
   std::filesystem::path adapter;
+  std::filesystem::path draft_model;
 
   /// What the planner and the leader take the devices for: with Cuda, decode steps come in buckets.
   DeviceKind planned_device = DeviceKind::Cpu;

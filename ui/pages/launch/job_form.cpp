@@ -144,8 +144,8 @@ JobOptions JobForm::options() const {
 JobOptions JobForm::options_for_probes() const {
   FieldValues sound = values();
   sound.removeIf([](const FieldValues::iterator& field) {
-    return !QStringList{kModelKey, "lora", "device", "ssh-config", "random-weights", "copy-libraries"}.contains(
-        field.key());
+    return !QStringList{kModelKey, "lora", "draft-model", "device", "ssh-config", "random-weights", "copy-libraries"}
+                .contains(field.key());
   });
   return read_job(sound, {});
 }

@@ -8,6 +8,19 @@
 namespace lockstep::ui {
 namespace {
 
+/// Saved profiles have this value from a checkbox.
+constexpr const char* kLookupDrafts = kTicked;
+
+QString text_of(DraftKind kind) {
+  if (kind == DraftKind::Auto) return {};
+  return kind == DraftKind::Lookup ? kLookupDrafts : to_qt(to_string(kind));
+}
+
+DraftKind read_draft_kind(const std::string& text) {
+  if (text.empty()) return DraftKind::Auto;
+  return text == kLookupDrafts ? DraftKind::Lookup : parse_draft_kind(text);
+}
+
 FieldSpec flag(const char* key, const char* caption, const char* tip) {
   return {.key = key, .caption = caption, .tip = tip, .kind = FieldKind::Flag, .columns = 2};
 }
@@ -65,8 +78,13 @@ std::span<const FieldSpec> job_specs() {
        2},
       flag("offload", "Offload layers that do not fit",
            "They lie in host memory, and stream to the GPU at every step. That is slow, and the plan says how slow."),
-      flag("draft", "Draft ahead from the text so far",
-           "Speculative decoding with looked-up drafts. The answer is the same, and comes sooner where it repeats."),
+      {"draft",
+       "Drafts",
+       "Automatic",
+       "Speculative decoding: the same answer, sooner. Automatic uses the model's draft layer where it pays and fits.",
+       FieldKind::Choice,
+       {{"none", "None"}, {kLookupDrafts, "From the text so far"}, {"mtp", "The model's draft layer"}},
+       2},
       {"kv-tokens", "KV cache tokens", "Automatic", "Room for all sequences together, or max for all that fits."},
       {"kv-dtype",
        "KV cache type",
@@ -88,6 +106,9 @@ std::span<const FieldSpec> job_specs() {
        FieldKind::Text,
        {},
        2},
+      {"draft-model", "Draft model", "None", "A smaller model with the same vocabulary, which guesses ahead."},
+      {"draft-tokens", "Draft tokens", "As many as pay",
+       "Guesses for each sequence in every step, whether or not they pay."},
       {"ssh-config",
        "SSH config",
        "~/.ssh/config",
@@ -130,7 +151,9 @@ FieldValues job_fields(const JobOptions& job) {
            {"stages", text_of(plan.stages)},
            {"tune-for", plan.tune_for == Tuning::Throughput ? "throughput" : ""},
            {"offload", tick(plan.offload)},
-           {"draft", tick(plan.engine.draft == DraftKind::Lookup)},
+           {"draft", text_of(plan.engine.draft)},
+           {"draft-model", to_qt(job.draft_model)},
+           {"draft-tokens", text_of(plan.engine.draft_tokens)},
            {"kv-tokens", plan.fills_memory ? "max" : text_of(plan.kv_tokens)},
            {"kv-dtype", plan.engine.fp8_cache ? "fp8" : ""},
            {"max-sequences", text_of(plan.max_sequences)},
@@ -157,6 +180,7 @@ JobOptions read_job(const FieldValues& fields, JobOptions base) {
   JobOptions job = std::move(base);
   job.model = read.text(kModelKey);
   job.lora = read.text("lora");
+  job.draft_model = read.text("draft-model");
   job.ranks = read.whole("ranks", 1);
   job.device.reset();
   if (!read.text("device").empty()) job.device = read.text("device") == "cpu" ? DeviceKind::Cpu : DeviceKind::Cuda;
@@ -174,7 +198,8 @@ JobOptions read_job(const FieldValues& fields, JobOptions base) {
   if (const std::string name = read.text("weights"); !name.empty()) {
     plan.engine.quantisation = parse_quantisation(name);
   }
-  plan.engine.draft = read.flag("draft") ? DraftKind::Lookup : DraftKind::None;
+  plan.engine.draft = read_draft_kind(read.text("draft"));
+  plan.engine.draft_tokens = read.whole("draft-tokens", 1);
   plan.engine.special_tokens_in_messages = read.flag("special-tokens-in-messages");
   plan.offload = read.flag("offload");
   plan.overcommit = read.flag("overcommit");

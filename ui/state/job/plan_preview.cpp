@@ -20,8 +20,8 @@ PlanPreview::PlanPreview(ControllerFactory ask_hosts, LoginMemory& secrets) : qu
 void PlanPreview::update(const JobOptions& options, const QString& hosts, HostQuery::Manner manner) {
   state_.options = options;
   const QString subject =
-      hosts + phrase("\n{}\n{}\n{}\n{}\n{} {} {}", options.model, options.lora, options.filter.include,
-                     options.ssh_config.value_or("").native(), options.ranks.value_or(0),
+      hosts + phrase("\n{}\n{}\n{}\n{}\n{}\n{} {} {}", options.model, options.lora, options.draft_model,
+                     options.filter.include, options.ssh_config.value_or("").native(), options.ranks.value_or(0),
                      options.device ? static_cast<int>(*options.device) : -1, options.random_weights);
   if (std::exchange(subject_, subject) == subject) return replan();
   answer_.reset();

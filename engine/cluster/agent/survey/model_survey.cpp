@@ -6,6 +6,7 @@
 
 #include "engine/base/hash.h"
 #include "engine/base/strings.h"
+#include "engine/cluster/agent/survey/vocabulary_check.h"
 #include "engine/inference/checkpoint/adapter_files.h"
 #include "engine/inference/checkpoint/gguf/file_names.h"
 #include "engine/inference/checkpoint/model_path.h"
@@ -79,9 +80,8 @@ ModelFound find_base_model(const FindModel& wanted, const DownloadObserver& down
   return model;
 }
 
-}  // namespace
-
-ModelFound find_model(const FindModel& wanted, const DownloadObserver& downloading, const DownloadObserver& hashing) {
+ModelFound find_adapted_model(const FindModel& wanted, const DownloadObserver& downloading,
+                              const DownloadObserver& hashing) {
   if (wanted.adapter.empty()) return find_base_model(wanted, downloading, hashing);
 
   // An adapter that does not fit is refused before the model's weights are downloaded.
@@ -102,6 +102,37 @@ ModelFound find_model(const FindModel& wanted, const DownloadObserver& downloadi
   if (wanted.hash_files && (!model.weight_hashes.empty() || wanted.weights == WeightNeed::None)) {
     std::ranges::move(hash_files(list_adapter_files(folder), hashing), std::back_inserter(model.weight_hashes));
   }
+  return model;
+}
+
+/// One with another vocabulary is refused before any weights are downloaded.
+ModelFound find_draft_model(const FindModel& wanted, const DownloadObserver& downloading) {
+  const ModelParts parts = wanted.requires_weights() ? ModelParts::Text : ModelParts::Config;
+  const std::string& name = is_model_path(wanted.pinned_folder) ? wanted.pinned_folder : wanted.name;
+  const fs::path model = locate_model(name, parts, downloading, wanted.hub);
+  FindModel draft{.name = wanted.draft_model,
+                  .weights = wanted.requires_weights() ? WeightNeed::Required : wanted.weights,
+                  .hub = wanted.hub};
+  draft.hub.commit.clear();
+  try {
+    check_same_vocabulary(model, locate_model(draft.name, parts, downloading, draft.hub), draft.name);
+    return find_base_model(draft, downloading, {});
+  } catch (const ModelAbsent& error) {
+    throw DraftModelAbsent(static_cast<const Error&>(error));
+  } catch (const TokenNeeded&) {
+    throw TokenNeeded();  // Its commit would be taken for the model's.
+  }
+}
+
+}  // namespace
+
+ModelFound find_model(const FindModel& wanted, const DownloadObserver& downloading, const DownloadObserver& hashing) {
+  if (wanted.draft_model.empty()) return find_adapted_model(wanted, downloading, hashing);
+  const ModelFound draft = find_draft_model(wanted, downloading);
+  ModelFound model = find_adapted_model(wanted, downloading, hashing);
+  model.draft_folder = draft.folder;
+  model.description.draft = {draft.description.config_json, draft.description.untied_head,
+                             draft.description.quantised_modules};
   return model;
 }
 

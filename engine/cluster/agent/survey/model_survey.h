@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-/// Finds or downloads a model and its adapter, checks them, and hashes their files if that is wanted.
+/// Finds or downloads a model, its adapter and its draft model, checks them, and hashes their files if that is wanted.
 ModelFound find_model(const FindModel& wanted, const DownloadObserver& downloading = {},
                       const DownloadObserver& hashing = {});
 

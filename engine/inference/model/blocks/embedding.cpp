@@ -132,6 +132,7 @@ BufferSpec narrow_buffer(const EmbeddingSpec& spec, const Capacity& capacity) {
 
 std::vector<StoredModule*> matrices_of(EmbeddingSpec& spec) {
   if (spec.for_layers) return {&spec.tokens, &spec.for_layers->tokens, &spec.for_layers->projection};
+  if (spec.for_draft) return {&spec.tokens, &spec.for_draft->projection};
   if (spec.projection) return {&spec.tokens, &*spec.projection};
   return {&spec.tokens};
 }
@@ -140,6 +141,7 @@ void lay_out(const EmbeddingSpec& spec, const BlockContext& context, BlockLayout
   const Shard& shard = context.shard;
   const int hidden = context.hidden_size;
   layout.add_table(context, "tokens", spec.width, {spec.tokens, spec.vocabulary, shard.own(spec.vocabulary, kTile)});
+  if (spec.for_draft) return lay_out(*spec.for_draft, context, layout);
   if (spec.positions) {
     layout.add_table(context.unquantised(), "positions", hidden,
                      {*spec.positions, spec.position_rows.end, spec.position_rows});

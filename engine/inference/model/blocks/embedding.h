@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "engine/inference/model/blocks/block_layout.h"
+#include "engine/inference/model/blocks/draft_input.h"
 
 namespace lockstep {
 
@@ -35,6 +36,7 @@ struct EmbeddingSpec {
   std::optional<StoredModule> positions;   ///< A learned table.
   Range position_rows;                     ///< Of that table, from position 0 to its end.
   std::optional<LayerEmbeddings> for_layers;
+  std::optional<DraftInputSpec> for_draft;  ///< With none of the other options.
 };
 
 /// Refuses sizes that cannot run, as bad input.

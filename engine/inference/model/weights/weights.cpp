@@ -1,12 +1,11 @@
 #include "engine/inference/model/weights/weights.h"
 
-#include <algorithm>
 #include <vector>
 
 namespace lockstep {
 
 Weights::Weights(const ShardLayout& layout, const Checkpoint* checkpoint, Backend& backend, const LoadObserver& loaded,
-                 const Adapter* adapter) {
+                 const Adapter* adapter, const Weights* lender) {
   std::vector<LocalTensor> resident;
   std::vector<LocalTensor> tied;
   std::map<int, std::vector<LocalTensor>> offloaded;
@@ -20,10 +19,8 @@ Weights::Weights(const ShardLayout& layout, const Checkpoint* checkpoint, Backen
   loader.load(resident, memory);
   place(resident, memory);
   note_regions(resident, memory);
-  const auto name_of = [](const LocalTensor& tensor) { return tensor.stored_name(tensor.pieces.front()); };
-  for (const LocalTensor& tensor : tied) {
-    tensors_[key_of(tensor)] = tensors_.at(key_of(*std::ranges::find(resident, name_of(tensor), name_of)));
-  }
+  if (lender != nullptr) ends_.insert(lender->ends_.begin(), lender->ends_.end());
+  for (const LocalTensor& tensor : tied) tensors_[key_of(tensor)] = ends_.at(tensor.stored_name(tensor.pieces.front()));
 
   // Pinning is slow, so it is done a layer at a time, between signs of progress.
   stream_ = LayerStream(memory + bytes.resident, bytes.slot);
@@ -42,6 +39,7 @@ Weights::Weights(const ShardLayout& layout, const Checkpoint* checkpoint, Backen
 void Weights::place(std::span<const LocalTensor> tensors, std::byte* memory) {
   for (const LocalTensor& tensor : tensors) {
     tensors_[key_of(tensor)] = tensor.view(memory);
+    if (!tensor.layer) ends_.emplace(tensor.stored_name(tensor.pieces.front()), tensor.view(memory));
     memory += tensor.bytes();
   }
 }

@@ -23,9 +23,9 @@ struct WeightRegion {
 class Weights {
  public:
   /// Reads only the rank's slices of `checkpoint`. Without one, makes up weights that are the same on any split. What
-  /// `loaded` is told adds up to the WeightBytes on the device and on the host.
+  /// `loaded` is told adds up to the WeightBytes on the device and on the host. `lender` has what the shard borrows.
   Weights(const ShardLayout& layout, const Checkpoint* checkpoint, Backend& backend, const LoadObserver& loaded,
-          const Adapter* adapter = nullptr);
+          const Adapter* adapter = nullptr, const Weights* lender = nullptr);
 
   /// Empty if that one of ShardLayout::blocks() has no such tensor. An offloaded one is in its slot only while stream()
   /// has it there.
@@ -44,6 +44,7 @@ class Weights {
   void note_regions(std::span<const LocalTensor> tensors, std::byte* memory);
 
   std::map<Key, Weight> tensors_;
+  std::map<std::string, Weight> ends_;  ///< The tensors outside the layers, by stored name.
   std::vector<WeightRegion> regions_;
   LayerStream stream_;
 };

@@ -57,9 +57,14 @@ void Sequence::request_masks(MaskPools& pools) {
 
 std::optional<TokenChoice> Sequence::choice(const LogitSummary& summary, int row, int position) const {
   const auto mask = masks_ ? masks_->after(position - task_->prompt.size()) : std::span<const uint32_t>();
-  std::optional<LogitEdits> edits =
-      logits_.value().edits_after(std::span(tokens_).first(position), summary.best_token, mask);
+  return choice_after(std::span(tokens_).first(position), summary, row, mask);
+}
+
+std::optional<TokenChoice> Sequence::choice_after(std::span<const TokenId> tokens, const LogitSummary& summary, int row,
+                                                  std::span<const uint32_t> mask) const {
+  std::optional<LogitEdits> edits = logits_.value().edits_after(tokens, summary.best_token, mask);
   if (!edits) return std::nullopt;
+  const auto position = static_cast<int>(tokens.size());
   return TokenChoice{row, &task_->sampling, std::move(*edits), random_draw(task_->seed, index(), position)};
 }
 

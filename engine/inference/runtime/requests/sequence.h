@@ -50,6 +50,10 @@ class Sequence {
   /// Nothing if that is the summary's best. It needs the masks, and throws if they could not be made.
   std::optional<TokenChoice> choice(const LogitSummary& summary, int row, int position) const;
 
+  /// The same for a drafter's guess at what follows `tokens`, which begin with the sequence's own.
+  std::optional<TokenChoice> choice_after(std::span<const TokenId> tokens, const LogitSummary& summary, int row,
+                                          std::span<const uint32_t> mask = {}) const;
+
   /// Appends the next token. `top` has at least the largest logits that the task asks for. Throws bad input
   /// if other options have ruled out all that the grammar allows.
   TokenGenerated advance(const LogitSummary& summary, ChosenToken chosen, std::span<const ChosenToken> top);

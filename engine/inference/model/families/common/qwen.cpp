@@ -44,6 +44,20 @@ void add_gate(AttentionSpec& attention) {
   attention.gate.emplace(attention.query).fused.first = size;
 }
 
+/// Its layer has attention, and what the model's last layer has after that.
+DraftLayerSpec draft_layer_of(const Transformer& net, const LayerSpec& last_layer, bool is_declared) {
+  const auto norm = [&](std::string_view name) {
+    NormSpec spec = net.model.head.norm.value();
+    spec.module.name = name;
+    return spec;
+  };
+  return {.input = {norm("mtp.pre_fc_norm_embedding"), norm("mtp.pre_fc_norm_hidden"), {"mtp.fc"}},
+          .layer = {{net.attention, net.attention_residual}, last_layer.back()},
+          .norm = norm("mtp.norm"),
+          .layer_prefix = "mtp.layers.",
+          .is_declared = is_declared};
+}
+
 }  // namespace
 
 Transformer like_qwen3(const ConfigReader& json, LlamaVariant variant) {
@@ -63,14 +77,17 @@ QwenHybrid like_qwen3_5(const ConfigReader& json, LlamaVariant variant) {
   net.add_one_to_norms(json);
   add_gate(net.attention);
   return {net, read_delta_net(json, net.epsilon),
-          read_layer_types(json, net.layers, "linear_attention", json.size("full_attention_interval", 4))};
+          read_layer_types(json, net.layers, "linear_attention", json.size("full_attention_interval", 4)),
+          json.count(json.either("mtp_num_hidden_layers", "num_nextn_predict_layers")) > 0};
 }
 
 ModelConfig QwenHybrid::build(const std::function<void(int, LayerSpec&)>& edit) const {
-  return net.build([&](int index, LayerSpec& layer) {
+  ModelConfig config = net.build([&](int index, LayerSpec& layer) {
     if (is_recurrent[index]) layer.front().kind = delta_net;
     if (edit) edit(index, layer);
   });
+  config.draft_layer = draft_layer_of(net, config.layers[net.layers - 1], declares_draft_layer);
+  return config;
 }
 
 ExpertsSpec read_qwen_experts(const ConfigReader& json, const Transformer& net, const QwenExperts& usual) {

@@ -13,6 +13,7 @@ struct QwenHybrid {
   Transformer net;
   DeltaNetSpec delta_net;
   std::vector<bool> is_recurrent;
+  bool declares_draft_layer = false;
 
   ModelConfig build(const std::function<void(int index, LayerSpec& layer)>& edit) const;
 };

@@ -3,7 +3,7 @@
 #include <array>
 #include <map>
 
-#include "engine/inference/runtime/scheduling/drafter.h"
+#include "engine/inference/runtime/speculation/drafter.h"
 
 namespace lockstep {
 
@@ -39,7 +39,7 @@ class TextLookup {
 /// Drafts from each sequence's own prompt and text.
 class LookupDrafter final : public Drafter {
  public:
-  std::vector<std::vector<DraftToken>> propose(std::span<const DraftQuery> queries) override;
+  std::vector<std::vector<DraftToken>> propose(std::span<const DraftQuery> queries, StepOutlook outlook) override;
   void forget(SequenceId sequence) override { lookups_.erase(sequence); }
 
  private:

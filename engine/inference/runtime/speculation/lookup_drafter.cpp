@@ -1,4 +1,4 @@
-#include "engine/inference/runtime/scheduling/lookup_drafter.h"
+#include "engine/inference/runtime/speculation/lookup_drafter.h"
 
 #include <algorithm>
 #include <bit>
@@ -86,7 +86,8 @@ double TextLookup::hit_rate(int matched) const {
   return (tallies_[index].hits + kFirstHitRates[index] * kFirstGuesses) / (tallies_[index].guesses + kFirstGuesses);
 }
 
-std::vector<std::vector<DraftToken>> LookupDrafter::propose(std::span<const DraftQuery> queries) {
+std::vector<std::vector<DraftToken>> LookupDrafter::propose(std::span<const DraftQuery> queries,
+                                                            StepOutlook /*outlook*/) {
   std::vector<std::vector<DraftToken>> drafts;
   drafts.reserve(queries.size());
   for (const DraftQuery& query : queries) drafts.push_back(lookups_[query.sequence].propose(query.tokens, query.most));
