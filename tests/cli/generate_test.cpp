@@ -47,6 +47,28 @@ class Exactness : public CliTest, public testing::WithParamInterface<std::string
   }
 };
 
+using DraftModel = CliTest;
+
+TEST_F(DraftModel, WithAnotherVocabularyIsRefusedByName) {
+  const auto with_draft = [](const std::filesystem::path& draft) {
+    return on_fixture("generate", "gpt2", "--prompt-ids 5") + Arguments{"--draft-model", draft};
+  };
+  expect_refusal(with_draft(fixture("qwen3")), 2, "qwen3 has another vocabulary than the model: it has 203 tokens");
+  expect_refusal(with_draft(fixture("llama")), 2, "llama has another vocabulary than the model: its token");
+}
+
+TEST_F(DraftModel, IsReportedByPlanAndBench) {
+  const Arguments draft{"--draft-model", fixture("gpt2"), "--draft-tokens", "3"};
+  const Json plan = run_json(on_fixture("plan", "gpt2", "") + draft).at(0);
+  EXPECT_EQ(plan.at("draft"), "model");
+  EXPECT_GT(plan.at("draft_bytes"), 0);
+  const Json bench =
+      run_json(on_fixture("bench", "gpt2", "--prompt-tokens 8 --new-tokens 17 --repeats 1") + draft).at(0);
+  EXPECT_EQ(bench.at("drafted_tokens"), 12);
+  EXPECT_EQ(bench.at("accepted_tokens"), 12);
+  EXPECT_EQ(bench.at("tokens_per_step"), 4);
+}
+
 INSTANTIATE_TEST_SUITE_P(Fixtures, Exactness, testing::Values("gpt2", "llama"));
 
 TEST_P(Exactness, EverySplitGivesTheBitsOfOneRank) {

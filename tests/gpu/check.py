@@ -17,6 +17,7 @@ import architectures
 import backends
 import checkpoints
 import cluster
+import drafts
 import hosts
 import loads
 import quantised
@@ -279,6 +280,7 @@ PARTS = {
     "splits": check_drawn_splits,
     "structured": structured.check_structured,
     "scores": structured.check_scores,
+    "drafts": drafts.check_drafts,
     "trained": check_trained,
     "drills": check_drills,
     "subtle-drills": check_subtle_drills,

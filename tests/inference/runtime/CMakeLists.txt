@@ -1,5 +1,5 @@
 lockstep_test(runtime
-  SOURCES exactness_test.cpp generation_test.cpp input_processor_test.cpp kv_cache_manager_test.cpp
+  SOURCES drafters_test.cpp exactness_test.cpp generation_test.cpp input_processor_test.cpp kv_cache_manager_test.cpp
           model_settings_test.cpp output_test.cpp pipeline_test.cpp prefill_budget_test.cpp resume_test.cpp
           scheduler_test.cpp scoring_test.cpp scrubber_test.cpp speculation_test.cpp step_plan_test.cpp
           random_adapter.cpp thread_job.cpp

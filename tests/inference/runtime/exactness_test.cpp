@@ -8,6 +8,7 @@
 #include "engine/inference/model/config.h"
 #include "engine/inference/model/description.h"
 #include "kernels/cpu/cpu.h"
+#include "tests/inference/runtime/drafting_model.h"
 #include "tests/inference/runtime/oracle.h"
 #include "tests/inference/runtime/random_adapter.h"
 #include "tests/inference/runtime/thread_job.h"
@@ -58,7 +59,8 @@ void make_repetitive(Request& request) {
 class DrawnSplits : public testing::Test {
  protected:
   /// The bits of `mix` ask for offload, drafts, an 8-bit cache and an adapter.
-  void expect_same_bits(test::ThreadJob alone, unsigned seed, std::bitset<4> mix) {
+  void expect_same_bits(test::ThreadJob alone, unsigned seed, std::bitset<4> mix,
+                        DraftKind drafts = DraftKind::Lookup) {
     Draws draw(seed);
     const test::TempFolder adapter;
     alone.plan.engine.fp8_cache = mix[2];
@@ -67,6 +69,7 @@ class DrawnSplits : public testing::Test {
       alone.adapter = adapter.path();
     }
     test::ThreadJob split = alone;
+    alone.plan.engine.draft = DraftKind::None;
     split.ranks = 1 + static_cast<int>(seed % 10);
     split.threads = draw.number(1, 3);
     split.plan.stages = draw.number(1, std::min({split.ranks, 3, most_stages(alone)}));
@@ -77,7 +80,11 @@ class DrawnSplits : public testing::Test {
     split.offloaded_layers = mix[0] ? draw.number(1, 4) : 0;
     Request request = draw.request(0);
     if (mix[1]) {
-      split.plan.engine.draft = DraftKind::Lookup;
+      split.plan.engine.draft = drafts == DraftKind::Model ? DraftKind::Auto : drafts;
+      if (drafts == DraftKind::Model)
+        split.draft_model = test::fixture(test::kFamilies[seed * 7 % test::kFamilies.size()]);
+      if (drafts != DraftKind::Lookup) split.plan.engine.draft_tokens = 1 + seed % 4;
+      if (drafts != DraftKind::Lookup && seed % 3 > 0) split.planned_device = DeviceKind::Cuda;
       split.plan.max_sequences = draw.number(4, 16);
       make_repetitive(request);
     }
@@ -93,6 +100,12 @@ class DrawnSplits : public testing::Test {
   void expect_covered(const std::set<std::string>& formats) const {
     for (const std::set<std::string>& met : formats_with_) EXPECT_EQ(met, formats);
     EXPECT_EQ(mixes_.size(), 16);
+    EXPECT_THAT(temperatures_drafted_at_, testing::ElementsAre(0, 1));
+    EXPECT_GT(rejected_tokens_, 0);
+  }
+
+  void expect_hits_and_misses() const {
+    EXPECT_EQ(std::ranges::count(mixes_, true, [](const auto& mix) { return mix[1]; }), 8);
     EXPECT_THAT(temperatures_drafted_at_, testing::ElementsAre(0, 1));
     EXPECT_GT(rejected_tokens_, 0);
   }
@@ -150,6 +163,34 @@ TEST_F(DrawnSplits, GiveTheBitsOfOneRankAloneForEveryConvertedModel) {
     ++seed;
     expect_same_bits({.model = test::fixture(model), .plan = {.type = static_cast<DType>(seed % 3)}}, seed, seed);
   }
+}
+
+constexpr std::array kDraftedWeights{Quantisation::None, Quantisation::Int4, Quantisation::None, Quantisation::Int8,
+                                     Quantisation::Fp8};
+
+// Each family drafts for another, and has another draft for it.
+TEST_F(DrawnSplits, GiveTheBitsOfOneRankAloneWithADraftModel) {
+  for (unsigned seed = 0; seed < test::kFamilies.size(); ++seed) {
+    expect_same_bits(
+        {.model = test::fixture(test::kFamilies[seed]),
+         .plan = {.type = static_cast<DType>(seed / 2 % 3), .engine = {.quantisation = kDraftedWeights[seed % 5]}}},
+        seed, seed | 2, DraftKind::Model);
+  }
+  expect_hits_and_misses();
+}
+
+TEST_F(DrawnSplits, GiveTheBitsOfOneRankAloneWithADraftLayer) {
+  const std::array<test::DraftingModel, 4> models{test::DraftingModel("qwen3.5"), test::DraftingModel("qwen3.5-moe"),
+                                                  test::DraftingModel("qwen3-next", "qwen3.5-moe"),
+                                                  test::DraftingModel("glm4-moe")};
+  for (unsigned seed = 0; seed < 32; ++seed) {
+    expect_same_bits(
+        {.model = models[seed / 8].path(),
+         .plan = {.type = static_cast<DType>(seed / 2 % 3), .engine = {.quantisation = kDraftedWeights[seed / 3 % 5]}},
+         .random_weights = seed % 7 == 3},
+        seed, seed | 2, DraftKind::Mtp);
+  }
+  expect_hits_and_misses();
 }
 
 // In one layer of this fixture k has another format than q, and a rank with one head of 10 puts it at column 10.
@@ -247,6 +288,43 @@ TEST_P(EveryFamily, KeepsItsBitsThroughPrefixHitsPreemptionAndRejectedDrafts) {
   EXPECT_THAT(outcome.sequences, testing::Contains(testing::Field(&SequenceFinished::accepted_tokens, testing::Gt(0))));
   EXPECT_TRUE(std::ranges::any_of(outcome.sequences,
                                   [](const auto& each) { return each.drafted_tokens > each.accepted_tokens; }));
+}
+
+TEST(Exactness, DraftersKeepTheBitsThroughPrefixHitsPreemptionAndAResumedAnswer) {
+  Draws draw(2);
+  const Tokens shared = std::get<Tokens>(draw.request(0, {}, 150).prompt);
+  std::vector<LeaderCommand> requests;
+  for (RequestId id = 0; id < 7; ++id) {
+    Request request = draw.request(id, id == 3 ? Tokens{} : shared, draw.number(1, 30));
+    make_repetitive(request);
+    request.options.max_new_tokens = 150;
+    requests.emplace_back(request);
+  }
+  const test::DraftingModel model("qwen3.5");
+  const test::Outcome expected = run_job({test::fixture("qwen3.5")}, requests);
+  std::vector<AnswerToken>& begun = std::get<Request>(requests[0]).begun.emplace_back().answer;
+  for (const TokenGenerated& piece : expected.pieces) {
+    if (piece.request == 0 && begun.size() < 40) begun.push_back(piece.token.value());
+  }
+  for (const auto& [has_model, stages] : {std::pair(false, 1), {false, 2}, {true, 1}, {true, 2}}) {
+    const test::Outcome outcome =
+        run_job({.model = model.path(),
+                 .ranks = 3,
+                 .plan = {.stages = stages,
+                          .context = 340,
+                          .kv_tokens = 480,
+                          .max_sequences = 4,
+                          .step_tokens = 40,
+                          .engine = {.draft = has_model ? DraftKind::Auto : DraftKind::Mtp, .draft_tokens = 3}},
+                 .draft_model = has_model ? test::fixture("qwen3-next") : "",
+                 .planned_device = DeviceKind::Cuda},
+                requests);
+    for (size_t id = 0; id < requests.size(); ++id) expect_same(outcome.sequences.at(id), expected.sequences.at(id));
+    EXPECT_GT(outcome.preemptions, 0);
+    EXPECT_THAT(outcome.sequences, testing::Contains(testing::Field(&SequenceFinished::cached_tokens, 144)));
+    EXPECT_GT(outcome.sequences.at(0).accepted_tokens, 0);
+    EXPECT_GT(outcome.sequences.at(0).drafted_tokens, outcome.sequences.at(0).accepted_tokens);
+  }
 }
 
 TEST(Exactness, AnFp8CacheChangesTheBitsButNotWithTheSplitChunksDraftsOrAReusedPrefix) {

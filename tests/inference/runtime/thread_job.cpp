@@ -110,6 +110,10 @@ Outcome run_job(ThreadJob job, const std::vector<LeaderCommand>& commands) {
   const WeightSource source = job.random_weights ? WeightSource::None : WeightSource::Checkpoint;
   ModelDescription model = describe_model(job.model, source);
   if (!job.adapter.empty()) model.adapted_modules = describe_adapter(job.adapter, config_of(model));
+  if (!job.draft_model.empty()) {
+    const ModelDescription draft = describe_model(job.draft_model, source);
+    model.draft = {draft.config_json, draft.untied_head, draft.quantised_modules};
+  }
   JobPlan plan = make_plan(model, placements, job.plan);
   for (RankPlan& rank : plan.ranks)
     rank.offloaded_layers = std::min(job.offloaded_layers, plan.stages[rank.stage].layers.size());
@@ -126,7 +130,8 @@ Outcome run_job(ThreadJob job, const std::vector<LeaderCommand>& commands) {
                 .random_weights = job.random_weights,
                 .threads = job.threads,
                 .access = {.key = "a key"},
-                .adapter_folder = job.adapter},
+                .adapter_folder = job.adapter,
+                .draft_folder = job.draft_model},
                {job.make_backend, job.make_drafter}, recorder, link);
       if (rank == plan.leader()) link.outcome.preemptions = recorder.snapshot(0).preemptions;
     }));

@@ -150,6 +150,26 @@ TEST_F(Launching, AnAdapterIsSentAsAModelIs) {
   expect_refusal(generate() + on(kBoth) + words("--lora /no/such"), 2, "Cannot open the adapter's folder /no/such");
 }
 
+TEST_F(Launching, ADraftModelIsSentAsAModelIs) {
+  start();
+  const fs::path snapshot = folder().path() / "hub/models--owner--small/snapshots" / std::string(40, 'c');
+  fs::create_directories(snapshot);
+  fs::copy(fixture("gpt2"), snapshot);
+  folder().write("hub/models--owner--small/refs/main", std::string(40, 'c'));
+  const ScopedVariable offline("HF_HUB_OFFLINE", "1");
+  const ScopedVariable cache("HF_HUB_CACHE", folder().path() / "hub");
+  const auto answer_with = [](const Arguments& options) {
+    const Outcome outcome = Program(generate() + Arguments{"--model", fixture("gpt2")} + options).wait();
+    EXPECT_EQ(outcome.code, 0) << outcome.errors;
+    return outcome.lines().at(0);
+  };
+  const Json drafted = answer_with(on(kBoth) + words("--draft-model owner/small --draft-tokens 2"));
+  EXPECT_EQ(drafted.at("logits_digest"), answer_with({}).at("logits_digest"));
+  EXPECT_GT(drafted.at("accepted_tokens"), 0);
+  EXPECT_TRUE(fs::exists(cluster().hosts()[1].home / ".cache/huggingface/hub/models--owner--small"));
+  expect_refusal(generate() + on(kBoth) + words("--draft-model /no/such"), 2, "Cannot open the model folder /no/such");
+}
+
 TEST_F(Launching, AModelThatIsSentCannotTakeAnotherFileAlong) {
   start({.hosts = 1});
   const fs::path snapshot = folder().path() / "hub/models--owner--tiny/snapshots" / std::string(40, 'c');
