@@ -234,9 +234,9 @@ void Leader::add_drafts(ScheduledStep& step) {
   queries.reserve(step.entries.size());
   for (const ScheduledStep::Entry& entry : step.entries) {
     const Sequence& sequence = sequences_.at(entry.sequence);
-    queries.push_back({entry.sequence, sequence.tokens(), entry.needs_token ? sequence.most_drafted() : 0});
+    queries.push_back({entry.sequence, sequence.tokens(), entry.needs_token ? sequence.most_drafted() : 0, &sequence});
   }
-  std::vector<std::vector<TokenId>> drafts = speculator_->choose(queries);
+  std::vector<std::vector<TokenId>> drafts = speculator_->choose(queries, static_cast<int>(microbatches_.size()) + 1);
   scheduler_.add_drafts(step, drafts);
   for (size_t index = 0; index < drafts.size(); ++index) {
     if (!drafts[index].empty()) sequences_.at(queries[index].sequence).assume(drafts[index]);
@@ -281,6 +281,7 @@ void Leader::take_results() {
   if (!read_step_) return;
   auto [step, results] = *std::exchange(read_step_, std::nullopt);
   for (int chunk = 0; chunk < std::ssize(results); ++chunk) take_result(step, chunk, std::move(results[chunk]));
+  if (speculator_ && !tracing_) speculator_->observe(step, sequences_, static_cast<int>(microbatches_.size()));
 }
 
 std::vector<ChunkResult> Leader::read_logits(const ScheduledStep& step, Sequence::Clock::duration step_time) {
