@@ -37,7 +37,8 @@ struct Gather {
   const GatherLayout* layout = nullptr;
   void* slots = nullptr;
   int rows = 0;
-  int tp_rank = 0;  ///< This rank's place in its stage.
+  int tp_rank = 0;         ///< This rank's place in its stage.
+  bool of_logits = false;  ///< The rows are of the tokens that get logits, and not of all.
 
   MatrixView slot(int index) const;
   MatrixView own_slot() const { return slot(tp_rank); }

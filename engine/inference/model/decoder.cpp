@@ -66,9 +66,10 @@ Decoder::Decoder(const ShardLayout& layout, const Weights& weights, Backend& bac
       stream_.upload(backend, *placed.layer);
     }
     for (const LinearLayout& linear : block.linears) memory.linear(linear.role, Activation::None).prepare(backend);
-    for (const CollectiveSpec& spec : block.collectives) collectives_.push_back(memory.collective(spec.site));
+    rowwise_tail_ = block.is_rowwise && layout.ends_model() ? rowwise_tail_ + 1 : 0;
 
     Entry entry{block.make(memory), placed.layer};
+    for (const CollectiveSpec& spec : block.collectives) entry.collectives.push_back(memory.collective(spec.site));
     if (block.residual.norm) {
       (block.residual.placement == NormPlacement::Post ? entry.post_norm : entry.pre_norm) =
           memory.norm(kNormRole, block.residual.norm);
@@ -95,35 +96,53 @@ void Decoder::connect(Entry& entry, NormPlacement placement) {
   }
 }
 
-std::vector<Record> Decoder::collectives(const Batch& batch, int stages) const {
+/// The entry from which on only the rows that get logits are computed. Null before the last stage.
+const Decoder::Entry* Decoder::first_of_logits(FinalStates states) const {
+  return rowwise_tail_ == 0 ? nullptr : &entries_.end()[states == FinalStates::All ? -1 : -rowwise_tail_];
+}
+
+std::vector<Record> Decoder::collectives(const Batch& batch, int stages, FinalStates states) const {
   // Each stage has one site before its layers, and the last stage one more after them.
   int64_t number = batch.step * (layer_collectives_ + stages + 1) + earlier_collectives_ + stage_;
   std::vector<Record> records;
-  records.reserve(collectives_.size() + 2);
   const auto add = [&](Site site, int64_t bytes, CollectiveKind kind) {
     records.push_back({number++, batch.step, bytes, site, kind});
   };
 
-  const int rows = batch.rows();
+  int rows = batch.rows();
   const int64_t transfer_bytes = rows * transfer_row_bytes(work_.hidden().columns);
   if (receives_) add({SiteKind::StageInput, stage_}, transfer_bytes, CollectiveKind::Receive);
-  for (const Collective& gather : collectives_) {
-    const int gathered_rows = gather.site.kind == SiteKind::Logits ? batch.logit_rows() : rows;
-    add(gather.site, gather.layout.slot_bytes(gather.for_rows(gathered_rows).rows), gather.kind);
+  for (const Entry& entry : entries_) {
+    if (&entry == first_of_logits(states)) rows = batch.logit_rows();
+    for (const Collective& gather : entry.collectives)
+      add(gather.site, gather.layout.slot_bytes(gather.for_rows(rows).rows), gather.kind);
   }
   if (sends_) add({SiteKind::StageInput, stage_ + 1}, transfer_bytes, CollectiveKind::Send);
   return records;
 }
 
-void Decoder::forward(const Batch& batch, Operations& ops, Communicator& comm) const {
-  run(entries_, batch, ops, comm);
+void Decoder::forward(const Batch& batch, Operations& ops, Communicator& comm, FinalStates states) const {
+  run(entries_, batch, ops, comm, states);
 }
 
 void Decoder::fill_cache(const Batch& batch, Operations& ops, Communicator& comm) const {
-  run(std::span(entries_).first(entries_.size() - 1), batch, ops, comm);
+  run(std::span(entries_).first(entries_.size() - 1), batch, ops, comm, FinalStates::All);
 }
 
-void Decoder::run(std::span<const Entry> entries, const Batch& batch, Operations& ops, Communicator& comm) const {
+void Decoder::keep_logit_rows(Step& step) const {
+  step.of_logits = true;
+  if (step.batch.logit_rows() == step.rows) return;
+  step.rows = step.batch.logit_rows();
+  const auto select = [&](MatrixView& rows, MatrixView place) {
+    step.ops.select_last_rows(place.first_rows(step.rows), rows);
+    rows = place.first_rows(step.rows);
+  };
+  select(step.hidden, work_.last_hidden());
+  select(step.input, work_.last_input());
+}
+
+void Decoder::run(std::span<const Entry> entries, const Batch& batch, Operations& ops, Communicator& comm,
+                  FinalStates states) const {
   const int rows = batch.rows();
   Step step{batch, ops, comm, rows, work_.hidden().first_rows(rows), work_.input().first_rows(rows)};
 
@@ -133,6 +152,7 @@ void Decoder::run(std::span<const Entry> entries, const Batch& batch, Operations
   for (const Entry& entry : entries) {
     if (entry.needs_input && entry.pre_norm) ops.normalize(step.input, step.hidden, *entry.pre_norm);
     if (entry.needs_input && !entry.pre_norm) ops.copy(step.input, step.hidden);
+    if (&entry == first_of_logits(states)) keep_logit_rows(step);
     stream_.move(ops, std::exchange(layer, entry.layer), entry.layer);
     step.residual = {step.hidden, entry.fused_norm ? &*entry.fused_norm : nullptr, step.input,
                      entry.update_norm ? &*entry.update_norm : nullptr, entry.scale};
@@ -143,7 +163,7 @@ void Decoder::run(std::span<const Entry> entries, const Batch& batch, Operations
 }
 
 MatrixView Decoder::logits(const Batch& batch) const {
-  const Collective& logits = collectives_.back();
+  const Collective& logits = entries_.back().collectives.back();
   const MatrixView all = logits.whole ? logits.whole : logits.own_slot(batch.logit_rows());
   return all.first_rows(batch.live_logit_rows());
 }

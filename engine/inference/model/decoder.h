@@ -11,6 +11,9 @@
 
 namespace lockstep {
 
+/// The tokens whose final states a step computes. Those that get no logits otherwise skip the last layer's MLP.
+enum class FinalStates : uint8_t { All, OfLogits };
+
 /// One rank's part of the forward pass, for every family and both back ends. It runs the blocks in order, and applies
 /// the norms between them.
 class Decoder {
@@ -19,14 +22,16 @@ class Decoder {
   Decoder(const ShardLayout& layout, const Weights& weights, Backend& backend);
 
   /// The collectives that forward() will make for this batch, in order, for Recorder::announce.
-  std::vector<Record> collectives(const Batch& batch, int stages) const;
+  std::vector<Record> collectives(const Batch& batch, int stages, FinalStates states = FinalStates::OfLogits) const;
 
-  void forward(const Batch& batch, Operations& ops, Communicator& comm) const;
+  void forward(const Batch& batch, Operations& ops, Communicator& comm,
+               FinalStates states = FinalStates::OfLogits) const;
 
   /// The same without the head, for a whole model's batch that has no bucket.
   void fill_cache(const Batch& batch, Operations& ops, Communicator& comm) const;
 
-  /// On the last stage, after a step: each token's row of the residual stream, as the head reads it.
+  /// On the last stage, after a step for FinalStates::All: each token's row of the residual stream, as the head reads
+  /// it.
   MatrixView final_states() const { return work_.input(); }
 
   /// One that a block has declared.
@@ -43,12 +48,16 @@ class Decoder {
     std::optional<Norm> post_norm;
     std::optional<Norm> update_norm;
     MatrixView scale;
+    std::vector<Collective> collectives;
     std::optional<Norm> fused_norm;  ///< The kernel that adds the block's update also applies this.
     bool needs_input = false;        ///< The block before it does not leave its Step::input.
   };
 
   void connect(Entry& entry, NormPlacement placement);
-  void run(std::span<const Entry> entries, const Batch& batch, Operations& ops, Communicator& comm) const;
+  void run(std::span<const Entry> entries, const Batch& batch, Operations& ops, Communicator& comm,
+           FinalStates states) const;
+  const Entry* first_of_logits(FinalStates states) const;
+  void keep_logit_rows(Step& step) const;
 
   int stage_;
   bool receives_;
@@ -58,7 +67,7 @@ class Decoder {
   Workspace work_;
   LayerStream stream_;
   std::vector<Entry> entries_;
-  std::vector<Collective> collectives_;
+  int rowwise_tail_ = 0;  ///< The entries at the model's end that are rowwise, the head included.
 };
 
 }  // namespace lockstep

@@ -18,6 +18,10 @@ Workspace::Workspace(const ShardLayout& layout, void* memory) : memory_(static_c
   const int hidden_size = layout.config().hidden_size;
   hidden_ = take({"hidden", DType::Float32, rows, hidden_size});
   input_ = take({"input", layout.capacity().type, rows, hidden_size});
+  if (layout.ends_model()) {
+    last_hidden_ = take({"last_hidden", DType::Float32, layout.capacity().sequences, hidden_size});
+    last_input_ = take({"last_input", layout.capacity().type, layout.capacity().sequences, hidden_size});
+  }
   if (!layout.starts_model() || !layout.ends_model()) stage_transfer_ = take(rows * transfer_row_bytes(hidden_size));
 
   int64_t scratch_bytes = 0;

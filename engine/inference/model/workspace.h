@@ -21,6 +21,10 @@ class Workspace {
   MatrixView hidden() const { return hidden_; }
   MatrixView input() const { return input_; }
 
+  /// On the last stage: the same for the tokens that get logits.
+  MatrixView last_hidden() const { return last_hidden_; }
+  MatrixView last_input() const { return last_input_; }
+
   /// For Communicator::send() and receive(). Null if there is one stage.
   void* stage_transfer() const { return stage_transfer_; }
 
@@ -43,6 +47,8 @@ class Workspace {
   int64_t bytes_ = 0;
   MatrixView hidden_;
   MatrixView input_;
+  MatrixView last_hidden_;
+  MatrixView last_input_;
   void* stage_transfer_ = nullptr;
   void* linear_scratch_ = nullptr;
   std::vector<std::pair<BufferSpec, MatrixView>> buffers_;

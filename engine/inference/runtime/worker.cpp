@@ -40,6 +40,7 @@ Worker::Worker(const RankSpec& spec, const RankParts& parts, Recorder& recorder,
     : recorder_(recorder),
       rank_(spec.rank),
       stages_(static_cast<int>(spec.plan.stages.size())),
+      has_draft_layer_(spec.plan.engine.draft == DraftKind::Mtp),
       checks_device_(!spec.plan.engine.skips_checks) {
   const JobPlan& plan = spec.plan;
   const ModelConfig config =
@@ -97,15 +98,17 @@ bool Worker::check_device() {
 }
 
 bool Worker::run(const Batch& batch, TraceLevel trace, const std::function<void()>& host_work) {
-  recorder_.announce(decoder_->collectives(batch, stages_));
+  // An audit compares splits, of which only some may have a draft layer.
+  const FinalStates states = has_draft_layer_ && trace == TraceLevel::None ? FinalStates::All : FinalStates::OfLogits;
+  recorder_.announce(decoder_->collectives(batch, stages_, states));
   recorder_.set_phase(RankPhase::Running);
   const auto forward = [&](Operations& ops, Communicator& comm) {
     if (trace == TraceLevel::None) {
-      decoder_->forward(batch, ops, comm);
+      decoder_->forward(batch, ops, comm, states);
       return;
     }
     Tracer tracer(comm, *backend_, batch, trace);
-    decoder_->forward(batch, ops, tracer);
+    decoder_->forward(batch, ops, tracer, states);
     trace_ = {rank_, batch.step, tracer.take_parts()};
   };
   backend_->run_beside(batch, forward, host_work);

@@ -52,6 +52,7 @@ class Worker {
   Recorder& recorder_;
   int rank_;
   int stages_;
+  bool has_draft_layer_;
   CacheShape cache_shape_;
   std::unique_ptr<DraftRunner> draft_runner_;  ///< It goes last: a GPU frees nothing while `backend_` awaits a peer.
   std::unique_ptr<Backend> backend_;

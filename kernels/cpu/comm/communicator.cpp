@@ -17,9 +17,9 @@ namespace {
 std::byte* trailer_of(const MatrixView& slot, int row) { return slot.row(row + 1) - sizeof(ChecksumTrailer); }
 
 // In every row of the first chunk, since in a model's last layer only its last row still matters.
-void plant_nan(const MatrixView& slice, const Batch& batch, Site site, int token_rows = 1) {
+void plant_nan(const MatrixView& slice, const Batch& batch, bool of_logits = false, int token_rows = 1) {
   const float nan = std::numeric_limits<float>::quiet_NaN();
-  const auto rows = site.kind == SiteKind::Logits ? 1 : std::ssize(batch.chunks.front().tokens) * token_rows;
+  const auto rows = (of_logits ? 1 : std::ssize(batch.chunks.front().tokens)) * token_rows;
   for (int row = 0; row < rows && slice.columns > 0; ++row)
     convert(&nan, DType::Float32, slice.row(row), slice.type, 1);
 }
@@ -97,7 +97,7 @@ void CpuCommunicator::send(MatrixView hidden, Site site, void* staging) {
   const Slot slot = transfer_slot(hidden, staging, setup_.topology.rank);
   for (int row = 0; row < slot.rows.rows; ++row)
     std::copy_n(floats(hidden, row), hidden.columns, floats(slot.rows, row));
-  if (drill == DrillFault::NaN) plant_nan(slot.rows, *batch_, site);
+  if (drill == DrillFault::NaN) plant_nan(slot.rows, *batch_);
   if (drill == DrillFault::Miscompute) miscompute(slot.rows);
   write_trailers(slot);
 
@@ -148,7 +148,7 @@ void CpuCommunicator::exchange(const Gather& gather, Site site, const Unpack& un
                      setup_.topology.peers().begin + tp_rank});
   }
   const Slot& own = slots[gather.tp_rank];
-  if (drill == DrillFault::NaN) plant_nan(own.rows, *batch_, site, token_rows);
+  if (drill == DrillFault::NaN) plant_nan(own.rows, *batch_, gather.of_logits, token_rows);
   if (drill == DrillFault::Miscompute) miscompute(own.rows);
   if (slots.size() > 1) write_trailers(own);
 

@@ -74,7 +74,7 @@ Slots CudaCommunicator::slots_of(const Gather& gather, Site site, std::span<cons
               .record = collectives_++,
               .first_sender = topology_.peers().begin,
               .has_trailers = layout.ranks() > 1,
-              .of_logits = site.kind == SiteKind::Logits,
+              .of_logits = gather.of_logits,
               .token_rows = layout.token_rows,
               .recorded = records_ && fault_at(site) != DrillFault::Skip,
               .tp_size = layout.ranks()};

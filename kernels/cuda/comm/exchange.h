@@ -34,7 +34,7 @@ struct Slots {
   int record = 0;        ///< The collective's place in its step.
   int first_sender = 0;  ///< The job rank of slot 0.
   bool has_trailers = false;
-  bool of_logits = false;  ///< There is a live row for each chunk, not for each token.
+  bool of_logits = false;  ///< See Gather.
   int token_rows = 1;
   bool by_token = false;  ///< Every slot spans all columns, and `bounds` cut the vocabulary instead.
   bool recorded = true;   ///< Otherwise it gets no marks, digest or checks, and is not copied.

@@ -16,8 +16,8 @@ __device__ inline volatile Record& record_at(const RecorderView& recorder_view, 
 }
 
 __device__ inline int live_rows(const RecorderView& recorder_view, const Slots& slots) {
-  return slots.of_logits ? recorder_view.step.header->logit_rows
-                         : recorder_view.step.header->live_rows * slots.token_rows;
+  const StepHeader& header = *recorder_view.step.header;
+  return (slots.of_logits ? header.logit_rows : header.live_rows) * slots.token_rows;
 }
 
 __device__ inline std::byte* slot_row(const Slots& slots, int tp_rank, int row) {

@@ -17,7 +17,9 @@ struct Collective {
   MatrixView whole;  ///< Where it is completed, if that needs a place of its own.
   CollectiveKind kind = CollectiveKind::AllGather;
 
-  Gather for_rows(int rows) const { return {&layout, slots, rows * layout.token_rows, tp_rank}; }
+  Gather for_rows(int rows, bool of_logits = false) const {
+    return {&layout, slots, rows * layout.token_rows, tp_rank, of_logits};
+  }
   MatrixView own_slot(int rows) const { return for_rows(rows).own_slot(); }
 };
 
@@ -27,18 +29,20 @@ struct Step {
   Operations& ops;
   Communicator& comm;
   int rows = 0;
-  MatrixView hidden;  ///< The residual stream, float32.
-  MatrixView input;   ///< `hidden` after the block's norm, in the job's type.
-  Residual residual;  ///< How the block's update joins `hidden`. It may overwrite `input`, for the next block.
+  MatrixView hidden;       ///< The residual stream, float32.
+  MatrixView input;        ///< `hidden` after the block's norm, in the job's type.
+  Residual residual;       ///< How the block's update joins `hidden`. It may overwrite `input`, for the next block.
+  bool of_logits = false;  ///< Only the rows of the tokens that get logits are left.
 
   /// Completes an activation on every rank, once this one has filled its slot.
   MatrixView gather(const Collective& slices, int count) const {
-    return comm.gather(slices.for_rows(count), slices.site, slices.whole.first_rows(count * slices.layout.token_rows));
+    return comm.gather(slices.for_rows(count, of_logits), slices.site,
+                       slices.whole.first_rows(count * slices.layout.token_rows));
   }
 
   /// Ends a block of a layer.
   void gather_and_add(const Collective& update) const {
-    comm.gather_and_add(update.for_rows(rows), update.site, residual);
+    comm.gather_and_add(update.for_rows(rows, of_logits), update.site, residual);
   }
 };
 

@@ -118,6 +118,7 @@ struct BlockLayout {
   int64_t cache_bytes = 0;                  ///< What it keeps of the sequences, from one step to the next.
   int window = 0;                           ///< If it attends through one.
   bool borrows_cache = false;               ///< That of the last block before it that has a cache and the same window.
+  bool is_rowwise = false;                  ///< It keeps nothing, and needs nothing of a token but its row.
   StepReads reads;
   int64_t linear_scratch_bytes = 0;  ///< For the terms of one LinearRun.
   int64_t decode_bytes = 0;          ///< The weights that it reads for one token.

@@ -111,6 +111,7 @@ void Experts::declare(const ExpertsSpec& spec, const BlockContext& context, Bloc
 
 void lay_out(const ExpertsSpec& spec, const BlockContext& context, BlockLayout& layout) {
   Experts::declare(spec, context, layout);
+  layout.is_rowwise = true;
   layout.make = [&spec](const BlockMemory& memory) { return std::make_unique<ExpertsBlock>(spec, memory); };
 }
 

@@ -13,17 +13,12 @@ class HeadBlock final : public Block {
       : soft_cap_(soft_cap),
         projection_(memory.linear("projection")),
         head_(memory.linear("head")),
-        last_rows_(memory.buffer("last_rows")),
         narrow_(memory.buffer("narrow")),
         logits_(memory.collective(SiteKind::Logits)) {}
 
   void forward(const Step& step) const override {
-    const int rows = step.batch.logit_rows();
+    const int rows = step.rows;
     MatrixView input = step.input;
-    if (rows < step.rows) {
-      input = last_rows_.first_rows(rows);
-      step.ops.select_last_rows(input, step.input);
-    }
     if (projection_) {
       projection_.forward(step.ops, narrow_.first_rows(rows), input);
       input = narrow_.first_rows(rows);
@@ -31,7 +26,7 @@ class HeadBlock final : public Block {
     head_.forward(step.ops, logits_.own_slot(rows), input);
     if (soft_cap_ > 0) step.ops.soft_cap(logits_.own_slot(rows), soft_cap_);
     const MatrixView all_logits =
-        step.comm.gather_to_first(logits_.for_rows(rows), logits_.site, logits_.whole.first_rows(rows));
+        step.comm.gather_to_first(logits_.for_rows(rows, step.of_logits), logits_.site, logits_.whole.first_rows(rows));
     if (all_logits) step.ops.reduce_logits(all_logits);
   }
 
@@ -39,7 +34,6 @@ class HeadBlock final : public Block {
   float soft_cap_;
   LinearLayer projection_;
   LinearLayer head_;
-  MatrixView last_rows_;
   MatrixView narrow_;
   Collective logits_;
 };
@@ -60,7 +54,6 @@ void lay_out(const HeadSpec& spec, const EmbeddingSpec& embedding, const BlockCo
   if (spec.logit_scale != 1 && !spec.norm) throw std::logic_error("A head without a norm cannot scale its logits.");
   layout.residual.norm = spec.norm;
   if (spec.norm) layout.add_norm(kNormRole, *spec.norm, context.hidden_size, spec.logit_scale);
-  layout.buffers.push_back({"last_rows", context.capacity.type, rows, context.hidden_size});
   if (spec.projection) {
     layout.add_linear(context, {.role = "projection",
                                 .inputs = context.hidden_size,
@@ -83,6 +76,7 @@ void lay_out(const HeadSpec& spec, const EmbeddingSpec& embedding, const BlockCo
                                 .slices = shard.slices(vocabulary, kTile),
                                 .source = "head",
                                 .kind = CollectiveKind::Gather});
+  layout.is_rowwise = true;
   layout.make = [&spec](const BlockMemory& memory) { return std::make_unique<HeadBlock>(spec.soft_cap, memory); };
 }
 

@@ -49,6 +49,7 @@ void Mlp::declare(const MlpSpec& spec, MlpSites sites, const BlockContext& conte
 
 void lay_out(const MlpSpec& spec, const BlockContext& context, BlockLayout& layout) {
   Mlp::declare(spec, {}, context, layout);
+  layout.is_rowwise = true;
   layout.make = [&spec](const BlockMemory& memory) { return std::make_unique<MlpBlock>(spec, memory); };
 }
 

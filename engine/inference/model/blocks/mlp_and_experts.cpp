@@ -67,6 +67,7 @@ void lay_out(const MlpAndExpertsSpec& spec, const BlockContext& context, BlockLa
   layout.add_norm("experts_input_norm", spec.experts_input_norm, hidden);
   layout.add_norm("experts_output_norm", spec.experts_output_norm, hidden);
   layout.buffers.push_back({"branch_sum", DType::Float32, context.capacity.step_tokens, hidden});
+  layout.is_rowwise = true;
   layout.make = [&spec](const BlockMemory& memory) { return std::make_unique<MlpAndExpertsBlock>(spec, memory); };
 }
 

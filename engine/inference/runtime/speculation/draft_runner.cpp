@@ -64,13 +64,14 @@ void DraftRunner::use_own_states(std::span<const int> rows) {
 }
 
 void DraftRunner::fill_cache(const Batch& batch) {
-  recorder_.announce(decoder_->collectives(batch, 1));
+  recorder_.announce(decoder_->collectives(batch, 1, FinalStates::All));
   backend_->run(batch, [&](Operations& ops, Communicator& comm) { decoder_->fill_cache(batch, ops, comm); });
 }
 
 std::vector<LogitSummary> DraftRunner::run(const Batch& batch) {
-  recorder_.announce(decoder_->collectives(batch, 1));
-  backend_->run(batch, [&](Operations& ops, Communicator& comm) { decoder_->forward(batch, ops, comm); });
+  recorder_.announce(decoder_->collectives(batch, 1, FinalStates::All));
+  backend_->run(batch,
+                [&](Operations& ops, Communicator& comm) { decoder_->forward(batch, ops, comm, FinalStates::All); });
   logits_ = decoder_->logits(batch);
   return backend_->logit_summaries();
 }
