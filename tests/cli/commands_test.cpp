@@ -238,7 +238,7 @@ TEST_F(Commands, PlanAsksTheHosts) {
 TEST_F(Commands, BenchReportsItsFiguresAndMakesRoomForTheBatch) {
   const std::string work = "--batch 70 --prompt-tokens 30 --new-tokens 4 --repeats 2 --ranks 2 --temperature 1";
   const Json figures = run_json(on_fixture("bench", "llama", work)).at(0);
-  EXPECT_EQ(figures.size(), 15);
+  EXPECT_EQ(figures.size(), 19);
   EXPECT_NE(figures.at("device"), "");
   EXPECT_EQ(figures.at("batch"), 70);
   EXPECT_EQ(figures.at("prompt_tokens"), 30);
