@@ -36,7 +36,7 @@ bool supports_draft_layer(const ModelConfig& model) { return model.draft_layer &
 
 std::optional<DraftSource> find_draft_layer(const Checkpoint& checkpoint, const ModelConfig& model) try {
   if (!supports_draft_layer(model)) return std::nullopt;
-  const DraftSource source{.quantised_modules = find_quantised_modules(checkpoint, draft_config(model, {}))};
+  DraftSource source{.quantised_modules = find_quantised_modules(checkpoint, draft_config(model, {}))};
   const ModelConfig draft = draft_config(model, source);
   for (const LocalTensor& stack : ShardLayout(draft).tensors()) {
     for (const LocalTensor& tensor : stack.members()) {

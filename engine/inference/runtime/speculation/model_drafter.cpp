@@ -11,8 +11,12 @@
 namespace lockstep {
 namespace {
 
-/// Reading a text may take so many steps for each token that its answer may still have.
-constexpr double kReadingStepsPerToken = 0.25;
+/// An answer is expected to go on for as long again as it has, and for a usual length at least.
+double expected_tokens(const Sequence& sequence) {
+  constexpr int kUsualAnswerTokens = 256;
+  const auto answered = static_cast<int>(sequence.tokens().size() - sequence.task().prompt.size());
+  return std::min(sequence.most_drafted(), std::max(answered, kUsualAnswerTokens));
+}
 
 }  // namespace
 
@@ -68,7 +72,7 @@ void ModelDrafter::keep_those_that_pay(Drafts& drafts, int depth, const StepOutl
     const bool has_room = depth < draft.query->most && draft.text->input.size() + depth <= runner_.capacity().context;
     return !has_room || draft.text->met_nan || !outlook.gains_from(gain_of(draft), cost_of(draft));
   });
-  std::ranges::stable_sort(drafts, std::greater(), gain_of);
+  std::ranges::sort(drafts, {}, [&](const Draft& draft) { return std::pair(-gain_of(draft), draft.query->sequence); });
   const int most = std::min(outlook.spare_rows, runner_.capacity().sequences);
   if (std::ssize(drafts) > most) drafts.erase(drafts.begin() + most, drafts.end());
 
@@ -81,13 +85,18 @@ void ModelDrafter::keep_those_that_pay(Drafts& drafts, int depth, const StepOutl
   if (!outlook.gains_from(gain, cost)) drafts.clear();
 }
 
-/// Keeps those that the cache has room for, and whose texts are worth reading.
+/// Keeps those that the cache has room for, and whose drafts would save more time than it takes to read their texts.
 void ModelDrafter::admit(Drafts& drafts, const StepOutlook& outlook) {
+  const auto sharers = static_cast<double>(drafts.size());
   std::erase_if(drafts, [&](const Draft& draft) {
     Text& text = *draft.text;
     if (!text.cached) text.cached = cache_.admit(draft.query->sequence, text.input);
-    return !text.cached || (text.input.size() - *text.cached) * outlook.token_cost >
-                               kReadingStepsPerToken * draft.query->source->most_drafted();
+    if (!text.cached) return true;
+    const int unread = text.input.size() - *text.cached;
+    const double gain = text.acceptance.at_depth(0);
+    const double steps = expected_tokens(*draft.query->source) / (1 + gain);
+    const double cost = draft.query->row_cost + outlook.pass_cost / sharers;
+    return unread > kMostDraftRows && !outlook.gains_from(steps * gain, steps * cost + unread * outlook.token_cost);
   });
 }
 
