@@ -1,11 +1,24 @@
 #include "kernels/cpu/thread_pool.h"
 
 #include <algorithm>
+#include <chrono>
 
 namespace lockstep::cpu {
 namespace {
 
-constexpr int64_t kElementsPerThread = int64_t{1} << 17;
+constexpr int64_t kElementsPerThread = int64_t{1} << 15;
+constexpr std::chrono::microseconds kPollingTime{200};
+
+/// Returns whether `condition` came true in time. Any other thread that wants the core gets it meanwhile.
+template <typename Condition>
+bool poll(const Condition& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + kPollingTime;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::yield();
+  }
+  return true;
+}
 
 }  // namespace
 
@@ -21,33 +34,45 @@ void ThreadPool::for_each(int count, int64_t elements, const Task& task) {
     for (int index = 0; index < count; ++index) task(index, 0);
     return;
   }
+  task_ = &task;
+  count_ = count;
+  threads_in_loop_ = wanted;
+  next_ = 0;
   {
     const std::scoped_lock lock(mutex_);
-    task_ = &task;
-    count_ = count;
-    threads_in_loop_ = wanted;
-    next_ = 0;
     openings_ = wanted - 1;
   }
   for (int helper = 1; helper < wanted; ++helper) offered_.notify_one();
   work(0);
 
   // A worker that has not been scheduled by now is not waited for.
-  std::unique_lock lock(mutex_);
   openings_ = 0;
-  finished_.wait(lock, [&] { return busy_ == 0; });
+  const auto is_finished = [&] { return busy_ == 0; };
+  if (poll(is_finished)) return;
+  std::unique_lock lock(mutex_);
+  finished_.wait(lock, is_finished);
 }
 
 void ThreadPool::serve(const std::stop_token& stop, int thread) {
-  std::unique_lock lock(mutex_);
-  while (offered_.wait(lock, stop, [&] { return openings_ > 0; })) {
-    --openings_;
+  const auto is_offered = [&] { return openings_ > 0; };
+  while (!stop.stop_requested()) {
+    if (!poll(is_offered)) {
+      std::unique_lock lock(mutex_);
+      if (!offered_.wait(lock, stop, is_offered)) return;
+    }
     ++busy_;
-    lock.unlock();
-    work(thread);
-    lock.lock();
-    if (--busy_ == 0) finished_.notify_one();
+    if (take_opening()) work(thread);
+    if (--busy_ > 0) continue;
+    const std::scoped_lock lock(mutex_);
+    finished_.notify_one();
   }
+}
+
+bool ThreadPool::take_opening() {
+  for (int openings = openings_; openings > 0;) {
+    if (openings_.compare_exchange_weak(openings, openings - 1)) return true;
+  }
+  return false;
 }
 
 // Shares shrink towards the end: long runs of memory at first, and an even finish.

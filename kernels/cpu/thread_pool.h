@@ -10,7 +10,8 @@
 
 namespace lockstep::cpu {
 
-/// Shares loops among the calling thread and workers. Idle workers sleep, since ranks often outnumber cores.
+/// Shares loops among the calling thread and workers. A thread that waits polls for a moment, since the next loop of a
+/// step comes sooner than it could be woken. Then it sleeps, since ranks often outnumber cores.
 class ThreadPool {
  public:
   /// Must not throw. `thread` is below threads(), and no two tasks that run at once have the same.
@@ -29,13 +30,14 @@ class ThreadPool {
 
  private:
   void serve(const std::stop_token& stop, int thread);
+  bool take_opening();
   void work(int thread);
 
-  std::mutex mutex_;
+  std::mutex mutex_;  ///< Only for sleeping.
   std::condition_variable_any offered_;
   std::condition_variable finished_;
-  int openings_ = 0;  ///< Workers that may still join the loop.
-  int busy_ = 0;      ///< Workers inside it.
+  std::atomic<int> openings_ = 0;  ///< Workers that may still join the loop.
+  std::atomic<int> busy_ = 0;      ///< Workers inside it, or about to take an opening.
 
   const Task* task_ = nullptr;
   int count_ = 0;
