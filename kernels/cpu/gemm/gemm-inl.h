@@ -91,29 +91,30 @@ struct WeightTile {
 
 template <int Rows, typename Element>
 void stream_rows(const MatrixView& in, int first_row, const WeightTile<Element>& weight, TileSums& sums) {
+  // A core reads memory faster in several streams, pages apart, than in one. So the outputs that are computed together
+  // are not neighbours, and each goes on through kRun rows.
   constexpr int kOutputs = Rows == 1 || kVectors == 1 ? 4 : 2;
+  constexpr int kRun = kTile / kOutputs;
   const float* x = floats(in, first_row);
-  // Ask for later weights early. Long rows are streams of their own; short ones share pages, where the processor
-  // follows only the order of memory.
-  const bool long_rows = weight.inputs > 2048;
-  const int64_t ahead = (long_rows ? kOutputs : kTile) * weight.stride;
-  const int64_t per_output = long_rows ? weight.stride : kPartials;
-  const int per_input = long_rows ? 1 : kOutputs;
-  for (int output = 0; output < kTile; output += kOutputs) {
+  const int64_t apart = kRun * weight.stride;
+  for (int output = 0; output < kRun; ++output) {
     const Element* w = weight.data + output * weight.stride;
+    // Short rows are asked for a tile early, and long ones when their stream has reached the row before.
+    const int rows_ahead = weight.inputs <= 2048 ? kTile : (output + 1 < kRun ? 1 : kTile - output);
+    const Element* ahead = w + rows_ahead * weight.stride;
     Group chains[Rows][kOutputs];
     LOCKSTEP_UNROLL for (auto& row : chains) { LOCKSTEP_UNROLL for (Group& chain : row) chain = Group::all(0); }
     for (int k = 0; k < weight.inputs; k += kPartials) {
       LOCKSTEP_UNROLL for (int o = 0; o < kOutputs; ++o) {
-        __builtin_prefetch(w + ahead + k * per_input + o * per_output);
-        const Group weights = Group::from(w + o * weight.stride + k);
+        __builtin_prefetch(ahead + o * apart + k);
+        const Group weights = Group::from(w + o * apart + k);
         LOCKSTEP_UNROLL for (int r = 0; r < Rows; ++r) {
           chains[r][o].add_product(Group::from(x + r * in.stride + k), weights);
         }
       }
     }
     LOCKSTEP_UNROLL for (int r = 0; r < Rows; ++r) {
-      LOCKSTEP_UNROLL for (int o = 0; o < kOutputs; ++o) sums[first_row + r][output + o] = chains[r][o].sum();
+      LOCKSTEP_UNROLL for (int o = 0; o < kOutputs; ++o) sums[first_row + r][output + o * kRun] = chains[r][o].sum();
     }
   }
 }
