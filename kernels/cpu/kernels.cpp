@@ -39,6 +39,7 @@ HWY_BEFORE_NAMESPACE();
 #include "kernels/cpu/gemm/packed_gemm-inl.h"
 #include "kernels/cpu/gemm/gemm-inl.h"
 #include "kernels/cpu/gemm/panels-inl.h"
+#include "kernels/cpu/gemm/integer_gemm-inl.h"
 #include "kernels/cpu/gemm/finish_linear-inl.h"
 #include "kernels/cpu/attention/attention-inl.h"
 #include "kernels/cpu/recurrent/delta_rule-inl.h"
@@ -47,8 +48,10 @@ HWY_AFTER_NAMESPACE();
 
 namespace lockstep::cpu::HWY_NAMESPACE {
 const Kernels* table() {
-  static constexpr Kernels kTable{widen,      narrow, add,     normalize,     dequantise_row, gemm_tile, deal_row,
-                                  gemm_panel, attend, inspect, reduce_logits, finish_linear,  sigmoid,   delta_rule};
+  static constexpr Kernels kTable{widen,     narrow,   add,           normalize,     dequantise_row,
+                                  gemm_tile, deal_row, gemm_panel,    quantise_row,  integer_gemm_tile,
+                                  attend,    inspect,  reduce_logits, finish_linear, sigmoid,
+                                  delta_rule};
   return &kTable;
 }
 }  // namespace lockstep::cpu::HWY_NAMESPACE

@@ -8,6 +8,7 @@
 
 #include "engine/inference/backend/logits.h"
 #include "engine/inference/backend/operations.h"
+#include "kernels/cpu/gemm/packed_tile.h"
 #include "kernels/cpu/rows.h"
 
 namespace lockstep::cpu {
@@ -22,6 +23,9 @@ using TileSums = std::array<std::array<float, kTile>, kSkinnyRows>;
 /// The outputs in one call of Kernels::gemm_panel, and the rows that it computes together.
 inline constexpr int kPanelOutputs = 4 * kTile;
 inline constexpr int kBlockRows = 6;
+
+/// The most rows in one call of Kernels::integer_gemm_tile.
+inline constexpr int kIntegerRows = 64;
 
 /// The most queries in one call of Kernels::attend.
 inline constexpr int kQueriesAtOnce = 6;
@@ -40,6 +44,22 @@ struct DealtRows {
   int row_stride() const { return round_up(terms, kTile); }
   float* at(int partial, int row) const { return data + partial * partial_stride + int64_t{row} * row_stride(); }
   DealtRows from_row(int row) const { return {at(0, row), partial_stride, terms}; }
+};
+
+/// One chunk of one row of a GEMM's input. An input is its number times the scale of its block.
+struct IntegerInputs {
+  std::array<int16_t, kQuantChunk> numbers;
+  std::array<float, kChunkBlocks> scales;
+  std::array<float, kChunkBlocks> sums;  ///< Of each block's inputs.
+};
+
+/// The rows of a GEMM's input as integers: [chunk][row].
+struct IntegerRows {
+  IntegerInputs* data = nullptr;
+  int64_t chunk_stride = 0;
+
+  IntegerInputs* at(int chunk, int row) const { return data + chunk * chunk_stride + row; }
+  IntegerRows from_row(int row) const { return {at(0, row), chunk_stride}; }
 };
 
 /// One thread's room for Kernels::gemm_panel.
@@ -114,6 +134,12 @@ struct Kernels {
   /// Computes the kPanelOutputs columns of `out` from `first_output`. `in` has room for whole blocks of rows.
   void (*gemm_panel)(MatrixView out, const DealtRows& in, const Linear& linear, int first_output,
                      const PanelScratch& scratch);
+
+  /// Writes the first row of `target`. `type` has 16 bits.
+  void (*quantise_row)(const void* source, DType type, int count, const IntegerRows& target);
+
+  /// Computes the kTile columns of `out` from `first_output`, for weights with integer codes.
+  void (*integer_gemm_tile)(MatrixView out, const IntegerRows& in, const Linear& linear, int first_output);
 
   /// `queries` rise in position. `scores` has room for all up to the last, rounded up to a page, for each of them.
   void (*attend)(std::span<const Query> queries, const CachedHead& head, float scale, float* scores);

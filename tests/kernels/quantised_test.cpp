@@ -102,7 +102,8 @@ TEST_P(Quantised, MatchesTheReferenceWithTheSameBitsForAnyRowsAndSlice) {
     const Values x = random_values(all_rows, whole.weight.inputs(), 5, type);
     const MatrixView in = rank.input(x, type);
     const Values all = rank.run_linear(in, whole, DType::Float32);
-    EXPECT_TRUE(Matches(all, DType::Float32, linear_reference(x, layer))) << all_rows << " rows";
+    const Reference expected = linear_reference(multiplied_inputs(x, layer, type, test_device()), layer);
+    EXPECT_TRUE(Matches(all, DType::Float32, expected)) << all_rows << " rows";
 
     for (const int count : {1, 2, 7, 8, 9, 16, 17, 33, 40, 67, 130}) {
       if (count > all_rows) break;
@@ -120,6 +121,7 @@ TEST_P(Quantised, MatchesTheReferenceWithTheSameBitsForAnyRowsAndSlice) {
 
 // A CPU multiplies float32 weights, whatever the job's type, and a GPU those of that type.
 TEST_P(Quantised, HasTheBitsOfThePlainGemmOnTheDequantisedWeights) {
+  if (multiplies_integers(format, type, test_device())) GTEST_SKIP() << "IntegerGemm tests the order that it has.";
   for (const QuantisedShape& shape : {kQuantisedShapes[2], kQuantisedShapes[4]}) {
     const Layer layer = layer_of(shape);
     Layer plain = layer;

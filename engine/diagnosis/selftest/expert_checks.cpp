@@ -89,6 +89,7 @@ class ExpertBench {
 
   ExpertBench(const BackendMaker& make_backend, DeviceKind device, DType type, const ExpertCase& shape)
       : type_(type),
+        device_(device),
         routing_(shape.routing),
         bench_(make_backend, {.type = type,
                               .rows = routing_.max_rows,
@@ -138,12 +139,12 @@ class ExpertBench {
   /// Of one row among the results for all.
   std::optional<std::string> find_errors_in(const Results& all, int row) const {
     Reference sums{layer_.outputs, std::vector<Bounded>(layer_.outputs)};
+    const Values inputs = multiplied_inputs(inputs_.sub_rows({row, row + 1}), stack_, type_, device_);
     int pair = row * routing_.choices();
     for (const auto& [expert, weight] : route_reference(&logits_.at(row, 0), routing_, vectors_)) {
       const Layer layer = outputs_of(stack_, Range{0, layer_.outputs}.shifted(layer_.first_row(expert)));
       const Values result = all.pairs.sub_rows({pair, pair + 1});
-      if (auto errors = find_errors(result, type_, linear_reference(inputs_.sub_rows({row, row + 1}), layer)))
-        return errors;
+      if (auto errors = find_errors(result, type_, linear_reference(inputs, layer))) return errors;
       for (int column = 0; Bounded & sum : sums.elements) {
         const double term = weight * result.at(0, column++);
         sum = {sum.value + term, sum.error + 0x1p-18 * std::abs(term)};
@@ -155,6 +156,7 @@ class ExpertBench {
 
  private:
   DType type_;
+  DeviceKind device_;
   Routing routing_;
   Bench bench_;
   Layer stack_;

@@ -122,7 +122,8 @@ class GemmChecks {
     const int all_rows = loaded.x.rows;
     const Values all = loaded.compute(LoadedLayer::kWhole, {0, all_rows});
     const Range checked{0, kReferenceRows};
-    const Reference expected = linear_reference(loaded.x.sub_rows(checked), loaded.layer);
+    const Values inputs = multiplied_inputs(loaded.x.sub_rows(checked), loaded.layer, type_, device_);
+    const Reference expected = linear_reference(inputs, loaded.layer);
     right_.note(find_errors(all.sub_rows(checked), DType::Float32, expected), name);
     for (const int count : {1, 2, 9, 16, 17, 39, 130}) {
       if (count > all_rows) break;

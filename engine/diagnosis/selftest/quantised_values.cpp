@@ -156,6 +156,25 @@ Values dequantised(const QuantisedRows& matrix, DType type, DeviceKind device) {
   return weights;
 }
 
+bool multiplies_integers(const QuantFormat& format, DType type, DeviceKind device) {
+  return device == DeviceKind::Cpu && type != DType::Float32 && format && format.code != Code::E4M3;
+}
+
+Values multiplied_inputs(Values in, const Layer& layer, DType type, DeviceKind device) {
+  if (!layer.quantised_weight || !multiplies_integers(layer.quantised_weight->format, type, device)) return in;
+  constexpr int kBlock = 32;
+  for (int row = 0; row < in.rows; ++row) {
+    for (int first = 0; first < in.columns; first += kBlock) {
+      const std::span block(&in.at(row, first), std::min(kBlock, in.columns - first));
+      float largest = 0x1p-50F;
+      for (const float input : block) largest = std::max(largest, std::abs(input));
+      const float scale = std::ldexp(1.0F, std::ilogb(largest) - 14);
+      for (float& input : block) input = std::nearbyint(input / scale) * scale;
+    }
+  }
+  return in;
+}
+
 Layer random_quantised_layer(const QuantFormat& format, int outputs, int inputs, bool gated, DType type,
                              DeviceKind device) {
   const float spread = 6 / std::sqrt(static_cast<float>(inputs));

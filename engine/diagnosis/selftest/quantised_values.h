@@ -27,6 +27,12 @@ QuantisedRows sub_rows(const QuantisedRows& matrix, Range rows);
 /// offsets that are stored in that type.
 Values dequantised(const QuantisedRows& matrix, DType type, DeviceKind device);
 
+/// Whether a GEMM with weights of this format scales its inputs to 16-bit integers.
+bool multiplies_integers(const QuantFormat& format, DType type, DeviceKind device);
+
+/// The inputs as the layer's GEMM sees them. If it multiplies_integers(), each 32 keep 15 bits of their largest.
+Values multiplied_inputs(Values in, const Layer& layer, DType type, DeviceKind device);
+
 /// Its sums spread over about ±6, where activations bend. It has no bias or activation.
 Layer random_quantised_layer(const QuantFormat& format, int outputs, int inputs, bool gated, DType type,
                              DeviceKind device);

@@ -1,12 +1,12 @@
-// Part of kernels.cpp, included once for each instruction set: from a PackedTile to float32 weights.
+// Part of kernels.cpp, included once for each instruction set: from a PackedTile to numbers, scales and weights.
 //
-// Codes become small numbers first, a whole vector of bytes at a time. For two codes these are a power of two away from
-// their values, and the scale makes up for it, which changes no bit of a weight.
+// Codes become small numbers first. For two codes these are a power of two away from their values, and the scale makes
+// up for it, which changes no bit of a weight. A vector always spans rows of the tile.
 
 namespace lockstep::cpu::HWY_NAMESPACE {
 
-using Bytes = hn::Repartition<uint8_t, Floats>;
-inline constexpr int kVectorBytes = 4 * kLanes;
+using Shorts = hn::Repartition<int16_t, Floats>;
+using Integers = hn::RebindToSigned<Floats>;
 
 /// What the number that a code is unpacked to must be multiplied by.
 constexpr float unit_of(Code code) {
@@ -14,14 +14,7 @@ constexpr float unit_of(Code code) {
   return code == Code::E2M1 ? 0.5F : 1;
 }
 
-alignas(kTile) inline constexpr int8_t kInt4Values[]{0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1};
 alignas(kTile) inline constexpr int8_t kE2M1Halves[]{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-
-/// What the sixteen codes of 4 bits are unpacked to.
-constexpr const int8_t* numbers_of(Code code) {
-  if (code == Code::Nonlinear4) return kNonlinear4Values;
-  return code == Code::E2M1 ? kE2M1Halves : kInt4Values;
-}
 
 /// With its exponent and mantissa in those of a float16, an E4M3 reads as 1/256 of itself, even if it is subnormal.
 template <int Count>
@@ -30,11 +23,11 @@ HWY_INLINE void e4m3_to_float16(const std::byte* codes, hwy::float16_t* target) 
   LOCKSTEP_UNROLL for (size_t i = 0; i < Count; i += hn::MaxLanes(shorts)) {
     const auto bytes = hn::LoadU(hn::Rebind<int8_t, decltype(shorts)>(), reinterpret_cast<const int8_t*>(codes) + i);
     const auto bits = hn::AndNot(hn::Set(shorts, 0x4000), hn::ShiftLeft<7>(hn::PromoteTo(shorts, bytes)));
-    std::memcpy(target + i, &bits, sizeof bits);
+    hn::StoreU(bits, shorts, reinterpret_cast<int16_t*>(target) + i);
   }
 }
 
-// ---- Scales. A vector spans the rows of a tile.
+// ---- Scales.
 
 HWY_INLINE Group int8_group(const std::byte* bytes) { return Group::from(reinterpret_cast<const int8_t*>(bytes)); }
 
@@ -60,7 +53,7 @@ HWY_INLINE Group e8m0_group(const std::byte* bytes) {
 }
 
 /// The scales, times unit_of(), and the offsets of one chunk of a tile: [run of inputs][row].
-struct alignas(kVectorBytes) ChunkScales {
+struct alignas(kLineBytes) ChunkScales {
   float scales[kChunkSteps][kTile];
   float offsets[kChunkSteps][kTile];
 };
@@ -107,146 +100,134 @@ HWY_NOINLINE void read_scales(const PackedTile& tile, int chunk, unsigned runs, 
   }
 }
 
-// ---- Codes. Each class reads some rows of a chunk. Its weights() are then those of a step, from one lane on.
+// ---- Integer codes.
 
-HWY_INLINE hn::Vec<Bytes> look_up(const int8_t* table, hn::Vec<Bytes> indices) {
-  return hn::TableLookupBytes(hn::LoadDup128(Bytes(), reinterpret_cast<const uint8_t*>(table)), indices);
-}
+/// Reads blocks of codes. With a table, a code is an index into it.
+template <int Bits, const int8_t* Table = nullptr>
+struct IntegerCodes {
+  static constexpr int kPlanes = Bits;
 
-/// The numbers of a row from `first`, given their low bits.
-template <int UpperBits>
-HWY_INLINE hn::Vec<Bytes> with_upper_bits(hn::Vec<Bytes> nibbles, const uint8_t* upper_bits, int first) {
-  alignas(kTile) static constexpr int8_t kUpperValues[kTile]{0, UpperBits == 1 ? -16 : 16, -32, -16};
-  // Each kTile bytes of the vector are a step, and take their own field of the same kTile bytes of upper bits.
-  alignas(kVectorBytes) static constexpr uint32_t kPlaces[]{0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3};
-  const int position = first / kTile * UpperBits;
-  const auto shifts = hn::ShiftLeft<UpperBits - 1>(hn::Load(Words(), kPlaces)) + hn::Set(Words(), position % 8);
-  const auto all = hn::BitCast(Words(), hn::LoadDup128(Bytes(), upper_bits + position / 8 * kTile));
-  return nibbles | look_up(kUpperValues, hn::BitCast(Bytes(), all >> shifts) & hn::Set(Bytes(), (1 << UpperBits) - 1));
-}
-
-template <int Bits>
-HWY_NOINLINE void unpack_codes(const std::byte* codes, int rows, const int8_t* table, int8_t* numbers) {
-  const auto* source = reinterpret_cast<const uint8_t*>(codes);
-  auto* target = reinterpret_cast<uint8_t*>(numbers);
-  for (int row = 0; row < rows; ++row, source += kQuantChunk / 8 * Bits, target += kQuantChunk) {
-    const auto unpack = [&](hn::Vec<Bytes> nibbles, int first) HWY_ATTR {
-      if constexpr (Bits == 4) {
-        hn::Store(look_up(table, nibbles), Bytes(), target + first);
-      } else {
-        hn::Store(with_upper_bits<Bits - 4>(nibbles, source + kNibbleBytes, first), Bytes(), target + first);
-      }
+  /// The numbers of a pair of inputs in kLanes rows from `row`. `pair` must be known when compiling.
+  static HWY_INLINE hn::Vec<Shorts> numbers(const Plane* block, int pair, int row) {
+    const int plane = pair * Bits / kPlaneBits;
+    const int begin = pair * Bits % kPlaneBits;
+    const int end = begin + Bits;
+    const auto words = [&](int index) HWY_ATTR { return hn::LoadU(Shorts(), block[index].data() + 2 * row); };
+    const auto lowered = [&](int bits) HWY_ATTR {
+      return hn::BitCast(Shorts(), hn::ShiftRightSame(hn::BitCast(hn::RebindToUnsigned<Shorts>(), words(plane)), bits));
     };
-    LOCKSTEP_UNROLL for (int first = 0; first < kNibbleBytes; first += kVectorBytes) {
-      const auto pairs = hn::LoadU(Bytes(), source + first);
-      unpack(pairs & hn::Set(Bytes(), 15), first);
-      unpack(hn::ShiftRight<4>(pairs), kNibbleBytes + first);
+    if constexpr (Table != nullptr) {
+      // The number is looked up in the upper byte, from where it comes down with its sign.
+      const hn::Repartition<int8_t, Floats> bytes;
+      const auto indices = (begin > 8 ? lowered(begin - 8) : hn::ShiftLeftSame(words(plane), 8 - begin));
+      const auto found =
+          hn::TableLookupBytes(hn::LoadDup128(bytes, Table), hn::BitCast(bytes, indices & hn::Set(Shorts(), 0x0F00)));
+      return hn::ShiftRight<8>(hn::BitCast(Shorts(), found));
+    } else {
+      const auto from_top = [](hn::Vec<Shorts> top) HWY_ATTR { return hn::ShiftRightSame(top, kPlaneBits - Bits); };
+      if (end <= kPlaneBits) return from_top(hn::ShiftLeftSame(words(plane), kPlaneBits - end));
+      return from_top(hn::ShiftLeftSame(words(plane + 1), 2 * kPlaneBits - end)) | lowered(begin);
     }
   }
+};
+
+/// Calls `function` with the IntegerCodes of any code but E4M3.
+template <typename Function>
+HWY_INLINE void with_integer_codes(Code code, const Function& function) {
+  if (code == Code::Nonlinear4) return function(IntegerCodes<4, kNonlinear4Values>());
+  if (code == Code::E2M1) return function(IntegerCodes<4, kE2M1Halves>());
+  if (code == Code::Int4) return function(IntegerCodes<4>());
+  if (code == Code::Int5) return function(IntegerCodes<5>());
+  if (code == Code::Int6) return function(IntegerCodes<6>());
+  function(IntegerCodes<8>());
 }
 
-/// Any code but E4M3, by way of signed bytes.
-class IntegerCodes {
- public:
-  HWY_INLINE void read(Code code, const std::byte* codes, int rows) {
-    const int bits = bits_of(code);
-    numbers_ = bits == 8 ? reinterpret_cast<const int8_t*>(codes) : unpacked_;
-    if (bits == 4) unpack_codes<4>(codes, rows, numbers_of(code), unpacked_);
-    if (bits == 5) unpack_codes<5>(codes, rows, nullptr, unpacked_);
-    if (bits == 6) unpack_codes<6>(codes, rows, nullptr, unpacked_);
-  }
+HWY_INLINE const Plane* planes_of(const PackedTile& tile, int chunk) {
+  return reinterpret_cast<const Plane*>(tile.codes(chunk));
+}
 
-  HWY_INLINE Vector weights(int64_t row, int step, int lane, Vector scale, Vector offset) const {
-    return hn::MulAdd(load(numbers_ + row * kQuantChunk + place_of_step(step) * kTile + lane), scale, offset);
-  }
-
- private:
-  alignas(kVectorBytes) int8_t unpacked_[kTile * kQuantChunk];
-  const int8_t* numbers_;
+/// The numbers of a chunk, with a Plane for each pair.
+struct alignas(kLineBytes) ChunkNumbers {
+  Plane pairs[kQuantChunk / 2];
 };
 
-class E4M3Codes {
+HWY_NOINLINE void unpack_numbers(const PackedTile& tile, int chunk, ChunkNumbers& out) {
+  with_integer_codes(tile.format().code, [&]<typename Codes>(Codes) HWY_ATTR {
+    const Plane* source = planes_of(tile, chunk);
+    for (Plane* target = out.pairs; target != std::end(out.pairs); target += kBlockPairs, source += Codes::kPlanes) {
+      for (int row = 0; row < kTile; row += kLanes) {
+        LOCKSTEP_UNROLL for (int pair = 0; pair < kBlockPairs; ++pair) {
+          hn::Store(Codes::numbers(source, pair, row), Shorts(), target[pair].data() + 2 * row);
+        }
+      }
+    }
+  });
+}
+
+// ---- Weights in float32. Each class reads a chunk, and gives the weights of a step's pair of inputs in kLanes rows.
+
+inline constexpr int kStepPairs = kPartials / 2;
+using WeightPair = std::array<Vector, 2>;
+
+class IntegerChunk {
  public:
-  HWY_INLINE void read(Code /*code*/, const std::byte* codes, int rows) {
-    for (int row = 0; row < rows; ++row) e4m3_to_float16<kQuantChunk>(codes + row * kQuantChunk, numbers_[row]);
+  HWY_INLINE IntegerChunk(const PackedTile& tile, int index) {
+    read_scales(tile, index, kChunkSteps, scales_);
+    unpack_numbers(tile, index, numbers_);
   }
 
-  HWY_INLINE Vector weights(int64_t row, int step, int lane, Vector scale, Vector offset) const {
-    return hn::MulAdd(load(numbers_[row] + place_of_step(step) * kTile + lane), scale, offset);
-  }
-
- private:
-  alignas(kVectorBytes) hwy::float16_t numbers_[kTile][kQuantChunk];
-};
-
-#if HWY_TARGET == HWY_AVX3
-/// A vector holds all sixteen weights that a group can have, and a permutation reads only the low 4 bits of an index.
-class FourBitCodes {
- public:
-  HWY_INLINE void read(Code code, const std::byte* codes, int /*rows*/) {
-    numbers_ = load(numbers_of(code));
-    codes_ = reinterpret_cast<const uint8_t*>(codes);
-  }
-
-  HWY_INLINE Vector weights(int64_t row, int step, int /*lane*/, Vector scale, Vector offset) const {
-    const uint8_t* bytes = codes_ + row * kNibbleBytes + step / 2 * kTile;
-    const auto pairs = hn::PromoteTo(Words(), hn::LoadU(hn::Rebind<uint8_t, Floats>(), bytes));
-    const hn::Indices512<float> indices{(step % 2 == 0 ? pairs : hn::ShiftRight<4>(pairs)).raw};
-    return hn::TableLookupLanes(hn::MulAdd(numbers_, scale, offset), indices);
-  }
-
- private:
-  Vector numbers_;
-  const uint8_t* codes_;
-};
-#else
-using FourBitCodes = IntegerCodes;
-#endif
-
-// ---- Weights.
-
-/// Some rows of one chunk of a tile. A scale lasts for at least RunSteps steps.
-template <typename Codes, int RunSteps>
-class Chunk {
- public:
-  HWY_INLINE Chunk(const PackedTile& tile, int index, Range rows) : first_row_(rows.begin) {
-    read_scales(tile, index, kChunkSteps / RunSteps, scales_);
-    codes_.read(tile.format().code, tile.codes(index, rows.begin), rows.size());
-  }
-
-  HWY_INLINE Vector weights(int64_t row, int step, int lane) const {
-    const int run = step / RunSteps;
-    const Vector offset = splat(RunSteps == 1 ? 0 : scales_.offsets[run][row]);  // The shortest groups have none.
-    return codes_.weights(row - first_row_, step, lane, splat(scales_.scales[run][row]), offset);
+  HWY_INLINE WeightPair weights(int step, int64_t pair, int row) const {
+    const Plane& plane = numbers_.pairs[step * kStepPairs + pair];
+    const auto both = hn::BitCast(Integers(), hn::Load(Shorts(), plane.data() + 2 * row));
+    const auto of_upper = [&](hn::Vec<Integers> words) HWY_ATTR {
+      return hn::MulAdd(hn::ConvertTo(Floats(), hn::ShiftRight<kPlaneBits>(words)), load(&scales_.scales[step][row]),
+                        load(&scales_.offsets[step][row]));
+    };
+    return {of_upper(hn::ShiftLeft<kPlaneBits>(both)), of_upper(both)};
   }
 
  private:
   ChunkScales scales_;
-  Codes codes_;
-  int first_row_;
+  ChunkNumbers numbers_;
 };
 
-/// Calls `function` with a null pointer to the kind of Chunk that reads this format.
+class E4M3Chunk {
+ public:
+  HWY_INLINE E4M3Chunk(const PackedTile& tile, int index) {
+    read_scales(tile, index, kChunkBlocks, scales_);
+    for (int step = 0; step < kChunkSteps; ++step)
+      e4m3_to_float16<kPartials * kTile>(tile.codes(index) + step * kPartials * kTile, numbers_[step]);
+  }
+
+  HWY_INLINE WeightPair weights(int step, int64_t pair, int row) const {
+    const hwy::float16_t* first = numbers_[step] + 2 * pair * kTile + row;
+    const Vector scales = load(&scales_.scales[step * kChunkBlocks / kChunkSteps][row]);
+    return {hn::MulAdd(load(first), scales, splat(0)), hn::MulAdd(load(first + kTile), scales, splat(0))};
+  }
+
+ private:
+  ChunkScales scales_;
+  hwy::float16_t numbers_[kChunkSteps][kPartials * kTile];
+};
+
+/// Calls `function` with a null pointer to the class that reads this format.
 template <typename Function>
 HWY_INLINE void with_chunk_type(const QuantFormat& format, const Function& function) {
-  const auto with_codes = [&]<typename Codes>(Codes*) HWY_ATTR {
-    if (format.group == kTile) return function(static_cast<Chunk<Codes, 1>*>(nullptr));
-    function(static_cast<Chunk<Codes, 2>*>(nullptr));
-  };
-  if (format.code == Code::E4M3) return function(static_cast<Chunk<E4M3Codes, 2>*>(nullptr));
-  if (bits_of(format.code) == 4) return with_codes(static_cast<FourBitCodes*>(nullptr));
-  with_codes(static_cast<IntegerCodes*>(nullptr));
+  if (format.code == Code::E4M3) return function(static_cast<E4M3Chunk*>(nullptr));
+  function(static_cast<IntegerChunk*>(nullptr));
 }
 
-/// Writes the kQuantChunk weights of each of a tile's `rows`.
-void dequantise_chunk(const PackedTile& tile, int index, Range rows, float* target) {
+/// Writes the kTile weights of each input of a chunk, at `target + step * step_stride + partial * partial_stride`.
+void dequantise_chunk(const PackedTile& tile, int index, float* target, int64_t step_stride, int64_t partial_stride) {
   with_chunk_type(tile.format(), [&]<typename ChunkType>(ChunkType*) HWY_ATTR {
-    const ChunkType chunk(tile, index, rows);
-    float* place = target;
-    for (int row = rows.begin; row < rows.end; ++row, place += kQuantChunk) {
+    const ChunkType chunk(tile, index);
+    for (int pair = 0; pair < kStepPairs; ++pair) {
       LOCKSTEP_UNROLL for (int step = 0; step < kChunkSteps; ++step) {
-        LOCKSTEP_UNROLL for (int lane = 0; lane < kTile; lane += kLanes) {
-          store(chunk.weights(row, step, lane), place + step * kTile + lane);
+        LOCKSTEP_UNROLL for (int row = 0; row < kTile; row += kLanes) {
+          const WeightPair weights = chunk.weights(step, pair, row);
+          float* place = target + step * step_stride + 2 * pair * partial_stride + row;
+          store(weights[0], place);
+          store(weights[1], place + partial_stride);
         }
       }
     }
@@ -257,8 +238,31 @@ void dequantise_row(const Weight& weight, int row, float* target) {
   if (!weight.quantisation) return widen(weight.values.row(row), weight.values.type, target, weight.inputs());
   const int place = row % kTile;
   const PackedTile tile(weight.values, weight.quantisation, row - place);
-  for (int chunk = 0; chunk < tile.chunks(); ++chunk)
-    dequantise_chunk(tile, chunk, {place, place + 1}, target + chunk * kQuantChunk);
+  alignas(kLineBytes) float weights[kQuantChunk * kTile];
+  for (int chunk = 0; chunk < tile.chunks(); ++chunk) {
+    dequantise_chunk(tile, chunk, weights, int64_t{kPartials} * kTile, kTile);
+    for (int input = 0; input < kQuantChunk; ++input) *target++ = weights[input * kTile + place];
+  }
 }
+
+/// Asks for the bytes of a tile and of those after it, at the pace at which they are used, but earlier.
+class Prefetcher {
+ public:
+  explicit Prefetcher(const PackedTile& tile)
+      : reached_(tile.codes(0)), block_bytes_(tile.chunk_bytes() / kChunkBlocks) {}
+
+  HWY_INLINE void advance(int blocks) {
+    const int64_t bytes = blocks * block_bytes_;
+    for (int64_t line = 0; line < bytes; line += kLineBytes) __builtin_prefetch(reached_ + kAheadBytes + line);
+    reached_ += bytes;
+  }
+
+ private:
+  /// A page beyond the minima of a superblock, which are read first and lie up to two chunks on.
+  static constexpr int kAheadBytes = 8192;
+
+  const std::byte* reached_;
+  int64_t block_bytes_;
+};
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

@@ -13,14 +13,22 @@ constexpr int kFewestTaskRows = 48;
 constexpr int kMostTaskRows = 384;
 constexpr int kTasksPerThread = 4;
 
-float* room_for(Block& block, int64_t floats) {
-  const int64_t bytes = floats * size_of(DType::Float32);
+template <typename Element = float>
+Element* room_for(Block& block, int64_t count) {
+  const int64_t bytes = count * int64_t{sizeof(Element)};
   if (block.bytes() < bytes) block = Block(bytes);
-  return reinterpret_cast<float*>(block.data());
+  return reinterpret_cast<Element*>(block.data());
 }
 
 int64_t elements_of(const MatrixView& out, const MatrixView& in, const Linear& linear) {
   return int64_t{in.rows} * out.columns * in.columns * (linear.gate ? 2 : 1);
+}
+
+bool multiplies_integers(const MatrixView& in, const Linear& linear) {
+  const auto has_integers = [](const Weight& weight) {
+    return weight.quantisation && weight.quantisation.code != Code::E4M3;
+  };
+  return in.type != DType::Float32 && has_integers(linear.weight) && (!linear.gate || has_integers(linear.gate));
 }
 
 /// A panel pays for itself later where it outgrows the second-level cache, or where its weights must be dequantised.
@@ -39,11 +47,28 @@ int rows_per_task(int rows, int panels, int threads) {
 
 void GemmDispatcher::run(MatrixView out, MatrixView in, const Linear& linear) {
   if (out.columns == 0) return;
-  if (in.rows <= most_streamed_rows(linear.weight)) {
+  if (multiplies_integers(in, linear)) {
+    run_in_integers(out, in, linear);
+  } else if (in.rows <= most_streamed_rows(linear.weight)) {
     run_in_tiles(out, in, linear);
   } else {
     run_in_panels(out, in, linear);
   }
+}
+
+void GemmDispatcher::run_in_integers(MatrixView out, MatrixView in, const Linear& linear) {
+  const IntegerRows integers{room_for<IntegerInputs>(input_, int64_t{in.rows} * ceil_div(in.columns, kQuantChunk)),
+                             in.rows};
+  pool_.for_each(in.rows, kInspectionCost * in.rows * in.columns, [&](int row, int /*thread*/) {
+    kernels_.quantise_row(in.row(row), in.type, in.columns, integers.from_row(row));
+  });
+
+  const int tiles = ceil_div(out.columns, kTile);
+  pool_.for_each(ceil_div(in.rows, kIntegerRows) * tiles, elements_of(out, in, linear), [&](int task, int /*thread*/) {
+    const int first_row = task / tiles * kIntegerRows;
+    kernels_.integer_gemm_tile(out.sub_rows({first_row, std::min(first_row + kIntegerRows, in.rows)}),
+                               integers.from_row(first_row), linear, task % tiles * kTile);
+  });
 }
 
 void GemmDispatcher::run_in_tiles(MatrixView out, MatrixView in, const Linear& linear) {

@@ -8,8 +8,8 @@
 
 namespace lockstep::cpu {
 
-/// Operations::linear: lays the input out as float32, then shares the outputs among the threads. Keeps its buffers
-/// between calls.
+/// Operations::linear: lays the input out as float32 or as integers, then shares the outputs among the threads. Keeps
+/// its buffers between calls.
 class GemmDispatcher {
  public:
   GemmDispatcher(const Kernels& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool), panels_(pool.threads()) {}
@@ -17,6 +17,7 @@ class GemmDispatcher {
   void run(MatrixView out, MatrixView in, const Linear& linear);
 
  private:
+  void run_in_integers(MatrixView out, MatrixView in, const Linear& linear);
   void run_in_tiles(MatrixView out, MatrixView in, const Linear& linear);
   void run_in_panels(MatrixView out, MatrixView in, const Linear& linear);
 

@@ -1,75 +1,42 @@
-// Part of kernels.cpp, included once for each instruction set: GEMMs of few rows with quantised weights. Their sums
-// have the order of gemm-inl.h.
+// Part of kernels.cpp, included once for each instruction set: GEMMs of few rows with quantised weights, in float32.
+// Their sums have the order of gemm-inl.h.
 
 namespace lockstep::cpu::HWY_NAMESPACE {
 
-/// Asks for a quantised weight's bytes at the pace at which they are used, but earlier.
-struct Prefetcher {
-  /// A page beyond the minima of a superblock, which are read first and lie up to two chunks on.
-  static constexpr int kAheadBytes = 8192;
-
-  const std::byte* reached;
-  int64_t row_bytes;  ///< In one chunk.
-
-  HWY_INLINE void advance(int rows) {
-    const int64_t bytes = rows * row_bytes;
-    for (int64_t line = 0; line < bytes; line += kLineBytes) __builtin_prefetch(reached + kAheadBytes + line);
-    reached += bytes;
-  }
-};
-
 /// The partial sums of a quantised tile for one row. They wait in memory from one chunk to the next.
-using TileChains = float[kTile][kPartials];
+using TileChains = float[kPartials][kTile];
 
-/// Each weight is used as soon as it is made.
+/// The weights of two neighbouring partial sums stay in registers while every row goes past them.
 template <typename ChunkType>
-HWY_INLINE void multiply_one_row(const ChunkType& chunk, const float* x, TileChains& chains, Prefetcher& ahead) {
-  constexpr int kOutputs = kLanes == 8 ? 2 : 4;
-  for (int64_t output = 0; output < kTile; output += kOutputs) {
-    ahead.advance(kOutputs);
-    Group block[kOutputs];
-    LOCKSTEP_UNROLL for (int o = 0; o < kOutputs; ++o) block[o] = Group::from(chains[output + o]);
-    LOCKSTEP_UNROLL for (int step = 0; step < kChunkSteps; ++step) {
-      const Group inputs = Group::from(x + step * kPartials);
-      LOCKSTEP_UNROLL for (int o = 0; o < kOutputs; ++o) {
-        Group weights;
-        LOCKSTEP_UNROLL for (int v = 0; v < kVectors; ++v) weights.parts[v] =
-            chunk.weights(output + o, step, v * kLanes);
-        block[o].add_product(inputs, weights);
+HWY_INLINE void multiply_partials(const ChunkType& chunk, int64_t pair, const float* x, int64_t stride,
+                                  std::span<TileChains> rows) {
+  constexpr int kSteps = 4;
+  LOCKSTEP_UNROLL for (int output = 0; output < kTile; output += kLanes) {
+    LOCKSTEP_UNROLL for (int step = 0; step < kChunkSteps; step += kSteps) {
+      WeightPair weights[kSteps];
+      LOCKSTEP_UNROLL for (int s = 0; s < kSteps; ++s) weights[s] = chunk.weights(step + s, pair, output);
+      const float* inputs = x + step * kPartials + 2 * pair;
+      for (TileChains& chains : rows) {
+        LOCKSTEP_UNROLL for (int i = 0; i < 2; ++i) {
+          float* chain = &chains[2 * pair + i][output];
+          Vector sum = load(chain);
+          LOCKSTEP_UNROLL for (int s = 0; s < kSteps; ++s) {
+            sum = hn::MulAdd(splat(inputs[s * kPartials + i]), weights[s][i], sum);
+          }
+          store(sum, chain);
+        }
+        inputs += stride;
       }
     }
-    LOCKSTEP_UNROLL for (int o = 0; o < kOutputs; ++o) block[o].to(chains[output + o]);
   }
 }
 
-/// A block of weights stays in registers while every row goes past it.
-template <typename ChunkType>
-HWY_INLINE void multiply_rows(const ChunkType& chunk, const float* x, int64_t stride, std::span<TileChains> rows,
-                              Prefetcher& ahead) {
-  constexpr int kOutputs = kLanes == 8 ? 2 : 4;  // AVX2 has 16 registers, the others 32.
-  constexpr int kSteps = 4;
-  for (int64_t output = 0; output < kTile; output += kOutputs) {
-    ahead.advance(kOutputs);
-    LOCKSTEP_UNROLL for (int step = 0; step < kChunkSteps; step += kSteps) {
-      for (int lane = 0; lane < kPartials; lane += kLanes) {
-        Vector weights[kOutputs][kSteps];
-        LOCKSTEP_UNROLL for (int o = 0; o < kOutputs; ++o) {
-          LOCKSTEP_UNROLL for (int s = 0; s < kSteps; ++s) weights[o][s] = chunk.weights(output + o, step + s, lane);
-        }
-        const float* inputs = x + step * kPartials + lane;
-        for (TileChains& chains : rows) {
-          Vector terms[kSteps];
-          LOCKSTEP_UNROLL for (int s = 0; s < kSteps; ++s) terms[s] = load(inputs + s * kPartials);
-          LOCKSTEP_UNROLL for (int o = 0; o < kOutputs; ++o) {
-            Vector sum = load(&chains[output + o][lane]);
-            LOCKSTEP_UNROLL for (int s = 0; s < kSteps; ++s) sum = hn::MulAdd(terms[s], weights[o][s], sum);
-            store(sum, &chains[output + o][lane]);
-          }
-          inputs += stride;
-        }
-      }
-    }
+/// The tree of Group::sum, for each output.
+HWY_INLINE Group sum_of(TileChains& chains) {
+  for (int apart = kPartials / 2; apart > 0; apart /= 2) {
+    for (int i = 0; i < apart; ++i) (Group::from(chains[i]) + Group::from(chains[i + apart])).to(chains[i]);
   }
+  return Group::from(chains[0]);
 }
 
 /// The most rows whose inputs and partial sums fit the first-level cache together.
@@ -79,20 +46,20 @@ template <typename ChunkType>
 HWY_NOINLINE void stream_packed_rows(const MatrixView& in, Range rows, const PackedTile& tile, TileSums& sums) {
   alignas(kLineBytes) TileChains chains[kRowsPerPass];
   std::memset(chains, 0, rows.size() * sizeof(TileChains));
-  Prefetcher ahead{tile.codes(0, 0), tile.chunk_bytes() / kTile};
+  Prefetcher ahead(tile);
   const float* x = floats(in, rows.begin);
   for (int index = 0; index < tile.chunks(); ++index, x += kQuantChunk) {
-    const ChunkType chunk(tile, index, {0, kTile});
-    if (rows.size() == 1) {
-      multiply_one_row(chunk, x, chains[0], ahead);
-    } else {
-      multiply_rows(chunk, x, in.stride, std::span(chains, rows.size()), ahead);
+    const ChunkType chunk(tile, index);
+    for (int pair = 0; pair < kStepPairs; ++pair) {
+      if (pair % (kStepPairs / kChunkBlocks) == 0) ahead.advance(1);
+      if (rows.size() == 1) {  // It gets code without a loop over rows.
+        multiply_partials(chunk, pair, x, 0, std::span(chains, 1));
+      } else {
+        multiply_partials(chunk, pair, x, in.stride, std::span(chains, rows.size()));
+      }
     }
   }
-  for (int row = 0; row < rows.size(); ++row) {
-    for (int output = 0; output < kTile; ++output)
-      sums[rows.begin + row][output] = Group::from(chains[row][output]).sum();
-  }
+  for (int row = 0; row < rows.size(); ++row) sum_of(chains[row]).to(sums[rows.begin + row].data());
 }
 
 void multiply_packed_tile(const MatrixView& in, const PackedTile& tile, TileSums& sums) {

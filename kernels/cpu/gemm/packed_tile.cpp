@@ -7,38 +7,56 @@
 namespace lockstep::cpu {
 namespace {
 
-/// Packs up to kQuantChunk codes. The loops have fixed lengths and local arrays, so that compilers vectorise them.
-template <int Bits>
-void pack_codes(const int8_t* source, int count, std::byte* target) {
-  std::array<std::array<uint8_t, kTile>, kChunkSteps> steps{};
-  if (count >= kQuantChunk) {
-    std::memcpy(steps.data(), source, kQuantChunk);
-  } else {
-    std::memcpy(steps.data(), source, count);
+/// The codes of one chunk of a tile, with zeros where the matrix has ended.
+using ChunkCodes = std::array<std::array<uint8_t, kQuantChunk>, kTile>;
+
+ChunkCodes codes_of(const QuantisedRows& source, Range rows, int chunk) {
+  const int first = chunk * kQuantChunk;
+  ChunkCodes codes{};
+  for (int row = rows.begin; row < rows.end; ++row) {
+    std::memcpy(codes[row - rows.begin].data(), &source.codes[static_cast<size_t>(row) * source.inputs + first],
+                std::min(kQuantChunk, source.inputs - first));
   }
-  if constexpr (Bits == 8) {
-    for (int step = 0; step < kChunkSteps; ++step)
-      std::memcpy(target + place_of_step(step) * kTile, &steps[step], kTile);
-  } else {
-    constexpr int kUpperBits = Bits - 4;
-    std::array<std::array<uint8_t, kTile>, Bits> packed{};
-    const auto place = [&](int step, int first_bit, int bits, int position) {
-      for (int i = 0; i < kTile; ++i)
-        packed[position / 8][i] |= (steps[step][i] >> first_bit & ((1 << bits) - 1)) << position % 8;
-    };
-#pragma GCC unroll 8
-    for (int step = 0; step < kChunkSteps; ++step) {
-      place(step, 0, 4, 4 * step);
-      if constexpr (kUpperBits > 0) place(step, 4, kUpperBits, 4 * kChunkSteps + kUpperBits * place_of_step(step));
+  return codes;
+}
+
+/// The loops have fixed lengths and local arrays, so that compilers vectorise them.
+template <int Bits>
+void pack_planes(const ChunkCodes& codes, std::byte* target) {
+  for (int block = 0; block < kChunkBlocks; ++block) {
+    std::array<std::array<uint8_t, 2 * kTile>, kBlockPairs> pairs;
+    for (int row = 0; row < kTile; ++row) {
+#pragma GCC unroll 16
+      for (int pair = 0; pair < kBlockPairs; ++pair)
+        std::memcpy(&pairs[pair][2 * row], &codes[row][block * kBlockInputs + 2 * pair], 2);
     }
-    std::memcpy(target, packed.data(), sizeof packed);
+    std::array<std::array<uint16_t, 2 * kTile>, Bits> planes{};
+#pragma GCC unroll 16
+    for (int pair = 0; pair < kBlockPairs; ++pair) {
+      const int plane = pair * Bits / kPlaneBits;
+      const int shift = pair * Bits % kPlaneBits;
+      for (int i = 0; i < 2 * kTile; ++i) {
+        const int code = pairs[pair][i] & ((1 << Bits) - 1);
+        planes[plane][i] |= code << shift;
+        if (shift + Bits > kPlaneBits) planes[plane + 1][i] |= code >> (kPlaneBits - shift);
+      }
+    }
+    std::memcpy(target + block * sizeof planes, planes.data(), sizeof planes);
+  }
+}
+
+void pack_e4m3(const ChunkCodes& codes, std::byte* target) {
+  for (int input = 0; input < kQuantChunk; ++input) {
+#pragma GCC unroll 16
+    for (int row = 0; row < kTile; ++row) target[input * kTile + row] = std::byte{codes[row][input]};
   }
 }
 
 auto code_packer(Code code) {
-  if (bits_of(code) == 4) return pack_codes<4>;
-  if (bits_of(code) == 5) return pack_codes<5>;
-  return bits_of(code) == 6 ? pack_codes<6> : pack_codes<8>;
+  if (code == Code::E4M3) return pack_e4m3;
+  if (bits_of(code) == 4) return pack_planes<4>;
+  if (bits_of(code) == 5) return pack_planes<5>;
+  return bits_of(code) == 6 ? pack_planes<6> : pack_planes<8>;
 }
 
 /// One column of a tile's rows in `array`, which is [rows][width]. What lies outside it is zero.
@@ -78,13 +96,8 @@ void pack(MatrixView target, const QuantisedRows& rows) {
   for (int first_row = 0; first_row < rows.rows; first_row += kTile) {
     const PackedTile tile(target, rows.format, first_row);
     const Range present{first_row, std::min(first_row + kTile, rows.rows)};
-    if (present.size() < kTile) std::memset(target.row(first_row), 0, kTile * target.stride_bytes());
     for (int chunk = 0; chunk < tile.chunks(); ++chunk) {
-      const int first = chunk * kQuantChunk;
-      for (int row = present.begin; row < present.end; ++row) {
-        pack_chunk(&rows.codes[static_cast<size_t>(row) * rows.inputs + first], rows.inputs - first,
-                   tile.codes(chunk, row - first_row));
-      }
+      pack_chunk(codes_of(rows, present, chunk), tile.codes(chunk));
       pack_scales(tile, chunk, rows, present);
     }
   }

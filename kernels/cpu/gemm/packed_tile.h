@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -11,18 +12,22 @@ namespace lockstep::cpu {
 /// A step is the kTile consecutive inputs that go to different partial sums.
 inline constexpr int kChunkSteps = kQuantChunk / kTile;
 
-/// A row's codes in a chunk have the even steps first, so that neighbouring steps can share their bytes.
-constexpr int place_of_step(int step) { return step % 2 * (kChunkSteps / 2) + step / 2; }
+/// Integer codes are stored in blocks of this many inputs, as pairs of neighbours.
+inline constexpr int kBlockInputs = 32;
+inline constexpr int kBlockPairs = kBlockInputs / 2;
+inline constexpr int kChunkBlocks = kQuantChunk / kBlockInputs;
 
-/// Codes of 4 to 6 bits are split. Their low 4 bits fill these bytes: the first half of the codes in the low nibbles,
-/// and the second in the high ones. Any upper bits follow, with a byte for each input of a step and a field for each
-/// place.
-inline constexpr int kNibbleBytes = kQuantChunk / 2;
+/// A 16-bit word for the first and the second input of a pair, in each row of a tile: [row][2].
+using Plane = std::array<int16_t, 2 * kTile>;
+inline constexpr int kPlaneBits = 16;
 
-/// kTile rows of a quantised weight in the CPU's order, which a GEMM reads from start to end. Each chunk of kQuantChunk
-/// inputs has its codes as [row][place][input], and then its scales and any offsets as [group][row], so that a vector
-/// spans rows. With GroupScale::TwoLevel a float16 for each row follows: the superblock's scale in its first chunk, and
-/// its minimum in the second.
+/// kTile rows of a quantised weight in the CPU's order, which a GEMM reads from start to end, with a vector across
+/// rows. Each chunk of kQuantChunk inputs has its codes, and then its scales and any offsets as [group][row]. With
+/// GroupScale::TwoLevel a float16 for each row follows: the superblock's scale in its first chunk, and its minimum in
+/// the second.
+///
+/// E4M3 codes lie as [input][row]. Any other block of codes is as many Planes as a code has bits. The words at one
+/// place of these form a little-endian string of bits, which holds a code of each pair in turn.
 class PackedTile {
  public:
   /// `first_row` is a multiple of kTile.
@@ -42,8 +47,8 @@ class PackedTile {
   int groups() const { return groups_; }  ///< In a chunk.
   int64_t chunk_bytes() const { return chunk_bytes_; }
 
-  std::byte* codes(int chunk, int row) const { return data_ + chunk * chunk_bytes_ + row * code_bytes_; }
-  std::byte* scales(int chunk, int group) const { return codes(chunk, kTile) + group * group_bytes_; }
+  std::byte* codes(int chunk) const { return data_ + chunk * chunk_bytes_; }
+  std::byte* scales(int chunk, int group) const { return codes(chunk) + kTile * code_bytes_ + group * group_bytes_; }
   std::byte* offsets(int chunk, int group) const { return scales(chunk, groups_ + group); }
   std::byte* superblock_scales(int chunk) const { return superblock_half(chunk & ~1); }
   std::byte* superblock_minima(int chunk) const { return superblock_half(chunk | 1); }
@@ -51,7 +56,7 @@ class PackedTile {
  private:
   static_assert(kSuperblock == 2 * kQuantChunk);
 
-  std::byte* superblock_half(int chunk) const { return codes(chunk + 1, 0) - kTile * sizeof(uint16_t); }
+  std::byte* superblock_half(int chunk) const { return codes(chunk + 1) - kTile * sizeof(uint16_t); }
 
   std::byte* data_;
   QuantFormat format_;

@@ -9,26 +9,54 @@ namespace lockstep::cpu::HWY_NAMESPACE {
 inline constexpr int kBlockVectors = kLanes == 8 ? 2 : 4;  // AVX2 has 16 registers, the others 32.
 inline constexpr int kBlockOutputs = kBlockVectors * kLanes;
 
-/// Each round moves the lowest bit of an element's place to the top, so that in the end lane and vector have swapped.
-HWY_INLINE void transpose(Vector (&square)[kLanes]) {
-  LOCKSTEP_UNROLL for (int round = 1; round < kLanes; round *= 2) {
-    Vector next[kLanes];
-    LOCKSTEP_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
-      next[i] = hn::ConcatEven(Floats(), square[2 * i + 1], square[2 * i]);
-      next[kLanes / 2 + i] = hn::ConcatOdd(Floats(), square[2 * i + 1], square[2 * i]);
-    }
-    LOCKSTEP_UNROLL for (int i = 0; i < kLanes; ++i) square[i] = next[i];
+/// Fills each 128 bits of a vector from another row: the first, the fifth, and so on.
+template <typename Tag>
+HWY_INLINE hn::Vec<Tag> load_quads(Tag tag, const std::byte* source, int64_t row_bytes) {
+  if constexpr (hn::MaxLanes(Tag()) == 4) {
+    return hn::BitCast(tag, hn::LoadU(hn::Repartition<uint8_t, Tag>(), reinterpret_cast<const uint8_t*>(source)));
+  } else {
+    const hn::Half<Tag> half;
+    const std::byte* upper = source + static_cast<int64_t>(hn::MaxLanes(half)) * row_bytes;
+    return hn::Combine(tag, load_quads(half, upper, row_bytes), load_quads(half, source, row_bytes));
+  }
+}
+
+/// Lane r of vector i is word i of row r. No shuffle crosses 128 bits, which would be slower.
+HWY_INLINE std::array<hn::Vec<Words>, 4> load_transposed(const std::byte* source, int64_t row_bytes) {
+  std::array<hn::Vec<Words>, 4> quads;
+  LOCKSTEP_UNROLL for (int i = 0; i < 4; ++i) quads[i] = load_quads(Words(), source + i * row_bytes, row_bytes);
+  LOCKSTEP_UNROLL for (int round = 0; round < 2; ++round) {
+    quads = {hn::InterleaveLower(Words(), quads[0], quads[2]), hn::InterleaveUpper(Words(), quads[0], quads[2]),
+             hn::InterleaveLower(Words(), quads[1], quads[3]), hn::InterleaveUpper(Words(), quads[1], quads[3])};
+  }
+  return quads;
+}
+
+/// The element at this place of each word.
+template <typename Element>
+HWY_INLINE Vector element_of(hn::Vec<Words> words, int place) {
+  if constexpr (std::is_same_v<Element, float>) {
+    return hn::BitCast(Floats(), words);
+  } else if constexpr (std::is_same_v<Element, hwy::bfloat16_t>) {
+    return hn::BitCast(Floats(), place == 0 ? hn::ShiftLeft<16>(words) : words & hn::Set(Words(), 0xFFFF0000));
+  } else {
+    const auto bits =
+        hn::BitCast(Integers(), place == 0 ? words & hn::Set(Words(), 0xFFFF) : hn::ShiftRight<16>(words));
+    const auto halves = hn::DemoteTo(hn::Rebind<uint16_t, Floats>(), bits);
+    return hn::PromoteTo(Floats(), hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), halves));
   }
 }
 
 /// Takes kLanes groups, `source_stride` apart, and stores a vector of their elements i at `target + i * target_stride`.
 template <typename Element>
 HWY_INLINE void deal(const Element* source, int64_t source_stride, float* target, int64_t target_stride) {
-  for (int first = 0; first < kPartials; first += kLanes) {
-    Vector square[kLanes];
-    LOCKSTEP_UNROLL for (int i = 0; i < kLanes; ++i) square[i] = load(source + i * source_stride + first);
-    transpose(square);
-    LOCKSTEP_UNROLL for (int i = 0; i < kLanes; ++i) store(square[i], target + (first + i) * target_stride);
+  constexpr int kPerWord = sizeof(uint32_t) / sizeof(Element);
+  const int64_t row_bytes = source_stride * int64_t{sizeof(Element)};
+  LOCKSTEP_UNROLL for (int first = 0; first < kPartials; first += 4 * kPerWord) {
+    const auto words = load_transposed(reinterpret_cast<const std::byte*>(source + first), row_bytes);
+    LOCKSTEP_UNROLL for (int i = 0; i < 4 * kPerWord; ++i) {
+      store(element_of<Element>(words[i / kPerWord], i % kPerWord), target + (first + i) * target_stride);
+    }
   }
 }
 
@@ -64,18 +92,11 @@ void deal_weights(const MatrixView& panel, int terms, float* target) {
 
 /// The same for a quantised panel.
 void deal_packed(const MatrixView& panel, QuantFormat format, int terms, float* target) {
-  alignas(kLineBytes) float weights[kTile * kQuantChunk];
   for (int first = 0; first < round_up(panel.rows, kBlockOutputs); first += kTile) {
     const PackedTile tile(panel, format, std::min(first, panel.rows - kTile));
     for (int chunk = 0; chunk < tile.chunks(); ++chunk) {
-      dequantise_chunk(tile, chunk, {0, kTile}, weights);
-      for (int row = 0; row < kTile; row += kLanes) {
-        float* place = target + place_of_output(first + row, terms) + chunk * kChunkSteps * kBlockOutputs;
-        for (int step = 0; step < kChunkSteps; ++step) {
-          deal(weights + row * kQuantChunk + step * kPartials, kQuantChunk, place + step * kBlockOutputs,
-               PanelScratch::partial_floats(terms));
-        }
-      }
+      dequantise_chunk(tile, chunk, target + place_of_output(first, terms) + chunk * kChunkSteps * kBlockOutputs,
+                       kBlockOutputs, PanelScratch::partial_floats(terms));
     }
   }
 }
