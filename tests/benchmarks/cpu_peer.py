@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Times prefill and decode on the CPU in Lockstep and in llama.cpp, one after the other, with random weights.
+"""Times prefill and decode on the CPU in Lockstep and in llama.cpp, which read the same GGUF file of random weights.
 
-Both get a thread for each core that this process may use, so `taskset` sets the count. Needs numpy and gguf.
+The two take turns, and the medians count. Both get a thread for each core that this process may use, so `taskset` sets
+the count. Needs numpy and gguf.
 """
 
 import argparse
@@ -43,25 +44,10 @@ SHAPES = {
     "Llama-3.2-1B": Shape(16, 2048, 32, 8, 8192, 128256),
 }
 CONTEXT = 8192
+FORMATS = ("BF16", "F16", "Q4_K_M", "Q8_0")
 
 
-def write_config(shape: Shape, folder: Path) -> None:
-    config = {
-        "model_type": "llama",
-        "num_hidden_layers": shape.layers,
-        "hidden_size": shape.hidden,
-        "num_attention_heads": shape.heads,
-        "num_key_value_heads": shape.kv_heads,
-        "intermediate_size": shape.mlp,
-        "vocab_size": shape.vocabulary,
-        "max_position_embeddings": CONTEXT,
-        "tie_word_embeddings": True,
-    }
-    (folder / "config.json").write_text(json.dumps(config))
-
-
-def write_gguf(shape: Shape, dtype: str, path: Path) -> None:
-    kind = gguf.GGMLQuantizationType.BF16 if dtype == "bfloat16" else gguf.GGMLQuantizationType.F16
+def write_gguf(shape: Shape, kind: gguf.GGMLQuantizationType, path: Path) -> None:
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(CONTEXT)
     writer.add_block_count(shape.layers)
@@ -111,8 +97,20 @@ def output_of(*command: object) -> str:
     return done.stdout
 
 
-def time_lockstep(options: argparse.Namespace, folder: Path) -> Speed:
-    model = ("--model", folder, "--random-weights", "--dtype", options.dtype, "--device", "cpu", "--ranks", 1)
+def model_file(options: argparse.Namespace, folder: Path, shape: str, weights: str) -> Path:
+    path = folder / f"{shape}-{weights}.gguf"
+    if path.exists():
+        return path
+    unfinished = path.with_suffix(".part")
+    if weights in ("BF16", "F16"):
+        write_gguf(SHAPES[shape], gguf.GGMLQuantizationType[weights], unfinished)
+    else:
+        output_of(options.llama_cpp / "llama-quantize", model_file(options, folder, shape, "BF16"), unfinished, weights)
+    return unfinished.rename(path)
+
+
+def time_lockstep(options: argparse.Namespace, path: Path) -> Speed:
+    model = ("--model", path, "--device", "cpu", "--ranks", 1)
     work = ("--prompt-tokens", options.prompt_tokens, "--new-tokens", options.new_tokens, "--repeats", options.repeats)
     figures = json.loads(output_of(options.lockstep, "bench", "--json", *model, *work))
     return Speed(options.prompt_tokens / figures["first_token_seconds"], figures["decode_tokens_per_second"])
@@ -121,36 +119,46 @@ def time_lockstep(options: argparse.Namespace, folder: Path) -> Speed:
 def time_peer(options: argparse.Namespace, path: Path, threads: int) -> Speed:
     """Its decode starts from an empty cache, which is less work than Lockstep's after the prompt."""
     work = ("-p", options.prompt_tokens, "-n", options.new_tokens, "-r", options.repeats)
-    prefill, decode = json.loads(output_of(options.llama_bench, "-m", path, "-t", threads, "-o", "json", *work))
+    program = options.llama_cpp / "llama-bench"
+    prefill, decode = json.loads(output_of(program, "-m", path, "-t", threads, "-o", "json", *work))
     return Speed(statistics.median(prefill["samples_ts"]), statistics.median(decode["samples_ts"]))
+
+
+def compare(options: argparse.Namespace, path: Path, threads: int) -> None:
+    rounds = [(time_lockstep(options, path), time_peer(options, path, threads)) for _ in range(options.rounds)]
+    for phase in ("prefill", "decode"):
+        pairs = [(getattr(own, phase), getattr(peer, phase)) for own, peer in rounds]
+        ours, theirs = (statistics.median(side) for side in zip(*pairs))
+        ratios = [own / peer for own, peer in pairs]
+        figures = f"{ours:10.1f}{theirs:11.1f}{ours / theirs:7.2f}  {min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"{path.stem + ', ' + phase:30}{figures}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("llama_bench", type=Path, help="the path of llama-bench")
+    parser.add_argument("llama_cpp", type=Path, help="the folder of llama-bench and llama-quantize")
     parser.add_argument("--lockstep", type=Path, default=Path("build/release/bin/lockstep"))
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--dtype", choices=("bfloat16", "float16"), default="bfloat16")
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=["BF16", "Q4_K_M"])
+    parser.add_argument("--models", type=Path, help="a folder that keeps the GGUF files for the next run")
     parser.add_argument("--prompt-tokens", type=int, default=256)
-    parser.add_argument("--new-tokens", type=int, default=8)
-    parser.add_argument("--repeats", type=int, default=3, help="timed runs after a warm-up; the median counts")
+    parser.add_argument("--new-tokens", type=int, default=32)
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each program takes")
+    parser.add_argument("--repeats", type=int, default=1, help="timed runs in a turn, after its warm-up")
     options = parser.parse_args()
-    for program in (options.llama_bench, options.lockstep):
+    for program in (options.llama_cpp / "llama-bench", options.llama_cpp / "llama-quantize", options.lockstep):
         if not os.access(program, os.X_OK):
             parser.error(f"{program} is not a program")
 
     threads = len(os.sched_getaffinity(0))
-    print(f"{options.dtype}, {threads} threads, {options.prompt_tokens} tokens in and {options.new_tokens} out")
-    print(f"{'Tokens a second':24}{'Lockstep':>10}{'llama.cpp':>11}{'Ratio':>7}")
-    for name in options.shapes:
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
-            write_config(SHAPES[name], folder)
-            own = time_lockstep(options, folder)
-            write_gguf(SHAPES[name], options.dtype, folder / "model.gguf")
-            peer = time_peer(options, folder / "model.gguf", threads)
-        for phase, ours, theirs in (("prefill", own.prefill, peer.prefill), ("decode", own.decode, peer.decode)):
-            print(f"{name + ', ' + phase:24}{ours:10.1f}{theirs:11.1f}{ours / theirs:7.2f}", flush=True)
+    print(f"{threads} threads, {options.prompt_tokens} tokens in and {options.new_tokens} out, {options.rounds} rounds")
+    print(f"{'Tokens a second':30}{'Lockstep':>10}{'llama.cpp':>11}{'Ratio':>7}  In single rounds")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.models or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        for shape in options.shapes:
+            for weights in options.formats:
+                compare(options, model_file(options, folder, shape, weights), threads)
 
 
 if __name__ == "__main__":
