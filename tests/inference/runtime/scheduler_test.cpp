@@ -411,7 +411,7 @@ TEST(Scheduler, UnderPressureEverySequenceEndsAndReadsOnlyItsOwnHistory) {
   constexpr std::array kShapes{
       CacheShape{.pages = 12}, CacheShape{.pages = 14, .states = 4},
       CacheShape{.pages = 60, .window = 20, .window_pages = 2 * pages_of_window(20)},
-      CacheShape{.pages = 60, .window = 1, .window_pages = pages_of_window(1) + 4, .states = 7}};
+      CacheShape{.pages = 60, .window = 1, .window_pages = pages_of_window(1) + 3, .states = 7}};
   for (unsigned seed = 0; seed < 6 * kShapes.size(); ++seed) {
     SCOPED_TRACE(seed);
     const int stages = 1 + static_cast<int>(seed % 3);
