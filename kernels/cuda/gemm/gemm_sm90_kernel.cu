@@ -107,7 +107,8 @@ __device__ Feed feed_for(const TileWork& work, const Task<L>& task, int index) {
 /// feed has a thread of its own, whose loop does nothing that can be done before it.
 template <typename L>
 __device__ void run_feed(const TileWork& work, Ring<L> ring, int index) {
-  const uint64_t policy = index > 0 && work.pairs_down == 1 ? read_once_policy() : ordinary_policy();
+  // All blocks that need some weights read them at about the same time, while every wave needs the inputs again.
+  const uint64_t policy = index > 0 ? read_once_policy() : ordinary_policy();
   for_each_task<L>(work, [&](const Task<L>& task) {
     const Feed feed = feed_for(work, task, index);
     const BoxedMatrix& matrix = *feed.matrix;

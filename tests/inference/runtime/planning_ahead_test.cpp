@@ -18,6 +18,7 @@ std::vector<LeaderCommand> crowd() {
     std::vector<TokenId> prompt(id % 3 == 0 ? 0 : 20, 5);
     for (unsigned more = 1 + random() % 20; more > 0; --more) prompt.push_back(static_cast<TokenId>(random() % 200));
     Request request{id, prompt, {.max_new_tokens = id % 10 == 0 ? 1 : 40, .temperature = id % 2, .seed = random()}};
+    request.paced = false;  // Otherwise the clock would decide how many run at once.
     if (id % 4 == 1) request.options.repetition_penalty = 1.3;
     if (id % 5 == 1) request.options.logit_bias = {{7, 3}};
     if (id % 5 == 1) request.options.stop_tokens = {7};
