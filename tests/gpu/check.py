@@ -70,7 +70,10 @@ def check_families(programs, _):
     suites = [
         ("test_model", "Each/*Family.*:Families.*:*TiedHead*"),
         ("test_model", "Quantised/Family.*:Each/GgufModel.*:Each/ConvertedModel.*"),
-        ("test_runtime", "Speculation*:Exactness.*:Resume*:ModelSettings*:Stops*:PaddedHead*:Scoring*"),
+        (
+            "test_runtime",
+            "Speculation*:Exactness.*:Resume*:ModelSettings*:Stops*:PaddedHead*:Scoring*:*/PlanningAhead*",
+        ),
         ("test_runtime", "Exactness/EveryFamily.*"),
     ]
     in_parallel(lambda suite: run_tests(programs, *suite), suites)

@@ -84,9 +84,10 @@ def first_token_time(url, prompt):
 
 
 @contextlib.contextmanager
-def serve(programs, *options, model="llama-8b"):
+def serve(programs, *options, model="llama-8b", checkpoint=None):
     """The URL of a server."""
-    job = ("--model", programs.scratch / model, "--random-weights", "--device", "cuda", *map(str, options))
+    weights = (checkpoint,) if checkpoint else (programs.scratch / model, "--random-weights")
+    job = ("--model", *weights, "--device", "cuda", *map(str, options))
     command = [programs.build / "bin/lockstep", "serve", "--port", "0", "--json", *job]
     with subprocess.Popen(command, env=programs.environment(), stdout=subprocess.PIPE) as server:
         try:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import checkpoints
 import peer
-from loads import peak_bytes, random_ids
+from loads import first_token_time, peak_bytes, random_ids, serve
 from programs import as_prompts
 
 LONG_CONTEXT = ("--prompt-tokens", 32768, "--new-tokens", 64, "--context", 33000, "--kv-tokens", 33000, "--repeats", 1)
@@ -109,6 +109,14 @@ def time_start(programs, folder):
         times.append(time.monotonic() - start)
     figures = ", ".join(f"{seconds:.2f}" for seconds in times)
     programs.expect(sorted(times)[1] <= 5, f"a whole command for one token, from a checkpoint of 8B: {figures} s")
+
+    times = []
+    for _ in range(3):
+        start = time.monotonic()
+        with serve(programs, checkpoint=folder) as url:
+            times.append(time.monotonic() - start + first_token_time(url, random_ids(128, 0)))
+    figures = ", ".join(f"{seconds:.2f}" for seconds in times)
+    programs.expect(sorted(times)[1] < 2, f"from a server's launch to its first token: {figures} s")
 
 
 def check_offload(programs, _):

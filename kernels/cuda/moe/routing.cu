@@ -95,7 +95,7 @@ __global__ void __launch_bounds__(kRouteWarps* kWarp) route_kernel(const __grid_
   for (int expert = threadIdx.x; expert < routing.experts(); expert += blockDim.x) own_counts[expert] = 0;
   if (threadIdx.x == 0) tile_count = 0;
   const int row = blockIdx.x * kRouteWarps + threadIdx.x / kWarp;
-  const bool is_live = row < step.header->live_rows;
+  const bool is_live = row < min(step.header->live_rows, logits.rows);
   int* counts = gridDim.x == 1 ? own_counts : routes.counts;
   __syncthreads();
   wait_for_earlier_kernels();

@@ -99,7 +99,8 @@ TEST(Planner, RemediesFitWhenFollowedAndComeBeforeMoreHardware) {
   };
   EXPECT_THAT(misfit(test::kLlama70B, 2, {}), HasSubstr("with 6 such GPUs"));
   EXPECT_EQ(misfit(test::kLlama70B, 6, {}), "");
-  EXPECT_THAT(misfit(test::kLlama8B, 1, {.gpu_memory_bytes = 16 * kGiB}), HasSubstr("with --step-tokens 256"));
+  EXPECT_THAT(misfit(test::kLlama8B, 1, {.gpu_memory_bytes = 16 * kGiB - kGiB / 8}),
+              HasSubstr("with --step-tokens 256"));
   EXPECT_THAT(misfit(test::kLlama8B, 2, {.stages = 1, .gpu_memory_bytes = 12 * kGiB, .shard_ratios = {100, 1}}),
               HasSubstr("with the planner's own split."));
   EXPECT_THAT([&] { misfit(test::kLlama8B, 70, {.stages = 1}); }, FailsWith(ErrorKind::BadInput, "64 GPUs, not 70"));

@@ -43,8 +43,8 @@ TEST(Latency, TakesUpTo32768TokensHoweverMuchIsFree) {
 
 TEST(Throughput, FillsALargeCardUpToAMargin) {
   const JobPlan plan = plan_on_device(test::kLlama8B, card_of(78), {.tune_for = Tuning::Throughput});
-  EXPECT_EQ(std::tuple(plan.context, plan.max_sequences, plan.step_tokens), std::tuple(131072, 512, 2048));
-  EXPECT_GT(plan.kv_tokens, 440'000);
+  EXPECT_EQ(std::tuple(plan.context, plan.max_sequences, plan.step_tokens), std::tuple(131072, 512, 8192));
+  EXPECT_GT(plan.kv_tokens, 460'000);
   EXPECT_NEAR(spare_bytes(plan), 78.0 * kGiB / 32, 4e6);
   EXPECT_THAT(plan.reasons.kv_tokens, HasSubstr("with 2.4 GiB left free"));
   EXPECT_THAT(plan.notes, IsEmpty());
@@ -127,9 +127,9 @@ TEST(LargestCache, IsAllThatFits) {
 
 TEST(Advice, AContextThatIsTooLongGetsItsOwnShortfallAndTheLongestThatFits) {
   const JobPlan plan = plan_on(test::kLlama8B, {1}, {.context = 131072});
-  EXPECT_THAT(plan.misfit, Optional(AllOf(HasSubstr("16.0 GiB of KV cache"), HasSubstr("with --context 57344 (62,"))));
+  EXPECT_THAT(plan.misfit, Optional(AllOf(HasSubstr("16.0 GiB of KV cache"), HasSubstr("with --context 57344 (63,"))));
   EXPECT_EQ(plan_on(test::kLlama8B, {1}, {.context = 57344}).misfit, std::nullopt);
-  EXPECT_NE(plan_on(test::kLlama8B, {1}, {.context = 63000}).misfit, std::nullopt);
+  EXPECT_NE(plan_on(test::kLlama8B, {1}, {.context = 64000}).misfit, std::nullopt);
 }
 
 TEST(Advice, LowersOnlyWhatIsTooLarge) {
@@ -137,8 +137,9 @@ TEST(Advice, LowersOnlyWhatIsTooLarge) {
               Optional(AllOf(HasSubstr("with --kv-tokens 57344"), Not(HasSubstr("--context")))));
   EXPECT_THAT(plan_on(test::kLlama8B, {1}, {.context = 131072, .kv_tokens = 500000}).misfit,
               Optional(HasSubstr("to spare) and --kv-tokens 57344")));
-  EXPECT_THAT(plan_on(test::kLlama8B, {1}, {.max_sequences = 4096, .step_tokens = 32768}).misfit,
-              Optional(HasSubstr("with the default size of a step,")));
+  EXPECT_THAT(
+      plan_on(test::kLlama8B, {1}, {.max_sequences = 4096, .step_tokens = 32768, .gpu_memory_bytes = 20 * kGiB}).misfit,
+      Optional(HasSubstr("with the default size of a step,")));
 }
 
 TEST(Advice, ALoweredContextSaysWhatWouldGiveMore) {

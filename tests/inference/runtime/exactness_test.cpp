@@ -253,6 +253,33 @@ TEST(Exactness, NeitherPreemptionNorAReusedPrefixChangesABit) {
   }
 }
 
+// On a GPU, so many attend to their prefix together.
+TEST(Exactness, ChatsThatShareALongPrefixHaveTheBitsOfEachAlone) {
+  Draws draw(1);
+  const Tokens shared = std::get<Tokens>(draw.request(0, {}, 270).prompt);
+  std::vector<LeaderCommand> requests;
+  for (RequestId id = 0; id < 90; ++id) {
+    Request request = draw.request(id, shared, draw.number(1, 4));
+    request.options.max_new_tokens = 12;
+    request.options.ignore_eos = true;
+    request.paced = false;
+    requests.emplace_back(request);
+  }
+  for (const char* family : {"llama", "gemma4-moe"}) {
+    const auto run_with = [&](int sequences) {
+      return run_job(
+          {.model = test::fixture(family),
+           .plan = {.type = DType::BFloat16, .kv_tokens = 32768, .max_sequences = sequences, .step_tokens = 270},
+           .planned_device = DeviceKind::Cuda},
+          requests);
+    };
+    const test::Outcome together = run_with(96);
+    const test::Outcome apart = run_with(4);
+    EXPECT_GE(together.sequences.back().cached_tokens, 256);
+    for (size_t id = 0; id < requests.size(); ++id) expect_same(together.sequences.at(id), apart.sequences.at(id));
+  }
+}
+
 class EveryFamily : public testing::TestWithParam<const char*> {};
 INSTANTIATE_TEST_SUITE_P(Exactness, EveryFamily, testing::ValuesIn(test::kFamilies), test::FamilyName());
 

@@ -17,7 +17,8 @@ std::vector<LeaderCommand> crowd() {
   for (RequestId id = 0; id < kRequests; ++id) {
     std::vector<TokenId> prompt(id % 3 == 0 ? 0 : 20, 5);
     for (unsigned more = 1 + random() % 20; more > 0; --more) prompt.push_back(static_cast<TokenId>(random() % 200));
-    Request request{id, prompt, {.max_new_tokens = id % 10 == 0 ? 1 : 40, .temperature = id % 2, .seed = random()}};
+    Request request{id, prompt, {.max_new_tokens = id % 10 == 0 ? 1 : 55, .temperature = id % 2, .seed = random()}};
+    request.options.ignore_eos = true;
     request.paced = false;  // Otherwise the clock would decide how many run at once.
     if (id % 4 == 1) request.options.repetition_penalty = 1.3;
     if (id % 5 == 1) request.options.logit_bias = {{7, 3}};
