@@ -260,10 +260,9 @@ TEST(Exactness, ChatsThatShareALongPrefixHaveTheBitsOfEachAlone) {
   std::vector<LeaderCommand> requests;
   for (RequestId id = 0; id < 90; ++id) {
     Request request = draw.request(id, shared, draw.number(1, 4));
-    request.options.max_new_tokens = 12;
-    request.options.ignore_eos = true;
+    request.options = {.max_new_tokens = 12, .temperature = 1, .seed = id, .ignore_eos = true};
     request.paced = false;
-    requests.emplace_back(request);
+    requests.emplace_back(std::move(request));
   }
   for (const char* family : {"llama", "gemma4-moe"}) {
     const auto run_with = [&](int sequences) {
