@@ -138,7 +138,7 @@ TEST(Advice, LowersOnlyWhatIsTooLarge) {
   EXPECT_THAT(plan_on(test::kLlama8B, {1}, {.context = 131072, .kv_tokens = 500000}).misfit,
               Optional(HasSubstr("to spare) and --kv-tokens 57344")));
   EXPECT_THAT(
-      plan_on(test::kLlama8B, {1}, {.max_sequences = 4096, .step_tokens = 32768, .gpu_memory_bytes = 22 * kGiB}).misfit,
+      plan_on(test::kLlama8B, {1}, {.max_sequences = 4096, .step_tokens = 32768, .gpu_memory_bytes = 21 * kGiB}).misfit,
       Optional(HasSubstr("with the default size of a step,")));
 }
 
