@@ -1,6 +1,7 @@
 #include "engine/inference/backend/shared_prefixes.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace lockstep {
 namespace {
@@ -18,7 +19,8 @@ class GrainOrder {
 
   bool operator()(int one, int other) const {
     const int common = common_grains(one, other);
-    return common < grains(other) && (common == grains(one) || page(one, common) < page(other, common));
+    if (common < std::min(grains(one), grains(other))) return page(one, common) < page(other, common);
+    return std::pair(grains(one), one) < std::pair(grains(other), other);
   }
 
  private:
@@ -63,7 +65,7 @@ SharedPrefixes find_shared_prefixes(std::span<const SequenceChunk> chunks, int g
   if (count < fewest_members) return found;
 
   const GrainOrder order(chunks, grain);
-  std::ranges::stable_sort(found.order, order);
+  std::ranges::sort(found.order, order);
   std::vector<int> with_next;
   for (int place = 1; place < count; ++place)
     with_next.push_back(grain * order.common_grains(found.order[place - 1], found.order[place]));
