@@ -297,6 +297,7 @@ PARTS = {
     "doctor": cluster.check_doctor,
     "memory": loads.check_memory,
     "serving": loads.check_serving,
+    "throughput": loads.check_throughput,
     "workloads": loads.time_workloads,
     "neighbours": loads.check_neighbours,
     "decode": speed.check_decode,

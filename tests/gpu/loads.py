@@ -120,12 +120,29 @@ def check_serving(programs, _):
         programs.expect(pause <= 0.05, f"longest pause of 4 streams: {figures}")
 
 
-def time_workloads(programs, _):
-    """Those on which docs/performance.md compares servers. With no tokenizer, only scores give each token a chunk."""
-    with serve(programs) as url:
-        benchmark = (TESTS / "benchmarks/openai_server.py", url, "--stream-body", json.dumps({"logprobs": 0}))
+def run_workloads(programs, workloads, *options):
+    """The benchmark's lines of JSON. With no tokenizer, only scores give each token a chunk."""
+    with serve(programs, *options) as url:
+        benchmark = (TESTS / "benchmarks/openai_server.py", url, *workloads, "--stream-body", '{"logprobs": 0}')
         done = programs.run(sys.executable, *benchmark)
-    programs.expect(done.returncode == 0, f"a server with default options:\n{done.stdout}{done.stderr[-1000:]}")
+    if done.returncode != 0:
+        raise RuntimeError(done.stderr[-1000:])
+    return done.stdout
+
+
+def time_workloads(programs, _):
+    """Those on which docs/performance.md compares servers."""
+    print(run_workloads(programs, ()), end="", flush=True)
+
+
+def check_throughput(programs, _):
+    def speed(*options):
+        return json.loads(run_workloads(programs, ("job:512",), *options))["tokens_per_second"]
+
+    default = speed()
+    by_hand = speed("--tune-for", "latency", "--context", 8192, "--kv-tokens", 440_000, "--max-sequences", 512)
+    figures = f"{default:,.0f} tokens/s with no options, {by_hand:,.0f} with sizes set by hand"
+    programs.expect(default >= by_hand, f"512 requests at once: {figures}")
 
 
 def check_neighbours(programs, _):
