@@ -55,6 +55,20 @@ void make_repetitive(Request& request) {
   request.options.frequency_penalty = 0.25;
 }
 
+/// Seven, of which all but one share their first 150 tokens.
+std::vector<LeaderCommand> long_repetitive_chats() {
+  Draws draw(2);
+  const Tokens shared = std::get<Tokens>(draw.request(0, {}, 150).prompt);
+  std::vector<LeaderCommand> requests;
+  for (RequestId id = 0; id < 7; ++id) {
+    Request request = draw.request(id, id == 3 ? Tokens{} : shared, draw.number(1, 30));
+    make_repetitive(request);
+    request.options.max_new_tokens = 150;
+    requests.emplace_back(request);
+  }
+  return requests;
+}
+
 /// Runs a request on one rank alone, and again in company on a split that is drawn. It notes what was met on the way.
 class DrawnSplits : public testing::Test {
  protected:
@@ -284,15 +298,7 @@ INSTANTIATE_TEST_SUITE_P(Exactness, EveryFamily, testing::ValuesIn(test::kFamili
 
 // Windows of 21 have pages of their own here, and recurrent layers need snapshots for all three.
 TEST_P(EveryFamily, KeepsItsBitsThroughPrefixHitsPreemptionAndRejectedDrafts) {
-  Draws draw(2);
-  const Tokens shared = std::get<Tokens>(draw.request(0, {}, 150).prompt);
-  std::vector<LeaderCommand> requests;
-  for (RequestId id = 0; id < 7; ++id) {
-    Request request = draw.request(id, id == 3 ? Tokens{} : shared, draw.number(1, 30));
-    make_repetitive(request);
-    request.options.max_new_tokens = 150;
-    requests.emplace_back(request);
-  }
+  const std::vector<LeaderCommand> requests = long_repetitive_chats();
   const test::ThreadJob roomy{.model = test::fixture(GetParam()), .plan = {.type = DType::BFloat16}};
   const test::Outcome expected = run_job(roomy, requests);
   const test::Outcome outcome = run_job({.model = roomy.model,
@@ -317,15 +323,7 @@ TEST_P(EveryFamily, KeepsItsBitsThroughPrefixHitsPreemptionAndRejectedDrafts) {
 }
 
 TEST(Exactness, DraftersKeepTheBitsThroughPrefixHitsPreemptionAndAResumedAnswer) {
-  Draws draw(2);
-  const Tokens shared = std::get<Tokens>(draw.request(0, {}, 150).prompt);
-  std::vector<LeaderCommand> requests;
-  for (RequestId id = 0; id < 7; ++id) {
-    Request request = draw.request(id, id == 3 ? Tokens{} : shared, draw.number(1, 30));
-    make_repetitive(request);
-    request.options.max_new_tokens = 150;
-    requests.emplace_back(request);
-  }
+  std::vector<LeaderCommand> requests = long_repetitive_chats();
   const test::DraftingModel model("qwen3.5");
   const test::Outcome expected = run_job({test::fixture("qwen3.5")}, requests);
   std::vector<AnswerToken>& begun = std::get<Request>(requests[0]).begun.emplace_back().answer;
